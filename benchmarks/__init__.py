@@ -1,0 +1,1 @@
+"""Talweg against its peers. `python -m benchmarks --help` says how to run them."""

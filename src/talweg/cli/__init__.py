@@ -1,0 +1,1 @@
+"""The `talweg` command: arguments in, views of a result out."""

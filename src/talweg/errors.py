@@ -1,0 +1,20 @@
+"""The errors that Talweg raises, beside the built-in ValueError and TypeError."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DomainError(ValueError):
+    """The objective is not a finite number at the starting point."""
+
+
+class TraceError(ValueError):
+    """Exact derivatives were demanded of a function that cannot be traced."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> ValueError:
+    """Return the error for a misspelt `name`, which offers the nearest of the `known` ones."""
+    choices = sorted(known)
+    nearest = get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return ValueError(f"Unknown {kind} {name!r}.{hint} The choices are: {', '.join(choices)}.")

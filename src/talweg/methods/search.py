@@ -1,0 +1,88 @@
+"""What every method shares: the current point, its progress, and the limits on it."""
+
+from ctypes import Structure, c_double, c_int64
+from enum import IntEnum
+from typing import NamedTuple
+
+from talweg.native.kernel import Floats, inlined
+from talweg.native.pointers import address_of, floats_at, record_at
+from talweg.problem.objective import Objective, objective_at
+
+
+class Stop(IntEnum):
+    """Why a search stopped. Whether it stopped at a minimum is for the verdict to say."""
+
+    NOT_YET = 0
+    GRADIENT = 1  # the gradient norm fell below gtol
+    STEP = 2  # a step was shorter than xtol
+    VALUE = 3  # a step changed the value by less than ftol
+    ROUNDING = 4  # what the method could still gain is lost in rounding
+    STALLED = 5  # the method found no better point
+    UNBOUNDED = 6  # the value falls without limit
+    DIVERGED = 7  # the iterates blew up
+    UNDEFINED = 8  # the value or the gradient is NaN
+    ITERATIONS = 9
+    EVALUATIONS = 10
+    TIME = 11
+    CALLBACK = 12
+    INTERRUPTED = 13
+
+
+class Progress(Structure):
+    """How far a search has come, and how far it may go."""
+
+    _fields_ = (
+        ("value", c_double),
+        ("nit", c_int64),
+        ("started", c_int64),  # whether the start has been evaluated
+        ("step_length", c_double),  # of the last step
+        ("change", c_double),  # in value, over the last step
+        ("reserved", c_int64),  # how many floats of the memory have been handed out
+        ("pause", c_int64),  # the iteration at which to return to Python
+        # A tolerance of zero is switched off.
+        ("gtol", c_double),
+        ("norm", c_double),  # 2 or infinity
+        ("xtol", c_double),
+        ("ftol", c_double),
+        ("maxiter", c_int64),
+    )
+
+
+progress_at = record_at(Progress)
+
+
+class Search(NamedTuple):
+    """A search as its method sees it.
+
+    `memory` holds x, then g, then whatever the method reserves. It starts as zeros, and with
+    `progress` it is the whole state, so a search can be paused, copied and taken up again.
+    """
+
+    objective: Objective
+    progress: Progress
+    memory: Floats
+    x: Floats
+    g: Floats
+
+
+@inlined
+def open_search(objective: int, progress: int, memory: Floats, n: int) -> Search:
+    """Return the search over n variables whose records lie at these two addresses."""
+    x, g = floats_at(address_of(memory), n), floats_at(address_of(memory) + 8 * n, n)
+    search = Search(objective_at(objective), progress_at(progress), memory, x, g)
+    search.progress.reserved = 2 * n
+    return search
+
+
+@inlined
+def vector(search: Search, length: int) -> Floats:
+    """Reserve a vector in the memory of `search`. Only `start` and `step` may touch it."""
+    address = address_of(search.memory) + 8 * search.progress.reserved
+    search.progress.reserved += length
+    return floats_at(address, length)
+
+
+@inlined
+def matrix(search: Search, rows: int, columns: int) -> Floats:
+    """Reserve a matrix, as `vector` does a vector."""
+    return floats_at(address_of(vector(search, rows * columns)), (rows, columns))

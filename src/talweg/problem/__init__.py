@@ -1,0 +1,1 @@
+"""One calling convention for compiled and black-box objectives."""

@@ -1,0 +1,52 @@
+"""The user's function, with all that they said about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from talweg.problem.bounds import Box
+from talweg.problem.parameters import Layout
+
+
+@dataclass(slots=True)
+class Function:
+    """`sign * fun(x, *args)` is to be minimised, over parameters with this `layout`."""
+
+    fun: Callable[..., Any]
+    layout: Layout
+    args: tuple[Any, ...] = ()
+    sign: float = 1.0
+    box: Box | None = None
+    jac: Callable[..., Any] | bool | str | None = None
+    hess: Callable[..., Any] | None = None
+    hessp: Callable[..., Any] | None = None
+
+    @property
+    def gives_gradient(self) -> bool:
+        return self.jac is True or callable(self.jac)
+
+
+def as_number(returned: Any) -> float:
+    """Return what an objective returned as a float, or say why it is not one number."""
+    if isinstance(returned, float):
+        return float(returned)
+    if returned is None:
+        raise TypeError("The objective returned None, not a number. Is a `return` missing?")
+    if isinstance(returned, tuple) and len(returned) == 2 and np.ndim(returned[1]):
+        raise ValueError(
+            "The objective returned a pair, not a scalar. "
+            "If that is its value and its gradient, pass jac=True."
+        )
+    array = np.asarray(returned)
+    if array.size != 1:
+        raise ValueError(
+            f"The objective must return a scalar, but returned an array of shape {array.shape}. "
+            "If those are residuals, return the sum of their squares."
+        )
+    if array.dtype.kind == "c":
+        raise TypeError(f"The objective returned the complex number {returned}, not a real one.")
+    if array.dtype.kind in "fiub" or hasattr(array.item(), "__float__"):
+        return float(array.item())
+    raise TypeError(f"The objective must return a number, but returned {returned!r:.80}.")

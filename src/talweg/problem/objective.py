@@ -1,0 +1,121 @@
+"""How a kernel evaluates the objective, whatever is behind it.
+
+An objective is a record. For each kind of request it holds the frame of a compiled program, or
+zero. Whatever no program answers goes to a Python object, the server (see `evaluator`).
+
+Any evaluation may raise: the user's own error, Ctrl-C, or a limit of time or evaluations.
+"""
+
+from ctypes import Structure, c_int64
+from enum import IntEnum
+
+from talweg.native.kernel import Floats, helper
+from talweg.native.pointers import address_of, call, call_python, floats_at, record_at
+from talweg.native.vectors import fill
+
+
+class Request(IntEnum):
+    """What can be asked of a function f at a point x, with a vector v and an array `out`."""
+
+    VALUE = 0  # return f(x)
+    GRADIENT = 1  # return f(x), with its gradient in out
+    HESSIAN_TIMES = 2  # out = Hessian @ v
+    HESSIAN = 3  # out = Hessian
+    POLL = 4  # let Python look at the clock, the limits and Ctrl-C
+
+
+class Objective(Structure):
+    """What a kernel needs to evaluate a function."""
+
+    _fields_ = (
+        ("entry", c_int64),  # entry(frame, x, v, out) is the address of the value; 0 declines
+        ("frames", c_int64 * len(Request)),
+        ("answered", c_int64 * len(Request)),  # how often programs answered each request
+        ("server", c_int64),
+        ("credit", c_int64),  # how many more answers programs may give before a poll
+        ("traced", c_int64),  # whether derivatives cost about as much as a value
+        ("lower", c_int64),  # the addresses of the bounds, or 0 if there are none
+        ("upper", c_int64),
+    )
+
+
+objective_at = record_at(Objective)
+
+
+@helper
+def ask(objective: Objective, request: int, x: Floats, v: Floats, out: Floats) -> float:
+    """Have a program answer `request` if one can, and the server otherwise."""
+    frame = objective.frames[request]
+    if frame != 0:
+        if objective.credit <= 0:
+            call_python(objective.server, Request.POLL.value, (x, v, out))
+            frame = objective.frames[request]
+        objective.credit -= 1
+        answer = call(objective.entry, (frame, address_of(x), address_of(v), address_of(out)))
+        if answer != 0:
+            objective.answered[request] += 1
+            return floats_at(answer, 1)[0]
+    return call_python(objective.server, request, (x, v, out))
+
+
+@helper
+def value(objective: Objective, x: Floats) -> float:
+    """Return f(x)."""
+    return ask(objective, Request.VALUE.value, x, x, x)
+
+
+@helper
+def value_and_gradient(objective: Objective, x: Floats, g: Floats) -> float:
+    """Return f(x), and put the gradient in g."""
+    return ask(objective, Request.GRADIENT.value, x, x, g)
+
+
+@helper
+def try_point(objective: Objective, x: Floats, g: Floats) -> tuple[float, bool]:
+    """Return f(x) at a point that may yet be rejected, and whether g has its gradient.
+
+    It has where that is nearly free. Otherwise `value_and_gradient` at the same point completes
+    the job without computing the value again.
+    """
+    if objective.traced:
+        return value_and_gradient(objective, x, g), True
+    return value(objective, x), False
+
+
+@helper
+def hessian_times(objective: Objective, x: Floats, v: Floats, out: Floats) -> None:
+    """Set `out` to the Hessian at x times v."""
+    ask(objective, Request.HESSIAN_TIMES.value, x, v, out)
+
+
+@helper
+def hessian(objective: Objective, x: Floats, H: Floats, scratch: Floats) -> None:
+    """Set H to the Hessian at x. `scratch` is as long as x."""
+    if not objective.traced:
+        ask(objective, Request.HESSIAN.value, x, x, floats_at(address_of(H), H.size))
+        return
+    fill(scratch, 0.0)
+    for i in range(len(x)):
+        scratch[i] = 1.0
+        hessian_times(objective, x, scratch, H[i])
+        scratch[i] = 0.0
+
+
+@helper
+def is_bounded(objective: Objective) -> bool:
+    return objective.lower != 0
+
+
+@helper
+def bounds(objective: Objective, n: int) -> tuple[Floats, Floats]:
+    """Return the lower and upper bounds of an objective that `is_bounded`."""
+    return floats_at(objective.lower, n), floats_at(objective.upper, n)
+
+
+@helper
+def project(objective: Objective, x: Floats) -> None:
+    """Move x to the nearest point within the bounds."""
+    if is_bounded(objective):
+        lower, upper = bounds(objective, len(x))
+        for i in range(len(x)):
+            x[i] = min(max(x[i], lower[i]), upper[i])

@@ -1,0 +1,1 @@
+"""A Python function or a formula becomes a graph."""

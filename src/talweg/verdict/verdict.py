@@ -1,0 +1,19 @@
+"""The vocabulary of verdicts."""
+
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    """What kind of point a search ended at."""
+
+    MINIMUM = "minimum"
+    SADDLE = "saddle"
+    MAXIMUM = "maximum"
+    PLATEAU = "plateau"
+    UNBOUNDED = "unbounded"
+    DIVERGED = "diverged"
+    STALLED = "stalled"
+    BUDGET = "budget"
+    INFEASIBLE = "infeasible"
+    UNDEFINED = "undefined"
+    INTERRUPTED = "interrupted"

@@ -3,8 +3,19 @@
 from talweg.errors import DomainError, TraceError
 from talweg.methods.bfgs import BFGS
 from talweg.problem.evaluator import Derivatives
-from talweg.solve.minimize import minimize
+from talweg.solve.minimize import maximize, minimize
+from talweg.solve.problem import Problem
 from talweg.solve.result import Result
 from talweg.verdict.verdict import Verdict
 
-__all__ = ["BFGS", "Derivatives", "DomainError", "Result", "TraceError", "Verdict", "minimize"]
+__all__ = [
+    "BFGS",
+    "Derivatives",
+    "DomainError",
+    "Problem",
+    "Result",
+    "TraceError",
+    "Verdict",
+    "maximize",
+    "minimize",
+]

@@ -1,42 +1,95 @@
 """`minimize` and `maximize`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from talweg.methods.method import Method
-from talweg.problem.bounds import read_bounds
+from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
-from talweg.problem.parameters import read_start
+from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.result import Result
-from talweg.solve.settings import read_settings
+from talweg.solve.settings import Settings, read_settings
 from talweg.solve.solving import Callback, Solve
 from talweg.solve.strategy import find_minimum
 
 
 def minimize(
-    fun: Callable[..., Any],
+    fun: Fun,
     x0: Any,
     args: Any = (),
     method: str | Method | None = None,
-    jac: Callable[..., Any] | bool | str | None = None,
-    hess: Callable[..., Any] | None = None,
-    hessp: Callable[..., Any] | None = None,
+    jac: Jac = None,
+    hess: Hess = None,
+    hessp: Hess = None,
     bounds: Any = None,
     constraints: Any = (),
     tol: float | None = None,
     callback: Callback | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Find a local minimum of `fun(x, *args)`, starting from `x0`."""
+    """Find a local minimum of `fun(x, *args)`, starting from `x0`.
+
+    The arguments are those of `scipy.optimize.minimize`. The defaults need no tuning: the search
+    goes on until rounding stops it, and `success` is true only if the point passes the tests for
+    a minimum.
+
+    Args:
+        fun: A function that returns one number, or a formula such as `"(x - 1)^2 + y^2"`.
+        x0: The start: an array of any shape, or a dict or tuple of arrays and numbers.
+        args: Further arguments of `fun`, `jac`, `hess` and `hessp`.
+        method: A name such as `"bfgs"`, or a method object. By default Talweg chooses.
+        jac: A function that returns the gradient, or True if `fun` returns it with the value.
+            Without it, Talweg differentiates `fun`.
+        hess, hessp: Functions that return the Hessian, or its product with a vector.
+        bounds: A (low, high) pair for each variable, pairs by name, or SciPy's `Bounds`.
+        constraints: Equalities and inequalities, in SciPy's forms or as text.
+        tol: A tolerance at which to stop early.
+        callback: Called after each step, as by SciPy.
+        options: The method's options, and limits such as `maxiter`, `maxfev` and `maxtime`.
+
+    >>> import talweg as tw
+    >>> result = tw.minimize(lambda x: (x[0] - 3) ** 2 + (x[1] + 1) ** 2, [0, 0])
+    >>> result.success, result.x.round(6)
+    (True, array([ 3., -1.]))
+    """
     settings = read_settings(method, tol, options)
-    layout, x = read_start(x0)
-    box = read_bounds(bounds, layout)
-    if box is not None:
-        x = np.clip(x, *box)
-    args = args if isinstance(args, tuple) else (args,)
-    function = Function(fun, layout, args, 1.0, box, jac, hess, hessp)
+    function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds)
+    return _solve(function, x, constraints, settings, callback)
+
+
+def maximize(
+    fun: Fun,
+    x0: Any,
+    args: Any = (),
+    method: str | Method | None = None,
+    jac: Jac = None,
+    hess: Hess = None,
+    hessp: Hess = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    tol: float | None = None,
+    callback: Callback | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Find a local maximum of `fun(x, *args)`. The arguments are those of `minimize`.
+
+    The result describes `fun` itself: its value, its gradient and, on success, a "maximum".
+
+    >>> import talweg as tw
+    >>> result = tw.maximize(lambda x: 5 - (x[0] - 2) ** 2, 0)
+    >>> print(result.verdict, round(result.fun, 9))
+    maximum 5.0
+    """
+    settings = read_settings(method, tol, options)
+    function, x = read_function(fun, x0, args, -1.0, jac, hess, hessp, bounds)
+    return _solve(function, x, constraints, settings, callback)
+
+
+def _solve(
+    function: Function, x: Floats, constraints: Any, settings: Settings, callback: Callback | None
+) -> Result:
+    if constraints:
+        raise NotImplementedError("Constraints other than bounds are not supported yet.")
     evaluator = Evaluator(function, x, settings.trace)
     return Solve(evaluator, settings, callback).carry_out(find_minimum, x)

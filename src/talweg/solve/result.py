@@ -1,42 +1,204 @@
-"""What a solve found."""
+"""What a solve found. Text, HTML and JSON are all views of this one object."""
 
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from html import escape
+from textwrap import fill
 from typing import Any
+
+import numpy as np
 
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.judge import Finding
 from talweg.verdict.verdict import Verdict
 
+JSON_VERSION = 1
 
-class Result:
-    """The outcome of a solve, with the fields of SciPy's `OptimizeResult` and a few more."""
+_FIELDS = (
+    *("x", "fun", "jac", "hess_inv", "success", "status", "message"),
+    *("nit", "nfev", "njev", "nhev", "method", "verdict", "derivatives", "history"),
+)
+_SHOWN = 12
+"""How many numbers of a vector a summary shows."""
 
-    def __init__(self, evaluator: Evaluator, run: Run, finding: Finding) -> None:
-        self._run, self.finding = run, finding
-        self._layout, self._sign = evaluator.function.layout, evaluator.function.sign
-        self.x: Any = self._layout.build(run.x.copy())
-        self.fun = self._sign * run.value
+# 0 to 3 and 99 mean what they do for SciPy's BFGS.
+_STATUS = {
+    Verdict.MINIMUM: 0,
+    Verdict.BUDGET: 1,
+    Verdict.STALLED: 2,
+    Verdict.UNDEFINED: 3,
+    Verdict.INFEASIBLE: 4,
+    Verdict.SADDLE: 5,
+    Verdict.MAXIMUM: 6,
+    Verdict.PLATEAU: 7,
+    Verdict.UNBOUNDED: 8,
+    Verdict.DIVERGED: 9,
+    Verdict.INTERRUPTED: 99,
+}
+
+
+class Result(Mapping[str, Any]):
+    """The outcome of a solve. Each field is an attribute and a key, as in SciPy's result.
+
+    Attributes:
+        x: The point reached, in the structure of the start.
+        fun, jac: The value and the gradient there.
+        success: Whether the point is the optimum that was asked for, locally.
+        verdict: What kind of point it is.
+        message: The evidence for the verdict, and what to do next.
+        status: 0 on success, and otherwise a number for the verdict.
+        hess_inv: The method's estimate of the inverse Hessian, or None if it keeps none.
+        nit, nfev, njev, nhev: The counts of steps, values, gradients and Hessians.
+        method: The name of the method that reached the point.
+        derivatives: Where the derivatives came from.
+        history: The path, with `options={"record": True}`.
+        finding: The evidence as numbers, such as `finding.condition`.
+    """
+
+    extras: tuple[str, ...] = ()
+    """The names of further fields, which are added as `result[name] = value`."""
+
+    def __init__(
+        self, evaluator: Evaluator, run: Run, finding: Finding, history: Any = None
+    ) -> None:
+        function = evaluator.function
+        self.run, self.finding, self.history = run, finding, history
+        self.layout, self.sign = function.layout, function.sign
         self.nit = run.nit
         self.nfev, self.njev, self.nhev = evaluator.counts()
         self.derivatives = evaluator.derivatives
-        self._why_not_exact = evaluator.why_not_exact
+        self.why_not_exact = evaluator.why_not_exact
 
-    @property
+    @cached_property
+    def x(self) -> Any:
+        return self.layout.build(self.run.x.copy())
+
+    @cached_property
+    def fun(self) -> float:
+        return self.sign * self.run.value + 0.0  # Adding zero turns -0.0 into 0.0.
+
+    @cached_property
     def jac(self) -> Any:
-        return self._layout.build(self._sign * self._run.gradient)
+        return self.layout.build(self.sign * self.run.gradient)
+
+    @cached_property
+    def hess_inv(self) -> Any:
+        run = self.run
+        estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
+        return estimate if estimate is None or self.sign > 0 else -estimate
 
     @property
     def method(self) -> str:
-        return self._run.method.name
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.finding.verdict
+        return self.run.method.name
 
     @property
     def success(self) -> bool:
-        return self.verdict is Verdict.MINIMUM
+        return self.finding.verdict is Verdict.MINIMUM
 
     @property
+    def verdict(self) -> Verdict:
+        return self.finding.verdict if self.sign > 0 else self.finding.verdict.mirrored
+
+    @property
+    def status(self) -> int:
+        return _STATUS[self.finding.verdict]
+
+    @cached_property
     def message(self) -> str:
-        return f"{self.finding.explain()} {self._why_not_exact}".strip()
+        return f"{self.finding.explain()} {self.why_not_exact}".strip()
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in _FIELDS and name not in self.extras:
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+        if name not in _FIELDS and name not in self.extras:
+            self.extras += (name,)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*_FIELDS, *self.extras))
+
+    def __len__(self) -> int:
+        return len(_FIELDS) + len(self.extras)
+
+    # Mapping would compare the arrays, which has no single answer.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the result as plain data for `json.dumps`, with None for NaN and infinity."""
+        names = (name for name in self if name not in ("hess_inv", "history"))
+        return {"version": JSON_VERSION} | {name: _plain(self[name]) for name in names}
+
+    def summary(self) -> list[tuple[str, str]]:
+        """Return the labelled lines that printing the result shows."""
+        outcome = "success" if self.success else "no success"
+        work = f"{_count(self.nit, 'step')}, {_count(self.nfev, 'evaluation')}"
+        return [
+            ("verdict", f"{self.verdict} ({outcome})"),
+            ("fun", f"{self.fun:.12g}"),
+            ("x", _brief(self.x)),
+            *((name, _brief(self[name])) for name in self.extras),
+            ("method", f"{self.method}: {work}"),
+            ("derivatives", str(self.derivatives)),
+            ("message", self.message),
+        ]
+
+    def __repr__(self) -> str:
+        rows = self.summary()
+        width = max(len(label) for label, _ in rows)
+        margin = " " * (width + 2)
+        blocks = []
+        for label, text in rows:
+            lines = [fill(line, 88 - width, break_on_hyphens=False) for line in text.splitlines()]
+            blocks.append(f"{label:>{width}}: " + "\n".join(lines).replace("\n", "\n" + margin))
+        return "\n".join(blocks)
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f'<tr><th style="text-align:right;vertical-align:top">{escape(label)}</th>'
+            f'<td style="text-align:left;white-space:pre-wrap">{escape(text)}</td></tr>'
+            for label, text in self.summary()
+        )
+        return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _brief(item: Any) -> str:
+    """Return numbers in any structure as a short text."""
+    if hasattr(item, "_asdict"):
+        item = item._asdict()
+    if isinstance(item, Mapping):
+        return _abridged([f"{key} = {_brief(part)}" for key, part in item.items()])
+    if isinstance(item, tuple | list):
+        return f"({_abridged([_brief(part) for part in item])})"
+    if isinstance(item, np.ndarray) and item.dtype.kind == "f":
+        formatter: Any = {"float_kind": _brief}
+        return np.array2string(item, 10**6, separator=", ", formatter=formatter, threshold=_SHOWN)
+    return f"{item:.9g}" if isinstance(item, float) else str(item)
+
+
+def _abridged(parts: list[str]) -> str:
+    return ", ".join(parts if len(parts) <= _SHOWN else [*parts[: _SHOWN - 1], "...", parts[-1]])
+
+
+def _plain(item: Any) -> Any:
+    """Return `item` in the types that JSON has."""
+    if hasattr(item, "_asdict"):
+        item = item._asdict()
+    if isinstance(item, np.ndarray | np.generic):
+        item = item.tolist()
+    if isinstance(item, Mapping):
+        return {str(key): _plain(part) for key, part in item.items()}
+    if isinstance(item, tuple | list):
+        return [_plain(part) for part in item]
+    if isinstance(item, float) and not math.isfinite(item):
+        return None
+    return str(item) if isinstance(item, str) else item

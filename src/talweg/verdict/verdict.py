@@ -17,3 +17,9 @@ class Verdict(StrEnum):
     INFEASIBLE = "infeasible"
     UNDEFINED = "undefined"
     INTERRUPTED = "interrupted"
+
+    @property
+    def mirrored(self) -> "Verdict":
+        """The verdict on the same point of the negated function."""
+        opposites = {Verdict.MINIMUM: Verdict.MAXIMUM, Verdict.MAXIMUM: Verdict.MINIMUM}
+        return opposites.get(self, self)

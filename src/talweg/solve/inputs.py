@@ -1,0 +1,68 @@
+"""The arguments that describe a problem, checked and put together."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from talweg.errors import unknown_name
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import read_bounds
+from talweg.problem.function import Function
+from talweg.problem.parameters import read_start
+
+Fun = Callable[..., Any] | str
+Jac = Callable[..., Any] | bool | str | None
+Hess = Callable[..., Any] | None
+
+_DIFFERENCES = ("2-point", "3-point", "cs")
+
+
+def read_function(
+    fun: Fun,
+    x0: Any,
+    args: Any = (),
+    sign: float = 1.0,
+    jac: Jac = None,
+    hess: Hess = None,
+    hessp: Hess = None,
+    bounds: Any = None,
+) -> tuple[Function, Floats]:
+    """Return the function to minimise and a flat start within its bounds, or say what is wrong."""
+    if not callable(fun):
+        raise TypeError(
+            f"The objective must be a function or a formula, not {fun!r:.80}. "
+            "Pass the function itself, without calling it."
+        )
+    layout, x = read_start(x0)
+    box = None if bounds is None else read_bounds(bounds, layout)
+    if box is not None:
+        x = np.clip(x, *box)
+    if jac is not None or hess is not None or hessp is not None:
+        jac, hess, hessp = _read_jac(jac), _read_hess("hess", hess), _read_hess("hessp", hessp)
+    args = args if isinstance(args, tuple) else (args,)
+    return Function(fun, layout, args, sign, box, jac, hess, hessp), x
+
+
+def _read_jac(jac: Any) -> Jac:
+    if isinstance(jac, bool | np.bool_):
+        return True if jac else None
+    if isinstance(jac, str):
+        if jac not in _DIFFERENCES:
+            raise unknown_name("jac", jac, _DIFFERENCES)
+    elif jac is not None and not callable(jac):
+        raise TypeError(f"jac must be a function that returns the gradient, not {jac!r:.80}.")
+    return jac
+
+
+def _read_hess(name: str, hess: Any) -> Hess:
+    # SciPy's ways of asking for an approximation: we choose our own.
+    if isinstance(hess, str):
+        if hess not in _DIFFERENCES:
+            raise unknown_name(name, hess, _DIFFERENCES)
+        return None
+    if hess is None or hasattr(hess, "get_matrix"):
+        return None
+    if not callable(hess):
+        raise TypeError(f"{name} must be a function, not {hess!r:.80}.")
+    return hess

@@ -1,0 +1,74 @@
+"""A formula as a list of steps in postfix order, and the loop that runs them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+
+class Apply(NamedTuple):
+    """Replace the top `arity` values of the stack with `function` of them."""
+
+    function: Callable[..., Any]
+    arity: int
+
+
+Step = float | str | Apply
+"""A number to push, the name of a variable to push, or an operation."""
+
+Place = tuple[Any, ...]
+"""The keys and indices that lead from the parameters to one variable."""
+
+
+def append_operation(steps: list[Step], function: Callable[..., Any], arity: int) -> None:
+    """Add an operation to `steps`, or carry it out now if its arguments are all numbers."""
+    arguments = steps[-arity:]
+    if all(isinstance(argument, float) for argument in arguments):
+        with np.errstate(all="ignore"):
+            steps[-arity:] = [float(function(*np.array(arguments)))]
+    else:
+        steps.append(Apply(function, arity))
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class FormulaFunction:
+    """A formula as a function of one dict or array, which holds numbers, arrays or tracers.
+
+    Outside its domain and on overflow it returns NaN or infinity, with no error or warning.
+    """
+
+    pure: ClassVar[bool] = True
+
+    text: str
+    names: tuple[str, ...]
+    """All the variables, used here or not, in the order of the starting point."""
+    steps: tuple[Step, ...]
+    places: dict[str, Place]
+
+    def __call__(self, parameters: Any) -> Any:
+        values = {name: _fetch(parameters, place) for name, place in self.places.items()}
+        stack: list[Any] = []
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                if isinstance(step, Apply):
+                    function, arity = step
+                    stack[-arity:] = [function(*stack[-arity:])]
+                else:
+                    stack.append(values[step] if isinstance(step, str) else step)
+        return stack[0]
+
+    def __repr__(self) -> str:
+        return f"<formula {self.text!r}>"
+
+
+def _fetch(value: Any, place: Place) -> Any:
+    """Return the variable at `place`, in a type whose arithmetic neither raises nor wraps."""
+    for key in place:
+        value = value[key]
+    if type(value) is not np.float64 and isinstance(value, _PLAIN_DATA):
+        return np.asarray(value, dtype=np.float64)[()]
+    return value
+
+
+_PLAIN_DATA = (float, int, list, tuple, np.generic, np.ndarray)

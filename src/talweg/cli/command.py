@@ -1,0 +1,45 @@
+"""What all commands share: arguments that begin with a minus sign, and exit statuses."""
+
+from enum import IntEnum
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperOption
+
+from talweg.cli.output import show_error
+from talweg.cli.source import blame
+
+
+class Status(IntEnum):
+    """What the command exits with."""
+
+    SUCCESS = 0
+    NO_SUCCESS = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130
+
+
+class Command(TyperCommand):
+    """A command that takes `-x^2` for a formula, and reports bad input without a traceback."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [option for option in self.get_params(ctx) if isinstance(option, TyperOption)]
+        is_flag = {name: option.is_flag for option in options for name in option.opts}
+
+        def shield(previous: str, argument: str) -> str:
+            is_option = argument in is_flag or argument.startswith("--")
+            is_value = not is_flag.get(previous, True)
+            needs_shield = argument.startswith("-") and argument != "-"
+            return f" {argument}" if needs_shield and not (is_option or is_value) else argument
+
+        return super().parse_args(ctx, list(map(shield, ["", *args], args)))
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Exception, SystemExit) as error:
+            message = blame(error)
+            if not message and not isinstance(error, ValueError | TypeError):
+                raise
+            show_error(message or str(error))
+            raise typer.Exit(Status.BAD_INPUT) from None

@@ -1,0 +1,65 @@
+"""`talweg methods`."""
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from talweg.cli.output import console, show_fields, show_json
+from talweg.cli.task import JsonOption
+
+if TYPE_CHECKING:
+    from talweg.methods.method import Method
+
+
+def methods(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="A method to describe in full.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the methods, or describe one with its options."""
+    from talweg.methods.registry import METHODS, find_method
+
+    if name is not None:
+        method = find_method(name)
+        if as_json:
+            show_json(_facts(method))
+        else:
+            _describe(method)
+    elif as_json:
+        show_json([_facts(method) for method in METHODS.values()])
+    else:
+        show_fields((method.name, method.summary()) for method in METHODS.values())
+        console().print("\nFor a method's rule and options: talweg methods NAME")
+
+
+def _facts(method: "type[Method]") -> dict[str, Any]:
+    return {
+        "name": method.name,
+        "aliases": method.aliases,
+        "summary": method.summary(),
+        "rule": method.rule,
+        "cost": method.cost,
+        "options": method.defaults(),
+    }
+
+
+def _describe(method: "type[Method]") -> None:
+    allowed = {f.name: f.metadata["allowed"].words for f in fields(method) if f.metadata}
+    settings = {key: f"{key}={_typed(default)}" for key, default in method.defaults().items()}
+    width = max(map(len, settings.values()), default=0)
+    options = [f"{text:{width}}  {allowed.get(key, '')}" for key, text in settings.items()]
+    rows = {
+        method.name: method.summary(),
+        "also called": ", ".join(method.aliases),
+        "rule": method.rule,
+        "cost": method.cost,
+        "options": "\n".join(options),
+    }
+    show_fields((label, text) for label, text in rows.items() if text)
+
+
+def _typed(value: Any) -> str:
+    """Return an option's value as `--method` takes it."""
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()

@@ -1,0 +1,121 @@
+"""The small notations of the options: numbers, points, bounds and methods."""
+
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+Point = list[float] | dict[str, float]
+Interval = tuple[float, float]
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def read_number(text: str, option: str) -> float:
+    """Read `-1.2`, `inf` or a formula with no variables, such as `pi/2`."""
+    from talweg.trace.formula import Formula, FormulaError
+
+    with suppress(ValueError):
+        return float(text.replace("−", "-"))
+    with suppress(FormulaError):
+        formula = Formula(text)
+        if not formula.names and "=" not in text:
+            return float(formula.of_dict()({}))
+    raise ValueError(f"{option}: {text.strip()!r:.60} is not a number.")
+
+
+def read_point(text: str, option: str) -> Point:
+    """Read numbers in order or by name.
+
+    >>> read_point("-1.2, 1/2", "--start"), read_point("x=-1.2,y=1", "--start")
+    ([-1.2, 0.5], {'x': -1.2, 'y': 1.0})
+    """
+    items = _items(text)
+    if len(items) == 1 and re.fullmatch(r"([-−]?[\d.]\S*\s+)+[-−]?[\d.]\S*", items[0]):
+        items = items[0].split()
+    if any("=" in item for item in items):
+        return {name: read_number(value, option) for name, value in _named(items, option).items()}
+    return [read_number(item, option) for item in items]
+
+
+def read_bounds(texts: Iterable[str]) -> list[Interval] | dict[str, Interval]:
+    """Read `low:high` in order or by name. A side that is left out has no bound.
+
+    >>> read_bounds(["0:1,:2"]), read_bounds(["x=0:"])
+    ([(0.0, 1.0), (-inf, 2.0)], {'x': (0.0, inf)})
+    """
+    items = [item for text in texts for item in _items(text)]
+    if wrong := [item for item in items if item.count(":") != 1]:
+        raise ValueError(f"--bounds: write low:high, as in x=0:1 or x=0:, not {wrong[0]!r:.60}.")
+    if any("=" in item for item in items):
+        return {name: _interval(value) for name, value in _named(items, "--bounds").items()}
+    return [_interval(item) for item in items]
+
+
+def read_method(text: str) -> tuple[str, dict[str, Any]]:
+    """Read a method's name and its options.
+
+    >>> read_method("adam:lr=0.7,betas=0.8,0.99")
+    ('adam', {'lr': 0.7, 'betas': (0.8, 0.99)})
+    """
+    name, _, options = text.partition(":")
+    return name.strip(), read_options(options, "--method") if options.strip() else {}
+
+
+def read_options(text: str, option: str) -> dict[str, Any]:
+    """Read `name=value,...`. Several values for one name make a tuple."""
+    items: list[str] = []
+    for item in _items(text):
+        if items and "=" not in item:
+            items[-1] += f",{item}"
+        else:
+            items.append(item)
+    return {name: _value(value) for name, value in _named(items, option).items()}
+
+
+def _value(text: str) -> Any:
+    items = _items(text)
+    if len(items) > 1:
+        return tuple(_single_value(item) for item in items)
+    return _single_value(items[0])
+
+
+def _single_value(text: str) -> Any:
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        return read_number(text, "")
+    return _WORDS.get(text.lower(), text)
+
+
+def _interval(text: str) -> Interval:
+    low, high = (side.strip() for side in text.split(":"))
+    return (
+        read_number(low, "--bounds") if low else -math.inf,
+        read_number(high, "--bounds") if high else math.inf,
+    )
+
+
+def _named(items: list[str], option: str) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for item in items:
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not (name and equals):
+            raise ValueError(f"{option}: {item!r:.60} needs a name, as in name=value.")
+        if name in named:
+            raise ValueError(f"{option} gives {name!r} twice.")
+        named[name] = value
+    return named
+
+
+def _items(text: str) -> list[str]:
+    """Split a list, which may stand in brackets, at the commas that no inner bracket holds."""
+    text = re.sub(r"^\[(.*)\]$|^\(([^()]*)\)$", r"\1\2", text.strip())
+    items, start, depth = [], 0, 0
+    for mark in re.finditer(r"[][(),]", text):
+        depth += (mark[0] in "([") - (mark[0] in ")]")
+        if mark[0] == "," and not depth:
+            items.append(text[start : mark.start()].strip())
+            start = mark.end()
+    return [*items, text[start:].strip()]

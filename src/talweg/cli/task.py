@@ -1,0 +1,76 @@
+"""The problem that a command is given: its arguments, and what they mean together."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from talweg.cli.readers import Point, read_bounds, read_point
+from talweg.cli.source import load_function
+
+ObjectiveArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="OBJECTIVE",
+        help="A formula, a Python function as file.py:name, or a test function such as rosenbrock.",
+    ),
+]
+BoundsOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RANGES", help="x=0:1,y=2: by name, 0:1,2: in order, or 0:1 for all."),
+]
+ConstraintsOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RELATION", help='A constraint, as "x^2 + y^2 <= 1". May be repeated.'),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+
+_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
+
+
+class Task(NamedTuple):
+    """The arguments that describe a problem, as `talweg.minimize` takes them."""
+
+    fun: Callable[..., Any] | str
+    x0: Point
+    bounds: Any
+    constraints: Sequence[str]
+
+
+def read_task(
+    objective: str,
+    point: str | None,
+    bounds: Sequence[str] | None = None,
+    constraints: Sequence[str] | None = None,
+    *,
+    option: str = "--start",
+) -> Task:
+    """Return the problem that the arguments describe. `point` was given as this `option`."""
+    objective, constraints = objective.strip(), constraints or ()
+    x0 = None if point is None else read_point(point, option)
+    fun: Callable[..., Any] | str = objective
+    if file := _FILE.fullmatch(objective):
+        fun = load_function(Path(file["path"]).expanduser(), file["name"] or "")
+        if x0 is None:
+            raise ValueError(f"Give a number for each variable, as in {option} 1,1.")
+    else:
+        x0 = _by_name(objective, x0, constraints, option)
+    box = read_bounds(bounds) if bounds else None
+    if isinstance(box, list) and len(box) == 1:
+        box *= len(x0)
+    return Task(fun, x0, box, constraints)
+
+
+def _by_name(formula: str, x0: Point | None, constraints: Sequence[str], option: str) -> Point:
+    """Return the point with the names of the formula's variables, so that results have them."""
+    from talweg.trace.formula import Formula, objective_function
+
+    if x0 is None:
+        example = ",".join(f"{name}=1" for name in Formula(formula).names or "x")
+        raise ValueError(f"Give a number for each variable, as in {option} {example:.200}.")
+    names = objective_function(formula, x0, constraints).names
+    if isinstance(x0, dict) or any("[" in name for name in names):
+        return x0
+    return dict(zip(names, x0))

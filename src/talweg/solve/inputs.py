@@ -10,6 +10,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import read_bounds
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
+from talweg.trace.formula import objective_function
 
 Fun = Callable[..., Any] | str
 Jac = Callable[..., Any] | bool | str | None
@@ -27,14 +28,19 @@ def read_function(
     hess: Hess = None,
     hessp: Hess = None,
     bounds: Any = None,
+    constraints: Any = (),
 ) -> tuple[Function, Floats]:
     """Return the function to minimise and a flat start within its bounds, or say what is wrong."""
-    if not callable(fun):
+    if not callable(fun) and not isinstance(fun, str):
         raise TypeError(
             f"The objective must be a function or a formula, not {fun!r:.80}. "
             "Pass the function itself, without calling it."
         )
     layout, x = read_start(x0)
+    if isinstance(fun, str):
+        if not isinstance(args, tuple) or args:
+            raise TypeError("A formula takes no args. Write their values into it.")
+        fun = objective_function(fun, layout.build(x), constraints)
     box = None if bounds is None else read_bounds(bounds, layout)
     if box is not None:
         x = np.clip(x, *box)

@@ -54,7 +54,7 @@ def minimize(
     (True, array([ 3., -1.]))
     """
     settings = read_settings(method, tol, options)
-    function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds)
+    function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints)
     return _solve(function, x, constraints, settings, callback)
 
 
@@ -82,7 +82,7 @@ def maximize(
     maximum 5.0
     """
     settings = read_settings(method, tol, options)
-    function, x = read_function(fun, x0, args, -1.0, jac, hess, hessp, bounds)
+    function, x = read_function(fun, x0, args, -1.0, jac, hess, hessp, bounds, constraints)
     return _solve(function, x, constraints, settings, callback)
 
 

@@ -3,6 +3,7 @@
 from talweg.errors import DomainError, TraceError
 from talweg.methods.bfgs import BFGS
 from talweg.problem.evaluator import Derivatives
+from talweg.solve import scipy_method  # noqa: F401 (lets SciPy call our methods)
 from talweg.solve.minimize import maximize, minimize
 from talweg.solve.problem import Problem
 from talweg.solve.result import Result

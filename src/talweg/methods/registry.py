@@ -1,6 +1,40 @@
 """Every method, by name."""
 
+from talweg.errors import unknown_name
 from talweg.methods.bfgs import BFGS
 from talweg.methods.method import Method
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (BFGS,)}
+METHODS: dict[str, type[Method]] = {
+    method.name: method
+    for method in (
+        # First order
+        # Second order and quasi-Newton
+        BFGS,
+        # Without derivatives
+        # With constraints
+    )
+}
+
+NEAREST = {
+    "powell": "nelder-mead",
+    "cobyla": "nelder-mead",
+    "cobyqa": "nelder-mead",
+    "tnc": "l-bfgs",
+    "trust-constr": "sqp",
+    "newton-cg": "newton",
+    "trust-ncg": "newton",
+    "trust-krylov": "newton",
+    "dogleg": "lm",
+    "trust-exact": "lm",
+}
+"""What runs in place of each SciPy method that Talweg lacks."""
+
+
+def find_method(name: str) -> type[Method]:
+    """Return the method with this name or alias, in any letter case, or the nearest to SciPy's."""
+    known = {alias: method for method in METHODS.values() for alias in method.aliases} | METHODS
+    key = name.strip().lower().replace("_", "-")
+    key = NEAREST.get(key, key)
+    if key not in known:
+        raise unknown_name("method", name, [*known, *NEAREST])
+    return known[key]

@@ -1,13 +1,15 @@
 """One run of one method, as Python drives it."""
 
+import math
 from collections.abc import Callable
 from ctypes import addressof
 from dataclasses import asdict, dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from talweg.methods.method import Method
+from talweg.methods.options import NOT_NEGATIVE, check_options, numbers, option, whole
 from talweg.methods.search import Progress, Stop
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
@@ -21,37 +23,49 @@ _STOPS = tuple(Stop)
 class Tolerances:
     """When to stop. A tolerance of zero leaves it to the method."""
 
-    gtol: float = 0.0
-    norm: float = np.inf
-    xtol: float = 0.0
-    ftol: float = 0.0
-    maxiter: int = 100_000
+    gtol: float = option(0.0, NOT_NEGATIVE)
+    norm: float = option(math.inf, numbers("2 or inf", lambda order: order in (2, math.inf)))
+    xtol: float = option(0.0, NOT_NEGATIVE)
+    ftol: float = option(0.0, NOT_NEGATIVE)
+    maxiter: int = option(100_000, whole(0))
+
+    def __post_init__(self) -> None:
+        check_options(self)
 
     @cached_property
     def progress(self) -> Progress:
         """The progress record of a search that has not begun."""
-        return Progress(value=np.nan, pause=-1, **asdict(self))
+        return Progress(value=math.nan, slope=math.nan, pause=-1, **asdict(self))
 
 
 class Run:
-    """The state of a search. It is plain data: the objective is not part of it."""
+    """The state of a search. It is plain data: the objective is not part of it.
 
-    __slots__ = ("memory", "method", "n", "progress", "stop", "tolerances")
+    `x0` is the array that the search started from, which is neither copied nor changed.
+    """
+
+    __slots__ = ("memory", "method", "n", "progress", "stop", "tolerances", "x0")
 
     def __init__(self, method: Method, x0: Floats, tolerances: Tolerances) -> None:
-        self.method, self.tolerances, self.n = method, tolerances, len(x0)
+        n = self.n = len(x0)
+        self.method, self.tolerances, self.x0 = method, tolerances, x0
         self.progress = Progress.from_buffer_copy(tolerances.progress)
-        self.memory = np.zeros(_memory_needed(method, self.n))
-        self.memory[: self.n] = x0
+        if not method.uses_gradient:
+            self.progress.gradient_free = 1
+        self.memory = np.zeros(method.memory_sizes.get(n) or memory_needed(method, n))
+        self.memory[:n] = x0
         self.stop = Stop.NOT_YET
 
     @property
     def x(self) -> Floats:
-        return self.memory[: self.n]
+        start = self.progress.offset
+        return self.memory[start : start + self.n]
 
     @property
     def gradient(self) -> Floats:
-        return self.memory[self.n : 2 * self.n]
+        """The gradient at x, or NaN if the method uses none."""
+        start = self.progress.offset + self.n
+        return self.memory[start : start + self.n]
 
     @property
     def value(self) -> float:
@@ -62,25 +76,64 @@ class Run:
         return self.progress.nit
 
     def advance(self, evaluator: Evaluator, observe: "Callable[[Run], bool] | None" = None) -> None:
-        """Search until there is a reason to stop. `observe` sees each iterate, and may be one."""
-        method, progress = self.method, self.progress
-        arguments = (addressof(evaluator.objective), addressof(progress), self.memory, self.n)
+        """Search until there is a reason to stop.
+
+        `observe` sees the start and each iterate, and stops the search by returning True.
+        """
+        progress, kernel, options = self.progress, self.method.run, self.method.packed
+        objective, address = addressof(evaluator.objective), addressof(progress)
         try:
+            if observe is None:
+                self.stop = _STOPS[kernel(objective, address, self.memory, self.n, options)]
+                return
             self.stop = Stop.NOT_YET
             while not self.stop:
-                if observe is not None:
-                    progress.pause = progress.nit + 1
-                self.stop = _STOPS[type(method).run(*arguments, method.packed)]
-                if observe is not None and not self.stop and observe(self):
+                progress.pause = progress.nit + progress.started
+                self.stop = _STOPS[kernel(objective, address, self.memory, self.n, options)]
+                if not self.stop and observe(self):
                     self.stop = Stop.CALLBACK
         except OutOfEvaluations:
             self.stop = Stop.EVALUATIONS
         except OutOfTime:
             self.stop = Stop.TIME
 
+    def restart(self) -> None:
+        """Forget everything but the current point."""
+        x = self.x.copy()
+        self.progress.offset = self.progress.started = self.progress.nit = 0
+        self.progress.value = math.nan
+        self.memory[: self.n], self.memory[self.n :] = x, 0.0
 
-@lru_cache(maxsize=256)
-def _memory_needed(method: Method, n: int) -> int:
+    def take_over(self, earlier: "Run", evaluator: Evaluator) -> None:
+        """Adopt what an `earlier` run has learnt, if it is of the same kind and ended here."""
+        fits = (
+            earlier.progress.started
+            and earlier.method.run is self.method.run
+            and len(earlier.memory) == len(self.memory)
+            and np.array_equal(earlier.x, self.x)
+        )
+        if not fits:
+            return
+        # The data behind the function may have changed since.
+        gradient = earlier.gradient.copy()
+        if self.method.uses_gradient:
+            value = evaluator.value_and_gradient(self.x, gradient)
+        else:
+            value = evaluator.value(self.x)
+            if not math.isclose(value, earlier.value, rel_tol=1e-9):
+                return  # All that such a method knows is values.
+        if math.isfinite(value):
+            self.memory[:] = earlier.memory
+            for name in ("nit", "started", "offset", "step_length", "change"):
+                setattr(self.progress, name, getattr(earlier.progress, name))
+            self.progress.value, self.gradient[:] = value, gradient
+
+
+def memory_needed(method: Method, n: int) -> int:
+    """Return how many floats `method` needs for a search over n variables."""
+    method.check_size(n)
     objective, progress = Objective(), Progress()
-    type(method).run(addressof(objective), addressof(progress), np.empty(0), n, method.packed)
+    method.run(addressof(objective), addressof(progress), np.empty(0), n, method.packed)
+    if len(method.memory_sizes) < 256:
+        method.memory_sizes[n] = progress.reserved
     return progress.reserved

@@ -37,6 +37,11 @@ class Progress(Structure):
         ("started", c_int64),  # whether the start has been evaluated
         ("step_length", c_double),  # of the last step
         ("change", c_double),  # in value, over the last step
+        ("slope", c_double),  # the projected gradient's norm, when it was last tested
+        ("offset", c_int64),  # where x lies in the memory, with g behind it
+        ("gradient_free", c_int64),  # whether the method does without g
+        ("recorder", c_int64),  # recorder(logbook, x, g) notes an iterate, unless 0
+        ("logbook", c_int64),
         ("reserved", c_int64),  # how many floats of the memory have been handed out
         ("pause", c_int64),  # the iteration at which to return to Python
         # A tolerance of zero is switched off.
@@ -56,6 +61,7 @@ class Search(NamedTuple):
 
     `memory` holds x, then g, then whatever the method reserves. It starts as zeros, and with
     `progress` it is the whole state, so a search can be paused, copied and taken up again.
+    A method may move on without copying, by pointing `progress.offset` at another x and g.
     """
 
     objective: Objective
@@ -68,10 +74,16 @@ class Search(NamedTuple):
 @inlined
 def open_search(objective: int, progress: int, memory: Floats, n: int) -> Search:
     """Return the search over n variables whose records lie at these two addresses."""
-    x, g = floats_at(address_of(memory), n), floats_at(address_of(memory) + 8 * n, n)
-    search = Search(objective_at(objective), progress_at(progress), memory, x, g)
-    search.progress.reserved = 2 * n
-    return search
+    record = progress_at(progress)
+    record.reserved = 2 * n
+    return search_in(objective_at(objective), record, memory, n)
+
+
+@inlined
+def search_in(objective: Objective, progress: Progress, memory: Floats, n: int) -> Search:
+    """Return the search with the x and g that `progress` points at."""
+    x = address_of(memory) + 8 * progress.offset
+    return Search(objective, progress, memory, floats_at(x, n), floats_at(x + 8 * n, n))
 
 
 @inlined

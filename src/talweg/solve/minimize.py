@@ -9,8 +9,8 @@ from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.result import Result
-from talweg.solve.settings import Settings, read_settings
-from talweg.solve.solving import Callback, Solve
+from talweg.solve.settings import Settings
+from talweg.solve.solving import Callback, Solve, read_call
 from talweg.solve.strategy import find_minimum
 
 
@@ -37,6 +37,7 @@ def minimize(
     Args:
         fun: A function that returns one number, or a formula such as `"(x - 1)^2 + y^2"`.
         x0: The start: an array of any shape, or a dict or tuple of arrays and numbers.
+            An earlier result continues its run, with what the method has learnt.
         args: Further arguments of `fun`, `jac`, `hess` and `hessp`.
         method: A name such as `"bfgs"`, or a method object. By default Talweg chooses.
         jac: A function that returns the gradient, or True if `fun` returns it with the value.
@@ -53,7 +54,7 @@ def minimize(
     >>> result.success, result.x.round(6)
     (True, array([ 3., -1.]))
     """
-    settings = read_settings(method, tol, options)
+    x0, settings = read_call(method, tol, options)
     function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints)
     return _solve(function, x, constraints, settings, callback)
 
@@ -81,7 +82,7 @@ def maximize(
     >>> print(result.verdict, round(result.fun, 9))
     maximum 5.0
     """
-    settings = read_settings(method, tol, options)
+    x0, settings = read_call(method, tol, options)
     function, x = read_function(fun, x0, args, -1.0, jac, hess, hessp, bounds, constraints)
     return _solve(function, x, constraints, settings, callback)
 

@@ -14,8 +14,7 @@ from talweg.problem.parameters import require_finite
 from talweg.problem.watch import Watch
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.result import Result
-from talweg.solve.settings import read_settings
-from talweg.solve.solving import Callback, Solve
+from talweg.solve.solving import Callback, Solve, read_call
 from talweg.solve.strategy import find_minimum
 
 
@@ -65,7 +64,7 @@ class Problem:
         options: Mapping[str, Any] | None = None,
     ) -> Result:
         """Find a local minimum from `x0`, or from the problem's own start. See `minimize`."""
-        settings = read_settings(method, tol, options)
+        x0, settings = read_call(x0, method, tol, options)
         function = self.function
         if x0 is None:
             x = self.start

@@ -11,6 +11,7 @@ import numpy as np
 
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
+from talweg.solve.settings import Settings
 from talweg.verdict.judge import Finding
 from talweg.verdict.verdict import Verdict
 
@@ -56,6 +57,9 @@ class Result(Mapping[str, Any]):
         history: The path, with `options={"record": True}`.
         finding: The evidence as numbers, such as `finding.condition`.
     """
+
+    settings = Settings()
+    """How the solve was set up, which a continuation keeps."""
 
     extras: tuple[str, ...] = ()
     """The names of further fields, which are added as `result[name] = value`."""

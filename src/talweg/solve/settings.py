@@ -3,44 +3,157 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from typing import Any
 
 from talweg.errors import unknown_name
 from talweg.methods.method import Method
-from talweg.methods.registry import METHODS
-from talweg.methods.run import Tolerances
+from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, numbers, option
+from talweg.methods.registry import METHODS, find_method
+from talweg.methods.run import Run, Tolerances
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to solve. Without a `method`, Talweg chooses."""
+    """How to solve. Without a `method`, Talweg chooses.
+
+    `eps` is a step for finite differences. `earlier` is a run to be continued.
+    """
 
     method: Method | None = None
     tolerances: Tolerances = field(default_factory=Tolerances)
-    maxfev: float = math.inf
-    maxtime: float = math.inf
-    record: bool = False
-    progress: bool = True
-    trace: bool | None = None
+    earlier: Run | None = None
+    maxfev: float = option(math.inf, numbers("a number, 1 or more", lambda count: count >= 1))
+    maxtime: float = option(math.inf, numbers("a number of seconds", lambda time: time >= 0))
+    record: bool = option(False, FLAG)
+    progress: bool = option(True, FLAG)
+    disp: bool = option(False, FLAG)
+    trace: bool | None = option(None, FLAG)
+    eps: float | None = option(None, POSITIVE)
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if self.maxfev < math.inf:
+            object.__setattr__(self, "maxfev", int(self.maxfev))
 
 
 _DEFAULT = Settings()
+_TOLERANCES = [declared.name for declared in fields(Tolerances)]
+_GENERAL = [declared.name for declared in fields(Settings) if declared.metadata]
+
+SYNONYMS = {
+    "maxfun": "maxfev",
+    "maxcor": "memory",
+    "xatol": "xtol",
+    "fatol": "ftol",
+    "pgtol": "gtol",
+    "return_all": "record",
+    "learning_rate": "lr",
+}
+"""Other libraries' names for our options."""
+
+WITHOUT_EFFECT = """
+    accuracy adaptive barrier_tol c1 c2 catol direc eta f_target factorization_method
+    feasibility_tol final_tr_radius finite_diff_rel_step hess_inv0 inexact
+    initial_barrier_parameter initial_barrier_tolerance initial_constr_penalty initial_simplex
+    initial_tr_radius initial_trust_radius iprint max_trust_radius maxcgit maxcor maxls
+    mesg_num minfev offset rescale rhobeg scale sparse_jacobian stepmx subproblem_maxiter
+    verbose workers xrtol
+""".split()  # noqa: SIM905
+"""Options that tune SciPy's own methods. They are accepted even where ours has no use for them."""
 
 
 def read_settings(
     method: str | Method | None, tol: float | None, options: Mapping[str, Any] | None
 ) -> Settings:
-    if method is None and tol is None and not options:
-        return _DEFAULT
+    """Return the settings that a user asked for, or say what is wrong with them."""
+    if options is None:
+        if method is None and tol is None:
+            return _DEFAULT
+        options = {}
+    elif type(options) is not dict and not isinstance(options, Mapping):
+        raise TypeError(f"options must be a dict, not {options!r:.80}.")
+    try:
+        return _remembered(method, tol, **options)
+    except TypeError:  # Something cannot be hashed.
+        return _read(method, tol, options)
+
+
+@lru_cache(maxsize=128, typed=True)
+def _remembered(method: str | Method | None, tol: float | None, /, **options: Any) -> Settings:
+    return _read(method, tol, options)
+
+
+def settings_to_continue(
+    earlier: Run,
+    before: Settings,
+    method: str | Method | None,
+    tol: float | None,
+    options: Mapping[str, Any] | None,
+) -> Settings:
+    """Return the settings with which to continue a run that had the settings `before`.
+
+    Its method, options and tolerances hold unless they are given anew. Its limits do not.
+    """
+    named = find_method(method) if isinstance(method, str) else type(method)
+    if method is None or (isinstance(method, str) and named is type(before.method)):
+        method = before.method
+    kept = {}
+    if type(method) is type(before.method):
+        kept = {name: getattr(before.tolerances, name) for name in _TOLERANCES if name != "maxiter"}
+    return replace(_read(method, tol, options or {}, kept), earlier=earlier)
+
+
+def _read(
+    asked: Any, tol: float | None, options: Mapping[str, Any], kept: Mapping[str, float] = {}
+) -> Settings:
+    method = _read_method(asked)
+    own = {} if method is None else {name.lower(): name for name in method.defaults()}
+    for_method: dict[str, Any] = {}
+    general: dict[str, Any] = {}
+    tolerances: dict[str, Any] = {**({} if method is None else method.stopping), **kept}
+    given = {str(name).lower(): value for name, value in options.items()}
+    tol = given.pop("tol", tol)
+    if tol is not None:
+        by_gradient = method is None or method.uses_gradient
+        names = ("gtol",) if by_gradient else ("xtol", "ftol")
+        tolerances |= dict.fromkeys(names, NOT_NEGATIVE.check("tol", tol))
+    for spelling, value in given.items():
+        name = spelling if spelling in own else SYNONYMS.get(spelling, spelling)
+        if name in own:
+            owner, name = for_method, own[name]
+        elif name in _TOLERANCES or name in _GENERAL:
+            owner = tolerances if name in _TOLERANCES else general
+        elif spelling in WITHOUT_EFFECT:
+            continue
+        else:
+            raise _unknown_option(spelling, method)
+        if value is not None:  # As in SciPy, None asks for the default.
+            owner[name] = value
+    if tolerances.get("maxiter") == math.inf:
+        tolerances["maxiter"] = 2**52
+    if method is not None and for_method:
+        method = replace(method, **for_method)
+    return Settings(method, Tolerances(**tolerances), **general)
+
+
+def _read_method(method: Any) -> Method | None:
     if isinstance(method, str):
-        if method.lower() not in METHODS:
-            raise unknown_name("method", method, METHODS)
-        method = METHODS[method.lower()]()
-    given: dict[str, Any] = ({} if tol is None else {"gtol": tol}) | dict(options or {})
+        method = find_method(method)
+    if isinstance(method, type) and issubclass(method, Method):
+        return method()
+    if method is None or isinstance(method, Method):
+        return method
+    raise TypeError(
+        f"method must be a name such as 'bfgs' or an object such as talweg.Adam(), "
+        f"not {method!r:.80}. An update rule of your own goes inside talweg.UpdateRule."
+    )
 
-    def taken_by(owner: Any) -> dict[str, Any]:
-        return {f.name: given.pop(f.name) for f in fields(owner) if f.name in given}
 
-    if method is not None:
-        method = replace(method, **taken_by(method))
-    return Settings(method, Tolerances(**taken_by(Tolerances)), **given)
+def _unknown_option(name: str, method: Method | None) -> ValueError:
+    owners = [key for key, other in METHODS.items() if name in map(str.lower, other.defaults())]
+    if owners:
+        ours = "The default method" if method is None else f"The method {method.name}"
+        return ValueError(f"{ours} has no option {name!r}, which is for: {', '.join(owners)}.")
+    own = () if method is None else method.defaults()
+    return unknown_name("option", name, {*own, *_TOLERANCES, *_GENERAL})

@@ -1,43 +1,155 @@
 """One solve from start to result: limits, callback, history and Ctrl-C around its runs."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
+from talweg.errors import DomainError
+from talweg.methods.history import Recorder
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
-from talweg.problem.watch import Watch
+from talweg.problem.watch import OutOfEvaluations, OutOfTime, Watch
+from talweg.solve.callback import Callback, adapt_callback
 from talweg.solve.result import Result
-from talweg.solve.settings import Settings
-from talweg.verdict.judge import Finding
+from talweg.solve.settings import Settings, read_settings, settings_to_continue
+from talweg.verdict.judge import Finding, judge
 
-Callback = Callable[..., Any]
+_UNDEFINED = (Stop.UNDEFINED, Stop.UNBOUNDED)
+
+
+def read_call(
+    x0: Any, method: str | Method | None, tol: float | None, options: Mapping[str, Any] | None
+) -> tuple[Any, Settings]:
+    """Return the start and the settings of a call, whose `x0` may be a result to continue."""
+    if type(x0) is Result:
+        return x0.x, settings_to_continue(x0.run, x0.settings, method, tol, options)
+    return x0, read_settings(method, tol, options)
 
 
 class Solve:
-    """A solve in progress. A strategy calls `search` once or more, and the counts add up."""
+    """A solve in progress. A strategy calls `search` once or more, and the counts add up.
 
-    __slots__ = ("callback", "evaluator", "settings", "watch")
+    `run` is the latest run, which the result describes if the strategy is cut short.
+    """
+
+    __slots__ = ("_earlier_steps", "_recorder", "_show", "evaluator", "run", "settings", "watch")
 
     def __init__(self, evaluator: Evaluator, settings: Settings, callback: Callback | None) -> None:
-        self.evaluator, self.settings, self.callback = evaluator, settings, callback
+        self.evaluator, self.settings = evaluator, settings
+        self._show = None if callback is None else adapt_callback(callback, evaluator)
+        self._recorder: Recorder | None = None
+        if settings.record:
+            self._recorder = Recorder(evaluator, evaluator.function.layout.size)
+        self.run: Run | None = None
+        self._earlier_steps = 0
         self.watch = Watch(settings.maxfev, settings.maxtime, settings.progress)
         evaluator.begin(self.watch)
 
+    @property
+    def nit(self) -> int:
+        """The steps of all runs so far."""
+        return 0 if self.run is None else self._earlier_steps + self.run.progress.nit
+
     def search(self, method: Method, x: Floats, tolerances: Tolerances) -> Run:
         """Run `method` from x until it stops, on what is known to be the real function."""
-        while True:
-            run = Run(method, x, tolerances)
-            run.advance(self.evaluator)
-            if self.evaluator.confirm(run.x, run.value):
-                return run
-            x = run.x
+        return self.follow(Run(method, x, tolerances))
+
+    def follow(self, run: Run) -> Run:
+        """Do as `search` does, with a run that is prepared already or has stopped before."""
+        first, evaluator = self.run is None, self.evaluator
+        if first:
+            self.run = run
+            if self.settings.earlier is not None:
+                run.take_over(self.settings.earlier, evaluator)
+        self._advance(run, 0 if first else self.nit)
+        while not evaluator.confirm(run.x, run.progress.value):
+            done = self.nit
+            run.restart()
+            self._advance(run, done)
+        if first and run.stop in _UNDEFINED and not run.progress.started and not self.nit:
+            raise self._undefined_start(run)
+        return run
 
     def carry_out(
         self, strategy: "Callable[[Solve, Floats], tuple[Run, Finding]]", x0: Floats
     ) -> Result:
+        """Return the result of a strategy. On Ctrl-C, the exception has it as its `result`."""
+        self.watch.describe = self._describe
         try:
-            return Result(self.evaluator, *strategy(self, x0))
+            result = self._result(*strategy(self, x0))
+        except OutOfEvaluations:
+            result = self._cut_short(Stop.EVALUATIONS)
+        except OutOfTime:
+            result = self._cut_short(Stop.TIME)
+        except KeyboardInterrupt as interrupt:
+            if self.run is not None:
+                interrupt.result = self._cut_short(Stop.INTERRUPTED)  # type: ignore[attr-defined]
+                interrupt.add_note("The result so far is this exception's `result`.")
+            raise
         finally:
+            self.watch.describe = str  # A cycle would keep the run's memory from being freed.
             self.watch.close()
+        if self.settings.disp:
+            print(result)
+        return result
+
+    def _advance(self, run: Run, done: int) -> None:
+        """Advance `run`, after `done` steps of this solve."""
+        progress, recorder = run.progress, self._recorder
+        self.run, self._earlier_steps = run, done - progress.nit
+        left = self.settings.tolerances.maxiter - done
+        progress.maxiter = progress.nit + min(run.tolerances.maxiter, left)
+        if recorder is None:
+            run.advance(self.evaluator, None if self._show is None else self._observe)
+            return
+        if progress.started:
+            recorder.note(run, self._earlier_steps)
+        if self._show is not None or not self.evaluator.objective.traced:
+            run.advance(self.evaluator, self._observe)
+            return
+        try:
+            recorder.attach(run, self._earlier_steps)
+            run.advance(self.evaluator)
+        finally:
+            progress.recorder = 0
+
+    def _observe(self, run: Run) -> bool:
+        if self._recorder is not None:
+            self._recorder.note(run, self._earlier_steps)
+        return self._show is not None and run.nit > 0 and self._show(run, self.nit)
+
+    def _result(self, run: Run, finding: Finding) -> Result:
+        result = Result(self.evaluator, run, finding)
+        result.nit, result.settings = self.nit, self.settings
+        if self._recorder is not None:
+            result.history = self._recorder.finish(run, result.nit, self.watch.started)
+        return result
+
+    def _cut_short(self, stop: Stop) -> Result:
+        assert self.run is not None
+        self.run.stop = stop
+        return self._result(self.run, judge(self.evaluator, self.run))
+
+    def _describe(self) -> str:
+        run = self.run
+        if run is None or math.isnan(run.value):
+            return "starting"
+        line = f"{run.method.name}: step {self.nit:,}"
+        line += f", value {self.evaluator.function.sign * run.value:.9g}"
+        slope = run.progress.slope
+        return line if math.isnan(slope) else f"{line}, gradient norm {slope:.2g}"
+
+    def _undefined_start(self, run: Run) -> DomainError:
+        function = self.evaluator.function
+        cause = self.evaluator.explain_undefined(run.x)
+        if not cause:
+            shown = islice(zip(function.layout.names(), run.x), 8)
+            where = ", ".join(f"{name} = {value:.6g}" for name, value in shown)
+            cause = f"There, {where}{', ...' if run.n > 8 else '.'} Start where it is finite."
+        return DomainError(
+            f"The objective is {function.sign * run.value} at the starting point.\n{cause}"
+        )

@@ -54,7 +54,7 @@ def minimize(
     >>> result.success, result.x.round(6)
     (True, array([ 3., -1.]))
     """
-    x0, settings = read_call(method, tol, options)
+    x0, settings = read_call(x0, method, tol, options)
     function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints)
     return _solve(function, x, constraints, settings, callback)
 
@@ -82,7 +82,7 @@ def maximize(
     >>> print(result.verdict, round(result.fun, 9))
     maximum 5.0
     """
-    x0, settings = read_call(method, tol, options)
+    x0, settings = read_call(x0, method, tol, options)
     function, x = read_function(fun, x0, args, -1.0, jac, hess, hessp, bounds, constraints)
     return _solve(function, x, constraints, settings, callback)
 

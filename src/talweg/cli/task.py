@@ -25,7 +25,9 @@ ConstraintsOption = Annotated[
     list[str] | None,
     typer.Option(metavar="RELATION", help='A constraint, as "x^2 + y^2 <= 1". May be repeated.'),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+JsonOption = Annotated[
+    bool, typer.Option("--json", metavar="", help="Print JSON, and nothing else.")
+]
 
 _FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
 

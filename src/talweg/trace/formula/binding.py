@@ -1,5 +1,6 @@
 """Formulas matched to a starting point: which of its numbers each name stands for."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -79,32 +80,40 @@ def constraint_functions(texts: Iterable[str], x0: Any, objective: Any = None) -
 
 
 class _Outline(NamedTuple):
-    """All that matters here of a starting point: an array's `shape`, or a dict's `parts`."""
+    """All that matters here of a starting point: an array's `shape`, or named `parts`."""
 
     shape: Shape = ()
-    parts: tuple[tuple[Any, Shape], ...] = ()
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return tuple(plain(str(key)) for key, _ in self.parts)
+    names: tuple[str, ...] = ()
+    parts: tuple[tuple[Any, Shape], ...] = ()  # the key and the shape that go with each name
 
 
 def _outline(x0: Any) -> _Outline:
     if isinstance(x0, Mapping):
-        return _Outline(parts=tuple((key, _shape(part)) for key, part in x0.items()))
-    return _Outline(shape=np.shape(x0) or (1,))
+        names, items = tuple(x0), tuple(x0.items())
+    elif hasattr(x0, "_fields"):
+        names, items = x0._fields, tuple(enumerate(x0))
+    else:
+        return _Outline(shape=_shape(x0) or (1,))
+    parts = tuple((key, _shape(part)) for key, part in items)
+    return _Outline(names=tuple(plain(str(name)) for name in names), parts=parts)
 
 
 def _shape(part: Any) -> Shape:
-    return () if isinstance(part, float | int) else np.shape(part)
+    if isinstance(part, float | int):
+        return ()
+    try:
+        return np.asarray(part, dtype=np.float64).shape
+    except (TypeError, ValueError):
+        problem = "With a formula, the start must be an array, or a dict of numbers and arrays."
+        raise FormulaError(problem) from None
 
 
 @lru_cache(maxsize=128)
 def _objective_function(text: str, start: _Outline, texts: tuple[str, ...]) -> FormulaFunction:
-    objective = parse(text, start.keys)
+    objective = parse(text, start.names)
     if not objective.variables and not texts:
         raise FormulaError(f"The formula {text!r:.80} has no variables.")
-    declared = start.keys or objective.heading
+    declared = start.names or objective.heading
     constraints = [parse(constraint, declared, is_constraint=True) for constraint in texts]
     return _objective(objective, _places([objective, *constraints], start, objective.heading))
 
@@ -113,10 +122,11 @@ def _objective_function(text: str, start: _Outline, texts: tuple[str, ...]) -> F
 def _constraint_functions(
     texts: tuple[str, ...], start: _Outline, names: tuple[str, ...]
 ) -> tuple[Relation, ...]:
-    constraints = [parse(text, start.keys or names, is_constraint=True) for text in texts]
+    constraints = [parse(text, start.names or names, is_constraint=True) for text in texts]
     places = _places(constraints, start, names) if constraints else {}
     relations = []
     for parsed in constraints:
+        _require_places(parsed, places)
         for left, relation, right in zip(parsed.sides, parsed.relations, parsed.sides[1:]):
             text = parsed.text[left.start : right.stop]
             greater, lesser = (right, left) if relation.text == "<=" else (left, right)
@@ -124,7 +134,6 @@ def _constraint_functions(
             append_operation(steps, operator.sub, 2)
             function = _function(text, steps, places)
             relations.append(Relation(text, function, relation.text == "="))
-        _require_places(parsed, places)
     return tuple(relations)
 
 
@@ -134,7 +143,7 @@ def _objective(parsed: Parsed, places: dict[str, Place]) -> FormulaFunction:
 
 
 def _function(text: str, steps: Sequence[Step], places: dict[str, Place]) -> FormulaFunction:
-    used = {step: places[step] for step in steps if isinstance(step, str) and step in places}
+    used = {step: places[step] for step in steps if isinstance(step, str)}
     return FormulaFunction(text, tuple(places), tuple(steps), used)
 
 
@@ -142,8 +151,8 @@ def _places(formulas: list[Parsed], start: _Outline, order: tuple[str, ...]) -> 
     """Return where in the parameters each variable lies. `order` is that of a flat start."""
     if start.parts:
         places: dict[str, Place] = {}
-        for key, shape in start.parts:
-            places |= {name: (key, *at) for name, at in _elements(plain(str(key)), shape).items()}
+        for name, (key, shape) in zip(start.names, start.parts):
+            places |= {element: (key, *at) for element, at in _elements(name, shape).items()}
         return places
     names = order or _in_order({name for parsed in formulas for name in parsed.variables})
     arrays = {match[1] if (match := _INDEXED.fullmatch(name)) else None for name in names}
@@ -189,6 +198,10 @@ def _miscount(text: str, names: tuple[str, ...], shape: Shape) -> str:
     )
     if "e" not in names and any(token[:2] == (Kind.WORD, "e") for token in tokenize(text)):
         problem += " Here e is 2.718...; to make it a variable, give the start by name."
+    elif any(1 < len(name) < 4 and name.isalpha() and name[0] in names for name in names):
+        problem += " Write a '*' between letters that are to be multiplied."
+    elif len(names) < math.prod(shape):
+        problem += " To use only some of them, write x[0], x[1] and so on."
     return problem
 
 

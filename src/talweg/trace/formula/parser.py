@@ -137,13 +137,12 @@ class _Parser:
             if is_exponential:
                 self.steps.pop()
             self.power()
-            # x^2y is x²·y to everyone, but e^2x is not e²·x.
-            if (
-                base.kind is Kind.NUMBER
-                and self.last.kind is not Kind.SIGN
-                and self.factor_touches()
-            ):
-                raise self.error(caret, "It is unclear where the exponent ends: write e^(2x).")
+            # x^2y is x²·y to everyone, but e^2x is not e²·x, and x^ab could be either.
+            has_number_base = base.kind is Kind.NUMBER and self.last.kind is not Kind.SIGN
+            letters_run_on = self.last.kind is self.next.kind is Kind.VARIABLE
+            if (has_number_base or letters_run_on) and self.factor_touches():
+                problem = "It is unclear where the exponent ends: write a^(b c) or (a^b) c."
+                raise self.error(caret, problem)
             self.apply(*((np.exp, 1) if is_exponential else (operator.pow, 2)))
         if is_negative:
             self.apply(operator.neg, 1)

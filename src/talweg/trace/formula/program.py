@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,11 +15,15 @@ class Apply(NamedTuple):
     arity: int
 
 
+_shared_apply = cache(Apply)  # So that a long formula costs a pointer a step.
+
 Step = float | str | Apply
 """A number to push, the name of a variable to push, or an operation."""
 
 Place = tuple[Any, ...]
 """The keys and indices that lead from the parameters to one variable."""
+
+_PLAIN_DATA = (float, int, list, tuple, np.generic, np.ndarray)
 
 
 def append_operation(steps: list[Step], function: Callable[..., Any], arity: int) -> None:
@@ -28,7 +33,7 @@ def append_operation(steps: list[Step], function: Callable[..., Any], arity: int
         with np.errstate(all="ignore"):
             steps[-arity:] = [float(function(*np.array(arguments)))]
     else:
-        steps.append(Apply(function, arity))
+        steps.append(_shared_apply(function, arity))
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -69,6 +74,3 @@ def _fetch(value: Any, place: Place) -> Any:
     if type(value) is not np.float64 and isinstance(value, _PLAIN_DATA):
         return np.asarray(value, dtype=np.float64)[()]
     return value
-
-
-_PLAIN_DATA = (float, int, list, tuple, np.generic, np.ndarray)

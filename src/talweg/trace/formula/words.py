@@ -1,9 +1,9 @@
 """What each word of a formula is: a variable, a constant, a function, or several run together."""
 
-import itertools
 import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from itertools import pairwise
 
 from talweg.trace.formula.functions import CONSTANTS, FUNCTIONS
 from talweg.trace.formula.tokens import Kind, Token, error_at
@@ -22,7 +22,7 @@ def classify(text: str, tokens: list[Token], declared: Collection[str]) -> list[
     """Return `tokens` with no `WORD` left. A `declared` name is a variable, whatever it spells."""
     letters = {t.text for t in tokens if t.kind is Kind.WORD and _LETTER.fullmatch(t.text)}
     factors = set(declared) or (letters - CONSTANTS.keys()) | set("xyz")
-    uncalled = {t.text for t, after in itertools.pairwise(tokens) if after.text != "("}
+    uncalled = {t.text for t, after in pairwise(tokens) if after.text != "("}
 
     def meaning(token: Token, after: Token) -> Iterator[Token]:
         word, called = token.text, after.text == "("
@@ -37,18 +37,19 @@ def classify(text: str, tokens: list[Token], declared: Collection[str]) -> list[
         elif could_be_variable or _LETTER.fullmatch(word):
             yield token._replace(kind=Kind.VARIABLE)
         elif pieces := _split(word, after, factors):
-            start = token.start
+            start, parts = token.start, []
             for piece in pieces:
-                part = Token(Kind.WORD, piece, start, min(start + len(piece), token.stop))
-                yield from meaning(part, after if piece is pieces[-1] else part)
-                start = part.stop
+                parts.append(Token(Kind.WORD, piece, start, min(start + len(piece), token.stop)))
+                start = parts[-1].stop
+            for part, following in pairwise([*parts, after]):
+                yield from meaning(part, following)
         elif called and word not in uncalled:
             raise error_at(text, token.start, token.stop, _unknown_function(word))
         else:
             yield token._replace(kind=Kind.VARIABLE)
 
     classified: list[Token] = []
-    for token, after in itertools.pairwise(tokens):
+    for token, after in pairwise(tokens):
         classified += meaning(token, after) if token.kind is Kind.WORD else [token]
     return [*classified, tokens[-1]]
 
@@ -69,11 +70,10 @@ def _split(word: str, after: Token, factors: set[str]) -> list[str] | None:
             if piece in factors or is_function or is_constant:
                 tails[i] = [piece, *tails[j]]
                 break
-    pieces = tails.get(0)
-    # `cosx(y)` and `logx(y)` are likelier to be slips than products.
-    if pieces and after.text == "(" and any(piece in FUNCTIONS for piece in pieces[:-1]):
-        return None
-    return pieces if pieces and len(pieces) > 1 else None
+    pieces = tails.get(0, [])
+    repeats = len(set(pieces)) < len(pieces)  # Nobody writes x² as `xx`.
+    looks_misspelt = after.text == "(" and any(piece in FUNCTIONS for piece in pieces[:-1])
+    return pieces if len(pieces) > 1 and not (repeats or looks_misspelt) else None
 
 
 def _unknown_function(word: str) -> str:

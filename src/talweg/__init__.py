@@ -2,6 +2,7 @@
 
 from talweg.errors import DomainError, TraceError
 from talweg.methods.bfgs import BFGS
+from talweg.methods.lbfgs import LBFGS
 from talweg.problem.evaluator import Derivatives
 from talweg.solve import scipy_method  # noqa: F401 (lets SciPy call our methods)
 from talweg.solve.minimize import maximize, minimize
@@ -11,6 +12,7 @@ from talweg.verdict.verdict import Verdict
 
 __all__ = [
     "BFGS",
+    "LBFGS",
     "Derivatives",
     "DomainError",
     "Problem",

@@ -1,79 +1,167 @@
 """The BFGS quasi-Newton method."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from talweg.methods.driver import drive
-from talweg.methods.method import Method
+import numpy as np
+
+from talweg.methods.driver import drive, is_blocked
+from talweg.methods.quasi_newton import (
+    Pace,
+    QuasiNewton,
+    free_gradient,
+    guess_diagonal,
+    look_along,
+    move,
+    reserve_pace,
+    second_opinion,
+    set_out,
+)
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
-from talweg.methods.wolfe import wolfe_search
 from talweg.native.kernel import Floats, helper, kernel
-from talweg.native.vectors import EPS, dot, matvec, norm
+from talweg.native.vectors import dot, fill, matvec
+from talweg.problem.objective import bounds, is_bounded
+
+MAX_VARIABLES = 20_000
+PATIENCE = 3
 
 
 class State(NamedTuple):
-    H: Floats  # the estimate of the inverse Hessian
+    H: Floats  # the estimate of the inverse Hessian, zero in the variables that a bound holds
+    held: Floats  # for such a variable, the diagonal entry that it gets back on its release
     d: Floats
     s: Floats
     y: Floats
+    pace: Pace
     c1: float
     c2: float
 
 
 @helper
 def start(state: State, search: Search) -> None:
-    for i in range(len(search.x)):
-        state.H[i, i] = 1.0
+    set_out(state.pace, search)
+    if state.H[0, 0] == 0:  # Otherwise the caller has primed it.
+        guess(state, search)
+
+
+@helper
+def guess(state: State, search: Search) -> None:
+    guess_diagonal(state.pace, search, state.d)
+    for i in range(len(state.d)):
+        fill(state.H[i], 0.0)
+        state.H[i, i], state.held[i] = state.d[i], 0.0
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    H, d, s, y, c1, c2 = state
-    x, g, progress = search.x, search.g, search.progress
-    matvec(H, g, d)
-    for i in range(len(x)):
-        d[i] = -d[i]
-    if progress.nit > 0 and (-dot(g, d) <= EPS * abs(progress.value) or norm(d) <= EPS * norm(x)):
-        return Stop.ROUNDING
-    first = 1.0 if progress.nit > 0 else 1 / norm(d)
-    stop, f = wolfe_search(search, d, first, c1, c2, s, y)
-    if stop == Stop.NOT_YET:
-        for i in range(len(x)):
-            x[i], s[i] = s[i], s[i] - x[i]
-            g[i], y[i] = y[i], y[i] - g[i]
-        progress.value, progress.step_length = f, norm(s)
-        update_inverse_hessian(H, s, y, d)
+    H, held, d, s, y, pace, c1, c2 = state
+    while True:
+        g = search.g
+        if is_bounded(search.objective):
+            hold_and_release(H, held, search, s)
+            free_gradient(search, y)
+            g = y
+        for i in range(len(d)):
+            d[i] = -dot(H[i], g)
+        stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
+        if stop == Stop.NOT_YET:
+            break
+        opinion = second_opinion(pace, search, stop, d, s)
+        if opinion == 0:
+            return stop
+        if opinion == 2:
+            guess(state, search)
+    move(search, f, s, y)
+    if update_inverse_hessian(H, held, s, y, d, pace.guessing != 0):
+        pace.guessing = 0
     return stop
 
 
 @helper
-def update_inverse_hessian(H: Floats, s: Floats, y: Floats, Hy: Floats) -> None:
-    """Correct H in place so that H @ y == s, unless it would not stay positive definite."""
+def update_inverse_hessian(
+    H: Floats, held: Floats, s: Floats, y: Floats, Hy: Floats, guessing: bool
+) -> bool:
+    """Correct H in place so that H @ y == s, and return whether it changed.
+
+    H is first scaled to the curvature along s if it is a guess. It is also scaled up whenever it
+    proves too small, a fault that the update itself is slow to mend (Al-Baali, 1998).
+    """
     sy = dot(s, y)
-    if sy > 0:
-        matvec(H, y, Hy)
-        stretch = 1 + dot(y, Hy) / sy
-        for i in range(len(s)):
-            for j in range(len(s)):
-                H[i, j] += (stretch * (s[i] * s[j]) - (s[i] * Hy[j] + Hy[i] * s[j])) / sy
+    matvec(H, y, Hy)
+    yHy = dot(y, Hy)
+    if not (0 < sy < math.inf and 0 < yHy < math.inf):
+        return False
+    scale = sy / yHy if guessing or sy > yHy else 1.0
+    # H becomes scale * H + s w' + w s', with w kept in Hy.
+    half = (1 + scale * yHy / sy) / 2
+    for i in range(len(s)):
+        Hy[i] = (half * s[i] - scale * Hy[i]) / sy
+        held[i] *= scale
+    for i in range(len(s)):
+        for j in range(len(s)):
+            H[i, j] = scale * H[i, j] + (s[i] * Hy[j] + Hy[i] * s[j])
+    return True
+
+
+@helper
+def hold_and_release(H: Floats, held: Floats, search: Search, column: Floats) -> None:
+    """Make H the inverse of the Hessian in just those variables that are free to move."""
+    x, g = search.x, search.g
+    lower, upper = bounds(search.objective, len(x))
+    for k in range(len(x)):
+        blocked = is_blocked(x[k], g[k], lower[k], upper[k])
+        if held[k] > 0 and not blocked:
+            H[k, k], held[k] = held[k], 0.0
+        elif blocked and H[k, k] > 0:
+            held[k] = H[k, k]
+            for i in range(len(x)):
+                column[i] = H[k, i] / math.sqrt(held[k])
+            for i in range(len(x)):
+                if column[i] != 0:
+                    for j in range(len(x)):
+                        H[i, j] -= column[i] * column[j]
+            for i in range(len(x)):
+                H[i, k] = H[k, i] = 0.0
 
 
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    H, d, s, y = matrix(search, n, n), vector(search, n), vector(search, n), vector(search, n)
-    return drive(start, step, State(H, d, s, y, options[0], options[1]), search)
+    H, held = matrix(search, n, n), vector(search, n)
+    d, s, y = vector(search, n), vector(search, n), vector(search, n)
+    state = State(H, held, d, s, y, reserve_pace(search), options[0], options[1])
+    return drive(start, step, state, search)
 
 
-@dataclass(frozen=True)
-class BFGS(Method):
-    """Quasi-Newton steps from a dense estimate of the inverse Hessian."""
+@dataclass(frozen=True, repr=False)
+class BFGS(QuasiNewton):
+    """Quasi-Newton steps from a dense estimate of the inverse Hessian.
 
-    c1: float = 1e-4
-    c2: float = 0.9
+    The first choice for smooth functions of up to a few hundred variables: it converges
+    superlinearly from gradients alone. `c1` and `c2` are the constants of the Wolfe conditions.
+    See Nocedal and Wright, "Numerical Optimization", section 6.1.
+
+    >>> import talweg as tw
+    >>> tw.minimize(lambda x: (x[0] - 1) ** 2 + x[1] ** 2, [3, 2], method=tw.BFGS()).success
+    True
+    """
 
     name = "bfgs"
+    rule = "x -= t*H g, where H learns the inverse Hessian from the steps"
+    cost = "about one gradient, and O(n²)"
     run = staticmethod(run)
+
+    def check_size(self, n: int) -> None:
+        if n > MAX_VARIABLES:
+            raise ValueError(
+                f"BFGS keeps an n by n matrix, and takes at most {MAX_VARIABLES:,} variables, "
+                f"not {n:,}. Use method='l-bfgs'."
+            )
 
     def inverse_hessian(self, state: Floats, n: int) -> Floats:
         return state[: n * n].reshape(n, n).copy()
+
+    def prime(self, state: Floats, n: int, H: Floats) -> None:
+        """Give a search that has not begun a first inverse Hessian, or the diagonal of one."""
+        state[: n * n] = (np.diag(H) if H.ndim == 1 else H).ravel()

@@ -2,6 +2,7 @@
 
 from talweg.errors import unknown_name
 from talweg.methods.bfgs import BFGS
+from talweg.methods.lbfgs import LBFGS
 from talweg.methods.method import Method
 
 METHODS: dict[str, type[Method]] = {
@@ -10,6 +11,7 @@ METHODS: dict[str, type[Method]] = {
         # First order
         # Second order and quasi-Newton
         BFGS,
+        LBFGS,
         # Without derivatives
         # With constraints
     )

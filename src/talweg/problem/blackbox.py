@@ -7,45 +7,73 @@ from typing import Any
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.problem import differences
+from talweg.problem import stencils
+from talweg.problem.differences import Differences
 from talweg.problem.function import Function, as_number
+from talweg.problem.objective import Objective
+
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
 class BlackBox:
     """Calls the user's `fun`, `jac`, `hess` and `hessp`, and takes differences for the rest.
 
-    Each call gets an array of its own, which the user may keep or overwrite.
+    Each call gets an array of its own, which the user may keep or overwrite. Kernels learn from
+    `objective` whether the gradient is a difference, and how noisy the values are.
     """
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    before_call: Callable[[], None] | None = None
+    first_step: float | None = None
+    """The step that forward differences start with, if the user has chosen one."""
+    forgiving = False
+    """Whether the function is known to work somewhere, so that a domain error only means NaN."""
+    _precision = 0.0  # of the type that the function returns, if coarser than float64
+    _size = -1  # of the vector that a vector function returns
+
+    def __init__(self, function: Function, objective: Objective) -> None:
+        self.function, self.objective = function, objective
+        self._is_flat = function.layout.container is None and len(function.layout.shape) == 1
         self.nfev = self.njev = self.nhev = 0
-        self.before_call: Callable[[], None] | None = None
-        self._last_point = b""
-        self._last_value = math.nan
-        self._returned_gradient: Any = None
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what has been learnt, so that the next solve does not depend on the last."""
+        # A line search asks for the gradient at its last trial or at its best one.
+        self._last: tuple[bytes, Any] = (b"", math.nan)
+        self._best = (b"", math.inf)
+        self._differences: Differences | None = None
+        self._typical: Floats | None = None
+        self._hessian: tuple[bytes, Any] = (b"", None)
+        self.objective.noise = 0.0
 
     def value(self, x: Floats) -> float:
         """Return the value at x."""
-        point, self._last_point = x.tobytes(), b""
-        self._last_value = self._call(x.copy())
-        self._last_point = point
-        return self._last_value
+        self._last = (b"", math.nan)
+        value = self._call(x.copy())
+        self._last = (x.tobytes(), value)
+        if value < self._best[1]:
+            self._best = self._last
+        return value
 
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
         """Return the value at x, which is reused if just computed, with the gradient in `out`."""
-        function = self.function
-        value = self._last_value if x.tobytes() == self._last_point else self.value(x)
+        function, objective = self.function, self.objective
+        value = self._known_value(x)
         self.njev += 1
         if not math.isfinite(value):
             out[:] = math.nan
         elif function.gives_gradient:
-            given = self._returned_gradient
-            if callable(function.jac):
-                given = function.jac(function.layout.build(x.copy()), *function.args)
-            out[:] = function.sign * function.layout.flatten(given, "The gradient from jac")
+            given = self._returned_gradient if function.jac is True else self._ask(function.jac, x)
+            if not (type(given) is np.ndarray and given.shape == x.shape and given.dtype == float):
+                given = function.layout.flatten(_dense(given), "The gradient from jac")
+            out[:] = given if function.sign > 0 else -given
+            objective.noise = self._precision * abs(value)
+            if self._typical is None:
+                self._typical = stencils.typical_sizes(x)
         else:
-            differences.gradient(self._call, x, out)
+            differences = self._differences or self._start_differences(x)
+            out[:] = differences.gradient(x, value)
+            objective.differenced, objective.noise = 1, differences.noise.at(value)
         return value
 
     def gradient(self, x: Floats) -> Floats:
@@ -53,25 +81,133 @@ class BlackBox:
         self.value_and_gradient(x, out)
         return out
 
+    def sharp_gradient(self, x: Floats) -> Floats:
+        """Return the gradient at x by fitted central differences of the value, never from `jac`."""
+        differences = self._differences or self._start_differences(x)
+        return np.array(differences.sharp_gradient(x, self._known_value(x)))
+
+    def noise(self, x: Floats) -> float:
+        """Return the size of the error in the values near x."""
+        differences, value = self._differences or self._start_differences(x), self._known_value(x)
+        if not differences.noise.holds_at(value):
+            differences.measure_noise(x, value)
+        return differences.noise.at(value)
+
     def hessian_times(self, x: Floats, v: Floats) -> Floats:
         function = self.function
         if function.hessp is not None:
             self.nhev += 1
-            build = function.layout.build
-            given = function.hessp(build(x.copy()), build(v.copy()), *function.args)
+            given = self._ask(function.hessp, x, function.layout.build(v.copy()))
             return function.sign * function.layout.flatten(given, "The product from hessp")
         if function.hess is not None:
-            return self.hessian(x) @ v
-        return differences.derivative_along(self.gradient, x, v)
+            return function.sign * np.asarray(self._given_hessian(x) @ v, dtype=float).ravel()
+        if function.gives_gradient:
+            steps = stencils.CENTRAL * np.maximum(np.abs(x), self._typical_sizes(x))
+            return stencils.derivative_along(self._given_gradient, x, v, steps, function.box)
+        differences = self._differences or self._start_differences(x)
+        return differences.hessian_times(x, self._known_value(x), v)
 
     def hessian(self, x: Floats) -> Floats:
         function = self.function
-        if function.hess is None:
+        if function.hess is not None:
+            given = self._given_hessian(x)
+            return function.sign * np.asarray(_dense(given), dtype=float)
+        if function.hessp is not None or function.gives_gradient:
             rows = np.array([self.hessian_times(x, unit) for unit in np.eye(len(x))])
             return (rows + rows.T) / 2
-        self.nhev += 1
-        given = function.hess(function.layout.build(x.copy()), *function.args)
-        return function.sign * np.asarray(given, dtype=float).reshape(len(x), len(x))
+        differences = self._differences or self._start_differences(x)
+        return differences.hessian(x, self._known_value(x))
+
+    def values(self, x: Floats) -> Floats:
+        """Return the values of a vector function at x, as a flat array."""
+        values = self._call_vector(x.copy())
+        self._last = (x.tobytes(), values.copy())
+        return values
+
+    def jacobian(self, x: Floats) -> Floats:
+        """Return the Jacobian of a vector function at x, with a row for each of its values."""
+        function, n = self.function, len(x)
+        self.njev += 1
+        if not callable(function.jac):
+            values = self._last[1] if x.tobytes() == self._last[0] else self.values(x)
+            if not np.isfinite(values).all():
+                return np.full((len(values), n), math.nan)
+            typical = self._typical_sizes(x)
+            return stencils.jacobian(self._call_vector, x, values, typical, function.box)
+        if self._size < 0:
+            self.values(x)
+        given, m = _dense(self._ask(function.jac, x)), self._size
+        if m == 1:
+            return function.layout.flatten(given, "The gradient from jac")[None]
+        J = np.array(given, dtype=float)
+        if J.size != m * n or (n > 1 and (J.ndim < 2 or (J.shape[-1] == m != n and J.ndim == 2))):
+            raise ValueError(
+                f"jac must return a row for each of the {m} values and a column for each of the "
+                f"{n} variables, but returned an array of shape {J.shape}."
+            )
+        return J.reshape(m, n)
+
+    def _known_value(self, x: Floats) -> float:
+        """Return the value at x, from memory if possible. With jac=True, the gradient is kept."""
+        point = x.tobytes()
+        if point == self._last[0]:
+            value = self._last[1]
+        elif point == self._best[0] and self.function.jac is not True:
+            value = self._best[1]
+        else:
+            value = self.value(x)
+        self._best = (point, value)
+        return value
+
+    def _start_differences(self, x: Floats) -> Differences:
+        function = self.function
+        scheme = function.jac if isinstance(function.jac, str) else None
+        self._differences = Differences(self._call, x, function.box, scheme, self.first_step)
+        if self._precision:
+            self._differences.assume_precision(self._precision)
+        return self._differences
+
+    def _typical_sizes(self, x: Floats) -> Floats:
+        if self._typical is None:
+            self._typical = stencils.typical_sizes(x)
+        return self._typical
+
+    def _given_gradient(self, x: Floats) -> Floats:
+        """Return the user's gradient at x, without the value unless they come together."""
+        function = self.function
+        if function.jac is True:
+            return self.gradient(x)
+        self.njev += 1
+        try:
+            given = _dense(self._ask(function.jac, x))
+        except (ValueError, OverflowError) as error:
+            if _is_domain_error(error):
+                return np.full(len(x), math.nan)
+            raise
+        return function.sign * function.layout.flatten(given, "The gradient from jac")
+
+    def _given_hessian(self, x: Floats) -> Any:
+        """Return what `hess` gives at x: an array, a sparse matrix or a linear operator."""
+        point, n = x.tobytes(), len(x)
+        if point != self._hessian[0]:
+            self.nhev += 1
+            given = self._ask(self.function.hess, x)
+            if not (hasattr(given, "toarray") or hasattr(given, "matvec")):
+                given = np.array(given, dtype=float)
+                if given.size == n * n and (n == 1 or given.ndim > 2):
+                    given = given.reshape(n, n)
+            if given.shape != (n, n):
+                raise ValueError(
+                    f"hess must return a {n} by {n} matrix, but returned the shape {given.shape}."
+                )
+            self._hessian = (point, given)
+        return self._hessian[1]
+
+    def _ask(self, derivative: Any, x: Floats, *more: Any) -> Any:
+        """Return what one of the user's derivatives gives at x."""
+        function = self.function
+        parameters = x.copy() if self._is_flat else function.layout.build(x.copy())
+        return derivative(parameters, *more, *function.args)
 
     def _call(self, x: Floats) -> float:
         """Return the value at x, an array that is given away."""
@@ -80,21 +216,66 @@ class BlackBox:
         function = self.function
         self.nfev += 1
         try:
-            returned = function.fun(function.layout.build(x), *function.args)
+            returned = function.fun(
+                x if self._is_flat else function.layout.build(x), *function.args
+            )
         except (ValueError, OverflowError) as error:
             if self.forgiving and _is_domain_error(error):
                 return math.nan
             raise
+        self.forgiving = True
         if function.jac is True:
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 raise ValueError("With jac=True, the objective must return (value, gradient).")
+            self._last = (b"", math.nan)
             returned, self._returned_gradient = returned
-        value = as_number(returned)
-        self.forgiving = True
-        return function.sign * value
+        if isinstance(returned, float):
+            return function.sign * float(returned)
+        if getattr(returned, "dtype", None) == np.float32:
+            self._precision = _SINGLE_EPS
+        return function.sign * as_number(returned)
 
-    forgiving = False
-    """Whether the function is known to work somewhere, so that a domain error only means NaN."""
+    def _call_vector(self, x: Floats) -> Floats:
+        """Return the values of a vector function at x, an array that is given away."""
+        if self.before_call is not None:
+            self.before_call()
+        function = self.function
+        self.nfev += 1
+        try:
+            returned = function.fun(
+                x if self._is_flat else function.layout.build(x), *function.args
+            )
+        except (ValueError, OverflowError) as error:
+            if self._size >= 0 and _is_domain_error(error):
+                return np.full(self._size, math.nan)
+            raise
+        values = _as_vector(returned)
+        if len(values) != self._size >= 0:
+            raise ValueError(
+                f"The function returned {self._size} values at first, and {len(values)} later. "
+                "It must always return equally many."
+            )
+        self._size = len(values)
+        return values
+
+
+def _as_vector(returned: Any) -> Floats:
+    """Return a flat copy of what a vector function returned."""
+    try:
+        array = np.array(returned)
+    except ValueError:  # A list of parts of different lengths.
+        return np.concatenate([_as_vector(part) for part in returned])
+    if array.dtype.kind not in "fiub":
+        hint = " Is a `return` missing?" if returned is None else ""
+        raise TypeError(f"The function must return real numbers, not {returned!r:.80}.{hint}")
+    return array.astype(np.float64, copy=False).ravel()
+
+
+def _dense(matrix: Any) -> Any:
+    """Return a sparse matrix or a linear operator as an array, and anything else as it is."""
+    if hasattr(matrix, "toarray"):
+        return matrix.toarray()
+    return matrix @ np.eye(matrix.shape[1]) if hasattr(matrix, "matvec") else matrix
 
 
 def _is_domain_error(error: Exception) -> bool:

@@ -24,9 +24,9 @@ class Evaluator:
 
     def __init__(self, function: Function, x0: Floats, trace: bool | None) -> None:
         self.function = function
-        self.blackbox = BlackBox(function)
         self.why_not_exact = ""
         self.objective = Objective(server=id(self))
+        self.blackbox = BlackBox(function, self.objective)
         if function.box is not None:
             self.objective.lower = function.box.lower.ctypes.data
             self.objective.upper = function.box.upper.ctypes.data
@@ -40,6 +40,7 @@ class Evaluator:
         """Start a solve: count from zero, under the limits of `watch`."""
         self.watch = watch
         self.blackbox.nfev = self.blackbox.njev = self.blackbox.nhev = 0
+        self.blackbox.forget()
         self.blackbox.before_call = lambda: watch.check(self.blackbox.nfev)
 
     def counts(self) -> tuple[int, int, int]:

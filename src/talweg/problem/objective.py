@@ -6,7 +6,7 @@ zero. Whatever no program answers goes to a Python object, the server (see `eval
 Any evaluation may raise: the user's own error, Ctrl-C, or a limit of time or evaluations.
 """
 
-from ctypes import Structure, c_int64
+from ctypes import Structure, c_double, c_int64
 from enum import IntEnum
 
 from talweg.native.kernel import Floats, helper
@@ -34,6 +34,8 @@ class Objective(Structure):
         ("server", c_int64),
         ("credit", c_int64),  # how many more answers programs may give before a poll
         ("traced", c_int64),  # whether derivatives cost about as much as a value
+        ("differenced", c_int64),  # whether the gradient comes from finite differences
+        ("noise", c_double),  # the error in the value at the last gradient, if more than rounding
         ("lower", c_int64),  # the addresses of the bounds, or 0 if there are none
         ("upper", c_int64),
     )

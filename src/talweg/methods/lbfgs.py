@@ -1,0 +1,229 @@
+"""The limited-memory BFGS method."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.methods.driver import drive, is_blocked
+from talweg.methods.options import option, whole
+from talweg.methods.quasi_newton import (
+    PACE_LENGTH,
+    Pace,
+    QuasiNewton,
+    free_gradient,
+    guess_diagonal,
+    look_along,
+    move,
+    reserve_pace,
+    second_opinion,
+    set_out,
+)
+from talweg.methods.search import Search, Stop, matrix, open_search, vector
+from talweg.native.kernel import Floats, helper, kernel, summing
+from talweg.native.vectors import dot, fill
+from talweg.problem.objective import bounds, is_bounded
+
+BLOCK = 1024
+"""Variables to a block: few enough that the work vectors stay in the fastest cache."""
+PATIENCE = 8
+
+
+class State(NamedTuple):
+    """The history is a ring of pairs. Its next row holds the line search's trial point."""
+
+    pace: Pace
+    D: Floats  # the diagonal from which the estimate of the inverse Hessian starts
+    S: Floats  # the steps
+    Y: Floats  # the changes in gradient
+    R: Floats  # R[i, j] is S[i] @ Y[j], where pair i is no newer than pair j
+    alpha: Floats
+    beta: Floats
+    d: Floats
+    c1: float
+    c2: float
+
+
+@helper
+def start(state: State, search: Search) -> None:
+    set_out(state.pace, search)
+    if state.D[0] == 0:  # Otherwise the caller has primed it.
+        guess_diagonal(state.pace, search, state.D)
+
+
+@helper
+def step(state: State, search: Search) -> Stop:
+    pace, D, S, Y, _, _, _, d, c1, c2 = state
+    while True:
+        if not pace.aimed:
+            aim(state, search)
+            pace.aimed = 1
+            if pace.count == len(S):
+                pace.oldest, pace.count = row(state, 1), pace.count - 1
+        s, y = S[row(state, pace.count)], Y[row(state, pace.count)]
+        stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
+        if stop == Stop.NOT_YET:
+            break
+        opinion = second_opinion(pace, search, stop, d, s)
+        pace.aimed = 0
+        if opinion == 0:
+            return stop
+        if opinion == 2:
+            pace.count = 0
+            guess_diagonal(pace, search, D)
+    move(search, f, s, y)
+    pace.aimed = 0
+    if update_diagonal(D, s, y, d):
+        pace.guessing, pace.count = 0, pace.count + 1
+    return stop
+
+
+@helper
+def row(state: State, age: int) -> int:
+    """Return the row of the pair that comes `age` places after the oldest."""
+    place = state.pace.oldest + age
+    return place - len(state.S) if place >= len(state.S) else place
+
+
+@helper
+def aim(state: State, search: Search) -> None:
+    """Set d to -H g.
+
+    This is the two-loop recursion, with its inner products taken from R, so that it reads the
+    steps twice and the changes in gradient once, whatever the diagonal.
+    """
+    pace, D, S, Y, R, alpha, beta, d, _, _ = state
+    n, count = len(d), pace.count
+    newest = row(state, max(count - 1, 0))
+    free_gradient(search, d)
+    fill(alpha, 0.0)
+    fill(beta, 0.0)
+    for a in range(0, n, BLOCK):
+        g, y = d[a : a + BLOCK], Y[newest][a : a + BLOCK]
+        for k in range(count):
+            sg, sy = two_dots(S[row(state, k)][a : a + BLOCK], g, y)
+            alpha[k] += sg
+            beta[k] += sy
+    for k in range(count - 1, -1, -1):
+        i = row(state, k)
+        R[i, newest], beta[k] = beta[k], 0.0
+        for later in range(k + 1, count):
+            alpha[k] -= R[i, row(state, later)] * alpha[later]
+        alpha[k] /= R[i, i]
+
+    for a in range(0, n, BLOCK):
+        q, diagonal = d[a : a + BLOCK], D[a : a + BLOCK]
+        for k in range(count):
+            subtract(alpha[k], Y[row(state, k)][a : a + BLOCK], q)
+        for j in range(len(q)):
+            q[j] *= -diagonal[j]
+        drop_held(search, a, q)
+        for k in range(count):
+            beta[k] -= dot(Y[row(state, k)][a : a + BLOCK], q)
+    for k in range(count):
+        i = row(state, k)
+        for earlier in range(k):
+            beta[k] += R[row(state, earlier), i] * alpha[earlier]
+        alpha[k] -= beta[k] / R[i, i]
+
+    for a in range(0, n, BLOCK):
+        q = d[a : a + BLOCK]
+        for k in range(count):
+            subtract(alpha[k], S[row(state, k)][a : a + BLOCK], q)
+        drop_held(search, a, q)
+
+
+@helper
+def drop_held(search: Search, first: int, block: Floats) -> None:
+    """Clear the entries of the variables that a bound holds, in a block that starts at `first`."""
+    if is_bounded(search.objective):
+        lower, upper = bounds(search.objective, len(search.x))
+        x, g, lower, upper = search.x[first:], search.g[first:], lower[first:], upper[first:]
+        for i in range(len(block)):
+            if is_blocked(x[i], g[i], lower[i], upper[i]):
+                block[i] = 0.0
+
+
+@summing
+def two_dots(s: Floats, a: Floats, b: Floats) -> tuple[float, float]:
+    sa = sb = 0.0
+    for i in range(len(s)):
+        sa += s[i] * a[i]
+        sb += s[i] * b[i]
+    return sa, sb
+
+
+@summing
+def subtract(factor: float, v: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        out[i] -= factor * v[i]
+
+
+@summing
+def update_diagonal(D: Floats, s: Floats, y: Floats, Bs: Floats) -> bool:
+    """Fit D to the pair (s, y), and return whether the pair shows positive curvature.
+
+    The inverse of D is scaled to that curvature, and then takes the diagonal of its own BFGS
+    update (Gilbert and Lemaréchal, 1989). So each variable finds its own scale.
+    """
+    sy = yDy = sBs = 0.0
+    for i in range(len(D)):
+        Bs[i] = s[i] / D[i]
+        sy += s[i] * y[i]
+        yDy += (y[i] * D[i]) * y[i] if s[i] != 0 else 0.0
+        sBs += s[i] * Bs[i]
+    scale, per_sy, per_sBs = yDy / sy, 1 / sy, 1 / sBs
+    if not (0 < scale < math.inf and per_sy < math.inf and 0 < per_sBs < math.inf):
+        return False
+    for i in range(len(D)):
+        kept = max(1 - s[i] * Bs[i] * per_sBs, 1e-8)
+        learnt = (y[i] * D[i]) * (y[i] * per_sy) if s[i] != 0 else 0.0
+        D[i] /= scale * kept + learnt
+    return True
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search, m = open_search(objective, progress, memory, n), int(options[2])
+    pace, D = reserve_pace(search), vector(search, n)
+    S, Y, R = matrix(search, m, n), matrix(search, m, n), matrix(search, m, m)
+    alpha, beta, d = vector(search, m), vector(search, m), vector(search, n)
+    state = State(pace, D, S, Y, R, alpha, beta, d, options[0], options[1])
+    return drive(start, step, state, search)
+
+
+@dataclass(frozen=True, repr=False)
+class LBFGS(QuasiNewton):
+    """Quasi-Newton steps from the last few changes in position and gradient.
+
+    The first choice for smooth functions of many variables. `memory` is the number of steps that
+    it remembers, and `c1` and `c2` are the constants of the Wolfe conditions.
+    See Nocedal and Wright, "Numerical Optimization", section 7.2.
+
+    >>> import numpy as np, talweg as tw
+    >>> result = tw.minimize(lambda x: np.sum((x - 2) ** 2), np.ones(9), method=tw.LBFGS(memory=5))
+    >>> result.success
+    True
+    """
+
+    memory: int = option(10, whole(1))
+
+    name = "l-bfgs"
+    aliases = ("lbfgs", "l-bfgs-b")
+    rule = "x -= t*H g, where H comes from the last `memory` steps"
+    cost = "about one gradient, and O(memory n)"
+    run = staticmethod(run)
+
+    def inverse_hessian(self, state: Floats, n: int) -> Any:
+        """Return a SciPy `LinearOperator`, which also has `todense()`."""
+        from talweg.methods.lbfgs_operator import InverseHessian
+
+        pace, m = Pace.from_buffer_copy(state[:PACE_LENGTH].tobytes()), self.memory
+        vectors = state[PACE_LENGTH : PACE_LENGTH + (2 * m + 1) * n].reshape(-1, n)
+        rows = (pace.oldest + np.arange(pace.count)) % m
+        return InverseHessian(vectors[0].copy(), vectors[1 + rows], vectors[1 + m + rows])
+
+    def prime(self, state: Floats, n: int, H: Floats) -> None:
+        """Give a search that has not begun a first inverse Hessian, or the diagonal of one."""
+        state[PACE_LENGTH : PACE_LENGTH + n] = H if H.ndim == 1 else H.diagonal()

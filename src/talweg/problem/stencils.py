@@ -1,0 +1,138 @@
+"""Single finite differences that stay within the bounds and clear of undefined regions."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.bounds import Box
+
+CENTRAL = EPS ** (1 / 3)
+"""The step of a central difference, as a share of the variable's size, if nothing more is known."""
+
+
+class Stencil(NamedTuple):
+    """How a function, scalar or vector, changes at the offsets a and b along one variable."""
+
+    a: float
+    b: float
+    change_a: Any
+    change_b: Any
+
+    @property
+    def curvature(self) -> Any:
+        return 2 * (self.change_a / self.a - self.change_b / self.b) / (self.a - self.b)
+
+    @property
+    def slope(self) -> Any:
+        """The derivative of the parabola through the three points."""
+        a, b = self.a, self.b
+        return (self.change_b * (a / b) - self.change_a * (b / a)) / (a - b)
+
+    @property
+    def bend(self) -> Any:
+        """The size of the second difference."""
+        a, b = self.a, self.b
+        return abs(2 * (self.change_a - self.change_b * (a / b)) * (a / (a - b)))
+
+
+def three_points(
+    function: Callable[[Floats], Any], x: Floats, f: Any, i: int, h: float, box: Box | None
+) -> Stencil | None:
+    """Return the changes from f a step h to either side of x[i], or else two to one side.
+
+    Returns None if there are no such points at which the function is defined.
+    """
+    centre = x.item(i)
+    low, high = (-math.inf, math.inf) if box is None else (box.lower.item(i), box.upper.item(i))
+    h = min(h, max(high - centre, centre - low) / 2)
+    found: list[tuple[float, Any]] = []
+    for multiple in (1, -1, 2, -2):
+        place = centre + multiple * h
+        if abs(multiple) == 2:
+            if not found or found[0][0] * multiple < 0:
+                continue
+            place = min(max(place, low), high)
+        offset = place - centre
+        if not low <= place <= high or offset == 0 or (found and offset == found[0][0]):
+            continue
+        point = x.copy()
+        point[i] = place
+        change = function(point) - f
+        if math.isfinite(change) if type(change) is float else np.isfinite(change).all():
+            if found:
+                return Stencil(found[0][0], offset, found[0][1], change)
+            found.append((offset, change))
+    return None
+
+
+def derivative_along(
+    function: Callable[[Floats], Floats], x: Floats, v: Floats, steps: Floats, box: Box | None
+) -> Floats:
+    """Return the derivative of a vector `function` at x along v, by a central difference.
+
+    No variable moves further than its entry in `steps`. Next to a bound the centre shifts inward.
+    """
+    if box is not None:
+        width = box.upper - box.lower
+        v, steps = np.where(width > 0, v, 0.0), np.where(width > 0, np.minimum(steps, width / 2), 1)
+    stride = float(np.max(np.abs(v) / steps))
+    if stride == 0:
+        return np.zeros_like(x)
+    ahead, behind = x + v / stride, x - v / stride
+    if box is not None:
+        shift = np.clip(ahead, *box) - ahead + np.clip(behind, *box) - behind
+        ahead, behind = np.clip(ahead + shift, *box), np.clip(behind + shift, *box)
+    front, back = function(ahead), function(behind)
+    if not np.isfinite(front).all():
+        return (function(x.copy()) - back) * stride
+    if not np.isfinite(back).all():
+        return (front - function(x.copy())) * stride
+    return (front - back) * (stride / 2)
+
+
+def jacobian(
+    function: Callable[[Floats], Floats], x: Floats, f: Floats, typical: Floats, box: Box | None
+) -> Floats:
+    """Return the Jacobian of `function`, whose value at x is f, by central differences.
+
+    `typical` holds the size that each variable is taken to have when it is near zero. An entry
+    that proves wrong by orders of magnitude is corrected in place.
+    """
+    J = np.zeros((len(f), len(x)))
+    rounding = EPS * np.abs(f)
+    for i, size in enumerate(np.maximum(np.abs(x), typical).tolist()):
+        if box is not None and box.lower[i] == box.upper[i]:
+            continue
+        J[:, i], factor = math.nan, 1.0
+        for attempt in range(5):
+            stencil = three_points(function, x, f, i, CENTRAL * size * factor, box)
+            if stencil is None:
+                factor /= 1e3
+                continue
+            change = np.abs(stencil.change_a) + np.abs(stencil.change_b)
+            bend = stencil.bend
+            too_short = not (change > 1e6 * rounding).any()
+            too_long = ((bend > 1e-2 * change) & (bend > 1e-4 * np.abs(f)) & (f != 0)).any()
+            if not (too_short or too_long):
+                J[:, i] = stencil.slope
+                if attempt:
+                    typical[i] = size * factor
+                break
+            if attempt == 0 or factor < 1 or not too_long:
+                J[:, i] = stencil.slope
+            unused = attempt >= 2 and not change.any()
+            if unused or (too_long and factor > 1) or (too_short and factor < 1):
+                break
+            factor *= 1e-3 if too_long else 1e3
+            if CENTRAL * size * factor < 1e4 * EPS * abs(x[i]):
+                break
+    return J
+
+
+def typical_sizes(x: Floats) -> Floats:
+    """Return the size to assume for each variable near zero, when a search starts at x."""
+    return np.where(x == 0, 1.0, np.minimum(100 * np.abs(x), 1.0))

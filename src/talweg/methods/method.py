@@ -70,6 +70,13 @@ class Method:
     def check_size(self, n: int) -> None:
         """Raise an error if the method cannot search over n variables."""
 
+    def require_at_most(self, limit: int, n: int) -> None:
+        if n > limit:
+            raise ValueError(
+                f"The method {self.name} keeps an n × n matrix, and takes at most {limit:,} "
+                f"variables, not {n:,}. For more, use l-bfgs."
+            )
+
     def inverse_hessian(self, state: Floats, n: int) -> Any:
         """Return the method's estimate, from the memory that it reserved, if it keeps one."""
         return None

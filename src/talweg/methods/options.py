@@ -42,15 +42,16 @@ def numbers(words: str, holds: Callable[[float], bool]) -> Allowed:
     return Allowed(words, read)
 
 
-def whole(least: int) -> Allowed:
+def whole(least: int, most: float = math.inf) -> Allowed:
     """Return the whole numbers from `least` on, which may be written like 1e5."""
 
     def read(value: Any) -> int:
-        if isinstance(value, bool) or value != int(value) or not least <= value < 2**53:
+        if isinstance(value, bool) or value != int(value) or not least <= value <= min(most, 2**53):
             raise ValueError
         return int(value)
 
-    return Allowed(f"a whole number, {least} or more", read)
+    extent = "or more" if most == math.inf else f"to {most:,}"
+    return Allowed(f"a whole number, {least} {extent}", read)
 
 
 def one_of(*names: str) -> Allowed:

@@ -47,6 +47,7 @@ class Solve:
         self.run: Run | None = None
         self._earlier_steps = 0
         self.watch = Watch(settings.maxfev, settings.maxtime, settings.progress)
+        evaluator.blackbox.first_step = settings.eps
         evaluator.begin(self.watch)
 
     @property

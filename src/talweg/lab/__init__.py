@@ -1,0 +1,1 @@
+"""Test functions, comparisons and figures."""

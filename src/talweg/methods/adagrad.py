@@ -1,0 +1,57 @@
+"""Adagrad."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from talweg.methods.descent import Descent, descend, open_descent, start
+from talweg.methods.driver import drive
+from talweg.methods.options import POSITIVE, option
+from talweg.methods.search import Search, Stop, open_search
+from talweg.methods.update import FirstOrder, Move, go, gradient
+from talweg.native.kernel import Floats, helper, kernel
+
+
+@helper
+def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+    real = move.x.dtype.type
+    eps, squares = real(options[0]), moments[0]
+    for i in range(len(move.x)):
+        g = gradient(move, i)
+        s = squares[i] + g * g
+        squares[i] = s
+        go(move, i, g / (np.sqrt(s) + eps))
+
+
+@helper
+def step(state: Descent, search: Search) -> Stop:
+    return descend(update, state, search)
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search = open_search(objective, progress, memory, n)
+    return drive(start, step, open_descent(search, options, 1), search)
+
+
+@dataclass(frozen=True, repr=False)
+class Adagrad(FirstOrder):
+    """Divides each derivative by the root of the sum of its past squares.
+
+    Its steps only shrink, which suits sparse gradients and calls for a large rate.
+    Duchi, Hazan and Singer (2011).
+
+    >>> import talweg as tw
+    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.Adagrad()).success
+    True
+    """
+
+    lr: float = option(1.0, POSITIVE)
+    eps: float = option(1e-10, POSITIVE)
+
+    name = "adagrad"
+    rule = "s += g²; x -= lr*g/(√s + eps)"
+    run, update, moment_count = staticmethod(run), staticmethod(update), 1
+
+    def rule_numbers(self) -> list[float]:
+        return [self.eps]

@@ -1,0 +1,95 @@
+"""Adam and AdamW."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from talweg.methods.descent import Descent, descend, open_descent, start
+from talweg.methods.driver import drive
+from talweg.methods.options import BELOW_ONE, FLAG, NOT_NEGATIVE, POSITIVE, option, pair_of
+from talweg.methods.search import Search, Stop, open_search
+from talweg.methods.update import FirstOrder, Move, flushed, go, gradient
+from talweg.native.kernel import Floats, helper, kernel
+
+
+@helper
+def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+    real = move.x.dtype.type
+    b1, b2, eps, is_scalar = real(options[0]), real(options[1]), real(options[2]), options[3]
+    inflow1, inflow2 = real(1 - options[0]), real(1 - options[1])
+    for j in range(2):
+        # This is 1 - beta**k, without the power that goes subnormal.
+        carry[j] = options[j] * carry[j] + (1 - options[j])
+    unbias1, unbias2 = real(1 / carry[0]), real(1 / math.sqrt(carry[1]))
+    means, squares = moments[0], moments[1]
+    if is_scalar:
+        total = 0.0
+        for i in range(len(move.x)):
+            total += gradient(move, i) ** 2
+        carry[2] = flushed(move, b2 * carry[2] + inflow2 * total)
+        scale = real(unbias1 / (math.sqrt(carry[2]) * unbias2 + eps))
+        for i in range(len(move.x)):
+            means[i] = flushed(move, b1 * means[i] + inflow1 * gradient(move, i))
+            go(move, i, scale * means[i])
+        return
+    for i in range(len(move.x)):
+        g = gradient(move, i)
+        m = b1 * means[i] + inflow1 * g
+        v = b2 * squares[i] + inflow2 * g * g
+        means[i], squares[i] = flushed(move, m), flushed(move, v)
+        go(move, i, m * unbias1 / (np.sqrt(v) * unbias2 + eps))
+
+
+@helper
+def step(state: Descent, search: Search) -> Stop:
+    return descend(update, state, search)
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search = open_search(objective, progress, memory, n)
+    return drive(start, step, open_descent(search, options, 2), search)
+
+
+@dataclass(frozen=True, repr=False)
+class Adam(FirstOrder):
+    """Divides a moving average of the gradient by the root of one of its square.
+
+    Each variable moves by up to about `lr` a step, whatever the scale of the objective. With
+    `scalar`, all variables share one second moment, from `g @ g`. Kingma and Ba (2015).
+
+    >>> import talweg as tw
+    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.Adam(lr=0.7), options={"norm": 2}).nit
+    280
+    """
+
+    lr: float = option(1e-3, POSITIVE)
+    betas: tuple[float, float] = option((0.9, 0.999), pair_of(BELOW_ONE))
+    eps: float = option(1e-8, POSITIVE)
+    scalar: bool = option(False, FLAG)
+
+    name = "adam"
+    rule = "m, v average g, g², without bias; x -= lr*m/(√v + eps)"
+    run, update, moment_count = staticmethod(run), staticmethod(update), 2
+
+    def rule_numbers(self) -> list[float]:
+        return [*self.betas, self.eps, self.scalar]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class AdamW(Adam):
+    """Adam with weight decay that bypasses the moments.
+
+    Loshchilov and Hutter (2019).
+
+    >>> import talweg as tw
+    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.AdamW(lr=0.7)).success
+    True
+    """
+
+    weight_decay: float = option(0.01, NOT_NEGATIVE)
+    decoupled: bool = option(True, FLAG)
+
+    name = "adamw"
+    rule = "x *= 1 - lr*weight_decay; then as adam"

@@ -1,0 +1,29 @@
+"""The largest curvature at a point, which limits the rate of gradient descent."""
+
+import math
+
+from talweg.native.kernel import Floats, helper
+from talweg.native.vectors import norm
+from talweg.problem.objective import Objective, hessian_times
+
+MAX_PRODUCTS = 100
+
+
+@helper
+def largest_curvature(objective: Objective, x: Floats, v: Floats, w: Floats) -> float:
+    """Return the Hessian's largest eigenvalue in magnitude, by the power method.
+
+    v and w are scratch space.
+    """
+    for i in range(len(x)):
+        w[i] = math.sin(1.0 + i * i)  # Without a pattern that an eigenvector could be square to.
+    length, estimate = norm(w), 0.0
+    for _ in range(MAX_PRODUCTS):
+        for i in range(len(x)):
+            v[i] = w[i] / length
+        hessian_times(objective, x, v, w)
+        length = norm(w)
+        if not length > estimate * (1 + 1e-7):
+            break
+        estimate = length
+    return length

@@ -1,0 +1,112 @@
+"""A search that follows an update rule wherever it leads, and notices when that is nowhere."""
+
+import math
+from collections.abc import Callable
+from ctypes import Structure, c_double, c_int64, sizeof
+from typing import NamedTuple
+
+from talweg.methods.search import Search, Stop, matrix, vector
+from talweg.methods.update import CARRIED, OWN, RATE, plan_move
+from talweg.native.kernel import Floats, helper, inlined
+from talweg.native.pointers import address_of, floats_at, record_at
+from talweg.native.vectors import add_scaled, copy, largest, norm
+from talweg.problem.objective import project, value_and_gradient
+
+# A run has diverged when its value has risen, and its point grown, by these factors.
+# Either alone happens to runs that go on to converge.
+RISE, GROWTH = 1e6, 1e3
+
+
+class Ledger(Structure):
+    """The scalars of a descent."""
+
+    _fields_ = (
+        ("rate", c_double),  # before the schedule
+        ("first_value", c_double),
+        ("first_size", c_double),  # of x, or 1 if that is more
+        ("proposed", c_int64),  # whether the spare point is a step that awaits its evaluation
+        ("climbed", c_int64),  # whether `foot` is set
+    )
+
+
+ledger_at = record_at(Ledger)
+_LEDGER = sizeof(Ledger) // 8
+
+
+class Descent(NamedTuple):
+    """Steps alternate between the first 2n floats of the memory and the next, to save copying."""
+
+    foot: Floats  # the last point from which the value rose above the first
+    ledger: Ledger
+    carry: Floats
+    moments: Floats
+    options: Floats
+
+
+@inlined
+def open_descent(search: Search, options: Floats, moment_count: int) -> Descent:
+    n = len(search.x)
+    vector(search, 2 * n)
+    foot, ledger = vector(search, n), ledger_at(address_of(vector(search, _LEDGER)))
+    return Descent(foot, ledger, vector(search, CARRIED), matrix(search, moment_count, n), options)
+
+
+def landmarks(memory: Floats, n: int, offset: int) -> tuple[Floats, Floats | None]:
+    """Return the spare point of a descent that has this `memory`, and its `foot` if it is set."""
+    climbed = Ledger.from_buffer(memory.data, 8 * 5 * n).climbed
+    return memory[2 * n - offset :][:n], memory[4 * n : 5 * n] if climbed else None
+
+
+@helper
+def start(state: Descent, search: Search) -> None:
+    state.ledger.first_value = search.progress.value
+    state.ledger.first_size = max(largest(search.x), 1.0)
+
+
+@inlined
+def descend(update: Callable[..., None], state: Descent, search: Search) -> Stop:
+    """Take the step that the rule `update` prescribes."""
+    n, options = len(search.x), state.options
+    spare = address_of(search.memory) + 8 * (2 * n - search.progress.offset)
+    x, g = floats_at(spare, n), floats_at(spare + 8 * n, n)
+    if not state.ledger.proposed:
+        rate = options[RATE] or state.ledger.rate
+        move = plan_move(search.x, search.g, x, rate, options, search.progress.nit)
+        if move.rate == 0:
+            return Stop.STALLED
+        update(move, state.moments, state.carry, options[OWN:])
+        state.ledger.proposed = 1
+    return arrive(state, search, x, g)
+
+
+@helper
+def arrive(state: Descent, search: Search, x: Floats, g: Floats) -> Stop:
+    """Evaluate the spare point x, and make it the current one unless the run is lost."""
+    ledger, progress = state.ledger, search.progress
+    project(search.objective, x)
+    value = value_and_gradient(search.objective, x, g)
+    if not value <= ledger.first_value:
+        stop = judge_rise(state, search, x, value)
+        if stop != Stop.NOT_YET:
+            return stop
+    progress.step_length = math.nan
+    if progress.xtol > 0:  # Otherwise not worth a pass over the variables.
+        add_scaled(x, -1.0, search.x, search.g)
+        progress.step_length = norm(search.g)
+    progress.value, progress.offset = value, 2 * len(x) - progress.offset
+    ledger.proposed = 0
+    return Stop.NOT_YET
+
+
+@helper
+def judge_rise(state: Descent, search: Search, x: Floats, value: float) -> Stop:
+    """Return whether a step to x, where the value is NaN or above the first, ends the run."""
+    ledger, before = state.ledger, search.progress.value
+    if before <= ledger.first_value:
+        copy(search.x, state.foot)
+        ledger.climbed = 1
+    has_grown = not largest(x) < GROWTH * ledger.first_size
+    has_risen = not value - ledger.first_value < RISE * abs(ledger.first_value)
+    if value == math.inf or (has_grown and has_risen and before > ledger.first_value):
+        return Stop.DIVERGED
+    return Stop.UNDEFINED if math.isnan(value) else Stop.NOT_YET

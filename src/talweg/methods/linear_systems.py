@@ -1,0 +1,89 @@
+"""The dense linear systems of Newton's method and its damped form."""
+
+import math
+
+from talweg.methods.driver import is_blocked
+from talweg.methods.search import Search
+from talweg.native.kernel import Floats, helper, summing
+from talweg.native.vectors import EPS, add_scaled, fill, largest
+from talweg.problem.objective import bounds, hessian, is_bounded
+
+MAX_VARIABLES = 10_000
+
+
+@helper
+def free_hessian(search: Search, H: Floats, scratch: Floats) -> float:
+    """Set H to the Hessian, uncoupled from what bounds hold, and return its largest magnitude."""
+    x, n = search.x, len(search.x)
+    hessian(search.objective, x, H, scratch)
+    fill(scratch, 0.0)
+    if is_bounded(search.objective):
+        lower, upper = bounds(search.objective, n)
+        for i in range(n):
+            if is_blocked(x[i], search.g[i], lower[i], upper[i]):
+                scratch[i] = 1.0
+                for j in range(n):
+                    H[i, j] = H[j, i] = 0.0
+    size = 0.0
+    for i in range(n):
+        row = largest(H[i])
+        size = size if row <= size or math.isnan(size) else row
+    for i in range(n):
+        if scratch[i]:
+            H[i, i] = size
+    return size
+
+
+@summing
+def solve_shifted(H: Floats, shift: float, g: Floats, L: Floats, d: Floats) -> bool:
+    """Solve `(H + shift*I) d = -g` by Cholesky's method, or return False if it is not positive.
+
+    The factor goes into L, with its diagonal inverted.
+    """
+    n = len(g)
+    for i in range(n):
+        for j in range(i + 1):
+            rest = H[i, j]
+            for k in range(j):
+                rest -= L[i, k] * L[j, k]
+            if j < i:
+                L[i, j] = rest * L[j, j]
+            elif rest + shift > EPS * abs(H[i, i]):
+                L[i, i] = 1 / math.sqrt(rest + shift)
+            else:
+                return False
+        rest = -g[i]
+        for k in range(i):
+            rest -= L[i, k] * d[k]
+        d[i] = rest * L[i, i]
+    for i in range(n - 1, -1, -1):
+        solved = d[i] = d[i] * L[i, i]
+        for k in range(i):
+            d[k] -= solved * L[i, k]
+    return True
+
+
+@helper
+def solve_any(H: Floats, g: Floats, d: Floats) -> bool:
+    """Solve `H d = -g` by elimination, which ruins H, or return False if H is singular."""
+    n = len(g)
+    for i in range(n):
+        d[i] = -g[i]
+    for k in range(n):
+        pivot = k
+        for i in range(k + 1, n):
+            pivot = i if abs(H[i, k]) > abs(H[pivot, k]) else pivot
+        if H[pivot, k] == 0:
+            return False
+        d[k], d[pivot] = d[pivot], d[k]
+        for j in range(k, n):
+            H[k, j], H[pivot, j] = H[pivot, j], H[k, j]
+        for i in range(k + 1, n):
+            factor = H[i, k] / H[k, k]
+            add_scaled(H[i], -factor, H[k], H[i])
+            d[i] -= factor * d[k]
+    for i in range(n - 1, -1, -1):
+        for j in range(i + 1, n):
+            d[i] -= H[i, j] * d[j]
+        d[i] /= H[i, i]
+    return math.isfinite(largest(d))

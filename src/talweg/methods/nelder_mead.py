@@ -1,0 +1,327 @@
+"""The simplex method of Nelder and Mead."""
+
+import math
+from ctypes import Structure, c_double, c_int64, sizeof
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.methods.driver import drive
+from talweg.methods.method import Method
+from talweg.methods.options import FLAG, POSITIVE, Allowed, option, whole
+from talweg.methods.search import Search, Stop, matrix, open_search, vector
+from talweg.native.kernel import Floats, Integers, helper, kernel
+from talweg.native.pointers import address_of, integers_at, record_at
+from talweg.native.vectors import EPS, copy, fill, largest
+from talweg.problem.objective import bounds, is_bounded, project, value
+
+MAX_VARIABLES = 5_000
+FAR = 1e150
+"""A simplex that walks downhill this far has found no bottom."""
+
+
+class Ledger(Structure):
+    _fields_ = (
+        ("m", c_int64),  # how many variables are free; the simplex has one vertex more
+        ("known", c_int64),  # how many vertices, in their order, have been evaluated
+        ("restarts", c_int64),
+        ("drift", c_int64),  # how often `total` has been corrected since it was added up
+        ("value_at_restart", c_double),
+    )
+
+
+ledger_at = record_at(Ledger)
+_LEDGER = sizeof(Ledger) // 8
+
+
+class Simplex(NamedTuple):
+    ledger: Ledger
+    vertices: Floats
+    values: Floats
+    order: Integers  # of the vertices, from the best to the worst
+    total: Floats  # the sum of the vertices
+    edges: Floats  # of a full-sized simplex; 0 for a fixed variable
+    reflected: Floats
+    trial: Floats
+    options: Floats
+
+
+ADAPTIVE, RESTARTS, SIZE, GIVEN = range(4)
+
+
+@helper
+def start(simplex: Simplex, search: Search) -> None:
+    n, options = len(search.x), simplex.options
+    choose_edges(simplex, search)
+    surround(simplex, search, 1.0)
+    simplex.ledger.value_at_restart = math.inf
+    if len(options) > GIVEN:
+        simplex.ledger.m, simplex.ledger.known = n, 0
+        for j in range(n + 1):
+            simplex.order[j] = j
+            copy(options[GIVEN + j * n : GIVEN + (j + 1) * n], simplex.vertices[j])
+
+
+@helper
+def step(simplex: Simplex, search: Search) -> Stop:
+    ledger, progress = simplex.ledger, search.progress
+    if ledger.known > ledger.m:
+        stop = has_collapsed(simplex, search)
+        if stop == Stop.NOT_YET:
+            replace_worst(simplex, search)
+        elif not restart(simplex, search):
+            return stop
+    while ledger.known <= ledger.m:
+        j = simplex.order[ledger.known]
+        simplex.values[j] = height(search, simplex.vertices[j])
+        rank(simplex, ledger.known)
+        ledger.known, ledger.drift = ledger.known + 1, ledger.m
+    best = simplex.order[0]
+    if simplex.values[best] < progress.value:
+        copy(simplex.vertices[best], search.x)
+        progress.value = simplex.values[best]
+    return Stop.NOT_YET
+
+
+@helper
+def replace_worst(simplex: Simplex, search: Search) -> None:
+    """Reflect, expand or contract the worst vertex; failing that, shrink towards the best."""
+    ledger, vertices, values, order, total, _, reflected, trial, options = simplex
+    m = ledger.m
+    dimension = max(m, 2) if options[ADAPTIVE] else 2
+    expansion, contraction = 1 + 2 / dimension, 0.75 - 0.5 / dimension
+    if ledger.drift >= m:
+        add_up(simplex)
+    worst, f_worst = vertices[order[m]], values[order[m]]
+
+    new, f_new = reflected, look_across(simplex, search, 1.0, reflected)
+    if f_new < values[order[0]]:
+        f = look_across(simplex, search, expansion, trial)
+        if f < f_new:
+            new, f_new = trial, f
+    elif f_new >= values[order[m - 1]]:
+        outside = f_new < f_worst
+        f = look_across(simplex, search, contraction if outside else -contraction, trial)
+        if not (f <= f_new if outside else f < f_worst):
+            shrink(simplex, 1 - 1 / dimension)
+            return
+        new, f_new = trial, f
+
+    for i in range(len(worst)):
+        total[i] += new[i] - worst[i]
+        worst[i] = new[i]
+    values[order[m]] = f_new
+    ledger.drift += 1
+    rank(simplex, m)
+
+
+@helper
+def look_across(simplex: Simplex, search: Search, t: float, out: Floats) -> float:
+    """Put `c + t*(c - worst)` in `out`, with c the centre of the others, and return its height."""
+    m = simplex.ledger.m
+    worst, share = simplex.vertices[simplex.order[m]], 1 / m
+    for i in range(len(out)):
+        centre = (simplex.total[i] - worst[i]) * share
+        out[i] = centre + t * (centre - worst[i])
+    return height(search, out)
+
+
+@helper
+def height(search: Search, x: Floats) -> float:
+    """Move x within the bounds and return its value, with NaN as worse than anything."""
+    project(search.objective, x)
+    f = value(search.objective, x)
+    return math.inf if math.isnan(f) else f
+
+
+@helper
+def rank(simplex: Simplex, place: int) -> None:
+    """Move the vertex at `place` in the order ahead of all that are worse."""
+    order, values = simplex.order, simplex.values
+    j = order[place]
+    while place > 0 and values[order[place - 1]] > values[j]:
+        order[place] = order[place - 1]
+        place -= 1
+    order[place] = j
+
+
+@helper
+def add_up(simplex: Simplex) -> None:
+    fill(simplex.total, 0.0)
+    for j in range(simplex.ledger.m + 1):
+        for i in range(len(simplex.total)):
+            simplex.total[i] += simplex.vertices[j, i]
+    simplex.ledger.drift = 0
+
+
+@helper
+def shrink(simplex: Simplex, factor: float) -> None:
+    vertices, best = simplex.vertices, simplex.order[0]
+    for j in range(simplex.ledger.m + 1):
+        for i in range(vertices.shape[1]):
+            vertices[j, i] = vertices[best, i] + factor * (vertices[j, i] - vertices[best, i])
+    simplex.ledger.known = 1
+
+
+@helper
+def has_collapsed(simplex: Simplex, search: Search) -> Stop:
+    """Return STEP if the simplex meets the tolerances, and ROUNDING if it can get no smaller."""
+    progress, m = search.progress, simplex.ledger.m
+    lowest = simplex.values[simplex.order[0]]
+    spread = simplex.values[simplex.order[m]] - lowest
+    size, blur = reach(simplex, m)  # The worst vertex alone settles most cases.
+    if blur > 1 and size > progress.xtol > 0 and spread > 0:
+        progress.step_length = size
+        return Stop.UNBOUNDED if size > FAR else Stop.NOT_YET
+    is_level = spread <= progress.ftol if progress.ftol > 0 else progress.xtol > 0
+    is_flat = spread <= 2 * EPS * abs(lowest)
+    if is_level or is_flat or blur <= 1:
+        size, blur = reach(simplex, 1)
+    progress.step_length = size
+    if is_level and (size <= progress.xtol or progress.xtol == 0):
+        return Stop.STEP
+    if blur <= 1 or (is_flat and progress.xtol == 0):
+        return Stop.ROUNDING
+    return Stop.UNBOUNDED if size > FAR else Stop.NOT_YET
+
+
+@helper
+def reach(simplex: Simplex, first: int) -> tuple[float, float]:
+    """Return how far the vertices from place `first` on lie from the best, in any one variable.
+
+    The first number is the distance itself, the second its ratio to what rounding blurs.
+    """
+    best = simplex.vertices[simplex.order[0]]
+    size = blur = 0.0
+    for place in range(first, simplex.ledger.m + 1):
+        vertex = simplex.vertices[simplex.order[place]]
+        for i in range(len(best)):
+            distance = abs(vertex[i] - best[i])
+            size = max(size, distance)
+            if distance > 0:
+                blur = max(blur, distance / (abs(best[i]) + abs(simplex.edges[i])))
+    return size, blur / (4 * EPS * (simplex.ledger.m + 1))
+
+
+@helper
+def restart(simplex: Simplex, search: Search) -> bool:
+    """Replace a collapsed simplex with a fresh one, unless the last such gained nothing.
+
+    A simplex can go flat short of the minimum, above all at kinks and bounds. The first restart
+    is small, so that it costs little where all is well.
+    """
+    ledger, progress = simplex.ledger, search.progress
+    lowest = progress.value
+    spread = simplex.values[simplex.order[ledger.m]] - lowest
+    noise = max(progress.ftol, 8 * EPS * abs(lowest), spread if spread < math.inf else 0.0)
+    has_gained = ledger.value_at_restart - lowest > 2 * noise
+    if not has_gained or ledger.restarts >= simplex.options[RESTARTS] or ledger.m == 0:
+        return False
+    if largest(search.x) > FAR:
+        return False
+    share = reach(simplex, 1)[1] * 4 * EPS * (ledger.m + 1)
+    ledger.restarts, ledger.value_at_restart = ledger.restarts + 1, lowest
+    factor = min(max(share, 1e-14) * 30.0**ledger.restarts, 1.0)
+    surround(simplex, search, factor if ledger.restarts % 2 == 0 else -factor)
+    return True
+
+
+@helper
+def choose_edges(simplex: Simplex, search: Search) -> None:
+    x, size = search.x, simplex.options[SIZE]
+    for i in range(len(x)):
+        simplex.edges[i] = size * (x[i] if x[i] != 0 else 1.0)
+
+
+@helper
+def surround(simplex: Simplex, search: Search, factor: float) -> None:
+    """Lay a simplex along the axes from the current point, with its edges times `factor`."""
+    x, vertices, m = search.x, simplex.vertices, 0
+    copy(x, vertices[0])
+    for i in range(len(x)):
+        edge = factor * math.copysign(
+            max(abs(simplex.edges[i]), 0.05 * abs(x[i])), simplex.edges[i]
+        )
+        if is_bounded(search.objective):
+            lower, upper = bounds(search.objective, len(x))
+            if lower[i] == upper[i]:
+                continue
+            if not lower[i] <= x[i] + edge <= upper[i]:
+                below, above = x[i] - lower[i], upper[i] - x[i]
+                edge = min(abs(edge), above) if above > below else -min(abs(edge), below)
+        m += 1
+        copy(x, vertices[m])
+        vertices[m, i] += edge
+        simplex.order[m] = m
+    simplex.order[0], simplex.values[0] = 0, search.progress.value
+    simplex.ledger.m, simplex.ledger.known = m, 1
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search = open_search(objective, progress, memory, n)
+    simplex = Simplex(
+        ledger_at(address_of(vector(search, _LEDGER))),
+        matrix(search, n + 1, n),
+        vector(search, n + 1),
+        integers_at(address_of(vector(search, n + 1)), n + 1),
+        vector(search, n),
+        vector(search, n),
+        vector(search, n),
+        vector(search, n),
+        options,
+    )
+    return drive(start, step, simplex, search)
+
+
+def _read_simplex(given: Any) -> tuple[tuple[float, ...], ...]:
+    vertices = np.array(given, dtype=float)
+    if vertices.ndim != 2 or len(vertices) != vertices.shape[1] + 1:
+        raise ValueError
+    if not np.isfinite(vertices).all():
+        raise ValueError
+    return tuple(map(tuple, vertices.tolist()))
+
+
+_SIMPLEX = Allowed("n + 1 points of n finite numbers", _read_simplex)
+
+
+@dataclass(frozen=True, repr=False)
+class NelderMead(Method):
+    """Tumbles a simplex downhill, by comparing values alone.
+
+    Choose it for a few variables and a function with kinks or jumps. It stops when the simplex
+    is within `xtol` and its values within `ftol`, or else when rounding stops it.
+    Nelder and Mead (1965), with the coefficients of Gao and Han (2012).
+
+    Args:
+        adaptive: Whether the coefficients depend on the number of variables.
+        restarts: The most times that a collapsed simplex is replaced with a fresh one.
+        size: The first simplex's edges, as a share of each variable (or of 1, where that is 0).
+        initial_simplex: The n + 1 vertices to begin with instead.
+
+    >>> import talweg as tw
+    >>> tw.minimize("abs(x - 1) + abs(y - 2)", [0, 0], method=tw.NelderMead()).x.round(9)
+    array([1., 2.])
+    """
+
+    adaptive: bool = option(True, FLAG)
+    restarts: int = option(100, whole(0))
+    size: float = option(0.25, POSITIVE)
+    initial_simplex: tuple[tuple[float, ...], ...] | None = option(None, _SIMPLEX)
+
+    name = "nelder-mead"
+    aliases = ("neldermead", "simplex")
+    rule = "reflect, expand or contract the worst of n + 1 points, or shrink"
+    cost = "1 or 2 values, O(n)"
+    uses_gradient = False
+    run = staticmethod(run)
+
+    def numbers(self) -> list[float]:
+        return [self.adaptive, self.restarts, self.size, *np.ravel(self.initial_simplex or ())]
+
+    def check_size(self, n: int) -> None:
+        self.require_at_most(MAX_VARIABLES, n)
+        if self.initial_simplex is not None and len(self.initial_simplex) != n + 1:
+            raise ValueError(f"The option initial_simplex must have the shape {(n + 1, n)}.")

@@ -1,0 +1,299 @@
+"""The exponential natural evolution strategy."""
+
+import math
+from ctypes import Structure, c_double, c_int64, sizeof
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.methods.driver import drive
+from talweg.methods.method import Method
+from talweg.methods.options import POSITIVE, option, whole
+from talweg.methods.search import Search, Stop, matrix, open_search, vector
+from talweg.native.kernel import Floats, helper, kernel
+from talweg.native.pointers import address_of, record_at
+from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, matvec
+from talweg.problem.objective import bounds, is_bounded, value
+
+MAX_VARIABLES = 1_000
+MAX_RESTARTS = 10
+FAR = 1e150
+"""A mean that walks downhill this far has found no bottom."""
+
+
+class Ledger(Structure):
+    _fields_ = (
+        ("restarts", c_int64),
+        ("idle", c_int64),  # generations since the mean last reached a new low
+        ("lowest", c_double),  # of the mean, since the last restart
+        ("record", c_double),  # the value at `champion`
+        ("ended", c_int64),  # the Stop that this population has come to
+    )
+
+
+ledger_at = record_at(Ledger)
+_LEDGER = sizeof(Ledger) // 8
+
+
+class State(NamedTuple):
+    """Samples are `mean + A @ z`, with z standard normal."""
+
+    ledger: Ledger
+    mean: Floats
+    A: Floats
+    G: Floats
+    z: Floats  # a row for each sample
+    values: Floats
+    utilities: Floats
+    scales: Floats  # the standard deviations with which each population starts
+    champion: Floats  # the best point at which a population has ended
+    point: Floats
+    ahead: Floats
+    spare: Floats
+    options: Floats
+
+
+SIGMA, POPULATION, RESTARTS, SEED = range(4)
+
+
+@helper
+def start(state: State, search: Search) -> None:
+    x = search.x
+    for i in range(len(x)):
+        scale = 0.5 * max(abs(x[i]), 1.0)
+        if is_bounded(search.objective):
+            lower, upper = bounds(search.objective, len(x))
+            width = upper[i] - lower[i]
+            scale = width / 4 if 0 < width < 400 * scale else scale
+        state.scales[i] = state.options[SIGMA] or scale
+    copy(x, state.champion)
+    state.ledger.record = math.inf
+    scatter(state)
+
+
+@helper
+def scatter(state: State) -> None:
+    """Begin a population around the champion."""
+    copy(state.champion, state.mean)
+    for i in range(len(state.mean)):
+        fill(state.A[i], 0.0)
+        state.A[i, i] = state.scales[i]
+    state.ledger.lowest, state.ledger.idle, state.ledger.ended = math.inf, 0, 0
+
+
+@helper
+def step(state: State, search: Search) -> Stop:
+    ledger, progress, n = state.ledger, search.progress, len(search.x)
+    if ledger.ended == Stop.UNBOUNDED.value:
+        return Stop.UNBOUNDED
+    if ledger.ended:
+        if ledger.restarts >= state.options[RESTARTS]:
+            return Stop.STEP if ledger.ended == Stop.STEP.value else Stop.ROUNDING
+        copy(search.x, state.champion)
+        ledger.record, ledger.restarts = progress.value, ledger.restarts + 1
+        scatter(state)
+
+    size = first_population(state.options, n) << ledger.restarts
+    z, values, utilities = state.z[:size], state.values[:size], state.utilities[:size]
+    draw(z, int(state.options[SEED]), progress.nit)
+    width = 0.0
+    for k in range(size):
+        values[k] = sample(state, search, z[k], state.point)
+        if k == 0:
+            copy(state.point, state.spare)
+        for i in range(n):
+            width = max(width, abs(state.point[i] - state.spare[i]))
+    spread = weigh(values, utilities)
+    fill(state.spare, 0.0)
+    for k in range(size):
+        add_scaled(state.spare, utilities[k], z[k], state.spare)
+    f = sample(state, search, state.spare, state.point)
+
+    if f < math.inf:
+        copy(state.ahead, state.mean)
+        reshape(state, z, utilities)
+        is_ahead = f < ledger.record
+        copy(state.point if is_ahead else state.champion, search.x)
+        progress.value = f if is_ahead else ledger.record
+    else:  # The mean stays where the function is defined, and looks nearer by.
+        for i in range(n):
+            add_scaled(state.A[i], -0.25, state.A[i], state.A[i])
+    progress.step_length = width
+    ledger.idle = 0 if f < ledger.lowest else ledger.idle + 1
+    ledger.lowest = min(f, ledger.lowest)
+    ledger.ended = has_ended(state, search, width, spread).value
+    return Stop.NOT_YET
+
+
+@helper
+def has_ended(state: State, search: Search, width: float, spread: float) -> Stop:
+    """Return whether a population, with this `width` and `spread` of values, is done."""
+    xtol, ftol, n = search.progress.xtol, search.progress.ftol, len(search.x)
+    if width > FAR:
+        return Stop.UNBOUNDED
+    if (xtol > 0 or ftol > 0) and (width <= xtol or xtol == 0) and (spread <= ftol or ftol == 0):
+        return Stop.STEP
+    is_blurred = True
+    for i in range(n):
+        blur = 8 * EPS * (abs(state.mean[i]) + state.scales[i])
+        is_blurred &= dot(state.A[i], state.A[i]) <= blur * blur
+    is_flat = spread <= 4 * EPS * abs(state.ledger.lowest) < math.inf
+    is_lost_in_noise = state.ledger.idle > 100 + 30 * n
+    return Stop.ROUNDING if is_blurred or is_flat or is_lost_in_noise else Stop.NOT_YET
+
+
+@helper
+def sample(state: State, search: Search, z: Floats, point: Floats) -> float:
+    """Put `mean + A @ z` in `ahead`, its image within the bounds in `point`, and evaluate that."""
+    matvec(state.A, z, state.ahead)
+    add_scaled(state.ahead, 1.0, state.mean, state.ahead)
+    copy(state.ahead, point)
+    if is_bounded(search.objective):
+        lower, upper = bounds(search.objective, len(z))
+        for i in range(len(z)):
+            point[i] = fold(point[i], lower[i], upper[i], 1e-6 * state.scales[i])
+    f = value(search.objective, point)
+    return math.inf if math.isnan(f) else f
+
+
+@helper
+def fold(x: float, lower: float, upper: float, margin: float) -> float:
+    """Reflect x into its bounds. Within `margin` outside a bound, it lands exactly on it.
+
+    Clipping alone would leave a plateau outside, on which a population gets lost.
+    """
+    low, high = lower - margin, upper + margin
+    if x < low or x > high:
+        width = high - low
+        depth = (low - x if x < low else x - high) % (2 * width)
+        depth = min(depth, 2 * width - depth)
+        x = low + depth if x < low else high - depth
+    return min(max(x, lower), upper)
+
+
+@helper
+def weigh(values: Floats, utilities: Floats) -> float:
+    """Give each sample a utility by its rank, which sum to 0, and return the values' spread."""
+    size, total = len(values), 0.0
+    low, high = math.inf, -math.inf
+    for k in range(size):
+        better = 0
+        for j in range(size):
+            better += values[j] < values[k]
+        utilities[k] = max(0.0, math.log((size / 2 + 1) / (better + 1)))
+        total += utilities[k]
+        low, high = min(low, values[k]), max(high, values[k])
+    for k in range(size):
+        utilities[k] = utilities[k] / total - 1 / size
+    return high - low
+
+
+@helper
+def reshape(state: State, z: Floats, utilities: Floats) -> None:
+    """Follow the natural gradient: `A = A @ expm(G)`, with `G = rate/2 * sum(u * outer(z, z))`."""
+    A, G, once, twice, n = state.A, state.G, state.spare, state.ahead, len(state.mean)
+    shape_rate = min((9 + 3 * math.log(n)) / (5 * n * math.sqrt(n)), 0.5)
+    size_rate = max(shape_rate, (3 + math.log(n)) / (5 * math.sqrt(n)))
+    trace = 0.0
+    for i in range(n):
+        fill(G[i], 0.0)
+        for k in range(len(z)):
+            add_scaled(G[i], utilities[k] * z[k, i], z[k], G[i])
+        trace += G[i, i]
+    for i in range(n):
+        G[i, i] -= trace / n
+    growth, h = math.exp(size_rate / 2 * trace / n), shape_rate / 2
+    for i in range(n):
+        # The exponential's series to second order, which is positive definite as it is.
+        matvec(G, A[i], once)
+        matvec(G, once, twice)
+        for j in range(n):
+            A[i, j] = growth * (A[i, j] + h * once[j] + h * h / 2 * twice[j])
+
+
+@helper
+def draw(z: Floats, seed: int, generation: int) -> None:
+    """Fill z with standard normal numbers that depend only on the seed and the generation."""
+    stream = scramble(scramble(np.uint64(seed)) + np.uint64(generation))
+    for k in range(z.shape[0]):
+        for i in range(z.shape[1]):
+            stream += np.uint64(0x9E3779B97F4A7C15)
+            bits = scramble(stream)
+            u, v = float(bits >> np.uint64(32)), float(bits & np.uint64(0xFFFFFFFF))
+            radius = math.sqrt(-2 * math.log((u + 0.5) / 2**32))
+            z[k, i] = radius * math.cos(2 * math.pi * v / 2**32)
+
+
+@helper
+def scramble(bits: np.uint64) -> np.uint64:
+    """Return the output function of the SplitMix64 generator."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@helper
+def first_population(options: Floats, n: int) -> int:
+    return int(options[POPULATION]) or 2 * (4 + int(3 * math.log(n)))
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search = open_search(objective, progress, memory, n)
+    most = first_population(options, n) << int(options[RESTARTS])
+    state = State(
+        ledger_at(address_of(vector(search, _LEDGER))),
+        vector(search, n),
+        matrix(search, n, n),
+        matrix(search, n, n),
+        matrix(search, most, n),
+        vector(search, most),
+        vector(search, most),
+        vector(search, n),
+        vector(search, n),
+        vector(search, n),
+        vector(search, n),
+        vector(search, n),
+        options,
+    )
+    return drive(start, step, state, search)
+
+
+@dataclass(frozen=True, repr=False)
+class NES(Method):
+    """Moves and reshapes a cloud of random points, by their ranks alone.
+
+    Choose it for noisy or rugged functions: a wide cloud sees the trend beneath the ripples.
+    It is xNES, by Glasmachers, Schaul, Yi, Wierstra and Schmidhuber (2010).
+
+    Args:
+        sigma: The cloud's first standard deviation. By default a quarter of the distance between
+            a variable's bounds, or else half its size and at least 0.5.
+        population: The points of a generation; by default `2*(4 + floor(3 ln n))`.
+        restarts: How often to start again from the best point, with twice the population.
+        seed: Fixes the random numbers.
+
+    >>> import talweg as tw
+    >>> rugged = "x^2 + y^2 - 3cos(6x) - 3cos(6y)"
+    >>> round(tw.minimize(rugged, [4, 4], method=tw.NES()).fun, 9)
+    -6.0
+    """
+
+    sigma: float | None = option(None, POSITIVE)
+    population: int | None = option(None, whole(4, 10_000))
+    restarts: int = option(3, whole(0, MAX_RESTARTS))
+    seed: int = option(0, whole(0))
+
+    name = "nes"
+    aliases = ("xnes",)
+    rule = "sample a Gaussian; move its mean and covariance along the natural gradient"
+    cost = "a population of values, O(n³)"
+    uses_gradient = False
+    run = staticmethod(run)
+
+    def numbers(self) -> list[float]:
+        return [self.sigma or 0, self.population or 0, self.restarts, self.seed]
+
+    def check_size(self, n: int) -> None:
+        self.require_at_most(MAX_VARIABLES, n)

@@ -1,56 +1,78 @@
 """Talweg minimises the NumPy function that you already have."""
 
-from talweg.errors import DomainError, TraceError
-from talweg.methods.adadelta import AdaDelta
-from talweg.methods.adagrad import Adagrad
-from talweg.methods.adam import Adam, AdamW
-from talweg.methods.bfgs import BFGS
-from talweg.methods.conjugate_gradients import CG
-from talweg.methods.damped_newton import LevenbergMarquardt
-from talweg.methods.gradient_descent import GradientDescent
-from talweg.methods.history import History
-from talweg.methods.lbfgs import LBFGS
-from talweg.methods.method import Method
-from talweg.methods.momentum import Momentum, Nesterov
-from talweg.methods.nelder_mead import NelderMead
-from talweg.methods.nes import NES
-from talweg.methods.newton import Newton
-from talweg.methods.own_rule import UpdateRule
-from talweg.methods.rmsprop import RMSprop
-from talweg.problem.evaluator import Derivatives
-from talweg.solve import scipy_method  # noqa: F401 (lets SciPy call our methods)
-from talweg.solve.minimize import maximize, minimize
-from talweg.solve.problem import Problem
-from talweg.solve.result import Result
-from talweg.verdict.verdict import Verdict
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "BFGS",
-    "CG",
-    "LBFGS",
-    "NES",
-    "AdaDelta",
-    "Adagrad",
-    "Adam",
-    "AdamW",
-    "Derivatives",
-    "DomainError",
-    "GradientDescent",
-    "History",
-    "LevenbergMarquardt",
-    "Method",
-    "Momentum",
-    "NelderMead",
-    "Nesterov",
-    "Newton",
-    "Problem",
-    "RMSprop",
-    "Result",
-    "TraceError",
-    "UpdateRule",
-    "Verdict",
-    "maximize",
-    "minimize",
-]
+# Each name is imported when it is first used, so that a solve loads only what it needs.
+# Type checkers read the first list, and Python the second.
+if TYPE_CHECKING:
+    from talweg.errors import DomainError as DomainError
+    from talweg.errors import TraceError as TraceError
+    from talweg.methods.adadelta import AdaDelta as AdaDelta
+    from talweg.methods.adagrad import Adagrad as Adagrad
+    from talweg.methods.adam import Adam as Adam
+    from talweg.methods.adam import AdamW as AdamW
+    from talweg.methods.bfgs import BFGS as BFGS
+    from talweg.methods.conjugate_gradients import CG as CG
+    from talweg.methods.damped_newton import LevenbergMarquardt as LevenbergMarquardt
+    from talweg.methods.gradient_descent import GradientDescent as GradientDescent
+    from talweg.methods.history import History as History
+    from talweg.methods.lbfgs import LBFGS as LBFGS
+    from talweg.methods.method import Method as Method
+    from talweg.methods.momentum import Momentum as Momentum
+    from talweg.methods.momentum import Nesterov as Nesterov
+    from talweg.methods.nelder_mead import NelderMead as NelderMead
+    from talweg.methods.nes import NES as NES
+    from talweg.methods.newton import Newton as Newton
+    from talweg.methods.own_rule import UpdateRule as UpdateRule
+    from talweg.methods.rmsprop import RMSprop as RMSprop
+    from talweg.problem.evaluator import Derivatives as Derivatives
+    from talweg.solve.minimize import maximize as maximize
+    from talweg.solve.minimize import minimize as minimize
+    from talweg.solve.problem import Problem as Problem
+    from talweg.solve.result import Result as Result
+    from talweg.verdict.verdict import Verdict as Verdict
+
+_HOMES = {
+    "DomainError": "errors",
+    "TraceError": "errors",
+    "AdaDelta": "methods.adadelta",
+    "Adagrad": "methods.adagrad",
+    "Adam": "methods.adam",
+    "AdamW": "methods.adam",
+    "BFGS": "methods.bfgs",
+    "CG": "methods.conjugate_gradients",
+    "LevenbergMarquardt": "methods.damped_newton",
+    "GradientDescent": "methods.gradient_descent",
+    "History": "methods.history",
+    "LBFGS": "methods.lbfgs",
+    "Method": "methods.method",
+    "Momentum": "methods.momentum",
+    "Nesterov": "methods.momentum",
+    "NelderMead": "methods.nelder_mead",
+    "NES": "methods.nes",
+    "Newton": "methods.newton",
+    "UpdateRule": "methods.own_rule",
+    "RMSprop": "methods.rmsprop",
+    "Derivatives": "problem.evaluator",
+    "maximize": "solve.minimize",
+    "minimize": "solve.minimize",
+    "Problem": "solve.problem",
+    "Result": "solve.result",
+    "Verdict": "verdict.verdict",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'talweg' has no attribute {name!r}")
+    found = globals()[name] = getattr(import_module(f"talweg.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,9 +32,6 @@ class Method:
     """The tolerances that hold when a user chooses the method and does not give them."""
     run: ClassVar[Callable[..., int]]
     """The kernel `run(objective, progress, memory, n, options)`, which calls `drive`."""
-
-    serve_scipy: ClassVar[Callable[..., Any]]
-    """What calling a method does. The layer that can solve provides it."""
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -87,7 +85,9 @@ class Method:
 
     def __call__(self, fun: Callable[..., Any], x0: Any, args: Any = (), **keywords: Any) -> Any:
         """Minimise `fun` on behalf of `scipy.optimize.minimize(..., method=self)`."""
-        return Method.serve_scipy(self, fun, x0, args, **keywords)
+        # SciPy calls us from above all layers, so this alone hands on to a higher one.
+        serve = import_module("talweg.solve.scipy_method").serve_scipy
+        return serve(self, fun, x0, args, **keywords)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.options  # What is cached may hold addresses.

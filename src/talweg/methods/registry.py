@@ -1,44 +1,27 @@
 """Every method, by name."""
 
-from talweg.errors import unknown_name
-from talweg.methods.adadelta import AdaDelta
-from talweg.methods.adagrad import Adagrad
-from talweg.methods.adam import Adam, AdamW
-from talweg.methods.bfgs import BFGS
-from talweg.methods.conjugate_gradients import CG
-from talweg.methods.damped_newton import LevenbergMarquardt
-from talweg.methods.gradient_descent import GradientDescent
-from talweg.methods.lbfgs import LBFGS
-from talweg.methods.method import Method
-from talweg.methods.momentum import Momentum, Nesterov
-from talweg.methods.nelder_mead import NelderMead
-from talweg.methods.nes import NES
-from talweg.methods.newton import Newton
-from talweg.methods.rmsprop import RMSprop
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 
-METHODS: dict[str, type[Method]] = {
-    method.name: method
-    for method in (
-        # First order
-        GradientDescent,
-        Momentum,
-        Nesterov,
-        Adagrad,
-        RMSprop,
-        AdaDelta,
-        Adam,
-        AdamW,
-        CG,
-        # Second order and quasi-Newton
-        Newton,
-        LevenbergMarquardt,
-        BFGS,
-        LBFGS,
-        # Without derivatives
-        NelderMead,
-        NES,
-        # With constraints
-    )
+from talweg.errors import unknown_name
+from talweg.methods.method import Method
+
+_HOMES = {
+    "gd": "gradient_descent.GradientDescent",
+    "momentum": "momentum.Momentum",
+    "nesterov": "momentum.Nesterov",
+    "adagrad": "adagrad.Adagrad",
+    "rmsprop": "rmsprop.RMSprop",
+    "adadelta": "adadelta.AdaDelta",
+    "adam": "adam.Adam",
+    "adamw": "adam.AdamW",
+    "cg": "conjugate_gradients.CG",
+    "newton": "newton.Newton",
+    "lm": "damped_newton.LevenbergMarquardt",
+    "bfgs": "bfgs.BFGS",
+    "l-bfgs": "lbfgs.LBFGS",
+    "nelder-mead": "nelder_mead.NelderMead",
+    "nes": "nes.NES",
 }
 
 NEAREST = {
@@ -56,11 +39,30 @@ NEAREST = {
 """What runs in place of each SciPy method that Talweg lacks."""
 
 
+class _Registry(Mapping[str, type[Method]]):
+    """Imports a method when it is first asked for."""
+
+    def __getitem__(self, name: str) -> type[Method]:
+        module, _, method = _HOMES[name].partition(".")
+        return getattr(import_module(f"talweg.methods.{module}"), method)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_HOMES)
+
+    def __len__(self) -> int:
+        return len(_HOMES)
+
+
+METHODS = _Registry()
+
+
 def find_method(name: str) -> type[Method]:
     """Return the method with this name or alias, in any letter case, or the nearest to SciPy's."""
-    known = {alias: method for method in METHODS.values() for alias in method.aliases} | METHODS
     key = name.strip().lower().replace("_", "-")
     key = NEAREST.get(key, key)
-    if key not in known:
-        raise unknown_name("method", name, [*known, *NEAREST])
-    return known[key]
+    if key in METHODS:
+        return METHODS[key]
+    by_alias = {alias: method for method in METHODS.values() for alias in method.aliases}
+    if key not in by_alias:
+        raise unknown_name("method", name, [*METHODS, *by_alias, *NEAREST])
+    return by_alias[key]

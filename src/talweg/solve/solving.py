@@ -75,6 +75,18 @@ class Solve:
             raise self._undefined_start(run)
         return run
 
+    def jump(self, run: Run, x: Floats, value: float) -> None:
+        """Move the latest `run` to a point that was found by other means, as one more step.
+
+        Its gradient becomes NaN, and its `stop` changes if the callback or `maxiter` says so.
+        """
+        run.x[:], run.gradient[:], run.progress.value = x, math.nan, value
+        run.progress.nit += 1
+        if self._observe(run):
+            run.stop = Stop.CALLBACK
+        elif self.nit >= self.settings.tolerances.maxiter:
+            run.stop = Stop.ITERATIONS
+
     def carry_out(
         self, strategy: "Callable[[Solve, Floats], tuple[Run, Finding]]", x0: Floats
     ) -> Result:

@@ -8,6 +8,8 @@ import numpy as np
 
 from talweg.methods.driver import drive, is_blocked
 from talweg.methods.quasi_newton import (
+    GIVE_UP,
+    GUESS_AGAIN,
     Pace,
     QuasiNewton,
     free_gradient,
@@ -68,11 +70,11 @@ def step(state: State, search: Search) -> Stop:
         if stop == Stop.NOT_YET:
             break
         opinion = second_opinion(pace, search, stop, d, s)
-        if opinion == 0:
+        if opinion == GIVE_UP:
             return stop
-        if opinion == 2:
+        if opinion == GUESS_AGAIN:
             guess(state, search)
-    move(search, f, s, y)
+    move(pace, search, f, s, y)
     if update_inverse_hessian(H, held, s, y, d, pace.guessing != 0):
         pace.guessing = 0
     return stop
@@ -92,7 +94,7 @@ def update_inverse_hessian(
     yHy = dot(y, Hy)
     if not (0 < sy < math.inf and 0 < yHy < math.inf):
         return False
-    scale = sy / yHy if guessing or sy > yHy else 1.0
+    scale =  4 * sy / yHy if guessing else max(sy / yHy, 1.0)
     # H becomes scale * H + s w' + w s', with w kept in Hy.
     half = (1 + scale * yHy / sy) / 2
     for i in range(len(s)):

@@ -9,6 +9,8 @@ import numpy as np
 from talweg.methods.driver import drive, is_blocked
 from talweg.methods.options import option, whole
 from talweg.methods.quasi_newton import (
+    GIVE_UP,
+    GUESS_AGAIN,
     PACE_LENGTH,
     Pace,
     QuasiNewton,
@@ -67,12 +69,12 @@ def step(state: State, search: Search) -> Stop:
             break
         opinion = second_opinion(pace, search, stop, d, s)
         pace.aimed = 0
-        if opinion == 0:
+        if opinion == GIVE_UP:
             return stop
-        if opinion == 2:
+        if opinion == GUESS_AGAIN:
             pace.count = 0
             guess_diagonal(pace, search, D)
-    move(search, f, s, y)
+    move(pace, search, f, s, y)
     pace.aimed = 0
     if update_diagonal(D, s, y, d):
         pace.guessing, pace.count = 0, pace.count + 1

@@ -12,12 +12,17 @@ from talweg.methods.method import Method
 from talweg.methods.options import FRACTION, option
 from talweg.methods.search import Search, Stop, vector
 from talweg.methods.wolfe import noise_in, sharpen_gradient, slope_along, wolfe_search
-from talweg.native.kernel import Floats, helper, inlined
+from talweg.native.kernel import Floats, helper, inlined, summing
 from talweg.native.pointers import address_of, record_at
 from talweg.native.vectors import EPS, largest, norm
 from talweg.problem.objective import bounds, is_bounded
 
 MAX_RESTARTS = 12
+
+# What a guess at the scales rests on: nothing, sizes and slopes, or for some variable its slope.
+EVEN, SIZED, BLIND = 0, 1, 2
+# What to do when a step has failed.
+GIVE_UP, TRY_AGAIN, GUESS_AGAIN = 0, 1, 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +45,7 @@ class Pace(Structure):
         ("first_value", c_double),
         ("first_size", c_double),  # the largest magnitude in the start
         ("guessing", c_int64),  # whether the estimate is a guess, of unknown magnitude
-        ("uneven", c_int64),  # whether the last guess gave the variables different scales
+        ("boldness", c_int64),  # of the last guess: EVEN, SIZED or BLIND
         ("restarts", c_int64),
         ("restart_value", c_double),  # the value at the last guess
         ("least_gain", c_double),  # the least that a step has promised since the value last fell
@@ -84,8 +89,8 @@ def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
     """Set `out` to the diagonal of a first inverse Hessian, whose step is of a sensible length.
 
     A variable counts as being in larger units than the most sensitive one if both its size and
-    its slope say so. Either alone is often small by chance. A guess that led nowhere is followed
-    by one with equal scales.
+    its slope say so. Either alone is often small by chance, but a variable at zero has only its
+    slope. A guess that led nowhere is followed by a more cautious one.
     """
     x, f = search.x, search.progress.value
     free_gradient(search, out)
@@ -96,16 +101,16 @@ def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
     if unit == 0:
         unit = min(abs(f) / steepest, 1.0) if f != 0 else 1.0
 
-    may_differ, pace.uneven = not pace.uneven, 0
+    allowed, pace.boldness = pace.boldness - 1 if pace.boldness else BLIND, EVEN
     size = longest = slope = 0.0
     for i in range(len(x)):
         g = abs(out[i]) / steepest
         if x[i] != 0:
-            scale, chance = min(1 / g, abs(x[i]) / unit), 30.0
+            scale, chance, boldness = min(1 / g, abs(x[i]) / unit), 30.0, SIZED
         else:
-            scale, chance = 1 / g, 1e4
-        if may_differ and chance < scale < 1e100:
-            pace.uneven = 1
+            scale, chance, boldness = 1 / g, 1e4, BLIND
+        if boldness <= allowed and chance < scale < 1e100:
+            pace.boldness = max(pace.boldness, boldness)
         else:
             scale = 1.0
         out[i] = scale * scale
@@ -113,7 +118,7 @@ def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
         slope += (g * scale) ** 2
 
     # Go half way to the origin's distance, unless zero, the likeliest least value, comes sooner.
-    length = size / 2 if size > 0 else 1.0
+    length = size if size > 0 else 1.0
     to_zero = 2 * abs(f) / (slope * steepest) * longest
     if to_zero > 0:
         length = min(length, max(to_zero, 1e-3 * size))
@@ -138,12 +143,14 @@ def look_along(
     if gain >= 0 and not pace.guessing:
         if pace.idle >= patience or gain <= (noise if objective.differenced else EPS * noise):
             return Stop.ROUNDING, f
-        precision = 1e-11 if objective.differenced else 4 * EPS
+        precision, origin = (1e-9, 0.1) if objective.differenced else (4 * EPS, 1e-2)
         if gain <= precision * precision * (pace.first_value - f):
-            size = max(largest(search.x), 1e-3 * pace.first_size)
+            size = max(largest(search.x), origin * pace.first_size)
             if largest(d) <= precision * size:
                 return Stop.ROUNDING, f
-    stop, lower, _ = wolfe_search(search, d, 1.0, c1, c2, x, g)
+    stop, lower, t = wolfe_search(search, d, 1.0, c1, c2, x, g)
+    if pace.guessing and pace.boldness == BLIND and t < 1e-3 and stop == Stop.NOT_YET:
+        return Stop.STALLED, f  # A slope was small by chance.
     if stop == Stop.NOT_YET:
         if lower < f - 2 * noise or gain < pace.least_gain / 2:
             pace.idle, pace.least_gain = 0, gain
@@ -157,42 +164,51 @@ def look_along(
 
 @helper
 def second_opinion(pace: Pace, search: Search, stop: Stop, d: Floats, scratch: Floats) -> int:
-    """Return 0 if the search should `stop`, 1 if it has a better gradient, 2 for a new guess."""
+    """Return what to do when there is a reason to `stop` instead of taking the step d."""
     if stop == Stop.UNBOUNDED:
-        return 0
+        return GIVE_UP
     objective, f = search.objective, search.progress.value
     gain = -slope_along(objective, search.x, search.g, d)
+    noise, pace.idle = noise_in(objective, f), 0
     if sharpen_gradient(search, scratch):
-        pace.idle = 0
-        return 2 if pace.guessing else 1
-    pace.idle = 0
+        misled = noise_in(objective, f) > 1e4 * noise and noise_in(objective, f) > 1e-3 * gain > 0 and objective.noise > 1e-12 * (pace.first_value - f)
+        return GUESS_AGAIN if pace.guessing or misled else TRY_AGAIN
 
     # An estimate that is far too small promises nothing, although the slopes are steep.
     free_gradient(search, scratch)
     leverage = 0.0
     for i in range(len(scratch)):
         leverage += abs(scratch[i] * search.x[i])
-    timid = leverage > 1e-5 * abs(f) > 1e3 * gain and abs(f) > 1e-6 * EPS * leverage
-    has_fallen = pace.restart_value - f > max(1e-6 * abs(f), 16 * noise_in(objective, f))
-    worth_a_guess = (stop == Stop.STALLED or timid) and (has_fallen or pace.uneven)
+    steep = leverage > 1e-5 * abs(f) + 100 * math.sqrt(noise) * math.sqrt(abs(f))
+    timid = steep and abs(f) > max(1e3 * gain, 1e-6 * leverage)
+    has_fallen = pace.restart_value - f > max(1e-6 * abs(f), 16 * noise)
+    worth_a_guess = (stop == Stop.STALLED or timid) and (has_fallen or pace.boldness != EVEN)
     if not worth_a_guess or pace.restarts >= MAX_RESTARTS or largest(scratch) == 0:
-        return 0
+        return GIVE_UP
     pace.restarts += 1
     pace.restart_value = f
-    return 2
+    return GUESS_AGAIN
 
 
-@helper
-def move(search: Search, f: float, s: Floats, y: Floats) -> None:
-    """Go to the point s, of value f and gradient y, and leave in s and y how these changed."""
-    x, g = search.x, search.g
+@summing
+def move(pace: Pace, search: Search, f: float, s: Floats, y: Floats) -> None:
+    """Go to the point s, of value f and gradient y, and leave in s and y how these changed.
+
+    The change in gradient shows the mean curvature along the step. It is scaled towards that at
+    the end of the step, which the values reveal (Biggs, 1971).
+    """
+    x, g, progress = search.x, search.g, search.progress
+    before = after = 0.0
     for i in range(len(x)):
         x[i], s[i] = s[i], s[i] - x[i]
-    if is_bounded(search.objective):
-        for i in range(len(x)):
-            change = y[i] - g[i]  # A derivative may be infinite on a bound.
-            g[i], y[i] = y[i], change if math.isfinite(change) else 0.0
-    else:
-        for i in range(len(x)):
-            g[i], y[i] = y[i], y[i] - g[i]
-    search.progress.value, search.progress.step_length = f, norm(s)
+        before += g[i] * s[i]
+        after += y[i] * s[i]
+    factor = 1.0
+    trusted = 1e6 * noise_in(search.objective, f) + 1e-11 * (pace.restart_value - f)
+    if trusted < after - before < math.inf:
+        excess = (progress.value - f + (before + after) / 2) / (after - before)
+        factor = min(max(1 + 6 * excess, 0.5), 2.0)
+    for i in range(len(x)):
+        change = factor * (y[i] - g[i])  # A derivative may be infinite on a bound.
+        g[i], y[i] = y[i], change if abs(change) < math.inf else 0.0
+    progress.value, progress.step_length = f, norm(s)

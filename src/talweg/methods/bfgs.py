@@ -19,10 +19,11 @@ from talweg.methods.quasi_newton import (
     reserve_pace,
     second_opinion,
     set_out,
+    steepening,
 )
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
-from talweg.native.vectors import dot, fill, matvec
+from talweg.native.vectors import dot, fill
 from talweg.problem.objective import bounds, is_bounded
 
 MAX_VARIABLES = 20_000
@@ -74,7 +75,11 @@ def step(state: State, search: Search) -> Stop:
             return stop
         if opinion == GUESS_AGAIN:
             guess(state, search)
-    move(pace, search, f, s, y)
+    fall = search.progress.value - f
+    move(search, f, s, y)
+    factor = steepening(pace, search, fall, s, dot(s, y))
+    for i in range(len(y)):
+        y[i] *= factor
     if update_inverse_hessian(H, held, s, y, d, pace.guessing != 0):
         pace.guessing = 0
     return stop
@@ -86,11 +91,12 @@ def update_inverse_hessian(
 ) -> bool:
     """Correct H in place so that H @ y == s, and return whether it changed.
 
-    H is first scaled to the curvature along s if it is a guess. It is also scaled up whenever it
-    proves too small, a fault that the update itself is slow to mend (Al-Baali, 1998).
+    The update is slow to mend an H that is too small. So H is first scaled up whenever it proves
+    so (Al-Baali, 1998), and a guess is scaled to err on the large side.
     """
     sy = dot(s, y)
-    matvec(H, y, Hy)
+    for i in range(len(s)):
+        Hy[i] = dot(H[i], y)
     yHy = dot(y, Hy)
     if not (0 < sy < math.inf and 0 < yHy < math.inf):
         return False

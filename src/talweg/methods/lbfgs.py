@@ -21,6 +21,7 @@ from talweg.methods.quasi_newton import (
     reserve_pace,
     second_opinion,
     set_out,
+    steepening,
 )
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel, summing
@@ -74,9 +75,11 @@ def step(state: State, search: Search) -> Stop:
         if opinion == GUESS_AGAIN:
             pace.count = 0
             guess_diagonal(pace, search, D)
-    move(pace, search, f, s, y)
+    fall = search.progress.value - f
+    move(search, f, s, y)
+    factor = steepening(pace, search, fall, s, dot(s, y))
     pace.aimed = 0
-    if update_diagonal(D, s, y, d):
+    if update_diagonal(D, s, y, factor, d):
         pace.guessing, pace.count = 0, pace.count + 1
     return stop
 
@@ -163,14 +166,15 @@ def subtract(factor: float, v: Floats, out: Floats) -> None:
 
 
 @summing
-def update_diagonal(D: Floats, s: Floats, y: Floats, Bs: Floats) -> bool:
-    """Fit D to the pair (s, y), and return whether the pair shows positive curvature.
+def update_diagonal(D: Floats, s: Floats, y: Floats, factor: float, Bs: Floats) -> bool:
+    """Scale y by `factor`, fit D to the pair, and return whether it shows positive curvature.
 
     The inverse of D is scaled to that curvature, and then takes the diagonal of its own BFGS
     update (Gilbert and Lemaréchal, 1989). So each variable finds its own scale.
     """
     sy = yDy = sBs = 0.0
     for i in range(len(D)):
+        y[i] *= factor
         Bs[i] = s[i] / D[i]
         sy += s[i] * y[i]
         yDy += (y[i] * D[i]) * y[i] if s[i] != 0 else 0.0

@@ -12,9 +12,9 @@ from talweg.methods.method import Method
 from talweg.methods.options import FRACTION, option
 from talweg.methods.search import Search, Stop, vector
 from talweg.methods.wolfe import noise_in, sharpen_gradient, slope_along, wolfe_search
-from talweg.native.kernel import Floats, helper, inlined, summing
+from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, record_at
-from talweg.native.vectors import EPS, largest, norm
+from talweg.native.vectors import EPS, dot, largest, norm
 from talweg.problem.objective import bounds, is_bounded
 
 MAX_RESTARTS = 12
@@ -190,25 +190,25 @@ def second_opinion(pace: Pace, search: Search, stop: Stop, d: Floats, scratch: F
     return GUESS_AGAIN
 
 
-@summing
-def move(pace: Pace, search: Search, f: float, s: Floats, y: Floats) -> None:
-    """Go to the point s, of value f and gradient y, and leave in s and y how these changed.
-
-    The change in gradient shows the mean curvature along the step. It is scaled towards that at
-    the end of the step, which the values reveal (Biggs, 1971).
-    """
-    x, g, progress = search.x, search.g, search.progress
-    before = after = 0.0
+@helper
+def move(search: Search, f: float, s: Floats, y: Floats) -> None:
+    """Go to the point s, of value f and gradient y, and leave in s and y how these changed."""
+    x, g = search.x, search.g
     for i in range(len(x)):
+        change = y[i] - g[i]  # A derivative may be infinite on a bound.
         x[i], s[i] = s[i], s[i] - x[i]
-        before += g[i] * s[i]
-        after += y[i] * s[i]
-    factor = 1.0
-    trusted = 1e6 * noise_in(search.objective, f) + 1e-11 * (pace.restart_value - f)
-    if trusted < after - before < math.inf:
-        excess = (progress.value - f + (before + after) / 2) / (after - before)
-        factor = min(max(1 + 6 * excess, 0.5), 2.0)
-    for i in range(len(x)):
-        change = factor * (y[i] - g[i])  # A derivative may be infinite on a bound.
         g[i], y[i] = y[i], change if abs(change) < math.inf else 0.0
-    progress.value, progress.step_length = f, norm(s)
+    search.progress.value, search.progress.step_length = f, norm(s)
+
+
+@helper
+def steepening(pace: Pace, search: Search, fall: float, s: Floats, sy: float) -> float:
+    """Return the curvature at the end of the step s just taken, relative to its mean along s.
+
+    The gradients give the mean, and the `fall` in value reveals the rest (Biggs, 1971).
+    """
+    f = search.progress.value
+    if not sy > 1e6 * noise_in(search.objective, f) + 1e-11 * (pace.restart_value - f):
+        return 1.0
+    ratio = 6 * (fall + dot(search.g, s)) / sy - 2
+    return min(max(ratio, 0.5), 2.0) if math.isfinite(ratio) else 1.0

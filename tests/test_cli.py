@@ -207,7 +207,7 @@ def test_methods_come_from_the_registry(talweg):
 @pytest.mark.parametrize("name", METHODS)
 def test_the_defaults_shown_can_be_typed_back(talweg, name):
     defaults = METHODS[name].defaults()
-    options = talweg("methods", name).out.partition(" options  ")[2]
+    options = talweg("methods", name).out.partition("options  ")[2]
     shown = [word for word in options.split() if word.partition("=")[0] in defaults and "=" in word]
     assert METHODS[name](**read_method(f"{name}:{','.join(shown)}")[1]) == METHODS[name]()
     assert len(shown) == len(defaults)

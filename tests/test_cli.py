@@ -96,6 +96,21 @@ def test_a_formula_may_begin_with_a_minus_sign(talweg, arguments):
     assert (found["x"], found["fun"], found["verdict"]) == (near({"h": 1}), near(1), "maximum")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "x"),
+    [
+        ("Rosenbrock", {"x": 1, "y": 1}),
+        ("rosenbrock:a=2,b=1", {"x": 2, "y": 4}),
+        ("rosenbrock --start 0,0,0", [1, 1, 1]),
+        ("booth --start y=0,x=0", {"x": 1, "y": 3}),
+        ("sinx --start 0", {"x": -math.pi / 2}),
+        ("cost --start 3 --bounds 2:", {"cost": 2}),
+    ],
+)
+def test_an_objective_of_one_word(talweg, arguments, x):
+    assert talweg("minimize", *arguments.split(), "--json").json["x"] == near(x)
+
+
 def test_no_success_exits_with_1(talweg):
     outcome = talweg("minimize", ROSENBROCK, "--start", "-1.2,1", "--maxiter", "3", "--json")
     assert (outcome.status, outcome.json["verdict"], outcome.json["nit"]) == (1, "budget", 3)
@@ -173,6 +188,10 @@ def test_ctrl_c_prints_the_result_so_far(talweg):
         ("x^2 --start 1 --bounds 0,1", "low:high"),
         ("x^2 --start 1 --subject-to x", "needs one of"),
         ("x^2 --strat 1", "--start"),
+        ("rosenbrok", "Did you mean 'rosenbrock'"),
+        ("rosenbrock:c=1", "parameter of rosenbrock 'c'"),
+        ("booth --start 1,2,3", "variables of booth: x, y"),
+        ("booth --start x=1,z=2", "variables of booth: x, y"),
         ("missing.py:loss --start 1", "no file missing.py"),
         ("model.py --start 1", "model.py:loss"),
         ("model.py:los --start 1", "Did you mean 'loss'"),
@@ -215,6 +234,13 @@ def test_the_defaults_shown_can_be_typed_back(talweg, name):
 
 def test_version(talweg):
     assert talweg("--version") == (0, f"talweg {tw.__version__}\n", "")
+
+
+def test_help_loads_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "talweg", "minimize", "--help"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    assert b"Where to start" in done.stdout
+    assert b"numpy" not in done.stderr
 
 
 def test_output_survives_an_ascii_terminal():

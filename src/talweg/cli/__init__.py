@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from talweg import __version__
 from talweg.cli.command import Command
 from talweg.cli.diagnose import diagnose
 from talweg.cli.methods import methods
@@ -27,9 +28,7 @@ for command in (minimize, diagnose, methods):
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"talweg {version('talweg')}")
+        print(f"talweg {__version__}")
         raise typer.Exit
 
 

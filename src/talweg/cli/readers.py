@@ -60,13 +60,13 @@ def read_method(text: str) -> tuple[str, dict[str, Any]]:
     ('adam', {'lr': 0.7, 'betas': (0.8, 0.99)})
     """
     name, _, options = text.partition(":")
-    return name.strip(), read_options(options, "--method") if options.strip() else {}
+    return name.strip(), read_options(options, "--method")
 
 
 def read_options(text: str, option: str) -> dict[str, Any]:
     """Read `name=value,...`. Several values for one name make a tuple."""
     items: list[str] = []
-    for item in _items(text):
+    for item in filter(None, _items(text)):
         if items and "=" not in item:
             items[-1] += f",{item}"
         else:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from talweg.cli.readers import Point, read_bounds, read_point
+from talweg.cli.readers import Point, read_bounds, read_options, read_point
 from talweg.cli.source import load_function
 
 ObjectiveArgument = Annotated[
@@ -57,12 +57,48 @@ def read_task(
         fun = load_function(Path(file["path"]).expanduser(), file["name"] or "")
         if x0 is None:
             raise ValueError(f"Give a number for each variable, as in {option} 1,1.")
+    elif _names_test_function(objective, is_limited=bool(bounds or constraints)):
+        fun, x0 = _test_function(objective, x0, option)
     else:
         x0 = _by_name(objective, x0, constraints, option)
     box = read_bounds(bounds) if bounds else None
     if isinstance(box, list) and len(box) == 1:
         box *= len(x0)
     return Task(fun, x0, box, constraints)
+
+
+def _names_test_function(objective: str, *, is_limited: bool) -> bool:
+    """Whether this is a test function, or a lone word that can only be a misspelling of one."""
+    from talweg.lab.functions import FUNCTIONS
+    from talweg.trace.formula import Formula
+
+    word = objective.partition(":")[0]
+    if word.lower() in FUNCTIONS:
+        return True
+    return not is_limited and len(word) > 3 and word.isalpha() and Formula(word).names == (word,)
+
+
+def _test_function(
+    objective: str, x0: Point | None, option: str
+) -> tuple[Callable[..., Any], Point]:
+    """Return a function such as `rosenbrock:b=1`, and the point: by default, its usual start."""
+    import numpy as np
+
+    from talweg.lab.functions import find_function
+
+    name, _, settings = objective.partition(":")
+    landscape = find_function(name)
+    size = {"n": len(x0)} if x0 and "n" in landscape.parameters else {}
+    landscape = landscape.using(**size | read_options(settings, name))
+    fun, names = landscape.fun, landscape.names
+    point = list(landscape.start) if x0 is None else x0
+    if len(point) != len(names) or (isinstance(point, dict) and point.keys() != set(names)):
+        raise ValueError(f"{option} must give the variables of {name}: {', '.join(names):.200}.")
+    if isinstance(point, list):
+        if len(names) > 2:
+            return fun, point
+        point = dict(zip(names, point))
+    return lambda named: fun(np.array([named[key] for key in names])), point
 
 
 def _by_name(formula: str, x0: Point | None, constraints: Sequence[str], option: str) -> Point:

@@ -35,7 +35,10 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _talweg(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+        bool,
+        typer.Option(
+            "--version", metavar="", callback=_show_version, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     """Minimise a formula or a Python function, and say honestly what was found."""

@@ -30,7 +30,9 @@ def minimize(
             metavar="NAME", help="As bfgs or adam:lr=0.7. See 'talweg methods'. By default, chosen."
         ),
     ] = None,
-    maximize: Annotated[bool, typer.Option("--maximize", help="Look for a maximum.")] = False,
+    maximize: Annotated[
+        bool, typer.Option("--maximize", metavar="", help="Look for a maximum.")
+    ] = False,
     bounds: BoundsOption = None,
     subject_to: ConstraintsOption = None,
     option: Annotated[
@@ -57,7 +59,8 @@ def minimize(
     name, options = (None, {}) if method is None else read_method(method)
     for text in option or ():
         options |= read_options(text, "--option")
-    limits = dict(gtol=gtol, xtol=xtol, ftol=ftol, maxiter=maxiter, maxfev=maxfev, maxtime=maxtime)  # noqa: C408
+    limits = {"gtol": gtol, "xtol": xtol, "ftol": ftol}
+    limits |= {"maxiter": maxiter, "maxfev": maxfev, "maxtime": maxtime}
     options |= {key: limit for key, limit in limits.items() if limit is not None}
     solve = talweg.maximize if maximize else talweg.minimize
     with solving(as_json):

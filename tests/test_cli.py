@@ -55,8 +55,8 @@ def test_points(text):
 
 
 def test_bounds():
-    assert read_bounds(["x=-pi:1", "y=:inf,w[0, 1]=2:"]) == {
-        "x": (-math.pi, 1),
+    assert read_bounds(["x₁=-pi:1", "y=:inf,w[0, 1]=2:"]) == {
+        "x1": (-math.pi, 1),
         "y": (-math.inf, math.inf),
         "w[0, 1]": (2, math.inf),
     }

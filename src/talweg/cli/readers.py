@@ -98,12 +98,14 @@ def _interval(text: str) -> Interval:
 
 
 def _named(items: list[str], option: str) -> dict[str, str]:
+    from talweg.trace.formula.tokens import plain
+
     named: dict[str, str] = {}
     for item in items:
         name, equals, value = (part.strip() for part in item.partition("="))
         if not (name and equals):
             raise ValueError(f"{option}: {item!r:.60} needs a name, as in name=value.")
-        if name in named:
+        if (name := plain(name)) in named:
             raise ValueError(f"{option} gives {name!r} twice.")
         named[name] = value
     return named

@@ -30,6 +30,8 @@ from talweg.problem.objective import bounds, is_bounded
 
 BLOCK = 1024
 """Variables to a block: few enough that the work vectors stay in the fastest cache."""
+LINE = 8
+"""Floats to a cache line. Rows that start on one are read half as fast again."""
 PATIENCE = 8
 
 
@@ -41,7 +43,7 @@ class State(NamedTuple):
     S: Floats  # the steps
     Y: Floats  # the changes in gradient
     R: Floats  # R[i, j] is S[i] @ Y[j], where pair i is no newer than pair j
-    alpha: Floats
+    alpha: Floats  # with two zeros behind it
     beta: Floats
     d: Floats
     c1: float
@@ -64,7 +66,7 @@ def step(state: State, search: Search) -> Stop:
             pace.aimed = 1
             if pace.count == len(S):
                 pace.oldest, pace.count = row(state, 1), pace.count - 1
-        s, y = S[row(state, pace.count)], Y[row(state, pace.count)]
+        s, y = S[row(state, pace.count)][: len(d)], Y[row(state, pace.count)][: len(d)]
         stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
@@ -105,9 +107,9 @@ def aim(state: State, search: Search) -> None:
     fill(alpha, 0.0)
     fill(beta, 0.0)
     for a in range(0, n, BLOCK):
-        g, y = d[a : a + BLOCK], Y[newest][a : a + BLOCK]
+        g, y = d[a : a + BLOCK], Y[newest][a:]
         for k in range(count):
-            sg, sy = two_dots(S[row(state, k)][a : a + BLOCK], g, y)
+            sg, sy = two_dots(S[row(state, k)][a:], g, y)
             alpha[k] += sg
             beta[k] += sy
     for k in range(count - 1, -1, -1):
@@ -119,13 +121,12 @@ def aim(state: State, search: Search) -> None:
 
     for a in range(0, n, BLOCK):
         q, diagonal = d[a : a + BLOCK], D[a : a + BLOCK]
-        for k in range(count):
-            subtract(alpha[k], Y[row(state, k)][a : a + BLOCK], q)
+        subtract_rows(state, Y, a, q)
         for j in range(len(q)):
             q[j] *= -diagonal[j]
         drop_held(search, a, q)
         for k in range(count):
-            beta[k] -= dot(Y[row(state, k)][a : a + BLOCK], q)
+            beta[k] -= dot(q, Y[row(state, k)][a:])
     for k in range(count):
         i = row(state, k)
         for earlier in range(k):
@@ -134,8 +135,7 @@ def aim(state: State, search: Search) -> None:
 
     for a in range(0, n, BLOCK):
         q = d[a : a + BLOCK]
-        for k in range(count):
-            subtract(alpha[k], S[row(state, k)][a : a + BLOCK], q)
+        subtract_rows(state, S, a, q)
         drop_held(search, a, q)
 
 
@@ -153,16 +153,23 @@ def drop_held(search: Search, first: int, block: Floats) -> None:
 @summing
 def two_dots(s: Floats, a: Floats, b: Floats) -> tuple[float, float]:
     sa = sb = 0.0
-    for i in range(len(s)):
+    for i in range(len(a)):
         sa += s[i] * a[i]
         sb += s[i] * b[i]
     return sa, sb
 
 
 @summing
-def subtract(factor: float, v: Floats, out: Floats) -> None:
-    for i in range(len(out)):
-        out[i] -= factor * v[i]
+def subtract_rows(state: State, history: Floats, first: int, block: Floats) -> None:
+    """Subtract the rows of `history`, weighted by alpha, from a block that starts at `first`."""
+    alpha, last = state.alpha, state.pace.count - 1
+    for k in range(0, last + 1, 3):  # Three at a time, to load and store the block less often.
+        u = history[row(state, k)][first:]
+        v = history[row(state, min(k + 1, last))][first:]
+        w = history[row(state, min(k + 2, last))][first:]
+        a, b, c = alpha[k], alpha[k + 1], alpha[k + 2]
+        for i in range(len(block)):
+            block[i] -= a * u[i] + b * v[i] + c * w[i]
 
 
 @summing
@@ -192,9 +199,11 @@ def update_diagonal(D: Floats, s: Floats, y: Floats, factor: float, Bs: Floats) 
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search, m = open_search(objective, progress, memory, n), int(options[2])
-    pace, D = reserve_pace(search), vector(search, n)
-    S, Y, R = matrix(search, m, n), matrix(search, m, n), matrix(search, m, m)
-    alpha, beta, d = vector(search, m), vector(search, m), vector(search, n)
+    pace, width = reserve_pace(search), n + -n % LINE
+    vector(search, -search.progress.reserved % LINE)
+    D, S, Y = vector(search, width)[:n], matrix(search, m, width), matrix(search, m, width)
+    d, R = vector(search, n), matrix(search, m, m)
+    alpha, beta = vector(search, m + 2), vector(search, m)
     state = State(pace, D, S, Y, R, alpha, beta, d, options[0], options[1])
     return drive(start, step, state, search)
 
@@ -226,10 +235,15 @@ class LBFGS(QuasiNewton):
         from talweg.methods.lbfgs_operator import InverseHessian
 
         pace, m = Pace.from_buffer_copy(state[:PACE_LENGTH].tobytes()), self.memory
-        vectors = state[PACE_LENGTH : PACE_LENGTH + (2 * m + 1) * n].reshape(-1, n)
+        vectors = self._vectors(state, n)
         rows = (pace.oldest + np.arange(pace.count)) % m
         return InverseHessian(vectors[0].copy(), vectors[1 + rows], vectors[1 + m + rows])
 
     def prime(self, state: Floats, n: int, H: Floats) -> None:
         """Give a search that has not begun a first inverse Hessian, or the diagonal of one."""
-        state[PACE_LENGTH : PACE_LENGTH + n] = H if H.ndim == 1 else H.diagonal()
+        self._vectors(state, n)[0] = H if H.ndim == 1 else H.diagonal()
+
+    def _vectors(self, state: Floats, n: int) -> Floats:
+        """Return the rows D, S and Y, where `run` has reserved them."""
+        first, width = PACE_LENGTH + -(2 * n + PACE_LENGTH) % LINE, n + -n % LINE
+        return state[first : first + (2 * self.memory + 1) * width].reshape(-1, width)[:, :n]

@@ -80,36 +80,31 @@ def step(state: State, search: Search) -> Stop:
     factor = steepening(pace, search, fall, s, dot(s, y))
     for i in range(len(y)):
         y[i] *= factor
-    if update_inverse_hessian(H, held, s, y, d, pace.guessing != 0):
+    for i in range(len(y)):
+        d[i] = dot(H[i], y)
+    shortfall = dot(s, y) / dot(y, d)
+    if 0 < shortfall < math.inf and dot(s, y) > 0:
+        # The update is slow to mend an H that is too small. So H is scaled up whenever it proves
+        # so (Al-Baali, 1998), and a guess is scaled to err on the large side.
+        scale = 4 * shortfall if pace.guessing else max(shortfall, 1.0)
+        update_inverse_hessian(H, s, y, d, scale)
+        for i in range(len(y)):
+            held[i] *= scale
         pace.guessing = 0
     return stop
 
 
 @helper
-def update_inverse_hessian(
-    H: Floats, held: Floats, s: Floats, y: Floats, Hy: Floats, guessing: bool
-) -> bool:
-    """Correct H in place so that H @ y == s, and return whether it changed.
-
-    The update is slow to mend an H that is too small. So H is first scaled up whenever it proves
-    so (Al-Baali, 1998), and a guess is scaled to err on the large side.
-    """
+def update_inverse_hessian(H: Floats, s: Floats, y: Floats, Hy: Floats, scale: float) -> None:
+    """Scale H and correct it so that H @ y == s, given Hy = H @ y and that s @ y is positive."""
     sy = dot(s, y)
-    for i in range(len(s)):
-        Hy[i] = dot(H[i], y)
-    yHy = dot(y, Hy)
-    if not (0 < sy < math.inf and 0 < yHy < math.inf):
-        return False
-    scale =  4 * sy / yHy if guessing else max(sy / yHy, 1.0)
     # H becomes scale * H + s w' + w s', with w kept in Hy.
-    half = (1 + scale * yHy / sy) / 2
+    half = (1 + scale * dot(y, Hy) / sy) / 2
     for i in range(len(s)):
         Hy[i] = (half * s[i] - scale * Hy[i]) / sy
-        held[i] *= scale
     for i in range(len(s)):
         for j in range(len(s)):
             H[i, j] = scale * H[i, j] + (s[i] * Hy[j] + Hy[i] * s[j])
-    return True
 
 
 @helper

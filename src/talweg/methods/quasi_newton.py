@@ -157,8 +157,12 @@ def look_along(
         else:
             pace.idle += 1
         # Some functions, such as -log(x), fall for ever by steps that each look like the last.
-        if search.progress.nit % 32 == 31 and largest(x) > 1e100 * max(pace.first_size, 1.0):
-            stop = Stop.UNBOUNDED
+        if search.progress.nit % 32 == 31:
+            distance = largest(x) / max(pace.first_size, 1.0)
+            if f - lower > 1e-6 * (pace.first_value - f):
+                stop = Stop.UNBOUNDED if distance > 1e100 else stop
+            elif distance > 1e40:
+                stop = Stop.ROUNDING
     return stop, lower
 
 
@@ -171,7 +175,11 @@ def second_opinion(pace: Pace, search: Search, stop: Stop, d: Floats, scratch: F
     gain = -slope_along(objective, search.x, search.g, d)
     noise, pace.idle = noise_in(objective, f), 0
     if sharpen_gradient(search, scratch):
-        misled = noise_in(objective, f) > 1e4 * noise and noise_in(objective, f) > 1e-3 * gain > 0 and objective.noise > 1e-12 * (pace.first_value - f)
+        misled = (
+            noise_in(objective, f) > 1e4 * noise
+            and noise_in(objective, f) > 1e-3 * gain > 0
+            and objective.noise > 1e-12 * (pace.first_value - f)
+        )
         return GUESS_AGAIN if pace.guessing or misled else TRY_AGAIN
 
     # An estimate that is far too small promises nothing, although the slopes are steep.

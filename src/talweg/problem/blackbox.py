@@ -86,6 +86,12 @@ class BlackBox:
         differences = self._differences or self._start_differences(x)
         return np.array(differences.sharp_gradient(x, self._known_value(x)))
 
+    def curvatures(self, x: Floats) -> Floats:
+        """Return the second derivative along each variable, or 0 where none is visible."""
+        self.sharp_gradient(x)
+        assert self._differences is not None
+        return np.array(self._differences.curvatures)
+
     def noise(self, x: Floats) -> float:
         """Return the size of the error in the values near x."""
         differences, value = self._differences or self._start_differences(x), self._known_value(x)

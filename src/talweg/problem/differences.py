@@ -129,16 +129,15 @@ class Differences:
         """Return the steps at which noise and curvature spoil a forward difference equally."""
         noise = self.noise.at(f) + EPS * self._leverage
         share = math.sqrt(self.noise.relative)
-        return [
-            max(min(2 * math.sqrt(noise / abs(curvature)), fitted * 100), 1e-11 * abs(place))
-            or fitted
-            if curvature
-            else fitted
-            or max(self.first_step or share * max(abs(place), typical), 1e-14 * abs(place))
-            for place, typical, curvature, fitted in zip(
-                point, self.typical.tolist(), self.curvatures, self.central_steps
-            )
-        ]
+        steps = []
+        known = zip(point, self.typical.tolist(), self.curvatures, self.central_steps)
+        for place, typical, curvature, fitted in known:
+            if curvature and noise:
+                h = min(2 * math.sqrt(noise / abs(curvature)), 100 * fitted)
+            else:
+                h = fitted or self.first_step or share * max(abs(place), typical)
+            steps.append(max(h, 1e-11 * abs(place), 1e-300))
+        return steps
 
     def _forward(self, x: Floats, f: float, point: list[float], steps: list[float]) -> list[float]:
         slopes, value, first = [0.0] * len(point), self.value, not self._point

@@ -1,7 +1,7 @@
 """Adam and AdamW."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -77,19 +77,23 @@ class Adam(FirstOrder):
         return [*self.betas, self.eps, self.scalar]
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, repr=False)
 class AdamW(Adam):
     """Adam with weight decay that bypasses the moments.
 
-    Loshchilov and Hutter (2019).
+    The decay keeps it from settling at a constant rate. So unless `lr` is given, the rate starts
+    at 0.01 and follows the "step" schedule. Loshchilov and Hutter (2019).
 
     >>> import talweg as tw
-    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.AdamW(lr=0.7)).success
+    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.AdamW()).success
     True
     """
 
+    lr: float | None = option(None, POSITIVE)  # type: ignore[assignment]
+    _: KW_ONLY
     weight_decay: float = option(0.01, NOT_NEGATIVE)
     decoupled: bool = option(True, FLAG)
 
     name = "adamw"
     rule = "x *= 1 - lr*weight_decay; then as adam"
+    usual_rate = 0.01

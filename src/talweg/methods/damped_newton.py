@@ -36,17 +36,15 @@ def start(state: State, search: Search) -> None:
 def step(state: State, search: Search) -> Stop:
     if largest(search.x) > FAR:
         return Stop.UNBOUNDED
+    sharpen_gradient(search, state.s)  # Cheap beside a Hessian from differences.
     size = free_hessian(search, state.H, state.d)
     if not math.isfinite(size):  # Steps along the gradient may yet lead away from here.
         size = 0.0
         for i in range(len(state.H)):
             fill(state.H[i], 0.0)
-    while True:
-        free_gradient(search, state.g)
-        mu = state.mu[0] or state.damping * size or norm(state.g)
-        stop = damp_until_it_falls(state, search, mu, size)
-        if stop == Stop.NOT_YET or not sharpen_gradient(search, state.s):
-            return stop
+    free_gradient(search, state.g)
+    mu = state.mu[0] or state.damping * size or norm(state.g)
+    return damp_until_it_falls(state, search, mu, size)
 
 
 @helper
@@ -70,12 +68,12 @@ def damp_until_it_falls(state: State, search: Search, mu: float, size: float) ->
                 promise -= d[i] * (g[i] + dot(H[i], d) / 2)
             f, has_gradient = try_point(objective, s, y)
             falls = f < f0 and promise > 0 and not is_lost
-            if falls or (is_lost and f <= f0 + 16 * noise):
+            if falls or (is_lost and f <= f0 + 16 * noise and not objective.differenced):
                 if not has_gradient:
                     value_and_gradient(objective, s, y)
                 slope = gradient_norm(objective, s, y, 2.0)
                 # Where values can no longer tell, the gradient does.
-                if (falls and (slope < math.inf or f == -math.inf)) or slope < 0.9 * norm(g):
+                if (falls and (slope < math.inf or f == -math.inf)) or slope < 0.5 * norm(g):
                     rho = (f0 - f) / promise if falls else 1.0
                     state.mu[0] = mu * max(1 / 3, 1 - (2 * rho - 1) ** 3)
                     move(search, f, s, y)

@@ -13,7 +13,7 @@ from talweg.methods.options import FLAG, POSITIVE, Allowed, option, whole
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, Integers, helper, kernel
 from talweg.native.pointers import address_of, integers_at, record_at
-from talweg.native.vectors import EPS, copy, fill, largest
+from talweg.native.vectors import EPS, copy, fill
 from talweg.problem.objective import bounds, is_bounded, project, value
 
 MAX_VARIABLES = 5_000
@@ -27,7 +27,8 @@ class Ledger(Structure):
         ("known", c_int64),  # how many vertices, in their order, have been evaluated
         ("restarts", c_int64),
         ("drift", c_int64),  # how often `total` has been corrected since it was added up
-        ("value_at_restart", c_double),
+        ("goal", c_double),  # the value that the last restart must beat to have been of use
+        ("deadline", c_int64),  # the step by which it must do so, or 0 for no hurry
     )
 
 
@@ -41,7 +42,7 @@ class Simplex(NamedTuple):
     values: Floats
     order: Integers  # of the vertices, from the best to the worst
     total: Floats  # the sum of the vertices
-    edges: Floats  # of a full-sized simplex; 0 for a fixed variable
+    edges: Floats  # of the first simplex
     reflected: Floats
     trial: Floats
     options: Floats
@@ -53,9 +54,10 @@ ADAPTIVE, RESTARTS, SIZE, GIVEN = range(4)
 @helper
 def start(simplex: Simplex, search: Search) -> None:
     n, options = len(search.x), simplex.options
-    choose_edges(simplex, search)
+    for i in range(n):
+        simplex.edges[i] = options[SIZE] * (search.x[i] or 1.0)
     surround(simplex, search, 1.0)
-    simplex.ledger.value_at_restart = math.inf
+    simplex.ledger.goal = math.inf
     if len(options) > GIVEN:
         simplex.ledger.m, simplex.ledger.known = n, 0
         for j in range(n + 1):
@@ -67,10 +69,12 @@ def start(simplex: Simplex, search: Search) -> None:
 def step(simplex: Simplex, search: Search) -> Stop:
     ledger, progress = simplex.ledger, search.progress
     if ledger.known > ledger.m:
+        if 0 < ledger.deadline <= progress.nit and progress.value >= ledger.goal:
+            return Stop.STEP
         stop = has_collapsed(simplex, search)
         if stop == Stop.NOT_YET:
             replace_worst(simplex, search)
-        elif not restart(simplex, search):
+        elif not restart(simplex, search, stop):
             return stop
     while ledger.known <= ledger.m:
         j = simplex.order[ledger.known]
@@ -89,7 +93,8 @@ def replace_worst(simplex: Simplex, search: Search) -> None:
     """Reflect, expand or contract the worst vertex; failing that, shrink towards the best."""
     ledger, vertices, values, order, total, _, reflected, trial, options = simplex
     m = ledger.m
-    dimension = max(m, 2) if options[ADAPTIVE] else 2
+    # The classic coefficients, those of 2 variables, need fewer values up to 4.
+    dimension = m if options[ADAPTIVE] and m > 4 else 2
     expansion, contraction = 1 + 2 / dimension, 0.75 - 0.5 / dimension
     if ledger.drift >= m:
         add_up(simplex)
@@ -168,70 +173,56 @@ def shrink(simplex: Simplex, factor: float) -> None:
 def has_collapsed(simplex: Simplex, search: Search) -> Stop:
     """Return STEP if the simplex meets the tolerances, and ROUNDING if it can get no smaller."""
     progress, m = search.progress, simplex.ledger.m
-    lowest = simplex.values[simplex.order[0]]
+    xtol, ftol, lowest = progress.xtol, progress.ftol, simplex.values[simplex.order[0]]
     spread = simplex.values[simplex.order[m]] - lowest
-    size, blur = reach(simplex, m)  # The worst vertex alone settles most cases.
-    if blur > 1 and size > progress.xtol > 0 and spread > 0:
+    is_level = spread <= ftol if ftol > 0 else xtol > 0
+    is_flat = spread <= 2 * EPS * abs(lowest) and xtol == 0
+    # The worst vertex alone shows, at most steps, that the simplex is still large.
+    for first in (max(m, 1), 1):
+        size, share = reach(simplex, first)
         progress.step_length = size
-        return Stop.UNBOUNDED if size > FAR else Stop.NOT_YET
-    is_level = spread <= progress.ftol if progress.ftol > 0 else progress.xtol > 0
-    is_flat = spread <= 2 * EPS * abs(lowest)
-    if is_level or is_flat or blur <= 1:
-        size, blur = reach(simplex, 1)
-    progress.step_length = size
-    if is_level and (size <= progress.xtol or progress.xtol == 0):
-        return Stop.STEP
-    if blur <= 1 or (is_flat and progress.xtol == 0):
-        return Stop.ROUNDING
-    return Stop.UNBOUNDED if size > FAR else Stop.NOT_YET
+        is_within_tolerances = is_level and (size <= xtol or xtol == 0)
+        if not (is_within_tolerances or is_flat or share <= 4 * EPS * (m + 1)):
+            return Stop.UNBOUNDED if size > FAR else Stop.NOT_YET
+    return Stop.STEP if is_within_tolerances else Stop.ROUNDING
 
 
 @helper
 def reach(simplex: Simplex, first: int) -> tuple[float, float]:
     """Return how far the vertices from place `first` on lie from the best, in any one variable.
 
-    The first number is the distance itself, the second its ratio to what rounding blurs.
+    The first number is the distance itself, and the second its share of the variable's scale.
     """
     best = simplex.vertices[simplex.order[0]]
-    size = blur = 0.0
+    size = share = 0.0
     for place in range(first, simplex.ledger.m + 1):
         vertex = simplex.vertices[simplex.order[place]]
         for i in range(len(best)):
             distance = abs(vertex[i] - best[i])
             size = max(size, distance)
-            if distance > 0:
-                blur = max(blur, distance / (abs(best[i]) + abs(simplex.edges[i])))
-    return size, blur / (4 * EPS * (simplex.ledger.m + 1))
+            share = max(share, distance / (abs(best[i]) + abs(simplex.edges[i])))
+    return size, share
 
 
 @helper
-def restart(simplex: Simplex, search: Search) -> bool:
+def restart(simplex: Simplex, search: Search, stop: Stop) -> bool:
     """Replace a collapsed simplex with a fresh one, unless the last such gained nothing.
 
     A simplex can go flat short of the minimum, above all at kinks and bounds. The first restart
-    is small, so that it costs little where all is well.
+    is small, and brief if the user's tolerances are met, so that it costs little where all is well.
     """
-    ledger, progress = simplex.ledger, search.progress
+    ledger, progress, m = simplex.ledger, search.progress, simplex.ledger.m
     lowest = progress.value
-    spread = simplex.values[simplex.order[ledger.m]] - lowest
+    may_restart = ledger.restarts < simplex.options[RESTARTS] and m > 0
+    if stop == Stop.UNBOUNDED or lowest >= ledger.goal or not may_restart:
+        return False
+    spread = simplex.values[simplex.order[m]] - lowest
     noise = max(progress.ftol, 8 * EPS * abs(lowest), spread if spread < math.inf else 0.0)
-    has_gained = ledger.value_at_restart - lowest > 2 * noise
-    if not has_gained or ledger.restarts >= simplex.options[RESTARTS] or ledger.m == 0:
-        return False
-    if largest(search.x) > FAR:
-        return False
-    share = reach(simplex, 1)[1] * 4 * EPS * (ledger.m + 1)
-    ledger.restarts, ledger.value_at_restart = ledger.restarts + 1, lowest
-    factor = min(max(share, 1e-14) * 30.0**ledger.restarts, 1.0)
+    ledger.restarts, ledger.goal = ledger.restarts + 1, lowest - 2 * noise
+    ledger.deadline = progress.nit + m + 2 if stop == Stop.STEP else 0
+    factor = min(max(reach(simplex, 1)[1], 1e-14) * 30.0**ledger.restarts, 1.0)
     surround(simplex, search, factor if ledger.restarts % 2 == 0 else -factor)
     return True
-
-
-@helper
-def choose_edges(simplex: Simplex, search: Search) -> None:
-    x, size = search.x, simplex.options[SIZE]
-    for i in range(len(x)):
-        simplex.edges[i] = size * (x[i] if x[i] != 0 else 1.0)
 
 
 @helper
@@ -296,7 +287,7 @@ class NelderMead(Method):
     Nelder and Mead (1965), with the coefficients of Gao and Han (2012).
 
     Args:
-        adaptive: Whether the coefficients depend on the number of variables.
+        adaptive: Whether the coefficients adapt to the number of variables, from 5 on.
         restarts: The most times that a collapsed simplex is replaced with a fresh one.
         size: The first simplex's edges, as a share of each variable (or of 1, where that is 0).
         initial_simplex: The n + 1 vertices to begin with instead.
@@ -308,7 +299,7 @@ class NelderMead(Method):
 
     adaptive: bool = option(True, FLAG)
     restarts: int = option(100, whole(0))
-    size: float = option(0.25, POSITIVE)
+    size: float = option(0.3, POSITIVE)
     initial_simplex: tuple[tuple[float, ...], ...] | None = option(None, _SIMPLEX)
 
     name = "nelder-mead"

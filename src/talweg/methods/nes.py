@@ -88,7 +88,7 @@ def step(state: State, search: Search) -> Stop:
     if ledger.ended == Stop.UNBOUNDED.value:
         return Stop.UNBOUNDED
     if ledger.ended:
-        if ledger.restarts >= state.options[RESTARTS]:
+        if ledger.restarts >= state.options[RESTARTS] or is_confirmed(state):
             return Stop.STEP if ledger.ended == Stop.STEP.value else Stop.ROUNDING
         copy(search.x, state.champion)
         ledger.record, ledger.restarts = progress.value, ledger.restarts + 1
@@ -141,6 +141,15 @@ def has_ended(state: State, search: Search, width: float, spread: float) -> Stop
     is_flat = spread <= 4 * EPS * abs(state.ledger.lowest) < math.inf
     is_lost_in_noise = state.ledger.idle > 100 + 30 * n
     return Stop.ROUNDING if is_blurred or is_flat or is_lost_in_noise else Stop.NOT_YET
+
+
+@helper
+def is_confirmed(state: State) -> bool:
+    """Return whether a restart has ended where the best population before it did."""
+    agrees = state.ledger.restarts > 0
+    for i in range(len(state.point)):
+        agrees &= abs(state.point[i] - state.champion[i]) <= 1e-4 * state.scales[i]
+    return agrees
 
 
 @helper
@@ -272,6 +281,7 @@ class NES(Method):
             a variable's bounds, or else half its size and at least 0.5.
         population: The points of a generation; by default `2*(4 + floor(3 ln n))`.
         restarts: How often to start again from the best point, with twice the population.
+            It stops sooner if a restart ends at that same point.
         seed: Fixes the random numbers.
 
     >>> import talweg as tw

@@ -52,7 +52,8 @@ class Run:
         self.progress = Progress.from_buffer_copy(tolerances.progress)
         if not method.uses_gradient:
             self.progress.gradient_free = 1
-        self.memory = np.zeros(method.memory_sizes.get(n) or memory_needed(method, n))
+        size = method.memory_sizes.get(n) or memory_needed(method, n)
+        self.memory = np.zeros(size) if size < 4096 else _aligned_zeros(size)
         self.memory[:n] = x0
         self.stop = Stop.NOT_YET
 
@@ -137,3 +138,9 @@ def memory_needed(method: Method, n: int) -> int:
     if len(method.memory_sizes) < 256:
         method.memory_sizes[n] = progress.reserved
     return progress.reserved
+
+
+def _aligned_zeros(size: int) -> Floats:
+    """Return zeros that begin on a cache line, so that no vector load straddles two."""
+    spacious = np.zeros(size + 7)
+    return spacious[-spacious.ctypes.data % 64 // 8 :][:size]

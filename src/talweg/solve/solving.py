@@ -1,6 +1,7 @@
 """One solve from start to result: limits, callback, history and Ctrl-C around its runs."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
@@ -57,7 +58,12 @@ class Solve:
 
     def search(self, method: Method, x: Floats, tolerances: Tolerances) -> Run:
         """Run `method` from x until it stops, on what is known to be the real function."""
-        return self.follow(Run(method, x, tolerances))
+        if method.memory_sizes:
+            return self.follow(Run(method, x, tolerances))
+        before = time.perf_counter()
+        run = Run(method, x, tolerances)
+        self.watch.started += time.perf_counter() - before  # Compiling is not searching.
+        return self.follow(run)
 
     def follow(self, run: Run) -> Run:
         """Do as `search` does, with a run that is prepared already or has stopped before."""
@@ -76,11 +82,12 @@ class Solve:
         return run
 
     def jump(self, run: Run, x: Floats, value: float) -> None:
-        """Move the latest `run` to a point that was found by other means, as one more step.
+        """Move `run` to a point that was found by other means, as one more step.
 
         Its gradient becomes NaN, and its `stop` changes if the callback or `maxiter` says so.
         """
         run.x[:], run.gradient[:], run.progress.value = x, math.nan, value
+        self.run, self._earlier_steps = run, self.nit - run.nit
         run.progress.nit += 1
         if self._observe(run):
             run.stop = Stop.CALLBACK

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from talweg.methods.own_rule import UpdateRule as UpdateRule
     from talweg.methods.rmsprop import RMSprop as RMSprop
     from talweg.problem.evaluator import Derivatives as Derivatives
+    from talweg.solve.diagnose import diagnose as diagnose
     from talweg.solve.minimize import maximize as maximize
     from talweg.solve.minimize import minimize as minimize
     from talweg.solve.problem import Problem as Problem
@@ -57,6 +58,7 @@ _HOMES = {
     "UpdateRule": "methods.own_rule",
     "RMSprop": "methods.rmsprop",
     "Derivatives": "problem.evaluator",
+    "diagnose": "solve.diagnose",
     "maximize": "solve.minimize",
     "minimize": "solve.minimize",
     "Problem": "solve.problem",

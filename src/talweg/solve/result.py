@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from html import escape
 from textwrap import fill
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
+from talweg.problem.parameters import read_start
+from talweg.solve.inputs import names_in
 from talweg.solve.settings import Settings
-from talweg.verdict.judge import Finding
+from talweg.verdict.finding import Finding
 from talweg.verdict.verdict import Verdict
 
 JSON_VERSION = 1
@@ -61,6 +64,7 @@ class Result(Mapping[str, Any]):
     settings = Settings()
     """How the solve was set up, which a continuation keeps."""
 
+    _names: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     """The names of further fields, which are added as `result[name] = value`."""
 
@@ -74,6 +78,11 @@ class Result(Mapping[str, Any]):
         self.nfev, self.njev, self.nhev = evaluator.counts()
         self.derivatives = evaluator.derivatives
         self.why_not_exact = evaluator.why_not_exact
+        if not isinstance(function.fun, FunctionType):
+            self._names = names_in(function.fun)
+        if finding.extras:
+            for name, value in finding.extras.items():
+                self[name] = value
 
     @cached_property
     def x(self) -> Any:
@@ -93,7 +102,7 @@ class Result(Mapping[str, Any]):
         estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
         return estimate if estimate is None or self.sign > 0 else -estimate
 
-    @property
+    @cached_property
     def method(self) -> str:
         return self.run.method.name
 
@@ -111,7 +120,10 @@ class Result(Mapping[str, Any]):
 
     @cached_property
     def message(self) -> str:
-        return f"{self.finding.explain()} {self.why_not_exact}".strip()
+        layout = self.layout
+        if self._names and layout.container is None:  # A formula with a flat start.
+            layout = read_start(dict.fromkeys(self._names, 0.0))[0]
+        return f"{self.finding.explain(layout, self.sign)} {self.why_not_exact}".strip()
 
     def __getitem__(self, name: str) -> Any:
         if name not in _FIELDS and name not in self.extras:

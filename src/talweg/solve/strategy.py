@@ -1,15 +1,95 @@
-"""Which methods a solve runs, and when it is done."""
+"""Which methods a solve runs, and when it is done.
+
+A method that the user names runs as it is, and is judged. The default runs a quasi-Newton method,
+and goes on from any lower point that the verdict finds, until it finds none.
+"""
+
+import math
+
+import numpy as np
 
 from talweg.methods.bfgs import BFGS
+from talweg.methods.lbfgs import LBFGS
 from talweg.methods.run import Run
+from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.solve.solving import Solve
-from talweg.verdict.judge import Finding, judge
+from talweg.verdict.finding import Finding
+from talweg.verdict.judge import fill_gradient, is_boundless, judge, judge_thoroughly
+from talweg.verdict.probe import hushed
+from talweg.verdict.verdict import Verdict
 
-_BFGS = BFGS()
+MAX_DENSE = 100
+"""The most variables for BFGS. Beyond, its matrix costs more than the steps that it saves."""
+MAX_RESCUES = 100
+
+_BFGS, _LBFGS = BFGS(), LBFGS()
+
+
+def default_method(n: int) -> BFGS | LBFGS:
+    return _BFGS if n <= MAX_DENSE else _LBFGS
 
 
 def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     """Run the method that the user chose, or else the default, and judge where it ends."""
-    run = solve.search(solve.settings.method or _BFGS, x0, solve.settings.tolerances)
-    return run, judge(solve.evaluator, run)
+    settings = solve.settings
+    if settings.method is not None:
+        run = solve.search(settings.method, x0, settings.tolerances)
+        return run, judge(solve.evaluator, run, x0)
+    run = solve.search(default_method(len(x0)), x0, settings.tolerances)
+    finding = judge(solve.evaluator, run, x0, True)
+    return (run, finding) if finding.lower is None else _rescue(solve, run, finding, x0)
+
+
+def _rescue(solve: Solve, run: Run, finding: Finding, x0: Floats) -> tuple[Run, Finding]:
+    evaluator = solve.evaluator
+    for _ in range(MAX_RESCUES):
+        if finding.lower is None or (finding.wrong_slopes and finding.verdict is Verdict.STALLED):
+            break
+        x, value = finding.lower
+        if finding.is_noisy:
+            value = evaluator.value(x)  # The verdict may have taken a mean.
+        if finding.verdict is Verdict.MINIMUM:
+            run.x[:], run.gradient[:], run.progress.value = x, math.nan, value
+            finding.lower = None
+            break
+        if solve.nit >= solve.settings.tolerances.maxiter:
+            run.stop = Stop.ITERATIONS
+            return run, judge(evaluator, run, x0)
+        run.stop = Stop.STALLED
+        solve.jump(run, x, value)
+        if is_boundless(finding.lower, x0):
+            run.stop = Stop.UNBOUNDED
+        if run.stop is not Stop.STALLED:
+            finding = judge(evaluator, run, x0)
+        elif _suits_gradients(finding) or not evaluator.confirm(run.x, value):
+            run = solve.follow(_primed(run, finding))
+            finding = judge(evaluator, run, x0, True)
+        else:
+            finding = judge_thoroughly(evaluator, run, x0)
+    if run.stop is not Stop.CALLBACK:
+        with hushed():
+            fill_gradient(evaluator, run)
+    return run, finding
+
+
+def _suits_gradients(finding: Finding) -> bool:
+    return not (finding.is_kinked or finding.is_noisy or len(finding.cliffs))
+
+
+def _primed(run: Run, finding: Finding) -> Run:
+    """Return a new run from the end of `run`, with the curvature that the verdict measured."""
+    method, n, root = default_method(run.n), run.n, finding.root
+    fresh = Run(method, run.x.copy(), run.tolerances)
+    is_whole = root is not None and len(root) + len(finding.held) == n
+    if root is not None and is_whole and finding.verdict is Verdict.STALLED:
+        with np.errstate(all="ignore"):
+            H = root.T @ root
+            # A variable on a bound gets the curvature that would make its size cost as much.
+            sizes = np.where(run.x != 0, run.x, 1.0) ** 2
+            held = H.diagonal() == 0
+            if held.any() and not held.all():
+                H[held, held] = sizes[held] * np.min(H.diagonal()[~held] / sizes[~held])
+        if np.isfinite(H).all() and (H.diagonal() > 0).all():
+            method.prime(fresh.memory[2 * n :], n, H)
+    return fresh

@@ -1,14 +1,36 @@
-"""The verdict on the point at which a search stopped."""
+"""The verdict on the point at which a search stopped: the quickest test that can settle it."""
 
-from dataclasses import dataclass
+import math
+import time
+from contextlib import suppress
+from ctypes import addressof
+
+import numpy as np
 
 from talweg.methods.run import Run
 from talweg.methods.search import Stop
-from talweg.problem.evaluator import Evaluator
+from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.verdict import bowl
+from talweg.verdict.bowl import Bowl, Mode
+from talweg.verdict.examine import examine
+from talweg.verdict.finding import BowlFinding, Finding, Point
+from talweg.verdict.probe import Probe, hushed
+from talweg.verdict.tolerance import DIGITS, Tolerance, stopped_by_tolerance
 from talweg.verdict.verdict import Verdict
+from talweg.verdict.wide import Krylov, directions_from_values
+
+SMALL = 12
+"""Up to this many variables, the whole Hessian is measured unless the function is slow."""
+SLOW = 0.002
+"""The seconds that a call of a slow function takes."""
+SHARE = 1 / 3
+"""The most that a routine check of the whole Hessian may add to the solve's evaluations."""
+DENSE = 400
+DENSE_BY_VALUES = 150
+"""Up to this many variables, any doubt is settled in all directions."""
 
 _BY_STOP = {
-    Stop.STALLED: Verdict.STALLED,
     Stop.UNBOUNDED: Verdict.UNBOUNDED,
     Stop.DIVERGED: Verdict.DIVERGED,
     Stop.UNDEFINED: Verdict.UNDEFINED,
@@ -18,18 +40,218 @@ _BY_STOP = {
     Stop.CALLBACK: Verdict.INTERRUPTED,
     Stop.INTERRUPTED: Verdict.INTERRUPTED,
 }
+# Plain names, as each look-up in an enum costs a tenth of the whole check.
+_MINIMUM, _BOTTOM, _SIDE = Verdict.MINIMUM, Bowl.BOTTOM.value, Bowl.SIDE.value
+_GRADIENTS, _POLISH = Mode.GRADIENTS.value, Mode.POLISH.value
 
 
-@dataclass(slots=True)
-class Finding:
-    """A verdict with its evidence."""
+def judge(evaluator: Evaluator, run: Run, x0: Floats | None = None, mend: bool = False) -> Finding:
+    """Return the verdict on the end of `run`, in a solve that started at x0.
 
-    verdict: Verdict
-    stop: Stop
+    With `mend`, the caller will go on from any lower point that is found, and `run` may be moved
+    by a last Newton step. Nothing is evaluated after a limit of evaluations or time, or an
+    interruption.
+    """
+    x0 = run.x0 if x0 is None else x0
+    progress, n = run.progress, run.n
+    if run.stop in _BY_STOP:
+        finding = _judge_cut_short(evaluator, run, x0, mend)
+    elif mend and n <= SMALL and evaluator.objective.traced and not progress.gtol:
+        # The common case, by the shortest way.
+        work = np.empty(bowl.work_length(n))
+        if _locate(evaluator, run, x0, work, _GRADIENTS | _POLISH) == _BOTTOM:
+            return BowlFinding(_MINIMUM, run, work)
+        with hushed():
+            finding = _judge(evaluator, run, x0, mend)
+    else:
+        with hushed():
+            finding = _judge(evaluator, run, x0, mend)
+    finding.run = run
+    return finding
 
-    def explain(self) -> str:
-        return f"Stopped: {self.stop.name.lower()}."
+
+def judge_thoroughly(evaluator: Evaluator, run: Run, x0: Floats) -> Finding:
+    """Do as `judge` does with `mend`, for a function that is known to have kinks or noise."""
+    with hushed():
+        finding = _judge_by_examining(evaluator, run, x0, True)
+    finding.run = run
+    return finding
 
 
-def judge(evaluator: Evaluator, run: Run) -> Finding:
-    return Finding(_BY_STOP.get(run.stop, Verdict.MINIMUM), run.stop)
+def is_boundless(point: Point, x0: Floats) -> bool:
+    """Whether a descent that has reached `point` is taken to go on for ever."""
+    return point.value < -1e300 or np.abs(point.x).max() > 1e100 * max(np.abs(x0).max(), 1.0)
+
+
+def fill_gradient(evaluator: Evaluator, run: Run) -> None:
+    """Compute the gradient at the end of `run`, if it is missing. It stays NaN on an error."""
+    if math.isnan(run.gradient[0]):
+        with suppress(Exception):
+            evaluator.value_and_gradient(run.x, run.gradient)
+
+
+def _judge(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
+    has_gradient = evaluator.derivatives is not Derivatives.DIFFERENCES
+    if has_gradient or evaluator.function.box is not None:
+        fill_gradient(evaluator, run)
+    is_early = stopped_by_tolerance(run)
+    if _can_afford_hessian(evaluator, run.n, has_gradient):
+        work = np.empty(bowl.work_length(run.n))
+        mode = _GRADIENTS * has_gradient | _POLISH * (mend and not is_early)
+        for _ in range(3):
+            place = _locate(evaluator, run, x0, work, mode)
+            if place != _SIDE or not mode & _POLISH:
+                break
+        finding = BowlFinding(_MINIMUM, run, work)
+        if place == _BOTTOM:
+            return finding
+        if place == _SIDE and not mode & _POLISH:
+            bottom = Point(run.x + finding.step, run.value - finding.remaining)
+            if Tolerance(Probe(evaluator, run.x, run.value, x0), run).covers(bottom):
+                finding.is_approximate = True
+                return finding
+    elif has_gradient:
+        with suppress(Exception):
+            slack = 1e-3 if is_early else 1e-7 if mend else DIGITS
+            if found := Krylov(evaluator, run, x0).check(_krylov_budget(evaluator, run), slack):
+                return found
+    elif run.n <= DENSE_BY_VALUES:
+        with suppress(Exception):
+            directions, is_benign = directions_from_values(evaluator, run, x0)
+            if is_benign and (found := _judge_in_part(evaluator, run, x0, mend, directions)):
+                return found
+    return _judge_by_examining(evaluator, run, x0, mend)
+
+
+def _judge_in_part(
+    evaluator: Evaluator, run: Run, x0: Floats, mend: bool, directions: list[Floats]
+) -> Finding | None:
+    """Return a minimum if these directions show a smooth one, at or very near the point."""
+    probe = Probe(evaluator, run.x.copy(), run.value, x0)
+    finding = examine(probe, directions)
+    if finding.is_kinked or finding.is_noisy or finding.flat or finding.cliffs:
+        return None
+    if finding.verdict is Verdict.STALLED and finding.lower is not None:
+        is_slight = probe.reach(finding.lower.x - probe.x) <= 1e-7
+        if is_slight or (
+            (stopped_by_tolerance(run) or not mend) and Tolerance(probe, run).covers(finding.lower)
+        ):
+            finding.verdict, finding.is_approximate = _MINIMUM, not is_slight
+    return finding if finding.verdict is _MINIMUM else None
+
+
+def _judge_by_examining(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
+    is_early = stopped_by_tolerance(run)
+    finding = _examine(evaluator, run, x0, 1e-3 if is_early else DIGITS)
+    if finding.lower is None or finding.verdict is _MINIMUM:
+        return finding
+    if mend and not is_early and not finding.wrong_slopes:
+        return finding
+
+    # Follow the fall, without moving the run, to learn whether it ends within the tolerance.
+    tolerance = Tolerance(Probe(evaluator, run.x, run.value, x0), run)
+    end, lowest = finding, finding.lower
+    for _ in range(8 if run.n <= DENSE else 2):
+        if not tolerance.covers(lowest, is_valley=True):
+            break
+        shadow = Run(run.method, lowest.x, run.tolerances)
+        shadow.progress.value, shadow.gradient[:] = lowest.value, math.nan
+        end = _examine(evaluator, shadow, x0, DIGITS)
+        if end.lower is None or end.verdict is _MINIMUM:
+            break
+        lowest = end.lower
+    is_sure = end.lower is not None or end.verdict is not Verdict.STALLED
+    if is_sure and tolerance.covers(lowest, is_valley=len(end.flat) > 0 or end.lower is lowest):
+        if end.verdict is not Verdict.PLATEAU or end.lower is not None:
+            end.verdict, end.is_approximate = _MINIMUM, True
+        end.remaining, end.lower = run.value - lowest.value, None
+        end.wrong_slopes = finding.wrong_slopes
+        return end
+    if finding.wrong_slopes:
+        finding.verdict = Verdict.STALLED
+    elif finding.verdict is Verdict.STALLED and run.stop is Stop.GRADIENT and not finding.is_kinked:
+        finding.verdict = Verdict.PLATEAU
+    finding.lower, finding.remaining = lowest, run.value - lowest.value
+    return finding
+
+
+def _examine(evaluator: Evaluator, run: Run, x0: Floats, slack: float) -> Finding:
+    """Examine the end of `run`: in all directions, or in a few if there are too many."""
+    directions = None
+    if evaluator.derivatives is Derivatives.DIFFERENCES:
+        if run.n > DENSE_BY_VALUES:
+            directions = []
+            with suppress(Exception):
+                directions = directions_from_values(evaluator, run, x0)[0]
+    elif run.n > DENSE:
+        fill_gradient(evaluator, run)
+        directions = []
+        with suppress(Exception):
+            directions = Krylov(evaluator, run, x0).directions(2 * _krylov_budget(evaluator, run))
+    if directions is not None and not directions:
+        return Finding(Verdict.STALLED)
+    return examine(Probe(evaluator, run.x.copy(), run.value, x0), directions, slack)
+
+
+def _judge_cut_short(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
+    """Return the verdict on a search that did not end by its own tests."""
+    finding, stop = Finding(_BY_STOP[run.stop]), run.stop
+    if stop is Stop.ITERATIONS and run.n <= SMALL:
+        has_gradient = evaluator.derivatives is not Derivatives.DIFFERENCES
+        work = np.empty(bowl.work_length(run.n))
+        work[0] = math.nan
+        with hushed():
+            if has_gradient:
+                fill_gradient(evaluator, run)
+            place = _locate(evaluator, run, x0, work, _GRADIENTS * has_gradient)
+        if not math.isnan(work[0]):
+            return BowlFinding(_MINIMUM if place == _BOTTOM else Verdict.BUDGET, run, work)
+    elif stop is Stop.UNBOUNDED and not is_boundless(Point(run.x, run.value), x0):
+        # A line search that never sees a rise may be on its way to a plateau instead.
+        with hushed():
+            finding = _examine(evaluator, run, x0, DIGITS)
+        if finding.lower is not None and finding.verdict is not _MINIMUM:
+            finding.verdict = Verdict.UNBOUNDED
+    elif stop is Stop.DIVERGED:
+        from talweg.methods.stability import safe_rate
+
+        with hushed(), suppress(Exception):
+            finding.safe_rate = safe_rate(evaluator, run)
+    elif stop is Stop.UNDEFINED:
+        from talweg.methods.stability import refused_point
+
+        with hushed():
+            if math.isfinite(run.value) and not np.isfinite(run.gradient).all():
+                # Only the gradient is undefined, as it is at the tip of a cone.
+                found = _examine(evaluator, run, x0, DIGITS)
+                if found.verdict is _MINIMUM or (mend and found.lower is not None):
+                    return found
+            finding.cause = evaluator.explain_undefined(refused_point(run))
+    return finding
+
+
+def _locate(evaluator: Evaluator, run: Run, x0: Floats, work: Floats, mode: int) -> int:
+    try:
+        objective, progress = addressof(evaluator.objective), addressof(run.progress)
+        return bowl.run(objective, progress, run.memory, x0, work, mode)
+    except Exception:  # The user's function objects to a probe.
+        return Bowl.UNKNOWN.value
+
+
+def _can_afford_hessian(evaluator: Evaluator, n: int, has_gradient: bool) -> bool:
+    spent = evaluator.counts()[0]
+    if n > DENSE:
+        return False
+    if n <= 3 or (2 * n if has_gradient else n * (n + 7) / 2) <= SHARE * spent:
+        return True
+    if evaluator.objective.traced:
+        return n <= SMALL or 2 * n * getattr(evaluator, "work", math.inf) + n**3 <= 2e6
+    watch = evaluator.watch
+    return n <= SMALL and (
+        watch is None or time.perf_counter() - watch.started < SLOW * (spent + 50)
+    )
+
+
+def _krylov_budget(evaluator: Evaluator, run: Run) -> int:
+    """Return how many products to spend. A search that hardly moved has ruled out little."""
+    return 40 if run.nit < 2 else min(max(evaluator.counts()[1] // 12, 4), 60)

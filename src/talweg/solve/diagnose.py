@@ -1,0 +1,76 @@
+"""`diagnose`: the verdict on any point, whoever found it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from talweg.errors import DomainError
+from talweg.methods.run import Run
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Evaluator
+from talweg.solve.inputs import Fun, Jac, read_function
+from talweg.solve.result import Result
+from talweg.solve.settings import read_settings
+from talweg.solve.solving import Solve
+from talweg.solve.strategy import default_method
+from talweg.verdict.finding import Finding
+from talweg.verdict.judge import fill_gradient, judge
+from talweg.verdict.probe import hushed
+
+
+def diagnose(
+    fun: Fun,
+    x: Any,
+    args: Any = (),
+    jac: Jac = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    tol: float | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Say what kind of point x is, without moving it. The arguments are those of `minimize`.
+
+    A point counts as a minimum if it agrees with one to about five digits, or if one is near and
+    the gradient is below `tol`. `x` may also be the result of Talweg's or SciPy's `minimize`.
+
+    >>> import talweg as tw
+    >>> print(tw.diagnose("x^2 - y^2", {"x": 0, "y": 0}).verdict)
+    saddle
+    """
+    settings = read_settings(None, tol, options)
+    if isinstance(x, Mapping) and hasattr(x, "x") and hasattr(x, "success"):
+        x = x.x
+    function, point = read_function(fun, x, args, 1.0, jac, None, None, bounds, constraints)
+    given = function.layout.flatten(x, "x")
+    if (outside := given != point).any():
+        name = list(function.layout.names())[outside.argmax()]
+        raise ValueError(f"x is outside its bounds: {name} is {given[outside.argmax()]:g}.")
+    if constraints:
+        raise NotImplementedError("Constraints other than bounds are not supported yet.")
+    result = Solve(Evaluator(function, point, settings.trace), settings, None).carry_out(
+        _judge, point
+    )
+    result.method, result.hess_inv = "diagnose", None
+    return result
+
+
+def _judge(solve: Solve, x: Floats) -> tuple[Run, Finding]:
+    # A search of no steps evaluates the point, and checks the trace there.
+    evaluator, tolerances = solve.evaluator, replace(solve.settings.tolerances, maxiter=0)
+    run = Run(default_method(len(x)), x, tolerances)
+    run.progress.gradient_free = 1  # Differences are probes here, so they must be silent.
+    with suppress(DomainError):  # Here that is a verdict.
+        solve.follow(run)
+    if run.stop is Stop.ITERATIONS:
+        with hushed():
+            fill_gradient(evaluator, run)
+        g, box = run.gradient, evaluator.function.box
+        if box is not None:
+            g = np.where(((x <= box.lower) & (g > 0)) | ((x >= box.upper) & (g < 0)), 0.0, g)
+        run.progress.slope = np.linalg.norm(g, tolerances.norm)
+        run.stop = Stop.GRADIENT if run.progress.slope < tolerances.gtol else Stop.NOT_YET
+    return run, judge(evaluator, run, x)

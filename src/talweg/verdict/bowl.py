@@ -1,0 +1,238 @@
+"""The test for the common case, a smooth and strict minimum, as one small kernel.
+
+It builds conjugate directions by Gram-Schmidt, one variable at a time, and probes both sides of
+each. The point is at the bottom of a bowl if every probe rises as a parabola predicts, by far more
+than rounding, and the Newton step is short beside the probes. Units therefore do not matter.
+Whatever fails here is not refuted, but left to `examine`.
+"""
+
+import math
+from enum import IntEnum, IntFlag
+from typing import NamedTuple
+
+from talweg.methods.search import Search, progress_at, search_in
+from talweg.native.kernel import Floats, helper, inlined, kernel
+from talweg.native.pointers import address_of, floats_at
+from talweg.native.vectors import EPS, add_scaled, copy, dot, fill
+from talweg.problem.objective import Objective, Request, ask, bounds, is_bounded, objective_at
+
+WIDTH = 1e-4
+"""A first probe, as a share of the variable's size. Finer ripples are taken for noise."""
+CLEAR = 1e5 * EPS
+"""The least rise of a probe, as a share of the value."""
+MISFIT = 0.01
+"""By how much a probe may depart from a parabola, as a share of its rise."""
+
+
+class Bowl(IntEnum):
+    """Where a point lies."""
+
+    UNKNOWN = 0
+    BOTTOM = 1
+    SIDE = 2  # The Newton step leads to the bottom, but matters.
+
+
+class Mode(IntFlag):
+    GRADIENTS = 1  # Gradients are exact or given. Otherwise only values are used.
+    POLISH = 2  # Take the Newton step.
+
+
+_GRADIENTS, _POLISH = Mode.GRADIENTS.value, Mode.POLISH.value
+
+
+class Work(NamedTuple):
+    """What the test learns, and its scratch space. The Hessian is Y' diag(1 / bends) Y."""
+
+    gain: Floats  # the one number by which the Newton step lowers the value
+    step: Floats  # the Newton step
+    bends: Floats  # V[i] @ Hessian @ V[i], or zero for a variable that a bound holds
+    Y: Floats  # Y[i] is the Hessian times V[i]
+    V: Floats  # the conjugate directions, each as long as its probe
+    slopes: Floats  # V[i] @ gradient
+    rises: Floats  # f(x + V[i]) - f(x)
+    point: Floats
+    gradient: Floats
+
+
+def work_length(n: int) -> int:
+    return 1 + 6 * n + 2 * n * n
+
+
+@inlined
+def open_work(memory: Floats, n: int) -> Work:
+    """Lay out `work_length(n)` floats."""
+    first = address_of(memory)
+    rows = floats_at(first + 8, (6 + 2 * n, n))
+    Y, V = floats_at(first + 8 + 16 * n, (n, n)), floats_at(first + 8 + 8 * n * (2 + n), (n, n))
+    return Work(floats_at(first, 1), rows[0], rows[1], Y, V, rows[-1], rows[-2], rows[-3], rows[-4])
+
+
+def read_work(memory: Floats, n: int) -> tuple[float, Floats, Floats, Floats]:
+    """Return the `gain`, `step`, `bends` and `Y` that the test left in `memory`."""
+    rows = memory[1:].reshape(-1, n)
+    return float(memory[0]), rows[0], rows[1], rows[2 : 2 + n]
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, x0: Floats, work: Floats, mode: int) -> int:
+    search = search_in(objective_at(objective), progress_at(progress), memory, len(x0))
+    return locate(search, x0, open_work(work, len(x0)), mode)
+
+
+@helper
+def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
+    """Return where in a `Bowl` a search from x0 has ended, given its value and gradient there."""
+    objective, x, f = search.objective, search.x, search.progress.value
+    gradients, step = mode & _GRADIENTS != 0, work.step
+    gain = reach = depth = 0.0
+    fill(step, 0.0)
+    for i in range(len(x)):
+        width = WIDTH * max(abs(x[i]), min(abs(x0[i]), 1.0) if x0[i] != 0 else 1.0)
+        work.bends[i] = 0.0
+        if is_bounded(objective) and is_held(search, i, width, work):
+            continue
+        if not conjugate(search, i, width, work, gradients):
+            return Bowl.UNKNOWN.value
+        share = work.slopes[i] / work.bends[i]
+        add_scaled(step, -share, work.V[i], step)
+        gain, reach = gain + share * work.slopes[i] / 2, max(reach, abs(share))
+        depth += work.bends[i]
+    if not are_independent(search, work, gradients):
+        return Bowl.UNKNOWN.value
+    work.gain[0] = gain
+
+    rounding = 8 * EPS * abs(f) + 1e-18 * depth
+    settled = gain <= rounding
+    if gain == 0 or (settled and not (gradients and mode & _POLISH)):
+        return Bowl.BOTTOM.value
+    add_scaled(x, 1.0, step, work.point)
+    lower = evaluate(objective, work.point, work.gradient, gradients)
+    # Within the probes the model is known to hold. Beyond them, this value must confirm it.
+    if not abs(lower - (f - gain)) <= 0.03 * gain + 1e-3 * depth:
+        return Bowl.BOTTOM.value if settled else Bowl.UNKNOWN.value
+    if mode & _POLISH == 0:
+        return Bowl.SIDE.value
+    if lower < f or (gradients and lower <= f + rounding):
+        copy(work.point, x)
+        search.progress.value, work.gain[0] = lower, 0.0
+        for i in range(len(x)):
+            if gradients:
+                search.g[i] = work.gradient[i]
+            elif work.bends[i] > 0:
+                search.g[i] = 0.0
+    return Bowl.BOTTOM.value if settled or reach <= 0.01 else Bowl.SIDE.value
+
+
+@helper
+def is_held(search: Search, i: int, width: float, work: Work) -> bool:
+    """Whether variable i is on a bound, with a slope that outweighs its curvature."""
+    objective, x, f, point = search.objective, search.x, search.progress.value, work.point
+    lower, upper = bounds(objective, len(x))
+    if lower[i] < x[i] < upper[i] or lower[i] == upper[i]:
+        return lower[i] == upper[i]
+    copy(x, point)
+    point[i] = min(x[i] + width, upper[i]) if x[i] == lower[i] else max(x[i] - width, lower[i])
+    rise = evaluate(objective, point, work.gradient, objective.traced != 0) - f
+    return rise > 0.01 * CLEAR * abs(f) and search.g[i] * (point[i] - x[i]) > rise / 2
+
+
+@helper
+def conjugate(search: Search, i: int, width: float, work: Work, gradients: bool) -> bool:
+    """Fill in row i of `work`, and return whether the function is a parabola along V[i]."""
+    objective, x, f = search.objective, search.x, search.progress.value
+    _, _, bends, Y, V, slopes, rises, point, gradient = work
+    v, y, clear = V[i], Y[i], CLEAR * abs(f)
+    coupled = gradients
+    for _ in range(4):
+        fill(v, 0.0)
+        v[i] = width
+        if not coupled:
+            coupled = couple(search, i, width, work) >= clear
+        known = 0.0  # The bend along the axis that earlier directions account for.
+        for j in range(i):
+            if bends[j] > 0:
+                share = Y[j, i] * width / bends[j]
+                add_scaled(v, -share, V[j], v)
+                known += share * share * bends[j]
+
+        add_scaled(x, 1.0, v, point)
+        ahead = evaluate(objective, point, y, gradients) - f
+        add_scaled(x, -1.0, v, point)
+        behind = evaluate(objective, point, gradient, gradients) - f
+        bend = ahead + behind
+        if abs(bend) <= clear:
+            width *= min(math.sqrt(30 * clear / abs(bend)), 100.0) if bend != 0 else 100.0
+            continue
+        if gradients:
+            slope = dot(search.g, v)
+            for k in range(len(x)):
+                y[k] = (y[k] - gradient[k]) / 2
+            misfit = abs(ahead - behind - 2 * slope) + abs(dot(y, v) - bend)
+        else:
+            add_scaled(x, 2.0, v, point)
+            cubic = evaluate(objective, point, y, False) - f - 3 * ahead - behind
+            slope, misfit = (ahead - behind) / 2 - cubic / 6, abs(cubic)
+            fill(y, 0.0)
+            y[i] = bend / width
+        if misfit <= MISFIT * bend:
+            bends[i], slopes[i], rises[i] = dot(y, v), slope, ahead
+            return bend > 1e-12 * known
+        # A narrower probe suits a curved ravine or a small variable, but would mistake a ripple
+        # for a bowl.
+        if bend < 0 or width < 1e-7 * abs(x[i]) or clear > bend / 100:
+            return False
+        if known < 100 * bend and (width <= 2 * WIDTH * abs(x[i]) or width < 1e-6):
+            return False
+        width /= 10
+    return False
+
+
+@helper
+def are_independent(search: Search, work: Work, gradients: bool) -> bool:
+    """Whether equal rises along the directions add up, as they do if these are truly conjugate."""
+    least, count, predicted = math.inf, 0, search.progress.value
+    for bend in work.bends:
+        if bend > 0:
+            least, count = min(least, bend), count + 1
+    if count < 2:
+        return True
+    copy(search.x, work.point)
+    for i in range(len(work.bends)):
+        if work.bends[i] > 0:
+            t = math.sqrt(least / work.bends[i])
+            add_scaled(work.point, t, work.V[i], work.point)
+            predicted += t * work.slopes[i] + least / 2
+    value = evaluate(search.objective, work.point, work.gradient, gradients)
+    return abs(value - predicted) <= 0.1 * least
+
+
+@helper
+def couple(search: Search, i: int, width: float, work: Work) -> float:
+    """Fill in column i of Y from values, and return the rise along axis i."""
+    objective, f, point = search.objective, search.progress.value, work.point
+    rise = math.inf
+    for j in range(i):
+        if work.bends[j] > 0:
+            if rise == math.inf:
+                copy(search.x, point)
+                point[i] += width
+                rise = evaluate(objective, point, point, False) - f
+            add_scaled(search.x, 1.0, work.V[j], point)
+            point[i] += width
+            both = evaluate(objective, point, point, False) - f
+            work.Y[j, i] = (both - rise - work.rises[j]) / width
+    return abs(rise)
+
+
+@helper
+def evaluate(objective: Objective, x: Floats, g: Floats, gradient: bool) -> float:
+    """Return f(x), with its gradient in g if wanted, or NaN outside the bounds."""
+    for i in range(len(x)):
+        if not math.isfinite(x[i]):
+            return math.nan
+    if is_bounded(objective):
+        lower, upper = bounds(objective, len(x))
+        for i in range(len(x)):
+            if not lower[i] <= x[i] <= upper[i]:
+                return math.nan
+    return ask(objective, Request.GRADIENT.value if gradient else Request.VALUE.value, x, x, g)

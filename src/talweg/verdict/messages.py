@@ -1,0 +1,242 @@
+"""A finding in words: the evidence and the next step, in the user's own names."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.problem.parameters import Layout
+from talweg.verdict.finding import Finding
+from talweg.verdict.tolerance import DIGITS, stopped_by_tolerance
+from talweg.verdict.verdict import Verdict
+
+_LISTED = 6
+_RAVINE = 100.0
+
+_MINIMISING = {"best": "minimum", "worst": "maximum", "better": "lower", "on": "down", "off": "up"}
+_MINIMISING |= {"improves": "falls", "worsens": "rises", "improve": "lower"}
+_MAXIMISING = {"best": "maximum", "worst": "minimum", "better": "higher", "on": "up", "off": "down"}
+_MAXIMISING |= {"improves": "rises", "worsens": "falls", "improve": "raise"}
+
+
+class Message:
+    """Writes the sentences for one finding about `sign` times the user's function."""
+
+    def __init__(self, finding: Finding, layout: Layout, sign: float) -> None:
+        self.finding, self.run, self.layout, self.sign = finding, finding.run, layout, sign
+        words = _MINIMISING if sign > 0 else _MAXIMISING
+        self.best, self.worst, self.better = words["best"], words["worst"], words["better"]
+        self.on, self.off = words["on"], words["off"]
+        self.improves, self.worsens = words["improves"], words["worsens"]
+        self.improve = words["improve"]
+
+    def text(self) -> str:
+        sentences = {
+            Verdict.MINIMUM: self._minimum,
+            Verdict.SADDLE: self._saddle,
+            Verdict.MAXIMUM: self._saddle,
+            Verdict.PLATEAU: self._plateau,
+            Verdict.STALLED: self._stalled,
+            Verdict.UNBOUNDED: self._unbounded,
+            Verdict.DIVERGED: self._diverged,
+            Verdict.UNDEFINED: self._undefined,
+            Verdict.BUDGET: self._budget,
+            Verdict.INTERRUPTED: self._interrupted,
+        }[self.finding.verdict]
+        with np.errstate(all="ignore"):
+            return " ".join(sentences()).strip()
+
+    def _minimum(self) -> Iterator[str]:
+        finding, opening = self.finding, f"Found a local {self.best}"
+        if stopped_by_tolerance(self.run):
+            yield f"{opening}, within the tolerance: {self._tolerance_met()}."
+        elif finding.is_approximate:
+            yield f"{opening}, to about {-round(math.log10(DIGITS))} digits or more."
+        elif finding.is_noisy:
+            yield f"{opening}, as nearly as the values' noise of {finding.noise:.1g} allows."
+        else:
+            yield f"{opening}, as nearly as rounding allows."
+        if finding.is_approximate and finding.remaining > 0:
+            yield f"Going on would {self.improve} the value by about {finding.remaining:.2g}."
+
+        if finding.is_kinked and not finding.is_noisy:
+            yield f"The function has a kink here, and no direction leads {self.on} from it."
+        elif finding.checked is None and math.isfinite(condition := finding.condition):
+            shape = ", a narrow ravine" if condition >= 10 * _RAVINE else ""
+            free = "free " if len(finding.held) else ""
+            yield (
+                f"It curves {self.off} in every {free}direction "
+                f"(condition number {condition:.3g}{shape})."
+            )
+        if len(finding.flat):
+            yield from self._flat()
+        if len(finding.held):
+            yield f"Bounds hold {self._list(finding.held)}."
+        if len(finding.cliffs):
+            yield (
+                f"The function jumps or is undefined right beside this point, along "
+                f"{self._list(finding.cliffs)}: state that limit as a bound or a constraint."
+            )
+        if finding.checked is not None:
+            yield (
+                f"To keep the check cheap, the curvature was probed in {finding.checked} "
+                f"directions; the whole Hessian of {self.run.n:,} variables was not checked."
+            )
+        yield from self._wrong_gradient()
+
+    def _flat(self) -> Iterator[str]:
+        flat, names = self.finding.flat, self._list(self.finding.undetermined)
+        if len(flat) <= 2:
+            where = " and ".join(map(self._direction, flat))
+        else:
+            where = f"{len(flat)} directions"
+        yield f"It is flat along {where}, where no probe found a {self.better} point:"
+        yield f"the problem determines {names} weakly or not at all."
+
+    def _saddle(self) -> Iterator[str]:
+        is_saddle = self.finding.verdict is Verdict.SADDLE
+        kind = "saddle point" if is_saddle else f"local {self.worst}"
+        yield f"This is a {kind}, not a {self.best}: the slope vanishes, but"
+        yield f"the direction {self._direction(self.finding.direction)} leads {self.on}."
+        yield "Start again a little way along it, or use the default method, which does so itself."
+
+    def _plateau(self) -> Iterator[str]:
+        finding = self.finding
+        if finding.is_fading:
+            yield f"There is no {self.best} here, only a plateau: the function levels off along"
+            yield f"{self._direction(finding.direction)} and never {self.worsens} again."
+            yield "If the variables should stay finite, add bounds or a penalty."
+        elif finding.lower is None:
+            yield "This is a plateau: the value changes in no direction, or only by jumps."
+            yield "Check that the function depends on its variables, or start where it does."
+        else:
+            why = self._tolerance_met() if stopped_by_tolerance(self.run) else "the slope vanishes"
+            yield f"This is a plateau, not a {self.best}: {why}, but {self._lower_point()}."
+            advice = ", lower gtol" if stopped_by_tolerance(self.run) else ""
+            yield f"Start from there{advice} or use the default method."
+
+    def _stalled(self) -> Iterator[str]:
+        finding = self.finding
+        if finding.wrong_slopes:
+            yield f"This is not a {self.best}."
+            yield from self._wrong_gradient()
+            return
+        if finding.lower is None:
+            yield f"The search stalled, and the point could not be confirmed as a {self.best}."
+            if finding.is_kinked:
+                yield "The function has kinks here, in too many directions to rule out a way on."
+                yield "Smooth them, or state them as bounds or constraints."
+            return
+        yield f"This is not a {self.best}: {self._lower_point()}."
+        if stopped_by_tolerance(self.run):
+            yield f"The search stopped because {self._tolerance_met()}; tighten that tolerance."
+        if finding.is_kinked:
+            yield "The function has a kink here."
+        elif finding.is_noisy:
+            yield f"The values have noise of about {finding.noise:.1g}."
+        elif len(finding.cliffs):
+            yield f"The function jumps or is undefined along {self._list(finding.cliffs)}."
+        else:
+            yield from self._ravine()
+        yield "Go on from there, with the default method if this was another."
+
+    def _unbounded(self) -> Iterator[str]:
+        x, value = self.finding.lower or (self.run.x, self.run.value)
+        yield f"The function {self.improves} without end: it reaches"
+        yield f"{self.sign * value:.3g} at {self._point(x)}."
+        yield "Check its sign, or add bounds."
+
+    def _diverged(self) -> Iterator[str]:
+        run = self.run
+        yield f"The iterates diverged: the value reached {self.sign * run.value:.3g}."
+        if self.finding.safe_rate is None:
+            yield "Take smaller steps, or use the default method."
+        else:
+            rate, curvature = self.finding.safe_rate
+            yield f"With a curvature of {curvature:.3g}, the largest safe rate is {rate:.3g}:"
+            yield "choose lr below that."
+
+    def _undefined(self) -> Iterator[str]:
+        if not math.isfinite(self.run.value):
+            yield f"The function is {self.sign * self.run.value} at {self._point(self.run.x)}."
+            yield self.finding.cause
+            return
+        what = "value" if np.isfinite(self.run.gradient).all() else "value or its gradient"
+        yield f"The search stopped where the {what} is undefined,"
+        yield f"at or just beyond {self._point(self.run.x)}."
+        if self.finding.cause:
+            yield f"\n{self.finding.cause}\n"
+        yield "Add bounds that keep it out, or use the default method, which steps back."
+
+    def _budget(self) -> Iterator[str]:
+        limits = {Stop.EVALUATIONS: ("evaluations", "maxfev"), Stop.TIME: ("time", "maxtime")}
+        what, option = limits.get(self.run.stop, ("iterations", "maxiter"))
+        slope = self.run.progress.slope
+        evidence = f", with the gradient norm at {slope:.2g}" if math.isfinite(slope) else ""
+        yield f"The limit on {what} was reached before a {self.best} was confirmed{evidence}."
+        yield from self._ravine()
+        yield f"Raise {option}, or pass this result as x0 to go on."
+
+    def _interrupted(self) -> Iterator[str]:
+        who = "The callback" if self.run.stop is Stop.CALLBACK else "An interrupt"
+        yield f"{who} stopped the search. Pass this result as x0 to go on."
+
+    def _ravine(self) -> Iterator[str]:
+        condition = self.finding.condition
+        if self.finding.checked is None and _RAVINE <= condition < math.inf:
+            yield f"The point lies in a ravine with condition number {condition:.3g},"
+            yield "which slows any method that does not learn the curvature."
+
+    def _wrong_gradient(self) -> Iterator[str]:
+        wrong = self.finding.wrong_slopes
+        if wrong:
+            variable, given, measured = wrong[0]
+            yield f"The gradient from jac is wrong in {self._list([w.variable for w in wrong])}:"
+            yield f"for {self._name(variable)} it gives {self.sign * given + 0.0:.6g}, where the"
+            yield f"function's slope is {self.sign * measured + 0.0:.6g}."
+            yield "Correct jac, or leave it out."
+
+    def _tolerance_met(self) -> str:
+        progress, tolerances = self.run.progress, self.run.tolerances
+        if self.run.stop is Stop.GRADIENT:
+            return f"the gradient norm {progress.slope:.2g} is below gtol = {tolerances.gtol:.3g}"
+        if self.run.stop is Stop.STEP and tolerances.xtol:
+            return f"the step {progress.step_length:.2g} is below xtol = {tolerances.xtol:.3g}"
+        return f"the change in value is below ftol = {tolerances.ftol:.3g}"
+
+    def _lower_point(self) -> str:
+        lower = self.finding.lower
+        assert lower is not None
+        if not np.abs(lower.x).max() < 1e100 or not math.isfinite(lower.value):
+            way = self._direction(self.finding.direction)
+            return f"the value {self.improves} without limit along {way}"
+        fall = self.run.value - lower.value
+        return f"the value is {self.better} by {fall:.3g} at {self._point(lower.x)}"
+
+    def _point(self, x: Floats) -> str:
+        """Return the variables that have moved most from the end, or else from the start."""
+        change = x - (self.run.x0 if np.array_equal(x, self.run.x) else self.run.x)
+        shown = np.sort(np.argsort(-np.abs(change), kind="stable")[:_LISTED])
+        text = ", ".join(f"{self._name(i)} = {x[i] + 0.0:.8g}" for i in shown)
+        return text + (", ..." if len(x) > _LISTED else "")
+
+    def _direction(self, v: Floats | None) -> str:
+        assert v is not None
+        large = np.flatnonzero(np.abs(v) > 1e-4 * np.abs(v).max())
+        shown = np.sort(large[np.argsort(-np.abs(v[large]), kind="stable")[:_LISTED]])
+        text = ", ".join(f"{self._name(i)}: {v[i]:+.3g}" for i in shown)
+        return f"({text}{', ...' if len(large) > _LISTED else ''})"
+
+    def _list(self, variables: Sequence[int]) -> str:
+        names = [self._name(i) for i in variables[:_LISTED]]
+        if len(variables) > _LISTED:
+            names.append(f"{len(variables) - _LISTED:,} more")
+        return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+    def _name(self, variable: int) -> str:
+        if self.layout.container is None and len(self.layout.shape) == 1:
+            return f"x[{variable}]"  # Quick, however many there are.
+        return next(islice(self.layout.names(), variable, None))

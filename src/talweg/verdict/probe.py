@@ -1,0 +1,217 @@
+"""Evaluations around a point that the search did not need, and so must not be heard of."""
+
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.problem.noise import measure_noise
+
+MATTERS = 8.0
+"""A fall matters if it is this many times the noise."""
+VISIBLE = 100.0
+"""A change has a shape that can be read if it is this many times the noise."""
+
+_SMALLEST_NOISE = 1e-305
+
+
+class _ThisThread:
+    """Stands for the pattern of a warnings filter, and matches all that one thread says."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+
+    def match(self, message: str) -> bool:
+        return threading.get_ident() == self.thread
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Silence this thread's warnings. `warnings.catch_warnings` would upset other threads."""
+    filters: Any = warnings.filters
+    entry = ("ignore", _ThisThread(), Warning, None, 0)
+    filters.insert(0, entry)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(entry)
+
+
+def sizes_of(x: Floats, x0: Floats) -> Floats:
+    """Return a first guess at each variable's scale. It affects the cost of a verdict only."""
+    sizes = np.minimum(np.abs(x0), 1.0)
+    sizes[x0 == 0] = 1.0
+    return np.maximum(sizes, np.abs(x), out=sizes)
+
+
+def unit(v: Floats) -> Floats:
+    """Return v scaled to length 1, without overflow."""
+    v = v / np.abs(v).max()
+    return v / math.sqrt(v @ v)
+
+
+class Probe:
+    """Evaluates a function around x, within its bounds, and remembers the lowest point seen.
+
+    Where the function is undefined, or raises an error, its value counts as infinite.
+    """
+
+    def __init__(self, evaluator: Evaluator, x: Floats, f: float, x0: Floats) -> None:
+        self.evaluator, self.x, self.f, self.x0 = evaluator, x, f, x0
+        self.box = evaluator.function.box
+        self.sizes = sizes_of(x, x0)
+        self.has_gradient = evaluator.derivatives is not Derivatives.DIFFERENCES
+        self.random = np.random.default_rng(0)
+        self.jitters: Floats | None = None
+        self.is_random = False
+        self.is_noisy = False
+        self.noise = max(EPS * abs(f), _SMALLEST_NOISE)
+        self.lowest, self.lowest_value = x, f
+        self._confirmed = (x, f)
+
+    def value(self, z: Floats) -> float:
+        """Return the value at a point within the bounds, which the probe may keep."""
+        try:
+            if self.jitters is None:
+                f = self.evaluator.value(z)
+            else:
+                f = sum(map(self.evaluator.value, self.inside(z + self.jitters))) / len(
+                    self.jitters
+                )
+        except Exception:
+            return math.inf
+        if f < self.lowest_value:
+            self.lowest, self.lowest_value = z, f
+        return f if f == f else math.inf
+
+    def gradient(self, z: Floats) -> Floats:
+        """Return the gradient at a point within the bounds, or NaN."""
+        g = np.empty_like(z)
+        try:
+            self.evaluator.value_and_gradient(z, g)
+        except Exception:
+            g[:] = math.nan
+        return g
+
+    def inside(self, z: Floats) -> Floats:
+        """Return the nearest point within the bounds."""
+        return z if self.box is None else np.minimum(np.maximum(z, self.box.lower), self.box.upper)
+
+    def rise(self, step: Floats) -> float:
+        """Return f(x + step) - f(x). Beyond a bound, f is extrapolated as a parabola."""
+        z = self.x + step
+        if self.box is None:
+            return self.value(z) - self.f
+        edge = self.inside(z)
+        beyond = z - edge
+        if not beyond.any():
+            return self.value(z) - self.f
+        deep = edge - 2 * beyond
+        if (self.inside(deep) != deep).any():
+            return math.inf
+        rise = 3 * (self.value(edge) - self.value(edge - beyond)) + (self.value(deep) - self.f)
+        return rise if rise == rise else math.inf
+
+    def reach(self, step: Floats) -> float:
+        """Return the most that `step` moves a variable, as a share of its size."""
+        return float(np.abs(step / self.sizes).max())
+
+    def listen(self, span: float = 1.0) -> None:
+        """Measure the noise in the values, along a line `span` times the usual length."""
+        again = self.value(self.x)
+        if again != self.f and math.isfinite(again):
+            # The search may have had its value from another program, or at another time.
+            self.f, self.is_random = again, self.value(self.x) != again
+        if self.is_random:
+            samples = [self.value(self.x) for _ in range(12)]
+            self.f, measured = sum(samples) / len(samples), float(np.std(samples, ddof=1))
+            self.noise, self.is_noisy = max(measured, EPS * abs(self.f), _SMALLEST_NOISE), True
+        else:
+            noise = measure_noise(self.value, self.x, self.f, span * self.sizes, self.box)
+            self.noise = max(noise.at(self.f), self._grain(), _SMALLEST_NOISE)
+            self.is_noisy = noise.absolute > 1e-11 * abs(self.f)
+            if self.is_noisy:  # Unless it is the rounding of terms that cancel here.
+                aside = self.value(self.inside(self.x + self.sizes * self._pattern() / 10))
+                self.is_noisy = not 1e11 * noise.absolute < abs(aside) < math.inf
+        self.lowest, self.lowest_value = self._confirmed = self.x, self.f
+
+    def average(self, repeats: int) -> None:
+        """From now on take each value as the mean of `repeats` calls, at or very near the point."""
+        spread = 0.0 if self.is_random else 1e-5
+        jitters = spread * self.sizes * self.random.standard_normal((repeats // 2, len(self.x)))
+        self.jitters = np.concatenate([jitters, -jitters])
+        self.listen()
+
+    def has_fallen(self) -> bool:
+        """Whether a point has been seen that is lower than x by more than noise explains.
+
+        Rounding errors may be far greater out there. A fall that they explain is forgotten.
+        """
+        fall = self.f - self.lowest_value
+        if fall <= MATTERS * self.noise:
+            return False
+        if self.lowest is self._confirmed[0]:
+            return True
+        if self.is_random or fall == math.inf or fall > 2 * self._scatter(self.lowest):
+            self._confirmed = (self.lowest, self.lowest_value)
+            return True
+        self.lowest, self.lowest_value = self._confirmed
+        return self.lowest is not self.x
+
+    def descend(self, start: Floats, value: float, step: Floats) -> None:
+        """Look for the lowest point along `step` from `start`, where the value is `value`."""
+
+        def at(t: float) -> float:
+            z = self.inside(start + t * step)
+            return self.value(z) if np.isfinite(z).all() else math.inf
+
+        t, best = 1.0, at(1.0)
+        if best < value - self.noise:
+            for attempt in range(60):
+                longer = t * (2.0 if attempt < 8 else 2.0 ** (attempt - 6))
+                further = at(longer)
+                if not further < best - (self.noise if self.is_noisy else 0.0):
+                    break
+                t, best = longer, further
+            if t > 1:
+                at(1.5 * t)
+            return
+        for _ in range(12):
+            if best <= value + MATTERS * self.noise and best >= value - self.noise:
+                return
+            t /= 4
+            best = at(t)
+            if best < value - self.noise:
+                at(2 * t)
+                return
+
+    def _pattern(self) -> Floats:
+        """Return random numbers of either sign, between a half and one in size."""
+        shares = self.random.random(len(self.x)) - 0.5
+        return shares + np.copysign(0.5, shares)
+
+    def _grain(self) -> float:
+        """Return how much the value changes when the variables change in their last bits."""
+        z, f, changes = self.x, self.f, [0.0]
+        for _ in range(2):
+            nudge = z * (2 * EPS * self._pattern())
+            sides = [abs(self.value(self.inside(z + side * nudge)) - f) for side in (1, -1)]
+            changes.append(min(sides))  # One side may lie over a cliff.
+        return max(change for change in changes if change < math.inf)
+
+    def _scatter(self, z: Floats) -> float:
+        """Return how far the values at almost z exceed the lowest one, leaving out any cliff."""
+        f, kept = self.lowest_value, (self.lowest, self.lowest_value)
+        nudges = 3e-14 * self.random.standard_normal((4, len(z)))
+        changes = [abs(self.value(self.inside(z + z * nudge)) - f) for nudge in (*nudges, *-nudges)]
+        self.lowest, self.lowest_value = kept
+        return sorted(changes)[3]

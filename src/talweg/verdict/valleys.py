@@ -1,0 +1,164 @@
+"""Walks along the directions in which a function hardly changes."""
+
+import math
+from collections.abc import Iterator
+from enum import Enum, auto
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.verdict.finding import Finding
+from talweg.verdict.probe import MATTERS, VISIBLE, Probe, unit
+from talweg.verdict.sections import Section, Shape
+from talweg.verdict.survey import Survey
+from talweg.verdict.verdict import Verdict
+
+MAX_WALKS = 6
+ENDLESS = 8.0
+"""A valley that stays level for this many times the variables' size is taken to have no end."""
+
+
+class Onset(Enum):
+    """How a function leaves a level stretch."""
+
+    NEVER = auto()
+    POWER = auto()  # like a power of the distance from its edge: the stretch is truly level
+    FADING = auto()  # faster than any power: the stretch is a tail that rounding has flattened
+    JUMP = auto()
+
+
+def explore(probe: Probe, sections: list[Section], survey: Survey | None, finding: Finding) -> None:
+    """Walk the flat directions and mixtures of them, and note in `finding` what they are like."""
+    weak = [section for section in sections if _is_weak(probe, section, survey)]
+    if not weak:
+        return
+    flat = [section.step for section in weak if section.shape is not Shape.UNEVEN]
+    finding.flat = [unit(step) for step in flat]
+    scale = np.where(np.abs(probe.x) > 1e-6 * probe.sizes, np.abs(probe.x), probe.sizes)
+    shares = [np.abs(step / scale) / np.abs(step / scale).max() for step in flat]
+    finding.undetermined = np.flatnonzero(np.any(np.array(shares) > 1e-3, axis=0)).tolist()
+
+    onsets = set()
+    for step in _ways(probe, weak, sections):
+        ends = [walk(probe, step, survey), walk(probe, -step, survey)]
+        if probe.has_fallen():
+            return
+        endless = [way for way in ends if way is not None]
+        if len(endless) == 1:
+            kind, _ = onset(probe, -endless[0])
+            if kind is Onset.FADING and not probe.has_fallen():
+                finding.verdict, finding.is_fading = Verdict.PLATEAU, True
+                finding.direction = unit(endless[0])
+                return
+            onsets.add(kind)
+        elif not endless and len(weak) == len(sections) and onsets <= {Onset.JUMP, Onset.NEVER}:
+            onsets |= {onset(probe, way)[0] for way in (step, -step)}
+    rises_somewhere = len(weak) < len(sections) or not onsets <= {Onset.JUMP, Onset.NEVER}
+    if not (rises_somewhere or finding.held or finding.cliffs or _is_cupped(probe, weak)):
+        finding.verdict = Verdict.PLATEAU
+
+
+def _is_weak(probe: Probe, section: Section, survey: Survey | None) -> bool:
+    """Whether a section has no curvature to speak of, or none beside that of its own variables."""
+    if section.shape is not Shape.PARABOLA:
+        return section.shape not in (Shape.KINK, Shape.CLIFF)
+    if survey is None or survey.axes is None:
+        return False
+    return abs(section.bend) < 1e-14 * float(survey.axes @ section.step**2)
+
+
+def _is_cupped(probe: Probe, sections: list[Section]) -> bool:
+    """Whether the function rises close to x along some section."""
+    return any(s.bend > 0 and probe.reach(s.step) <= 1e-4 for s in sections)
+
+
+def _ways(probe: Probe, weak: list[Section], sections: list[Section]) -> Iterator[Floats]:
+    """Yield the weak directions that are most likely to hide a fall, and some mixtures."""
+    steps = np.array([section.step for section in weak])
+    if len(weak) > 1:
+        # The way that the search came, and the way to the origin, as far as they are flat.
+        basis = np.array([s.step / probe.sizes / probe.reach(s.step) for s in (*weak, *sections)])
+        others = [i for i, s in enumerate(sections, len(weak)) if all(s is not w for w in weak)]
+        basis = basis[[*range(len(weak)), *others]]
+        for way in (probe.x - probe.x0, probe.x):
+            shares = np.linalg.lstsq(basis.T, way / probe.sizes)[0][: len(weak)]
+            step = shares @ basis[: len(weak)] * probe.sizes
+            if probe.reach(step) > 1e-6:
+                yield step
+    lopsided = sorted(weak, key=lambda section: -abs(section.ahead - section.behind))
+    yield from (section.step for section in lopsided[:MAX_WALKS])
+    if len(weak) > 1:
+        yield from probe.random.standard_normal((min(len(weak) + 1, MAX_WALKS), len(weak))) @ steps
+
+
+def walk(probe: Probe, step: Floats, survey: Survey | None) -> Floats | None:
+    """Follow a valley from x at doubling distances, for as long as its floor does not rise.
+
+    Returns the way that it leads if it has no end. The probe remembers any fall.
+    """
+    z, floor, way = probe.x, probe.f, None
+    reach = probe.reach(step)
+    # Around an exact zero, sections shrink far below what the stiff directions can resolve.
+    step = step * ((1e-5 if reach < 1e-11 else min(reach, 1 / 128)) / reach)
+    for stride in range(70):
+        ahead = probe.inside(z + step)
+        if not np.isfinite(ahead).all() or (probe.box is not None and (ahead == z).all()):
+            return None
+        value = probe.value(ahead)
+        if survey is not None and floor + probe.noise < value < math.inf:
+            ahead, value = survey.settle(ahead, value)
+        if value > floor + VISIBLE * probe.noise:
+            break
+        distance = probe.reach(ahead - probe.x)
+        if distance > 1e12 and value >= floor:
+            break
+        if way is None and distance >= ENDLESS:
+            way = ahead - probe.x
+        growth = 1 if stride == 0 else 30 if distance > ENDLESS else 4 if distance < 1e-3 else 2
+        z, step, floor = ahead, growth * (ahead - z), min(floor, value)
+    if way is not None and probe.box is not None:
+        limits = np.where(way > 0, probe.box.upper, probe.box.lower)
+        if np.isfinite(limits[np.abs(way / probe.sizes) > 1]).any():
+            return None
+    return way
+
+
+def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
+    """Return how the function first departs from f(x) along `way`, and by how much."""
+
+    def rise(t: float) -> float:
+        return probe.value(probe.inside(probe.x + t * way)) - probe.f
+
+    threshold = MATTERS * probe.noise
+    level, risen = 0.0, 2.0**-10 / probe.reach(way)
+    for _ in range(16):
+        if abs(first := rise(risen)) > threshold:
+            break
+        level, risen = risen, (2 if 0.1 < risen * probe.reach(way) < 4 else 8) * risen
+    else:
+        return Onset.NEVER, 0.0
+    for _ in range(24):
+        middle = (level + risen) / 2
+        if abs(change := rise(middle)) > threshold:
+            risen, first = middle, change
+        else:
+            level = middle
+    if not 0 < first < math.inf:
+        return Onset.JUMP, first
+
+    width, last = risen - level, first
+    is_jump = first > 10 * threshold and rise(risen + 3 * width) < 1.01 * first
+    for _ in range(60):
+        width *= 2
+        now = rise(level + width)
+        if not last / 2 <= now < math.inf:
+            break
+        if now > 130 * last and not (is_jump and last == first):
+            return Onset.FADING, first
+        if now > 1e9 * first:
+            return Onset.JUMP if is_jump else Onset.POWER, first
+        last = now
+    else:
+        return Onset.JUMP if is_jump else Onset.POWER, first
+    # The rise came to a pole, a cliff or a crest before it had shown its order.
+    return Onset.JUMP if is_jump else Onset.POWER if last > 1e3 * first else Onset.FADING, first

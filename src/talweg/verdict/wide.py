@@ -1,0 +1,254 @@
+"""Checks that cost a small share of the solve, where measuring the whole Hessian would not."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from talweg.methods.run import Run
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.evaluator import Evaluator
+from talweg.verdict.bowl import CLEAR, MISFIT, WIDTH
+from talweg.verdict.finding import Finding
+from talweg.verdict.probe import sizes_of
+from talweg.verdict.verdict import Verdict
+
+_DIFFERENCE = 1e-6
+"""The step of a gradient difference, as a share of the variables' scales."""
+
+
+class Krylov:
+    """Looks for a fall with products of the Hessian and a vector, from gradient differences.
+
+    It needs three and a half vectors of memory, so single precision holds what it can: each
+    variable's scale, which is zero on a bound, and the residual r and direction p in those scales.
+    """
+
+    def __init__(self, evaluator: Evaluator, run: Run, x0: Floats) -> None:
+        self.evaluator, self.x, self.g, self.f = evaluator, run.x, run.gradient, run.value
+        self.x0, self.box = x0, evaluator.function.box
+        self.z = sizes_of(self.x, x0)
+        self.y = np.empty_like(self.z)
+        self.scale = np.clip(self.z, 1e-30, 1e30, out=self.z).astype(np.float32)
+        self.r, self.p = np.empty((2, run.n), np.float32)
+        self.random = np.random.default_rng(0)
+        self.products = 0
+
+    def check(self, budget: int, slack: float) -> Finding | None:
+        """Return a minimum, if about `budget` gradients show nothing else and none further away
+        than `slack` times the variables' sizes."""
+        if self.box is not None and not self._hold_at_bounds():
+            return None
+        finding = Finding(Verdict.MINIMUM)
+        if not self.scale.any():
+            return finding
+        self._equilibrate()
+        self._draw(self.p)
+        depth = self._parabola(slack)
+        np.subtract(self.x, self.x0, out=self.y)
+        if not depth or (self._aim(self.y, inverse=True) and not self._parabola(slack)):
+            return None
+        self._draw(self.r)
+        if self._conjugate_gradients(budget // 2) is None:
+            return None
+        gain = distance = 0.0
+        if size := self._aim(self.g, inverse=False):
+            self.r[:] = self.p
+            if (solved := self._conjugate_gradients(budget // 2)) is None:
+                return None
+            gain, distance = solved[0] * size * size, solved[1] * size
+        is_lost = gain <= 30 * EPS * abs(self.f) + 1e-18 * depth
+        finding.remaining, finding.checked = gain, self.products
+        finding.is_approximate = not is_lost and distance > 1e-6
+        return finding if is_lost or distance <= slack else None
+
+    def directions(self, budget: int) -> list[Floats]:
+        """Return a few directions that are likely to show a fall, for `examine`."""
+        if self.box is not None:
+            # Every variable may take part, unless it is pressed against a bound.
+            x, g, (lower, upper) = self.x, self.g, self.box
+            is_held = ((x <= lower) & (g > 0)) | ((x >= upper) & (g < 0)) | (lower == upper)
+            is_edge = ((x <= lower) | (x >= upper)) & ~is_held
+            inward = np.where(is_edge, np.where(x <= lower, 1.0, -1.0) * sizes_of(x, self.x0), 0.0)
+            self._hold_at_bounds()
+        self._equilibrate()
+        found = [np.where(self.scale > 0, self.x - self.x0, 0.0)]
+        if self.box is not None:
+            found += [inward, inward * (inward * self.g < 0)]
+        for from_gradient in (False, True):
+            if from_gradient and self._aim(self.g, inverse=False):
+                self.r[:] = self.p
+            else:
+                self._draw(self.r)
+            solution = np.zeros(len(self.x))
+            is_convex = self._conjugate_gradients(budget // 2, solution) is not None
+            found += [solution * self.scale] + ([] if is_convex else [self.p * self.scale])
+        return independent([v.astype(float) for v in found], sizes_of(self.x, self.x0))
+
+    def _hold_at_bounds(self) -> bool:
+        """Keep the probes within the bounds, and return whether all that are on one press on it."""
+        assert self.box is not None
+        (lower, upper), x, room = self.box, self.x, self.y
+        np.minimum(np.subtract(x, lower, out=room), np.subtract(upper, x, out=self.z), out=room)
+        room *= 0.01 / WIDTH
+        np.minimum(self.scale, room, out=self.scale, casting="same_kind")
+        loose = ((x <= lower) & ~(self.g > 0)) | ((x >= upper) & ~(self.g < 0))
+        return not (loose & (lower < upper)).any()
+
+    def _equilibrate(self) -> None:
+        """Lengthen the scales of the variables in which the curvature is far below the usual."""
+        rows = self.r
+        rows[:] = 0.0
+        for attempt in range(2):
+            self._draw(self.p)
+            y = np.abs(self._times_p(), out=self.y)
+            typical = float(np.mean(y))
+            if not 0 < typical < math.inf:
+                return
+            y /= typical
+            rows += y
+            if attempt == 0 and np.count_nonzero((rows < 1e-3) & (self.scale > 0)) < len(y) / 100:
+                return
+        np.clip(rows, 1e-24, 1e-3, out=rows)
+        rows[rows == rows.dtype.type(1e-24)] = 1e-3
+        self.scale /= np.sqrt(np.multiply(rows, 1e3, out=rows), out=rows)
+
+    def _draw(self, out: NDArray[np.float32]) -> None:
+        self.random.random(dtype=np.float32, out=out)
+        out -= 0.5
+        if self.box is not None:
+            out[self.scale == 0] = 0.0
+
+    def _aim(self, v: Floats, inverse: bool) -> float:
+        """Set p to a step or a gradient v in the scaled variables, over the size returned."""
+        (np.divide if inverse else np.multiply)(v, self.scale, out=self.y)
+        if self.box is not None:
+            self.y[self.scale == 0] = 0.0
+        size = max(float(self.y.max()), -float(self.y.min()))
+        if not 0 < size < math.inf:
+            return 0.0
+        np.divide(self.y, size, out=self.p, casting="same_kind")
+        return size
+
+    def _evaluate(self, t: float) -> float:
+        """Return the value a step t along p, and leave the scaled change in gradient in y."""
+        z = np.multiply(self.p, self.scale, out=self.z, dtype=float)
+        z *= t
+        z += self.x
+        if self.box is not None:
+            np.clip(z, *self.box, out=z)
+        value = self.evaluator.value_and_gradient(z, self.y)
+        self.products += 1
+        self.y -= self.g
+        self.y *= self.scale
+        if self.box is not None:
+            self.y[self.scale == 0] = 0.0
+        return value
+
+    def _times_p(self) -> Floats:
+        t = _DIFFERENCE / max(float(self.p.max()), -float(self.p.min()))
+        self._evaluate(t)
+        self.y /= t
+        return self.y
+
+    def _along_p(self, v: Floats) -> float:
+        self.z[:] = self.p
+        return float(v @ self.z)
+
+    def _parabola(self, slack: float) -> float:
+        """Return the bend along p, if that is a parabola whose bottom is near, and otherwise 0."""
+        np.multiply(self.g, self.scale, out=self.y)
+        self.y[self.scale == 0] = 0.0
+        slope, t = self._along_p(self.y), WIDTH
+        for _ in range(3):
+            rises, bends = [], []
+            for side in (t, -t):
+                rises.append(self._evaluate(side) - self.f - side * slope)
+                bends.append(side * self._along_p(self.y))
+            bend = sum(rises)
+            if abs(bend) > CLEAR * abs(self.f):
+                misfit = abs(rises[0] - rises[1]) + abs(sum(bends) / 2 - bend)
+                gain = (t * slope) ** 2 / (2 * bend)
+                is_near = abs(t * t * slope) <= slack * bend or gain <= 30 * EPS * abs(self.f)
+                return bend if misfit <= MISFIT * bend and is_near else 0.0
+            t *= 10
+        return 0.0
+
+    def _conjugate_gradients(
+        self, iterations: int, solution: Floats | None = None
+    ) -> tuple[float, float] | None:
+        """Solve H d = r in part, and return r @ d / 2 and a bound on the largest entry of d.
+
+        Returns None, with the direction in p, on meeting curvature that is not positive.
+        """
+        r, p = self.r, self.p
+        p[:] = r
+        square = first = float(r @ r)
+        gain = distance = 0.0
+        for _ in range(iterations):
+            if square <= 1e-8 * first:
+                break
+            y = self._times_p()
+            curvature = self._along_p(y)
+            if not curvature > 0:
+                return None
+            alpha = square / curvature
+            gain += alpha * square / 2
+            distance += alpha * max(float(p.max()), -float(p.min()))
+            if solution is not None:
+                solution += alpha * p.astype(float)
+            y *= alpha
+            np.subtract(r, y, out=r, casting="same_kind")
+            before, square = square, float(r @ r)
+            p *= square / before
+            p += r
+        return gain, distance
+
+
+def directions_from_values(evaluator: Evaluator, run: Run, x0: Floats) -> tuple[list[Floats], bool]:
+    """Return directions for `examine` on a black box, and whether they can stand for all.
+
+    They can if every variable's own curvature is positive, and the search met no ravine.
+    """
+    x, sizes = run.x, sizes_of(run.x, x0)
+    g, curvatures = (
+        evaluator.blackbox.sharp_gradient(x),
+        np.array(evaluator.blackbox._differences.curvatures),  # type: ignore,
+    )
+    is_free = np.isfinite(g)
+    if (box := evaluator.function.box) is not None:
+        is_free &= (
+            (box.lower < box.upper) & ((x > box.lower) | (g <= 0)) & ((x < box.upper) | (g >= 0))
+        )
+    is_curved = curvatures > 0
+    widths = np.where(is_curved, np.abs(curvatures) ** -0.5, 0.0)
+    found = [g * widths**2, x - x0, widths * np.random.default_rng(0).standard_normal(run.n)]
+    doubtful = np.flatnonzero(is_free & ~is_curved)
+    if len(doubtful):
+        found += [np.where(is_curved, 0.0, sizes), np.where(is_curved, 0.0, g * sizes**2)]
+    is_benign = not len(doubtful) and np.isfinite(g).all()
+    estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
+    if isinstance(estimate, np.ndarray):
+        is_benign &= (estimate.diagonal() * curvatures).max() < 1e3
+    if estimate is not None:
+        found[0] = estimate @ np.where(is_free, g, 0.0)
+    return independent([np.where(is_free, v, 0.0) for v in found], sizes), bool(is_benign)
+
+
+def independent(vectors: list[Floats], sizes: Floats) -> list[Floats]:
+    """Return those of `vectors` that are finite and add to the span of the ones before them."""
+    kept: list[Floats] = []
+    basis: list[Floats] = []
+    for vector in vectors:
+        v = vector / sizes
+        if not 0 < (top := np.abs(v).max()) < math.inf:
+            continue
+        v /= top
+        v /= math.sqrt(v @ v)
+        for earlier in basis:
+            v -= (v @ earlier) * earlier
+        if (length := math.sqrt(v @ v)) > 1e-3:
+            kept.append(vector / top)
+            basis.append(v / length)
+    return kept

@@ -169,7 +169,7 @@ class Differences:
         """
         magnitude, noise = abs(x.item(i)), self.noise.at(f)
         size = max(magnitude, self.typical.item(i))
-        shortest = max(1e-11 * magnitude, 1e-22 * size)
+        shortest = max(1e-11 * magnitude, 1e-22 * size, 1e-300)
         h = max(self.central_steps[i] or CENTRAL * size, shortest)
         slope, curvature, grown, shrunk = math.nan, 0.0, False, False
         for _ in range(9):
@@ -181,7 +181,7 @@ class Differences:
                 continue
             bend, cramped = stencil.bend, abs(stencil.a) < h / 2
             h, change = abs(stencil.a), abs(stencil.change_a) + abs(stencil.change_b)
-            error = noise + EPS * (change + magnitude * change / h)
+            error = noise + EPS * (change + magnitude * change / h) + 1e-305
             if bend <= 12 * error:
                 slope, curvature = stencil.slope, 0.0
                 remote = h > (1e12 if change else 1e-2) * max(size, 1.0)
@@ -192,7 +192,7 @@ class Differences:
                 continue
             # The second difference would equal the error at `blurred`. The best step lies a
             # third of the way from there to the variable's size, on a logarithmic scale.
-            blurred = h * math.sqrt(error / bend)
+            blurred = max(h * math.sqrt(error / bend), 1e-305)
             best = max(blurred * min(max((size / blurred) ** (1 / 3), 5.0), 400.0), shortest)
             fits = h <= 10 * best or h <= 2 * CENTRAL * magnitude
             quadratic = shrunk and abs(stencil.curvature - curvature) < 0.01 * abs(curvature)

@@ -19,6 +19,8 @@ from numba.core import event
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from talweg.native.pipeline import HelperPipeline, KernelPipeline
+
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -34,7 +36,7 @@ def kernel(function: F) -> F:
 
     It runs without the GIL.
     """
-    compiled = numba.njit(nogil=True, **_OPTIONS)(_stamped(function))
+    compiled = numba.njit(nogil=True, pipeline_class=KernelPipeline, **_OPTIONS)(_stamped(function))
     with suppress(RuntimeError):  # No folder is writable: compile once per process instead.
         compiled.enable_caching()
     return compiled
@@ -42,12 +44,14 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Let kernels call `function`. Called from Python, it stays a plain Python function."""
-    return register_jitable(**_OPTIONS)(function)
+    return register_jitable(pipeline_class=HelperPipeline, **_OPTIONS)(function)
 
 
 def summing(function: F) -> F:
     """Like `helper`, for a loop whose additions may be reordered to fill vector registers."""
-    return register_jitable(fastmath={"reassoc", "contract"}, **_OPTIONS)(function)
+    return register_jitable(
+        pipeline_class=HelperPipeline, fastmath={"reassoc", "contract"}, **_OPTIONS
+    )(function)
 
 
 def inlined(function: F) -> F:

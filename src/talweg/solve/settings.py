@@ -59,7 +59,7 @@ WITHOUT_EFFECT = """
     initial_tr_radius initial_trust_radius iprint max_trust_radius maxcgit maxcor maxls
     mesg_num minfev offset rescale rhobeg scale sparse_jacobian stepmx subproblem_maxiter
     verbose workers xrtol
-""".split()  # noqa: SIM905
+""".split()
 """Options that tune SciPy's own methods. They are accepted even where ours has no use for them."""
 
 

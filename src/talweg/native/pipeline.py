@@ -1,0 +1,59 @@
+"""Numba's pipeline, made to optimise a kernel once, as a whole.
+
+Left alone, Numba optimises each helper and turns it into machine code, and does both again for
+every function above it. Here a helper is only lowered. The kernel then owns private copies, whose
+unused arguments LLVM is free to drop. This compiles faster, and small searches run faster.
+"""
+
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """Code that is only ever linked into other code."""
+
+    _final_module: Any
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        # Numba stores each function's environment in a global, so these alone are loaded.
+        whole = self._final_module
+        names = [item.name for item in whole.global_variables if "NumbaEnv" in item.name]
+        lines = [f'@"{name}" = common global ptr null' for name in names]
+        self._final_module = llvm.parse_assembly("\n".join(lines))
+        self._final_module.triple, self._final_module.data_layout = whole.triple, whole.data_layout
+        super()._finalize_final_module()
+        self._loaded, self._final_module = self._final_module, whole
+        self._finalize_dynamic_globals()
+
+
+class _KernelLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr and "talweg" in function.name:
+                function.linkage = llvm.Linkage.internal
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _Pipeline(Compiler):
+    library: type
+
+    def compile_extra(self, function: Any) -> Any:
+        library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        library.enable_object_caching()
+        self.state.library = library
+        return super().compile_extra(function)
+
+
+class HelperPipeline(_Pipeline):
+    library = _HelperLibrary
+
+
+class KernelPipeline(_Pipeline):
+    library = _KernelLibrary

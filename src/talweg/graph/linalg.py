@@ -1,0 +1,123 @@
+"""What BLAS and LAPACK compute: products and factorisations of matrices, and sorting.
+
+The solvers take their right-hand sides as rows, which is how LAPACK sees columns.
+"""
+
+import numpy as np
+
+from talweg.graph.elementwise import where
+from talweg.graph.movement import Place, reshape, sliced, sum_to, transpose, view
+from talweg.graph.node import Node, Op
+
+
+def is_for_blas(rows: int, inner: int, columns: int) -> bool:
+    """Whether a product is thick enough for BLAS. The rest are sums in a fused loop."""
+    return min(rows, inner, columns) >= 6
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """Return the product of two matrices."""
+    (rows, inner), columns = a.shape, b.shape[1]
+    if is_for_blas(rows, inner, columns):
+        return a.graph.make(MATMUL, (a, b), (rows, columns))
+    terms = reshape(a, (rows, inner, 1)) * b
+    return reshape(sum_to(terms, (rows, 1, columns)), (rows, columns))
+
+
+def lower_triangle(a: Node, on_diagonal: float = 1.0) -> Node:
+    """Return a square matrix with zeros above its diagonal, which is scaled by `on_diagonal`."""
+    columns = a.graph.node(np.arange(a.shape[0]))
+    rows = reshape(columns, (a.shape[0], 1))
+    return where(columns < rows, a, where(columns > rows, 0.0, on_diagonal * a))
+
+
+def diagonal(a: Node) -> Node:
+    return view(a, a.shape[:1], Place(0, (a.shape[1] + 1,)))
+
+
+def cholesky(a: Node) -> tuple[Node, Node]:
+    """Return the factor L of the lower triangle of `a`, and a number that is 0 if L exists."""
+    packed = a.graph.make(CHOLESKY, (a,), a.shape)
+    return lower_triangle(packed), _failure(packed)
+
+
+def solve_lower(lower: Node, rows: Node, transposed: bool = False) -> Node:
+    """Solve `lower @ x = row`, or `lower.T @ x = row`, for each row. The upper part is not read."""
+    return lower.graph.make(SOLVE_LOWER, (lower, rows), rows.shape, transposed)
+
+
+def solve(a: Node, rows: Node, transposed: bool = False) -> Node:
+    """Solve `a @ x = row`, or `a.T @ x = row`, for each row."""
+    return a.graph.make(SOLVE, (a, rows, _lu(a)), rows.shape, transposed)
+
+
+def is_singular(a: Node) -> Node:
+    return _failure(_lu(a))
+
+
+def inverse(a: Node) -> Node:
+    return solve(a, a.graph.node(np.eye(a.shape[0])), transposed=True)
+
+
+def slogdet(a: Node) -> tuple[Node, Node]:
+    """Return the sign of the determinant, and the logarithm of its magnitude."""
+    pivots = diagonal(_lu(a))
+    swaps = np.not_equal(sliced(_report(_lu(a)), 0, 1, None), np.arange(1, a.shape[0] + 1))
+    flips = sum_to(swaps + (pivots < 0), ())
+    sign = where(is_singular(a), 0.0, 1 - 2 * np.remainder(flips, 2))
+    return sign, a.graph.make(LOG_DETERMINANT, (a, sum_to(np.log(abs(pivots)), ())), ())
+
+
+def sorted_values(a: Node) -> Node:
+    """Return a vector without NaN in increasing order, as a value that has no derivative."""
+    return a.graph.make(SORTED, (a,), a.shape)
+
+
+def _lu(a: Node) -> Node:
+    return a.graph.make(LU, (a,), a.shape)
+
+
+def _report(factors: Node) -> Node:
+    """Return LAPACK's `info` for a factorisation, followed by its row swaps."""
+    return factors.graph.make(REPORT, (factors,), (factors.shape[0] + 1,))
+
+
+def _failure(factors: Node) -> Node:
+    return np.not_equal(view(_report(factors), (), Place(0, ())), 0)
+
+
+def _cholesky_rule(node: Node, cotangent: Node) -> Node:
+    # Murray, "Differentiation of the Cholesky decomposition" (2016): with Φ for the lower
+    # triangle with half its diagonal, S = L⁻ᵀ Φ(Lᵀ L̄) L⁻¹, and Ā = Φ(S + Sᵀ).
+    middle = lower_triangle(matmul(transpose(lower_triangle(node)), lower_triangle(cotangent)), 0.5)
+    S = solve_lower(node, transpose(solve_lower(node, middle, True)), True)
+    return lower_triangle(S + transpose(S), 0.5)
+
+
+def _right_side_rule(node: Node, cotangent: Node) -> Node:
+    solver = solve if node.op is SOLVE else solve_lower
+    return solver(node.operands[0], cotangent, not node.detail)
+
+
+def _matrix_rule(node: Node, cotangent: Node) -> Node:
+    pulled = _right_side_rule(node, cotangent)
+    left, right = (node, pulled) if node.detail else (pulled, node)
+    return matmul(transpose(-left), right)
+
+
+MATMUL = Op(
+    "matmul",
+    (
+        lambda node, cotangent: matmul(cotangent, transpose(node.operands[1])),
+        lambda node, cotangent: matmul(transpose(node.operands[0]), cotangent),
+    ),
+)
+CHOLESKY = Op("cholesky", (_cholesky_rule,))
+SOLVE_LOWER = Op("solve_lower", (lambda n, c: lower_triangle(_matrix_rule(n, c)), _right_side_rule))
+SOLVE = Op("solve", (_matrix_rule, _right_side_rule, None))
+LU = Op("lu", (None,))
+SORTED = Op("sorted", (None,))
+REPORT = Op("report", (None,))
+LOG_DETERMINANT = Op(
+    "log_determinant", (lambda n, c: c * transpose(inverse(n.operands[0])),), stand_in=True
+)

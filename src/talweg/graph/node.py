@@ -1,0 +1,154 @@
+"""Nodes, the operations that make them, and the graph that holds each only once."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+Operand: TypeAlias = "Node | float"
+
+
+class Unsupported(Exception):
+    """A graph cannot express this operation, or its derivative."""
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """A primitive, with one derivative rule for each operand, or None where that is zero.
+
+    An elementwise rule takes the operands and the result, and returns a partial derivative.
+    Any other takes the node and its cotangent, and returns the operand's cotangent.
+    """
+
+    name: str
+    rules: tuple[Callable[..., Any] | None, ...] = ()
+    elementwise: bool = False
+    compute: Callable[..., Any] | None = None
+    """What an elementwise operation means: a ufunc, or a function of floats."""
+    stand_in: bool = False
+    """Whether the value is simply that of one more operand, which derivatives pass over."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+INPUT = Op("input")  # detail: whatever names it to the code that runs the graph
+CONSTANT = Op("constant")  # detail: the float in every element
+LITERAL = Op("literal")  # detail: its place in `Graph.literals`
+
+UFUNCS: dict[Any, Callable[..., "Node"]] = {}
+"""How each ufunc is applied to nodes."""
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[["Node", Any], "Node"]:
+    def operator(self: "Node", other: Any) -> "Node":
+        if type(other) is not Node:
+            if not isinstance(other, float | int | np.ndarray):
+                return NotImplemented
+            other = self.graph.node(other)
+        return UFUNCS[ufunc](other, self) if reflected else UFUNCS[ufunc](self, other)
+
+    return operator
+
+
+class Node:
+    """An array of float64 that a graph computes. Truth is 1 and falsehood 0.
+
+    Operators and NumPy's ufuncs apply to nodes; but `==` is identity, so write `np.equal`.
+    """
+
+    __slots__ = ("detail", "graph", "index", "op", "operands", "shape", "size", "varies")
+
+    def __init__(
+        self, graph: "Graph", op: Op, operands: tuple["Node", ...], shape: Shape, detail: Any
+    ) -> None:
+        self.graph, self.op, self.operands = graph, op, operands
+        self.shape, self.detail = shape, detail
+        self.size = math.prod(shape) if shape else 1
+        self.index = len(graph.nodes)
+        self.varies = False
+        """Whether it depends on anything but data."""
+        for operand in operands:
+            if operand.varies:
+                self.varies = True
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.shape} #{self.index}>"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> Any:
+        return UFUNCS[ufunc](*map(self.graph.node, inputs))
+
+    def __neg__(self) -> "Node":
+        return UFUNCS[np.negative](self)
+
+    def __abs__(self) -> "Node":
+        return UFUNCS[np.absolute](self)
+
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __lt__, __gt__ = _operator(np.less), _operator(np.less, True)
+    __le__, __ge__ = _operator(np.less_equal), _operator(np.less_equal, True)
+
+
+class Graph:
+    """Nodes in an order in which they can be computed. Equal computations share one node."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[tuple[Any, ...], Node] = {}
+        self.literals: list[np.ndarray] = []
+        self.failures: list[Node] = []
+        """Scalars that are 0 wherever the graph describes the function that it came from."""
+
+    def make(self, op: Op, operands: tuple[Node, ...], shape: Shape, detail: Any = None) -> Node:
+        key = (op, operands, shape, detail)
+        node = self.nodes.get(key)
+        if node is None:
+            node = self.nodes[key] = Node(self, op, operands, shape, detail)
+        return node
+
+    def input(self, name: Any, shape: Shape, varies: bool = True) -> Node:
+        node = self.make(INPUT, (), shape, name)
+        node.varies = varies
+        return node
+
+    def constant(self, value: float, shape: Shape = ()) -> Node:
+        # As a key, -0.0 would pass for 0.0, and NaN never equals itself.
+        key = (CONSTANT, shape, value if value and value == value else repr(float(value)))
+        node = self.nodes.get(key)
+        if node is None:
+            node = self.nodes[key] = Node(self, CONSTANT, (), shape, float(value))
+        return node
+
+    def node(self, value: Any) -> Node:
+        """Return a node, a number or an array of numbers as a node."""
+        if type(value) is Node:
+            return value
+        if isinstance(value, float | int):
+            return self.constant(value)
+        array = np.array(value, dtype=np.float64, order="C")
+        if array.size <= 1:
+            return self.constant(array.sum(), array.shape)
+        self.literals.append(array)
+        return self.make(LITERAL, (), array.shape, len(self.literals) - 1)
+
+
+def ancestors(outputs: Iterable[Node]) -> list[Node]:
+    """Return `outputs` and all that they are computed from, operands first."""
+    found = set(outputs)
+    waiting = list(found)
+    while waiting:
+        for operand in waiting.pop().operands:
+            if operand not in found:
+                found.add(operand)
+                waiting.append(operand)
+    return sorted(found, key=lambda node: node.index)

@@ -1,0 +1,235 @@
+"""Turns sweeps of tasks into the tables that the runtime walks."""
+
+import math
+from ctypes import addressof
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from talweg.graph.movement import strides_of
+from talweg.graph.node import Unsupported
+from talweg.native import foreign
+from talweg.native.compiler import Code
+from talweg.native.fusion import Plan
+from talweg.native.instructions import END, FIELDS, NEUTRAL, NEXT, OPCODES, ROW, Stepping
+from talweg.native.interpreter import address_of_interpreter
+from talweg.native.lanes import WIDTH
+from talweg.native.pool import THREADS
+from talweg.native.sweeps import Sweep, form_sweeps
+from talweg.native.tables import MAX_AXES, Access, Kind, Stage, Step
+from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task, Use
+
+
+@dataclass
+class _Axis:
+    extent: int
+    strides: list[int]  # One for each use of the loop, in elements.
+    blocked: bool = False
+    """If so, `extent` is per row of the sweep."""
+
+
+class Assembly:
+    """The `stages` of a plan, with the memory that they point into.
+
+    `codes` lists each distinct block or loop with the steps that run it, and `cost` estimates
+    the nanoseconds that the interpreter takes over them all.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._kept: list[Any] = [plan.kept]
+        self._stages: list[tuple[Sweep, list[tuple[Step, Code | None]]]] = []
+        self._filled: set[Buffer] = set()
+        self._encoded: dict[Code, int] = {}
+        self.codes: dict[Code, list[Step]] = {}
+        self.cost = self.interpreted_cost = 0.0
+        for sweep in form_sweeps(plan.tasks):
+            self._add_sweep(sweep)
+
+        self.stages = (Stage * len(self._stages))()
+        self.is_swept = any(sweep.rows > 1 for sweep, _ in self._stages)
+        self.is_threaded = any(sweep.chunks > sweep.waves for sweep, _ in self._stages)
+        for i, (sweep, steps) in enumerate(self._stages):
+            table = (Step * len(steps))(*(step for step, _ in steps))
+            sizes = (sweep.rows, sweep.block, sweep.chunk, sweep.waves)
+            self.stages[i] = Stage(self._keep(table), len(steps), *sizes)
+            for step, (_, code) in zip(table, steps):
+                if code is not None:
+                    self.codes.setdefault(code, []).append(step)
+        del self._plan, self._stages, self._filled
+
+    def _keep(self, table: Any) -> int:
+        self._kept.append(table)
+        return addressof(table)
+
+    def _plain_steps(self) -> list[tuple[Step, Code | None]]:
+        """Return the steps of the stage without rows that comes next."""
+        if not self._stages or self._stages[-1][0].rows > 1:
+            self._stages.append((Sweep(), []))
+        return self._stages[-1][1]
+
+    def _add_sweep(self, sweep: Sweep) -> None:
+        for buffer in sorted(sweep.local, key=lambda buffer: buffer.size):
+            blocks = Buffer(THREADS * sweep.block * (buffer.size // sweep.rows))
+            buffer.start = self._plan.pin(blocks)
+        totals: list[Task] = []
+        private = {task: self._privatise(sweep, task, totals) for task in sweep.tasks}
+        axes: dict[Task, list[_Axis]] = {
+            t: self._axes(sweep, t) for t in sweep.tasks if isinstance(t, Loop)
+        }
+        steps = self._plain_steps() if sweep.rows == 1 else []
+        for task in sweep.tasks:
+            step, code = self._step(sweep, task, axes.get(task, []), private[task])
+            for (buffer, *_), mode in task.uses:
+                if mode != "read" and buffer.filling is not None and buffer not in self._filled:
+                    inside = steps if buffer in sweep.local else self._plain_steps()
+                    inside.append((self._fill(sweep, buffer), None))
+            steps.append((step, code))
+        if sweep.rows > 1:
+            self._stages.append((sweep, steps))
+        if totals:
+            self._add_sweep(Sweep(tasks=totals))
+
+    def _privatise(self, sweep: Sweep, loop: Task, totals: list[Task]) -> dict[int, int]:
+        """Give each chunk its own sums over rows, and add loops that total them to `totals`.
+
+        Returns the size of one chunk's sums for each use that was redirected.
+        """
+        sizes = {}
+        for i, (region, mode) in enumerate(loop.uses if sweep.rows > 1 else ()):
+            if mode == "read" or not sweep.is_shared(loop, region):
+                continue
+            assert isinstance(loop, Loop)
+            shape = tuple(n if s else 1 for n, s in zip(loop.shape, region.strides or ()))
+            shape = shape or (region.buffer.size,)
+            sizes[i] = -(-math.prod(shape) // WIDTH) * WIDTH  # No two share a cache line.
+            sums = Buffer(sweep.chunks * sizes[i], filling=NEUTRAL[mode], written_once=False)
+            loop.uses[i] = Use(Region(sums, 0, region.strides and strides_of(shape)), mode)
+            total = Loop(0, shape=(sweep.chunks, *shape), code=[("load", 0, 0), ("store", 0, 1)])
+            total.use(Region(sums, 0, (sizes[i], *strides_of(shape))))
+            total.use(Region(region.buffer, region.offset, (0, *(region.strides or (1,)))), mode)
+            totals.append(total)
+        return sizes
+
+    def _axes(self, sweep: Sweep, loop: Loop) -> list[_Axis]:
+        """Return the axes of a loop, merged where memory allows, the one to vectorise first."""
+        axes: list[_Axis] = []
+        for i, extent in enumerate(loop.shape):
+            strides = [region.strides[i] if region.strides else 0 for region, _ in loop.uses]
+            if sweep.rows > 1 and i == sweep.axis(loop):
+                axes.append(_Axis(1, strides, blocked=True))
+            elif extent > 1 and axes and axes[-1].strides == [s * extent for s in strides]:
+                axes[-1] = _Axis(axes[-1].extent * extent, strides, axes[-1].blocked)
+            elif extent > 1:
+                axes.append(_Axis(extent, strides))
+        if len(axes) > MAX_AXES:
+            raise Unsupported(f"it needs a loop over more than {MAX_AXES} axes")
+
+        def cost_per_element(axis: _Axis) -> float:
+            extent = axis.extent * (sweep.block if axis.blocked else 1)
+            per_vector = loop.cost + 8 * sum(stride not in (0, 1) for stride in axis.strides)
+            folds = sum(not s and use.mode != "read" for s, use in zip(axis.strides, loop.uses))
+            return (-(-extent // WIDTH) * per_vector + 3 + 6 * folds) / extent
+
+        if len(axes) > 1:
+            axes.sort(key=lambda axis: sum(map(abs, axis.strides)))
+            axes.insert(0, axes.pop(axes.index(min(axes, key=cost_per_element))))
+        return axes + [_Axis(1, [0] * len(loop.uses)) for _ in range(2 - len(axes))]
+
+    def _step(
+        self, sweep: Sweep, task: Task, axes: list[_Axis], private: dict[int, int]
+    ) -> tuple[Step, Code | None]:
+        if isinstance(task, Scalars):
+            self._charge(1.5 * len(task.code))
+            step = Step(Kind.SCALARS, address_of_interpreter(False), extents=(1, 1), blocked=-1)
+            return self._with_code(step, [*task.code, (END, 0, 0, 0, 0, 0)])
+        accesses = (Access * len(task.uses))()
+        for i, (region, _) in enumerate(task.uses):
+            per_row = region.strides[sweep.axis(task)] if sweep.rows > 1 and region.strides else 0
+            strides = [axis.strides[i] for axis in axes]
+            accesses[i] = self._access(sweep, region, strides, per_row, private.get(i, 0))
+        step = Step(accesses=self._keep(accesses), count=len(accesses), axes=len(axes))
+        if isinstance(task, Routine):
+            self.cost += 200 + task.cost / 20
+            step.kind, step.function = Kind.ROUTINE, foreign.routine(task.name)
+            return step, None
+        assert isinstance(task, Loop)
+        self._charge(10 + -(-math.prod(task.shape) // WIDTH) * (len(task.code) + task.cost / 3))
+        step.kind, step.function = Kind.LOOP, address_of_interpreter(True)
+        step.extents = tuple(axis.extent for axis in axes)
+        step.blocked = next((i for i, axis in enumerate(axes) if axis.blocked), -1)
+        return self._with_code(step, _vectorise(task, axes))
+
+    def _charge(self, nanoseconds: float) -> None:
+        self.cost += nanoseconds
+        self.interpreted_cost += nanoseconds
+
+    def _with_code(self, step: Step, instructions: list[Any]) -> tuple[Step, Code]:
+        code = tuple(instructions)
+        if code not in self._encoded:
+            try:
+                self._kept.append(np.array(code, dtype=np.int32))
+            except OverflowError:
+                raise Unsupported("it reads single elements past the 2**31st") from None
+            self._encoded[code] = self._kept[-1].ctypes.data
+        step.code = self._encoded[code]
+        return step, code
+
+    def _access(
+        self, sweep: Sweep, region: Region, strides: list[int], per_row: int, per_chunk: int = 0
+    ) -> Access:
+        buffer = region.buffer
+        size = buffer.dtype.itemsize
+        offset = (self._plan.pin(buffer) + region.offset) * size
+        access = Access(buffer.base, offset, tuple([stride * size for stride in strides]))
+        if buffer in sweep.local:
+            access.per_thread = sweep.block * per_row * size
+        else:
+            access.per_row, access.per_chunk = per_row * size, per_chunk * size
+        return access
+
+    def _fill(self, sweep: Sweep, buffer: Buffer) -> Step:
+        self._filled.add(buffer)
+        local = buffer in sweep.local
+        count = buffer.size // sweep.rows if local else buffer.size
+        access = self._access(sweep, Region(buffer), [], count if local else 0)
+        step = Step(Kind.FILL, accesses=self._keep(access), count=1, extents=(count,))
+        step.blocked, step.filling = 0 if local else -1, buffer.filling
+        return step
+
+
+def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
+    """Return the code of a loop, now that it is known how each access steps along a vector."""
+    before: list[tuple[Any, ...]] = []
+    inner: list[tuple[Any, ...]] = []
+    after: list[tuple[Any, ...]] = []
+    spare = max(len(loop.registers), 1)
+    for key, d, *fields in loop.code:
+        if key not in ("load", "store"):
+            inner.append((key, d, *fields))
+            continue
+        access = fields[0]
+        (buffer, *_), mode = loop.uses[access]
+        stepping = {0: Stepping.SAME, 1: Stepping.ADJACENT}.get(
+            axes[0].strides[access], Stepping.APART
+        )
+        if key == "load":
+            section = before if stepping is Stepping.SAME else inner
+            section.append((("load", buffer.dtype, stepping), d, access))
+            continue
+        revisits = any(not a.strides[access] and (a.extent > 1 or a.blocked) for a in axes[1:])
+        if revisits:
+            buffer.filling = NEUTRAL[mode]
+        store = ("store", mode if revisits or not buffer.written_once else "set", stepping)
+        if stepping is not Stepping.SAME or mode == "set":
+            inner.append((store, d, access))
+        else:
+            before.append((("begin", mode), spare))
+            inner.append((("accumulate", mode), spare, d))
+            after += [(("fold", mode), spare), (store, spare, access)]
+            spare += 1
+    code: list[tuple[int, ...]] = []
+    for section, marker in ((before, ROW), (inner, NEXT), (after, END)):
+        code += [(OPCODES[key], *fields) for key, *fields in section] + [(marker,)]
+    return [instruction + (0,) * (FIELDS - len(instruction)) for instruction in code]

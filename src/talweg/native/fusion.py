@@ -1,0 +1,300 @@
+"""Cuts a graph into tasks, fusing all the elementwise work that can share a loop.
+
+Each node joins the earliest task that can compute it. A result reaches memory only if a task
+other than its own needs it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from talweg.graph import linalg
+from talweg.graph.movement import ASSEMBLE, LARGEST, SCATTER, TAKE, VIEW, Place, spread, strides_of
+from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancestors
+from talweg.native import foreign, routines
+from talweg.native.instructions import ARITHMETIC, NEUTRAL, OPCODES
+from talweg.native.tables import MAX_REGISTERS, Frame
+from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task
+
+_COSTS = {"divide": 4, "sqrt": 6, "exp": 20, "expm1": 20, "log": 30, "log1p": 35, "tanh": 30}
+_COSTS |= {"sin": 35, "cos": 35, "gather": 10, "scatter": 15}
+_UFUNC_COST = 200
+_LONG_LOOP = MAX_REGISTERS // 2
+
+
+class Plan:
+    """The tasks that compute `outputs` from `inputs`, and what they need in the frame.
+
+    Both say where nodes are. `first_free` and `first_word` are the first float of the
+    workspace and the first word of the frame that the plan may take for itself.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[tuple[Node, Buffer]],
+        inputs: Callable[[Node], Buffer],
+        first_free: int,
+        first_word: int,
+    ) -> None:
+        self.tasks: list[Task] = []
+        self.work_size = first_free
+        self.constants: dict[int, float] = {}
+        self.words: list[int] = []
+        self.kept: list[np.ndarray] = []
+        """Arrays whose addresses are among the `words`."""
+        self._first_word = first_word
+        self._inputs = inputs
+        self._targets = dict(outputs)
+        self._ready: dict[Node, int] = {}  # The first level that can read a node from memory.
+        self._regions: dict[Node, Region] = {}
+        self._slots: dict[Node, int] = {}
+        self._homes: dict[Node, Loop] = {}
+        self._open: dict[tuple[int, Shape], Loop] = {}
+        self._blocks: dict[int, Scalars] = {}
+        self._scalars: set[Node] = set()  # Results that their own block can use at once.
+        self._ufuncs: dict[Op, int] = {}
+        self._same: dict[Node, Node] = {}
+
+        for node in ancestors(self._targets):
+            self._add(node)
+        for node, buffer in outputs:
+            if node not in self._regions or self._regions[node].buffer is not buffer:
+                self._write(self._same.get(node, node), Region(buffer, 0, strides_of(node.shape)))
+        self.tasks.sort(key=lambda task: task.level)
+
+    def _add(self, node: Node) -> None:
+        op, operands = node.op, node.operands
+        if self._same:
+            operands = tuple([self._same.get(operand, operand) for operand in operands])
+        if op.stand_in:
+            self._same[node] = operands[-1]
+        elif op.elementwise and node.size == 1:
+            self._add_scalar(node, operands)
+        elif op.elementwise or op is TAKE:
+            self._add_to_loop(node, operands)
+        elif op in (INPUT, CONSTANT, LITERAL):
+            self._ready[node] = 0
+        elif op is VIEW:
+            self._add_view(node, operands[0])
+        elif op in (ASSEMBLE, LARGEST):
+            self._add_assembly(node, operands)
+        elif op is SCATTER:
+            loop = self._loop_for(operands, operands[0].shape)
+            values, indices = (self._register(loop, operand) for operand in operands)
+            buffer = self._result(node, loop.level + 1)
+            buffer.filling, buffer.written_once = 0.0, False
+            self._emit(loop, "scatter", values, loop.use(Region(buffer), "add"), indices)
+        elif op is linalg.REPORT:
+            self._regions[node] = routines.report(self._regions[operands[0]].buffer, self)
+            self._ready[node] = self._ready[operands[0]]
+        else:
+            routines.RULES[op](self, node, *operands)
+
+    # Scalars
+
+    def _add_scalar(self, node: Node, operands: tuple[Node, ...]) -> None:
+        level, fields = 0, [0, 0, 0]
+        for i, operand in enumerate(operands):
+            fields[i] = self._slots.get(operand) or self._slot(operand)
+            level = max(level, self._ready[operand] - (operand in self._scalars))
+        key, word = self._instruction(node.op)
+        slot = self._define(node, level)
+        self._block(level).code.append((OPCODES[key], slot, *fields, word))
+
+    def _define(self, node: Node, level: int) -> int:
+        self._scalars.add(node)
+        self._ready[node] = level + 1
+        self._slots[node] = self.work_size
+        self.work_size += 1
+        return self.work_size - 1
+
+    def _block(self, level: int) -> Scalars:
+        if level not in self._blocks:
+            self._blocks[level] = Scalars(level)
+            self.tasks.append(self._blocks[level])
+        return self._blocks[level]
+
+    def _slot(self, node: Node) -> int:
+        """Return the float of the workspace that holds a single number."""
+        if node in self._slots:
+            return self._slots[node]
+        region = self.region(node)
+        buffer, level = region.buffer, self._ready[node]
+        if buffer.writers:
+            self._block(level).use(Region(buffer))
+        element = self.pin(buffer) + region.offset
+        if buffer.base == Frame.WORK and buffer.dtype.kind == "f":
+            self._slots[node] = element
+        else:
+            fetch = OPCODES["fetch", buffer.dtype]
+            self._block(level).code.append(
+                (fetch, self._define(node, level), buffer.base, element, 0, 0)
+            )
+        return self._slots[node]
+
+    # Loops
+
+    def _add_to_loop(self, node: Node, operands: tuple[Node, ...]) -> None:
+        if node.op is TAKE:
+            table, level = self.contiguous(operands[0])
+            loop = self._loop_for(operands[1:], node.shape, level)
+            key, word = "gather", 0
+            fields = [
+                loop.use(Region(table.buffer, table.offset)),
+                self._register(loop, operands[1]),
+            ]
+        else:
+            loop = self._loop_for(operands, node.shape)
+            key, word = self._instruction(node.op)
+            fields = [self._register(loop, operand) for operand in operands]
+        loop.registers[node] = len(loop.registers)
+        self._emit(loop, key, loop.registers[node], *fields, *[0] * (3 - len(fields)), word)
+        self._homes[node], self._ready[node] = loop, loop.level + 1
+
+    def _loop_for(self, operands: Sequence[Node], shape: Shape, level: int = 0) -> Loop:
+        """Return the earliest loop over `shape` that can have these operands and has room."""
+        for operand in operands:
+            at_hand = operand in self._homes and operand.shape == shape
+            level = max(level, self._homes[operand].level if at_hand else self._ready[operand])
+        loop = self._open.get((level, shape))
+        if loop is None or len(loop.code) > _LONG_LOOP:
+            loop = self._open[level, shape] = Loop(level, shape=shape)
+            self.tasks.append(loop)
+        return loop
+
+    def _register(self, loop: Loop, node: Node) -> int:
+        if node not in loop.registers:
+            buffer, offset, strides = self.region(node)
+            access = loop.use(Region(buffer, offset, spread(strides or (), loop.shape).strides))
+            loop.registers[node] = len(loop.registers)
+            self._emit(loop, "load", loop.registers[node], access)
+        return loop.registers[node]
+
+    def _emit(self, loop: Loop, key: Any, *fields: int) -> None:
+        loop.code.append((key, *fields))
+        loop.cost += _UFUNC_COST if isinstance(key, tuple) else _COSTS.get(key, 1)
+
+    def _instruction(self, op: Op) -> tuple[Any, int]:
+        """Return the key of the instruction for `op`, and the word of the frame that it needs."""
+        if op.name in ARITHMETIC:
+            return op.name, 0
+        signature, addresses = foreign.ufunc_loop(op)
+        if op not in self._ufuncs:
+            self._ufuncs[op] = self._first_word + len(self.words)
+            self.words += addresses
+        return ("ufunc", signature), self._ufuncs[op]
+
+    # Memory
+
+    def _add_view(self, node: Node, operand: Node) -> None:
+        source, self._ready[node] = self.contiguous(operand, floats=False)
+        self._regions[node] = Region(source.buffer, source.offset + node.detail[0], node.detail[1])
+
+    def _add_assembly(self, node: Node, parts: tuple[Node, ...]) -> None:
+        mode = "max" if node.op is LARGEST else "add"
+        buffer = self._result(node, 0)
+        buffer.written_once = _tile(node.size, parts, node.detail)
+        if not buffer.written_once:
+            buffer.filling = NEUTRAL[mode]
+        for part, place in zip(parts, node.detail):
+            level = self._write(part, Region(buffer, *place), mode)
+            self._ready[node] = max(self._ready[node], level + 1)
+
+    def _write(self, node: Node, region: Region, mode: str = "set") -> int:
+        """Have `node` written into `region`, and return the level at which that happens."""
+        if node.size == 1 and node not in self._homes:
+            slot = self._slot(node)
+            block = self._block(self._ready[node] - (node in self._scalars))
+            buffer = region.buffer
+            if block not in buffer.writers[-1:]:
+                block.use(Region(buffer), "add")
+            opcode = OPCODES["put", "set" if buffer.written_once else mode]
+            block.code.append((opcode, slot, buffer.base, self.pin(buffer) + region.offset, 0, 0))
+            return block.level
+        loop = self._homes.get(node)
+        is_first_copy = region is self._regions.get(node)  # Which only its own loop can make.
+        if loop is None or (len(loop.code) >= MAX_REGISTERS and not is_first_copy):
+            loop = self._loop_for([node], node.shape)
+        self._emit(loop, "store", self._register(loop, node), loop.use(region, mode))
+        return loop.level
+
+    def _result(self, node: Node, ready: int) -> Buffer:
+        """Return a buffer for `node`: the one that the caller wants it in, if there is one."""
+        buffer = self._targets.get(node)
+        if buffer is None or buffer.base == Frame.WORK:
+            buffer = Buffer(node.size)
+        self._regions[node], self._ready[node] = Region(buffer, 0, strides_of(node.shape)), ready
+        return buffer
+
+    def region(self, node: Node) -> Region:
+        """Return where `node` can be read, which puts it in memory if it was in a register."""
+        if node in self._regions:
+            return self._regions[node]
+        strides = strides_of(node.shape)
+        if node in self._homes:
+            self._result(node, self._ready[node])
+            self._write(node, self._regions[node])
+            return self._regions[node]
+        if node.op is INPUT:
+            buffer = self._inputs(node)
+        elif node.op is LITERAL:
+            buffer = self.literal(node.graph.literals[node.detail])
+        elif node.op is CONSTANT:
+            buffer, strides = Buffer(1), (0,) * node.ndim
+            self.constants[self.pin(buffer)] = node.detail
+        else:
+            block = self._blocks[self._ready[node] - 1]
+            buffer = Buffer(1, start=self._slots[node], writers=[block])
+        self._regions[node] = Region(buffer, 0, strides)
+        return self._regions[node]
+
+    def contiguous(self, node: Node, floats: bool = True) -> tuple[Region, int]:
+        """Return `node` in C order, and the first level that can read it there."""
+        region = self.region(node)
+        if region.strides == strides_of(node.shape) and (
+            not floats or region.buffer.dtype == np.float64
+        ):
+            return region, self._ready[node]
+        return self.copy(node, Buffer(node.size))
+
+    def copy(self, node: Node, buffer: Buffer) -> tuple[Region, int]:
+        region = Region(buffer, 0, strides_of(node.shape))
+        return region, self._write(node, region) + 1
+
+    def ready(self, node: Node) -> int:
+        return self._ready[node]
+
+    def call(self, node: Node, routine: Routine, result: Buffer) -> None:
+        """Add a routine that leaves `node` in `result`."""
+        self.tasks.append(routine)
+        self._regions[node] = Region(result, 0, strides_of(node.shape))
+        self._ready[node] = routine.level + 1
+
+    def literal(self, array: np.ndarray) -> Buffer:
+        self.kept.append(array)
+        self.words.append(array.ctypes.data)
+        return Buffer(array.size, self._first_word + len(self.words) - 1, 0, array.dtype)
+
+    def pin(self, buffer: Buffer) -> int:
+        """Return where a buffer starts, having given it a place if it had none."""
+        if buffer.start is None:
+            buffer.start = self.work_size + (-self.work_size % 8 if buffer.size >= 8 else 0)
+            self.work_size = buffer.start + buffer.size
+        return buffer.start
+
+
+def _tile(size: int, parts: Sequence[Node], places: Sequence[Place]) -> bool:
+    """Whether the parts reach each of `size` elements just once, or are a single plain sum."""
+    shapes = [[n if s else 1 for n, s in zip(p.shape, at.strides)] for p, at in zip(parts, places)]
+    if sum(map(math.prod, shapes)) != size:
+        return False
+    if len(parts) == 1 and places[0].strides == strides_of(tuple(shapes[0])):
+        return True
+    if sum(part.size for part in parts) != size:
+        return False
+    reached = np.zeros(size, bool)
+    for shape, (offset, strides) in zip(shapes, places):
+        np.ndarray(shape, bool, reached, offset, strides)[...] = True
+    return bool(reached.all())

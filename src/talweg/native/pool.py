@@ -1,0 +1,158 @@
+"""The threads that help with large stages.
+
+They never touch Python. Whoever holds the pool works through the chunks too and never waits for
+a worker to wake, so a solve is right with none: when another has the pool, or after a fork.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from ctypes import Structure, c_int64
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+from talweg.native.kernel import address_of_function, helper
+from talweg.native.lanes import WORD
+from talweg.native.pointers import call, record_at
+
+MAX_THREADS = 32
+_SPINS = 400_000  # About 0.1 ms, after which an idle worker sleeps.
+
+
+class Pool(Structure):
+    _fields_ = (
+        ("held", c_int64),
+        ("unclaimed", c_int64),  # tasks of the job at hand
+        ("finished", c_int64),
+        ("task", c_int64),  # task(first, second, third, number, thread) does one of them
+        ("arguments", c_int64 * 3),
+        ("workers", c_int64),
+        ("enrolled", c_int64),
+        ("acquire", c_int64),  # Python's own portable lock functions, which need no GIL
+        ("release", c_int64),
+        ("alarms", c_int64 * MAX_THREADS),  # locks on which workers sleep
+        ("asleep", c_int64 * MAX_THREADS),
+    )
+
+
+pool_at = record_at(Pool)
+_HELD, _UNCLAIMED, _FINISHED = Pool.held.offset, Pool.unclaimed.offset, Pool.finished.offset
+_ENROLLED, _ASLEEP = Pool.enrolled.offset, Pool.asleep.offset
+
+
+def _atomic(emit: Callable[..., Any]) -> Callable[..., int]:
+    @intrinsic
+    def atomic(typing: Any, address: Any, number: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return emit(builder, builder.inttoptr(args[0], WORD.as_pointer()), args[1])
+
+        return types.int64(types.int64, types.int64), build
+
+    return atomic
+
+
+# Each returns what was at the address before.
+_read = _atomic(lambda builder, at, _: builder.load_atomic(at, "seq_cst", 8))
+_swap = _atomic(lambda builder, at, new: builder.atomic_rmw("xchg", at, new, "seq_cst"))
+_add = _atomic(lambda builder, at, more: builder.atomic_rmw("add", at, more, "seq_cst"))
+_lower_from = _atomic(
+    lambda builder, at, seen: builder.extract_value(
+        builder.cmpxchg(at, seen, builder.sub(seen, WORD(1)), "seq_cst"), 0
+    )
+)
+
+
+@helper
+def share(address: int, task: int, arguments: tuple[int, int, int], count: int) -> None:
+    """Call `task(*arguments, number, thread)` for each number below `count`, in any order."""
+    pool = pool_at(address)
+    if count == 1 or _swap(address + _HELD, 1):
+        for number in range(count):
+            call(task, (*arguments, number, 0))
+        return
+    pool.task = task
+    for i in range(3):
+        pool.arguments[i] = arguments[i]
+    _swap(address + _FINISHED, 0)
+    _swap(address + _UNCLAIMED, count)
+    for worker in range(1, min(count, pool.workers + 1)):
+        if _swap(address + _ASLEEP + 8 * worker, 0):
+            call(pool.release, (pool.alarms[worker],))
+    _work(address, 0)
+    while _read(address + _FINISHED, 0) < count:
+        pass
+    _swap(address + _HELD, 0)
+
+
+@helper
+def _work(address: int, thread: int) -> bool:
+    """Do tasks until none is unclaimed, and return whether there were any."""
+    pool, worked = pool_at(address), False
+    while True:
+        left = _read(address + _UNCLAIMED, 0)
+        if left <= 0:
+            return worked
+        if _lower_from(address + _UNCLAIMED, left) == left:
+            # The job cannot change until this task is finished, so now it is safe to read.
+            first, second, third = pool.arguments[0], pool.arguments[1], pool.arguments[2]
+            call(pool.task, (first, second, third, left - 1, thread))
+            _add(address + _FINISHED, 1)
+            worked = True
+
+
+def _serve(address: int) -> int:
+    pool, thread = pool_at(address), _add(address + _ENROLLED, 1) + 1
+    while thread:
+        idle = 0
+        while idle < _SPINS:
+            idle = 0 if _work(address, thread) else idle + 1
+        _swap(address + _ASLEEP + 8 * thread, 1)
+        call(pool.acquire, (pool.alarms[thread], 1))
+    return 0
+
+
+def _count_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("TALWEG_NUM_THREADS", "").strip()
+    if asked and not (asked.isdecimal() and int(asked) > 0):
+        raise ValueError(f"TALWEG_NUM_THREADS must be a positive whole number, not {asked!r}.")
+    return min(int(asked or cores or 1), MAX_THREADS)
+
+
+THREADS = _count_threads()
+POOL = Pool()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(POOL))  # Workers outlive this module at exit.
+_starting = threading.Lock()
+
+
+def start_workers() -> None:
+    """Start the workers, unless they are running."""
+    if POOL.workers == THREADS - 1 or not _starting.acquire(blocking=False):
+        return
+
+    def api(name: str, *arguments: Any) -> Any:
+        return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((name, ctypes.pythonapi))
+
+    serve = address_of_function(_serve, types.int64(types.int64))
+    acquire = api("PyThread_acquire_lock", ctypes.c_void_p, ctypes.c_int)
+    POOL.acquire = ctypes.cast(acquire, ctypes.c_void_p).value
+    POOL.release = ctypes.cast(api("PyThread_release_lock"), ctypes.c_void_p).value
+    for worker in range(1, THREADS):
+        POOL.alarms[worker] = api("PyThread_allocate_lock")()
+        acquire(POOL.alarms[worker], 1)
+    POOL.workers = THREADS - 1
+    for _ in range(1, THREADS):
+        api("PyThread_start_new_thread", *[ctypes.c_void_p] * 2)(serve, ctypes.addressof(POOL))
+
+
+def _forget_workers() -> None:
+    global _starting
+    _starting = threading.Lock()
+    ctypes.memset(ctypes.addressof(POOL), 0, ctypes.sizeof(POOL))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)

@@ -1,0 +1,129 @@
+"""A graph as something to run: planned at once, and compiled when that has begun to pay."""
+
+import threading
+from array import array
+from collections.abc import Sequence
+from ctypes import addressof, c_char
+from typing import Any
+
+import numpy as np
+
+from talweg.graph.node import Node, Unsupported
+from talweg.native import pool, runtime
+from talweg.native.assembler import Assembly
+from talweg.native.compiler import MachineCode
+from talweg.native.fusion import Plan
+from talweg.native.kernel import Floats, kernel
+from talweg.native.pointers import address_of, call, floats_at
+from talweg.native.tables import Frame, Header, Slot
+from talweg.native.tasks import Buffer
+
+MAX_WORKSPACE = 1 << 29
+"""Floats of intermediate results (4 GiB)."""
+
+_MAX_COMPILED = 3000  # Instructions. More would keep Ctrl-C waiting, and gain little.
+_COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
+_COMPILE_COST_EACH = 1e5
+
+
+class Program:
+    """Computes a `value` and an array `out`, or declines where `off_path` is not zero.
+
+    The inputs of the graph are named "x", "v", `("number", i)` for i below `numbers`, and
+    `("data", i)`, an array of `dtypes[i]`.
+    """
+
+    def __init__(
+        self, value: Node, off_path: Node, out: Node | None, numbers: int, dtypes: Sequence[Any]
+    ) -> None:
+        def where(node: Node) -> Buffer:
+            if node.detail in ("x", "v"):
+                return Buffer(node.size, Frame[node.detail.upper()], 0)
+            kind, i = node.detail
+            if kind == "number":
+                return Buffer(1, Frame.WORK, Slot.NUMBERS + i)
+            return Buffer(node.size, Frame.DATA + i, 0, dtypes[i])
+
+        outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]
+        if out is not None:
+            outputs.append((out, Buffer(out.size, Frame.OUT, 0)))
+        plan = Plan(outputs, where, Slot.NUMBERS + numbers, Frame.DATA + len(dtypes))
+        self._assembly = assembly = Assembly(plan)
+        if plan.work_size > MAX_WORKSPACE:
+            raise Unsupported(f"its intermediate results need over {MAX_WORKSPACE >> 27} GiB")
+        self.work_size, self.cost = plan.work_size, assembly.cost
+        self._constants = np.array([*plan.constants], int), np.array([*plan.constants.values()])
+        self._header = Header(
+            addressof(assembly.stages), len(assembly.stages), addressof(pool.POOL)
+        )
+        if assembly.is_swept:
+            self._header.run_chunk = runtime.address_of_run_chunk()
+        self._frame = array("q", [0] * (Frame.DATA + len(dtypes)) + plan.words)
+        self._frame[Frame.PROGRAM] = addressof(self._header)
+        self.entry = runtime.address_of_execute()
+
+        self._codes, length = [], 0
+        for code in sorted(assembly.codes, key=len):
+            if (length := length + len(code)) <= _MAX_COMPILED:
+                self._codes.append(code)
+        effort = _COMPILE_COST + _COMPILE_COST_EACH * sum(map(len, self._codes))
+        self._patience = effort / assembly.interpreted_cost - 10  # Runs; ten are sure to come.
+        self._machine_code: MachineCode | None = None
+        self._compiling = threading.Lock()
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._machine_code is not None
+
+    def compile(self) -> None:
+        """Replace the interpreter with specific code. No result changes, even within a solve."""
+        if self._machine_code is None and self._compiling.acquire(blocking=False):
+            self._patience, self._machine_code = np.inf, MachineCode(self._codes)
+            for code, address in zip(self._codes, self._machine_code.addresses):
+                for step in self._assembly.codes[code]:
+                    step.function = address
+
+    def compile_if_hot(self) -> None:
+        """Compile once the interpreter has used about as much time as that will take."""
+        if self._header.runs > self._patience:
+            self.compile()
+
+    def bind(self, numbers: Sequence[float], addresses: Sequence[int]) -> "Binding":
+        """Return the program with these numbers, and the data at these addresses."""
+        self.compile_if_hot()
+        if self._assembly.is_threaded:
+            pool.start_workers()
+        memory = np.empty(self.work_size + 7)
+        start = addressof(c_char.from_buffer(memory.data))
+        work = memory[-start % 64 // 8 :]  # Aligned to a cache line.
+        work[2 : 2 + len(numbers)] = numbers
+        work[self._constants[0]] = self._constants[1]
+        frame = self._frame[:]
+        frame[0] = start + -start % 64
+        if addresses:
+            frame[_DATA : _DATA + len(addresses)] = array("q", addresses)
+        return Binding(self, frame, work)
+
+
+_DATA = int(Frame.DATA)
+
+
+class Binding:
+    """A program with its data and a workspace, for one thread at a time."""
+
+    __slots__ = ("_frame", "_work", "address", "program")
+
+    def __init__(self, program: Program, frame: "array[int]", work: Floats) -> None:
+        self.program, self._frame, self._work = program, frame, work
+        self.address = frame.buffer_info()[0]
+
+    def __call__(self, x: Floats, v: Floats, out: Floats) -> float | None:
+        """Return the value, having filled `out`, or None if the program declines."""
+        answered, value = _run(self.program.entry, self.address, x, v, out)
+        return value if answered else None
+
+
+@kernel
+def _run(entry: int, frame: int, x: Floats, v: Floats, out: Floats) -> tuple[bool, float]:
+    answer = call(entry, (frame, address_of(x), address_of(v), address_of(out)))
+    return answer != 0, floats_at(answer, 1)[0] if answer else np.nan

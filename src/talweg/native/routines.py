@@ -1,0 +1,118 @@
+"""The calls of BLAS and LAPACK that compute the primitives of `graph.linalg`.
+
+Fortran sees the transpose of each of our matrices. A factorisation works in place on a copy, and
+its buffer ends with its report: `info` and the row swaps, as 32-bit integers.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from talweg.graph import linalg
+from talweg.graph.node import Node, Op
+from talweg.native.tasks import FLOAT, Buffer, Region, Routine, Use
+
+if TYPE_CHECKING:
+    from talweg.native.fusion import Plan
+
+Argument = str | int | float | Use
+
+
+def _call(plan: "Plan", node: Node, name: str, level: int, cost: int, *arguments: Argument) -> None:
+    """Add a call whose result is in the first argument that it sets."""
+    routine = Routine(level, name=name, cost=cost)
+    constants = np.zeros(len(arguments))
+    table = plan.literal(constants)
+    for i, argument in enumerate(arguments):
+        if isinstance(argument, Use):
+            routine.use(*argument)
+            continue
+        routine.use(Region(table, i))
+        if isinstance(argument, str):
+            constants.view(np.uint8)[8 * i] = ord(argument)
+        elif isinstance(argument, int):
+            constants.view(np.int32)[2 * i] = argument
+        else:
+            constants[i] = argument
+    plan.call(node, routine, next(u.region.buffer for u in routine.uses if u.mode == "set"))
+
+
+def report(factors: Buffer, plan: "Plan") -> Region:
+    """Return the report at the end of a buffer of factors."""
+    n = int(np.sqrt(factors.size))
+    start = 2 * (plan.pin(factors) + n * n)
+    return Region(Buffer(n + 1, 0, start, np.dtype(np.int32), writers=factors.writers), 0, (1,))
+
+
+def _factors(plan: "Plan", a: Node) -> tuple[Region, int, Use, Use]:
+    """Copy `a` to be factored. Returns it, its level, and the places of `info` and the swaps."""
+    factors, level = plan.copy(a, Buffer(a.size + a.shape[0] // 2 + 1))
+    integers = report(factors.buffer, plan).buffer
+    return factors, level, Use(Region(integers, 0)), Use(Region(integers, 1))
+
+
+def _cholesky(plan: "Plan", node: Node, a: Node) -> None:
+    n = a.shape[0]
+    factors, level, info, _ = _factors(plan, a)
+    _call(plan, node, "dpotrf", level, n**3 // 3, "U", n, Use(factors, "set"), n, info)
+
+
+def _lu(plan: "Plan", node: Node, a: Node) -> None:
+    n = a.shape[0]
+    factors, level, info, swaps = _factors(plan, a)
+    _call(plan, node, "dgetrf", level, n**3, n, n, Use(factors, "set"), n, swaps, info)
+
+
+def _solve(plan: "Plan", node: Node, a: Node, rows: Node, lu: Node) -> None:
+    (k, n), factors = rows.shape, plan.region(lu)
+    x, level = plan.copy(rows, Buffer(rows.size))
+    swaps, info = Region(report(factors.buffer, plan).buffer, 1), Region(Buffer(1))
+    matrices = (Use(factors), n, Use(swaps), Use(x, "set"), n, Use(info, "set"))
+    level = max(level, plan.ready(lu))
+    _call(plan, node, "dgetrs", level, 2 * k * n * n, "N" if node.detail else "T", n, k, *matrices)
+
+
+def _solve_lower(plan: "Plan", node: Node, lower: Node, rows: Node) -> None:
+    k, n = rows.shape
+    (matrix, ready), (x, level) = plan.contiguous(lower), plan.copy(rows, Buffer(rows.size))
+    form = ("L", "U", "N" if node.detail else "T", "N", n, k, 1.0)
+    _call(
+        plan, node, "dtrsm", max(level, ready), k * n * n, *form, Use(matrix), n, Use(x, "set"), n
+    )
+
+
+def _sorted(plan: "Plan", node: Node, a: Node) -> None:
+    values, level = plan.copy(a, Buffer(a.size))
+    info = Use(Region(Buffer(1)), "set")
+    _call(plan, node, "dlasrt", level, 1000 * a.size, "I", a.size, Use(values, "set"), info)
+
+
+def _operand(plan: "Plan", a: Node) -> tuple[str, Use, int, int]:
+    """Return whether BLAS must transpose `a`, where it is, its leading dimension and its level."""
+    region, (rows, columns) = plan.region(a), a.shape
+    down, across = region.strides or (0, 0)
+    if region.buffer.dtype == FLOAT and across == 1 and down >= columns:
+        return "N", Use(region), down, plan.ready(a)
+    if region.buffer.dtype == FLOAT and down == 1 and across >= rows:
+        return "T", Use(region), across, plan.ready(a)
+    region, level = plan.contiguous(a)
+    return "N", Use(region), columns, level
+
+
+def _matmul(plan: "Plan", node: Node, a: Node, b: Node) -> None:
+    (m, k), n = a.shape, b.shape[1]
+    (form_a, *in_a, level_a), (form_b, *in_b, level_b) = _operand(plan, a), _operand(plan, b)
+    product = Use(Region(Buffer(node.size)), "set")
+    arguments = (form_b, form_a, n, m, k, 1.0, *in_b, *in_a, 0.0, product, n)  # Cᵀ = Bᵀ Aᵀ
+    _call(plan, node, "dgemm", max(level_a, level_b), m * n * k, *arguments)  # type: ignore[arg-type]
+
+
+RULES: dict[Op, Callable[..., None]] = {
+    linalg.MATMUL: _matmul,
+    linalg.CHOLESKY: _cholesky,
+    linalg.LU: _lu,
+    linalg.SORTED: _sorted,
+    linalg.SOLVE: _solve,
+    linalg.SOLVE_LOWER: _solve_lower,
+}

@@ -1,0 +1,147 @@
+"""Groups large loops into sweeps, which go through their rows a block at a time.
+
+Loops share a sweep when each row of one needs only the same row of the others. The data then
+pass through the cache once for value and gradient, intermediates never grow past a block, and
+threads can take different rows. Blocks and chunks depend on shapes alone, so the result does not
+depend on the number of threads.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from talweg.graph.node import Shape
+from talweg.native.lanes import WIDTH
+from talweg.native.tasks import Buffer, Loop, Region, Scalars, Task
+
+_LARGE = 100_000  # Simple instructions on single elements, of which 25 take a nanosecond.
+_WORTH_THREADS = 800_000
+_FEWEST_ROWS = 64
+_BLOCK_BYTES = 1 << 17
+_MOST_CHUNKS = 64
+
+
+@dataclass(eq=False)
+class Sweep:
+    """Tasks that run in order on each block of `rows`. With one row, they simply run."""
+
+    rows: int = 1
+    tasks: list[Task] = field(default_factory=list)
+    block: int = 1
+    chunk: int = 1
+    waves: int = 1
+    local: set[Buffer] = field(default_factory=set)
+    """Intermediates of which each thread keeps only one block."""
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.rows // self.chunk)
+
+    def axis(self, loop: Task) -> int:
+        assert isinstance(loop, Loop)
+        return loop.shape.index(self.rows)
+
+    def is_shared(self, loop: Task, region: Region) -> bool:
+        """Whether all rows write to the same elements, so that each chunk needs its own."""
+        return region.strides is None or region.strides[self.axis(loop)] == 0
+
+
+def form_sweeps(tasks: list[Task]) -> list[Sweep]:
+    """Return sweeps that do all of `tasks`, in an order in which they can run."""
+    loops = [task for task in tasks if isinstance(task, Loop)]
+    lengths = {max(loop.shape) for loop in loops if _work(loop) >= _LARGE}
+    lengths = {length for length in lengths if length >= _FEWEST_ROWS}
+    if not lengths:
+        return [Sweep(tasks=tasks)]
+    rows = dict.fromkeys(tasks, 1) | {
+        loop: max(lengths.intersection(loop.shape), default=1) for loop in loops
+    }
+    by_row: dict[tuple[Task, Buffer], bool] = defaultdict(lambda: True)
+    for task in tasks:
+        for region, _ in task.uses:
+            by_row[task, region.buffer] &= _is_by_row(task, region, rows[task])
+
+    # In each phase, the small tasks run first and then a sweep for each number of rows.
+    phases: dict[Task, int] = {}
+    groups: dict[tuple[int, int], Sweep] = {}
+    scalars_phase = 0  # Scalar blocks hand each other registers, which are not among their uses.
+    for task in tasks:
+        phase = scalars_phase if isinstance(task, Scalars) else 0
+        for (buffer, *_), mode in task.uses:
+            for writer in buffer.writers if mode == "read" or not isinstance(task, Loop) else ():
+                if writer in phases:
+                    together = by_row[task, buffer] and by_row[writer, buffer]
+                    waits = rows[writer] > 1 and not (together and rows[writer] == rows[task])
+                    phase = max(phase, phases[writer] + waits)
+        phases[task] = phase
+        scalars_phase = phase if isinstance(task, Scalars) else scalars_phase
+        groups.setdefault((phase, rows[task]), Sweep(rows[task])).tasks.append(task)
+
+    users: dict[Buffer, set[tuple[int, int] | None]] = defaultdict(set)
+    for task in tasks:
+        for (buffer, *_), _ in task.uses:
+            users[buffer].add((phases[task], rows[task]) if by_row[task, buffer] else None)
+    for buffer, (key, *others) in users.items():
+        if key is not None and not others and buffer.start is None:
+            groups[key].local.add(buffer)
+    for sweep in groups.values():
+        if sweep.rows > 1:
+            _divide(sweep)
+    return [groups[key] for key in sorted(groups)]
+
+
+def _work(task: Task) -> int:
+    return math.prod(task.shape) * task.cost if isinstance(task, Loop) else 0
+
+
+def _reach(region: Region, shape: Shape, axis: int) -> tuple[int, int]:
+    """Return the lowest and the highest element of the first row of a region."""
+    spans = [s * (n - 1) for i, (s, n) in enumerate(zip(region.strides or (), shape)) if i != axis]
+    lowest = region.offset + sum(span for span in spans if span < 0)
+    return lowest, lowest + sum(map(abs, spans))
+
+
+def _is_by_row(task: Task, region: Region, rows: int) -> bool:
+    """Whether row i of a task touches only part i of a buffer that is cut into `rows` parts."""
+    if rows == 1 or not isinstance(task, Loop) or region.strides is None:
+        return False
+    axis = task.shape.index(rows)
+    stride = region.strides[axis]
+    lowest, highest = _reach(region, task.shape, axis)
+    return stride * rows == region.buffer.size and lowest >= 0 and highest < stride
+
+
+def _divide(sweep: Sweep) -> None:
+    """Choose the sizes of blocks and chunks, and the waves that keep threads apart."""
+    row_bytes: dict[Buffer, int] = defaultdict(int)
+    shared_size = 1
+    written: dict[Buffer, list[tuple[int, int, int]]] = defaultdict(list)
+    for loop in sweep.tasks:
+        assert isinstance(loop, Loop)
+        for region, mode in loop.uses:
+            buffer, _, strides = region
+            size = (
+                math.prod(n for n, s in zip(loop.shape, strides) if s) if strides else buffer.size
+            )
+            if sweep.is_shared(loop, region):
+                shared_size += size if mode != "read" else 0
+                continue
+            row_bytes[buffer] = max(row_bytes[buffer], size // sweep.rows * buffer.dtype.itemsize)
+            if mode != "read" and not buffer.written_once and strides:
+                axis = sweep.axis(loop)
+                written[buffer].append((strides[axis], *_reach(region, loop.shape, axis)))
+
+    work = sum(map(_work, sweep.tasks))
+    chunks = min(_MOST_CHUNKS, 4 * work // _WORTH_THREADS, max(2, work // (64 * shared_size)))
+    chunks = 1 if work < _WORTH_THREADS else chunks - chunks % 2
+    chunk = -(-sweep.rows // chunks)
+    blocks = -(-chunk * max(1, sum(row_bytes.values())) // _BLOCK_BYTES)
+    sweep.block = -(-chunk // (blocks * WIDTH)) * WIDTH
+    sweep.chunk = -(-chunk // WIDTH) * WIDTH
+    for writes in written.values():
+        strides, lowest, highest = zip(*writes)
+        overhang = (max(highest) - min(lowest)) // abs(strides[0])  # In rows.
+        if len(set(strides)) > 1 or overhang >= sweep.chunk:
+            sweep.waves = sweep.chunks
+        elif overhang:  # Only neighbouring chunks touch the same elements.
+            sweep.waves = min(max(sweep.waves, 2), sweep.chunks)

@@ -1,0 +1,95 @@
+"""The records that describe a program to the code that runs it.
+
+A program is a row of stages, each a row of steps. A step is a block of scalar code, a loop, a
+fill or a LAPACK routine. None holds an address of data: those come from a frame, an array of
+words, so one program serves any number of solves at once.
+"""
+
+from ctypes import Structure, c_double, c_int64
+from enum import IntEnum
+
+MAX_AXES = 8
+"""Of a loop, after those that can be merged have been."""
+
+MAX_REGISTERS = 400
+"""Of a loop. It has at most twice as many accesses."""
+
+
+class Frame(IntEnum):
+    """The first words of a frame. The addresses of data follow them."""
+
+    WORK = 0  # the workspace, in which scalars and intermediate arrays live
+    X = 1
+    V = 2
+    OUT = 3
+    PROGRAM = 4
+    DATA = 5
+
+
+class Slot(IntEnum):
+    """The first floats of the workspace. The user's numbers follow them."""
+
+    VALUE = 0
+    OFF_PATH = 1  # not 0 if the user's function would have taken another branch
+    NUMBERS = 2
+
+
+class Kind(IntEnum):
+    SCALARS = 0
+    LOOP = 1
+    FILL = 2
+    ROUTINE = 3
+
+
+class Access(Structure):
+    """Where a step finds an array. All distances are in bytes."""
+
+    _fields_ = (
+        ("base", c_int64),  # the word of the frame that `offset` counts from
+        ("offset", c_int64),
+        ("strides", c_int64 * MAX_AXES),  # the vector axis first, then outwards
+        ("per_row", c_int64),  # of the stage, before the block at hand
+        ("per_chunk", c_int64),
+        ("per_thread", c_int64),
+    )
+
+
+class Step(Structure):
+    _fields_ = (
+        ("kind", c_int64),
+        ("function", c_int64),  # an interpreter, compiled code that replaces it, or a routine
+        ("code", c_int64),
+        ("accesses", c_int64),
+        ("count", c_int64),  # of accesses
+        ("axes", c_int64),
+        ("extents", c_int64 * MAX_AXES),
+        ("blocked", c_int64),  # the axis whose extent is per row of the block, or -1
+        ("filling", c_double),
+    )
+
+
+class Stage(Structure):
+    """Steps that run on one block of rows after another, while the block is in the cache.
+
+    The blocks are grouped in chunks, each with sums of its own, and any thread may take any
+    chunk. Chunk i runs in wave `i % waves`, and waves run in turn.
+    """
+
+    _fields_ = (
+        ("steps", c_int64),
+        ("count", c_int64),
+        ("rows", c_int64),
+        ("block", c_int64),  # rows in a block
+        ("chunk", c_int64),  # rows in a chunk
+        ("waves", c_int64),
+    )
+
+
+class Header(Structure):
+    _fields_ = (
+        ("stages", c_int64),
+        ("count", c_int64),
+        ("pool", c_int64),
+        ("run_chunk", c_int64),
+        ("runs", c_int64),  # so far; threads may miscount, as it only times the compile
+    )

@@ -1,0 +1,85 @@
+"""The pieces of work that a graph is cut into, and the memory that they share."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.graph.node import Node, Shape
+
+FLOAT = np.dtype(np.float64)
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """`size` elements, `start` elements past word `base` of the frame."""
+
+    size: int
+    base: int = 0
+    start: int | None = None
+    """None until it is given a place in the workspace."""
+    dtype: np.dtype = FLOAT
+    filling: float | None = None
+    """What it must hold before its first writer, if that cannot simply overwrite it."""
+    written_once: bool = True
+    """Whether no two writers share an element, and together they cover it."""
+    writers: list["Task"] = field(default_factory=list)
+
+
+class Region(NamedTuple):
+    """An array in a buffer. Without `strides`, its elements may lie anywhere in it."""
+
+    buffer: Buffer
+    offset: int = 0
+    strides: Shape | None = None
+
+
+class Use(NamedTuple):
+    """How a task uses a region: it may "read" or "set" it, "add" to it or "max" into it."""
+
+    region: Region
+    mode: str = "read"
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """A task reads only what tasks of a lower `level` write, or earlier ones of its own."""
+
+    level: int
+    uses: list[Use] = field(default_factory=list)
+
+    def use(self, region: Region, mode: str = "read") -> int:
+        self.uses.append(Use(region, mode))
+        if mode != "read" and self not in region.buffer.writers[-1:]:
+            region.buffer.writers.append(self)
+        return len(self.uses) - 1
+
+
+@dataclass(eq=False, slots=True)
+class Scalars(Task):
+    """Straight code on single numbers, whose registers are the floats of the workspace."""
+
+    code: list[tuple[int, ...]] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Loop(Task):
+    """Elementwise code over `shape`.
+
+    Its instructions have keys for opcodes. Loads and stores are plain "load" and "store" until
+    the axis to vectorise is chosen.
+    """
+
+    shape: Shape = ()
+    code: list[tuple[Any, ...]] = field(default_factory=list)
+    registers: dict[Node, int] = field(default_factory=dict)
+    cost: int = 0
+    """Of one element, in simple instructions."""
+
+
+@dataclass(eq=False, slots=True)
+class Routine(Task):
+    """A call of BLAS or LAPACK, whose arguments are the regions in `uses`."""
+
+    name: str = ""
+    cost: int = 0

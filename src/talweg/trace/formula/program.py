@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,8 +42,6 @@ class FormulaFunction:
 
     Outside its domain and on overflow it returns NaN or infinity, with no error or warning.
     """
-
-    pure: ClassVar[bool] = True
 
     text: str
     names: tuple[str, ...]

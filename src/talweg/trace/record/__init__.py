@@ -1,0 +1,1 @@
+"""Tracers, and how what is done to them gets on the tape."""

@@ -1,0 +1,288 @@
+"""Makes a library call for real, and writes it on the tape if an argument is live."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from talweg.graph.elementwise import is_simple_exponent
+from talweg.trace.record import foreign_data, indexing, storage, tracers
+from talweg.trace.rules import table
+from talweg.trace.tape import FIXED, ITEM, NUMBER, TAPE, Tape, refuse, refuse_error
+
+ATOMS = frozenset(
+    [float, int, bool, complex, str, bytes, range, type(None), type(...)]
+    + [kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)]
+)
+"""Types whose values cannot change, and hold nothing that can."""
+
+_ON_TRUTHS = {
+    np.add: np.logical_or,
+    np.bitwise_and: np.logical_and,
+    np.bitwise_or: np.logical_or,
+    np.bitwise_xor: np.logical_xor,
+    np.invert: np.logical_not,
+}
+
+
+class Proxy:
+    """Stands for an object from outside the trace, which it holds as `__real__`."""
+
+    __slots__ = ()
+    __real__: Any
+
+    def __passed__(self) -> Any:
+        """Return what a library function gets in its place."""
+        refuse(f"hands {table.name_of(self.__real__)} to a library function")
+
+
+def run(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    try:
+        return function(*args, **keywords)
+    except Exception as error:
+        refuse_error(error)
+
+
+def real(item: Any, live: list[Any]) -> Any:
+    """Return `item` as the user's function would have it, and add its live parts to `live`."""
+    kind = type(item)
+    if kind in ATOMS:
+        return item
+    if isinstance(item, tracers.Tracer):
+        if item.is_live:
+            live.append(item)
+        return item.value
+    if isinstance(item, tuple):
+        return tuple([real(part, live) for part in item])
+    if isinstance(item, list):
+        return list(item) if ATOMS.issuperset(map(type, item)) else [real(p, live) for p in item]
+    if isinstance(item, dict):
+        return {key: real(part, live) for key, part in item.items()}
+    if kind is slice:
+        parts = (item.start, item.stop, item.step)
+        return slice(*[operator.index(p) if isinstance(p, tracers.Tracer) else p for p in parts])
+    if isinstance(item, Proxy):
+        return item.__passed__()
+    if isinstance(item, type | np.dtype | set | frozenset):
+        return item
+    refuse(f"hands {table.name_of(item)} to a library function")
+
+
+def constant(tape: Tape, value: Any) -> Any:
+    """Return what a library made from data, as the traced function may have it."""
+    kind = type(value)
+    if kind in ATOMS or isinstance(value, np.dtype | slice):
+        return value
+    if isinstance(value, np.ndarray) and (kind is not np.ndarray or value.dtype.kind in "OV"):
+        refuse(f"makes an array of the type {value.dtype if kind is np.ndarray else kind.__name__}")
+    if isinstance(value, tuple | list):
+        return _like(value, [constant(tape, part) for part in value])
+    if kind is dict:
+        return {key: constant(tape, part) for key, part in value.items()}
+    return tracers.Array(tape, value)
+
+
+def _like(sequence: Any, items: list[Any]) -> Any:
+    return getattr(sequence, "_make", type(sequence))(items)
+
+
+def record(tape: Tape, entry: tuple[Any, ...], value: Any) -> Any:
+    """Write `entry` on the tape, and return its result `value` as a live tracer."""
+    ref = tape.add(entry, value)
+    if type(value) is np.ndarray or foreign_data.is_labelled(value):
+        return tracers.Array(tape, value, ref)
+    if isinstance(value, tuple | list):
+        return _like(value, [record(tape, (ITEM, ref, i), part) for i, part in enumerate(value)])
+    if not isinstance(value, float | int | complex | np.generic):
+        refuse(f"makes {table.name_of(value)} from the parameters")
+    scalar = object.__new__(tracers.Scalar)
+    scalar.tape, scalar.value, scalar.ref = tape, value, ref
+    return scalar
+
+
+def operand(tape: Tape, item: Any) -> int:
+    """Return the argument that stands for a number, an array or a nested list of them."""
+    if type(item) in tracers.REAL_NUMBERS:
+        tape.numbers.append(item)
+        return NUMBER
+    if not isinstance(item, tracers.Tracer):
+        item = call(np.array, item)
+    if item.is_live:
+        return item.ref
+    if item.as_data is None:
+        item.as_data = storage.enter(tape, item.value, item)
+    return item.as_data
+
+
+def _operands(tape: Tape, items: Any) -> list[int]:
+    # Numbers go last: preparing another operand may write entries that have numbers of their own.
+    refs = [None if type(i) in tracers.REAL_NUMBERS else operand(tape, i) for i in items]
+    return [operand(tape, item) if ref is None else ref for item, ref in zip(items, refs)]
+
+
+def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
+    """Return what to write on the tape for an elementwise result, in view of its type."""
+    kind = type(value)
+    if kind is float or kind is complex:
+        return function if function in table.CAN_RAISE else ufunc
+    dtype = getattr(value, "dtype", None)
+    if kind is bool or dtype == np.bool_:
+        return _ON_TRUTHS.get(ufunc, ufunc)
+    tape.is_coarse |= dtype in (np.float32, np.float16, np.complex64)
+    return ufunc
+
+
+_FLOAT = np.dtype(np.float64)
+
+
+def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
+    """Return `function(*items)`, which the tape knows as `ufunc`."""
+    tape, values, live, plain = TAPE.get(), [], False, True
+    for item in items:
+        kind = type(item)
+        if kind in tracers.REAL_NUMBERS:
+            values.append(item)
+        elif kind is tracers.Array or kind is tracers.Scalar:
+            values.append(item.value)
+            if item.ref is None:
+                plain = plain and type(item.value) is np.ndarray
+            live = live or item.ref is not None or item.is_live
+        elif kind is indexing.Selection:
+            return item.combine(function, ufunc, items)
+        elif isinstance(item, Proxy) and function is not ufunc:
+            return NotImplemented  # The user's class may have the reflected operator.
+        else:
+            found: list[Any] = []
+            values.append(real(item, found))
+            live, plain = live or bool(found), False
+    if not plain and function is operator.mul and any(map(table.is_sparse, values)):
+        return call(operator.mul, *items)
+    try:
+        value = function(*values)
+    except Exception as error:
+        refuse_error(error)
+    if not live:
+        return constant(tape, value)
+    if type(value) is not np.ndarray or value.dtype is not _FLOAT:
+        foreign_data.require_aligned(value, values)
+        ufunc = variant(tape, function, ufunc, value)
+    return record(tape, (ufunc, *arguments_of(tape, ufunc, items, plain)), value)
+
+
+def arguments_of(tape: Tape, ufunc: Any, items: Any, plain: bool = False) -> list[Any]:
+    exponent: Any = items[-1] if ufunc in _POWERS else None
+    if type(exponent) in tracers.REAL_NUMBERS and is_simple_exponent(exponent):
+        return [operand(tape, items[0]), (FIXED, float(exponent))]
+    return [operand(tape, item) for item in items] if plain else _operands(tape, items)
+
+
+_POWERS = frozenset([np.power, np.float_power, operator.pow, math.pow])
+
+
+def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Return `function(*args, **keywords)`, for a library function that has no side effect."""
+    return call_as(function, function, args, keywords)
+
+
+def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Call `function`, which does what the rule for `known_as` describes."""
+    tape = TAPE.get()
+    if keywords:
+        keywords = {key: item for key, item in keywords.items() if not key.startswith("overwrite")}
+        if (out := keywords.pop("out", None)) is not None:
+            indexing.write(out, ..., call_as(function, known_as, args, keywords), "same_kind")
+            return out
+    if args and type(args[0]) is indexing.Selection and len(args) == 1 and not keywords:
+        if (total := args[0].reduce(function, known_as)) is not None:
+            return total
+    live: list[Any] = []
+    values = [real(item, live) for item in args]
+    named = real(keywords, live) if keywords else keywords
+    rule = table.find(known_as) if live or known_as in table.WRITERS else None
+    if rule is not None and rule.writes:
+        storage.prepare_to_write(args[0], bool(live))
+        live = live or [args[0]] * args[0].is_live
+    if live and len(args) == 1 and known_as in (np.where, np.nonzero, np.flatnonzero, np.argwhere):
+        live, values = [], [indexing.settled(args[0] != 0)]
+    if not live or known_as in table.SHAPE_ONLY:
+        value = run(function, *values, **named)
+        if type(value) is np.ndarray and value.base is not None and any(map(_is_foreign, values)):
+            value = storage.read_only(value)  # It may be a window on the user's table.
+        return constant(tape, value)
+    if rule is None:
+        refuse(f"calls {table.name_of(known_as)} on the parameters")
+
+    value = run(function, *values, **named)
+    if any(map(_is_foreign, values)):
+        rule, args, keywords = foreign_data.adapt(rule, args, keywords, value)
+    if value is values[0] if values else False:
+        return args[0]
+    numbers: list[float] = []
+    encoded = [_encode(tape, item, rule.role(i), numbers) for i, item in enumerate(args)]
+    if keywords:
+        pairs = [(k, _encode(tape, item, rule.role(k), numbers)) for k, item in keywords.items()]
+        encoded.append((dict, *pairs))
+    tape.numbers += numbers
+    if rule.writes:
+        tape.add((rule, *encoded))
+        return None
+    dtype = getattr(value, "dtype", _FLOAT)
+    tape.is_coarse |= dtype is not _FLOAT and dtype in (np.float32, np.float16, np.complex64)
+    result = record(tape, (rule, *encoded), value)
+    if "dtype" in keywords or rule.casts:
+        return _cast(tape, result, np.dtype(dtype), live)
+    return result
+
+
+def _is_foreign(value: Any) -> bool:
+    return type(value) is not np.ndarray and hasattr(value, "shape") and type(value) not in ATOMS
+
+
+def _cast(tape: Tape, tracer: Any, dtype: np.dtype, sources: list[Any]) -> Any:
+    """Return `tracer`, whose elements came from `sources`, after their change to `dtype`."""
+    ref = tracer.ref
+    if dtype.kind != "f" or any(np.iscomplexobj(source.value) for source in sources):
+        tracer.ref = tape.add((table.CASTS[dtype.kind], ref), tracer.value)
+    return tracer
+
+
+def _encode(tape: Tape, item: Any, role: table.Role, numbers: list[float]) -> Any:
+    """Return an argument as the tape holds it. What only steers the function is fixed."""
+    if isinstance(item, tracers.Tracer):
+        if role is not table.Role.STEERS:
+            return operand(tape, item)
+        if item.is_live and type(item) is not tracers.Scalar:
+            refuse("indexes or reshapes by values that depend on the parameters")
+        if item.is_live:
+            return FIXED, operator.index(item)
+        array = np.asarray(item.value)
+        return np.ndarray, array.dtype, array.shape, array.tobytes()
+    if isinstance(item, tuple | list):
+        if role is not table.Role.STEERS and item and all(isinstance(i, float) for i in item):
+            return storage.enter(tape, item)
+        kind = tuple if isinstance(item, tuple) else list
+        return kind, *[_encode(tape, part, role, numbers) for part in item]
+    if type(item) is slice and role is table.Role.STEERS:
+        item = real(item, [])
+        return slice, item.start, item.stop, item.step
+    if role is table.Role.STEERS or not isinstance(item, float | int | complex | np.number):
+        if role is table.Role.ELEMENTS and not isinstance(item, str | None):
+            return operand(tape, item)
+        return FIXED, real(item, [])
+    if isinstance(item, complex | np.complexfloating):
+        return operand(tape, item)
+    if role is table.Role.ELEMENTS or isinstance(item, float | np.floating):
+        numbers.append(item)  # type: ignore[arg-type]
+        return NUMBER
+    return FIXED, item
+
+
+def fixed(tape: Tape, key: Any) -> Any:
+    """Return an index as the tape holds it."""
+    if type(key) is slice and not any(
+        isinstance(part, tracers.Tracer) for part in (key.start, key.stop, key.step)
+    ):
+        return slice, key.start, key.stop, key.step
+    return _encode(tape, key, table.Role.STEERS, [])

@@ -1,0 +1,74 @@
+"""Data that are not plain arrays. Tables align on labels and skip NaN; sparse matrices multiply."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.record import calls, tracers
+from talweg.trace.rules import table
+from talweg.trace.tape import refuse
+
+_DATA_MODULES = ("scipy.sparse._", "scipy.interpolate.", "numpy.polynomial.", "pandas.core.index")
+_SKIPPING_NAN = {
+    np.sum: np.nansum, np.mean: np.nanmean, np.var: np.nanvar, np.std: np.nanstd,
+    np.max: np.nanmax, np.min: np.nanmin, np.prod: np.nanprod,
+}  # fmt: skip
+
+
+def is_labelled(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def is_data(value: Any) -> bool:
+    """Whether `value` is a table, a sparse matrix, a polynomial or an interpolator."""
+    module = type(value).__module__
+    return is_labelled(value) or isinstance(value, np.poly1d) or module.startswith(_DATA_MODULES)
+
+
+def require_aligned(result: Any, operands: list[Any]) -> None:
+    """Refuse an elementwise operation in which pandas moved elements to match labels."""
+    if is_labelled(result):
+        for labelled in filter(is_labelled, operands):
+            for own, final in zip(labelled.axes[::-1], result.axes[::-1]):
+                if not own.equals(final):
+                    refuse("combines tables whose labels differ")
+
+
+def positions(labelled: Any, key: Any, indexer: str = "") -> np.ndarray:
+    """Return the flat positions that `key` picks from a table, or from its `loc` or `iloc`."""
+    if not is_labelled(labelled):
+        refuse(f"indexes {table.name_of(labelled)} by the parameters")
+    counted = type(labelled)(np.arange(labelled.size).reshape(labelled.shape), *labelled.axes)
+    return np.asarray((getattr(counted, indexer) if indexer else counted)[key])
+
+
+def adapt(
+    rule: table.Rule, args: tuple[Any, ...], keywords: dict[str, Any], result: Any
+) -> tuple[table.Rule, tuple[Any, ...], dict[str, Any]]:
+    """Return the call on plain arrays that gives the same `result` as one on other data."""
+    values = [calls.real(item, []) for item in args]
+    if any(map(table.is_sparse, values)):
+        return _sparse_product(rule, args, values, result)
+    if rule.function in _SKIPPING_NAN and is_labelled(values[0]):
+        if len(args) == 1 and values[0].ndim == 2 and np.ndim(result) == 1:
+            keywords = {"axis": 0} | keywords
+        return table.find(_SKIPPING_NAN[rule.function]), args, keywords
+    labelled = list(filter(is_labelled, values))
+    if rule is table.find(np.matmul) and len(labelled) == 2:
+        if not labelled[0].axes[-1].equals(labelled[1].index):
+            refuse("multiplies tables whose labels differ")
+    return rule, args, keywords
+
+
+def _sparse_product(
+    rule: table.Rule, args: tuple[Any, ...], values: list[Any], result: Any
+) -> tuple[table.Rule, tuple[Any, ...], dict[str, Any]]:
+    on_left = table.is_sparse(values[0])
+    matrix, dense = (values[0], args[1]) if on_left else (values[1], args[0])
+    if rule is not table.find(np.matmul) or type(result) is not np.ndarray or matrix.ndim != 2:
+        refuse("uses a sparse matrix for something other than a product with an array")
+    entries = (matrix if on_left else matrix.T).tocoo(copy=False)
+    parts = [tracers.Array(dense.tape, part) for part in (entries.data, *entries.coords)]
+    return table.find(table.SPARSE_PRODUCT), (*parts, dense, entries.shape[0], on_left), {}

@@ -1,0 +1,87 @@
+"""How arrays that do not depend on the parameters reach the tape.
+
+They are not copied, unless the function later overwrites one of its own. And once it writes a
+parameter into such an array, every view of the same memory becomes live.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from talweg.trace.tape import DATA, WINDOW, Tape, refuse
+
+if TYPE_CHECKING:
+    from talweg.trace.record.tracers import Array
+
+_READ_IN_PLACE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.uint8)))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view(np.ndarray)
+    view.setflags(write=False)
+    return view
+
+
+def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
+    """Put an array on the tape as data, and return its ref."""
+    array = np.asarray(value)
+    if array.dtype.kind == "c":
+        return tape.add((complex, enter(tape, array.real, tracer), enter(tape, array.imag, tracer)))
+    if array.dtype.kind not in "fiub":
+        refuse(f"computes with data of the type {array.dtype}")
+    if array.dtype.kind == "b":
+        array = array.view(np.uint8)
+    flags = array.flags
+    if array.dtype not in _READ_IN_PLACE or not flags.aligned:
+        array = array.astype(np.float64)
+    if flags.writeable and tracer is not None:
+        tape.used.setdefault(id(_owner(value)), []).append((len(tape.data), tracer))
+    tape.data.append(array)
+    return tape.add((DATA, array.dtype, array.shape, array.strides), array)
+
+
+def prepare_to_write(target: "Array", live: bool) -> None:
+    """Keep what the tape has read from `target`, and make it live if that is being written."""
+    tape, value = target.tape, target.value
+    if type(value) is not np.ndarray or not value.flags.writeable:
+        refuse(f"changes {'an array' if type(value) is np.ndarray else 'a table'} in place")
+    tape.writes += 1
+    if target.is_live:
+        return
+    owner = _owner(value)
+    if live and not (owner.flags.forc and owner.itemsize == value.itemsize):
+        refuse("writes into an array with an unusual layout")
+    readers = tape.used.pop(id(owner), ())
+    snapshot = owner.copy("K") if readers or live else owner
+    for index, reader in readers:
+        old, reader.as_data = tape.data[index], None
+        if np.may_share_memory(old, owner):
+            layout = (old.shape, old.dtype, snapshot.ravel("K"), _offset(old, owner), old.strides)
+            tape.data[index] = np.ndarray(*layout)
+    if live:
+        tape.written[id(owner)] = enter(tape, snapshot.ravel("K")), owner
+        join(target)
+
+
+def join(tracer: "Array") -> bool:
+    """Make `tracer` live if its memory has been written with parameters, and return whether."""
+    tape, value = tracer.tape, tracer.value
+    if type(value) is not np.ndarray or id(_owner(value)) not in tape.written:
+        return False
+    ref, owner = tape.written[id(_owner(value))]
+    if owner.dtype != value.dtype:
+        refuse("views an array as another type")
+    strides = tuple(stride // value.itemsize for stride in value.strides)
+    offset = _offset(value, owner) // value.itemsize
+    tracer.ref = tape.add((WINDOW, ref, offset, value.shape, strides), value)
+    return True
+
+
+def _owner(array: Any) -> Any:
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array
+
+
+def _offset(view: np.ndarray, owner: np.ndarray) -> int:
+    return 0 if view is owner else view.ctypes.data - owner.ctypes.data

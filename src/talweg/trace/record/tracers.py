@@ -1,0 +1,227 @@
+"""What the user's function handles in place of numbers and arrays.
+
+A tracer carries the real value, so shapes, types and errors are NumPy's own. It is *live* if it
+depends on the parameters, and only then is anything written on the tape. Data are tracers too,
+though not live, so that `X.dot(w)` and `out[i] = w[0]` come our way.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from talweg.graph.elementwise import is_simple_exponent
+from talweg.trace.rules import table
+from talweg.trace.tape import ELEMENT, FIXED, GUARD, NUMBER, Tape, refuse, refuse_error
+
+REAL_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
+_new = object.__new__
+
+
+class Tracer:
+    """What numbers and arrays have in common."""
+
+    __slots__ = ("ref", "tape", "value")
+    __array_ufunc__ = None  # NumPy's scalars then leave `2.0 * tracer` to us.
+
+    ref: Any
+    tape: Tape
+    value: Any
+
+    @property
+    def is_live(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        return attributes.look_up(self, name)
+
+    def __bool__(self) -> bool:
+        truth = calls.run(bool, self.value)
+        if self.is_live:
+            self.tape.branches += 1
+            self.tape.add((GUARD, self.ref, truth))
+        return truth
+
+    def _settled(self, convert: Callable[[Any], int]) -> int:
+        """Return a whole number, on the condition that it stays the same."""
+        whole = calls.run(convert, self.value)
+        if self.is_live:
+            bool(calls.elementwise(np.trunc, np.trunc, self) == whole)
+        return whole
+
+    def __int__(self) -> int:
+        return self._settled(int)
+
+    def __index__(self) -> int:
+        return self._settled(operator.index)
+
+    def _escapes(self, *_: Any, **__: Any) -> NoReturn:
+        refuse("hands a value that depends on the parameters to code that cannot be traced")
+
+    def _as_text(self, *_: Any) -> NoReturn:
+        refuse("turns a value into text")
+
+    def __hash__(self) -> NoReturn:
+        refuse("uses a value as a key")
+
+    __float__ = __complex__ = __array__ = __reduce_ex__ = _escapes
+    __str__ = __repr__ = __format__ = _as_text
+
+    def __neg__(self) -> Any:
+        return calls.elementwise(operator.neg, np.negative, self)
+
+    def __pos__(self) -> Any:
+        return calls.elementwise(operator.pos, np.positive, self)
+
+    def __abs__(self) -> Any:
+        return calls.elementwise(abs, np.absolute, self)
+
+    def __invert__(self) -> Any:
+        return calls.elementwise(operator.invert, np.invert, self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __matmul__(self, other: Any) -> Any:
+        return calls.call(operator.matmul, self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return calls.call(operator.matmul, other, self)
+
+
+class Scalar(Tracer):
+    """A number that depends on the parameters. It is no subclass of float, or it could escape."""
+
+    __slots__ = ()
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None:
+            return calls.elementwise(round, np.rint, self)
+        return calls.call(np.round, self, digits)
+
+
+class Array(Tracer):
+    """An array, or another object of a numerical library, such as a table or a sparse matrix."""
+
+    __slots__ = ("as_data", "elements", "stamp")
+
+    as_data: int | None
+    """Its ref as data, while it is not live."""
+    elements: dict[int, Any]
+    """Those read so far, good while the tape's count of writes equals `stamp`."""
+
+    def __init__(self, tape: Tape, value: Any, ref: int | None = None) -> None:
+        self.tape, self.value, self.ref = tape, value, ref
+        self.as_data, self.stamp = None, -1
+
+    @property
+    def is_live(self) -> bool:
+        return self.ref is not None or (bool(self.tape.written) and storage.join(self))
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator[Any]:
+        value = self.value
+        if type(value) is not np.ndarray:
+            return iter(calls.call(list, self) if self.ref is None else calls.call(np.array, self))
+        if self.ref is None and value.ndim == 1 and not value.flags.writeable and not self.is_live:
+            return iter(value)
+        return map(self.__getitem__, range(len(value)))
+
+    def __contains__(self, item: Any) -> bool:
+        return calls.call(operator.contains, self, item)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return attributes.call_object(self, *args, **keywords)
+
+    def __getitem__(self, key: Any) -> Any:
+        value, tape = self.value, self.tape
+        if type(key) is not int or type(value) is not np.ndarray or value.ndim != 1:
+            return indexing.read(self, key)
+        if self.ref is None and not (tape.written and storage.join(self)):
+            return value[key]
+        if self.stamp != tape.writes:
+            self.stamp, self.elements = tape.writes, {}
+        element = self.elements.get(key)
+        if element is None:
+            element = self.elements[key] = _new(Scalar)
+            element.tape, element.value = tape, value[key]
+            element.ref = tape.add((ELEMENT, self.ref, key), element.value)
+        return element
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        indexing.write(self, key, value)
+
+
+def _general(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
+    if reflected:
+        return lambda self, other: calls.elementwise(function, ufunc, other, self)
+    return lambda self, other: calls.elementwise(function, ufunc, self, other)
+
+
+def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
+    """Return `_general` cut down for two numbers, where loops spend most of a trace."""
+    general = _general(function, ufunc, reflected)
+    on_floats = function if function in table.CAN_RAISE else ufunc
+    is_power = ufunc is np.power and not reflected
+
+    def method(self: Scalar, other: Any) -> Any:
+        tape = self.tape
+        if type(other) is Scalar:
+            number, ref = other.value, other.ref
+        elif type(other) in REAL_NUMBERS:
+            number = other
+            ref = (FIXED, float(other)) if is_power and is_simple_exponent(other) else NUMBER
+        else:
+            return general(self, other)
+        try:
+            value = function(number, self.value) if reflected else function(self.value, number)
+        except Exception as error:
+            refuse_error(error)
+        if type(value) is np.float64:
+            what = ufunc
+        elif type(value) is float:
+            what = on_floats
+        else:
+            what = calls.variant(tape, function, ufunc, value)
+        if ref is NUMBER:
+            tape.numbers.append(number)
+        result = _new(Scalar)
+        result.tape, result.value = tape, value
+        result.ref = tape.add((what, ref, self.ref) if reflected else (what, self.ref, ref), value)
+        return result
+
+    return method
+
+
+def _in_place(function: Any, ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        indexing.write(self, ..., calls.elementwise(function, ufunc, self, other), "same_kind")
+        return self
+
+    return method
+
+
+_ARITHMETIC = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
+    "floordiv": np.floor_divide, "mod": np.remainder,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+}  # fmt: skip
+_COMPARISONS = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "eq": np.equal, "ne": np.not_equal,
+}  # fmt: skip
+
+for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
+    _function = getattr(operator, f"__{_name}__")
+    for _class, _make in ((Scalar, _between_numbers), (Array, _general)):
+        setattr(_class, f"__{_name}__", _make(_function, _ufunc, False))
+        if _name in _ARITHMETIC:
+            setattr(_class, f"__r{_name}__", _make(_function, _ufunc, True))
+    if _name in _ARITHMETIC:
+        setattr(Array, f"__i{_name}__", _in_place(_function, _ufunc))
+
+# These make tracers in turn, so they are imported once the classes exist.
+from talweg.trace.record import attributes, calls, indexing, storage  # noqa: E402

@@ -1,0 +1,255 @@
+"""The distributions of `scipy.stats`, one row each, in their standard form."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special as sp
+from scipy import stats
+
+from talweg.graph import linalg
+from talweg.graph.elementwise import where
+from talweg.graph.movement import reshape
+from talweg.graph.node import Node, Unsupported
+from talweg.graph.special import log_student_density
+from talweg.trace.rules.linear_algebra import cholesky
+from talweg.trace.rules.reductions import total
+from talweg.trace.rules.table import computes
+
+Formula = Callable[..., Node]
+_INF, _LOG_2, _LOG_ROOT_2PI = math.inf, math.log(2), math.log(2 * math.pi) / 2
+
+
+@dataclass(frozen=True)
+class _Row:
+    """Each formula takes the standardised variable and the shape parameters."""
+
+    log_density: Formula
+    support: Callable[..., tuple[Any, Any]] = lambda *shapes: (-_INF, _INF)
+    cdf: Formula | None = None
+    sf: Formula | None = None
+    logcdf: Formula | None = None
+    logsf: Formula | None = None
+    ppf: Formula | None = None
+    valid: Callable[..., Any] = lambda *shapes: math.prod(shape > 0 for shape in shapes)
+
+
+def _positive(log_density: Formula, **others: Any) -> _Row:
+    return _Row(log_density, lambda *shapes: (0.0, _INF), **others)
+
+
+def _by_log_tail(log_density: Formula, logsf: Formula, low: float = 0.0) -> _Row:
+    return _Row(
+        log_density,
+        lambda *shapes: (low, _INF),
+        cdf=lambda *args: -np.expm1(logsf(*args)),
+        sf=lambda *args: np.exp(logsf(*args)),
+        logsf=logsf,
+    )
+
+
+def _by_log_cdf(log_density: Formula, logcdf: Formula, **others: Any) -> _Row:
+    cdf, sf = lambda *args: np.exp(logcdf(*args)), lambda *args: -np.expm1(logcdf(*args))
+    return _Row(log_density, cdf=cdf, sf=sf, logcdf=logcdf, **others)
+
+
+def _symmetric(log_density: Formula, cdf: Formula, logcdf: Any = None, **others: Any) -> _Row:
+    sf, logsf = lambda z, *shapes: cdf(-z, *shapes), logcdf and (lambda z: logcdf(-z))
+    return _Row(log_density, cdf=cdf, sf=sf, logcdf=logcdf, logsf=logsf, **others)
+
+
+def _normal(z: Node) -> Node:
+    return -z * z / 2 - _LOG_ROOT_2PI
+
+
+def _gamma(z: Node, a: Node) -> Node:
+    return sp.xlogy(a - 1, z) - z - sp.gammaln(a)
+
+
+def _log_ratio(z: Node, c: Node) -> Node:
+    """Return log(1 + c z) / c, with its limit and its slope right at c = 0."""
+    u = c * z
+    return where(abs(u) < 1e-4, z * (1 - u * (1 / 2 - u * (1 / 3 - u / 4))), np.log1p(u) / c)
+
+
+def _choose(n: Node, k: Node) -> Node:
+    return sp.gammaln(n + 1) - sp.gammaln(k + 1) - sp.gammaln(n - k + 1)
+
+
+def _is_probability(p: Node) -> Node:
+    return (p >= 0) * (p <= 1)
+
+
+def _truncated_normal(z: Node, a: Node, b: Node) -> Node:
+    upper = a > 0  # There the mirror image loses no digits.
+    high, low = sp.log_ndtr(where(upper, -a, b)), sp.log_ndtr(where(upper, -b, a))
+    return _normal(z) - high - np.log(-np.expm1(low - high))
+
+
+_ROWS = {
+    "norm": _symmetric(_normal, sp.ndtr, sp.log_ndtr, ppf=sp.ndtri),
+    "t": _symmetric(lambda z, df: log_student_density(df, z), lambda z, df: sp.stdtr(df, z)),
+    "cauchy": _symmetric(
+        lambda z: -np.log(math.pi) - np.log1p(z * z), lambda z: np.arctan2(1.0, -z) / math.pi
+    ),
+    "laplace": _symmetric(
+        lambda z: -abs(z) - _LOG_2, lambda z: where(z > 0, 1 - np.exp(-z) / 2, np.exp(z) / 2)
+    ),
+    "logistic": _symmetric(
+        lambda z: sp.log_expit(z) + sp.log_expit(-z), sp.expit, sp.log_expit, ppf=sp.logit
+    ),
+    "gennorm": _Row(lambda z, b: np.log(b / 2) - sp.gammaln(1 / b) - abs(z) ** b),
+    "skewnorm": _Row(lambda z, a: _LOG_2 + _normal(z) + sp.log_ndtr(a * z), valid=np.isfinite),
+    "truncnorm": _Row(_truncated_normal, lambda a, b: (a, b), valid=lambda a, b: a < b),
+    "vonmises": _Row(lambda z, k: k * (np.cos(z) - 1) - np.log(2 * math.pi * sp.i0e(k))),
+    "gumbel_r": _by_log_cdf(lambda z: -z - np.exp(-z), lambda z: -np.exp(-z)),
+    "gumbel_l": _by_log_tail(lambda z: z - np.exp(z), lambda z: -np.exp(z), -_INF),
+    "genextreme": _by_log_cdf(
+        lambda z, c: (c - 1) * _log_ratio(z, -c) - np.exp(-_log_ratio(z, -c)),
+        lambda z, c: -np.exp(-_log_ratio(z, -c)),
+        support=lambda c: (where(c < 0, 1 / c, -_INF), where(c > 0, 1 / c, _INF)),
+        valid=np.isfinite,
+    ),
+    "genpareto": _Row(
+        lambda z, c: -(c + 1) * _log_ratio(z, c),
+        lambda c: (0.0, where(c < 0, -1 / c, _INF)),
+        cdf=lambda z, c: -np.expm1(-_log_ratio(z, c)),
+        sf=lambda z, c: np.exp(-_log_ratio(z, c)),
+        valid=np.isfinite,
+    ),
+    "expon": _by_log_tail(lambda z: -z, lambda z: -z),
+    "rayleigh": _by_log_tail(lambda z: np.log(z) - z * z / 2, lambda z: -z * z / 2),
+    "weibull_min": _by_log_tail(
+        lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, lambda z, c: -(z**c)
+    ),
+    "pareto": _by_log_tail(
+        lambda z, b: np.log(b) - (b + 1) * np.log(z), lambda z, b: -b * np.log(z), 1.0
+    ),
+    "lomax": _by_log_tail(
+        lambda z, c: np.log(c) - (c + 1) * np.log1p(z), lambda z, c: -c * np.log1p(z)
+    ),
+    "fisk": _by_log_tail(
+        lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - 2 * np.log1p(z**c),
+        lambda z, c: -np.log1p(z**c),
+    ),
+    "halfnorm": _positive(
+        lambda z: _LOG_2 + _normal(z),
+        cdf=lambda z: sp.erf(z / 2**0.5),
+        sf=lambda z: 2 * sp.ndtr(-z),
+    ),
+    "halfcauchy": _positive(lambda z: np.log(2 / math.pi) - np.log1p(z * z)),
+    "lognorm": _positive(
+        lambda z, s: where(z > 0, _normal(np.log(z) / s) - np.log(s * z), -_INF),
+        cdf=lambda z, s: sp.ndtr(np.log(z) / s),
+        sf=lambda z, s: sp.ndtr(-np.log(z) / s),
+        logcdf=lambda z, s: sp.log_ndtr(np.log(z) / s),
+        logsf=lambda z, s: sp.log_ndtr(-np.log(z) / s),
+    ),
+    "gamma": _positive(
+        _gamma, cdf=lambda z, a: sp.gammainc(a, z), sf=lambda z, a: sp.gammaincc(a, z)
+    ),
+    "chi2": _positive(
+        lambda z, df: _gamma(z / 2, df / 2) - _LOG_2,
+        cdf=lambda z, df: sp.gammainc(df / 2, z / 2),
+        sf=lambda z, df: sp.gammaincc(df / 2, z / 2),
+    ),
+    "invgamma": _positive(lambda z, a: where(z > 0, _gamma(1 / z, a) - 2 * np.log(z), -_INF)),
+    "invgauss": _positive(
+        lambda z, mu: where(z > 0, _normal((z / mu - 1) / np.sqrt(z)) - 1.5 * np.log(z), -_INF)
+    ),
+    "uniform": _Row(lambda z: 0 * z, lambda: (0.0, 1.0), cdf=lambda z: z, sf=lambda z: 1 - z),
+    "beta": _Row(
+        lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
+        lambda a, b: (0.0, 1.0),
+        cdf=lambda z, a, b: sp.betainc(a, b, z),
+        sf=lambda z, a, b: sp.betainc(b, a, 1 - z),
+    ),
+    "poisson": _positive(
+        lambda k, mu: sp.xlogy(k, mu) - sp.gammaln(k + 1) - mu,
+        cdf=lambda k, mu: sp.gammaincc(k + 1, mu),
+        sf=lambda k, mu: sp.gammainc(k + 1, mu),
+        valid=lambda mu: mu >= 0,
+    ),
+    "bernoulli": _Row(
+        lambda k, p: np.log(where(k > 0, p, 1 - p)), lambda p: (0.0, 1.0), valid=_is_probability
+    ),
+    "binom": _Row(
+        lambda k, n, p: _choose(n, k) + sp.xlogy(k, p) + sp.xlog1py(n - k, -p),
+        lambda n, p: (0.0, n),
+        cdf=lambda k, n, p: sp.betainc(n - k, k + 1, 1 - p),
+        sf=lambda k, n, p: sp.betainc(k + 1, n - k, p),
+        valid=lambda n, p: (n >= 0) * np.equal(n, np.floor(n)) * _is_probability(p),
+    ),
+    "nbinom": _positive(
+        lambda k, n, p: _choose(n + k - 1, k) + n * np.log(p) + sp.xlog1py(k, -p),
+        valid=lambda n, p: (n > 0) * (p > 0) * (p <= 1),
+    ),
+    "geom": _Row(
+        lambda k, p: sp.xlog1py(k - 1, -p) + np.log(p),
+        lambda p: (1.0, _INF),
+        valid=lambda p: (p > 0) * (p <= 1),
+    ),
+    "betabinom": _Row(
+        lambda k, n, a, b: _choose(n, k) + sp.betaln(k + a, n - k + b) - sp.betaln(a, b),
+        lambda n, a, b: (0.0, n),
+        valid=lambda n, a, b: (n >= 0) * (a > 0) * (b > 0),
+    ),
+}
+
+
+def _evaluate(distribution: Any, method: str, *args: Any, **keywords: Any) -> Node:
+    row, is_discrete = _ROWS[distribution.name], isinstance(distribution, stats.rv_discrete)
+    names = (distribution.shapes or "").replace(",", " ").split()
+    given = {"loc": 0, "scale": 1} | dict(zip(["x", *names, "loc", "scale"], args))
+    given |= {"x" if name in ("k", "q") else name: item for name, item in keywords.items()}
+    graph = next(item.graph for item in given.values() if type(item) is Node)
+    x, loc, scale, *shapes = (graph.node(given[name]) for name in ("x", "loc", "scale", *names))
+    z, (low, high) = (x - loc) / scale, row.support(*shapes)
+
+    if method == "ppf" and row.ppf is not None:
+        result = loc + scale * row.ppf(x)
+    elif method.endswith(("pdf", "pmf")):
+        outside = (z < low) + (z > high) + (z > np.floor(z) if is_discrete else 0)
+        result = where(outside > 0, -_INF, row.log_density(z, *shapes) - np.log(scale))
+        result = result if method.startswith("log") else np.exp(result)
+    else:
+        plain = method.removeprefix("log")
+        formula = getattr(row, method) or getattr(row, plain)
+        if formula is None:
+            raise Unsupported("that is not traced")
+        inside = formula(np.floor(z) if is_discrete else z, *shapes)
+        ends = (0.0, 1.0) if plain == "cdf" else (1.0, 0.0)
+        if method != plain:
+            inside = inside if getattr(row, method) else np.log(inside)
+            ends = (-_INF, 0.0) if plain == "cdf" else (0.0, -_INF)
+        below = z < low if is_discrete else z <= low
+        result = where(below, ends[0], where(z >= high, ends[1], inside))
+    return where((scale > 0) * row.valid(*shapes), result, math.nan)
+
+
+for _name in _ROWS:
+    _distribution = getattr(stats, _name)
+    for _method in "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf".split():
+        if hasattr(_distribution, _method):
+            computes(getattr(_distribution, _method))(partial(_evaluate, _distribution, _method))
+
+
+@computes(stats.multivariate_normal.logpdf)
+def _multivariate_normal(x: Node, mean: Node | None = None, cov: Any = 1) -> Node:
+    cov = x.graph.node(cov)
+    n = mean.size if mean is not None else cov.shape[0] if cov.ndim else 1
+    if cov.ndim < 2:
+        cov = np.eye(n) * cov
+    factor, rows = cholesky(cov), reshape(x, (x.size // n, n))
+    white = linalg.solve_lower(factor, rows if mean is None else rows - mean)
+    logs = -total(white**2, 1) / 2 - total(np.log(linalg.diagonal(factor))) - n * _LOG_ROOT_2PI
+    points = x.shape if n == 1 else x.shape[:-1]
+    return reshape(logs, tuple(length for length in points if length != 1))
+
+
+@computes(stats.multivariate_normal.pdf)
+def _multivariate_density(x: Node, mean: Node | None = None, cov: Any = 1) -> Node:
+    return np.exp(_multivariate_normal(x, mean, cov))

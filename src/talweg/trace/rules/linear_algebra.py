@@ -1,0 +1,103 @@
+"""`numpy.linalg`. Where it would raise, the graph reports a failure."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from talweg.graph import linalg
+from talweg.graph.movement import broadcast_to, reshape, transpose
+from talweg.graph.node import Node, Unsupported
+from talweg.trace.rules.arrays import element, join
+from talweg.trace.rules.complexes import Complex, Value
+from talweg.trace.rules.products import times
+from talweg.trace.rules.reductions import Axis, axes_of, largest, smallest, total
+from talweg.trace.rules.table import as_truth, computes
+
+
+def each_matrix(function: Callable[..., Node], *stacks: Node) -> Node:
+    """Apply a function of matrices along the leading axes of stacks of them."""
+    leading = np.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
+    if not leading:
+        return function(*stacks)
+    count = math.prod(leading)
+    flat = [
+        reshape(broadcast_to(s, leading + s.shape[-2:]), (count, *s.shape[-2:])) for s in stacks
+    ]
+    results = [function(*(element(stack, i) for stack in flat)) for i in range(count)]
+    joined = join(0, *(reshape(result, (1, result.size)) for result in results))
+    return reshape(joined, leading + results[0].shape)
+
+
+def on_columns(solver: Callable[[Node], Node], b: Node) -> Node:
+    """Apply a solver for rows to a vector, or to the columns of a matrix."""
+    if b.ndim == 1:
+        return reshape(solver(reshape(b, (1, b.size))), b.shape)
+    return transpose(solver(transpose(b)))
+
+
+@computes(np.linalg.solve)
+def solve(a: Node, b: Node) -> Node:
+    def solve_one(a: Node, b: Node) -> Node:
+        a.graph.failures.append(linalg.is_singular(a))
+        return on_columns(lambda rows: linalg.solve(a, rows), b)
+
+    if b.ndim > 1:
+        return each_matrix(solve_one, a, b)
+    return each_matrix(lambda matrix: solve_one(matrix, b), a)
+
+
+@computes(np.linalg.inv)
+def inverse(a: Node) -> Node:
+    return solve(a, a.graph.node(np.eye(a.shape[-1])))
+
+
+@computes(np.linalg.cholesky)
+def cholesky(a: Node, *, upper: bool = False) -> Node:
+    def factor(a: Node) -> Node:
+        lower, failure = linalg.cholesky(transpose(a) if upper else a)
+        a.graph.failures.append(failure)
+        return transpose(lower) if upper else lower
+
+    return each_matrix(factor, a)
+
+
+@computes(np.linalg.slogdet)
+def _slogdet(a: Node) -> tuple[Node, Node]:
+    return each_matrix(lambda m: linalg.slogdet(m)[0], a), each_matrix(
+        lambda m: linalg.slogdet(m)[1], a
+    )
+
+
+@computes(np.linalg.det)
+def determinant(a: Node) -> Node:
+    # The inverse in the derivative does not exist at a singular matrix, though the derivative does.
+    sign, log = _slogdet(a)
+    a.graph.failures.append(total(np.equal(sign, 0)))
+    return sign * np.exp(log)
+
+
+@computes(np.linalg.matrix_power)
+def _matrix_power(a: Node, n: int) -> Node:
+    if n == 0:
+        return broadcast_to(a.graph.node(np.eye(a.shape[-1])), a.shape)
+    return reduce(times, [a if n > 0 else inverse(a)] * abs(n))
+
+
+@computes(np.linalg.norm, steers=(1, "ord"), takes_complex=True)
+def norm(x: Value, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Node:
+    a = abs(x) if isinstance(x, Complex) else x
+    axes = axes_of(a, axis)
+    if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
+        return np.sqrt(total(a**2, axis, keepdims=keepdims))
+    if len(axes) == 2:
+        if ord not in (1, math.inf):
+            raise Unsupported(f"the matrix norm {ord!r} is not traced")
+        return largest(total(abs(a), axes[ord != 1], keepdims=True), axes, keepdims=keepdims)
+    if math.isinf(ord):
+        return (largest if ord > 0 else smallest)(abs(a), axis, keepdims=keepdims)
+    if ord == 0:
+        return total(as_truth(a), axis, keepdims=keepdims)
+    return total(abs(a) ** float(ord), axis, keepdims=keepdims) ** (1 / ord)

@@ -1,0 +1,242 @@
+"""The boundary between the user's program and the copy of their function that is traced.
+
+Everything that the copy can reach comes in through `admit`: functions as copies, data as
+read-only stand-ins, and anything unknown as an object whose use ends the trace. So a trace has no
+side effect and sees no hidden state, and nothing of the user's is ever patched.
+"""
+
+import builtins
+import dis
+import enum
+import inspect
+from collections import OrderedDict, defaultdict
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from talweg.trace.record import foreign_data, storage, tracers
+from talweg.trace.record.calls import ATOMS, Proxy
+from talweg.trace.rules import table
+from talweg.trace.sandbox import library, objects, substitutes
+from talweg.trace.tape import Line, Namespace, Tape, refuse
+
+
+def _frozen(kind: type, methods: str) -> Any:
+    def change(self: Any, *args: Any, **keywords: Any) -> NoReturn:
+        refuse(f"changes a {kind.__name__} that outlives the call")
+
+    return type(
+        kind.__name__, (kind,), dict.fromkeys(methods.split(), change) | {"stands_for": kind}
+    )
+
+
+_CHANGES = "__setitem__ __delitem__ pop clear "
+_List = _frozen(list, _CHANGES + "append extend insert remove sort reverse __iadd__ __imul__")
+_Dict = _frozen(dict, _CHANGES + "popitem setdefault update __ior__")
+_DefaultDict = _frozen(dict, _CHANGES + "popitem setdefault update __ior__ __missing__")
+_Set = _frozen(
+    set,
+    """add discard remove pop clear update difference_update intersection_update
+    symmetric_difference_update __ior__ __iand__ __isub__ __ixor__""",
+)
+
+_STAND_INS: dict[int, tuple[Any, Any]] = {
+    id(real): (real, substitute) for real, substitute in substitutes.SUBSTITUTES.items()
+}
+"""For the functions and modules of libraries, which are the same in every trace."""
+
+
+def _builtin(real: Any) -> Any:
+    if not callable(real) or (isinstance(real, type) and issubclass(real, BaseException)):
+        return real
+    return substitutes.SUBSTITUTES.get(real) or library.Opaque(real)
+
+
+_BUILTINS = {name: _builtin(real) for name, real in vars(builtins).items()}
+
+
+class _Globals(Namespace):
+    """A module's globals, each admitted when the function first names it."""
+
+    __slots__ = ("real", "sandbox")
+
+    real: dict[str, Any]
+    sandbox: "Sandbox"
+
+    def __missing__(self, name: str) -> Any:
+        if name in self.real:
+            found = self.sandbox.admit(self.real[name])
+        elif name in _BUILTINS:
+            found = _BUILTINS[name]
+        else:
+            refuse(f"uses the name `{name}`, which is not defined")
+        self[name] = found
+        return found
+
+
+class Sandbox:
+    """What one trace has admitted."""
+
+    __slots__ = ("_admitted", "_functions", "_tape")
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape, tape.sandbox = tape, self
+        self._admitted: dict[int, tuple[Any, Any]] = {}  # Holding the object keeps its id its own.
+        self._functions: list[tuple[FunctionType, dict[str, Any]]] = []
+
+    def admit(self, item: Any) -> Any:
+        """Return what the traced function gets in place of `item`."""
+        kind = type(item)
+        if kind in ATOMS:
+            return item
+        known = _STAND_INS.get(id(item)) or self._admitted.get(id(item))
+        if known is not None:
+            return known[1]
+        if kind is np.ndarray or kind is np.memmap:
+            usable = item.dtype.kind != "O"
+            inside: Any = (
+                tracers.Array(self._tape, storage.read_only(item))
+                if usable
+                else library.Opaque(item)
+            )
+        elif kind is tuple:
+            inside = tuple(map(self.admit, item))
+        elif kind is FunctionType and not _is_library(item):
+            return self._copy_function(item)
+        elif kind in (list, dict, OrderedDict, defaultdict, MappingProxyType):
+            return self._copy_container(item)
+        else:
+            inside = self._convert(item)
+        self._admitted[id(item)] = item, inside
+        return inside
+
+    def close(self) -> None:
+        """Refuse the trace if it set an attribute of a function, and let go of all the copies."""
+        changed = [
+            function.__name__
+            for function, attributes in self._functions
+            if vars(function).keys() != attributes.keys()
+            or any(vars(function)[name] is not value for name, value in attributes.items())
+        ]
+        for _, inside in self._admitted.values():
+            if type(inside) is _Globals:
+                inside.clear()
+        self._admitted.clear()
+        self._functions.clear()
+        self._tape.sandbox = None
+        if changed:
+            refuse(f"sets an attribute of the function `{changed[0]}`")
+
+    def _convert(self, item: Any) -> Any:
+        kind = type(item)
+        if issubclass(kind, tracers.Tracer | Proxy | np.dtype | slice | enum.Enum | frozenset):
+            return item
+        if issubclass(kind, type) and issubclass(item, BaseException | enum.Enum):
+            return item
+        if kind is set and ATOMS.issuperset(map(type, item)):
+            return _Set(item)
+        if kind is partial:
+            return partial(
+                self.admit(item.func), *self.admit(item.args), **self.admit(item.keywords)
+            )
+        if kind is MethodType and not _is_library(item.__func__):
+            return MethodType(self.admit(item.__func__), self.admit(item.__self__))
+        if kind is np.vectorize and not item.excluded and not item.signature:
+            return substitutes.vectorize(self.admit(item.pyfunc), item.otypes)
+        if table.is_distribution(getattr(item, "dist", None) if _is_library(kind) else None):
+            return library.frozen_distribution(item, self.admit)
+        if foreign_data.is_data(item):
+            return tracers.Array(self._tape, item)
+        if kind is ModuleType and not _is_library(item):
+            return objects.Instance(item)
+        if issubclass(kind, type) and (item is objects.SimpleNamespace or not _is_library(item)):
+            return objects.Class(item) if objects.is_plain_class(item) else library.Opaque(item)
+        if kind is objects.SimpleNamespace or not (_is_library(kind) or inspect.isroutine(item)):
+            return objects.Instance(item) if objects.is_plain_class(kind) else library.Opaque(item)
+        inside = substitutes.seeded_generator(item) or library.stand_in(item)
+        is_lasting = kind is not MethodType and not isinstance(
+            getattr(item, "__self__", None), np.ufunc
+        )
+        if is_lasting and isinstance(inside, library.Function | library.Module):
+            _STAND_INS[id(item)] = item, inside
+        return inside
+
+    def _copy_container(self, item: Any) -> Any:
+        inside = (
+            _List()
+            if type(item) is list
+            else _DefaultDict()
+            if type(item) is defaultdict
+            else _Dict()
+        )
+        self._admitted[id(item)] = item, inside  # It may contain itself.
+        if type(item) is list:
+            list.extend(
+                inside, item if ATOMS.issuperset(map(type, item)) else map(self.admit, item)
+            )
+        else:
+            dict.update(
+                inside, [(self.admit(key), self.admit(value)) for key, value in item.items()]
+            )
+        return inside
+
+    def _copy_function(self, function: FunctionType) -> Any:
+        code, scope = function.__code__, function.__globals__
+        if (write := _lasting_write(code, code.co_freevars)) is not None:
+            return lambda *args, **keywords: refuse(*write)
+        if id(scope) in self._admitted:
+            inside = self._admitted[id(scope)][1]
+        else:
+            inside = _Globals(__builtins__=_BUILTINS, __name__=scope.get("__name__"))
+            inside.real, inside.sandbox = scope, self
+            self._admitted[id(scope)] = scope, inside
+        closure = function.__closure__ or ()
+        cells = tuple([CellType() for _ in closure])
+        copy = FunctionType(code, inside, None, None, cells)
+        self._admitted[id(function)] = function, copy  # It may call itself.
+        for cell, original in zip(cells, closure):
+            try:
+                contents = original.cell_contents
+            except ValueError:  # The variable has no value yet.
+                continue
+            cell.cell_contents = self.admit(contents)
+        if function.__defaults__:
+            copy.__defaults__ = self.admit(function.__defaults__)
+        if function.__kwdefaults__:
+            copy.__kwdefaults__ = dict(self.admit(function.__kwdefaults__))
+        attributes = {name: self.admit(value) for name, value in vars(function).items()}
+        vars(copy).update(attributes)
+        self._functions.append((copy, attributes))
+        return copy
+
+
+def _is_library(item: Any) -> bool:
+    if type(item) is FunctionType:  # Its `__module__` may be borrowed from one that it wraps.
+        module = item.__globals__.get("__name__")
+    else:
+        module = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")
+    package = str(module).partition(".")[0]
+    return package in library.PACKAGES
+
+
+_WRITES = {
+    dis.opmap[f"{verb}_{scope}"] for verb in ("STORE", "DELETE") for scope in ("GLOBAL", "DEREF")
+}
+
+
+@lru_cache(maxsize=4096)
+def _lasting_write(code: CodeType, outside: tuple[str, ...]) -> tuple[str, Line] | None:
+    """Return where `code` sets a global, or one of the variables `outside`, if it does."""
+    if not _WRITES.isdisjoint(code.co_code[::2]):
+        for step in dis.get_instructions(code):
+            if step.opcode in _WRITES and ("GLOBAL" in step.opname or step.argval in outside):
+                line = Line(code.co_filename, getattr(step.positions, "lineno", 0))
+                return f"sets the variable `{step.argval}`, which outlives the call", line
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            shared = tuple(name for name in inner.co_freevars if name in outside)
+            if (write := _lasting_write(inner, shared)) is not None:
+                return write
+    return None

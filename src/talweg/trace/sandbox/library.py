@@ -1,0 +1,199 @@
+"""Functions and modules of the numerical libraries, as the traced function sees them.
+
+Only code that is known to have no side effect and no hidden state is ever called.
+"""
+
+import math
+import sys
+from functools import partial
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from talweg.trace.record import calls
+from talweg.trace.rules import table
+from talweg.trace.tape import TAPE, refuse
+
+PACKAGES = frozenset(["numpy", "scipy", "pandas", *sys.stdlib_module_names])
+"""Their functions are never copied."""
+
+_PURE_MODULES = tuple(
+    """math. cmath. numpy.linalg. numpy.fft. numpy.polynomial. numpy.lib.scimath.
+    numpy.lib.stride_tricks. scipy.special. scipy.linalg. scipy.spatial.distance. scipy.sparse._
+    scipy.interpolate. scipy.signal. scipy.fft. scipy.integrate._quadrature.""".split()
+)
+_IMPURE = frozenset(
+    """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex
+    memmap seterr seterrcall setbufsize set_printoptions printoptions info
+    show_config show_runtime test nditer nested_iters ndarray datetime64
+    put_along_axis as_strided save_npz load_npz rand random random_array""".split()
+)
+
+
+class Opaque(calls.Proxy):
+    """Something that a trace cannot use. Merely naming it, in a branch not taken, is harmless."""
+
+    __slots__ = ("__real__",)
+
+    def __init__(self, real: Any) -> None:
+        object.__setattr__(self, "__real__", real)
+
+    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+        refuse(f"calls {table.name_of(self.__real__)}")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        refuse(f"uses `{name}` of {table.name_of(self.__real__)}")
+
+
+def use_refused(self: calls.Proxy, *args: Any) -> NoReturn:
+    refuse(f"uses {table.name_of(self.__real__)}")
+
+
+OPERATORS = "add sub mul truediv floordiv mod pow matmul and or".split()
+SPECIAL_METHODS = [
+    f"__{name}__"
+    for name in """getitem setitem delitem len iter next contains bool float int index neg pos abs
+    lt le gt ge eq ne hash enter exit str repr format""".split()
+    + [prefix + name for prefix in ("", "r", "i") for name in OPERATORS]
+]
+for _name in [*SPECIAL_METHODS, "__setattr__"]:
+    setattr(Opaque, _name, use_refused)
+
+
+class Function(calls.Proxy):
+    """A library function or type, called with real values and recorded."""
+
+    __slots__ = ("__real__", "_call")
+
+    def __init__(self, real: Any, call: Any = None) -> None:
+        self.__real__, self._call = real, call or partial(calls.call, real)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._call(*args, **keywords)
+
+    def __passed__(self) -> Any:
+        return self.__real__
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype":  # NumPy asks, in `array.dtype == float`.
+            return np.dtype(self.__real__)
+        return TAPE.get().sandbox.admit(getattr(self.__real__, name))
+
+    def __or__(self, other: Any) -> Any:
+        return self.__real__ | calls.real(other, [])
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.__real__
+
+
+class Elementwise(Function):
+    """A ufunc, or a function of `math`."""
+
+    __slots__ = ("_arity",)
+
+    def __init__(self, real: Any, arity: int) -> None:
+        super().__init__(real)
+        self._arity = arity
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        function = self.__real__
+        if len(args) == self._arity and not keywords:
+            if type(args[0]) is float and self._arity == 1:
+                return function(args[0])
+            return calls.elementwise(function, function, *args)
+        if not isinstance(function, np.ufunc):
+            return calls.call(function, *args, **keywords)
+        out = args[self._arity] if len(args) > self._arity else keywords.pop("out", None)
+        chosen = keywords.pop("where", True)
+        dtype = keywords.pop("dtype", None)
+        if keywords or (chosen is not True and out is None):
+            return calls.call(function, *args, where=chosen, dtype=dtype, **keywords)
+        with np.errstate(**({} if chosen is True else {"all": "ignore"})):  # type: ignore[arg-type]
+            result = self(*args[: self._arity])
+        if dtype is not None:
+            result = calls.call(np.array, result, dtype=dtype)[()]
+        if out is None:
+            return result
+        out[...] = result if chosen is True else calls.call(np.where, chosen, result, out)
+        return out
+
+
+class Module(calls.Proxy):
+    """A module of one of the `PACKAGES`. What is the same in every trace is looked up once."""
+
+    def __init__(self, real: ModuleType) -> None:
+        vars(self)["__real__"] = real
+
+    def __getattr__(self, name: str) -> Any:
+        found = TAPE.get().sandbox.admit(getattr(self.__real__, name))
+        if isinstance(found, Function | Module) or (
+            self.__real__ in (np, math) and isinstance(found, float)
+        ):
+            vars(self)[name] = found
+        return found
+
+    __setattr__ = use_refused
+
+
+class _Concatenator(Function):
+    """`np.r_` or `np.c_`."""
+
+    def __getitem__(self, items: Any) -> Any:
+        parts = items if type(items) is tuple else (items,)
+        return calls.call(table.join_rows if self.__real__ is np.r_ else table.join_columns, *parts)
+
+
+class _Distribution(calls.Proxy):
+    """A distribution of `scipy.stats`, perhaps frozen with parameters."""
+
+    _METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf".split()
+
+    def __init__(self, real: Any, /, *args: Any, **keywords: Any) -> None:
+        self.__real__, self._args, self._keywords = real, args, keywords
+
+    def __call__(self, *args: Any, **keywords: Any) -> "_Distribution":
+        return _Distribution(self.__real__, *args, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._METHODS:
+            refuse(f"uses `{name}` of a distribution")
+        method = getattr(self.__real__, name)
+        return lambda *args, **more: calls.call(
+            method, *args, *self._args, **more, **self._keywords
+        )
+
+
+def stand_in(real: Any) -> Any:
+    """Return what a trace uses for something that belongs to one of the `PACKAGES`."""
+    if isinstance(real, ModuleType):
+        return Module(real)
+    if isinstance(real, np.ufunc):
+        if real.signature or real.nout > 1:
+            return Function(real)
+        return Opaque(real) if "(vectorized)" in real.__name__ else Elementwise(real, real.nin)
+    if real is np.r_ or real is np.c_:
+        return _Concatenator(real)
+    owner = getattr(real, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return Function(real)
+    if table.is_distribution(real):
+        return _Distribution(real)
+    if table.is_distribution(owner):
+        return (
+            getattr(_Distribution(owner), real.__name__)
+            if real.__name__ in _Distribution._METHODS
+            else Opaque(real)
+        )
+    module, name = getattr(real, "__module__", None) or "", getattr(real, "__name__", "")
+    if module in ("math", "cmath") and real in table.ARITY:
+        return Elementwise(real, table.ARITY[real])
+    is_table = module == "pandas" and name in ("Series", "DataFrame")
+    is_pure = is_table or module == "numpy" or f"{module}.".startswith(_PURE_MODULES)
+    if callable(real) and is_pure and name not in _IMPURE:
+        return Function(real)
+    return Function(real) if callable(real) and table.find(real) else Opaque(real)
+
+
+def frozen_distribution(real: Any, admit: Any) -> Any:
+    return _Distribution(real.dist, *admit(real.args), **admit(real.kwds))

@@ -1,0 +1,210 @@
+"""What the traced function gets in place of builtins and of functions that take functions."""
+
+import builtins
+import collections
+import copy
+import functools
+import itertools
+import math
+import operator
+import sys
+import warnings
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.record import calls, tracers
+from talweg.trace.rules import table
+from talweg.trace.sandbox import objects
+from talweg.trace.sandbox.library import PACKAGES, Function
+from talweg.trace.tape import TAPE, refuse
+
+TRANSPARENT = [
+    getattr(module, name)
+    for module, names in {
+        builtins: """abs bool callable classmethod dict divmod enumerate filter format frozenset
+            getattr hasattr int iter len list map next object pow property range repr reversed round
+            set setattr slice sorted staticmethod str tuple zip __build_class__""",
+        functools: "partial reduce",
+        itertools: " ".join(name for name in vars(itertools) if not name.startswith("_")),
+        operator: " ".join(operator.__all__),
+        collections: "defaultdict deque OrderedDict",
+        math: "prod",
+    }.items()
+    for name in names.split()
+]
+"""These do nothing to their arguments but what Python code could, so they need no substitute."""
+
+
+def _underlying(item: Any) -> Any:
+    if type(item) is tuple:
+        return tuple(map(_underlying, item))
+    if isinstance(item, tracers.Tracer):
+        return item.value
+    return item.__real__ if isinstance(item, calls.Proxy) else item
+
+
+def _type(item: Any) -> Any:
+    kind = type(_underlying(item))
+    return TAPE.get().sandbox.admit(getattr(kind, "stands_for", kind))
+
+
+def _float(item: Any = 0.0) -> Any:
+    if not isinstance(item, tracers.Tracer):
+        return float(item)
+    if type(item) is tracers.Array and item.is_live:
+        return calls.call(float, item)
+    return calls.elementwise(float, np.positive, item)
+
+
+def _is_vector(item: Any) -> bool:
+    return isinstance(item, tracers.Array) and item.is_live and np.ndim(item.value) == 1
+
+
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if type(items) is tracers.Array and type(items.value) is np.ndarray and items.is_live:
+        return start + calls.call(np.sum, items, 0) if len(items) else start
+    return sum(items, start)
+
+
+def _extreme(builtin: Any, of_array: Any, *args: Any, **keywords: Any) -> Any:
+    """`max` or `min`, with no branch where the choice is between numbers."""
+    if keywords:
+        return builtin(*args, **keywords)
+    if len(args) == 1 and _is_vector(args[0]):
+        return calls.call(of_array, calls.call(np.asarray, args[0]))
+    items = args if len(args) > 1 else list(args[0])
+    if not items or not all(
+        type(i) is tracers.Scalar or type(i) in tracers.REAL_NUMBERS for i in items
+    ):
+        return builtin(items)
+    return functools.reduce(functools.partial(calls.elementwise, builtin, builtin), items)
+
+
+def _truth(builtin: Any, of_array: Any, items: Any) -> Any:
+    return calls.call(of_array, items) if _is_vector(items) else builtin(items)
+
+
+def _import(name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0) -> Any:
+    if name not in sys.modules and name.partition(".")[0] not in PACKAGES:
+        refuse(f"imports {name}")
+    return TAPE.get().sandbox.admit(calls.run(__import__, name, {}, None, names, level))
+
+
+def _errstate(**actions: str) -> Any:
+    if not {"ignore", "warn"}.issuperset(actions.values()):
+        refuse("has NumPy raise or report floating-point errors")
+    return np.errstate(**actions)  # type: ignore[arg-type]
+
+
+def _ignore_warnings(action: str, *args: Any, **keywords: Any) -> None:
+    if action != "ignore":
+        refuse("changes how warnings are handled")
+
+
+def _catch_warnings(*, action: str = "ignore", category: Any = None) -> Any:
+    _ignore_warnings(action)
+    return nullcontext()  # Machine code gives no warnings.
+
+
+def _seeded(make: Any, seed: Any = None) -> Any:
+    if not isinstance(seed, int | np.integer):
+        refuse("draws fresh random numbers")
+    return tracers.Array(TAPE.get(), make(seed))
+
+
+def _copy(item: Any, deep: bool = False) -> Any:
+    if isinstance(item, tracers.Array):
+        return item.copy()
+    if type(item) is tracers.Scalar or type(item) in calls.ATOMS:
+        return item
+    part = functools.partial(_copy, deep=True) if deep else lambda part: part
+    if isinstance(item, dict):
+        return {key: part(value) for key, value in item.items()}
+    if isinstance(item, list) or type(item) is tuple:
+        return (list if isinstance(item, list) else tuple)(map(part, item))
+    refuse(f"copies {table.name_of(_underlying(item))}")
+
+
+def vectorize(function: Any, otypes: Any = None) -> Any:
+    """`np.vectorize`, as a loop that the trace can see into."""
+
+    def each(*args: Any) -> Any:
+        arrays = calls.call(np.broadcast_arrays, *args)
+        results = [function(*items) for items in zip(*(a.ravel().tolist() for a in arrays))]
+        dtype = otypes[0] if otypes else np.asarray(_underlying(results[0])).dtype
+        return calls.call(np.array, results, dtype=dtype).reshape(arrays[0].shape)
+
+    return each
+
+
+def _apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **keywords: Any) -> Any:
+    lines = calls.call(np.moveaxis, array, axis, -1)
+    results = [function(line, *args, **keywords) for line in lines.reshape(-1, lines.shape[-1])]
+    if np.ndim(_underlying(results[0])) > 1:
+        refuse("calls np.apply_along_axis with a function that returns a matrix")
+    stacked = calls.call(np.array, results)
+    stacked = stacked.reshape(lines.shape[:-1] + stacked.shape[1:])
+    return calls.call(np.moveaxis, stacked, -1, axis) if stacked.ndim == lines.ndim else stacked
+
+
+def _from_iterable(items: Any, dtype: Any, count: int = -1) -> Any:
+    return calls.call(np.array, list(itertools.islice(items, None if count < 0 else count)), dtype)
+
+
+def _polynomial(coefficients: Any, *args: Any, **keywords: Any) -> Any:
+    live: list[Any] = []
+    calls.real(coefficients, live)
+    if live and not args and not keywords:
+        return functools.partial(calls.call, np.polyval, coefficients)
+    return calls.call(np.poly1d, coefficients, *args, **keywords)
+
+
+def _nan_to_num(array: Any, copy: bool = True, *args: Any, **keywords: Any) -> Any:
+    result = calls.call(np.nan_to_num, array, True, *args, **keywords)
+    if not copy and isinstance(array, tracers.Array):
+        array[...] = result
+    return result
+
+
+SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
+    real: Function(real, substitute)
+    for real, substitute in {
+        float: _float,
+        complex: functools.partial(calls.call, complex),
+        sum: _sum,
+        math.fsum: sum,
+        max: functools.partial(_extreme, max, np.max),
+        min: functools.partial(_extreme, min, np.min),
+        any: functools.partial(_truth, any, np.any),
+        all: functools.partial(_truth, all, np.all),
+        isinstance: lambda item, kinds: isinstance(_underlying(item), _underlying(kinds)),
+        issubclass: lambda kind, kinds: issubclass(_underlying(kind), _underlying(kinds)),
+        type: _type,
+        super: objects.Super,
+        __import__: _import,
+        copy.copy: _copy,
+        copy.deepcopy: functools.partial(_copy, deep=True),
+        warnings.catch_warnings: _catch_warnings,
+        warnings.simplefilter: _ignore_warnings,
+        warnings.filterwarnings: _ignore_warnings,
+        np.errstate: _errstate,
+        np.empty: functools.partial(calls.call, np.zeros),
+        np.empty_like: functools.partial(calls.call, np.zeros_like),
+        np.vectorize: vectorize,
+        np.apply_along_axis: _apply_along_axis,
+        np.fromiter: _from_iterable,
+        np.nan_to_num: _nan_to_num,
+        np.poly1d: _polynomial,
+        np.ndindex: np.ndindex,
+        np.ndenumerate: lambda array: ((i, array[i]) for i in np.ndindex(array.shape)),
+    }.items()
+}
+
+
+def seeded_generator(real: Any) -> Function | None:
+    """Return the substitute for a maker of random generators, if `real` is one."""
+    if table.name_of(real) in ("np.random.default_rng", "np.random.RandomState"):
+        return Function(real, functools.partial(_seeded, real))
+    return None

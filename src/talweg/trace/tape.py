@@ -1,0 +1,130 @@
+"""The record of one call of the user's function.
+
+An entry is a tuple `(what, *arguments)`, and its index is the *ref* of its result. The user's
+numbers and arrays are kept apart from the entries, which therefore describe only structure, and
+are the key under which machine code is cached.
+
+An argument is a ref, NUMBER for the next of the numbers, or a tuple that starts with its kind:
+`(FIXED, value)`, `(list, *items)`, `(tuple, *items)`, `(slice, start, stop, step)`,
+`(np.ndarray, dtype, shape, bytes)` or `(dict, *(name, argument))` for keywords.
+"""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+MAX_ENTRIES = 250_000
+"""Operations in one call. A longer function runs as a black box."""
+
+NUMBER = -1
+FIXED = "fixed"
+
+# What an entry can be, apart from a function that has a rule.
+PARAMETERS = "parameters"  # (size)
+DATA = "data"  # (dtype, shape, strides): the next of the arrays
+WINDOW = "window"  # (ref, offset, shape, strides): a view of an array that came as data
+ELEMENT = "element"  # (ref, integer)
+ASSIGN = "assign"  # (ref, key, value)
+ITEM = "item"  # (ref, position): one of the results of a function
+GUARD = "guard"  # (ref, truth): a branch was taken
+
+
+class Namespace(dict[str, Any]):
+    """The globals of the copies of the user's functions, by which their frames are known."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of the user's code."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.number}"
+
+    @staticmethod
+    def running() -> "Line | None":
+        """Return the innermost line being traced that is not in an installed package."""
+        lines = []
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            if isinstance(frame.f_globals, Namespace):
+                if not str(frame.f_globals.get("__name__")).startswith("talweg."):
+                    lines.append(Line(frame.f_code.co_filename, frame.f_lineno))
+            frame = frame.f_back
+        own = [line for line in lines if "-packages" not in line.file]
+        return next(iter(own or lines), None)
+
+
+class Untraceable(BaseException):
+    """Ends a trace. The user's `except` may swallow it, so the tape remembers it as well."""
+
+    def __init__(self, reason: str, line: Line | None = None) -> None:
+        super().__init__(reason, line)
+        self.reason, self.line = reason, line
+
+    def __str__(self) -> str:
+        return f"the function {self.reason}" + (f" ({self.line})" if self.line else "")
+
+
+class Tape:
+    """What one call did to the parameters."""
+
+    __slots__ = (
+        "alarm", "branches", "data", "entries", "is_coarse", "limit", "numbers", "refusal",
+        "sandbox", "used", "writes", "written",
+    )  # fmt: skip
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[Any, ...]] = []
+        self.numbers: list[float] = []
+        self.data: list[np.ndarray] = []
+        self.refusal: Untraceable | None = None
+        self.is_coarse = False
+        """Whether the function computes something in less than double precision."""
+        self.branches = 0
+        self.limit = MAX_ENTRIES
+        self.alarm: Callable[[Any], None] = _too_long
+        """Gets the result of each entry from the `limit` on."""
+        self.writes = 0
+        self.used: dict[int, list[tuple[int, Any]]] = {}
+        """For memory that the function made: the data that lie in it, and their tracers."""
+        self.written: dict[int, tuple[int, np.ndarray]] = {}
+        """For such memory that has since had parameters written into it: its ref."""
+        self.sandbox: Any = None
+
+    def add(self, entry: tuple[Any, ...], value: Any = None) -> int:
+        """Append an entry whose result is `value`, and return its ref."""
+        ref = len(self.entries)
+        self.entries.append(entry)
+        if ref >= self.limit:
+            self.alarm(value)
+        return ref
+
+
+TAPE: ContextVar[Tape] = ContextVar("tape")
+
+
+def refuse(reason: str, line: Line | None = None) -> NoReturn:
+    """End the trace, because the function does what `reason` says: "calls print"."""
+    tape = TAPE.get()
+    tape.refusal = tape.refusal or Untraceable(reason, line or Line.running())
+    raise tape.refusal
+
+
+def refuse_error(error: Exception) -> NoReturn:
+    """End the trace at an error, which may be the tracer's own and so must not be handled."""
+    if "read-only" in str(error):
+        refuse("writes to an array that outlives the call")
+    refuse(f"raises {type(error).__name__}: {error}")
+
+
+def _too_long(value: Any) -> None:
+    refuse(f"does more than {MAX_ENTRIES:,} operations on the parameters in one call")

@@ -1,14 +1,39 @@
-"""The Python side of an objective: it answers what no compiled program does."""
+"""The Python side of an objective: it answers what no linked program does.
 
+Tracing may only ever change speed and precision. Whatever cannot be traced, and whatever fails
+the check against the real function, is answered by calling the real function.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from copy import copy
 from enum import StrEnum
 
 import numpy as np
 
+from talweg.errors import TraceError
 from talweg.native.kernel import Floats
+from talweg.problem import path as paths
 from talweg.problem.blackbox import BlackBox
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
+from talweg.problem.path import Path
 from talweg.problem.watch import Watch
+from talweg.trace.tape import Untraceable
+
+VALUE, GRADIENT, HESSIAN_TIMES, HESSIAN, POLL = map(int, list(Request)[:5])
+VALUES, JACOBIAN_TIMES, TIMES_JACOBIAN, JACOBIAN = map(int, list(Request)[5:])
+
+_NONE = Objective().frames
+_POLL_EVERY = 2e-3  # Seconds.
+
+# When the function takes a branch that no trace has, it is traced again while that is cheap, and
+# after that as often as plain calls have paid for. So it is never much slower than a black box.
+_MOST_PATHS = 4
+_FREE_ENTRIES = 4000
+_LEAST_ENTRIES = 400  # What even the shortest trace is charged.
+_CALLS_PER_TRACE = 150
 
 
 class Derivatives(StrEnum):
@@ -20,69 +45,308 @@ class Derivatives(StrEnum):
 
 
 class Evaluator:
-    """Evaluates one function for one solve at a time. Kernels are handed its `objective`."""
+    """Evaluates one function for one solve at a time. Kernels are handed its `objective`.
+
+    `trace` is True to demand exact derivatives, False to call the function as a black box, and
+    None to trace it if that can be done and the user gave no `jac`.
+    """
+
+    _refusal: Untraceable | None = None
+    watch: Watch | None = None
+    size = 1
+    """How many values the function has."""
+    work = math.inf
+    """Roughly how many operations a traced value and gradient take."""
+    _is_specialised = False
+    _is_astray = False  # Whether derivatives are differences for now, for want of a path.
+    _ended_astray = False
+    _returns_left: int
 
     def __init__(self, function: Function, x0: Floats, trace: bool | None) -> None:
-        self.function = function
-        self.why_not_exact = ""
-        self.objective = Objective(server=id(self))
-        self.blackbox = BlackBox(function, self.objective)
-        if function.box is not None:
-            self.objective.lower = function.box.lower.ctypes.data
-            self.objective.upper = function.box.upper.ctypes.data
-        self.watch: Watch | None = None
+        self.function, self._demanded = function, bool(trace)
+        self._open()
+        self._paths: list[Path] = []  # The first is the linked one.
+        if trace or (trace is None and function.jac is None):
+            try:
+                path = Path(function, x0)
+                if not path.agrees_near(x0):
+                    raise Untraceable(paths.DISAGREES)
+                self._adopt(path)
+            except Untraceable as refusal:
+                if trace:  # An error of the user's own comes first.
+                    (self.blackbox.values if function.vector else self.blackbox.value)(x0)
+                self._give_up(refusal)
+        if function.vector:
+            traced = self._paths and self._paths[0].translation
+            self.size = traced.size if traced else len(self.blackbox.values(x0))
+        self._reset_allowance()
+
+    def _open(self) -> None:
+        self.objective = objective = Objective(server=id(self))
+        self._frames, self._answered = objective.frames, objective.answered
+        self.blackbox = BlackBox(self.function, objective)
+        if (box := self.function.box) is not None:
+            objective.lower, objective.upper = box.lower.ctypes.data, box.upper.ctypes.data
+
+    def specialise(self) -> None:
+        """Compile now, for many solves on data that stay as they are and need no further check."""
+        self._is_specialised = True
+        for path in self._paths:
+            for request in (VALUES,) if self.function.vector else (VALUE, GRADIENT):
+                path.binding(request).program.compile()
+            self._adopt(path)
+
+    def clone(self) -> "Evaluator":
+        """Return an evaluator of the same function, for another thread."""
+        twin = copy(self)
+        twin._open()
+        twin._paths = []
+        for path in self._paths[:1]:
+            twin._adopt(path.clone())
+        return twin
 
     @property
     def derivatives(self) -> Derivatives:
+        if self._paths and not self._ended_astray:
+            return Derivatives.EXACT
         return Derivatives.GIVEN if self.function.gives_gradient else Derivatives.DIFFERENCES
+
+    @property
+    def why_not_exact(self) -> str:
+        """A sentence that says why tracing was tried in vain, or nothing."""
+        if self.derivatives is not Derivatives.DIFFERENCES or not (self._refusal or self._paths):
+            return ""
+        cause = self._refusal or "the function keeps taking new branches"
+        return f"The derivatives are finite differences, because {cause}."
 
     def begin(self, watch: Watch) -> None:
         """Start a solve: count from zero, under the limits of `watch`."""
-        self.watch = watch
-        self.blackbox.nfev = self.blackbox.njev = self.blackbox.nhev = 0
-        self.blackbox.forget()
-        self.blackbox.before_call = lambda: watch.check(self.blackbox.nfev)
+        self.watch, objective, blackbox = watch, self.objective, self.blackbox
+        objective.answered = _NONE
+        if blackbox.nfev or blackbox.njev:
+            blackbox.nfev = blackbox.njev = blackbox.nhev = 0
+            blackbox.forget()
+            self._reset_allowance()
+            if self._is_astray:
+                self._adopt(self._paths[0])
+        if self._paths:
+            self._polled, self._batch = watch.started, self._first_batch
+            objective.credit = self._batch if self._batch < watch.maxfev else int(watch.maxfev)
+        answered = self._answered
+        blackbox.before_call = lambda: watch.check(blackbox.nfev + answered[0] + answered[1])
 
     def counts(self) -> tuple[int, int, int]:
         """Return how many values, gradients and Hessians (or products) this solve has used."""
-        return self.blackbox.nfev, self.blackbox.njev, self.blackbox.nhev
+        blackbox, answered = self.blackbox, self._answered
+        gradients = answered[GRADIENT]
+        values = answered[VALUE] + answered[VALUES] + gradients
+        return (
+            blackbox.nfev + values,
+            blackbox.njev + gradients,
+            blackbox.nhev + answered[HESSIAN_TIMES],
+        )
 
-    def confirm(self, x: Floats, value: float) -> bool:
-        """Return whether a search that ended at x with `value` saw the real function.
+    def confirm(self, x: Floats, value: float = math.nan) -> bool:
+        """Return whether a search that ended at x with `value` saw the real function, and exactly.
 
         If not, the evaluator has changed its ways, and the search must be run again from x.
         """
+        if self._is_astray:
+            self._ended_astray = not self._returns_left or not self._trace_at(x)
+            self._returns_left = max(0, self._returns_left - 1)
+            return self._ended_astray
+        if self._is_specialised:
+            return True
+        for path in self._paths:
+            ours = value if len(self._paths) == 1 and not self.blackbox.nfev else math.nan
+            if math.isfinite(ours) or (ours := path.compiled(x)) is not None:
+                if path.agrees(x, ours):
+                    return True
+                self._give_up(Untraceable(paths.DISAGREES))
+                return False
         return True
 
     def explain_undefined(self, x: Floats) -> str:
         """Return the line and operation that first makes NaN or infinity at x, if it is known."""
-        return ""
+        return paths.explain_undefined(self.function, x) if self.function.jac is not True else ""
 
     def value(self, x: Floats) -> float:
-        return self.answer(Request.VALUE, x, x, x)
+        if self._paths and not self._frames[VALUE] and not self._is_astray:
+            self._count(VALUE)  # A few probes do not pay for a program of their own.
+            if (value := self._paths[0].compiled(x)) is not None:
+                return value
+            self._answered[VALUE] -= 1
+            return self._answer_elsewhere(VALUE, x, x, x)
+        return self.answer(VALUE, x, x, x)
 
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
-        return self.answer(Request.GRADIENT, x, x, out)
+        return self.answer(GRADIENT, x, x, out)
 
     def hessian_times(self, x: Floats, v: Floats) -> Floats:
-        out = np.empty_like(x)
-        self.answer(Request.HESSIAN_TIMES, x, v, out)
-        return out
+        return self._array(HESSIAN_TIMES, x, v, len(x))
 
     def hessian(self, x: Floats) -> Floats:
-        return self.blackbox.hessian(x)
+        if not self._paths:
+            return self.blackbox.hessian(x)
+        rows = self._unit_by_unit(HESSIAN_TIMES, x, len(x), len(x))
+        return (rows + rows.T) / 2
+
+    def values(self, x: Floats) -> Floats:
+        return self._array(VALUES, x, x, self.size)
+
+    def jacobian(self, x: Floats) -> Floats:
+        if not self._paths:
+            return self.blackbox.jacobian(x)
+        m, n = self.size, len(x)
+        if m <= n:
+            return self._unit_by_unit(TIMES_JACOBIAN, x, m, n)
+        return self._unit_by_unit(JACOBIAN_TIMES, x, n, m).T.copy()
+
+    def _array(self, request: int, x: Floats, v: Floats, length: int) -> Floats:
+        out = np.empty(length)
+        self.answer(request, x, v, out)
+        return out
+
+    def _unit_by_unit(self, request: int, x: Floats, count: int, length: int) -> Floats:
+        rows, unit = np.empty((count, length)), np.zeros(count)
+        for i, row in enumerate(rows):
+            unit[i] = 1.0
+            self.answer(request, x, unit, row)
+            unit[i] = 0.0
+        return rows
 
     def __call__(self, request: int, x: memoryview, v: memoryview, out: memoryview) -> float:
         """Serve a kernel."""
-        return self.answer(request, np.frombuffer(x), np.frombuffer(v), np.frombuffer(out))
+        if request == POLL:
+            self._poll()
+            return 0.0
+        point = np.frombuffer(x)
+        if request == VALUE:
+            return (
+                self.answer(VALUE, point, point, point)
+                if self._paths
+                else self.blackbox.value(point)
+            )
+        return self.answer(request, point, np.frombuffer(v), np.frombuffer(out))
 
     def answer(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
-        if request == Request.VALUE:
-            return self.blackbox.value(x)
-        if request == Request.GRADIENT:
-            return self.blackbox.value_and_gradient(x, out)
-        if request == Request.HESSIAN_TIMES:
-            out[:] = self.blackbox.hessian_times(x, v)
-        elif request == Request.HESSIAN:
-            out[:] = self.blackbox.hessian(x).ravel()
+        if not self._paths or request in (HESSIAN, JACOBIAN):
+            return self._answer_plainly(request, x, v, out)
+        if self._frames[request] or not self._is_astray:
+            if (value := self._answer_on(self._paths[0], request, x, v, out)) is not None:
+                return value
+        return self._answer_elsewhere(request, x, v, out)
+
+    def _answer_on(
+        self, path: Path, request: int, x: Floats, v: Floats, out: Floats
+    ) -> float | None:
+        try:
+            binding = path.binding(request)
+        except Untraceable:
+            return None
+        self._count(request)
+        value = binding(x, v, out)
+        if value is None:
+            self._answered[request] -= 1
+        elif self._frames[request] != binding.address:
+            self._adopt(path)
+        return value
+
+    def _answer_elsewhere(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
+        """Answer at a point where the linked path does not hold."""
+        for path in self._paths[not self._is_astray :]:
+            if (value := self._answer_on(path, request, x, v, out)) is not None:
+                return value
+        blackbox, is_derivative = self.blackbox, request not in (VALUE, VALUES)
+        blackbox.forgiving, self.objective.credit = True, 0
+        is_defined = request != GRADIENT or math.isfinite(blackbox.value(x))
+        is_free = is_derivative and (self._demanded or self._allowance > 0)
+        if is_defined and (is_free or blackbox.nfev + is_derivative * len(x) >= self._next_trace):
+            if self._trace_at(x):
+                if (value := self._answer_on(self._paths[0], request, x, v, out)) is not None:
+                    return value
+        value = self._answer_plainly(request, x, v, out)
+        if is_derivative and is_defined and self._paths:
+            self._is_astray, self.objective.traced, self.objective.frames = True, 0, _NONE
+        return value
+
+    def _answer_plainly(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
+        blackbox = self.blackbox
+        if request == VALUE:
+            return blackbox.value(x)
+        if request == GRADIENT:
+            return blackbox.value_and_gradient(x, out)
+        arrays: dict[int, Callable[[], Floats]] = {
+            HESSIAN_TIMES: lambda: blackbox.hessian_times(x, v),
+            HESSIAN: lambda: blackbox.hessian(x),
+            VALUES: lambda: blackbox.values(x),
+            JACOBIAN: lambda: blackbox.jacobian(x),
+            JACOBIAN_TIMES: lambda: blackbox.jacobian(x) @ v,
+            TIMES_JACOBIAN: lambda: v @ blackbox.jacobian(x),
+        }
+        out[:] = arrays[request]().ravel()
         return 0.0
+
+    def _trace_at(self, x: Floats) -> bool:
+        """Make the path that x lies on the linked one, and return whether that could be done."""
+        self._next_trace = self.blackbox.nfev + _CALLS_PER_TRACE
+        self._allowance -= _LEAST_ENTRIES
+        try:
+            path = Path(self.function, x)
+        except Untraceable as refusal:
+            self._refusal = Untraceable(refusal.reason, refusal.line)
+            if self._demanded and not refusal.reason.startswith("raises"):
+                self._give_up(refusal)
+            return False
+        self._allowance -= max(0, path.length - _LEAST_ENTRIES)
+        ours = path.compiled(x)
+        if ours is not None and not path.agrees(x, ours):
+            self._give_up(Untraceable(paths.DISAGREES))
+        elif ours is not None:
+            self._adopt(path)
+            return True
+        return False
+
+    def _adopt(self, path: Path) -> None:
+        """Link the programs of `path`, so that kernels run them without asking."""
+        self._paths = [path, *(known for known in self._paths if known is not path)][:_MOST_PATHS]
+        objective = self.objective
+        objective.frames = _NONE
+        for request, binding in path.bindings.items():
+            self._frames[request] = binding.address
+        program = next(iter(path.bindings.values())).program
+        objective.entry, objective.traced, objective.differenced = program.entry, 1, 0
+        objective.noise, self.work, n = 0.0, program.cost, self.function.layout.size
+        self._is_astray = self._ended_astray = False
+        self._batch = self._first_batch = max(1, int(_POLL_EVERY * 1e9 / (program.cost + n * n)))
+        self._polled = 0.0
+
+    def _give_up(self, refusal: Untraceable) -> None:
+        if self._demanded:
+            raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
+        self._paths, self._is_astray, self.work = [], False, math.inf
+        self.objective.traced, self.objective.frames = 0, _NONE
+        self._refusal = Untraceable(refusal.reason, refusal.line)
+
+    def _reset_allowance(self) -> None:
+        self._allowance, self._next_trace, self._returns_left = _FREE_ENTRIES, _CALLS_PER_TRACE, 2
+
+    def _count(self, request: int) -> None:
+        """Account for an answer by a program, as `objective.ask` does."""
+        if self.objective.credit <= 0:
+            self._poll()
+        self.objective.credit -= 1
+        self._answered[request] += 1
+
+    def _poll(self) -> None:
+        """Look at the limits, and grant as many answers as should last until the next poll."""
+        now, nfev, left = time.perf_counter(), self.counts()[0], math.inf
+        if self.watch is not None:
+            self.watch.check(nfev)
+            left = self.watch.maxfev - nfev
+        if not self.blackbox.nfev:  # Plain calls end a batch early, and say nothing of its pace.
+            pace = _POLL_EVERY / max(now - self._polled, _POLL_EVERY / 2)
+            self._batch = max(1, int(self._batch * pace))
+        for binding in self._paths[0].bindings.values():
+            binding.program.compile_if_hot()
+        self._polled, self.objective.credit = time.perf_counter(), int(min(self._batch, left))

@@ -22,6 +22,8 @@ class Function:
     jac: Callable[..., Any] | bool | str | None = None
     hess: Callable[..., Any] | None = None
     hessp: Callable[..., Any] | None = None
+    vector: bool = False
+    """Whether it returns several values, as constraints and residuals do."""
 
     @property
     def gives_gradient(self) -> bool:

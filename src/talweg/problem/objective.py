@@ -22,6 +22,11 @@ class Request(IntEnum):
     HESSIAN_TIMES = 2  # out = Hessian @ v
     HESSIAN = 3  # out = Hessian
     POLL = 4  # let Python look at the clock, the limits and Ctrl-C
+    # Of a vector function:
+    VALUES = 5  # out = f(x)
+    JACOBIAN_TIMES = 6  # out = Jacobian @ v
+    TIMES_JACOBIAN = 7  # out = v @ Jacobian
+    JACOBIAN = 8  # out = Jacobian
 
 
 class Objective(Structure):
@@ -51,7 +56,6 @@ def ask(objective: Objective, request: int, x: Floats, v: Floats, out: Floats) -
     if frame != 0:
         if objective.credit <= 0:
             call_python(objective.server, Request.POLL.value, (x, v, out))
-            frame = objective.frames[request]
         objective.credit -= 1
         answer = call(objective.entry, (frame, address_of(x), address_of(v), address_of(out)))
         if answer != 0:
@@ -96,11 +100,44 @@ def hessian(objective: Objective, x: Floats, H: Floats, scratch: Floats) -> None
     if not objective.traced:
         ask(objective, Request.HESSIAN.value, x, x, floats_at(address_of(H), H.size))
         return
-    fill(scratch, 0.0)
-    for i in range(len(x)):
-        scratch[i] = 1.0
-        hessian_times(objective, x, scratch, H[i])
-        scratch[i] = 0.0
+    _row_by_row(objective, Request.HESSIAN_TIMES.value, x, H, scratch)
+
+
+@helper
+def values(objective: Objective, x: Floats, out: Floats) -> None:
+    """Set `out` to the values of a vector function at x."""
+    ask(objective, Request.VALUES.value, x, x, out)
+
+
+@helper
+def jacobian(objective: Objective, x: Floats, J: Floats, scratch: Floats) -> None:
+    """Set the m by n matrix J to the Jacobian at x. `scratch` holds m + n floats."""
+    m, n = J.shape
+    if not objective.traced:
+        ask(objective, Request.JACOBIAN.value, x, x, floats_at(address_of(J), J.size))
+    elif m <= n:
+        _row_by_row(objective, Request.TIMES_JACOBIAN.value, x, J, scratch)
+    else:
+        unit, column = scratch[:n], scratch[n : n + m]
+        fill(unit, 0.0)
+        for j in range(n):
+            unit[j] = 1.0
+            ask(objective, Request.JACOBIAN_TIMES.value, x, unit, column)
+            unit[j] = 0.0
+            for i in range(m):
+                J[i, j] = column[i]
+
+
+@helper
+def _row_by_row(
+    objective: Objective, request: int, x: Floats, out: Floats, scratch: Floats
+) -> None:
+    unit = scratch[: len(out)]
+    fill(unit, 0.0)
+    for i in range(len(out)):
+        unit[i] = 1.0
+        ask(objective, request, x, unit, out[i])
+        unit[i] = 0.0
 
 
 @helper

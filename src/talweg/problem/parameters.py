@@ -23,6 +23,8 @@ class Layout:
     container: type | None = None
     keys: tuple[Any, ...] = ()
     parts: tuple["Layout", ...] = ()
+    labels: tuple[str, ...] = ()
+    """Names for the variables of a flat array, such as a formula gives them."""
 
     def build(self, flat: Any, start: int = 0) -> Any:
         """Return `flat`, an array or a tracer, in this structure. The arrays are views of it."""
@@ -59,7 +61,9 @@ class Layout:
 
     def names(self, prefix: str = "") -> Iterator[str]:
         """Yield the user's name for each variable: `x[2]`, `rate` or `weights[0, 1]`."""
-        if self.container is None:
+        if self.labels:
+            yield from self.labels
+        elif self.container is None:
             for index in np.ndindex(self.shape):
                 yield f"{prefix or 'x'}{list(index)}" if index else prefix
         for key, part in zip(self.keys, self.parts):

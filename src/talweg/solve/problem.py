@@ -47,6 +47,7 @@ class Problem:
         self.function, self.start = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds)
         self._trace = trace
         self._first = Evaluator(self.function, self.start, trace)
+        self._first.specialise()
         # An evaluator serves one call at a time. A list's pop and append are atomic.
         self._idle = [self._first]
 
@@ -116,7 +117,7 @@ class Problem:
         try:
             return self._idle.pop()
         except IndexError:
-            return Evaluator(self.function, self.start, self._trace)
+            return self._first.clone()
 
     @contextmanager
     def _borrowed(self) -> Iterator[Evaluator]:

@@ -1,0 +1,166 @@
+"""One way through the user's function, traced, checked and ready to run."""
+
+import math
+from copy import copy
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from talweg.graph.node import Unsupported
+from talweg.native.kernel import Floats
+from talweg.native.program import Binding
+from talweg.problem.function import Function
+from talweg.problem.objective import Request
+from talweg.problem.translations import translate
+from talweg.trace import diagnosis
+from talweg.trace.replay import Untranslatable
+from talweg.trace.tape import Tape, Untraceable
+from talweg.trace.tracing import trace
+
+_VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
+DISAGREES = "gives values that differ from its trace's, so it depends on more than its arguments"
+
+
+class Path:
+    """The function as it was traced at x. Its programs decline wherever it would branch otherwise.
+
+    Raises Untraceable if it cannot be had.
+    """
+
+    __slots__ = (
+        "_addresses",
+        "_data",
+        "_numbers",
+        "_tolerance",
+        "bindings",
+        "function",
+        "length",
+        "translation",
+    )
+
+    def __init__(self, function: Function, x: Floats) -> None:
+        self.function, tape = function, Tape()
+        result = trace(function.fun, x, function.layout.build, function.args, tape)
+        if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
+            raise Untraceable("does not return one number")
+        try:
+            self.translation = translate(tape.entries, function.sign, function.vector)
+        except Untranslatable as error:
+            raise diagnosis.refusal_at(error.ref, error.reason, _retrace(function, x)) from None
+        self.length = len(tape.entries)
+        self._tolerance = 1e-4 if tape.is_coarse else 1e-10
+        self._data, self._numbers = tape.data, tape.numbers
+        offsets = self.translation.replay.offsets
+        self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
+        self.bindings: dict[int, Binding] = {}
+        self.binding(_VALUES if function.vector else _GRADIENT)
+
+    def clone(self) -> "Path":
+        """Return the same path with workspaces of its own."""
+        twin = copy(self)
+        twin.bindings = {}
+        for request in self.bindings:
+            twin.binding(request)
+        return twin
+
+    def binding(self, request: int) -> Binding:
+        binding = self.bindings.get(request)
+        if binding is None:
+            try:
+                program = self.translation.programs.get(request) or self.translation.program(
+                    request
+                )
+            except Unsupported as error:
+                raise Untraceable(f"is too large to compile: {error}") from None
+            binding = self.bindings[request] = program.bind(self._numbers, self._addresses)
+        return binding
+
+    def compiled(self, x: Floats) -> Any:
+        """Return the value or the values at x, or None off the path. No new program is made."""
+        if self.function.vector:
+            out = np.empty(self.translation.size)
+            return None if self.bindings[_VALUES](x, x, out) is None else out
+        if _VALUE in self.bindings:
+            return self.bindings[_VALUE](x, x, x)
+        return self.bindings[_GRADIENT](x, x, np.empty(len(x)))
+
+    def agrees_near(self, x: Floats) -> bool:
+        """Whether the real function gives our value at a point that differs in every variable.
+
+        At x itself, a variable that the trace had lost would not show.
+        """
+        for reach in (0.01, -1e-4, 0.0):
+            near = _displaced(x, reach)
+            if (box := self.function.box) is not None:
+                inside = (box.lower <= near) & (near <= box.upper)
+                near = np.clip(np.where(inside, near, x - (near - x)), *box)
+            ours = self.compiled(near)
+            if ours is not None and (not reach or _is_finite(ours)):
+                return self.agrees(near, ours)
+        return False
+
+    def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
+        """Whether the real function's value at x is `ours`, but for rounding."""
+        if real is None:
+            real = _real_value(self.function, x)
+        if type(ours) is float and abs(real - ours) <= self._tolerance * abs(ours):
+            return True
+        if np.shape(real) != np.shape(ours):
+            return False
+        with np.errstate(all="ignore"):
+            gap, size = np.abs(real - ours), np.abs(ours)
+            alike = (
+                (gap <= self._tolerance * size) | (real == ours) | (np.isnan(real) & np.isnan(ours))
+            )
+            # Near a zero, terms cancel and leave their rounding. Nudging x shows how large it is.
+            for nudge in (1, -1, 100, -100):
+                if alike.all():
+                    return True
+                nudged = self.compiled(_displaced(x, nudge * self._tolerance))
+                alike |= nudged is not None and gap <= 10 * np.abs(nudged - ours)
+            return bool(np.all(alike | (gap <= self._tolerance * 1e-3 * self._size_around(x))))
+
+    def _size_around(self, x: Floats) -> Any:
+        """Return the size of the values a little way from x, which is that of their terms."""
+        around = [self.compiled(_displaced(x, reach)) for reach in (0.1, -0.1)]
+        return np.max(
+            [np.nan_to_num(np.abs(a), posinf=0) for a in around if a is not None] or [0], 0
+        )
+
+
+def explain_undefined(function: Function, x: Floats) -> str:
+    return diagnosis.explain_undefined(_retrace(function, x))
+
+
+def _retrace(function: Function, x: Floats) -> Any:
+    return partial(trace, function.fun, x, function.layout.build, function.args)
+
+
+def _is_finite(values: Any) -> bool:
+    return math.isfinite(values) if type(values) is float else bool(np.isfinite(values).all())
+
+
+def _real_value(function: Function, x: Floats) -> Any:
+    """Call a function that is known to have no side effect, at a point the user never chose."""
+    try:
+        with np.errstate(all="ignore"):
+            returned = function.fun(function.layout.build(x.copy()), *function.args)
+        if function.vector:
+            return np.asarray(returned, dtype=float).ravel()
+        return function.sign * float(
+            returned if isinstance(returned, float) else np.ravel(returned)[0]
+        )
+    except Exception:
+        return math.nan
+
+
+def _displaced(x: Floats, reach: float) -> Floats:
+    """Return x with each variable moved by its own share of `reach` times its size, or of 1."""
+    shares = (_shares if len(x) <= 1000 else _shares.__wrapped__)(len(x), reach)
+    return x + shares * (x + np.logical_not(x))
+
+
+@lru_cache(maxsize=256)
+def _shares(n: int, reach: float) -> Floats:
+    return reach * (0.5 + np.arange(1, n + 1) * (math.sqrt(5) - 1) / 2 % 1)

@@ -1,0 +1,107 @@
+"""The programs for one structure of function, and the bounded cache that holds them."""
+
+import os
+import threading
+from collections import OrderedDict
+from typing import Any
+
+from talweg.graph import derivatives
+from talweg.graph.movement import reshape
+from talweg.graph.node import Node
+from talweg.native.program import Program
+from talweg.problem.objective import Request
+from talweg.trace.replay import Replay
+
+MAX_STRUCTURES = 256
+MAX_WEIGHT = 1_000_000
+"""Of all that is cached, in nodes, each about half a kilobyte with what belongs to it."""
+
+
+class Translation:
+    """The graph of a tape, with a program for each request once it has been made."""
+
+    def __init__(self, entries: tuple[Any, ...], sign: float, is_vector: bool) -> None:
+        self.replay = replay = Replay(entries)
+        self.size = replay.result.size
+        self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())
+        self.programs: dict[int, Program] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def weight(self) -> int:
+        graph = self.replay.graph
+        return len(graph.nodes) + sum(array.nbytes for array in graph.literals) // 512
+
+    def program(self, request: int) -> Program:
+        with self._lock:
+            if request not in self.programs:
+                replay = self.replay
+                value, out = self._outputs(request)
+                self.programs[request] = Program(
+                    value, replay.off_path, out, replay.numbers, replay.dtypes
+                )
+            return self.programs[request]
+
+    def _outputs(self, request: int) -> tuple[Node, Node | None]:
+        y, x, graph = self._y, self.replay.x, self.replay.graph
+        nothing = graph.constant(0.0)
+        match request:
+            case Request.VALUE:
+                return y, None
+            case Request.GRADIENT:
+                return y, derivatives.gradient(y, x)
+            case Request.HESSIAN_TIMES:
+                return nothing, derivatives.hessian_times(y, x, graph.input("v", x.shape))
+            case Request.VALUES:
+                return nothing, y
+            case Request.JACOBIAN_TIMES:
+                return nothing, derivatives.jacobian_times(y, x, graph.input("v", x.shape))
+            case _:
+                return nothing, derivatives.times_jacobian(y, x, graph.input("v", y.shape))
+
+
+class _Key:
+    """Hashes a long tape once, however often the cache looks at it."""
+
+    __slots__ = ("_hash", "parts")
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts, self._hash = parts, hash(parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: Any) -> bool:
+        return self.parts == other.parts
+
+
+_cache: OrderedDict[_Key, tuple[_Key, Translation]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def translate(entries: list[Any], sign: float, is_vector: bool) -> Translation:
+    """Return the translation of a tape, from the cache if its structure has been seen."""
+    key = _Key(tuple(entries), sign, is_vector)
+    with _lock:
+        if (known := _cache.get(key)) is not None:
+            _cache.move_to_end(known[0])
+            return known[1]
+    translation = Translation(*key.parts)
+    with _lock:
+        weight = sum(kept.weight for _, kept in _cache.values())
+        while len(_cache) >= MAX_STRUCTURES or weight > MAX_WEIGHT:
+            weight -= _cache.popitem(last=False)[1][1].weight
+        _cache[key] = key, translation
+    return translation
+
+
+def _after_fork() -> None:
+    """Another thread of the parent may have held a lock, and would never release it here."""
+    global _lock
+    _lock = threading.Lock()
+    for _, translation in _cache.values():
+        translation._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

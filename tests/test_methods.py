@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 import scipy.optimize
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import talweg as tw
 from talweg.lab.functions import booth, bowl, himmelblau, rosenbrock
@@ -154,14 +156,39 @@ def test_scipy_can_run_it(method):
 
 @pytest.mark.parametrize("name", [k for k, method in METHODS.items() if not method.uses_gradient])
 def test_no_gradient_is_asked_for_during_a_search_without_derivatives(name):
-    def jac(x):
-        raise AssertionError
+    jac, asked = Spy(valley_gradient), []
+    options = {"maxiter": 20}
 
-    result = tw.minimize(valley, [-1.2, 1], method=name, jac=jac, options={"maxiter": 20})
-    assert result.nit == 20 and result.njev == 0
+    def callback(xk):
+        asked.append(len(jac.points))
+
+    first = tw.minimize(valley, [-1.2, 1], (), name, jac, callback=callback, options=options)
+    assert asked == [0] * 20
+    rest = tw.minimize(valley, first, jac=jac, options=options)
+    assert rest.jac == pytest.approx(valley_gradient(rest.x))
 
 
 @pytest.mark.parametrize("name", ["gd", "cg", "newton", "lm", "nelder-mead", "nes"])
 def test_a_safeguarded_method_steps_back_from_nan(name):
     result = tw.minimize(lambda x: np.sum(x - 0.01 * np.log(x)), [4, 0.5], method=name)
     assert result.x == pytest.approx([0.01, 0.01], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "method", ["cg", "newton", tw.Newton(matrix_free=True), "lm", "nelder-mead"], ids=repr
+)
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(seed=st.integers(0, 2**32), n=st.sampled_from([1, 3, 6]), digits=st.integers(-8, 8))
+def test_least_squares_in_a_box_agree_with_scipy_at_any_scale(method, seed, n, digits):
+    random = np.random.default_rng(seed)
+    A, b = random.normal(size=(2 * n, n)), random.normal(size=2 * n)
+    lower, upper = -random.uniform(0, 0.5, n), random.uniform(0.01, 0.5, n)
+    result = tw.minimize(
+        lambda x, scale: scale * np.sum((A @ x - b) ** 2),
+        random.uniform(lower, upper),
+        (10.0**digits,),
+        method,
+        bounds=list(zip(lower, upper)),
+    )
+    expected = scipy.optimize.lsq_linear(A, b, (lower, upper), "bvls").x
+    assert result.x == pytest.approx(expected, abs=1e-5)

@@ -116,7 +116,7 @@ class Run:
         if not fits:
             return
         # The data behind the function may have changed since.
-        gradient = earlier.gradient.copy()
+        gradient = np.full(self.n, math.nan)
         if self.method.uses_gradient:
             value = evaluator.value_and_gradient(self.x, gradient)
         else:

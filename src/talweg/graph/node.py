@@ -70,7 +70,7 @@ class Node:
         self.size = math.prod(shape) if shape else 1
         self.index = len(graph.nodes)
         self.varies = False
-        """Whether it depends on anything but data."""
+        """Whether it depends on anything but data that stay as they were traced."""
         for operand in operands:
             if operand.varies:
                 self.varies = True

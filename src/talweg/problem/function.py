@@ -24,6 +24,12 @@ class Function:
     hessp: Callable[..., Any] | None = None
     vector: bool = False
     """Whether it returns several values, as constraints and residuals do."""
+    varying: tuple[int, ...] = ()
+    """Which of `args` change from one problem or batch to the next, without a new trace.
+
+    Each is a real array or NumPy number of a type that programs read in place. A frame has the
+    address of the i-th in word `Frame.DATA + i`, where a kernel may put that of another.
+    """
 
     @property
     def gives_gradient(self) -> bool:

@@ -41,7 +41,9 @@ class Path:
 
     def __init__(self, function: Function, x: Floats) -> None:
         self.function, tape = function, Tape()
-        result = trace(function.fun, x, function.layout.build, function.args, tape)
+        result = trace(
+            function.fun, x, function.layout.build, function.args, function.varying, tape
+        )
         if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
             raise Untraceable("does not return one number")
         try:
@@ -134,7 +136,7 @@ def explain_undefined(function: Function, x: Floats) -> str:
 
 
 def _retrace(function: Function, x: Floats) -> Any:
-    return partial(trace, function.fun, x, function.layout.build, function.args)
+    return partial(trace, function.fun, x, function.layout.build, function.args, function.varying)
 
 
 def _is_finite(values: Any) -> bool:

@@ -130,11 +130,11 @@ class Replay:
     def _parameters(self, _: str, size: int) -> Node:
         return self.graph.input("x", (size,))
 
-    def _data(self, _: str, dtype: np.dtype, shape: tuple[int, ...], strides: Any) -> Node:
+    def _data(self, _: str, dtype: np.dtype, shape: Any, strides: Any, live: bool) -> Node:
         steps = tuple(stride // dtype.itemsize for stride in strides)
         spans = [step * (length - 1) for step, length in zip(steps, shape) if length]
         before = -sum(span for span in spans if span < 0)
-        flat = self.graph.input(("data", len(self.dtypes)), (sum(map(abs, spans)) + 1,), False)
+        flat = self.graph.input(("data", len(self.dtypes)), (sum(map(abs, spans)) + 1,), live)
         self.dtypes.append(dtype)
         self.offsets.append(-before * dtype.itemsize)
         return view(flat, shape, Place(before, steps))

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record import calls
+from talweg.trace.record import calls, storage
 from talweg.trace.record.tracers import Array, Scalar
 from talweg.trace.sandbox.boundary import Sandbox
-from talweg.trace.tape import PARAMETERS, TAPE, Tape, Untraceable, refuse, refuse_error
+from talweg.trace.tape import DATA, PARAMETERS, TAPE, Tape, Untraceable, refuse, refuse_error
 
 
 def trace(
@@ -16,9 +16,13 @@ def trace(
     x: np.ndarray,
     structure: Callable[[Any], Any],
     args: tuple[Any, ...],
+    varying: tuple[int, ...],
     tape: Tape,
 ) -> Any:
     """Record `fun(structure(x), *args)` on `tape`, whose last entry is then the result.
+
+    The `varying` positions of `args` hold arrays that others will replace without a new trace.
+    They are live like the parameters, and are the first of the tape's data.
 
     Returns the real result. Raises Untraceable, having had no effect, if it cannot be recorded.
     """
@@ -26,8 +30,10 @@ def trace(
     try:
         try:
             parameters = Array(tape, x.copy(), tape.add((PARAMETERS, len(x))))
+            live = {position: _varying(tape, args[position]) for position in varying}
+            inside = [live[i] if i in live else sandbox.admit(arg) for i, arg in enumerate(args)]
             with np.errstate(all="ignore"):
-                result = sandbox.admit(fun)(structure(parameters), *map(sandbox.admit, args))
+                result = sandbox.admit(fun)(structure(parameters), *inside)
             if type(result) is not Scalar or result.ref != len(tape.entries) - 1:
                 result = _as_last_entry(tape, result)
         except Exception as error:
@@ -41,6 +47,13 @@ def trace(
     if tape.refusal is not None:
         raise tape.refusal.with_traceback(None)
     return result.value
+
+
+def _varying(tape: Tape, value: Any) -> Any:
+    array = storage.read_only(np.asarray(value))
+    tape.data.append(array.view(np.uint8) if array.dtype == bool else array)
+    entry = (DATA, tape.data[-1].dtype, array.shape, array.strides, True)
+    return calls.record(tape, entry, array if array.ndim else array[()])
 
 
 def _as_last_entry(tape: Tape, result: Any) -> Any:

@@ -37,7 +37,7 @@ def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
     if flags.writeable and tracer is not None:
         tape.used.setdefault(id(_owner(value)), []).append((len(tape.data), tracer))
     tape.data.append(array)
-    return tape.add((DATA, array.dtype, array.shape, array.strides), array)
+    return tape.add((DATA, array.dtype, array.shape, array.strides, False), array)
 
 
 def prepare_to_write(target: "Array", live: bool) -> None:

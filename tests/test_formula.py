@@ -279,6 +279,10 @@ def test_minimize_takes_a_formula(start):
     np.testing.assert_allclose(in_order, [1, -2], atol=1e-6)
 
 
+def test_messages_use_the_names_of_the_formula_even_with_a_flat_start():
+    assert "rate" in tw.diagnose("base^2 - rate^2", [0, 0]).message
+
+
 def _grow(parts):
     """Pairs of a formula and its spelling in Python, whose own grammar is the reference."""
     signs = [("+", "+"), (" − ", "-"), ("·", "*"), ("/", "/"), ("^", "**"), ("**-", "**-")]

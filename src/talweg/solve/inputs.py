@@ -1,6 +1,7 @@
 """The arguments that describe a problem, checked and put together."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ def read_function(
         if not isinstance(args, tuple) or args:
             raise TypeError("A formula takes no args. Write their values into it.")
         fun = objective_function(fun, layout.build(x), constraints)
+        if len(layout.shape) == 1:
+            layout = replace(layout, labels=fun.names)
     box = None if bounds is None else read_bounds(bounds, layout, names_in(fun))
     if box is not None:
         x = np.clip(x, *box)

@@ -40,7 +40,7 @@ class Spy:
 
 
 def valley(x):
-    return rosenbrock.using(b=5).fun(x) + 1
+    return (1 - x[0]) ** 2 + 5 * (x[1] - x[0] ** 2) ** 2 + 1
 
 
 def valley_gradient(x):

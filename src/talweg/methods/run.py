@@ -102,8 +102,8 @@ class Run:
         """Forget everything but the current point."""
         x = self.x.copy()
         self.progress.offset = self.progress.started = self.progress.nit = 0
-        self.progress.value = math.nan
-        self.memory[: self.n], self.memory[self.n :] = x, 0.0
+        self.memory[:] = 0.0
+        self.x[:], self.gradient[:] = x, math.nan
 
     def take_over(self, earlier: "Run", evaluator: Evaluator) -> None:
         """Adopt what an `earlier` run has learnt, if it is of the same kind and ended here."""

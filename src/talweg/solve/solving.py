@@ -72,11 +72,13 @@ class Solve:
             self.run = run
             if self.settings.earlier is not None:
                 run.take_over(self.settings.earlier, evaluator)
-        self._advance(run, 0 if first else self.nit)
+        self._advance(run, 0 if first else self.nit, run.tolerances.maxiter)
         while not evaluator.confirm(run.x, run.progress.value):
-            done = self.nit
+            done, was_called_off = self.nit, run.stop is Stop.CALLBACK
             run.restart()
-            self._advance(run, done)
+            self._advance(run, done, 0 if was_called_off else run.tolerances.maxiter)
+            if was_called_off:
+                run.stop = Stop.CALLBACK
         if first and run.stop in _UNDEFINED and not run.progress.started and not self.nit:
             raise self._undefined_start(run)
         return run
@@ -117,12 +119,12 @@ class Solve:
             print(result)
         return result
 
-    def _advance(self, run: Run, done: int) -> None:
-        """Advance `run`, after `done` steps of this solve."""
+    def _advance(self, run: Run, done: int, most: int) -> None:
+        """Advance `run` by at `most` so many steps, after `done` steps of this solve."""
         progress, recorder = run.progress, self._recorder
         self.run, self._earlier_steps = run, done - progress.nit
         left = self.settings.tolerances.maxiter - done
-        progress.maxiter = progress.nit + min(run.tolerances.maxiter, left)
+        progress.maxiter = progress.nit + (most if most < left else left)
         if recorder is None:
             run.advance(self.evaluator, None if self._show is None else self._observe)
             return

@@ -177,3 +177,14 @@ def test_a_rule_may_have_no_moments_or_many():
     for names in ((), ("a", "b", "c")):
         method = tw.UpdateRule(lambda g, state: g, lr=0.1, moments=names)
         assert tw.minimize(bowl.fun, [5, 5], method=method, options=REFERENCE).nit == 73
+
+
+@pytest.mark.parametrize("method", [tw.Adam(0.1, schedule="inverse"), tw.Adam(0.1, scalar=True)])
+def test_threads_take_the_same_steps(monkeypatch, method):
+    def solve():
+        x0, options = np.linspace(1, 2, 50_003), {"maxiter": 20}
+        return tw.minimize(lambda x: np.sum(x**4), x0, method=method, options=options).x
+
+    shared = solve()
+    monkeypatch.setattr("talweg.methods.run.WIDE", np.inf)
+    assert np.array_equal(shared, solve())

@@ -73,6 +73,10 @@ class Adam(FirstOrder):
     rule = "m, v average g, g², without bias; x -= lr*m/(√v + eps)"
     run, update, moment_count = staticmethod(run), staticmethod(update), 2
 
+    @property
+    def is_elementwise(self) -> bool:  # type: ignore[override]
+        return not self.scalar
+
     def rule_numbers(self) -> list[float]:
         return [*self.betas, self.eps, self.scalar]
 

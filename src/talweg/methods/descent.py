@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from talweg.methods.search import Search, Stop, matrix, vector
 from talweg.methods.update import CARRIED, OWN, RATE, plan_move
+from talweg.methods.wide_update import PARTS, Job, job_at
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, floats_at, record_at
+from talweg.native.pool import share
 from talweg.native.vectors import add_scaled, copy, largest, norm
 from talweg.problem.objective import project, value_and_gradient
 
@@ -30,7 +32,7 @@ class Ledger(Structure):
 
 
 ledger_at = record_at(Ledger)
-_LEDGER = sizeof(Ledger) // 8
+_LEDGER, _JOB = sizeof(Ledger) // 8, sizeof(Job) // 8
 
 
 class Descent(NamedTuple):
@@ -38,7 +40,8 @@ class Descent(NamedTuple):
 
     foot: Floats  # the last point from which the value rose above the first
     ledger: Ledger
-    carry: Floats
+    job: int  # the address of a Job
+    carries: Floats  # the first row is the rule's `carry`, and the others are for threads
     moments: Floats
     options: Floats
 
@@ -48,7 +51,9 @@ def open_descent(search: Search, options: Floats, moment_count: int) -> Descent:
     n = len(search.x)
     vector(search, 2 * n)
     foot, ledger = vector(search, n), ledger_at(address_of(vector(search, _LEDGER)))
-    return Descent(foot, ledger, vector(search, CARRIED), matrix(search, moment_count, n), options)
+    job, carries = address_of(vector(search, _JOB)), matrix(search, PARTS, CARRIED)
+    vector(search, -search.progress.reserved % 8)  # The moments begin on a cache line.
+    return Descent(foot, ledger, job, carries, matrix(search, moment_count, n), options)
 
 
 def landmarks(memory: Floats, n: int, offset: int) -> tuple[Floats, Floats | None]:
@@ -74,9 +79,24 @@ def descend(update: Callable[..., None], state: Descent, search: Search) -> Stop
         move = plan_move(search.x, search.g, x, rate, options, search.progress.nit)
         if move.rate == 0:
             return Stop.STALLED
-        update(move, state.moments, state.carry, options[OWN:])
+        if search.progress.task:
+            update_in_parts(state, search, rate, x)
+        else:
+            update(move, state.moments, state.carries[0], options[OWN:])
         state.ledger.proposed = 1
     return arrive(state, search, x, g)
+
+
+@helper
+def update_in_parts(state: Descent, search: Search, rate: float, out: Floats) -> None:
+    job, progress = job_at(state.job), search.progress
+    job.n, job.k, job.rate = len(out), progress.nit, rate
+    job.x, job.out, job.carries = address_of(search.x), address_of(out), address_of(state.carries)
+    job.moments, job.moment_count = address_of(state.moments), len(state.moments)
+    job.options, job.option_count = address_of(state.options), len(state.options)
+    for part in range(1, PARTS):
+        copy(state.carries[0], state.carries[part])
+    share(progress.pool, progress.task, (state.job, 0, 0), PARTS)
 
 
 @helper

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from talweg.methods.search import Search, Stop, search_in
+from talweg.methods.search import WIDE, Search, Stop, search_in
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, call
 from talweg.native.vectors import fill, largest, norm
@@ -75,11 +75,13 @@ def reason_to_stop(search: Search) -> Stop:
     if not math.isfinite(progress.value):
         return Stop.UNBOUNDED if progress.value < 0 else Stop.UNDEFINED
     if not progress.gradient_free:
-        slope = progress.slope = gradient_norm(search.objective, search.x, search.g, progress.norm)
-        if not math.isfinite(slope):
-            return Stop.UNDEFINED
-        if slope < progress.gtol or slope == 0:
-            return Stop.GRADIENT
+        if not is_plainly_steep(search):
+            slope = gradient_norm(search.objective, search.x, search.g, progress.norm)
+            progress.slope = slope
+            if not math.isfinite(slope):
+                return Stop.UNDEFINED
+            if slope < progress.gtol or slope == 0:
+                return Stop.GRADIENT
         if progress.nit > 0 and progress.step_length < progress.xtol:
             return Stop.STEP
         scale = max(abs(progress.value), 1.0)
@@ -88,6 +90,18 @@ def reason_to_stop(search: Search) -> Stop:
     if progress.nit >= progress.maxiter:
         return Stop.ITERATIONS
     return Stop.NOT_YET
+
+
+@helper
+def is_plainly_steep(search: Search) -> bool:
+    """Whether the first few derivatives of very many already fail the gradient test.
+
+    Every 16th step still looks at all of them, for NaN and for the progress line.
+    """
+    may_skip = len(search.g) >= WIDE and search.progress.nit % 16 != 0
+    if not may_skip or is_bounded(search.objective):
+        return False
+    return search.progress.gtol < largest(search.g[:64]) < math.inf
 
 
 @helper

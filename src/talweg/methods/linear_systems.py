@@ -4,8 +4,8 @@ import math
 
 from talweg.methods.driver import is_blocked
 from talweg.methods.search import Search
-from talweg.native.kernel import Floats, helper, summing
-from talweg.native.vectors import EPS, add_scaled, fill, largest
+from talweg.native.kernel import Floats, helper
+from talweg.native.vectors import EPS, add_scaled, dot, fill, largest
 from talweg.problem.objective import bounds, hessian, is_bounded
 
 MAX_VARIABLES = 10_000
@@ -34,7 +34,7 @@ def free_hessian(search: Search, H: Floats, scratch: Floats) -> float:
     return size
 
 
-@summing
+@helper
 def solve_shifted(H: Floats, shift: float, g: Floats, L: Floats, d: Floats) -> bool:
     """Solve `(H + shift*I) d = -g` by Cholesky's method, or return False if it is not positive.
 
@@ -42,20 +42,19 @@ def solve_shifted(H: Floats, shift: float, g: Floats, L: Floats, d: Floats) -> b
     """
     n = len(g)
     for i in range(n):
-        for j in range(i + 1):
-            rest = H[i, j]
-            for k in range(j):
-                rest -= L[i, k] * L[j, k]
+        first = 0  # Leading zeros stay zeros, which makes a banded matrix cheap.
+        while first < i and H[i, first] == 0:
+            L[i, first] = 0.0
+            first += 1
+        for j in range(first, i + 1):
+            rest = H[i, j] - dot(L[i, first:j], L[j, first:j])
             if j < i:
                 L[i, j] = rest * L[j, j]
             elif rest + shift > EPS * abs(H[i, i]):
                 L[i, i] = 1 / math.sqrt(rest + shift)
             else:
                 return False
-        rest = -g[i]
-        for k in range(i):
-            rest -= L[i, k] * d[k]
-        d[i] = rest * L[i, i]
+        d[i] = -(g[i] + dot(L[i, first:i], d[first:i])) * L[i, i]
     for i in range(n - 1, -1, -1):
         solved = d[i] = d[i] * L[i, i]
         for k in range(i):

@@ -75,6 +75,10 @@ class Method:
                 f"variables, not {n:,}. For more, use l-bfgs."
             )
 
+    def shared_task(self) -> int:
+        """Return the address of what `run` shares among threads on a wide problem, or 0."""
+        return 0
+
     def inverse_hessian(self, state: Floats, n: int) -> Any:
         """Return the method's estimate, from the memory that it reserved, if it keeps one."""
         return None

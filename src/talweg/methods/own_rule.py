@@ -62,6 +62,7 @@ class UpdateRule(FirstOrder):
     moments: tuple[str, ...] = ("m", "v")
 
     rule = "x -= lr*direction(g, state)"
+    is_elementwise = False
     run, update = staticmethod(run), staticmethod(update)
 
     def __post_init__(self) -> None:

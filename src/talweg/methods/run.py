@@ -10,7 +10,8 @@ import numpy as np
 
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, check_options, numbers, option, whole
-from talweg.methods.search import Progress, Stop
+from talweg.methods.search import WIDE, Progress, Stop
+from talweg.native import pool
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import Objective
@@ -83,6 +84,9 @@ class Run:
         """
         progress, kernel, options = self.progress, self.method.run, self.method.packed
         objective, address = addressof(evaluator.objective), addressof(progress)
+        if self.n >= WIDE:
+            progress.task, progress.pool = self.method.shared_task(), addressof(pool.POOL)
+            pool.start_workers()
         try:
             if observe is None:
                 self.stop = _STOPS[kernel(objective, address, self.memory, self.n, options)]

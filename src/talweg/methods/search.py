@@ -8,6 +8,9 @@ from talweg.native.kernel import Floats, inlined
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.problem.objective import Objective, objective_at
 
+WIDE = 50_000
+"""From this many variables on, a pass over them is worth sharing out or avoiding."""
+
 
 class Stop(IntEnum):
     """Why a search stopped. Whether it stopped at a minimum is for the verdict to say."""
@@ -42,6 +45,8 @@ class Progress(Structure):
         ("gradient_free", c_int64),  # whether the method does without g
         ("recorder", c_int64),  # recorder(logbook, x, g) notes an iterate, unless 0
         ("logbook", c_int64),
+        ("task", c_int64),  # what the method has the threads of the pool do, unless 0
+        ("pool", c_int64),
         ("reserved", c_int64),  # how many floats of the memory have been handed out
         ("pause", c_int64),  # the iteration at which to return to Python
         # A tolerance of zero is switched off.

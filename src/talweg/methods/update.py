@@ -89,6 +89,8 @@ class FirstOrder(Method):
     moment_count: ClassVar[int] = 0
     follows_rule: ClassVar[bool] = True
     """Whether the steps come from `update`, and not from a line search."""
+    is_elementwise: ClassVar[bool] = True
+    """Whether `update` treats each variable alone, so that threads can share the work."""
     usual_rate: ClassVar[float] = 0.0
     """The rate where `lr` is None, of a rule that never settles unless its rate falls."""
 
@@ -113,6 +115,11 @@ class FirstOrder(Method):
         gamma = self.gamma or (0.1 if self._schedule == "step" else 0.999)
         schedule = [SCHEDULES.index(self._schedule), gamma, self.period or 10_000]
         return [self.rate, self.weight_decay, self.decoupled, *schedule, *self.rule_numbers()]
+
+    def shared_task(self) -> int:
+        from talweg.methods.wide_update import task_for
+
+        return task_for(self.update) if self.follows_rule and self.is_elementwise else 0
 
     def rule_numbers(self) -> list[float]:
         """Return the `options` that `update` takes."""

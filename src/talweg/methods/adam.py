@@ -16,19 +16,21 @@ from talweg.native.kernel import Floats, helper, kernel
 @helper
 def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
     real = move.x.dtype.type
-    b1, b2, eps, is_scalar = real(options[0]), real(options[1]), real(options[2]), options[3]
+    b1, b2, is_scalar = real(options[0]), real(options[1]), options[3]
     inflow1, inflow2 = real(1 - options[0]), real(1 - options[1])
     for j in range(2):
         # This is 1 - beta**k, without the power that goes subnormal.
         carry[j] = options[j] * carry[j] + (1 - options[j])
-    unbias1, unbias2 = real(1 / carry[0]), real(1 / math.sqrt(carry[1]))
+    # Both corrections of the bias, moved out of the loop.
+    root = math.sqrt(carry[1])
+    unbias, eps = real(root / carry[0]), real(root * options[2])
     means, squares = moments[0], moments[1]
     if is_scalar:
         total = 0.0
         for i in range(len(move.x)):
             total += gradient(move, i) ** 2
         carry[2] = flushed(move, b2 * carry[2] + inflow2 * total)
-        scale = real(unbias1 / (math.sqrt(carry[2]) * unbias2 + eps))
+        scale = real(unbias / (math.sqrt(carry[2]) + eps))
         for i in range(len(move.x)):
             means[i] = flushed(move, b1 * means[i] + inflow1 * gradient(move, i))
             go(move, i, scale * means[i])
@@ -38,7 +40,7 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
         m = b1 * means[i] + inflow1 * g
         v = b2 * squares[i] + inflow2 * g * g
         means[i], squares[i] = flushed(move, m), flushed(move, v)
-        go(move, i, m * unbias1 / (np.sqrt(v) * unbias2 + eps))
+        go(move, i, m * unbias / (np.sqrt(v) + eps))
 
 
 @helper

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from talweg.methods.driver import drive
 from talweg.methods.options import FRACTION, option
 from talweg.methods.quasi_newton import (
+    MAX_RESTARTS,
     Pace,
     QuasiNewton,
     free_gradient,
@@ -17,12 +18,12 @@ from talweg.methods.quasi_newton import (
 from talweg.methods.search import Search, Stop, open_search, vector
 from talweg.methods.wolfe import sharpen_gradient, slope_along
 from talweg.native.kernel import Floats, helper, kernel
-from talweg.native.vectors import dot, norm
+from talweg.native.vectors import add_scaled, dot, norm
 from talweg.problem.objective import is_bounded
 
 
 class State(NamedTuple):
-    pace: Pace  # `guessing` says that d is not conjugate to anything
+    pace: Pace  # `guessing` says that d is a guess, after which nothing is left to try
     d: Floats  # the next step to try
     s: Floats
     y: Floats
@@ -57,9 +58,13 @@ def step(state: State, search: Search) -> Stop:
             break
         if stop == Stop.UNBOUNDED:
             return stop
-        if not sharpen_gradient(search, s) and (pace.guessing or stop == Stop.ROUNDING):
+        if sharpen_gradient(search, s) or (stop == Stop.STALLED and not pace.guessing):
+            go_downhill(state, search, search.progress.step_length or 1.0)
+        elif pace.guessing or pace.idle >= patience or pace.restarts >= MAX_RESTARTS:
             return stop
-        go_downhill(state, search, search.progress.step_length or 1.0)
+        else:  # The step may be too short to show a gain, if the last line curved far more.
+            add_scaled(d, 1e6, d, d)
+            pace.guessing, pace.restarts = 1, pace.restarts + 1
     move(search, f, s, y)
 
     free_gradient(search, g)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from talweg.methods.newton import Newton as Newton
     from talweg.methods.own_rule import UpdateRule as UpdateRule
     from talweg.methods.rmsprop import RMSprop as RMSprop
+    from talweg.methods.sqp import SQP as SQP
     from talweg.problem.evaluator import Derivatives as Derivatives
     from talweg.solve.diagnose import diagnose as diagnose
     from talweg.solve.minimize import maximize as maximize
@@ -57,6 +58,7 @@ _HOMES = {
     "Newton": "methods.newton",
     "UpdateRule": "methods.own_rule",
     "RMSprop": "methods.rmsprop",
+    "SQP": "methods.sqp",
     "Derivatives": "problem.evaluator",
     "diagnose": "solve.diagnose",
     "maximize": "solve.minimize",

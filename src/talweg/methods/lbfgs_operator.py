@@ -10,7 +10,7 @@ class InverseHessian(LinearOperator):
     """A diagonal, corrected by the BFGS updates for the steps S and changes in gradient Y."""
 
     def __init__(self, diagonal: Floats, S: Floats, Y: Floats) -> None:
-        super().__init__(np.float64, (len(diagonal), len(diagonal)))  # type: ignore[call-arg]
+        super().__init__(np.float64, (len(diagonal), len(diagonal)))
         self.diagonal, self.S, self.Y = diagonal, S, Y
 
     def todense(self) -> Floats:

@@ -22,6 +22,7 @@ _HOMES = {
     "l-bfgs": "lbfgs.LBFGS",
     "nelder-mead": "nelder_mead.NelderMead",
     "nes": "nes.NES",
+    "sqp": "sqp.SQP",
 }
 
 NEAREST = {

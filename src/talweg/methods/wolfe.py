@@ -179,10 +179,8 @@ def sharpen_gradient(search: Search, scratch: Floats) -> bool:
     """
     objective, changed = search.objective, False
     if objective.differenced:
-        noise = objective.noise
         value_and_gradient(objective, search.x, scratch)
         if math.isfinite(largest(scratch)):
-            changed = objective.noise < noise / 2
             for i in range(len(scratch)):
                 changed |= search.g[i] != scratch[i]
                 search.g[i] = scratch[i]

@@ -7,6 +7,7 @@ along its variable, and the differences become central.
 
 import math
 from collections.abc import Callable
+from operator import mul
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from talweg.problem.bounds import Box
 from talweg.problem.noise import Noise, measure_noise
 from talweg.problem.stencils import CENTRAL, Stencil, derivative_along, three_points, typical_sizes
 
+REMEMBERED = 128
+"""More points than one line search tries, so that its origin is still known after it fails."""
 STRIDE = 300
 """A move of this many forward steps leaves their error small beside the change in gradient."""
 
@@ -47,8 +50,8 @@ class Differences:
         # Zero stands for what has not been measured.
         self.curvatures, self.central_steps = [0.0] * n, [0.0] * n
         self._point: list[float] = []
-        self._slopes: list[float] = []
-        self._sharp = False
+        # The recent points, each with its sharp gradient if it has one.
+        self._answers: dict[bytes, list[float] | None] = {}
         self._leverage = 0.0
 
     def assume_precision(self, precision: float) -> None:
@@ -57,33 +60,33 @@ class Differences:
 
     def gradient(self, x: Floats, f: float) -> list[float]:
         """Return the gradient at x, where the value is f. Fixed variables get zero."""
+        if x.tobytes() in self._answers and self.scheme != "2-point":
+            return self.sharp_gradient(x, f)
         point = x.tolist()
-        again = point == self._point
-        if again and (self._sharp or self.scheme == "2-point"):
-            return self._slopes
         steps = self._forward_steps(point, f)
         striding = not self._point or any(
             abs(now - before) > STRIDE * h for now, before, h in zip(point, self._point, steps)
         )
-        sharp = False
-        if self.scheme == "2-point" or (striding and self.scheme is None):
+        if self.scheme == "2-point":
             slopes = self._forward(x, f, point, steps)
-            if self.scheme is None and not any(slopes[i] for i in self.free):
-                return self.sharp_gradient(x, f)
-        else:
-            if not striding and not self.noise.holds_at(f):
-                self.measure_noise(x, f)
-            slopes, sharp = self._central(x, f), not striding
-        return self._remember(point, slopes, sharp)
+        elif not striding:
+            return self.sharp_gradient(x, f)
+        elif self.scheme is not None:
+            slopes = self._central(x, f)
+        elif not any(slopes := self._forward(x, f, point, steps)):
+            return self.sharp_gradient(x, f)
+        self._remember(x, point, slopes, None)
+        return slopes
 
     def sharp_gradient(self, x: Floats, f: float) -> list[float]:
         """Return the best gradient that differences can give at x, where the value is f."""
-        point = x.tolist()
-        if self._sharp and point == self._point:
-            return self._slopes
-        if not self.noise.holds_at(f):
-            self.measure_noise(x, f)
-        return self._remember(point, self._central(x, f), True)
+        slopes = self._answers.get(x.tobytes())
+        if slopes is None:
+            if not self.noise.holds_at(f):
+                self.measure_noise(x, f)
+            slopes = self._central(x, f)
+        self._remember(x, x.tolist(), slopes, slopes)
+        return slopes
 
     def measure_noise(self, x: Floats, f: float) -> None:
         self.noise = measure_noise(self.value, x, f, np.maximum(np.abs(x), self.typical), self.box)
@@ -119,11 +122,14 @@ class Differences:
 
         return derivative_along(gradient, x, v, steps, self.box)
 
-    def _remember(self, point: list[float], slopes: list[float], sharp: bool) -> list[float]:
-        self._point, self._slopes, self._sharp = point, slopes, sharp
-        leverage = sum([abs(slope * place) for slope, place in zip(slopes, point)])
+    def _remember(
+        self, x: Floats, point: list[float], slopes: list[float], sharp: list[float] | None
+    ) -> None:
+        if len(self._answers) >= REMEMBERED:
+            del self._answers[next(iter(self._answers))]
+        self._point, self._answers[x.tobytes()] = point, sharp
+        leverage = sum(map(abs, map(mul, slopes, point)))
         self._leverage = leverage if leverage < math.inf else 0.0
-        return slopes
 
     def _forward_steps(self, point: list[float], f: float) -> list[float]:
         """Return the steps at which noise and curvature spoil a forward difference equally."""

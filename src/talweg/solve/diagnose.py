@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,15 @@ def diagnose(
     if (outside := given != point).any():
         name = list(function.layout.names())[outside.argmax()]
         raise ValueError(f"x is outside its bounds: {name} is {given[outside.argmax()]:g}.")
+    solve = Solve(Evaluator(function, point, settings.trace), settings, None)
     if constraints:
-        raise NotImplementedError("Constraints other than bounds are not supported yet.")
-    result = Solve(Evaluator(function, point, settings.trace), settings, None).carry_out(
-        _judge, point
-    )
-    result.method, result.hess_inv = "diagnose", None
+        from talweg.solve.constrained import Constraints, judge_constrained_point
+
+        rows = Constraints(constraints, function, point, settings.trace)
+        result = solve.carry_out(partial(judge_constrained_point, rows), point)
+    else:
+        result = solve.carry_out(_judge, point)
+    result.method, result.hess_inv, result.nit = "diagnose", None, 0
     return result
 
 

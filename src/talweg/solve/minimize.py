@@ -1,6 +1,7 @@
 """`minimize` and `maximize`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from talweg.methods.method import Method
@@ -90,7 +91,10 @@ def maximize(
 def _solve(
     function: Function, x: Floats, constraints: Any, settings: Settings, callback: Callback | None
 ) -> Result:
-    if constraints:
-        raise NotImplementedError("Constraints other than bounds are not supported yet.")
-    evaluator = Evaluator(function, x, settings.trace)
-    return Solve(evaluator, settings, callback).carry_out(find_minimum, x)
+    solve = Solve(Evaluator(function, x, settings.trace), settings, callback)
+    if not constraints:
+        return solve.carry_out(find_minimum, x)
+    from talweg.solve.constrained import Constraints, find_constrained_minimum
+
+    rows = Constraints(constraints, function, x, settings.trace)
+    return solve.carry_out(partial(find_constrained_minimum, rows), x)

@@ -1,6 +1,6 @@
 """A function that is prepared once and then solved or evaluated many times."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import inf
 from typing import Any
@@ -42,14 +42,22 @@ class Problem:
         hess: Hess = None,
         hessp: Hess = None,
         bounds: Any = None,
+        constraints: Any = (),
         trace: bool | None = None,
     ) -> None:
-        self.function, self.start = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds)
+        self.function, self.start = read_function(
+            fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints
+        )
         self._trace = trace
         self._first = Evaluator(self.function, self.start, trace)
         self._first.specialise()
         # An evaluator serves one call at a time. A list's pop and append are atomic.
         self._idle = [self._first]
+        self._constraints: Callable[..., Any] | None = None
+        if constraints:
+            from talweg.solve.constrained import ConstrainedStrategy
+
+            self._constraints = ConstrainedStrategy(constraints, self.function, self.start, trace)
 
     @property
     def derivatives(self) -> Derivatives:
@@ -74,12 +82,13 @@ class Problem:
             require_finite(x, function.layout)
             if function.box is not None:
                 x = np.clip(x, *function.box)
+        strategy = self._constraints or find_minimum
         if settings.trace is not None and settings.trace != self._trace:
             evaluator = Evaluator(function, x, settings.trace)
-            return Solve(evaluator, settings, callback).carry_out(find_minimum, x)
+            return Solve(evaluator, settings, callback).carry_out(strategy, x)
         evaluator = self._take()
         try:
-            return Solve(evaluator, settings, callback).carry_out(find_minimum, x)
+            return Solve(evaluator, settings, callback).carry_out(strategy, x)
         finally:
             self._idle.append(evaluator)
 

@@ -1,0 +1,253 @@
+"""Convex quadratic programs, by the dual active-set method of Goldfarb and Idnani (1983).
+
+The program is to minimise g'd + d'Bd/2, where B is the inverse of H, with limits on each variable
+and on each row of A d. Limit k belongs to variable k if k < n, and otherwise to row k - n.
+
+A solve starts from the active set of the last one. Its bounds come for free with the Cholesky
+factor of H, if their variables are ordered first.
+"""
+
+import math
+from enum import IntEnum
+from typing import NamedTuple
+
+from talweg.methods.search import Search, matrix, vector
+from talweg.native.kernel import Floats, Integers, helper, inlined
+from talweg.native.pointers import address_of, integers_at
+from talweg.native.vectors import EPS, dot, fill
+from talweg.problem.objective import Objective, Request, ask
+
+
+class Outcome(IntEnum):
+    SOLVED = 0
+    INCONSISTENT = 1  # no d satisfies all the limits
+    BROKEN = 2  # rounding has spoilt H, or the active set
+
+
+class QP(NamedTuple):
+    """A program's limits, its factors and its solution, with q limits active.
+
+    Z'Z is H. The rows of Z from q on are orthogonal to the active normals, and row j of R is Z
+    times the normal of limit `active[j]`.
+    """
+
+    low: Floats
+    high: Floats
+    slack: Floats  # by how much each limit may be missed
+    side: Floats  # 1 where the low limit is active, -1 where the high one is, and otherwise 0
+    size: Integers  # of length 1: q
+    active: Integers
+    u: Floats  # the multipliers of the active limits
+    d: Floats
+    Z: Floats
+    R: Floats
+    w: Floats
+    r: Floats
+
+
+@inlined
+def reserve_qp(search: Search, n: int, m: int) -> QP:
+    limits, vectors = matrix(search, 4, n + m), matrix(search, 4, n)
+    counts = integers_at(address_of(vector(search, n + 1)), n + 1)
+    low, high, slack, side = limits[0], limits[1], limits[2], limits[3]
+    u, d, w, r = vectors[0], vectors[1], vectors[2], vectors[3]
+    Z, R = matrix(search, n, n), matrix(search, n, n)
+    return QP(low, high, slack, side, counts[:1], counts[1:], u, d, Z, R, w, r)
+
+
+@helper
+def solve_qp(
+    qp: QP, H: Floats, g: Floats, A: Floats, accuracy: float, objective: Objective
+) -> Outcome:
+    """Solve the program, whose rows have the relative error `accuracy`.
+
+    The `objective` only serves to notice Ctrl-C and the clock while a large program is solved.
+    """
+    n, u, r, side = len(g), qp.u, qp.r, qp.side
+    if not factor(qp, H):
+        return Outcome.BROKEN
+    for k in range(n, len(side)):
+        wanted = side[k] or (1.0 if qp.low[k] == qp.high[k] else 0.0)
+        side[k] = 0.0
+        if wanted and math.isfinite(limit(qp, k, wanted)) and express(qp, A, k, 1e-6) > 0:
+            add(qp, k, wanted)
+
+    dual_feasible = False
+    for change in range(10 * len(side) + 50):
+        if n > 100 and change % 32 == 31:
+            ask(objective, Request.POLL.value, g, g, g)
+        solve_with_active(qp, g)
+        if not dual_feasible:
+            worst, pull = -1, 0.0
+            for j in range(qp.size[0]):
+                k = qp.active[j]
+                if qp.low[k] < qp.high[k] and side[k] * u[j] * abs(qp.R[j, j]) < pull:
+                    worst, pull = j, side[k] * u[j] * abs(qp.R[j, j])
+            if worst >= 0:
+                drop(qp, worst)
+                continue
+            dual_feasible = True
+
+        k, gap = most_violated(qp, H, A, accuracy)
+        if k < 0:
+            return Outcome.SOLVED if math.isfinite(dot(qp.d, g)) else Outcome.BROKEN
+        # Raise the multiplier of k until its limit is met, dropping those that fall to zero.
+        sign, gap = math.copysign(1.0, gap), abs(gap)
+        while True:
+            freedom = express(qp, A, k, 100 * accuracy + 1e-11)
+            back_substitute(qp, r)
+            leaving, t = -1, gap / freedom
+            for j in range(qp.size[0]):
+                other = qp.active[j]
+                rate = side[other] * sign * r[j]
+                if qp.low[other] < qp.high[other] and rate > 0 and side[other] * u[j] < t * rate:
+                    leaving, t = j, max(side[other] * u[j], 0.0) / rate
+            if not t < math.inf:
+                return Outcome.INCONSISTENT
+            if leaving < 0:
+                add(qp, k, sign)
+                break
+            for j in range(qp.size[0]):
+                u[j] -= sign * t * r[j]
+            gap = max(gap - t * freedom, EPS * gap)
+            drop(qp, leaving)
+    return Outcome.BROKEN
+
+
+@helper
+def limit(qp: QP, k: int, side: float) -> float:
+    return qp.low[k] if side > 0 else qp.high[k]
+
+
+@helper
+def factor(qp: QP, H: Floats) -> bool:
+    """Set up the factors with just the bounds active, and return whether H is positive definite."""
+    n, order, L, q = len(H), qp.active, qp.R, 0
+    last = n
+    for k in range(n):
+        if qp.low[k] == qp.high[k]:
+            qp.side[k] = 1.0
+        if qp.side[k] != 0 and math.isfinite(limit(qp, k, qp.side[k])):
+            order[q], q = k, q + 1
+        else:
+            last -= 1
+            order[last], qp.side[k] = k, 0.0
+    qp.size[0] = q
+    for i in range(n):
+        fill(qp.Z[i], 0.0)
+        for j in range(i + 1):
+            rest = H[order[i], order[j]] - dot(L[i][:j], L[j])
+            if j == i and not rest > 8 * EPS * H[order[i], order[i]]:
+                return False
+            L[i, j] = qp.Z[j, order[i]] = rest / L[j, j] if j < i else math.sqrt(rest)
+    return True
+
+
+@helper
+def express(qp: QP, A: Floats, k: int, least_sine: float) -> float:
+    """Set w to Z times the normal of limit k, and r to a copy.
+
+    Returns the squared length of its part that the active normals do not span, or 0 if that is
+    too small a share.
+    """
+    n, w = len(qp.w), qp.w
+    for j in range(n):
+        w[j] = qp.r[j] = qp.Z[j, k] if k < n else dot(qp.Z[j], A[k - n])
+    tail = w[qp.size[0] :]
+    freedom = dot(tail, tail)
+    return freedom if freedom > least_sine * least_sine * dot(w, w) else 0.0
+
+
+@helper
+def add(qp: QP, k: int, side: float) -> None:
+    """Make limit k active, after `express`, by a reflection of the free rows of Z."""
+    q, w, Z, mean = qp.size[0], qp.w, qp.Z, qp.r
+    length = math.copysign(math.sqrt(dot(w[q:], w[q:])), w[q])
+    for j in range(q):
+        qp.R[q, j] = w[j]
+    qp.R[q, q] = -length
+    w[q] += length
+    fill(mean, 0.0)
+    for j in range(q, len(w)):
+        add_to(mean, w[j] / length, Z[j])
+    for j in range(q, len(w)):
+        add_to(Z[j], -w[j] / w[q], mean)
+    qp.active[q], qp.side[k], qp.size[0] = k, side, q + 1
+
+
+@helper
+def drop(qp: QP, position: int) -> None:
+    """Release the active limit at `position`, and make R triangular again by rotations."""
+    q, R, Z = qp.size[0] - 1, qp.R, qp.Z
+    qp.side[qp.active[position]], qp.size[0] = 0.0, q
+    for j in range(position, q):
+        qp.active[j], qp.u[j] = qp.active[j + 1], qp.u[j + 1]
+        length = math.hypot(R[j + 1, j], R[j + 1, j + 1])
+        cosine, sine = R[j + 1, j] / length, R[j + 1, j + 1] / length
+        for i in range(j + 1, q + 1):
+            a, b = R[i, j], R[i, j + 1]
+            R[i, j], R[i, j + 1] = cosine * a + sine * b, cosine * b - sine * a
+        upper, lower, source, target = Z[j], Z[j + 1], R[j + 1], R[j]
+        for i in range(len(upper)):
+            a, b = upper[i], lower[i]
+            upper[i], lower[i] = cosine * a + sine * b, cosine * b - sine * a
+        for i in range(j + 1):
+            target[i] = source[i]
+
+
+@helper
+def solve_with_active(qp: QP, g: Floats) -> None:
+    """Set d and u to the solution with the active limits as equalities."""
+    q, d, w = qp.size[0], qp.d, qp.w
+    fill(d, 0.0)
+    for j in range(len(d)):
+        slope = dot(qp.Z[j], g)
+        if j < q:
+            k = qp.active[j]
+            w[j] = (limit(qp, k, qp.side[k]) - dot(w[:j], qp.R[j])) / qp.R[j, j]
+            qp.u[j] = w[j] + slope
+        else:
+            w[j] = -slope
+        add_to(d, w[j], qp.Z[j])
+    back_substitute(qp, qp.u)
+    for j in range(q):
+        k = qp.active[j]
+        if k < len(d):
+            d[k] = limit(qp, k, qp.side[k])
+
+
+@helper
+def back_substitute(qp: QP, v: Floats) -> None:
+    """Replace the first q entries of v by the weights with which the rows of R add up to them."""
+    for j in range(qp.size[0] - 1, -1, -1):
+        v[j] /= qp.R[j, j]
+        add_to(v[:j], -v[j], qp.R[j])
+
+
+@helper
+def most_violated(qp: QP, H: Floats, A: Floats, accuracy: float) -> tuple[int, float]:
+    """Return the limit that d misses by the longest way and what it lacks, or -1 if none."""
+    n, d = len(H), qp.d
+    worst, worst_gap, longest = -1, 0.0, 0.0
+    for k in range(len(qp.side)):
+        if qp.side[k] != 0:
+            continue
+        reached = d[k] if k < n else dot(d, A[k - n])
+        gap = min(max(reached, qp.low[k]), qp.high[k]) - reached
+        if abs(gap) <= qp.slack[k]:
+            continue
+        terms, length = (abs(reached), H[k, k]) if k < n else (0.0, 0.0)
+        if k >= n:
+            for i in range(n):
+                terms += abs(A[k - n, i] * d[i])
+                length += A[k - n, i] * H[i, i] * A[k - n, i]
+        way = abs(gap) / math.sqrt(length)
+        if abs(gap) > qp.slack[k] + accuracy * terms and way > longest:
+            worst, worst_gap, longest = k, gap, way
+    return worst, worst_gap
+
+
+@helper
+def add_to(out: Floats, factor: float, v: Floats) -> None:
+    for i in range(len(out)):
+        out[i] += factor * v[i]

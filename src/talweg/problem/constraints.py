@@ -1,0 +1,248 @@
+"""Constraints, from the forms in which users give them, as rows `lower <= c(x) <= upper`."""
+
+import math
+from collections.abc import Iterator, Mapping
+from copy import copy
+from ctypes import addressof
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.errors import unknown_name
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.function import Function
+from talweg.problem.objective import Request
+from talweg.problem.watch import Watch
+
+_KEYS = frozenset(("type", "fun", "jac", "args"))
+_UPPER = {"eq": 0.0, "ineq": math.inf}
+_TOKENS = count(1)
+
+
+class Block(NamedTuple):
+    """The rows of one constraint. `source` is an Evaluator, or a dense or sparse matrix."""
+
+    name: str
+    source: Any
+    size: int
+    lower: float | Floats
+    upper: float | Floats
+
+
+class Constraints:
+    """All constraints on the variables of `objective`, for one solve at a time.
+
+    `trace` means what it does for an `Evaluator`.
+    """
+
+    def __init__(self, given: Any, objective: Function, x0: Floats, trace: bool | None) -> None:
+        self.blocks = [block for block in _read(given, objective, x0, trace) if block.size]
+        self.size = sum([block.size for block in self.blocks])
+        self._evaluators = [b.source for b in self.blocks if type(b.source) is Evaluator]
+        self._dense: dict[int, Floats] = {}
+        self.limits = np.empty((2, self.size))
+        for block, rows in self._spans():
+            self.limits[0, rows], self.limits[1, rows] = block.lower, block.upper
+
+    def clone(self) -> "Constraints":
+        """Return the same constraints for another thread."""
+        twin = copy(self)
+        twin.blocks = [
+            block._replace(source=block.source.clone())
+            if type(block.source) is Evaluator
+            else block
+            for block in self.blocks
+        ]
+        twin._evaluators = [b.source for b in twin.blocks if type(b.source) is Evaluator]
+        return twin
+
+    def specialise(self) -> None:
+        for evaluator in self._evaluators:
+            evaluator.specialise()
+
+    def begin(self, watch: Watch) -> None:
+        """Start a solve. `maxfev` limits the objective alone, so only the clock is watched."""
+        clock = Watch(math.inf, watch.maxtime, progress=False)
+        for evaluator in self._evaluators:
+            evaluator.begin(clock)
+
+    @property
+    def are_traced(self) -> bool:
+        """Whether all rows have exact derivatives."""
+        return all(evaluator.objective.traced for evaluator in self._evaluators)
+
+    @property
+    def why_not_exact(self) -> str:
+        """A sentence on the first constraint that could not be traced, or nothing."""
+        for block in self.blocks:
+            if type(block.source) is Evaluator and (why := block.source.why_not_exact):
+                return why.replace("The derivatives", f"The derivatives of {block.name}", 1)
+        return ""
+
+    def confirm(self, x: Floats) -> bool:
+        """Return whether a search that ended at x saw the real constraints."""
+        return all(evaluator.confirm(x) for evaluator in self._evaluators)
+
+    def table(self) -> Floats:
+        """Return the table that `rows.open_rows` reads. It is valid while this object lives."""
+        accuracy, entries = 16 * EPS, []
+        for block, rows in self._spans():
+            source = block.source
+            if type(source) is not Evaluator:
+                address = -self._dense_matrix(rows.start, source).ctypes.data
+            else:
+                address = addressof(source.objective)
+                if not (source.objective.traced or callable(source.function.jac)):
+                    accuracy = 1e-9
+            entries += [address, rows.start, block.size]
+        header = [next(_TOKENS), self.size, len(self.blocks), accuracy]
+        return np.concatenate((header + entries, self.limits.ravel()))
+
+    def values(self, x: Floats) -> Floats:
+        parts = [
+            block.source.values(x) if type(block.source) is Evaluator else block.source @ x
+            for block in self.blocks
+        ]
+        return np.concatenate([*parts, np.empty(0)])
+
+    def excess(self, values: Floats) -> Floats:
+        """Return how far each row lies above its limits, or minus how far below."""
+        return values - np.minimum(np.maximum(values, self.limits[0]), self.limits[1])
+
+    def weighted_gradient(self, x: Floats, weights: Floats) -> Floats:
+        """Return the gradient of `weights @ values(x)`."""
+        total = np.zeros_like(x)
+        for block, rows in self._spans():
+            if weights[rows].any():
+                source, part = block.source, np.empty_like(x)
+                if type(source) is Evaluator:
+                    source.answer(Request.TIMES_JACOBIAN, x, weights[rows], part)
+                else:
+                    part = weights[rows] @ source
+                total += part
+        return total
+
+    def reaches(self, x: Floats, sizes: Floats) -> Floats:
+        """Return how much each row could change if the variables moved by each row of `sizes`."""
+        parts = [
+            abs(block.source.jacobian(x) if type(block.source) is Evaluator else block.source)
+            @ sizes.T
+            for block in self.blocks
+        ]
+        reaches = np.concatenate([*parts, np.empty((0, len(sizes)))]).T
+        return np.nan_to_num(reaches, nan=0.0, posinf=0.0)
+
+    def names(self, rows: list[int]) -> tuple[str, ...]:
+        """Return the user's names for some rows, which are given in ascending order."""
+        names, blocks, first, end = [], iter(self.blocks), 0, 0
+        for row in rows:
+            while row >= end:
+                block = next(blocks)
+                first, end = end, end + block.size
+            names.append(block.name if block.size == 1 else f"{block.name}[{row - first}]")
+        return tuple(names)
+
+    def explain_undefined(self, x: Floats, row: int) -> str:
+        """Return the line and operation that makes a row NaN or infinite at x, if it is known."""
+        source = next(block.source for block, rows in self._spans() if row < rows.stop)
+        return source.explain_undefined(x) if type(source) is Evaluator else ""
+
+    def _spans(self) -> Iterator[tuple[Block, slice]]:
+        first = 0
+        for block in self.blocks:
+            yield block, slice(first, first + block.size)
+            first += block.size
+
+    def _dense_matrix(self, key: int, matrix: Any) -> Floats:
+        if type(matrix) is np.ndarray:
+            return matrix
+        return self._dense.setdefault(key, np.ascontiguousarray(matrix.toarray(), dtype=float))
+
+
+def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> Iterator[Block]:
+    def evaluator(name: str, fun: Any, jac: Any = None, args: Any = ()) -> Evaluator:
+        if not callable(fun):
+            raise TypeError(f"The fun of {name} must be a function, not {fun!r:.80}.")
+        if not (callable(jac) or jac is None or isinstance(jac, str)):
+            raise TypeError(f"The jac of {name} must be a function, not {jac!r:.80}.")
+        jac = jac if callable(jac) else None
+        function = Function(fun, objective.layout, args, 1.0, objective.box, jac, vector=True)
+        try:
+            return Evaluator(function, x0, trace)
+        except Exception as error:
+            error.add_note(f"This happened in {name}, at the starting point.")
+            raise
+
+    is_many = isinstance(given, list | tuple) or (
+        np.iterable(given) and not isinstance(given, str | Mapping)
+    )
+    for index, item in enumerate(given if is_many else () if given is None else (given,)):
+        name = f"constraints[{index}]"
+        if isinstance(item, Mapping):
+            upper, args = _read_dict(name, item)
+            source = evaluator(name, item["fun"], item.get("jac"), args)
+            yield Block(name, source, source.size, 0.0, upper)
+        elif isinstance(item, str):
+            from talweg.trace.formula import constraint_functions
+
+            start = objective.layout.build(x0)
+            for text, fun, is_equality in constraint_functions([item], start, objective.fun):
+                source = evaluator(text, fun)
+                yield Block(text, source, source.size, 0.0, 0.0 if is_equality else math.inf)
+        elif hasattr(item, "lb") and hasattr(item, "fun"):
+            source = evaluator(name, item.fun, item.jac)
+            yield Block(name, source, source.size, *_read_limits(name, item, source.size))
+        elif hasattr(item, "lb") and hasattr(item, "A"):
+            A = _read_matrix(name, item.A, len(x0))
+            yield Block(name, A, A.shape[0], *_read_limits(name, item, A.shape[0]))
+        elif hasattr(item, "lb"):
+            raise TypeError(f"{name} is a Bounds object. Pass it as `bounds`.")
+        else:
+            raise TypeError(
+                f"{name} is {item!r:.80}, but a constraint is a text such as 'x + y <= 1', a dict "
+                "such as {'type': 'ineq', 'fun': g} for g(x) >= 0, or SciPy's LinearConstraint "
+                "or NonlinearConstraint."
+            )
+
+
+def _read_dict(name: str, item: Mapping[str, Any]) -> tuple[float, tuple[Any, ...]]:
+    """Return the upper limit and the further arguments of a constraint in a dict."""
+    if "type" not in item or "fun" not in item:
+        for key in item.keys() - _KEYS:
+            raise unknown_name(f"key in {name}:", key, _KEYS)
+        raise ValueError(f"{name} needs a 'type', 'eq' or 'ineq', and a 'fun'.")
+    upper, args = _UPPER.get(str(item["type"]).lower()), item.get("args", ())
+    if upper is None:
+        raise unknown_name(f"type of {name}:", item["type"], _UPPER)
+    return upper, tuple(args) if isinstance(args, tuple | list) else (args,)
+
+
+def _read_matrix(name: str, A: Any, n: int) -> Any:
+    is_sparse = hasattr(A, "tocsr")
+    if is_sparse:
+        from scipy.sparse import csr_array
+
+        A = csr_array(A, dtype=float)
+    else:
+        A = np.ascontiguousarray(np.atleast_2d(A), dtype=float)
+    if A.shape[1:] != (n,):
+        raise ValueError(f"The matrix of {name} has the shape {A.shape}, for {n} variables.")
+    if not np.isfinite(A.data if is_sparse else A).all():
+        raise ValueError(f"The matrix of {name} holds NaN or infinity.")
+    return A
+
+
+def _read_limits(name: str, item: Any, size: int) -> tuple[Floats, Floats]:
+    lower, upper = np.asarray(item.lb, float).ravel(), np.asarray(item.ub, float).ravel()
+    if len(lower) not in (1, size) or len(upper) not in (1, size):
+        raise ValueError(
+            f"{name} has {size} values, but {len(lower)} lower and {len(upper)} upper limits."
+        )
+    if not ((lower <= upper) & (lower < math.inf) & (upper > -math.inf)).all():
+        raise ValueError(
+            f"No value lies within the limits of {name}, which are {item.lb} and {item.ub}."
+        )
+    return lower, upper

@@ -1,0 +1,66 @@
+"""How a kernel evaluates constraints: as rows `lower <= c(x) <= upper`, listed in one table.
+
+The table is an array of floats: a header, three numbers for each block of rows, and the limits.
+A block has the address of its objective, or minus that of its matrix, its first row and its size.
+"""
+
+from typing import NamedTuple
+
+from talweg.native.kernel import Floats, helper, inlined
+from talweg.native.pointers import address_of, floats_at
+from talweg.native.vectors import copy, matvec
+from talweg.problem.objective import jacobian, objective_at, values
+
+TOKEN, ROWS, BLOCKS, ACCURACY, HEADER = range(5)
+"""The header: a number that tells one solve from another, two counts, and the Jacobian's error."""
+
+
+class Rows(NamedTuple):
+    blocks: Floats
+    lower: Floats
+    upper: Floats
+    token: float
+    accuracy: float
+
+
+@inlined
+def open_rows(table: Floats) -> Rows:
+    m, count = int(table[ROWS]), int(table[BLOCKS])
+    blocks = floats_at(address_of(table) + 8 * HEADER, (count, 3))
+    limits = floats_at(address_of(blocks) + 24 * count, (2, m))
+    return Rows(blocks, limits[0], limits[1], table[TOKEN], table[ACCURACY])
+
+
+@helper
+def row_values(rows: Rows, x: Floats, c: Floats) -> None:
+    """Set c to the values of all rows at x."""
+    for b in range(len(rows.blocks)):
+        address, first, size = _block(rows, b)
+        if address > 0:
+            values(objective_at(address), x, c[first : first + size])
+        else:
+            matvec(floats_at(-address, (size, len(x))), x, c[first : first + size])
+
+
+@helper
+def row_gradients(rows: Rows, x: Floats, J: Floats, scratch: Floats) -> None:
+    """Set J to the Jacobian of all rows at x. `scratch` is as long as x and a column together."""
+    n = len(x)
+    for b in range(len(rows.blocks)):
+        address, first, size = _block(rows, b)
+        target = address_of(J) + 8 * first * n
+        if address > 0:
+            jacobian(objective_at(address), x, floats_at(target, (size, n)), scratch)
+        else:
+            copy(floats_at(-address, size * n), floats_at(target, size * n))
+
+
+@helper
+def excess(rows: Rows, j: int, value: float) -> float:
+    """Return how far `value` lies above the limits of row j, or minus how far below, or NaN."""
+    return value - min(max(value, rows.lower[j]), rows.upper[j])
+
+
+@helper
+def _block(rows: Rows, b: int) -> tuple[int, int, int]:
+    return int(rows.blocks[b, 0]), int(rows.blocks[b, 1]), int(rows.blocks[b, 2])

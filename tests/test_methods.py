@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import talweg as tw
-from talweg.lab.functions import booth, bowl, himmelblau, rosenbrock
+from talweg.lab.functions import booth, bowl, himmelblau, well
 from talweg.methods.registry import METHODS
 
 
@@ -145,6 +145,15 @@ def test_no_success_without_a_bottom(method):
         lambda x: x[0] - x[1] ** 2, [1, 1], method=method, options={"maxiter": 3000}
     )
     assert not result.success and np.isfinite(result.x).all()
+
+
+@pytest.mark.parametrize(
+    "method",
+    [method for method in EVERY if method.uses_gradient and method.name != "sqp"],
+    ids=repr,
+)
+def test_the_rim_of_the_well_is_a_plateau(method):
+    assert tw.minimize(well.fun, [2, 2], method=method).verdict == "plateau"
 
 
 @every_method

@@ -150,6 +150,11 @@ def test_a_leap_from_beside_the_minimum_is_no_divergence():
     assert tw.minimize(bowl.fun, [1e-6, 1e-6], method=tw.Adam(lr=0.7)).success
 
 
+def test_an_overshoot_towards_a_distant_minimum_is_no_divergence():
+    result = tw.minimize(lambda x: 5 * x[0] ** 2 - 1e5 * x[0], [0], method=tw.Momentum(lr=0.37))
+    assert result.x == pytest.approx([1e4])
+
+
 def test_a_step_out_of_the_domain_ends_at_the_last_good_point():
     result = tw.minimize(lambda x: x[0] - np.log(x[0]), [4], method=tw.GradientDescent(lr=8))
     assert result.verdict == "undefined" and result.x == [4]

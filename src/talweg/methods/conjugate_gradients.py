@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from talweg.methods.driver import drive
+from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.options import FRACTION, option
 from talweg.methods.quasi_newton import (
     MAX_RESTARTS,
@@ -51,17 +51,20 @@ def go_downhill(state: State, search: Search, length: float) -> None:
 @helper
 def step(state: State, search: Search) -> Stop:
     pace, d, s, y, g, c1, c2 = state
-    patience = 20 + 2 * len(d)
+    if starts_on_plateau(search):
+        return Stop.ROUNDING
+    patience, failure = 20 + 2 * len(d), Stop.STALLED
     while True:
         stop, f = look_along(pace, search, d, c1, c2, patience, s, y)
         if stop == Stop.NOT_YET:
             break
         if stop == Stop.UNBOUNDED:
             return stop
+        failure = stop if stop == Stop.ROUNDING else failure
         if sharpen_gradient(search, s) or (stop == Stop.STALLED and not pace.guessing):
             go_downhill(state, search, search.progress.step_length or 1.0)
         elif pace.guessing or pace.idle >= patience or pace.restarts >= MAX_RESTARTS:
-            return stop
+            return failure
         else:  # The step may be too short to show a gain, if the last line curved far more.
             add_scaled(d, 1e6, d, d)
             pace.guessing, pace.restarts = 1, pace.restarts + 1

@@ -11,7 +11,7 @@ from talweg.methods.wide_update import PARTS, Job, job_at
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.pool import share
-from talweg.native.vectors import add_scaled, copy, largest, norm
+from talweg.native.vectors import add_scaled, copy, dot, largest, norm
 from talweg.problem.objective import project, value_and_gradient
 
 # A run has diverged when its value has risen, and its point grown, by these factors.
@@ -25,7 +25,8 @@ class Ledger(Structure):
     _fields_ = (
         ("rate", c_double),  # before the schedule
         ("first_value", c_double),
-        ("first_size", c_double),  # of x, or 1 if that is more
+        ("first_size", c_double),  # a generous scale of x at the start
+        ("first_fall", c_double),  # and one of the change in value
         ("proposed", c_int64),  # whether the spare point is a step that awaits its evaluation
         ("climbed", c_int64),  # whether `foot` is set
     )
@@ -64,8 +65,10 @@ def landmarks(memory: Floats, n: int, offset: int) -> tuple[Floats, Floats | Non
 
 @helper
 def start(state: Descent, search: Search) -> None:
-    state.ledger.first_value = search.progress.value
-    state.ledger.first_size = max(largest(search.x), 1.0)
+    ledger, value = state.ledger, search.progress.value
+    ledger.first_value, rate = value, state.options[RATE] or ledger.rate
+    ledger.first_size = max(largest(search.x), 1.0, rate)
+    ledger.first_fall = max(abs(value), rate * dot(search.g, search.g))
 
 
 @inlined
@@ -126,7 +129,7 @@ def judge_rise(state: Descent, search: Search, x: Floats, value: float) -> Stop:
         copy(search.x, state.foot)
         ledger.climbed = 1
     has_grown = not largest(x) < GROWTH * ledger.first_size
-    has_risen = not value - ledger.first_value < RISE * abs(ledger.first_value)
+    has_risen = not value - ledger.first_value < RISE * ledger.first_fall
     if value == math.inf or (has_grown and has_risen and before > ledger.first_value):
         return Stop.DIVERGED
     return Stop.UNDEFINED if math.isnan(value) else Stop.NOT_YET

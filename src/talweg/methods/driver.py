@@ -7,7 +7,7 @@ from typing import Any
 from talweg.methods.search import WIDE, Search, Stop, search_in
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, call
-from talweg.native.vectors import fill, largest, norm
+from talweg.native.vectors import EPS, fill, largest, norm
 from talweg.problem.objective import Objective, bounds, is_bounded, value, value_and_gradient
 
 
@@ -102,6 +102,14 @@ def is_plainly_steep(search: Search) -> bool:
     if not may_skip or is_bounded(search.objective):
         return False
     return search.progress.gtol < largest(search.g[:64]) < math.inf
+
+
+@helper
+def starts_on_plateau(search: Search) -> bool:
+    """Whether the first gradient is too slight for a step of any plausible length to show."""
+    if search.progress.nit > 0:
+        return False
+    return norm(search.g) * max(largest(search.x), 1.0) < EPS * abs(search.progress.value) / 2
 
 
 @helper

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from talweg.methods.driver import drive
+from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.linear_systems import MAX_VARIABLES, free_hessian, solve_any, solve_shifted
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, option
@@ -68,6 +68,8 @@ def pure_step(state: State, search: Search) -> Stop:
 def safe_step(state: State, search: Search) -> Stop:
     """Search along the Newton step of a Hessian that has been made positive definite."""
     pace, _, H, _, g, d, s, y, _ = state
+    if starts_on_plateau(search):
+        return Stop.ROUNDING
     while True:
         free_gradient(search, g)
         if not (aim_by_factoring(state, search) if len(H) else aim_by_products(state, search)):

@@ -10,6 +10,9 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from talweg.errors import DomainError as DomainError
     from talweg.errors import TraceError as TraceError
+    from talweg.many.minimize import minimize_many as minimize_many
+    from talweg.many.result import BatchResult as BatchResult
+    from talweg.many.rows import Each as Each
     from talweg.methods.adadelta import AdaDelta as AdaDelta
     from talweg.methods.adagrad import Adagrad as Adagrad
     from talweg.methods.adam import Adam as Adam
@@ -40,6 +43,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "DomainError": "errors",
     "TraceError": "errors",
+    "minimize_many": "many.minimize",
+    "BatchResult": "many.result",
+    "Each": "many.rows",
     "AdaDelta": "methods.adadelta",
     "Adagrad": "methods.adagrad",
     "Adam": "methods.adam",

@@ -1,0 +1,35 @@
+"""Lets one kernel call another that is chosen at run time, so that neither is compiled again."""
+
+from typing import Any
+
+from numba import typeof, types
+from numba.extending import intrinsic
+
+
+def address_of_kernel(kernel: Any, *examples: Any) -> int:
+    """Compile or load `kernel` for arguments like these, and return its address."""
+    signature = tuple(map(typeof, examples))
+    if signature not in kernel.overloads:
+        kernel.compile(signature)
+    compiled = kernel.overloads[signature]
+    if compiled.signature.return_type != types.int64:
+        raise TypeError(f"{kernel.__name__} does not return an integer.")
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+@intrinsic
+def call_kernel(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the kernel at `address` with a tuple of arguments. An exception passes through."""
+    kinds = [types.unliteral(kind) for kind in arguments]
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        convention = context.call_conv
+        function = convention.get_function_type(types.int64, kinds)
+        target = builder.inttoptr(args[0], function.as_pointer())
+        values = [builder.extract_value(args[1], i) for i in range(len(kinds))]
+        status, answer = convention.call_function(builder, target, types.int64, kinds, values)
+        with builder.if_then(status.is_error, likely=False):
+            convention.return_status_propagate(builder, status)
+        return answer
+
+    return types.int64(types.int64, arguments), build

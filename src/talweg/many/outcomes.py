@@ -1,0 +1,66 @@
+"""What is known of each problem in a batch, as arrays that kernels fill in."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from talweg.native.kernel import Floats, Integers
+from talweg.verdict.verdict import Verdict
+
+Bytes = NDArray[np.uint8]
+
+VERDICTS = tuple(Verdict)
+CODES = {verdict: code for code, verdict in enumerate(VERDICTS)}
+
+BLOCK = 1 << 18
+"""The most problems for which anything but their outcomes is kept in memory."""
+
+
+class Open(IntEnum):
+    """The codes of problems that have no verdict yet."""
+
+    WAITING = 100
+    OFF_PATH = 101  # The function took a branch that has not been traced.
+    DOUBTFUL = 102  # The search has ended, but at no point that a quick test can judge.
+
+
+class Outcomes(NamedTuple):
+    """One row for each problem."""
+
+    x: Floats
+    fun: Floats
+    codes: Bytes  # a verdict's, or one that is `Open`
+    stops: Bytes  # why the method stopped
+    nit: Integers
+    nfev: Integers
+    extra: Floats  # what a kind of problem adds, such as a fit's covariance
+
+    @staticmethod
+    def blank(count: int, n: int, extra: int) -> "Outcomes":
+        return Outcomes(
+            np.empty((count, n)),
+            np.empty(count),
+            np.full(count, Open.WAITING, np.uint8),
+            np.zeros(count, np.uint8),
+            np.zeros(count, np.int64),
+            np.zeros(count, np.int64),
+            np.empty((count, extra)),
+        )
+
+    def blocks(self) -> Iterator[range]:
+        count = len(self.codes)
+        return (range(first, min(first + BLOCK, count)) for first in range(0, count, BLOCK))
+
+    def find(self, block: range, *codes: int) -> Integers:
+        """Return the problems in `block` that have one of these codes."""
+        own = self.codes[block.start : block.stop]
+        return block.start + np.flatnonzero(np.logical_or.reduce([own == code for code in codes]))
+
+    def give_up(self, which: Integers | int, starts: Floats, verdict: Verdict) -> None:
+        """Leave problems at their starts."""
+        self.x[which], self.codes[which] = starts, CODES[verdict]
+        self.fun[which] = self.extra[which] = np.nan
+        self.nit[which] = self.nfev[which] = 0

@@ -1,0 +1,138 @@
+"""Inputs that differ from one problem to the next, read a few rows at a time."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from talweg.native.kernel import Integers
+
+Shape = tuple[int, ...]
+
+_AS_THEY_ARE = frozenset(map(np.dtype, ("f8", "f4", "i8", "i4", "u1", "?")))
+
+
+@dataclass(frozen=True, eq=False)
+class Each:
+    """Marks an input of a batch as holding one item for each problem.
+
+    The first `axes` axes of `items` run over the problems. By default these are as many as the
+    starts have before their last, or else one.
+
+    >>> import talweg as tw
+    >>> batch = tw.minimize_many(lambda x, a: (x[0] - a) ** 2, [0.0], args=(tw.Each([1, 2, 3]),))
+    >>> batch.x.ravel().round(6)
+    array([1., 2., 3.])
+    """
+
+    items: Any
+    axes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.axes is not None and not (isinstance(self.axes, int) and self.axes > 0):
+            raise ValueError(f"axes must be a positive whole number, not {self.axes!r:.80}.")
+
+    def as_array(self, default_axes: int) -> tuple[np.ndarray, int]:
+        """Return the items as an array, and how many of its axes run over the problems."""
+        axes = self.axes or default_axes or 1
+        try:
+            array = np.asanyarray(self.items)
+        except ValueError:  # The items differ in shape.
+            array = np.fromiter(self.items, object)
+        if not array.ndim or isinstance(self.items, Mapping):
+            raise TypeError(f"Each needs one item for each problem, not {self.items!r:.80}.")
+        if array.ndim < axes:
+            raise ValueError(
+                f"An Each of shape {array.shape} lacks the {axes} axes that run over the problems."
+            )
+        return array, axes
+
+
+class Rows:
+    """An array whose first `axes` axes are broadcast to `shape`, and counted as one.
+
+    Nothing is copied until it is asked for, so the array may be mapped from a file of any size.
+    With no such axes, all problems share it.
+    """
+
+    def __init__(self, array: np.ndarray, axes: int, shape: Shape, dtype: Any = None) -> None:
+        self.item_shape = array.shape[axes:]
+        self.is_shared = math.prod(array.shape[:axes]) == 1
+        self.dtype = np.dtype(dtype or _readable(array.dtype))
+        self._mask = None
+        if np.ma.is_masked(array):
+            self._mask, self.dtype = Rows(np.ma.getmaskarray(array), axes, shape), np.dtype(float)
+        array = np.asarray(array)
+        self._shape: Shape
+        if self.is_shared:
+            self._array, self._shape = array.reshape((1, *self.item_shape)), (1,)
+        else:
+            self._array, self._shape = np.broadcast_to(array, shape + self.item_shape), shape
+            if self._array.flags.c_contiguous:
+                self._shape = (math.prod(shape),)
+                self._array = self._array.reshape(self._shape + self.item_shape)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether compiled code can read the items."""
+        return self.dtype in _AS_THEY_ARE
+
+    @property
+    def item_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.item_shape)
+
+    def take(self, which: Integers) -> np.ndarray:
+        """Return the items of these problems, in rising order, or the one item that all share.
+
+        The array is contiguous, and may be the user's own memory. Masked entries are NaN.
+        """
+        if self.is_shared:
+            taken = self._array
+        elif len(self._shape) == 1 and len(which) and which[-1] - which[0] == len(which) - 1:
+            taken = self._array[which[0] : which[-1] + 1]
+        else:
+            taken = self._array[np.unravel_index(which, self._shape)]
+        if self._mask is not None:
+            taken = np.where(self._mask.take(which), np.nan, taken)
+        return np.require(taken, self.dtype, ["C", "A"])
+
+    def __getitem__(self, problem: int) -> Any:
+        item = self.take(np.array([problem]))[0]
+        return item.copy() if self.is_numeric else item
+
+    def part(self, which: Integers) -> "Rows":
+        """Return the rows of a batch that has only these problems."""
+        return self if self.is_shared else Rows(self.take(which), 1, (len(which),), self.dtype)
+
+
+def common_shape(shapes: Mapping[str, Shape]) -> Shape:
+    """Return the shape of a batch whose inputs, by name, have these leading shapes."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        told = ", ".join(f"{name} for {shape}" for name, shape in shapes.items() if shape)
+        raise ValueError(f"The inputs are for different numbers of problems: {told}.") from None
+
+
+def real_array(items: Any, what: str) -> np.ndarray:
+    """Return `items` as an array of real numbers, without copying one."""
+    try:
+        array = np.asanyarray(items)
+        if array.dtype.kind == "O":
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{what} must be an array of real numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{what} must hold real numbers, not {array.dtype.name}.")
+    return array
+
+
+def _readable(dtype: np.dtype) -> np.dtype:
+    """Return the nearest type that compiled code reads, if there is one that loses nothing."""
+    native = dtype.newbyteorder("=")
+    if native in _AS_THEY_ARE or native.kind not in "fiu":
+        return native
+    wide = np.dtype(float if native.kind == "f" else np.int64)
+    return wide if np.can_cast(native, wide) else native

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.registry import METHODS
-from talweg.methods.update import FirstOrder
 
 PAGE = Path(__file__).parents[1] / "docs" / "methods.md"
 

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from talweg.methods.descent import Descent, descend, open_descent, start
-from talweg.methods.driver import drive
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import BELOW_ONE, POSITIVE, option
-from talweg.methods.search import Search, Stop, open_search
-from talweg.methods.update import FirstOrder, Move, flushed, go, gradient
-from talweg.native.kernel import Floats, helper, kernel
+from talweg.methods.update import Move, flushed, go, gradient
+from talweg.native.kernel import Floats, helper
 
 
 @helper
@@ -24,17 +22,6 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
         squared_gradients[i] = flushed(move, s)
         squared_steps[i] = flushed(move, rho * u + inflow * d * d)
         go(move, i, d)
-
-
-@helper
-def step(state: Descent, search: Search) -> Stop:
-    return descend(update, state, search)
-
-
-@kernel
-def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
-    search = open_search(objective, progress, memory, n)
-    return drive(start, step, open_descent(search, options, 2), search)
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +43,7 @@ class AdaDelta(FirstOrder):
     name = "adadelta"
     rule = "s, u average g², d²; d = g*√((u + eps)/(s + eps)); x -= lr*d"
     usual_rate = 1.0
-    run, update, moment_count = staticmethod(run), staticmethod(update), 2
+    update, moment_count = staticmethod(update), 2
 
     def rule_numbers(self) -> list[float]:
         return [self.rho, self.eps]

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from talweg.methods.descent import Descent, descend, open_descent, start
-from talweg.methods.driver import drive
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import POSITIVE, option
-from talweg.methods.search import Search, Stop, open_search
-from talweg.methods.update import FirstOrder, Move, go, gradient
-from talweg.native.kernel import Floats, helper, kernel
+from talweg.methods.update import Move, go, gradient
+from talweg.native.kernel import Floats, helper
 
 
 @helper
@@ -21,17 +19,6 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
         s = squares[i] + g * g
         squares[i] = s
         go(move, i, g / (np.sqrt(s) + eps))
-
-
-@helper
-def step(state: Descent, search: Search) -> Stop:
-    return descend(update, state, search)
-
-
-@kernel
-def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
-    search = open_search(objective, progress, memory, n)
-    return drive(start, step, open_descent(search, options, 1), search)
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +38,7 @@ class Adagrad(FirstOrder):
 
     name = "adagrad"
     rule = "s += g²; x -= lr*g/(√s + eps)"
-    run, update, moment_count = staticmethod(run), staticmethod(update), 1
+    update, moment_count = staticmethod(update), 1
 
     def rule_numbers(self) -> list[float]:
         return [self.eps]

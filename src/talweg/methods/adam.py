@@ -5,12 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from talweg.methods.descent import Descent, descend, open_descent, start
-from talweg.methods.driver import drive
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import BELOW_ONE, FLAG, NOT_NEGATIVE, POSITIVE, option, pair_of
-from talweg.methods.search import Search, Stop, open_search
-from talweg.methods.update import FirstOrder, Move, flushed, go, gradient
-from talweg.native.kernel import Floats, helper, kernel
+from talweg.methods.update import Move, flushed, go, gradient
+from talweg.native.kernel import Floats, helper
 
 
 @helper
@@ -43,17 +41,6 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
         go(move, i, m * unbias / (np.sqrt(v) + eps))
 
 
-@helper
-def step(state: Descent, search: Search) -> Stop:
-    return descend(update, state, search)
-
-
-@kernel
-def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
-    search = open_search(objective, progress, memory, n)
-    return drive(start, step, open_descent(search, options, 2), search)
-
-
 @dataclass(frozen=True, repr=False)
 class Adam(FirstOrder):
     """Divides a moving average of the gradient by the root of one of its square.
@@ -73,7 +60,7 @@ class Adam(FirstOrder):
 
     name = "adam"
     rule = "m, v average g, g², without bias; x -= lr*m/(√v + eps)"
-    run, update, moment_count = staticmethod(run), staticmethod(update), 2
+    update, moment_count = staticmethod(update), 2
 
     @property
     def is_elementwise(self) -> bool:  # type: ignore[override]

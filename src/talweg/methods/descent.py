@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from ctypes import Structure, c_double, c_int64, sizeof
+from functools import cache
 from typing import NamedTuple
 
-from talweg.methods.search import Search, Stop, matrix, vector
-from talweg.methods.update import CARRIED, OWN, RATE, plan_move
+from talweg.methods.driver import drive
+from talweg.methods.search import Search, Stop, matrix, open_search, vector
+from talweg.methods.update import CARRIED, MOMENTS, OWN, RATE, plan_move
 from talweg.methods.wide_update import PARTS, Job, job_at
-from talweg.native.kernel import Floats, helper, inlined
+from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.pool import share
 from talweg.native.vectors import add_scaled, copy, dot, largest, norm
@@ -39,6 +41,7 @@ _LEDGER, _JOB = sizeof(Ledger) // 8, sizeof(Job) // 8
 class Descent(NamedTuple):
     """Steps alternate between the first 2n floats of the memory and the next, to save copying."""
 
+    update: Callable[..., None]
     foot: Floats  # the last point from which the value rose above the first
     ledger: Ledger
     job: int  # the address of a Job
@@ -48,13 +51,26 @@ class Descent(NamedTuple):
 
 
 @inlined
-def open_descent(search: Search, options: Floats, moment_count: int) -> Descent:
+def open_descent(search: Search, update: Callable[..., None], options: Floats) -> Descent:
     n = len(search.x)
     vector(search, 2 * n)
     foot, ledger = vector(search, n), ledger_at(address_of(vector(search, _LEDGER)))
     job, carries = address_of(vector(search, _JOB)), matrix(search, PARTS, CARRIED)
     vector(search, -search.progress.reserved % 8)  # The moments begin on a cache line.
-    return Descent(foot, ledger, job, carries, matrix(search, moment_count, n), options)
+    moments = matrix(search, int(options[MOMENTS]), n)
+    return Descent(update, foot, ledger, job, carries, moments, options)
+
+
+@cache
+def kernel_for(update: Callable[..., None]) -> Callable[..., int]:
+    """Return the kernel of the method that follows the rule `update`."""
+
+    def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+        search = open_search(objective, progress, memory, n)
+        return drive(start, descend, open_descent(search, update, options), search)
+
+    run.__module__ = update.__module__  # So that it is compiled anew when the rule changes.
+    return kernel(run)
 
 
 def landmarks(memory: Floats, n: int, offset: int) -> tuple[Floats, Floats | None]:
@@ -71,9 +87,9 @@ def start(state: Descent, search: Search) -> None:
     ledger.first_fall = max(abs(value), rate * dot(search.g, search.g))
 
 
-@inlined
-def descend(update: Callable[..., None], state: Descent, search: Search) -> Stop:
-    """Take the step that the rule `update` prescribes."""
+@helper
+def descend(state: Descent, search: Search) -> Stop:
+    """Take the step that the rule prescribes."""
     n, options = len(search.x), state.options
     spare = address_of(search.memory) + 8 * (2 * n - search.progress.offset)
     x, g = floats_at(spare, n), floats_at(spare + 8 * n, n)
@@ -85,7 +101,7 @@ def descend(update: Callable[..., None], state: Descent, search: Search) -> Stop
         if search.progress.task:
             update_in_parts(state, search, rate, x)
         else:
-            update(move, state.moments, state.carries[0], options[OWN:])
+            state.update(move, state.moments, state.carries[0], options[OWN:])
         state.ledger.proposed = 1
     return arrive(state, search, x, g)
 

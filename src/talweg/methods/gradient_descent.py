@@ -8,9 +8,10 @@ from talweg.methods import steepest_descent
 from talweg.methods.curvature import largest_curvature
 from talweg.methods.descent import Descent, descend, open_descent, start
 from talweg.methods.driver import drive
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import FRACTION, POSITIVE, one_of, option
-from talweg.methods.search import Search, Stop, open_search
-from talweg.methods.update import RATE, WEIGHT_DECAY, FirstOrder, Move, go, gradient
+from talweg.methods.search import Search, open_search
+from talweg.methods.update import RATE, WEIGHT_DECAY, Move, go, gradient
 from talweg.native.kernel import Floats, helper, kernel
 
 EXACT = 1e-9
@@ -34,15 +35,10 @@ def choose_rate(state: Descent, search: Search) -> None:
     start(state, search)
 
 
-@helper
-def step(state: Descent, search: Search) -> Stop:
-    return descend(update, state, search)
-
-
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    return drive(choose_rate, step, open_descent(search, options, 0), search)
+    return drive(choose_rate, descend, open_descent(search, update, options), search)
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from talweg.methods.descent import Descent, descend, open_descent, start
-from talweg.methods.driver import drive
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import BELOW_ONE, FLAG, POSITIVE, option
-from talweg.methods.search import Search, Stop, open_search
-from talweg.methods.update import FirstOrder, Move, flushed, go, gradient
-from talweg.native.kernel import Floats, helper, kernel
+from talweg.methods.update import Move, flushed, go, gradient
+from talweg.native.kernel import Floats, helper
 
 
 @helper
@@ -21,17 +19,6 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
         v = momentum * velocity[i] + g
         velocity[i] = flushed(move, v)
         go(move, i, g + momentum * v if looks_ahead else v)
-
-
-@helper
-def step(state: Descent, search: Search) -> Stop:
-    return descend(update, state, search)
-
-
-@kernel
-def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
-    search = open_search(objective, progress, memory, n)
-    return drive(start, step, open_descent(search, options, 1), search)
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,7 +40,7 @@ class Momentum(FirstOrder):
     name = "momentum"
     aliases: ClassVar[tuple[str, ...]] = ("heavy-ball",)
     rule = "v = momentum*v + g; x -= lr*v"
-    run, update, moment_count = staticmethod(run), staticmethod(update), 1
+    update, moment_count = staticmethod(update), 1
 
     @property
     def _inflow(self) -> float:

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from talweg.methods.descent import Descent, descend, open_descent, start
-from talweg.methods.driver import drive
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import POSITIVE, option
-from talweg.methods.search import Search, Stop, open_search
-from talweg.methods.update import OWN, FirstOrder, Move, go, gradient
-from talweg.native.kernel import Floats, helper, kernel
+from talweg.methods.update import Move, go, gradient
+from talweg.native.kernel import Floats, helper
 from talweg.native.pointers import call_python
 
 
@@ -25,17 +23,6 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
     carry[0] += 1
     for i in range(len(move.x)):
         go(move, i, move.out[i])
-
-
-@helper
-def step(state: Descent, search: Search) -> Stop:
-    return descend(update, state, search)
-
-
-@kernel
-def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
-    search = open_search(objective, progress, memory, n)
-    return drive(start, step, open_descent(search, options, int(options[OWN + 1])), search)
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +50,7 @@ class UpdateRule(FirstOrder):
 
     rule = "x -= lr*direction(g, state)"
     is_elementwise = False
-    run, update = staticmethod(run), staticmethod(update)
+    update = staticmethod(update)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,7 +71,7 @@ class UpdateRule(FirstOrder):
         return len(self.moments)
 
     def rule_numbers(self) -> list[float]:
-        return [id(self._server), self.moment_count]
+        return [id(self._server)]
 
     @cached_property
     def _server(self) -> Callable[..., float]:

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from talweg.methods.descent import Descent, descend, open_descent, start
-from talweg.methods.driver import drive
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import BELOW_ONE, POSITIVE, option
-from talweg.methods.search import Search, Stop, open_search
-from talweg.methods.update import FirstOrder, Move, flushed, go, gradient
-from talweg.native.kernel import Floats, helper, kernel
+from talweg.methods.update import Move, flushed, go, gradient
+from talweg.native.kernel import Floats, helper
 
 
 @helper
@@ -22,17 +20,6 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
         s = alpha * squares[i] + inflow * g * g
         squares[i] = flushed(move, s)
         go(move, i, g / (np.sqrt(s) + eps))
-
-
-@helper
-def step(state: Descent, search: Search) -> Stop:
-    return descend(update, state, search)
-
-
-@kernel
-def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
-    search = open_search(objective, progress, memory, n)
-    return drive(start, step, open_descent(search, options, 1), search)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +41,7 @@ class RMSprop(FirstOrder):
     name = "rmsprop"
     rule = "s = alpha*s + (1-alpha)*g²; x -= lr*g/(√s + eps)"
     usual_rate = 0.01
-    run, update, moment_count = staticmethod(run), staticmethod(update), 1
+    update, moment_count = staticmethod(update), 1
 
     def rule_numbers(self) -> list[float]:
         return [self.alpha, self.eps]

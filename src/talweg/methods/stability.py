@@ -6,8 +6,8 @@ import numpy as np
 
 from talweg.methods.curvature import largest_curvature
 from talweg.methods.descent import landmarks
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.run import Run
-from talweg.methods.update import FirstOrder
 from talweg.native.kernel import Floats, kernel
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at

@@ -151,9 +151,13 @@ def _keeps_falling(search: Search, x0: Floats, work: Floats, mend: bool) -> bool
     if f < -1e300 or largest(search.x) > horizon:
         return True
     for target in (_DOWNHILL, _START):
-        t = _aim(search, x0, scratch.step, target) * (1 if target == _DOWNHILL else -1)
-        deepest = 1e-9 * abs(f)
-        while (fall := _fall(search, t, scratch.step, work)) > deepest:
+        t, deepest = _aim(search, x0, scratch.step, target), 1e-9 * abs(f)
+        if target == _START:
+            t = -t
+        while True:
+            fall = _fall(search, t, scratch.step, work)
+            if not fall > deepest:
+                break
             if not mend or fall > 1e300 or largest(scratch.point) > horizon:
                 return True
             t, deepest = 1e4 * t, fall

@@ -145,14 +145,18 @@ class Assembly:
             step = Step(Kind.SCALARS, address_of_interpreter(False), extents=(1, 1), blocked=-1)
             return self._with_code(step, [*task.code, (END, 0, 0, 0, 0, 0)])
         accesses = (Access * len(task.uses))()
-        for i, (region, _) in enumerate(task.uses):
+        for i, (region, mode) in enumerate(task.uses):
             per_row = region.strides[sweep.axis(task)] if sweep.rows > 1 and region.strides else 0
             strides = [axis.strides[i] for axis in axes]
+            if isinstance(task, Routine) and mode == "set":
+                strides = [0, 0, task.stride]
             accesses[i] = self._access(sweep, region, strides, per_row, private.get(i, 0))
         step = Step(accesses=self._keep(accesses), count=len(accesses), axes=len(axes))
         if isinstance(task, Routine):
             self.cost += 200 + task.cost / 20
-            step.kind, step.function = Kind.ROUTINE, foreign.routine(task.name)
+            step.kind, step.axes, step.extents, step.blocked = Kind.PROPAGATE, 3, (1, 1, task.repeats), -1
+            if task.name != "propagate":
+                step.kind, step.function = Kind.ROUTINE, foreign.routine(task.name)
             return step, None
         assert isinstance(task, Loop)
         self._charge(10 + -(-math.prod(task.shape) // WIDTH) * (len(task.code) + task.cost / 3))

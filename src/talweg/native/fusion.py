@@ -13,10 +13,11 @@ import numpy as np
 from talweg.graph import linalg
 from talweg.graph.movement import ASSEMBLE, LARGEST, SCATTER, TAKE, VIEW, Place, spread, strides_of
 from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancestors
+from talweg.graph.unrolled import UNROLLED
 from talweg.native import foreign, routines
-from talweg.native.instructions import ARITHMETIC, NEUTRAL, OPCODES
+from talweg.native.instructions import ARITHMETIC, FIELDS, NEUTRAL, OPCODES
 from talweg.native.tables import MAX_REGISTERS, Frame
-from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task
+from talweg.native.tasks import Buffer, Loop, Region, Scalars, Task
 
 _COSTS = {"divide": 4, "sqrt": 6, "exp": 20, "expm1": 20, "log": 30, "log1p": 35, "tanh": 30}
 _COSTS |= {"sin": 35, "cos": 35, "gather": 10, "scatter": 15}
@@ -86,6 +87,8 @@ class Plan:
             buffer = self._result(node, loop.level + 1)
             buffer.filling, buffer.written_once = 0.0, False
             self._emit(loop, "scatter", values, loop.use(Region(buffer), "add"), indices)
+        elif op is UNROLLED:
+            self._add_listing(node, operands[0])
         elif op is linalg.REPORT:
             self._regions[node] = routines.report(self._regions[operands[0]].buffer, self)
             self._ready[node] = self._ready[operands[0]]
@@ -102,6 +105,21 @@ class Plan:
         key, word = self._instruction(node.op)
         slot = self._define(node, level)
         self._block(level).code.append((OPCODES[key], slot, *fields, word))
+
+    def _add_listing(self, node: Node, inputs: Node) -> None:
+        listing, registers = node.detail, Buffer(node.size)
+        first, (region, level) = self.pin(registers), self.copy(inputs, registers)
+        code = np.zeros((len(listing.kinds), FIELDS), int)
+        code[:, 1], code[:, 2:5] = np.arange(inputs.size, node.size) + first, listing.operands + first
+        for kind, op in enumerate(listing.ops):
+            rows = listing.kinds == kind
+            key, word = ("maximum", 0) if op.stand_in else self._instruction(op)
+            code[rows, 0], code[rows, 5] = OPCODES[key], word
+            if op.stand_in:  # Its value is the larger of its last operand and itself.
+                code[rows, 2] = code[rows, 3] = code[rows, 2 + len(op.rules)]
+        block = Scalars(level, code=list(zip(*code.T.tolist())))
+        block.use(Region(region.buffer), "add")
+        self.call(node, block, registers)
 
     def _define(self, node: Node, level: int) -> int:
         self._scalars.add(node)
@@ -266,8 +284,8 @@ class Plan:
     def ready(self, node: Node) -> int:
         return self._ready[node]
 
-    def call(self, node: Node, routine: Routine, result: Buffer) -> None:
-        """Add a routine that leaves `node` in `result`."""
+    def call(self, node: Node, routine: Task, result: Buffer) -> None:
+        """Add a task that leaves `node` in `result`."""
         self.tasks.append(routine)
         self._regions[node] = Region(result, 0, strides_of(node.shape))
         self._ready[node] = routine.level + 1

@@ -29,7 +29,7 @@ _COMPILE_COST_EACH = 1e5
 class Program:
     """Computes a `value` and an array `out`, or declines where `off_path` is not zero.
 
-    The inputs of the graph are named "x", "v", `("number", i)` for i below `numbers`, and
+    The inputs of the graph are named "x", "v", `("numbers", first)` among so many `numbers`, and
     `("data", i)`, an array of `dtypes[i]`.
     """
 
@@ -40,8 +40,8 @@ class Program:
             if node.detail in ("x", "v"):
                 return Buffer(node.size, Frame[node.detail.upper()], 0)
             kind, i = node.detail
-            if kind == "number":
-                return Buffer(1, Frame.WORK, Slot.NUMBERS + i)
+            if kind == "numbers":
+                return Buffer(node.size, Frame.WORK, Slot.NUMBERS + i)
             return Buffer(node.size, Frame.DATA + i, 0, dtypes[i])
 
         outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]

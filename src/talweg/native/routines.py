@@ -11,15 +11,19 @@ import numpy as np
 
 from talweg.graph import linalg
 from talweg.graph.node import Node, Op
+from talweg.graph.unrolled import PROPAGATE
 from talweg.native.tasks import FLOAT, Buffer, Region, Routine, Use
 
 if TYPE_CHECKING:
     from talweg.native.fusion import Plan
 
+_WORTH_THREADS = 1 << 22
+"""OpenBLAS threads even a tiny `dtrsm`, and then crawls whenever another core is busy."""
+
 Argument = str | int | float | Use
 
 
-def _call(plan: "Plan", node: Node, name: str, level: int, cost: int, *arguments: Argument) -> None:
+def _call(plan: "Plan", node: Node, name: str, level: int, cost: int, *arguments: Argument) -> Routine:
     """Add a call whose result is in the first argument that it sets."""
     routine = Routine(level, name=name, cost=cost)
     constants = np.zeros(len(arguments))
@@ -36,6 +40,7 @@ def _call(plan: "Plan", node: Node, name: str, level: int, cost: int, *arguments
         else:
             constants[i] = argument
     plan.call(node, routine, next(u.region.buffer for u in routine.uses if u.mode == "set"))
+    return routine
 
 
 def report(factors: Buffer, plan: "Plan") -> Region:
@@ -76,16 +81,26 @@ def _solve(plan: "Plan", node: Node, a: Node, rows: Node, lu: Node) -> None:
 def _solve_lower(plan: "Plan", node: Node, lower: Node, rows: Node) -> None:
     k, n = rows.shape
     (matrix, ready), (x, level) = plan.contiguous(lower), plan.copy(rows, Buffer(rows.size))
-    form = ("L", "U", "N" if node.detail else "T", "N", n, k, 1.0)
-    _call(
-        plan, node, "dtrsm", max(level, ready), k * n * n, *form, Use(matrix), n, Use(x, "set"), n
-    )
+    level, cost, form = max(level, ready), k * n * n, ("U", "N" if node.detail else "T", "N", n)
+    arrays = Use(matrix), n, Use(x, "set")
+    if cost > _WORTH_THREADS:
+        _call(plan, node, "dtrsm", level, cost, "L", *form, k, 1.0, *arrays, n)
+    else:
+        row_by_row = _call(plan, node, "dtrsv", level, 4 * cost, *form, *arrays, 1)
+        row_by_row.repeats, row_by_row.stride = k, n
 
 
 def _sorted(plan: "Plan", node: Node, a: Node) -> None:
     values, level = plan.copy(a, Buffer(a.size))
     info = Use(Region(Buffer(1)), "set")
     _call(plan, node, "dlasrt", level, 1000 * a.size, "I", a.size, Use(values, "set"), info)
+
+
+def _propagate(plan: "Plan", node: Node, weights: Node, seeds: Node) -> None:
+    edges = np.ascontiguousarray(node.detail.rows, np.int64)
+    (factors, ready), (out, level) = plan.contiguous(weights), plan.copy(seeds, Buffer(seeds.size))
+    arrays = Use(Region(plan.literal(edges))), Use(factors), Use(out, "set")
+    _call(plan, node, "propagate", max(level, ready), 30 * len(edges), *arrays).repeats = len(edges)
 
 
 def _operand(plan: "Plan", a: Node) -> tuple[str, Use, int, int]:
@@ -112,6 +127,7 @@ RULES: dict[Op, Callable[..., None]] = {
     linalg.MATMUL: _matmul,
     linalg.CHOLESKY: _cholesky,
     linalg.LU: _lu,
+    PROPAGATE: _propagate,
     linalg.SORTED: _sorted,
     linalg.SOLVE: _solve,
     linalg.SOLVE_LOWER: _solve_lower,

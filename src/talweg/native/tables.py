@@ -1,7 +1,7 @@
 """The records that describe a program to the code that runs it.
 
 A program is a row of stages, each a row of steps. A step is a block of scalar code, a loop, a
-fill or a LAPACK routine. None holds an address of data: those come from a frame, an array of
+fill or a routine. None holds an address of data: those come from a frame, an array of
 words, so one program serves any number of solves at once.
 """
 
@@ -39,6 +39,7 @@ class Kind(IntEnum):
     LOOP = 1
     FILL = 2
     ROUTINE = 3
+    PROPAGATE = 4  # see `graph.unrolled`
 
 
 class Access(Structure):

@@ -79,7 +79,10 @@ class Loop(Task):
 
 @dataclass(eq=False, slots=True)
 class Routine(Task):
-    """A call of BLAS or LAPACK, whose arguments are the regions in `uses`."""
+    """A call of BLAS or LAPACK, or "propagate", whose arguments are the regions in `uses`."""
 
     name: str = ""
     cost: int = 0
+    repeats: int = 1
+    stride: int = 0
+    """How far the result moves on from one repeat to the next."""

@@ -14,7 +14,7 @@ from talweg.problem.function import Function
 from talweg.problem.objective import Request
 from talweg.problem.translations import translate
 from talweg.trace import diagnosis
-from talweg.trace.replay import Untranslatable
+from talweg.trace.replay.translate import Untranslatable
 from talweg.trace.tape import Tape, Untraceable
 from talweg.trace.tracing import trace
 
@@ -47,7 +47,7 @@ class Path:
         if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
             raise Untraceable("does not return one number")
         try:
-            self.translation = translate(tape.entries, function.sign, function.vector)
+            self.translation = translate(tape, function.sign, function.vector)
         except Untranslatable as error:
             raise diagnosis.refusal_at(error.ref, error.reason, _retrace(function, x)) from None
         self.length = len(tape.entries)

@@ -10,19 +10,20 @@ from talweg.graph.movement import reshape
 from talweg.graph.node import Node
 from talweg.native.program import Program
 from talweg.problem.objective import Request
-from talweg.trace.replay import Replay
+from talweg.trace.replay.translate import Replay
+from talweg.trace.tape import Tape
 
 MAX_STRUCTURES = 256
 MAX_WEIGHT = 1_000_000
-"""Of all that is cached, in nodes, each about half a kilobyte with what belongs to it."""
+"""Of all that is cached, in entries and nodes, each about half a kilobyte with what belongs to it."""
 
 
 class Translation:
     """The graph of a tape, with a program for each request once it has been made."""
 
-    def __init__(self, entries: tuple[Any, ...], sign: float, is_vector: bool) -> None:
-        self.replay = replay = Replay(entries)
-        self.size = replay.result.size
+    def __init__(self, entries: tuple[Any, ...], numbers: int, sign: float, is_vector: bool) -> None:
+        self.replay = replay = Replay(entries, numbers)
+        self.size, self._length = replay.result.size, len(entries)
         self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())
         self.programs: dict[int, Program] = {}
         self._lock = threading.Lock()
@@ -30,7 +31,7 @@ class Translation:
     @property
     def weight(self) -> int:
         graph = self.replay.graph
-        return len(graph.nodes) + sum(array.nbytes for array in graph.literals) // 512
+        return self._length + len(graph.nodes) + sum(a.nbytes for a in graph.literals) // 512
 
     def program(self, request: int) -> Program:
         with self._lock:
@@ -79,9 +80,9 @@ _cache: OrderedDict[_Key, tuple[_Key, Translation]] = OrderedDict()
 _lock = threading.Lock()
 
 
-def translate(entries: list[Any], sign: float, is_vector: bool) -> Translation:
+def translate(tape: Tape, sign: float, is_vector: bool) -> Translation:
     """Return the translation of a tape, from the cache if its structure has been seen."""
-    key = _Key(tuple(entries), sign, is_vector)
+    key = _Key(tuple(tape.entries), len(tape.numbers), sign, is_vector)
     with _lock:
         if (known := _cache.get(key)) is not None:
             _cache.move_to_end(known[0])

@@ -28,6 +28,7 @@ FIXED = "fixed"
 # What an entry can be, apart from a function that has a rule.
 PARAMETERS = "parameters"  # (size)
 DATA = "data"  # (dtype, shape, strides, whether it is live): the next of the arrays
+FEW = "few"  # (shape): a very small array, as the next of the numbers
 WINDOW = "window"  # (ref, offset, shape, strides): a view of an array that came as data
 ELEMENT = "element"  # (ref, integer)
 ASSIGN = "assign"  # (ref, key, value)

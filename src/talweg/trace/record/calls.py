@@ -116,12 +116,6 @@ def operand(tape: Tape, item: Any) -> int:
     return item.as_data
 
 
-def _operands(tape: Tape, items: Any) -> list[int]:
-    # Numbers go last: preparing another operand may write entries that have numbers of their own.
-    refs = [None if type(i) in tracers.REAL_NUMBERS else operand(tape, i) for i in items]
-    return [operand(tape, item) if ref is None else ref for item, ref in zip(items, refs)]
-
-
 def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
     """Return what to write on the tape for an elementwise result, in view of its type."""
     kind = type(value)
@@ -168,14 +162,22 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
     if type(value) is not np.ndarray or value.dtype is not _FLOAT:
         foreign_data.require_aligned(value, values)
         ufunc = variant(tape, function, ufunc, value)
-    return record(tape, (ufunc, *arguments_of(tape, ufunc, items, plain)), value)
+    return record(tape, (ufunc, *_operands(tape, ufunc, items)), value)
 
 
-def arguments_of(tape: Tape, ufunc: Any, items: Any, plain: bool = False) -> list[Any]:
-    exponent: Any = items[-1] if ufunc in _POWERS else None
-    if type(exponent) in tracers.REAL_NUMBERS and is_simple_exponent(exponent):
-        return [operand(tape, items[0]), (FIXED, float(exponent))]
-    return [operand(tape, item) for item in items] if plain else _operands(tape, items)
+def _operands(tape: Tape, ufunc: Any, items: tuple[Any, ...]) -> list[Any]:
+    refs: list[Any] = []
+    numbers = []  # They go last, as preparing another operand may write an entry with its own.
+    for item in items:
+        if type(item) not in tracers.REAL_NUMBERS:
+            refs.append(operand(tape, item))
+        elif refs and ufunc in _POWERS and is_simple_exponent(item):
+            refs.append((FIXED, float(item)))
+        else:
+            refs.append(NUMBER)
+            numbers.append(item)
+    tape.numbers += numbers
+    return refs
 
 
 _POWERS = frozenset([np.power, np.float_power, operator.pow, math.pow])

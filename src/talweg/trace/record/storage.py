@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from talweg.trace.tape import DATA, WINDOW, Tape, refuse
+from talweg.trace.tape import DATA, FEW, WINDOW, Tape, refuse
 
 if TYPE_CHECKING:
     from talweg.trace.record.tracers import Array
 
+_FEW = 16
 _READ_IN_PLACE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.uint8)))
 
 
@@ -29,13 +30,16 @@ def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
         return tape.add((complex, enter(tape, array.real, tracer), enter(tape, array.imag, tracer)))
     if array.dtype.kind not in "fiub":
         refuse(f"computes with data of the type {array.dtype}")
+    flags, is_few = array.flags, 0 < array.size <= _FEW
+    if flags.writeable and tracer is not None:
+        tape.used.setdefault(id(_owner(value)), []).append((-1 if is_few else len(tape.data), tracer))
+    if is_few:
+        tape.numbers += array.ravel().tolist()
+        return tape.add((FEW, array.shape), array)
     if array.dtype.kind == "b":
         array = array.view(np.uint8)
-    flags = array.flags
     if array.dtype not in _READ_IN_PLACE or not flags.aligned:
         array = array.astype(np.float64)
-    if flags.writeable and tracer is not None:
-        tape.used.setdefault(id(_owner(value)), []).append((len(tape.data), tracer))
     tape.data.append(array)
     return tape.add((DATA, array.dtype, array.shape, array.strides, False), array)
 
@@ -54,8 +58,8 @@ def prepare_to_write(target: "Array", live: bool) -> None:
     readers = tape.used.pop(id(owner), ())
     snapshot = owner.copy("K") if readers or live else owner
     for index, reader in readers:
-        old, reader.as_data = tape.data[index], None
-        if np.may_share_memory(old, owner):
+        reader.as_data = None
+        if index >= 0 and np.may_share_memory(old := tape.data[index], owner):
             layout = (old.shape, old.dtype, snapshot.ravel("K"), _offset(old, owner), old.strides)
             tape.data[index] = np.ndarray(*layout)
     if live:

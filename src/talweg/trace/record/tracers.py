@@ -13,7 +13,7 @@ import numpy as np
 
 from talweg.graph.elementwise import is_simple_exponent
 from talweg.trace.rules import table
-from talweg.trace.tape import ELEMENT, FIXED, GUARD, NUMBER, Tape, refuse, refuse_error
+from talweg.trace.tape import ASSIGN, ELEMENT, FIXED, GUARD, NUMBER, Tape, refuse, refuse_error
 
 REAL_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
 _new = object.__new__
@@ -152,7 +152,18 @@ class Array(Tracer):
         return element
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        indexing.write(self, key, value)
+        array, tape = self.value, self.tape
+        is_one_live_float = type(key) is int and type(value) is Scalar and self.ref is not None
+        if is_one_live_float and isinstance(value.value, float) and _takes_floats(array):
+            array[key] = value.value
+            tape.writes += 1
+            tape.add((ASSIGN, self.ref, (FIXED, key), value.ref), value.value)
+        else:
+            indexing.write(self, key, value)
+
+
+def _takes_floats(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.char == "d" and array.flags.writeable
 
 
 def _general(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
@@ -190,7 +201,10 @@ def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callabl
             tape.numbers.append(number)
         result = _new(Scalar)
         result.tape, result.value = tape, value
-        result.ref = tape.add((what, ref, self.ref) if reflected else (what, self.ref, ref), value)
+        result.ref = len(tape.entries)  # This is `tape.add`, without the cost of a call.
+        tape.entries.append((what, ref, self.ref) if reflected else (what, self.ref, ref))
+        if result.ref >= tape.limit:
+            tape.alarm(value)
         return result
 
     return method

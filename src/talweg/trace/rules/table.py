@@ -1,7 +1,7 @@
 """The table of rules, and the ways to add one.
 
 A function that *computes* has a rule that builds nodes from nodes. One that only *moves*
-elements needs none: it is run on arrays of element numbers (see `trace.elements`).
+elements needs none: it is run on arrays of element numbers (see `replay.elements`).
 """
 
 import cmath

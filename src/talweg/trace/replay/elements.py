@@ -6,6 +6,7 @@ aliases here. When arithmetic needs such an array, its numbers are read back as 
 """
 
 from bisect import bisect_right
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,35 @@ class Elements:
     """The numbering. Number 0 is a zero, as `np.diag` and `np.pad` need."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._values: list[Value] = [graph.constant(0.0)]
+        self.graph = graph
+        self._values: list[Any] = [graph.constant(0.0)]
         self._starts = [0]
         self._next = 1
+        self.has_complex = False
 
     def first_number(self, value: Value) -> int:
         self._values.append(value)
         self._starts.append(self._next)
-        self._next += value.size
+        self._next += max(value.size, 1)
+        self.has_complex |= type(value) is Complex
         return self._starts[-1]
+
+    def reserve(self, finish: Callable[[], Node]) -> int:
+        """Return the first number for a vector of any length, which `finish` makes on demand."""
+        self._values.append(finish)
+        self._starts.append(self._next)
+        self._next += 1 << 32
+        return self._starts[-1]
+
+    def close(self) -> None:
+        """Finish what is reserved, for the sake of its failures."""
+        for which in range(len(self._values)):
+            self._value(which)
+
+    def _value(self, which: int) -> Value:
+        if callable(self._values[which]):
+            self._values[which] = self._values[which]()
+        return self._values[which]
 
     def number(self, value: Value) -> np.ndarray:
         """Return a new array of the numbers of the elements of `value`."""
@@ -37,17 +57,17 @@ class Elements:
 
     def element(self, number: int) -> Value:
         which = bisect_right(self._starts, number) - 1
-        value, place = self._values[which], Place(number - self._starts[which], ())
+        value, place = self._value(which), Place(number - self._starts[which], ())
         if type(value) is Node:
             return view(value, (), place) if value.shape else value
         return Complex(*(view(part, (), place) for part in parts_of(value)))
 
-    def read(self, numbers: Any) -> Value:
+    def read(self, numbers: Any) -> Any:
         """Return the array whose elements have these numbers."""
-        if numbers.ndim == 0:
+        if type(numbers) is int or numbers.ndim == 0:
             return self.element(int(numbers))
         if numbers.size == 0:
-            return self._graph.constant(0.0, numbers.shape)
+            return self.graph.constant(0.0, numbers.shape)
         groups = self._groups(numbers)
         reals, imaginaries = zip(*(parts_of(value) for value, _, _ in groups))
         real = self._gather(numbers.shape, reals, groups)
@@ -58,7 +78,7 @@ class Elements:
     def _groups(self, numbers: np.ndarray) -> list[tuple[Value, Any, Any]]:
         """Return each value that contributes, with which of its elements go to which positions."""
         which = bisect_right(self._starts, int(numbers.min())) - 1
-        start, value = self._starts[which], self._values[which]
+        start, value = self._starts[which], self._value(which)
         highest = int(numbers.max())
         if highest < start + value.size:
             return [(value, numbers - start, None)]
@@ -70,7 +90,7 @@ class Elements:
         groups = []
         for begin, end, owner in zip(edges, edges[1:], owners[order[edges[:-1]]].tolist()):
             positions = order[begin:end] if end - begin > 1 else int(order[begin])
-            groups.append((self._values[which + owner], flat[positions] - starts[owner], positions))
+            groups.append((self._value(which + owner), flat[positions] - starts[owner], positions))
         return groups
 
     def _gather(self, shape: tuple[int, ...], nodes: Any, groups: list[Any]) -> Node:
@@ -94,7 +114,7 @@ class Elements:
     def _pick(self, node: Node, sources: np.ndarray) -> Node:
         place = _pattern(sources)
         if place is None:
-            return take(node, self._graph.node(sources))
+            return take(node, self.graph.node(sources))
         return view(node, sources.shape, place)
 
 

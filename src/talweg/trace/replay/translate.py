@@ -1,0 +1,210 @@
+"""Goes through the entries of a tape, and builds the node for each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from talweg.graph.movement import Place, reshape, view
+from talweg.graph.node import Graph, Node, Unsupported
+from talweg.trace import tape
+from talweg.trace.replay.unrolling import SMALL, Loop, Template
+from talweg.trace.replay.values import Values, holds_nodes
+from talweg.trace.rules import table
+from talweg.trace.rules.complexes import Complex
+
+MAX_NODES = 60_000
+"""Of the graph of a value, in which a loop over small things counts as one."""
+
+_SIGN_OF_A_LOOP = 30  # Small operations in a row, with at least so many entries to come:
+_WORTH_UNROLLING = 250
+
+
+class Untranslatable(Exception):
+    """The entry at `ref` has no graph."""
+
+    def __init__(self, ref: int, reason: str) -> None:
+        super().__init__(ref, reason)
+        self.ref, self.reason = ref, reason
+
+
+class Replay:
+    """The graph of a tape: its `result` as a function of `x`, and where that does not hold.
+
+    `off_path` is zero wherever the user's function would do what it did on the tape. Data are
+    flat inputs, whose first elements lie `offsets` bytes from those of the user's arrays.
+    """
+
+    def __init__(self, entries: Sequence[tuple[Any, ...]], numbers: int) -> None:
+        self.graph = graph = Graph()
+        self.numbers = numbers
+        self.dtypes: list[np.dtype] = []
+        self.offsets: list[int] = []
+        self._values = values = Values(graph, numbers)
+        self._templates: dict[tuple[Any, ...], Template | None] = {}
+        self._loop: Loop | None = None
+        self._streak, self._patience = 0, _SIGN_OF_A_LOOP
+        self._last_loop = len(entries) - _WORTH_UNROLLING
+        nodes = values.nodes
+        try:
+            for entry in entries:
+                nodes.append(_SPECIAL.get(entry[0], Replay._call)(self, *entry))
+        except Unsupported as error:
+            reason = f"calls {table.name_of(entries[len(nodes)][0])}, and {error}"
+            raise Untranslatable(len(nodes), reason) from None
+        self.x: Node = graph.input("x", (entries[0][1],))
+        result = values.node(len(entries) - 1)
+        self.result: Node = result.real if type(result) is Complex else result
+        values.elements.close()
+        self.off_path: Node = sum(graph.failures, graph.constant(0.0))
+        del self._values, self._templates, self._loop
+
+    def _call(self, what: Any, *arguments: Any) -> Any:
+        values = self._values
+        is_rule = type(what) is table.Rule
+        if is_rule and what.moves:
+            moved = _apply(self.graph, what, arguments, self._to_move)
+            if what.writes:
+                return values.changed(values.numbers(arguments[0]))
+            return values.keep(moved)
+        if self._loop is not None and self._add_to_loop(self._loop, what, arguments):
+            return None
+        if len(self.graph.nodes) > MAX_NODES:
+            reason = f"needs more than {MAX_NODES:,} array operations in one call"
+            raise Untranslatable(len(values.nodes), reason)
+        result = _apply(self.graph, what, arguments, values.array if is_rule and what.stacks else values.node)
+        if is_rule and what.writes:
+            return values.overwrite(arguments[0], ..., values.numbers_of(result))
+        if len(values.nodes) < self._last_loop:
+            self._look_for_loop(result)
+        return result
+
+    def _to_move(self, argument: Any) -> Any:
+        numbers = self._values.numbers(argument)
+        return np.array(numbers) if type(argument) is int and type(numbers) is int else numbers
+
+    def _look_for_loop(self, result: Any) -> None:
+        if self._loop is not None and not self._loop.is_open:
+            self._patience *= 2 if self._loop.length < _WORTH_UNROLLING else 1
+            self._loop, self._streak = None, 0
+        self._streak = self._streak + 1 if type(result) is Node and result.size <= SMALL else 0
+        if self._streak >= self._patience and self._loop is None:
+            self._loop = Loop(self._values.elements, self._values.inputs)
+
+    def _add_to_loop(self, loop: Loop, what: Any, arguments: tuple[Any, ...]) -> bool:
+        """Add an entry to the open loop, and return whether it could be."""
+        values, numbered = self._values, self._values.numbered
+        key = [what]
+        for argument in arguments:
+            if type(argument) is not int:
+                key.append((None, argument))
+            elif argument < 0 or type(numbered.get(argument)) is int:
+                key.append(())
+            else:
+                key.append(values.shape(argument))
+        signature = tuple(key)
+        template = self._templates.get(signature) or self._template(signature)
+        if template is None or not loop.is_open or values.elements.has_complex:
+            return False
+        inputs: list[int] = []
+        for argument in arguments:
+            if type(argument) is int:
+                numbers = numbered[argument] if argument in numbered else values.numbers(argument)
+                inputs += (numbers,) if type(numbers) is int else numbers.ravel().tolist()
+        numbered[len(values.nodes)] = loop.add(template, inputs)
+        return True
+
+    def _template(self, signature: tuple[Any, ...]) -> Template | None:
+        """Return the template for a function with operands of these shapes, if it has one."""
+        what, *kinds = signature
+        if signature in self._templates or None in kinds or getattr(what, "writes", False):
+            return None
+        graph, inputs, arguments = Graph(), [], []
+        for kind in kinds:
+            if kind[:1] != (None,):
+                inputs.append(graph.input(len(inputs), kind))
+            elif holds_nodes(kind[1]):
+                return None
+            arguments.append(kind[1] if kind[:1] == (None,) else inputs[-1])
+        self._templates[signature] = None
+        try:
+            result = _apply(graph, what, arguments, lambda a: a if type(a) is Node else self._values.node(a))
+            if type(result) is Node and all(0 < node.size <= SMALL for node in (result, *inputs)):
+                self._templates[signature] = Template(inputs, result)
+        except Unsupported:
+            pass
+        return self._templates[signature]
+
+    def _parameters(self, _: str, size: int) -> Node:
+        return self.graph.input("x", (size,))
+
+    def _data(self, _: str, dtype: np.dtype, shape: Any, strides: Any, live: bool) -> Node:
+        steps = tuple(stride // dtype.itemsize for stride in strides)
+        spans = [step * (length - 1) for step, length in zip(steps, shape) if length]
+        before = -sum(span for span in spans if span < 0)
+        flat = self.graph.input(("data", len(self.dtypes)), (sum(map(abs, spans)) + 1,), live)
+        self.dtypes.append(dtype)
+        self.offsets.append(-before * dtype.itemsize)
+        return view(flat, shape, Place(before, steps))
+
+    def _few(self, _: str, shape: tuple[int, ...]) -> Any:
+        values = self._values
+        if self._loop is None:
+            return values.take(shape)
+        return values.keep(np.reshape([values.numbers(tape.NUMBER) for _ in np.ndindex(shape)], shape))
+
+    def _window(self, _: str, ref: int, offset: int, shape: Any, strides: Any) -> None:
+        memory = self._values.numbers(ref)
+        window = np.ndarray(shape, memory.dtype, memory, 8 * offset, [8 * s for s in strides])
+        self._values.keep(window)
+
+    def _element(self, _: str, ref: int, index: int) -> None:
+        values = self._values
+        values.numbered[len(values.nodes)] = values.numbers(ref).item(index)
+
+    def _assign(self, _: str, ref: int, key: Any, source: int) -> None:
+        self._values.assign(ref, self._values.node(key), source)
+
+    def _item(self, _: str, ref: int, position: int) -> Any:
+        item = self._values.nodes[ref][position]
+        return self._values.keep(item) if isinstance(item, np.ndarray | np.generic) else item
+
+    def _guard(self, _: str, ref: int, truth: bool) -> None:
+        if ref in self._values.numbered or not isinstance(self._values.nodes[ref], bool):
+            self._call(_GUARDS[truth], ref)
+
+
+def _apply(graph: Graph, what: Any, arguments: Sequence[Any], convert: Callable[[Any], Any]) -> Any:
+    if type(what) is not table.Rule:
+        result = table.apply_elementwise(graph, what, [convert(argument) for argument in arguments])
+        if what in table.CAN_RAISE:
+            size = result if type(result) is Node else abs(result)
+            graph.failures.append(size - size)  # Python raises where this is not finite.
+        return result
+    pairs: Any = ()
+    if arguments and type(arguments[-1]) is tuple and arguments[-1][0] is dict:
+        arguments, pairs = arguments[:-1], arguments[-1][1:]
+    args = [convert(argument) for argument in arguments]
+    return what.apply(graph, args, {name: convert(item) for name, item in pairs if name != "dtype"})
+
+
+def _requiring(differs: np.ufunc) -> table.Rule:
+    def require(condition: Any) -> Node:
+        failure = reshape(differs(condition, 0.0), ())
+        failure.graph.failures.append(failure)
+        return failure
+
+    return table.Rule("a branch", require, takes_complex=True)
+
+
+_GUARDS = {True: _requiring(np.equal), False: _requiring(np.not_equal)}
+_SPECIAL: dict[Any, Any] = {
+    tape.PARAMETERS: Replay._parameters,
+    tape.DATA: Replay._data,
+    tape.FEW: Replay._few,
+    tape.WINDOW: Replay._window,
+    tape.ELEMENT: Replay._element,
+    tape.ASSIGN: Replay._assign,
+    tape.ITEM: Replay._item,
+    tape.GUARD: Replay._guard,
+}

@@ -1,0 +1,142 @@
+"""Gathers the many small operations of a Python loop into one listing (see `graph.unrolled`).
+
+Each kind of entry is translated once, into a template of scalar operations. An entry then costs
+only a note of its operands' element numbers, and NumPy expands all the notes at the end.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from talweg.graph.movement import ASSEMBLE, LARGEST, VIEW, Place, sliced, sum_to, take
+from talweg.graph.node import CONSTANT, LITERAL, UFUNCS, Node, Op, Shape, Unsupported, ancestors
+from talweg.graph.unrolled import Listing, unrolled
+from talweg.trace.replay.elements import Elements
+
+SMALL = 16
+"""Elements in an array that is still better treated as so many scalars."""
+
+
+class Template:
+    """The scalar operations behind `result`, and behind the failures of its graph.
+
+    Registers are numbered from 0 for results, and from -1 downwards for the elements of `inputs`
+    and then the constants. Raises Unsupported where the graph is not all arithmetic.
+    """
+
+    def __init__(self, inputs: list[Node], result: Node) -> None:
+        self.ops: list[Op] = []
+        self.operands: list[list[int]] = []
+        self.constants: list[float] = []
+        self._taken = 0
+        self._graph = graph = result.graph
+        registers = {node: self._outside(node.shape) for node in inputs}
+        for node in ancestors([result, *graph.failures]):
+            if node.size > 4 * SMALL:
+                raise Unsupported
+            if node not in registers:
+                registers[node] = self._scalars(node, [registers[a] for a in node.operands])
+        self.failures = [self._own(int(registers[failure])) for failure in graph.failures]
+        own = [self._own(register) for register in registers[result].ravel().tolist()]
+        self.result: Any = np.array(own, int).reshape(result.shape) if result.shape else own[0]
+        self.length = len(self.ops)
+
+    def _outside(self, shape: Shape) -> np.ndarray:
+        first, self._taken = self._taken, self._taken + int(np.prod(shape))
+        return -1 - np.arange(first, self._taken).reshape(shape)
+
+    def _constant(self, values: Any) -> np.ndarray:
+        self.constants += np.ravel(values).tolist()
+        return self._outside(np.shape(values))
+
+    def _emit(self, op: Op, *operands: int) -> int:
+        self.ops.append(op)
+        self.operands.append([*operands, *operands[:1] * (3 - len(operands))])
+        return len(self.ops) - 1
+
+    def _own(self, register: int) -> int:
+        return register if register >= 0 else self._emit(_op(np.maximum, self._graph), register, register)
+
+    def _scalars(self, node: Node, operands: list[np.ndarray]) -> np.ndarray:
+        if node.op is CONSTANT:
+            return np.broadcast_to(self._constant(node.detail), node.shape)
+        if node.op is LITERAL:
+            return self._constant(node.graph.literals[node.detail])
+        if node.op is VIEW:
+            return operands[0].ravel()[_positions(node.shape, node.detail)]
+        if node.op.elementwise:
+            results = [self._emit(node.op, *map(int, each)) for each in np.broadcast(*operands)]
+            return np.reshape(results, node.shape)
+        if node.op not in (ASSEMBLE, LARGEST):
+            raise Unsupported
+        combine = _op(np.add if node.op is ASSEMBLE else np.maximum, node.graph)
+        totals: dict[int, int] = {}
+        for part, place in zip(operands, node.detail):
+            for register, at in zip(part.ravel().tolist(), _positions(part.shape, place).ravel().tolist()):
+                totals[at] = self._emit(combine, totals[at], register) if at in totals else register
+        zero = int(self._constant(0.0)) if len(totals) < node.size else 0
+        return np.reshape([totals.get(at, zero) for at in range(node.size)], node.shape)
+
+
+def _op(ufunc: np.ufunc, graph: Any) -> Op:
+    return UFUNCS[ufunc](graph.input("a", ()), graph.input("b", ())).op
+
+
+def _positions(shape: Shape, place: Place) -> np.ndarray:
+    return np.asarray(place.offset + sum(map(np.multiply, np.indices(shape), place.strides)))
+
+
+@dataclass(slots=True)
+class _Uses:
+    firsts: list[int] = field(default_factory=list)  # The first register of each use.
+    inputs: list[int] = field(default_factory=list)  # The element numbers of all their operands.
+
+
+class Loop:
+    """A listing that is still growing. Reading any of its elements as a node closes it."""
+
+    def __init__(self, elements: Elements, numbers: range) -> None:
+        self._elements, self._numbers = elements, numbers
+        self._uses: dict[Template, _Uses] = {}
+        self.length = 0
+        self.is_open = True
+        self._first = elements.reserve(self._close)
+
+    def add(self, template: Template, inputs: list[int]) -> Any:
+        """Apply a template to the elements with these numbers, and return those of its result."""
+        uses = self._uses.get(template) or self._uses.setdefault(template, _Uses())
+        uses.firsts.append(self.length)
+        uses.inputs += inputs
+        result = template.result + (self._first + self.length)
+        self.length += template.length
+        return result
+
+    def _close(self) -> Node:
+        self.is_open, elements = False, self._elements
+        if not self.length:
+            return elements.graph.constant(0.0, (0,))
+        graph, ops = elements.graph, list({op: None for t in self._uses for op in t.ops})
+        kinds, operands = np.empty(self.length, int), np.empty((self.length, 3), int)
+        failures, first_constant = [], elements.first_number(graph.constant(0.0))
+        for template, uses in self._uses.items():
+            firsts = np.array(uses.firsts)[:, None]
+            rows = firsts + np.arange(template.length)
+            constants = [elements.first_number(graph.constant(c)) for c in template.constants]
+            given = np.reshape(uses.inputs, (len(firsts), -1))
+            outside = np.hstack([given, np.tile(np.array(constants, int), (len(firsts), 1))])
+            known = np.hstack([self._first + rows, outside[:, ::-1]])
+            kinds[rows] = [ops.index(op) for op in template.ops]
+            operands[rows] = known[:, np.array(template.operands, int).reshape(-1, 3)]
+            failures.append(rows[:, template.failures].ravel())
+
+        is_outside = (operands < self._first) | (operands >= self._first + self.length)
+        inputs, places = np.unique(operands[is_outside], return_inverse=True)
+        operands += len(inputs) - self._first
+        operands[is_outside] = places
+        is_number = np.zeros(len(inputs) + self.length, bool)
+        is_number[: len(inputs)] = (inputs < self._numbers.stop) | (inputs > first_constant)
+        registers = unrolled(Listing(ops, kinds, operands, is_number), elements.read(inputs))
+        if len(failing := np.concatenate(failures)):
+            graph.failures.append(sum_to(take(registers, graph.node(failing + len(inputs))), ()))
+        return sliced(registers, 0, len(inputs), None)

@@ -58,7 +58,9 @@ def _unrolled_rule(registers: Node, cotangent: Node) -> Node:
                 continue
             places = [*listing.operands[rows, : len(op.rules)].T, first + rows]
             partial = rule(*(take(registers, graph.node(place)) for place in places))
-            partials.append((slice(count, count + len(rows)), broadcast_to(graph.node(partial), rows.shape)))
+            partials.append(
+                (slice(count, count + len(rows)), broadcast_to(graph.node(partial), rows.shape))
+            )
             links.append(np.column_stack([places[-1], places[position]]))
             count += len(rows)
     if links:

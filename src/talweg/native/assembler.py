@@ -154,7 +154,12 @@ class Assembly:
         step = Step(accesses=self._keep(accesses), count=len(accesses), axes=len(axes))
         if isinstance(task, Routine):
             self.cost += 200 + task.cost / 20
-            step.kind, step.axes, step.extents, step.blocked = Kind.PROPAGATE, 3, (1, 1, task.repeats), -1
+            step.kind, step.axes, step.extents, step.blocked = (
+                Kind.PROPAGATE,
+                3,
+                (1, 1, task.repeats),
+                -1,
+            )
             if task.name != "propagate":
                 step.kind, step.function = Kind.ROUTINE, foreign.routine(task.name)
             return step, None

@@ -110,7 +110,10 @@ class Plan:
         listing, registers = node.detail, Buffer(node.size)
         first, (region, level) = self.pin(registers), self.copy(inputs, registers)
         code = np.zeros((len(listing.kinds), FIELDS), int)
-        code[:, 1], code[:, 2:5] = np.arange(inputs.size, node.size) + first, listing.operands + first
+        code[:, 1], code[:, 2:5] = (
+            np.arange(inputs.size, node.size) + first,
+            listing.operands + first,
+        )
         for kind, op in enumerate(listing.ops):
             rows = listing.kinds == kind
             key, word = ("maximum", 0) if op.stand_in else self._instruction(op)

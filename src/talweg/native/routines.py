@@ -23,7 +23,9 @@ _WORTH_THREADS = 1 << 22
 Argument = str | int | float | Use
 
 
-def _call(plan: "Plan", node: Node, name: str, level: int, cost: int, *arguments: Argument) -> Routine:
+def _call(
+    plan: "Plan", node: Node, name: str, level: int, cost: int, *arguments: Argument
+) -> Routine:
     """Add a call whose result is in the first argument that it sets."""
     routine = Routine(level, name=name, cost=cost)
     constants = np.zeros(len(arguments))

@@ -68,7 +68,9 @@ def _run_block(stage: Any, frame: int, first: int, rows: int, chunk: int, thread
         if step.kind == Kind.FILL.value:
             fill(floats_at(p[0], _extent(step, 0, rows)), step.filling)
         elif step.kind == Kind.PROPAGATE.value:
-            _propagate(integers_at(p[0], (step.extents[2], 3)), floats_at(p[1], 0), floats_at(p[2], 0))
+            _propagate(
+                integers_at(p[0], (step.extents[2], 3)), floats_at(p[1], 0), floats_at(p[2], 0)
+            )
         else:
             extents = _extent(step, 1, rows), _extent(step, 0, rows)
             more, plane = True, 0

@@ -2,7 +2,7 @@
 
 import math
 from copy import copy
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from talweg.problem.objective import Request
 from talweg.problem.translations import translate
 from talweg.trace import diagnosis
 from talweg.trace.replay.translate import Untranslatable
-from talweg.trace.tape import Tape, Untraceable
-from talweg.trace.tracing import trace
+from talweg.trace.tape import Untraceable
+from talweg.trace.tracing import Call, trace
 
 _VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
 DISAGREES = "gives values that differ from its trace's, so it depends on more than its arguments"
@@ -40,16 +40,14 @@ class Path:
     )
 
     def __init__(self, function: Function, x: Floats) -> None:
-        self.function, tape = function, Tape()
-        result = trace(
-            function.fun, x, function.layout.build, function.args, function.varying, tape
-        )
+        self.function, tape = function, trace(_call(function, x))
+        result = tape.result
         if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
             raise Untraceable("does not return one number")
         try:
             self.translation = translate(tape, function.sign, function.vector)
         except Untranslatable as error:
-            raise diagnosis.refusal_at(error.ref, error.reason, _retrace(function, x)) from None
+            raise diagnosis.refusal_at(error.ref, error.reason, _call(function, x)) from None
         self.length = len(tape.entries)
         self._tolerance = 1e-4 if tape.is_coarse else 1e-10
         self._data, self._numbers = tape.data, tape.numbers
@@ -132,11 +130,11 @@ class Path:
 
 
 def explain_undefined(function: Function, x: Floats) -> str:
-    return diagnosis.explain_undefined(_retrace(function, x))
+    return diagnosis.explain_undefined(_call(function, x))
 
 
-def _retrace(function: Function, x: Floats) -> Any:
-    return partial(trace, function.fun, x, function.layout.build, function.args, function.varying)
+def _call(function: Function, x: Floats) -> Call:
+    return Call(function.fun, x, function.layout.build, function.args, function.varying)
 
 
 def _is_finite(values: Any) -> bool:

@@ -21,7 +21,9 @@ MAX_WEIGHT = 1_000_000
 class Translation:
     """The graph of a tape, with a program for each request once it has been made."""
 
-    def __init__(self, entries: tuple[Any, ...], numbers: int, sign: float, is_vector: bool) -> None:
+    def __init__(
+        self, entries: tuple[Any, ...], numbers: int, sign: float, is_vector: bool
+    ) -> None:
         self.replay = replay = Replay(entries, numbers)
         self.size, self._length = replay.result.size, len(entries)
         self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())

@@ -1,14 +1,14 @@
 """Finds the line of the user's code behind an entry of the tape, by tracing again."""
 
 import linecache
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from talweg.trace.rules.table import name_of
-from talweg.trace.tape import DATA, Line, Tape, Untraceable, refuse
+from talweg.trace.tape import DATA, FEW, Line, Tape, Untraceable, refuse
+from talweg.trace.tracing import Call, trace
 
 _NEEDS = {
     **dict.fromkeys(["log", "log2", "log10"], "a positive argument"),
@@ -20,37 +20,44 @@ _NEEDS = {
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 
 
-def refusal_at(ref: int, reason: str, run: Callable[[Tape], Any]) -> Untraceable:
-    """Return the refusal for `reason` at the line that writes the entry `ref` when `run` traces."""
-    tape = Tape()
-    tape.limit, tape.alarm = ref, lambda value: refuse(reason)
-    with suppress(Untraceable):
-        run(tape)
-    return tape.refusal or Untraceable(reason)
+def refusal_at(ref: int, reason: str, call: Call) -> Untraceable:
+    """Return the refusal for `reason`, at the line where `call` writes the entry `ref`."""
 
+    def new_tape() -> Tape:
+        tape = Tape()
+        tape.limit, tape.alarm = ref, lambda value: refuse(reason)
+        return tape
 
-def explain_undefined(run: Callable[[Tape], Any]) -> str:
-    """Return where the NaN or infinity that `run` ends with came from, or "" if it is unknown."""
-    tape = Tape()
-    values: list[Any] = []
-    lines: list[Line | None] = []
-    numbers: list[int] = []
-
-    def note(value: Any) -> None:
-        values.append(
-            np.array(
-                np.nan if value is None else value,
-                dtype=object if isinstance(value, tuple | list) else None,
-            )
-        )
-        lines.append(Line.running())
-        numbers.append(len(tape.numbers))
-
-    tape.limit, tape.alarm = 0, note
     try:
-        run(tape)
+        trace(call, new_tape)
+    except Untraceable as refusal:
+        return refusal
+    return Untraceable(reason)
+
+
+class _Witness(Tape):
+    """A tape that keeps the value and the line of each entry, and the numbers up to it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.notes: list[tuple[np.ndarray, Line | None, int]] = []
+        self.limit, self.alarm = 0, self._note
+
+    def _note(self, value: Any) -> None:
+        is_numeric = value is not None and not isinstance(value, tuple | list)
+        self.notes.append(
+            (np.array(value if is_numeric else np.nan), Line.running(), len(self.numbers))
+        )
+
+
+def explain_undefined(call: Call) -> str:
+    """Return where the NaN or infinity that `call` ends with came from, or "" if it is unknown."""
+    try:
+        trace(call)  # It may be too long to keep notes on.
+        tape: Any = trace(call, _Witness)
     except Untraceable:
         return ""
+    values, lines, numbers = zip(*tape.notes)
 
     def is_bad(ref: int) -> bool:
         return values[ref].dtype.kind in "fc" and not np.isfinite(values[ref]).all()
@@ -61,7 +68,7 @@ def explain_undefined(run: Callable[[Tape], Any]) -> str:
         return ""
     while (culprit := next(filter(is_bad, _sources(tape.entries, ref)), None)) is not None:
         user, ref = ref, culprit
-        if tape.entries[ref][0] is DATA:
+        if tape.entries[ref][0] in (DATA, FEW):
             first = np.argwhere(~np.isfinite(values[ref]))[0].tolist()
             return (
                 f"{_quote(lines[user])}The data used there hold {values[ref][*first]} at {first}."

@@ -79,8 +79,8 @@ class Tape:
     """What one call did to the parameters."""
 
     __slots__ = (
-        "alarm", "branches", "data", "entries", "is_coarse", "limit", "numbers", "refusal",
-        "sandbox", "used", "writes", "written",
+        "alarm", "appended", "data", "entries", "is_coarse", "limit", "numbers", "predicate",
+        "refusal", "result", "sandbox", "used", "writes", "written",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -90,7 +90,10 @@ class Tape:
         self.refusal: Untraceable | None = None
         self.is_coarse = False
         """Whether the function computes something in less than double precision."""
-        self.branches = 0
+        self.predicate: Callable[[], Any] | None = None
+        """Says where the code that is running really would, on a side of a fork."""
+        self.appended: Any = None
+        """What that side has appended to lists."""
         self.limit = MAX_ENTRIES
         self.alarm: Callable[[Any], None] = _too_long
         """Gets the result of each entry from the `limit` on."""
@@ -100,6 +103,11 @@ class Tape:
         self.written: dict[int, tuple[int, np.ndarray]] = {}
         """For such memory that has since had parameters written into it: its ref."""
         self.sandbox: Any = None
+        self.result: Any = None
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.entries) > self.limit
 
     def add(self, entry: tuple[Any, ...], value: Any = None) -> int:
         """Append an entry whose result is `value`, and return its ref."""

@@ -1,41 +1,61 @@
 """Runs a copy of the user's function on tracers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.trace.record import calls, storage
 from talweg.trace.record.tracers import Array, Scalar
-from talweg.trace.sandbox.boundary import Sandbox
+from talweg.trace.sandbox.boundary import Sandbox, TraceAgain
 from talweg.trace.tape import DATA, PARAMETERS, TAPE, Tape, Untraceable, refuse, refuse_error
 
 
-def trace(
-    fun: Callable[..., Any],
-    x: np.ndarray,
-    structure: Callable[[Any], Any],
-    args: tuple[Any, ...],
-    varying: tuple[int, ...],
-    tape: Tape,
-) -> Any:
-    """Record `fun(structure(x), *args)` on `tape`, whose last entry is then the result.
+class Call(NamedTuple):
+    """`fun(structure(x), *args)`, to be traced.
 
     The `varying` positions of `args` hold arrays that others will replace without a new trace.
     They are live like the parameters, and are the first of the tape's data.
-
-    Returns the real result. Raises Untraceable, having had no effect, if it cannot be recorded.
     """
-    token, sandbox = TAPE.set(tape), Sandbox(tape)
+
+    fun: Callable[..., Any]
+    x: np.ndarray
+    structure: Callable[[Any], Any]
+    args: tuple[Any, ...]
+    varying: tuple[int, ...]
+
+
+def trace(call: Call, new_tape: Callable[[], Tape] = Tape) -> Tape:
+    """Return a tape whose last entry is the result of `call`.
+
+    Raises Untraceable, having had no effect, if there can be none.
+    """
+    may_fork = True
+    while True:
+        tape = new_tape()
+        sandbox = Sandbox(tape, may_fork)
+        _record(call, tape, sandbox)
+        if tape.refusal is None:
+            return tape
+        if type(tape.refusal) is not TraceAgain:
+            if not sandbox.has_forks or tape.is_full:
+                raise tape.refusal.with_traceback(None)
+            may_fork = False  # The obstacle may lie on a side that is not taken.
+
+
+def _record(call: Call, tape: Tape, sandbox: Sandbox) -> None:
+    fun, x, structure, args, varying = call
+    token = TAPE.set(tape)
     try:
         try:
-            parameters = Array(tape, x.copy(), tape.add((PARAMETERS, len(x))))
+            parameters = structure(Array(tape, x.copy(), tape.add((PARAMETERS, len(x)))))
             live = {position: _varying(tape, args[position]) for position in varying}
             inside = [live[i] if i in live else sandbox.admit(arg) for i, arg in enumerate(args)]
             with np.errstate(all="ignore"):
-                result = sandbox.admit(fun)(structure(parameters), *inside)
+                result = sandbox.admit(fun)(parameters, *inside)
             if type(result) is not Scalar or result.ref != len(tape.entries) - 1:
                 result = _as_last_entry(tape, result)
+            tape.result = result.value
         except Exception as error:
             refuse_error(error)
         finally:
@@ -44,9 +64,6 @@ def trace(
         pass
     finally:
         TAPE.reset(token)
-    if tape.refusal is not None:
-        raise tape.refusal.with_traceback(None)
-    return result.value
 
 
 def _varying(tape: Tape, value: Any) -> Any:

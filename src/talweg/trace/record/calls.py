@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph.elementwise import is_simple_exponent
-from talweg.trace.record import foreign_data, indexing, storage, tracers
+from talweg.trace.record import foreign_data, forks, indexing, storage, tracers
 from talweg.trace.rules import table
 from talweg.trace.tape import FIXED, ITEM, NUMBER, TAPE, Tape, refuse, refuse_error
 
@@ -134,6 +134,8 @@ _FLOAT = np.dtype(np.float64)
 def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
     """Return `function(*items)`, which the tape knows as `ufunc`."""
     tape, values, live, plain = TAPE.get(), [], False, True
+    if tape.predicate is not None and function in table.CAN_RAISE and forks.are_numbers(items):
+        return forks.without_raising(function, items)
     for item in items:
         kind = type(item)
         if kind in tracers.REAL_NUMBERS:

@@ -45,6 +45,8 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
     if not isinstance(array, tracers.Array):
         refuse("writes to something that is not an array")
     tape = array.tape
+    if tape.predicate is not None:
+        item = calls.call(np.where, tape.predicate(), item, array[key])
     if _is_live_mask(key, array):
         if type(item) is Selection and item.is_by(key):
             return write(array, ..., calls.call(np.where, key, item.whole, array))

@@ -32,7 +32,9 @@ def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
         refuse(f"computes with data of the type {array.dtype}")
     flags, is_few = array.flags, 0 < array.size <= _FEW
     if flags.writeable and tracer is not None:
-        tape.used.setdefault(id(_owner(value)), []).append((-1 if is_few else len(tape.data), tracer))
+        tape.used.setdefault(id(_owner(value)), []).append(
+            (-1 if is_few else len(tape.data), tracer)
+        )
     if is_few:
         tape.numbers += array.ravel().tolist()
         return tape.add((FEW, array.shape), array)

@@ -6,6 +6,7 @@ though not live, so that `X.dot(w)` and `out[i] = w[0]` come our way.
 """
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -39,7 +40,7 @@ class Tracer:
     def __bool__(self) -> bool:
         truth = calls.run(bool, self.value)
         if self.is_live:
-            self.tape.branches += 1
+            self.tape.sandbox.note_branch(sys._getframe(1))
             self.tape.add((GUARD, self.ref, truth))
         return truth
 
@@ -154,7 +155,7 @@ class Array(Tracer):
     def __setitem__(self, key: Any, value: Any) -> None:
         array, tape = self.value, self.tape
         is_one_live_float = type(key) is int and type(value) is Scalar and self.ref is not None
-        if is_one_live_float and isinstance(value.value, float) and _takes_floats(array):
+        if is_one_live_float and isinstance(value.value, float) and _takes_floats(array, tape):
             array[key] = value.value
             tape.writes += 1
             tape.add((ASSIGN, self.ref, (FIXED, key), value.ref), value.value)
@@ -162,8 +163,9 @@ class Array(Tracer):
             indexing.write(self, key, value)
 
 
-def _takes_floats(array: Any) -> bool:
-    return type(array) is np.ndarray and array.dtype.char == "d" and array.flags.writeable
+def _takes_floats(array: Any, tape: Tape) -> bool:
+    is_plain = type(array) is np.ndarray and tape.predicate is None
+    return is_plain and array.dtype.char == "d" and array.flags.writeable
 
 
 def _general(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
@@ -175,11 +177,14 @@ def _general(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, 
 def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     """Return `_general` cut down for two numbers, where loops spend most of a trace."""
     general = _general(function, ufunc, reflected)
-    on_floats = function if function in table.CAN_RAISE else ufunc
+    can_raise = function in table.CAN_RAISE
+    on_floats = function if can_raise else ufunc
     is_power = ufunc is np.power and not reflected
 
     def method(self: Scalar, other: Any) -> Any:
         tape = self.tape
+        if can_raise and tape.predicate is not None:
+            return general(self, other)
         if type(other) is Scalar:
             number, ref = other.value, other.ref
         elif type(other) in REAL_NUMBERS:

@@ -72,7 +72,9 @@ class Replay:
         if len(self.graph.nodes) > MAX_NODES:
             reason = f"needs more than {MAX_NODES:,} array operations in one call"
             raise Untranslatable(len(values.nodes), reason)
-        result = _apply(self.graph, what, arguments, values.array if is_rule and what.stacks else values.node)
+        result = _apply(
+            self.graph, what, arguments, values.array if is_rule and what.stacks else values.node
+        )
         if is_rule and what.writes:
             return values.overwrite(arguments[0], ..., values.numbers_of(result))
         if len(values.nodes) < self._last_loop:
@@ -128,7 +130,9 @@ class Replay:
             arguments.append(kind[1] if kind[:1] == (None,) else inputs[-1])
         self._templates[signature] = None
         try:
-            result = _apply(graph, what, arguments, lambda a: a if type(a) is Node else self._values.node(a))
+            result = _apply(
+                graph, what, arguments, lambda a: a if type(a) is Node else self._values.node(a)
+            )
             if type(result) is Node and all(0 < node.size <= SMALL for node in (result, *inputs)):
                 self._templates[signature] = Template(inputs, result)
         except Unsupported:
@@ -151,7 +155,9 @@ class Replay:
         values = self._values
         if self._loop is None:
             return values.take(shape)
-        return values.keep(np.reshape([values.numbers(tape.NUMBER) for _ in np.ndindex(shape)], shape))
+        return values.keep(
+            np.reshape([values.numbers(tape.NUMBER) for _ in np.ndindex(shape)], shape)
+        )
 
     def _window(self, _: str, ref: int, offset: int, shape: Any, strides: Any) -> None:
         memory = self._values.numbers(ref)

@@ -56,7 +56,11 @@ class Template:
         return len(self.ops) - 1
 
     def _own(self, register: int) -> int:
-        return register if register >= 0 else self._emit(_op(np.maximum, self._graph), register, register)
+        return (
+            register
+            if register >= 0
+            else self._emit(_op(np.maximum, self._graph), register, register)
+        )
 
     def _scalars(self, node: Node, operands: list[np.ndarray]) -> np.ndarray:
         if node.op is CONSTANT:
@@ -73,7 +77,9 @@ class Template:
         combine = _op(np.add if node.op is ASSEMBLE else np.maximum, node.graph)
         totals: dict[int, int] = {}
         for part, place in zip(operands, node.detail):
-            for register, at in zip(part.ravel().tolist(), _positions(part.shape, place).ravel().tolist()):
+            for register, at in zip(
+                part.ravel().tolist(), _positions(part.shape, place).ravel().tolist()
+            ):
                 totals[at] = self._emit(combine, totals[at], register) if at in totals else register
         zero = int(self._constant(0.0)) if len(totals) < node.size else 0
         return np.reshape([totals.get(at, zero) for at in range(node.size)], node.shape)

@@ -196,11 +196,16 @@ def as_truth(z: Any) -> Node:
     return np.not_equal(z, 0.0)
 
 
+def select(test: Any, first: Any, second: Any) -> Any:
+    return first if test else second
+
+
 CASTS = {"c": as_complex, "f": as_real, "i": as_integer, "u": as_integer, "b": as_truth}
 
 _OTHERS: dict[Any, Callable[..., Any]] = {
     max: lambda a, b: where(b > a, b, a),
     min: lambda a, b: where(b < a, b, a),
+    select: where,
     complex: Complex,
     **{cast: cast for cast in CASTS.values()},
 }
@@ -210,7 +215,7 @@ def apply_elementwise(graph: Graph, what: Any, operands: list[Any]) -> Any:
     """Return the node for an entry that an operator, a ufunc or a function of `math` wrote."""
     if type(operands[-1]) is float:
         operands[-1] = graph.constant(operands[-1])
-    ufunc = what if what in UFUNCS else _ufunc_for(what)
+    ufunc = what if what in UFUNCS else ufunc_for(what)
     if what in _CMATH:
         operands = [as_complex(operands[0])]
     if ufunc in _OTHERS:
@@ -222,7 +227,7 @@ def apply_elementwise(graph: Graph, what: Any, operands: list[Any]) -> Any:
     return UFUNCS[ufunc](*operands)
 
 
-def _ufunc_for(what: Any) -> Any:
+def ufunc_for(what: Any) -> Any:
     if what in _MATH_IN_SCIPY:
         what = getattr(importlib.import_module("scipy.special"), _MATH_IN_SCIPY[what])
     ufunc = MATH.get(what) or _OPERATORS.get(what) or _CMATH.get(what) or what

@@ -11,16 +11,24 @@ import enum
 import inspect
 from collections import OrderedDict, defaultdict
 from functools import lru_cache, partial
-from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NoReturn
 
 import numpy as np
 
-from talweg.trace.record import foreign_data, storage, tracers
+from talweg.trace.record import foreign_data, forks, storage, tracers
 from talweg.trace.record.calls import ATOMS, Proxy
 from talweg.trace.rules import table
-from talweg.trace.sandbox import library, objects, substitutes
-from talweg.trace.tape import Line, Namespace, Tape, refuse
+from talweg.trace.sandbox import library, objects, rewriting, substitutes
+from talweg.trace.tape import TAPE, Line, Namespace, Tape, Untraceable, refuse
 
 
 def _frozen(kind: type, methods: str) -> Any:
@@ -55,6 +63,15 @@ def _builtin(real: Any) -> Any:
 
 
 _BUILTINS = {name: _builtin(real) for name, real in vars(builtins).items()}
+_BUILTINS[rewriting.FORKS] = forks
+
+_REPEATS = 8
+_FORKING: dict[CodeType, CodeType] = {}
+"""The rewritten code of functions that have been seen to branch in a loop."""
+
+
+class TraceAgain(Untraceable):
+    """Ends a trace that a rewritten function will do better."""
 
 
 class _Globals(Namespace):
@@ -79,9 +96,11 @@ class _Globals(Namespace):
 class Sandbox:
     """What one trace has admitted."""
 
-    __slots__ = ("_admitted", "_functions", "_tape")
+    __slots__ = ("_admitted", "_branches", "_functions", "_may_fork", "_tape", "has_forks")
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, may_fork: bool) -> None:
+        self._may_fork, self.has_forks = may_fork, False
+        self._branches: dict[tuple[int, int], int] = {}
         self._tape, tape.sandbox = tape, self
         self._admitted: dict[int, tuple[Any, Any]] = {}  # Holding the object keeps its id its own.
         self._functions: list[tuple[FunctionType, dict[str, Any]]] = []
@@ -111,6 +130,21 @@ class Sandbox:
             inside = self._convert(item)
         self._admitted[id(item)] = item, inside
         return inside
+
+    def note_branch(self, frame: FrameType) -> None:
+        """Count a guard. Where they repeat, start again with the function rewritten to fork."""
+        place = id(frame.f_code), frame.f_lasti
+        count = self._branches[place] = self._branches.get(place, 0) + 1
+        if count != _REPEATS or not self._may_fork or type(frame.f_globals) is not _Globals:
+            return
+        for code in (function.__code__ for function, _ in self._functions):
+            if code not in _FORKING and rewriting.contains(code, frame.f_code):
+                if forking := rewriting.rewritten(code, frame.f_lineno):
+                    if len(_FORKING) >= 512:
+                        _FORKING.clear()
+                    _FORKING[code] = _FORKING[forking] = forking
+                    self._tape.refusal = self._tape.refusal or TraceAgain("")
+                    raise self._tape.refusal
 
     def close(self) -> None:
         """Refuse the trace if it set an attribute of a function, and let go of all the copies."""
@@ -194,8 +228,11 @@ class Sandbox:
             self._admitted[id(scope)] = scope, inside
         closure = function.__closure__ or ()
         cells = tuple([CellType() for _ in closure])
-        copy = FunctionType(code, inside, None, None, cells)
-        self._admitted[id(function)] = function, copy  # It may call itself.
+        forking = _FORKING.get(code) if _FORKING and self._may_fork else None
+        self.has_forks |= forking is not None
+        copy = FunctionType(forking or code, inside, None, None, cells)
+        entry = _only_where_taken(copy) if _FORKING and rewriting.may_mutate(code) else copy
+        self._admitted[id(function)] = function, entry  # It may call itself.
         for cell, original in zip(cells, closure):
             try:
                 contents = original.cell_contents
@@ -209,7 +246,17 @@ class Sandbox:
         attributes = {name: self.admit(value) for name, value in vars(function).items()}
         vars(copy).update(attributes)
         self._functions.append((copy, attributes))
-        return copy
+        return entry
+
+
+def _only_where_taken(function: FunctionType) -> Any:
+    def checked(*args: Any, **keywords: Any) -> Any:
+        if TAPE.get().predicate is not None:
+            refuse(f"calls `{function.__name__}`, which changes objects, on a side of a branch")
+        return function(*args, **keywords)
+
+    checked.__dict__ = function.__dict__
+    return checked
 
 
 def _is_library(item: Any) -> bool:

@@ -1,0 +1,147 @@
+"""Runs both sides of a branch on the parameters, and merges what they leave with `where`.
+
+Code from `sandbox.rewriting` calls these. While a side runs, the tape's `predicate` says where it
+really would. Whatever cannot be merged ends the trace, which is then made again with guards.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.record import calls, storage, tracers
+from talweg.trace.rules import table
+from talweg.trace.tape import TAPE, refuse
+
+UNSET = object()
+"""The value of a variable that has none yet."""
+
+
+def _is_undecided(test: Any) -> bool:
+    return type(test) is tracers.Scalar
+
+
+def are_numbers(items: tuple[Any, ...]) -> bool:
+    return all(type(item) is tracers.Scalar or type(item) in tracers.REAL_NUMBERS for item in items)
+
+
+def _logic(ufunc: np.ufunc, *tests: Any) -> Any:
+    return calls.elementwise(ufunc, ufunc, *tests)
+
+
+class Fork:
+    """One `if` statement, and the variables that it sets."""
+
+    def __init__(self, test: Any, *variables: Any) -> None:
+        self._tape = tape = TAPE.get()
+        self._is_open = _is_undecided(test) and not any(
+            isinstance(v, list | dict | set) for v in variables
+        )
+        if not self._is_open:
+            self.first = bool(test)
+            self.second = not self.first
+            return
+        self.first = self.second = True
+        self._test = test if isinstance(test.value, bool | np.bool_) else test != 0
+        self._outer, self._variables = (tape.predicate, tape.appended), variables
+        tape.predicate, tape.appended = partial(self._predicate, True), []
+
+    def _predicate(self, is_first: bool) -> Any:
+        """Put on the tape where a side runs. Most sides never need that."""
+        own, around = self._test if is_first else negate(self._test), self._outer[0]
+        return own if around is None else _logic(np.logical_and, around(), own)
+
+    def switch(self, *variables: Any) -> tuple[Any, ...]:
+        """End the first side, and return the variables as they were before it."""
+        if not self._is_open:
+            return variables
+        before, self._variables, self._appended = self._variables, variables, self._tape.appended
+        self._tape.predicate, self._tape.appended = partial(self._predicate, False), []
+        return before
+
+    def join(self, *variables: Any) -> tuple[Any, ...]:
+        """End the second side, and return the variables as the test would have left them."""
+        if not self._is_open:
+            return variables
+        tape, appended = self._tape, self._tape.appended
+        tape.predicate, tape.appended = self._outer
+        if [id(items) for items, _ in self._appended] != [id(items) for items, _ in appended]:
+            refuse("appends to a list on one side of a branch only")
+        for (items, first), (_, second) in zip(self._appended, appended):
+            append(items, merge(self._test, first, second))
+        return tuple([merge(self._test, *pair) for pair in zip(self._variables, variables)])
+
+
+def merge(test: Any, first: Any, second: Any) -> Any:
+    if first is second or second is UNSET:
+        return first
+    if first is UNSET:
+        return second
+    if type(first) is tuple and type(second) is tuple and len(first) == len(second):
+        return tuple(merge(test, *pair) for pair in zip(first, second))
+    if are_numbers((first, second)):
+        return calls.elementwise(table.select, table.select, test, first, second)
+    values = [calls.real(side, []) for side in (first, second)]
+    if not all(type(value) is np.ndarray and value.shape == values[0].shape for value in values):
+        refuse("leaves unlike things on the two sides of a branch")
+    merged = calls.call(np.where, test, first, second)
+    merged.value = storage.read_only(merged.value)  # A write would have reached one of the two.
+    return merged
+
+
+def choose(test: Any, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    """`first() if test else second()`."""
+    fork = Fork(test, UNSET)
+    (value,) = fork.switch(first() if fork.first else UNSET)
+    return fork.join(second() if fork.second else value)[0]
+
+
+def both(test: Any, other: Callable[[], Any]) -> Any:
+    return choose(test, lambda: _truth(other()), bool)
+
+
+def either(test: Any, other: Callable[[], Any]) -> Any:
+    return choose(test, lambda: True, lambda: _truth(other()))
+
+
+def negate(test: Any) -> Any:
+    return _logic(np.logical_not, test) if _is_undecided(test) else not test
+
+
+def _truth(test: Any) -> Any:
+    return test != 0 if _is_undecided(test) else bool(test)
+
+
+def append(items: Any, item: Any) -> None:
+    tape = TAPE.get()
+    if tape.predicate is None:
+        items.append(item)
+    elif type(items) is list:
+        tape.appended.append((items, item))
+    else:
+        refuse("appends to something other than its own list")
+
+
+def store(item: Any, container: Any, key: Any) -> None:
+    """`container[key] = item`. Arrays see to the predicate themselves."""
+    predicate = TAPE.get().predicate
+    if predicate is not None and not isinstance(container, tracers.Array):
+        item = merge(predicate(), item, container[key])
+    container[key] = item
+
+
+def without_raising(function: Any, items: tuple[Any, ...]) -> Any:
+    """Apply one of the functions that can raise, on the condition that it would not."""
+    tape, ufunc = TAPE.get(), table.ufunc_for(function)
+    if function is operator.pow and type(items[1]) is int and items[1] >= 0:
+        return calls.elementwise(lambda a, b: a**b, ufunc, *items)
+    result = calls.elementwise(ufunc, ufunc, *items)
+    is_python = all(type(calls.real(item, [])) in (float, int) for item in items)
+    if is_python or function.__module__ == "math":
+        assert tape.predicate is not None
+        if not _logic(np.less_equal, tape.predicate(), _logic(np.isfinite, result)):
+            refuse("raises an error in arithmetic")
+        return calls.elementwise(float, np.positive, result)
+    return result

@@ -1,0 +1,289 @@
+"""Rewrites the `if`s of a function so that a trace can take both sides (see `record.forks`).
+
+A guard suits a branch that seldom flips. But where a loop branches at each point of the data,
+some guard fails at nearly every step of a search. Such a function is rewritten from its source,
+if that can be had and still matches the code that runs. Branches that do more than assign,
+append, return or continue stay as they are.
+"""
+
+import ast
+import dis
+import inspect
+import linecache
+from functools import lru_cache
+from tokenize import TokenError
+from types import CodeType
+from typing import Any
+
+FORKS = "__forks__"
+"""The name by which rewritten code finds `record.forks`."""
+
+_MUTATORS = frozenset(
+    """append appendleft extend insert pop popleft popitem remove clear sort reverse update add
+    discard setdefault next setattr setitem send fill put copyto fill_diagonal at""".split()
+)
+_STORES = {dis.opmap[name] for name in dis.opmap if name.startswith(("STORE_", "DELETE_"))} - {
+    code for name, code in dis.opmap.items() if "FAST" in name
+}
+_RESULT = "__result__"
+
+
+@lru_cache(maxsize=1024)
+def may_mutate(code: CodeType) -> bool:
+    """Whether `code` may change an object, and so must not run on a side that is not taken."""
+    stores = {dis.opname[opcode] for opcode in _STORES.intersection(code.co_code[::2])}
+    if not code.co_freevars:
+        stores.discard("STORE_DEREF")
+    return bool(stores or _MUTATORS.intersection(code.co_names)) or any(
+        map(may_mutate, _inner(code))
+    )
+
+
+def _inner(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def contains(code: CodeType, other: CodeType) -> bool:
+    return code is other or any(contains(inner, other) for inner in _inner(code))
+
+
+@lru_cache(maxsize=256)
+def rewritten(code: CodeType, line: int) -> CodeType | None:
+    """Return `code` with forks for branches, or None unless the branch on `line` is among them."""
+    if any(may_mutate(inner) and not inner.co_name.startswith("<") for inner in _inner(code)):
+        return None
+    for function in _definitions(code):
+        if _outline(_compile(function, code)) != _outline(code):
+            continue
+        if any(
+            isinstance(node, ast.NamedExpr | ast.Nonlocal | ast.Yield)
+            for node in ast.walk(function)
+        ):
+            return None
+        rewriter = _Rewriter()
+        function = rewriter.visit(function)
+        return _compile(function, code) if line in rewriter.lines else None
+    return None
+
+
+def _definitions(code: CodeType) -> list[Any]:
+    """Return the definitions in the source that `code` may have come from."""
+    lines, first = linecache.getlines(code.co_filename), code.co_firstlineno
+    try:
+        if code.co_name == "<lambda>":
+            nodes = ast.walk(ast.parse("".join(lines)))
+            return [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == first]
+        block = inspect.getblock(lines[first - 1 :])
+        opening = "if 1:\n" if block[0][0].isspace() else "\n"
+        tree = ast.increment_lineno(ast.parse(opening + "".join(block)), first - 2)
+    except (IndexError, SyntaxError, TokenError):
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)][:1]
+
+
+def _compile(function: Any, model: CodeType) -> CodeType:
+    """Return the code of `function`, with the same free variables as `model`. Nothing is run."""
+    module: Any = ast.parse(f"def enclosing({', '.join(model.co_freevars)}): pass")
+    module.body[0].body = [ast.Expr(function) if isinstance(function, ast.Lambda) else function]
+    if isinstance(function, ast.FunctionDef) and function.name not in model.co_freevars:
+        module.body[0].body.insert(0, ast.Global([function.name]))
+    compiled = compile(
+        ast.fix_missing_locations(module), model.co_filename, "exec", dont_inherit=True
+    )
+    return _inner(_inner(compiled)[0])[-1]
+
+
+def _outline(code: CodeType) -> list[Any]:
+    """Return what `code` does, apart from what depends on the text around its source."""
+    return [code.co_freevars] + [
+        _outline(step.argval) if isinstance(step.argval, CodeType) else repr(step.argval)
+        for step in dis.get_instructions(code)
+        if step.opcode not in dis.hasjrel and step.opname not in ("PUSH_NULL", "EXTENDED_ARG")
+    ]
+
+
+def _code(text: str, origin: ast.AST, **parts: Any) -> list[Any]:
+    """Return the statements in our own `text`, with `parts` in place of the names given."""
+
+    class Filler(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> Any:
+            return parts.get(node.id, node)
+
+        def visit_Expr(self, node: ast.Expr) -> Any:
+            part = parts.get(getattr(node.value, "id", ""))
+            return part if isinstance(part, list) else self.generic_visit(node)
+
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        ast.copy_location(node, origin)
+    return Filler().visit(tree).body
+
+
+def _expression(text: str, origin: ast.AST, **parts: Any) -> Any:
+    return _code(f"{FORKS}.{text}", origin, **parts)[0].value
+
+
+def _is_append(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(), "append"), [_], [])):
+            return True
+    return False
+
+
+def _is_pure(node: ast.AST) -> bool:
+    names = (getattr(part, "attr", None) or getattr(part, "id", None) for part in ast.walk(node))
+    return _MUTATORS.isdisjoint(names)
+
+
+def _can_fork(statement: Any) -> bool:
+    """Whether a statement may run on a side that is not taken."""
+    match statement:
+        case ast.If(test, body, orelse):
+            return _is_pure(test) and all(map(_can_fork, body + orelse))
+        case ast.Assign([ast.Subscript() as target], _) | ast.AugAssign(ast.Subscript() as target):
+            return _is_pure(statement) and not any(
+                isinstance(n, ast.Slice) for n in ast.walk(target)
+            )
+        case ast.Assign() | ast.AugAssign():
+            stored = [
+                n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)
+            ]
+            return _is_pure(statement) and all(isinstance(n, ast.Name | ast.Tuple) for n in stored)
+    return isinstance(statement, ast.Pass) or (
+        _is_append(statement) and _is_pure(statement.value.args[0])
+    )
+
+
+def _without_exits(body: list[Any], leaving: type) -> list[Any] | None:
+    """Return `body` with each early `return` or `continue` as an `else`, if all can be forked."""
+    for i, statement in enumerate(body):
+        if isinstance(statement, leaving):
+            value = getattr(statement, "value", None) or ast.Constant(None)
+            text = f"{_RESULT} = VALUE" if leaving is ast.Return else "pass"
+            return body[:i] + _code(text, statement, VALUE=value)
+        if isinstance(statement, ast.If) and any(
+            isinstance(n, leaving) for n in ast.walk(statement)
+        ):
+            sides, rest = [statement.body, statement.orelse], body[i + 1 :]
+            if rest and not any(_always_leaves(side, leaving) for side in sides):
+                return None
+            ends = [side if _always_leaves(side, leaving) else side + rest for side in sides]
+            first, second = (_without_exits(end, leaving) for end in ends)
+            if first is None or second is None:
+                return None
+            merged = ast.copy_location(ast.If(statement.test, first, second), statement)
+            return [*body[:i], merged] if _can_fork(merged) else None
+    return body
+
+
+def _always_leaves(body: list[Any], leaving: type) -> bool:
+    last = body[-1] if body else None
+    if isinstance(last, ast.If):
+        return _always_leaves(last.body, leaving) and _always_leaves(last.orelse, leaving)
+    return isinstance(last, leaving)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self.lines: list[int] = []  # Of the tests that have become forks.
+        self._depth = 0  # Of forks around the statement at hand.
+        self._assigned: set[str] = set()
+
+    def visit_FunctionDef(self, function: ast.FunctionDef) -> Any:
+        outer, self._assigned = self._assigned, set()
+        if _always_leaves(function.body, ast.Return) and (
+            body := _without_exits(function.body, ast.Return)
+        ):
+            function.body = body + _code(f"return {_RESULT}", function.body[-1])
+        self.generic_visit(function)
+        given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+        for name in self._assigned - given:
+            function.body[:0] = _code(f"{name} = {FORKS}.UNSET", function)
+        self._assigned = outer
+        return function
+
+    def visit_For(self, loop: ast.For) -> Any:
+        loop.body = _without_exits(loop.body, ast.Continue) or loop.body
+        return self.generic_visit(loop)
+
+    def visit_If(self, statement: ast.If) -> Any:
+        if not _can_fork(statement):
+            return self.generic_visit(statement)
+        stored = [n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)]
+        inner = {
+            id(n)
+            for c in ast.walk(statement)
+            if isinstance(c, ast.comprehension)
+            for n in ast.walk(c)
+        }
+        names = sorted({n.id for n in stored if isinstance(n, ast.Name) and id(n) not in inner})
+        self._assigned.update(names)
+        self._note(statement.test)
+        fork, variables = f"__fork{len(self.lines)}__", "".join(f"{name}, " for name in names)
+        test, statement.test = self._test(statement.test), ast.Constant(None)
+        self._depth += 1
+        self.generic_visit(statement)
+        self._depth -= 1
+        text = f"""{fork} = {FORKS}.Fork(TEST, {variables})
+if {fork}.first: FIRST
+({variables}) = {fork}.switch({variables})
+if {fork}.second: SECOND
+({variables}) = {fork}.join({variables})"""
+        sides = [side or _code("pass", statement) for side in (statement.body, statement.orelse)]
+        return _code(text, statement, TEST=test, FIRST=sides[0], SECOND=sides[1])
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        if not _is_pure(node):
+            return self.generic_visit(node)
+        self._note(node.test)
+        parts = {
+            "T": self._test(node.test),
+            "A": self.visit(node.body),
+            "B": self.visit(node.orelse),
+        }
+        return _expression("choose(T, lambda: A, lambda: B)", node, **parts)
+
+    def visit_Expr(self, statement: Any) -> Any:
+        self.generic_visit(statement)
+        if self._depth and _is_append(statement):
+            call = statement.value
+            statement.value = _expression("append(L, V)", call, L=call.func.value, V=call.args[0])
+        return statement
+
+    def visit_Assign(self, statement: ast.Assign) -> Any:
+        self.generic_visit(statement)
+        return self._store(statement, statement.targets[0], statement.value)
+
+    def visit_AugAssign(self, statement: Any) -> Any:
+        self.generic_visit(statement)
+        if not isinstance(target := statement.target, ast.Subscript):
+            return statement
+        old = ast.Subscript(target.value, target.slice, ast.Load())
+        return self._store(statement, target, ast.BinOp(old, statement.op, statement.value))
+
+    def _note(self, test: ast.expr) -> None:
+        self.lines += range(test.lineno, (test.end_lineno or test.lineno) + 1)
+
+    def _store(self, statement: ast.stmt, target: ast.expr, value: ast.expr) -> Any:
+        if not (self._depth and isinstance(target, ast.Subscript)):
+            return statement
+        return _code(f"{FORKS}.store(V, C, K)", statement, V=value, C=target.value, K=target.slice)
+
+    def _test(self, test: Any) -> Any:
+        """Return a test without the branches that `and`, `or`, `not` and `a < x < b` hide."""
+        match test:
+            case ast.Compare(left, [first, *others], [middle, *rest]) if others:
+                halves: Any = [
+                    ast.Compare(left, [first], [middle]),
+                    ast.Compare(middle, others, rest),
+                ]
+                return self._test(ast.copy_location(ast.BoolOp(ast.And(), halves), test))
+            case ast.UnaryOp(ast.Not(), operand):
+                return _expression("negate(A)", test, A=self._test(operand))
+            case ast.BoolOp(op, [first, *others]):
+                later = ast.copy_location(ast.BoolOp(op, others), test) if others[1:] else others[0]
+                name = "both" if isinstance(op, ast.And) else "either"
+                return _expression(
+                    f"{name}(A, lambda: B)", test, A=self._test(first), B=self._test(later)
+                )
+        return self.visit(test)

@@ -75,7 +75,7 @@ def continues(p):
 def moves_a_state(p):
     state, total = np.array([1.0, 0.0]), 0.0
     for x in XS:
-        if state[0] * p[0] > x / 10:
+        if state[0] * p[0] > x / 10:  # noqa: SIM108
             state = state * 0.9 + p[1] * 0.1
         else:
             state = state[::-1] + 0.05

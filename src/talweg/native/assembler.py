@@ -71,7 +71,7 @@ class Assembly:
 
     def _add_sweep(self, sweep: Sweep) -> None:
         for buffer in sorted(sweep.local, key=lambda buffer: buffer.size):
-            blocks = Buffer(THREADS * sweep.block * (buffer.size // sweep.rows))
+            blocks = Buffer(THREADS * sweep.block * (buffer.size // sweep.rows), dtype=buffer.dtype)
             buffer.start = self._plan.pin(blocks)
         totals: list[Task] = []
         private = {task: self._privatise(sweep, task, totals) for task in sweep.tasks}
@@ -203,7 +203,8 @@ class Assembly:
         local = buffer in sweep.local
         count = buffer.size // sweep.rows if local else buffer.size
         access = self._access(sweep, Region(buffer), [], count if local else 0)
-        step = Step(Kind.FILL, accesses=self._keep(access), count=1, extents=(count,))
+        kind = Kind.FILL if buffer.dtype == np.float64 else Kind.CLEAR_SINGLES
+        step = Step(kind, accesses=self._keep(access), count=1, extents=(count,))
         step.blocked, step.filling = 0 if local else -1, buffer.filling
         return step
 
@@ -230,7 +231,12 @@ def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
         revisits = any(not a.strides[access] and (a.extent > 1 or a.blocked) for a in axes[1:])
         if revisits:
             buffer.filling = NEUTRAL[mode]
-        store = ("store", mode if revisits or not buffer.written_once else "set", stepping)
+        store = (
+            "store",
+            buffer.dtype,
+            mode if revisits or not buffer.written_once else "set",
+            stepping,
+        )
         if stepping is not Stepping.SAME or mode == "set":
             inner.append((store, d, access))
         else:

@@ -43,5 +43,5 @@ def ufunc_loop(op: Op) -> tuple[str, tuple[int, int]]:
 @cache
 def routine(name: str) -> int:
     """Return the address of one of the BLAS or LAPACK routines that SciPy carries."""
-    library = "blas" if name in ("dgemm", "dtrsm", "dtrsv") else "lapack"
+    library = "blas" if name in ("dgemm", "sgemm", "dtrsm", "dtrsv") else "lapack"
     return get_cython_function_address(f"scipy.linalg.cython_{library}", name)

@@ -11,11 +11,21 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import linalg
-from talweg.graph.movement import ASSEMBLE, LARGEST, SCATTER, TAKE, VIEW, Place, spread, strides_of
+from talweg.graph.movement import (
+    ASSEMBLE,
+    INDEX,
+    LARGEST,
+    SCATTER,
+    TAKE,
+    VIEW,
+    Place,
+    spread,
+    strides_of,
+)
 from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancestors
 from talweg.graph.unrolled import UNROLLED
 from talweg.native import foreign, routines
-from talweg.native.instructions import ARITHMETIC, FIELDS, NEUTRAL, OPCODES
+from talweg.native.instructions import ARITHMETIC, FIELDS, FLOAT, NEUTRAL, OPCODES
 from talweg.native.tables import MAX_REGISTERS, Frame
 from talweg.native.tasks import Buffer, Loop, Region, Scalars, Task
 
@@ -38,6 +48,7 @@ class Plan:
         inputs: Callable[[Node], Buffer],
         first_free: int,
         first_word: int,
+        dtype: np.dtype,
     ) -> None:
         self.tasks: list[Task] = []
         self.work_size = first_free
@@ -47,7 +58,8 @@ class Plan:
         """Arrays whose addresses are among the `words`."""
         self._first_word = first_word
         self._inputs = inputs
-        self._targets = dict(outputs)
+        self.dtype = dtype
+        self._targets = _direct_targets(outputs)
         self._ready: dict[Node, int] = {}  # The first level that can read a node from memory.
         self._regions: dict[Node, Region] = {}
         self._slots: dict[Node, int] = {}
@@ -58,7 +70,9 @@ class Plan:
         self._ufuncs: dict[Op, int] = {}
         self._same: dict[Node, Node] = {}
 
-        for node in ancestors(self._targets):
+        nodes = ancestors(node for node, _ in outputs)
+        self._narrow = set() if dtype == FLOAT else _may_be_rounded(nodes)
+        for node in nodes:
             self._add(node)
         for node, buffer in outputs:
             if node not in self._regions or self._regions[node].buffer is not buffer:
@@ -84,7 +98,7 @@ class Plan:
         elif op is SCATTER:
             loop = self._loop_for(operands, operands[0].shape)
             values, indices = (self._register(loop, operand) for operand in operands)
-            buffer = self._result(node, loop.level + 1)
+            buffer = self.result(node, loop.level + 1)
             buffer.filling, buffer.written_once = 0.0, False
             self._emit(loop, "scatter", values, loop.use(Region(buffer), "add"), indices)
         elif op is UNROLLED:
@@ -146,7 +160,7 @@ class Plan:
         if buffer.writers:
             self._block(level).use(Region(buffer))
         element = self.pin(buffer) + region.offset
-        if buffer.base == Frame.WORK and buffer.dtype.kind == "f":
+        if buffer.base == Frame.WORK and buffer.dtype == FLOAT:
             self._slots[node] = element
         else:
             fetch = OPCODES["fetch", buffer.dtype]
@@ -215,12 +229,21 @@ class Plan:
 
     def _add_assembly(self, node: Node, parts: tuple[Node, ...]) -> None:
         mode = "max" if node.op is LARGEST else "add"
-        buffer = self._result(node, 0)
+        buffer = self.result(node, 0)
         buffer.written_once = _tile(node.size, parts, node.detail)
         if not buffer.written_once:
             buffer.filling = NEUTRAL[mode]
         for part, place in zip(parts, node.detail):
-            level = self._write(part, Region(buffer, *place), mode)
+            stretch = self._targets.get(part)
+            if (
+                stretch
+                and self.region(part).buffer is stretch
+                and buffer is self._targets.get(node)
+            ):
+                level = self._ready[part] - 1  # It has been computed in its place.
+                buffer.writers += stretch.writers
+            else:
+                level = self._write(part, Region(buffer, *place), mode)
             self._ready[node] = max(self._ready[node], level + 1)
 
     def _write(self, node: Node, region: Region, mode: str = "set") -> int:
@@ -231,7 +254,7 @@ class Plan:
             buffer = region.buffer
             if block not in buffer.writers[-1:]:
                 block.use(Region(buffer), "add")
-            opcode = OPCODES["put", "set" if buffer.written_once else mode]
+            opcode = OPCODES["put", buffer.dtype, "set" if buffer.written_once else mode]
             block.code.append((opcode, slot, buffer.base, self.pin(buffer) + region.offset, 0, 0))
             return block.level
         loop = self._homes.get(node)
@@ -241,11 +264,11 @@ class Plan:
         self._emit(loop, "store", self._register(loop, node), loop.use(region, mode))
         return loop.level
 
-    def _result(self, node: Node, ready: int) -> Buffer:
+    def result(self, node: Node, ready: int) -> Buffer:
         """Return a buffer for `node`: the one that the caller wants it in, if there is one."""
         buffer = self._targets.get(node)
-        if buffer is None or buffer.base == Frame.WORK:
-            buffer = Buffer(node.size)
+        if buffer is None or (buffer.dtype != FLOAT and node not in self._narrow):
+            buffer = Buffer(node.size, dtype=self.dtype if node in self._narrow else FLOAT)
         self._regions[node], self._ready[node] = Region(buffer, 0, strides_of(node.shape)), ready
         return buffer
 
@@ -255,7 +278,7 @@ class Plan:
             return self._regions[node]
         strides = strides_of(node.shape)
         if node in self._homes:
-            self._result(node, self._ready[node])
+            self.result(node, self._ready[node])
             self._write(node, self._regions[node])
             return self._regions[node]
         if node.op is INPUT:
@@ -275,7 +298,7 @@ class Plan:
         """Return `node` in C order, and the first level that can read it there."""
         region = self.region(node)
         if region.strides == strides_of(node.shape) and (
-            not floats or region.buffer.dtype == np.float64
+            not floats or region.buffer.dtype == FLOAT
         ):
             return region, self._ready[node]
         return self.copy(node, Buffer(node.size))
@@ -301,9 +324,48 @@ class Plan:
     def pin(self, buffer: Buffer) -> int:
         """Return where a buffer starts, having given it a place if it had none."""
         if buffer.start is None:
-            buffer.start = self.work_size + (-self.work_size % 8 if buffer.size >= 8 else 0)
-            self.work_size = buffer.start + buffer.size
+            per_float = FLOAT.itemsize // buffer.dtype.itemsize
+            self.work_size += -self.work_size % 8 if buffer.size >= 8 else 0
+            buffer.start = self.work_size * per_float
+            self.work_size += -(-buffer.size // per_float)
         return buffer.start
+
+
+def _direct_targets(outputs: Sequence[tuple[Node, Buffer]]) -> dict[Node, Buffer]:
+    """Return the arrays that can be computed right where the caller wants them.
+
+    Those are the outputs, and products that are whole stretches of one, as a layer's gradient is.
+    """
+    targets = {node: buffer for node, buffer in outputs if buffer.base != Frame.WORK}
+    for node, buffer in list(targets.items()):
+        if node.op is ASSEMBLE and _tile(node.size, node.operands, node.detail):
+            for part, (offset, strides) in zip(node.operands, node.detail):
+                whole = part.operands[0] if part.op is VIEW and part.detail == (0, (1,)) else part
+                if (
+                    whole.op is linalg.MATMUL
+                    and whole.size == part.size
+                    and strides == strides_of(part.shape)
+                    and whole not in targets
+                ):
+                    targets[whole] = targets[part] = Buffer(
+                        part.size, buffer.base, offset, buffer.dtype
+                    )
+    return targets
+
+
+def _may_be_rounded(nodes: list[Node]) -> set[Node]:
+    """Return the large results that depend on x, but for those that must be found again exactly."""
+    rounded, exact = set[Node](), set[Node]()
+    for node in nodes:
+        if node.op is linalg.SORTED:
+            return set()
+        if (node.op is INPUT and node.detail in ("x", "v")) or not rounded.isdisjoint(
+            node.operands
+        ):
+            rounded.add(node)
+        if node.op in (INDEX, LARGEST):
+            exact.update([node, *node.operands])
+    return {node for node in rounded - exact if node.size > 16 and node.op is not SCATTER}
 
 
 def _tile(size: int, parts: Sequence[Node], places: Sequence[Place]) -> bool:

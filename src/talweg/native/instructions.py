@@ -37,6 +37,7 @@ from talweg.native.tables import Access
 FIELDS = 6
 """Integers of 32 bits in an instruction."""
 
+FLOAT = np.dtype(np.float64)
 VECTOR = ir.VectorType(DOUBLE, WIDTH)
 
 ELEMENTS: dict[np.dtype, tuple[Any, str]] = {
@@ -207,12 +208,18 @@ def _fetch(dtype: np.dtype, m: Machine, d: Any, base: Any, offset: Any, *_: Any)
     m.set(d, (m.base(base) + offset * dtype.itemsize).load(element).convert(conversion, DOUBLE))
 
 
-def _put(mode: str, m: Machine, a: Any, base: Any, offset: Any, *_: Any) -> None:
-    _update(mode, m.base(base) + 8 * offset, m.get(a))
+def _put(dtype: np.dtype, mode: str, m: Machine, a: Any, base: Any, offset: Any, *_: Any) -> None:
+    _update(dtype, mode, m.base(base) + offset * dtype.itemsize, m.get(a))
 
 
-def _update(mode: str, address: Lanes, value: Lanes) -> None:
-    address.store(COMBINE[mode](address.load(DOUBLE), value))
+def _update(dtype: np.dtype, mode: str, address: Lanes, value: Lanes) -> None:
+    element, conversion = ELEMENTS[dtype]
+    old = address.load(element).convert(conversion, DOUBLE)
+    address.store(_narrowed(COMBINE[mode](old, value), element))
+
+
+def _narrowed(value: Lanes, element: Any) -> Lanes:
+    return value if element is DOUBLE else value.convert("fptrunc", element)
 
 
 def _load(dtype: np.dtype, stepping: Stepping, m: Machine, d: Any, access: Any, *_: Any) -> None:
@@ -241,25 +248,27 @@ def _load_adjacent(m: Machine, address: Lanes, element: Any) -> Lanes:
     return address.wrap(call_intrinsic(m.builder, name, kind, *arguments))
 
 
-def _store(mode: str, stepping: Stepping, m: Machine, a: Any, access: Any, *_: Any) -> None:
-    """Store register a. Into a single place goes the last step of `_accumulate`."""
-    value, start = m.get(a), m.row_start(access)
+def _store(
+    dtype: np.dtype, mode: str, stepping: Stepping, m: Machine, a: Any, access: Any, *_: Any
+) -> None:
+    """Store register a. Into a single place goes its first lane, which `_fold` has prepared."""
+    value, start, update = m.get(a), m.row_start(access), partial(_update, dtype, mode)
     if stepping is Stepping.APART:
         stride = m.stride(access, 0)
-        m.each_lane(
-            lambda lane: _update(mode, start + (m.column + lane) * stride, value.lane(lane))
-        )
+        m.each_lane(lambda lane: update(start + (m.column + lane) * stride, value.lane(lane)))
     elif stepping is Stepping.SAME:
-        _update(mode, start, value.lane(0))
+        update(start, value.lane(0))
     else:
-        address = start + m.column * 8
+        (element, conversion), address = ELEMENTS[dtype], start + m.column * dtype.itemsize
         if mode != "set":
-            value = COMBINE[mode](_load_adjacent(m, address, DOUBLE), value)
+            old = _load_adjacent(m, address, element).convert(conversion, DOUBLE)
+            value = COMBINE[mode](old, value)
+        value = _narrowed(value, element)
         if m.count is None:
             address.store(value)
         else:
             arguments = (value.value, address.pointer(), HALF_WORD(1), m.mask().value)
-            name = f"llvm.masked.store.{suffix(VECTOR)}.p0"
+            name = f"llvm.masked.store.{suffix(value.value.type)}.p0"
             call_intrinsic(m.builder, name, ir.VoidType(), *arguments)
 
 
@@ -291,11 +300,14 @@ def _gather(m: Machine, d: Any, access: Any, index: Any, *_: Any) -> None:
 
 def _scatter(m: Machine, a: Any, access: Any, index: Any, *_: Any) -> None:
     values, indices = m.get(a), m.get(index)
-    m.each_lane(lambda lane: _update("add", _element(m, access, indices, lane), values.lane(lane)))
+    m.each_lane(
+        lambda lane: _update(FLOAT, "add", _element(m, access, indices, lane), values.lane(lane))
+    )
 
 
 Emitters = dict[Any, Callable[..., None]]
 
+_WRITES = [(FLOAT, mode) for mode in COMBINE] + [(np.dtype(np.float32), m) for m in ("set", "add")]
 _SHARED: Emitters = {
     **{name: partial(_compute, function) for name, function in ARITHMETIC.items()},
     **{("ufunc", s): partial(_call_ufunc, s) for s in ("d", "dd", "ddd", "real", "imag")},
@@ -303,12 +315,12 @@ _SHARED: Emitters = {
 SCALAR_INSTRUCTIONS: Emitters = {
     **_SHARED,
     **{("fetch", dtype): partial(_fetch, dtype) for dtype in ELEMENTS},
-    **{("put", mode): partial(_put, mode) for mode in ("set", "add")},
+    **{("put", *write): partial(_put, *write) for write in _WRITES},
 }
 LOOP_INSTRUCTIONS: Emitters = {
     **_SHARED,
     **{("load", dtype, s): partial(_load, dtype, s) for dtype in ELEMENTS for s in Stepping},
-    **{("store", mode, s): partial(_store, mode, s) for mode in COMBINE for s in Stepping},
+    **{("store", *write, s): partial(_store, *write, s) for write in _WRITES for s in Stepping},
     **{("begin", mode): partial(_begin, mode) for mode in NEUTRAL},
     **{("accumulate", mode): partial(_accumulate, mode) for mode in NEUTRAL},
     **{("fold", mode): partial(_fold, mode) for mode in NEUTRAL},

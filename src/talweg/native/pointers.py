@@ -22,12 +22,12 @@ def _array_at(element: Any) -> Callable[..., Any]:
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             extents = cgutils.unpack_tuple(builder, args[1]) if lengths is shape else [args[1]]
-            strides = [_WORD(8)]
+            strides = [size := _WORD(element.bitwidth // 8)]
             for extent in extents[:0:-1]:
                 strides.insert(0, builder.mul(strides[0], extent))
             array = context.make_array(array_type)(context, builder)
             data = builder.inttoptr(args[0], array.data.type)
-            populate_array(array, data, extents, strides, itemsize=_WORD(8), meminfo=None)
+            populate_array(array, data, extents, strides, itemsize=size, meminfo=None)
             return array._getvalue()
 
         return array_type(types.int64, shape), build
@@ -37,6 +37,9 @@ def _array_at(element: Any) -> Callable[..., Any]:
 
 floats_at = _array_at(types.float64)
 """`floats_at(address, shape)` is the float64 array that lies at `address`."""
+
+singles_at = _array_at(types.float32)
+"""`singles_at(address, shape)` is the float32 array that lies at `address`."""
 
 integers_at = _array_at(types.int64)
 """`integers_at(address, shape)` is the int64 array that lies at `address`."""

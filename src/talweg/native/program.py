@@ -30,15 +30,22 @@ class Program:
     """Computes a `value` and an array `out`, or declines where `off_path` is not zero.
 
     The inputs of the graph are named "x", "v", `("numbers", first)` among so many `numbers`, and
-    `("data", i)`, an array of `dtypes[i]`.
+    `("data", i)`, an array of `dtypes[i]`. Like x, v and `out`, large intermediates are stored
+    as `dtype`, but arithmetic outside BLAS is always in float64.
     """
 
     def __init__(
-        self, value: Node, off_path: Node, out: Node | None, numbers: int, dtypes: Sequence[Any]
+        self,
+        value: Node,
+        off_path: Node,
+        out: Node | None,
+        numbers: int,
+        dtypes: Sequence[Any],
+        dtype: np.dtype,
     ) -> None:
         def where(node: Node) -> Buffer:
             if node.detail in ("x", "v"):
-                return Buffer(node.size, Frame[node.detail.upper()], 0)
+                return Buffer(node.size, Frame[node.detail.upper()], 0, dtype)
             kind, i = node.detail
             if kind == "numbers":
                 return Buffer(node.size, Frame.WORK, Slot.NUMBERS + i)
@@ -46,8 +53,8 @@ class Program:
 
         outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]
         if out is not None:
-            outputs.append((out, Buffer(out.size, Frame.OUT, 0)))
-        plan = Plan(outputs, where, Slot.NUMBERS + numbers, Frame.DATA + len(dtypes))
+            outputs.append((out, Buffer(out.size, Frame.OUT, 0, dtype)))
+        plan = Plan(outputs, where, Slot.NUMBERS + numbers, Frame.DATA + len(dtypes), dtype)
         self._assembly = assembly = Assembly(plan)
         if plan.work_size > MAX_WORKSPACE:
             raise Unsupported(f"its intermediate results need over {MAX_WORKSPACE >> 27} GiB")

@@ -12,7 +12,8 @@ import numpy as np
 from talweg.graph import linalg
 from talweg.graph.node import Node, Op
 from talweg.graph.unrolled import PROPAGATE
-from talweg.native.tasks import FLOAT, Buffer, Region, Routine, Use
+from talweg.native.instructions import FLOAT
+from talweg.native.tasks import Buffer, Region, Routine, Use
 
 if TYPE_CHECKING:
     from talweg.native.fusion import Plan
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _WORTH_THREADS = 1 << 22
 """OpenBLAS threads even a tiny `dtrsm`, and then crawls whenever another core is busy."""
 
-Argument = str | int | float | Use
+Argument = str | int | float | np.floating | Use
 
 
 def _call(
@@ -40,7 +41,7 @@ def _call(
         elif isinstance(argument, int):
             constants.view(np.int32)[2 * i] = argument
         else:
-            constants[i] = argument
+            constants.view(type(argument))[i * 8 // np.dtype(type(argument)).itemsize] = argument
     plan.call(node, routine, next(u.region.buffer for u in routine.uses if u.mode == "set"))
     return routine
 
@@ -105,24 +106,26 @@ def _propagate(plan: "Plan", node: Node, weights: Node, seeds: Node) -> None:
     _call(plan, node, "propagate", max(level, ready), 30 * len(edges), *arrays).repeats = len(edges)
 
 
-def _operand(plan: "Plan", a: Node) -> tuple[str, Use, int, int]:
+def _operand(plan: "Plan", a: Node, dtype: np.dtype) -> tuple[str, Use, int, int]:
     """Return whether BLAS must transpose `a`, where it is, its leading dimension and its level."""
     region, (rows, columns) = plan.region(a), a.shape
     down, across = region.strides or (0, 0)
-    if region.buffer.dtype == FLOAT and across == 1 and down >= columns:
+    if region.buffer.dtype == dtype and across == 1 and down >= columns:
         return "N", Use(region), down, plan.ready(a)
-    if region.buffer.dtype == FLOAT and down == 1 and across >= rows:
+    if region.buffer.dtype == dtype and down == 1 and across >= rows:
         return "T", Use(region), across, plan.ready(a)
-    region, level = plan.contiguous(a)
+    region, level = plan.copy(a, Buffer(a.size, dtype=dtype))
     return "N", Use(region), columns, level
 
 
 def _matmul(plan: "Plan", node: Node, a: Node, b: Node) -> None:
-    (m, k), n = a.shape, b.shape[1]
-    (form_a, *in_a, level_a), (form_b, *in_b, level_b) = _operand(plan, a), _operand(plan, b)
-    product = Use(Region(Buffer(node.size)), "set")
-    arguments = (form_b, form_a, n, m, k, 1.0, *in_b, *in_a, 0.0, product, n)  # Cᵀ = Bᵀ Aᵀ
-    _call(plan, node, "dgemm", max(level_a, level_b), m * n * k, *arguments)  # type: ignore[arg-type]
+    (m, k), n, product = a.shape, b.shape[1], plan.result(node, 0)
+    form_a, in_a, lead_a, level_a = _operand(plan, a, product.dtype)
+    form_b, in_b, lead_b, level_b = _operand(plan, b, product.dtype)
+    name, real = "dgemm" if product.dtype == FLOAT else "sgemm", product.dtype.type
+    factors = (real(1), in_b, lead_b, in_a, lead_a)  # Cᵀ = Bᵀ Aᵀ
+    arguments = (form_b, form_a, n, m, k, *factors, real(0), Use(Region(product), "set"), n)
+    _call(plan, node, name, max(level_a, level_b), m * n * k, *arguments)
 
 
 RULES: dict[Op, Callable[..., None]] = {

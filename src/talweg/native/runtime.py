@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 from talweg.native.kernel import Floats, Integers, address_of_function, helper
 from talweg.native.lanes import stack
-from talweg.native.pointers import call, floats_at, integers_at, record_at
+from talweg.native.pointers import call, floats_at, integers_at, record_at, singles_at
 from talweg.native.pool import share
 from talweg.native.tables import MAX_REGISTERS, Access, Frame, Header, Kind, Slot, Stage, Step
 from talweg.native.vectors import fill
@@ -67,6 +67,8 @@ def _run_block(stage: Any, frame: int, first: int, rows: int, chunk: int, thread
                 )
         if step.kind == Kind.FILL.value:
             fill(floats_at(p[0], _extent(step, 0, rows)), step.filling)
+        elif step.kind == Kind.CLEAR_SINGLES.value:
+            fill(singles_at(p[0], _extent(step, 0, rows)), 0.0)
         elif step.kind == Kind.PROPAGATE.value:
             _propagate(
                 integers_at(p[0], (step.extents[2], 3)), floats_at(p[1], 0), floats_at(p[2], 0)

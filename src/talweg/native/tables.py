@@ -40,6 +40,7 @@ class Kind(IntEnum):
     FILL = 2
     ROUTINE = 3
     PROPAGATE = 4  # see `graph.unrolled`
+    CLEAR_SINGLES = 5
 
 
 class Access(Structure):

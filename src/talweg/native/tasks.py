@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.graph.node import Node, Shape
-
-FLOAT = np.dtype(np.float64)
+from talweg.native.instructions import FLOAT
 
 
 @dataclass(eq=False, slots=True)

@@ -24,6 +24,8 @@ class Function:
     hessp: Callable[..., Any] | None = None
     vector: bool = False
     """Whether it returns several values, as constraints and residuals do."""
+    single: bool = False
+    """Whether a `Path` takes x and v, gives `out` and stores large intermediates in float32."""
     varying: tuple[int, ...] = ()
     """Which of `args` change from one problem or batch to the next, without a new trace.
 

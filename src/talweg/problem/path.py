@@ -45,11 +45,11 @@ class Path:
         if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
             raise Untraceable("does not return one number")
         try:
-            self.translation = translate(tape, function.sign, function.vector)
+            self.translation = translate(tape, function)
         except Untranslatable as error:
             raise diagnosis.refusal_at(error.ref, error.reason, _call(function, x)) from None
         self.length = len(tape.entries)
-        self._tolerance = 1e-4 if tape.is_coarse else 1e-10
+        self._tolerance = 1e-4 if tape.is_coarse or function.single else 1e-10
         self._data, self._numbers = tape.data, tape.numbers
         offsets = self.translation.replay.offsets
         self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
@@ -78,12 +78,14 @@ class Path:
 
     def compiled(self, x: Floats) -> Any:
         """Return the value or the values at x, or None off the path. No new program is made."""
+        if self.function.single:
+            x = x.astype(np.float32)
         if self.function.vector:
-            out = np.empty(self.translation.size)
+            out = np.empty(self.translation.size, x.dtype)
             return None if self.bindings[_VALUES](x, x, out) is None else out
         if _VALUE in self.bindings:
             return self.bindings[_VALUE](x, x, x)
-        return self.bindings[_GRADIENT](x, x, np.empty(len(x)))
+        return self.bindings[_GRADIENT](x, x, np.empty_like(x))
 
     def agrees_near(self, x: Floats) -> bool:
         """Whether the real function gives our value at a point that differs in every variable.

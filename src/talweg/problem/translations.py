@@ -5,28 +5,32 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
+import numpy as np
+
 from talweg.graph import derivatives
 from talweg.graph.movement import reshape
 from talweg.graph.node import Node
 from talweg.native.program import Program
+from talweg.problem.function import Function
 from talweg.problem.objective import Request
 from talweg.trace.replay.translate import Replay
 from talweg.trace.tape import Tape
 
 MAX_STRUCTURES = 256
 MAX_WEIGHT = 1_000_000
-"""Of all that is cached, in entries and nodes, each about half a kilobyte with what belongs to it."""
+"""Of all that is cached, in entries and nodes, which each account for about half a kilobyte."""
 
 
 class Translation:
     """The graph of a tape, with a program for each request once it has been made."""
 
     def __init__(
-        self, entries: tuple[Any, ...], numbers: int, sign: float, is_vector: bool
+        self, entries: tuple[Any, ...], numbers: int, sign: float, is_vector: bool, is_single: bool
     ) -> None:
         self.replay = replay = Replay(entries, numbers)
         self.size, self._length = replay.result.size, len(entries)
         self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())
+        self._dtype = np.dtype(np.float32 if is_single else np.float64)
         self.programs: dict[int, Program] = {}
         self._lock = threading.Lock()
 
@@ -41,7 +45,7 @@ class Translation:
                 replay = self.replay
                 value, out = self._outputs(request)
                 self.programs[request] = Program(
-                    value, replay.off_path, out, replay.numbers, replay.dtypes
+                    value, replay.off_path, out, replay.numbers, replay.dtypes, self._dtype
                 )
             return self.programs[request]
 
@@ -82,9 +86,11 @@ _cache: OrderedDict[_Key, tuple[_Key, Translation]] = OrderedDict()
 _lock = threading.Lock()
 
 
-def translate(tape: Tape, sign: float, is_vector: bool) -> Translation:
+def translate(tape: Tape, function: Function) -> Translation:
     """Return the translation of a tape, from the cache if its structure has been seen."""
-    key = _Key(tuple(tape.entries), len(tape.numbers), sign, is_vector)
+    key = _Key(
+        tuple(tape.entries), len(tape.numbers), function.sign, function.vector, function.single
+    )
     with _lock:
         if (known := _cache.get(key)) is not None:
             _cache.move_to_end(known[0])

@@ -121,7 +121,8 @@ class Replay:
         what, *kinds = signature
         if signature in self._templates or None in kinds or getattr(what, "writes", False):
             return None
-        graph, inputs, arguments = Graph(), [], []
+        inputs: list[Node] = []
+        graph, arguments = Graph(), []
         for kind in kinds:
             if kind[:1] != (None,):
                 inputs.append(graph.input(len(inputs), kind))

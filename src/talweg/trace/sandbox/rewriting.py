@@ -154,7 +154,7 @@ def _can_fork(statement: Any) -> bool:
     )
 
 
-def _without_exits(body: list[Any], leaving: type) -> list[Any] | None:
+def _without_exits(body: list[Any], leaving: type[ast.stmt]) -> list[Any] | None:
     """Return `body` with each early `return` or `continue` as an `else`, if all can be forked."""
     for i, statement in enumerate(body):
         if isinstance(statement, leaving):

@@ -37,8 +37,9 @@ def kernel(function: F) -> F:
     It runs without the GIL.
     """
     compiled = numba.njit(nogil=True, pipeline_class=KernelPipeline, **_OPTIONS)(_stamped(function))
-    with suppress(RuntimeError):  # No folder is writable: compile once per process instead.
-        compiled.enable_caching()
+    if function.__module__.startswith("talweg."):  # Of others we cannot tell when they are stale.
+        with suppress(RuntimeError):  # No folder is writable: compile once per process instead.
+            compiled.enable_caching()
     return compiled
 
 

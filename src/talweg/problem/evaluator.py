@@ -344,6 +344,8 @@ class Evaluator:
         if self.watch is not None:
             self.watch.check(nfev)
             left = self.watch.maxfev - nfev
+        if not self._paths:
+            return
         if not self.blackbox.nfev:  # Plain calls end a batch early, and say nothing of its pace.
             pace = _POLL_EVERY / max(now - self._polled, _POLL_EVERY / 2)
             self._batch = max(1, int(self._batch * pace))

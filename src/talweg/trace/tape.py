@@ -79,8 +79,8 @@ class Tape:
     """What one call did to the parameters."""
 
     __slots__ = (
-        "alarm", "appended", "data", "entries", "is_coarse", "limit", "numbers", "predicate",
-        "refusal", "result", "sandbox", "used", "writes", "written",
+        "alarm", "appended", "data", "entries", "has_measured", "is_coarse", "limit", "numbers",
+        "predicate", "refusal", "result", "sandbox", "used", "writes", "written",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -90,6 +90,8 @@ class Tape:
         self.refusal: Untraceable | None = None
         self.is_coarse = False
         """Whether the function computes something in less than double precision."""
+        self.has_measured = False
+        """Whether it asked an array for its length, which the entries then silently assume."""
         self.predicate: Callable[[], Any] | None = None
         """Says where the code that is running really would, on a side of a fork."""
         self.appended: Any = None

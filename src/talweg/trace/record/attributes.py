@@ -52,6 +52,7 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
     if name.startswith("__") or not hasattr(value, name):
         raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
     if name in _DESCRIBING:
+        tracer.tape.has_measured |= name in ("shape", "size", "nbytes", "index")
         return calls.constant(tracer.tape, getattr(value, name))
     if type(value) is np.ndarray or type(tracer) is tracers.Scalar:
         return _of_array(tracer, name)

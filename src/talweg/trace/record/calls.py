@@ -211,6 +211,7 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
     if live and len(args) == 1 and known_as in (np.where, np.nonzero, np.flatnonzero, np.argwhere):
         live, values = [], [indexing.settled(args[0] != 0)]
     if not live or known_as in table.SHAPE_ONLY:
+        tape.has_measured |= known_as is np.shape or known_as is np.size
         value = run(function, *values, **named)
         if type(value) is np.ndarray and value.base is not None and any(map(_is_foreign, values)):
             value = storage.read_only(value)  # It may be a window on the user's table.

@@ -149,7 +149,7 @@ def test_no_success_without_a_bottom(method):
 
 @pytest.mark.parametrize(
     "method",
-    [method for method in EVERY if method.uses_gradient and method.name != "sqp"],
+    [method for method in EVERY if method.uses_gradient],
     ids=repr,
 )
 def test_the_rim_of_the_well_is_a_plateau(method):

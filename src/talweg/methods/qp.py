@@ -94,7 +94,7 @@ def solve_qp(
         # Raise the multiplier of k until its limit is met, dropping those that fall to zero.
         sign, gap = math.copysign(1.0, gap), abs(gap)
         while True:
-            freedom = express(qp, A, k, 100 * accuracy + 1e-11)
+            freedom = express(qp, A, k, 10 * accuracy + 1e-11)
             back_substitute(qp, r)
             leaving, t = -1, gap / freedom
             for j in range(qp.size[0]):

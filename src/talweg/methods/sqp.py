@@ -8,11 +8,10 @@ See Nocedal and Wright, "Numerical Optimization", chapter 18.
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from talweg.methods.driver import drive
+from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.method import Method
 from talweg.methods.qp import Outcome, add_to
 from talweg.methods.run import Run
@@ -54,6 +53,8 @@ def step(state: State, search: Search) -> Stop:
         if not (math.isfinite(largest(state.c)) and linearize(state, x, search.g, state.J)):
             return Stop.UNDEFINED
         pace.token, pace.restarts, pace.idle, pace.least_gain = state.rows.token, 0, 0, math.inf
+    if len(state.c) == 0 and starts_on_plateau(search):
+        return Stop.ROUNDING
     afresh = state.H[0, 0] == 0
     while True:
         if afresh:
@@ -86,7 +87,7 @@ def try_step(state: State, search: Search) -> Stop:
         if outcome != Outcome.INCONSISTENT or share == 0:
             break
         share = share / 3 if share > 0.01 else 0.0
-    if outcome != Outcome.SOLVED or pace.setbacks > MAX_SETBACKS:
+    if outcome != Outcome.SOLVED or pace.setbacks > MAX_SETBACKS or pace.age > 500 + 50 * len(x):
         return Stop.STALLED
     read_multipliers(state)
 
@@ -125,9 +126,9 @@ def try_step(state: State, search: Search) -> Stop:
         pace.idle, pace.least_gain = 0, abs(gain)
     else:
         pace.idle += 1
-    is_setback = share < 1 or (t < 0.02 and t * stride < pace.radius / 100)
+    is_setback = share < 1 or (t < 0.02 and t * stride < 0.1) or (t < 1 and stride < 1e-7)
     pace.setbacks = pace.setbacks + 3 if is_setback else max(pace.setbacks - 1, 0)
-    pace.radius = max(10 * t * stride, 10.0)
+    pace.radius, pace.age = max(10 * t * stride, 10.0), pace.age + 1
     move(state, search, t, f)
     return Stop.NOT_YET
 
@@ -241,19 +242,11 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     return drive(start, step, reserve_state(search, options), search)
 
 
-class Standing(NamedTuple):
-    """What a search knows of the constraints at its point. The arrays are views of its memory."""
-
-    values: Floats
-    multipliers: Floats
-    scales: Floats
-    jacobian: Floats
-
-
-def read_standing(search: Run, m: int) -> Standing:
-    n, memory = search.n, search.memory[2 * search.n :]
-    J = memory[2 * m + n : 2 * m + n + m * n].reshape(m, n)
-    return Standing(memory[:m], memory[m : 2 * m], memory[2 * m : 2 * m + n], J)
+def read_standing(search: Run, m: int) -> tuple[Floats, Floats, Floats]:
+    """Return views of the values and multipliers of the m rows, and of the variables' scales."""
+    memory, first = search.memory, 2 * search.n
+    middle, last = first + m, first + 2 * m
+    return memory[first:middle], memory[middle:last], memory[last : last + search.n]
 
 
 @dataclass(frozen=True, repr=False)

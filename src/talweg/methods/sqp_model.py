@@ -26,6 +26,7 @@ class Pace(Structure):
         ("guessing", c_int64),  # whether H is a guess, of unknown magnitude
         ("settled", c_int64),  # whether the search ended with the factors of a consistent program
         ("restarts", c_int64),
+        ("age", c_int64),  # steps since the last guess
         ("idle", c_int64),  # steps since the merit fell or the promise halved
         ("setbacks", c_int64),  # a running score of steps that were cut short
     )
@@ -36,7 +37,7 @@ PACE_LENGTH = sizeof(Pace) // 8
 
 
 class State(NamedTuple):
-    """The Lagrangian is f - multipliers @ c. Python reads the first four arrays."""
+    """The Lagrangian is f - multipliers @ c. Python reads the first three arrays."""
 
     c: Floats
     multipliers: Floats
@@ -137,6 +138,7 @@ def guess(state: State, search: Search) -> None:
         fill(state.H[i], 0.0)
         state.H[i, i] = scales[i] / pace.height * scales[i]
     fill(state.weights, 0.0)
+    pace.age = 0
     pace.guessing, pace.idle, pace.setbacks, pace.least_gain, pace.radius = 1, 0, 0, math.inf, 10.0
 
 

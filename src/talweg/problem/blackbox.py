@@ -8,7 +8,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem import stencils
-from talweg.problem.differences import Differences
+from talweg.problem.differences import STRIDE, Differences
 from talweg.problem.function import Function, as_number
 from talweg.problem.objective import Objective
 
@@ -25,6 +25,8 @@ class BlackBox:
     before_call: Callable[[], None] | None = None
     first_step: float | None = None
     """The step that forward differences start with, if the user has chosen one."""
+    hurries = False
+    """Whether forward differences will do for a Jacobian while a search takes long steps."""
     forgiving = False
     """Whether the function is known to work somewhere, so that a domain error only means NaN."""
     _precision = 0.0  # of the type that the function returns, if coarser than float64
@@ -43,6 +45,7 @@ class BlackBox:
         self._best = (b"", math.inf)
         self._differences: Differences | None = None
         self._typical: Floats | None = None
+        self._linearized: Floats | None = None  # Where the last Jacobian was taken.
         self._hessian: tuple[bytes, Any] = (b"", None)
         self.objective.noise = 0.0
 
@@ -138,7 +141,13 @@ class BlackBox:
             values = self._last[1] if x.tobytes() == self._last[0] else self.values(x)
             if not np.isfinite(values).all():
                 return np.full((len(values), n), math.nan)
-            typical = self._typical_sizes(x)
+            typical, before, self._linearized = self._typical_sizes(x), self._linearized, x.copy()
+            if self.hurries and before is not None:
+                steps = stencils.FORWARD * np.maximum(np.abs(x), typical)
+                if (np.abs(x - before) > 100 * STRIDE * steps).any():
+                    J = stencils.forward_jacobian(self._call_vector, x, values, steps, function.box)
+                    if np.isfinite(J).all():
+                        return J
             return stencils.jacobian(self._call_vector, x, values, typical, function.box)
         if self._size < 0:
             self.values(x)

@@ -12,7 +12,8 @@ import numpy as np
 from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.problem.evaluator import Evaluator
+from talweg.problem import stencils
+from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
 from talweg.problem.watch import Watch
@@ -75,6 +76,11 @@ class Constraints:
         return all(evaluator.objective.traced for evaluator in self._evaluators)
 
     @property
+    def are_differenced(self) -> bool:
+        """Whether any row's derivatives are finite differences."""
+        return any(e.derivatives is Derivatives.DIFFERENCES for e in self._evaluators)
+
+    @property
     def why_not_exact(self) -> str:
         """A sentence on the first constraint that could not be traced, or nothing."""
         for block in self.blocks:
@@ -96,7 +102,7 @@ class Constraints:
             else:
                 address = addressof(source.objective)
                 if not (source.objective.traced or callable(source.function.jac)):
-                    accuracy = 1e-9
+                    accuracy = 3e-8
             entries += [address, rows.start, block.size]
         header = [next(_TOKENS), self.size, len(self.blocks), accuracy]
         return np.concatenate((header + entries, self.limits.ravel()))
@@ -135,6 +141,14 @@ class Constraints:
         reaches = np.concatenate([*parts, np.empty((0, len(sizes)))]).T
         return np.nan_to_num(reaches, nan=0.0, posinf=0.0)
 
+    def given_jacobians(self, x: Floats) -> Iterator[tuple[str, Floats, Floats]]:
+        """Yield the name of each constraint with a `jac`, what that gives at x, and differences."""
+        for name, source, *_ in self.blocks:
+            if type(source) is Evaluator and source.derivatives is Derivatives.GIVEN:
+                sizes, box = stencils.typical_sizes(x), source.function.box
+                measured = stencils.jacobian(source.values, x, source.values(x), sizes, box)
+                yield name, source.jacobian(x), measured
+
     def names(self, rows: list[int]) -> tuple[str, ...]:
         """Return the user's names for some rows, which are given in ascending order."""
         names, blocks, first, end = [], iter(self.blocks), 0, 0
@@ -163,7 +177,7 @@ class Constraints:
 
 
 def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> Iterator[Block]:
-    def evaluator(name: str, fun: Any, jac: Any = None, args: Any = ()) -> Evaluator:
+    def prepare(name: str, fun: Any, jac: Any = None, args: Any = ()) -> Evaluator:
         if not callable(fun):
             raise TypeError(f"The fun of {name} must be a function, not {fun!r:.80}.")
         if not (callable(jac) or jac is None or isinstance(jac, str)):
@@ -171,10 +185,12 @@ def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> It
         jac = jac if callable(jac) else None
         function = Function(fun, objective.layout, args, 1.0, objective.box, jac, vector=True)
         try:
-            return Evaluator(function, x0, trace)
+            evaluator = Evaluator(function, x0, trace)
         except Exception as error:
             error.add_note(f"This happened in {name}, at the starting point.")
             raise
+        evaluator.blackbox.hurries = True
+        return evaluator
 
     is_many = isinstance(given, list | tuple) or (
         np.iterable(given) and not isinstance(given, str | Mapping)
@@ -183,17 +199,17 @@ def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> It
         name = f"constraints[{index}]"
         if isinstance(item, Mapping):
             upper, args = _read_dict(name, item)
-            source = evaluator(name, item["fun"], item.get("jac"), args)
+            source = prepare(name, item["fun"], item.get("jac"), args)
             yield Block(name, source, source.size, 0.0, upper)
         elif isinstance(item, str):
             from talweg.trace.formula import constraint_functions
 
             start = objective.layout.build(x0)
             for text, fun, is_equality in constraint_functions([item], start, objective.fun):
-                source = evaluator(text, fun)
+                source = prepare(text, fun)
                 yield Block(text, source, source.size, 0.0, 0.0 if is_equality else math.inf)
         elif hasattr(item, "lb") and hasattr(item, "fun"):
-            source = evaluator(name, item.fun, item.jac)
+            source = prepare(name, item.fun, item.jac)
             yield Block(name, source, source.size, *_read_limits(name, item, source.size))
         elif hasattr(item, "lb") and hasattr(item, "A"):
             A = _read_matrix(name, item.A, len(x0))

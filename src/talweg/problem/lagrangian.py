@@ -54,9 +54,14 @@ class Lagrangian:
             g -= self.constraints.weighted_gradient(x, self.next_multipliers(values))
         return f, g
 
-    def evaluator(self, like: Function, x: Floats) -> Evaluator:
+    def evaluator(self, like: Function, x: Floats, by_values: bool = False) -> Evaluator:
         """Return an evaluator of this function, within the bounds of the function `like`."""
-        by_values = self.objective and self.objective.derivatives is Derivatives.DIFFERENCES
+        # Differences of the whole function fit their steps to its noise, but cost n values each.
+        source = Derivatives.EXACT if self.objective is None else self.objective.derivatives
+        by_values |= source is Derivatives.DIFFERENCES
+        by_values |= (
+            source is Derivatives.EXACT and self.constraints.are_differenced and len(x) <= 50
+        )
         fun, jac = (self.value, None) if by_values else (self.value_and_gradient, True)
         return Evaluator(Function(fun, Layout(len(x), x.shape), (), 1.0, like.box, jac), x, False)
 

@@ -10,8 +10,8 @@ from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.bounds import Box
 
-CENTRAL = EPS ** (1 / 3)
-"""The step of a central difference, as a share of the variable's size, if nothing more is known."""
+FORWARD, CENTRAL = EPS ** (1 / 2), EPS ** (1 / 3)
+"""The step of each difference, as a share of the variable's size, if nothing more is known."""
 
 
 class Stencil(NamedTuple):
@@ -130,6 +130,21 @@ def jacobian(
             factor *= 1e-3 if too_long else 1e3
             if CENTRAL * size * factor < 1e4 * EPS * abs(x[i]):
                 break
+    return J
+
+
+def forward_jacobian(
+    function: Callable[[Floats], Floats], x: Floats, f: Floats, steps: Floats, box: Box | None
+) -> Floats:
+    """Return the Jacobian of `function`, whose value at x is f, from one step in each variable."""
+    places = x + steps
+    if box is not None:
+        places = np.where(places <= box.upper, places, np.maximum(x - steps, box.lower))
+    J = np.zeros((len(f), len(x)))
+    for i in np.flatnonzero(places != x).tolist():
+        point = x.copy()
+        point[i] = places[i]
+        J[:, i] = (function(point) - f) / (places[i] - x[i])
     return J
 
 

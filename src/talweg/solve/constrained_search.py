@@ -1,0 +1,183 @@
+"""The ways to search under constraints: SQP, an augmented Lagrangian, and least violation."""
+
+import math
+
+import numpy as np
+
+from talweg.errors import DomainError
+from talweg.methods.lbfgs import LBFGS
+from talweg.methods.method import Method
+from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
+from talweg.methods.sqp import SQP, read_standing
+from talweg.native.kernel import Floats
+from talweg.problem.constraints import Constraints
+from talweg.problem.lagrangian import Lagrangian
+from talweg.problem.watch import OutOfEvaluations, OutOfTime
+from talweg.solve.settings import Settings
+from talweg.solve.solving import Solve
+from talweg.solve.strategy import default_method, find_minimum
+from talweg.verdict.candidate import Candidate
+from talweg.verdict.probe import Probe, sizes_of
+from talweg.verdict.verdict import Verdict
+
+MAX_OUTER_STEPS = 40
+MAX_STIFFENINGS = 10
+NEGLIGIBLE = 1e-8
+"""A violation below this share of a row's span is no proof that the row cannot hold."""
+
+_EXACTLY, _BOTTOMS = Tolerances(), (Verdict.MINIMUM, Verdict.PLATEAU)
+_SQP, _NO_STEP, _INNER = SQP(), Tolerances(maxiter=0), Tolerances(maxiter=20_000)
+
+
+class ConstrainedSearch:
+    """The searches of one solve that began at x0. Each leaves its end in `latest`."""
+
+    latest: Candidate
+    used_lagrangian = False
+
+    def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
+        self.solve, self.evaluator = solve, solve.evaluator
+        self.constraints, self.x0 = constraints, x0
+        constraints.begin(solve.watch)
+        named, n, m = type(solve.settings.method), len(x0), constraints.size
+        # A step of SQP costs O(n³). Many constraints make the augmented Lagrangian slow too.
+        is_large = n > 2000 or (n > 400 and m < n / 4) or n * m > 5e7
+        self.uses_sqp = named is SQP or not (is_large or named is LBFGS)
+
+    def search(self, x: Floats, tolerances: Tolerances = _EXACTLY) -> None:
+        """Search from x by the method that suits the problem."""
+        if not self.uses_sqp:
+            self.stand_at(x)
+            self.follow_lagrangian(with_rescues=False)
+            return
+        constraints, is_first = self.constraints, self.solve.run is None
+        while True:
+            run = self.solve.search(_SQP.under(constraints.table()), x, tolerances)
+            if constraints.confirm(run.x):
+                break
+            x = run.x.copy()
+        values, multipliers, scales = read_standing(run, constraints.size)
+        if run.stop is Stop.UNDEFINED or not scales[0]:  # It has not planned its first step.
+            values, scales = constraints.values(run.x), sizes_of(run.x, self.x0)
+            if is_first:
+                self._require_defined(values)
+        self._note(run, values, multipliers, scales)
+
+    def stand_at(self, x: Floats) -> None:
+        """Make x the latest candidate, by a run of no steps. Any multipliers stay as they are."""
+        is_first = self.solve.run is None
+        run = self.solve.search(self._inner_method(), x, _NO_STEP)
+        if run.stop in (Stop.ITERATIONS, Stop.GRADIENT, Stop.UNDEFINED):
+            run.stop = Stop.STALLED
+        values = self.constraints.values(x)
+        if is_first:
+            self._require_defined(values)
+            self._note(run, values, np.zeros(len(values)), sizes_of(x, x))
+        else:
+            self._note(run, values, self.latest.multipliers, self.latest.scales)
+
+    def move(self, x: Floats, multipliers: Floats) -> None:
+        """Take the latest run to x, as one more step."""
+        run, gradient = self.latest.run, np.empty_like(x)
+        value, values = self.evaluator.value_and_gradient(x, gradient), self.constraints.values(x)
+        run.stop = Stop.STALLED
+        self.solve.jump(run, x, value)
+        run.gradient[:] = gradient
+        self._note(run, values, multipliers, self.latest.scales)
+
+    def follow_lagrangian(self, with_rescues: bool) -> None:
+        """Minimise augmented Lagrangians, with ever better multipliers, from the latest point.
+
+        `with_rescues` gives each to the default strategy, which copes with kinks and noise.
+        """
+        constraints, candidate, self.used_lagrangian = self.constraints, self.latest, True
+        run, spans, penalties = candidate.run, candidate.spans, candidate.penalties(10.0)
+        multipliers = np.zeros(len(spans)) if with_rescues else candidate.multipliers
+        method = None if with_rescues else self._inner_method()
+        earlier, stiffenings = np.full(len(spans), math.inf), 0
+        if with_rescues:
+            run.stop = Stop.STALLED
+        for _ in range(MAX_OUTER_STEPS):
+            if run.stop is not Stop.STALLED or stiffenings > MAX_STIFFENINGS:
+                break
+            lagrangian = Lagrangian(self.evaluator, constraints, multipliers, penalties)
+            end, verdict = self._minimize(lagrangian, run.x, method)
+            values = constraints.values(end.x)
+            if verdict is Verdict.UNBOUNDED:  # Perhaps only outside the constraints.
+                terms = constraints.reaches(end.x, np.abs(end.x)[None])[0]
+                if (np.abs(constraints.excess(values)) <= 1e-12 * terms).all():
+                    self.move(end.x, multipliers)
+                    run.stop = Stop.UNBOUNDED
+                penalties, stiffenings = 100 * penalties, stiffenings + 2
+                continue
+            gaps = np.abs(lagrangian.gaps(values)) / spans
+            multipliers = lagrangian.next_multipliers(values)
+            self.move(end.x, multipliers)
+            widest = gaps.max(initial=0.0)
+            sluggish = (gaps > 0.1 * earlier) & (gaps > 0.01 * widest)
+            if not widest > 1e-13 or (sluggish.any() and widest < 1e-8 and not self.latest.broken):
+                break
+            penalties, earlier = np.where(sluggish, 10 * penalties, penalties), gaps
+            stiffenings += bool(sluggish.any())
+        if not (constraints.confirm(run.x) and self.evaluator.confirm(run.x, run.value)):
+            self.stand_at(run.x.copy())
+            self.follow_lagrangian(with_rescues)
+
+    def least_violation(self, x: Floats) -> tuple[Floats, bool]:
+        """Return where the constraints are violated least, and whether they evidently cannot hold.
+
+        That is a local search too, so it is tried from x, from the start, and around the start.
+        """
+        nothing = np.zeros(self.constraints.size)
+        violation = Lagrangian(None, self.constraints, nothing, self.latest.spans**-2.0)
+        starts = [x, self.x0]
+        if len(x) <= 200:
+            starts += [self.nudged(self.x0, reach, seed=reach) for reach in (1, 2, 4, 8)]
+        least, is_settled = math.inf, False
+        for start in starts:
+            if least > NEGLIGIBLE**2 and math.isfinite(violation.value(start)):
+                end, verdict = self._minimize(violation, start, None)
+                if end.value < 0.99 * least:
+                    x, least, is_settled = end.x, end.value, False
+                is_settled |= end.value < 1.01 * least and verdict in _BOTTOMS
+        return x, is_settled and least > NEGLIGIBLE**2
+
+    def nudged(self, x: Floats, reach: float, seed: int = 0) -> Floats:
+        """Return a point within the bounds that differs from x by about `reach` of its sizes."""
+        inside = Probe(self.evaluator, x, 0.0, self.x0).inside
+        sizes = np.maximum(np.abs(x), np.minimum(self.latest.scales, sizes_of(x, self.x0)))
+        step = reach * sizes * np.random.default_rng(seed).standard_normal(len(x))
+        return inside(np.where(inside(x + step) == x, x - step, x + step))
+
+    def _inner_method(self) -> Method:
+        named = self.solve.settings.method
+        return named if type(named) is LBFGS else default_method(len(self.x0))
+
+    def _minimize(
+        self, lagrangian: Lagrangian, x: Floats, method: Method | None
+    ) -> tuple[Run, Verdict]:
+        """Minimise `lagrangian` by the default strategy, or else by `method` and unjudged."""
+        inner = lagrangian.evaluator(self.evaluator.function, x)
+        solve = Solve(inner, Settings(method, _INNER, progress=False), None)
+        if method is None:
+            run, finding = find_minimum(solve, x.copy())
+            verdict = finding.verdict
+        else:
+            run = solve.search(method, x.copy(), _INNER)
+            verdict = Verdict.UNBOUNDED if run.stop is Stop.UNBOUNDED else Verdict.STALLED
+        if run.stop in (Stop.EVALUATIONS, Stop.TIME):
+            raise OutOfTime if run.stop is Stop.TIME else OutOfEvaluations
+        return run, verdict
+
+    def _note(self, run: Run, values: Floats, multipliers: Floats, scales: Floats) -> None:
+        self.latest = Candidate(
+            self.evaluator, self.constraints, run, self.x0, values, multipliers, scales
+        )
+
+    def _require_defined(self, values: Floats) -> None:
+        if not np.isfinite(values).all():
+            row = int(np.isfinite(values).argmin())
+            cause = self.constraints.explain_undefined(self.x0, row) or "Start where it is finite."
+            name = self.constraints.names([row])[0]
+            raise DomainError(f"{name} is {values[row]} at the starting point.\n{cause}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.record import calls, foreign_data, storage, tracers
-from talweg.trace.rules import table
+from talweg.trace.rules import picking, table
 from talweg.trace.tape import ASSIGN, FIXED, refuse
 
 
@@ -29,6 +29,8 @@ def read(array: "tracers.Array", key: Any) -> Any:
     if isinstance(key, tracers.Array) and np.asarray(real_key).dtype.kind in "iu":
         rows = (table.find(np.take), calls.operand(tape, array), calls.operand(tape, key))
         return calls.record(tape, (*rows, (FIXED, 0)), value)
+    if live and np.size(value) and (gapped := _with_gaps(key)):
+        return calls.call(picking.pick, array, *gapped)
     if live:
         real_key = settled(key)
     if not array.is_live:
@@ -36,7 +38,7 @@ def read(array: "tracers.Array", key: Any) -> Any:
     parts = real_key if type(real_key) is tuple else (real_key,)
     for part in parts:
         if hasattr(part, "ndim") and part.ndim:
-            return take(array, _positions(array.value.shape, real_key), value)
+            return take(array, picking.flat_positions(array.value.shape, real_key), value)
     return calls.record(tape, (table.GET, array.ref, calls.fixed(tape, real_key)), value)
 
 
@@ -52,6 +54,12 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
             return write(array, ..., calls.call(np.where, key, item.whole, array))
         if np.ndim(calls.real(item, [])) == 0:
             return write(array, ..., calls.call(np.where, key, item, array))
+    if (
+        type(array.value) is np.ndarray
+        and (gapped := _with_gaps(key))
+        and _is_put(array, key, item)
+    ):
+        return write(array, ..., calls.call(picking.put, array, gapped[0], item, *gapped[1:]))
     real_key = key if type(key) is int else settled(key)
     if isinstance(item, tuple | list):
         item = calls.call(np.array, item)
@@ -108,10 +116,29 @@ def settled(key: Any) -> Any:
     return real_key
 
 
-def _positions(shape: tuple[int, ...], key: Any) -> np.ndarray:
-    """Return the flat positions that `key` picks, without listing all the others."""
-    grids = np.indices(shape, sparse=True)
-    return np.ravel_multi_index([np.broadcast_to(grid, shape)[key] for grid in grids], shape)
+def _with_gaps(key: Any) -> list[Any]:
+    """Return a key with a live array of integers as a pattern and its indices, or else nothing."""
+    parts = key if type(key) is tuple else (key,)
+    if not any(isinstance(part, tracers.Array) and part.is_live for part in parts):
+        return []
+    pattern: list[Any] = []
+    indices = []
+    for part in parts:
+        if part is None or part is ... or type(part) is slice:
+            pattern.append(part)
+        elif np.asarray(calls.real(part, [])).dtype.kind in "iu":
+            pattern.append(picking.GAP)
+            indices.append(part if isinstance(part, tracers.Tracer) else calls.call(np.array, part))
+        else:
+            return []
+    return [tuple(pattern), *indices]
+
+
+def _is_put(array: "tracers.Array", key: Any, item: Any) -> bool:
+    """Whether a write is of real numbers, and either of one or to places that all differ."""
+    places = calls.run(picking.flat_positions, array.value.shape, calls.real(key, []))
+    is_plain = np.size(calls.real(item, [])) == 1 or len(np.unique(places)) == places.size
+    return is_plain and places.size > 0 and array.value.dtype.kind != "c"
 
 
 def take(array: "tracers.Array", positions: np.ndarray, value: Any) -> Any:

@@ -22,6 +22,7 @@ from talweg.graph.movement import (
 from talweg.graph.node import UFUNCS, Node, Unsupported
 from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
 from talweg.trace.rules.order import count_below
+from talweg.trace.rules.picking import from_the_front
 from talweg.trace.rules.reductions import along, every, scan, total
 from talweg.trace.rules.table import PIECEWISE, as_real, as_truth, computes
 
@@ -152,9 +153,7 @@ def _take(a: Value, indices: Node, axis: int | None = None) -> Value:
     if axis is not None:
         axis %= a.ndim
         before, length, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]  # type: ignore[assignment]
-    if indices.varies:
-        indices.graph.failures.append(total((indices < -length) + (indices >= length)))
-    chosen = where(indices < 0, indices + length, indices)
+    chosen = from_the_front(indices, length)
     outer, inner = math.prod(before), math.prod(after)
     if outer * inner != 1:
         starts = indices.graph.node(np.arange(outer).reshape(outer, 1, 1) * length)

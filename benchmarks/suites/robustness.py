@@ -1,0 +1,141 @@
+"""How often the default fails, or claims a success that is none, on problems that others collected.
+
+Alone, `python -m benchmarks.suites.robustness bounded --seconds 5` also lists every failure.
+"""
+
+import argparse
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+import talweg as tw
+from benchmarks import outside
+from benchmarks.harness import Table
+from benchmarks.outside import Outside
+from talweg.native.kernel import Floats
+
+ACCURACY = 1e-6
+FEASIBLE = 1e-6
+SECONDS = 0.5
+SOLVERS: dict[str, Callable[..., Any]] = {"Talweg": tw.minimize, "SciPy": scipy.optimize.minimize}
+
+
+class OutOfTime(BaseException):
+    """Ends a solve from inside its objective, in the same way for every solver."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: float = math.inf  # Infinite if the point is not feasible.
+    success: bool = False
+    x: Floats | None = None
+    note: str = "out of time"
+
+
+def attempt(solver: Callable[..., Any], problem: Outside, seconds: float, **more: Any) -> Outcome:
+    """Return the outcome of one solve, or the best value seen if its time runs out."""
+    deadline, lowest = time.process_time() + seconds, math.inf
+
+    def fun(x: Floats) -> float:
+        nonlocal lowest
+        if time.process_time() > deadline:
+            raise OutOfTime
+        value = problem.fun(x)
+        if not problem.constraints and value < lowest:
+            lowest = value
+        return value
+
+    try:
+        result = solver(
+            fun, problem.x0, bounds=problem.bounds, constraints=problem.constraints, **more
+        )
+    except OutOfTime:
+        return Outcome(lowest)
+    value = problem.fun(result.x)
+    is_valid = problem.violation(result.x) <= FEASIBLE and not math.isnan(value)
+    return Outcome(value if is_valid else math.inf, bool(result.success), result.x, result.message)
+
+
+def is_beaten(value: float, best: float) -> bool:
+    return value - best > ACCURACY * max(abs(best), 1.0) or value == math.inf
+
+
+def referee(problem: Outside, outcome: Outcome, seconds: float) -> float:
+    """Return the value that a careful local search reaches from a claimed minimum.
+
+    It is kept within a thousandth of each variable, lest it hop to another minimum.
+    """
+    assert outcome.x is not None
+    x, lowest = outcome.x, outcome.value
+    radius = 1e-3 * np.maximum(np.abs(x), 1e-2 * np.abs(x).max() + 1e-6)
+    low, high = np.transpose(problem.bounds or [(-np.inf, np.inf)])
+    near = list(zip(np.maximum(x - radius, low), np.minimum(x + radius, high)))
+    local = replace(problem, x0=x, bounds=near)
+    careful = [("SLSQP", {"ftol": 1e-14})]
+    if not problem.constraints:
+        careful += [("L-BFGS-B", {"ftol": 0, "gtol": 0, "maxiter": 200})]
+    for method, options in careful:
+        with suppress(ValueError):
+            how = {"method": method, "jac": problem.gradient or "3-point", "options": options}
+            lowest = min(lowest, attempt(scipy.optimize.minimize, local, seconds, **how).value)
+    return lowest
+
+
+def score(problem: Outside, seconds: float, verbose: bool) -> dict[str, tuple[bool, bool]]:
+    """Return, for each solver, whether it left `problem` unsolved and whether falsely so."""
+    outcomes = {name: attempt(solver, problem, seconds) for name, solver in SOLVERS.items()}
+    nearby = {
+        name: referee(problem, outcome, seconds) if outcome.success else outcome.value
+        for name, outcome in outcomes.items()
+    }
+    best = min(nearby.values())
+    marks = {}
+    for name, outcome in outcomes.items():
+        is_false = outcome.success and is_beaten(outcome.value, nearby[name])
+        marks[name] = (is_beaten(outcome.value, best), is_false)
+        if verbose and name == "Talweg" and any(marks[name]):
+            claim = "FALSE SUCCESS" if is_false else "unsolved"
+            print(f"{problem.name}: {claim}, {outcome.value:.9g} > {best:.9g}. {outcome.note}")
+    return marks
+
+
+def run(
+    groups: Sequence[str] = outside.GROUPS, seconds: float = SECONDS, verbose: bool = False
+) -> Iterator[Table]:
+    for constraints in ((), {"type": "ineq", "fun": lambda x: x[0]}):  # Compile off the clock.
+        with suppress(NotImplementedError):
+            tw.minimize(lambda x: x @ x, [1, 2], constraints=constraints, options={"trace": False})
+    rows = []
+    for group in groups:
+        with warnings.catch_warnings(action="ignore"):
+            problems = (outside.load(group, name) for name in outside.names(group))
+            marks = [score(problem, seconds, verbose) for problem in problems]
+        ours, theirs = (np.sum([mark[name] for mark in marks], axis=0) for name in SOLVERS)
+        is_met = 2 * ours[0] <= theirs[0] and ours[1] == 0
+        counts = map(str, (len(marks), ours[0], theirs[0], ours[1], theirs[1]))
+        rows.append([group, *counts, "met" if is_met else "**missed**"])
+    yield Table(
+        "Robustness of the default",
+        f"Black boxes of up to {outside.MAX_VARIABLES} variables, with default settings and "
+        f"{seconds:g} s for each solve. A problem is unsolved if any solver finds a feasible value "
+        f"that is lower by {ACCURACY:g} (relative, above 1). A success is false if SciPy's SLSQP or "
+        "L-BFGS-B, at their tightest, find such a value within 0.1% of the point. The target is at "
+        "most half as many unsolved as SciPy, and no false success.",
+        ("Group", "Problems", "Unsolved", "By SciPy", "False successes", "By SciPy", "Target"),
+        rows,
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(outside.GROUPS)}")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="the time for each solve")
+    arguments = parser.parse_args()
+    print(*run(arguments.groups or outside.GROUPS, arguments.seconds, verbose=True))

@@ -5,12 +5,14 @@ and goes on from any lower point that the verdict finds, until it finds none.
 """
 
 import math
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
 from talweg.methods.bfgs import BFGS
 from talweg.methods.lbfgs import LBFGS
-from talweg.methods.run import Run
+from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.solve.solving import Solve
@@ -22,6 +24,7 @@ from talweg.verdict.verdict import Verdict
 MAX_DENSE = 100
 """The most variables for BFGS. Beyond, its matrix costs more than the steps that it saves."""
 MAX_RESCUES = 100
+STEPS_PER_VARIABLE = 1000
 
 _BFGS, _LBFGS = BFGS(), LBFGS()
 
@@ -36,9 +39,18 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     if settings.method is not None:
         run = solve.search(settings.method, x0, settings.tolerances)
         return run, judge(solve.evaluator, run, x0)
-    run = solve.search(default_method(len(x0)), x0, settings.tolerances)
+    tolerances = settings.tolerances
+    if not solve.evaluator.objective.traced and tolerances.maxiter == Tolerances.maxiter:
+        tolerances = _with_patience(tolerances, len(x0))
+    run = solve.search(default_method(len(x0)), x0, tolerances)
     finding = judge(solve.evaluator, run, x0, True)
     return (run, finding) if finding.lower is None else _rescue(solve, run, finding, x0)
+
+
+@lru_cache(maxsize=256)
+def _with_patience(tolerances: Tolerances, n: int) -> Tolerances:
+    """Return a limit on the steps that suits a function that is called through Python."""
+    return replace(tolerances, maxiter=min(tolerances.maxiter, STEPS_PER_VARIABLE * max(n, 3)))
 
 
 def _rescue(solve: Solve, run: Run, finding: Finding, x0: Floats) -> tuple[Run, Finding]:
@@ -53,7 +65,7 @@ def _rescue(solve: Solve, run: Run, finding: Finding, x0: Floats) -> tuple[Run, 
             run.x[:], run.gradient[:], run.progress.value = x, math.nan, value
             finding.lower = None
             break
-        if solve.nit >= solve.settings.tolerances.maxiter:
+        if solve.nit >= run.tolerances.maxiter:
             run.stop = Stop.ITERATIONS
             return run, judge(evaluator, run, x0)
         run.stop = Stop.STALLED

@@ -14,7 +14,7 @@ from talweg.native.vectors import EPS
 from talweg.problem.evaluator import Derivatives
 from talweg.verdict.bowl import WIDTH
 from talweg.verdict.finding import Finding, Point
-from talweg.verdict.kinks import descend_along_kinks
+from talweg.verdict.kinks import descend_along_kinks, is_tip
 from talweg.verdict.probe import MATTERS, VISIBLE, Probe, unit
 from talweg.verdict.sections import Section, Shape, read_section
 from talweg.verdict.slopes import fits_beside, wrong_slopes
@@ -234,7 +234,9 @@ class _Examination:
         refuge = steps[-len(cliffs) :].sum(axis=0) if len(cliffs) > 1 else None
         brink = min((max(s.ahead, s.behind) for s in cliffs), default=math.inf)
         is_settled = descend_along_kinks(probe, steps, refuge, probe.f + brink / 2)
-        return is_settled and (self.directions is None or not self.finding.is_kinked)
+        if self.directions is None or not self.finding.is_kinked:
+            return is_settled
+        return probe.has_gradient and is_tip(probe, steps[-1])
 
     def _is_last_digits(self) -> bool:
         """Whether the fall is only that of a smooth minimum's last few digits."""
@@ -243,8 +245,13 @@ class _Examination:
             section.bend > 0 and section.shape in (Shape.PARABOLA, Shape.FLAT)
             for section in self.sections
         )
-        is_close = (np.abs(probe.lowest - probe.x) <= 1e-11 * np.abs(probe.x)).all()
-        return bool(is_cupped and is_close and not self.finding.cliffs)
+        moved, sizes = np.abs(probe.lowest - probe.x), np.abs(probe.x)
+        if self.finding.cliffs or not is_cupped or (moved > 1e-8 * sizes).any():
+            return False
+        fall = probe.f - probe.lowest_value
+        return (moved <= 1e-11 * sizes).all() or fall <= 1e-24 * probe.rise(
+            probe.x0 - probe.x
+        ) < math.inf
 
     def _report_no_fall(self, is_settled: bool) -> None:
         probe, finding, newton = self.probe, self.finding, self.newton_point

@@ -77,6 +77,15 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
     return False
 
 
+def is_tip(probe: Probe, way: Floats) -> bool:
+    """Whether the gradients on two sides of x cancel, as at the tip of a cone in any dimension."""
+    step = way * (1e-6 / probe.reach(way))
+    ahead, behind = (probe.gradient(probe.inside(probe.x + v)) * probe.sizes for v in (step, -step))
+    across = ahead - behind
+    nearest = ahead - across * np.clip(ahead @ across / (across @ across), 0.0, 1.0)
+    return bool(nearest @ nearest <= 1e-10 * (across @ across))
+
+
 class _Extended:
     """The function, continued beyond its bounds and cliffs by a slope that leads back to them."""
 

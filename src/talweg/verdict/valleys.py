@@ -56,6 +56,16 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
     rises_somewhere = len(weak) < len(sections) or not onsets <= {Onset.JUMP, Onset.NEVER}
     if not (rises_somewhere or finding.held or finding.cliffs or _is_cupped(probe, weak)):
         finding.verdict = Verdict.PLATEAU
+    elif _has_run_away(probe, finding):
+        finding.verdict, finding.is_fading = Verdict.PLATEAU, True
+        finding.direction = unit(probe.x - probe.x0)
+
+
+def _has_run_away(probe: Probe, finding: Finding) -> bool:
+    """Whether the search has followed a valley outward until cancellation drowned its slope."""
+    x, x0 = (np.abs(point[finding.undetermined]) for point in (probe.x, probe.x0))
+    has_grown = (x0 > 0) & (x > 1e5 * x0)
+    return bool(has_grown.any()) and 1e-12 * abs(probe.f) < probe.noise < 1e-4 * abs(probe.f)
 
 
 def _is_weak(probe: Probe, section: Section, survey: Survey | None) -> bool:
@@ -99,7 +109,7 @@ def walk(probe: Probe, step: Floats, survey: Survey | None) -> Floats | None:
     z, floor, way = probe.x, probe.f, None
     reach = probe.reach(step)
     # Around an exact zero, sections shrink far below what the stiff directions can resolve.
-    step = step * ((1e-5 if reach < 1e-11 else min(reach, 1 / 128)) / reach)
+    step = step * (min(reach if probe.noise > 1e-300 else max(reach, 1e-5), 1 / 128) / reach)
     for stride in range(70):
         ahead = probe.inside(z + step)
         if not np.isfinite(ahead).all() or (probe.box is not None and (ahead == z).all()):

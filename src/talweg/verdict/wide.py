@@ -1,6 +1,8 @@
 """Checks that cost a small share of the solve, where measuring the whole Hessian would not."""
 
 import math
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,8 @@ from talweg.verdict.bowl import CLEAR, MISFIT, WIDTH
 from talweg.verdict.finding import Finding
 from talweg.verdict.probe import sizes_of
 from talweg.verdict.verdict import Verdict
+
+Mask: TypeAlias = NDArray[np.bool_]
 
 _DIFFERENCE = 1e-6
 """The step of a gradient difference, as a share of the variables' scales."""
@@ -43,15 +47,19 @@ class Krylov:
         finding = Finding(Verdict.MINIMUM)
         if not self.scale.any():
             return finding
-        self._equilibrate()
+        if (is_faint := self._equilibrate()).any():
+            self._draw(self.p, is_faint)
+            if not self._parabola(slack):
+                return None
         self._draw(self.p)
         depth = self._parabola(slack)
         np.subtract(self.x, self.x0, out=self.y)
         if not depth or (self._aim(self.y, inverse=True) and not self._parabola(slack)):
             return None
-        self._draw(self.r)
-        if self._conjugate_gradients(budget // 2) is None:
-            return None
+        for among, iterations in self._suspects(budget):
+            self._draw(self.r, among)
+            if self._conjugate_gradients(iterations) is None:
+                return None
         gain = distance = 0.0
         if size := self._aim(self.g, inverse=False):
             self.r[:] = self.p
@@ -72,19 +80,31 @@ class Krylov:
             is_edge = ((x <= lower) | (x >= upper)) & ~is_held
             inward = np.where(is_edge, np.where(x <= lower, 1.0, -1.0) * sizes_of(x, self.x0), 0.0)
             self._hold_at_bounds()
-        self._equilibrate()
-        found = [np.where(self.scale > 0, self.x - self.x0, 0.0)]
+        is_faint, travel = self._equilibrate(), (self.x - self.x0) * (self.scale > 0)
+        self._draw(self.p, is_faint)
+        found = [travel * is_faint, self.p * sizes_of(self.x, self.x0), travel]
         if self.box is not None:
             found += [inward, inward * (inward * self.g < 0)]
-        for from_gradient in (False, True):
-            if from_gradient and self._aim(self.g, inverse=False):
-                self.r[:] = self.p
-            else:
-                self._draw(self.r)
-            solution = np.zeros(len(self.x))
-            is_convex = self._conjugate_gradients(budget // 2, solution) is not None
-            found += [solution * self.scale] + ([] if is_convex else [self.p * self.scale])
+        for among, iterations in self._suspects(budget):
+            self._draw(self.r, among)
+            found += self._solution_or_fall(iterations)
+        if self._aim(self.g, inverse=False):
+            self.r[:] = self.p
+            found += self._solution_or_fall(budget // 2)
         return independent([v.astype(float) for v in found], sizes_of(self.x, self.x0))
+
+    def _suspects(self, budget: int) -> Iterator[tuple[Mask | None, int]]:
+        """Yield the variables among which to seek negative curvature, and for how many steps."""
+        # A search is most often caught on a saddle by variables that symmetry kept from moving.
+        is_unmoved = (self.x == self.x0) & (self.scale > 0)
+        if is_unmoved.any() and not is_unmoved.all():
+            yield is_unmoved, max(budget // 2, 10)
+        yield None, max(budget // 2, 4)
+
+    def _solution_or_fall(self, iterations: int) -> list[Floats]:
+        solution = np.zeros(len(self.x))
+        is_convex = self._conjugate_gradients(iterations, solution) is not None
+        return [solution * self.scale] + ([] if is_convex else [self.p * self.scale])
 
     def _hold_at_bounds(self) -> bool:
         """Keep the probes within the bounds, and return whether all that are on one press on it."""
@@ -96,29 +116,35 @@ class Krylov:
         loose = ((x <= lower) & ~(self.g > 0)) | ((x >= upper) & ~(self.g < 0))
         return not (loose & (lower < upper)).any()
 
-    def _equilibrate(self) -> None:
-        """Lengthen the scales of the variables in which the curvature is far below the usual."""
-        rows = self.r
+    def _equilibrate(self) -> Mask:
+        """Lengthen the scales of the variables whose curvature is far below the usual.
+
+        Returns which variables show next to none.
+        """
+        rows, is_free = self.r, self.scale > 0
         rows[:] = 0.0
         for attempt in range(2):
             self._draw(self.p)
             y = np.abs(self._times_p(), out=self.y)
-            typical = float(np.mean(y))
-            if not 0 < typical < math.inf:
-                return
-            y /= typical
+            y /= y.mean()
             rows += y
-            if attempt == 0 and np.count_nonzero((rows < 1e-3) & (self.scale > 0)) < len(y) / 100:
-                return
-        np.clip(rows, 1e-24, 1e-3, out=rows)
-        rows[rows == rows.dtype.type(1e-24)] = 1e-3
+            is_faint = is_free & ~(rows > 1e-8)
+            is_even = np.count_nonzero(is_free & (rows < 1e-3)) < len(y) / 100
+            if attempt == 0 and is_even and not is_faint.any():
+                return is_faint
+        np.clip(rows, 0.0, 1e-3, out=rows)
+        rows[~(rows > 1e-24)] = 1e-3
         self.scale /= np.sqrt(np.multiply(rows, 1e3, out=rows), out=rows)
+        return is_faint
 
-    def _draw(self, out: NDArray[np.float32]) -> None:
+    def _draw(self, out: NDArray[np.float32], among: Mask | None = None) -> None:
+        """Fill `out` with a random direction in the free variables, or in some of them."""
         self.random.random(dtype=np.float32, out=out)
         out -= 0.5
         if self.box is not None:
-            out[self.scale == 0] = 0.0
+            out *= self.scale > 0
+        if among is not None:
+            out *= among
 
     def _aim(self, v: Floats, inverse: bool) -> float:
         """Set p to a step or a gradient v in the scaled variables, over the size returned."""
@@ -169,6 +195,10 @@ class Krylov:
             bend = sum(rises)
             if abs(bend) > CLEAR * abs(self.f):
                 misfit = abs(rises[0] - rises[1]) + abs(sum(bends) / 2 - bend)
+                # What the gradient's own cubic term leaves of the asymmetry is its error.
+                error = abs(rises[0] - rises[1] - (bends[0] - bends[1]) / 3)
+                if error > 1e-5 * bend + 1e3 * EPS * abs(self.f):
+                    return 0.0
                 gain = (t * slope) ** 2 / (2 * bend)
                 is_near = abs(t * t * slope) <= slack * bend or gain <= 30 * EPS * abs(self.f)
                 return bend if misfit <= MISFIT * bend and is_near else 0.0
@@ -187,7 +217,7 @@ class Krylov:
         square = first = float(r @ r)
         gain = distance = 0.0
         for _ in range(iterations):
-            if square <= 1e-8 * first:
+            if square <= max(1e-12, 1e-6 / len(r)) * first:
                 break
             y = self._times_p()
             curvature = self._along_p(y)
@@ -212,21 +242,18 @@ def directions_from_values(evaluator: Evaluator, run: Run, x0: Floats) -> tuple[
     They can if every variable's own curvature is positive, and the search met no ravine.
     """
     x, sizes = run.x, sizes_of(run.x, x0)
-    g, curvatures = (
-        evaluator.blackbox.sharp_gradient(x),
-        np.array(evaluator.blackbox._differences.curvatures),  # type: ignore,
-    )
+    g, curvatures = evaluator.blackbox.sharp_gradient(x), evaluator.blackbox.curvatures(x)
     is_free = np.isfinite(g)
     if (box := evaluator.function.box) is not None:
         is_free &= (
             (box.lower < box.upper) & ((x > box.lower) | (g <= 0)) & ((x < box.upper) | (g >= 0))
         )
-    is_curved = curvatures > 0
+    is_curved = curvatures * sizes**2 > 1e-8 * abs(run.value)
     widths = np.where(is_curved, np.abs(curvatures) ** -0.5, 0.0)
     found = [g * widths**2, x - x0, widths * np.random.default_rng(0).standard_normal(run.n)]
     doubtful = np.flatnonzero(is_free & ~is_curved)
     if len(doubtful):
-        found += [np.where(is_curved, 0.0, sizes), np.where(is_curved, 0.0, g * sizes**2)]
+        found += [np.where(is_curved, 0.0, v) for v in (x - x0, sizes, g * sizes**2)]
     is_benign = not len(doubtful) and np.isfinite(g).all()
     estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
     if isinstance(estimate, np.ndarray):

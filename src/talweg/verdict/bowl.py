@@ -84,7 +84,7 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
     """Return where in a `Bowl` a search from x0 has ended, given its value and gradient there."""
     objective, x, f = search.objective, search.x, search.progress.value
     gradients, step = mode & _GRADIENTS != 0, work.step
-    gain = reach = depth = 0.0
+    gain, reach, least = 0.0, 0.0, math.inf
     fill(step, 0.0)
     for i in range(len(x)):
         width = WIDTH * max(abs(x[i]), min(abs(x0[i]), 1.0) if x0[i] != 0 else 1.0)
@@ -96,19 +96,20 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
         share = work.slopes[i] / work.bends[i]
         add_scaled(step, -share, work.V[i], step)
         gain, reach = gain + share * work.slopes[i] / 2, max(reach, abs(share))
-        depth += work.bends[i]
-    if not are_independent(search, work, gradients):
+        least = min(least, work.bends[i])
+    if not are_independent(search, work, least, gradients):
         return Bowl.UNKNOWN.value
     work.gain[0] = gain
 
-    rounding = 8 * EPS * abs(f) + 1e-18 * depth
-    settled = gain <= rounding
+
+    rounding = 8 * EPS * abs(f)
+    settled = gain <= rounding or reach <= 1e-8
     if gain == 0 or (settled and not (gradients and mode & _POLISH)):
         return Bowl.BOTTOM.value
     add_scaled(x, 1.0, step, work.point)
     lower = evaluate(objective, work.point, work.gradient, gradients)
     # Within the probes the model is known to hold. Beyond them, this value must confirm it.
-    if not abs(lower - (f - gain)) <= 0.03 * gain + 1e-3 * depth:
+    if not abs(lower - (f - gain)) <= 0.03 * gain + MISFIT * least:
         return Bowl.BOTTOM.value if settled else Bowl.UNKNOWN.value
     if mode & _POLISH == 0:
         return Bowl.SIDE.value
@@ -188,20 +189,17 @@ def conjugate(search: Search, i: int, width: float, work: Work, gradients: bool)
 
 
 @helper
-def are_independent(search: Search, work: Work, gradients: bool) -> bool:
+def are_independent(search: Search, work: Work, least: float, gradients: bool) -> bool:
     """Whether equal rises along the directions add up, as they do if these are truly conjugate."""
-    least, count, predicted = math.inf, 0, search.progress.value
-    for bend in work.bends:
-        if bend > 0:
-            least, count = min(least, bend), count + 1
-    if count < 2:
-        return True
+    count, predicted = 0, search.progress.value
     copy(search.x, work.point)
     for i in range(len(work.bends)):
         if work.bends[i] > 0:
             t = math.sqrt(least / work.bends[i])
             add_scaled(work.point, t, work.V[i], work.point)
-            predicted += t * work.slopes[i] + least / 2
+            count, predicted = count + 1, predicted + t * work.slopes[i] + least / 2
+    if count < 2:
+        return True
     value = evaluate(search.objective, work.point, work.gradient, gradients)
     return abs(value - predicted) <= 0.1 * least
 

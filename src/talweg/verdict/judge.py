@@ -245,7 +245,7 @@ def _can_afford_hessian(evaluator: Evaluator, n: int, has_gradient: bool) -> boo
     if n <= 3 or (2 * n if has_gradient else n * (n + 7) / 2) <= SHARE * spent:
         return True
     if evaluator.objective.traced:
-        return n <= SMALL or 2 * n * getattr(evaluator, "work", math.inf) + n**3 <= 2e6
+        return n <= SMALL or 2 * n * evaluator.work + n**3 <= 2e6
     watch = evaluator.watch
     return n <= SMALL and (
         watch is None or time.perf_counter() - watch.started < SLOW * (spent + 50)

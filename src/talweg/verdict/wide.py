@@ -49,12 +49,13 @@ class Krylov:
             return finding
         if (is_faint := self._equilibrate()).any():
             self._draw(self.p, is_faint)
-            if not self._parabola(slack):
+            if not self._is_parabola(slack):
                 return None
         self._draw(self.p)
-        depth = self._parabola(slack)
+        if not self._is_parabola(slack):
+            return None
         np.subtract(self.x, self.x0, out=self.y)
-        if not depth or (self._aim(self.y, inverse=True) and not self._parabola(slack)):
+        if self._aim(self.y, inverse=True) and not self._is_parabola(slack):
             return None
         for among, iterations in self._suspects(budget):
             self._draw(self.r, among)
@@ -66,7 +67,7 @@ class Krylov:
             if (solved := self._conjugate_gradients(budget // 2)) is None:
                 return None
             gain, distance = solved[0] * size * size, solved[1] * size
-        is_lost = gain <= 30 * EPS * abs(self.f) + 1e-18 * depth
+        is_lost = gain <= 30 * EPS * abs(self.f)
         finding.remaining, finding.checked = gain, self.products
         finding.is_approximate = not is_lost and distance > 1e-6
         return finding if is_lost or distance <= slack else None
@@ -182,8 +183,8 @@ class Krylov:
         self.z[:] = self.p
         return float(v @ self.z)
 
-    def _parabola(self, slack: float) -> float:
-        """Return the bend along p, if that is a parabola whose bottom is near, and otherwise 0."""
+    def _is_parabola(self, slack: float) -> bool:
+        """Whether the function is a parabola along p, with its bottom near."""
         np.multiply(self.g, self.scale, out=self.y)
         self.y[self.scale == 0] = 0.0
         slope, t = self._along_p(self.y), WIDTH
@@ -198,12 +199,12 @@ class Krylov:
                 # What the gradient's own cubic term leaves of the asymmetry is its error.
                 error = abs(rises[0] - rises[1] - (bends[0] - bends[1]) / 3)
                 if error > 1e-5 * bend + 1e3 * EPS * abs(self.f):
-                    return 0.0
+                    return False
                 gain = (t * slope) ** 2 / (2 * bend)
                 is_near = abs(t * t * slope) <= slack * bend or gain <= 30 * EPS * abs(self.f)
-                return bend if misfit <= MISFIT * bend and is_near else 0.0
+                return misfit <= MISFIT * bend and is_near
             t *= 10
-        return 0.0
+        return False
 
     def _conjugate_gradients(
         self, iterations: int, solution: Floats | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import read_bounds
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
-from talweg.trace.formula import FormulaFunction, objective_function
+from talweg.trace.formula import objective_function
 
 Fun = Callable[..., Any] | str
 Jac = Callable[..., Any] | bool | str | None
@@ -42,20 +43,17 @@ def read_function(
         if not isinstance(args, tuple) or args:
             raise TypeError("A formula takes no args. Write their values into it.")
         fun = objective_function(fun, layout.build(x), constraints)
+        if layout.container is None:
+            layout = replace(layout, labels=fun.names)
         if len(layout.shape) == 1:
             layout = replace(layout, labels=fun.names)
-    box = None if bounds is None else read_bounds(bounds, layout, names_in(fun))
+    box = None if bounds is None else read_bounds(bounds, layout, layout.labels)
     if box is not None:
         x = np.clip(x, *box)
     if jac is not None or hess is not None or hessp is not None:
         jac, hess, hessp = _read_jac(jac), _read_hess("hess", hess), _read_hess("hessp", hessp)
     args = args if isinstance(args, tuple) else (args,)
     return Function(fun, layout, args, sign, box, jac, hess, hessp), x
-
-
-def names_in(fun: Any) -> tuple[str, ...]:
-    """Return the names of the variables if `fun` is a formula, in their flat order."""
-    return fun.names if isinstance(fun, FormulaFunction) else ()
 
 
 def _read_jac(jac: Any) -> Jac:

@@ -5,15 +5,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from html import escape
 from textwrap import fill
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
-from talweg.problem.parameters import read_start
-from talweg.solve.inputs import names_in
 from talweg.solve.settings import Settings
 from talweg.verdict.finding import Finding
 from talweg.verdict.verdict import Verdict
@@ -64,7 +61,6 @@ class Result(Mapping[str, Any]):
     settings = Settings()
     """How the solve was set up, which a continuation keeps."""
 
-    _names: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     """The names of further fields, which are added as `result[name] = value`."""
 
@@ -78,8 +74,6 @@ class Result(Mapping[str, Any]):
         self.nfev, self.njev, self.nhev = evaluator.counts()
         self.derivatives = evaluator.derivatives
         self.why_not_exact = evaluator.why_not_exact
-        if not isinstance(function.fun, FunctionType):
-            self._names = names_in(function.fun)
         if finding.extras:
             for name, value in finding.extras.items():
                 self[name] = value
@@ -120,10 +114,7 @@ class Result(Mapping[str, Any]):
 
     @cached_property
     def message(self) -> str:
-        layout = self.layout
-        if self._names and layout.container is None:  # A formula with a flat start.
-            layout = read_start(dict.fromkeys(self._names, 0.0))[0]
-        return f"{self.finding.explain(layout, self.sign)} {self.why_not_exact}".strip()
+        return f"{self.finding.explain(self.layout, self.sign)} {self.why_not_exact}".strip()
 
     def __getitem__(self, name: str) -> Any:
         if name not in _FIELDS and name not in self.extras:

@@ -34,7 +34,7 @@ class Bowl(IntEnum):
 
 class Mode(IntFlag):
     GRADIENTS = 1  # Gradients are exact or given. Otherwise only values are used.
-    POLISH = 2  # Take the Newton step.
+    POLISH = 2  # Take the Newton step. Without gradients, that leaves a stale one.
 
 
 _GRADIENTS, _POLISH = Mode.GRADIENTS.value, Mode.POLISH.value
@@ -101,7 +101,6 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
         return Bowl.UNKNOWN.value
     work.gain[0] = gain
 
-
     rounding = 8 * EPS * abs(f)
     settled = gain <= rounding or reach <= 1e-8
     if gain == 0 or (settled and not (gradients and mode & _POLISH)):
@@ -116,11 +115,8 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
     if lower < f or (gradients and lower <= f + rounding):
         copy(work.point, x)
         search.progress.value, work.gain[0] = lower, 0.0
-        for i in range(len(x)):
-            if gradients:
-                search.g[i] = work.gradient[i]
-            elif work.bends[i] > 0:
-                search.g[i] = 0.0
+        if gradients:
+            copy(work.gradient, search.g)
     return Bowl.BOTTOM.value if settled or reach <= 0.01 else Bowl.SIDE.value
 
 

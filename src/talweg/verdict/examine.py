@@ -64,7 +64,10 @@ class _Examination:
         self._descend_along_sections()
 
         shapes = {section.shape for section in self.sections}
-        is_rough = bool(shapes & {Shape.KINK, Shape.UNEVEN, Shape.CLIFF}) or len(cliffs) > 1
+        # At the widths that noise calls for, any function is uneven.
+        is_rough = bool(shapes & {Shape.KINK, Shape.CLIFF}) or (
+            Shape.UNEVEN in shapes and not probe.is_noisy
+        )
         is_settled = True
         if finding.is_kinked or len(cliffs) > 1 or (is_rough and not probe.has_fallen()):
             is_settled = self._descend_along_kinks(first, cliffs)
@@ -137,7 +140,8 @@ class _Examination:
             return
         for repeats in (8, 64):
             blurred = [s for s in self.sections if s.shape is not Shape.PARABOLA]
-            if not any(probe.reach(s.step) > 0.01 for s in blurred if s.shape is not Shape.LEVEL):
+            is_wide = any(probe.reach(s.step) > 0.01 for s in blurred if s.shape is not Shape.LEVEL)
+            if not is_wide or probe.f - probe.lowest_value > 30 * probe.noise:
                 break
             noise = probe.noise
             probe.average(repeats)

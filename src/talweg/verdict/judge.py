@@ -98,10 +98,14 @@ def _judge(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
     if _can_afford_hessian(evaluator, run.n, has_gradient):
         work = np.empty(bowl.work_length(run.n))
         mode = _GRADIENTS * has_gradient | _POLISH * (mend and not is_early)
+        before = run.value
         for _ in range(3):
             place = _locate(evaluator, run, x0, work, mode)
             if place != _SIDE or not mode & _POLISH:
                 break
+        if run.value != before and not has_gradient:
+            run.gradient[:] = math.nan
+            fill_gradient(evaluator, run)
         finding = BowlFinding(_MINIMUM, run, work)
         if place == _BOTTOM:
             return finding

@@ -61,7 +61,11 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
         change = h * slope
         first_change = change if iteration == 0 else first_change
         floor = max(probe.noise, EPS * abs(probe.lowest_value), 1e-18 * first_change)
-        quiet = quiet + 1 if change < 2 * floor or (z - h * d == z).all() else 0
+        quiet = (
+            quiet + 1
+            if change < (20 if probe.is_noisy else 2) * floor or (z - h * d == z).all()
+            else 0
+        )
         if quiet > 3:
             return True
         before, g = g, function.slopes(z, f, B, h, change / floor)

@@ -237,6 +237,6 @@ class Message:
         return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
     def _name(self, variable: int) -> str:
-        if self.layout.container is None and len(self.layout.shape) == 1:
+        if len(self.layout.shape) == 1 and not self.layout.labels:
             return f"x[{variable}]"  # Quick, however many there are.
         return next(islice(self.layout.names(), variable, None))

@@ -70,6 +70,8 @@ def _has_run_away(probe: Probe, finding: Finding) -> bool:
 
 def _is_weak(probe: Probe, section: Section, survey: Survey | None) -> bool:
     """Whether a section has no curvature to speak of, or none beside that of its own variables."""
+    if section.shape is Shape.UNEVEN:
+        return min(section.ahead, section.behind) < section.bend / 10
     if section.shape is not Shape.PARABOLA:
         return section.shape not in (Shape.KINK, Shape.CLIFF)
     if survey is None or survey.axes is None:

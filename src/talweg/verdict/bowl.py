@@ -20,6 +20,8 @@ WIDTH = 1e-4
 """A first probe, as a share of the variable's size. Finer ripples are taken for noise."""
 CLEAR = 1e5 * EPS
 """The least rise of a probe, as a share of the value."""
+DIGITS = 1e-5
+"""The relative distance within which a point that Talweg may not move counts as the minimum."""
 MISFIT = 0.01
 """By how much a probe may depart from a parabola, as a share of its rise."""
 
@@ -28,7 +30,7 @@ class Bowl(IntEnum):
     """Where a point lies."""
 
     UNKNOWN = 0
-    BOTTOM = 1
+    BOTTOM = 1  # to rounding, or within the search's tolerance
     SIDE = 2  # The Newton step leads to the bottom, but matters.
 
 
@@ -43,7 +45,7 @@ _GRADIENTS, _POLISH = Mode.GRADIENTS.value, Mode.POLISH.value
 class Work(NamedTuple):
     """What the test learns, and its scratch space. The Hessian is Y' diag(1 / bends) Y."""
 
-    gain: Floats  # the one number by which the Newton step lowers the value
+    gain: Floats  # the one number by which the Newton step lowers the value, if that matters
     step: Floats  # the Newton step
     bends: Floats  # V[i] @ Hessian @ V[i], or zero for a variable that a bound holds
     Y: Floats  # Y[i] is the Hessian times V[i]
@@ -81,17 +83,19 @@ def run(objective: int, progress: int, memory: Floats, x0: Floats, work: Floats,
 
 @helper
 def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
-    """Return where in a `Bowl` a search from x0 has ended, given its value and gradient there."""
+    """Return where in a `Bowl` a search from x0 has ended, given its value there."""
     objective, x, f = search.objective, search.x, search.progress.value
     gradients, step = mode & _GRADIENTS != 0, work.step
     gain, reach, least = 0.0, 0.0, math.inf
+    if gradients and math.isnan(search.g[0]):  # The method used none.
+        evaluate(objective, x, search.g, True)
     fill(step, 0.0)
     for i in range(len(x)):
         width = WIDTH * max(abs(x[i]), min(abs(x0[i]), 1.0) if x0[i] != 0 else 1.0)
         work.bends[i] = 0.0
         if is_bounded(objective) and is_held(search, i, width, work):
             continue
-        if not conjugate(search, i, width, work, gradients):
+        if not conjugate(search, x0, i, width, work, gradients):
             return Bowl.UNKNOWN.value
         share = work.slopes[i] / work.bends[i]
         add_scaled(step, -share, work.V[i], step)
@@ -99,10 +103,10 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
         least = min(least, work.bends[i])
     if not are_independent(search, work, least, gradients):
         return Bowl.UNKNOWN.value
-    work.gain[0] = gain
 
     rounding = 8 * EPS * abs(f)
     settled = gain <= rounding or reach <= 1e-8
+    work.gain[0] = 0.0 if settled else gain
     if gain == 0 or (settled and not (gradients and mode & _POLISH)):
         return Bowl.BOTTOM.value
     add_scaled(x, 1.0, step, work.point)
@@ -111,13 +115,27 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
     if not abs(lower - (f - gain)) <= 0.03 * gain + MISFIT * least:
         return Bowl.BOTTOM.value if settled else Bowl.UNKNOWN.value
     if mode & _POLISH == 0:
-        return Bowl.SIDE.value
+        return Bowl.BOTTOM.value if is_within_tolerance(search, x0, step) else Bowl.SIDE.value
     if lower < f or (gradients and lower <= f + rounding):
         copy(work.point, x)
-        search.progress.value, work.gain[0] = lower, 0.0
+        search.progress.value = lower
         if gradients:
             copy(work.gradient, search.g)
+    work.gain[0] = 0.0
     return Bowl.BOTTOM.value if settled or reach <= 0.01 else Bowl.SIDE.value
+
+
+@helper
+def is_within_tolerance(search: Search, x0: Floats, step: Floats) -> bool:
+    """Whether `step` is clearly too short to matter. `Tolerance` settles the other cases."""
+    x, progress = search.x, search.progress
+    for i in range(len(x)):
+        allowed = max(DIGITS * abs(x[i] + step[i]), 10 * progress.xtol)
+        if progress.slope < progress.gtol:
+            allowed = max(allowed, 0.01 * abs(x[i]), 0.01 * abs(x0[i]))
+        if abs(step[i]) > allowed:
+            return False
+    return True
 
 
 @helper
@@ -134,11 +152,11 @@ def is_held(search: Search, i: int, width: float, work: Work) -> bool:
 
 
 @helper
-def conjugate(search: Search, i: int, width: float, work: Work, gradients: bool) -> bool:
+def conjugate(search: Search, x0: Floats, i: int, width: float, work: Work, gradients: bool) -> bool:
     """Fill in row i of `work`, and return whether the function is a parabola along V[i]."""
     objective, x, f = search.objective, search.x, search.progress.value
     _, _, bends, Y, V, slopes, rises, point, gradient = work
-    v, y, clear = V[i], Y[i], CLEAR * abs(f)
+    v, y, clear = V[i], Y[i], CLEAR * abs(f) + 1e-280
     coupled = gradients
     for _ in range(4):
         fill(v, 0.0)
@@ -160,6 +178,12 @@ def conjugate(search: Search, i: int, width: float, work: Work, gradients: bool)
         if abs(bend) <= clear:
             width *= min(math.sqrt(30 * clear / abs(bend)), 100.0) if bend != 0 else 100.0
             continue
+        if x0[i] == 0 and width > 2 * WIDTH * abs(x[i]) and bend > 0.01 * abs(f):
+            # A start at zero gave no scale, and this probe may dwarf all that the search has seen.
+            seen = abs(f) + abs(evaluate(objective, x0, point, gradients))
+            if bend > 0.01 * seen > 0:
+                width, coupled = max(WIDTH * abs(x[i]), width * math.sqrt(1e-7 * seen / bend)), gradients
+                continue
         if gradients:
             slope = dot(search.g, v)
             for k in range(len(x)):
@@ -168,12 +192,18 @@ def conjugate(search: Search, i: int, width: float, work: Work, gradients: bool)
         else:
             add_scaled(x, 2.0, v, point)
             cubic = evaluate(objective, point, y, False) - f - 3 * ahead - behind
-            slope, misfit = (ahead - behind) / 2 - cubic / 6, abs(cubic)
+            misfit = abs(cubic)
+            if 1e-5 * bend < misfit <= MISFIT * bend:  # Part of it may be a quartic term.
+                add_scaled(x, -2.0, v, point)
+                mirrored = evaluate(objective, point, y, False) - f - 3 * behind - ahead
+                misfit, cubic = misfit + abs(mirrored) / 2, (cubic - mirrored) / 2
+            slope = (ahead - behind) / 2 - cubic / 6
             fill(y, 0.0)
             y[i] = bend / width
-        if misfit <= MISFIT * bend:
+        if misfit <= MISFIT * bend < math.inf:
             bends[i], slopes[i], rises[i] = dot(y, v), slope, ahead
-            return bend > 1e-12 * known
+            # Couplings from values are too rough to isolate a much weaker direction.
+            return bends[i] > (1e-12 if gradients else 1e-4) * known
         # A narrower probe suits a curved ravine or a small variable, but would mistake a ripple
         # for a bowl.
         if bend < 0 or width < 1e-7 * abs(x[i]) or clear > bend / 100:
@@ -197,7 +227,7 @@ def are_independent(search: Search, work: Work, least: float, gradients: bool) -
     if count < 2:
         return True
     value = evaluate(search.objective, work.point, work.gradient, gradients)
-    return abs(value - predicted) <= 0.1 * least
+    return abs(value - predicted) <= 0.05 * least
 
 
 @helper

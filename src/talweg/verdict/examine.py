@@ -42,6 +42,8 @@ class _Examination:
 
     def carry_out(self) -> Finding:
         probe, finding = self.probe, self.finding
+        if self.directions is None:
+            probe.calibrate()
         probe.listen()
         self._read_sections()
         self._adapt_to_noise()
@@ -68,6 +70,10 @@ class _Examination:
         is_rough = bool(shapes & {Shape.KINK, Shape.CLIFF}) or (
             Shape.UNEVEN in shapes and not probe.is_noisy
         )
+        # A slope that leads nowhere runs into a kink nearby.
+        is_rough |= any(min(s.ahead, s.behind) < -VISIBLE * probe.noise for s in self.sections)
+        if survey is not None and survey.gain > 1e4 * probe.noise:
+            is_rough |= any(abs(s.slope) > 1e-3 * abs(s.bend) for s in self.sections)
         is_settled = True
         if finding.is_kinked or len(cliffs) > 1 or (is_rough and not probe.has_fallen()):
             is_settled = self._descend_along_kinks(first, cliffs)
@@ -120,13 +126,6 @@ class _Examination:
     def _adapt_to_noise(self) -> None:
         """Read the sections again if noise hides their shape, or is not what it seemed."""
         probe = self.probe
-        is_small = (probe.x != 0) & (np.abs(probe.x) < 0.01 * probe.sizes)
-        is_small &= np.any([s.step != 0 for s in self.sections if s.shape is Shape.CLIFF], axis=0)
-        if is_small.any():
-            # So near a cliff, as of a logarithm at zero, the variable's own size is its scale.
-            probe.sizes = np.where(is_small, np.abs(probe.x), probe.sizes)
-            probe.listen()
-            self._read_sections()
         if not probe.is_noisy and (stair := self._stair_height()):
             probe.noise, probe.is_noisy = stair / 2, True
             self._read_sections()
@@ -159,12 +158,12 @@ class _Examination:
                 or highest == math.inf
             ):
                 continue
-            if probe.rise(section.step / 64) != 0 or probe.rise(section.step / -64) != 0:
+            if probe.rise(section.step / 64) != 0 and probe.rise(section.step / -64) != 0:
                 continue
             way = section.step if abs(section.ahead) == highest else -section.step
             kind, height = onset(probe, way)
             if kind is Onset.JUMP:
-                far = [probe.value(probe.inside(probe.x + t * way)) for t in (30.0, -30.0, 300.0)]
+                far = [probe.value(probe.inside(probe.x + t * way)) for t in (300.0, -300.0, 3000.0)]
                 if sum(30 * abs(height) < abs(f - probe.f) < math.inf for f in far) >= 2:
                     return abs(height)
         return 0.0

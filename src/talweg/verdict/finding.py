@@ -93,6 +93,10 @@ class BowlFinding(Finding):
         return read_work(self._work, self.run.n)[0]
 
     @property
+    def is_approximate(self) -> bool:  # type: ignore[override]
+        return self.remaining > 0
+
+    @property
     def step(self) -> Floats:
         """The Newton step."""
         return read_work(self._work, self.run.n)[1]

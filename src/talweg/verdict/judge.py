@@ -12,11 +12,11 @@ from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.verdict import bowl
-from talweg.verdict.bowl import Bowl, Mode
+from talweg.verdict.bowl import DIGITS, Bowl, Mode
 from talweg.verdict.examine import examine
 from talweg.verdict.finding import BowlFinding, Finding, Point
 from talweg.verdict.probe import Probe, hushed
-from talweg.verdict.tolerance import DIGITS, Tolerance, stopped_by_tolerance
+from talweg.verdict.tolerance import Tolerance, stopped_by_tolerance
 from talweg.verdict.verdict import Verdict
 from talweg.verdict.wide import Krylov, directions_from_values
 
@@ -53,17 +53,14 @@ def judge(evaluator: Evaluator, run: Run, x0: Floats | None = None, mend: bool =
     interruption.
     """
     x0 = run.x0 if x0 is None else x0
-    progress, n = run.progress, run.n
     if run.stop in _BY_STOP:
         finding = _judge_cut_short(evaluator, run, x0, mend)
-    elif mend and n <= SMALL and evaluator.objective.traced and not progress.gtol:
-        # The common case, by the shortest way.
-        work = np.empty(bowl.work_length(n))
-        if _locate(evaluator, run, x0, work, _GRADIENTS | _POLISH) == _BOTTOM:
-            return BowlFinding(_MINIMUM, run, work)
-        with hushed():
-            finding = _judge(evaluator, run, x0, mend)
     else:
+        if run.n <= SMALL and evaluator.objective.traced:  # The common case, by the shortest way.
+            work = np.empty(bowl.work_length(run.n))
+            mode = _GRADIENTS | _POLISH if mend and not stopped_by_tolerance(run) else _GRADIENTS
+            if _locate(evaluator, run, x0, work, mode) == _BOTTOM:
+                return BowlFinding(_MINIMUM, run, work)
         with hushed():
             finding = _judge(evaluator, run, x0, mend)
     finding.run = run
@@ -112,7 +109,6 @@ def _judge(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
         if place == _SIDE and not mode & _POLISH:
             bottom = Point(run.x + finding.step, run.value - finding.remaining)
             if Tolerance(Probe(evaluator, run.x, run.value, x0), run).covers(bottom):
-                finding.is_approximate = True
                 return finding
     elif has_gradient:
         with suppress(Exception):
@@ -209,7 +205,7 @@ def _judge_cut_short(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> 
                 fill_gradient(evaluator, run)
             place = _locate(evaluator, run, x0, work, _GRADIENTS * has_gradient)
         if not math.isnan(work[0]):
-            return BowlFinding(_MINIMUM if place == _BOTTOM else Verdict.BUDGET, run, work)
+            return BowlFinding(_MINIMUM if place == _BOTTOM and work[0] == 0 else Verdict.BUDGET, run, work)
     elif stop is Stop.UNBOUNDED and not is_boundless(Point(run.x, run.value), x0):
         # A line search that never sees a rise may be on its way to a plateau instead.
         with hushed():

@@ -17,7 +17,7 @@ DILATION = 3.0
 
 
 def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brink: float) -> bool:
-    """Search from the lowest point seen, in the span of `steps`, and return whether it converged.
+    """Search from the lowest point seen, in the span of `steps`, and return whether that could be done.
 
     If there are cliffs, `refuge` leads away from them, and a value above `brink` lies beyond them.
     The rows of B are the steps, as the dilations have left them.
@@ -29,7 +29,7 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
     g = function.slopes(z, f, B, h, math.inf)
     quiet, first_change = 0, math.inf
     for iteration in range(150 + 120 * len(B)):
-        slope = math.sqrt(g @ g)
+        slope = math.hypot(*g.tolist())
         if not 0 < slope < math.inf:
             # A level spot, or an undefined one. A point beside it may have a slope.
             quiet += 1
@@ -70,7 +70,7 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
             return True
         before, g = g, function.slopes(z, f, B, h, change / floor)
         across = g - before
-        length = math.sqrt(across @ across)
+        length = math.hypot(*across.tolist())
         if 0 < length < math.inf:
             across /= length
             shrink = (1 / DILATION - 1) * across
@@ -78,7 +78,7 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
             g += shrink * (across @ g)
         if h > 1e20:
             B, g, h = B * h, g * h, 1.0
-    return False
+    return True
 
 
 def is_tip(probe: Probe, way: Floats) -> bool:
@@ -115,7 +115,7 @@ class _Extended:
         probe = self.probe
         if self.refuge is not None or not probe.has_gradient:
             # Differences in the dilated space seldom straddle a kink, however near it is.
-            t = h * min(max(1e-3 if self.refuge is not None else 1e-4, 30 / clarity), 0.3)
+            t = h * min(max(1e-3 if self.refuge is not None else 1e-4, 30 / max(clarity, 1.0)), 0.3)
             return (np.array([self.value(point) for point in z + t * B]) - f) / t
         inside = probe.inside(z)
         g = probe.gradient(inside)

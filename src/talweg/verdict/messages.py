@@ -9,8 +9,9 @@ import numpy as np
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
+from talweg.verdict.bowl import DIGITS
 from talweg.verdict.finding import Finding
-from talweg.verdict.tolerance import DIGITS, stopped_by_tolerance
+from talweg.verdict.tolerance import stopped_by_tolerance
 from talweg.verdict.verdict import Verdict
 
 _LISTED = 6
@@ -213,7 +214,7 @@ class Message:
         if not np.abs(lower.x).max() < 1e100 or not math.isfinite(lower.value):
             way = self._direction(self.finding.direction)
             return f"the value {self.improves} without limit along {way}"
-        fall = self.run.value - lower.value
+        fall = self.finding.remaining
         return f"the value is {self.better} by {fall:.3g} at {self._point(lower.x)}"
 
     def _point(self, x: Floats) -> str:

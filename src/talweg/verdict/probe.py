@@ -125,6 +125,22 @@ class Probe:
         """Return the most that `step` moves a variable, as a share of its size."""
         return float(np.abs(step / self.sizes).max())
 
+    def calibrate(self) -> None:
+        """Shrink the sizes that were only guessed, if the function shows that they are too large."""
+        guessed = np.flatnonzero(self.sizes > 100 * np.abs(self.x))
+        if not len(guessed):
+            return
+        seen = abs(self.f) + abs(self.value(self.x0))
+        for i in guessed:
+            own, step = abs(self.x[i]), np.zeros(len(self.x))
+            for _ in range(12):
+                step[i] = 1e-4 * self.sizes[i]
+                rise = max(abs(self.value(self.inside(self.x + v)) - self.f) for v in (step, -step))
+                is_on_cliff = own == 0 and rise == math.inf
+                if is_on_cliff or not (rise > 0.01 * seen > 0 and self.sizes[i] > own):
+                    break
+                self.sizes[i] = max(own, self.sizes[i] / 100)
+
     def listen(self, span: float = 1.0) -> None:
         """Measure the noise in the values, along a line `span` times the usual length."""
         again = self.value(self.x)
@@ -137,6 +153,13 @@ class Probe:
             self.noise, self.is_noisy = max(measured, EPS * abs(self.f), _SMALLEST_NOISE), True
         else:
             noise = measure_noise(self.value, self.x, self.f, span * self.sizes, self.box)
+            if noise.absolute > 1e-11 * abs(self.f):
+                # Noise is everywhere. What is only here is the function's own fine shape.
+                z = self.inside(self.x + 1e-3 * self.sizes * self._pattern())
+                if math.isfinite(f := self.value(z)):
+                    elsewhere = measure_noise(self.value, z, f, self.sizes, self.box)
+                    if 30 * elsewhere.at(f) < noise.absolute:
+                        noise = elsewhere._replace(absolute=min(elsewhere.absolute, 1e-11 * abs(self.f)))
             self.noise = max(noise.at(self.f), self._grain(), _SMALLEST_NOISE)
             self.is_noisy = noise.absolute > 1e-11 * abs(self.f)
             if self.is_noisy:  # Unless it is the rounding of terms that cancel here.
@@ -148,8 +171,10 @@ class Probe:
         """From now on take each value as the mean of `repeats` calls, at or very near the point."""
         spread = 0.0 if self.is_random else 1e-5
         jitters = spread * self.sizes * self.random.standard_normal((repeats // 2, len(self.x)))
+        least = self.noise / math.sqrt(repeats if self.jitters is None else repeats / len(self.jitters))
         self.jitters = np.concatenate([jitters, -jitters])
         self.listen()
+        self.noise = max(self.noise, least / 2)
 
     def has_fallen(self) -> bool:
         """Whether a point has been seen that is lower than x by more than noise explains.
@@ -161,7 +186,7 @@ class Probe:
             return False
         if self.lowest is self._confirmed[0]:
             return True
-        if self.is_random or fall == math.inf or fall > 2 * self._scatter(self.lowest):
+        if self.is_random or fall == math.inf or fall > 2 * self._scatter(self.lowest, fall):
             self._confirmed = (self.lowest, self.lowest_value)
             return True
         self.lowest, self.lowest_value = self._confirmed
@@ -208,10 +233,11 @@ class Probe:
             changes.append(min(sides))  # One side may lie over a cliff.
         return max(change for change in changes if change < math.inf)
 
-    def _scatter(self, z: Floats) -> float:
-        """Return how far the values at almost z exceed the lowest one, leaving out any cliff."""
+    def _scatter(self, z: Floats, fall: float) -> float:
+        """Return how far the values at almost z differ from the lowest one, but for a cliff."""
         f, kept = self.lowest_value, (self.lowest, self.lowest_value)
         nudges = 3e-14 * self.random.standard_normal((4, len(z)))
         changes = [abs(self.value(self.inside(z + z * nudge)) - f) for nudge in (*nudges, *-nudges)]
         self.lowest, self.lowest_value = kept
-        return sorted(changes)[3]
+        slight = [change for change in changes if change < 100 * fall]
+        return max(slight) if len(slight) > 1 else fall

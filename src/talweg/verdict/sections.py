@@ -4,6 +4,8 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
+import numpy as np
+
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.verdict.probe import VISIBLE, Probe
@@ -36,16 +38,17 @@ class Section(NamedTuple):
         return self.ahead + self.behind
 
 
-def read_section(probe: Probe, step: Floats, longest: float = 1e16) -> Section:
+def read_section(probe: Probe, step: Floats, longest: float | None = None) -> Section:
     """Return the section through x along `step`, stretched by no more than `longest`.
 
     The width grows until the curvature stands out from the noise, and shrinks until it is that of
     a parabola. If no width does both, the narrowest that shows anything gives the shape.
     """
     t, growth, too_narrow, too_wide = 1.0, 10.0, 0.0, math.inf
+    longest = longest or max(1e16, 1e8 / float(np.abs(step).max()))
     found: Section | None = None
     brink = math.inf  # A change this large is a fall over a known cliff.
-    for _ in range(20):
+    for _ in range(24):
         v = t * step
         ahead, behind = probe.rise(v), probe.rise(-v)
         bend, change = abs(ahead + behind), abs(ahead) + abs(behind)
@@ -81,6 +84,8 @@ def read_section(probe: Probe, step: Floats, longest: float = 1e16) -> Section:
                     section = section._replace(shape=Shape.FLAT)
                 elif section.shape is Shape.CLIFF and min(abs(ahead), abs(behind)) < 1e-3 * change:
                     brink = change / 2
+                elif found is not None and found.shape is Shape.KINK and too_narrow == 0:
+                    section = section._replace(shape=Shape.KINK)  # x lies just beside it.
                 found, too_wide = section, t
                 power = min(max(section.order, 1.0), 4.0)
                 faintest = (2 * VISIBLE * probe.noise / bend) ** (1 / power)

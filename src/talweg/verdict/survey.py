@@ -62,15 +62,29 @@ class Survey:
         )
 
     def rotated(self) -> "Survey":
-        """Return a survey along the eigenvectors of this one."""
-        probe, sections = self.probe, []
-        bend = float(np.median(self.weights)) ** 2
-        for curvature, mode in zip(self.curvatures, self.modes.T):
-            step = (mode @ self.V) * math.sqrt(bend / max(abs(curvature), 1e-4))
-            widest = np.abs(self.steps).max(axis=0)
+        """Return a survey in which the weak mixtures of these directions have their own sections.
+
+        Stiff directions stay as they are. The others are made conjugate to them by elimination,
+        and then to each other as the eigenvectors of what is left.
+        """
+        probe, H, V = self.probe, self.H.copy(), self.V.copy()
+        is_left = np.ones(len(V), dtype=bool)
+        for i in np.argsort(np.abs(V / probe.sizes).max(axis=1)):
+            if self.stiff[i] and H[i, i] > 0.3:
+                is_left[i] = False
+                shares = H[i] / H[i, i]
+                V, H = V - np.outer(shares, V[i]), H - np.outer(shares, H[i])
+        if not is_left.any():
+            H, V, is_left = self.H, self.V, ~is_left
+        sections = [section for section, left in zip(self.sections, is_left) if not left]
+        curvatures, modes = np.linalg.eigh(H[np.ix_(is_left, is_left)])
+        bend, widest = float(np.median(self.weights)) ** 2, np.abs(self.steps).max(axis=0)
+        narrow = widest if self.axes is None else 0 * widest
+        # Beyond this room, a level line would only show the error in its own direction.
+        room = np.maximum(np.maximum(probe.sizes, np.abs(probe.x0)), 100 * narrow)
+        for curvature, mode in zip(curvatures, modes.T):
+            step = (mode @ V[is_left]) * math.sqrt(bend / max(abs(curvature), 1e-4))
             step /= max(float(np.abs(step / np.maximum(widest, 1e-3 * probe.sizes)).max()), 1.0)
-            # Further out, a level line would only show the error in its own direction.
-            room = np.maximum(np.maximum(probe.sizes, np.abs(probe.x0)), 100 * widest)
             sections.append(read_section(probe, step, float(10 / np.abs(step / room).max())))
         return Survey(probe, sections, self._axis_curvatures() if self.axes is None else self.axes)
 

@@ -8,20 +8,18 @@ import numpy as np
 from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.verdict.bowl import DIGITS
 from talweg.verdict.finding import Point
 from talweg.verdict.probe import Probe
 
-DIGITS = 1e-5
-"""The relative distance within which a point that Talweg may not move counts as the minimum."""
+_BY_TOLERANCE = frozenset({Stop.GRADIENT, Stop.STEP, Stop.VALUE})
 _STEPS_TO_GO = 1e3
 """How many steps as small as the last a slow method may still be from the minimum."""
 
 
 def stopped_by_tolerance(run: Run) -> bool:
     """Whether `run` ended because it met a tolerance, rather than at the limit of rounding."""
-    return run.stop in (Stop.STEP, Stop.VALUE) or (
-        run.stop is Stop.GRADIENT and run.tolerances.gtol > 0
-    )
+    return run.stop in _BY_TOLERANCE and (run.stop is not Stop.GRADIENT or run.tolerances.gtol > 0)
 
 
 class Tolerance:

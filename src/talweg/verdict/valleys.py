@@ -109,9 +109,7 @@ def walk(probe: Probe, step: Floats, survey: Survey | None) -> Floats | None:
     Returns the way that it leads if it has no end. The probe remembers any fall.
     """
     z, floor, way = probe.x, probe.f, None
-    reach = probe.reach(step)
-    # Around an exact zero, sections shrink far below what the stiff directions can resolve.
-    step = step * (min(reach if probe.noise > 1e-300 else max(reach, 1e-5), 1 / 128) / reach)
+    step = step / max(1.0, 128 * probe.reach(step))
     for stride in range(70):
         ahead = probe.inside(z + step)
         if not np.isfinite(ahead).all() or (probe.box is not None and (ahead == z).all()):
@@ -119,9 +117,13 @@ def walk(probe: Probe, step: Floats, survey: Survey | None) -> Floats | None:
         value = probe.value(ahead)
         if survey is not None and floor + probe.noise < value < math.inf:
             ahead, value = survey.settle(ahead, value)
-        if value > floor + VISIBLE * probe.noise:
-            break
         distance = probe.reach(ahead - probe.x)
+        if value > floor + VISIBLE * probe.noise:
+            if probe.noise > 1e-300 or distance > 1e-4 or survey is None or not survey.stiff.any():
+                break
+            # Around an exact zero, sections shrink far below what `settle` can resolve.
+            z, step = probe.x, 100 * (ahead - probe.x)
+            continue
         if distance > 1e12 and value >= floor:
             break
         if way is None and distance >= ENDLESS:
@@ -149,6 +151,7 @@ def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
         level, risen = risen, (2 if 0.1 < risen * probe.reach(way) < 4 else 8) * risen
     else:
         return Onset.NEVER, 0.0
+    is_towering = 1e6 * threshold < first < math.inf
     for _ in range(24):
         middle = (level + risen) / 2
         if abs(change := rise(middle)) > threshold:
@@ -165,7 +168,8 @@ def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
         now = rise(level + width)
         if not last / 2 <= now < math.inf:
             break
-        if now > 130 * last and not (is_jump and last == first):
+        # The edge lies anywhere in the first width, so the first ratio says nothing.
+        if now > max(130 * last, 1e3 * threshold) and last != first:
             return Onset.FADING, first
         if now > 1e9 * first:
             return Onset.JUMP if is_jump else Onset.POWER, first
@@ -173,4 +177,5 @@ def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
     else:
         return Onset.JUMP if is_jump else Onset.POWER, first
     # The rise came to a pole, a cliff or a crest before it had shown its order.
-    return Onset.JUMP if is_jump else Onset.POWER if last > 1e3 * first else Onset.FADING, first
+    is_fading = is_towering and last < 1e3 * first
+    return Onset.JUMP if is_jump else Onset.FADING if is_fading else Onset.POWER, first

@@ -103,9 +103,12 @@ class Problem:
 
     def value_and_gradient(self, x: Any) -> tuple[float, Any]:
         """Return the value and the gradient at x, for about the cost of the gradient."""
-        gradient = np.empty_like(self.start)
+        point, gradient = self._flat(x), np.empty_like(self.start)
         with self._borrowed() as evaluator:
-            value = evaluator.value_and_gradient(self._flat(x), gradient)
+            if evaluator.derivatives is Derivatives.DIFFERENCES:
+                value, gradient = evaluator.value(point), evaluator.blackbox.sharp_gradient(point)
+            else:
+                value = evaluator.value_and_gradient(point, gradient)
         return value, self.function.layout.build(gradient)
 
     def hessian(self, x: Any) -> Floats:

@@ -152,7 +152,9 @@ def is_held(search: Search, i: int, width: float, work: Work) -> bool:
 
 
 @helper
-def conjugate(search: Search, x0: Floats, i: int, width: float, work: Work, gradients: bool) -> bool:
+def conjugate(
+    search: Search, x0: Floats, i: int, width: float, work: Work, gradients: bool
+) -> bool:
     """Fill in row i of `work`, and return whether the function is a parabola along V[i]."""
     objective, x, f = search.objective, search.x, search.progress.value
     _, _, bends, Y, V, slopes, rises, point, gradient = work
@@ -182,7 +184,10 @@ def conjugate(search: Search, x0: Floats, i: int, width: float, work: Work, grad
             # A start at zero gave no scale, and this probe may dwarf all that the search has seen.
             seen = abs(f) + abs(evaluate(objective, x0, point, gradients))
             if bend > 0.01 * seen > 0:
-                width, coupled = max(WIDTH * abs(x[i]), width * math.sqrt(1e-7 * seen / bend)), gradients
+                width, coupled = (
+                    max(WIDTH * abs(x[i]), width * math.sqrt(1e-7 * seen / bend)),
+                    gradients,
+                )
                 continue
         if gradients:
             slope = dot(search.g, v)

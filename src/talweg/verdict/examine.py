@@ -163,7 +163,9 @@ class _Examination:
             way = section.step if abs(section.ahead) == highest else -section.step
             kind, height = onset(probe, way)
             if kind is Onset.JUMP:
-                far = [probe.value(probe.inside(probe.x + t * way)) for t in (300.0, -300.0, 3000.0)]
+                far = [
+                    probe.value(probe.inside(probe.x + t * way)) for t in (300.0, -300.0, 3000.0)
+                ]
                 if sum(30 * abs(height) < abs(f - probe.f) < math.inf for f in far) >= 2:
                     return abs(height)
         return 0.0

@@ -205,7 +205,9 @@ def _judge_cut_short(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> 
                 fill_gradient(evaluator, run)
             place = _locate(evaluator, run, x0, work, _GRADIENTS * has_gradient)
         if not math.isnan(work[0]):
-            return BowlFinding(_MINIMUM if place == _BOTTOM and work[0] == 0 else Verdict.BUDGET, run, work)
+            return BowlFinding(
+                _MINIMUM if place == _BOTTOM and work[0] == 0 else Verdict.BUDGET, run, work
+            )
     elif stop is Stop.UNBOUNDED and not is_boundless(Point(run.x, run.value), x0):
         # A line search that never sees a rise may be on its way to a plateau instead.
         with hushed():

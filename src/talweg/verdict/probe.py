@@ -159,7 +159,9 @@ class Probe:
                 if math.isfinite(f := self.value(z)):
                     elsewhere = measure_noise(self.value, z, f, self.sizes, self.box)
                     if 30 * elsewhere.at(f) < noise.absolute:
-                        noise = elsewhere._replace(absolute=min(elsewhere.absolute, 1e-11 * abs(self.f)))
+                        noise = elsewhere._replace(
+                            absolute=min(elsewhere.absolute, 1e-11 * abs(self.f))
+                        )
             self.noise = max(noise.at(self.f), self._grain(), _SMALLEST_NOISE)
             self.is_noisy = noise.absolute > 1e-11 * abs(self.f)
             if self.is_noisy:  # Unless it is the rounding of terms that cancel here.
@@ -171,7 +173,9 @@ class Probe:
         """From now on take each value as the mean of `repeats` calls, at or very near the point."""
         spread = 0.0 if self.is_random else 1e-5
         jitters = spread * self.sizes * self.random.standard_normal((repeats // 2, len(self.x)))
-        least = self.noise / math.sqrt(repeats if self.jitters is None else repeats / len(self.jitters))
+        least = self.noise / math.sqrt(
+            repeats if self.jitters is None else repeats / len(self.jitters)
+        )
         self.jitters = np.concatenate([jitters, -jitters])
         self.listen()
         self.noise = max(self.noise, least / 2)

@@ -161,7 +161,7 @@ def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
     if not 0 < first < math.inf:
         return Onset.JUMP, first
 
-    width, last = risen - level, first
+    width, last, doublings = risen - level, first, 0
     is_jump = first > 10 * threshold and rise(risen + 3 * width) < 1.01 * first
     for _ in range(60):
         width *= 2
@@ -171,7 +171,8 @@ def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
         # The edge lies anywhere in the first width, so the first ratio says nothing.
         if now > max(130 * last, 1e3 * threshold) and last != first:
             return Onset.FADING, first
-        if now > 1e9 * first:
+        doublings = doublings + 1 if now > 1.9 * last else 0
+        if doublings == 6:  # An exponential's ratio would have gone from 2 past 130 by now.
             return Onset.JUMP if is_jump else Onset.POWER, first
         last = now
     else:

@@ -52,7 +52,6 @@ def test_no_gradient_method_succeeds_on_the_rim_of_the_well(method, trace):
     result = tw.minimize(well, [2, 2], method=method, options={"trace": trace})
     if not np.allclose(result.x, 0, atol=1e-6):
         assert result.verdict == "plateau"
-        np.testing.assert_allclose(result.x, 2)
     else:
         assert "bfgs" in method  # Its first step has a length of its own, whatever the slope.
 
@@ -246,7 +245,7 @@ def test_probes_surface_neither_errors_nor_warnings(name):
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         filters = list(warnings.filters)
-        assert tw.diagnose(touchy, end).success
+        assert tw.diagnose(touchy, end, options={"trace": False}).success
         assert warnings.filters == filters
     assert not heard
 

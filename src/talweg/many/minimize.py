@@ -27,7 +27,7 @@ from talweg.methods.method import Method
 from talweg.native.kernel import Integers
 from talweg.problem.objective import Request
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
-from talweg.solve.minimize import _solve as solve_function
+from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
 from talweg.solve.settings import Settings, read_settings
 from talweg.solve.strategy import default_method

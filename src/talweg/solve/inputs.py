@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +42,6 @@ def read_function(
         if not isinstance(args, tuple) or args:
             raise TypeError("A formula takes no args. Write their values into it.")
         fun = objective_function(fun, layout.build(x), constraints)
-        if layout.container is None:
-            layout = replace(layout, labels=fun.names)
         if len(layout.shape) == 1:
             layout = replace(layout, labels=fun.names)
     box = None if bounds is None else read_bounds(bounds, layout, layout.labels)

@@ -57,7 +57,7 @@ def minimize(
     """
     x0, settings = read_call(x0, method, tol, options)
     function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints)
-    return _solve(function, x, constraints, settings, callback)
+    return solve_function(function, x, constraints, settings, callback)
 
 
 def maximize(
@@ -85,10 +85,10 @@ def maximize(
     """
     x0, settings = read_call(x0, method, tol, options)
     function, x = read_function(fun, x0, args, -1.0, jac, hess, hessp, bounds, constraints)
-    return _solve(function, x, constraints, settings, callback)
+    return solve_function(function, x, constraints, settings, callback)
 
 
-def _solve(
+def solve_function(
     function: Function, x: Floats, constraints: Any, settings: Settings, callback: Callback | None
 ) -> Result:
     solve = Solve(Evaluator(function, x, settings.trace), settings, callback)

@@ -209,6 +209,15 @@ class _Examination:
         self.finding.remaining = survey.gain
         if survey.gain > probe.noise:
             probe.descend(probe.x, probe.f, step)
+        if probe.f - probe.lowest_value < survey.gain / 10 > probe.noise:
+            # The model is off in some direction, which need not spoil the others.
+            for section in self.sections:
+                if (
+                    section.bend > 0
+                    and section.slope * (section.slope / section.bend) > probe.noise
+                ):
+                    step = section.step * (-section.slope / section.bend)
+                    probe.descend(probe.lowest, probe.lowest_value, step)
 
     def _descend_along_sections(self) -> None:
         """Follow each section that leads down in a way that a Newton step does not cover."""
@@ -304,8 +313,7 @@ class _Examination:
                 return Verdict.PLATEAU
         is_degenerate = any(section.shape is not Shape.PARABOLA for section in sections)
         is_saddle = is_stationary and is_degenerate and not self.finding.is_kinked
-        is_far = probe.reach(probe.lowest - probe.x) > 1000 * self.slack
-        return Verdict.SADDLE if is_saddle and is_far else Verdict.STALLED
+        return Verdict.SADDLE if is_saddle else Verdict.STALLED
 
     def _is_stationary(self, section: Section) -> bool:
         probe = self.probe

@@ -92,7 +92,7 @@ def _judge(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
     if has_gradient or evaluator.function.box is not None:
         fill_gradient(evaluator, run)
     is_early = stopped_by_tolerance(run)
-    if _can_afford_hessian(evaluator, run.n, has_gradient):
+    if _can_afford_hessian(evaluator, run, has_gradient):
         work = np.empty(bowl.work_length(run.n))
         mode = _GRADIENTS * has_gradient | _POLISH * (mend and not is_early)
         before = run.value
@@ -115,7 +115,7 @@ def _judge(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
             slack = 1e-3 if is_early else 1e-7 if mend else DIGITS
             if found := Krylov(evaluator, run, x0).check(_krylov_budget(evaluator, run), slack):
                 return found
-    elif run.n <= DENSE_BY_VALUES:
+    elif run.n <= DENSE_BY_VALUES and run.nit > 1:
         with suppress(Exception):
             directions, is_benign = directions_from_values(evaluator, run, x0)
             if is_benign and (found := _judge_in_part(evaluator, run, x0, mend, directions)):
@@ -149,7 +149,7 @@ def _judge_by_examining(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) 
         return finding
 
     # Follow the fall, without moving the run, to learn whether it ends within the tolerance.
-    tolerance = Tolerance(Probe(evaluator, run.x, run.value, x0), run)
+    tolerance = Tolerance(Probe(evaluator, run.x, run.value, x0), run, finding.noise)
     end, lowest = finding, finding.lower
     for _ in range(8 if run.n <= DENSE else 2):
         if not tolerance.covers(lowest, is_valley=True):
@@ -196,7 +196,13 @@ def _examine(evaluator: Evaluator, run: Run, x0: Floats, slack: float) -> Findin
 def _judge_cut_short(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
     """Return the verdict on a search that did not end by its own tests."""
     finding, stop = Finding(_BY_STOP[run.stop]), run.stop
-    if stop is Stop.ITERATIONS and run.n <= SMALL:
+    if stop is Stop.ITERATIONS and mend and run.nit >= 1000 and run.n <= DENSE:
+        # So long a search may have been jittering at a kink, and dwarfs the cost of looking.
+        with hushed():
+            finding = _examine(evaluator, run, x0, DIGITS)
+        if finding.verdict is not _MINIMUM:
+            finding.verdict, finding.lower = Verdict.BUDGET, None
+    elif stop is Stop.ITERATIONS and run.n <= SMALL:
         has_gradient = evaluator.derivatives is not Derivatives.DIFFERENCES
         work = np.empty(bowl.work_length(run.n))
         work[0] = math.nan
@@ -240,11 +246,12 @@ def _locate(evaluator: Evaluator, run: Run, x0: Floats, work: Floats, mode: int)
         return Bowl.UNKNOWN.value
 
 
-def _can_afford_hessian(evaluator: Evaluator, n: int, has_gradient: bool) -> bool:
-    spent = evaluator.counts()[0]
-    if n > DENSE:
+def _can_afford_hessian(evaluator: Evaluator, run: Run, has_gradient: bool) -> bool:
+    n, spent = run.n, evaluator.counts()[0]
+    if n > (DENSE if has_gradient else DENSE_BY_VALUES):
         return False
-    if n <= 3 or (2 * n if has_gradient else n * (n + 7) / 2) <= SHARE * spent:
+    is_asked = run.stop is Stop.NOT_YET  # There was no search: the verdict is the whole job.
+    if n <= 3 or is_asked or (2 * n if has_gradient else n * (n + 7) / 2) <= SHARE * spent:
         return True
     if evaluator.objective.traced:
         return n <= SMALL or 2 * n * evaluator.work + n**3 <= 2e6

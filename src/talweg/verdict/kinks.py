@@ -17,7 +17,7 @@ DILATION = 3.0
 
 
 def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brink: float) -> bool:
-    """Search from the lowest point seen, in the span of `steps`, and return whether that could be done.
+    """Search from the lowest point seen, in the span of `steps`, and return whether it could.
 
     If there are cliffs, `refuge` leads away from them, and a value above `brink` lies beyond them.
     The rows of B are the steps, as the dilations have left them.

@@ -12,7 +12,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.evaluator import Derivatives, Evaluator
-from talweg.problem.noise import measure_noise
+from talweg.problem.noise import Noise, measure_noise
 
 MATTERS = 8.0
 """A fall matters if it is this many times the noise."""
@@ -78,6 +78,11 @@ class Probe:
         self.lowest, self.lowest_value = x, f
         self._confirmed = (x, f)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether there is no rounding to go by, as when x and the value are both zero."""
+        return self.noise <= _SMALLEST_NOISE
+
     def value(self, z: Floats) -> float:
         """Return the value at a point within the bounds, which the probe may keep."""
         try:
@@ -126,7 +131,7 @@ class Probe:
         return float(np.abs(step / self.sizes).max())
 
     def calibrate(self) -> None:
-        """Shrink the sizes that were only guessed, if the function shows that they are too large."""
+        """Shrink the sizes that were only guessed, where the function shows them too large."""
         guessed = np.flatnonzero(self.sizes > 100 * np.abs(self.x))
         if not len(guessed):
             return
@@ -153,20 +158,14 @@ class Probe:
             self.noise, self.is_noisy = max(measured, EPS * abs(self.f), _SMALLEST_NOISE), True
         else:
             noise = measure_noise(self.value, self.x, self.f, span * self.sizes, self.box)
+            self.is_noisy = False
             if noise.absolute > 1e-11 * abs(self.f):
-                # Noise is everywhere. What is only here is the function's own fine shape.
-                z = self.inside(self.x + 1e-3 * self.sizes * self._pattern())
-                if math.isfinite(f := self.value(z)):
-                    elsewhere = measure_noise(self.value, z, f, self.sizes, self.box)
-                    if 30 * elsewhere.at(f) < noise.absolute:
-                        noise = elsewhere._replace(
-                            absolute=min(elsewhere.absolute, 1e-11 * abs(self.f))
-                        )
+                if self._is_fine_shape(noise.absolute):
+                    noise = Noise()
+                else:  # It may be no more than the rounding of terms that cancel here.
+                    aside = self.value(self.inside(self.x + self.sizes * self._pattern() / 10))
+                    self.is_noisy = not 1e11 * noise.absolute < abs(aside) < math.inf
             self.noise = max(noise.at(self.f), self._grain(), _SMALLEST_NOISE)
-            self.is_noisy = noise.absolute > 1e-11 * abs(self.f)
-            if self.is_noisy:  # Unless it is the rounding of terms that cancel here.
-                aside = self.value(self.inside(self.x + self.sizes * self._pattern() / 10))
-                self.is_noisy = not 1e11 * noise.absolute < abs(aside) < math.inf
         self.lowest, self.lowest_value = self._confirmed = self.x, self.f
 
     def average(self, repeats: int) -> None:
@@ -222,6 +221,16 @@ class Probe:
             if best < value - self.noise:
                 at(2 * t)
                 return
+
+    def _is_fine_shape(self, scatter: float) -> bool:
+        """Whether what looks like noise is absent right at x, or a little way off."""
+        nudge = 1e-5 * self.x * self._pattern()
+        if self.x.all() and self.rise(nudge) == 0 == self.rise(-nudge):
+            return True
+        z = self.inside(self.x + 1e-3 * self.sizes * self._pattern())
+        if not math.isfinite(f := self.value(z)):
+            return False
+        return 30 * measure_noise(self.value, z, f, self.sizes, self.box).at(f) < scatter
 
     def _pattern(self) -> Floats:
         """Return random numbers of either sign, between a half and one in size."""

@@ -72,6 +72,12 @@ def read_section(probe: Probe, step: Floats, longest: float | None = None) -> Se
         else:
             section = _classify(probe, v, ahead, behind, noise)
             if section.shape is Shape.PARABOLA:
+                # A probe that is far too wide spoils the slope by more than noise does.
+                blur = ((section.error / bend) ** 2 + EPS) ** 2 * bend
+                if min(blur, 1e-8 * bend) > probe.noise and not probe.is_exact and t > 1e-12:
+                    found, too_wide = section, t
+                    t *= max(math.sqrt(1e7 * probe.noise / bend), 1e-3)
+                    continue
                 found = section
                 is_sharp = bend > 1e5 * noise or section.error > 12 * noise
                 if is_sharp or too_wide < math.inf or probe.reach(v) > 3e-3:
@@ -100,25 +106,29 @@ def read_section(probe: Probe, step: Floats, longest: float | None = None) -> Se
     return found or Section(Shape.LEVEL, step, 0.0, 0.0, 0.0)
 
 
-def equalised(sections: list[Section]) -> list[Section]:
-    """Widen the flat sections to bend alike, so that each has its say in a mixture of them."""
-    flat = [s for s in sections if s.shape is Shape.FLAT and 2 < s.order < 12]
-    bend = max((abs(section.bend) for section in flat), default=0.0)
+def equalised(probe: Probe, sections: list[Section]) -> list[Section]:
+    """Stretch the flat sections to bend alike, so that each has its say in a mixture of them.
 
-    def widened(s: Section) -> Section:
-        rise = bend / abs(s.bend)
-        t = rise ** (1 / s.order)
+    Around an exact zero they are far narrower than the parabolas, which then shrink to match.
+    """
+    is_flat = [s.shape is Shape.FLAT and 2 < s.order < 12 for s in sections]
+    bend = max((abs(s.bend) for s, flat in zip(sections, is_flat) if flat), default=0.0)
+
+    def stretched(s: Section, slope: float) -> Section:
+        k = bend / abs(s.bend)
+        t = k ** (1 / s.order)
         return Section(
-            s.shape,
-            t * s.step,
-            rise * s.ahead,
-            rise * s.behind,
-            t * s.slope,
-            rise * s.error,
-            s.order,
+            s.shape, t * s.step, k * s.ahead, k * s.behind, t * slope, k * s.error, s.order
         )
 
-    return [widened(s) if any(s is other for other in flat) else s for s in sections]
+    def is_too_wide(s: Section) -> bool:
+        is_centred = s.shape is Shape.PARABOLA and abs(s.slope) < 1e-8 * s.bend
+        return probe.is_exact and is_centred and 0 < bend < s.bend
+
+    return [
+        stretched(s, s.slope) if flat else stretched(s, 0.0) if is_too_wide(s) else s
+        for s, flat in zip(sections, is_flat)
+    ]
 
 
 def _classify(probe: Probe, v: Floats, ahead: float, behind: float, noise: float) -> Section:

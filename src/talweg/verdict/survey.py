@@ -22,7 +22,7 @@ class Survey:
     """
 
     def __init__(self, probe: Probe, sections: list[Section], axes: Floats | None = None) -> None:
-        sections = equalised(sections)
+        sections = equalised(probe, sections)
         self.probe, self.sections = probe, sections
         self.axes = axes
         """The curvature along each variable, in a survey that has been rotated from them."""

@@ -25,8 +25,8 @@ def stopped_by_tolerance(run: Run) -> bool:
 class Tolerance:
     """The region around the end of `run` in which a lower point does not count against it."""
 
-    def __init__(self, probe: Probe, run: Run) -> None:
-        self.probe, self.run = probe, run
+    def __init__(self, probe: Probe, run: Run, noise: float = 0.0) -> None:
+        self.probe, self.run, self.noise = probe, run, noise
         self.x, self.f = run.x, run.value
 
     def covers(self, lower: Point, is_valley: bool = False) -> bool:
@@ -35,7 +35,8 @@ class Tolerance:
             return False
         if stopped_by_tolerance(self.run) and self._meets_tolerance(lower, fall, distance):
             return True
-        return fall <= 1e-12 * abs(self.f) or self._has_digits(lower, fall, distance, is_valley)
+        is_faint = fall <= max(1e-12 * abs(self.f), 30 * self.noise)
+        return is_faint or self._has_digits(lower, fall, distance, is_valley)
 
     def _meets_tolerance(self, lower: Point, fall: float, distance: Floats) -> bool:
         tolerances, longest = self.run.tolerances, float(distance.max())
@@ -54,19 +55,26 @@ class Tolerance:
 
     def _has_digits(self, lower: Point, fall: float, distance: Floats, is_valley: bool) -> bool:
         z, probe = lower.x, self.probe
+        # A variable with a large offset, such as a date, can be right in many digits and yet far.
+        if not (
+            abs(lower.value) <= 0.01 * fall or fall <= DIGITS * max(abs(self.f), self._progress)
+        ):
+            return False
         is_off = distance > DIGITS * np.abs(z)
         if not is_off.any():
             return True
         # A variable that belongs at zero has no digits. Its start gives it a scale, or else the
         # others do, by what their own last digits cost.
-        is_zero = np.abs(z) <= distance
-        if is_valley or is_zero[is_off].all():
-            if (distance <= DIGITS * np.abs(probe.x0))[is_off].all():
-                return True
-            nudge = DIGITS / 10 * z * np.cos(np.arange(len(z)))
-            if fall <= probe.value(probe.inside(z + nudge)) - lower.value < math.inf:
-                return True
-        is_near = bool((distance <= 1e-3 * self._sizes(lower)).all())
+        is_zero = np.abs(z) <= np.maximum(distance, 1e-9 * np.abs(probe.x0))
+        if not (is_valley or is_zero[is_off].all()):
+            return False
+        if (distance <= DIGITS * np.abs(probe.x0))[is_off].all():
+            return True
+        nudge = DIGITS / 10 * z * np.cos(np.arange(len(z)))
+        if fall <= probe.value(probe.inside(z + nudge)) - lower.value < math.inf:
+            return True
+        has_no_scale = (probe.x0 == 0) & (np.abs(z) <= 2 * np.abs(self.x))
+        is_near = bool(((distance <= 1e-3 * self._sizes(lower)) | has_no_scale).all())
         return is_near and fall <= 1e-14 * self._progress
 
     def _sizes(self, lower: Point) -> Floats:

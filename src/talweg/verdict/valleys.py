@@ -45,7 +45,7 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
             return
         endless = [way for way in ends if way is not None]
         if len(endless) == 1:
-            kind, _ = onset(probe, -endless[0])
+            kind, _ = onset(probe, -endless[0], survey)
             if kind is Onset.FADING and not probe.has_fallen():
                 finding.verdict, finding.is_fading = Verdict.PLATEAU, True
                 finding.direction = unit(endless[0])
@@ -56,16 +56,15 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
     rises_somewhere = len(weak) < len(sections) or not onsets <= {Onset.JUMP, Onset.NEVER}
     if not (rises_somewhere or finding.held or finding.cliffs or _is_cupped(probe, weak)):
         finding.verdict = Verdict.PLATEAU
-    elif _has_run_away(probe, finding):
+    elif not probe.is_random and _has_run_away(probe):
         finding.verdict, finding.is_fading = Verdict.PLATEAU, True
         finding.direction = unit(probe.x - probe.x0)
 
 
-def _has_run_away(probe: Probe, finding: Finding) -> bool:
+def _has_run_away(probe: Probe) -> bool:
     """Whether the search has followed a valley outward until cancellation drowned its slope."""
-    x, x0 = (np.abs(point[finding.undetermined]) for point in (probe.x, probe.x0))
-    has_grown = (x0 > 0) & (x > 1e5 * x0)
-    return bool(has_grown.any()) and 1e-12 * abs(probe.f) < probe.noise < 1e-4 * abs(probe.f)
+    has_grown = (probe.x0 != 0) & (np.abs(probe.x) > 1e5 * np.abs(probe.x0))
+    return bool(has_grown.any()) and 1e-13 * abs(probe.f) < probe.noise < 1e-4 * abs(probe.f)
 
 
 def _is_weak(probe: Probe, section: Section, survey: Survey | None) -> bool:
@@ -89,14 +88,14 @@ def _ways(probe: Probe, weak: list[Section], sections: list[Section]) -> Iterato
     steps = np.array([section.step for section in weak])
     if len(weak) > 1:
         # The way that the search came, and the way to the origin, as far as they are flat.
-        basis = np.array([s.step / probe.sizes / probe.reach(s.step) for s in (*weak, *sections)])
-        others = [i for i, s in enumerate(sections, len(weak)) if all(s is not w for w in weak)]
-        basis = basis[[*range(len(weak)), *others]]
+        stiff = [section for section in sections if all(section is not other for other in weak)]
+        basis = np.array([s.step / probe.sizes / probe.reach(s.step) for s in weak + stiff])
         for way in (probe.x - probe.x0, probe.x):
-            shares = np.linalg.lstsq(basis.T, way / probe.sizes)[0][: len(weak)]
-            step = shares @ basis[: len(weak)] * probe.sizes
-            if probe.reach(step) > 1e-6:
-                yield step
+            if stiff:
+                shares = np.linalg.lstsq(basis.T, way / probe.sizes)[0][: len(weak)]
+                way = shares @ basis[: len(weak)] * probe.sizes
+            if probe.reach(way) > 1e-6:
+                yield way
     lopsided = sorted(weak, key=lambda section: -abs(section.ahead - section.behind))
     yield from (section.step for section in lopsided[:MAX_WALKS])
     if len(weak) > 1:
@@ -119,11 +118,7 @@ def walk(probe: Probe, step: Floats, survey: Survey | None) -> Floats | None:
             ahead, value = survey.settle(ahead, value)
         distance = probe.reach(ahead - probe.x)
         if value > floor + VISIBLE * probe.noise:
-            if probe.noise > 1e-300 or distance > 1e-4 or survey is None or not survey.stiff.any():
-                break
-            # Around an exact zero, sections shrink far below what `settle` can resolve.
-            z, step = probe.x, 100 * (ahead - probe.x)
-            continue
+            break
         if distance > 1e12 and value >= floor:
             break
         if way is None and distance >= ENDLESS:
@@ -137,7 +132,7 @@ def walk(probe: Probe, step: Floats, survey: Survey | None) -> Floats | None:
     return way
 
 
-def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
+def onset(probe: Probe, way: Floats, survey: Survey | None = None) -> tuple[Onset, float]:
     """Return how the function first departs from f(x) along `way`, and by how much."""
 
     def rise(t: float) -> float:
@@ -170,7 +165,10 @@ def onset(probe: Probe, way: Floats) -> tuple[Onset, float]:
             break
         # The edge lies anywhere in the first width, so the first ratio says nothing.
         if now > max(130 * last, 1e3 * threshold) and last != first:
-            return Onset.FADING, first
+            # A line that strays from a level valley climbs its wall, which may be as steep.
+            z = probe.inside(probe.x + (level + width) * way)
+            is_wall = survey and survey.settle(z, probe.f + now)[1] < probe.f + now / 10
+            return Onset.POWER if is_wall else Onset.FADING, first
         doublings = doublings + 1 if now > 1.9 * last else 0
         if doublings == 6:  # An exponential's ratio would have gone from 2 past 130 by now.
             return Onset.JUMP if is_jump else Onset.POWER, first

@@ -240,7 +240,8 @@ class Krylov:
 def directions_from_values(evaluator: Evaluator, run: Run, x0: Floats) -> tuple[list[Floats], bool]:
     """Return directions for `examine` on a black box, and whether they can stand for all.
 
-    They can if every variable's own curvature is positive, and the search met no ravine.
+    They can if every variable's own curvature is positive, and the search moved them all and
+    met no ravine.
     """
     x, sizes = run.x, sizes_of(run.x, x0)
     g, curvatures = evaluator.blackbox.sharp_gradient(x), evaluator.blackbox.curvatures(x)
@@ -255,7 +256,7 @@ def directions_from_values(evaluator: Evaluator, run: Run, x0: Floats) -> tuple[
     doubtful = np.flatnonzero(is_free & ~is_curved)
     if len(doubtful):
         found += [np.where(is_curved, 0.0, v) for v in (x - x0, sizes, g * sizes**2)]
-    is_benign = not len(doubtful) and np.isfinite(g).all()
+    is_benign = not len(doubtful) and np.isfinite(g).all() and not (is_free & (x == x0)).any()
     estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
     if isinstance(estimate, np.ndarray):
         is_benign &= (estimate.diagonal() * curvatures).max() < 1e3

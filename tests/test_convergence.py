@@ -124,3 +124,17 @@ def test_the_evolution_strategy_averages_out_noise_and_obeys_its_seed():
 
     assert bowl(solve(1)) < 0.01
     assert np.array_equal(solve(1), solve(1)) and not np.array_equal(solve(1), solve(2))
+
+
+@pytest.mark.parametrize("method", [tw.Newton(pure=True), tw.Newton(matrix_free=False)], ids=repr)
+def test_a_large_hessian_of_the_users_is_factored(method):
+    A = np.eye(600) + 1 / 600
+    result = tw.minimize(
+        lambda x: x @ A @ x / 2 - x.sum(),
+        np.zeros(600),
+        (),
+        method,
+        lambda x: A @ x - 1,
+        lambda x: A,
+    )
+    assert result.x == pytest.approx(np.full(600, 0.5))

@@ -62,7 +62,7 @@ def test_a_methods_own_option_comes_first_and_overrides_its_object():
         ("gd", {"step": "constant"}, "needs the option lr"),
         ("gd", {"step": "wolfe", "weight_decay": 0.1}, "does not go with"),
         ("gd", {"lr": 0.1, "L": 10}, "does not go with"),
-        ("nes", {"restarts": 50}, "restarts must be a whole number, 0 to 10"),
+        ("nes", {"restarts": 50}, "restarts must be a whole number, 0 to 40"),
         ("nelder-mead", {"initial_simplex": [[1, 2]]}, "initial_simplex must be"),
         ("nelder-mead", {"initial_simplex": [[1], [2]]}, r"must have the shape \(3, 2\)"),
         (None, {"maxiter": 2.5}, "maxiter must be a whole number"),

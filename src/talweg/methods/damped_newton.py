@@ -65,7 +65,7 @@ def damp_until_it_falls(state: State, search: Search, mu: float, size: float) ->
     objective, f0 = search.objective, search.progress.value
     noise, growth, is_first = noise_in(objective, f0), 2.0, True
     while 0 < mu < math.inf:
-        if solve_shifted(H, mu, g, L, d):
+        if solve_shifted(H, mu, g, L, d, objective):
             moves = place(objective, search.x, 1.0, d, s)
             is_lost = not moves or -dot(g, d) <= 16 * noise
             if is_lost and is_first and mu > EPS * EPS * size > 0:

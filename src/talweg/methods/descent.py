@@ -146,6 +146,7 @@ def judge_rise(state: Descent, search: Search, x: Floats, value: float) -> Stop:
         ledger.climbed = 1
     has_grown = not largest(x) < GROWTH * ledger.first_size
     has_risen = not value - ledger.first_value < RISE * ledger.first_fall
-    if value == math.inf or (has_grown and has_risen and before > ledger.first_value):
+    is_climbing = before > ledger.first_value and not value <= before
+    if value == math.inf or (has_grown and has_risen and is_climbing):
         return Stop.DIVERGED
     return Stop.UNDEFINED if math.isnan(value) else Stop.NOT_YET

@@ -6,7 +6,7 @@ from talweg.methods.driver import is_blocked
 from talweg.methods.search import Search
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import EPS, add_scaled, dot, fill, largest
-from talweg.problem.objective import bounds, hessian, is_bounded
+from talweg.problem.objective import Objective, Request, ask, bounds, hessian, is_bounded
 
 MAX_VARIABLES = 10_000
 
@@ -35,13 +35,16 @@ def free_hessian(search: Search, H: Floats, scratch: Floats) -> float:
 
 
 @helper
-def solve_shifted(H: Floats, shift: float, g: Floats, L: Floats, d: Floats) -> bool:
+def solve_shifted(
+    H: Floats, shift: float, g: Floats, L: Floats, d: Floats, objective: Objective | None = None
+) -> bool:
     """Solve `(H + shift*I) d = -g` by Cholesky's method, or return False if it is not positive.
 
     The factor goes into L, with its diagonal inverted.
     """
     n = len(g)
     for i in range(n):
+        stay_responsive(objective, i, d)
         first = 0  # Leading zeros stay zeros, which makes a banded matrix cheap.
         while first < i and H[i, first] == 0:
             L[i, first] = 0.0
@@ -63,12 +66,21 @@ def solve_shifted(H: Floats, shift: float, g: Floats, L: Floats, d: Floats) -> b
 
 
 @helper
-def solve_any(H: Floats, g: Floats, d: Floats) -> bool:
+def stay_responsive(objective: Objective | None, row: int, d: Floats) -> None:
+    """Let Python see to the clock and Ctrl-C now and then, in a long factorisation."""
+    if objective is not None:
+        if len(d) > 500 and row % 8 == 0:
+            ask(objective, Request.POLL.value, d, d, d)
+
+
+@helper
+def solve_any(H: Floats, g: Floats, d: Floats, objective: Objective | None = None) -> bool:
     """Solve `H d = -g` by elimination, which ruins H, or return False if H is singular."""
     n = len(g)
     for i in range(n):
         d[i] = -g[i]
     for k in range(n):
+        stay_responsive(objective, k, d)
         pivot = k
         for i in range(k + 1, n):
             pivot = i if abs(H[i, k]) > abs(H[pivot, k]) else pivot

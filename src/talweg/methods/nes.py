@@ -17,7 +17,8 @@ from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, matvec
 from talweg.problem.objective import bounds, is_bounded, value
 
 MAX_VARIABLES = 1_000
-MAX_RESTARTS = 10
+MAX_POPULATION = 10_000
+MAX_RESTARTS = 40
 FAR = 1e150
 """A mean that walks downhill this far has found no bottom."""
 
@@ -94,7 +95,7 @@ def step(state: State, search: Search) -> Stop:
         ledger.record, ledger.restarts = progress.value, ledger.restarts + 1
         scatter(state)
 
-    size = first_population(state.options, n) << ledger.restarts
+    size = population(state.options, n, ledger.restarts)
     z, values, utilities = state.z[:size], state.values[:size], state.utilities[:size]
     draw(z, int(state.options[SEED]), progress.nit)
     width = 0.0
@@ -243,14 +244,15 @@ def scramble(bits: np.uint64) -> np.uint64:
 
 
 @helper
-def first_population(options: Floats, n: int) -> int:
-    return int(options[POPULATION]) or 2 * (4 + int(3 * math.log(n)))
+def population(options: Floats, n: int, restarts: int) -> int:
+    first = int(options[POPULATION]) or 2 * (4 + int(3 * math.log(n)))
+    return min(first << restarts, MAX_POPULATION)
 
 
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    most = first_population(options, n) << int(options[RESTARTS])
+    most = population(options, n, int(options[RESTARTS]))
     state = State(
         ledger_at(address_of(vector(search, _LEDGER))),
         vector(search, n),
@@ -291,7 +293,7 @@ class NES(Method):
     """
 
     sigma: float | None = option(None, POSITIVE)
-    population: int | None = option(None, whole(4, 10_000))
+    population: int | None = option(None, whole(4, MAX_POPULATION))
     restarts: int = option(3, whole(0, MAX_RESTARTS))
     seed: int = option(0, whole(0))
 

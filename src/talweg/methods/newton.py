@@ -48,7 +48,7 @@ def pure_step(state: State, search: Search) -> Stop:
     free_gradient(search, g)
     if not math.isfinite(free_hessian(search, H, d)):
         return Stop.UNDEFINED
-    if not solve_any(H, g, d):
+    if not solve_any(H, g, d, objective):
         return Stop.STALLED
     is_tiny = norm(d) <= 1e-8 * norm(search.x)
     is_futile = is_tiny or abs(dot(g, d)) <= noise_in(objective, progress.value)
@@ -85,21 +85,21 @@ def safe_step(state: State, search: Search) -> Stop:
 @helper
 def aim_by_factoring(state: State, search: Search) -> bool:
     """Solve for d, with a multiple of the identity added to the Hessian if it needs one."""
-    H, L, g, d = state.H, state.L, state.g, state.d
+    objective, H, L, g, d = search.objective, state.H, state.L, state.g, state.d
     size = free_hessian(search, H, d)
     if not 0 < size < math.inf:
         return False
-    if not solve_shifted(H, 0.0, g, L, d):
+    if not solve_shifted(H, 0.0, g, L, d, objective):
         lowest = 0.0
         for i in range(len(g)):
             lowest = min(lowest, H[i, i])
         shift = max(-2 * lowest, 1e-12 * size)
-        while not solve_shifted(H, shift, g, L, d):
+        while not solve_shifted(H, shift, g, L, d, objective):
             shift *= 8
             if not 0 < shift < math.inf:
                 return False
         # A shift that is only just enough would give a step without bound.
-        solve_shifted(H, 2 * shift, g, L, d)
+        solve_shifted(H, 2 * shift, g, L, d, objective)
     return math.isfinite(largest(d))
 
 

@@ -74,7 +74,7 @@ def solve_qp(
 
     dual_feasible = False
     for change in range(10 * len(side) + 50):
-        if n > 100 and change % 32 == 31 and objective.traced:
+        if n > 100 and change % 32 == 31:
             ask(objective, Request.POLL.value, g, g, g)
         solve_with_active(qp, g)
         if not dual_feasible:

@@ -48,6 +48,7 @@ class Pace(Structure):
         ("boldness", c_int64),  # of the last guess: EVEN, SIZED or BLIND
         ("restarts", c_int64),
         ("restart_value", c_double),  # the value at the last guess
+        ("least_value", c_double),
         ("least_gain", c_double),  # the least that a step has promised since the value last fell
         ("idle", c_int64),  # steps since the value fell or the promise halved
         ("aimed", c_int64),  # L-BFGS: whether d belongs to the current point
@@ -67,7 +68,7 @@ def reserve_pace(search: Search) -> Pace:
 
 @helper
 def set_out(pace: Pace, search: Search) -> None:
-    pace.first_value = pace.restart_value = search.progress.value
+    pace.first_value = pace.restart_value = pace.least_value = search.progress.value
     pace.first_size, pace.least_gain = largest(search.x), math.inf
 
 
@@ -140,6 +141,8 @@ def look_along(
     objective, f = search.objective, search.progress.value
     gain = -slope_along(objective, search.x, search.g, d)
     noise = noise_in(objective, f)
+    if f > pace.least_value + 1e4 * noise:  # The search is being continued on other data.
+        pace.least_value = f
     if gain >= 0 and not pace.guessing:
         if pace.idle >= patience or gain <= (noise if objective.differenced else EPS * noise):
             return Stop.ROUNDING, f
@@ -152,8 +155,8 @@ def look_along(
     if pace.guessing and pace.boldness == BLIND and t < 1e-3 and stop == Stop.NOT_YET:
         return Stop.STALLED, f  # A slope was small by chance.
     if stop == Stop.NOT_YET:
-        if lower < f - 2 * noise or gain < pace.least_gain / 2:
-            pace.idle, pace.least_gain = 0, gain
+        if lower < pace.least_value - 2 * noise or gain < pace.least_gain / 2:
+            pace.idle, pace.least_gain, pace.least_value = 0, gain, min(lower, pace.least_value)
         else:
             pace.idle += 1
         # Some functions, such as -log(x), fall for ever by steps that each look like the last.

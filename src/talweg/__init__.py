@@ -10,6 +10,10 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from talweg.errors import DomainError as DomainError
     from talweg.errors import TraceError as TraceError
+    from talweg.fitting.curves import curve_fit as curve_fit
+    from talweg.fitting.curves import fit as fit
+    from talweg.fitting.least_squares import least_squares as least_squares
+    from talweg.fitting.result import Fit as Fit
     from talweg.many.minimize import minimize_many as minimize_many
     from talweg.many.result import BatchResult as BatchResult
     from talweg.many.rows import Each as Each
@@ -43,6 +47,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "DomainError": "errors",
     "TraceError": "errors",
+    "curve_fit": "fitting.curves",
+    "fit": "fitting.curves",
+    "least_squares": "fitting.least_squares",
+    "Fit": "fitting.result",
     "minimize_many": "many.minimize",
     "BatchResult": "many.result",
     "Each": "many.rows",

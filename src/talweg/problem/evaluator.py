@@ -23,7 +23,8 @@ from talweg.problem.watch import Watch
 from talweg.trace.tape import Untraceable
 
 VALUE, GRADIENT, HESSIAN_TIMES, HESSIAN, POLL = map(int, list(Request)[:5])
-VALUES, JACOBIAN_TIMES, TIMES_JACOBIAN, JACOBIAN = map(int, list(Request)[5:])
+VALUES, JACOBIAN_TIMES, TIMES_JACOBIAN, JACOBIAN = map(int, list(Request)[5:9])
+SQUARES, SQUARES_IN_BASIS = int(Request.SQUARES), int(Request.SQUARES_IN_BASIS)
 
 _NONE = Objective().frames
 _POLL_EVERY = 2e-3  # Seconds.
@@ -57,6 +58,8 @@ class Evaluator:
     """How many values the function has."""
     work = math.inf
     """Roughly how many operations a traced value and gradient take."""
+    residual_count = 0
+    """How many residuals the trace shows, if it is a sum of squares that programs can serve."""
     _is_specialised = False
     _is_astray = False  # Whether derivatives are differences for now, for want of a path.
     _ended_astray = False
@@ -68,7 +71,7 @@ class Evaluator:
         self._paths: list[Path] = []  # The first is the linked one.
         if trace or (trace is None and function.jac is None):
             try:
-                path = Path(function, x0)
+                path = self._path_at(x0)
                 if not path.agrees_near(x0):
                     raise Untraceable(paths.DISAGREES)
                 self._adopt(path)
@@ -87,6 +90,9 @@ class Evaluator:
         self.blackbox = BlackBox(self.function, objective)
         if (box := self.function.box) is not None:
             objective.lower, objective.upper = box.lower.ctypes.data, box.upper.ctypes.data
+
+    def _path_at(self, x: Floats) -> Path:
+        return Path(self.function, x)
 
     def specialise(self) -> None:
         """Compile now, for many solves on data that stay as they are and need no further check."""
@@ -138,7 +144,7 @@ class Evaluator:
     def counts(self) -> tuple[int, int, int]:
         """Return how many values, gradients and Hessians (or products) this solve has used."""
         blackbox, answered = self.blackbox, self._answered
-        gradients = answered[GRADIENT]
+        gradients = answered[GRADIENT] + answered[SQUARES] + answered[SQUARES_IN_BASIS]
         values = answered[VALUE] + answered[VALUES] + gradients
         return (
             blackbox.nfev + values,
@@ -276,6 +282,9 @@ class Evaluator:
             return blackbox.value(x)
         if request == GRADIENT:
             return blackbox.value_and_gradient(x, out)
+        if request >= SQUARES:  # A black box does not show its residuals.
+            out[:] = math.nan
+            return blackbox.value(x)
         arrays: dict[int, Callable[[], Floats]] = {
             HESSIAN_TIMES: lambda: blackbox.hessian_times(x, v),
             HESSIAN: lambda: blackbox.hessian(x),
@@ -292,7 +301,7 @@ class Evaluator:
         self._next_trace = self.blackbox.nfev + _CALLS_PER_TRACE
         self._allowance -= _LEAST_ENTRIES
         try:
-            path = Path(self.function, x)
+            path = self._path_at(x)
         except Untraceable as refusal:
             self._refusal = Untraceable(refusal.reason, refusal.line)
             if self._demanded and not refusal.reason.startswith("raises"):
@@ -318,6 +327,7 @@ class Evaluator:
         objective.entry, objective.traced, objective.differenced = program.entry, 1, 0
         objective.noise, self.work, n = 0.0, program.cost, self.function.layout.size
         self._is_astray = self._ended_astray = False
+        self.residual_count = path.translation.residual_count
         self._batch = self._first_batch = max(1, int(_POLL_EVERY * 1e9 / (program.cost + n * n)))
         self._polled = 0.0
 
@@ -325,7 +335,7 @@ class Evaluator:
         if self._demanded:
             raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
         self._paths, self._is_astray, self.work = [], False, math.inf
-        self.objective.traced, self.objective.frames = 0, _NONE
+        self.objective.traced, self.objective.frames, self.residual_count = 0, _NONE, 0
         self._refusal = Untraceable(refusal.reason, refusal.line)
 
     def _reset_allowance(self) -> None:

@@ -27,6 +27,9 @@ class Request(IntEnum):
     JACOBIAN_TIMES = 6  # out = Jacobian @ v
     TIMES_JACOBIAN = 7  # out = v @ Jacobian
     JACOBIAN = 8  # out = Jacobian
+    # Of a sum of squares, with the residuals r and their Jacobian J. See `graph.squares.products`.
+    SQUARES = 9  # return f(x), with [J r]'[J r] in out
+    SQUARES_IN_BASIS = 10  # the same with J @ v for J, where v is an upper triangular matrix
 
 
 class Objective(Structure):

@@ -15,10 +15,11 @@ from talweg.problem.objective import Request
 from talweg.problem.translations import translate
 from talweg.trace import diagnosis
 from talweg.trace.replay.translate import Untranslatable
-from talweg.trace.tape import Untraceable
+from talweg.trace.tape import Tape, Untraceable
 from talweg.trace.tracing import Call, trace
 
 _VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
+_SQUARES = int(Request.SQUARES)
 DISAGREES = "gives values that differ from its trace's, so it depends on more than its arguments"
 
 
@@ -39,11 +40,8 @@ class Path:
         "translation",
     )
 
-    def __init__(self, function: Function, x: Floats) -> None:
-        self.function, tape = function, trace(_call(function, x))
-        result = tape.result
-        if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
-            raise Untraceable("does not return one number")
+    def __init__(self, function: Function, x: Floats, tape: Tape | None = None) -> None:
+        self.function, tape = function, tape or record(function, x)
         try:
             self.translation = translate(tape, function)
         except Untranslatable as error:
@@ -54,7 +52,10 @@ class Path:
         offsets = self.translation.replay.offsets
         self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
         self.bindings: dict[int, Binding] = {}
-        self.binding(_VALUES if function.vector else _GRADIENT)
+        self.binding(self._first_request())
+
+    def _first_request(self) -> int:
+        return _VALUES if self.function.vector else _GRADIENT
 
     def clone(self) -> "Path":
         """Return the same path with workspaces of its own."""
@@ -85,7 +86,9 @@ class Path:
             return None if self.bindings[_VALUES](x, x, out) is None else out
         if _VALUE in self.bindings:
             return self.bindings[_VALUE](x, x, x)
-        return self.bindings[_GRADIENT](x, x, np.empty_like(x))
+        if _GRADIENT in self.bindings:
+            return self.bindings[_GRADIENT](x, x, np.empty_like(x))
+        return self.bindings[_SQUARES](x, x, np.empty((len(x) + 1) ** 2))
 
     def agrees_near(self, x: Floats) -> bool:
         """Whether the real function gives our value at a point that differs in every variable.
@@ -129,6 +132,15 @@ class Path:
         return np.max(
             [np.nan_to_num(np.abs(a), posinf=0) for a in around if a is not None] or [0], 0
         )
+
+
+def record(function: Function, x: Floats) -> Tape:
+    """Return the tape of one call at x, or raise Untraceable."""
+    tape = trace(_call(function, x))
+    result = tape.result
+    if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
+        raise Untraceable("does not return one number")
+    return tape
 
 
 def explain_undefined(function: Function, x: Floats) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 
 from talweg.graph import derivatives
 from talweg.graph.movement import reshape
-from talweg.graph.node import Node
+from talweg.graph.node import Node, Unsupported
+from talweg.graph.squares import Squares, find_squares, products
 from talweg.native.program import Program
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
@@ -19,6 +20,9 @@ from talweg.trace.tape import Tape
 MAX_STRUCTURES = 256
 MAX_WEIGHT = 1_000_000
 """Of all that is cached, in entries and nodes, which each account for about half a kilobyte."""
+MAX_FUSED = 32
+"""The most variables for which the products of a Jacobian's columns are summed in one pass."""
+_MAX_COLUMN_NODES = 40_000
 
 
 class Translation:
@@ -33,6 +37,9 @@ class Translation:
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
         self.programs: dict[int, Program] = {}
         self._lock = threading.Lock()
+        self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
+        self.residual_count = 0 if self._squares is None else self._squares.count
+        """Zero unless the function is a sum of squares that has a program for `SQUARES`."""
 
     @property
     def weight(self) -> int:
@@ -63,8 +70,18 @@ class Translation:
                 return nothing, y
             case Request.JACOBIAN_TIMES:
                 return nothing, derivatives.jacobian_times(y, x, graph.input("v", x.shape))
+            case Request.SQUARES | Request.SQUARES_IN_BASIS:
+                if self._squares is None:
+                    raise Unsupported("it is no small sum of squares")
+                basis = None if request == Request.SQUARES else graph.input("v", (x.size**2,))
+                return y, products(self._squares, x, basis)
             case _:
                 return nothing, derivatives.times_jacobian(y, x, graph.input("v", y.shape))
+
+
+def _fusable_squares(y: Node, x: Node) -> Squares | None:
+    found = find_squares(y, x) if x.size <= MAX_FUSED else None
+    return found if found and found.length * x.size < _MAX_COLUMN_NODES else None
 
 
 class _Key:

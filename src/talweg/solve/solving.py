@@ -96,6 +96,10 @@ class Solve:
         elif self.nit >= self.settings.tolerances.maxiter:
             run.stop = Stop.ITERATIONS
 
+    def return_to(self, run: Run) -> None:
+        """Make an earlier `run` the latest, because those after it did no better."""
+        self.run, self._earlier_steps = run, self.nit - run.nit
+
     def carry_out(
         self, strategy: "Callable[[Solve, Floats], tuple[Run, Finding]]", x0: Floats
     ) -> Result:

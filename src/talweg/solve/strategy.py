@@ -7,6 +7,7 @@ and goes on from any lower point that the verdict finds, until it finds none.
 import math
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -39,10 +40,30 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     if settings.method is not None:
         run = solve.search(settings.method, x0, settings.tolerances)
         return run, judge(solve.evaluator, run, x0)
-    tolerances = settings.tolerances
+    if solve.evaluator.residual_count > 2 * len(x0):
+        run = search_squares(solve, x0)
+    else:
+        run = _search(solve, x0)
+    return conclude(solve, run, x0)
+
+
+def search_squares(solve: Solve, x0: Floats, method: Any = None) -> Run:
+    """Search by Gauss-Newton steps, and go on as for any function if those do not converge."""
+    from talweg.solve.squares import descend
+
+    run = descend(solve, x0, method)
+    return _search(solve, run.x.copy()) if run.stop is Stop.STALLED else run
+
+
+def _search(solve: Solve, x0: Floats) -> Run:
+    tolerances = solve.settings.tolerances
     if not solve.evaluator.objective.traced and tolerances.maxiter == Tolerances.maxiter:
         tolerances = _with_patience(tolerances, len(x0))
-    run = solve.search(default_method(len(x0)), x0, tolerances)
+    return solve.search(default_method(len(x0)), x0, tolerances)
+
+
+def conclude(solve: Solve, run: Run, x0: Floats) -> tuple[Run, Finding]:
+    """Judge the end of `run`, and go on from any lower point that this finds."""
     finding = judge(solve.evaluator, run, x0, True)
     return (run, finding) if finding.lower is None else _rescue(solve, run, finding, x0)
 

@@ -1,0 +1,1 @@
+"""Least squares and curve fitting, with error bars."""

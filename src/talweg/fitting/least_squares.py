@@ -1,0 +1,168 @@
+"""`least_squares`."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from talweg.fitting.losses import Loss, read_loss
+from talweg.fitting.options import UNBOUNDED, read_sides, read_tuning
+from talweg.fitting.solving import solve_squares
+from talweg.native.kernel import Floats
+from talweg.problem.blackbox import BlackBox
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.function import Function
+from talweg.problem.objective import Objective
+from talweg.problem.residuals import SquaresEvaluator
+from talweg.solve.callback import Callback
+from talweg.solve.inputs import read_function
+from talweg.solve.result import Result
+from talweg.verdict.verdict import Verdict
+
+_MAX_STORED = 1_000_000
+"""Entries of a Jacobian. A larger one is computed only if it is asked for."""
+_STATUS = {Verdict.MINIMUM: 1, Verdict.BUDGET: 0, Verdict.INTERRUPTED: -2}
+
+
+class LeastSquaresResult(Result):
+    """A `Result` with the fields of SciPy's `least_squares`.
+
+    Attributes:
+        cost: Half the sum of the squares, or of the robust loss.
+        fun, jac: The residuals at x and their Jacobian, with no loss applied.
+        grad, optimality: The gradient of the cost, and its largest entry that no bound holds.
+        active_mask: -1 for a variable on its lower bound, 1 on its upper bound, and otherwise 0.
+        status: 1 on success, 0 at a limit, -2 if it was stopped, and otherwise -1.
+    """
+
+    extras = ("cost", "grad", "optimality", "active_mask")
+
+    def __init__(self, result: Result, residuals: Function, trace: bool | None) -> None:
+        vars(self).update(vars(result))
+        x, box = self.run.x, residuals.box
+        self._residuals: Function | None = residuals
+        self._trace = trace
+        with np.errstate(all="ignore"):
+            self.fun = BlackBox(residuals, Objective()).values(x)  # type: ignore[assignment]
+        self.cost, self.grad = self.run.value / 2, self.run.gradient / 2
+        self.active_mask = np.zeros(len(x), int)
+        free = self.grad
+        if box is not None:
+            self.active_mask = np.where(x <= box.lower, -1, 1 * (x >= box.upper))
+            free = np.where((self.active_mask * free < 0) | (box.lower == box.upper), 0.0, free)
+        self.optimality = float(np.abs(free).max())
+        if np.size(self.fun) * len(x) <= _MAX_STORED:
+            self.jac  # noqa: B018 - now, while the data are as they were
+
+    @cached_property
+    def jac(self) -> Floats:
+        residuals, self._residuals, x = self._residuals, None, self.run.x
+        assert residuals is not None
+        with np.errstate(all="ignore"):
+            return Evaluator(residuals, x, self._trace).jacobian(x)
+
+    @property
+    def status(self) -> int:
+        return _STATUS.get(self.verdict, -1)
+
+    def summary(self) -> list[tuple[str, str]]:
+        scalar = object.__new__(Result)
+        vars(scalar).update(vars(self), fun=self.cost)
+        return [("cost" if label == "fun" else label, text) for label, text in scalar.summary()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"jac": self.jac} | vars(self)
+
+
+def least_squares(
+    fun: Callable[..., Any],
+    x0: Any,
+    jac: Callable[..., Any] | str | None = "2-point",
+    bounds: Any = UNBOUNDED,
+    method: str = "trf",
+    ftol: float | None = None,
+    xtol: float | None = None,
+    gtol: float | None = None,
+    x_scale: Any = None,
+    loss: str | Callable[..., Any] = "linear",
+    f_scale: float = 1.0,
+    diff_step: Any = None,
+    tr_solver: str | None = None,
+    tr_options: Mapping[str, Any] | None = None,
+    jac_sparsity: Any = None,
+    max_nfev: int | None = None,
+    verbose: int = 0,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+    workers: Any = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+) -> LeastSquaresResult:
+    """Minimise the sum of the squares of the residuals `fun(x, *args, **kwargs)`.
+
+    The arguments are those of `scipy.optimize.least_squares`. The search is Levenberg and
+    Marquardt's, with exact Jacobians and its own scaling, so `method`, `x_scale`, `diff_step`,
+    `tr_solver`, `tr_options`, `jac_sparsity` and `workers` have no effect.
+
+    Args:
+        x0: The start: an array of any shape, or a dict or tuple of arrays and numbers.
+        jac: A function that returns the Jacobian. Without one, Talweg differentiates `fun`.
+        bounds: `(lower, upper)`, or pairs by name. Equal bounds fix a variable.
+        ftol, xtol, gtol: Relative tolerances at which to stop early. By default there are none.
+        loss, f_scale: "soft_l1", "huber", "cauchy", "arctan" or a function, to give less weight
+            to residuals beyond `f_scale`.
+        options: `maxiter`, `maxtime`, `record`, `progress` and `trace`, as for `minimize`.
+
+    >>> import numpy as np, talweg as tw
+    >>> t, y = np.array([0.0, 1.0, 2.0]), np.array([4.0, 2.0, 1.0])
+    >>> result = tw.least_squares(lambda p: p[0] * p[1] ** t - y, [1, 1])
+    >>> result.success, result.x.round(9)
+    (True, array([4. , 0.5]))
+    """
+    if not callable(fun):
+        raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
+    limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
+    tuning, robust = read_tuning(method, limits | dict(options or {})), read_loss(loss, f_scale)
+    scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args, jac=jac)
+    if scalar.jac is True:
+        raise TypeError("jac must be a function that returns the Jacobian, not True.")
+    jac = jac if callable(jac) else None
+    if kwargs:
+        fun, jac = partial(fun, **kwargs), jac and partial(jac, **kwargs)
+    box = read_sides(bounds, scalar.layout)
+    x = x if box is None else np.clip(x, *box)
+    residuals = replace(scalar, fun=fun, jac=jac, box=box, vector=True)
+
+    trace = tuning.settings.trace
+    evaluator = SquaresEvaluator(_softened(residuals, robust), x, trace)
+    found = solve_squares(evaluator, x, tuning, callback and _with_residuals(callback, residuals))
+    result = LeastSquaresResult(found, residuals, trace)
+    if verbose:
+        print(result)
+    return result
+
+
+def _softened(residuals: Function, loss: Loss | None) -> Function:
+    return residuals if loss is None else loss.apply(residuals)
+
+
+def _with_residuals(callback: Callback, residuals: Function) -> Callback:
+    """Give a callback that takes an `intermediate_result` the `cost` and `fun` that SciPy does."""
+    try:
+        if list(inspect.signature(callback).parameters) != ["intermediate_result"]:
+            return callback
+    except (TypeError, ValueError):
+        return callback
+
+    def show(intermediate_result: Any) -> None:
+        now = intermediate_result
+        fun = BlackBox(residuals, Objective()).values(residuals.layout.flatten(now.x, "x"))
+        del now["jac"]
+        now.update(cost=now.fun / 2, fun=fun)
+        callback(intermediate_result=now)
+
+    return show

@@ -1,0 +1,99 @@
+"""A model with its data, as the residuals that a search minimises."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from talweg.fitting.data import Data
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+from talweg.problem.function import Function
+from talweg.problem.parameters import Layout
+from talweg.problem.samples import LARGE, RowAxes
+
+Model = Callable[..., Any]
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def residual_function(
+    model: Model, data: Data, layout: Layout, box: Box | None = None, jac: Model | None = None
+) -> Function:
+    """Return the weighted misfits of `model(x, *p)`. Its args are x, y and any weights."""
+    ranks = (0, data.y.ndim)
+
+    def residuals(p: Any, x: Any, y: Any, weights: Any = None, whitener: Any = None) -> Any:
+        f = model(x, *p)
+        if getattr(f, "ndim", 0) not in ranks:  # Broadcasting would compare all with all.
+            raise ValueError("The model's values are not shaped like ydata.")
+        if whitener is not None:
+            return whitener @ np.ravel(f - y)
+        return f - y if weights is None else (f - y) * weights
+
+    def jacobian(p: Floats, x: Any, y: Floats, weights: Any = None, whitener: Any = None) -> Any:
+        J = np.asarray(jac(x, *p), dtype=float)  # type: ignore[misc]
+        if J.shape[-1:] != p.shape or J.size != y.size * len(p):
+            return J  # The black box says what is wrong with it.
+        J = J.reshape(y.size, len(p))
+        if whitener is not None:
+            return whitener @ J
+        return J if weights is None else J * weights.reshape(-1, 1)
+
+    args = data[:4] if data.whitener is not None else data[: 2 if data.weights is None else 3]
+    return Function(residuals, layout, args, 1.0, box, jac and jacobian, vector=True)
+
+
+def row_axes(data: Data) -> RowAxes | None:
+    """Return where the rows lie in the args of `residual_function`, if a sample would pay."""
+    if data.y.size < LARGE or data.whitener is not None or (axis := data.row_axis) is None:
+        return None
+    return {0: axis, 1: 0} if data.weights is None else {0: axis, 1: 0, 2: 0}
+
+
+def require_matching(model: Model, data: Data, p: Floats) -> None:
+    """Raise an error that names the cause if the model's values are not one for each point."""
+    x, y = data.x, data.y
+    with np.errstate(all="ignore"):
+        values = model(x, *p)
+    if values is None:
+        raise TypeError("The model returned None. Is a `return` missing?") from None
+    if (shape := np.shape(values)) in (y.shape, ()):
+        return
+    if len(shape) == y.ndim == 1 and shape == np.shape(x)[-1:]:
+        problem = f"xdata has {shape[0]:,} points and ydata has {len(y):,}: the lengths must match."
+    else:
+        problem = f"The model returned the shape {shape}, but ydata has the shape {y.shape}."
+    raise ValueError(problem) from None
+
+
+def parameter_names(model: Model, count: int | None) -> tuple[str, ...]:
+    """Return the names of the arguments after the first: `count` of them, or else all."""
+    try:
+        declared = list(inspect.signature(model).parameters.values())
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        declared = [inspect.Parameter("p", inspect.Parameter.VAR_POSITIONAL)]
+    positional = [argument for argument in declared if argument.kind in _POSITIONAL][1:]
+    names = [argument.name for argument in positional]
+    rest = next((a.name for a in declared if a.kind is inspect.Parameter.VAR_POSITIONAL), None)
+    if count is None:
+        if rest is not None or not names:
+            raise ValueError(
+                "The model's signature does not say how many parameters it has. "
+                "Write it as model(x, a, b), or give p0."
+            )
+        return tuple(names)
+    required = sum(argument.default is argument.empty for argument in positional)
+    if count < required or (count > len(names) and rest is None):
+        raise ValueError(
+            f"p0 has {count} numbers, but the model takes {len(names)} parameters after its "
+            f"first argument: {', '.join(names) or 'none'}."
+        ) from None
+    return (*names[:count], *(f"{rest}[{i}]" for i in range(count - len(names))))
+
+
+@lru_cache(maxsize=256)
+def named_layout(names: tuple[str, ...]) -> Layout:
+    return Layout(len(names), (len(names),), labels=names)

@@ -1,0 +1,68 @@
+"""SciPy's bounds and tuning arguments for least squares, in Talweg's terms."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.errors import unknown_name
+from talweg.methods.gauss_newton import GaussNewton
+from talweg.methods.options import NOT_NEGATIVE
+from talweg.problem.bounds import Box, read_bounds
+from talweg.problem.parameters import Layout
+from talweg.solve.settings import Settings, read_settings
+from talweg.solve.squares import DEFAULT
+
+UNBOUNDED = (-np.inf, np.inf)
+
+_METHODS = ("trf", "dogbox", "lm")
+_WITHOUT_EFFECT = """
+    diag diff_step epsfcn factor jac_sparsity tr_options tr_solver workers x_scale
+""".split()
+_OURS = ("maxiter", "maxfev", "maxtime", "record", "progress", "trace")
+_KNOWN = (*_OURS, "max_nfev", "verbose", "ftol", "xtol", "gtol", *_WITHOUT_EFFECT)
+
+
+class Tuning(NamedTuple):
+    settings: Settings
+    method: GaussNewton
+
+
+_DEFAULT = Tuning(read_settings(None, None, None), DEFAULT)
+
+
+def read_tuning(method: str | None, options: Mapping[str, Any] | None) -> Tuning:
+    """Return how to search. SciPy's three methods all stand for ours."""
+    if method is not None and str(method).lower() not in _METHODS:
+        raise unknown_name("method", method, _METHODS)
+    if not options:
+        return _DEFAULT
+    for name in options:
+        if name not in _KNOWN:
+            raise unknown_name("option", name, _KNOWN)
+    given = {name: value for name, value in options.items() if value is not None}
+    ours = {name: given[name] for name in _OURS if name in given}
+    if "max_nfev" in given:
+        ours["maxfev"] = given["max_nfev"]
+    elif ours.get("maxfev") == 0:  # MINPACK's way to ask for the default.
+        del ours["maxfev"]
+    settings = read_settings(None, None, ours)
+    if given.keys().isdisjoint(("ftol", "xtol", "gtol")):
+        return Tuning(settings, DEFAULT)
+    ftol, xtol, gtol = (NOT_NEGATIVE.check(n, given.get(n, 0.0)) for n in ("ftol", "xtol", "gtol"))
+    return Tuning(settings, GaussNewton(fall=max(ftol, gtol**2), stride=xtol))
+
+
+def read_sides(bounds: Any, layout: Layout, names: tuple[str, ...] = ()) -> Box | None:
+    """Return the box for `(lower, upper)`, SciPy's `Bounds`, or `(low, high)` pairs by name."""
+    if bounds is UNBOUNDED or bounds is None:
+        return None
+    if not isinstance(bounds, Mapping) and not hasattr(bounds, "lb"):
+        if not np.iterable(bounds) or len(bounds) != 2:
+            raise ValueError(
+                "bounds must be (lower, upper), each a number or one for each parameter, "
+                f"or a dict of (low, high) pairs by name, not {bounds!r:.80}."
+            )
+        bounds = SimpleNamespace(lb=bounds[0], ub=bounds[1])
+    return read_bounds(bounds, layout, names)

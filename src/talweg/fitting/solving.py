@@ -1,0 +1,92 @@
+"""One least-squares solve: the search, its verdict, and the covariance where it ends."""
+
+from ctypes import addressof
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.fitting.covariance import covariance
+from talweg.fitting.options import Tuning
+from talweg.methods.gauss_newton import MAX_VARIABLES, Ending, GaussNewton, ending_of
+from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+from talweg.problem.parameters import Layout
+from talweg.problem.residuals import SquaresEvaluator
+from talweg.problem.watch import Watch
+from talweg.solve.callback import Callback
+from talweg.solve.result import Result
+from talweg.solve.solving import Solve
+from talweg.solve.strategy import conclude, find_minimum, search_squares
+from talweg.verdict.finding import Finding
+from talweg.verdict.verdict import Verdict
+
+_MINIMUM, _ROUNDING, _CERTAIN = Verdict.MINIMUM, Stop.ROUNDING, Ending.MINIMUM.value
+_STANDING, _ANY = GaussNewton(fall=2.0), Tolerances()  # No step lowers the squares by 200%.
+
+
+class Converged(Finding):
+    """A minimum that the convergence of Gauss-Newton steps vouches for."""
+
+    def __init__(self, run: Run, box: Box | None) -> None:
+        self.verdict, self.run = _MINIMUM, run
+        if box is not None:
+            on_bound = (run.x == box.lower) != (run.x == box.upper)
+            self.held = np.flatnonzero(on_bound).tolist()
+
+    def explain(self, layout: Layout, sign: float) -> str:
+        method, names = self.run.method, list(layout.names())
+        assert isinstance(method, GaussNewton)
+        how = "within the tolerance" if method.fall or method.stride else "to full precision"
+        held = f" Bounds hold {', '.join(names[j] for j in self.held)}." if self.held else ""
+        return f"Found a local minimum of the squares, {how}.{held}"
+
+
+def solve_squares(
+    evaluator: SquaresEvaluator, x0: Floats, tuning: Tuning, callback: Callback | None = None
+) -> Result:
+    """Minimise the sum of squares from x0."""
+    solve = Solve(evaluator, tuning.settings, callback)
+    if len(x0) > MAX_VARIABLES:
+        return solve.carry_out(find_minimum, x0)
+    return solve.carry_out(partial(_find_least, tuning.method), x0)
+
+
+def _find_least(method: GaussNewton, solve: Solve, x0: Floats) -> tuple[Run, Finding]:
+    run, function = search_squares(solve, x0, method), solve.evaluator.function
+    has_converged = run.stop is _ROUNDING and type(run.method) is GaussNewton
+    # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
+    if has_converged and ending_of(run) == _CERTAIN and function.jac is None:
+        return run, Converged(run, function.box)
+    return conclude(solve, run, x0)
+
+
+class Spread(NamedTuple):
+    """The inverse of J'J and its parts, as `covariance.covariance` describes them."""
+
+    inverse: Floats
+    directions: Floats
+    counted: Floats
+
+
+def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = True) -> Floats:
+    """Return what `covariance.covariance` says at the end of a solve.
+
+    `is_own` says that the solve was one of this evaluator. If J is not finite, all is infinite.
+    """
+    run, n = result.run, result.run.n
+    out = np.empty(2 * n * n + n)
+    if not (is_own and type(result.finding) is Converged):
+        evaluator.begin(Watch(np.inf, np.inf, progress=False))
+        run = Run(_STANDING, run.x.copy(), _ANY)
+        run.advance(evaluator)
+        if not run.progress.started:
+            return np.concatenate([np.full(n * n, np.inf), np.eye(n).ravel(), np.zeros(n)])
+    covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, n, out)
+    return out
+
+
+def parts_of(spread: Floats, n: int) -> Spread:
+    return Spread(*spread[: 2 * n * n].reshape(2, n, n), spread[2 * n * n :])  # type: ignore[call-arg]

@@ -1,0 +1,126 @@
+"""A model, its data and its limits: what `curve_fit` and `fit` both solve."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.errors import DomainError
+from talweg.fitting.data import Data
+from talweg.fitting.losses import Loss
+from talweg.fitting.model import (
+    Model,
+    named_layout,
+    parameter_names,
+    require_matching,
+    residual_function,
+    row_axes,
+)
+from talweg.fitting.options import Tuning
+from talweg.fitting.solving import measure_spread, solve_squares
+from talweg.methods.gauss_newton import MAX_VARIABLES
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+from talweg.problem.parameters import Layout
+from talweg.problem.residuals import SquaresEvaluator
+from talweg.solve.callback import Callback
+from talweg.solve.result import Result
+
+
+class Solution(NamedTuple):
+    """A solve, with the `spread` from `measure_spread` and the `variance` that scales it."""
+
+    result: Result
+    spread: Floats
+    variance: float
+    dof: int
+
+    @property
+    def covariance(self) -> Floats:
+        n = self.result.run.n
+        inverse = self.spread[: n * n].reshape(n, n)
+        if 0 < self.variance < math.inf:
+            return inverse * self.variance
+        is_known = np.isfinite(inverse) if self.variance == 0 else ~np.outer(*[inverse.any(0)] * 2)
+        return np.where(is_known, 0.0, np.inf)
+
+
+@dataclass(slots=True)
+class Task:
+    model: Model
+    data: Data
+    layout: Layout
+    box: Box | None
+    tuning: Tuning
+    absolute_sigma: bool = False
+    loss: Loss | None = None
+    jac: Model | None = None
+
+    @property
+    def free(self) -> int:
+        """How many parameters are not fixed."""
+        box = self.box
+        return self.layout.size if box is None else int(np.count_nonzero(box.lower < box.upper))
+
+    def check_size(self) -> None:
+        if (points := self.data.points) < self.free:
+            raise ValueError(
+                f"There are fewer points than parameters: {points} cannot determine {self.free}."
+            )
+        if self.layout.size > MAX_VARIABLES:
+            raise ValueError(
+                f"A fit takes at most {MAX_VARIABLES:,} parameters, not {self.layout.size:,}. "
+                "For more, use least_squares."
+            )
+
+    def evaluator(self, p: Floats, loss: Loss | None = None) -> SquaresEvaluator:
+        residuals = residual_function(self.model, self.data, self.layout, self.box, self.jac)
+        if loss is not None:
+            residuals = loss.apply(residuals)
+        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, row_axes(self.data))
+
+    def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
+        """Fit from p0, which lies within the bounds."""
+        self.check_size()
+        points, loss = self.data.points, self.loss
+        try:
+            evaluator = self.evaluator(p0, loss)
+            if evaluator.residual_count != self.data.y.size or evaluator.residual_count == 1:
+                require_matching(self.model, self.data, p0)
+            result = solve_squares(evaluator, p0, self.tuning, callback)
+        except (ValueError, TypeError) as error:
+            self._explain(error, p0)
+            raise
+        dof = points - self.free
+        if loss is None or self.absolute_sigma:
+            variance = 1.0 if self.absolute_sigma else result.run.value / dof if dof else math.inf
+            return Solution(result, measure_spread(evaluator, result), variance, dof)
+        p = result.run.x
+        spread = measure_spread(self.evaluator(p), result, is_own=False)
+        r = self.data.weigh(self.misfits(p))
+        if points < len(r):
+            r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
+        return Solution(result, spread, loss.variance(r, self.free), dof)
+
+    def misfits(self, p: Floats) -> Floats:
+        """Return the model less the data."""
+        with np.errstate(all="ignore"):
+            return np.asarray(self.model(self.data.x, *p), dtype=float) - self.data.y
+
+    def _explain(self, error: Exception, p0: Floats) -> None:
+        """Raise a clearer error than `error`, if the input is the cause of it."""
+        names = self.layout.labels or parameter_names(self.model, len(p0))
+        if not isinstance(error, DomainError):
+            if "broadcast" in str(error) or "shaped like" in str(error):
+                require_matching(self.model, self.data, p0)
+            return
+        start = ", ".join(f"{n} = {p:.6g}" for n, p in zip(named_layout(names).names(), p0))
+        cause = str(error).partition("\n")[2]
+        if np.isfinite(self.misfits(p0)).all():
+            problem, cause = "is so far from the data that its squares overflow", ""
+        else:
+            problem, cause = "is not finite", "" if cause.startswith("There, ") else f"\n{cause}"
+        raise DomainError(
+            f"The model {problem} at the start, where {start:.200}. Give a better start.{cause}"
+        ) from None

@@ -1,0 +1,73 @@
+"""The columns of a Jacobian, each as a node, by one forward sweep that drops what is zero."""
+
+import numpy as np
+
+from talweg.graph.derivatives import jacobian_times
+from talweg.graph.elementwise import chain
+from talweg.graph.movement import ASSEMBLE, VIEW, Part, assemble, broadcast_to, view
+from talweg.graph.node import Node, ancestors
+
+Columns = dict[int, Node]
+"""The derivative by each element of x that a node depends on. Each broadcasts to its shape."""
+
+
+def dependents(outputs: list[Node], x: Node) -> list[Node]:
+    """Return x and the ancestors of `outputs` that are computed from it, operands first."""
+    found = {x: None}
+    for node in ancestors(outputs):
+        if any(operand in found for operand in node.operands):
+            found[node] = None
+    return list(found)
+
+
+def columns(outputs: list[Node], x: Node) -> list[Columns]:
+    """Return the columns of the Jacobian of each of `outputs` by the flat vector x."""
+    order = dependents(outputs, x)[1:]
+    known = {x: {j: x.graph.node(unit) for j, unit in enumerate(np.eye(x.size))}}
+    if not all(node.op.elementwise or node.op in (VIEW, ASSEMBLE) for node in order):
+        # Only the reverse sweep knows the other operations.
+        return [{j: jacobian_times(y, x, unit) for j, unit in known[x].items()} for y in outputs]
+    for node in order:
+        operands = [known.get(operand, {}) for operand in node.operands]
+        if node.op is VIEW and node.operands[0] is x:
+            known[node] = _of_variables(node)
+        elif node.op is VIEW:
+            whole = node.operands[0].shape
+            known[node] = {
+                j: view(broadcast_to(column, whole), node.shape, node.detail)
+                for j, column in operands[0].items()
+            }
+        elif node.op is ASSEMBLE:
+            known[node] = _of_assembly(node, operands)
+        else:
+            known[node] = _of_elementwise(node, operands)
+    return [known.get(y, {}) for y in outputs]
+
+
+def _of_variables(node: Node) -> Columns:
+    """Return the columns of a view of x, which are ones and zeros."""
+    offset, strides = node.detail
+    axes = np.indices(node.shape, sparse=True)
+    chosen = np.asarray(
+        sum((stride * axis for stride, axis in zip(strides, axes) if stride), offset)
+    )
+    return {j: node.graph.node(chosen == j) for j in np.unique(chosen).tolist()}
+
+
+def _of_assembly(node: Node, operands: list[Columns]) -> Columns:
+    parts: dict[int, list[Part]] = {}
+    for operand, place, own in zip(node.operands, node.detail, operands):
+        for j, column in own.items():
+            parts.setdefault(j, []).append(Part(broadcast_to(column, operand.shape), place))
+    return {j: assemble(node.shape, pieces) for j, pieces in parts.items()}
+
+
+def _of_elementwise(node: Node, operands: list[Columns]) -> Columns:
+    rules, result = node.op.rules, Columns()
+    for rule, own in zip(rules, operands):
+        if rule is not None and own:
+            partial = node.graph.node(rule(*node.operands[: len(rules)], node))
+            for j, column in own.items():
+                share = chain(column, partial)
+                result[j] = result[j] + share if j in result else share
+    return result

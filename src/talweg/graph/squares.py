@@ -1,0 +1,113 @@
+"""Finds the residuals in a sum of squares, and sums their products for Gauss and Newton."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.graph.columns import columns, dependents
+from talweg.graph.derivatives import gradient
+from talweg.graph.elementwise import chain
+from talweg.graph.movement import (
+    ASSEMBLE,
+    VIEW,
+    Part,
+    Place,
+    assemble,
+    broadcast_to,
+    reshape,
+    strides_of,
+    view,
+)
+from talweg.graph.node import CONSTANT, Node
+
+_MONOTONIC = ("add", "subtract", "multiply", "divide", "negative", "sqrt", "log", "log10", "view")
+
+
+class Squares(NamedTuple):
+    """The function y is monotonic in `total`: the squares of the `residuals`, and a constant.
+
+    A residual with a negative weight is NaN. `length` counts the operations on the variables.
+    """
+
+    y: Node
+    total: Node
+    residuals: list[Node]
+    length: int
+
+    @property
+    def count(self) -> int:
+        return sum(residual.size for residual in self.residuals)
+
+
+def find_squares(y: Node, x: Node) -> Squares | None:
+    """Return the scalar y as a sum of squares, or the root or logarithm of one, if it is that."""
+    active, total = set(dependents([y], x)), y
+    while not (residuals := _residuals(total, active)):
+        inner = [operand for operand in total.operands if operand in active]
+        if total.op.name not in _MONOTONIC or len(inner) != 1 or inner[0].size != 1:
+            return None
+        total = inner[0]
+    singles = [reshape(residual, ()) for residual in residuals if residual.size == 1]
+    if len(singles) > 8:  # As one array, their products are a loop.
+        joined = assemble((len(singles),), [Part(r, Place(i, ())) for i, r in enumerate(singles)])
+        residuals = [joined, *(residual for residual in residuals if residual.size > 1)]
+    return Squares(y, total, residuals, len(active))
+
+
+def _residuals(total: Node, active: set[Node]) -> list[Node]:
+    """Return the arrays whose squares add up to what varies of `total`, or none."""
+    found: list[Node] = []
+    waiting = [(total, total.graph.constant(1.0))]
+    for _ in range(2 * len(active)):  # A sum that is doubled again and again would never end.
+        if not waiting:
+            return found
+        node, weight = waiting.pop()
+        name, operands = node.op.name, node.operands
+        inner = [operand for operand in operands if operand in active]
+        if name == "square" or (name == "multiply" and operands[0] is operands[1]):
+            if weight.op is CONSTANT and weight.detail < 0:
+                break
+            found.append(operands[0] * np.sqrt(weight))
+        elif weight.size == 1 and (node.op is ASSEMBLE or _is_reshaping(node)):
+            waiting += [(part, reshape(weight, ())) for part in inner]
+        elif any(operand.shape != node.shape for operand in inner):
+            break
+        elif name in ("add", "subtract", "negative"):
+            weights = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}[name]
+            waiting += [(a, weight * sign) for a, sign in zip(operands, weights) if a in active]
+        elif name == "multiply" and len(inner) == 1:
+            waiting.append((inner[0], weight * operands[operands[0] is inner[0]]))
+        elif name == "divide" and inner == [operands[0]]:
+            waiting.append((inner[0], weight / operands[1]))
+        else:
+            break
+    return []
+
+
+def _is_reshaping(node: Node) -> bool:
+    in_order = node.op is VIEW and node.detail == (0, strides_of(node.shape))
+    return in_order and node.size == node.operands[0].size
+
+
+def products(squares: Squares, x: Node, basis: Node | None = None) -> Node:
+    """Return the upper triangle of A'A, where A is the Jacobian J with the residuals beside it.
+
+    Given an upper triangular `basis`, J @ basis takes the place of J. The lower left corner
+    holds dy/dtotal - 1, so that for a plain sum of squares every entry is a sum over rows.
+    """
+    n, width = x.size, x.size + 1
+    parts = [Part(reshape(gradient(squares.y, squares.total), ()) - 1, Place(n * width, ()))]
+    for residual, own in zip(squares.residuals, columns(squares.residuals, x)):
+        if basis is not None and own:
+            own = {
+                j: sum(chain(own[k], view(basis, (), Place(k * n + j, ()))) for k in own if k <= j)  # type: ignore[misc]
+                for j in range(min(own), n)
+            }
+        own, nowhere = own | {n: residual}, (0,) * residual.ndim
+        parts += [
+            Part(broadcast_to(own[i] * own[j], residual.shape), Place(i * width + j, nowhere))
+            for i in own
+            for j in own
+            if i <= j
+        ]
+    return assemble((width, width), parts)

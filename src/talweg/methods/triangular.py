@@ -1,0 +1,137 @@
+"""The linear algebra of least squares, on a triangle [R | z] with R'R = J'J and R'z = J'r.
+
+The triangle comes from sums over the rows, so J is never stored. Those sums square the condition
+number. Where that loses too much, the rows are summed again in the basis that the first triangle
+suggests, in which J is nearly orthogonal. That is as accurate as a QR factorisation of J.
+
+A column that depends on those before it gets a row of zeros.
+"""
+
+import math
+
+from talweg.native.kernel import Floats, helper, inlined, summing
+from talweg.native.pointers import address_of, floats_at
+
+SAFE = 1e-7
+"""The least share of a column's square that must survive for its pivot to keep 8 digits."""
+_FLOOR = 1e-14  # The share that rounding alone leaves.
+
+
+@inlined
+def flat(matrix: Floats) -> Floats:
+    return floats_at(address_of(matrix), matrix.size)
+
+
+@summing
+def cholesky(sums: Floats, negligible: Floats, R: Floats) -> bool:
+    """Set R from the `sums`, and return whether that was safe.
+
+    Column j depends on the others if what they leave of it is no longer than `negligible[j]`.
+    """
+    n, is_safe = len(R), True
+    for j in range(n):
+        for i in range(n + 1):
+            R[j, i] = sums[j, i] if i >= j else 0.0
+        for k in range(j):
+            above = R[k, j]
+            for i in range(j, n + 1):
+                R[j, i] -= above * R[k, i]
+        pivot = max(abs(R[j, j]), _FLOOR * sums[j, j])
+        is_independent = pivot > negligible[j] * negligible[j]
+        is_safe &= pivot > SAFE * sums[j, j] or not is_independent
+        R[j, j], scale = pivot, 1 / math.sqrt(pivot) if is_independent else 0.0
+        for i in range(j, n + 1):
+            R[j, i] *= scale
+    return is_safe
+
+
+@summing
+def invert(U: Floats, T: Floats) -> None:
+    """Set the square T to the inverse of the triangle in U, in which zero stands for one."""
+    n = len(T)
+    for j in range(n - 1, -1, -1):
+        for i in range(n):
+            T[j, i] = i == j
+        for k in range(j + 1, n):
+            beside = U[j, k]
+            for i in range(k, n):
+                T[j, i] -= beside * T[k, i]
+        scale = 1 / U[j, j] if U[j, j] else 1.0
+        for i in range(j, n):
+            T[j, i] *= scale
+
+
+@helper
+def change_back(R: Floats, U: Floats) -> None:
+    """Turn R, found in the basis that `invert` made of U, into the triangle of J itself."""
+    n = len(R)
+    for j in range(n):
+        for i in range(n - 1, j - 1, -1):
+            total = R[j, i] * (U[i, i] if U[i, i] else 1.0)
+            for k in range(j, i):
+                total += R[j, k] * U[k, i]
+            R[j, i] = total
+
+
+@summing
+def solve_damped(R: Floats, damping: Floats, p: Floats, W: Floats, E: Floats) -> float:
+    """Minimise |R p + z|² + |damping * p|² over p, and return by how much that falls.
+
+    Where the damping is infinite, p stays as it is. W receives the triangle of the damped system,
+    by Householder reflections that merge the rows of the damping, kept as E', into it.
+    """
+    n = len(p)
+    for j in range(n):
+        W[j, n], E[n, j] = R[j, n], 0.0
+        for i in range(n):
+            is_held = damping[i] == math.inf
+            W[j, i], E[j, i] = 0.0 if is_held else R[j, i], 0.0
+            W[j, n] += R[j, i] * p[i] if is_held else 0.0
+        E[j, j] = 1.0 if damping[j] == math.inf else damping[j]
+    for j in range(n):
+        below = 0.0
+        for k in range(j + 1):
+            below += E[j, k] * E[j, k]
+        if below == 0:
+            continue
+        length = math.sqrt(W[j, j] * W[j, j] + below)
+        head = W[j, j] + length  # The diagonal of R is never negative.
+        for i in range(j + 1, n + 1):
+            along = head * W[j, i]
+            for k in range(j + 1):
+                along += E[j, k] * E[i, k]
+            along = along / length / head
+            W[j, i] = along * head - W[j, i]
+            for k in range(j + 1):
+                E[i, k] -= along * E[j, k]
+        W[j, j] = length
+    fall = 0.0
+    for j in range(n - 1, -1, -1):
+        if damping[j] != math.inf:
+            rest = -W[j, n]
+            for i in range(j + 1, n):
+                rest -= W[j, i] * p[i]
+            p[j] = rest / W[j, j] if W[j, j] else 0.0
+            fall += W[j, n] * W[j, n] if W[j, j] else 0.0
+    return fall
+
+
+@summing
+def divide_by_transpose(W: Floats, b: Floats) -> None:
+    """Replace b by the solution q of W'q = b."""
+    for j in range(len(b)):
+        for k in range(j):
+            b[j] -= W[k, j] * b[k]
+        b[j] = b[j] / W[j, j] if W[j, j] else 0.0
+
+
+@summing
+def predicted_fall(R: Floats, p: Floats) -> float:
+    """Return |z|² - |R p + z|²."""
+    n, fall = len(p), 0.0
+    for j in range(n):
+        change = 0.0
+        for i in range(j, n):
+            change += R[j, i] * p[i]
+        fall -= change * (2 * R[j, n] + change)
+    return fall

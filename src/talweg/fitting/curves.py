@@ -139,8 +139,8 @@ def fit(
     labels = Labels()
     if isinstance(model, str):
         declared = [name for given in (p0, fixed, bounds) if type(given) is dict for name in given]
-        model, xdata, ydata, sigma, labels = bind_formula(model, xdata, ydata, sigma, declared)
-        names = model.names
+        bound = bind_formula(model, xdata, ydata, sigma, declared)
+        model, names, xdata, ydata, sigma, labels = bound
     elif not callable(model):
         raise TypeError(f"The model must be a function or a formula, not {model!r:.80}.")
     elif ydata is None:

@@ -82,7 +82,7 @@ def as_floats(values: Any, name: str) -> Floats:
         )
     try:
         if np.ma.isMaskedArray(values):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         return np.require(np.atleast_1d(np.asarray(values, dtype=np.float64)), requirements="A")
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be an array of numbers: {error}") from None

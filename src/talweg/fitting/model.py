@@ -34,7 +34,8 @@ def residual_function(
         return f - y if weights is None else (f - y) * weights
 
     def jacobian(p: Floats, x: Any, y: Floats, weights: Any = None, whitener: Any = None) -> Any:
-        J = np.asarray(jac(x, *p), dtype=float)  # type: ignore[misc]
+        assert jac is not None
+        J = np.asarray(jac(x, *p), dtype=np.float64)
         if J.shape[-1:] != p.shape or J.size != y.size * len(p):
             return J  # The black box says what is wrong with it.
         J = J.reshape(y.size, len(p))

@@ -59,7 +59,7 @@ def read_sides(bounds: Any, layout: Layout, names: tuple[str, ...] = ()) -> Box 
     if bounds is UNBOUNDED or bounds is None:
         return None
     if not isinstance(bounds, Mapping) and not hasattr(bounds, "lb"):
-        if not np.iterable(bounds) or len(bounds) != 2:
+        if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
             raise ValueError(
                 "bounds must be (lower, upper), each a number or one for each parameter, "
                 f"or a dict of (low, high) pairs by name, not {bounds!r:.80}."

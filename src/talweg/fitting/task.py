@@ -42,8 +42,10 @@ class Solution(NamedTuple):
         inverse = self.spread[: n * n].reshape(n, n)
         if 0 < self.variance < math.inf:
             return inverse * self.variance
-        is_known = np.isfinite(inverse) if self.variance == 0 else ~np.outer(*[inverse.any(0)] * 2)
-        return np.where(is_known, 0.0, np.inf)
+        if self.variance == 0:
+            return np.where(np.isfinite(inverse), 0.0, np.inf)
+        is_free = inverse.diagonal() != 0
+        return np.where(np.outer(is_free, is_free), np.inf, 0.0)
 
 
 @dataclass(slots=True)

@@ -35,7 +35,7 @@ class Squares(NamedTuple):
     length: int
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return sum(residual.size for residual in self.residuals)
 
 

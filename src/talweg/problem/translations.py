@@ -38,7 +38,7 @@ class Translation:
         self.programs: dict[int, Program] = {}
         self._lock = threading.Lock()
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
-        self.residual_count = 0 if self._squares is None else self._squares.count
+        self.residual_count = 0 if self._squares is None else self._squares.size
         """Zero unless the function is a sum of squares that has a program for `SQUARES`."""
 
     @property

@@ -1,0 +1,209 @@
+"""A formula such as `y ~ a*exp(-b*t)` as a model: names that are columns are data."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.errors import unknown_name
+from talweg.fitting.data import as_floats
+from talweg.fitting.model import Model
+from talweg.native.kernel import Floats
+from talweg.trace.formula import Formula, FormulaError
+from talweg.trace.formula.tokens import Kind, plain, tokenize
+
+_UNIT = re.compile(r"\s*(\(.*\)|\[.*\]|\s/.*)$")
+_SEPARATOR = re.compile(r"(?:[^~=`]|`[^`]*`)*+[~=]")
+
+
+class Labels(NamedTuple):
+    """What the data of a fit are called. `columns` are those of the table that it has read."""
+
+    predictors: tuple[Any, ...] = ()
+    response: str = "y"
+    formula: str = ""
+    columns: tuple[Any, ...] = ()
+
+
+class Bound(NamedTuple):
+    model: Model
+    names: tuple[str, ...]
+    x: Floats
+    y: Any
+    sigma: Any
+    labels: Labels
+
+
+def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]) -> Bound:
+    """Return the model and its data. The `declared` names are parameters, whatever the table has.
+
+    `xdata` is a table, or else an array that the formula calls x. `ydata` and `sigma` may name
+    columns.
+    """
+    table = xdata if hasattr(xdata, "keys") and getattr(xdata, "ndim", 2) == 2 else _table(xdata)
+    columns, used = list(table.keys()), []
+    if isinstance(sigma, str):
+        used.append(find_column(sigma, columns))
+        sigma = table[used[0]]
+    left, right = _sides(text)
+    if isinstance(ydata, str):
+        left, ydata = ydata, None
+    is_case_exact = True
+    if ydata is None:
+        if not left:
+            raise FormulaError(f"The formula needs a response on its left, as in 'y ~ {right:.60}'.")
+        ydata, read = _response(left, table, columns)
+        is_case_exact = all(str(column)[:1] in left for column in read)
+        used += read
+
+    others = [column for column in columns if column not in used[:1] or sigma is None]
+    formula, data = _right_side(right, others, declared, used, is_case_exact)
+    names = tuple(name for name in formula.names if name not in data)
+    if not names:
+        raise FormulaError("The formula has no parameters: every name in it is a column.")
+    predictors = tuple(data.values())
+    x = stack_columns(table, predictors) if predictors else np.zeros(np.shape(ydata))
+    labels = Labels(predictors, left or "y", text, tuple(dict.fromkeys([*used, *predictors])))
+    return Bound(_model(formula, tuple(data), names), names, x, ydata, sigma, labels)
+
+
+def stack_columns(table: Any, columns: Sequence[Any]) -> Floats:
+    """Return one column as it is, and several as the rows of an array."""
+    arrays = [as_floats(table[column], f"The column {column!r}") for column in columns]
+    for column, array in zip(columns, arrays):
+        if array.shape != arrays[0].shape:
+            raise ValueError(
+                f"The columns {columns[0]!r} and {column!r} have different lengths: "
+                f"{len(arrays[0]):,} and {len(array):,}."
+            )
+    return arrays[0] if len(arrays) == 1 else np.array(arrays)
+
+
+def find_column(name: str, columns: Sequence[Any]) -> Any:
+    """Return the column that `name` means, or say that there is none."""
+    if (column := _column_for(name.strip().strip("`"), columns)) is None:
+        raise unknown_name("column", name, map(str, columns))
+    return column
+
+
+def _column_for(name: str, columns: Sequence[Any]) -> Any:
+    """Return the column with this name: exactly, or but for case, a unit, or `_` for a space."""
+    for spell in (plain, _without_unit, lambda text: plain(text).casefold(), _loosely):
+        wanted = spell(name) if spell is not _without_unit else plain(name)
+        found = [column for column in columns if spell(str(column).strip()) == wanted]
+        if len(found) > 1:
+            listed = " and ".join(f"`{column}`" for column in found)
+            raise ValueError(f"The name {name!r} fits several columns: {listed}.")
+        if found:
+            return found[0]
+    return None
+
+
+def _without_unit(name: str) -> str:
+    return re.sub(r"\s+", "_", _UNIT.sub("", plain(name)))
+
+
+def _loosely(name: str) -> str:
+    return _without_unit(name).casefold()
+
+
+def _table(xdata: Any) -> Mapping[str, Floats]:
+    x = as_floats(xdata, "xdata")
+    return {"x": x} if x.ndim == 1 else {f"x[{i}]": row for i, row in enumerate(x)}
+
+
+def _sides(text: str) -> tuple[str, str]:
+    match = _SEPARATOR.match(text)
+    if match is None or text[match.end() - 2 : match.end()] in ("<=", ">="):
+        return "", text.strip()
+    return text[: match.end() - 1].strip(), text[match.end() :].strip()
+
+
+def _quoted(text: str, columns: Sequence[Any]) -> str:
+    """Put backquotes around the names with spaces or units that `text` spells out."""
+    names = [str(column).strip() for column in columns]
+    awkward = [name for name in names if re.match(r"[^\W\d][^`]*[\s(\[]", name) and "`" not in name]
+    choices = "".join(f"|{re.escape(name)}" for name in sorted(awkward, key=len, reverse=True))
+    pattern = re.compile(rf"(?<!\w)(?:`[^`]*`{choices})(?!\w)", re.IGNORECASE)
+    return pattern.sub(lambda match: f"`{match[0].strip('`')}`", text)
+
+
+def _variables(text: str) -> list[str]:
+    """Return the words that may be variables: not functions, nor the e of `e^x`."""
+    return [
+        token.text
+        for token, after in pairwise(tokenize(text))
+        if token.kind is Kind.VARIABLE
+        or (token.kind is Kind.WORD and after.text != "(" and (token.text, after.text) != ("e", "^"))
+    ]
+
+
+def _response(text: str, table: Any, columns: Sequence[Any]) -> tuple[Floats, list[Any]]:
+    """Return the values of the left side, and the columns that they come from."""
+    whole = next((c for c in columns if str(c).strip().casefold() == text.casefold()), None)
+    if whole is not None:
+        column = find_column(text, columns)
+        return stack_columns(table, [column]), [column]
+    text = _quoted(text, columns)
+    formula = Formula(text, [word for word in _variables(text) if _column_for(word, columns)])
+    if not formula.names:
+        raise FormulaError(f"The left side of the formula, {text!r:.60}, names no column.")
+    read = [find_column(name, columns) for name in formula.names]
+    values = np.reshape(stack_columns(table, read), (len(read), -1))
+    y = formula.of_dict()(dict(zip(formula.names, values)))
+    is_lost = np.isfinite(values).all(axis=0) & ~np.isfinite(y)
+    if is_lost.any():
+        where = ", ".join(f"{n} = {v:g}" for n, v in zip(read, values[:, is_lost.argmax()]))
+        raise ValueError(f"{text} is not a finite number where {where}.")
+    return y, read
+
+
+def _right_side(
+    text: str,
+    columns: Sequence[Any],
+    declared: Collection[str],
+    responses: Collection[Any],
+    is_case_exact: bool,
+) -> tuple[Formula, dict[str, Any]]:
+    """Return the formula, and the column for each of its names that is data."""
+    text = _quoted(text, columns)
+    words = _variables(text)
+    known = [word for word in words if word == "e" or _column_for(word, columns) is not None]
+    if not set(known) - {"e"}:  # Then the x of `ax + b` is the only data.
+        products = [word for word in words if len(word) == 2 and word.isalpha()]
+        known += [a for word in products if _column_for(word[1], columns) for a in word]
+    formula = Formula(text, [*known, *declared, *(word for word in words if len(word) == 1)])
+    found = {n: _column_for(n, columns) for n in formula.names if n not in declared}
+    data = {name: column for name, column in found.items() if column is not None}
+
+    # A single letter in another case is as likely to be a parameter: `A ~ a*exp(-t)`.
+    for name in [n for n, column in data.items() if len(n) == 1 and n != plain(str(column))[:1]]:
+        column = data[name]
+        if column in responses or list(data.values()).count(column) > 1:
+            del data[name]
+        elif is_case_exact and len(data) > 1:
+            raise FormulaError(
+                f"It is unclear whether {name} is a parameter or the column {column!r}. "
+                f"For the column, write `{column}`. For a parameter, give it a start."
+            )
+    if not data and len(formula.names) > 1:
+        listed = ", ".join(map(str, columns))
+        raise FormulaError(
+            f"None of the names {', '.join(formula.names):.200} is a column, so the model does "
+            f"not depend on the data. The columns are: {listed:.300}."
+        )
+    return formula, data
+
+
+def _model(formula: Formula, predictors: tuple[str, ...], names: tuple[str, ...]) -> Model:
+    function, count = formula.of_dict(), len(predictors)
+
+    def model(x: Any, *parameters: Any) -> Any:
+        values = dict(zip(names, parameters))
+        for i, name in enumerate(predictors):
+            values[name] = x if count == 1 else x[i]
+        return function(values)
+
+    return model

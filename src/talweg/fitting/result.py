@@ -1,0 +1,197 @@
+"""What a fit found. The report, the JSON and the plot are all views of this one object."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from html import escape
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from talweg.fitting import report
+from talweg.fitting.data import Data, as_floats
+from talweg.fitting.formulas import Labels, find_column, stack_columns
+from talweg.fitting.solving import parts_of
+from talweg.fitting.task import Solution, Task
+from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.function import Function
+
+_BLOCK = 1 << 16
+_MAX_COPIED = 1_000_000
+"""Points. Up to so many, a fit keeps a copy of its data, which the user is then free to change."""
+
+
+class Fit:
+    """A fitted model with its uncertainties. Print it for a report.
+
+    Attributes:
+        params, errors: Each parameter's value and standard error, by name.
+        x, stderr: The same in the form of `p0`: dicts if that had names, and otherwise arrays.
+        names: The parameters in the order of `covariance` and `correlation`.
+        covariance: Zero for a fixed parameter, infinite for an undetermined one, and NaN if
+            there is no fit.
+        undetermined, fixed, at_bound: The names of those parameters.
+        chi_square, reduced_chi_square, dof: The weighted squares, and per degree of freedom.
+        r_squared: The share of the weighted variation about the mean that the model explains.
+        points, omitted: How many points were used, and how many were left out for holding NaN.
+        success, verdict, message, derivatives, nit, nfev, history: As for `minimize`.
+    """
+
+    def __init__(self, task: Task, solution: Solution, by_name: bool, labels: Labels) -> None:
+        result, data, n = solution.result, task.data, task.layout.size
+        if data.y.size <= _MAX_COPIED:
+            x = data.x.copy() if isinstance(data.x, np.ndarray) else data.x
+            task = replace(task, data=data._replace(x=x, y=data.y.copy()))
+        self.task, self.labels, self._by_name = task, labels, by_name
+        self._p, self._variance = result.run.x.copy(), solution.variance
+        self._spread = parts_of(solution.spread, n)
+        self.success, self.verdict = result.success, result.verdict
+        self.derivatives = result.derivatives
+        self.nit, self.nfev, self.history = result.nit, result.nfev, result.history
+        self.names = task.layout.labels
+        self.points, self.omitted, self.dof = data.points, data.omitted, solution.dof
+
+        self.covariance = solution.covariance
+        if not self.success:
+            self.covariance[np.isfinite(self.covariance) & (self._spread.inverse != 0)] = np.nan
+        lower, upper = task.box or (np.full(n, -np.inf), np.full(n, np.inf))
+        self.fixed = self._named(lower == upper)
+        self.at_bound = self._named((self._p == lower) != (self._p == upper))
+        self.undetermined = self._named(np.isinf(self._spread.inverse.diagonal()))
+        self.message = result.message
+        if self.undetermined:
+            self.message += f" The data do not determine {', '.join(self.undetermined)}."
+
+        is_plain = task.loss is None
+        self.chi_square = result.fun if is_plain else float(np.sum(data.weigh(self.residuals) ** 2))
+        self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
+        variation = _variation(data)
+        self.r_squared = 1 - self.chi_square / variation if variation else math.nan
+
+    @property
+    def params(self) -> dict[str, float]:
+        return dict(zip(self.names, self._p.tolist()))
+
+    @property
+    def errors(self) -> dict[str, float]:
+        return dict(zip(self.names, np.sqrt(self.covariance.diagonal()).tolist()))
+
+    @property
+    def x(self) -> Any:
+        return self.params if self._by_name else self._p.copy()
+
+    @property
+    def stderr(self) -> Any:
+        return self.errors if self._by_name else np.sqrt(self.covariance.diagonal())
+
+    @cached_property
+    def correlation(self) -> Floats:
+        """The correlations, which are NaN for a parameter that is fixed or undetermined."""
+        inverse = self._spread.inverse if self.success else self.covariance
+        sizes = np.sqrt(inverse.diagonal())
+        with np.errstate(all="ignore"):
+            return np.clip(inverse / sizes / sizes[:, None], -1.0, 1.0)
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """The data less the model, without weights."""
+        return -self.task.misfits(self._p)
+
+    def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """Return a confidence interval for each parameter, cut off at its bounds."""
+        reach = self._quantile(level) * np.sqrt(self.covariance.diagonal())
+        ends = np.array([self._p - reach, self._p + reach])
+        if self.task.box is not None:
+            ends = np.clip(ends, *self.task.box)
+        return {name: (low, high) for name, (low, high) in zip(self.names, ends.T.tolist())}
+
+    def predict(self, x: Any = None) -> Floats:
+        """Return the model's values at x, which is given as `xdata` was, or at the data."""
+        return self._predict(self._predictors(x))
+
+    def band(
+        self, x: Any = None, level: float = 0.95, *, sigma: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Return the lower and the upper edge of the confidence band of the model at x.
+
+        Given the `sigma` of new measurements, the band is the wider one in which those will fall.
+        It is on the scale of the fit's own sigma, which is 1 if there was none.
+        """
+        x, task, (_, directions, counted) = self._predictors(x), self.task, self._spread
+        centre, model = self._predict(x), task.model
+        values = Function(lambda p, x: model(x, *p), task.layout, (x,), box=task.box, vector=True)
+        with np.errstate(all="ignore"):
+            J = Evaluator(values, self._p, task.tuning.settings.trace).jacobian(self._p)
+            J[:, ~directions.any(axis=1)] = 0.0  # Those that are fixed.
+            along, is_flat = J @ directions, counted == 0
+            is_open = abs(along[:, is_flat]) > 1e-6 * abs(J) @ abs(directions[:, is_flat])
+            leverage = np.resize(np.sum(along[:, ~is_flat] ** 2, axis=1), centre.shape)
+            variance = (leverage + np.square(0.0 if sigma is None else sigma)) * self._variance
+            variance[np.resize(is_open.any(axis=1), centre.shape)] = np.inf
+        reach = self._quantile(level) * np.sqrt(variance if self.success else np.nan)
+        return centre - reach, centre + reach
+
+    def plot(self, level: float = 0.95) -> Any:
+        """Return a Matplotlib figure of the data, the fit with its band, and the residuals."""
+        # Figures are drawn in a layer above this one.
+        return import_module("talweg.lab.fit_plot").plot_fit(self, level)
+
+    def report(self, level: float = 0.95) -> str:
+        """Return the text that printing shows, with confidence intervals at this level."""
+        return report.as_text(self, level)
+
+    def to_json(self, level: float = 0.95) -> dict[str, Any]:
+        """Return the fit as plain data for `json.dumps`, with None for NaN and infinity."""
+        return report.as_json(self, level)
+
+    def __repr__(self) -> str:
+        return self.report()
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(self.report())}</pre>'
+
+    def _named(self, chosen: Any) -> tuple[str, ...]:
+        return tuple(name for name, is_chosen in zip(self.names, chosen) if is_chosen)
+
+    def _quantile(self, level: float) -> float:
+        """Return how many standard errors an interval reaches, by Student's t unless known."""
+        from scipy.special import ndtri, stdtrit
+
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
+        tail = (1 + level) / 2
+        return float(ndtri(tail) if self.task.absolute_sigma else stdtrit(max(self.dof, 1), tail))
+
+    def _predictors(self, x: Any) -> Any:
+        if x is None:
+            return self.task.data.x
+        if self.labels.formula and (isinstance(x, Mapping) or hasattr(x, "columns")):
+            columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]
+            return stack_columns(x, columns)
+        if isinstance(self.task.data.x, np.ndarray) or np.isscalar(x) or type(x) is list:
+            return as_floats(x, "x")
+        return x
+
+    def _predict(self, x: Any) -> Floats:
+        with np.errstate(all="ignore"):
+            values = np.asarray(self.task.model(x, *self._p), dtype=float)
+        if values.ndim:
+            return values
+        return np.full(self.task.data.y.shape if x is self.task.data.x else np.shape(x), values)
+
+
+def _variation(data: Data) -> float:
+    """Return the chi-square of the best constant."""
+    if data.whitener is not None:
+        y, ones = data.weigh(data.y), data.whitener.sum(axis=1)
+        return float(np.sum((y - ones * (ones @ y) / (ones @ ones)) ** 2))
+    y = data.y.reshape(-1)
+    weights = np.broadcast_to(1.0, y.shape) if data.weights is None else data.weights.reshape(-1)
+    # In blocks, so that huge data are not copied.
+    blocks = [(y[i : i + _BLOCK], weights[i : i + _BLOCK]) for i in range(0, len(y), _BLOCK)]
+    shift = sum(np.sum((y_i - y[0]) * w**2) for y_i, w in blocks)
+    mean = y[0] + shift / sum(np.sum(w**2) for _, w in blocks)
+    return float(sum(np.sum(((y_i - mean) * w) ** 2) for y_i, w in blocks))

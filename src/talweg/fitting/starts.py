@@ -1,0 +1,211 @@
+"""Finds a start for a fit by searching over signs and magnitudes.
+
+Candidates are drawn from the sizes that the data suggest. Each gets its linear parameters solved
+for, the best get a short search, and the best of those have a parameter or two drawn anew. The
+draws are seeded, so the same data always give the same start.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from talweg.fitting.data import Data, numeric_parts
+from talweg.fitting.model import require_matching
+from talweg.fitting.task import Task
+from talweg.methods.gauss_newton import GaussNewton
+from talweg.methods.run import Run, Tolerances
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+from talweg.problem.watch import Watch
+
+Ranked = list[tuple[float, Floats]]
+
+_MOST_ROWS = 400
+_METHOD = GaussNewton(patience=0)
+_SETTLE, _BRIEFLY, _FULLY = (Tolerances(maxiter=steps) for steps in (1, 12, 200))
+
+
+def plain_start(box: Box | None, n: int) -> Floats:
+    """Return SciPy's default: ones, or within bounds their middle or one from the only one."""
+    if box is None:
+        return np.ones(n)
+    low, high = np.isfinite(box.lower), np.isfinite(box.upper)
+    lower, upper = np.where(low, box.lower, 0.0), np.where(high, box.upper, 0.0)
+    return np.select([low & high, low, high], [lower / 2 + upper / 2, lower + 1, upper - 1], 1.0)
+
+
+def find_start(task: Task, known: Floats) -> Floats:
+    """Return `known` with a value in place of each NaN."""
+    task.check_size()
+    n, is_open = len(known), np.isnan(known)
+    plain = np.where(is_open, plain_start(task.box, n), known)
+    task = _on_fewer_rows(task, plain)
+    require_matching(task.model, task.data, plain)
+    search = _Search(task, known, plain)
+    ranked = search.rank([plain, *search.draw(search.budget)], _SETTLE)
+    ranked = search.rank([plain, *_distinct(ranked, search.budget // 10)], _BRIEFLY)
+    ranked = search.rank(_distinct(ranked, 8), _FULLY)
+    for generation in range(min(is_open.sum(), 12) if ranked else 0):
+        before = ranked[0][0]
+        varied = search.rank(search.vary(_distinct(ranked, 3), search.budget // 15), _BRIEFLY)
+        ranked = sorted(ranked + search.rank(_distinct(varied, 3), _FULLY), key=lambda at: at[0])
+        if ranked[0][0] > 0.99 * before and generation > 0:
+            break
+    return search.plainest(ranked) if ranked else plain
+
+
+def _on_fewer_rows(task: Task, p: Floats) -> Task:
+    """Return the task on a random sample of many rows, if the model treats rows one by one."""
+    data, axis = task.data, task.data.row_axis
+    if axis is None or len(data.y) <= max(_MOST_ROWS, 20 * len(p)):
+        return task
+    count = max(_MOST_ROWS, 20 * len(p))
+    rows = np.random.default_rng(0).choice(len(data.y), count - 2, replace=False)
+    rows = np.unique([*rows, data.y.argmin(), data.y.argmax()])
+    weights = None if data.weights is None else data.weights[rows]
+    fewer = replace(task, data=Data(np.take(data.x, rows, axis), data.y[rows], weights))
+    with suppress(Exception):  # It may hold further data of the full length.
+        half = replace(task, data=Data(np.take(data.x, rows[1::2], axis), data.y[rows[1::2]]))
+        if np.allclose(fewer.misfits(p)[1::2], half.misfits(p), equal_nan=True):
+            return fewer
+    return task
+
+
+class _Search:
+    def __init__(self, task: Task, known: Floats, plain: Floats) -> None:
+        self.box, self.known, self.is_open = task.box, known, np.isnan(known)
+        self.random = np.random.default_rng(0)
+        self.evaluator = evaluator = task.evaluator(plain)
+        evaluator.begin(Watch(math.inf, math.inf, task.tuning.settings.progress))
+        self.pool = _suggestions(task.data, self.random)
+        affordable = 6e7 / evaluator.work if evaluator.residual_count else 0
+        self.budget = int(min(max(affordable, 100), 400 * self.is_open.sum()))
+        self.zero = 1e-24 * float(np.sum(task.data.weigh(task.data.y) ** 2))
+
+    def draw(self, count: int) -> Floats:
+        """Return `count` candidates. Within two bounds, half are spread evenly."""
+        shape = (count, len(self.known))
+        drawn = self.random.choice(self.pool, shape)
+        if self.box is not None:
+            lower, upper = self.box
+            with np.errstate(all="ignore"):
+                between = lower + (upper - lower) * self.random.random(shape)
+                beyond = np.where(np.isfinite(lower), lower + abs(drawn), upper - abs(drawn))
+            is_closed = np.isfinite(between)
+            is_kept = (lower <= drawn) & (drawn <= upper)
+            is_kept &= ~is_closed | (self.random.random(shape) < 0.5)
+            drawn = np.where(is_kept, drawn, np.where(is_closed, between, beyond))
+        return np.where(self.is_open, drawn, self.known)
+
+    def vary(self, parents: list[Floats], count: int) -> Floats:
+        """Return copies of the `parents` in which some parameters are drawn anew."""
+        copies = np.array(parents)[self.random.integers(len(parents), size=count)]
+        is_new = self.random.random(copies.shape) < min(0.5, 3 / self.is_open.sum())
+        return np.where(is_new, self.draw(count), copies)
+
+    def rank(self, starts: Iterable[Floats], tolerances: Tolerances) -> Ranked:
+        """Return where a search leads from each of the `starts`, the best first."""
+        ends = []
+        for start in starts:
+            run = Run(_METHOD, start, tolerances)
+            with suppress(ArithmeticError, ValueError):  # The user never chose this point.
+                run.advance(self.evaluator)
+                if run.value < math.inf:
+                    ends.append((run.value, run.x.copy()))
+        return sorted(ends, key=lambda end: end[0])
+
+    def plainest(self, ranked: Ranked) -> Floats:
+        """Of the points that fit equally well, return one with small and positive parameters."""
+        level = ranked[0][0] * (1 + 1e-7) + self.zero
+        best = min((p for value, p in ranked if value <= level), key=_oddness)
+        for _ in range(3 * len(best)):
+            for twin in _twins(best):
+                is_inside = self.box is None or np.array_equal(twin, np.clip(twin, *self.box))
+                if is_inside and _oddness(twin) < _oddness(best) and self._value(twin) <= level:
+                    best = twin
+                    break
+            else:
+                break
+        return best
+
+    def _value(self, p: Floats) -> float:
+        with suppress(ArithmeticError, ValueError):
+            return self.evaluator.value(p)
+        return math.nan
+
+
+def _distinct(ranked: Ranked, count: int) -> list[Floats]:
+    """Return the best points, but no more than two with the same value."""
+    values = [value for value, _ in ranked]
+    kept = [p for i, (value, p) in enumerate(ranked) if i < 2 or value > values[i - 2] * (1 + 1e-9)]
+    return kept[:count]
+
+
+def _oddness(p: Floats) -> float:
+    return float(np.sum(np.log1p(abs(p)) + (p < 0)))
+
+
+def _twins(p: Floats) -> Iterator[Floats]:
+    """Yield the points that common symmetries make of p: other signs, and phases."""
+    indices = range(len(p))
+    for count in (1, 2, 3) if len(p) <= 12 else (1,):
+        for chosen in combinations(indices, count):
+            yield np.where(np.isin(indices, chosen), -p, p)
+    for j in indices:
+        is_phase = np.equal(indices, j)
+        yield np.where(is_phase, math.remainder(p[j], math.tau), p)
+        for k in np.flatnonzero((p < 0) & ~is_phase):
+            flipped = np.where(np.equal(indices, k), -p, p)
+            for phase in (math.pi + p[j], math.pi - p[j]):
+                yield np.where(is_phase, math.remainder(phase, math.tau), flipped)
+
+
+def _suggestions(data: Data, random: np.random.Generator, count: int = 1000) -> Floats:
+    """Return values that a parameter may have: a place, a width, a rate, a height or a number."""
+
+    def spread(size: float, lowest: float, highest: float) -> Floats:
+        signs = random.choice([1.0, 1.0, 1.0, -1.0], count)
+        return signs * size * 10 ** random.uniform(lowest, highest, count)
+
+    y = data.y.ravel()
+    groups = [spread(1, -0.7, 0.7), spread(1, -0.7, 0.7), spread(1, -9, 9)]
+    groups.append(spread(np.abs(y).max(), -1, 0.5))
+    arrays = [part for part in numeric_parts(data.x).values() if part.size % len(y) == 0]
+    if data.row_axis is not None:
+        arrays = [np.moveaxis(data.x, data.row_axis, -1)]
+    predictors = [row for part in arrays for row in part.reshape(-1, len(y)).astype(float)][:20]
+    suggested = []
+    for x in predictors:
+        if (width := float(np.ptp(x))) > 0:
+            prominence = (y - np.median(y)) ** 2 + 1e-300
+            suggested += [
+                random.choice(x, count),
+                random.choice(x, count, p=prominence / prominence.sum()),
+                spread(width, -2.3, 0.3),
+                spread(np.abs(x).max(), -3, 1.3),
+                spread(1 / width, -0.7, 2),
+                spread(1 / np.abs(x).max(), -0.5, 1) ** random.integers(1, 4, count),
+                random.choice(_rhythms(x, y), count),
+            ]
+    return np.concatenate([*groups * max(1, len(predictors)), *suggested])
+
+
+def _rhythms(x: Floats, y: Floats) -> Floats:
+    """Return the strongest oscillations of y, as angular frequencies, frequencies and periods."""
+    x, y = x[:2000] - x.min(), y[:2000]
+    gaps = np.diff(np.unique(x))
+    if not len(gaps):
+        return np.ones(1)
+    lowest = math.pi / np.ptp(x) / 2
+    highest = min(math.pi / np.quantile(gaps, 0.1), 4 * len(x) * lowest * 2, 4000 * lowest)
+    rates = np.arange(lowest, highest + lowest / 2, lowest)
+    rest = y - np.polyval(np.polyfit(x / x.max(), y, 1), x / x.max())
+    power = np.array([abs(np.exp(1j * rate * x) @ rest) for rate in rates])
+    is_peak = (power >= np.roll(power, 1)) & (power >= np.roll(power, -1))
+    strongest = rates[np.argsort(-power * is_peak)[:3]]
+    strongest = np.append(strongest, strongest[0])
+    return np.concatenate([strongest, strongest / math.tau, math.tau / strongest])

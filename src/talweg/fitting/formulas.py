@@ -53,7 +53,9 @@ def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collec
     is_case_exact = True
     if ydata is None:
         if not left:
-            raise FormulaError(f"The formula needs a response on its left, as in 'y ~ {right:.60}'.")
+            raise FormulaError(
+                f"The formula needs a response on its left, as in 'y ~ {right:.60}'."
+            )
         ydata, read = _response(left, table, columns)
         is_case_exact = all(str(column)[:1] in left for column in read)
         used += read
@@ -136,7 +138,9 @@ def _variables(text: str) -> list[str]:
         token.text
         for token, after in pairwise(tokenize(text))
         if token.kind is Kind.VARIABLE
-        or (token.kind is Kind.WORD and after.text != "(" and (token.text, after.text) != ("e", "^"))
+        or (
+            token.kind is Kind.WORD and after.text != "(" and (token.text, after.text) != ("e", "^")
+        )
     ]
 
 

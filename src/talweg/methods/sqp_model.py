@@ -9,7 +9,7 @@ from talweg.methods.qp import QP, Outcome, add_to, reserve_qp, solve_qp
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, record_at
-from talweg.native.vectors import EPS, dot, fill, matvec
+from talweg.native.vectors import EPS, dot, fill, largest, matvec
 from talweg.problem.objective import bounds, is_bounded
 from talweg.problem.rows import Rows, excess, open_rows
 
@@ -134,9 +134,11 @@ def guess(state: State, search: Search) -> None:
                 continue
         height = max(height, abs(g[i]) * scales[i])
     pace.height = height or pace.height or abs(search.progress.value) or 1.0
+    longest = largest(scales)
     for i in range(len(x)):
+        length = min(longest, 30 * scales[i])  # Scales that differ a little mostly do so by chance.
         fill(state.H[i], 0.0)
-        state.H[i, i] = scales[i] / pace.height * scales[i]
+        state.H[i, i] = length / pace.height * length
     fill(state.weights, 0.0)
     pace.age = 0
     pace.guessing, pace.idle, pace.setbacks, pace.least_gain, pace.radius = 1, 0, 0, math.inf, 10.0
@@ -182,7 +184,8 @@ def read_multipliers(state: State) -> None:
 def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     """Update H for the step s, over which the Lagrangian's gradient changed by y.
 
-    Powell's damping mixes B s into y, so that B stays positive definite.
+    Powell's damping mixes B s into y, so that B stays positive definite. As in BFGS, H is first
+    scaled up if it proves too small, and a guess is scaled to err on the large side.
     """
     sy, sBs = dot(s, y), dot(s, Bs)
     if not sBs > 0:
@@ -194,5 +197,6 @@ def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
             y[i] = theta * y[i] + (1 - theta) * Bs[i]
     Hy = state.scratch[: len(s)]
     matvec(state.H, y, Hy)
-    update_inverse_hessian(state.H, s, y, Hy, sBs / sy if measured else 1.0)
+    scale = 4 * sBs / sy if measured else min(max(dot(s, y) / dot(y, Hy), 1.0), 5.0)
+    update_inverse_hessian(state.H, s, y, Hy, scale)
     state.pace.guessing = 0

@@ -1,6 +1,7 @@
 """Bounds on the variables, from the forms in which users give them."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
+
+_PLAIN = (float, int)
 
 
 class Box(NamedTuple):
@@ -24,6 +27,8 @@ def read_bounds(bounds: Any, layout: Layout, names: Sequence[str] = ()) -> Box |
     """
     if bounds is None:
         return None
+    if type(bounds) is list and len(bounds) == layout.size <= 32 and (box := _short_list(bounds)):
+        return box
     if names and layout.container is None:
         layout = Layout(layout.size, (), dict, tuple(names), (Layout(1),) * layout.size)
     lower, upper = _read(bounds, layout, "bounds")
@@ -40,6 +45,21 @@ def read_bounds(bounds: Any, layout: Layout, names: Sequence[str] = ()) -> Box |
     if lower.max() == -np.inf and upper.min() == np.inf:
         return None
     return Box(lower, upper)
+
+
+def _short_list(pairs: list[Any]) -> Box | None:
+    """Return the box for a list of plain, valid pairs, much faster than NumPy would. Else None."""
+    lower, upper, is_bounded = [], [], False
+    for pair in pairs:
+        if type(pair) not in (tuple, list) or len(pair) != 2:
+            return None
+        low, high = -inf if pair[0] is None else pair[0], inf if pair[1] is None else pair[1]
+        if not (isinstance(low, _PLAIN) and isinstance(high, _PLAIN) and inf > low <= high > -inf):
+            return None
+        is_bounded |= low > -inf or high < inf
+        lower.append(low)
+        upper.append(high)
+    return Box(np.array(lower, float), np.array(upper, float)) if is_bounded else None
 
 
 def _read(bounds: Any, layout: Layout, where: str) -> Floats:

@@ -6,7 +6,7 @@ from itertools import combinations
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
-from talweg.solve.result import _plain as plain_data
+from talweg.solve.result import plain_data
 
 if TYPE_CHECKING:
     from talweg.fitting.result import Fit

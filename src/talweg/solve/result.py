@@ -139,7 +139,7 @@ class Result(Mapping[str, Any]):
     def to_json(self) -> dict[str, Any]:
         """Return the result as plain data for `json.dumps`, with None for NaN and infinity."""
         names = (name for name in self if name not in ("hess_inv", "history"))
-        return {"version": JSON_VERSION} | {name: _plain(self[name]) for name in names}
+        return {"version": JSON_VERSION} | {name: plain_data(self[name]) for name in names}
 
     def summary(self) -> list[tuple[str, str]]:
         """Return the labelled lines that printing the result shows."""
@@ -196,16 +196,16 @@ def _abridged(parts: list[str]) -> str:
     return ", ".join(parts if len(parts) <= _SHOWN else [*parts[: _SHOWN - 1], "...", parts[-1]])
 
 
-def _plain(item: Any) -> Any:
+def plain_data(item: Any) -> Any:
     """Return `item` in the types that JSON has."""
     if hasattr(item, "_asdict"):
         item = item._asdict()
     if isinstance(item, np.ndarray | np.generic):
         item = item.tolist()
     if isinstance(item, Mapping):
-        return {str(key): _plain(part) for key, part in item.items()}
+        return {str(key): plain_data(part) for key, part in item.items()}
     if isinstance(item, tuple | list):
-        return [_plain(part) for part in item]
+        return [plain_data(part) for part in item]
     if isinstance(item, float) and not math.isfinite(item):
         return None
     return str(item) if isinstance(item, str) else item

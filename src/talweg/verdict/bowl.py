@@ -50,7 +50,7 @@ class Work(NamedTuple):
     bends: Floats  # V[i] @ Hessian @ V[i], or zero for a variable that a bound holds
     Y: Floats  # Y[i] is the Hessian times V[i]
     V: Floats  # the conjugate directions, each as long as its probe
-    slopes: Floats  # V[i] @ gradient
+    slopes: Floats  # V[i] @ gradient, or where a held variable was probed
     rises: Floats  # f(x + V[i]) - f(x)
     point: Floats
     gradient: Floats
@@ -101,7 +101,9 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
         add_scaled(step, -share, work.V[i], step)
         gain, reach = gain + share * work.slopes[i] / 2, max(reach, abs(share))
         least = min(least, work.bends[i])
-    if not are_independent(search, work, least, gradients):
+    if not are_independent(search, work, least, gradients) or not (
+        gradients or holds_add_up(search, work)
+    ):
         return Bowl.UNKNOWN.value
 
     rounding = 8 * EPS * abs(f)
@@ -143,12 +145,28 @@ def is_held(search: Search, i: int, width: float, work: Work) -> bool:
     """Whether variable i is on a bound, with a slope that outweighs its curvature."""
     objective, x, f, point = search.objective, search.x, search.progress.value, work.point
     lower, upper = bounds(objective, len(x))
+    work.slopes[i], work.rises[i] = x[i], 0.0
     if lower[i] < x[i] < upper[i] or lower[i] == upper[i]:
         return lower[i] == upper[i]
     copy(x, point)
     point[i] = min(x[i] + width, upper[i]) if x[i] == lower[i] else max(x[i] - width, lower[i])
     rise = evaluate(objective, point, work.gradient, objective.traced != 0) - f
+    work.slopes[i], work.rises[i] = point[i], rise
     return rise > 0.01 * CLEAR * abs(f) and search.g[i] * (point[i] - x[i]) > rise / 2
+
+
+@helper
+def holds_add_up(search: Search, work: Work) -> bool:
+    """Whether leaving all the bounds at once costs the sum of leaving each, unlike at a kink."""
+    count, total = 0, 0.0
+    for i in range(len(search.x)):
+        work.point[i] = search.x[i]
+        if work.bends[i] == 0 and work.rises[i] > 0:
+            work.point[i], count, total = work.slopes[i], count + 1, total + work.rises[i]
+    if count < 2:
+        return True
+    rise = evaluate(search.objective, work.point, work.point, False) - search.progress.value
+    return rise >= (1 - MISFIT) * total
 
 
 @helper

@@ -160,7 +160,10 @@ def _judge_by_examining(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) 
         if end.lower is None or end.verdict is _MINIMUM:
             break
         lowest = end.lower
-    is_sure = end.lower is not None or end.verdict is not Verdict.STALLED
+    if end.lower is lowest:  # It is still falling, which must be dying down.
+        is_sure = end is not finding and end.remaining <= 1e-3 * (run.value - lowest.value)
+    else:
+        is_sure = end.verdict is not Verdict.STALLED
     if is_sure and tolerance.covers(lowest, is_valley=len(end.flat) > 0 or end.lower is lowest):
         if end.verdict is not Verdict.PLATEAU or end.lower is not None:
             end.verdict, end.is_approximate = _MINIMUM, True

@@ -89,9 +89,8 @@ class Probe:
             if self.jitters is None:
                 f = self.evaluator.value(z)
             else:
-                f = sum(map(self.evaluator.value, self.inside(z + self.jitters))) / len(
-                    self.jitters
-                )
+                points = self.inside(z + self.jitters)
+                f = sum(map(self.evaluator.value, points)) / len(points)
         except Exception:
             return math.inf
         if f < self.lowest_value:
@@ -135,9 +134,13 @@ class Probe:
         guessed = np.flatnonzero(self.sizes > 100 * np.abs(self.x))
         if not len(guessed):
             return
-        seen = abs(self.f) + abs(self.value(self.x0))
+        seen, grain = abs(self.f) + abs(self.value(self.x0)), self._grain()
         for i in guessed:
             own, step = abs(self.x[i]), np.zeros(len(self.x))
+            step[i] = own / 100
+            if own and max(1e-3 * abs(self.f), 1e6 * grain) < abs(self.rise(step)) < math.inf:
+                self.sizes[i] = own  # However small it is, its leading digits matter.
+                continue
             for _ in range(12):
                 step[i] = 1e-4 * self.sizes[i]
                 rise = max(abs(self.value(self.inside(self.x + v)) - self.f) for v in (step, -step))
@@ -167,6 +170,14 @@ class Probe:
                     self.is_noisy = not 1e11 * noise.absolute < abs(aside) < math.inf
             self.noise = max(noise.at(self.f), self._grain(), _SMALLEST_NOISE)
         self.lowest, self.lowest_value = self._confirmed = self.x, self.f
+
+    def listen_further(self) -> bool:
+        """Return whether a longer line shows noise, which then counts."""
+        before = (self.noise, self.lowest, self.lowest_value)
+        self.listen(span=30.0)
+        if not self.is_noisy:
+            self.noise, self.lowest, self.lowest_value = before
+        return self.is_noisy
 
     def average(self, repeats: int) -> None:
         """From now on take each value as the mean of `repeats` calls, at or very near the point."""

@@ -37,6 +37,20 @@ class Section(NamedTuple):
         """The second difference."""
         return self.ahead + self.behind
 
+    @property
+    def is_stiff(self) -> bool:
+        return self.shape is Shape.PARABOLA and self.bend > 0
+
+    @property
+    def downhill(self) -> Floats:
+        """The step to the lower side."""
+        return self.step if self.ahead <= self.behind else -self.step
+
+    @property
+    def fall(self) -> float:
+        """How much lower that side is than x."""
+        return -min(self.ahead, self.behind)
+
 
 def read_section(probe: Probe, step: Floats, longest: float | None = None) -> Section:
     """Return the section through x along `step`, stretched by no more than `longest`.

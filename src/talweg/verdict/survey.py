@@ -27,7 +27,7 @@ class Survey:
         self.axes = axes
         """The curvature along each variable, in a survey that has been rotated from them."""
         self.curved = np.array([section.shape not in _UNCURVED for section in sections])
-        self.stiff = np.array([s.shape is Shape.PARABOLA and s.bend > 0 for s in sections])
+        self.stiff = np.array([section.is_stiff for section in sections])
         # Where nothing bends, a wider step has the better chance of showing a saddle like x*y.
         self.steps = np.array([s.step * (30 if s.shape is Shape.LEVEL else 1) for s in sections])
         bends = np.array([section.bend for section in sections])

@@ -13,6 +13,7 @@ from talweg.verdict.sections import Section, Shape
 from talweg.verdict.survey import Survey
 from talweg.verdict.verdict import Verdict
 
+MIXTURES = 40
 MAX_WALKS = 6
 ENDLESS = 8.0
 """A valley that stays level for this many times the variables' size is taken to have no end."""
@@ -38,6 +39,13 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
     shares = [np.abs(step / scale) / np.abs(step / scale).max() for step in flat]
     finding.undetermined = np.flatnonzero(np.any(np.array(shares) > 1e-3, axis=0)).tolist()
 
+    if len(weak) > 1:  # A higher-order saddle may lead down in a narrow range of mixtures only.
+        steps = np.array([section.step for section in weak])
+        for mixture in probe.random.uniform(-2, 2, (MIXTURES, len(weak))) @ steps:
+            probe.value(probe.inside(probe.x + mixture))
+        if probe.has_fallen():
+            return
+
     onsets = set()
     for step in _ways(probe, weak, sections):
         ends = [walk(probe, step, survey), walk(probe, -step, survey)]
@@ -51,7 +59,7 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
                 finding.direction = unit(endless[0])
                 return
             onsets.add(kind)
-        elif not endless and len(weak) == len(sections) and onsets <= {Onset.JUMP, Onset.NEVER}:
+        elif len(weak) == len(sections) and onsets <= {Onset.JUMP, Onset.NEVER}:
             onsets |= {onset(probe, way)[0] for way in (step, -step)}
     rises_somewhere = len(weak) < len(sections) or not onsets <= {Onset.JUMP, Onset.NEVER}
     if not (rises_somewhere or finding.held or finding.cliffs or _is_cupped(probe, weak)):

@@ -40,10 +40,12 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
                 total += T[i, k] * T[j, k] if counts[k] else 0.0
             C[i, j] = C[j, i] = total
 
-    undetermined, rounding = state.p, rounding_in(search.x, lengths)
+    # A parameter is undetermined too if changing it by all its size does next to nothing.
+    undetermined = state.p
+    slight = max(1e4 * rounding_in(search.x, lengths), 1e-9 * math.sqrt(state.sums[n, n]))
     for j in range(n):
         size = max(abs(search.x[j]), abs(state.x0[j]), 1.0)
-        undetermined[j] = not (counts[j] and 1e4 * rounding * math.sqrt(C[j, j]) < size)
+        undetermined[j] = not (counts[j] and slight * math.sqrt(C[j, j]) < size)
         for k in range(j + 1, n):
             if not counts[k] and abs(T[j, k]) * lengths[j] > 1e-6 * lengths[k]:
                 undetermined[j] = 1.0

@@ -17,6 +17,7 @@ from talweg.methods.linear_model import (
     reserve_model,
     step_within,
     sum_products,
+    weighted_norm,
 )
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, POSITIVE, option, whole
@@ -26,13 +27,14 @@ from talweg.methods.separable import find_linear, solve_linear
 from talweg.methods.triangular import flat, predicted_fall, solve_damped
 from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.pointers import address_of, record_at
-from talweg.native.vectors import EPS, copy, fill, norm
+from talweg.native.vectors import EPS, copy, fill, largest, norm
 from talweg.problem.objective import Request, value
 
 MAX_VARIABLES = 1000
 
 _SQUARES = Request.SQUARES.value
 _MOST_REFUSALS = 12
+_UNDERFLOW = 1e-150  # The square of a shorter column has lost digits.
 
 
 class Ending(IntEnum):
@@ -132,10 +134,7 @@ def step(state: State, search: Search) -> Stop:
 @helper
 def rounding_in(x: Floats, lengths: Floats) -> float:
     """Return the length of the rounding error in the residuals, judged by their terms."""
-    square = 0.0
-    for j in range(len(x)):
-        square += (lengths[j] * x[j]) * (lengths[j] * x[j])
-    return EPS * math.sqrt(square)
+    return EPS * weighted_norm(lengths, x)
 
 
 @helper
@@ -174,7 +173,8 @@ def ending(state: State, search: Search) -> int:
     for j in range(n):
         if model.damping[j] == math.inf:
             continue
-        if model.W[j, j] * (max(abs(x[j]), abs(x0[j])) or 1.0) <= 1e-9 * length:
+        effect = model.W[j, j] * (max(abs(x[j]), abs(x0[j])) or 1.0)
+        if effect <= 1e-9 * length or model.lengths[j] < _UNDERFLOW:
             return Ending.DEGENERATE.value
         way, blur = abs(x[j] - x0[j]), 1e-8 * length / model.lengths[j]
         is_symmetric = way <= blur
@@ -227,17 +227,15 @@ def step_in_region(state: State, search: Search, promise: float, noise: float) -
     """Shrink the trust region until a step lowers the squares, and take that step."""
     notes, model, p, weights = state.notes, state.model, state.p, state.weights
     objective, x, n = search.objective, search.x, len(search.x)
-    squares, is_separable = state.sums[n, n], False
-    for j in range(n):
-        weights[j] = 0.0 if state.linear[j] else state.scales[j]
-        is_separable |= state.linear[j] != 0
+    squares, is_separable = state.sums[n, n], largest(state.linear) != 0
+    weigh(state, x)
     if notes.radius == 0:
-        notes.radius = state.options[0] * (rounding_in(x, weights) / EPS or math.sqrt(squares))
+        notes.radius = state.options[0] * (weighted_norm(weights, x) or math.sqrt(squares))
     is_first = True
     while notes.radius > 0:
         hold_blocked(objective, x, state.sums, model, p)
         damping = damping_for_radius(model, weights, notes.radius, 0.0, p)
-        length = rounding_in(p, weights) / EPS
+        length = weighted_norm(weights, p)
         step_within(objective, x, model, p, state.trial)
         predicted = predicted_fall(model.R, p)
         is_blind = promise <= 100 * noise and is_first
@@ -270,6 +268,22 @@ def step_in_region(state: State, search: Search, promise: float, noise: float) -
 
 
 @helper
+def weigh(state: State, x: Floats) -> None:
+    """Set the weights that shape the trust region. A linear variable has none.
+
+    By its scale alone, a variable that hardly matters here could leap to where it never will
+    again. So none may change by a far larger share of its size than the others.
+    """
+    weights, x0 = state.weights, state.x0
+    for j in range(len(x)):
+        weights[j] = 0.0 if state.linear[j] else state.scales[j]
+    size = weighted_norm(weights, x)
+    for j in range(len(x)):
+        if x0[j] and not state.linear[j]:
+            weights[j] = max(weights[j], 0.3 * size / max(abs(x[j]), abs(x0[j])))
+
+
+@helper
 def try_trial(state: State, search: Search, needs_sums: bool) -> float:
     """Return the value at the trial point. Dear derivatives are skipped if it is no lower."""
     objective, n = search.objective, len(search.x)
@@ -285,7 +299,7 @@ def loses_variable(state: State, n: int) -> bool:
     """Whether a variable would all but cease to matter, and so could never find its way back."""
     shrinkage = state.there[n, n] / state.sums[n, n]
     for j in range(n):
-        if state.there[j, j] < 1e-4 * shrinkage * state.sums[j, j] and not state.linear[j]:
+        if state.there[j, j] < 1e-2 * shrinkage * state.sums[j, j] and not state.linear[j]:
             return True
     return False
 

@@ -41,6 +41,14 @@ def reserve_model(search: Search, n: int) -> Model:
 
 
 @helper
+def weighted_norm(weights: Floats, x: Floats) -> float:
+    square = 0.0
+    for j in range(len(x)):
+        square += (weights[j] * x[j]) * (weights[j] * x[j])
+    return math.sqrt(square)
+
+
+@helper
 def sum_products(objective: Objective, request: int, x: Floats, v: Floats, sums: Floats) -> float:
     """Return the value at x, with the `sums` of [J r]'[J r], or NaN if they are not finite.
 
@@ -97,10 +105,7 @@ def damping_for_radius(
         for j in range(len(p)):
             rows[j] = rows[j] if rows[j] == math.inf else math.sqrt(damping) * scales[j]
         solve_damped(R, rows, p, W, E)
-        square = 0.0
-        for j in range(len(p)):
-            square += (scales[j] * p[j]) * (scales[j] * p[j])
-        length = math.sqrt(square)
+        length = weighted_norm(scales, p)
         if abs(length - radius) <= 0.1 * radius or (damping == 0 and length < radius):
             break
         low, high = (low, damping) if length < radius else (damping, high)

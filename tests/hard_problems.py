@@ -135,6 +135,9 @@ SOLVABLE = {
     ),
     "large_offset": Case(lambda x: 1e9 + rosenbrock(x), [-1.2, 1], (1, 1), rtol=3e-3),
     "tiny_guess": Case(lambda x: (x[0] - 30) ** 2 + (x[1] - 4) ** 2, [1e-12, 1], (30, 4)),
+    "restart_near_zero": Case(
+        lambda x: np.sum(x**2 + 10 - 10 * np.cos(2 * np.pi * x)), [-1e-22, 1e-21], (0, 0), atol=1e-8
+    ),
     "distant_start": Case(lambda x: np.sqrt(1 + (x[0] - 1) ** 2), [1e9], (1,)),
     "timestamp": Case(
         lambda x: -np.exp(-((x[0] - 1.7e9) ** 2)), [1.7e9 + 0.8], (1.7e9,), rtol=1e-13
@@ -231,7 +234,7 @@ SOLVABLE = {
     ),
     "mutates_argument": Case(shifted, [0.0, 0.0], (1, 2)),
     "cancellation": Case(
-        lambda x: x[0] ** 2 - 2 * x[0] + 1 + 1 - np.cos(x[1]), [3, 1], (1, 0), atol=1e-6
+        lambda x: x[0] ** 2 - 2 * x[0] + 1 + 1 - np.cos(x[1]), [3, 1], value=0.0, atol=1e-14
     ),
     # Stationary points that are no minima
     "start_at_maximum": Case(lambda x: (x[0] ** 2 - 4) ** 2, [0.0], [(2,), (-2,)]),
@@ -293,6 +296,9 @@ SOLVABLE = {
         atol=1e-5,
     ),
     "start_on_a_crest": Case(lambda x: (abs(x[0]) - 1) ** 2, [0.0], [(1,), (-1,)]),
+    "kink_in_a_corner": Case(
+        lambda x: 3 * abs(x[0] - x[1]) + x[0], [5, 5], (1, 1), keywords=bounded((0, 5), (1, 5))
+    ),
     "kink_on_a_bound": Case(
         lambda x: 3 * abs(x[0] - x[1]) + x[0] + abs(x[2]),
         [4, 2, 1],

@@ -125,7 +125,7 @@ def run(
         "Robustness of the default",
         f"Black boxes of up to {outside.MAX_VARIABLES} variables, with default settings and "
         f"{seconds:g} s for each solve. A problem is unsolved if any solver finds a feasible value "
-        f"that is lower by {ACCURACY:g} (relative, above 1). A success is false if SciPy's SLSQP or "
+        f"lower by {ACCURACY:g} (relative, above 1). A success is false if SciPy's SLSQP or "
         "L-BFGS-B, at their tightest, find such a value within 0.1% of the point. The target is at "
         "most half as many unsolved as SciPy, and no false success.",
         ("Group", "Problems", "Unsolved", "By SciPy", "False successes", "By SciPy", "Target"),

@@ -27,6 +27,9 @@ class Axes:
             probe.calibrate()
         probe.listen()
         self._read()
+        if directions is None and self._enlarge_sizes():
+            probe.listen()
+            self._read()
         if not probe.is_noisy:
             self._look_for_coarser_noise()
         elif not probe.is_random and self._all(Shape.LEVEL):
@@ -80,6 +83,16 @@ class Axes:
         if not is_sloping or min(rise(1e-3 * t), rise(1e-7 * t)) < -MATTERS * probe.noise:
             return None
         return probe.inside(probe.x + t * inward) - probe.x, far
+
+    def _enlarge_sizes(self) -> bool:
+        """Give a true size to each variable that is as good as zero, and return whether any is."""
+        probe, sizes = self.probe, self.probe.sizes
+        for section in self.sections:
+            is_even = section.bend > 0 and abs(section.ahead - section.behind) < section.bend / 2
+            if is_even and probe.reach(section.step) > 100:
+                sizes = np.maximum(sizes, np.abs(section.step) / WIDTH)
+        has_changed, probe.sizes = sizes is not probe.sizes, sizes
+        return has_changed
 
     def _all(self, shape: Shape) -> bool:
         return all(section.shape is shape for section in self.sections)

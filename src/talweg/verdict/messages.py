@@ -203,9 +203,9 @@ class Message:
     def _tolerance_met(self) -> str:
         progress, tolerances = self.run.progress, self.run.tolerances
         if self.run.stop is Stop.GRADIENT:
-            return f"the gradient norm {progress.slope:.2g} is below gtol = {tolerances.gtol:.3g}"
+            return _below("the gradient norm", progress.slope, "gtol", tolerances.gtol)
         if self.run.stop is Stop.STEP and tolerances.xtol:
-            return f"the step {progress.step_length:.2g} is below xtol = {tolerances.xtol:.3g}"
+            return _below("the step", progress.step_length, "xtol", tolerances.xtol)
         return f"the change in value is below ftol = {tolerances.ftol:.3g}"
 
     def _lower_point(self) -> str:
@@ -241,3 +241,10 @@ class Message:
         if len(self.layout.shape) == 1 and not self.layout.labels:
             return f"x[{variable}]"  # Quick, however many there are.
         return next(islice(self.layout.names(), variable, None))
+
+
+def _below(what: str, measure: float, option: str, tolerance: float) -> str:
+    """Say that a measure has met its tolerance, with as many digits as show it."""
+    texts = (f"{measure:.{digits}g} " for digits in range(2, 9))
+    shown = next((text for text in texts if float(text) < tolerance), "")
+    return f"{what} {shown}is below {option} = {tolerance:.3g}"

@@ -148,6 +148,8 @@ class Probe:
                 if is_on_cliff or not (rise > 0.01 * seen > 0 and self.sizes[i] > own):
                     break
                 self.sizes[i] = max(own, self.sizes[i] / 100)
+            else:
+                self.sizes[i] = own or self.sizes[i]
 
     def listen(self, span: float = 1.0) -> None:
         """Measure the noise in the values, along a line `span` times the usual length."""

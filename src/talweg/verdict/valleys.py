@@ -147,7 +147,7 @@ def onset(probe: Probe, way: Floats, survey: Survey | None = None) -> tuple[Onse
         return probe.value(probe.inside(probe.x + t * way)) - probe.f
 
     threshold = MATTERS * probe.noise
-    level, risen = 0.0, 2.0**-10 / probe.reach(way)
+    level, risen = 0.0, min(2.0**-10 / probe.reach(way), 1.0)
     for _ in range(16):
         if abs(first := rise(risen)) > threshold:
             break

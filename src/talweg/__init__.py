@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from talweg.fitting.curves import fit as fit
     from talweg.fitting.least_squares import least_squares as least_squares
     from talweg.fitting.result import Fit as Fit
+    from talweg.learn.result import Training as Training
+    from talweg.learn.train import train as train
     from talweg.many.minimize import minimize_many as minimize_many
     from talweg.many.result import BatchResult as BatchResult
     from talweg.many.rows import Each as Each
@@ -51,6 +53,8 @@ _HOMES = {
     "fit": "fitting.curves",
     "least_squares": "fitting.least_squares",
     "Fit": "fitting.result",
+    "train": "learn.train",
+    "Training": "learn.result",
     "minimize_many": "many.minimize",
     "BatchResult": "many.result",
     "Each": "many.rows",

@@ -1,0 +1,1 @@
+"""Learning from data: stochastic descent, small networks and matrix completion."""

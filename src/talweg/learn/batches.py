@@ -1,0 +1,238 @@
+"""The loss of a batch: traced once for each size, and checked against the real function."""
+
+import math
+import time
+from collections.abc import Callable
+from ctypes import addressof
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from talweg.errors import TraceError
+from talweg.learn.data import Data, Rows
+from talweg.learn.feeding import Feed, add_batches, address_of_copy_part
+from talweg.native import pool
+from talweg.native.kernel import Floats
+from talweg.problem.blackbox import BlackBox
+from talweg.problem.evaluator import Derivatives
+from talweg.problem.function import Function
+from talweg.problem.objective import Objective, Request
+from talweg.problem.path import DISAGREES, Path, explain_undefined
+from talweg.trace.tape import Untraceable
+
+MAX_DIFFERENCED = 200
+"""The most parameters for which finite differences stand in for a trace without being asked."""
+
+VALUE, GRADIENT = int(Request.VALUE), int(Request.GRADIENT)
+
+_MOST_PATHS = 8
+_SHARED_BYTES = 1 << 17  # From this size on, threads share the copying of a batch.
+_STRETCH = 0.03  # Seconds that a kernel runs before Python looks at the clock and Ctrl-C.
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Return zeros that begin on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    spacious = np.zeros(size + 63, np.uint8)
+    return spacious[-spacious.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+class Loss:
+    """A function of the parameters `x` and a batch, whose gradient goes to `g`.
+
+    `trace` is as for an `Evaluator`.
+    """
+
+    def __init__(self, function: Function, x: Floats, trace: bool | None) -> None:
+        self.function, self.trace = function, trace
+        self.x, self.g = x, aligned_zeros(x.shape, x.dtype)
+        self.refusal = ""
+        """Why some gradients were finite differences, if tracing was tried."""
+        self.new_paths = 0
+        """How often a batch took a branch that no trace had."""
+        self.on_stretch: Callable[[], None] = lambda: None
+        self._batches: dict[tuple[int, Any], Batch] = {}
+
+    @property
+    def is_traced(self) -> bool:
+        return bool(self.trace or (self.trace is None and self.function.jac is None))
+
+    @property
+    def derivatives(self) -> Derivatives:
+        if self.is_traced and not self.refusal:
+            return Derivatives.EXACT
+        return Derivatives.GIVEN if self.function.gives_gradient else Derivatives.DIFFERENCES
+
+    def batch(self, data: Data, size: int) -> "Batch":
+        if (batch := self._batches.get((size, data.kinds))) is None:
+            batch = self._batches[size, data.kinds] = Batch(self, data, size)
+        return batch
+
+    def mean(self, data: Data, size: int, gradient: Floats | None = None, rows: int = 0) -> float:
+        """Return the mean loss of the first `rows`, or of all, and fill in its `gradient`."""
+        sums = np.zeros(1 if gradient is None else 1 + len(gradient))
+        done, rows = 0, rows or data.size
+        while done < rows:
+            batch = self.batch(data, min(size, rows - done))
+            if gradient is None:
+                batch.link(VALUE)
+            count = batch.stretch(data, rows - done)
+            sources, order, first, _kept = data.window(data.rows, done, count * batch.size)
+            add_batches(batch.address, sources, order, first, count, self.x, self.g, sums)
+            batch.note_stretch(count)
+            done += count * batch.size
+        if gradient is not None:
+            np.divide(sums[1:], rows, out=gradient)
+        return float(sums[0]) / rows
+
+    def refresh(self) -> None:
+        """Trace anew if the function has changed, as it does when a callback sets what it reads."""
+        for batch in self._batches.values():
+            batch.refresh()
+
+    def confirm(self) -> None:
+        """Raise an error unless the traces still give the function's own values."""
+        if not all(batch.agrees() for batch in self._batches.values()):
+            raise TraceError(
+                f"The training cannot be trusted, because the function {DISAGREES}. "
+                "Pass trace=False to call it for every batch."
+            )
+
+    def close(self) -> None:
+        """Break the cycles that would keep the buffers from being freed."""
+        self._batches, self.on_stretch = {}, lambda: None
+
+    def do_without_trace(self, refusal: Untraceable, batch: "Batch") -> None:
+        """Accept finite differences for this reason, or say why they will not do."""
+        first, second = batch.real_value(), batch.real_value()  # The user's own error comes first.
+        if self.trace:
+            raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
+        if not self.refusal and abs(first - second) > 0:
+            raise TraceError(
+                f"The loss has no gradient, because {refusal} and gives a new value each time. "
+                "Draw the noise beforehand and pass it as one more array of data, or give jac."
+            ) from None
+        if len(self.x) > MAX_DIFFERENCED:
+            raise TraceError(
+                f"The loss cannot be traced, because {refusal}. Finite differences would call it "
+                f"{len(self.x) + 1:,} times a step. Write that part in plain NumPy, give its "
+                "gradient as jac, or pass trace=False to take differences all the same."
+            ) from None
+        self.refusal = str(refusal)
+
+
+class Batch:
+    """The loss of batches of one size, with the buffers that hold the batch at hand."""
+
+    def __init__(self, loss: Loss, data: Data, size: int) -> None:
+        self.loss, self.size = loss, size
+        self.arrays = tuple(aligned_zeros((size, *shape), dtype) for shape, dtype in data.kinds)
+        self._rows = np.zeros(size, np.int64)
+        self._buffers = np.array([(a.ctypes.data, a.nbytes // size) for a in self.arrays], np.int64)
+        self._feed = feed = Feed(size, server=id(self), copy_part=address_of_copy_part())
+        feed.buffers, feed.arrays = self._buffers.ctypes.data, len(self.arrays)
+        feed.rows, self.address = self._rows.ctypes.data, addressof(feed)
+        if size * data.row_bytes >= _SHARED_BYTES:
+            feed.pool = addressof(pool.POOL)
+            pool.start_workers()
+        varying = tuple(range(len(self.arrays)))
+        self.function = function = replace(loss.function, args=self.arrays, varying=varying)
+        jac = _on_copies(function.jac) if callable(function.jac) else function.jac
+        plain = replace(function, fun=_on_copies(function.fun), jac=jac)
+        self._blackbox = BlackBox(plain, Objective())
+        self._paths: list[Path] = []  # The first is the linked one.
+        self._count, self._began = 8, 0.0
+
+        self.fill(data, data.rows, 0)
+        if loss.is_traced and self._trace(near=True) and size < data.size:
+            self.fill(data, data.rows, data.size - size)
+            if not self.agrees():
+                self._adopt([])
+                loss.do_without_trace(Untraceable(DISAGREES), self)
+
+    def fill(self, data: Data, order: Rows, first: int) -> None:
+        """Put the rows of `order` from `first` on into the buffers."""
+        for buffer, rows in zip(self.arrays, data.take(order, first, self.size)):
+            buffer[...] = rows
+
+    def stretch(self, data: Data, rows: int) -> int:
+        """Return how many batches a kernel should do next, of so many `rows`."""
+        self._began = time.perf_counter()
+        return max(1, min(self._count, min(rows, data.most_rows) // self.size))
+
+    def note_stretch(self, count: int) -> None:
+        """Learn the pace from a stretch of `count` batches that has just ended."""
+        fitting = count * _STRETCH / (time.perf_counter() - self._began + 1e-6)
+        self._count = int(min(fitting, 4 * self._count + 1))
+        for binding in self._paths[0].bindings.values() if self._paths else ():
+            binding.program.compile_if_hot()
+        self.loss.on_stretch()
+
+    def link(self, request: int) -> None:
+        """Let kernels have `request` answered by a program."""
+        if self._paths and not self._feed.frames[request]:
+            self._feed.frames[request] = self._paths[0].binding(request).address
+
+    def real_value(self) -> float:
+        with np.errstate(all="ignore"):
+            return self._blackbox.value(self.loss.x.astype(np.float64))
+
+    def agrees(self) -> bool:
+        """Whether the function gives the trace's value, for the batch in the buffers."""
+        x = self.loss.x
+        for path in self._paths:
+            if (ours := path.compiled(x)) is not None:
+                # Single precision has limits of its own, and a loss that is not finite is reported.
+                return not math.isfinite(ours) or path.agrees(x.astype(np.float64), ours)
+        return True
+
+    def refresh(self) -> None:
+        if self._paths:
+            self._adopt([])
+            self._trace()
+
+    def explain_undefined(self) -> str:
+        return "" if self.function.jac is True else explain_undefined(self.function, self.loss.x)
+
+    def __call__(self, request: int) -> float:
+        """Serve a kernel, where the linked path does not hold."""
+        x, g = self.loss.x, self.loss.g
+        for path in self._paths[1:]:
+            if (value := path.binding(request)(x, x, g)) is not None:
+                self._adopt([path, *(other for other in self._paths if other is not path)])
+                return value
+        self._blackbox.forget()
+        value = self.real_value()
+        if request == VALUE or not math.isfinite(value):
+            return value
+        self.loss.new_paths += bool(self._paths)
+        if self._paths and self._trace():
+            if (traced := self._paths[0].binding(request)(x, x, g)) is not None:
+                return traced
+        with np.errstate(all="ignore"):
+            return self._blackbox.value_and_gradient(x.astype(np.float64), g)
+
+    def _trace(self, near: bool = False) -> bool:
+        """Link the path of the batch in the buffers, and return whether that could be done."""
+        x, earlier = self.loss.x, self._paths
+        try:
+            self._adopt([Path(self.function, x), *earlier])
+            if not (self._paths[0].agrees_near(x) if near else self.agrees()):
+                raise Untraceable(DISAGREES)
+        except Untraceable as refusal:
+            self._adopt(earlier)
+            self.loss.do_without_trace(refusal, self)
+            return False
+        return True
+
+    def _adopt(self, paths: list[Path]) -> None:
+        self._feed.frames[VALUE] = self._feed.frames[GRADIENT] = 0
+        self._paths = paths[:_MOST_PATHS]
+        for request, binding in paths[0].bindings.items() if paths else ():
+            self._feed.frames[request], self._feed.entry = binding.address, binding.program.entry
+
+
+def _on_copies(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `function` with a batch of its own, which it may keep or overwrite."""
+    return lambda parameters, *batch: function(parameters, *(array.copy() for array in batch))

@@ -1,0 +1,123 @@
+"""Kernels that feed batch after batch to the program of a loss."""
+
+from ctypes import Structure, c_int64
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
+from talweg.native.pointers import address_of, call, call_python, floats_at, integers_at, record_at
+from talweg.native.pool import share
+from talweg.native.tables import Frame
+from talweg.problem.objective import Request
+
+_PARTS = 8
+
+
+class Feed(Structure):
+    """The loss of batches of one size, and where its program reads them."""
+
+    _fields_ = (
+        ("size", c_int64),
+        ("entry", c_int64),
+        ("frames", c_int64 * 2),  # for the requests VALUE and GRADIENT, or 0
+        ("server", c_int64),  # answers from the buffers where no program does
+        ("buffers", c_int64),  # for each array: the address of a batch, and the bytes of a row
+        ("arrays", c_int64),
+        ("pool", c_int64),  # or 0 if a batch is too small to share its copying
+        ("copy_part", c_int64),
+        ("rows", c_int64),  # the address of the numbers of the batch's rows
+    )
+
+
+feed_at = record_at(Feed)
+
+
+@intrinsic
+def copy_bytes(typing: Any, source: Any, out: Any, count: Any) -> Any:
+    """Copy `count` bytes from one address to another."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointers = [builder.inttoptr(at, ir.IntType(8).as_pointer()) for at in (args[1], args[0])]
+        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), build
+
+
+@helper
+def evaluate(
+    address: int, request: int, sources: Integers, order: Any, first: int, x: Floats, g: Floats
+) -> float:
+    """Return the loss of the batch that begins at `first`. A request for it fills the gradient g."""
+    feed = feed_at(address)
+    rows, frame = integers_at(feed.rows, feed.size), feed.frames[request]
+    for i in range(feed.size):
+        rows[i] = order[first + i] if len(order) else first + i
+    buffers = integers_at(feed.buffers, (feed.arrays, 2))
+    lies_ready = frame != 0 and len(order) == 0
+    for j in range(feed.arrays):
+        lies_ready &= sources[j, 1] == buffers[j, 1]
+    if not lies_ready:
+        _gather(address, address_of(sources))
+    if frame != 0:
+        words = integers_at(frame + 8 * Frame.DATA.value, feed.arrays)
+        for j in range(feed.arrays if lies_ready else 0):
+            words[j] = sources[j, 0] + first * sources[j, 1]
+        answer = call(feed.entry, (frame, address_of(x), address_of(x), address_of(g)))
+        for j in range(feed.arrays):
+            words[j] = buffers[j, 0]
+        if answer != 0:
+            return floats_at(answer, 1)[0]
+    if lies_ready:
+        _gather(address, address_of(sources))
+    return call_python(feed.server, request, ())
+
+
+@helper
+def _gather(address: int, sources: int) -> None:
+    feed = feed_at(address)
+    if feed.pool:
+        share(feed.pool, feed.copy_part, (address, sources, _PARTS), _PARTS)
+    else:
+        call(feed.copy_part, (address, sources, 1, 0, 0))
+
+
+def _copy_part(address: int, table: int, parts: int, part: int, thread: int) -> int:
+    feed = feed_at(address)
+    rows, sources = integers_at(feed.rows, feed.size), integers_at(table, (feed.arrays, 2))
+    buffers = integers_at(feed.buffers, (feed.arrays, 2))
+    for j in range(feed.arrays):
+        source, stride, out, length = sources[j, 0], sources[j, 1], buffers[j, 0], buffers[j, 1]
+        for i in range(feed.size * part // parts, feed.size * (part + 1) // parts):
+            copy_bytes(source + rows[i] * stride, out + i * length, length)
+    return 0
+
+
+def address_of_copy_part() -> int:
+    return address_of_function(_copy_part, types.int64(*[types.int64] * 5))
+
+
+@kernel
+def add_batches(
+    address: int,
+    sources: Integers,
+    order: Any,
+    first: int,
+    count: int,
+    x: Floats,
+    g: Floats,
+    sums: Floats,
+) -> None:
+    """Add the losses of `count` batches to `sums[0]`, each once for every row that it has.
+
+    Their gradients go to the rest of `sums`, if there is any. g is scratch space.
+    """
+    size, gradient = feed_at(address).size, sums[1:]
+    request = Request.GRADIENT.value if len(gradient) else Request.VALUE.value
+    for start in range(first, first + count * size, size):
+        sums[0] += size * evaluate(address, request, sources, order, start, x, g)
+        for i in range(len(gradient)):
+            gradient[i] += size * g[i]

@@ -1,0 +1,89 @@
+"""A multilayer perceptron in plain NumPy. Without hidden layers it is a linear model."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+
+Layers: TypeAlias = Sequence[tuple[Floats, Floats]]
+"""The weights and the biases of each layer."""
+
+
+def sigmoid(z: Floats) -> Floats:
+    small = np.exp(-np.abs(z))
+    return np.where(z > 0, 1.0, small) / (1 + small)
+
+
+ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "relu": lambda z: np.maximum(z, 0),
+    "tanh": np.tanh,
+    "logistic": lambda z: (1 + np.tanh(z / 2)) / 2,
+    "identity": lambda z: z,
+}
+
+
+def squared_error(z: Floats, y: Floats) -> Any:
+    return np.mean((z - y) ** 2, axis=1) / 2
+
+
+def binary_entropy(z: Floats, y: Floats) -> Any:
+    """The cross-entropy of a yes or no for each column."""
+    return np.sum(np.logaddexp(0, z) - y * z, axis=1)
+
+
+def cross_entropy(z: Floats, labels: Any) -> Any:
+    z = z - z.max(axis=1, keepdims=True)
+    return np.log(np.exp(z).sum(axis=1)) - z[np.arange(len(labels)), labels]
+
+
+def probabilities(z: Floats) -> Floats:
+    """Return those of the classes. A single column of scores is for the second of two."""
+    if z.shape[1] == 1:
+        return sigmoid(np.hstack([-z, z]))
+    odds = np.exp(z - z.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def outputs(layers: Layers, X: Any, activation: str) -> Floats:
+    *hidden, (last_weights, last_biases) = layers
+    for weights, biases in hidden:
+        X = ACTIVATIONS[activation](X @ weights + biases)
+    return X @ last_weights + last_biases
+
+
+@dataclass(frozen=True)
+class Network:
+    """The loss of a network: the mean of its `error` on each row, and a penalty on its weights.
+
+    The penalty is `alpha / 2` times the sum of their squares, over the rows in a batch, or over
+    `rows` if that is given.
+    """
+
+    activation: str
+    error: Callable[[Floats, Any], Any]
+    alpha: float = 0.0
+    rows: float = 0
+
+    def loss(self, layers: Layers, X: Floats, y: Any, weights: Floats | None = None) -> Any:
+        errors = self.error(outputs(layers, X, self.activation), y)
+        value = np.mean(errors if weights is None else errors * weights)
+        if self.alpha:
+            squares = sum(np.sum(W * W) for W, _ in layers)
+            value = value + self.alpha / 2 / (self.rows or len(y)) * squares
+        return value
+
+
+def initial_layers(sizes: Sequence[int], activation: str, random: Any) -> Layers:
+    """Return random layers that keep the size of a signal. Glorot and Bengio (2010)."""
+    layers = []
+    for inputs, units in pairwise(sizes):
+        reach = math.sqrt((2 if activation == "logistic" else 6) / (inputs + units))
+        layers.append(
+            tuple(random.uniform(-reach, reach, shape) for shape in [(inputs, units), units])
+        )
+    return layers

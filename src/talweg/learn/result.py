@@ -1,0 +1,112 @@
+"""What `train` returns."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Derivatives
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Ending(StrEnum):
+    """Why a training ended. None of these says that it ended at a minimum."""
+
+    BUDGET = "budget"
+    STALLED = "stalled"
+    CONVERGED = "converged"
+    INTERRUPTED = "interrupted"
+    DIVERGED = "diverged"
+    UNDEFINED = "undefined"
+
+
+class Outcome(NamedTuple):
+    verdict: Ending
+    message: str
+    success: bool = True
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A learning curve, with an entry for each epoch.
+
+    Attributes:
+        loss: The mean loss of the epoch's batches, each as it was before its step. For a method
+            that sees all the data at once, the loss after the step.
+        validation_loss: That of the validation data at the end of the epoch, if there are any.
+        seconds: From the first step to the end of the epoch.
+        x: With `record=True`, the flat parameters at the start and after each step.
+    """
+
+    loss: Floats
+    validation_loss: Floats | None
+    seconds: Floats
+    x: Floats | None = None
+
+
+class Report(NamedTuple):
+    """What a callback gets after each epoch. The first `epoch` is 1."""
+
+    epoch: int
+    x: Any
+    loss: float
+    validation_loss: float | None
+
+
+class Continuation(NamedTuple):
+    """What a later training needs to go on where one has ended."""
+
+    method: Any
+    memory: Floats
+
+
+@dataclass(repr=False)
+class Training:
+    """The parameters that `train` found, and how it came by them.
+
+    Attributes:
+        x: The parameters, in the structure that they were given in. `params` is the same.
+        fun: The mean loss of all the training data at `x`.
+        validation_loss: That of the validation data, if there are any.
+        success: Whether it ran its course, and the loss stayed finite and did not blow up.
+        verdict: Why it ended, in one word, and `message` in a sentence or two.
+        epochs, nit: How many epochs and steps were done.
+        history: The learning curve.
+    """
+
+    x: Any
+    fun: float
+    validation_loss: float | None
+    success: bool
+    verdict: Ending
+    message: str
+    method: str
+    derivatives: Derivatives
+    epochs: int
+    nit: int
+    history: Curve
+    continuation: Continuation | None = field(default=None, compare=False)
+
+    @property
+    def params(self) -> Any:
+        return self.x
+
+    def __repr__(self) -> str:
+        rows = {
+            "verdict": self.verdict,
+            "message": self.message.replace("\n", "\n" + " " * 17),
+            "loss": f"{self.fun:.6g}",
+            "validation loss": self.validation_loss is not None and f"{self.validation_loss:.6g}",
+            "method": f"{self.method}, with {self.derivatives} derivatives",
+            "work": f"{self.epochs:,} epochs, {self.nit:,} steps",
+        }
+        return "\n".join(f"{label:>15}  {text}" for label, text in rows.items() if text)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the learning curve, and return the axes."""
+        from importlib import import_module
+
+        # The lab lies above this layer, so it is named only here.
+        return import_module("talweg.lab.learning").plot_training(self, ax)

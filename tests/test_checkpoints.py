@@ -37,9 +37,11 @@ def assert_same(a, b):
 
 def test_a_killed_process_resumes_bit_for_bit(tmp_path):
     path = tmp_path / "run.npz"
-    code = f"from test_checkpoints import *; train(10**9, checkpoint={str(path)!r}, checkpoint_every=0)"
+    code = (
+        "from test_checkpoints import *; train(10**9, checkpoint=sys.argv[1], checkpoint_every=0)"
+    )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    with subprocess.Popen([sys.executable, "-c", code], env=environment) as process:
+    with subprocess.Popen([sys.executable, "-c", code, path], env=environment) as process:
         while not path.exists() and process.poll() is None:
             time.sleep(0.01)
         time.sleep(0.05)

@@ -26,17 +26,20 @@ def write_archive(
 
 def read_archive(path: FilePath, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the header and the arrays of a file of this `kind`, or refuse it by its name."""
-    with Path(path).expanduser().open("rb") as file, refusing_damage(path, kind):
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            header = json.loads(bytes(archive["header"]))
-            found = header["format"], header["version"]
-            is_ours = found == (f"talweg {kind}", version)
-            arrays = {name: archive[name] for name in archive.files if is_ours and name != "header"}
+    with (
+        Path(path).expanduser().open("rb") as file,
+        refusing_damage(path, kind),
+        np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+    ):
+        header = json.loads(bytes(archive["header"]))
+        found = header["format"], header["version"]
+        is_ours = found == (f"talweg {kind}", version)
+        arrays = {name: archive[name] for name in archive.files if is_ours and name != "header"}
     if found[0] != f"talweg {kind}":
         raise ValueError(f"{path} is not a Talweg {kind}, but a file of the kind {found[0]!r:.40}.")
     if not is_ours:
         raise ValueError(
-            f"{path} is a {kind} of version {found[1]!r:.20}, and this Talweg reads version {version}."
+            f"{path} is a {kind} of version {found[1]!r:.20}, and this Talweg reads {version}."
         )
     return header, arrays
 

@@ -51,7 +51,7 @@ def copy_bytes(typing: Any, source: Any, out: Any, count: Any) -> Any:
 def evaluate(
     address: int, request: int, sources: Integers, order: Any, first: int, x: Floats, g: Floats
 ) -> float:
-    """Return the loss of the batch that begins at `first`. A request for it fills the gradient g."""
+    """Return the loss of the batch that begins at `first`, with its gradient in g on request."""
     feed = feed_at(address)
     rows, frame = integers_at(feed.rows, feed.size), feed.frames[request]
     for i in range(feed.size):

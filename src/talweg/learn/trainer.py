@@ -66,7 +66,7 @@ class Trainer:
             self.bar.show(len(epochs) + share_of_epoch, text)
 
     def end_epoch(self, value: float) -> Outcome | None:
-        """Note an epoch whose loss was `value`, and return the outcome if the callback says stop."""
+        """Note an epoch whose loss was `value`. Returns the outcome if the callback says stop."""
         state, held_out = self.state, self._validation_loss()
         watched = value if held_out is None else held_out
         lowest, idle = state.epochs[-1][3:] if state.epochs else (math.inf, 0.0)
@@ -113,7 +113,7 @@ class Trainer:
         return Outcome(Ending.BUDGET, f"The {limit:g} s of maxtime ran out after {self._so_far()}.")
 
     def blame_data(self, data: Data, rows: Any = None) -> str:
-        """Return a sentence on the first NaN or infinity in these `rows`, or in any, if there is one."""
+        """Return a sentence on the first NaN or infinity in these `rows` or in all, or nothing."""
         order = data.rows if rows is None else rows.astype(np.uint32)
         step = max(1, 2**22 // data.row_bytes)
         for first in range(0, len(order) or data.size, step):
@@ -176,7 +176,8 @@ class Trainer:
         return Outcome(Ending.DIVERGED, f"{message} Lower the rate, or give clip.", False)
 
     def _validation_loss(self) -> float | None:
-        return self.held_out and self.loss.mean(self.held_out, self.plan.batch_size)
+        held_out = self.held_out
+        return None if held_out is None else self.loss.mean(held_out, self.plan.batch_size)
 
     def _structured(self) -> Any:
         return self.loss.function.layout.build(self.state.x.copy())

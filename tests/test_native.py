@@ -17,7 +17,7 @@ from talweg.graph import special  # noqa: F401 - adds its rows
 from talweg.graph.derivatives import gradient
 from talweg.graph.movement import sum_to
 from talweg.graph.node import UFUNCS, Graph, Unsupported
-from talweg.native.compiler import build_module
+from talweg.native.compiler import module_of_steps
 from talweg.native.program import Program
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
@@ -266,7 +266,7 @@ def test_the_code_is_valid_for_other_machines(triple):
         pytest.skip("This build of LLVM has only its own machine's target.")
     evaluator, _ = evaluator_of(lambda w: logistic(w, X) + np.sum(np.sin(w[GROUPS])), np.zeros(37))
     codes = list(evaluator._paths[0].binding(Request.GRADIENT).program._assembly.codes)
-    module = llvm.parse_assembly(build_module(codes))
+    module = llvm.parse_assembly(str(module_of_steps(codes)))
     module.triple = triple
     module.verify()
     assert len(machine.emit_object(module)) > 1000

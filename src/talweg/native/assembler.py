@@ -57,6 +57,8 @@ class Assembly:
             for step, (_, code) in zip(table, steps):
                 if code is not None:
                     self.codes.setdefault(code, []).append(step)
+        self.only_stage = self._stages[0][1] if len(self._stages) == 1 and not self.is_swept else []
+        """The steps and their code, if they simply run one after another."""
         del self._plan, self._stages, self._filled
 
     def _keep(self, table: Any) -> int:

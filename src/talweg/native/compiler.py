@@ -1,7 +1,7 @@
-"""Machine code for one particular block or loop, which replaces the interpreter once it pays."""
+"""Machine code for particular steps or a whole program, which replaces the interpreter once it pays."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
@@ -16,8 +16,8 @@ from talweg.native.instructions import (
     SCALAR_INSTRUCTIONS,
     Machine,
 )
-from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, target
-from talweg.native.tables import Frame
+from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, target, word
+from talweg.native.tables import Access, Frame, Kind, Slot, Step
 
 Instruction: TypeAlias = tuple[int, int, int, int, int, int]
 Code: TypeAlias = tuple[Instruction, ...]
@@ -31,6 +31,7 @@ class _Compiler(Machine):
     def __init__(self, builder: Any, arguments: Any) -> None:
         super().__init__(builder, arguments)
         self.values: dict[int, Lanes] = {}
+        self._in_loop = False
         self._known: dict[Any, Lanes] = {}
         self._entry = builder.block
         body = builder.append_basic_block()
@@ -38,14 +39,18 @@ class _Compiler(Machine):
         builder.position_at_end(body)
 
     def get(self, register: int) -> Lanes:
+        if register not in self.values:
+            self.values[register] = self._slot(register).load(DOUBLE)
         return self.values[register]
 
     def set(self, register: int, value: Lanes) -> None:
         self.values[register] = value
+        if not self._in_loop:
+            self._slot(register).store(value)
 
-    def run(self, code: Sequence[Instruction]) -> None:
-        for opcode, *fields in code:
-            _EMITTERS[opcode](self, *fields)
+    def _slot(self, register: int) -> Lanes:
+        """Scalar registers are the floats of the workspace, where other steps read them."""
+        return self.base(Frame.WORK.value) + 8 * register
 
     def _once(self, read: Any, *args: int) -> Lanes:
         """Read a word that never changes, ahead of all loops."""
@@ -63,63 +68,109 @@ class _Compiler(Machine):
     def stride(self, access: int, axis: int) -> Lanes:
         return self._once(Machine.stride, access, axis)
 
-    def emit(self, code: Code) -> None:
+    def emit(self, code: Code, rows: Lanes | int, columns: Any) -> None:
         opcodes = [instruction[0] for instruction in code]
+        self.values, self._in_loop = {}, ROW in opcodes
+        if not self._in_loop:
+            self._run(code[:-1])
+            return
         first, last = opcodes.index(ROW), opcodes.index(NEXT)
-        whole = self.columns & -WIDTH
-        with counting(self.rows) as self.row:
-            self.run(code[:first])
-            with counting(whole, WIDTH, self.values) as self.column:
+        whole = columns & -WIDTH
+        for self.row in self._counting(rows, 1, {}):
+            self._run(code[:first])
+            for self.column in self._counting(whole, WIDTH, self.values):
                 self.count = None
-                self.run(code[first + 1 : last])
-            with counting(self.columns - whole, WIDTH, self._outliving(code[:first])):
-                self.column, self.count = whole, self.columns - whole
-                self.run(code[first + 1 : last])
-            self.run(code[last + 1 : -1])
+                self._run(code[first + 1 : last])
+            self.values = {d: self.values[d] for _, d, *_ in code[:first]}
+            for _ in self._counting(columns - whole, WIDTH, self.values):
+                self.column, self.count = self.rows.like(whole), self.rows.like(columns - whole)
+                self._run(code[first + 1 : last])
+            self._run(code[last + 1 : -1])
 
-    def _outliving(self, prologue: Code) -> dict[int, Lanes]:
-        """Forget the registers of the vector just done."""
-        self.values = {d: self.values[d] for _, d, *_ in prologue}
-        return self.values
+    def _counting(self, stop: Lanes | int, step: int, carried: dict[int, Lanes]) -> Iterator[Lanes]:
+        """Yield the counter of a loop, of which there is none if it is known to run at most once."""
+        if isinstance(stop, Lanes) or stop > step:
+            with counting(self.rows.like(stop), step, carried) as counter:
+                yield counter
+        elif stop:
+            yield word(self.builder, 0)
 
-
-class _ScalarCompiler(_Compiler):
-    """Scalar registers are the floats of the workspace, where other steps read them."""
-
-    def _slot(self, register: int) -> Lanes:
-        return self.base(Frame.WORK.value) + 8 * register
-
-    def get(self, register: int) -> Lanes:
-        if register not in self.values:
-            self.values[register] = self._slot(register).load(DOUBLE)
-        return self.values[register]
-
-    def set(self, register: int, value: Lanes) -> None:
-        self.values[register] = value
-        self._slot(register).store(value)
-
-    def emit(self, code: Code) -> None:
-        self.run(code[:-1])
+    def _run(self, code: Sequence[Instruction]) -> None:
+        for opcode, *fields in code:
+            _EMITTERS[opcode](self, *fields)
 
 
-def build_module(codes: Sequence[Code]) -> str:
-    """Return LLVM's text for a function `step<i>` for each of `codes`."""
+class _WholeCompiler(_Compiler):
+    """Emits all the steps of a small program as one function, with their layout as constants."""
+
+    def __init__(self, builder: Any, frame: Any, *points: Any) -> None:
+        super().__init__(builder, [frame] * 6)
+        for index, address in zip((Frame.X, Frame.V, Frame.OUT), points):
+            self._known[Machine.base, (index,)] = Lanes(builder, address)
+
+    def origin(self, access: int) -> Lanes:
+        return self.base(self._accesses[access].base) + self._accesses[access].offset
+
+    def stride(self, access: int, axis: int) -> Lanes:
+        return word(self.builder, self._accesses[access].strides[axis])
+
+    def emit_step(self, step: Step, code: Code | None) -> None:
+        self._accesses = (Access * step.count).from_address(step.accesses)
+        if code is not None:
+            self.emit(code, step.extents[1], step.extents[0])
+            return
+        filling = Lanes(self.builder, DOUBLE(step.filling))
+        for position in range(step.extents[0]):
+            (self.origin(0) + 8 * position).store(filling)
+
+    def result(self) -> Lanes:
+        on_path = self._slot(Slot.OFF_PATH.value).load(DOUBLE).equals(0.0)
+        return on_path.choose(self.base(Frame.WORK.value), 0)
+
+
+def can_be_one_function(step: Step) -> bool:
+    is_short_fill = step.kind == Kind.FILL and step.extents[0] <= 128
+    return is_short_fill or (step.kind in (Kind.SCALARS, Kind.LOOP) and step.axes <= 2)
+
+
+def _function(module: Any, words: int) -> tuple[Any, Any]:
+    function = ir.Function(
+        module, ir.FunctionType(WORD, [WORD] * words), f"f{len(module.functions)}"
+    )
+    function.attributes.add("nounwind")
+    return ir.IRBuilder(function.append_basic_block()), function.args
+
+
+def module_of_steps(codes: Sequence[Code]) -> Any:
+    """Return a module with a function for each of `codes`, which takes the interpreter's place."""
     module = ir.Module()
-    for i, code in enumerate(codes):
-        function = ir.Function(module, ir.FunctionType(WORD, [WORD] * 6), f"step{i}")
-        function.attributes.add("nounwind")
-        builder = ir.IRBuilder(function.append_basic_block())
-        is_loop = any(instruction[0] == ROW for instruction in code)
-        (_Compiler if is_loop else _ScalarCompiler)(builder, function.args).emit(code)
+    for code in codes:
+        builder, arguments = _function(module, 6)
+        compiler = _Compiler(builder, arguments)
+        compiler.emit(code, compiler.rows, compiler.columns)
         builder.ret(WORD(0))
-    return str(module)
+    return module
+
+
+def module_of_program(steps: Sequence[tuple[Step, Code | None]]) -> Any:
+    """Return a module with one function, which takes the place of the whole runtime."""
+    module = ir.Module()
+    builder, arguments = _function(module, 4)
+    compiler = _WholeCompiler(builder, *arguments)
+    for step, code in steps:
+        compiler.emit_step(step, code)
+    builder.ret(compiler.result().value)
+    return module
 
 
 class MachineCode:
-    """Compiled steps. Their `addresses` are good for as long as this object lives."""
+    """The functions of a module, compiled. Their `addresses` are good for as long as this object lives."""
 
-    def __init__(self, codes: Sequence[Code]) -> None:
-        text = build_module(codes)
+    def __init__(self, source: Any) -> None:
+        text, names = (
+            str(source),
+            [function.name for function in source.functions if function.blocks],
+        )
         triple, cpu, features = target()
         with global_compiler_lock:
             machine = llvm.Target.from_triple(triple).create_target_machine(
@@ -130,7 +181,7 @@ class MachineCode:
             module.triple, module.data_layout = triple, str(machine.target_data)
             engine = llvm.create_mcjit_compiler(module, machine)
             engine.finalize_object()
-            self.addresses = [engine.get_function_address(f"step{i}") for i in range(len(codes))]
+            self.addresses = [engine.get_function_address(name) for name in names]
         weakref.finalize(self, _release, engine, context).atexit = False
 
 

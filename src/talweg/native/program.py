@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from talweg.graph.node import Node, Unsupported
-from talweg.native import pool, runtime
+from talweg.native import compiler, pool, runtime
 from talweg.native.assembler import Assembly
-from talweg.native.compiler import MachineCode
 from talweg.native.fusion import Plan
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, call, floats_at
@@ -22,6 +21,7 @@ MAX_WORKSPACE = 1 << 29
 """Floats of intermediate results (4 GiB)."""
 
 _MAX_COMPILED = 3000  # Instructions. More would keep Ctrl-C waiting, and gain little.
+_MAX_WHOLE = 500
 _COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
 _COMPILE_COST_EACH = 1e5
 
@@ -75,20 +75,23 @@ class Program:
                 self._codes.append(code)
         effort = _COMPILE_COST + _COMPILE_COST_EACH * sum(map(len, self._codes))
         self._patience = effort / assembly.interpreted_cost - 10  # Runs; ten are sure to come.
-        self._machine_code: MachineCode | None = None
+        self._machine_code: compiler.MachineCode | None = None
         self._compiling = threading.Lock()
-
-    @property
-    def is_compiled(self) -> bool:
-        return self._machine_code is not None
 
     def compile(self) -> None:
         """Replace the interpreter with specific code. No result changes, even within a solve."""
-        if self._machine_code is None and self._compiling.acquire(blocking=False):
-            self._patience, self._machine_code = np.inf, MachineCode(self._codes)
-            for code, address in zip(self._codes, self._machine_code.addresses):
-                for step in self._assembly.codes[code]:
-                    step.function = address
+        if self._machine_code is not None or not self._compiling.acquire(blocking=False):
+            return
+        self._patience, steps = np.inf, self._assembly.only_stage
+        is_short = 0 < sum(len(code or ()) for _, code in steps) <= _MAX_WHOLE
+        if is_short and all(compiler.can_be_one_function(step) for step, _ in steps):
+            self._machine_code = compiler.MachineCode(compiler.module_of_program(steps))
+            (self._header.whole,) = self._machine_code.addresses
+            return
+        self._machine_code = compiler.MachineCode(compiler.module_of_steps(self._codes))
+        for code, address in zip(self._codes, self._machine_code.addresses):
+            for step in self._assembly.codes[code]:
+                step.function = address
 
     def compile_if_hot(self) -> None:
         """Compile once the interpreter has used about as much time as that will take."""

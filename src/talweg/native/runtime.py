@@ -27,8 +27,10 @@ def _pointer_space(typing: Any) -> Any:
 def _execute(frame: int, x: int, v: int, out: int) -> int:
     """Return the address of the value, or 0 if x lies off the path that was traced."""
     words = integers_at(frame, Frame.DATA.value)
-    words[Frame.X.value], words[Frame.V.value], words[Frame.OUT.value] = x, v, out
     header = _header_at(words[Frame.PROGRAM.value])
+    if header.whole:
+        return call(header.whole, (frame, x, v, out))
+    words[Frame.X.value], words[Frame.V.value], words[Frame.OUT.value] = x, v, out
     for address in range(header.stages, header.stages + header.count * _STAGE, _STAGE):
         stage = _stage_at(address)
         if stage.rows == 1:

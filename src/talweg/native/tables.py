@@ -93,5 +93,6 @@ class Header(Structure):
         ("count", c_int64),
         ("pool", c_int64),
         ("run_chunk", c_int64),
+        ("whole", c_int64),  # a function that does it all, once a small program is compiled
         ("runs", c_int64),  # so far; threads may miscount, as it only times the compile
     )

@@ -20,6 +20,7 @@ from talweg.trace.tracing import Call, trace
 
 _VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
 _SQUARES = int(Request.SQUARES)
+_JACOBIANS = frozenset([int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)])
 DISAGREES = "gives values that differ from its trace's, so it depends on more than its arguments"
 
 
@@ -53,6 +54,9 @@ class Path:
         self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
         self.bindings: dict[int, Binding] = {}
         self.binding(self._first_request())
+        if function.vector:  # Linking now is cheaper than being asked by a kernel.
+            for request in _JACOBIANS.intersection(self.translation.programs):
+                self.binding(request)
 
     def _first_request(self) -> int:
         return _VALUES if self.function.vector else _GRADIENT
@@ -98,8 +102,9 @@ class Path:
         for reach in (0.01, -1e-4, 0.0):
             near = _displaced(x, reach)
             if (box := self.function.box) is not None:
-                inside = (box.lower <= near) & (near <= box.upper)
-                near = np.clip(np.where(inside, near, x - (near - x)), *box)
+                clipped = np.minimum(np.maximum(near, box.lower), box.upper)
+                if clipped.tobytes() != near.tobytes():
+                    near = np.clip(np.where(clipped == near, near, x - (near - x)), *box)
             ours = self.compiled(near)
             if ours is not None and (not reach or _is_finite(ours)):
                 return self.agrees(near, ours)
@@ -113,6 +118,8 @@ class Path:
             return True
         if np.shape(real) != np.shape(ours):
             return False
+        if type(ours) is np.ndarray and real.tobytes() == ours.tobytes():
+            return True
         with np.errstate(all="ignore"):
             gap, size = np.abs(real - ours), np.abs(ours)
             alike = (
@@ -171,8 +178,10 @@ def _real_value(function: Function, x: Floats) -> Any:
 
 def _displaced(x: Floats, reach: float) -> Floats:
     """Return x with each variable moved by its own share of `reach` times its size, or of 1."""
-    shares = (_shares if len(x) <= 1000 else _shares.__wrapped__)(len(x), reach)
-    return x + shares * (x + np.logical_not(x))
+    moved = x + np.logical_not(x)
+    moved *= _shares(len(x), reach) if len(x) <= 1000 else np.resize(_shares(997, reach), len(x))
+    moved += x
+    return moved
 
 
 @lru_cache(maxsize=256)

@@ -91,11 +91,11 @@ def _like(sequence: Any, items: list[Any]) -> Any:
 def record(tape: Tape, entry: tuple[Any, ...], value: Any) -> Any:
     """Write `entry` on the tape, and return its result `value` as a live tracer."""
     ref = tape.add(entry, value)
-    if type(value) is np.ndarray or foreign_data.is_labelled(value):
+    if type(value) is np.ndarray or (type(value) not in ATOMS and foreign_data.is_labelled(value)):
         return tracers.Array(tape, value, ref)
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return _like(value, [record(tape, (ITEM, ref, i), part) for i, part in enumerate(value)])
-    if not isinstance(value, float | int | complex | np.generic):
+    if type(value) not in ATOMS or type(value) is str:
         refuse(f"makes {table.name_of(value)} from the parameters")
     scalar = object.__new__(tracers.Scalar)
     scalar.tape, scalar.value, scalar.ref = tape, value, ref
@@ -190,9 +190,15 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return call_as(function, function, args, keywords)
 
 
+_COMMONEST = frozenset([np.sum, np.mean, np.linalg.norm])
+
+
 def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Call `function`, which does what the rule for `known_as` describes."""
     tape = TAPE.get()
+    if len(args) == 1 and not keywords and type(array := args[0]) is tracers.Array:
+        if known_as in _COMMONEST and array.ref is not None and type(array.value) is np.ndarray:
+            return record(tape, (table.find(known_as), array.ref), run(function, array.value))
     if keywords:
         keywords = {key: item for key, item in keywords.items() if not key.startswith("overwrite")}
         if (out := keywords.pop("out", None)) is not None:

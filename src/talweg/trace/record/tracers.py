@@ -17,6 +17,8 @@ from talweg.trace.rules import table
 from talweg.trace.tape import ASSIGN, ELEMENT, FIXED, GUARD, NUMBER, Tape, refuse, refuse_error
 
 REAL_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
+_WHOLE = frozenset([int, type(None)])
+_FLOAT = np.dtype(np.float64)
 _new = object.__new__
 
 
@@ -141,6 +143,15 @@ class Array(Tracer):
     def __getitem__(self, key: Any) -> Any:
         value, tape = self.value, self.tape
         if type(key) is not int or type(value) is not np.ndarray or value.ndim != 1:
+            if type(key) is slice and self.ref is not None and type(value) is np.ndarray:
+                start, stop, step = key.start, key.stop, key.step
+                if type(start) in _WHOLE and type(stop) in _WHOLE and type(step) in _WHOLE:
+                    part = value[key]
+                    return Array(
+                        tape,
+                        part,
+                        tape.add((table.GET, self.ref, (slice, start, stop, step)), part),
+                    )
             return indexing.read(self, key)
         if self.ref is None and not (tape.written and storage.join(self)):
             return value[key]
@@ -216,6 +227,36 @@ def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callabl
     return method
 
 
+def _on_floats(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
+    """Return `_general` cut down for a live array of floats, with a number or another."""
+    general = _general(function, ufunc, reflected)
+    is_power = ufunc is np.power and not reflected
+
+    def method(self: Array, other: Any) -> Any:
+        tape, kind = self.tape, type(other)
+        if type(self) is not Array or self.ref is None or type(self.value) is not np.ndarray:
+            return general(self, other)
+        if kind in REAL_NUMBERS:
+            operand = other
+            ref = (FIXED, float(other)) if is_power and is_simple_exponent(other) else NUMBER
+        elif (kind is Array or kind is Scalar) and other.ref is not None:
+            operand, ref = other.value, other.ref
+        else:
+            return general(self, other)
+        try:
+            value = function(operand, self.value) if reflected else function(self.value, operand)
+        except Exception as error:
+            refuse_error(error)
+        if type(value) is not np.ndarray or value.dtype is not _FLOAT:
+            return general(self, other)
+        if ref is NUMBER:
+            tape.numbers.append(operand)
+        entry = (ufunc, ref, self.ref) if reflected else (ufunc, self.ref, ref)
+        return Array(tape, value, tape.add(entry, value))
+
+    return method
+
+
 def _in_place(function: Any, ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
     def method(self: Array, other: Any) -> Any:
         indexing.write(self, ..., calls.elementwise(function, ufunc, self, other), "same_kind")
@@ -229,6 +270,7 @@ _ARITHMETIC = {
     "floordiv": np.floor_divide, "mod": np.remainder,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
 }  # fmt: skip
+_FLOATING = ("add", "sub", "mul", "truediv", "pow")
 _COMPARISONS = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
     "eq": np.equal, "ne": np.not_equal,
@@ -236,7 +278,10 @@ _COMPARISONS = {
 
 for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
     _function = getattr(operator, f"__{_name}__")
-    for _class, _make in ((Scalar, _between_numbers), (Array, _general)):
+    for _class, _make in (
+        (Scalar, _between_numbers),
+        (Array, _on_floats if _name in _FLOATING else _general),
+    ):
         setattr(_class, f"__{_name}__", _make(_function, _ufunc, False))
         if _name in _ARITHMETIC:
             setattr(_class, f"__r{_name}__", _make(_function, _ufunc, True))

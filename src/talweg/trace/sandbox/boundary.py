@@ -150,9 +150,8 @@ class Sandbox:
         """Refuse the trace if it set an attribute of a function, and let go of all the copies."""
         changed = [
             function.__name__
-            for function, attributes in self._functions
-            if vars(function).keys() != attributes.keys()
-            or any(vars(function)[name] is not value for name, value in attributes.items())
+            for function, before in self._functions
+            if (before or function.__dict__) and _identities(vars(function)) != _identities(before)
         ]
         for _, inside in self._admitted.values():
             if type(inside) is _Globals:
@@ -247,6 +246,10 @@ class Sandbox:
         vars(copy).update(attributes)
         self._functions.append((copy, attributes))
         return entry
+
+
+def _identities(attributes: dict[str, Any]) -> dict[str, int]:
+    return {name: id(value) for name, value in attributes.items()}
 
 
 def _only_where_taken(function: FunctionType) -> Any:

@@ -9,7 +9,7 @@ from talweg.native.kernel import Floats
 from talweg.verdict.bowl import WIDTH
 from talweg.verdict.probe import MATTERS, VISIBLE, Probe, sizes_of
 from talweg.verdict.sections import Section, Shape, read_section
-from talweg.verdict.valleys import Onset, onset
+from talweg.verdict.valleys import onset
 
 _SMOOTH = (Shape.PARABOLA, Shape.LEVEL, Shape.STRAIGHT)
 
@@ -36,7 +36,7 @@ class Axes:
             # What never rises above its noise may be a feature narrower than the measurement.
             probe.listen(span=1e-6)
             self._read()
-        if probe.is_noisy:
+        else:
             self._average_if_blurred()
 
     def held_slopes_add_up(self) -> bool:
@@ -114,14 +114,14 @@ class Axes:
             return 0.0
         if probe.rise(step / 64) != 0 and probe.rise(step / -64) != 0:
             return 0.0
-        kind, height = onset(probe, step if abs(section.ahead) >= abs(section.behind) else -step)
-        if kind is not Onset.JUMP:
+        _, height = onset(probe, step if abs(section.ahead) >= abs(section.behind) else -step)
+        if not height:
             return 0.0
         # One jump is a cliff. Stairs go on, for many times its height.
         far = step * max(300.0, 1e-6 / float(np.abs(step / sizes_of(probe.x, probe.x0)).max()))
         changes = [probe.value(probe.inside(probe.x + t * far)) - probe.f for t in (1, -1, 10)]
-        goes_on = sum(30 * abs(height) < abs(change) < math.inf for change in changes) >= 2
-        return abs(height) if goes_on else 0.0
+        goes_on = sum(30 * height < abs(change) < math.inf for change in changes) >= 2
+        return height if goes_on else 0.0
 
     def _average_if_blurred(self) -> None:
         """Average repeated calls, if noise forces widths at which a parabola no longer fits."""

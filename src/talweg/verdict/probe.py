@@ -190,7 +190,7 @@ class Probe:
         )
         self.jitters = np.concatenate([jitters, -jitters])
         self.listen()
-        self.noise = max(self.noise, least / 2)
+        self.noise, self.is_noisy = max(self.noise, least / 2), True
 
     def has_fallen(self) -> bool:
         """Whether a point has been seen that is lower than x by more than noise explains.

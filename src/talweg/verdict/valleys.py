@@ -141,7 +141,7 @@ def walk(probe: Probe, step: Floats, survey: Survey | None) -> Floats | None:
 
 
 def onset(probe: Probe, way: Floats, survey: Survey | None = None) -> tuple[Onset, float]:
-    """Return how the function first departs from f(x) along `way`, and by how much."""
+    """Return how the function first departs from f(x) along `way`, and any jump that it makes."""
 
     def rise(t: float) -> float:
         return probe.value(probe.inside(probe.x + t * way)) - probe.f
@@ -162,10 +162,11 @@ def onset(probe: Probe, way: Floats, survey: Survey | None = None) -> tuple[Onse
         else:
             level = middle
     if not 0 < first < math.inf:
-        return Onset.JUMP, first
+        return Onset.JUMP, abs(first)
 
     width, last, doublings = risen - level, first, 0
     is_jump = first > 10 * threshold and rise(risen + 3 * width) < 1.01 * first
+    jump = first if is_jump else 0.0
     for _ in range(60):
         width *= 2
         now = rise(level + width)
@@ -176,13 +177,13 @@ def onset(probe: Probe, way: Floats, survey: Survey | None = None) -> tuple[Onse
             # A line that strays from a level valley climbs its wall, which may be as steep.
             z = probe.inside(probe.x + (level + width) * way)
             is_wall = survey and survey.settle(z, probe.f + now)[1] < probe.f + now / 10
-            return Onset.POWER if is_wall else Onset.FADING, first
+            return Onset.POWER if is_wall else Onset.FADING, jump
         doublings = doublings + 1 if now > 1.9 * last else 0
         if doublings == 6:  # An exponential's ratio would have gone from 2 past 130 by now.
-            return Onset.JUMP if is_jump else Onset.POWER, first
+            return Onset.JUMP if is_jump else Onset.POWER, jump
         last = now
     else:
-        return Onset.JUMP if is_jump else Onset.POWER, first
+        return Onset.JUMP if is_jump else Onset.POWER, jump
     # The rise came to a pole, a cliff or a crest before it had shown its order.
     is_fading = is_towering and last < 1e3 * first
-    return Onset.JUMP if is_jump else Onset.FADING if is_fading else Onset.POWER, first
+    return Onset.JUMP if is_jump else Onset.FADING if is_fading else Onset.POWER, jump

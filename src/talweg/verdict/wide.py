@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talweg.methods.run import Run
-from talweg.native.kernel import Floats
-from talweg.native.vectors import EPS
+from talweg.native.kernel import Floats, kernel
+from talweg.native.vectors import EPS, dot
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.bowl import CLEAR, MISFIT, WIDTH
 from talweg.verdict.finding import Finding
@@ -17,6 +17,7 @@ from talweg.verdict.probe import sizes_of
 from talweg.verdict.verdict import Verdict
 
 Mask: TypeAlias = NDArray[np.bool_]
+Singles: TypeAlias = NDArray[np.float32]
 
 _DIFFERENCE = 1e-6
 """The step of a gradient difference, as a share of the variables' scales."""
@@ -126,7 +127,8 @@ class Krylov:
         rows[:] = 0.0
         for attempt in range(2):
             self._draw(self.p)
-            y = np.abs(self._times_p(), out=self.y)
+            self._evaluate(_DIFFERENCE)
+            y = np.abs(self.y, out=self.y)
             y /= y.mean()
             rows += y
             is_faint = is_free & ~(rows > 1e-8)
@@ -138,7 +140,7 @@ class Krylov:
         self.scale /= np.sqrt(np.multiply(rows, 1e3, out=rows), out=rows)
         return is_faint
 
-    def _draw(self, out: NDArray[np.float32], among: Mask | None = None) -> None:
+    def _draw(self, out: Singles, among: Mask | None = None) -> None:
         """Fill `out` with a random direction in the free variables, or in some of them."""
         self.random.random(dtype=np.float32, out=out)
         out -= 0.5
@@ -158,41 +160,28 @@ class Krylov:
         np.divide(self.y, size, out=self.p, casting="same_kind")
         return size
 
-    def _evaluate(self, t: float) -> float:
-        """Return the value a step t along p, and leave the scaled change in gradient in y."""
-        z = np.multiply(self.p, self.scale, out=self.z, dtype=float)
-        z *= t
-        z += self.x
+    def _evaluate(self, t: float) -> tuple[float, float]:
+        """Return the value a step t along p, and the curvature along p that the gradient shows.
+
+        Leaves the product of the scaled Hessian and p in y.
+        """
+        _displace(self.x, t, self.scale, self.p, self.z)
         if self.box is not None:
-            np.clip(z, *self.box, out=z)
-        value = self.evaluator.value_and_gradient(z, self.y)
+            np.clip(self.z, *self.box, out=self.z)
+        value = self.evaluator.value_and_gradient(self.z, self.y)
         self.products += 1
-        self.y -= self.g
-        self.y *= self.scale
-        if self.box is not None:
-            self.y[self.scale == 0] = 0.0
-        return value
-
-    def _times_p(self) -> Floats:
-        t = _DIFFERENCE / max(float(self.p.max()), -float(self.p.min()))
-        self._evaluate(t)
-        self.y /= t
-        return self.y
-
-    def _along_p(self, v: Floats) -> float:
-        self.z[:] = self.p
-        return float(v @ self.z)
+        return value, _difference(self.y, self.g, t, self.scale, self.p)
 
     def _is_parabola(self, slack: float) -> bool:
         """Whether the function is a parabola along p, with its bottom near."""
-        np.multiply(self.g, self.scale, out=self.y)
-        self.y[self.scale == 0] = 0.0
-        slope, t = self._along_p(self.y), WIDTH
+        self.y[:] = 0.0
+        slope, t = -_difference(self.y, self.g, 1.0, self.scale, self.p), WIDTH
         for _ in range(3):
             rises, bends = [], []
             for side in (t, -t):
-                rises.append(self._evaluate(side) - self.f - side * slope)
-                bends.append(side * self._along_p(self.y))
+                value, curvature = self._evaluate(side)
+                rises.append(value - self.f - side * slope)
+                bends.append(t * t * curvature)
             bend = sum(rises)
             if abs(bend) > CLEAR * abs(self.f):
                 misfit = abs(rises[0] - rises[1]) + abs(sum(bends) / 2 - bend)
@@ -220,21 +209,43 @@ class Krylov:
         for _ in range(iterations):
             if square <= max(1e-12, 1e-6 / len(r)) * first:
                 break
-            y = self._times_p()
-            curvature = self._along_p(y)
+            longest = max(float(p.max()), -float(p.min()))
+            curvature = self._evaluate(_DIFFERENCE / longest)[1]
             if not curvature > 0:
                 return None
             alpha = square / curvature
             gain += alpha * square / 2
-            distance += alpha * max(float(p.max()), -float(p.min()))
+            distance += alpha * longest
             if solution is not None:
                 solution += alpha * p.astype(float)
-            y *= alpha
-            np.subtract(r, y, out=r, casting="same_kind")
-            before, square = square, float(r @ r)
-            p *= square / before
-            p += r
+            square = _turn(r, p, self.y, alpha, square)
         return gain, distance
+
+
+@kernel
+def _displace(x: Floats, t: float, scale: Singles, p: Singles, out: Floats) -> None:
+    for i in range(len(x)):
+        out[i] = x[i] + t * scale[i] * p[i]
+
+
+@kernel
+def _difference(y: Floats, g: Floats, t: float, scale: Singles, p: Singles) -> float:
+    """Set y to `scale * (y - g) / t`, whatever g is where the scale is zero, and return y @ p."""
+    per_t = 1 / t
+    for i in range(len(y)):
+        y[i] = (y[i] - g[i]) * per_t * scale[i] if scale[i] != 0 else 0.0
+    return dot(y, p)  # type: ignore[arg-type]
+
+
+@kernel
+def _turn(r: Singles, p: Singles, y: Floats, alpha: float, square: float) -> float:
+    """Make a step's updates of r and p, where y is H @ p, and return the new r @ r."""
+    for i in range(len(r)):
+        y[i] = r[i] - alpha * y[i]
+    after = dot(y, y)
+    for i in range(len(r)):
+        r[i], p[i] = y[i], y[i] + after / square * p[i]
+    return after
 
 
 def directions_from_values(evaluator: Evaluator, run: Run, x0: Floats) -> tuple[list[Floats], bool]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from copy import copy
 from ctypes import addressof
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from talweg.problem.watch import Watch
 
 _KEYS = frozenset(("type", "fun", "jac", "args"))
 _UPPER = {"eq": 0.0, "ineq": math.inf}
+_SINGLE = (dict, str)
 _TOKENS = count(1)
 
 
@@ -29,8 +30,8 @@ class Block(NamedTuple):
     name: str
     source: Any
     size: int
-    lower: float | Floats
-    upper: float | Floats
+    lower: list[float]
+    upper: list[float]
 
 
 class Constraints:
@@ -40,13 +41,15 @@ class Constraints:
     """
 
     def __init__(self, given: Any, objective: Function, x0: Floats, trace: bool | None) -> None:
-        self.blocks = [block for block in _read(given, objective, x0, trace) if block.size]
+        self.blocks = _read(given, objective, x0, trace)
         self.size = sum([block.size for block in self.blocks])
         self._evaluators = [b.source for b in self.blocks if type(b.source) is Evaluator]
         self._dense: dict[int, Floats] = {}
-        self.limits = np.empty((2, self.size))
-        for block, rows in self._spans():
-            self.limits[0, rows], self.limits[1, rows] = block.lower, block.upper
+        self._limits: tuple[list[float], list[float]] = ([], [])
+        for block in self.blocks:
+            self._limits[0].extend(block.lower)
+            self._limits[1].extend(block.upper)
+        self.limits = np.array(self._limits)
 
     def clone(self) -> "Constraints":
         """Return the same constraints for another thread."""
@@ -88,24 +91,36 @@ class Constraints:
                 return why.replace("The derivatives", f"The derivatives of {block.name}", 1)
         return ""
 
+    def require_margins(self, x: Floats, values: Floats) -> None:
+        """Raise an error if a constraint, which has these values at x, returns True or False."""
+        for (name, source, *_), rows in self._spans():
+            if type(source) is Evaluator and set(values[rows].tolist()) <= {0.0, 1.0}:
+                function = source.function
+                returned = function.fun(function.layout.build(x.copy()), *function.args)
+                if isinstance(returned, bool) or getattr(returned, "dtype", None) == np.bool_:
+                    raise TypeError(
+                        f"{name} returns the result of a comparison, which shows no way to meet "
+                        "it. Return the margin instead: for a >= b, that is a - b."
+                    )
+
     def confirm(self, x: Floats) -> bool:
         """Return whether a search that ended at x saw the real constraints."""
         return all(evaluator.confirm(x) for evaluator in self._evaluators)
 
     def table(self) -> Floats:
         """Return the table that `rows.open_rows` reads. It is valid while this object lives."""
-        accuracy, entries = 16 * EPS, []
-        for block, rows in self._spans():
-            source = block.source
+        accuracy, entries, first = 16 * EPS, [], 0
+        for _, source, size, _, _ in self.blocks:
             if type(source) is not Evaluator:
-                address = -self._dense_matrix(rows.start, source).ctypes.data
+                address = -self._dense_matrix(first, source).ctypes.data
             else:
                 address = addressof(source.objective)
                 if not (source.objective.traced or callable(source.function.jac)):
-                    accuracy = 3e-8
-            entries += [address, rows.start, block.size]
+                    accuracy = 2 * stencils.FORWARD
+            entries += [address, first, size]
+            first += size
         header = [next(_TOKENS), self.size, len(self.blocks), accuracy]
-        return np.concatenate((header + entries, self.limits.ravel()))
+        return np.array([*header, *entries, *self._limits[0], *self._limits[1]])
 
     def values(self, x: Floats) -> Floats:
         parts = [
@@ -173,16 +188,19 @@ class Constraints:
     def _dense_matrix(self, key: int, matrix: Any) -> Floats:
         if type(matrix) is np.ndarray:
             return matrix
-        return self._dense.setdefault(key, np.ascontiguousarray(matrix.toarray(), dtype=float))
+        if key not in self._dense:
+            self._dense[key] = np.ascontiguousarray(matrix.toarray())
+        return self._dense[key]
 
 
-def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> Iterator[Block]:
+def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> list[Block]:
     def prepare(name: str, fun: Any, jac: Any = None, args: Any = ()) -> Evaluator:
         if not callable(fun):
             raise TypeError(f"The fun of {name} must be a function, not {fun!r:.80}.")
-        if not (callable(jac) or jac is None or isinstance(jac, str)):
-            raise TypeError(f"The jac of {name} must be a function, not {jac!r:.80}.")
-        jac = jac if callable(jac) else None
+        if jac is not None and not callable(jac):
+            if not isinstance(jac, str):
+                raise TypeError(f"The jac of {name} must be a function, not {jac!r:.80}.")
+            jac = None
         function = Function(fun, objective.layout, args, 1.0, objective.box, jac, vector=True)
         try:
             evaluator = Evaluator(function, x0, trace)
@@ -192,28 +210,26 @@ def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> It
         evaluator.blackbox.hurries = True
         return evaluator
 
-    is_many = isinstance(given, list | tuple) or (
-        np.iterable(given) and not isinstance(given, str | Mapping)
-    )
-    for index, item in enumerate(given if is_many else () if given is None else (given,)):
-        name = f"constraints[{index}]"
-        if isinstance(item, Mapping):
-            upper, args = _read_dict(name, item)
-            source = prepare(name, item["fun"], item.get("jac"), args)
-            yield Block(name, source, source.size, 0.0, upper)
-        elif isinstance(item, str):
-            from talweg.trace.formula import constraint_functions
+    def from_zero(name: str, source: Evaluator, upper: float) -> Block:
+        return Block(name, source, source.size, [0.0] * source.size, [upper] * source.size)
 
-            start = objective.layout.build(x0)
-            for text, fun, is_equality in constraint_functions([item], start, objective.fun):
-                source = prepare(text, fun)
-                yield Block(text, source, source.size, 0.0, 0.0 if is_equality else math.inf)
+    blocks: list[Block] = []
+    is_one = type(given) is not list and (isinstance(given, _SINGLE) or not np.iterable(given))
+    items = [given] if is_one else list(given)
+    for index, item in enumerate(items):
+        name = f"constraints[{index}]"
+        if isinstance(item, dict):
+            upper, args = _read_dict(name, item)
+            blocks.append(from_zero(name, prepare(name, item["fun"], item.get("jac"), args), upper))
+        elif isinstance(item, str):
+            for text, fun, is_equality in _read_texts(items, index, objective, x0):
+                blocks.append(from_zero(text, prepare(text, fun), 0.0 if is_equality else math.inf))
         elif hasattr(item, "lb") and hasattr(item, "fun"):
             source = prepare(name, item.fun, item.jac)
-            yield Block(name, source, source.size, *_read_limits(name, item, source.size))
+            blocks.append(Block(name, source, source.size, *_read_limits(name, item, source.size)))
         elif hasattr(item, "lb") and hasattr(item, "A"):
             A = _read_matrix(name, item.A, len(x0))
-            yield Block(name, A, A.shape[0], *_read_limits(name, item, A.shape[0]))
+            blocks.append(Block(name, A, A.shape[0], *_read_limits(name, item, A.shape[0])))
         elif hasattr(item, "lb"):
             raise TypeError(f"{name} is a Bounds object. Pass it as `bounds`.")
         else:
@@ -222,6 +238,23 @@ def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> It
                 "such as {'type': 'ineq', 'fun': g} for g(x) >= 0, or SciPy's LinearConstraint "
                 "or NonlinearConstraint."
             )
+    return [block for block in blocks if block.size]
+
+
+def _read_texts(items: list[Any], index: int, objective: Function, x0: Floats) -> list[Any]:
+    """Return the relations of the run of texts that begins at `index`, if one does."""
+    from talweg.trace.formula import constraint_functions
+
+    if index and isinstance(items[index - 1], str):
+        return []
+    texts = [item for item in items if isinstance(item, str)]
+    run = list(takewhile(lambda item: isinstance(item, str), items[index:]))
+    start = objective.layout.build(x0)
+    # Only all texts together say which variable is which.
+    relations = constraint_functions(texts, start, objective.fun)
+    if len(run) == len(texts):
+        return relations
+    return constraint_functions(run + texts, start, objective.fun)[: -len(relations)]
 
 
 def _read_dict(name: str, item: Mapping[str, Any]) -> tuple[float, tuple[Any, ...]]:
@@ -233,7 +266,7 @@ def _read_dict(name: str, item: Mapping[str, Any]) -> tuple[float, tuple[Any, ..
     upper, args = _UPPER.get(str(item["type"]).lower()), item.get("args", ())
     if upper is None:
         raise unknown_name(f"type of {name}:", item["type"], _UPPER)
-    return upper, tuple(args) if isinstance(args, tuple | list) else (args,)
+    return upper, tuple(args) if isinstance(args, (tuple, list)) else (args,)
 
 
 def _read_matrix(name: str, A: Any, n: int) -> Any:
@@ -251,14 +284,14 @@ def _read_matrix(name: str, A: Any, n: int) -> Any:
     return A
 
 
-def _read_limits(name: str, item: Any, size: int) -> tuple[Floats, Floats]:
-    lower, upper = np.asarray(item.lb, float).ravel(), np.asarray(item.ub, float).ravel()
+def _read_limits(name: str, item: Any, size: int) -> tuple[list[float], list[float]]:
+    lower, upper = (np.asarray(side, float).ravel().tolist() for side in (item.lb, item.ub))
     if len(lower) not in (1, size) or len(upper) not in (1, size):
         raise ValueError(
             f"{name} has {size} values, but {len(lower)} lower and {len(upper)} upper limits."
         )
-    if not ((lower <= upper) & (lower < math.inf) & (upper > -math.inf)).all():
-        raise ValueError(
-            f"No value lies within the limits of {name}, which are {item.lb} and {item.ub}."
-        )
+    lower, upper = (side * size if len(side) == 1 else side for side in (lower, upper))
+    for low, high in zip(lower, upper):
+        if not math.inf > low <= high > -math.inf:
+            raise ValueError(f"No value lies within the limits of {name}: {low:g} and {high:g}.")
     return lower, upper

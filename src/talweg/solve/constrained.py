@@ -191,14 +191,14 @@ class _Rescue:
         if inner.lower is not None and has_fallen and (is_smooth or self.tried_rescues):
             search.search(inner.lower.x)
         elif not self.tried_rescues:
-            self._follow_lagrangian()
+            self._follow_lagrangian(by_values=inner.is_noisy and run.n <= 50)
         else:
             return inner if run.value <= self.best[0] else Verdict.STALLED
         return None
 
-    def _follow_lagrangian(self) -> None:
+    def _follow_lagrangian(self, by_values: bool = False) -> None:
         self.tried_rescues = True
-        self.search.follow_lagrangian(with_rescues=True)
+        self.search.follow_lagrangian(with_rescues=True, by_values=by_values)
 
 
 def _conclude(

@@ -58,6 +58,11 @@ class ConstrainedSearch:
                 break
             x = run.x.copy()
         values, multipliers, scales = read_standing(run, constraints.size)
+        if is_first and any(
+            value in (0, 1) and not multiplier
+            for value, multiplier in zip(values.tolist(), multipliers.tolist())
+        ):
+            constraints.require_margins(run.x, values)
         if run.stop is Stop.UNDEFINED or not scales[0]:  # It has not planned its first step.
             values, scales = constraints.values(run.x), sizes_of(run.x, self.x0)
             if is_first:
@@ -73,6 +78,7 @@ class ConstrainedSearch:
         values = self.constraints.values(x)
         if is_first:
             self._require_defined(values)
+            self.constraints.require_margins(x, values)
             self._note(run, values, np.zeros(len(values)), sizes_of(x, x))
         else:
             self._note(run, values, self.latest.multipliers, self.latest.scales)
@@ -86,10 +92,11 @@ class ConstrainedSearch:
         run.gradient[:] = gradient
         self._note(run, values, multipliers, self.latest.scales)
 
-    def follow_lagrangian(self, with_rescues: bool) -> None:
+    def follow_lagrangian(self, with_rescues: bool, by_values: bool = False) -> None:
         """Minimise augmented Lagrangians, with ever better multipliers, from the latest point.
 
         `with_rescues` gives each to the default strategy, which copes with kinks and noise.
+        `by_values` ignores the derivatives, which may be those of the noise.
         """
         constraints, candidate, self.used_lagrangian = self.constraints, self.latest, True
         run, spans, penalties = candidate.run, candidate.spans, candidate.penalties(10.0)
@@ -102,7 +109,7 @@ class ConstrainedSearch:
             if run.stop is not Stop.STALLED or stiffenings > MAX_STIFFENINGS:
                 break
             lagrangian = Lagrangian(self.evaluator, constraints, multipliers, penalties)
-            end, verdict = self._minimize(lagrangian, run.x, method)
+            end, verdict = self._minimize(lagrangian, run.x, method, by_values)
             values = constraints.values(end.x)
             if verdict is Verdict.UNBOUNDED:  # Perhaps only outside the constraints.
                 terms = constraints.reaches(end.x, np.abs(end.x)[None])[0]
@@ -122,7 +129,7 @@ class ConstrainedSearch:
             stiffenings += bool(sluggish.any())
         if not (constraints.confirm(run.x) and self.evaluator.confirm(run.x, run.value)):
             self.stand_at(run.x.copy())
-            self.follow_lagrangian(with_rescues)
+            self.follow_lagrangian(with_rescues, by_values)
 
     def least_violation(self, x: Floats) -> tuple[Floats, bool]:
         """Return where the constraints are violated least, and whether they evidently cannot hold.
@@ -155,10 +162,10 @@ class ConstrainedSearch:
         return named if type(named) is LBFGS else default_method(len(self.x0))
 
     def _minimize(
-        self, lagrangian: Lagrangian, x: Floats, method: Method | None
+        self, lagrangian: Lagrangian, x: Floats, method: Method | None, by_values: bool = False
     ) -> tuple[Run, Verdict]:
         """Minimise `lagrangian` by the default strategy, or else by `method` and unjudged."""
-        inner = lagrangian.evaluator(self.evaluator.function, x)
+        inner = lagrangian.evaluator(self.evaluator.function, x, by_values)
         solve = Solve(inner, Settings(method, _INNER, progress=False), None)
         if method is None:
             run, finding = find_minimum(solve, x.copy())

@@ -133,20 +133,20 @@ class ConstrainedFinding(Finding):
         constraints, values, run = candidate.constraints, candidate.values, candidate.run
         self.verdict, self.run, self.inner = verdict, run, inner
         multipliers = candidate.multipliers.copy()
-        misses = np.abs(constraints.excess(values)).tolist()
-        violation = max(misses, default=0.0) if all(miss == miss for miss in misses) else math.nan
         broken: list[int] = []
-        if inner is None and verdict is Verdict.MINIMUM:
-            lower, upper = constraints.limits.tolist()
-            rows = zip(multipliers.tolist(), values.tolist(), lower, upper)
-            tight = [
-                j for j, (pull, *row) in enumerate(rows) if pull or not row[1] < row[0] < row[2]
-            ]
-        elif verdict in _UNJUDGED:  # Nothing more may be evaluated.
-            tight = np.flatnonzero(multipliers).tolist()
+        if inner is None and verdict is Verdict.MINIMUM:  # The common case, without NumPy's cost.
+            violation, tight = 0.0, []
+            rows = zip(values.tolist(), *constraints.limits.tolist(), multipliers.tolist())
+            for j, (value, lower, upper, multiplier) in enumerate(rows):
+                if multiplier or not lower < value < upper:
+                    violation = max(violation, lower - value, value - upper)
+                    tight.append(j)
         else:
-            broken, tight = candidate.broken, np.flatnonzero(candidate.is_tight).tolist()
-            multipliers[~candidate.is_tight] = 0.0
+            violation = float(np.abs(constraints.excess(values)).max(initial=0.0))
+            tight = np.flatnonzero(multipliers).tolist()
+            if verdict not in _UNJUDGED:  # Otherwise nothing more may be evaluated.
+                broken, tight = candidate.broken, np.flatnonzero(candidate.is_tight).tolist()
+                multipliers[~candidate.is_tight] = 0.0
         if verdict is Verdict.INFEASIBLE:
             multipliers[:] = math.nan
             if (box := candidate.evaluator.function.box) is not None:

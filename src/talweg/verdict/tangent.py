@@ -7,13 +7,13 @@ exact gradients, and only ever says yes: any doubt is left to the thorough one.
 
 import math
 
-from talweg.methods.qp import add_to, drop
+from talweg.methods.qp import add_to, back_substitute, drop
 from talweg.methods.search import Search, open_search
 from talweg.methods.sqp_model import State, in_scales, leverage, reserve_state
 from talweg.native.kernel import Floats, helper, kernel
-from talweg.native.vectors import EPS, copy, dot, fill
-from talweg.problem.objective import bounds, is_bounded, value_and_gradient
-from talweg.problem.rows import excess, row_gradients
+from talweg.native.vectors import EPS, add_scaled, copy, dot, fill
+from talweg.problem.objective import project, value_and_gradient
+from talweg.problem.rows import excess, row_gradients, row_values
 
 PROBE = 1e-5
 """The share of their sizes by which the variables move when the curvature is measured."""
@@ -35,18 +35,21 @@ def run(
     ):
         return -1
     state.pace.settled = 0
-    force = release_weak(state, search)
-    free = qp.Z[qp.size[0] :]
+    sizes, residual = state.path[2], state.path[1]
+    force = release_weak(state, search, sizes)
+    base = lagrangian(state, search.progress.value, state.c, search.g, state.J, residual)
+    if not holds_firmly(state, search, sizes):
+        return -1
+    noise = 64 * EPS * (abs(search.progress.value) + abs(base) + force)
+    free, slopes = qp.Z[qp.size[0] :], qp.w[: len(x) - qp.size[0]]
     for a in range(len(free)):
         for i in range(len(x)):
             free[a, i] = 0.0 if qp.side[i] != 0 else free[a, i]
-
-    residual, slopes = state.path[1], qp.w[: len(free)]
-    lagrangian_gradient(state, search.g, state.J, residual)
-    for a in range(len(free)):
         slopes[a] = dot(free[a], residual)
     for a in range(len(free)):
-        if not measure_curvature(state, search, free, a, slopes, W, force):
+        h = PROBE / in_scales(state, x, free[a], 1e-2)
+        is_smooth = measure_curvature(state, search, free, a, h, W, base, noise)
+        if not (is_smooth and W[0, a, a] * h * h > 1e3 * EPS * PROBE * force):
             return -1
     if not factor_alike(W, len(free)):
         return -1
@@ -73,9 +76,12 @@ def is_feasible(state: State, x: Floats) -> bool:
 
 
 @helper
-def release_weak(state: State, search: Search) -> float:
-    """Release the limits whose multipliers may as well be zero, and return the scale of forces."""
-    qp, n, sizes = state.qp, len(search.x), state.path[2]
+def release_weak(state: State, search: Search, sizes: Floats) -> float:
+    """Release the limits whose multipliers may as well be zero.
+
+    Sets the variables' `sizes`, and returns how much the objective changes over them.
+    """
+    qp, n = state.qp, len(search.x)
     for i in range(n):
         sizes[i] = max(abs(search.x[i]), 1e-2 * state.scales[i])
     force = leverage(search.g, sizes) + 1e-6 * state.pace.height
@@ -88,34 +94,96 @@ def release_weak(state: State, search: Search) -> float:
 
 
 @helper
-def lagrangian_gradient(state: State, g: Floats, J: Floats, out: Floats) -> None:
-    copy(g, out)
-    for j in range(len(state.c)):
+def lagrangian(state: State, f: float, c: Floats, g: Floats, J: Floats, gradient: Floats) -> float:
+    """Return the Lagrangian and set its `gradient`, from the objective's and the rows' parts."""
+    copy(g, gradient)
+    for j in range(len(c)):
         if state.multipliers[j] != 0:
-            add_to(out, -state.multipliers[j], J[j])
+            f -= state.multipliers[j] * c[j]
+            add_to(gradient, -state.multipliers[j], J[j])
+    return f
+
+
+@helper
+def probe(state: State, search: Search, h: float, z: Floats, may_clip: bool) -> float:
+    """Return the Lagrangian at x + h z, with its change in gradient in `trial[1]`.
+
+    Beyond a bound, the point is clipped or else the answer is NaN.
+    """
+    x, g = state.trial[0], state.trial[1]
+    add_scaled(search.x, h, z, x)
+    copy(x, g)
+    project(search.objective, x)
+    for i in range(len(x)):
+        if x[i] != g[i] and not may_clip:
+            return math.nan
+    f = value_and_gradient(search.objective, x, g)
+    row_values(state.rows, x, state.trial_c)
+    row_gradients(state.rows, x, state.trial_J, state.scratch)
+    f = lagrangian(state, f, state.trial_c, g, state.trial_J, g)
+    add_to(g, -1.0, state.path[1])
+    return f
+
+
+@helper
+def holds_firmly(state: State, search: Search, sizes: Floats) -> bool:
+    """Whether the multipliers stay much the same a little way inside the active inequalities.
+
+    At a kink, the gradient at the point itself may say nothing about the inside.
+    """
+    qp, n, inward = state.qp, len(search.x), state.path[0]
+    q, w, change = qp.size[0], qp.w, qp.r
+    for pattern in range(2):
+        fill(inward, 0.0)
+        for j in range(q):
+            k, share = qp.active[j], (j + 1.0) ** (2 * pattern - 1)
+            span = sizes[k] if k < n else leverage(state.J[k - n], sizes)
+            depth = share * qp.side[k] * span if qp.low[k] < qp.high[k] else 0.0
+            w[j] = (depth - dot(w[:j], qp.R[j])) / qp.R[j, j]
+            add_to(inward, w[j], qp.Z[j])
+        length = in_scales(state, search.x, inward, 1e-2)
+        if length == 0:
+            break
+        probe(state, search, 0.01 * PROBE / length, inward, True)
+        for j in range(q):
+            change[j] = dot(qp.Z[j], state.trial[1])
+        back_substitute(qp, change)
+        for j in range(q):
+            k = qp.active[j]
+            if qp.low[k] < qp.high[k] and not abs(change[j]) <= 0.2 * abs(qp.u[j]):
+                return False
+    return True
 
 
 @helper
 def measure_curvature(
-    state: State, search: Search, free: Floats, a: int, slopes: Floats, W: Floats, force: float
+    state: State,
+    search: Search,
+    free: Floats,
+    a: int,
+    h: float,
+    W: Floats,
+    base: float,
+    noise: float,
 ) -> bool:
-    """Fill row a of both reduced Hessians in W, from gradients at two places along direction a."""
-    x0, z, x, g = search.x, free[a], state.trial[0], state.trial[1]
-    h, found = PROBE / in_scales(state, x0, z, 1e-2), 0
-    lower, upper = bounds(search.objective, len(x))
-    for multiple in (1, -1, 2, -2):
-        inside = found < 2
-        for i in range(len(x)):
-            x[i] = x0[i] + multiple * h * z[i]
-            inside &= not is_bounded(search.objective) or lower[i] <= x[i] <= upper[i]
-        if inside:
-            value_and_gradient(search.objective, x, g)
-            row_gradients(state.rows, x, state.trial_J, state.scratch)
-            lagrangian_gradient(state, g, state.trial_J, g)
+    """Fill row a of both reduced Hessians in W, from gradients at two places along direction a.
+
+    Returns whether the values there bear the curvature out. The Lagrangian at x is `base`.
+    """
+    z, found = free[a], 0
+    for multiple in (1.0, -1.0, 2.0, -2.0):
+        t = multiple * h
+        rise = probe(state, search, t, z, False) - base - t * dot(z, state.path[1])
+        if not math.isnan(rise):
             for b in range(len(free)):
-                W[found, a, b] = (dot(free[b], g) - slopes[b]) / (multiple * h)
+                W[found, a, b] = dot(free[b], state.trial[1]) / t
+            expected = W[found, a, a] * t * t / 2
+            if not abs(rise - expected) <= 0.1 * expected + noise:
+                return False
             found += 1
-    return found == 2 and W[0, a, a] * h * h > 1e3 * EPS * PROBE * force
+            if found == 2:
+                return True
+    return False
 
 
 @helper

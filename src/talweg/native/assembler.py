@@ -50,6 +50,7 @@ class Assembly:
         self.stages = (Stage * len(self._stages))()
         self.is_swept = any(sweep.rows > 1 for sweep, _ in self._stages)
         self.is_threaded = any(sweep.chunks > sweep.waves for sweep, _ in self._stages)
+        self.is_threaded |= any(isinstance(t, Routine) and t.is_threaded for t in plan.tasks)
         for i, (sweep, steps) in enumerate(self._stages):
             table = (Step * len(steps))(*(step for step, _ in steps))
             sizes = (sweep.rows, sweep.block, sweep.chunk, sweep.waves)

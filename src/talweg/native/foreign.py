@@ -42,6 +42,10 @@ def ufunc_loop(op: Op) -> tuple[str, tuple[int, int]]:
 
 @cache
 def routine(name: str) -> int:
-    """Return the address of one of the BLAS or LAPACK routines that SciPy carries."""
+    """Return the address of one of the BLAS or LAPACK routines that SciPy carries, or ours."""
+    if name == "product":
+        from talweg.native.products import address_of_multiply
+
+        return address_of_multiply()
     library = "blas" if name in ("dgemm", "sgemm", "dtrsm", "dtrsv") else "lapack"
     return get_cython_function_address(f"scipy.linalg.cython_{library}", name)

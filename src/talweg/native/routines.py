@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _WORTH_THREADS = 1 << 22
 """OpenBLAS threads even a tiny `dtrsm`, and then crawls whenever another core is busy."""
+_WORTH_COPYING = 1 << 18
+"""Elements of a right factor whose rows are not contiguous. BLAS reads larger ones in place."""
 
 Argument = str | int | float | np.floating | Use
 
@@ -120,12 +122,35 @@ def _operand(plan: "Plan", a: Node, dtype: np.dtype) -> tuple[str, Use, int, int
 
 def _matmul(plan: "Plan", node: Node, a: Node, b: Node) -> None:
     (m, k), n, product = a.shape, b.shape[1], plan.result(node, 0)
+    from talweg.native import products
+
+    if products.is_ours(m, k, n) and (b.size <= _WORTH_COPYING or plan.region(b).strides == (n, 1)):
+        return _tiled_product(plan, node, a, b, product)
     form_a, in_a, lead_a, level_a = _operand(plan, a, product.dtype)
     form_b, in_b, lead_b, level_b = _operand(plan, b, product.dtype)
     name, real = "dgemm" if product.dtype == FLOAT else "sgemm", product.dtype.type
     factors = (real(1), in_b, lead_b, in_a, lead_a)  # Cᵀ = Bᵀ Aᵀ
     arguments = (form_b, form_a, n, m, k, *factors, real(0), Use(Region(product), "set"), n)
     _call(plan, node, name, max(level_a, level_b), m * n * k, *arguments)
+    return None
+
+
+def _tiled_product(plan: "Plan", node: Node, a: Node, b: Node, product: Buffer) -> None:
+    from talweg.native import products
+
+    (m, k), n, dtype = a.shape, b.shape[1], product.dtype
+    form_a, in_a, lead_a, level_a = _operand(plan, a, dtype)
+    form_b, in_b, lead_b, level_b = _operand(plan, b, dtype)
+    if form_b == "T":
+        copied, level_b = plan.copy(b, Buffer(b.size, dtype=dtype))
+        in_b, lead_b = Use(copied), n
+    strides = (lead_a, 1, lead_b) if form_a == "N" else (1, lead_a, lead_b)
+    record = plan.literal(products.describe((m, k, n), strides, dtype))
+    routine = Routine(max(level_a, level_b), name="product", cost=m * n * k)
+    routine.is_threaded = routine.cost >= products.WORTH_THREADS
+    for use in (Use(Region(record)), in_a, in_b, Use(Region(product), "set")):
+        routine.use(*use)
+    plan.call(node, routine, product)
 
 
 RULES: dict[Op, Callable[..., None]] = {

@@ -81,6 +81,8 @@ class Routine(Task):
     """A call of BLAS or LAPACK, or "propagate", whose arguments are the regions in `uses`."""
 
     name: str = ""
+    is_threaded: bool = field(default=False, kw_only=True)
+    """Whether it shares its work with the pool."""
     cost: int = 0
     repeats: int = 1
     stride: int = 0

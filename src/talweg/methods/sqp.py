@@ -105,7 +105,7 @@ def try_step(state: State, search: Search) -> Stop:
     stop = tolerance_met(search) if is_feasible else Stop.NOT_YET
     by_differences = search.objective.differenced != 0
     exhausted = gain <= noise and is_feasible and by_differences and not pace.guessing
-    precision = 1e-10 if by_differences and is_feasible else 8 * EPS
+    precision = 1e-10 if by_differences and is_feasible else 1e-14
     if exhausted or pace.idle >= PATIENCE or in_scales(state, x, d, 1e-2) <= precision:
         stop = Stop.ROUNDING
     if stop != Stop.NOT_YET:
@@ -188,7 +188,8 @@ def search_path(
             if linearize(state, x, g, state.trial_J):
                 return t, f, tried
             tried = math.nan
-        if trial == 0 and t == 1 and penalty_rise > 0 and bend_path(state, search):
+        curved_away = trial == 0 and t == 1 and penalty_rise > 0.1 * abs(tried - merit)
+        if curved_away and bend_path(state, search):
             continue
         if t * gain <= blur and math.isfinite(tried):
             break

@@ -133,10 +133,11 @@ class Differences:
 
     def _forward_steps(self, point: list[float], f: float) -> list[float]:
         """Return the steps at which noise and curvature spoil a forward difference equally."""
-        noise = self.noise.at(f) + EPS * self._leverage
-        share = math.sqrt(self.noise.relative)
-        steps = []
-        known = zip(point, self.typical.tolist(), self.curvatures, self.central_steps)
+        share, sizes = math.sqrt(self.noise.relative), self.typical.tolist()
+        if not (self.first_step or any(self.central_steps)):  # Nothing has been measured yet.
+            return [share * (a if a > b else b) for a, b in zip(map(abs, point), sizes)]
+        noise, steps = self.noise.at(f) + EPS * self._leverage, []
+        known = zip(point, sizes, self.curvatures, self.central_steps)
         for place, typical, curvature, fitted in known:
             if curvature and noise:
                 h = min(2 * math.sqrt(noise / abs(curvature)), 100 * fitted)

@@ -6,7 +6,7 @@ unexplained along a short line.
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +40,7 @@ def measure_noise(
     value: Callable[[Floats], float], x: Floats, f: float, sizes: Floats, box: Box | None
 ) -> Noise:
     """Return the noise near x, where the value is f and the variables have these `sizes`."""
-    direction = sizes * (0.75 + 0.25 * np.cos(2.4 * np.arange(len(x))))
-    direction[1::2] *= -1
+    direction = sizes * _slant(len(x))
     if box is not None:
         below, above = x - box.lower, box.upper - x
         cramped = np.where(direction > 0, above, below) < 0.1 * sizes
@@ -50,7 +49,7 @@ def measure_noise(
 
     def sample(length: float) -> tuple[float, float, float]:
         """Return the scatter about a cubic, the spread and the size of values along a line."""
-        points = x + np.outer(length * _OFFSETS, direction)
+        points = x + _OFFSETS[:, None] * (length * direction)
         values = [value(point) for point in (points if box is None else np.clip(points, *box))]
         if not all(map(math.isfinite, values)):
             return math.nan, math.nan, math.nan
@@ -77,6 +76,12 @@ def measure_noise(
         else:
             return Noise(scatter if scatter < 1e-6 * size else 0.0, EPS, f)
     return Noise(0.0, EPS, f)
+
+
+@lru_cache(maxsize=4)
+def _slant(n: int) -> Floats:
+    """Return a direction that no axis or diagonal lies near."""
+    return (0.75 + 0.25 * np.cos(2.4 * np.arange(n))) * (-1.0) ** np.arange(n)
 
 
 @cache

@@ -150,4 +150,4 @@ def forward_jacobian(
 
 def typical_sizes(x: Floats) -> Floats:
     """Return the size to assume for each variable near zero, when a search starts at x."""
-    return np.where(x == 0, 1.0, np.minimum(100 * np.abs(x), 1.0))
+    return np.minimum(100 * np.abs(x) + (x == 0) + 1e-290, 1.0)

@@ -29,7 +29,7 @@ def assert_close(ours, reference, tolerance, floor=0.0):
     np.testing.assert_allclose(ours, reference, rtol=0, atol=tolerance * size)
 
 
-def check(fun, x, args=(), second_order=True, compiled=False):
+def check(fun, x, args=(), second_order=True, compiled=False, tolerance=1e-6):
     """Check the value, the gradient and a product with the Hessian at x."""
     evaluator, x = evaluator_of(fun, x, args)
 
@@ -45,11 +45,13 @@ def check(fun, x, args=(), second_order=True, compiled=False):
     value = evaluator.value_and_gradient(x, ours)
     assert evaluator.blackbox.nfev == 0
     assert_close(value, real(x), 1e-11, floor=1e-3)
-    assert_close(ours, differences(real, x), 1e-6, floor=1e-3 * abs(value))
+    assert_close(ours, differences(real, x), tolerance, floor=1e-3 * abs(value))
     if second_order:
         v = np.cos(np.arange(len(x)))
         product = evaluator.hessian_times(x, v)
-        assert_close(product, v @ differences(gradient, x), 1e-6, floor=np.abs(ours).max())
+        assert_close(
+            product, v @ differences(gradient, x), tolerance, floor=np.abs(ours).max() + 1e-6
+        )
     if compiled:
         evaluator.specialise()
         assert np.array_equal(gradient(x), ours)

@@ -1,4 +1,4 @@
-"""Machine code for particular steps or a whole program, which replaces the interpreter once it pays."""
+"""Machine code for particular steps or a whole program, to replace the interpreter."""
 
 import weakref
 from collections.abc import Iterator, Sequence
@@ -76,10 +76,11 @@ class _Compiler(Machine):
             return
         first, last = opcodes.index(ROW), opcodes.index(NEXT)
         whole = columns & -WIDTH
-        for self.row in self._counting(rows, 1, {}):
+        for row in self._counting(rows, 1, {}):
+            self.row = row
             self._run(code[:first])
-            for self.column in self._counting(whole, WIDTH, self.values):
-                self.count = None
+            for column in self._counting(whole, WIDTH, self.values):
+                self.column, self.count = column, None
                 self._run(code[first + 1 : last])
             self.values = {d: self.values[d] for _, d, *_ in code[:first]}
             for _ in self._counting(columns - whole, WIDTH, self.values):
@@ -88,7 +89,7 @@ class _Compiler(Machine):
             self._run(code[last + 1 : -1])
 
     def _counting(self, stop: Lanes | int, step: int, carried: dict[int, Lanes]) -> Iterator[Lanes]:
-        """Yield the counter of a loop, of which there is none if it is known to run at most once."""
+        """Yield the counter of a loop. One that is known to run at most once needs none."""
         if isinstance(stop, Lanes) or stop > step:
             with counting(self.rows.like(stop), step, carried) as counter:
                 yield counter
@@ -167,10 +168,7 @@ class MachineCode:
     """The functions of a module, compiled. Their `addresses` are good for as long as this object lives."""
 
     def __init__(self, source: Any) -> None:
-        text, names = (
-            str(source),
-            [function.name for function in source.functions if function.blocks],
-        )
+        text, names = str(source), [f.name for f in source.functions if f.blocks]
         triple, cpu, features = target()
         with global_compiler_lock:
             machine = llvm.Target.from_triple(triple).create_target_machine(

@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from talweg.fitting.curves import fit as fit
     from talweg.fitting.least_squares import least_squares as least_squares
     from talweg.fitting.result import Fit as Fit
+    from talweg.lab.basins import Basins as Basins
+    from talweg.lab.basins import basins as basins
+    from talweg.lab.compare import compare as compare
+    from talweg.lab.comparison import Comparison as Comparison
+    from talweg.lab.sweep import Sweep as Sweep
+    from talweg.lab.sweep import sweep as sweep
+    from talweg.lab.tournament import Tournament as Tournament
     from talweg.learn.result import Training as Training
     from talweg.learn.train import train as train
     from talweg.many.minimize import minimize_many as minimize_many
@@ -55,6 +62,13 @@ _HOMES = {
     "Fit": "fitting.result",
     "train": "learn.train",
     "Training": "learn.result",
+    "basins": "lab.basins",
+    "Basins": "lab.basins",
+    "compare": "lab.compare",
+    "Comparison": "lab.comparison",
+    "sweep": "lab.sweep",
+    "Sweep": "lab.sweep",
+    "Tournament": "lab.tournament",
     "minimize_many": "many.minimize",
     "BatchResult": "many.result",
     "Each": "many.rows",

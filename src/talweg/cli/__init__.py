@@ -10,11 +10,14 @@ from typing import Annotated
 import typer
 
 from talweg import __version__
+from talweg.cli.basins import basins
 from talweg.cli.command import Command
+from talweg.cli.compare import compare
 from talweg.cli.diagnose import diagnose
 from talweg.cli.methods import methods
 from talweg.cli.minimize import minimize
 from talweg.cli.output import survive_any_encoding
+from talweg.cli.sweep import sweep
 
 app = typer.Typer(
     add_completion=False,
@@ -22,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (minimize, diagnose, methods):
+for command in (minimize, compare, sweep, basins, diagnose, methods):
     app.command(cls=Command)(command)
 
 

@@ -39,7 +39,7 @@ class Command(TyperCommand):
             return super().invoke(ctx)
         except (Exception, SystemExit) as error:
             message = blame(error)
-            if not message and not isinstance(error, ValueError | TypeError):
+            if not message and not isinstance(error, ValueError | TypeError | OSError):
                 raise
             show_error(message or str(error))
             raise typer.Exit(Status.BAD_INPUT) from None

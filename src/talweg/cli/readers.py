@@ -9,6 +9,7 @@ from typing import Any
 Point = list[float] | dict[str, float]
 Interval = tuple[float, float]
 
+_MOST_VALUES = 40_000
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -39,7 +40,9 @@ def read_point(text: str, option: str) -> Point:
     return [read_number(item, option) for item in items]
 
 
-def read_bounds(texts: Iterable[str]) -> list[Interval] | dict[str, Interval]:
+def read_bounds(
+    texts: Iterable[str], option: str = "--bounds"
+) -> list[Interval] | dict[str, Interval]:
     """Read `low:high` in order or by name. A side that is left out has no bound.
 
     >>> read_bounds(["0:1,:2"]), read_bounds(["x=0:"])
@@ -47,10 +50,10 @@ def read_bounds(texts: Iterable[str]) -> list[Interval] | dict[str, Interval]:
     """
     items = [item for text in texts for item in _items(text)]
     if wrong := [item for item in items if item.count(":") != 1]:
-        raise ValueError(f"--bounds: write low:high, as in x=0:1 or x=0:, not {wrong[0]!r:.60}.")
+        raise ValueError(f"{option}: write low:high, as in x=0:1 or x=0:, not {wrong[0]!r:.60}.")
     if any("=" in item for item in items):
-        return {name: _interval(value) for name, value in _named(items, "--bounds").items()}
-    return [_interval(item) for item in items]
+        return {name: _interval(value, option) for name, value in _named(items, option).items()}
+    return [_interval(item, option) for item in items]
 
 
 def read_method(text: str) -> tuple[str, dict[str, Any]]:
@@ -74,6 +77,33 @@ def read_options(text: str, option: str) -> dict[str, Any]:
     return {name: _value(value) for name, value in _named(items, option).items()}
 
 
+def read_values(text: str, option: str) -> tuple[str, list[Any]]:
+    """Read a name with a list of values, or with `low:high:count` and perhaps `:log`.
+
+    >>> read_values("momentum=0:0.9:3", "--vary"), read_values("lr=0.01:1:3:log", "--vary")
+    (('momentum', [0.0, 0.45, 0.9]), ('lr', [0.01, 0.1, 1.0]))
+    >>> read_values("betas=(0.9,0.99),(0.5,0.9)", "--vary")
+    ('betas', [(0.9, 0.99), (0.5, 0.9)])
+    """
+    import numpy as np
+
+    ((name, listed),) = _named([text], option).items()
+    if ":" not in listed:
+        return name, [_value(item) for item in _items(f"{listed},") if item]
+    parts = listed.removesuffix(":log").split(":")
+    numbers = [read_number(part, option) for part in parts]
+    if len(parts) != 3 or not numbers[2].is_integer() or not 1 <= numbers[2] <= _MOST_VALUES:
+        raise ValueError(
+            f"{option}: write low:high:count or low:high:count:log, with a count from 1 to "
+            f"{_MOST_VALUES:,}, not {listed!r:.60}."
+        )
+    low, high, count = numbers
+    if listed.endswith(":log") and not min(low, high) > 0:
+        raise ValueError(f"{option}: a logarithmic range must lie above 0, unlike {listed!r:.60}.")
+    spaced = (np.geomspace if listed.endswith(":log") else np.linspace)(low, high, int(count))
+    return name, [float(f"{value:.12g}") for value in spaced]
+
+
 def _value(text: str) -> Any:
     items = _items(text)
     if len(items) > 1:
@@ -89,11 +119,11 @@ def _single_value(text: str) -> Any:
     return _WORDS.get(text.lower(), text)
 
 
-def _interval(text: str) -> Interval:
+def _interval(text: str, option: str) -> Interval:
     low, high = (side.strip() for side in text.split(":"))
     return (
-        read_number(low, "--bounds") if low else -math.inf,
-        read_number(high, "--bounds") if high else math.inf,
+        read_number(low, option) if low else -math.inf,
+        read_number(high, option) if high else math.inf,
     )
 
 

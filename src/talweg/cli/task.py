@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from talweg.cli.readers import Point, read_bounds, read_options, read_point
 from talweg.cli.source import load_function
+
+if TYPE_CHECKING:
+    from talweg.lab.functions import Landscape
 
 ObjectiveArgument = Annotated[
     str,
@@ -36,7 +39,7 @@ class Task(NamedTuple):
     """The arguments that describe a problem, as `talweg.minimize` takes them."""
 
     fun: Callable[..., Any] | str
-    x0: Point
+    x0: Point | None
     bounds: Any
     constraints: Sequence[str]
 
@@ -48,21 +51,28 @@ def read_task(
     constraints: Sequence[str] | None = None,
     *,
     option: str = "--start",
+    keep_landscape: bool = False,
+    needs_point: bool = True,
 ) -> Task:
-    """Return the problem that the arguments describe. `point` was given as this `option`."""
+    """Return the problem that the arguments describe. `point` was given as this `option`.
+
+    With `keep_landscape`, a test function comes whole, with its box and its minima.
+    """
     objective, constraints = objective.strip(), constraints or ()
     x0 = None if point is None else read_point(point, option)
     fun: Callable[..., Any] | str = objective
     if file := _FILE.fullmatch(objective):
         fun = load_function(Path(file["path"]).expanduser(), file["name"] or "")
-        if x0 is None:
+        if x0 is None and needs_point:
             raise ValueError(f"Give a number for each variable, as in {option} 1,1.")
     elif _names_test_function(objective, is_limited=bool(bounds or constraints)):
         fun, x0 = _test_function(objective, x0, option)
-    else:
+        if not keep_landscape:
+            fun = fun.by_name if isinstance(x0, dict) else fun.fun
+    elif x0 is not None or needs_point:
         x0 = _by_name(objective, x0, constraints, option)
     box = read_bounds(bounds) if bounds else None
-    if isinstance(box, list) and len(box) == 1:
+    if isinstance(box, list) and len(box) == 1 and x0 is not None:
         box *= len(x0)
     return Task(fun, x0, box, constraints)
 
@@ -78,27 +88,20 @@ def _names_test_function(objective: str, *, is_limited: bool) -> bool:
     return not is_limited and len(word) > 3 and word.isalpha() and Formula(word).names == (word,)
 
 
-def _test_function(
-    objective: str, x0: Point | None, option: str
-) -> tuple[Callable[..., Any], Point]:
+def _test_function(objective: str, x0: Point | None, option: str) -> tuple["Landscape", Point]:
     """Return a function such as `rosenbrock:b=1`, and the point: by default, its usual start."""
-    import numpy as np
-
     from talweg.lab.functions import find_function
 
     name, _, settings = objective.partition(":")
     landscape = find_function(name)
     size = {"n": len(x0)} if x0 and "n" in landscape.parameters else {}
     landscape = landscape.using(**size | read_options(settings, name))
-    fun, names = landscape.fun, landscape.names
+    names = landscape.names
     point = list(landscape.start) if x0 is None else x0
     if len(point) != len(names) or (isinstance(point, dict) and point.keys() != set(names)):
         raise ValueError(f"{option} must give the variables of {name}: {', '.join(names):.200}.")
-    if isinstance(point, list):
-        if len(names) > 2:
-            return fun, point
-        point = dict(zip(names, point))
-    return lambda named: fun(np.array([named[key] for key in names])), point
+    is_named = isinstance(point, list) and len(names) <= 2
+    return landscape, dict(zip(names, point)) if is_named else point  # type: ignore[arg-type]
 
 
 def _by_name(formula: str, x0: Point | None, constraints: Sequence[str], option: str) -> Point:

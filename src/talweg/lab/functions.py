@@ -50,6 +50,12 @@ class Landscape:
         n = len(self.start)
         return ("x", "y") if n == 2 else tuple(f"x{i + 1}" for i in range(n))
 
+    @property
+    def by_name(self) -> Callable[[Mapping[str, Any]], Any]:
+        """The function of a dict that has the `names`."""
+        fun, names = self.fun, self.names
+        return lambda named: fun(np.array([named[key] for key in names]))
+
     def distance(self, x: Any) -> float:
         """Return the distance from x to the nearest global minimum, or NaN if there is none."""
         distances = (float(np.linalg.norm(np.subtract(x, minimum))) for minimum in self.minima)

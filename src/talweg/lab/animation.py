@@ -1,0 +1,59 @@
+"""A race replayed as an animated GIF."""
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
+
+from talweg.files import FilePath, replacing
+from talweg.lab.colours import INK
+from talweg.lab.drawing import draw_ground, draw_landmarks, draw_track, explain
+from talweg.lab.scene import Scene
+from talweg.lab.style import RENDERING, new_axes, off_screen
+
+_DPI = 90
+_MILLISECONDS, _LAST_MILLISECONDS = 7000, 2500  # For the race, and for a look at its end.
+
+
+def save_animation(scene: Scene, path: FilePath) -> None:
+    """Write a GIF whose clock runs ever faster, so that quick and slow methods are both seen."""
+    with RENDERING:
+        frames = _frames(scene)
+    # One palette for all frames keeps colours from flickering, and lets each store only changes.
+    palette = frames[-1].quantize(255, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    pauses = [min(500, _MILLISECONDS // len(frames))] * len(rest) + [_LAST_MILLISECONDS]
+    with replacing(path) as file:
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=pauses, loop=0)
+
+
+def _frames(scene: Scene) -> list[Image.Image]:
+    with off_screen():
+        ax = new_axes(grid=scene.is_curve)
+    draw_ground(scene, ax)
+    explain(scene, ax)
+    figure = ax.figure
+    figure.set(dpi=_DPI, facecolor="white")
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    background = canvas.copy_from_bbox(figure.bbox)
+    left, bottom, right, top = (_DPI * figure.get_tightbbox().padded(0.1).extents).astype(int)
+    width, height = canvas.get_width_height()
+    crop = (max(left, 0), max(height - top, 0), min(right, width), min(height - bottom, height))
+
+    drawn = [(scene.tracks[i], *draw_track(scene.tracks[i], ax)) for i in scene.order]
+    plate = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "boxstyle": "round"}
+    clock = ax.text(0.025, 0.97, "", transform=ax.transAxes, va="top", color=INK, bbox=plate)
+    artists = [line for _, line, _ in drawn] + draw_landmarks(scene, ax)
+    artists += [head for _, _, head in drawn]
+    frames = []
+    for step in scene.moments:
+        for track, line, head in drawn:
+            reached = track.points[: track.until(step)]
+            line.set_data(*reached.T)
+            head.set_data(*reached[-1:].T)
+        clock.set_text(f"step {step:,}")
+        canvas.restore_region(background)
+        for artist in (*artists, clock):
+            ax.draw_artist(artist)
+        frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).crop(crop).convert("RGB"))
+    return frames

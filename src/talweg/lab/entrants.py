@@ -1,0 +1,165 @@
+"""The methods in a race: how users name them, and how they are run and timed."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numba.core import event
+
+from talweg.lab.terrain import Terrain
+from talweg.methods.first_order import FirstOrder
+from talweg.methods.gradient_descent import GradientDescent
+from talweg.methods.method import Method
+from talweg.native.kernel import Floats
+from talweg.solve.result import Result
+from talweg.solve.settings import SYNONYMS, read_settings
+
+RULES = {"tol": 1e-6, "norm": 2, "maxtime": 20.0}
+"""What holds for every method in a race, unless the user says otherwise."""
+
+_REPEATED_BELOW = 0.1  # Seconds.
+_MOST_FOR_SIMPLEX = 20
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A method, or None for Talweg's own choice, with the options that are not the method's."""
+
+    label: str
+    method: Method | None
+    options: Mapping[str, Any]
+    lacks_rate: bool
+    """Whether the method takes a rate, and the user has left it open."""
+    is_tuned: bool = False
+
+    @property
+    def name(self) -> str:
+        return "default" if self.method is None else self.method.name
+
+    @property
+    def steps_by_rate(self) -> bool:
+        """Whether the steps are those of an update rule, and not of a line search."""
+        return isinstance(self.method, FirstOrder) and self.method.follows_rule
+
+    @property
+    def rate(self) -> float | None:
+        return (getattr(self.method, "rate", None) or None) if self.steps_by_rate else None
+
+    def solve(self, terrain: Terrain, start: Floats, **options: Any) -> Result:
+        options = {"progress": False, **self.options, **options}
+        return terrain.problem.minimize(start, self.method, options=options)
+
+    def timed(self, terrain: Terrain, start: Floats) -> tuple[Result, float]:
+        """Return a result with its history, and the seconds that it takes once compiled."""
+        result, seconds = self.clocked(terrain, start, record=True)
+        if seconds < _REPEATED_BELOW:
+            # Now that all is compiled, the history's clock is clean too.
+            result, seconds = self.clocked(terrain, start, record=True)
+            for _ in range(3 if seconds < _REPEATED_BELOW / 10 else 1):
+                again, taken = self.clocked(terrain, start, record=False)
+                seconds = min(seconds, taken) if again.nit == result.nit else seconds
+        return result, seconds
+
+    def clocked(self, terrain: Terrain, start: Floats, record: bool) -> tuple[Result, float]:
+        """Return the result of one run and its seconds, less any that Numba spent compiling."""
+        compiling: list[float] = []
+        with event.install_timer("numba:compiler_lock", compiling.append):
+            began = time.perf_counter()
+            result = self.solve(terrain, start, record=record)
+            taken = time.perf_counter() - began
+        return result, taken - sum(compiling) if sum(compiling) < taken else taken
+
+
+def read_entrant(asked: Any, shared: Mapping[str, Any] | None) -> Entrant:
+    """Read a name, a method, or a pair of one of those and its options."""
+    own: Any = {}
+    if isinstance(asked, tuple | list) and len(asked) == 2 and isinstance(asked[1], Mapping):
+        asked, own = asked
+    if isinstance(asked, str) and asked.strip().lower() == "default":
+        asked = None
+    if not isinstance(shared, Mapping | None):
+        raise TypeError(f"options must be a dict, not {shared!r:.80}.")
+    own = {str(name).lower(): setting for name, setting in own.items()}
+    given = RULES | {str(name).lower(): setting for name, setting in (shared or {}).items()} | own
+    method = read_settings(asked, None, given).method
+    defaults = {} if method is None else method.defaults()
+    taken = {name.lower() for name in defaults}
+    rest = {name: given[name] for name in given if not taken & {name, SYNONYMS.get(name)}}
+    has_rate = any(SYNONYMS.get(name, name) == "lr" and given[name] is not None for name in given)
+    shown = {name: own[name] for name in own if name in rest}
+    if method is not None:
+        shown = {
+            name: setting
+            for name, setting in method.options.items()
+            if not callable(setting) and (setting != defaults[name] or name.lower() in own)
+        } | shown
+    name = "default" if method is None else method.name
+    label = f"{name} ({describe(shown)})" if shown else name
+    return Entrant(label, method, rest, not has_rate and _leaves_rate_open(method, asked))
+
+
+def read_entrants(
+    methods: Any, shared: Mapping[str, Any] | None, terrain: Terrain
+) -> list[Entrant]:
+    """Read a list of methods, or a dict of them by label, and check that they suit the problem."""
+    if methods is None:
+        methods = _usual_methods(terrain)
+    if isinstance(methods, Mapping):
+        entrants = [replace(read_entrant(methods[key], shared), label=str(key)) for key in methods]
+    else:
+        is_one = isinstance(methods, str) or not isinstance(methods, Iterable)
+        entrants = [read_entrant(asked, shared) for asked in ([methods] if is_one else methods)]
+    if not entrants:
+        raise ValueError("methods is empty: there is nothing to compare.")
+    seen: Counter[str] = Counter()
+    for i, entrant in enumerate(entrants):
+        check_suits(entrant, terrain)
+        seen[entrant.label] += 1
+        if seen[entrant.label] > 1:
+            entrants[i] = replace(entrant, label=f"{entrant.label} #{seen[entrant.label]}")
+    return entrants
+
+
+def check_suits(entrant: Entrant, terrain: Terrain) -> None:
+    """Raise an error if the method cannot take this problem, so that another would run for it."""
+    if entrant.method is not None:
+        entrant.method.check_size(terrain.size)
+    if terrain.constraints and entrant.name not in ("default", "sqp", "l-bfgs"):
+        raise ValueError(
+            f"The method {entrant.name} takes no constraints. Those that do are sqp, and "
+            "l-bfgs inside an augmented Lagrangian. Every method takes bounds."
+        )
+
+
+def describe(options: Mapping[str, Any], digits: int = 6) -> str:
+    """Return options as short text, such as `lr=0.1, betas=0.9,0.99`."""
+    return ", ".join(f"{name}={spell(setting, digits)}" for name, setting in options.items())
+
+
+def spell(setting: Any, digits: int = 6) -> str:
+    if isinstance(setting, tuple):
+        return ",".join(spell(part, digits) for part in setting)
+    if isinstance(setting, float):
+        return (
+            f"{setting:.6g}" if len(f"{setting:.6g}".strip("0.")) < 6 else f"{setting:.{digits}g}"
+        )
+    return str(setting) if isinstance(setting, str | int | None) else "..."
+
+
+def _leaves_rate_open(method: Method | None, asked: Any) -> bool:
+    if isinstance(method, GradientDescent):
+        return method.lr is None and method.step is None and method.L is None
+    if isinstance(asked, FirstOrder):
+        # A rate that was given is another object than the default, even if it is equal to it.
+        return asked.options["lr"] is asked.defaults()["lr"]
+    return isinstance(method, FirstOrder)
+
+
+def _usual_methods(terrain: Terrain) -> list[str]:
+    if terrain.constraints:
+        return ["sqp", "l-bfgs"]
+    if terrain.size > _MOST_FOR_SIMPLEX:
+        return ["gd", "momentum", "adam", "cg", "newton", "l-bfgs"]
+    return ["gd", "momentum", "adam", "newton", "bfgs", "nelder-mead"]

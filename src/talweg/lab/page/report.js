@@ -1,0 +1,245 @@
+// Draws the scenes and charts that report.py has prepared. Labels arrive already escaped.
+"use strict";
+
+const element = (id) => document.getElementById(id);
+const chosen = (name) => document.querySelector(`input[name=${name}]:checked`).value;
+const data = JSON.parse(element("data").textContent, (_, item) => (item?.packed === undefined ? item : unpack(item)));
+const { ink, muted, rule, contour, forbidden } = data.colours;
+const ground = data.ground.map((colour, i) => [i / (data.ground.length - 1), colour]);
+const font = { family: "system-ui, sans-serif", size: 12, color: ink };
+const legend = { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom" };
+const config = (...buttons) => ({ responsive: true, displaylogo: false, modeBarButtons: [[...buttons, "toImage"]] });
+const flatConfig = () => config("zoom2d", "pan2d", "resetScale2d");
+
+/** Return a list of numbers, or a list of rows, with null for what is not finite. */
+function unpack({ packed, size, shape }) {
+  const { buffer } = Uint8Array.from(atob(packed), (char) => char.charCodeAt(0));
+  const numbers = Array.from(new (size === 4 ? Float32Array : Float64Array)(buffer), (v) => (isFinite(v) ? v : null));
+  if (shape.length === 1) return numbers;
+  return Array.from({ length: shape[0] }, (_, i) => numbers.slice(i * shape[1], (i + 1) * shape[1]));
+}
+
+const everyNth = (list, n) => list.filter((_, i) => i % n === 0);
+const mapGrid = (grid, change) => grid.map((row, j) => row.map((v, i) => (v === null ? null : change(v, i, j))));
+const valueAt = ({ low, knee, span }, height) => low + Math.sign(height) * knee * Math.expm1(Math.abs(height) * span);
+const heightOf = ({ low, knee, span }, value) => Math.min(Math.log1p(Math.max(value - low, 0) / knee) / span, 1);
+
+function axis(text, range, isLog = false) {
+  return {
+    title: { text, standoff: 8 },
+    type: isLog ? "log" : "linear",
+    range: isLog ? range.map(Math.log10) : [...range],
+    exponentformat: "power",
+    tickfont: { color: muted },
+    gridcolor: "#e8ecf0",
+    linecolor: rule,
+    zeroline: false,
+    automargin: true,
+  };
+}
+
+function drawChart(id, chart) {
+  const isProfile = id === "profile";
+  const traces = chart.curves.map((curve) => ({
+    x: curve.x,
+    y: curve.y,
+    name: curve.label,
+    mode: "lines",
+    legendgroup: curve.colour,
+    showlegend: !curve.is_theory,
+    hoverlabel: { namelength: -1 },
+    hovertemplate: "%{x:,.4~g}: %{y:.3~g}",
+    line: { color: curve.colour, width: curve.is_theory ? 1.2 : 2, dash: curve.is_theory ? "dash" : "solid", shape: isProfile ? "hv" : "linear" },
+  }));
+  const [xaxis, yaxis] = [0, 1].map((i) => axis(chart.names[i], chart.limits[i], chart.is_log[i]));
+  if (chart.is_log[0] && chart.limits[0][1] > 100 * chart.limits[0][0]) xaxis.dtick = 1;
+  const layout = { font, legend, showlegend: true, xaxis, yaxis, margin: { t: 24, r: 12, b: 50, l: 60 } };
+  return Plotly.react(id, traces, layout, flatConfig());
+}
+
+const drawCharts = () => Promise.all(Object.entries(data.charts).map(([id, charts]) => drawChart(id, charts[chosen("against")])));
+
+/** Return the traces of the landscape on the map, and the shapes that shade it. */
+function groundOf(scene) {
+  const quiet = { showlegend: false, hoverinfo: "skip" };
+  if (scene.curve) {
+    const traces = [{ x: scene.x, y: scene.curve, mode: "lines", line: { color: contour, width: 3 }, ...quiet }];
+    if (scene.beyond) {
+      const y = scene.beyond[0].map((excess) => scene.window[1][excess > 0 ? 1 : 0]);
+      const edge = { x: scene.x, mode: "none", ...quiet };
+      traces.push({ y: y.map(() => scene.window[1][0]), ...edge }, { y, fill: "tonexty", fillcolor: `${forbidden}59`, ...edge });
+    }
+    return traces;
+  }
+  const size = 1 / data.bands;
+  const traces = [{
+    type: "contour",
+    x: scene.x,
+    y: scene.y,
+    z: scene.heights,
+    customdata: mapGrid(scene.heights, (height) => valueAt(scene.relief, height)),
+    hovertemplate: "(%{x:.5~g}, %{y:.5~g}): %{customdata:.5~g}<extra></extra>",
+    contours: { start: size, end: 1 - size / 2, size },
+    colorscale: ground,
+    connectgaps: false,
+    line: { color: `${contour}99`, width: 0.6 },
+    colorbar: { tickvals: scene.ticks[0], ticktext: scene.ticks[1], thickness: 12, outlinecolor: rule, tickfont: { color: muted } },
+  }];
+  const limit = (z, operation, look) => ({
+    type: "contour", x: everyNth(scene.x, scene.stride), y: everyNth(scene.y, scene.stride), z,
+    contours: { type: "constraint", operation, value: 0 }, hoverinfo: "skip", ...look,
+  });
+  if (scene.beyond) {
+    traces.push(limit(scene.beyond, ">", { name: "not allowed", fillcolor: `${forbidden}59`, line: { color: forbidden } }));
+  }
+  for (const z of scene.equalities) {
+    traces.push(limit(z, "=", { name: "equality", line: { color: forbidden, dash: "dash" } }));
+  }
+  return traces;
+}
+
+/** Return how many of the points with these `steps` the replay has reached. */
+function reached(steps) {
+  const step = data.moments[element("moment").value];
+  return steps.findLastIndex((own) => own <= step) + 1;
+}
+
+const hidden = new Set();
+
+/** Return the traces of a path so far: its line, and a marker at its head. */
+function pathOnMap(track, rank) {
+  const count = reached(track.steps);
+  const part = (first) => ({
+    x: track.x.slice(first, count),
+    y: track.y.slice(first, count),
+    customdata: track.steps.slice(first, count),
+    name: track.label,
+    visible: hidden.has(rank) ? "legendonly" : true,
+    hoverlabel: { namelength: -1 },
+    hovertemplate: "step %{customdata:,}<br>(%{x:.6~g}, %{y:.6~g})",
+  });
+  const marker = { color: track.colour, symbol: track.symbol };
+  const mode = track.dotted ? "lines+markers" : "lines";
+  return [
+    { ...part(0), meta: rank, legendrank: rank, mode, line: { color: track.colour, width: 2 }, marker: { ...marker, size: 6 } },
+    { ...part(count - 1), showlegend: false, mode: "markers", marker: { ...marker, size: 12, line: { color: "white", width: 1 } } },
+  ];
+}
+
+function pathOnSurface(track, rank) {
+  const [x, y, heights] = track.draped.xyz.map((column) => column.slice(0, reached(track.draped.steps)));
+  const z = heights.map((height) => (height === null ? null : height + 0.012)); // Just clear of the ground.
+  const shared = { type: "scatter3d", visible: !hidden.has(rank), hoverinfo: "skip" };
+  return [
+    { ...shared, x, y, z, mode: "lines", line: { color: track.colour, width: 5 } },
+    { ...shared, x: x.slice(-1), y: y.slice(-1), z: z.slice(-1), mode: "markers", marker: { size: 5, color: track.colour } },
+  ];
+}
+
+const grounds = new Map(); // The same objects each time, so that Plotly sees no change in them.
+const once = (key, make) => grounds.get(key) ?? grounds.set(key, make()).get(key);
+
+function drawMap() {
+  const view = chosen("view");
+  const scene = data.scenes[view];
+  const landmark = (name, x, y, symbol, size) => ({
+    x, y, name, mode: "markers", hoverinfo: "name", showlegend: x.length > 0,
+    marker: { symbol, size, color: "white", line: { color: ink, width: 1.5 } },
+  });
+  const traces = [
+    ...once(view, () => groundOf(scene)),
+    ...scene.order.flatMap((i) => pathOnMap(scene.tracks[i], i)),
+    landmark("start", scene.tracks[0].x.slice(0, 1), scene.tracks[0].y.slice(0, 1), "circle", 10),
+    landmark("known minimum", ...scene.minima, "star", 12),
+  ];
+  const [xaxis, yaxis] = [0, 1].map((i) => ({ ...axis(scene.names[i], scene.window[i]), showgrid: !!scene.curve, constrain: "domain" }));
+  if (scene.toScale) yaxis.scaleanchor = "x";
+  const plot_bgcolor = scene.curve ? "white" : "#e4e4e7";
+  const layout = { font, legend, showlegend: true, xaxis, yaxis, plot_bgcolor, uirevision: view, margin: { t: 28, r: 12, b: 50, l: 50 } };
+  return Plotly.react("map", traces, layout, flatConfig());
+}
+
+/** Return an axis of the unit square, with round ticks in the variable's own units. */
+function unitAxis(text, [low, high]) {
+  const decade = 10 ** Math.floor(Math.log10((high - low) / 3));
+  const gap = [5, 2, 1].map((digit) => digit * decade).find((step) => (high - low) / step >= 3) ?? decade;
+  const first = Math.ceil(low / gap);
+  const ticks = Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, i) => (first + i) * gap);
+  return spaceAxis(text, ticks.map((tick) => (tick - low) / (high - low)), ticks.map((tick) => `${+tick.toPrecision(12)}`));
+}
+
+const spaceAxis = (text, tickvals, ticktext) => ({
+  title: { text }, tickvals, ticktext, range: [0, 1.02], tickfont: { color: muted, size: 11 },
+  tickangle: 0, gridcolor: rule, zeroline: false, showspikes: false,
+});
+
+function drawSurface() {
+  const scene = data.scenes.whole;
+  if (!element("surface")) return null;
+  const unit = scene.x.map((_, i) => i / (scene.x.length - 1));
+  const isBeyond = (i, j) => scene.beyond?.[Math.floor(j / scene.stride)][Math.floor(i / scene.stride)] > 0;
+  const surface = once("surface", () => ({
+    type: "surface", x: unit, y: unit,
+    z: mapGrid(scene.heights, (height) => heightOf(scene.surface.relief, valueAt(scene.relief, height))),
+    surfacecolor: mapGrid(scene.heights, (height, i, j) => (isBeyond(i, j) ? 2 : Math.min(height, 1))),
+    colorscale: [...ground.map(([at, colour]) => [at / 2, colour]), [1, "#8f8f96"]], cmin: 0, cmax: 2, showscale: false, hoverinfo: "skip",
+    lighting: { ambient: 0.82, diffuse: 0.25, specular: 0.03, roughness: 0.9 },
+    contours: { x: { highlight: false }, y: { highlight: false }, z: { show: true, start: 0, end: 1, size: 1 / data.bands, color: contour, highlight: false } },
+  }));
+  const space = {
+    xaxis: unitAxis(scene.names[0], scene.window[0]),
+    yaxis: unitAxis(scene.names[1], scene.window[1]),
+    zaxis: spaceAxis("value", ...scene.surface.ticks),
+    aspectratio: { x: 1, y: 1, z: 0.45 },
+    camera: { eye: { x: 0.55, y: -1.45, z: 1.6 }, center: { x: 0, y: 0, z: -0.15 } },
+    hovermode: false,
+  };
+  const layout = { font, scene: space, showlegend: false, uirevision: "kept", margin: { t: 0, r: 0, b: 0, l: 0 } };
+  return Plotly.react("surface", [surface, ...scene.tracks.flatMap(pathOnSurface)], layout, { ...config("resetCameraDefault3d"), scrollZoom: false });
+}
+
+function drawRace() {
+  element("step").value = `step ${data.moments[element("moment").value].toLocaleString("en")}`;
+  return Promise.all([drawMap(), drawSurface()]);
+}
+
+let replay = null; // Stands for the replay that is running, if one is.
+
+function pause() {
+  replay = null;
+  element("play").textContent = "Replay";
+}
+
+async function play() {
+  const slider = element("moment");
+  const own = (replay = {});
+  element("play").textContent = "Pause";
+  if (slider.value === slider.max) slider.value = 0;
+  while (replay === own) {
+    await Promise.all([drawRace(), new Promise((resume) => setTimeout(resume, Math.min(400, 7000 / slider.max)))]);
+    if (replay !== own) break;
+    if (slider.value === slider.max) pause();
+    else slider.stepUp();
+  }
+}
+
+async function openRace() {
+  const slider = element("moment");
+  slider.max = data.moments.length - 1;
+  slider.value = slider.max;
+  if (data.scenes.whole.curve) element("surface").remove();
+  await drawRace();
+  slider.oninput = () => (pause(), drawRace());
+  element("play").onclick = () => (replay ? pause() : play());
+  element("view").onchange = drawMap;
+  element("map").on("plotly_legenddoubleclick", () => false);
+  element("map").on("plotly_legendclick", (click) => {
+    const rank = click.data[click.curveNumber].meta;
+    if (rank !== undefined && !hidden.delete(rank)) hidden.add(rank);
+    drawRace();
+    return false;
+  });
+}
+
+element("against").onchange = drawCharts;
+Promise.all([data.scenes && openRace(), drawCharts()]).then(() => (document.body.dataset.ready = "true"));

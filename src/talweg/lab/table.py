@@ -1,0 +1,134 @@
+"""A table of results in each format. Users' text stays text in all of them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple
+
+JSON_VERSION = 1
+
+_IN_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # After the \\ that ends a row, these two would be read as its arguments.
+    "*": "{*}",
+    "µ": r"\ensuremath{\mu}",
+    "π": r"\ensuremath{\pi}",
+    "−": "-",
+    "√": r"\ensuremath{\surd}",
+}
+
+
+class Column(NamedTuple):
+    """`key` names the column for programs, and `heading` for people. Text has no `spell`."""
+
+    key: str
+    heading: str
+    spell: Callable[[Any], str] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of plain values. CSV and JSON keep every digit, and the other formats round."""
+
+    columns: Sequence[Column]
+    rows: Sequence[Mapping[str, Any]]
+
+    def cells(self) -> list[list[str]]:
+        """Return the headings and then each row, as people read them."""
+        body = [[_cell(column, row[column.key]) for column in self.columns] for row in self.rows]
+        return [[one_line(column.heading) for column in self.columns], *body]
+
+    def to_text(self) -> str:
+        return "\n".join("  ".join(line).rstrip() for line in self._aligned(self.cells()))
+
+    def to_markdown(self) -> str:
+        lines = self._aligned([list(map(_in_markdown, line)) for line in self.cells()])
+        dashes = ["-" * max(3, len(heading) - 1) for heading in lines[0]]
+        rule = [f"{d}:" if column.spell else f":{d}" for d, column in zip(dashes, self.columns)]
+        return "".join(f"| {' | '.join(line)} |\n" for line in (lines[0], rule, *lines[1:]))
+
+    def to_latex(self) -> str:
+        """Return a `tabular`, which needs no package."""
+        escaped = [[cell.translate(str.maketrans(_IN_LATEX)) for cell in c] for c in self.cells()]
+        head, *body = (" & ".join(line) + r" \\" for line in self._aligned(escaped))
+        begin = rf"\begin{{tabular}}{{{''.join('r' if c.spell else 'l' for c in self.columns)}}}"
+        return "\n".join(
+            [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
+        )
+
+    def to_csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(_in_csv(column.key) for column in self.columns)
+        writer.writerows([_in_csv(row[column.key]) for column in self.columns] for row in self.rows)
+        return text.getvalue()
+
+    def to_html(self, colours: Sequence[str] = ()) -> str:
+        """Return a `table`, with a dot before each row if there are `colours`."""
+        lines = []
+        for i, line in enumerate(self.cells()):
+            cells, tag = list(map(escape, line)), "td" if i else "th"
+            if i and colours:
+                cells[0] = f'<span style="color:{colours[i - 1]}">●</span>&nbsp;{cells[0]}'
+            sides = ("right" if column.spell else "left" for column in self.columns)
+            row = (f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in zip(sides, cells))
+            lines.append(f"<tr>{''.join(row)}</tr>")
+        return f"<table><thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody></table>"
+
+    def _aligned(self, lines: list[list[str]]) -> list[list[str]]:
+        widths = [max(map(len, cells)) for cells in zip(*lines)]
+        pads = [str.rjust if column.spell else str.ljust for column in self.columns]
+        return [[pad(cell, w) for pad, cell, w in zip(pads, line, widths)] for line in lines]
+
+
+def one_line(text: str) -> str:
+    """Return `text` with a space for each line break or control character."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def digits(places: int) -> Callable[[float], str]:
+    return lambda number: f"{number + 0.0:.{places}g}"
+
+
+def spell_value(value: float) -> str:
+    """Spell a value of the objective, with fewer digits if it is all but zero."""
+    return digits(2 if abs(value) < 1e-9 else 7)(value)
+
+
+def duration(seconds: float) -> str:
+    units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
+    unit, size = next((pair for pair in units if seconds >= 0.9995 * pair[1]), units[-1])
+    return f"{seconds / size:.{3 + (seconds > 999)}g} {unit}"
+
+
+def _cell(column: Column, value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool) and column.spell is None:
+        return "yes" if value else ""
+    return one_line((column.spell or str)(value))
+
+
+def _in_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~^]", r"\\\g<0>", text)
+
+
+def _in_csv(value: Any) -> Any:
+    if not isinstance(value, str):
+        return None if value != value else value
+    # A spreadsheet would run a cell that begins so as a formula.
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return one_line(f"'{value}" if is_formula else value)

@@ -1,0 +1,127 @@
+"""The rate with which a first-order method reaches a minimum in the fewest steps."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from talweg.lab.entrants import Entrant
+from talweg.lab.terrain import Terrain
+from talweg.methods.adadelta import AdaDelta
+from talweg.methods.first_order import FirstOrder
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.solve.result import Result
+from talweg.solve.settings import read_settings
+from talweg.verdict.verdict import Verdict
+
+# Rates are numbered, ten to a decade. They are round, so that a table can show them exactly.
+_DIGITS = ("1", "1.2", "1.5", "2", "2.5", "3", "4", "5", "6", "8")
+_COARSE = 5
+_UNTUNED = 0.01
+"""The rate from a start at which no method takes a step."""
+_FIRST_BUDGET, _GROWTH = 40, 8
+_SECONDS_PER_TRIAL = 0.5
+_SECONDS_PER_ROUND = 0.3
+"""After a round of trials as long as this, only the better half of the rates go on."""
+
+Score = tuple[int, float]
+_ARRIVED, _ON_THE_WAY, _UNBOUNDED, _LOST = range(4)
+
+
+def tuned(entrant: Entrant, terrain: Terrain, start: Floats) -> Entrant:
+    """Return `entrant` with the best rate that trials find, if it lacks one.
+
+    All rates race on a budget of steps, which grows until one of them reaches a minimum.
+    If none ever does, the best is that with the lowest value, or the least that shows the
+    function to be unbounded.
+    """
+    if not entrant.lacks_rate:
+        return entrant
+    limit = read_settings(entrant.method, None, entrant.options).tolerances.maxiter
+    # This also compiles, so that no round is slow for that reason.
+    first = _with_rate(entrant, _UNTUNED).solve(terrain, start, maxiter=min(1, limit))
+    if first.run.stop is Stop.GRADIENT and not first.nit:
+        return replace(_with_rate(entrant, _UNTUNED), is_tuned=False)
+    ranks, budget = _plausible_ranks(entrant, terrain, start), min(_FIRST_BUDGET, limit)
+    falls_for_ever: list[int] = []
+    while True:
+        began = time.perf_counter()
+        scores = _trials(entrant, terrain, start, ranks, budget)
+        ranks = sorted(scores, key=scores.__getitem__)
+        outcome = scores[ranks[0]][0]
+        falls_for_ever = falls_for_ever or [r for r in ranks if scores[r][0] == _UNBOUNDED]
+        if outcome != _ON_THE_WAY or budget == limit or len(ranks) == 1:
+            break
+        ranks = [rank for rank in ranks if scores[rank][0] == _ON_THE_WAY]
+        if time.perf_counter() - began > _SECONDS_PER_ROUND:
+            ranks = ranks[: (len(ranks) + 1) // 2]
+        budget = min(budget * _GROWTH, limit)
+    if outcome != _ARRIVED and falls_for_ever:
+        return _with_rate(entrant, _rate(min(falls_for_ever)))
+    near = sorted(range(1 - _COARSE, _COARSE), key=abs)
+    scores = _trials(entrant, terrain, start, [ranks[0] + shift for shift in near], budget)
+    return _with_rate(entrant, _rate(min(sorted(scores), key=scores.__getitem__)))
+
+
+def tuned_alike(entrant: Entrant, rivals: list[Entrant]) -> Entrant:
+    """Return `entrant` with the lowest of the rates that were tuned for `rivals`."""
+    return _with_rate(entrant, min(rival.rate or math.inf for rival in rivals))
+
+
+def _trials(
+    entrant: Entrant, terrain: Terrain, start: Floats, ranks: list[int], budget: int
+) -> dict[int, Score]:
+    scores = {}
+    for rank in ranks:
+        trial = _with_rate(entrant, _rate(rank))
+        with np.errstate(all="ignore"):
+            result = trial.solve(terrain, start, maxiter=budget, maxtime=_SECONDS_PER_TRIAL)
+        scores[rank] = _score(result)
+        if result.success:
+            budget = result.nit
+    return scores
+
+
+def _score(result: Result) -> Score:
+    """Return a key by which better runs sort first."""
+    if result.success:
+        return _ARRIVED, result.nit
+    if result.verdict is Verdict.UNBOUNDED:
+        return _UNBOUNDED, 0.0
+    is_lost = result.verdict in (Verdict.DIVERGED, Verdict.UNDEFINED)
+    return (_LOST, 0.0) if is_lost or not math.isfinite(result.fun) else (_ON_THE_WAY, result.fun)
+
+
+def _plausible_ranks(entrant: Entrant, terrain: Terrain, start: Floats) -> list[int]:
+    """Return rates around those that the sizes of the start, slope and curvature suggest."""
+    method, problem, flatten = entrant.method, terrain.problem, terrain.layout.flatten
+    assert isinstance(method, FirstOrder)
+    size = float(np.abs(start).max()) or 1.0
+    guesses = [1.0] if isinstance(method, AdaDelta) else [size, 1.0]
+    if _with_rate(entrant, 1.0).method.largest_safe_rate(1.0):  # type: ignore[union-attr]
+        with np.errstate(all="ignore"):
+            g = flatten(problem.gradient(start), "The gradient")
+            slope = np.linalg.norm(g)
+            guesses = [size / slope]
+            if 0 < slope < math.inf:
+                bend = flatten(problem.hessian_times(start, g / slope), "The curvature")
+                guesses.append(1 / np.linalg.norm(bend))
+    decades = [math.log10(guess) for guess in guesses if 1e-100 < guess < 1e100] or [0.0]
+    low = math.floor(min(decades)) - 5
+    high = min(math.ceil(max(decades)) + 1, low + 16)
+    return list(range(10 * low, 10 * high + 1, _COARSE))
+
+
+def _rate(rank: int) -> float:
+    return float(f"{_DIGITS[rank % 10]}e{rank // 10}")
+
+
+def _with_rate(entrant: Entrant, rate: float) -> Entrant:
+    method = entrant.method
+    assert isinstance(method, FirstOrder)
+    # A rule that never settles at a constant rate keeps the schedule that it has by default.
+    schedule = method.schedule or ("step" if method.usual_rate else None)
+    method = replace(method, lr=rate, schedule=schedule)  # type: ignore[call-arg]
+    return replace(entrant, method=method, lacks_rate=False, is_tuned=True)

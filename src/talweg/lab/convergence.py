@@ -8,6 +8,7 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.lab.laps import Lap, best_of
+from talweg.lab.table import unit_of_time
 from talweg.lab.terrain import Terrain
 from talweg.lab.theory import predicted_factor
 from talweg.lab.thinning import thin
@@ -59,6 +60,10 @@ def convergence(
         laps = [lap for lap in laps if lap.result.run.method.uses_gradient] or laps
     histories = [lap.result.history for lap in laps]
     works = [getattr(history, WORK[against]).astype(float) for history in histories]
+    across = against
+    if against == "time":
+        across, size = unit_of_time(max(work[-1] for work in works))
+        across, works = f"time ({across})", [work / size for work in works]
     has_gap = quantity == "value" and best_of(laps).result.success
     if quantity == "gradient":
         name, levels = "gradient norm", [history.gradient_norm for history in histories]
@@ -74,7 +79,6 @@ def convergence(
     log = max(totals) > _SPREAD_FOR_LOG * min(totals) if log is None else log
     first = min(work[work > 0].min(initial=max(totals)) for work in works)
     span = (first / 1.2, max(totals) * 1.3) if log else (0.0, max(totals) * 1.03)
-    across = "seconds" if against == "time" else against
     chart = Chart(terrain.title, (across, name), (span, limits), (log, is_log), ())
 
     curves = []
@@ -100,7 +104,7 @@ def _gaps(laps: list[Lap]) -> list[Floats]:
 
 def _vertical_limits(laps: list[Lap], levels: list[Floats], is_log: bool) -> tuple[float, float]:
     """Return limits that hold all but what runs away, which is seen to leave."""
-    seen = np.concatenate([y[:5] if lap.ran_away else y for lap, y in zip(laps, levels)])
+    seen = np.concatenate([y[:2] if lap.ran_away else y for lap, y in zip(laps, levels)])
     starts = np.array([y[0] for y in levels])
     seen = seen[(np.abs(seen) < 1e290) & ((seen > 0) | (not is_log))]
     if not len(seen):
@@ -122,7 +126,10 @@ def _theory(terrain: Terrain, lap: Lap, level: Floats, power: int) -> Curve | No
     if factor is None or not has_arrived or not level[-1] > 0:
         return None
     last, factor = lap.result.nit, factor**power
-    reach = min(last, math.log(level[0] / level[-1]) / -math.log(factor))
+    # A run that swings may stop in a trough, so the line rests on the crests before it.
+    late = slice(len(level) * 3 // 4, None)
+    end = np.nanmax(level[late] * factor ** (last - lap.result.history.nit[late]))
+    reach = min(last, math.log(max(level[0] / end, 10)) / -math.log(factor))
     steps = np.unique([np.linspace(last - reach, last, 80), np.geomspace(1, last, 80)])
     steps = steps[steps >= last - reach]
     places = min(12, 2 - math.floor(math.log10(1 - factor)))
@@ -130,7 +137,7 @@ def _theory(terrain: Terrain, lap: Lap, level: Floats, power: int) -> Curve | No
     if getattr(lap.entrant.method, "step", None) == "exact":  # A bound, and so from the start.
         steps = np.linspace(0, last, 80)
         return Curve(f"{label} or less", lap.colour, steps, level[0] * factor**steps, True)
-    line = _THEORY_ABOVE**power * level[-1] * factor ** (steps - last)
+    line = _THEORY_ABOVE**power * end * factor ** (steps - last)
     return Curve(label, lap.colour, steps, line, is_theory=True)
 
 

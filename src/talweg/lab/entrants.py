@@ -56,8 +56,10 @@ class Entrant:
         result, seconds = self.clocked(terrain, start, record=True)
         if seconds < _REPEATED_BELOW:
             # Now that all is compiled, the history's clock is clean too.
-            result, seconds = self.clocked(terrain, start, record=True)
-            for _ in range(3 if seconds < _REPEATED_BELOW / 10 else 1):
+            repeats = range(3 if seconds < _REPEATED_BELOW / 10 else 1)
+            recorded = (self.clocked(terrain, start, record=True) for _ in repeats)
+            result, seconds = min(recorded, key=lambda run: run[1])
+            for _ in repeats:
                 again, taken = self.clocked(terrain, start, record=False)
                 seconds = min(seconds, taken) if again.nit == result.nit else seconds
         return result, seconds

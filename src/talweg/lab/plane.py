@@ -12,6 +12,7 @@ from talweg.native.kernel import Floats
 Variables = Sequence[str | int]
 
 _MARGIN = 0.08
+_ALIKE = 30
 _EXCURSION = 1.0
 """How far a path may stray, in units of the distance that it had to cover, and still be framed."""
 
@@ -71,14 +72,15 @@ def frame(needed: Floats, wanted: Floats) -> Floats:
     """Return a (low, high) for each axis around all `needed` points, and the nearer `wanted`."""
     low, high = needed.min(0), needed.max(0)
     size = np.abs(needed).max(0)
-    extent = np.where(high - low > 1e-9 * size, high - low, 0.0)
-    if not extent.any():
-        extent = np.where(size > 0, size, size.max() or 1.0)
-        low, high = low - extent / 2, high + extent / 2
-    reach = _EXCURSION * (np.full_like(extent, extent.max()) if _are_alike(extent) else extent)
+    if not (high - low > 1e-9 * size).any():  # Nothing has moved.
+        half = np.where(size > 0, size, size.max() or 1.0) / 2
+        low, high = low - half, high + half
+    reach = _EXCURSION * (high - low).max()
     points = np.clip(np.concatenate([wanted, [low, high]]), low - reach, high + reach)
     low, high = points.min(0), points.max(0)
     extent = high - low
+    # A variable that has all but kept its value gets the scale of the other.
+    extent[(extent < 1e-4 * size) & (extent < extent.max() / _ALIKE)] = 0.0
     if len(extent) == 2 and _are_alike(extent):  # Neither too tall nor too wide for a page.
         extent = np.maximum(extent, [extent[1], extent[0] / 1.4])
     half = (0.5 + _MARGIN) * extent
@@ -87,7 +89,7 @@ def frame(needed: Floats, wanted: Floats) -> Floats:
 
 def _are_alike(extent: Floats) -> bool:
     """Whether the axes can share one scale."""
-    return not extent.all() or extent.max() < 30 * extent.min()
+    return not extent.all() or extent.max() < _ALIKE * extent.min()
 
 
 def _position(names: Sequence[str], variable: str | int) -> int:

@@ -75,6 +75,8 @@ def race_page(race: "Comparison") -> str:
         }
         for quantity in ("value", "gradient")
     }
+    if terrain.constraints or not charts["gradient"]["iterations"]["curves"]:
+        del charts["gradient"]  # At a constrained minimum, the gradient does not vanish.
     verdicts = "".join(
         f'<dt><span style="color:{lap.colour}">●</span> {escape(lap.label)}</dt>'
         f"<dd>{escape(lap.result.message)}</dd>"

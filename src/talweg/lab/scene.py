@@ -183,7 +183,7 @@ def prepare(
     longest = max(lap.result.nit for lap in laps)
     moments = np.unique([0, *np.geomspace(1, max(longest, 1), MOMENTS).round().astype(int)])
     tracks = [
-        _track(lap, marker, plane, window, moments, most)
+        _track(lap, marker, plane, window, moments, most, is_zoomed=zoom is not None)
         for lap, marker in zip(laps, cycle(MARKERS))
     ]
     title = f"{terrain.title}, {plane.note}" if plane.note else terrain.title
@@ -216,7 +216,7 @@ def _window(terrain: Terrain, laps: list[Lap], plane: Plane) -> Floats:
     paths = [plane.project(_framed_part(lap)) for lap in laps]
     ends = [path[-1:] for lap, path in zip(laps, paths) if _counts(lap, best) and not lap.ran_away]
     needed = np.concatenate([*(path[:1] for path in paths), *ends])
-    wanted = [path for lap, path in zip(laps, paths) if not lap.ran_away or not ends]
+    wanted = [path for lap, path in zip(laps, paths) if not (lap.ran_away and best.result.success)]
     if not ends:  # Show where the first step overshot, or the lowest point before it did.
         steps = [path[:2] for path in paths]
         needed = np.concatenate([min(steps, key=lambda step: np.ptp(step, axis=0).max()), needed])
@@ -283,6 +283,7 @@ def _track(
     window: Floats,
     moments: Integers,
     most: int,
+    is_zoomed: bool,
 ) -> Track:
     history = lap.result.history
     points = plane.project(history.x)
@@ -295,6 +296,9 @@ def _track(
     distance = np.abs(place[rows]).max(axis=1)
     if lap.ran_away and (distance <= 0.5).any():  # Its later swings would only cross the picture.
         rows = rows[: np.flatnonzero(distance <= 0.5)[-1] + 2]
+    elif is_zoomed:  # So would its earlier swings.
+        entry = np.flatnonzero(distance > 0.5).max(initial=0)
+        rows, distance = rows[entry:], distance[entry:]
     distance = distance[: len(rows), None]
     place = place[rows] * (_FAR / np.maximum(distance, _FAR))
     at_moments = np.maximum(np.searchsorted(history.nit[rows], moments, "right") - 1, 0)

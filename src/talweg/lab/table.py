@@ -108,10 +108,15 @@ def spell_value(value: float) -> str:
     return digits(2 if abs(value) < 1e-9 else 7)(value)
 
 
-def duration(seconds: float) -> str:
+def unit_of_time(seconds: float) -> tuple[str, float]:
+    """Return the unit that suits a time, and its size in seconds."""
     units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
-    unit, size = next((pair for pair in units if seconds >= 0.9995 * pair[1]), units[-1])
-    return f"{seconds / size:.{3 + (seconds > 999)}g} {unit}"
+    return next((unit for unit in units if seconds >= 0.9995 * unit[1]), units[-1])
+
+
+def duration(seconds: float) -> str:
+    unit, size = unit_of_time(seconds)
+    return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
 
 
 def _cell(column: Column, value: Any) -> str:

@@ -59,17 +59,29 @@ function drawChart(id, chart) {
 
 const drawCharts = () => Promise.all(Object.entries(data.charts).map(([id, charts]) => drawChart(id, charts[chosen("against")])));
 
-/** Return the traces of the landscape on the map, and the shapes that shade it. */
+const quiet = { showlegend: false, hoverinfo: "skip" };
+const shade = `${forbidden}59`;
+/** A trace that shades where its `z` is positive. */
+const region = {
+  type: "contour",
+  contours: { start: 0, end: 0, size: 1 },
+  colorscale: [[0, `${forbidden}00`], [1, shade]],
+  line: { color: forbidden, width: 1.5 },
+  showscale: false,
+  ...quiet,
+};
+
+/** Return the traces of the landscape on the map, with its limits. */
 function groundOf(scene) {
-  const quiet = { showlegend: false, hoverinfo: "skip" };
+  const key = (name, look) => ({ x: [null], y: [null], name, ...look });
+  const keys = [];
+  if (scene.beyond) keys.push(key("not allowed", { mode: "markers", marker: { symbol: "square", size: 14, color: shade } }));
+  if (scene.equalities.length) keys.push(key("equality", { mode: "lines", line: { color: forbidden, dash: "dash" } }));
   if (scene.curve) {
-    const traces = [{ x: scene.x, y: scene.curve, mode: "lines", line: { color: contour, width: 3 }, ...quiet }];
-    if (scene.beyond) {
-      const y = scene.beyond[0].map((excess) => scene.window[1][excess > 0 ? 1 : 0]);
-      const edge = { x: scene.x, mode: "none", ...quiet };
-      traces.push({ y: y.map(() => scene.window[1][0]), ...edge }, { y, fill: "tonexty", fillcolor: `${forbidden}59`, ...edge });
-    }
-    return traces;
+    const curve = { x: scene.x, y: scene.curve, mode: "lines", line: { color: contour, width: 3 }, ...quiet };
+    if (!scene.beyond) return [curve];
+    const z = [scene.beyond[0], scene.beyond[0]];
+    return [{ ...region, x: scene.x, y: scene.window[1], z }, curve, keys[0]];
   }
   const size = 1 / data.bands;
   const traces = [{
@@ -85,17 +97,13 @@ function groundOf(scene) {
     line: { color: `${contour}99`, width: 0.6 },
     colorbar: { tickvals: scene.ticks[0], ticktext: scene.ticks[1], thickness: 12, outlinecolor: rule, tickfont: { color: muted } },
   }];
-  const limit = (z, operation, look) => ({
-    type: "contour", x: everyNth(scene.x, scene.stride), y: everyNth(scene.y, scene.stride), z,
-    contours: { type: "constraint", operation, value: 0 }, hoverinfo: "skip", ...look,
-  });
-  if (scene.beyond) {
-    traces.push(limit(scene.beyond, ">", { name: "not allowed", fillcolor: `${forbidden}59`, line: { color: forbidden } }));
-  }
+  const grid = { x: everyNth(scene.x, scene.stride), y: everyNth(scene.y, scene.stride) };
+  if (scene.beyond) traces.push({ ...region, ...grid, z: scene.beyond });
   for (const z of scene.equalities) {
-    traces.push(limit(z, "=", { name: "equality", line: { color: forbidden, dash: "dash" } }));
+    const lines = { contours: { ...region.contours, coloring: "none" }, line: { ...region.line, dash: "dash" } };
+    traces.push({ ...region, ...grid, ...lines, z });
   }
-  return traces;
+  return [...traces, ...keys];
 }
 
 /** Return how many of the points with these `steps` the replay has reached. */
@@ -241,5 +249,6 @@ async function openRace() {
   });
 }
 
+if (data.scenes && !data.charts.gradient) element("gradient").remove();
 element("against").onchange = drawCharts;
 Promise.all([data.scenes && openRace(), drawCharts()]).then(() => (document.body.dataset.ready = "true"));

@@ -11,8 +11,8 @@ from talweg.fitting.data import Data
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
+from talweg.problem.general_tapes import LARGE, RowAxes
 from talweg.problem.parameters import Layout
-from talweg.problem.samples import LARGE, RowAxes
 
 Model = Callable[..., Any]
 
@@ -23,10 +23,10 @@ def residual_function(
     model: Model, data: Data, layout: Layout, box: Box | None = None, jac: Model | None = None
 ) -> Function:
     """Return the weighted misfits of `model(x, *p)`. Its args are x, y and any weights."""
-    ranks = (0, data.y.ndim)
+    ranks, indices = (0, data.y.ndim), range(layout.size)
 
     def residuals(p: Any, x: Any, y: Any, weights: Any = None, whitener: Any = None) -> Any:
-        f = model(x, *p)
+        f = model(x, *[p[j] for j in indices])  # Iterating would count as asking for a length.
         if getattr(f, "ndim", 0) not in ranks:  # Broadcasting would compare all with all.
             raise ValueError("The model's values are not shaped like ydata.")
         if whitener is not None:

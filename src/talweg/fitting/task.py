@@ -22,6 +22,8 @@ from talweg.fitting.solving import measure_spread, solve_squares
 from talweg.methods.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
+from talweg.problem.fingerprints import fingerprint
+from talweg.problem.general_tapes import LARGE
 from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.callback import Callback
@@ -80,7 +82,11 @@ class Task:
         residuals = residual_function(self.model, self.data, self.layout, self.box, self.jac)
         if loss is not None:
             residuals = loss.apply(residuals)
-        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, row_axes(self.data))
+        data, identity = self.data, None
+        if type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.y.size < LARGE:
+            identity = fingerprint(self.model)
+            identity = identity and (identity, loss) if data.whitener is None else None
+        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, row_axes(data), identity)
 
     def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
         """Fit from p0, which lies within the bounds."""

@@ -3,8 +3,7 @@
 To kernels and to the verdict it is the scalar r·r, which also answers the `SQUARES` requests.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +13,9 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox import BlackBox
 from talweg.problem.evaluator import SQUARES, SQUARES_IN_BASIS, Evaluator
 from talweg.problem.function import Function
+from talweg.problem.general_tapes import RowAxes, SquaresPath, kept_path, sampled_path
 from talweg.problem.objective import Objective
 from talweg.problem.path import Path
-from talweg.problem.samples import RowAxes, Sample, trace_sample
 
 
 class SquaresEvaluator(Evaluator):
@@ -24,15 +23,21 @@ class SquaresEvaluator(Evaluator):
 
     `rows` names those of its args that hold a row for each residual. With them, a function of
     large data is traced and checked on a sample, so it is never called on all of them.
+    An `identity` lets later calls use the same trace. See `general_tapes`.
     """
 
     _traced_rows: Evaluator | None = None
     _stored: tuple[bytes, Any] = (b"", None)
 
     def __init__(
-        self, residuals: Function, x0: Floats, trace: bool | None, rows: RowAxes | None = None
+        self,
+        residuals: Function,
+        x0: Floats,
+        trace: bool | None,
+        rows: RowAxes | None = None,
+        identity: Hashable | None = None,
     ) -> None:
-        self.residuals, self._rows = residuals, rows
+        self.residuals, self._rows, self._identity = residuals, rows, identity
         super().__init__(squares_of(residuals), x0, trace)
 
     def _open(self) -> None:
@@ -41,8 +46,12 @@ class SquaresEvaluator(Evaluator):
         self._traced_rows = None
 
     def _path_at(self, x: Floats) -> Path:
-        sample = self._rows and trace_sample(self.function, x, self._rows)
-        return _SampledPath(self.function, x, sample) if sample else _SquaresPath(self.function, x)
+        path, function = None, self.function
+        if self._rows is not None:
+            path = sampled_path(function, x, self._rows)
+        elif self._identity is not None:
+            path = kept_path(function, x, self._identity)
+        return path or SquaresPath(function, x)
 
     def answer(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES or self.residual_count or not self._paths:
@@ -83,8 +92,8 @@ def squares_of(residuals: Function) -> Function:
     fun, jac, layout = residuals.fun, residuals.jac, residuals.layout
 
     def squares(*args: Any) -> Any:
-        r = fun(*args)
-        return np.vdot(r, r)
+        # Not a dot product, for which BLAS would wake threads that then compete with ours.
+        return np.square(np.asarray(fun(*args))).sum()
 
     gradient = _gradient_from(residuals) if callable(jac) else None
     return Function(
@@ -99,6 +108,14 @@ def _gradient_from(residuals: Function) -> Callable[..., Floats]:
         return 2 * plain.values(x) @ plain.jacobian(x)
 
     return gradient
+
+
+class _ResidualBox(BlackBox):
+    def _typical_sizes(self, x: Floats) -> Floats:
+        """Trust the start's sizes: a model's small parameter multiplies something large."""
+        if self._typical is None:
+            self._typical = np.where(x == 0, 1.0, 0.1 * np.minimum(np.abs(x), 1.0))
+        return self._typical
 
 
 class _SquaresBox(BlackBox):
@@ -122,12 +139,14 @@ class _SquaresBox(BlackBox):
 
     def _call(self, x: Floats) -> float:
         r = self._counted(BlackBox.values, x)
+        if not len(r):
+            raise ValueError("The function returned no residuals.")
         self._latest = x.tobytes(), r
-        return float(np.vdot(r, r)) if len(r) else math.nan
+        return float(np.einsum("i,i", r, r))
 
     def _counted(self, call: Callable[[BlackBox, Floats], Floats], x: Floats) -> Floats:
         if self._vector is None:
-            self._vector = BlackBox(self._residuals, Objective())
+            self._vector = _ResidualBox(self._residuals, Objective())
         self._vector.before_call = self._count
         try:
             with np.errstate(all="ignore"):
@@ -139,26 +158,3 @@ class _SquaresBox(BlackBox):
         if self.before_call is not None:
             self.before_call()
         self.nfev += 1
-
-
-class _SquaresPath(Path):
-    __slots__ = ()
-
-    def _first_request(self) -> int:
-        return SQUARES if self.translation.residual_count else super()._first_request()
-
-
-class _SampledPath(_SquaresPath):
-    """A path over all rows, which meets the real function only on a sample of them."""
-
-    __slots__ = ("_sample",)
-
-    def __init__(self, function: Function, x: Floats, sample: Sample) -> None:
-        super().__init__(function, x, sample.whole)
-        self._sample = _SquaresPath(sample.function, x, sample.tape)
-
-    def agrees_near(self, x: Floats) -> bool:
-        return self._sample.agrees_near(x)
-
-    def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
-        return self._sample.agrees(x, self._sample.compiled(x))

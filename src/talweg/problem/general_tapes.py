@@ -1,0 +1,139 @@
+"""Paths through a sum of squares from tapes that were recorded on other data.
+
+The data are live in such a trace, so all that is done to them is on the tape, `x.mean()` too. If
+the function takes no branch, its tape holds for any data of the same shape, and can be kept for
+the next call. If it also never asks for a length, and leaves the same tape for samples of two
+sizes, then the tape holds for any size, and large data need never pass through NumPy.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.problem.function import Function
+from talweg.problem.objective import Request
+from talweg.problem.path import Path, record
+from talweg.trace.tape import DATA, GUARD, Tape, Untraceable
+
+RowAxes = Mapping[int, int]
+"""For some positions in `args`, which hold float64 arrays, the axis that runs over the rows."""
+
+LARGE = 10_000
+"""From this many rows on, a sample is quicker than a call on all of them."""
+
+_SAMPLE_SIZES = (61, 96)
+_MOST_KEPT = 128
+_LONGEST_KEPT = 400  # Entries. A longer function loops over its data, which is best left plain.
+_SQUARES = int(Request.SQUARES)
+
+_kept: dict[Hashable, Tape | None] = {}
+
+
+class SquaresPath(Path):
+    """A path that is first asked for the sums of a Gauss-Newton step, not for a gradient."""
+
+    __slots__ = ()
+
+    def _first_request(self) -> int:
+        return _SQUARES if self.translation.residual_count else super()._first_request()
+
+
+class _KeptPath(SquaresPath):
+    """Its tape has passed the check near a start. The check at each answer remains."""
+
+    __slots__ = ()
+
+    def agrees_near(self, x: Floats) -> bool:
+        return True
+
+
+class _SampledPath(SquaresPath):
+    """It runs over all rows, but meets the real function only on a sample of them."""
+
+    __slots__ = ("sample",)
+
+    sample: Path
+
+    def agrees_near(self, x: Floats) -> bool:
+        return self.sample.agrees_near(x)
+
+    def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
+        on_sample = self.sample.compiled(x)
+        return on_sample is not None and self.sample.agrees(x, on_sample)
+
+
+def kept_path(function: Function, x: Floats, identity: Hashable) -> Path | None:
+    """Return a path from the tape of an earlier call, or from one that later calls can use.
+
+    Functions with the same `identity` do the same. All `args` must be float64 arrays.
+    """
+    args = function.args
+    key = (identity, len(x), *[(array.shape, array.strides) for array in args])
+    tape: Any = _kept.get(key, key)
+    if tape is key:
+        tape = None
+        with suppress(Untraceable):
+            new = record(replace(function, varying=tuple(range(len(args)))), x)
+            if len(new.entries) <= _LONGEST_KEPT and not _branches(new):
+                if not SquaresPath(function, x, new).agrees_near(x):
+                    return None
+                tape = _with_data(new, [np.empty(0)] * len(args))
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        _kept[key] = tape
+    return tape and _KeptPath(function, x, _with_data(tape, args))
+
+
+def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
+    """Return a path that was traced on a sample, or None if only a trace of all rows will do."""
+    few, more = (_on_rows(function, rows, size) for size in _SAMPLE_SIZES)
+    try:
+        tape, other = record(few, x), record(more, x)
+    except Untraceable:
+        return None
+    count = len(rows)  # The live data come first.
+    places = [i for i, entry in enumerate(tape.entries) if entry[0] is DATA][:count]
+    arrays = [function.args[position] for position in rows]
+    whole, same = _with_data(tape, arrays), _with_data(other, arrays)
+    whole.entries = tape.entries.copy()
+    for place, array in zip(places, arrays):
+        entry = (DATA, array.dtype, array.shape, array.strides, True)
+        whole.entries[place] = same.entries[place] = entry
+    is_general = (
+        not (tape.has_measured or _branches(tape))
+        and (whole.entries, whole.numbers) == (same.entries, same.numbers)
+        and all(map(np.array_equal, tape.data[count:], other.data[count:]))
+    )
+    if not is_general:
+        return None
+    try:
+        path = _SampledPath(function, x, whole)
+        path.sample = SquaresPath(few, x, tape)
+    except Untraceable:
+        return None
+    return path
+
+
+def _branches(tape: Tape) -> bool:
+    return any(entry[0] is GUARD for entry in tape.entries)
+
+
+def _with_data(tape: Tape, arrays: Sequence[Floats]) -> Tape:
+    """Return what a path needs of `tape`, with these `arrays` as its live data."""
+    twin = Tape()
+    twin.entries, twin.numbers, twin.is_coarse = tape.entries, tape.numbers, tape.is_coarse
+    twin.data = [*arrays, *tape.data[len(arrays) :]]
+    return twin
+
+
+def _on_rows(function: Function, rows: RowAxes, size: int) -> Function:
+    args = list(function.args)
+    for position, axis in rows.items():
+        stride = args[position].shape[axis] // size
+        chosen = (slice(None),) * axis + (slice(0, stride * size, stride),)
+        args[position] = args[position][chosen].copy()
+    return replace(function, args=tuple(args), varying=tuple(rows))

@@ -16,6 +16,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
+from talweg.problem.parameters import Layout
 from talweg.problem.path import Path, record
 from talweg.trace.tape import DATA, GUARD, Tape, Untraceable
 
@@ -64,6 +65,13 @@ class _SampledPath(SquaresPath):
     def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
         on_sample = self.sample.compiled(x)
         return on_sample is not None and self.sample.agrees(x, on_sample)
+
+
+class _Unmeasured(Layout):
+    """Hands on a flat array of parameters without asking for its length."""
+
+    def build(self, flat: Any, start: int = 0) -> Any:
+        return flat
 
 
 def kept_path(function: Function, x: Floats, identity: Hashable) -> Path | None:
@@ -136,4 +144,5 @@ def _on_rows(function: Function, rows: RowAxes, size: int) -> Function:
         stride = args[position].shape[axis] // size
         chosen = (slice(None),) * axis + (slice(0, stride * size, stride),)
         args[position] = args[position][chosen].copy()
-    return replace(function, args=tuple(args), varying=tuple(rows))
+    layout = _Unmeasured(function.layout.size, function.layout.shape)
+    return replace(function, layout=layout, args=tuple(args), varying=tuple(rows))

@@ -14,6 +14,7 @@ from talweg.cli.basins import basins
 from talweg.cli.command import Command
 from talweg.cli.compare import compare
 from talweg.cli.diagnose import diagnose
+from talweg.cli.fit import fit
 from talweg.cli.methods import methods
 from talweg.cli.minimize import minimize
 from talweg.cli.output import survive_any_encoding
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (minimize, compare, sweep, basins, diagnose, methods):
+for command in (minimize, fit, compare, sweep, basins, diagnose, methods):
     app.command(cls=Command)(command)
 
 

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.errors import unknown_name
+from talweg.fitting.columns import column_for, find_column, stack_columns
 from talweg.fitting.data import as_floats
 from talweg.fitting.model import Model
 from talweg.native.kernel import Floats
 from talweg.trace.formula import Formula, FormulaError
 from talweg.trace.formula.tokens import Kind, plain, tokenize
 
-_UNIT = re.compile(r"\s*(\(.*\)|\[.*\]|\s/.*)$")
 _SEPARATOR = re.compile(r"(?:[^~=`]|`[^`]*`)*+[~=]")
 
 
@@ -71,46 +70,6 @@ def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collec
     return Bound(_model(formula, tuple(data), names), names, x, ydata, sigma, labels)
 
 
-def stack_columns(table: Any, columns: Sequence[Any]) -> Floats:
-    """Return one column as it is, and several as the rows of an array."""
-    arrays = [as_floats(table[column], f"The column {column!r}") for column in columns]
-    for column, array in zip(columns, arrays):
-        if array.shape != arrays[0].shape:
-            raise ValueError(
-                f"The columns {columns[0]!r} and {column!r} have different lengths: "
-                f"{len(arrays[0]):,} and {len(array):,}."
-            )
-    return arrays[0] if len(arrays) == 1 else np.array(arrays)
-
-
-def find_column(name: str, columns: Sequence[Any]) -> Any:
-    """Return the column that `name` means, or say that there is none."""
-    if (column := _column_for(name.strip().strip("`"), columns)) is None:
-        raise unknown_name("column", name, map(str, columns))
-    return column
-
-
-def _column_for(name: str, columns: Sequence[Any]) -> Any:
-    """Return the column with this name: exactly, or but for case, a unit, or `_` for a space."""
-    for spell in (plain, _without_unit, lambda text: plain(text).casefold(), _loosely):
-        wanted = spell(name) if spell is not _without_unit else plain(name)
-        found = [column for column in columns if spell(str(column).strip()) == wanted]
-        if len(found) > 1:
-            listed = " and ".join(f"`{column}`" for column in found)
-            raise ValueError(f"The name {name!r} fits several columns: {listed}.")
-        if found:
-            return found[0]
-    return None
-
-
-def _without_unit(name: str) -> str:
-    return re.sub(r"\s+", "_", _UNIT.sub("", plain(name)))
-
-
-def _loosely(name: str) -> str:
-    return _without_unit(name).casefold()
-
-
 def _table(xdata: Any) -> Mapping[str, Floats]:
     x = as_floats(xdata, "xdata")
     return {"x": x} if x.ndim == 1 else {f"x[{i}]": row for i, row in enumerate(x)}
@@ -151,7 +110,7 @@ def _response(text: str, table: Any, columns: Sequence[Any]) -> tuple[Floats, li
         column = find_column(text, columns)
         return stack_columns(table, [column]), [column]
     text = _quoted(text, columns)
-    formula = Formula(text, [word for word in _variables(text) if _column_for(word, columns)])
+    formula = Formula(text, [word for word in _variables(text) if column_for(word, columns)])
     if not formula.names:
         raise FormulaError(f"The left side of the formula, {text!r:.60}, names no column.")
     read = [find_column(name, columns) for name in formula.names]
@@ -174,12 +133,12 @@ def _right_side(
     """Return the formula, and the column for each of its names that is data."""
     text = _quoted(text, columns)
     words = _variables(text)
-    known = [word for word in words if word == "e" or _column_for(word, columns) is not None]
+    known = [word for word in words if word == "e" or column_for(word, columns) is not None]
     if not set(known) - {"e"}:  # Then the x of `ax + b` is the only data.
         products = [word for word in words if len(word) == 2 and word.isalpha()]
-        known += [a for word in products if _column_for(word[1], columns) for a in word]
+        known += [a for word in products if column_for(word[1], columns) for a in word]
     formula = Formula(text, [*known, *declared, *(word for word in words if len(word) == 1)])
-    found = {n: _column_for(n, columns) for n in formula.names if n not in declared}
+    found = {n: column_for(n, columns) for n in formula.names if n not in declared}
     data = {name: column for name, column in found.items() if column is not None}
 
     # A single letter in another case is as likely to be a parameter: `A ~ a*exp(-t)`.

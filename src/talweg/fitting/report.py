@@ -30,8 +30,7 @@ def as_json(fit: "Fit", level: float) -> dict[str, Any]:
 
 def as_text(fit: "Fit", level: float) -> str:
     labels = fit.labels
-    title = labels.formula or getattr(fit.task.model, "__name__", "").strip("<>") or "the model"
-    heading = f"Fit of {title}" if fit.success else f"NO FIT of {title} ({fit.verdict})"
+    heading = f"Fit of {fit.title}" if fit.success else f"NO FIT of {fit.title} ({fit.verdict})"
     left_out = f", {fit.omitted:,} left out for missing values" if fit.omitted else ""
     lines = [heading, f"{fit.points:,} points{left_out}; {fit.dof:,} degrees of freedom"]
     if labels.columns:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from talweg.fitting import report
+from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.data import Data, as_floats
-from talweg.fitting.formulas import Labels, find_column, stack_columns
+from talweg.fitting.formulas import Labels
 from talweg.fitting.solving import parts_of
 from talweg.fitting.task import Solution, Task
 from talweg.native.kernel import Floats
@@ -70,6 +71,12 @@ class Fit:
         self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
         variation = _variation(data)
         self.r_squared = 1 - self.chi_square / variation if variation else math.nan
+
+    @property
+    def title(self) -> str:
+        """The formula, or the name of the function."""
+        name = getattr(self.task.model, "__name__", "")
+        return self.labels.formula or (name if name.isidentifier() else "the model")
 
     @property
     def params(self) -> dict[str, float]:

@@ -20,7 +20,7 @@ from talweg.solve.callback import Callback
 from talweg.solve.result import Result
 from talweg.solve.solving import Solve
 from talweg.solve.strategy import conclude, find_minimum, search_squares
-from talweg.verdict.finding import Finding
+from talweg.verdict.finding import BowlFinding, Finding
 from talweg.verdict.verdict import Verdict
 
 _MINIMUM, _ROUNDING, _CERTAIN = Verdict.MINIMUM, Stop.ROUNDING, Ending.MINIMUM.value
@@ -60,7 +60,11 @@ def _find_least(method: GaussNewton, solve: Solve, x0: Floats) -> tuple[Run, Fin
     # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
     if has_converged and ending_of(run) == _CERTAIN and function.jac is None:
         return run, Converged(run, function.box)
-    return conclude(solve, run, x0)
+    last, finding = conclude(solve, run, x0)
+    is_confirmed = last is run and type(finding) is BowlFinding and finding.verdict is _MINIMUM
+    if has_converged and is_confirmed and ending_of(run) == Ending.SYMMETRIC:
+        return run, Converged(run, function.box)
+    return last, finding
 
 
 class Spread(NamedTuple):

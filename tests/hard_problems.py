@@ -139,6 +139,12 @@ SOLVABLE = {
         lambda x: np.sum(x**2 + 10 - 10 * np.cos(2 * np.pi * x)), [-1e-22, 1e-21], (0, 0), atol=1e-8
     ),
     "distant_start": Case(lambda x: np.sqrt(1 + (x[0] - 1) ** 2), [1e9], (1,)),
+    "line_against_dates": Case(
+        lambda p: np.sum((p[0] + p[1] * (1e7 + np.arange(6.0)) - [0, 1, 2.5, 2.5, 4, 5]) ** 2),
+        [1, 1],
+        value=0.5 - 0.25 / 17.5,
+        atol=1e-6,
+    ),
     "timestamp": Case(
         lambda x: -np.exp(-((x[0] - 1.7e9) ** 2)), [1.7e9 + 0.8], (1.7e9,), rtol=1e-13
     ),
@@ -321,6 +327,10 @@ WITHOUT_MINIMUM = {
     "reciprocal": (lambda x: 1 + 1 / (1 + x[0] ** 2), [1.0]),
     "saturation": (lambda x: np.tanh(x[0]) + x[1] ** 2, [0, 1]),
     "hyperbola": (lambda x: x[0] ** 2 + (x[0] * x[1] - 1) ** 2, [1, 1]),
+    "circle_through_a_line": (
+        lambda p: np.sum((np.hypot(p[0] - np.arange(5.0), p[1] - np.arange(5.0)) - p[2]) ** 2) + 1,
+        [1, 5, 3],
+    ),
     "logarithm": (lambda x: -np.log(x[0]), [1.0]),
     "pole": (lambda x: np.log(x[0] ** 2), [1.0]),
     "line": (lambda x: x[0] + x[1] ** 2, [0, 1]),

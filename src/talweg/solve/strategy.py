@@ -25,7 +25,9 @@ from talweg.verdict.verdict import Verdict
 MAX_DENSE = 100
 """The most variables for BFGS. Beyond, its matrix costs more than the steps that it saves."""
 MAX_RESCUES = 100
-STEPS_PER_VARIABLE = 1000
+STEPS_PER_VARIABLE = 200
+"""How long one search of an untraced function may crawl before the verdict looks for a short cut."""
+STAGES = 5
 
 _BFGS, _LBFGS = BFGS(), LBFGS()
 
@@ -70,7 +72,7 @@ def conclude(solve: Solve, run: Run, x0: Floats) -> tuple[Run, Finding]:
 
 @lru_cache(maxsize=256)
 def _with_patience(tolerances: Tolerances, n: int) -> Tolerances:
-    """Return a limit on the steps that suits a function that is called through Python."""
+    """Return the limit on one search of a function that is called through Python."""
     return replace(tolerances, maxiter=min(tolerances.maxiter, STEPS_PER_VARIABLE * max(n, 3)))
 
 
@@ -86,7 +88,7 @@ def _rescue(solve: Solve, run: Run, finding: Finding, x0: Floats) -> tuple[Run, 
             run.x[:], run.gradient[:], run.progress.value = x, math.nan, value
             finding.lower = None
             break
-        if solve.nit >= run.tolerances.maxiter:
+        if solve.nit >= min(solve.settings.tolerances.maxiter, STAGES * run.tolerances.maxiter):
             run.stop = Stop.ITERATIONS
             return run, judge(evaluator, run, x0)
         run.stop = Stop.STALLED
@@ -115,7 +117,7 @@ def _primed(run: Run, finding: Finding) -> Run:
     method, n, root = default_method(run.n), run.n, finding.root
     fresh = Run(method, run.x.copy(), run.tolerances)
     is_whole = root is not None and len(root) + len(finding.held) == n
-    if root is not None and is_whole and finding.verdict is Verdict.STALLED:
+    if root is not None and is_whole and finding.verdict in (Verdict.STALLED, Verdict.BUDGET):
         with np.errstate(all="ignore"):
             H = root.T @ root
             # A variable on a bound gets the curvature that would make its size cost as much.

@@ -17,11 +17,11 @@ from talweg.verdict.bowl import DIGITS, WIDTH
 from talweg.verdict.falls import name_fall
 from talweg.verdict.finding import Finding, Point
 from talweg.verdict.kinks import descend_along_kinks, is_tip
-from talweg.verdict.probe import MATTERS, VISIBLE, Probe
+from talweg.verdict.probe import MATTERS, VISIBLE, Probe, unit
 from talweg.verdict.sections import Section, Shape
 from talweg.verdict.slopes import fits_beside, wrong_slopes
 from talweg.verdict.survey import Survey, resolve
-from talweg.verdict.valleys import explore
+from talweg.verdict.valleys import explore, has_run_away
 from talweg.verdict.verdict import Verdict
 
 
@@ -74,6 +74,9 @@ class _Examination:
             self._report_fall(slack)
         elif finding.verdict is Verdict.MINIMUM and not is_covered:
             finding.verdict = Verdict.STALLED
+        elif finding.verdict is Verdict.MINIMUM and has_run_away(probe, self.sections):
+            finding.verdict, finding.is_fading = Verdict.PLATEAU, True
+            finding.direction = unit(probe.x - probe.x0)
         elif finding.verdict is Verdict.MINIMUM:
             finding.lower = self._polished()
         return finding

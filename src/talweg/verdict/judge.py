@@ -26,6 +26,8 @@ SLOW = 0.002
 """The seconds that a call of a slow function takes."""
 SHARE = 1 / 3
 """The most that a routine check of the whole Hessian may add to the solve's evaluations."""
+LONG = 500
+"""The steps after which a search that has not ended is examined."""
 DENSE = 400
 DENSE_BY_VALUES = 150
 """Up to this many variables, any doubt is settled in all directions."""
@@ -199,12 +201,12 @@ def _examine(evaluator: Evaluator, run: Run, x0: Floats, slack: float) -> Findin
 def _judge_cut_short(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
     """Return the verdict on a search that did not end by its own tests."""
     finding, stop = Finding(_BY_STOP[run.stop]), run.stop
-    if stop is Stop.ITERATIONS and mend and run.nit >= 1000 and run.n <= DENSE:
-        # So long a search may have been jittering at a kink, and dwarfs the cost of looking.
+    if stop is Stop.ITERATIONS and mend and run.nit >= LONG and run.n <= DENSE:
+        # So long a search may be crawling, or jittering at a kink.
         with hushed():
             finding = _examine(evaluator, run, x0, DIGITS)
-        if finding.verdict is not _MINIMUM:
-            finding.verdict, finding.lower = Verdict.BUDGET, None
+        if finding.verdict is not _MINIMUM and not finding.is_fading:
+            finding.verdict = Verdict.BUDGET
     elif stop is Stop.ITERATIONS and run.n <= SMALL:
         has_gradient = evaluator.derivatives is not Derivatives.DIFFERENCES
         work = np.empty(bowl.work_length(run.n))

@@ -64,15 +64,17 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
     rises_somewhere = len(weak) < len(sections) or not onsets <= {Onset.JUMP, Onset.NEVER}
     if not (rises_somewhere or finding.held or finding.cliffs or _is_cupped(probe, weak)):
         finding.verdict = Verdict.PLATEAU
-    elif not probe.is_random and _has_run_away(probe):
-        finding.verdict, finding.is_fading = Verdict.PLATEAU, True
-        finding.direction = unit(probe.x - probe.x0)
 
 
-def _has_run_away(probe: Probe) -> bool:
-    """Whether the search has followed a valley outward until cancellation drowned its slope."""
-    has_grown = (probe.x0 != 0) & (np.abs(probe.x) > 1e5 * np.abs(probe.x0))
-    return bool(has_grown.any()) and 1e-13 * abs(probe.f) < probe.noise < 1e-4 * abs(probe.f)
+def has_run_away(probe: Probe, sections: list[Section]) -> bool:
+    """Whether the search has followed a ravine outward until rounding drowned its slope."""
+    has_grown = (probe.x0 != 0) & (np.abs(probe.x) > 1e4 * np.abs(probe.x0))
+    is_blurred = any(not s.is_stiff or probe.reach(s.step) > 0.03 for s in sections)
+    if not (has_grown.any() and is_blurred and probe.noise < 1e-4 * abs(probe.f)):
+        return False
+    along = np.where(np.abs(probe.x) > 100 * np.abs(probe.x0), 1e-4 * probe.x, 0.0)
+    across = np.where(np.arange(len(along)) == has_grown.argmax(), along, 0.0)
+    return abs(probe.rise(along)) < 1e-4 * abs(probe.rise(across))
 
 
 def _is_weak(probe: Probe, section: Section, survey: Survey | None) -> bool:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from talweg.learn.result import Training as Training
     from talweg.learn.train import train as train
     from talweg.many.minimize import minimize_many as minimize_many
+    from talweg.many.multistart import multistart as multistart
     from talweg.many.result import BatchResult as BatchResult
     from talweg.many.rows import Each as Each
     from talweg.methods.adadelta import AdaDelta as AdaDelta
@@ -70,6 +71,7 @@ _HOMES = {
     "Sweep": "lab.sweep",
     "Tournament": "lab.tournament",
     "minimize_many": "many.minimize",
+    "multistart": "many.multistart",
     "BatchResult": "many.result",
     "Each": "many.rows",
     "AdaDelta": "methods.adadelta",

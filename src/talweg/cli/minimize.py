@@ -11,12 +11,17 @@ from talweg.cli.task import (
     ConstraintsOption,
     JsonOption,
     ObjectiveArgument,
+    read_global_task,
     read_task,
 )
 
 
 def _stopping(metavar: str, meaning: str) -> Any:
     return typer.Option(metavar=metavar, help=meaning, rich_help_panel="When to stop")
+
+
+def _global(name: str, metavar: str, meaning: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=meaning, rich_help_panel="Global search")
 
 
 def minimize(
@@ -40,6 +45,13 @@ def minimize(
         typer.Option(metavar="NAME=VALUE", help="Any other option of talweg.minimize."),
     ] = None,
     as_json: JsonOption = False,
+    is_global: Annotated[
+        bool, _global("--global", "", "Search all of --bounds, and list the minima found.")
+    ] = False,
+    starts: Annotated[
+        int | None, _global("--starts", "N", "How many starts; 200 by default.")
+    ] = None,
+    seed: Annotated[int | None, _global("--seed", "N", "Fixes the random numbers.")] = None,
     tol: Annotated[float | None, _stopping("X", "Stop early, at this tolerance.")] = None,
     gtol: Annotated[float | None, _stopping("X", "Stop at a gradient this small.")] = None,
     xtol: Annotated[float | None, _stopping("X", "Stop at a step this small.")] = None,
@@ -48,7 +60,7 @@ def minimize(
     maxfev: Annotated[float | None, _stopping("N", "The most evaluations.")] = None,
     maxtime: Annotated[float | None, _stopping("SECONDS", "The longest time.")] = None,
 ) -> None:
-    """Find a local minimum.
+    """Find a local minimum, or search for the global one.
 
     For example: talweg minimize "(1-x)^2 + 100*(y-x^2)^2" --start -1.2,1
 
@@ -62,8 +74,16 @@ def minimize(
     limits = {"gtol": gtol, "xtol": xtol, "ftol": ftol}
     limits |= {"maxiter": maxiter, "maxfev": maxfev, "maxtime": maxtime}
     options |= {key: limit for key, limit in limits.items() if limit is not None}
-    solve = talweg.maximize if maximize else talweg.minimize
+    how: dict[str, Any] = {"method": name, "tol": tol, "options": options}
+    spread = {key: n for key, n in {"starts": starts, "seed": seed}.items() if n is not None}
+    if spread and not is_global:
+        raise ValueError(f"--{next(iter(spread))} goes with --global.")
     with solving(as_json):
-        task = read_task(objective, start, bounds, subject_to)
-        result = solve(**task._asdict(), method=name, tol=tol, options=options)
+        if is_global:
+            task = read_global_task(objective, start, bounds, subject_to)
+            how |= {**spread, "maximize": maximize}
+            result: talweg.Result = talweg.multistart(**task._asdict(), **how)
+        else:
+            task = read_task(objective, start, bounds, subject_to)
+            result = (talweg.maximize if maximize else talweg.minimize)(**task._asdict(), **how)
     finish(result, as_json)

@@ -77,6 +77,34 @@ def read_task(
     return Task(fun, x0, box, constraints)
 
 
+def read_global_task(
+    objective: str,
+    point: str | None,
+    bounds: Sequence[str] | None,
+    constraints: Sequence[str] | None,
+) -> Task:
+    """Return the problem for a search of a box, which needs no point. A test function has a box."""
+    from talweg.lab.functions import find_function
+    from talweg.trace.formula import Formula
+
+    objective, box = objective.strip(), read_bounds(bounds or ())
+    is_file = _FILE.fullmatch(objective)
+    if not is_file and _names_test_function(objective, is_limited=bool(bounds or constraints)):
+        task = read_task(objective, point, bounds, constraints)
+        name, _, settings = objective.partition(":")
+        usual = find_function(name).using(**read_options(settings, name)).box
+        return task._replace(bounds=task.bounds or (usual * len(task.x0))[: len(task.x0)])
+    if not box:
+        raise ValueError("--global needs a box to search, as in --bounds x=-5:5,y=0:1.")
+    if point is None:  # Any will do: it is moved within the bounds.
+        names = () if is_file else Formula(objective).names
+        if isinstance(box, dict):
+            point = ",".join(f"{name}=1" for name in dict.fromkeys([*names, *box]))
+        else:
+            point = ",".join("1" * (len(box) if len(box) > 1 else len(names) or 1))
+    return read_task(objective, point, bounds, constraints)
+
+
 def _names_test_function(objective: str, *, is_limited: bool) -> bool:
     """Whether this is a test function, or a lone word that can only be a misspelling of one."""
     from talweg.lab.functions import FUNCTIONS

@@ -1,7 +1,7 @@
 """Problems that share a function, as the engine sees them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -79,19 +79,24 @@ class Batch(ABC):
         start = self.starts_of(np.array([i]))[0].copy()
         return replace(function, args=args, box=box, varying=tuple(data)), start
 
-    def part(self, which: Integers) -> Self:
-        """Return a batch of only these problems."""
-
-        def cut(item: Any) -> Any:
-            return item.part(which) if isinstance(item, Rows) else item
-
-        part = copy(self)
-        part.count, part.starts, part.boxes = len(which), cut(self.starts), cut(self.boxes)
-        part.function = replace(self.function, args=tuple(map(cut, self.function.args)))
-        return part
-
     @property
-    def problem_bytes(self) -> int:
-        """The size of one problem's own inputs."""
-        inputs = (self.starts, self.boxes, *self.data.values())
-        return sum(rows.item_bytes for rows in inputs if rows is not None and not rows.is_shared)
+    def inputs(self) -> list[Rows | None]:
+        """All that may differ between problems: the starts, the boxes, and then the data."""
+        return [self.starts, self.boxes, *self.data.values()]
+
+    def with_inputs(self, count: int, inputs: Sequence[Any]) -> Self:
+        """Return a batch of other problems for the same function."""
+        other, data = copy(self), dict(zip(self.data, inputs[2:]))
+        other.count, other.starts, other.boxes = count, inputs[0], inputs[1]
+        if data:
+            args = tuple(data.get(i, arg) for i, arg in enumerate(self.function.args))
+            other.function = replace(self.function, args=args)
+        return other
+
+    def inputs_of(self, which: Integers) -> list[Rows | None]:
+        return [None if rows is None else rows.part(which) for rows in self.inputs]
+
+    def most_within(self, size: int) -> int:
+        """Return how many problems have about `size` bytes of inputs and outputs, or 1."""
+        own = sum(rows.item_bytes for rows in self.inputs if rows and not rows.is_shared)
+        return size // (own + 8 * (self.function.layout.size + self.extra + 3)) + 1

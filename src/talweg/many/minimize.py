@@ -29,6 +29,7 @@ from talweg.problem.objective import Request
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
+from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
 from talweg.solve.strategy import default_method
 from talweg.trace.tape import Untraceable
@@ -153,18 +154,20 @@ class Minimizations(Batch):
         brief = np.array([locate, settings.method is None])
         return Plan(method, (Request.GRADIENT.value,), triage.run, brief, bowl.work_length(n))
 
-    def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
+    def result_of(self, problem: int, seconds: float) -> Result:
         function, x = self.problem(problem)
         function.varying = ()
         settings = replace(self.settings, maxtime=seconds, progress=False, disp=False)
-        result = solve_function(function, x, self.constraints, settings, None)
-        outcomes.x[problem], outcomes.fun[problem] = result.run.x, result.fun
+        return solve_function(function, x, self.constraints, settings, None)
+
+    def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
+        result = self.result_of(problem, seconds)
+        outcomes.x[problem], outcomes.fun[problem] = result.run.x, result.run.value + 0.0
         outcomes.nit[problem], outcomes.nfev[problem] = result.nit, result.nfev
-        outcomes.codes[problem] = CODES[result.verdict]
+        outcomes.codes[problem] = CODES[result.finding.verdict]
 
     def settle_nearby(self, problem: int, doubtful: Integers, outcomes: Outcomes) -> int:
-        inputs = (self.boxes, *self.data.values())
-        if not len(doubtful) or not all(rows is None or rows.is_shared for rows in inputs):
+        if not len(doubtful) or not all(rows is None or rows.is_shared for rows in self.inputs[1:]):
             return 0
         limits, starts = self.settings.tolerances.progress, self.starts_of(doubtful).copy()
         count = triage.settle_near(addressof(limits), problem, doubtful, starts, *outcomes[:4])

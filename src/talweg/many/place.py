@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from talweg.many.batch import Batch
-from talweg.many.engine import Report, solve_here
+from talweg.many.engine import Engine
+from talweg.many.report import Report
 from talweg.methods.options import check_options, option, whole
 from talweg.native.pool import THREADS
+from talweg.problem.watch import OutOfTime
+from talweg.solve.settings import Settings
+from talweg.verdict.verdict import Verdict
 
 R = TypeVar("R")
 
@@ -24,17 +28,36 @@ class Place:
     def __post_init__(self) -> None:
         check_options(self)
 
+    def engine(self, settings: Settings, thorough: bool = False) -> Engine:
+        """Return an engine. A `thorough` one may examine doubtful problems while it searches."""
+        if self.client is None:
+            return Engine(self.threads or THREADS, settings)
+        from talweg.many.cluster import Cluster
+
+        return Cluster(self.client, self.threads or 1, settings, thorough)
+
     def solve(self, batch: Batch, present: Callable[[Report], R]) -> R:
         """Return the result of a batch. On Ctrl-C, the exception has it as its `result`."""
-        examine = math.inf if self.examine is None else self.examine
+        report = Report(batch)
         try:
-            report = solve_here(batch, self.threads or THREADS, examine)
+            with self.engine(batch.settings, self.examine is None) as engine:
+                engine.watch.describe = report.describe
+                engine.search(batch, report)
+                engine.examine(batch, report, math.inf if self.examine is None else self.examine)
+        except OutOfTime:
+            report.close(batch, Verdict.BUDGET)
         except KeyboardInterrupt as interrupt:
-            if (so_far := vars(interrupt).pop("report", None)) is not None:
-                interrupt.result = present(so_far)  # type: ignore[attr-defined]
-                interrupt.add_note("The result so far is this exception's `result`.")
+            report.close(batch, Verdict.INTERRUPTED)
+            attach_result(interrupt, present(report))
             raise
+        report.raise_if_broken()
         result = present(report)
         if batch.settings.disp:
             print(result)
         return result
+
+
+def attach_result(interrupt: KeyboardInterrupt, result: Any) -> None:
+    if not hasattr(interrupt, "result"):
+        interrupt.add_note("The result so far is this exception's `result`.")
+    interrupt.result = result  # type: ignore[attr-defined]

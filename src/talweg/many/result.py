@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from talweg.many.engine import Report
 from talweg.many.outcomes import CODES, VERDICTS
+from talweg.many.report import Report
 from talweg.many.rows import Shape
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
@@ -66,8 +66,7 @@ class BatchResult:
         words = pandas.Categorical.from_codes(self._codes.ravel(), list(map(str, VERDICTS)))
         columns = [*self._columns(), ("success", self.success.ravel()), ("verdict", words)]
         columns += [("nit", self.nit.ravel()), ("nfev", self.nfev.ravel())]
-        frame = pandas.DataFrame(dict(enumerate(values for _, values in columns)), index)
-        return frame.set_axis([name for name, _ in columns], axis="columns")
+        return table_of(columns, index)
 
     def _columns(self) -> list[tuple[str, Any]]:
         return [*zip(self.layout.names(), self._x.T), ("fun", self.fun.ravel())]
@@ -88,6 +87,14 @@ class BatchResult:
         for problem, error in list(self.errors.items())[:1]:
             lines.append(f"For problem {problem}, the function raised {error!r}.")
         return "\n".join(fill(line, 88) for line in lines)
+
+
+def table_of(columns: list[tuple[str, Any]], index: Any = None) -> "pandas.DataFrame":
+    """Return named columns as a table. None is lost to another of the same name."""
+    import pandas
+
+    frame = pandas.DataFrame(dict(enumerate(values for _, values in columns)), index)
+    return frame.set_axis([name for name, _ in columns], axis="columns")
 
 
 def _build(layout: Layout, flat: Floats, shape: Shape) -> Any:

@@ -31,22 +31,16 @@ class _Unanswered(BaseException):
 
 
 class Worker:
-    """Solves problems of a batch with its own copies of the function's `paths`.
+    """Solves problems of its `batch` into its `outcomes`, with copies of the function's `paths`.
 
     `look(evaluations)` is called every few milliseconds, and may raise to end the work.
     """
 
     def __init__(
-        self,
-        batch: Batch,
-        plan: Plan,
-        paths: Sequence[Path],
-        outcomes: Outcomes,
-        look: Callable[[int], None],
+        self, batch: Batch, plan: Plan, paths: Sequence[Path], look: Callable[[int], None]
     ) -> None:
-        self.batch, self.plan, self.outcomes, self.look = batch, plan, outcomes, look
+        self.batch, self.plan, self.look = batch, plan, look
         self.paths, self._requests = [path.clone() for path in paths], set(plan.requests)
-        self._inputs = (batch.starts, batch.boxes, *batch.data.values())
         self._objective = Objective(server=id(self), traced=1)
         n, settings = batch.function.layout.size, batch.settings
         self._x0, self._work = np.zeros(n), np.empty(plan.work_length)
@@ -61,18 +55,18 @@ class Worker:
             int(min(settings.maxfev, 2**62)),
         )
         self._link()
+        self.outcomes = Outcomes.blank(0, n, batch.extra)
+        self._enter(np.arange(0), np.empty((0, 2), np.int64))  # Compiles the kernel.
 
     def solve(self, which: Integers, learn: bool = False) -> None:
         """Solve these problems, in rising order. To `learn` is to trace the branches met."""
-        own, run = self._slice, self._run
-        blocks = [None if rows is None else rows.take(which) for rows in self._inputs]
+        own = self._slice
+        blocks = [None if rows is None else rows.take(which) for rows in self.batch.inputs]
         feeds = np.array([_feed(block) for block in blocks], np.int64)
-        search = (run.memory, run.method.packed, self._x0, self._work, self.plan.brief)
-        arrays: tuple[np.ndarray, ...] = (*search, *self.outcomes)
         own.done, own.cut = 0, Open.WAITING
         while own.done < len(which):
             try:
-                spent = loop.run(addressof(own), which, feeds, self._frames, *arrays)
+                spent = self._enter(which, feeds)
             except OutOfEvaluations:
                 own.cut = CODES[Verdict.BUDGET]
             except _Unanswered as unanswered:
@@ -108,6 +102,11 @@ class Worker:
         self._pause(0)
         self._objective.credit = min(self._slice.allowance, left)
         return 0.0
+
+    def _enter(self, which: Integers, feeds: Integers) -> int:
+        search = (self._run.memory, self.plan.method.packed, self._x0, self._work, self.plan.brief)
+        arrays: tuple[np.ndarray, ...] = (which, feeds, self._frames, *search, *self.outcomes)
+        return loop.run(addressof(self._slice), *arrays)
 
     def _pause(self, spent: int) -> None:
         self.look(spent)

@@ -1,0 +1,67 @@
+"""Where to start next on a rugged function, given the minima found so far.
+
+This is differential evolution with a local search from each trial. The differences between minima
+have the scale and the directions of the ripples, however those are rotated. Some hops change
+single variables instead, which suits a function that is nearly separable.
+"""
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+
+# The shares of hops that draw one variable anew, mix two minima, or scatter around a good one.
+_REDRAWN, _MIXED, _SCATTERED = 0.3, 0.1, 0.1
+_ELITE = 8  # Hops lean towards the lowest eighth.
+
+
+class Population:
+    """The lowest of some distinct points x, each of which gives way to a lower hop of its own."""
+
+    def __init__(self, x: Floats, fun: Floats, box: Box, random: np.random.Generator) -> None:
+        best = np.argsort(fun, kind="stable")[: 24 + 4 * min(x.shape[1], 50)]
+        self.x, self.fun, self.box, self.random = x[best], fun[best], box, random
+        self._idle = self._returns = 0  # Rounds since the lowest value fell, and hops back to it.
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the lowest value has stood for long, or hops keep returning to it."""
+        size, n = self.x.shape
+        is_confirmed = self._idle >= 3 and self._returns >= size * n / 20
+        return is_confirmed or self._idle >= 4 + 2 * n
+
+    def hop(self) -> Floats:
+        """Return a start for each member."""
+        x, random, (lower, upper) = self.x, self.random, self.box
+        (size, n), width = x.shape, upper - lower
+        rank, first, second = random.integers(size, size=(3, size))
+        kind, spread = random.random((2, size, 1))
+        leader = x[np.argsort(self.fun)[rank // _ELITE]]
+        anywhere = lower + width * random.random(x.shape)
+        starts = np.where(
+            kind < _REDRAWN,
+            np.where(np.arange(n) == random.integers(n, size=(size, 1)), anywhere, x),
+            (x + leader + x[first] - x[second]) / 2,
+        )
+        mixed = np.where(random.random(x.shape) < 0.5, leader, x)
+        starts = np.where((kind >= _REDRAWN) & (kind < _REDRAWN + _MIXED), mixed, starts)
+        scatter = 0.2 * width * 0.01**spread * random.standard_normal(x.shape)
+        starts = np.where(kind >= 1 - _SCATTERED, leader + scatter, starts)
+        # A start gives its variable a scale, which the rounding around a zero should not.
+        starts[np.abs(starts) < 1e-7 * width] = 0.0
+        return np.where((lower <= starts) & (starts <= upper), starts, anywhere)
+
+    def learn(self, x: Floats, fun: Floats) -> None:
+        """Take in where the hops ended, with NaN for those that failed."""
+        lowest, slack = self.fun.min(), 1e-9 * np.abs(self.fun).max()
+        with np.errstate(invalid="ignore"):
+            if (fun < lowest - slack).any():
+                self._idle = self._returns = 0
+            else:
+                self._idle += 1
+                self._returns += int(np.count_nonzero(fun <= lowest + slack))
+            # A copy of a member would only crowd out a different point.
+            is_known = (np.abs(fun[:, None] - self.fun) <= slack).any(axis=1)
+            is_known |= np.tril(np.abs(fun[:, None] - fun) <= slack, -1).any(axis=1)
+        better = np.flatnonzero(~is_known & (fun < self.fun[: len(fun)]))
+        self.x[better], self.fun[better] = x[better], fun[better]

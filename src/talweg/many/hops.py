@@ -1,8 +1,9 @@
 """Where to start next on a rugged function, given the minima found so far.
 
 This is differential evolution with a local search from each trial. The differences between minima
-have the scale and the directions of the ripples, however those are rotated. Some hops change
-single variables instead, which suits a function that is nearly separable.
+have the scale and the directions of the ripples, however those are rotated. Other hops change
+single variables, as suits a nearly separable function, or go to the middle of the minima, which is
+the bottom of a funnel.
 """
 
 import numpy as np
@@ -10,8 +11,6 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 
-# The shares of hops that draw one variable anew, mix two minima, or scatter around a good one.
-_REDRAWN, _MIXED, _SCATTERED = 0.3, 0.1, 0.1
 _ELITE = 8  # Hops lean towards the lowest eighth.
 
 
@@ -35,18 +34,20 @@ class Population:
         x, random, (lower, upper) = self.x, self.random, self.box
         (size, n), width = x.shape, upper - lower
         rank, first, second = random.integers(size, size=(3, size))
-        kind, spread = random.random((2, size, 1))
         leader = x[np.argsort(self.fun)[rank // _ELITE]]
         anywhere = lower + width * random.random(x.shape)
-        starts = np.where(
-            kind < _REDRAWN,
-            np.where(np.arange(n) == random.integers(n, size=(size, 1)), anywhere, x),
-            (x + leader + x[first] - x[second]) / 2,
+        weights = random.random((size, size)) ** 4
+        scatter = 0.2 * width * 0.01 ** random.random((size, 1)) * random.standard_normal(x.shape)
+        kinds = (  # Each with its share of the hops.
+            (0.4, (x + leader + x[first] - x[second]) / 2),
+            (0.3, np.where(np.arange(n) == random.integers(n, size=(size, 1)), anywhere, x)),
+            (0.1, np.where(random.random(x.shape) < 0.5, leader, x)),
+            (0.1, weights @ x / weights.sum(axis=1, keepdims=True)),
+            (0.1, leader + scatter),
         )
-        mixed = np.where(random.random(x.shape) < 0.5, leader, x)
-        starts = np.where((kind >= _REDRAWN) & (kind < _REDRAWN + _MIXED), mixed, starts)
-        scatter = 0.2 * width * 0.01**spread * random.standard_normal(x.shape)
-        starts = np.where(kind >= 1 - _SCATTERED, leader + scatter, starts)
+        shares, trials = zip(*kinds)
+        chosen = np.searchsorted(np.cumsum(shares[:-1]), random.random(size))
+        starts = np.array(trials)[chosen, np.arange(size)]
         # A start gives its variable a scale, which the rounding around a zero should not.
         starts[np.abs(starts) < 1e-7 * width] = 0.0
         return np.where((lower <= starts) & (starts <= upper), starts, anywhere)

@@ -56,7 +56,7 @@ def fit(
     ] = 1.0,
     level: Annotated[float, typer.Option(metavar="P", help="Of the intervals and band.")] = 0.95,
     sheet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of an xlsx file. By default, the first.")
+        str | None, typer.Option(metavar="NAME", help="In an xlsx file. By default, the one that fits.")
     ] = None,
     plot: Annotated[
         Path | None,

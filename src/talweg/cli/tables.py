@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from talweg.cli.cells import CellError, decimal_mark, is_missing, is_number, read_numbers
+from talweg.errors import unknown_name
 from talweg.fitting.columns import loosely
 from talweg.native.kernel import Floats
 
@@ -52,9 +53,12 @@ class Table(Mapping[str, Floats]):
         """Return a column as numbers, or raise an error that names a cell that is not one."""
         if name not in self._numbers:
             try:
-                self._numbers[name] = read_numbers(self._column(name), self._mark)
+                numbers = read_numbers(self._column(name), self._mark)
             except CellError as error:
                 raise self.error_at(error.index, name, str(error)) from None
+            if np.isnan(numbers).all():
+                raise ValueError(f"{self.source}: the column {name!r} is empty.")
+            self._numbers[name] = numbers
         return self._numbers[name]
 
     def texts(self, name: str) -> list[str | None]:
@@ -92,32 +96,39 @@ def read_table(path: str, mentioned: str = "", sheet: str | None = None) -> Tabl
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
     if content.startswith(b"PK\x03\x04"):
-        separator, cells = "", _sheet(content, sheet, source)
-        header = _find_header(cells[:_EXAMINED], mentioned, separator)
+        separator, (cells, header) = "", _open_book(content, mentioned, sheet, source)
     elif sheet is not None:
         raise ValueError(f"{source} is not an xlsx file, so it has no sheets.")
     else:
         separator, cells, header = _split_text(content, mentioned, source)
     if header is None:
         raise ValueError(
-            f"{source} has no header: a line that names each column, with rows of data below it."
+            f"{source} holds no table: a header that names each column, with rows of data below."
         )
     return _below(header, cells, separator, source)
-
-
-def _sheet(content: bytes, sheet: str | None, source: str) -> Any:
-    try:
-        book = pd.ExcelFile(io.BytesIO(content), engine="openpyxl")
-        frame = book.parse(sheet or 0, header=None, dtype=str, na_filter=False)
-    except Exception as error:  # A damaged archive fails in many ways.
-        raise ValueError(f"Cannot read {source} as an xlsx file: {error}") from None
-    return frame.fillna("").to_numpy(object)
 
 
 class _Header(NamedTuple):
     mentions: int
     row: int
     names: list[str]
+
+
+def _open_book(
+    content: bytes, mentioned: str, sheet: str | None, source: str
+) -> tuple[Any, _Header | None]:
+    """Return the cells of `sheet`, or else of the first whose header is mentioned the most."""
+    try:
+        book = pd.read_excel(
+            io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+        )
+    except Exception as error:  # A damaged archive fails in many ways.
+        raise ValueError(f"Cannot read {source} as an xlsx file: {error}") from None
+    if sheet is not None and sheet not in book:
+        raise unknown_name("sheet", sheet, book)
+    grids = [book[name].fillna("").to_numpy(object) for name in ([sheet] if sheet else book)]
+    found = [(grid, _find_header(grid[:_EXAMINED], mentioned, "")) for grid in grids]
+    return max(found, key=lambda pair: pair[1].mentions if pair[1] else -1)
 
 
 def _split_text(content: bytes, mentioned: str, source: str) -> tuple[str, Any, _Header | None]:
@@ -214,13 +225,17 @@ def _find_header(grid: Any, mentioned: str, separator: str) -> _Header | None:
 
 
 def _below(header: _Header, grid: Any, separator: str, source: str) -> Table:
-    """Return the table under the header, without its blank rows and comments."""
+    """Return the table under the header, without blank rows, comments and a row of units."""
     cells, width = grid[header.row + 1 :], len(header.names)
     is_filled = np.vectorize(lambda cell: bool(cell.strip()), [bool])(cells)
     is_kept = is_filled.any(axis=1)
     is_comment = np.array([_COMMENT.match(cell) is not None for cell in cells[:, 0]])
     if not is_comment[is_kept].all():  # Or else they are labels, such as #1.
         is_kept &= ~is_comment
+    if len(first := np.flatnonzero(is_kept)[:2]) == 2:
+        above, below = (sum(map(is_number, _trimmed(cells[i]))) for i in first)
+        is_units = not above and below > 1 and not all(map(is_missing, _trimmed(cells[first[0]])))
+        is_kept[first[0]] = not is_units
     is_ragged = is_filled[:, width:].any(axis=1)
     if separator == _SPACES:  # Nothing says which cell is the missing one.
         is_ragged |= ~is_filled[:, width - 1]

@@ -33,6 +33,7 @@ PATIENCE = 3
 class State(NamedTuple):
     H: Floats  # the estimate of the inverse Hessian, zero in the variables that a bound holds
     held: Floats  # for such a variable, the diagonal entry that it gets back on its release
+    guess: Floats  # the diagonal that stands in for H while the search is guessing
     d: Floats
     s: Floats
     y: Floats
@@ -45,28 +46,29 @@ class State(NamedTuple):
 def start(state: State, search: Search) -> None:
     set_out(state.pace, search)
     if state.H[0, 0] == 0:  # Otherwise the caller has primed it.
-        guess(state, search)
+        guess_diagonal(state.pace, search, state.guess)
+        adopt_guess(state)
 
 
 @helper
-def guess(state: State, search: Search) -> None:
-    guess_diagonal(state.pace, search, state.d)
+def adopt_guess(state: State) -> None:
     for i in range(len(state.d)):
         fill(state.H[i], 0.0)
-        state.H[i, i], state.held[i] = state.d[i], 0.0
+        state.H[i, i], state.held[i] = state.guess[i], 0.0
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    H, held, d, s, y, pace, c1, c2 = state
+    H, held, guess, d, s, y, pace, c1, c2 = state
+    bounded = is_bounded(search.objective)
     while True:
         g = search.g
-        if is_bounded(search.objective):
+        if bounded:
             hold_and_release(H, held, search, s)
             free_gradient(search, y)
             g = y
         for i in range(len(d)):
-            d[i] = -dot(H[i], g)
+            d[i] = -guess[i] * g[i] if pace.guessing else -dot(H[i], g)
         stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
@@ -74,34 +76,43 @@ def step(state: State, search: Search) -> Stop:
         if opinion == GIVE_UP:
             return stop
         if opinion == GUESS_AGAIN:
-            guess(state, search)
-    fall = search.progress.value - f
+            guess_diagonal(pace, search, guess)
+    if pace.guessing:  # Only now, so that a guess that leads nowhere does not cost the estimate.
+        adopt_guess(state)
+        if bounded:
+            hold_and_release(H, held, search, d)
+
+    fall, sy, yHy = search.progress.value - f, 0.0, 0.0
     move(search, f, s, y)
-    factor = steepening(pace, search, fall, s, dot(s, y))
-    for i in range(len(y)):
-        y[i] *= factor
     for i in range(len(y)):
         d[i] = dot(H[i], y)
-    shortfall = dot(s, y) / dot(y, d)
-    if 0 < shortfall < math.inf and dot(s, y) > 0:
+        sy, yHy = sy + s[i] * y[i], yHy + y[i] * d[i]
+    if 0 < sy < math.inf and 0 < yHy < math.inf:
         # The update is slow to mend an H that is too small. So H is scaled up whenever it proves
         # so (Al-Baali, 1998), and a guess is scaled to err on the large side.
+        factor = steepening(pace, search, fall, s, sy)
+        shortfall = sy / (factor * yHy)
         scale = 4 * shortfall if pace.guessing else max(shortfall, 1.0)
-        update_inverse_hessian(H, s, y, d, scale)
-        for i in range(len(y)):
+        update_inverse_hessian(H, s, d, sy, yHy, scale, factor)
+        for i in range(len(y) * bounded):
             held[i] *= scale
         pace.guessing = 0
     return stop
 
 
 @helper
-def update_inverse_hessian(H: Floats, s: Floats, y: Floats, Hy: Floats, scale: float) -> None:
-    """Scale H and correct it so that H @ y == s, given Hy = H @ y and that s @ y is positive."""
-    sy = dot(s, y)
+def update_inverse_hessian(
+    H: Floats, s: Floats, Hy: Floats, sy: float, yHy: float, scale: float, factor: float
+) -> None:
+    """Scale H and correct it so that H @ (factor * y) == s. Hy is overwritten.
+
+    The other arguments are the products that they are named after, from before the scaling.
+    """
     # H becomes scale * H + s w' + w s', with w kept in Hy.
-    half = (1 + scale * dot(y, Hy) / sy) / 2
+    rho = 1 / sy
+    half = (1 / factor + scale * yHy * rho) / 2
     for i in range(len(s)):
-        Hy[i] = (half * s[i] - scale * Hy[i]) / sy
+        Hy[i] = (half * s[i] - scale * Hy[i]) * rho
     for i in range(len(s)):
         for j in range(len(s)):
             H[i, j] = scale * H[i, j] + (s[i] * Hy[j] + Hy[i] * s[j])
@@ -131,9 +142,9 @@ def hold_and_release(H: Floats, held: Floats, search: Search, column: Floats) ->
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    H, held = matrix(search, n, n), vector(search, n)
+    H, held, guess = matrix(search, n, n), vector(search, n), vector(search, n)
     d, s, y = vector(search, n), vector(search, n), vector(search, n)
-    state = State(H, held, d, s, y, reserve_pace(search), options[0], options[1])
+    state = State(H, held, guess, d, s, y, reserve_pace(search), options[0], options[1])
     return drive(start, step, state, search)
 
 

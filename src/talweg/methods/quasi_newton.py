@@ -151,7 +151,7 @@ def look_along(
             size = max(largest(search.x), origin * pace.first_size)
             if largest(d) <= precision * size:
                 return Stop.ROUNDING, f
-    stop, lower, t = wolfe_search(search, d, 1.0, c1, c2, x, g)
+    stop, lower, t = wolfe_search(search, d, -gain, c1, c2, x, g)
     if pace.guessing and pace.boldness == BLIND and t < 1e-3 and stop == Stop.NOT_YET:
         return Stop.STALLED, f  # A slope was small by chance.
     if stop == Stop.NOT_YET:
@@ -178,11 +178,8 @@ def second_opinion(pace: Pace, search: Search, stop: Stop, d: Floats, scratch: F
     gain = -slope_along(objective, search.x, search.g, d)
     noise, pace.idle = noise_in(objective, f), 0
     if sharpen_gradient(search, scratch):
-        misled = (
-            noise_in(objective, f) > 1e4 * noise
-            and noise_in(objective, f) > 1e-3 * gain > 0
-            and objective.noise > 1e-12 * (pace.first_value - f)
-        )
+        # What was learnt from gradients that were mostly noise is worthless.
+        misled = objective.noise > max(1e4 * noise, 1e-3 * gain, 1e-12 * (pace.first_value - f))
         return GUESS_AGAIN if pace.guessing or misled else TRY_AGAIN
 
     # An estimate that is far too small promises nothing, although the slopes are steep.

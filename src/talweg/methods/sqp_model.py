@@ -197,6 +197,7 @@ def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
             y[i] = theta * y[i] + (1 - theta) * Bs[i]
     Hy = state.scratch[: len(s)]
     matvec(state.H, y, Hy)
-    scale = 4 * sBs / sy if measured else min(max(dot(s, y) / dot(y, Hy), 1.0), 5.0)
-    update_inverse_hessian(state.H, s, y, Hy, scale)
+    sy, yHy = dot(s, y), dot(y, Hy)
+    scale = 4 * sBs / sy if measured else min(max(sy / yHy, 1.0), 5.0)
+    update_inverse_hessian(state.H, s, Hy, sy, yHy, scale, 1.0)
     state.pace.guessing = 0

@@ -6,6 +6,7 @@ Wolfe conditions do. With bounds it follows the path that projection bends along
 """
 
 import math
+from typing import NamedTuple
 
 from talweg.methods.search import Search, Stop
 from talweg.native.kernel import Floats, helper
@@ -26,42 +27,45 @@ FAR = 1e150
 """A function that still falls steeply this far out has no minimum."""
 
 
+class Trial(NamedTuple):
+    t: float
+    f: float
+    slope: float  # or NaN, if it is not known
+
+
 @helper
 def wolfe_search(
-    search: Search, d: Floats, t: float, c1: float, c2: float, x: Floats, g: Floats
+    search: Search, d: Floats, slope0: float, c1: float, c2: float, x: Floats, g: Floats
 ) -> tuple[Stop, float, float]:
-    """Look along d from `search.x`, first at step t, for a point to move to.
+    """Look for a point to move to along d, which leaves `search.x` with this slope.
 
-    Puts the point in x and its gradient in g, and returns NOT_YET with its value and its step.
-    If no point meets the condition on the slope, one that lowers the value enough will do.
+    Tries the whole of d first. Puts the point in x and its gradient in g, and returns NOT_YET
+    with its value and its step. If no point meets the condition on the slope, one that lowers the
+    value enough will do.
     """
     objective, x0, f0 = search.objective, search.x, search.progress.value
-    slope0 = slope_along(objective, x0, search.g, d)
-    if not (-math.inf < slope0 < 0 and t > 0):
+    if not -math.inf < slope0 < 0:
         return Stop.STALLED, f0, 0.0
-    noise = noise_in(objective, f0)
+    noise, corner = noise_in(objective, f0), first_corner(objective, x0, d)
     # Slopes from differences know no more than the values that they came from.
     blur = 0.0 if objective.differenced else 256 * noise
-    failure = Stop.ROUNDING if -t * slope0 <= 256 * noise else Stop.STALLED
-    corner = first_corner(objective, x0, d)
-    low, f_low, slope_low = 0.0, f0, slope0
-    high, f_high, slope_high = math.inf, math.inf, math.nan
-    leap, width, earlier_width, settling = 8.0, math.inf, math.inf, False
+    failure = Stop.ROUNDING if -slope0 <= 256 * noise else Stop.STALLED
+    behind = low = Trial(0.0, f0, slope0)
+    high = Trial(math.inf, math.inf, math.nan)
+    t, leap, width, earlier_width, settling = 1.0, 8.0, math.inf, math.inf, False
 
     for trial in range(MAX_TRIALS):
         if not place(objective, x0, t, d, x) and t < corner:
             return (Stop.ROUNDING if trial == 0 else failure), f0, 0.0
         f, has_gradient = try_point(objective, x, g)
         promise = t * slope0 if t <= corner else min(change_towards(x0, search.g, x), 0.0)
-        falls = f <= f0 + c1 * promise and f < f_low
-        level = f <= min(f_low, f0) + blur and -promise <= blur
-        nudged = t == corner and f <= f0 + noise
-        acceptable = f > -math.inf and (
-            falls or level or nudged or settling or (f_low < f0 and f <= f_low + blur)
-        )
+        falls = f <= f0 + c1 * promise and f < low.f
+        level = f <= min(low.f, f0) + blur and (-promise <= blur or low.f < f0)
+        reaches_bound = t == corner and f <= f0 + noise
+        acceptable = f > -math.inf and (falls or level or reaches_bound or settling)
         if acceptable and not has_gradient:
-            if objective.differenced and trial < 3 and low == 0 and t < corner:
-                t, f = improve_by_values(search, d, slope0, t, f, min(high, corner), x)
+            if objective.differenced and trial < 3 and low.t == 0 and t < corner:
+                t, f = improve_by_values(search, d, slope0, t, f, min(high.t, corner), x)
             value_and_gradient(objective, x, g)
         slope = slope_along(objective, x, g, d) if acceptable or has_gradient else math.nan
 
@@ -70,54 +74,59 @@ def wolfe_search(
             if c2 * slope0 <= slope <= steepest_rise or settling or (t == corner and slope < 0):
                 return Stop.NOT_YET, f, t
         if acceptable and -math.inf < slope < 0:
-            behind, slope_behind = low, slope_low
-            low, f_low, slope_low = t, f, slope
+            behind, low = low, Trial(t, f, slope)
         else:
-            high, f_high, slope_high = t, f, slope
+            high = Trial(t, f, slope)
 
-        if high == math.inf:
+        sluggish = high.t - low.t > earlier_width / 2
+        width, earlier_width = high.t - low.t, width
+        gained = low.f < f0 - noise or low.t >= corner
+        if high.t == math.inf:
             if f < -FAR * max(abs(f0), 1.0) or t * largest(d) > FAR * max(largest(x0), 1.0):
                 return Stop.UNBOUNDED, f0, 0.0
-            flattening = slope_low - slope_behind
-            t = low - slope_low * (low - behind) / flattening if flattening > 0 else math.inf
-            t = min(max(t, 1.1 * low), leap * low)
-            leap = min(2 * leap, 1e12) if trial < 3 else min(leap * leap, 1e12)
-            continue
-
-        sluggish = high - low > 0.5 * earlier_width
-        width, earlier_width = high - low, width
-        gained = f_low < f0 - noise or low >= corner
-        if low == 0:
-            if (
-                -high * slope0 <= noise
-                and not math.isfinite(slope_high + f_high)
-                and high <= corner
-            ):
-                return failure, f0, 0.0
-        elif width <= closeness(c2, f_high, gained) * low or trial == MAX_TRIALS - 2:
-            if f_high == -math.inf:
-                return Stop.UNBOUNDED, f0, 0.0
-            if settling or not (gained or slope_high > 0):
-                return failure, f0, 0.0
-            t, settling = low, True
-            continue
-
-        share = interpolate(width * slope_low, f_high - f_low, width * slope_high, blur)
-        if low == 0:
-            # Each failure in a row makes it likelier that the first step was off by orders.
-            least = 0.1 if trial == 0 else 1 / leap
-            leap = min(leap * (2 if trial < 3 else leap), 1e12)
-            t = high * (min(share, 0.9) if share > least else least)
-            if high > corner and (t < corner or trial >= 3) and trial > 0:
+            t = extrapolate(behind, low, leap)
+        elif low.t == 0:
+            slopes_may_help = math.isfinite(high.slope + high.f)
+            if -t * slope0 <= noise and t <= corner and not slopes_may_help:
+                break
+            t = t * backing_share(interpolate(low, high, blur), 0.1 if trial == 0 else 1 / leap)
+            if high.t > corner and trial > 0 and (t < corner or trial >= 3):
                 t = corner
-        elif high > 64 * low and (sluggish or not share > 0.1):
-            t = math.sqrt(low) * math.sqrt(high)
-        elif sluggish or not 0 < share < 1:
-            t = low + width / 2
+        elif width > closeness(c2, high.f, gained) * low.t and trial < MAX_TRIALS - 2:
+            t = narrow(low, high, interpolate(low, high, blur), sluggish, c2)
+        elif high.f == -math.inf:
+            return Stop.UNBOUNDED, f0, 0.0
+        elif settling or not (gained or high.slope > 0):
+            break
         else:
-            margin = 0.1 if c2 >= LOOSE or not slope_high > 0 else 1e-4
-            t = low + width * min(max(share, margin), 1 - margin)
+            t, settling = low.t, True
+        # Each miss in a row makes it likelier that d is too long or too short by orders.
+        leap = min(leap * (2 if trial < 3 else leap), 1e12)
     return failure, f0, 0.0
+
+
+@helper
+def extrapolate(behind: Trial, low: Trial, leap: float) -> float:
+    """Return the step at which the slope would vanish, but at most `leap` times that of `low`."""
+    flattening = low.slope - behind.slope
+    t = low.t - low.slope * (low.t - behind.t) / flattening if flattening > 0 else math.inf
+    return min(max(t, 1.1 * low.t), leap * low.t)
+
+
+@helper
+def backing_share(share: float, least: float) -> float:
+    return min(share, 0.9) if share > least else least  # NaN gives the least.
+
+
+@helper
+def narrow(low: Trial, high: Trial, share: float, sluggish: bool, c2: float) -> float:
+    """Return the next step in a bracket: at this `share` of it, unless that has been no use."""
+    if high.t > 64 * low.t and (sluggish or not share > 0.1):
+        return math.sqrt(low.t) * math.sqrt(high.t)
+    if sluggish or not 0 < share < 1:
+        share = 0.5
+    margin = 0.1 if c2 >= LOOSE or not high.slope > 0 else 1e-4
+    return low.t + (high.t - low.t) * min(max(share, margin), 1 - margin)
 
 
 @helper
@@ -129,8 +138,10 @@ def closeness(c2: float, f_high: float, gained: bool) -> float:
 
 
 @helper
-def interpolate(slope0: float, rise: float, slope1: float, blur: float) -> float:
-    """Return where a curve over [0, 1] with these slopes and this rise is lowest, or NaN."""
+def interpolate(low: Trial, high: Trial, blur: float) -> float:
+    """Return at what share of the way from `low` to `high` a curve through them is lowest."""
+    width, rise = high.t - low.t, high.f - low.f
+    slope0, slope1 = width * low.slope, width * high.slope
     if slope1 > 0 and abs(rise) <= blur:
         return slope0 / (slope0 - slope1)
     parabola = -slope0 / (2 * (rise - slope0))

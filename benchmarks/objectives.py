@@ -1,3 +1,4 @@
+# ruff: noqa: RUF005
 """Thirty-two objective functions, written the way people write them.
 
 Every problem is unconstrained, bounded below, and has a strict local minimum

@@ -9,7 +9,7 @@ from tracing import check
 UNARY = [
     np.sin, np.cos, np.tanh, np.arctan, np.negative, np.square,
     lambda a: np.exp(np.sin(a)), lambda a: np.log(1 + a * a), lambda a: np.sqrt(1 + a**2),
-    lambda a: np.logaddexp(0, a), lambda a: np.where(a > 0.1, (a - 0.1) ** 4, 0), lambda a: a.copy(),
+    lambda a: np.logaddexp(0, a), lambda a: np.where(a > 0.1, (a - 0.1) ** 4, 0), np.copy,
 ]  # fmt: skip
 BINARY = [
     np.add, np.subtract, np.multiply, lambda a, b: a / (2 + np.sin(b)),

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import gc
 import itertools
 import math
 import random
 import sys
 import time
 import types
+import weakref
 from collections import defaultdict, namedtuple
 from math import exp
 from typing import NamedTuple
@@ -18,7 +20,7 @@ from scipy import special
 from tracing import check
 
 import talweg as tw
-from benchmarks import objectives
+from benchmarks import more_objectives, objectives
 from talweg.problem import translations
 from talweg.trace import tape
 
@@ -31,7 +33,9 @@ def bowl(x):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("make", objectives.FACTORIES, ids=lambda make: make.__name__)
+@pytest.mark.parametrize(
+    "make", objectives.FACTORIES + more_objectives.FACTORIES, ids=lambda make: make.__name__
+)
 def test_sample_objectives(make):
     objective = make()
     if objective.best is None:
@@ -355,6 +359,39 @@ def test_new_data_are_seen_and_need_no_new_code():
     level = 4.0
     assert tw.minimize(fun, [0]).x == pytest.approx([25])
     assert set(translations._cache) == known
+
+
+def test_a_repeated_solve_sees_every_kind_of_change():
+    scope = {"np": np, "LEVEL": 1.0}
+    exec("def shift(k=0.0): return LEVEL + k", scope)
+    shift, data, box, model = scope["shift"], np.zeros(40), {"a": [0.0]}, Model(0.0, 0.0)
+
+    def fun(x):
+        return np.sum((x[0] - data - shift() - box["a"][0] - model.strength) ** 2)
+
+    changes = [
+        lambda: None,
+        lambda: data.__iadd__(1),
+        lambda: scope.update(LEVEL=2.0),
+        lambda: setattr(shift, "__defaults__", (1.0,)),
+        lambda: box["a"].__setitem__(0, 1.0),
+        lambda: setattr(model, "weight", 0.5),
+        lambda: setattr(model, "scale", 4.0),
+    ]
+    for expected, change in enumerate(changes, start=1):
+        change()
+        for start in (0, 9):
+            result = tw.minimize(fun, [start], options={"trace": True})
+            assert result.x == pytest.approx([expected])
+
+
+def test_no_cache_keeps_the_users_data_alive():
+    data = np.arange(100.0)
+    alive = weakref.ref(data)
+    result = tw.minimize(lambda x, data: np.sum(np.cosh(x[0] - data / 99)), [0], (data,))
+    del data
+    gc.collect()
+    assert result.success and alive() is None
 
 
 def test_the_cache_is_bounded(monkeypatch):

@@ -165,7 +165,7 @@ def module_of_program(steps: Sequence[tuple[Step, Code | None]]) -> Any:
 
 
 class MachineCode:
-    """The functions of a module, compiled. Their `addresses` are good for as long as this object lives."""
+    """The functions of a module, compiled. Their `addresses` hold while this object lives."""
 
     def __init__(self, source: Any) -> None:
         text, names = str(source), [f.name for f in source.functions if f.blocks]

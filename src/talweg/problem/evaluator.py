@@ -15,6 +15,7 @@ import numpy as np
 from talweg.errors import TraceError
 from talweg.native.kernel import Floats
 from talweg.problem import path as paths
+from talweg.problem import recall
 from talweg.problem.blackbox import BlackBox
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
@@ -71,10 +72,7 @@ class Evaluator:
         self._paths: list[Path] = []  # The first is the linked one.
         if trace or (trace is None and function.jac is None):
             try:
-                path = self._path_at(x0)
-                if not path.agrees_near(x0):
-                    raise Untraceable(paths.DISAGREES)
-                self._adopt(path)
+                self._adopt(self._first_path(x0))
             except Untraceable as refusal:
                 if trace:  # An error of the user's own comes first.
                     (self.blackbox.values if function.vector else self.blackbox.value)(x0)
@@ -90,6 +88,15 @@ class Evaluator:
         self.blackbox = BlackBox(self.function, objective)
         if (box := self.function.box) is not None:
             objective.lower, objective.upper = box.lower.ctypes.data, box.upper.ctypes.data
+
+    def _first_path(self, x0: Floats) -> Path:
+        path = recall.recall(self.function, x0) if type(self) is Evaluator else None
+        if path is None:
+            path = self._path_at(x0)
+            if not path.agrees_near(x0):
+                raise Untraceable(paths.DISAGREES)
+            recall.remember(path)
+        return path
 
     def _path_at(self, x: Floats) -> Path:
         return Path(self.function, x)
@@ -332,6 +339,7 @@ class Evaluator:
         self._polled = 0.0
 
     def _give_up(self, refusal: Untraceable) -> None:
+        recall.forget(self.function)
         if self._demanded:
             raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
         self._paths, self._is_astray, self.work = [], False, math.inf

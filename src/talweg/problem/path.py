@@ -2,6 +2,7 @@
 
 import math
 from copy import copy
+from ctypes import string_at
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from talweg.native.kernel import Floats
 from talweg.native.program import Binding
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
-from talweg.problem.translations import translate
+from talweg.problem.translations import Translation, translate
 from talweg.trace import diagnosis
 from talweg.trace.replay.translate import Untranslatable
 from talweg.trace.tape import Tape, Untraceable
@@ -52,9 +53,12 @@ class Path:
         self._data, self._numbers = tape.data, tape.numbers
         offsets = self.translation.replay.offsets
         self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
+        self._bind_first()
+
+    def _bind_first(self) -> None:
         self.bindings: dict[int, Binding] = {}
         self.binding(self._first_request())
-        if function.vector:  # Linking now is cheaper than being asked by a kernel.
+        if self.function.vector:  # Linking now is cheaper than being asked by a kernel.
             for request in _JACOBIANS.intersection(self.translation.programs):
                 self.binding(request)
 
@@ -68,6 +72,30 @@ class Path:
         for request in self.bindings:
             twin.binding(request)
         return twin
+
+    def data_sizes(self) -> list[int]:
+        """Return how many bytes each array of data spans."""
+        return self.translation.replay.spans
+
+    def preserved(self) -> "Path":
+        """Return what `revived` needs, holding nothing of the user's."""
+        copies = [
+            np.frombuffer(string_at(*span), np.uint8)
+            for span in zip(self._addresses, self.data_sizes())
+        ]
+        return self._bare(copies, [array.ctypes.data for array in copies])
+
+    def revived(self, function: Function, translation: Translation) -> "Path":
+        path = self._bare(self._data, self._addresses)
+        path.function, path.translation = function, translation
+        path._bind_first()
+        return path
+
+    def _bare(self, data: list[np.ndarray], addresses: list[int]) -> "Path":
+        path = object.__new__(Path)
+        path._data, path._addresses, path._numbers = data, addresses, self._numbers
+        path._tolerance, path.length = self._tolerance, self.length
+        return path
 
     def binding(self, request: int) -> Binding:
         binding = self.bindings.get(request)

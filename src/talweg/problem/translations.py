@@ -9,7 +9,7 @@ import numpy as np
 
 from talweg.graph import derivatives
 from talweg.graph.movement import reshape
-from talweg.graph.node import Node, Unsupported
+from talweg.graph.node import CONSTANT, Node, Unsupported
 from talweg.graph.squares import Squares, find_squares, products
 from talweg.native.program import Program
 from talweg.problem.function import Function
@@ -34,6 +34,7 @@ class Translation:
         self.replay = replay = Replay(entries, numbers)
         self.size, self._length = replay.result.size, len(entries)
         self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())
+        self.can_decline = replay.off_path.op is not CONSTANT
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
         self.programs: dict[int, Program] = {}
         self._lock = threading.Lock()

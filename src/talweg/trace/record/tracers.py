@@ -259,7 +259,12 @@ def _on_floats(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any
 
 def _in_place(function: Any, ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
     def method(self: Array, other: Any) -> Any:
-        indexing.write(self, ..., calls.elementwise(function, ufunc, self, other), "same_kind")
+        result = calls.elementwise(function, ufunc, self, other)
+        if foreign_data.is_labelled(self.value) and not self.tape.sandbox.is_outside(self.value):
+            if self.tape.predicate is None:
+                self.value, self.ref, self.as_data = result.value, result.ref, None
+                return self
+        indexing.write(self, ..., result, "same_kind")
         return self
 
     return method
@@ -289,4 +294,4 @@ for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
         setattr(Array, f"__i{_name}__", _in_place(_function, _ufunc))
 
 # These make tracers in turn, so they are imported once the classes exist.
-from talweg.trace.record import attributes, calls, indexing, storage  # noqa: E402
+from talweg.trace.record import attributes, calls, foreign_data, indexing, storage  # noqa: E402

@@ -32,7 +32,7 @@ class Replay:
     """The graph of a tape: its `result` as a function of `x`, and where that does not hold.
 
     `off_path` is zero wherever the user's function would do what it did on the tape. Data are
-    flat inputs, whose first elements lie `offsets` bytes from those of the user's arrays.
+    flat inputs of `spans` bytes, which start `offsets` bytes from the user's first elements.
     """
 
     def __init__(self, entries: Sequence[tuple[Any, ...]], numbers: int) -> None:
@@ -40,6 +40,7 @@ class Replay:
         self.numbers = numbers
         self.dtypes: list[np.dtype] = []
         self.offsets: list[int] = []
+        self.spans: list[int] = []
         self._values = values = Values(graph, numbers)
         self._templates: dict[tuple[Any, ...], Template | None] = {}
         self._loop: Loop | None = None
@@ -49,8 +50,11 @@ class Replay:
         try:
             for entry in entries:
                 nodes.append(_SPECIAL.get(entry[0], Replay._call)(self, *entry))
-        except Unsupported as error:
-            reason = f"calls {table.name_of(entries[len(nodes)][0])}, and {error}"
+        except Untranslatable:
+            raise
+        except Exception as error:  # NumPy takes more forms of argument than any rule foresees.
+            why = error if isinstance(error, Unsupported) else "that is not traced in this form"
+            reason = f"calls {table.name_of(entries[len(nodes)][0])}, and {why}"
             raise Untranslatable(len(nodes), reason) from None
         self.x: Node = graph.input("x", (entries[0][1],))
         result = values.node(len(entries) - 1)
@@ -67,8 +71,9 @@ class Replay:
             if what.writes:
                 return values.changed(values.numbers(arguments[0]))
             return values.keep(moved)
-        if self._loop is not None and self._add_to_loop(self._loop, what, arguments):
-            return None
+        if self._loop is not None:
+            if (numbers := self._add_to_loop(self._loop, what, arguments)) is not None:
+                return values.keep(numbers)
         if len(self.graph.nodes) > MAX_NODES:
             reason = f"needs more than {MAX_NODES:,} array operations in one call"
             raise Untranslatable(len(values.nodes), reason)
@@ -89,12 +94,12 @@ class Replay:
         if self._loop is not None and not self._loop.is_open:
             self._patience *= 2 if self._loop.length < _WORTH_UNROLLING else 1
             self._loop, self._streak = None, 0
-        self._streak = self._streak + 1 if type(result) is Node and result.size <= SMALL else 0
+        self._streak = self._streak + 1 if getattr(result, "size", 0) <= SMALL else 0
         if self._streak >= self._patience and self._loop is None:
             self._loop = Loop(self._values.elements, self._values.inputs)
 
-    def _add_to_loop(self, loop: Loop, what: Any, arguments: tuple[Any, ...]) -> bool:
-        """Add an entry to the open loop, and return whether it could be."""
+    def _add_to_loop(self, loop: Loop, what: Any, arguments: tuple[Any, ...]) -> Any:
+        """Add an entry to the open loop if it can be, and return the numbers of its result."""
         values, numbered = self._values, self._values.numbered
         key = [what]
         for argument in arguments:
@@ -107,14 +112,13 @@ class Replay:
         signature = tuple(key)
         template = self._templates.get(signature) or self._template(signature)
         if template is None or not loop.is_open or values.elements.has_complex:
-            return False
+            return None
         inputs: list[int] = []
         for argument in arguments:
             if type(argument) is int:
                 numbers = numbered[argument] if argument in numbered else values.numbers(argument)
                 inputs += (numbers,) if type(numbers) is int else numbers.ravel().tolist()
-        numbered[len(values.nodes)] = loop.add(template, inputs)
-        return True
+        return loop.add(template, inputs)
 
     def _template(self, signature: tuple[Any, ...]) -> Template | None:
         """Return the template for a function with operands of these shapes, if it has one."""
@@ -122,7 +126,7 @@ class Replay:
         if signature in self._templates or None in kinds or getattr(what, "writes", False):
             return None
         inputs: list[Node] = []
-        graph, arguments = Graph(), []
+        graph, arguments = Graph(is_for_a_loop=True), []
         for kind in kinds:
             if kind[:1] != (None,):
                 inputs.append(graph.input(len(inputs), kind))
@@ -134,8 +138,9 @@ class Replay:
             result = _apply(
                 graph, what, arguments, lambda a: a if type(a) is Node else self._values.node(a)
             )
-            if type(result) is Node and all(0 < node.size <= SMALL for node in (result, *inputs)):
-                self._templates[signature] = Template(inputs, result)
+            results = result if type(result) is tuple else (result,)
+            if all(type(node) is Node and 0 < node.size <= SMALL for node in (*results, *inputs)):
+                self._templates[signature] = Template(inputs, results)
         except Unsupported:
             pass
         return self._templates[signature]
@@ -149,6 +154,7 @@ class Replay:
         before = -sum(span for span in spans if span < 0)
         flat = self.graph.input(("data", len(self.dtypes)), (sum(map(abs, spans)) + 1,), live)
         self.dtypes.append(dtype)
+        self.spans.append(flat.size * dtype.itemsize)
         self.offsets.append(-before * dtype.itemsize)
         return view(flat, shape, Place(before, steps))
 
@@ -174,7 +180,11 @@ class Replay:
 
     def _item(self, _: str, ref: int, position: int) -> Any:
         item = self._values.nodes[ref][position]
-        return self._values.keep(item) if isinstance(item, np.ndarray | np.generic) else item
+        return (
+            self._values.keep(item)
+            if isinstance(item, np.ndarray | np.generic) or type(item) is int
+            else item
+        )
 
     def _guard(self, _: str, ref: int, truth: bool) -> None:
         if ref in self._values.numbered or not isinstance(self._values.nodes[ref], bool):

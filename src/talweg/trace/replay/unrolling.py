@@ -19,28 +19,31 @@ SMALL = 16
 
 
 class Template:
-    """The scalar operations behind `result`, and behind the failures of its graph.
+    """The scalar operations behind `results`, and behind the failures of its graph.
 
     Registers are numbered from 0 for results, and from -1 downwards for the elements of `inputs`
     and then the constants. Raises Unsupported where the graph is not all arithmetic.
     """
 
-    def __init__(self, inputs: list[Node], result: Node) -> None:
+    def __init__(self, inputs: list[Node], results: tuple[Node, ...]) -> None:
         self.ops: list[Op] = []
         self.operands: list[list[int]] = []
         self.constants: list[float] = []
         self._taken = 0
-        self._graph = graph = result.graph
+        self._graph = graph = results[0].graph
         registers = {node: self._outside(node.shape) for node in inputs}
-        for node in ancestors([result, *graph.failures]):
+        for node in ancestors([*results, *graph.failures]):
             if node.size > 4 * SMALL:
                 raise Unsupported
             if node not in registers:
                 registers[node] = self._scalars(node, [registers[a] for a in node.operands])
         self.failures = [self._own(int(registers[failure])) for failure in graph.failures]
-        own = [self._own(register) for register in registers[result].ravel().tolist()]
-        self.result: Any = np.array(own, int).reshape(result.shape) if result.shape else own[0]
+        self.results = [self._result(registers[result]) for result in results]
         self.length = len(self.ops)
+
+    def _result(self, registers: np.ndarray) -> Any:
+        own = [self._own(register) for register in registers.ravel().tolist()]
+        return np.array(own, int).reshape(registers.shape) if registers.shape else own[0]
 
     def _outside(self, shape: Shape) -> np.ndarray:
         first, self._taken = self._taken, self._taken + int(np.prod(shape))
@@ -114,9 +117,9 @@ class Loop:
         uses = self._uses.get(template) or self._uses.setdefault(template, _Uses())
         uses.firsts.append(self.length)
         uses.inputs += inputs
-        result = template.result + (self._first + self.length)
+        first, results = self._first + self.length, template.results
         self.length += template.length
-        return result
+        return results[0] + first if len(results) == 1 else tuple(r + first for r in results)
 
     def _close(self) -> Node:
         self.is_open, elements = False, self._elements

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from talweg.graph import linalg
 from talweg.graph.movement import broadcast_to, reshape, transpose
 from talweg.graph.node import Node, Unsupported
+from talweg.trace.rules import small_matrices
 from talweg.trace.rules.arrays import element, join
 from talweg.trace.rules.complexes import Complex, Value
 from talweg.trace.rules.products import times
@@ -41,6 +42,8 @@ def on_columns(solver: Callable[[Node], Node], b: Node) -> Node:
 @computes(np.linalg.solve)
 def solve(a: Node, b: Node) -> Node:
     def solve_one(a: Node, b: Node) -> Node:
+        if small_matrices.applies_to(a):
+            return small_matrices.solve(a, b)
         a.graph.failures.append(linalg.is_singular(a))
         return on_columns(lambda rows: linalg.solve(a, rows), b)
 
@@ -57,8 +60,12 @@ def inverse(a: Node) -> Node:
 @computes(np.linalg.cholesky)
 def cholesky(a: Node, *, upper: bool = False) -> Node:
     def factor(a: Node) -> Node:
-        lower, failure = linalg.cholesky(transpose(a) if upper else a)
-        a.graph.failures.append(failure)
+        a = transpose(a) if upper else a
+        if small_matrices.applies_to(a):
+            lower = small_matrices.cholesky(a)
+        else:
+            lower, failure = linalg.cholesky(a)
+            a.graph.failures.append(failure)
         return transpose(lower) if upper else lower
 
     return each_matrix(factor, a)
@@ -66,9 +73,12 @@ def cholesky(a: Node, *, upper: bool = False) -> Node:
 
 @computes(np.linalg.slogdet)
 def _slogdet(a: Node) -> tuple[Node, Node]:
-    return each_matrix(lambda m: linalg.slogdet(m)[0], a), each_matrix(
-        lambda m: linalg.slogdet(m)[1], a
-    )
+    def part(which: int, matrix: Node) -> Node:
+        return (small_matrices if small_matrices.applies_to(matrix) else linalg).slogdet(matrix)[
+            which
+        ]
+
+    return each_matrix(partial(part, 0), a), each_matrix(partial(part, 1), a)
 
 
 @computes(np.linalg.det)

@@ -8,7 +8,7 @@ from scipy import linalg as sl
 from talweg.graph import linalg
 from talweg.graph.movement import transpose
 from talweg.graph.node import Node, Unsupported
-from talweg.trace.rules import linear_algebra
+from talweg.trace.rules import linear_algebra, small_matrices
 from talweg.trace.rules.linear_algebra import on_columns
 from talweg.trace.rules.reductions import Axis, total
 from talweg.trace.rules.table import computes, moves
@@ -84,7 +84,24 @@ def _solve_triangular(
         matrix = linalg.lower_triangle(matrix, 0.0) + np.eye(a.shape[0])
     a.graph.failures.append(total(np.equal(linalg.diagonal(matrix), 0)))
     transposed = (trans not in (0, "N")) == bool(lower)
+    if small_matrices.applies_to(a):
+        matrix = linalg.lower_triangle(matrix)
+        return small_matrices.solve(transpose(matrix) if transposed else matrix, b)
     return on_columns(lambda rows: linalg.solve_lower(matrix, rows, transposed), b)
+
+
+@computes(sl.expm)
+def _expm(A: Node) -> Node:
+    """Sum the series for A / 2**12 and square it back, carrying exp - 1 to keep its digits."""
+    if A.ndim != 2:
+        raise Unsupported("that is traced for one matrix at a time")
+    A.graph.failures.append(1 - (linear_algebra.norm(A, 1) < 2.0**10))
+    scaled = excess = A / 2.0**12
+    for order in range(13, 1, -1):
+        excess = scaled + linalg.matmul(scaled, excess) / order
+    for _ in range(12):
+        excess = 2 * excess + linalg.matmul(excess, excess)
+    return excess + np.eye(A.shape[0])
 
 
 moves(sl.block_diag, sl.toeplitz, sl.hankel, sl.circulant, elements=range(64))

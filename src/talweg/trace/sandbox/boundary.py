@@ -122,7 +122,7 @@ class Sandbox:
             )
         elif kind is tuple:
             inside = tuple(map(self.admit, item))
-        elif kind is FunctionType and not _is_library(item):
+        elif kind is FunctionType and not is_library(item):
             return self._copy_function(item)
         elif kind in (list, dict, OrderedDict, defaultdict, MappingProxyType):
             return self._copy_container(item)
@@ -130,6 +130,9 @@ class Sandbox:
             inside = self._convert(item)
         self._admitted[id(item)] = item, inside
         return inside
+
+    def is_outside(self, item: Any) -> bool:
+        return id(item) in self._admitted
 
     def note_branch(self, frame: FrameType) -> None:
         """Count a guard. Where they repeat, start again with the function rewritten to fork."""
@@ -174,19 +177,19 @@ class Sandbox:
             return partial(
                 self.admit(item.func), *self.admit(item.args), **self.admit(item.keywords)
             )
-        if kind is MethodType and not _is_library(item.__func__):
+        if kind is MethodType and not is_library(item.__func__):
             return MethodType(self.admit(item.__func__), self.admit(item.__self__))
         if kind is np.vectorize and not item.excluded and not item.signature:
             return substitutes.vectorize(self.admit(item.pyfunc), item.otypes)
-        if table.is_distribution(getattr(item, "dist", None) if _is_library(kind) else None):
+        if table.is_distribution(getattr(item, "dist", None) if is_library(kind) else None):
             return library.frozen_distribution(item, self.admit)
         if foreign_data.is_data(item):
             return tracers.Array(self._tape, item)
-        if kind is ModuleType and not _is_library(item):
+        if kind is ModuleType and not is_library(item):
             return objects.Instance(item)
-        if issubclass(kind, type) and (item is objects.SimpleNamespace or not _is_library(item)):
+        if issubclass(kind, type) and (item is objects.SimpleNamespace or not is_library(item)):
             return objects.Class(item) if objects.is_plain_class(item) else library.Opaque(item)
-        if kind is objects.SimpleNamespace or not (_is_library(kind) or inspect.isroutine(item)):
+        if kind is objects.SimpleNamespace or not (is_library(kind) or inspect.isroutine(item)):
             return objects.Instance(item) if objects.is_plain_class(kind) else library.Opaque(item)
         inside = substitutes.seeded_generator(item) or library.stand_in(item)
         is_lasting = kind is not MethodType and not isinstance(
@@ -262,7 +265,7 @@ def _only_where_taken(function: FunctionType) -> Any:
     return checked
 
 
-def _is_library(item: Any) -> bool:
+def is_library(item: Any) -> bool:
     if type(item) is FunctionType:  # Its `__module__` may be borrowed from one that it wraps.
         module = item.__globals__.get("__name__")
     else:

@@ -1,0 +1,161 @@
+"""A copy of everything that a traced function could read, to tell that none of it has changed.
+
+A trace has no side effects and sees only what the sandbox admits, so equal fingerprints give equal
+traces. A fingerprint holds values and code, but none of the user's objects.
+"""
+
+import dis
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace, UnionType
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.record.calls import ATOMS
+from talweg.trace.sandbox.boundary import is_library
+from talweg.trace.sandbox.objects import is_plain_class
+
+_OBJECT = 200  # What looking at one object costs, in bytes of array.
+
+
+class _Unknown(Exception):
+    """The function can reach too much, or something that is not understood."""
+
+
+def fingerprint(item: Any, budget: int) -> list[Any] | None:
+    """Return the fingerprint of `item`, unless it would cost more than copying `budget` bytes."""
+    walk = _Walk(budget)
+    try:
+        walk.visit(item)
+    except (_Unknown, ValueError, RecursionError):  # An empty cell raises ValueError.
+        return None
+    return walk.marks
+
+
+class _Walk:
+    __slots__ = ("_budget", "_seen", "marks")
+
+    def __init__(self, budget: int) -> None:
+        self.marks: list[Any] = []
+        self._budget = budget
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def visit(self, item: Any) -> None:
+        kind, marks = type(item), self.marks
+        if kind in ATOMS:
+            marks += (kind, item)
+            return
+        if id(item) in self._seen:
+            marks.append(self._seen[id(item)][0])
+            return
+        self._seen[id(item)] = len(marks), item
+        self._spend(item.nbytes + _OBJECT if kind is np.ndarray else _OBJECT)
+        if kind is np.ndarray and not item.dtype.hasobject:
+            marks += (item.dtype.str, item.shape, item.strides, item.tobytes())
+        elif kind in (tuple, list, set, frozenset):
+            self._each(kind, item)
+        elif kind is dict:
+            self._each(kind, item)
+            self._each(kind, item.values())
+        elif kind is FunctionType and not is_library(item):
+            self._function(item)
+        elif kind in _WRAPPERS:
+            self._each(kind, _WRAPPERS[kind](item))
+        elif issubclass(kind, type | ModuleType | np.ufunc) or callable(item):
+            self._callable(item)
+        else:
+            self._instance(item)
+
+    def _spend(self, cost: int) -> None:
+        self._budget -= cost
+        if self._budget < 0:
+            raise _Unknown
+
+    def _each(self, kind: Any, items: Any) -> None:
+        self._spend(len(items) * _OBJECT // 4)
+        self.marks += (kind, len(items))
+        kinds = list(map(type, items))
+        if ATOMS.issuperset(kinds):
+            self.marks += (kinds, list(items))
+            return
+        for item in items:
+            self.visit(item)
+
+    def _function(self, function: FunctionType) -> None:
+        code, scope = function.__code__, function.__globals__
+        self.marks.append(code)
+        for name in _globals_of(code):
+            self.visit(scope.get(name, _Unknown.__name__))
+        for cell in function.__closure__ or ():
+            self.visit(cell.cell_contents)
+        if function.__defaults__ or function.__kwdefaults__ or function.__dict__:
+            self._each(
+                FunctionType, (function.__defaults__, function.__kwdefaults__, vars(function))
+            )
+
+    def _callable(self, item: Any) -> None:
+        is_routine = isinstance(item, np.ufunc) or isinstance(
+            getattr(item, "__self__", None), ModuleType
+        )
+        is_named = isinstance(item, type | ModuleType | FunctionType | _DISPATCHER)
+        is_ours = isinstance(item, type) and item.__module__.startswith("talweg.")
+        if is_routine or is_ours or (is_named and is_library(item)):
+            self.marks.append(_Identity(item))
+        elif isinstance(item, type) and is_plain_class(item):
+            self.marks.append(item.__qualname__)
+            members = {name: m for name, m in vars(item).items() if _is_behaviour(name, m)}
+            self._each(type, (item.__bases__, members))
+        else:
+            self._instance(item)
+
+    def _instance(self, item: Any) -> None:
+        kind = type(item)
+        if kind is not SimpleNamespace and (is_library(kind) or not is_plain_class(kind)):
+            raise _Unknown
+        slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+        fields = tuple(item) if isinstance(item, tuple) else [getattr(item, s, None) for s in slots]
+        self._each(object, (kind, getattr(item, "__dict__", None), fields))
+
+
+class _Identity:
+    """Stands for a part of a library, whose own `==` might mean something else."""
+
+    __slots__ = ("item",)
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is _Identity and other.item is self.item
+
+
+_DISPATCHER = type(np.sum)
+_WRAPPERS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    MethodType: lambda method: (method.__func__, method.__self__),
+    partial: lambda call: (call.func, call.args, call.keywords),
+    UnionType: lambda union: union.__args__,
+    slice: lambda part: (part.start, part.stop, part.step),
+    property: lambda attribute: (attribute.fget, attribute.fset),
+    staticmethod: lambda method: (method.__func__,),
+    classmethod: lambda method: (method.__func__,),
+}
+
+
+def _is_behaviour(name: str, member: Any) -> bool:
+    """Whether a member of a class is the user's, rather than Python's own bookkeeping."""
+    if name.startswith("_") and not isinstance(member, FunctionType):
+        return not name.startswith(("__", "_abc_", "_field"))
+    is_generated = name in ("__repr__", "__getstate__", "__setstate__", "__replace__")
+    return not is_generated and type(member).__name__ not in ("member_descriptor", "_tuplegetter")
+
+
+@lru_cache(maxsize=1024)
+def _globals_of(code: CodeType) -> tuple[str, ...]:
+    """Return the globals that `code` reads. What it imports is beyond a fingerprint."""
+    steps = list(dis.get_instructions(code))
+    if any(step.opname == "IMPORT_NAME" for step in steps):
+        raise _Unknown
+    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return tuple(dict.fromkeys(names + [name for nested in inner for name in _globals_of(nested)]))

@@ -10,7 +10,8 @@ from talweg.lab.drawing import draw_ground, draw_landmarks, draw_track, explain
 from talweg.lab.scene import Scene
 from talweg.lab.style import RENDERING, new_axes, off_screen
 
-_DPI = 90
+_DPI = 100
+_EXACT = 64
 _MILLISECONDS, _LAST_MILLISECONDS = 7000, 2500  # For the race, and for a look at its end.
 
 
@@ -19,7 +20,11 @@ def save_animation(scene: Scene, path: FilePath) -> None:
     with RENDERING:
         frames = _frames(scene)
     # One palette for all frames keeps colours from flickering, and lets each store only changes.
-    palette = frames[-1].quantize(255, Image.Quantize.MAXCOVERAGE)
+    # The large areas keep their exact colours, and the rest of the palette covers the others.
+    counts = sorted(frames[-1].getcolors(2**24) or [], reverse=True)
+    common = [channel for _, colour in counts[:_EXACT] for channel in np.ravel(colour).tolist()]
+    palette = frames[-1].quantize(255 - _EXACT, Image.Quantize.MAXCOVERAGE)
+    palette.putpalette(common + (palette.getpalette() or [])[: 3 * (255 - _EXACT)])
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     pauses = [min(500, _MILLISECONDS // len(frames))] * len(rest) + [_LAST_MILLISECONDS]
     with replacing(path) as file:
@@ -43,8 +48,8 @@ def _frames(scene: Scene) -> list[Image.Image]:
     drawn = [(scene.tracks[i], *draw_track(scene.tracks[i], ax)) for i in scene.order]
     plate = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "boxstyle": "round"}
     clock = ax.text(0.025, 0.97, "", transform=ax.transAxes, va="top", color=INK, bbox=plate)
-    artists = [line for _, line, _ in drawn] + draw_landmarks(scene, ax)
-    artists += [head for _, _, head in drawn]
+    artists = [line for _, *lines in drawn for line in lines] + draw_landmarks(scene, ax)
+    artists.sort(key=lambda artist: artist.zorder)
     frames = []
     for step in scene.moments:
         for track, line, head in drawn:

@@ -9,14 +9,14 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.patches import Patch
 
-from talweg.lab.colours import INK
+from talweg.lab.colours import INK, RULE
 from talweg.lab.style import add_legend, add_scale, name_axes, new_axes
 
 if TYPE_CHECKING:
     from talweg.lab.basins import Basins
 
 _MOST_MARKED = 300
-_OUTSIDE = "#d4d4d8"
+_OUTSIDE = "#ffffff"
 
 
 def draw_basins(basins: "Basins", ax: Axes | None, legend: bool) -> Axes:
@@ -64,13 +64,13 @@ def _explain(basins: "Basins", ax: Axes) -> None:
     lines = summary.cells()[1:]
     colours = basins.colours or [basins.grey(verdict) for verdict in failures]
     entries = [
-        (Patch(fc=colour), f"{place or verdict}: {share}")
+        (Patch(fc=colour, ec=RULE), f"{place or verdict}: {share}")
         for colour, (verdict, place, _, share, _) in zip(
             colours, lines[len(lines) - len(colours) :]
         )
     ]
     if not basins.is_allowed.all():
-        entries.append((Patch(fc=_OUTSIDE), "not allowed"))
+        entries.append((Patch(fc=_OUTSIDE, ec=RULE), "not allowed"))
     if basins.colours and len(basins.minima):
         entries.append((Patch(visible=False), "darker: more steps"))
     if entries:

@@ -30,7 +30,16 @@ _SAME = 2e-3
 _MOST_NUMBERS = 2**27
 _EXAMINED = 200
 _LISTED = 12
-_GREYS = {"saddle": "#3f3f46", "maximum": "#71717a", "diverged": "#09090b", "plateau": "#e4e4e7"}
+_GREYS = {
+    "plateau": "#f4f4f5",
+    "saddle": "#c4c4c9",
+    "maximum": "#8b8b94",
+    "stalled": "#71717a",
+    "budget": "#52525b",
+    "undefined": "#3f3f46",
+    "unbounded": "#27272a",
+    "diverged": "#09090b",
+}
 
 
 def basins(

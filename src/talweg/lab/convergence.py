@@ -135,9 +135,9 @@ def _theory(terrain: Terrain, lap: Lap, level: Floats, power: int) -> Curve | No
     places = min(12, 2 - math.floor(math.log10(1 - factor)))
     label = f"theory: × {factor:.{places}f} a step"
     if getattr(lap.entrant.method, "step", None) == "exact":  # A bound, and so from the start.
-        steps = np.linspace(0, last, 80)
-        return Curve(f"{label} or less", lap.colour, steps, level[0] * factor**steps, True)
-    line = _THEORY_ABOVE**power * end * factor ** (steps - last)
+        steps, start = np.linspace(0, last, 80), _THEORY_ABOVE * level[0]
+        return Curve(f"{label} or less", lap.colour, steps, start * factor**steps, True)
+    line = _THEORY_ABOVE * end * factor ** (steps - last)
     return Curve(label, lap.colour, steps, line, is_theory=True)
 
 

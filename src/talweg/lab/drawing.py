@@ -18,7 +18,7 @@ from talweg.lab.style import SMALL, add_legend, add_scale, literal, name_axes, n
 
 _GROUND = LinearSegmentedColormap.from_list("ground", GROUND)
 _LEVELS = np.linspace(0, 1, BANDS + 1)
-_START = {"marker": "o", "ms": 8, "mfc": "white", "mec": INK, "mew": 1.6, "ls": ""}
+_START = {"marker": "o", "ms": 10, "mfc": "white", "mec": INK, "mew": 1.6, "ls": ""}
 _MINIMUM = {"marker": "*", "ms": 13, "mfc": "white", "mec": INK, "mew": 1.0, "ls": ""}
 _SHADE = to_rgba(FORBIDDEN, 0.35)
 _SHADOW = np.array([0.3, 0.24, 0.16])  # A bluish one.
@@ -75,7 +75,7 @@ def draw_track(track: Track, ax: Axes) -> tuple[Line2D, Line2D]:
 
 def draw_landmarks(scene: Scene, ax: Axes) -> list[Line2D]:
     starts = np.concatenate([track.points[:1] for track in scene.tracks])
-    return ax.plot(*starts.T, **_START, zorder=5) + ax.plot(*scene.minima.T, **_MINIMUM, zorder=5)
+    return ax.plot(*starts.T, **_START, zorder=3.5) + ax.plot(*scene.minima.T, **_MINIMUM, zorder=5)
 
 
 def explain(scene: Scene, ax: Axes, with_scale: bool = True) -> None:
@@ -128,7 +128,7 @@ def draw_surface(scene: Scene, ax: Any, legend: bool = True) -> Any:
         ax.plot(*dots[-1:].T, **_head(track), zorder=4)
         if track.is_dotted:
             ax.plot(*dots.T, **_look(track) | {"ls": "", "path_effects": []}, zorder=3)
-    ax.plot(*scene.lifted(scene.tracks[0].points[:1]).T, **_START, zorder=5)
+    ax.plot(*scene.lifted(scene.tracks[0].points[:1]).T, **_START, zorder=3.5)
     ax.plot(*scene.lifted(scene.minima).T, **_MINIMUM, zorder=5)
     ax.set(xlim=scene.window[0], ylim=scene.window[1], zlim=(0, 1))
     ax.set_zticks(*scene.relief.ticks(4))

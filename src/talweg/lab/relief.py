@@ -10,6 +10,8 @@ from talweg.native.kernel import Floats
 BANDS = 18
 """Contours lie at equal steps of height, with this many bands between them."""
 
+_NEARLY_LINEAR = 2.0
+
 
 @dataclass(frozen=True)
 class Relief:
@@ -45,27 +47,49 @@ class Relief:
             return np.sign(rise) * np.log1p(np.minimum(np.abs(rise), 1e300)) / self.span
 
     def ticks(self, count: int = 6) -> tuple[list[float], list[str]]:
-        """Return the heights and the labels of a few round values."""
-        found = {}
-        for height in np.linspace(0.04, 0.96, count):
-            rise = self.knee * math.expm1(height * self.span)
-            leeway = 0.08 * self.span * (rise + self.knee)
-            if not 0 < leeway < math.inf:
-                continue
-            value = _roundest(self.low + rise, leeway)
-            if 0 <= (at := float(self.height(np.array(value)))) <= 1:
-                found[at] = f"{value + 0.0:.12g}" if abs(value) < 1e6 else _large(value)
-        heights = [at for at in found if not any(0 < at - other < 0.5 / count for other in found)]
-        return heights, [found[at] for at in heights]
+        """Return the heights and the labels of about so many round values."""
+        rise = self.knee * math.expm1(self.span)
+        if self.span < _NEARLY_LINEAR:
+            values = round_numbers(self.low, self.low + rise, count)
+        elif -self.knee < self.low < rise / 30:
+            values = round_numbers(self.low + self.knee / 2, self.low + rise, count, is_log=True)
+        else:
+            rises = self.knee * np.expm1(np.linspace(0.04, 0.96, count) * self.span)
+            leeways = 0.08 * self.span * (rises + self.knee)
+            values = list(map(_roundest, (self.low + rises).tolist(), leeways.tolist()))
+        heights, labels = [-1.0], []
+        for value, height in zip(values, self.height(np.array(values)).tolist()):
+            if max(-1e-9, heights[-1] + 0.4 / count) <= height <= 1:
+                heights.append(height)
+                labels.append(f"{value + 0.0:.12g}" if abs(value) < 1e6 else _large(value))
+        return heights[1:], labels
+
+
+def round_numbers(low: float, high: float, count: int, is_log: bool = False) -> list[float]:
+    """Return about `count` round numbers between two limits, spaced for a linear or log axis.
+
+    >>> round_numbers(-0.3, 1.1, 4), round_numbers(0.5, 2000, 4, is_log=True)
+    ([0.0, 0.5, 1.0], [1.0, 10.0, 100.0, 1000.0])
+    """
+    if not 0 < high - low < math.inf:
+        return []
+    if is_log:
+        decades = math.log10(high) - math.log10(low)
+        digits = (1,) if decades > 0.6 * count else (1, 3) if decades > 0.4 * count else (1, 2, 5)
+        first, last = math.floor(math.log10(low)), math.floor(math.log10(high))
+        powers = range(first, last + 1, max(1, round(decades / count)))
+        numbers = [float(f"{digit}e{power}") for power in powers for digit in digits]
+        return [number for number in numbers if low <= number <= high]
+    decade = 10.0 ** math.floor(math.log10((high - low) / count))
+    gap = next(d * decade for d in (1, 2, 5, 10) if (high - low) / (d * decade) <= count + 1)
+    return [i * gap for i in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
 
 
 def _roundest(value: float, leeway: float) -> float:
     """Return a number of few digits within `leeway` of `value`, and of its size."""
     leeway = min(leeway, 0.6 * abs(value)) or leeway
-    exponent = math.ceil(math.log10(leeway)) + 1
-    units = (digit * 10.0**power for power in range(exponent, exponent - 4, -1) for digit in (5, 1))
-    rounded = (round(value / unit) * unit for unit in units)
-    return next((near for near in rounded if abs(near - value) <= leeway), value)
+    near = round_numbers(value - leeway, value + leeway, 1) or round_numbers(value - leeway, value + leeway, 3)
+    return min(near, key=lambda number: abs(number - value), default=value)
 
 
 def _large(value: float) -> str:

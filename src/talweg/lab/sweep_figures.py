@@ -15,6 +15,7 @@ from talweg.lab.colours import INK, MUTED
 from talweg.lab.drawing import draw_paths
 from talweg.lab.entrants import spell
 from talweg.lab.laps import RUNAWAY
+from talweg.lab.relief import round_numbers
 from talweg.lab.scene import Scene
 from talweg.lab.style import SMALL, add_legend, add_scale, literal, name_axes, new_axes, new_figure
 from talweg.lab.table import count
@@ -48,7 +49,7 @@ def draw_panels(sweep: "Sweep", scene: Scene, shape: tuple[int, ...], axes: Any)
     elif np.size(axes) != len(scene.tracks):
         raise ValueError(f"The paths need {len(scene.tracks)} axes, not {np.size(axes)}.")
     for ax, track in zip(np.ravel(axes), scene.tracks):
-        draw_paths(replace(scene, tracks=[track]), ax, legend=False)
+        draw_paths(replace(scene, tracks=[replace(track, marker="o")]), ax, legend=False)
         colour = _ALARM if track.ran_away else INK
         ax.set_title(f"{literal(track.label, 34)}\n{track.outcome}", loc="left", size=10, c=colour)
         ax.locator_params(nbins=4)
@@ -65,11 +66,11 @@ def _draw_line(sweep: "Sweep", ax: Axes | None) -> Axes:
     ((name, values),) = sweep.values.items()
     ax = new_axes(ax, (7.6, 4.0))
     name_axes(ax, sweep.title, name, _STEPS)
-    is_numeric = all(type(value) in (int, float) and math.isfinite(value) for value in values)
-    x = np.array(values if is_numeric and len(values) > 8 else range(len(values)), dtype=float)
-    if not is_numeric or len(values) <= 8:
+    is_range = _are_numbers(values) and len(values) > 8
+    x = np.array(values if is_range else range(len(values)), dtype=float)
+    if not is_range:
         ax.set_xticks(*_ticks(values))
-    elif x.min() > 0 and x.max() > 30 * x.min() and np.median(x) < x.mean() / 2:
+    elif _spans_decades(values):
         ax.set_xscale("log")
     order, steps = np.argsort(x), np.maximum(sweep.iterations, 1)
     ax.plot(x[order], steps[order], "o-", color=sweep.colour, ms=5 if len(x) < 40 else 2.5)
@@ -130,10 +131,22 @@ def _label_counts(axis: Any, low: float, high: float) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def _ticks(values: Sequence[Any]) -> tuple[range, list[str]]:
+def _ticks(values: Sequence[Any]) -> tuple[Any, list[str]]:
+    """Return places among evenly spaced `values`, and their labels."""
+    if len(values) > 10 and _are_numbers(values) and (np.diff(values) > 0).all():
+        numbers = round_numbers(values[0], values[-1], 7, _spans_decades(values))
+        return np.interp(numbers, values, range(len(values))), list(map(spell, numbers))
     at = range(0, len(values), math.ceil(len(values) / 10))
-    is_sampled = len(values) > 10 and all(isinstance(value, float) for value in values)
-    return at, [f"{values[i]:.3g}" if is_sampled else literal(spell(values[i]), 14) for i in at]
+    return at, [literal(spell(values[i], digits=3), 14) for i in at]
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return all(type(value) in (int, float) and math.isfinite(value) for value in values)
+
+
+def _spans_decades(values: Sequence[float]) -> bool:
+    """Whether numbers are spaced for a logarithmic axis."""
+    return 0 < 30 * min(values) < max(values) and np.median(values) < max(values) / 4
 
 
 def _arrangement(shape: tuple[int, ...]) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -18,14 +18,13 @@ MAX_VARIABLES = 50
 
 @dataclass(frozen=True)
 class Outside:
-    """A problem in the terms of SciPy's `minimize`. Only a referee may use `gradient`."""
+    """A problem in the terms of SciPy's `minimize`."""
 
     name: str
     fun: Callable[[Floats], float]
     x0: Floats
     bounds: list[tuple[float, float]] | None = None
     constraints: Sequence[dict[str, Any]] = ()
-    gradient: Callable[[Floats], Floats] | None = None
 
     def violation(self, x: Floats) -> float:
         """Return by how much x breaks the constraint that it breaks most."""
@@ -74,35 +73,52 @@ def _group_of(row: dict[str, str]) -> str | None:
 
 
 def _load_cutest(name: str) -> Outside:
-    from optiprofiler.problem_libs.s2mpj import s2mpj_tools
+    from optiprofiler.problem_libs.s2mpj.s2mpj_tools import _import_native_problem
 
-    problem = s2mpj_tools.s2mpj_load(name)
-    source = getattr(s2mpj_tools._import_native_problem(name), name)()
-    x0 = np.clip(problem.x0, problem.xl, problem.xu)
-    fun = quick_objective(source)
-    if not np.isclose(fun(x0), problem.fun(x0), rtol=1e-9, atol=0, equal_nan=True):
-        fun = problem.fun
-    has_bounds = np.isfinite([problem.xl, problem.xu]).any()
-    bounds = list(zip(problem.xl, problem.xu)) if has_bounds else None
-    return Outside(name, fun, x0, bounds, list(_constraints(problem)), problem.grad)
+    source = getattr(_import_native_problem(name), name)()
+    lower, upper = _limits(source.xlower, source.xupper)
+    x0 = np.clip(np.ravel(source.x0).astype(float), lower, upper)
+    bounds = list(zip(lower, upper)) if np.isfinite([lower, upper]).any() else None
+    terms = _groups(source, getattr(source, "objgrps", ()))
+    quadratic = source.H.toarray() if hasattr(source, "H") else None
 
+    def fun(x: Floats) -> float:
+        return sum(terms(x)) + (0.0 if quadratic is None else x @ quadratic @ x / 2)
 
-def _constraints(problem: Any) -> Iterator[dict[str, Any]]:
-    if problem.m_linear_ub:
-        yield {"type": "ineq", "fun": lambda x: problem.bub - problem.aub @ x}
-    if problem.m_linear_eq:
-        yield {"type": "eq", "fun": lambda x: problem.aeq @ x - problem.beq}
-    if problem.m_nonlinear_ub:
-        yield {"type": "ineq", "fun": lambda x: -problem.cub(x)}
-    if problem.m_nonlinear_eq:
-        yield {"type": "eq", "fun": problem.ceq}
+    np.testing.assert_allclose(fun(x0), source.fx(x0), rtol=1e-9, atol=1e-12)
+    constraints = list(_constraints(source, x0)) if getattr(source, "m", 0) else []
+    return Outside(name, fun, x0, bounds, constraints)
 
 
-def quick_objective(source: Any) -> Callable[[Floats], float]:
-    """Return the objective of an S2MPJ problem, with its structure looked up only once.
+def _constraints(source: Any, x0: Floats) -> Iterator[dict[str, Any]]:
+    lower, upper = _limits(source.clower, source.cupper)
+    indices = np.asarray(source.congrps)
+    np.testing.assert_allclose(_groups(source, indices)(x0), np.ravel(source.cx(x0)), 1e-9, 1e-9)
 
-    It is a quadratic form plus scaled groups, each a function of a linear term and a weighted sum
-    of elements. S2MPJ slices a sparse matrix and calls `eval` for each, at many times the cost.
+    def constraint(kind: str, rows: Any, sign: float, limits: Floats) -> dict[str, Any]:
+        values = _groups(source, indices[rows])
+        return {"type": kind, "fun": lambda x: sign * (np.array(values(x)) - limits[rows])}
+
+    for kind, rows, sign, limits in (
+        ("eq", lower == upper, 1, lower),
+        ("ineq", (lower < upper) & np.isfinite(lower), 1, lower),
+        ("ineq", (lower < upper) & np.isfinite(upper), -1, upper),
+    ):
+        if rows.any():
+            yield constraint(kind, rows, sign, limits)
+
+
+def _limits(lower: Any, upper: Any) -> Floats:
+    """Return the two as rows, with infinity where S2MPJ writes 1e20."""
+    limits = np.array([np.ravel(lower), np.ravel(upper)], dtype=float)
+    return np.where(np.abs(limits) < 1e20, limits, np.copysign(np.inf, limits))
+
+
+def _groups(source: Any, indices: Iterable[int]) -> Callable[[Floats], list[float]]:
+    """Return a function for the values of some groups, with their structure looked up only once.
+
+    A group is a scaled function of a linear term and a weighted sum of elements. S2MPJ slices a
+    sparse matrix and calls `eval` for each, at many times the cost.
     """
 
     def entry(table: str, index: int, default: Any) -> Any:
@@ -110,7 +126,7 @@ def quick_objective(source: Any) -> Callable[[Floats], float]:
         return default if index >= len(entries) or entries[index] is None else entries[index]
 
     source.getglobs()
-    indices = [int(index) for index in getattr(source, "objgrps", ())]
+    indices = [int(index) for index in indices]
     linear = np.zeros((len(indices), source.n))
     groups = []
     for row, index in enumerate(indices):
@@ -125,18 +141,17 @@ def quick_objective(source: Any) -> Callable[[Floats], float]:
         scale = np.ravel(entry("gscale", index, 1.0))[0]
         groups.append((index, list(zip(weights, elements)), outer, scale if scale else 1.0))
     constants = np.array([np.ravel(entry("gconst", index, 0.0))[0] for index in indices])
-    quadratic = source.H.toarray() if hasattr(source, "H") else None
 
-    def objective(x: Floats) -> float:
-        column = x.reshape(-1, 1)
-        total = 0.0 if quadratic is None else x @ quadratic @ x / 2
+    def values(x: Floats) -> list[float]:
+        column, found = x.reshape(-1, 1), []
         try:
             for inner, (index, elements, outer, scale) in zip(linear @ x - constants, groups):
                 for weight, (element, variables, e) in elements:
                     inner = inner + weight * element(source, 1, column[variables], e)
-                total = total + (inner if outer is None else outer(source, 1, inner, index)) / scale
+                value = inner if outer is None else outer(source, 1, inner, index)
+                found.append((value.item() if isinstance(value, np.ndarray) else value) / scale)
         except (ArithmeticError, ValueError):  # S2MPJ's loader returns NaN for these too.
-            return np.nan
-        return np.ravel(total)[0]
+            return [np.nan] * len(groups)
+        return found
 
-    return objective
+    return values

@@ -30,6 +30,56 @@ def test_claims_no_minimum_where_there_is_none(name, trace):
     assert "Found" not in result.message
 
 
+def on_disc(x):
+    x -= np.array([1.0, 2.0])
+    return 1 - x @ x
+
+
+def tilted(x):
+    x -= np.array([1.0, 2.0])
+    return 3 * x[0] + 4 * x[1]
+
+
+GAIN = np.array([0.01, 0.02, 0.03])
+TABLE_SUMS = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [1, 0, 1, 0], [0, 1, 0, 1]])
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    ("fun", "x0", "constraint", "bounds", "answer"),
+    [
+        (tilted, [1.2, 2.3], ("ineq", on_disc), None, [0.4, 1.2]),
+        (
+            lambda x: -GAIN @ np.sqrt(x),
+            [14e3] * 3,
+            ("eq", lambda x: np.sum(x) - 42e3),
+            [(1, None)] * 3,
+            [3e3, 12e3, 27e3],
+        ),
+        (
+            lambda x: x @ x,
+            [1] * 4,
+            ("eq", lambda x: TABLE_SUMS @ x - [3, 7, 4, 6]),
+            None,
+            [1, 2, 3, 4],
+        ),
+        (
+            lambda x: np.sum((x / 1e-7 - 1) ** 2),
+            [1e-7] * 2,
+            ("ineq", lambda x: np.array([np.sum(x) - 5e-7, 3e-7 - np.sum(x)])),
+            None,
+            None,
+        ),
+    ],
+    ids=["mutated arguments", "flat allocation", "redundant", "infeasible in small units"],
+)
+def test_constraints_that_trip_other_defaults(fun, x0, constraint, bounds, answer, trace):
+    constraints = dict(zip(("type", "fun"), constraint))
+    result = tw.minimize(fun, x0, bounds=bounds, constraints=constraints, options={"trace": trace})
+    assert result.verdict == ("infeasible" if answer is None else "minimum")
+    assert answer is None or np.allclose(result.x, answer, rtol=1e-5)
+
+
 # Each has a start, and its answer or the verdict that it has none.
 RESCALED = {
     "ravine": (rosenbrock, [-1.2, 1.0], [1, 1]),

@@ -140,6 +140,9 @@ def test_a_step_into_nan_is_undefined():
     with np.errstate(all="ignore"):
         result = descend(lambda x: x[0] - np.log(x[0]), [5.0], lr=10.0)
     assert result.verdict == "undefined"
+    assert "test_verdict.py:" in result.message
+    assert "np.log(-3) gives nan" in result.message
+    assert tw.diagnose("sqrt(x)", -1).verdict == "undefined"
 
 
 POINTS = [

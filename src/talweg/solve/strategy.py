@@ -26,7 +26,7 @@ MAX_DENSE = 100
 """The most variables for BFGS. Beyond, its matrix costs more than the steps that it saves."""
 MAX_RESCUES = 100
 STEPS_PER_VARIABLE = 200
-"""How long one search of an untraced function may crawl before the verdict looks for a short cut."""
+"""How long one search of an untraced function may crawl before the verdict seeks a short cut."""
 STAGES = 5
 
 _BFGS, _LBFGS = BFGS(), LBFGS()

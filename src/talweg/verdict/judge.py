@@ -150,27 +150,9 @@ def _judge_by_examining(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) 
     if mend and not is_early and not finding.wrong_slopes:
         return finding
 
-    # Follow the fall, without moving the run, to learn whether it ends within the tolerance.
-    tolerance = Tolerance(Probe(evaluator, run.x, run.value, x0), run, finding.noise)
-    end, lowest = finding, finding.lower
-    for _ in range(8 if run.n <= DENSE else 2):
-        if not tolerance.covers(lowest, is_valley=True):
-            break
-        shadow = Run(run.method, lowest.x, run.tolerances)
-        shadow.progress.value, shadow.gradient[:] = lowest.value, math.nan
-        end = _examine(evaluator, shadow, x0, DIGITS)
-        if end.lower is None or end.verdict is _MINIMUM:
-            break
-        lowest = end.lower
-    if end.lower is lowest:  # It is still falling, which must be dying down.
-        is_sure = end is not finding and end.remaining <= 1e-3 * (run.value - lowest.value)
-    else:
-        is_sure = end.verdict is not Verdict.STALLED
-    if is_sure and tolerance.covers(lowest, is_valley=len(end.flat) > 0 or end.lower is lowest):
-        if end.verdict is not Verdict.PLATEAU or end.lower is not None:
-            end.verdict, end.is_approximate = _MINIMUM, True
-        end.remaining, end.lower = run.value - lowest.value, None
-        end.wrong_slopes = finding.wrong_slopes
+    lowest, end = _follow_fall(evaluator, run, x0, finding, finding.lower)
+    if end is not None:
+        end.remaining, end.wrong_slopes = run.value - lowest.value, finding.wrong_slopes
         return end
     if finding.wrong_slopes:
         finding.verdict = Verdict.STALLED
@@ -178,6 +160,34 @@ def _judge_by_examining(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) 
         finding.verdict = Verdict.PLATEAU
     finding.lower, finding.remaining = lowest, run.value - lowest.value
     return finding
+
+
+def _follow_fall(
+    evaluator: Evaluator, run: Run, x0: Floats, first: Finding, lowest: Point
+) -> tuple[Point, Finding | None]:
+    """Go on down without moving `run`, and return the lowest point.
+
+    With it comes the finding there, if the way ends there and within the run's tolerance.
+    """
+    tolerance = Tolerance(Probe(evaluator, run.x, run.value, x0), run, first.noise)
+    for _ in range(8 if run.n <= DENSE else 2):
+        if not tolerance.covers(lowest, is_valley=True):
+            return lowest, None
+        shadow = Run(run.method, lowest.x, run.tolerances)
+        shadow.progress.value, shadow.gradient[:] = lowest.value, math.nan
+        end = _examine(evaluator, shadow, x0, DIGITS)
+        if end.lower is None or end.verdict is _MINIMUM:
+            is_valley = len(end.flat) > 0
+            break
+        lowest = end.lower
+    else:
+        if end.remaining > 1e-3 * (run.value - lowest.value):
+            return lowest, None
+        end.verdict, is_valley = _MINIMUM, True  # It still falls, but that is dying down.
+    if end.verdict is Verdict.STALLED or not tolerance.covers(lowest, is_valley):
+        return lowest, None
+    end.lower, end.is_approximate = None, True
+    return lowest, end
 
 
 def _examine(evaluator: Evaluator, run: Run, x0: Floats, slack: float) -> Finding:
@@ -216,9 +226,8 @@ def _judge_cut_short(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> 
                 fill_gradient(evaluator, run)
             place = _locate(evaluator, run, x0, work, _GRADIENTS * has_gradient)
         if not math.isnan(work[0]):
-            return BowlFinding(
-                _MINIMUM if place == _BOTTOM and work[0] == 0 else Verdict.BUDGET, run, work
-            )
+            is_exact = place == _BOTTOM and work[0] == 0
+            return BowlFinding(_MINIMUM if is_exact else Verdict.BUDGET, run, work)
     elif stop is Stop.UNBOUNDED and not is_boundless(Point(run.x, run.value), x0):
         # A line search that never sees a rise may be on its way to a plateau instead.
         with hushed():
@@ -260,10 +269,15 @@ def _can_afford_hessian(evaluator: Evaluator, run: Run, has_gradient: bool) -> b
         return True
     if evaluator.objective.traced:
         return n <= SMALL or 2 * n * evaluator.work + n**3 <= 2e6
-    watch = evaluator.watch
-    return n <= SMALL and (
-        watch is None or time.perf_counter() - watch.started < SLOW * (spent + 50)
-    )
+    return n <= SMALL and not _is_slow(evaluator, run.x, spent)
+
+
+def _is_slow(evaluator: Evaluator, x: Floats, spent: int) -> bool:
+    """Whether calls are slow, both now and on average, as a pause or a compile upsets only one."""
+    before = time.perf_counter()
+    evaluator.value(x)
+    after, watch = time.perf_counter(), evaluator.watch
+    return after - before > SLOW and watch is not None and after - watch.started > SLOW * spent
 
 
 def _krylov_budget(evaluator: Evaluator, run: Run) -> int:

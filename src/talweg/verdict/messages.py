@@ -162,15 +162,14 @@ class Message:
 
     def _undefined(self) -> Iterator[str]:
         if not math.isfinite(self.run.value):
-            yield f"The function is {self.sign * self.run.value} at {self._point(self.run.x)}."
-            yield self.finding.cause
+            value, cause = self.sign * self.run.value, self.finding.cause
+            yield f"The function is {value} at {self._point(self.run.x)}.\n{cause}"
             return
         what = "value" if np.isfinite(self.run.gradient).all() else "value or its gradient"
         yield f"The search stopped where the {what} is undefined,"
         yield f"at or just beyond {self._point(self.run.x)}."
-        if self.finding.cause:
-            yield f"\n{self.finding.cause}\n"
-        yield "Add bounds that keep it out, or use the default method, which steps back."
+        advice = "Add bounds that keep it out, or use the default method, which steps back."
+        yield f"{advice}\n{self.finding.cause}"
 
     def _budget(self) -> Iterator[str]:
         limits = {Stop.EVALUATIONS: ("evaluations", "maxfev"), Stop.TIME: ("time", "maxtime")}

@@ -41,8 +41,10 @@ class Krylov:
         self.products = 0
 
     def check(self, budget: int, slack: float) -> Finding | None:
-        """Return a minimum, if about `budget` gradients show nothing else and none further away
-        than `slack` times the variables' sizes."""
+        """Return a minimum, if about `budget` gradients show nothing else.
+
+        It may lie `slack` times the variables' sizes away.
+        """
         if self.box is not None and not self._hold_at_bounds():
             return None
         finding = Finding(Verdict.MINIMUM)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.linalg as sl
 import scipy.special as sp
-from scipy import integrate, interpolate, optimize, sparse, stats
+from scipy import integrate, interpolate, optimize, signal, sparse, stats
 from scipy.spatial import distance
 from tracing import check
 
@@ -25,6 +25,12 @@ WITH_NAN = np.where(MASK, np.nan, T)
 SPARSE = sparse.random_array((30, 24), density=0.3, rng=rng, format="csr")
 FRAME = pd.DataFrame({"t": T, "y": WITH_NAN, "k": COUNTS}, index=range(100, 124))
 SPLINE = interpolate.CubicSpline(T, np.sin(3 * T))
+CURVES = [
+    interpolate.interp1d(T, np.sin(T), fill_value="extrapolate"),
+    interpolate.interp1d(T, np.cos(T), "cubic", bounds_error=False, fill_value=(1, 2)),
+    interpolate.UnivariateSpline(T, T**3, s=0.1),
+]
+NORMAL, STUDENT = stats.multivariate_normal(T[:4], np.diag(T[:4])), stats.t(3, scale=2)
 POLY = np.poly1d([1.0, -2.0, 0.5])
 ROWS = {
     "fortran": np.asfortranarray(A),
@@ -158,6 +164,12 @@ CALCULATING = [
     lambda x: np.correlate(x[:4], x, "full"),
     lambda x: np.bincount(COUNTS, weights=x**2),
     lambda x: optimize.rosen(x),
+    lambda x: np.cov(x, T * x[0])[0] + np.corrcoef(x, T)[0] + np.logspace(x[0], x[1], 2),
+    lambda x: np.polynomial.Polynomial(x[:3])(T) + np.polynomial.chebyshev.chebval(T, x[:4]),
+    lambda x: np.piecewise(x, [x < 0.7, x > 1.2], [np.square, 2, lambda v: v * x[0]]),
+    lambda x: sum(curve(x * 1.3 - 0.3) for curve in CURVES),
+    lambda x: integrate.simpson(x**2, x=T**2) + integrate.simpson(x[1:], dx=x[0]),
+    lambda x: signal.lfilter(x[:2], [2, -x[2], x[3] / 4], T * x),
     lambda x: distance.pdist(m(x)) + distance.cdist(m(x), B[:, :6], "sqeuclidean")[0],
     lambda x: math.log(x[0], 3) + math.hypot(x[0], x[1], 2) + math.dist(x[:2], (0, 1)),
     lambda x: math.erf(x[0]) + math.lgamma(x[1]) + math.pow(x[2], x[3]) + math.atan2(x[4], 2),
@@ -192,6 +204,10 @@ FACTORISING = [
     lambda x: np.linalg.det(square(x)) + np.prod(np.linalg.slogdet(square(x)[::-1][[1, 0, 2, 3]])),
     lambda x: np.linalg.slogdet(spd(x)).logabsdet,
     lambda x: np.linalg.cholesky(spd(x) + np.triu(square(x), 1)),
+    lambda x: sl.expm(square(x)) / 99,
+    lambda x: np.abs(np.linalg.solve(square(x) + 1j * spd(x), m(x))),
+    lambda x: NORMAL.logpdf(x[:4]) + stats.dirichlet.logpdf([0.2, 0.8], x[:2]) + STUDENT.cdf(x[0]),
+    lambda x: stats.multinomial.logpmf(COUNTS, COUNTS.sum(), sp.softmax(x)),
     lambda x: np.linalg.matrix_power(square(x), 3),
     lambda x: sl.cholesky(spd(x)) + sl.inv(spd(x)) + sl.det(square(x)),
     lambda x: sl.solve(spd(x), x[:4], assume_a="pos") + sl.solve(square(x), T[:4]),
@@ -223,6 +239,9 @@ TABLES = [
     lambda x: (FRAME.t * x).iloc[3] * (FRAME.t * x)[FRAME.k > 2].sum() * (FRAME.t * x).loc[105],
     lambda x: sum(row.t * x[0] ** 2 for row in FRAME.itertuples()),
     lambda x: sum(row["t"] * x[0] ** 2 for _, row in FRAME.iterrows()) + FRAME.t.iloc[2],
+    lambda x: FRAME.apply(lambda row: row.t * x[0] ** 2, axis=1) + FRAME.t.map(lambda t: t ** x[1]),
+    lambda x: (FRAME.y * x).diff().fillna(1) + (FRAME.t * x).shift(-1).dropna().sum(),
+    lambda x: (pd.Series(x, index=FRAME.index) * FRAME.t).sum() + FRAME.mul(x[:3], axis=1).sum(),
     lambda x: np.log(FRAME.loc[FRAME.k > 2, "t"] + x[0]).sum(),
 ]
 
@@ -256,7 +275,7 @@ SHAPES = {
     "t": [4.5], "gennorm": [1.5], "skewnorm": [2.0], "truncnorm": [-1.0, 3.0], "vonmises": [2.0],
     "genextreme": [-0.2], "genpareto": [0.3], "weibull_min": [1.7], "pareto": [2.5], "lomax": [2.5],
     "fisk": [2.5], "lognorm": [0.7], "gamma": [2.5], "chi2": [3.0], "invgamma": [2.5],
-    "invgauss": [0.8], "beta": [2.0, 3.0],
+    "invgauss": [0.8], "f": [3.0, 5.0], "exponnorm": [1.5], "beta": [2.0, 3.0],
 }  # fmt: skip
 PLAIN = "norm cauchy laplace logistic gumbel_r gumbel_l expon rayleigh halfnorm halfcauchy uniform"
 
@@ -280,18 +299,19 @@ def test_continuous_distributions(name):
         "invgamma",
         "invgauss",
         "halfcauchy",
+        "f",
+        "exponnorm",
     ):
         return
 
     def tails(p):
-        logs = distribution.logcdf(points, *shapes, *p) + 2 * distribution.logsf(
-            points, *shapes, *p
-        )
-        plain = distribution.cdf(points, *shapes, *p) - 2 * distribution.sf(points, *shapes, *p)
+        frozen = distribution(*p[2:], *p[:2])
+        logs = frozen.logcdf(points) + 2 * frozen.logsf(points)
+        plain = frozen.cdf(points) - 2 * frozen.sf(points)
         return np.sum(np.where(np.isfinite(logs), logs, 7.0)) + plain @ points
 
     with np.errstate(all="ignore"):
-        check(tails, [0.11, 1.9])
+        check(tails, [0.11, 1.9, *shapes], tolerance=1e-5)
 
 
 DISCRETE = [
@@ -381,6 +401,13 @@ def complex_buffer(x):
     return np.abs(np.sqrt(z) + 1)
 
 
+def new_columns(x):
+    table = FRAME.copy()
+    table["model"] = x[0] * table.t
+    table["model"] += x**2
+    return (table.model - table["y"]).sum()
+
+
 def quietly(x):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -389,7 +416,7 @@ def quietly(x):
 
 WRITING = [
     filled, aliased, refilled, overwrites_its_argument, masked, by_functions, recurrence,
-    complex_buffer, quietly,
+    complex_buffer, new_columns, quietly,
 ]  # fmt: skip
 
 

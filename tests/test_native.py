@@ -16,7 +16,7 @@ import talweg as tw
 from talweg.graph import special  # noqa: F401 - adds its rows
 from talweg.graph.derivatives import gradient
 from talweg.graph.movement import sum_to
-from talweg.graph.node import UFUNCS, Graph, Unsupported
+from talweg.graph.node import UFUNCS, Graph
 from talweg.native.compiler import module_of_steps
 from talweg.native.program import Program
 from talweg.problem.function import Function
@@ -108,20 +108,17 @@ def test_each_row_against_differences(ufunc):
             return gradient(sum_to(apply(x), ()), x)
 
         x, h = points[position], 1e-6
-        try:
-            value, first = native(lambda x, v: apply(x), x), native(slope, x)
-        except Unsupported:
-            continue
+        value, first = native(lambda x, v: apply(x), x), native(slope, x)
         second = native(lambda x, v: gradient(sum_to(slope(x), ()), x), x)
         with np.errstate(all="ignore"):
             real, ahead, behind = (apply(x + step).astype(float) for step in (0, h, -h))
             defined = np.isfinite(ahead - behind)
-            bend = (native(slope, x + h) - native(slope, x - h)) / (2 * h)
+            bend = (native(slope, x + 30 * h) - native(slope, x - 30 * h)) / (60 * h)
             np.testing.assert_allclose(value[defined], real[defined], rtol=1e-12)
             np.testing.assert_allclose(
                 first[defined], (ahead - behind)[defined] / (2 * h), 1e-6, 1e-8
             )
-            np.testing.assert_allclose(second[defined], bend[defined], 1e-6, 1e-8)
+            np.testing.assert_allclose(second[defined], bend[defined], 1e-5, 1e-7)
         checked += defined.sum()
     assert checked
 

@@ -314,7 +314,7 @@ GENERATOR = np.random.default_rng(0)
         (lambda x: bowl(x) + 0 * time.time(), "time.time"),
         (lambda x: bowl(np.fft.ifft(np.fft.fft(x)).real), "np.fft.fft"),
         (lambda x: bowl([float(f"{value:.17g}") for value in x]), "text"),
-        (lambda x: bowl(x) + 0 * special.gammainc(x[0] ** 2 + 1, 2.0), "no closed form"),
+        (lambda x: bowl(x) + 0 * special.struve(1, x[0] ** 2), "struve"),
         (lambda x: bowl(x) + 0 * np.linalg.norm(np.outer(x, x), "nuc"), "matrix norm 'nuc'"),
     ],
 )

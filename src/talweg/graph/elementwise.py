@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph.movement import broadcast_to
-from talweg.graph.node import CONSTANT, UFUNCS, Node, Op, Operand, Unsupported
+from talweg.graph.node import CONSTANT, UFUNCS, Node, Op, Operand
 
 Rule = Callable[..., Any] | None
 LARGEST_WHOLE_POWER = 16
@@ -27,7 +27,6 @@ def primitive(
     other rows, where those are fast but their own derivative would be inaccurate.
     """
     op = Op(name or function.__name__, partials, True, function, stand_in=value is not None)
-    must_be_data = [i for i, partial in enumerate(partials) if partial is unknown]
 
     def apply(*operands: Node) -> Node:
         shape, constants = operands[0].shape, 0
@@ -43,8 +42,6 @@ def primitive(
                 return graph.constant(float(function(*(a.detail for a in operands))), shape)
         if constants and simplify is not None and (simpler := simplify(*operands)) is not None:
             return broadcast_to(simpler, shape)
-        if must_be_data and any(operands[i].varies for i in must_be_data):
-            raise Unsupported("its derivative with respect to that argument has no closed form")
         if value is not None:
             operands = (*operands, value(*operands))
         return graph.make(op, operands, shape)
@@ -55,11 +52,6 @@ def primitive(
 
 def composed(ufunc: Any, definition: Callable[..., Node]) -> None:
     UFUNCS[ufunc] = definition
-
-
-def unknown(*operands: Node) -> Node:
-    """Stands for a partial derivative that has no closed form, so the operand must be data."""
-    raise NotImplementedError
 
 
 def where(condition: Node, a: Operand, b: Operand) -> Node:
@@ -129,7 +121,7 @@ primitive(np.multiply, lambda a, b, out: b, lambda a, b, out: a, simplify=_witho
 primitive(
     np.divide,
     lambda a, b, out: 1 / b,
-    lambda a, b, out: -out / b,
+    lambda a, b, out: -out * (1 / b),  # The reciprocal is often of a scalar, or needed anyway.
     simplify=lambda a, b: a if _is(b, 1) else None,
 )
 primitive(np.negative, lambda x, out: -1)

@@ -6,13 +6,32 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special as sp
 
-from talweg.graph.elementwise import chain, composed, logistic, primitive, unknown, where
+from talweg.graph.elementwise import chain, composed, logistic, primitive, where
 from talweg.graph.node import Node
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_2PI = math.sqrt(2 * math.pi)
 hurwitz_zeta = sp._ufuncs._zeta
 """The ufunc behind `scipy.special.zeta(s, q)`."""
+
+
+def _by_order(ufunc: np.ufunc, position: int = 0, is_shape: bool = False) -> Callable[..., Node]:
+    """Return the partial derivative with respect to an order or a shape, which has no closed form.
+
+    A central difference of the eighth order gives it to about 11 digits, since the function is
+    analytic there and its scale is known.
+    """
+
+    def partial(*operands: Node) -> Node:
+        before, a, after = operands[:position], operands[position], operands[position + 1 : -1]
+        h = 0.002 * (a / np.sqrt(1 + a) if is_shape else 1.0)
+        rises = [
+            ufunc(*before, a + k * h, *after) - ufunc(*before, a - k * h, *after)
+            for k in (1, 2, 3, 4)
+        ]
+        return (672 * rises[0] - 168 * rises[1] + 32 * rises[2] - 3 * rises[3]) / (840 * h)
+
+    return partial
 
 
 def _gamma_density(a: Node, x: Node) -> Node:
@@ -62,13 +81,17 @@ primitive(sp.dawsn, lambda x, out: 1 - 2 * x * out)
 primitive(sp.ndtr, lambda x, out: np.exp(-x * x / 2) / _ROOT_2PI)
 primitive(sp.log_ndtr, lambda x, out: 2 / (_ROOT_2PI * sp.erfcx(-x / math.sqrt(2))))
 primitive(sp.ndtri, lambda x, out: _ROOT_2PI * np.exp(out * out / 2))
-primitive(sp.stdtr, unknown, lambda df, t, out: np.exp(log_student_density(df, t)))
+primitive(
+    sp.stdtr,
+    _by_order(sp.stdtr, is_shape=True),
+    lambda df, t, out: np.exp(log_student_density(df, t)),
+)
 
 primitive(sp.gamma, lambda x, out: out * sp.psi(x))
 primitive(sp.gammaln, lambda x, out: sp.psi(x))
 primitive(sp.loggamma, lambda x, out: sp.psi(x))
 primitive(sp.psi, lambda x, out: hurwitz_zeta(2.0, x))
-primitive(hurwitz_zeta, unknown, lambda s, q, out: -s * hurwitz_zeta(s + 1, q))
+primitive(hurwitz_zeta, _by_order(hurwitz_zeta), lambda s, q, out: -s * hurwitz_zeta(s + 1, q))
 primitive(
     sp.poch,
     lambda a, m, out: out * (sp.psi(a + m) - sp.psi(a)),
@@ -89,9 +112,18 @@ primitive(
     lambda n, k, out: out * (sp.psi(n + 1) - sp.psi(n - k + 1)),
     lambda n, k, out: out * (sp.psi(n - k + 1) - sp.psi(k + 1)),
 )
-primitive(sp.gammainc, unknown, lambda a, x, out: _gamma_density(a, x))
-primitive(sp.gammaincc, unknown, lambda a, x, out: -_gamma_density(a, x))
-primitive(sp.betainc, unknown, unknown, lambda a, b, x, out: _beta_density(a, b, x))
+primitive(
+    sp.gammainc, _by_order(sp.gammainc, is_shape=True), lambda a, x, out: _gamma_density(a, x)
+)
+primitive(
+    sp.gammaincc, _by_order(sp.gammaincc, is_shape=True), lambda a, x, out: -_gamma_density(a, x)
+)
+primitive(
+    sp.betainc,
+    _by_order(sp.betainc, 0, True),
+    _by_order(sp.betainc, 1, True),
+    lambda a, b, x, out: _beta_density(a, b, x),
+)
 primitive(sp.exp1, lambda x, out: -np.exp(-x) / x)
 primitive(sp.expi, lambda x, out: np.exp(x) / x)
 primitive(sp.exprel, _exprel_slope)
@@ -106,14 +138,18 @@ primitive(sp.i0e, lambda x, out: sp.i1e(x) - np.sign(x) * out)
 primitive(sp.i1e, lambda x, out: (sp.i0e(x) + sp.ive(2.0, x)) / 2 - np.sign(x) * out)
 primitive(sp.k0, lambda x, out: -sp.k1(x))
 primitive(sp.k1, lambda x, out: -sp.k0(x) - out / x)
-primitive(sp.jv, unknown, lambda v, x, out: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2)
-primitive(sp.yv, unknown, lambda v, x, out: (sp.yv(v - 1, x) - sp.yv(v + 1, x)) / 2)
-primitive(sp.iv, unknown, lambda v, x, out: (sp.iv(v - 1, x) + sp.iv(v + 1, x)) / 2)
-primitive(sp.kv, unknown, lambda v, x, out: -(sp.kv(v - 1, x) + sp.kv(v + 1, x)) / 2)
+primitive(sp.jv, _by_order(sp.jv), lambda v, x, out: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2)
+primitive(sp.yv, _by_order(sp.yv), lambda v, x, out: (sp.yv(v - 1, x) - sp.yv(v + 1, x)) / 2)
+primitive(sp.iv, _by_order(sp.iv), lambda v, x, out: (sp.iv(v - 1, x) + sp.iv(v + 1, x)) / 2)
+primitive(sp.kv, _by_order(sp.kv), lambda v, x, out: -(sp.kv(v - 1, x) + sp.kv(v + 1, x)) / 2)
 primitive(
-    sp.ive, unknown, lambda v, x, out: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * out
+    sp.ive,
+    _by_order(sp.ive),
+    lambda v, x, out: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * out,
 )
-primitive(sp.kve, unknown, lambda v, x, out: out - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2)
+primitive(
+    sp.kve, _by_order(sp.kve), lambda v, x, out: out - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2
+)
 
 
 def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:

@@ -71,12 +71,13 @@ class Evaluator:
         self._open()
         self._paths: list[Path] = []  # The first is the linked one.
         if trace or (trace is None and function.jac is None):
-            try:
-                self._adopt(self._first_path(x0))
-            except Untraceable as refusal:
+            found = self._first_path(x0)
+            if isinstance(found, Path):
+                self._adopt(found)
+            else:
                 if trace:  # An error of the user's own comes first.
                     (self.blackbox.values if function.vector else self.blackbox.value)(x0)
-                self._give_up(refusal)
+                self._give_up(found)
         if function.vector:
             traced = self._paths and self._paths[0].translation
             self.size = traced.size if traced else len(self.blackbox.values(x0))
@@ -89,13 +90,17 @@ class Evaluator:
         if (box := self.function.box) is not None:
             objective.lower, objective.upper = box.lower.ctypes.data, box.upper.ctypes.data
 
-    def _first_path(self, x0: Floats) -> Path:
+    def _first_path(self, x0: Floats) -> Path | Untraceable:
         path = recall.recall(self.function, x0) if type(self) is Evaluator else None
-        if path is None:
+        if path is not None:
+            return path
+        try:
             path = self._path_at(x0)
-            if not path.agrees_near(x0):
-                raise Untraceable(paths.DISAGREES)
-            recall.remember(path)
+        except Untraceable as refusal:
+            return refusal
+        if not path.agrees_near(x0):
+            return Untraceable(paths.DISAGREES)
+        recall.remember(path)
         return path
 
     def _path_at(self, x: Floats) -> Path:

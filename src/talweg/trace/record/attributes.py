@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record import calls, foreign_data, indexing, storage, tracers
+from talweg.trace.record import calls, foreign_data, frames, indexing, storage, tracers
 from talweg.trace.rules import table
 from talweg.trace.tape import refuse
 
@@ -19,10 +19,6 @@ _LIKE_FUNCTIONS = frozenset(
     trace take repeat squeeze swapaxes diagonal ravel argsort nonzero searchsorted""".split()
 )
 _OWN_METHODS = frozenset("reshape transpose flatten copy astype fill".split())
-_ELEMENTWISE = {
-    "conj": np.conjugate, "conjugate": np.conjugate, "abs": np.absolute, "pow": np.power,
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide,
-}  # fmt: skip
 
 _PURE_ON_DATA = frozenset(
     """T abs add all any argmax argmin argsort array astype at between c clip coef
@@ -49,6 +45,8 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
     if type(tracer) is indexing.Selection and name in ("sum", "mean"):
         return partial(calls.call, getattr(np, name), tracer)
     value = tracer.value
+    if type(value) is frames.WithColumns and not name.startswith("__"):
+        return value.column(name)
     if name.startswith("__") or not hasattr(value, name):
         raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
     if name in _DESCRIBING:
@@ -58,7 +56,8 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
         return _of_array(tracer, name)
     if name == "dot":
         return partial(calls.call, operator.matmul, tracer)
-    return _of_live_table(tracer, name) if tracer.is_live else _of_data(tracer, name)
+    found = frames.attribute(tracer, name) if foreign_data.is_labelled(value) else None
+    return _of_data(tracer, name) if found is None else found
 
 
 def _method(tracer: Any, name: str, known_as: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -75,8 +74,8 @@ def _of_array(tracer: Any, name: str) -> Any:
         if name in ("real", "imag") and part is not tracer and type(part) is tracers.Array:
             part.value = storage.read_only(part.value)  # The tape does not know it for a view.
         return part
-    if name in _ELEMENTWISE:
-        return partial(calls.elementwise, _ELEMENTWISE[name], _ELEMENTWISE[name], tracer)
+    if name in ("conj", "conjugate"):
+        return partial(calls.elementwise, np.conjugate, np.conjugate, tracer)
     if name == "item":
         return lambda *index: _as_python(
             tracer[index] if len(index) > 1 else tracer.flat[sum(index)]
@@ -104,12 +103,19 @@ def _as_python(item: Any) -> Any:
     return calls.elementwise(operator.methodcaller("item"), np.positive, item)
 
 
+def _labels(value: Any) -> Any:
+    """Return the names by which a table or a record array offers its parts as attributes."""
+    if foreign_data.is_labelled(value):
+        return [label for label in value.keys() if not hasattr(type(value), str(label))]  # noqa: SIM118
+    return value.dtype.names or () if isinstance(value, np.recarray) else ()
+
+
 def _of_data(tracer: Any, name: str) -> Any:
     value = tracer.value
     if isinstance(value, np.random.Generator | np.random.RandomState):
         allowed = name in _DRAWS
     else:
-        allowed = name in _PURE_ON_DATA or name in getattr(value, "columns", ())
+        allowed = name in _PURE_ON_DATA or name in _labels(value)
     if not allowed:
         refuse(f"uses `{name}` of {table.name_of(value)}")
     found = getattr(value, name)
@@ -121,49 +127,6 @@ def _of_data(tracer: Any, name: str) -> Any:
     def method(*args: Any, **keywords: Any) -> Any:
         if keywords.get("inplace"):
             refuse("changes a table in place")
-        if name in _ELEMENTWISE and len(args) == 1 and not keywords:
-            return calls.elementwise(getattr(type(value), name), _ELEMENTWISE[name], tracer, *args)
         return _method(tracer, name, getattr(type(value), name), *args, **keywords)
 
     return method
-
-
-def _of_live_table(tracer: Any, name: str) -> Any:
-    if name == "values":
-        return _frozen(calls.call(np.array, tracer))
-    if name == "to_numpy":
-        return lambda dtype=None, copy=False: calls.call(np.array, tracer, dtype=dtype)
-    if name in _ELEMENTWISE:
-        return partial(
-            calls.elementwise, getattr(type(tracer.value), name), _ELEMENTWISE[name], tracer
-        )
-    if name in ("var", "std"):
-        return partial(_method, tracer, name, getattr(np, name), ddof=1)
-    if name in ("sum", "mean", "prod", "max", "min", "cumsum", "cumprod", "any", "all"):
-        return partial(_method, tracer, name, getattr(np, name))
-    if name == "clip":
-        return lambda lower=None, upper=None: _method(tracer, name, np.clip, lower, upper)
-    if name in ("iloc", "loc"):
-        return _Indexer(tracer, name)
-    refuse(f"uses `{name}` of a table that depends on the parameters")
-
-
-class _Indexer:
-    def __init__(self, labelled: "tracers.Array", name: str) -> None:
-        self._labelled, self._name = labelled, name
-
-    def __getitem__(self, key: Any) -> Any:
-        key, value = indexing.settled(key), self._labelled.value
-        picked = calls.run(operator.getitem, getattr(value, self._name), key)
-        return indexing.take(self._labelled, foreign_data.positions(value, key, self._name), picked)
-
-
-def call_object(tracer: "tracers.Array", *args: Any, **keywords: Any) -> Any:
-    """Call a polynomial or an interpolator."""
-    value = tracer.value
-    if isinstance(value, np.poly1d):
-        return calls.call(np.polyval, tracer.coeffs, *args)
-    if table.is_piecewise_polynomial(value) and len(args) == 1 and not keywords:
-        arguments = (tracer.c, tracer.x, *args)
-        return calls.call_as(lambda c, x, t: value(t), table.PIECEWISE, arguments, {})
-    return calls.call(value.__call__, *args, **keywords)

@@ -201,6 +201,8 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
             return record(tape, (table.find(known_as), array.ref), run(function, array.value))
     if keywords:
         keywords = {key: item for key, item in keywords.items() if not key.startswith("overwrite")}
+        if keywords.get("output") is not None:
+            refuse(f"has {table.name_of(known_as)} write into an array")
         if (out := keywords.pop("out", None)) is not None:
             indexing.write(out, ..., call_as(function, known_as, args, keywords), "same_kind")
             return out
@@ -223,9 +225,12 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
             value = storage.read_only(value)  # It may be a window on the user's table.
         return constant(tape, value)
     if rule is None:
-        refuse(f"calls {table.name_of(known_as)} on the parameters")
+        return tape.sandbox.look_inside(known_as, args, keywords)
 
     value = run(function, *values, **named)
+    if foreign_data.is_labelled(value) and "index" in keywords:
+        foreign_data.require_aligned(value, values)
+        keywords = {}  # The labels are in the real value, and of no concern to the graph.
     if any(map(_is_foreign, values)):
         rule, args, keywords = foreign_data.adapt(rule, args, keywords, value)
     if value is values[0] if values else False:

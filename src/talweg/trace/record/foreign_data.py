@@ -24,7 +24,11 @@ def is_labelled(value: Any) -> bool:
 def is_data(value: Any) -> bool:
     """Whether `value` is a table, a sparse matrix, a polynomial or an interpolator."""
     module = type(value).__module__
-    return is_labelled(value) or isinstance(value, np.poly1d) or module.startswith(_DATA_MODULES)
+    return (
+        is_labelled(value)
+        or isinstance(value, np.poly1d | np.recarray)
+        or module.startswith(_DATA_MODULES)
+    )
 
 
 def require_aligned(result: Any, operands: list[Any]) -> None:

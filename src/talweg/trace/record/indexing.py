@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record import calls, foreign_data, storage, tracers
+from talweg.trace.record import calls, foreign_data, frames, storage, tracers
 from talweg.trace.rules import picking, table
 from talweg.trace.tape import ASSIGN, FIXED, refuse
 
 
 def read(array: "tracers.Array", key: Any) -> Any:
     """Return `array[key]`."""
+    if type(array.value) is frames.WithColumns:
+        return array.value.column(key)
     tape = array.tape
     live: list[Any] = []
     real_key = calls.real(key, live)
@@ -46,6 +48,8 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
     """Do `array[key] = item`."""
     if not isinstance(array, tracers.Array):
         refuse("writes to something that is not an array")
+    if type(key) is str and frames.add_column(array, key, item):
+        return None
     tape = array.tape
     if tape.predicate is not None:
         item = calls.call(np.where, tape.predicate(), item, array[key])

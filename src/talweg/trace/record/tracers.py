@@ -138,7 +138,7 @@ class Array(Tracer):
         return calls.call(operator.contains, self, item)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return attributes.call_object(self, *args, **keywords)
+        return curves.call_curve(self, *args, **keywords)
 
     def __getitem__(self, key: Any) -> Any:
         value, tape = self.value, self.tape
@@ -294,4 +294,4 @@ for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
         setattr(Array, f"__i{_name}__", _in_place(_function, _ufunc))
 
 # These make tracers in turn, so they are imported once the classes exist.
-from talweg.trace.record import attributes, calls, foreign_data, indexing, storage  # noqa: E402
+from talweg.trace.record import attributes, calls, curves, foreign_data, indexing, storage  # noqa: E402

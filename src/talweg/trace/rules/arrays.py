@@ -142,7 +142,11 @@ def _angle(z: Value, deg: bool = False) -> Node:
 
 
 @computes(np.linspace)
-def _linspace(start: Node, stop: Node, num: int = 50, endpoint: bool = True) -> Node:
+def _linspace(
+    start: Node, stop: Node, num: int = 50, endpoint: bool = True, *, axis: int = 0
+) -> Node:
+    if axis:
+        raise Unsupported("that is traced along the first axis only")
     span = stop - start
     return start + np.linspace(0, 1, num, endpoint).reshape(num, *[1] * span.ndim) * span
 
@@ -270,13 +274,17 @@ def _interp(
 
 
 @computes(PIECEWISE)
-def _piecewise_polynomial(c: Node, knots: Node, x: Node) -> Node:
-    i = _interval(knots, x)
-    return _horner([take(element(c, k), i) for k in range(c.shape[0])], x - take(knots, i))
+def _piecewise_polynomial(c: Node, knots: Node, x: Node, outside: str = "", *fills: Any) -> Node:
+    """Beyond the knots it may "raise" or "fill" with two values; otherwise the ends extend."""
+    i, below, above = _interval(knots, x), x < element(knots, 0), x > element(knots, -1)
+    inside = _horner([take(element(c, k), i) for k in range(c.shape[0])], x - take(knots, i))
+    if outside == "raise":
+        x.graph.failures.append(total(below + above))
+    return where(below, fills[0], where(above, fills[1], inside)) if fills else inside
 
 
 @computes(np.convolve)
-def _convolve(a: Node, v: Node, mode: str = "full") -> Node:
+def convolve(a: Node, v: Node, mode: str = "full") -> Node:
     a, v = (a, v) if a.size >= v.size else (v, a)
     n, k = a.size, v.size
     first, count = {"full": (0, n + k - 1), "same": ((k - 1) // 2, n), "valid": (k - 1, n - k + 1)}[
@@ -290,4 +298,4 @@ def _convolve(a: Node, v: Node, mode: str = "full") -> Node:
 def _correlate(a: Node, v: Node, mode: str = "valid") -> Node:
     if a.size < v.size:
         return sliced(_correlate(v, a, mode), 0, None, None, -1)
-    return _convolve(a, sliced(v, 0, None, None, -1), mode)
+    return convolve(a, sliced(v, 0, None, None, -1), mode)

@@ -160,6 +160,14 @@ _ROWS = {
     "invgauss": _positive(
         lambda z, mu: where(z > 0, _normal((z / mu - 1) / np.sqrt(z)) - 1.5 * np.log(z), -_INF)
     ),
+    "f": _positive(
+        lambda z, m, n: (
+            (m * np.log(m) + n * np.log(n) - (m + n) * np.log(n + m * z)) / 2
+            + sp.xlogy(m / 2 - 1, z)
+            - sp.betaln(m / 2, n / 2)
+        )
+    ),
+    "exponnorm": _Row(lambda z, k: (0.5 / k - z) / k + sp.log_ndtr(z - 1 / k) - np.log(k)),
     "uniform": _Row(lambda z: 0 * z, lambda: (0.0, 1.0), cdf=lambda z: z, sf=lambda z: 1 - z),
     "beta": _Row(
         lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
@@ -253,3 +261,18 @@ def _multivariate_normal(x: Node, mean: Node | None = None, cov: Any = 1) -> Nod
 @computes(stats.multivariate_normal.pdf)
 def _multivariate_density(x: Node, mean: Node | None = None, cov: Any = 1) -> Node:
     return np.exp(_multivariate_normal(x, mean, cov))
+
+
+@computes(stats.dirichlet.logpdf)
+def _dirichlet(x: Node, alpha: Node) -> Node:
+    if x.shape != alpha.shape:
+        raise Unsupported("that is traced for one whole point at a time")
+    x.graph.failures += [total((alpha <= 0) + (x <= 0)), abs(total(x) - 1) > 1e-9]
+    return total(sp.xlogy(alpha - 1, x) - sp.gammaln(alpha)) + sp.gammaln(total(alpha))
+
+
+@computes(stats.multinomial.logpmf)
+def _multinomial(x: Node, n: Node, p: Node) -> Node:
+    x.graph.failures += [total(p < 0), total(abs(total(p, -1) - 1) > 1e-9)]
+    logs = sp.gammaln(n + 1) + total(sp.xlogy(x, p) - sp.gammaln(x + 1), -1)
+    return where(np.equal(total(x, -1), n), logs, -_INF)

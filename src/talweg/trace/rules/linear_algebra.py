@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import linalg
-from talweg.graph.movement import broadcast_to, reshape, transpose
+from talweg.graph.movement import broadcast_to, reshape, sliced, transpose
 from talweg.graph.node import Node, Unsupported
 from talweg.trace.rules import small_matrices
 from talweg.trace.rules.arrays import element, join
-from talweg.trace.rules.complexes import Complex, Value
+from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
 from talweg.trace.rules.products import times
 from talweg.trace.rules.reductions import Axis, axes_of, largest, smallest, total
 from talweg.trace.rules.table import as_truth, computes
@@ -39,7 +39,6 @@ def on_columns(solver: Callable[[Node], Node], b: Node) -> Node:
     return transpose(solver(transpose(b)))
 
 
-@computes(np.linalg.solve)
 def solve(a: Node, b: Node) -> Node:
     def solve_one(a: Node, b: Node) -> Node:
         if small_matrices.applies_to(a):
@@ -50,6 +49,17 @@ def solve(a: Node, b: Node) -> Node:
     if b.ndim > 1:
         return each_matrix(solve_one, a, b)
     return each_matrix(lambda matrix: solve_one(matrix, b), a)
+
+
+@computes(np.linalg.solve, takes_complex=True)
+def _solve_any(a: Value, b: Value) -> Value:
+    if not isinstance(a, Complex):
+        return linear(lambda part: solve(a, part))(b)
+    rows, n = a.ndim - 2, a.shape[-1]
+    real_form = join(rows, join(rows + 1, a.real, -a.imag), join(rows + 1, a.imag, a.real))
+    x = solve(real_form, join(max(b.ndim - 2, 0), *parts_of(b)))
+    axis = x.ndim - min(b.ndim, 2)
+    return Complex(sliced(x, axis, 0, n), sliced(x, axis, n, None))
 
 
 @computes(np.linalg.inv)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from talweg.graph.elementwise import where as choose
-from talweg.graph.movement import interlace, max_to, reshape, sliced, sum_to
+from talweg.graph.movement import broadcast_to, interlace, max_to, reshape, sliced, sum_to
 from talweg.graph.node import Node, Shape
 from talweg.trace.rules.complexes import Value, linear
 from talweg.trace.rules.table import as_truth, computes
@@ -59,13 +59,19 @@ def mean(a: Value, axis: Axis = None, dtype: Any = None, *, keepdims: bool = Fal
 
 @computes(np.average)
 def _average(
-    a: Node, axis: Axis = None, weights: Node | None = None, *, keepdims: bool = False
-) -> Node:
-    if weights is None:
-        return mean(a, axis, keepdims=keepdims)
+    a: Node,
+    axis: Axis = None,
+    weights: Node | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    weights = weights or a.graph.constant(1.0, a.shape)
     if weights.shape != a.shape:
         weights = along(weights, a, axis % a.ndim)
-    return total(a * weights, axis, keepdims=keepdims) / total(weights, axis, keepdims=keepdims)
+    weight = total(weights, axis, keepdims=keepdims)
+    average = total(a * weights, axis, keepdims=keepdims) / weight
+    return (average, broadcast_to(weight, average.shape)) if returned else average
 
 
 def along(vector: Node, a: Value, axis: int) -> Node:

@@ -103,12 +103,14 @@ def moves(
 
 _MODULES = {
     "numpy": ("moving", "reductions", "arrays", "products", "linear_algebra"),
+    "pandas": ("other_libraries",),
+    "scipy.signal": ("other_libraries",),
     "scipy.special": ("special",),
     "scipy.linalg": ("scipy_linalg",),
     "scipy.stats": ("distributions",),
-    "scipy.optimize": ("scipy_others",),
-    "scipy.integrate": ("scipy_others",),
-    "scipy.spatial.distance": ("scipy_others",),
+    "scipy.optimize": ("other_libraries",),
+    "scipy.integrate": ("other_libraries",),
+    "scipy.spatial.distance": ("other_libraries",),
 }
 """The rules for a library are loaded once the user has imported it and a lookup fails."""
 
@@ -249,14 +251,12 @@ def is_sparse(item: Any) -> bool:
 
 
 def is_distribution(item: Any) -> bool:
-    multivariate = type(item).__name__ == "multivariate_normal_gen"
-    return multivariate or _is_a(item, "scipy.stats", "rv_continuous", "rv_discrete")
-
-
-def is_piecewise_polynomial(item: Any) -> bool:
-    return (
-        _is_a(item, "scipy.interpolate", "PPoly") and item.c.ndim == 2 and item.extrapolate is True
+    multivariate = type(item).__name__ in (
+        "multivariate_normal_gen",
+        "dirichlet_gen",
+        "multinomial_gen",
     )
+    return multivariate or _is_a(item, "scipy.stats", "rv_continuous", "rv_discrete")
 
 
 def name_of(item: Any) -> str:
@@ -272,7 +272,8 @@ def name_of(item: Any) -> str:
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{item.__name__}"
     if is_distribution(owner):
-        return f"scipy.stats.{getattr(owner, 'name', 'multivariate_normal')}.{item.__name__}"
+        family = getattr(owner, "name", type(owner).__name__.removesuffix("_gen"))
+        return f"scipy.stats.{family}.{item.__name__}"
     module = getattr(item, "__module__", None) or type(owner).__module__
     public = module.split("._")[0].replace("numpy", "np").removesuffix(".mtrand")
     return item.__name__ if public in ("builtins", "__main__") else f"{public}.{item.__name__}"

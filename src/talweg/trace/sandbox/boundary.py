@@ -9,6 +9,7 @@ import builtins
 import dis
 import enum
 import inspect
+import sys
 from collections import OrderedDict, defaultdict
 from functools import lru_cache, partial
 from types import (
@@ -131,6 +132,20 @@ class Sandbox:
         self._admitted[id(item)] = item, inside
         return inside
 
+    def look_inside(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Call a library function that has no rule, by tracing its Python code like the user's."""
+        reason, line = f"calls {table.name_of(function)}", Line.running()
+        source = inspect.unwrap(function)
+        if type(source) is not FunctionType or source.__module__.startswith("pandas"):
+            refuse(reason)
+        was_refused = self._tape.refusal
+        try:
+            return self._copy_function(source, is_shared=False)(*args, **keywords)
+        except (Untraceable, Exception):
+            is_own = was_refused or self._tape.is_full or type(self._tape.refusal) is TraceAgain
+            self._tape.refusal = self._tape.refusal if is_own else None
+            refuse(reason, line)
+
     def is_outside(self, item: Any) -> bool:
         return id(item) in self._admitted
 
@@ -171,6 +186,8 @@ class Sandbox:
             return item
         if issubclass(kind, type) and issubclass(item, BaseException | enum.Enum):
             return item
+        if kind is type(sys.float_info):
+            return item
         if kind is set and ATOMS.issuperset(map(type, item)):
             return _Set(item)
         if kind is partial:
@@ -181,8 +198,8 @@ class Sandbox:
             return MethodType(self.admit(item.__func__), self.admit(item.__self__))
         if kind is np.vectorize and not item.excluded and not item.signature:
             return substitutes.vectorize(self.admit(item.pyfunc), item.otypes)
-        if table.is_distribution(getattr(item, "dist", None) if is_library(kind) else None):
-            return library.frozen_distribution(item, self.admit)
+        if kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("frozen"):
+            return library.frozen_distribution(item, self.admit) or library.Opaque(item)
         if foreign_data.is_data(item):
             return tracers.Array(self._tape, item)
         if kind is ModuleType and not is_library(item):
@@ -218,7 +235,7 @@ class Sandbox:
             )
         return inside
 
-    def _copy_function(self, function: FunctionType) -> Any:
+    def _copy_function(self, function: FunctionType, is_shared: bool = True) -> Any:
         code, scope = function.__code__, function.__globals__
         if (write := _lasting_write(code, code.co_freevars)) is not None:
             return lambda *args, **keywords: refuse(*write)
@@ -234,7 +251,8 @@ class Sandbox:
         self.has_forks |= forking is not None
         copy = FunctionType(forking or code, inside, None, None, cells)
         entry = _only_where_taken(copy) if _FORKING and rewriting.may_mutate(code) else copy
-        self._admitted[id(function)] = function, entry  # It may call itself.
+        if is_shared:
+            self._admitted[id(function)] = function, entry  # It may call itself.
         for cell, original in zip(cells, closure):
             try:
                 contents = original.cell_contents

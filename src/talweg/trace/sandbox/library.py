@@ -6,7 +6,7 @@ Only code that is known to have no side effect and no hidden state is ever calle
 import math
 import sys
 from functools import partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,7 +21,8 @@ PACKAGES = frozenset(["numpy", "scipy", "pandas", *sys.stdlib_module_names])
 _PURE_MODULES = tuple(
     """math. cmath. numpy.linalg. numpy.fft. numpy.polynomial. numpy.lib.scimath.
     numpy.lib.stride_tricks. scipy.special. scipy.linalg. scipy.spatial.distance. scipy.sparse._
-    scipy.interpolate. scipy.signal. scipy.fft. scipy.integrate._quadrature.""".split()
+    scipy.interpolate. scipy.signal. scipy.fft. scipy.ndimage._filters.
+    scipy.integrate._quadrature.""".split()
 )
 _IMPURE = frozenset(
     """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex
@@ -144,6 +145,11 @@ class _Concatenator(Function):
         return calls.call(table.join_rows if self.__real__ is np.r_ else table.join_columns, *parts)
 
 
+class _Indexed(Function):
+    def __getitem__(self, key: Any) -> Any:
+        return calls.call(self.__real__.__getitem__, key)
+
+
 class _Distribution(calls.Proxy):
     """A distribution of `scipy.stats`, perhaps frozen with parameters."""
 
@@ -174,6 +180,8 @@ def stand_in(real: Any) -> Any:
         return Opaque(real) if "(vectorized)" in real.__name__ else Elementwise(real, real.nin)
     if real is np.r_ or real is np.c_:
         return _Concatenator(real)
+    if real is np.mgrid or real is np.ogrid or real is np.s_:
+        return _Indexed(real)
     owner = getattr(real, "__self__", None)
     if isinstance(owner, np.ufunc):
         return Function(real)
@@ -192,8 +200,23 @@ def stand_in(real: Any) -> Any:
     is_pure = is_table or module == "numpy" or f"{module}.".startswith(_PURE_MODULES)
     if callable(real) and is_pure and name not in _IMPURE:
         return Function(real)
-    return Function(real) if callable(real) and table.find(real) else Opaque(real)
+    if callable(real) and table.find(real):
+        return Function(real)
+    if module.startswith(("numpy.", "scipy.")) and type(real) is FunctionType:
+        return Function(
+            real, lambda *args, **more: TAPE.get().sandbox.look_inside(real, args, more)
+        )
+    return Opaque(real)
 
 
 def frozen_distribution(real: Any, admit: Any) -> Any:
-    return _Distribution(real.dist, *admit(real.args), **admit(real.kwds))
+    """Return the stand-in for a distribution of `scipy.stats` with its parameters, if it is one."""
+    stats: Any = sys.modules["scipy.stats"]
+    family: Any = getattr(real, "dist", None)
+    if type(real).__name__ == "multivariate_normal_frozen":
+        return _Distribution(stats.multivariate_normal, admit(real.mean), admit(real.cov))
+    if table.is_distribution(family) and type(named := getattr(stats, family.name, None)) is type(
+        family
+    ):
+        return _Distribution(named, *admit(real.args), **admit(real.kwds))
+    return None

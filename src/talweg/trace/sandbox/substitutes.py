@@ -13,6 +13,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from talweg.trace.record import calls, tracers
 from talweg.trace.rules import table
@@ -153,12 +154,27 @@ def _from_iterable(items: Any, dtype: Any, count: int = -1) -> Any:
     return calls.call(np.array, list(itertools.islice(items, None if count < 0 else count)), dtype)
 
 
-def _polynomial(coefficients: Any, *args: Any, **keywords: Any) -> Any:
+def _polynomial(
+    kind: type, highest_first: Any, coefficients: Any, *args: Any, **keywords: Any
+) -> Any:
+    """A polynomial, which can only be called if its coefficients are live."""
     live: list[Any] = []
     calls.real(coefficients, live)
     if live and not args and not keywords:
-        return functools.partial(calls.call, np.polyval, coefficients)
-    return calls.call(np.poly1d, coefficients, *args, **keywords)
+        return lambda x: calls.call(
+            np.polyval, highest_first(calls.call(np.array, coefficients)), x
+        )
+    return calls.call(kind, coefficients, *args, **keywords)
+
+
+def _piecewise(x: Any, conditions: Any, pieces: Any, *args: Any, **keywords: Any) -> Any:
+    conditions = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
+    is_function = [callable(p) and not isinstance(p, tracers.Tracer) for p in pieces]
+    values = [p(x, *args, **keywords) if f else p for p, f in zip(pieces, is_function)]
+    result = values[-1] if len(values) > len(conditions) else 0.0
+    for condition, value in zip(conditions, values):
+        result = calls.call(np.where, condition, value, result)
+    return calls.call(np.asarray, result, dtype=np.asarray(_underlying(x)).dtype)
 
 
 def _nan_to_num(array: Any, copy: bool = True, *args: Any, **keywords: Any) -> Any:
@@ -196,7 +212,10 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
         np.apply_along_axis: _apply_along_axis,
         np.fromiter: _from_iterable,
         np.nan_to_num: _nan_to_num,
-        np.poly1d: _polynomial,
+        np.piecewise: _piecewise,
+        np.divmod: divmod,
+        np.poly1d: functools.partial(_polynomial, np.poly1d, operator.pos),
+        Polynomial: functools.partial(_polynomial, Polynomial, lambda c: c[::-1]),
         np.ndindex: np.ndindex,
         np.ndenumerate: lambda array: ((i, array[i]) for i in np.ndindex(array.shape)),
     }.items()

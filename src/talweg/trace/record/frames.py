@@ -1,0 +1,139 @@
+"""The methods of pandas' tables that are traced, and columns that depend on the parameters."""
+
+import operator
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.record import calls, foreign_data, indexing, storage, tracers
+from talweg.trace.tape import refuse
+
+ARITHMETIC = {
+    "abs": np.absolute, "pow": np.power, "add": np.add, "sub": np.subtract, "mul": np.multiply,
+    "multiply": np.multiply, "div": np.divide,
+}  # fmt: skip
+_LIKE_NUMPY = "sum mean prod max min cumsum cumprod any all".split()
+
+
+def attribute(tracer: Any, name: str) -> Any:
+    """Return an attribute of a table, or None for one that means nothing special on mere data."""
+    kind = type(tracer.value)
+
+    def as_numpy(*args: Any, **keywords: Any) -> Any:
+        return calls.call_as(getattr(kind, name), getattr(np, name), (tracer, *args), keywords)
+
+    if name in ARITHMETIC:
+        return partial(_arithmetic, tracer, name)
+    if name in ("apply", "map"):
+        return partial(_apply, tracer)
+    if not tracer.is_live:
+        return None
+    if name in _LIKE_NUMPY:
+        return as_numpy
+    if name in ("var", "std"):
+        return partial(as_numpy, ddof=1)
+    if name == "clip":
+        return lambda lower=None, upper=None: as_numpy(lower, upper)
+    if name == "values":
+        values = calls.call(np.array, tracer)
+        values.value = storage.read_only(values.value)
+        return values
+    if name == "to_numpy":
+        return lambda dtype=None, copy=False: calls.call(np.array, tracer, dtype=dtype)
+    if name in ("iloc", "loc"):
+        return _Indexer(tracer, name)
+    if name not in _METHODS or tracer.value.ndim > 1:
+        refuse(f"uses `{name}` of a table that depends on the parameters")
+    return partial(_METHODS[name], tracer)
+
+
+def _arithmetic(tracer: Any, name: str, *others: Any, **keywords: Any) -> Any:
+    method = getattr(type(tracer.value), name)
+    if keywords in ({}, {"axis": 1}, {"axis": "columns"}):
+        return calls.elementwise(method, ARITHMETIC[name], tracer, *others)
+    return calls.call(method, tracer, *others, **keywords)
+
+
+def _series(values: Any, like: Any) -> Any:
+    index = tracers.Array(like.tape, like.value.index)
+    return calls.call(sys.modules["pandas"].Series, values, index=index)
+
+
+def _apply(tracer: Any, function: Any, axis: Any = None, args: tuple[Any, ...] = ()) -> Any:
+    if isinstance(function, dict | tracers.Array):
+        return calls.call(type(tracer.value).map, tracer, function)
+    if tracer.value.ndim > 1 and axis not in (1, "columns"):
+        refuse("applies a function to the columns of a table")
+    items = (
+        tracer.to_numpy().tolist() if tracer.value.ndim == 1 else (r for _, r in tracer.iterrows())
+    )
+    return _series([function(item, *args) for item in items], tracer)
+
+
+def _shift(series: Any, periods: int = 1) -> Any:
+    places = np.arange(len(series)) - periods
+    is_known = tracers.Array(series.tape, (places >= 0) & (places < len(series)))
+    moved = calls.call(np.roll, series.to_numpy(), periods)
+    return _series(calls.call(np.where, is_known, moved, np.nan), series)
+
+
+def _is_nan(series: Any) -> Any:
+    return calls.elementwise(np.isnan, np.isnan, series.to_numpy())
+
+
+_METHODS: dict[str, Any] = {
+    "shift": _shift,
+    "diff": lambda series, periods=1: series - _shift(series, periods),
+    "copy": operator.pos,
+    "dropna": lambda series: series.loc[~_is_nan(series)],
+    "fillna": lambda series, value: _series(
+        calls.call(np.where, _is_nan(series), value, series), series
+    ),
+}
+
+
+class _Indexer:
+    def __init__(self, labelled: Any, name: str) -> None:
+        self._labelled, self._name = labelled, name
+
+    def __getitem__(self, key: Any) -> Any:
+        key, value = indexing.settled(key), self._labelled.value
+        picked = calls.run(operator.getitem, getattr(value, self._name), key)
+        return indexing.take(self._labelled, foreign_data.positions(value, key, self._name), picked)
+
+
+class WithColumns:
+    """A frame that the function made and then gave new columns. It can only be read by column."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self._added = frame, dict[str, Any]()
+
+    def add(self, name: str, column: Any) -> None:
+        model = tracers.Array(self._frame.tape, self._frame.value.iloc[:, 0])
+        if foreign_data.is_labelled(getattr(column, "value", None)):
+            foreign_data.require_aligned(model.value, [column.value])
+            self._added[name] = +column
+        else:
+            self._added[name] = _series(calls.call(np.broadcast_to, column, len(model)), model)
+
+    def column(self, name: Any) -> Any:
+        if not isinstance(name, str) or not (name in self._added or name in self._frame.value):
+            refuse("uses more than single columns of a table that it has changed")
+        return self._added[name] if name in self._added else self._frame[name]
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+
+def add_column(tracer: Any, name: Any, column: Any) -> bool:
+    """Do `tracer[name] = column` if that is a frame of the function's own, and return whether."""
+    tape, value = tracer.tape, tracer.value
+    if not isinstance(name, str) or tape.predicate is not None or tape.sandbox.is_outside(value):
+        return False
+    if foreign_data.is_labelled(value) and value.ndim == 2 and not tracer.is_live:
+        tracer.value = value = WithColumns(tracers.Array(tape, value))
+    if type(value) is WithColumns:
+        value.add(name, column)
+    return type(value) is WithColumns

@@ -205,6 +205,8 @@ def _find_header(grid: Any, mentioned: str, separator: str) -> _Header | None:
         return None
     # Lines of settings may come before the data, so the later rows have the say.
     usual = Counter(patterns[i] for i in numeric[len(numeric) // 2 :]).most_common(1)[0][0]
+    if usual == (False,):
+        return None
     start = next(i for i in numeric if patterns[i] == usual)
     words = set(re.findall(r"\w+", mentioned.casefold()))
     candidates = []

@@ -10,9 +10,8 @@ import numpy as np
 from talweg.errors import unknown_name
 from talweg.methods.options import POSITIVE
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox import BlackBox
 from talweg.problem.function import Function
-from talweg.problem.objective import Objective
+from talweg.problem.residuals import call_with_jacobian
 
 OfSquare = Callable[[Any], Any]
 
@@ -37,11 +36,10 @@ class Loss(NamedTuple):
             return r * np.sqrt(share((r * inverse) ** 2))
 
         def jacobian(parameters: Any, *args: Any) -> Floats:
-            plain = BlackBox(replace(residuals, args=args), Objective())
-            x = residuals.layout.flatten(parameters, "x")
-            z = (plain.values(x) * inverse) ** 2
+            r, J = call_with_jacobian(residuals, parameters, args)
             with np.errstate(all="ignore"):
-                return (slope(z) / np.sqrt(share(z)))[:, None] * plain.jacobian(x)
+                z = (r * inverse) ** 2
+                return (slope(z) / np.sqrt(share(z)))[:, None] * J
 
         return replace(residuals, fun=softened, jac=jacobian if callable(residuals.jac) else None)
 

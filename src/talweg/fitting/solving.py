@@ -84,6 +84,8 @@ def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = T
     out = np.empty(2 * n * n + n)
     if not (is_own and type(result.finding) is Converged):
         evaluator.begin(Watch(np.inf, np.inf, progress=False))
+        if result.finding.is_noisy:
+            evaluator.expect_noise()
         run = Run(_STANDING, run.x.copy(), _ANY)
         run.advance(evaluator)
         if not run.progress.started:
@@ -93,4 +95,5 @@ def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = T
 
 
 def parts_of(spread: Floats, n: int) -> Spread:
-    return Spread(*spread[: 2 * n * n].reshape(2, n, n), spread[2 * n * n :])  # type: ignore[call-arg]
+    rows = spread.reshape(2 * n + 1, n)
+    return Spread(rows[:n], rows[n:-1], rows[-1])

@@ -94,7 +94,8 @@ class Task:
         points, loss = self.data.points, self.loss
         try:
             evaluator = self.evaluator(p0, loss)
-            if evaluator.residual_count != self.data.y.size or evaluator.residual_count == 1:
+            is_one = getattr(self.data.x, "size", 0) == 1  # It would broadcast against any y.
+            if is_one or evaluator.residual_count != self.data.y.size:
                 require_matching(self.model, self.data, p0)
             result = solve_squares(evaluator, p0, self.tuning, callback)
         except (ValueError, TypeError) as error:
@@ -120,7 +121,7 @@ class Task:
         """Raise a clearer error than `error`, if the input is the cause of it."""
         names = self.layout.labels or parameter_names(self.model, len(p0))
         if not isinstance(error, DomainError):
-            if "broadcast" in str(error) or "shaped like" in str(error):
+            if any(sign in str(error) for sign in ("broadcast", "shaped like", "NoneType")):
                 require_matching(self.model, self.data, p0)
             return
         start = ", ".join(f"{n} = {p:.6g}" for n, p in zip(named_layout(names).names(), p0))

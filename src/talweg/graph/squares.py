@@ -1,5 +1,6 @@
 """Finds the residuals in a sum of squares, and sums their products for Gauss and Newton."""
 
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +65,11 @@ def _residuals(total: Node, active: set[Node]) -> list[Node]:
         node, weight = waiting.pop()
         name, operands = node.op.name, node.operands
         inner = [operand for operand in operands if operand in active]
-        if name == "square" or (name == "multiply" and operands[0] is operands[1]):
+        if (square := _as_square(node, active)) is not None and square[0] in active:
+            weight *= square[1]
             if weight.op is CONSTANT and weight.detail < 0:
                 break
-            found.append(operands[0] * np.sqrt(weight))
+            found.append(square[0] * np.sqrt(weight))
         elif weight.size == 1 and (node.op is ASSEMBLE or _is_reshaping(node)):
             waiting += [(part, reshape(weight, ())) for part in inner]
         elif any(operand.shape != node.shape for operand in inner):
@@ -82,6 +84,19 @@ def _residuals(total: Node, active: set[Node]) -> list[Node]:
         else:
             break
     return []
+
+
+def _as_square(node: Node, active: set[Node]) -> tuple[Node, Node | float] | None:
+    """Return r and w if `node` is w * r², as `r**2`, `r * r` or `w * r * r` are."""
+    if node.op.name == "square":
+        return node.operands[0], 1.0
+    for r, other in permutations(node.operands) if node.op.name == "multiply" else ():
+        if other is r:
+            return r, 1.0
+        for factor, w in permutations(other.operands) if other.op.name == "multiply" else ():
+            if factor is r and w not in active:
+                return r, w
+    return None
 
 
 def _is_reshaping(node: Node) -> bool:

@@ -52,6 +52,7 @@ class Notes(Structure):
         ("is_factorised", c_int64),  # whether the model is that at x
         ("is_separated", c_int64),  # whether the linear variables have been looked for
         ("refusals", c_int64),  # of steps that would have lost a variable
+        ("first_length", c_double),  # of the residuals
         ("radius", c_double),
         ("damping", c_double),
         ("promise", c_double),  # of the undamped step before, if that was the step taken
@@ -169,7 +170,10 @@ def ending(state: State, search: Search) -> int:
     hold_blocked(search.objective, x, state.sums, model, state.p)
     solve_damped(model.R, model.damping, state.p, model.W, model.E)
     length, found = math.sqrt(state.sums[n, n]), Ending.MINIMUM.value
-    is_zero = length < 100 * rounding_in(x, model.lengths)  # Nothing is lower than that.
+    # Nothing is lower than zero. But huge terms that cancel would make any residual look like it.
+    at_first = max(state.notes.first_length, weighted_norm(model.lengths, x0))
+    if length < min(100 * rounding_in(x, model.lengths), 1e-10 * at_first):
+        return found
     for j in range(n):
         if model.damping[j] == math.inf:
             continue
@@ -180,7 +184,7 @@ def ending(state: State, search: Search) -> int:
         is_symmetric = way <= blur
         for k in range(j):
             is_symmetric |= abs(way - abs(x[k] - x0[k])) <= min(blur, 1e-8 * way)
-        if is_symmetric and not is_zero:
+        if is_symmetric:
             found = Ending.SYMMETRIC.value
     return found
 
@@ -318,6 +322,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
             f = search.progress.value = value(search.objective, search.x)
             return (Stop.STALLED if math.isfinite(f) else Stop.UNDEFINED).value
         record(search)
+        state.notes.first_length = math.sqrt(state.sums[n, n])
         search.progress.started = 1
     stop = drive(start, step, state, search)
     if stop == Stop.GRADIENT.value and search.progress.slope == 0:

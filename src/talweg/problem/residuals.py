@@ -16,6 +16,7 @@ from talweg.problem.function import Function
 from talweg.problem.general_tapes import RowAxes, SquaresPath, kept_path, sampled_path
 from talweg.problem.objective import Objective
 from talweg.problem.path import Path
+from talweg.problem.squares_box import SquaresBox
 
 
 class SquaresEvaluator(Evaluator):
@@ -26,8 +27,8 @@ class SquaresEvaluator(Evaluator):
     An `identity` lets later calls use the same trace. See `general_tapes`.
     """
 
-    _traced_rows: Evaluator | None = None
-    _stored: tuple[bytes, Any] = (b"", None)
+    _traced_rows: Evaluator | None
+    _stored: tuple[bytes, Any]
 
     def __init__(
         self,
@@ -39,11 +40,13 @@ class SquaresEvaluator(Evaluator):
     ) -> None:
         self.residuals, self._rows, self._identity = residuals, rows, identity
         super().__init__(squares_of(residuals), x0, trace)
+        if not self.residual_count:
+            self.blackbox.values(x0)  # This says what is wrong with them, if anything is.
 
     def _open(self) -> None:
         super()._open()
-        self.blackbox: _SquaresBox = _SquaresBox(self.function, self.objective, self.residuals)
-        self._traced_rows = None
+        self.blackbox: SquaresBox = SquaresBox(self.function, self.objective, self.residuals)
+        self._traced_rows, self._stored = None, (b"", None)
 
     def _path_at(self, x: Floats) -> Path:
         path, function = None, self.function
@@ -52,6 +55,10 @@ class SquaresEvaluator(Evaluator):
         elif self._identity is not None:
             path = kept_path(function, x, self._identity)
         return path or SquaresPath(function, x)
+
+    def expect_noise(self) -> None:
+        """From now on, take differences over steps that are long enough for noisy residuals."""
+        self.blackbox.vector.is_noisy, self._stored = True, (b"", None)
 
     def answer(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES or self.residual_count or not self._paths:
@@ -103,58 +110,14 @@ def squares_of(residuals: Function) -> Function:
 
 def _gradient_from(residuals: Function) -> Callable[..., Floats]:
     def gradient(parameters: Any, *args: Any) -> Floats:
-        x = residuals.layout.flatten(parameters, "x")
-        plain = BlackBox(replace(residuals, args=args), Objective())
-        return 2 * plain.values(x) @ plain.jacobian(x)
+        r, J = call_with_jacobian(residuals, parameters, args)
+        return 2 * r @ J
 
     return gradient
 
 
-class _ResidualBox(BlackBox):
-    def _typical_sizes(self, x: Floats) -> Floats:
-        """Trust the start's sizes: a model's small parameter multiplies something large."""
-        if self._typical is None:
-            self._typical = np.where(x == 0, 1.0, 0.1 * np.minimum(np.abs(x), 1.0))
-        return self._typical
-
-
-class _SquaresBox(BlackBox):
-    """Gets the value from the residuals, and keeps those for the Jacobian at the same point."""
-
-    _vector: BlackBox | None = None
-    _latest: tuple[bytes, Any] = (b"", None)
-
-    def __init__(self, function: Function, objective: Objective, residuals: Function) -> None:
-        super().__init__(function, objective)
-        self._residuals = residuals
-
-    def values(self, x: Floats) -> Floats:
-        if x.tobytes() != self._latest[0]:
-            self._call(x)
-        return self._latest[1]
-
-    def jacobian(self, x: Floats) -> Floats:
-        self.njev += 1
-        return self._counted(BlackBox.jacobian, x)
-
-    def _call(self, x: Floats) -> float:
-        r = self._counted(BlackBox.values, x)
-        if not len(r):
-            raise ValueError("The function returned no residuals.")
-        self._latest = x.tobytes(), r
-        return float(np.einsum("i,i", r, r))
-
-    def _counted(self, call: Callable[[BlackBox, Floats], Floats], x: Floats) -> Floats:
-        if self._vector is None:
-            self._vector = _ResidualBox(self._residuals, Objective())
-        self._vector.before_call = self._count
-        try:
-            with np.errstate(all="ignore"):
-                return call(self._vector, x)
-        finally:
-            self._vector.before_call = None
-
-    def _count(self) -> None:
-        if self.before_call is not None:
-            self.before_call()
-        self.nfev += 1
+def call_with_jacobian(residuals: Function, parameters: Any, args: Any) -> tuple[Floats, Floats]:
+    """Return the residuals and their Jacobian from plain calls, checked and as arrays."""
+    x = residuals.layout.flatten(parameters, "x")
+    plain = BlackBox(replace(residuals, args=args), Objective())
+    return plain.values(x), plain.jacobian(x)

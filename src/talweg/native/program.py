@@ -82,7 +82,7 @@ class Program:
         """Replace the interpreter with specific code. No result changes, even within a solve."""
         if self._machine_code is not None or not self._compiling.acquire(blocking=False):
             return
-        self._patience, steps = np.inf, self._assembly.only_stage
+        self._patience, self._header.runs, steps = np.inf, -1, self._assembly.only_stage
         is_short = 0 < sum(len(code or ()) for _, code in steps) <= _MAX_WHOLE
         if is_short and all(compiler.can_be_one_function(step) for step, _ in steps):
             self._machine_code = compiler.MachineCode(compiler.module_of_program(steps))

@@ -40,7 +40,8 @@ def _execute(frame: int, x: int, v: int, out: int) -> int:
         for wave in range(stage.waves):
             count = (chunks - wave + stage.waves - 1) // stage.waves
             share(header.pool, header.run_chunk, (address, frame, wave), count)
-    header.runs += 1
+    if header.runs >= 0:
+        header.runs += 1
     work = words[Frame.WORK.value]
     return work if floats_at(work, 2)[Slot.OFF_PATH.value] == 0 else 0
 

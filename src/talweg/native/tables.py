@@ -94,5 +94,5 @@ class Header(Structure):
         ("pool", c_int64),
         ("run_chunk", c_int64),
         ("whole", c_int64),  # a function that does it all, once a small program is compiled
-        ("runs", c_int64),  # so far; threads may miscount, as it only times the compile
+        ("runs", c_int64),  # to time the compile; then -1, or threads would fight over it
     )

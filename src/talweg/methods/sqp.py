@@ -64,7 +64,8 @@ def step(state: State, search: Search) -> Stop:
             return stop
         afresh, pace.idle = pace.guessing != 0, 0
         if not sharpen_gradient(search, state.trial[1]):
-            if stop == Stop.ROUNDING or pace.guessing or pace.restarts >= MAX_RESTARTS:
+            guessed_in_vain = pace.guessing and pace.restarts > 0
+            if stop == Stop.ROUNDING or guessed_in_vain or pace.restarts >= MAX_RESTARTS:
                 return stop
             afresh, pace.restarts = True, pace.restarts + 1
 

@@ -126,7 +126,11 @@ def guess(state: State, search: Search) -> None:
 
     height = 0.0
     for i in range(len(x)):
-        scales[i] = max(abs(x[i]), min(scales[i], usual if x[i] == 0 else 1.0))
+        # At zero only the slopes tell of large units. They may be small by chance, so every other
+        # guess distrusts them.
+        in_large_units = x[i] == 0 and 1e3 < scales[i] < 1e14 * usual and pace.restarts % 2 == 0
+        if not in_large_units:
+            scales[i] = max(abs(x[i]), min(scales[i], usual if x[i] == 0 else 1.0))
         if is_bounded(search.objective):
             lower, upper = bounds(search.objective, len(x))
             scales[i] = min(scales[i], upper[i] - lower[i]) or scales[i]

@@ -100,7 +100,7 @@ class _Rescue:
 
     def __init__(self, search: ConstrainedSearch) -> None:
         self.search = search
-        self.restorations, self.was_nudged = 0, False
+        self.restorations, self.short_descents, self.was_nudged = 0, 0, False
         self.tried_rescues = not search.uses_sqp
         self.best: tuple[float, Floats, Floats] | None = None  # A feasible value, x, multipliers.
 
@@ -182,16 +182,31 @@ class _Rescue:
         """Judge a feasible point, and go on from it if there is a way down."""
         search, candidate = self.search, self.search.latest
         run, inner = candidate.run, judge_feasible(candidate)
-        if inner.verdict is Verdict.MINIMUM or inner.cause or inner.is_fading:
+        is_minimum = inner.verdict is Verdict.MINIMUM
+        is_rough = is_minimum and inner.remaining > 1e-10 * (abs(run.value) + candidate.leverage)
+        may_polish = is_rough and self.best is None and not stopped_by_tolerance(run)
+        if (is_minimum and not may_polish) or inner.cause or inner.is_fading:
             return inner
         has_fallen = self.best is None or run.value < self.best[0] - 1e-9 * abs(run.value)
         if self.best is None or run.value <= self.best[0]:
             self.best = run.value, run.x.copy(), candidate.multipliers.copy()
+        if may_polish:
+            search.search(run.x.copy())
+            return None
         is_smooth = not (inner.is_kinked or inner.is_noisy or len(inner.cliffs))
-        if inner.lower is not None and has_fallen and (is_smooth or self.tried_rescues):
+        creeps = self.short_descents >= 2
+        if (
+            inner.lower is not None
+            and has_fallen
+            and ((is_smooth and not creeps) or self.tried_rescues)
+        ):
+            x = run.x.copy()
             search.search(inner.lower.x)
+            self.short_descents += bool(
+                (np.abs(search.latest.run.x - x) < 0.01 * candidate.sizes).all()
+            )
         elif not self.tried_rescues:
-            self._follow_lagrangian(by_values=inner.is_noisy and run.n <= 50)
+            self._follow_lagrangian(by_values=(inner.is_noisy or creeps) and run.n <= 50)
         else:
             return inner if run.value <= self.best[0] else Verdict.STALLED
         return None

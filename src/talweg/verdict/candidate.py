@@ -42,6 +42,11 @@ class Candidate:
     def sizes(self) -> Floats:
         return np.maximum(np.abs(self.run.x), self.scales)
 
+    @property
+    def leverage(self) -> float:
+        """How much the objective's slopes would change it over the sizes of the variables."""
+        return float(np.abs(np.nan_to_num(self.run.gradient, posinf=0, neginf=0)) @ self.sizes)
+
     @cached_property
     def _reaches(self) -> Floats:
         x = self.run.x
@@ -104,7 +109,7 @@ class Candidate:
         bend = math.fabs(
             probe.value(probe.inside(run.x + step)) - run.value - float(gradient @ step)
         )
-        height = float(np.abs(gradient) @ sizes) + (1e4 * bend if bend < math.inf else 0.0)
+        height = self.leverage + (1e4 * bend if bend < math.inf else 0.0)
         return stiffness * (height or math.fabs(run.value) or 1.0) / self.spans / self.spans
 
 

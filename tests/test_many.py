@@ -194,9 +194,10 @@ def test_an_untraceable_function_is_called_by_one_thread_and_says_why():
 
 
 def test_items_of_unequal_length_are_solved_too():
-    samples = [np.array([1.0, 3]), np.array([1.0, 2, 9])]
+    samples = [np.array([1.0, 3]), np.array([1.0, 2, 9]), np.array([4, 6])]
     batch = tw.minimize_many(lambda x, y: np.sum((y - x) ** 2), [0], tw.Each(samples))
-    np.testing.assert_allclose(batch.x.ravel(), [2, 4])
+    np.testing.assert_allclose(batch.x.ravel(), [2, 4, 5])
+    assert is_native(batch)
 
 
 def test_a_trace_that_fails_the_check_on_a_sample_is_dropped():
@@ -216,7 +217,7 @@ def test_an_error_on_some_data_fails_alone_but_a_broken_function_raises():
 
     batch = tw.minimize_many(picky, [0], tw.Each([np.nan, 2]), options={"trace": False})
     assert batch.verdict.tolist() == ["undefined", "minimum"]
-    assert "infs or NaNs" in str(batch.errors[0])
+    assert "infs or NaNs" in str(batch.exceptions[0])
     for count in (3, 100_000):
         with pytest.raises(ValueError, match="must return a scalar"):
             tw.minimize_many(lambda x: x, np.ones((count, 2)))
@@ -249,6 +250,8 @@ def test_a_shared_start_keeps_its_structure():
 def test_constraints_and_given_gradients_are_honoured():
     batch = tw.minimize_many("x + y", [[0, 0], [1, 2]], constraints="x^2 + y^2 <= 2")
     np.testing.assert_allclose(batch.x, -1, atol=1e-7)
+    problem = tw.Problem("x + y", [0, 0], constraints="x^2 + y^2 <= 2")
+    np.testing.assert_allclose(tw.minimize_many(problem, [[1, 2]]).x, -1, atol=1e-7)
     wrong = tw.minimize_many(lambda x: x @ x, [[1.0, 2]], jac=lambda x: -2 * x, method="bfgs")
     assert not wrong.success.any()
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from talweg.lab.tournament import Tournament as Tournament
     from talweg.learn.result import Training as Training
     from talweg.learn.train import train as train
+    from talweg.many.fit import fit_many as fit_many
     from talweg.many.minimize import minimize_many as minimize_many
     from talweg.many.multistart import multistart as multistart
     from talweg.many.result import BatchResult as BatchResult
@@ -72,6 +73,7 @@ _HOMES = {
     "Tournament": "lab.tournament",
     "minimize_many": "many.minimize",
     "multistart": "many.multistart",
+    "fit_many": "many.fit",
     "BatchResult": "many.result",
     "Each": "many.rows",
     "AdaDelta": "methods.adadelta",

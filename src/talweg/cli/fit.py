@@ -1,7 +1,7 @@
 """`talweg fit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -48,6 +48,9 @@ def fit(
     fix: Annotated[
         str | None, typer.Option(metavar="VALUES", help="Parameters to hold, as c=0.")
     ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Fit each group of rows on its own.")
+    ] = None,
     loss: Annotated[
         str, typer.Option(metavar="NAME", help="Against outliers: soft_l1, huber, cauchy, arctan.")
     ] = "linear",
@@ -56,7 +59,8 @@ def fit(
     ] = 1.0,
     level: Annotated[float, typer.Option(metavar="P", help="Of the intervals and band.")] = 0.95,
     sheet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In an xlsx file. By default, the one that fits.")
+        str | None,
+        typer.Option(metavar="NAME", help="In an xlsx file. By default, the one that fits."),
     ] = None,
     plot: Annotated[
         Path | None,
@@ -73,22 +77,25 @@ def fit(
     import talweg
     from talweg.cli.tables import read_table
 
+    if plot is not None and by is not None:
+        raise ValueError("--plot draws one fit, so it does not go with --by.")
     if plot is not None:
         _check_plot(plot, data)
     p0 = None if start is None else read_point(start, "--start")
-    table = read_table(data, f"{formula} {sigma or ''}", sheet)
-    found = talweg.fit(
-        formula,
-        table,
-        p0=p0,
-        sigma=sigma and _checked_sigma(table, sigma),
-        absolute_sigma=absolute_sigma,
-        bounds=_sides(read_bounds(bounds)) if bounds else None,
-        fixed=_fixed(fix),
-        loss=loss,
-        f_scale=f_scale,
-        nan_policy="omit",
-    )
+    table = read_table(data, f"{formula} {sigma or ''} {by or ''}", sheet)
+    how: dict[str, Any] = {
+        "p0": p0,
+        "sigma": sigma and _checked_sigma(table, sigma),
+        "absolute_sigma": absolute_sigma,
+        "bounds": _sides(read_bounds(bounds)) if bounds else None,
+        "fixed": _fixed(fix),
+        "loss": loss,
+        "f_scale": f_scale,
+        "nan_policy": "omit",
+    }
+    if by is not None:
+        _fit_groups(formula, table, by, how, as_json)
+    found = talweg.fit(formula, table, **how)
     _show(found, _incomplete_rows(table, found.labels.columns), level, as_json)
     if plot is not None:
         from talweg.lab.style import off_screen, save_figure
@@ -96,6 +103,32 @@ def fit(
         with off_screen():
             save_figure(found.plot(level), plot)
     raise typer.Exit(Status.SUCCESS if found.success else Status.NO_SUCCESS)
+
+
+def _fit_groups(
+    formula: str, table: "Table", by: str, how: dict[str, Any], as_json: bool
+) -> NoReturn:
+    import talweg
+    from talweg.cli.groups import show_groups
+    from talweg.fitting.columns import find_column
+
+    labels = table.texts(by := find_column(by, list(table)))
+    if not any(labels):
+        raise ValueError(f"{table.source}: the column {by!r} is empty.")
+    fits = talweg.fit_many(formula, table, by=labels, **how)
+    unlabelled = (row for row, label in zip(table.rows.tolist(), labels) if label is None)
+    omitted = sorted({*_incomplete_rows(table, fits.columns), *unlabelled})
+    if as_json:
+        show_json(fits.to_json() | {"by": by, "omitted_rows": omitted})
+    else:
+        show_groups(fits, by)
+        console().print(_left_out(omitted), end="\n" * bool(omitted))
+    raise typer.Exit(Status.SUCCESS if fits.success.all() else Status.NO_SUCCESS)
+
+
+def _left_out(omitted: list[int]) -> str:
+    rows = ", ".join(map(str, omitted[:_LISTED])) + (", ..." if omitted[_LISTED:] else "")
+    return rows and f"Left out for missing values: row{'s' * (len(omitted) > 1)} {rows}."
 
 
 def _check_plot(plot: Path, data: str) -> None:
@@ -146,6 +179,5 @@ def _show(found: "Fit", omitted: list[int], level: float, as_json: bool) -> None
         return
     text = found.report(level)
     if omitted:
-        rows = ", ".join(map(str, omitted[:_LISTED])) + (", ..." if omitted[_LISTED:] else "")
-        text += f"\nLeft out for missing values: row{'s' * (len(omitted) > 1)} {rows}."
+        text += f"\n{_left_out(omitted)}"
     console().print(text, soft_wrap=True)

@@ -93,7 +93,8 @@ def read_global_task(
         task = read_task(objective, point, bounds, constraints)
         name, _, settings = objective.partition(":")
         usual = find_function(name).using(**read_options(settings, name)).box
-        return task._replace(bounds=task.bounds or (usual * len(task.x0))[: len(task.x0)])
+        n = len(task.x0 or ())  # A start may have set the number of variables.
+        return task._replace(bounds=task.bounds or (usual * n)[:n])
     if not box:
         raise ValueError("--global needs a box to search, as in --bounds x=-5:5,y=0:1.")
     if point is None:  # Any will do: it is moved within the bounds.

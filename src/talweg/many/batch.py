@@ -1,9 +1,12 @@
 """Problems that share a function, as the engine sees them."""
 
+import math
+import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,10 +14,13 @@ import numpy as np
 from talweg.many.outcomes import Outcomes
 from talweg.many.rows import Rows
 from talweg.methods.method import Method
+from talweg.methods.run import Tolerances
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
+from talweg.problem.path import Path
 from talweg.solve.settings import Settings
+from talweg.trace.tape import Untraceable
 
 
 class Plan(NamedTuple):
@@ -25,6 +31,7 @@ class Plan(NamedTuple):
     """
 
     method: Method
+    tolerances: Tolerances
     requests: tuple[int, ...]  # those that are sure to be made
     judge: Callable[..., int]
     brief: Integers
@@ -39,6 +46,8 @@ class Batch(ABC):
 
     extra = 0
     """How many numbers a problem yields beside those that all do."""
+    patience = math.inf
+    """By how many the futile examinations of doubtful problems may outnumber the others."""
 
     def __init__(
         self, function: Function, count: int, starts: Rows, boxes: Rows | None, settings: Settings
@@ -46,13 +55,35 @@ class Batch(ABC):
         self.function, self.count, self.settings = function, count, settings
         self.starts, self.boxes = starts, boxes
 
+    def require_native(self) -> None:
+        """Raise Untraceable if the problems must be solved one by one, whatever a trace shows."""
+        if self.settings.trace is False:
+            raise Untraceable("is not to be traced")
+        if self.function.jac is not None and not self.settings.trace:
+            raise Untraceable("comes with its own jac, without which it could be compiled")
+        if not all(rows.is_numeric for rows in self.data.values()):
+            raise Untraceable("is given items that are not arrays of real numbers")
+
+    def trace(self, problem: int, x: Floats) -> Path:
+        return Path(self.problem(problem)[0], x)
+
     @abstractmethod
-    def plan(self) -> Plan | None:
-        """Return how to solve these problems natively, if that may be tried."""
+    def plan(self, path: Path) -> Plan:
+        """Return how to solve these problems natively, given a first path."""
+
+    def finish(self, which: Integers, data: Sequence[Any], outcomes: Outcomes) -> None:  # noqa: B027
+        """Complete the outcomes that the kernel has left, given these problems' `data`."""
 
     @abstractmethod
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
         """Solve one problem by the call for a single one, within a time, and note its outcome."""
+
+    def by_urgency(self, doubtful: Integers, outcomes: Outcomes) -> Integers:
+        """Return doubtful problems in the order in which to examine them."""
+        return doubtful[np.argsort(outcomes.fun[doubtful], kind="stable")]
+
+    def was_futile(self, problem: int, outcomes: Outcomes) -> bool:
+        return False
 
     def settle_nearby(self, problem: int, doubtful: Integers, outcomes: Outcomes) -> int:
         """Judge what `doubtful` problems a solved one sheds light on, and return how many."""
@@ -84,6 +115,15 @@ class Batch(ABC):
         """All that may differ between problems: the starts, the boxes, and then the data."""
         return [self.starts, self.boxes, *self.data.values()]
 
+    def digest(self, problem: int) -> bytes:
+        """Return a name that only problems with the same inputs share."""
+        digest = blake2b()
+        for rows in self.inputs:
+            if rows and not rows.is_shared:
+                item = rows[problem] if rows.is_numeric or rows.is_ragged else problem
+                digest.update(pickle.dumps(item))
+        return digest.digest()
+
     def with_inputs(self, count: int, inputs: Sequence[Any]) -> Self:
         """Return a batch of other problems for the same function."""
         other, data = copy(self), dict(zip(self.data, inputs[2:]))
@@ -95,6 +135,16 @@ class Batch(ABC):
 
     def inputs_of(self, which: Integers) -> list[Rows | None]:
         return [None if rows is None else rows.part(which) for rows in self.inputs]
+
+    def by_shape(self) -> "Iterator[tuple[Integers, Self]]":
+        """If the data are arrays of unequal shapes, yield the problems of each and their batch."""
+        ragged = [rows for rows in self.inputs if rows and rows.is_ragged]
+        classes: dict[Any, list[int]] = {}
+        for i in range(self.count if ragged else 0):
+            classes.setdefault(tuple(rows[i].shape for rows in ragged), []).append(i)
+        for which in map(np.array, classes.values()):
+            inputs = [rows and rows.stacked() for rows in self.inputs_of(which)]
+            yield which, self.with_inputs(len(which), inputs)
 
     def most_within(self, size: int) -> int:
         """Return how many problems have about `size` bytes of inputs and outputs, or 1."""

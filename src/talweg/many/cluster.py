@@ -16,6 +16,7 @@ from talweg.many.batch import Batch
 from talweg.many.engine import Engine
 from talweg.many.report import Report
 from talweg.many.rows import Rows
+from talweg.native.kernel import Integers
 from talweg.problem.watch import OutOfTime
 from talweg.solve.settings import Settings
 from talweg.verdict.verdict import Verdict
@@ -43,7 +44,7 @@ class Cluster(Engine):
             # A task, unlike scattered data, can be had again when its worker is lost.
             empty = batch.with_inputs(0, batch.inputs_of(np.arange(0)))
             self._template = client.submit(_unpack, _pack(empty), pure=False)
-        running: dict[Any, int] = {}
+        running: dict[Any, Integers] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
         slots, counted = 1, 0.0
         try:
@@ -55,7 +56,7 @@ class Cluster(Engine):
                     fair = max(left // (2 * slots), self._size // 8, 1)
                     which = np.arange(taken, taken + min(self._size, most, fair, left))
                     future = self._submit(batch, which)
-                    running[future], taken = taken, taken + len(which)
+                    running[future], taken = which, taken + len(which)
                     future.add_done_callback(finished.put)
                 with suppress(Empty):
                     future = finished.get(timeout=0.1)
@@ -65,14 +66,14 @@ class Cluster(Engine):
             if running:
                 client.cancel(list(running))
 
-    def _submit(self, batch: Batch, which: np.ndarray) -> Any:
+    def _submit(self, batch: Batch, which: Integers) -> Any:
         part = (len(which), batch.inputs_of(which), self.seconds_left)
         task = (self._template, *part, self._threads, self._thorough)
         return self._client.submit(_solve_part, *task, pure=False)
 
-    def _receive(self, report: Report, first: int, part: Report, seconds: float) -> None:
-        report.absorb(first, part)
-        count = len(part.outcomes.codes)
+    def _receive(self, report: Report, which: Integers, part: Report, seconds: float) -> None:
+        report.absorb(which, part)
+        count = len(which)
         self._evaluations += int(part.outcomes.nfev.sum())
         self._size = max(1, min(int(_PART_SECONDS / seconds * count), 16 * max(count, self._size)))
 

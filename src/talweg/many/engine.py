@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from talweg.errors import DomainError, TraceError
-from talweg.many.batch import Batch, Plan
+from talweg.many.batch import Batch
 from talweg.many.loop import is_possible
 from talweg.many.outcomes import CODES, Open, Outcomes
 from talweg.many.report import MAX_ERRORS, Report
@@ -27,6 +27,7 @@ _SLICE_BYTES, _SLICE_PROBLEMS = 1 << 22, 1 << 13
 _TRACE_ATTEMPTS = 4
 _CHECKED = 4  # Problems in each block.
 _LEARNING_ROUNDS, _TEACHERS = 4, 32
+_REMEMBERED = 1000
 _LONELY = 12  # So many minima in a row that settle no other problem end the attempts.
 
 
@@ -56,8 +57,12 @@ class Engine:
     def search(self, batch: Batch, report: Report, check: bool = True) -> None:
         """Solve every problem, though some may stay DOUBTFUL, and `check` a sample of them."""
         outcomes = report.outcomes
+        if any(rows.is_ragged for rows in batch.data.values()):
+            return self._search_by_shape(batch, report)
         try:
-            if batch.count and not self._refusal and (self._workers or self._prepare(batch)):
+            if batch.count and not self._refusal:
+                if not self._workers:
+                    self._prepare(batch)
                 for block in outcomes.blocks():
                     self._solve_natively(batch, outcomes, block)
                     if check:
@@ -70,22 +75,34 @@ class Engine:
             for problem in outcomes.find(block, Open.WAITING, Open.OFF_PATH).tolist():
                 self.solve_alone(batch, report, problem)
 
-    def examine(self, batch: Batch, report: Report, most: float = math.inf) -> None:
-        """Solve at `most` so many doubtful problems again, the lowest first, as single ones."""
+    def examine(self, batch: Batch, report: Report, most: float | None = None) -> None:
+        """Solve doubtful problems again on their own: at `most` so many, or as the batch sees fit.
+
+        Any that are left have stalled.
+        """
         outcomes, codes = report.outcomes, report.outcomes.codes
+        left, seen = batch.patience if most is None else most, dict[bytes, int]()
         for block in outcomes.blocks():
             doubtful, lonely = outcomes.find(block, Open.DOUBTFUL), 0
-            for problem in doubtful[np.argsort(outcomes.fun[doubtful], kind="stable")].tolist():
-                if most <= 0:
-                    break
+            for problem in batch.by_urgency(doubtful, outcomes).tolist():
                 if codes[problem] != Open.DOUBTFUL:
                     continue
-                most -= 1
+                if left <= 0:
+                    break
+                if (twin := seen.setdefault(batch.digest(problem), problem)) != problem:
+                    outcomes.copy(twin, problem)  # Dead pixels are all alike.
+                    self._crew.look(0)
+                    continue
+                if len(seen) > _REMEMBERED:
+                    seen.clear()
                 self.solve_alone(batch, report, problem)
+                left += -1 if most is not None or batch.was_futile(problem, outcomes) else 1
                 if codes[problem] == CODES[Verdict.MINIMUM] and lonely < _LONELY:
                     doubtful = doubtful[codes[doubtful] == Open.DOUBTFUL]
                     lonely = 0 if batch.settle_nearby(problem, doubtful, outcomes) else lonely + 1
-            codes[doubtful[codes[doubtful] == Open.DOUBTFUL]] = CODES[Verdict.STALLED]
+            doubtful = doubtful[codes[doubtful] == Open.DOUBTFUL]
+            codes[doubtful] = CODES[Verdict.STALLED]
+            report.unexamined += len(doubtful)
 
     def solve_alone(self, batch: Batch, report: Report, problem: int) -> None:
         """Solve one problem in Python. If it fails, it fails alone."""
@@ -111,12 +128,21 @@ class Engine:
                     raise
         report.outcomes.give_up(problem, start, verdict)
 
-    def _prepare(self, batch: Batch) -> Plan | None:
-        if plan := batch.plan():
-            self._plan, self._paths = plan, [_trace(batch)]
-            self._workers[0] = Worker(batch, plan, self._paths, self._crew.look)
-            self.watch.started = time.perf_counter()  # Compiling is not searching.
-        return plan
+    def _search_by_shape(self, batch: Batch, report: Report) -> None:
+        for which, part in batch.by_shape():
+            self._workers, self._refusal, own = {}, "", Report(part)
+            try:
+                self.search(part, own)
+            finally:
+                report.absorb(which, own)
+
+    def _prepare(self, batch: Batch) -> None:
+        before = time.perf_counter()
+        batch.require_native()
+        self._paths = [_trace(batch)]
+        self._plan = batch.plan(self._paths[0])
+        self._workers[0] = Worker(batch, self._plan, self._paths, self._crew.look)
+        self.watch.started += time.perf_counter() - before  # Compiling is not searching.
 
     def _solve_natively(self, batch: Batch, outcomes: Outcomes, block: range) -> None:
         def worker(thread: int) -> Worker:
@@ -147,14 +173,13 @@ class Engine:
 
 def _trace(batch: Batch) -> Path:
     """Trace the function, on a problem whose numbers are finite if one is soon found."""
-    if not all(rows.is_numeric for rows in batch.data.values()):
-        raise Untraceable("is given items that are not real arrays of one shape")
     finite = (problem for problem in _spread(batch.count, 256) if _is_finite(batch, problem))
     refusal = None
     for _ in range(_TRACE_ATTEMPTS):
-        function, x = batch.problem(next(finite, 0))
+        problem = next(finite, 0)
+        x = batch.problem(problem)[1]
         try:
-            path = Path(function, x)
+            path = batch.trace(problem, x)
         except Untraceable as again:
             refusal = refusal or again
             continue

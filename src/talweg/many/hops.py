@@ -38,7 +38,7 @@ class Population:
         anywhere = lower + width * random.random(x.shape)
         weights = random.random((size, size)) ** 4
         scatter = 0.2 * width * 0.01 ** random.random((size, 1)) * random.standard_normal(x.shape)
-        kinds = (  # Each with its share of the hops.
+        kinds: tuple[tuple[float, Floats], ...] = (  # Each with its share of the hops.
             (0.4, (x + leader + x[first] - x[second]) / 2),
             (0.3, np.where(np.arange(n) == random.integers(n, size=(size, 1)), anywhere, x)),
             (0.1, np.where(random.random(x.shape) < 0.5, leader, x)),

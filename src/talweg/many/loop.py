@@ -20,6 +20,7 @@ STARTS, BOXES, DATA = range(3)
 
 _UNDEFINED, _INFEASIBLE = CODES[Verdict.UNDEFINED], CODES[Verdict.INFEASIBLE]
 _PROGRESS_WORDS, _REQUESTS = sizeof(Progress) // 8, len(Request)
+_UNCOUNTED = Request.HESSIAN_TIMES.value
 
 
 class Slice(Structure):
@@ -87,13 +88,10 @@ def run(
 @helper
 def evaluations(answered: Integers) -> int:
     """Return how many of the answered requests count towards `nfev`."""
-    total = 0
+    total = -answered[_UNCOUNTED]
     for request in range(_REQUESTS):
-        total += answered[request] if _COUNTED >> request & 1 else 0
+        total += answered[request]
     return total
-
-
-_COUNTED = 1 << Request.VALUE | 1 << Request.GRADIENT | 1 << Request.VALUES
 
 
 @helper

@@ -23,9 +23,13 @@ from talweg.many.outcomes import CODES, Outcomes
 from talweg.many.place import Place
 from talweg.many.result import BatchResult
 from talweg.many.rows import Each, Shape, common_shape, real_array
+from talweg.many.triage import Brief
+from talweg.methods.gauss_newton import GaussNewton
 from talweg.methods.method import Method
 from talweg.native.kernel import Integers
 from talweg.problem.objective import Request
+from talweg.problem.path import Path
+from talweg.solve import squares
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
@@ -107,7 +111,7 @@ def read_batch(
     if isinstance(fun, Problem):
         if args or any(given is not None for given in (jac, hess, hessp, bounds)):
             raise TypeError("A Problem has its own args, derivatives and bounds: give none here.")
-        function = fun.function
+        function, constraints = fun.function, constraints or fun.constraints
         function.layout.flatten(example, "Each start")
         if function.layout.container is dict and is_named(starts):
             ordered = {key: starts[key] for key in function.layout.keys}
@@ -134,25 +138,35 @@ def read_batch(
     return batch, shape
 
 
+def plan_for(method: Method, settings: Settings, n: int) -> Plan:
+    """Return the plan that runs the user's method, or the one that the default begins with."""
+    tolerances, requests, floats = settings.tolerances, [Request.GRADIENT.value], np.empty(0)
+    brief = np.zeros(len(Brief), np.int64)
+    brief[Brief.BOWL] = address_of_kernel(bowl.run, 0, 0, floats, floats, floats, 0)
+    brief[Brief.MEND], brief[Brief.MAXITER] = settings.method is None, tolerances.maxiter
+    if settings.method is None and type(method) is GaussNewton:
+        brief[Brief.SQUARES], requests = True, [Request.SQUARES.value]
+        tolerances = replace(tolerances, maxiter=min(tolerances.maxiter, squares.MAX_STEPS))
+    return Plan(method, tolerances, tuple(requests), triage.run, brief, bowl.work_length(n))
+
+
 class Minimizations(Batch):
     """Problems for `minimize`."""
 
     constraints: Any = ()
 
-    def plan(self) -> Plan | None:
-        function, settings, n = self.function, self.settings, self.function.layout.size
-        if settings.trace is False:
-            return None
-        if function.jac is not None and not settings.trace:
-            raise Untraceable("comes with its own jac, without which it could be compiled")
+    def require_native(self) -> None:
+        super().require_native()
         if self.constraints:
             raise Untraceable("has constraints")
-        if n > DENSE:
+        if self.function.layout.size > DENSE:
             raise Untraceable(f"has more than {DENSE} variables")
-        method, floats = settings.method or default_method(n), np.empty(0)
-        locate = address_of_kernel(bowl.run, 0, 0, floats, floats, floats, 0)
-        brief = np.array([locate, settings.method is None])
-        return Plan(method, (Request.GRADIENT.value,), triage.run, brief, bowl.work_length(n))
+
+    def plan(self, path: Path) -> Plan:
+        settings, n = self.settings, self.function.layout.size
+        if settings.method is None and path.translation.residual_count > 2 * n:
+            return plan_for(squares.DEFAULT, settings, n)
+        return plan_for(settings.method or default_method(n), settings, n)
 
     def result_of(self, problem: int, seconds: float) -> Result:
         function, x = self.problem(problem)
@@ -161,10 +175,7 @@ class Minimizations(Batch):
         return solve_function(function, x, self.constraints, settings, None)
 
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        result = self.result_of(problem, seconds)
-        outcomes.x[problem], outcomes.fun[problem] = result.run.x, result.run.value + 0.0
-        outcomes.nit[problem], outcomes.nfev[problem] = result.nit, result.nfev
-        outcomes.codes[problem] = CODES[result.finding.verdict]
+        outcomes.note(problem, self.result_of(problem, seconds))
 
     def settle_nearby(self, problem: int, doubtful: Integers, outcomes: Outcomes) -> int:
         if not len(doubtful) or not all(rows is None or rows.is_shared for rows in self.inputs[1:]):

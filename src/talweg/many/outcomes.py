@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from talweg.native.kernel import Floats, Integers
 from talweg.verdict.verdict import Verdict
+
+if TYPE_CHECKING:
+    from talweg.solve.result import Result
 
 Bytes = NDArray[np.uint8]
 
@@ -58,6 +61,17 @@ class Outcomes(NamedTuple):
         """Return the problems in `block` that have one of these codes."""
         own = self.codes[block.start : block.stop]
         return block.start + np.flatnonzero(np.logical_or.reduce([own == code for code in codes]))
+
+    def note(self, problem: int, result: "Result") -> None:
+        """Take in the result of a single solve."""
+        self.x[problem], self.fun[problem] = result.run.x, result.run.value + 0.0
+        self.nit[problem], self.nfev[problem] = result.nit, result.nfev
+        self.codes[problem] = CODES[result.finding.verdict]
+
+    def copy(self, source: int, target: int) -> None:
+        column: Any
+        for column in self:
+            column[target] = column[source]
 
     def give_up(self, which: Integers | int, starts: Floats, verdict: Verdict) -> None:
         """Leave problems at their starts."""

@@ -38,12 +38,12 @@ class Place:
 
     def solve(self, batch: Batch, present: Callable[[Report], R]) -> R:
         """Return the result of a batch. On Ctrl-C, the exception has it as its `result`."""
-        report = Report(batch)
+        report, is_thorough = Report(batch), self.examine is None and batch.patience == math.inf
         try:
-            with self.engine(batch.settings, self.examine is None) as engine:
+            with self.engine(batch.settings, is_thorough) as engine:
                 engine.watch.describe = report.describe
                 engine.search(batch, report)
-                engine.examine(batch, report, math.inf if self.examine is None else self.examine)
+                engine.examine(batch, report, self.examine)
         except OutOfTime:
             report.close(batch, Verdict.BUDGET)
         except KeyboardInterrupt as interrupt:

@@ -6,6 +6,7 @@ import numpy as np
 
 from talweg.many.batch import Batch
 from talweg.many.outcomes import CODES, Open, Outcomes
+from talweg.native.kernel import Integers
 from talweg.verdict.verdict import Verdict
 
 MAX_ERRORS = 100
@@ -19,6 +20,7 @@ class Report:
         self.outcomes = Outcomes.blank(batch.count, batch.function.layout.size, batch.extra)
         self.alone = 0
         """How many problems were solved one by one, in Python."""
+        self.unexamined = 0
         self.why_slow = ""
         self.errors: dict[int, Exception] = {}
         self.has_answered = False
@@ -28,13 +30,13 @@ class Report:
         codes = self.outcomes.codes
         return f"{np.count_nonzero(codes < Open.WAITING):,} of {len(codes):,} problems"
 
-    def absorb(self, first: int, part: "Report") -> None:
-        """Take in the report on the problems from `first` on."""
+    def absorb(self, which: Integers, part: "Report") -> None:
+        """Take in the report on some of the problems."""
         ours: Any
         for ours, theirs in zip(self.outcomes, part.outcomes):
-            ours[first : first + len(part.outcomes.codes)] = theirs
+            ours[which] = theirs
         for problem, error in list(part.errors.items())[: MAX_ERRORS - len(self.errors)]:
-            self.errors[first + problem] = error
+            self.errors[int(which[problem])] = error
         self.alone += part.alone
         self.why_slow = self.why_slow or part.why_slow
         self.has_answered |= part.has_answered

@@ -27,16 +27,17 @@ class BatchResult:
         verdict: What kind of point each is. Compare it with a word: `verdict == "saddle"`.
         nit, nfev: The counts of steps and evaluations.
         shape: The leading shape.
-        errors: The first exceptions that the function raised, by the flat index of the problem.
+        exceptions: The first that the function raised, by the flat index of the problem.
     """
 
     def __init__(self, report: Report, shape: Shape, layout: Layout) -> None:
         outcomes = report.outcomes
-        self.shape, self.layout, self.errors = shape, layout, report.errors
+        self.shape, self.layout, self.exceptions = shape, layout, report.errors
         self.fun, self.nit = outcomes.fun.reshape(shape), outcomes.nit.reshape(shape)
         self.nfev = outcomes.nfev.reshape(shape)
         self._x, self._codes = outcomes.x, outcomes.codes.reshape(shape)
         self._alone, self._why_slow = report.alone, report.why_slow
+        self._unexamined = report.unexamined
 
     @cached_property
     def x(self) -> Any:
@@ -60,13 +61,16 @@ class BatchResult:
         """Return a table with a row for each problem, indexed by its place in the batch."""
         import pandas
 
-        index = None
-        if len(self.shape) > 1:
-            index = pandas.MultiIndex.from_product([range(length) for length in self.shape])
         words = pandas.Categorical.from_codes(self._codes.ravel(), list(map(str, VERDICTS)))
         columns = [*self._columns(), ("success", self.success.ravel()), ("verdict", words)]
         columns += [("nit", self.nit.ravel()), ("nfev", self.nfev.ravel())]
-        return table_of(columns, index)
+        return table_of(columns, self._index())
+
+    def _index(self) -> Any:
+        import pandas
+
+        lengths = [range(length) for length in self.shape]
+        return pandas.MultiIndex.from_product(lengths) if len(lengths) > 1 else None
 
     def _columns(self) -> list[tuple[str, Any]]:
         return [*zip(self.layout.names(), self._x.T), ("fun", self.fun.ravel())]
@@ -84,8 +88,13 @@ class BatchResult:
             lines.append(f"They were solved one by one, because {self._why_slow}.")
         elif 0 < self._alone < count:
             lines.append(f"{self._alone:,} needed a closer look, and were solved one by one.")
-        for problem, error in list(self.errors.items())[:1]:
-            lines.append(f"For problem {problem}, the function raised {error!r}.")
+        if self._unexamined:
+            lines.append(
+                f"{self._unexamined:,} ended at no clear minimum and were not examined further. "
+                f"To examine all, pass examine={count}."
+            )
+        for problem, error in list(self.exceptions.items())[:1]:
+            lines.append(f"Problem {problem} raised {type(error).__name__}: {error}")
         return "\n".join(fill(line, 88) for line in lines)
 
 

@@ -1,8 +1,9 @@
 """Inputs that differ from one problem to the next, read a few rows at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,13 +75,38 @@ class Rows:
                 self._shape = (math.prod(shape),)
                 self._array = self._array.reshape(self._shape + self.item_shape)
 
+    @staticmethod
+    def of_items(items: Iterable[Any]) -> "Rows":
+        """Return the rows that hold these objects as they are."""
+        array = np.fromiter(items, object)
+        return Rows(array, 1, array.shape)
+
+    def items(self) -> Iterator[Any]:
+        """Yield the objects that the rows hold."""
+        return iter(self._array.flat)
+
     @property
     def is_numeric(self) -> bool:
         """Whether compiled code can read the items."""
         return self.dtype in _AS_THEY_ARE
 
-    @property
+    @cached_property
+    def is_ragged(self) -> bool:
+        """Whether each item is an array of real numbers with a shape of its own."""
+        if self.dtype != object or self.item_shape:
+            return False
+        return all(type(a) is np.ndarray and a.dtype.kind in "fiub" for a in self.items())
+
+    def stacked(self) -> "Rows":
+        """Return the rows as one array, if they are ragged but happen to have one shape."""
+        if not self.is_ragged:
+            return self
+        return Rows(np.array(list(self.items())), 1, (self._array.size,))
+
+    @cached_property
     def item_bytes(self) -> int:
+        if self.is_ragged:
+            return sum(a.nbytes for a in self.items()) // max(self._array.size, 1)
         return self.dtype.itemsize * math.prod(self.item_shape)
 
     def take(self, which: Integers) -> np.ndarray:
@@ -105,6 +131,18 @@ class Rows:
     def part(self, which: Integers) -> "Rows":
         """Return the rows of a batch that has only these problems."""
         return self if self.is_shared else Rows(self.take(which), 1, (len(which),), self.dtype)
+
+
+class Derived(Rows):
+    """The rows of `rule(*sources)`, which works elementwise and is applied as they are taken."""
+
+    def __init__(self, rule: Callable[..., np.ndarray], *sources: Rows) -> None:
+        self._rule, self._sources, self.dtype = rule, sources, np.dtype(float)
+        self.item_shape = np.broadcast_shapes(*(rows.item_shape for rows in sources))
+        self.is_shared = all(rows.is_shared for rows in sources)
+
+    def take(self, which: Integers) -> np.ndarray:
+        return np.ascontiguousarray(self._rule(*(rows.take(which) for rows in self._sources)))
 
 
 def common_shape(shapes: Mapping[str, Shape]) -> Shape:

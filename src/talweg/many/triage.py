@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from talweg.many.calling import call_kernel
 from talweg.many.outcomes import CODES, Bytes, Open
+from talweg.methods.gauss_newton import Ending
 from talweg.methods.linear_systems import solve_any, solve_shifted
 from talweg.methods.search import Progress, Search, Stop, progress_at, search_in
 from talweg.native.kernel import Floats, Integers, helper, kernel
@@ -23,7 +24,7 @@ from talweg.verdict.verdict import Verdict
 _MINIMUM, _SADDLE, _MAXIMUM, _PLATEAU = (CODES[v] for v in list(Verdict)[:4])
 _UNBOUNDED, _DIVERGED = CODES[Verdict.UNBOUNDED], CODES[Verdict.DIVERGED]
 _BUDGET, _UNDEFINED = CODES[Verdict.BUDGET], CODES[Verdict.UNDEFINED]
-_DOUBTFUL = Open.DOUBTFUL.value
+_DOUBTFUL, _ROUNDING = Open.DOUBTFUL.value, Stop.ROUNDING.value
 _DOWNHILL, _ORIGIN, _START = -1, 0, 1  # Where a walk may lead.
 _GRADIENTS, _POLISH = Mode.GRADIENTS.value, Mode.POLISH.value
 
@@ -33,6 +34,8 @@ class Brief(IntEnum):
 
     BOWL = 0  # the address of that kernel
     MEND = 1  # whether the method is the default, which goes on from any lower point
+    SQUARES = 2  # whether that is `GaussNewton`, which others follow if it loses its way
+    MAXITER = 3  # the user's own
 
 
 @kernel
@@ -48,6 +51,12 @@ def run(
     """Return the code of a search from x0 that has ended. `work` is as for the bowl."""
     search = search_in(objective_at(objective), progress_at(progress), memory, len(x0))
     f, mend = search.progress.value, brief[Brief.MEND.value]
+    is_spent = stop == Stop.ITERATIONS.value and search.progress.nit >= brief[Brief.MAXITER.value]
+    if brief[Brief.SQUARES.value] and not is_spent and stop != Stop.UNDEFINED.value:
+        ending = memory[2 * len(x0)]
+        is_lost = ending in (Ending.OPEN.value, Ending.DEGENERATE.value) and f != 0
+        if stop in (Stop.STALLED.value, Stop.ITERATIONS.value) or (is_lost and stop == _ROUNDING):
+            return _DOUBTFUL
     if stop == Stop.DIVERGED.value:
         return _DIVERGED
     if stop == Stop.UNBOUNDED.value:
@@ -57,7 +66,6 @@ def run(
     if stop == Stop.UNDEFINED.value:
         is_tip = math.isfinite(f) and not math.isfinite(largest(search.g))
         return _DOUBTFUL if is_tip else _UNDEFINED
-    is_spent = stop == Stop.ITERATIONS.value
     if is_spent and len(x0) > SMALL:
         return _BUDGET
 

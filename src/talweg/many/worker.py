@@ -44,7 +44,7 @@ class Worker:
         self._objective = Objective(server=id(self), traced=1)
         n, settings = batch.function.layout.size, batch.settings
         self._x0, self._work = np.zeros(n), np.empty(plan.work_length)
-        self._run = run = Run(plan.method, self._x0, settings.tolerances)
+        self._run = run = Run(plan.method, self._x0, plan.tolerances)
         self._blank = Progress.from_buffer_copy(run.progress)
         self._slice = loop.Slice(
             address_of_kernel(plan.method.run, 0, 0, run.memory, n, plan.method.packed),
@@ -78,6 +78,7 @@ class Worker:
                 own.cut = Open.WAITING if is_mended else Open.OFF_PATH
             else:
                 self._pause(spent)
+        self.batch.finish(which, blocks[loop.DATA :], self.outcomes)
 
     def agrees(self, problem: int) -> bool:
         """Whether the real function has the value that was found for a problem."""
@@ -127,7 +128,7 @@ class Worker:
         if len(self.paths) >= MAX_PATHS:
             return False
         try:
-            path = Path(self.batch.problem(problem)[0], x)
+            path = self.batch.trace(problem, x)
             for request in self._requests:
                 path.binding(request)
         except Untraceable:

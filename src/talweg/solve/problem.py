@@ -53,6 +53,7 @@ class Problem:
         self._first.specialise()
         # An evaluator serves one call at a time. A list's pop and append are atomic.
         self._idle = [self._first]
+        self.constraints = constraints
         self._constraints: Callable[..., Any] | None = None
         if constraints:
             from talweg.solve.constrained import ConstrainedStrategy

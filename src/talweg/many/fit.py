@@ -1,0 +1,177 @@
+"""`fit_many`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from talweg.errors import unknown_name
+from talweg.fitting.columns import find_column
+from talweg.fitting.data import Data
+from talweg.fitting.formulas import Bound, bind_formula
+from talweg.fitting.losses import read_loss
+from talweg.fitting.model import (
+    Model,
+    named_layout,
+    parameter_names,
+    require_matching,
+    residual_function,
+)
+from talweg.fitting.options import read_tuning
+from talweg.fitting.task import Task
+from talweg.many import data_sets
+from talweg.many.data_sets import DataSets
+from talweg.many.fit_result import FitBatch
+from talweg.many.fits import Fits
+from talweg.many.inputs import refuse_single_options
+from talweg.many.parameters import Parameters, names_given, read_parameters
+from talweg.many.place import Place
+from talweg.many.report import Report
+from talweg.many.rows import Each, Shape, common_shape
+from talweg.problem.residuals import squares_of
+
+
+def fit_many(
+    model: Model | str,
+    xdata: Any,
+    ydata: Any = None,
+    p0: Any = None,
+    sigma: Any = None,
+    absolute_sigma: bool = False,
+    *,
+    by: Any = None,
+    bounds: Any = None,
+    fixed: Mapping[str, Any] | Iterable[str] = (),
+    loss: Any = "linear",
+    f_scale: float = 1.0,
+    nan_policy: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    client: Any = None,
+    examine: int | None = None,
+) -> FitBatch:
+    """Fit one model to many data sets, each with its own verdict and standard errors.
+
+    Each is fitted as `fit` would fit it, and succeeds or fails alone. The arguments are those of
+    `fit`, with `threads`, `client` and `examine` as for `minimize_many`, but for these:
+
+    Args:
+        ydata: An array with the points along its last axis and the data sets along the others,
+            or a list of arrays of any lengths.
+        xdata, sigma: As for one data set, or with the leading axes of `ydata` as well.
+        p0, bounds, fixed: Likewise. By name, each value is a number or one for each data set.
+            Give all starts for speed: any that is missing is searched for in each data set.
+        by: Splits one long data set into groups: a column of the table, or a label for each point.
+        nan_policy: "omit" leaves out the points that hold NaN. By default their fit is undefined.
+
+    >>> import numpy as np, talweg as tw
+    >>> t = np.arange(5.0)
+    >>> y = 3 * np.exp(-np.array([[0.5], [0.7]]) * t)
+    >>> tw.fit_many(lambda t, a, k: a * np.exp(-k * t), t, y, p0=[1, 1]).x.round(9)
+    array([[3. , 0.5],
+           [3. , 0.7]])
+    """
+    place, tuning = Place(threads, client, examine), read_tuning(None, options)
+    refuse_single_options(tuning.settings)
+    if nan_policy not in (None, "propagate", "omit"):
+        raise unknown_name("nan_policy", nan_policy, ["propagate", "omit"])
+    labels = _read_labels(by, xdata)
+    groups = None if labels is None else data_sets.find_groups(labels)
+    declared = [name for given in (p0, fixed, bounds) for name in names_given(given)]
+    by_name = bool(names_given(p0)) or (p0 is None and isinstance(model, str))
+    columns: tuple[Any, ...] = ()
+    if isinstance(model, str):
+        model, names, xdata, ydata, sigma, called = _bind(model, xdata, ydata, sigma, declared)
+        columns = called.columns
+    elif not callable(model):
+        raise TypeError(f"The model must be a function or a formula, not {model!r:.80}.")
+    elif ydata is None:
+        raise TypeError("ydata is missing. Only a formula can find it in a table.")
+    else:
+        names = _names_for(model, p0)
+    parameters = read_parameters(p0, bounds, fixed, names)
+    if labels is not None and np.shape(ydata) != (len(labels),):
+        raise ValueError(
+            f"by has {len(labels):,} labels, but ydata has the shape {np.shape(ydata)}."
+        )
+    sets = _read_sets(model, xdata, ydata, sigma, groups, parameters)
+    shape = common_shape(sets.shapes | parameters.shapes)
+    if groups is not None and shape != (len(groups),):
+        raise ValueError(f"There are {len(groups):,} groups, but parameters for {shape}.")
+
+    layout, args = named_layout(names), sets.arguments(shape, nan_policy == "omit")
+    example = Data(None, np.empty((1,) * max(len(args[1].item_shape), 1)))
+    function = replace(squares_of(residual_function(model, example, layout)), args=args)
+    starts, boxes = parameters.starts, parameters.boxes
+    inputs = starts.rows(shape, float), boxes and boxes.rows(shape, float)
+    batch = Fits(function, math.prod(shape), *inputs, tuning.settings)
+    batch.task = Task(
+        model, example, layout, None, tuning, absolute_sigma, read_loss(loss, f_scale)
+    )
+    batch.unknown, batch.omit = parameters.unknown, nan_policy == "omit"
+    if batch.count and not args[1].is_ragged:
+        _check_sizes(batch)
+
+    def present(report: Report) -> FitBatch:
+        fits = FitBatch(report, shape, layout, by_name)
+        fits.groups, fits.columns = None if groups is None else list(groups), columns
+        return fits
+
+    return place.solve(batch, present)
+
+
+def _read_labels(by: Any, table: Any) -> Any:
+    if isinstance(by, str):
+        if not hasattr(table, "keys"):
+            raise TypeError(f"by={by!r} names a column, but xdata is not a table.")
+        by = table[find_column(by, list(table.keys()))]
+    return by
+
+
+def _read_sets(
+    model: Model, x: Any, y: Any, sigma: Any, groups: dict[Any, Any] | None, parameters: Parameters
+) -> DataSets:
+    def suits(predictors: Any, shape: Shape) -> bool:
+        try:
+            with np.errstate(all="ignore"):
+                return np.shape(model(predictors, *parameters.example)) == shape
+        except (ValueError, IndexError, TypeError):
+            return False
+
+    if groups is not None:
+        return data_sets.end_to_end(x, y, sigma, groups.values())
+    if data_sets.is_ragged(items := y.items if isinstance(y, Each) else y):
+        return data_sets.joined(x, items, sigma)
+    return data_sets.side_by_side(x, y, sigma, suits)
+
+
+def _bind(text: str, x: Any, y: Any, sigma: Any, declared: list[str]) -> Bound:
+    """Return the model of a formula, its names, and the data as that model takes them."""
+    if hasattr(x, "keys") and getattr(x, "ndim", 2) == 2:
+        return bind_formula(text, x, y, sigma, declared)
+    bound = bind_formula(
+        text, {"x": np.ones(1)}, np.ones(1) if y is not None else y, None, declared
+    )
+    return bound._replace(x=x, y=y, sigma=sigma)
+
+
+def _names_for(model: Model, p0: Any) -> tuple[str, ...]:
+    if not (given := names_given(p0)):
+        values = p0.items if isinstance(p0, Each) else p0
+        return parameter_names(model, None if p0 is None else (np.shape(values) or (1,))[-1])
+    try:
+        return parameter_names(model, None)
+    except ValueError:  # The signature does not name them, so p0 does.
+        return tuple(given)
+
+
+def _check_sizes(batch: Fits) -> None:
+    """Raise the errors that every fit would."""
+    function, start = batch.problem(0)
+    data = Data(*function.args[:2])
+    box = function.box if batch.boxes and batch.boxes.is_shared else None
+    replace(batch.task, data=data, box=box).check_size()
+    if np.isfinite(start).all():
+        require_matching(batch.task.model, data, start)

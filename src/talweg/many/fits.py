@@ -1,0 +1,147 @@
+"""Many fits of one model, as a batch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from talweg.errors import DomainError
+from talweg.fitting.covariance import covariance
+from talweg.fitting.data import Data, read_data
+from talweg.fitting.starts import find_start
+from talweg.fitting.task import Task
+from talweg.many import triage
+from talweg.many.batch import Batch, Plan
+from talweg.many.calling import address_of_kernel, call_kernel
+from talweg.many.minimize import plan_for
+from talweg.many.outcomes import CODES, Open, Outcomes
+from talweg.methods.gauss_newton import Ending
+from talweg.methods.search import Stop, progress_at
+from talweg.native.kernel import Floats, Integers, kernel
+from talweg.native.pointers import address_of, floats_at
+from talweg.problem.general_tapes import SquaresPath
+from talweg.problem.path import Path
+from talweg.trace.tape import Untraceable
+from talweg.verdict.verdict import Verdict
+
+DOF, CHI_SQUARE = -2, -1
+"""Where these lie in a fit's `extra` outcome, after its covariance."""
+
+_MINIMUM, _UNDEFINED = CODES[Verdict.MINIMUM], CODES[Verdict.UNDEFINED]
+_COVARIANCE, _TRIAGE = -2, -1  # The addresses of these kernels follow the brief of the second.
+
+
+@kernel
+def judge(
+    objective: int,
+    progress: int,
+    memory: Floats,
+    x0: Floats,
+    work: Floats,
+    stop: int,
+    brief: Integers,
+) -> int:
+    """Put the inverse of J'J in `work`, and return the code of a search that has ended."""
+    n = len(x0)
+    length = 2 * n * n + n
+    if progress_at(progress).started:
+        spread = floats_at(address_of(work), length)
+        ending = call_kernel(brief[_COVARIANCE], (objective, progress, memory, n, spread))
+        if stop == Stop.ROUNDING.value and ending == Ending.MINIMUM.value:
+            return _MINIMUM
+    rest = floats_at(address_of(work) + 8 * length, len(work) - length)
+    return call_kernel(brief[_TRIAGE], (objective, progress, memory, x0, rest, stop, brief))
+
+
+class Fits(Batch):
+    """Problems for `fit`. The function is the sum of squares, and its args x, y and any weights.
+
+    `task` has all that the fits share. `unknown` marks the parameters that have no start.
+    """
+
+    task: Task
+    unknown: np.ndarray
+    omit: bool
+    patience = 300  # The background of an image may hold a million fits of noise.
+
+    @property
+    def extra(self) -> int:  # type: ignore[override]
+        return self.function.layout.size**2 + 2
+
+    def require_native(self) -> None:
+        super().require_native()
+        if self.unknown.any():
+            raise Untraceable("lacks a full p0, so that each fit must search for a start")
+        if self.task.loss is not None:
+            raise Untraceable("has a robust loss")
+
+    def trace(self, problem: int, x: Floats) -> Path:
+        path = SquaresPath(self.problem(problem)[0], x)
+        if path.translation.residual_count != np.size(path.function.args[1]):
+            raise Untraceable("has too many parameters, or not one value for each point")
+        return path
+
+    def plan(self, path: Path) -> Plan:
+        n, floats = self.function.layout.size, np.empty(0)
+        plan = plan_for(self.task.tuning.method, self.settings, n)
+        kernels = [
+            address_of_kernel(covariance, 0, 0, floats, 0, floats),
+            address_of_kernel(triage.run, 0, 0, floats, floats, floats, 0, plan.brief),
+        ]
+        length = 2 * n * n + n + plan.work_length
+        return plan._replace(judge=judge, brief=np.append(plan.brief, kernels), work_length=length)
+
+    def finish(self, which: Integers, data: Sequence[Any], outcomes: Outcomes) -> None:
+        """Scale the covariances, as `Solution` does for one fit."""
+        n, has_weights = self.function.layout.size, len(self.function.args) > 2
+        weights_or_y = data[-1].reshape(len(data[-1]), -1)
+        points = np.count_nonzero(weights_or_y, axis=1) if has_weights else weights_or_y.shape[1]
+        boxes = None if self.boxes is None else self.boxes.take(which)
+        dof = points - (n if boxes is None else np.sum(boxes[:, 0] < boxes[:, 1], axis=1))
+        codes, squares, extra = outcomes.codes[which], outcomes.fun[which], outcomes.extra[which]
+        if self.omit:  # What is not finite may be at a point that is to be left out.
+            codes[codes == _UNDEFINED] = Open.DOUBTFUL
+        codes[np.broadcast_to(dof < 0, codes.shape)] = _UNDEFINED
+        if not self.task.absolute_sigma:
+            with np.errstate(all="ignore"):
+                variances = (squares / dof)[:, None]
+                scaled = np.where(np.reshape(dof, (-1, 1)) > 0, extra * variances, np.inf)
+            np.copyto(extra, scaled, where=np.isfinite(extra) & (extra != 0))
+        extra[:, DOF], extra[:, CHI_SQUARE] = dof, squares
+        outcomes.extra[which], outcomes.codes[which] = extra, codes
+
+    def by_urgency(self, doubtful: Integers, outcomes: Outcomes) -> Integers:
+        """Put the worst fits first, which are the likeliest to have missed a signal."""
+        return super().by_urgency(doubtful, outcomes)[::-1]
+
+    def was_futile(self, problem: int, outcomes: Outcomes) -> bool:
+        is_determined = np.isfinite(outcomes.extra[problem]).all()
+        return not (is_determined and outcomes.codes[problem] == _MINIMUM)
+
+    def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
+        function, start = self.problem(problem)
+        settings = replace(self.settings, maxtime=seconds, progress=False)
+        tuning, data = self.task.tuning._replace(settings=settings), self._data(*function.args)
+        task = replace(self.task, data=data, box=function.box, tuning=tuning)
+        if self.unknown.any():
+            start = find_start(task, np.where(self.unknown, np.nan, start))
+        solution = task.solve(start)
+        outcomes.note(problem, solution.result)
+        extra, squares = outcomes.extra[problem], solution.result.fun
+        if task.loss is not None:
+            squares = np.sum(data.weigh(task.misfits(solution.result.run.x)) ** 2)
+        extra[:DOF], extra[DOF], extra[CHI_SQUARE] = (
+            solution.covariance.ravel(),
+            solution.dof,
+            squares,
+        )
+
+    def _data(self, x: Any, y: Floats, weights: Floats | None = None) -> Data:
+        if not np.isfinite(y).all() or (weights is not None and np.isnan(weights).any()):
+            raise DomainError
+        if self.omit and weights is not None and y.ndim == 1:
+            if isinstance(x, np.ndarray) and len(y) in (x.shape[0], x.shape[-1]):
+                with np.errstate(divide="ignore"):
+                    return read_data(x, np.where(weights, y, np.nan), 1 / weights, "omit")
+        return Data(x, y, weights)

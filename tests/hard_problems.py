@@ -331,6 +331,12 @@ WITHOUT_MINIMUM = {
         lambda p: np.sum((np.hypot(p[0] - np.arange(5.0), p[1] - np.arange(5.0)) - p[2]) ** 2) + 1,
         [1, 5, 3],
     ),
+    "beales_other_valley": (
+        lambda x: np.sum(
+            (np.array([1.5, 2.25, 2.625]) - x[0] + x[0] * x[1] ** np.arange(1, 4)) ** 2
+        ),
+        [-4, 1.2],
+    ),
     "logarithm": (lambda x: -np.log(x[0]), [1.0]),
     "pole": (lambda x: np.log(x[0] ** 2), [1.0]),
     "line": (lambda x: x[0] + x[1] ** 2, [0, 1]),

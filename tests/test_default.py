@@ -25,7 +25,7 @@ def test_reaches_the_answer_and_says_so(name, trace):
 @BOTH_WAYS
 @pytest.mark.parametrize("name", WITHOUT_MINIMUM)
 def test_claims_no_minimum_where_there_is_none(name, trace):
-    result = tw.minimize(*WITHOUT_MINIMUM[name], options={"trace": trace, "maxiter": 3000})
+    result = tw.minimize(*WITHOUT_MINIMUM[name], options={"trace": trace})
     assert not result.success, result
     assert "Found" not in result.message
 

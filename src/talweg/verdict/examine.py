@@ -74,7 +74,7 @@ class _Examination:
             self._report_fall(slack)
         elif finding.verdict is Verdict.MINIMUM and not is_covered:
             finding.verdict = Verdict.STALLED
-        elif finding.verdict is Verdict.MINIMUM and has_run_away(probe, self.sections):
+        elif finding.verdict is Verdict.MINIMUM and self._has_run_away():
             finding.verdict, finding.is_fading = Verdict.PLATEAU, True
             finding.direction = unit(probe.x - probe.x0)
         elif finding.verdict is Verdict.MINIMUM:
@@ -163,6 +163,9 @@ class _Examination:
             return is_made
         return probe.has_gradient and is_tip(probe, steps[-1])
 
+    def _has_run_away(self) -> bool:
+        return has_run_away(self.probe, self.sections + self.cliffs)
+
     def _is_last_digits(self) -> bool:
         """Whether the fall is only that of a smooth minimum's last few digits."""
         probe = self.probe
@@ -192,6 +195,8 @@ class _Examination:
             probe.descend(probe.x, probe.f, probe.lowest - probe.x)  # A stray probe may have hit.
             probe.has_fallen()
         finding.verdict, finding.direction = name_fall(probe, self.sections, finding, slack)
+        if finding.verdict is Verdict.SADDLE and self._has_run_away():
+            finding.verdict = Verdict.STALLED
         # No digit is ever the last on the way to a minimum at zero, so try zero itself.
         is_tiny = np.abs(probe.lowest) < np.where(probe.x0 == 0, 1e-8, 1e-4 * np.abs(probe.x0))
         if (is_tiny & (probe.lowest != 0)).any():

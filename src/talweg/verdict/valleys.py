@@ -68,13 +68,23 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
 
 def has_run_away(probe: Probe, sections: list[Section]) -> bool:
     """Whether the search has followed a ravine outward until rounding drowned its slope."""
-    has_grown = (probe.x0 != 0) & (np.abs(probe.x) > 1e4 * np.abs(probe.x0))
-    is_blurred = any(not s.is_stiff or probe.reach(s.step) > 0.03 for s in sections)
-    if not (has_grown.any() and is_blurred and probe.noise < 1e-4 * abs(probe.f)):
+    has_grown = (probe.x0 != 0) & (np.abs(probe.x) > 1e3 * np.abs(probe.x0))
+    if not (has_grown.any() and probe.noise < 1e-4 * abs(probe.f)):
         return False
+    blurred = [
+        section.step
+        for section in sections
+        if not section.is_stiff
+        or (probe.reach(section.step) > 1e-3 and section.bend < 1e4 * probe.noise)
+    ]
+    # The signs are terms that cancel, as they do ever more closely along such a ravine...
+    is_cancelling = not probe.is_noisy and probe.noise > 2e-13 * abs(probe.f)
+    if is_cancelling and any(has_grown[np.abs(v / probe.sizes).argmax()] for v in blurred):
+        return True
+    # ...or that the way out costs next to nothing, beside moving one of its variables alone.
     along = np.where(np.abs(probe.x) > 100 * np.abs(probe.x0), 1e-4 * probe.x, 0.0)
     across = np.where(np.arange(len(along)) == has_grown.argmax(), along, 0.0)
-    return abs(probe.rise(along)) < 1e-4 * abs(probe.rise(across))
+    return bool(blurred) and abs(probe.rise(along)) < 1e-4 * abs(probe.rise(across))
 
 
 def _is_weak(probe: Probe, section: Section, survey: Survey | None) -> bool:

@@ -17,7 +17,7 @@ from talweg.problem.watch import OutOfEvaluations, OutOfTime
 from talweg.solve.settings import Settings
 from talweg.solve.solving import Solve
 from talweg.solve.strategy import default_method, find_minimum
-from talweg.verdict.candidate import Candidate
+from talweg.verdict.candidate import SHRINKAGE, Candidate
 from talweg.verdict.probe import Probe, sizes_of
 from talweg.verdict.verdict import Verdict
 
@@ -75,11 +75,15 @@ class ConstrainedSearch:
         run = self.solve.search(self._inner_method(), x, _NO_STEP)
         if run.stop in (Stop.ITERATIONS, Stop.GRADIENT, Stop.UNDEFINED):
             run.stop = Stop.STALLED
+        run.progress.slope = math.nan  # That of the objective alone means nothing here.
         values = self.constraints.values(x)
         if is_first:
             self._require_defined(values)
             self.constraints.require_margins(x, values)
-            self._note(run, values, np.zeros(len(values)), sizes_of(x, x))
+            # A start that is small by chance would give its rows far stiffer penalties.
+            sizes = sizes_of(x, x)
+            scales = SHRINKAGE * np.clip(np.median(sizes), sizes, 1e3 * sizes)
+            self._note(run, values, np.zeros(len(values)), scales)
         else:
             self._note(run, values, self.latest.multipliers, self.latest.scales)
 

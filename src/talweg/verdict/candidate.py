@@ -15,6 +15,8 @@ from talweg.verdict.probe import Probe
 
 FEASIBLE = 1e-9
 """A row holds if it misses its limits by no more than this share of the size of its terms."""
+SHRINKAGE = 30.0
+"""A variable that has shrunk counts as no smaller than its scale divided by this."""
 MOST_MEASURED = 20
 """Of how many rows that narrowly miss their limits the noise is measured."""
 
@@ -40,7 +42,7 @@ class Candidate:
 
     @cached_property
     def sizes(self) -> Floats:
-        return np.maximum(np.abs(self.run.x), self.scales)
+        return np.maximum(np.abs(self.run.x), self.scales / SHRINKAGE)
 
     @property
     def leverage(self) -> float:

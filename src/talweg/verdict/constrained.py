@@ -21,6 +21,7 @@ from talweg.verdict import tangent
 from talweg.verdict.candidate import Candidate
 from talweg.verdict.finding import Finding
 from talweg.verdict.judge import judge
+from talweg.verdict.probe import Probe
 from talweg.verdict.tolerance import DIGITS, stopped_by_tolerance
 from talweg.verdict.verdict import Verdict
 
@@ -82,6 +83,13 @@ def _judge_lagrangian(candidate: Candidate, stiffness: float, by_values: bool) -
     for name in Finding.__annotations__.keys() | vars(found).keys():
         if name != "root" and not name.startswith("_"):
             setattr(finding, name, getattr(found, name))
+    # The verdict may forgive a fall that is small beside that from the start. Penalties inflate it.
+    if found.is_approximate and found.remaining > 10 * DIGITS * (
+        abs(run.value) + candidate.leverage
+    ):
+        start = Probe(evaluator, run.x, run.value, candidate.x0).value(candidate.x0)
+        if not found.remaining <= DIGITS * abs(start - run.value) < math.inf:
+            finding.verdict, finding.is_approximate = Verdict.STALLED, False
     is_level = found.verdict is Verdict.PLATEAU and found.lower is None and not found.is_fading
     if is_level and not run.gradient.any():  # A constant objective asks only for feasibility.
         finding.verdict = Verdict.MINIMUM

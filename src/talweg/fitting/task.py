@@ -22,7 +22,6 @@ from talweg.fitting.solving import measure_spread, solve_squares
 from talweg.methods.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
-from talweg.problem.fingerprints import fingerprint
 from talweg.problem.general_tapes import LARGE
 from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
@@ -82,11 +81,11 @@ class Task:
         residuals = residual_function(self.model, self.data, self.layout, self.box, self.jac)
         if loss is not None:
             residuals = loss.apply(residuals)
-        data, identity = self.data, None
-        if type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.y.size < LARGE:
-            identity = fingerprint(self.model)
-            identity = identity and (identity, loss) if data.whitener is None else None
-        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, row_axes(data), identity)
+        data, model = self.data, None
+        is_plain = type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.whitener is None
+        if is_plain and data.y.size < LARGE:
+            model = self.model if loss is None else (self.model, *loss)
+        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, row_axes(data), model)
 
     def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
         """Fit from p0, which lies within the bounds."""

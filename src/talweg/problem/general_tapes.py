@@ -18,6 +18,7 @@ from talweg.problem.function import Function
 from talweg.problem.objective import Request
 from talweg.problem.parameters import Layout
 from talweg.problem.path import Path, record
+from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import DATA, GUARD, Tape, Untraceable
 
 RowAxes = Mapping[int, int]
@@ -28,10 +29,11 @@ LARGE = 10_000
 
 _SAMPLE_SIZES = (61, 96)
 _MOST_KEPT = 128
+_MOST_BYTES = 1 << 16  # Of what a model sees.
 _LONGEST_KEPT = 400  # Entries. A longer function loops over its data, which is best left plain.
 _SQUARES = int(Request.SQUARES)
 
-_kept: dict[Hashable, Tape | None] = {}
+_kept: dict[Hashable, tuple[Any, Tape | None]] = {}
 
 
 class SquaresPath(Path):
@@ -74,26 +76,38 @@ class _Unmeasured(Layout):
         return flat
 
 
-def kept_path(function: Function, x: Floats, identity: Hashable) -> Path | None:
+def kept_path(function: Function, x: Floats, model: Any) -> Path | None:
     """Return a path from the tape of an earlier call, or from one that later calls can use.
 
-    Functions with the same `identity` do the same. All `args` must be float64 arrays.
+    `model` is all that the function sees beside its `args`, which must be float64 arrays.
     """
-    args = function.args
-    key = (identity, len(x), *[(array.shape, array.strides) for array in args])
-    tape: Any = _kept.get(key, key)
-    if tape is key:
-        tape = None
-        with suppress(Untraceable):
-            new = record(replace(function, varying=tuple(range(len(args)))), x)
-            if len(new.entries) <= _LONGEST_KEPT and not _branches(new):
-                if not SquaresPath(function, x, new).agrees_near(x):
-                    return None
-                tape = _with_data(new, [np.empty(0)] * len(args))
+    if (marks := fingerprint(model, _MOST_BYTES)) is None:
+        return None
+    args, code = function.args, getattr(model, "__code__", None)
+    slot = (id(code), len(x), *[(array.shape, array.strides) for array in args])
+    known, tape = _kept.get(slot, (None, None))
+    if known != marks:
+        tape = _general_tape(function, x)
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
-        _kept[key] = tape
+        _kept[slot] = marks, tape
     return tape and _KeptPath(function, x, _with_data(tape, args))
+
+
+def _general_tape(function: Function, x: Floats) -> Tape | None:
+    """Return a checked tape in which all `args` are live, and which holds none of the user's."""
+    count = len(function.args)
+    with suppress(Untraceable):
+        tape = record(replace(function, varying=tuple(range(count))), x)
+        others = tape.data[count:]
+        is_small = (
+            len(tape.entries) <= _LONGEST_KEPT and sum(a.nbytes for a in others) < _MOST_BYTES
+        )
+        if is_small and not _branches(tape) and SquaresPath(function, x, tape).agrees_near(x):
+            copies = [array.copy("K") for array in others]
+            if all(a.strides == b.strides for a, b in zip(others, copies)):
+                return _with_data(tape, [np.empty(0)] * count + copies)
+    return None
 
 
 def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
@@ -131,7 +145,7 @@ def _branches(tape: Tape) -> bool:
 
 
 def _with_data(tape: Tape, arrays: Sequence[Floats]) -> Tape:
-    """Return what a path needs of `tape`, with these `arrays` as its live data."""
+    """Return what a path needs of `tape`, with these `arrays` as its first data."""
     twin = Tape()
     twin.entries, twin.numbers, twin.is_coarse = tape.entries, tape.numbers, tape.is_coarse
     twin.data = [*arrays, *tape.data[len(arrays) :]]

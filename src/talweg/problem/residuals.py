@@ -3,7 +3,7 @@
 To kernels and to the verdict it is the scalar r·r, which also answers the `SQUARES` requests.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ class SquaresEvaluator(Evaluator):
 
     `rows` names those of its args that hold a row for each residual. With them, a function of
     large data is traced and checked on a sample, so it is never called on all of them.
-    An `identity` lets later calls use the same trace. See `general_tapes`.
+    A `model`, which is all else that it sees, lets later calls on new data use the same trace.
     """
 
     _traced_rows: Evaluator | None
@@ -36,9 +36,9 @@ class SquaresEvaluator(Evaluator):
         x0: Floats,
         trace: bool | None,
         rows: RowAxes | None = None,
-        identity: Hashable | None = None,
+        model: Any = None,
     ) -> None:
-        self.residuals, self._rows, self._identity = residuals, rows, identity
+        self.residuals, self._rows, self._model = residuals, rows, model
         super().__init__(squares_of(residuals), x0, trace)
         if not self.residual_count:
             self.blackbox.values(x0)  # This says what is wrong with them, if anything is.
@@ -52,8 +52,8 @@ class SquaresEvaluator(Evaluator):
         path, function = None, self.function
         if self._rows is not None:
             path = sampled_path(function, x, self._rows)
-        elif self._identity is not None:
-            path = kept_path(function, x, self._identity)
+        elif self._model is not None:
+            path = kept_path(function, x, self._model)
         return path or SquaresPath(function, x)
 
     def expect_noise(self) -> None:

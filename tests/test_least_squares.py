@@ -12,6 +12,7 @@ import talweg as tw
 from talweg.methods.triangular import solve_damped
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import Request
+from talweg.solve import strategy
 from talweg.solve.inputs import read_function
 
 both_ways = pytest.mark.parametrize("trace", [True, False], ids=["traced", "black box"])
@@ -236,7 +237,8 @@ SUMS_OF_SQUARES = {
 
 
 @pytest.mark.parametrize("name", SUMS_OF_SQUARES)
-def test_minimize_makes_use_of_a_sum_of_squares(name):
+def test_minimize_makes_use_of_a_sum_of_squares(name, monkeypatch):
+    monkeypatch.setattr(strategy, "MANY_RESIDUALS", len(T))
     fun = SUMS_OF_SQUARES[name]
     result = tw.minimize(fun, [1, 1, 0])
     assert result.success and result.method == "gauss-newton"
@@ -244,7 +246,16 @@ def test_minimize_makes_use_of_a_sum_of_squares(name):
     np.testing.assert_allclose(result.x, tw.least_squares(decay, [1, 1, 0]).x, rtol=1e-9)
 
 
-def test_squares_with_the_wrong_sign_are_left_to_the_general_method():
+def test_minimize_turns_to_the_squares_when_bfgs_toils():
+    t = np.linspace(0, 100, 21)
+    result = tw.minimize(lambda p: np.sum((p[0] * np.exp(p[1] * t) - 4 * np.exp(t / 20)) ** 2), [1, 1])
+    assert result.success and result.method == "gauss-newton"
+    np.testing.assert_allclose(result.x, [4, 0.05])
+
+
+def test_squares_with_the_wrong_sign_are_left_to_the_general_method(monkeypatch):
+    monkeypatch.setattr(strategy, "MANY_RESIDUALS", len(T))
+
     def fun(p):
         return np.sum(np.where(T > 4.9, -0.1, 1.0) * decay(p) ** 2)
 

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -29,6 +31,12 @@ def read_call(
     if type(x0) is Result:
         return x0.x, settings_to_continue(x0.run, x0.settings, method, tol, options)
     return x0, read_settings(method, tol, options)
+
+
+@lru_cache(maxsize=256)
+def at_most(tolerances: Tolerances, steps: int) -> Tolerances:
+    """Return the `tolerances` for one search of no more than so many steps."""
+    return replace(tolerances, maxiter=min(tolerances.maxiter, steps))
 
 
 class Solve:

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from talweg.methods.gauss_newton import Ending, GaussNewton, ending_of
-from talweg.methods.run import Run, Tolerances
+from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.solve.solving import Solve
+from talweg.solve.solving import Solve, at_most
 
 MAX_STEPS = 1000
 """Of one run. If it needs more, the residuals are too large for Gauss-Newton steps."""
@@ -44,16 +43,11 @@ def descend(solve: Solve, x0: Floats, method: GaussNewton | None = None) -> Run:
 
 def _search(solve: Solve, method: GaussNewton, x: Floats) -> Run:
     tolerances = solve.settings.tolerances
-    run = solve.search(method, x, _limited(tolerances))
+    run = solve.search(method, x, at_most(tolerances, MAX_STEPS))
     run.tolerances = tolerances
     if run.stop is Stop.ITERATIONS and solve.nit < tolerances.maxiter:
         run.stop = Stop.STALLED
     return run
-
-
-@lru_cache(maxsize=16)
-def _limited(tolerances: Tolerances) -> Tolerances:
-    return replace(tolerances, maxiter=min(tolerances.maxiter, MAX_STEPS))
 
 
 def _beside(solve: Solve, x: Floats) -> Floats:

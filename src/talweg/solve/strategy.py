@@ -5,8 +5,6 @@ and goes on from any lower point that the verdict finds, until it finds none.
 """
 
 import math
-from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,8 @@ from talweg.methods.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.solve.solving import Solve
-from talweg.verdict.finding import Finding
+from talweg.solve.solving import Solve, at_most
+from talweg.verdict.finding import BowlFinding, Finding
 from talweg.verdict.judge import fill_gradient, is_boundless, judge, judge_thoroughly
 from talweg.verdict.probe import hushed
 from talweg.verdict.verdict import Verdict
@@ -28,6 +26,7 @@ MAX_RESCUES = 100
 STEPS_PER_VARIABLE = 200
 """How long one search of an untraced function may crawl before the verdict seeks a short cut."""
 STAGES = 5
+MANY_RESIDUALS = 1000
 
 _BFGS, _LBFGS = BFGS(), LBFGS()
 
@@ -43,10 +42,32 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
         run = solve.search(settings.method, x0, settings.tolerances)
         return run, judge(solve.evaluator, run, x0)
     if solve.evaluator.residual_count > 2 * len(x0):
-        run = search_squares(solve, x0)
+        return _find_least_squares(solve, x0)
+    return conclude(solve, _search(solve, x0), x0)
+
+
+def _find_least_squares(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
+    """Use Gauss-Newton steps where they pay for their program: on large data, or if BFGS toils."""
+    if solve.evaluator.residual_count >= MANY_RESIDUALS:
+        return conclude(solve, search_squares(solve, x0), x0)
+    tolerances = solve.settings.tolerances
+    first = solve.search(_BFGS, x0, at_most(tolerances, 40 + 5 * len(x0)))
+    first.tolerances = tolerances
+    if first.stop is Stop.ITERATIONS and solve.nit < tolerances.maxiter:
+        first.stop = Stop.STALLED
     else:
-        run = _search(solve, x0)
-    return conclude(solve, run, x0)
+        finding = judge(solve.evaluator, first, x0, True)
+        is_settled = finding.verdict is Verdict.MINIMUM and type(finding) is BowlFinding
+        if is_settled or finding.verdict in (Verdict.BUDGET, Verdict.INTERRUPTED):
+            return first, finding
+    run = search_squares(solve, x0)
+    if run.value <= first.value + 1e-9 * abs(first.value):
+        return conclude(solve, run, x0)
+    if run.stop in (Stop.CALLBACK, Stop.ITERATIONS, Stop.EVALUATIONS, Stop.TIME):
+        first.stop = run.stop
+        solve.return_to(first)
+        return conclude(solve, first, x0)
+    return conclude(solve, _search(solve, first.x.copy()), x0)
 
 
 def search_squares(solve: Solve, x0: Floats, method: Any = None) -> Run:
@@ -60,7 +81,7 @@ def search_squares(solve: Solve, x0: Floats, method: Any = None) -> Run:
 def _search(solve: Solve, x0: Floats) -> Run:
     tolerances = solve.settings.tolerances
     if not solve.evaluator.objective.traced and tolerances.maxiter == Tolerances.maxiter:
-        tolerances = _with_patience(tolerances, len(x0))
+        tolerances = at_most(tolerances, STEPS_PER_VARIABLE * max(len(x0), 3))
     return solve.search(default_method(len(x0)), x0, tolerances)
 
 
@@ -68,12 +89,6 @@ def conclude(solve: Solve, run: Run, x0: Floats) -> tuple[Run, Finding]:
     """Judge the end of `run`, and go on from any lower point that this finds."""
     finding = judge(solve.evaluator, run, x0, True)
     return (run, finding) if finding.lower is None else _rescue(solve, run, finding, x0)
-
-
-@lru_cache(maxsize=256)
-def _with_patience(tolerances: Tolerances, n: int) -> Tolerances:
-    """Return the limit on one search of a function that is called through Python."""
-    return replace(tolerances, maxiter=min(tolerances.maxiter, STEPS_PER_VARIABLE * max(n, 3)))
 
 
 def _rescue(solve: Solve, run: Run, finding: Finding, x0: Floats) -> tuple[Run, Finding]:

@@ -66,7 +66,7 @@ def inlined(function: F) -> F:
 @cache
 def address_of_function(function: Callable[..., Any], signature: Any) -> int:
     """Compile `function` with the C calling convention, and return its address."""
-    options = {"_nrt": False, "error_model": "numpy"}
+    options = {"_nrt": False, "error_model": "numpy", "pipeline_class": KernelPipeline}
     try:
         compiled = numba.cfunc(signature, cache=True, **options)(_stamped(function))
     except RuntimeError:  # No folder is writable.

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from talweg.lab.sweep import Sweep as Sweep
     from talweg.lab.sweep import sweep as sweep
     from talweg.lab.tournament import Tournament as Tournament
+    from talweg.learn.completion.complete import complete_matrix as complete_matrix
+    from talweg.learn.completion.result import Completion as Completion
     from talweg.learn.result import Training as Training
     from talweg.learn.train import train as train
     from talweg.many.fit import fit_many as fit_many
@@ -62,6 +64,8 @@ _HOMES = {
     "fit": "fitting.curves",
     "least_squares": "fitting.least_squares",
     "Fit": "fitting.result",
+    "complete_matrix": "learn.completion.complete",
+    "Completion": "learn.completion.result",
     "train": "learn.train",
     "Training": "learn.result",
     "basins": "lab.basins",

@@ -1,0 +1,85 @@
+"""The linear algebra around a search for factors: `[U, V]`, or `[U]` for the symmetric `U @ U.T`."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh, svds
+
+from talweg.learn.completion.entries import Entries, products
+from talweg.native.kernel import Floats
+
+Factors = list[Floats]
+
+_NEGLIGIBLE = 1e-13  # Of the largest singular value.
+_TOLERANCE = 1e-2  # Of ARPACK. The search corrects what is left.
+
+
+def balanced(factors: Factors) -> Factors:
+    """Return factors of the same product with orthogonal columns, of equal lengths in U and V.
+
+    Those have the least sum of squares, which is twice the nuclear norm of the product.
+    """
+    (left, R), (right, S) = np.linalg.qr(factors[0]), np.linalg.qr(factors[-1])
+    A, sizes, Bt = np.linalg.svd(R @ S.T, full_matrices=False)
+    kept = sizes > _NEGLIGIBLE * sizes.max(initial=0)
+    both = [(left @ A * np.sqrt(sizes))[:, kept], (right @ Bt.T * np.sqrt(sizes))[:, kept]]
+    return both[: len(factors)]
+
+
+def curvatures(entries: Entries, factors: Factors, penalty: float) -> Floats:
+    """Return the diagonal of the Gauss-Newton matrix of the summed loss, flat like the factors."""
+    pattern = entries.matrix_of(np.ones(len(entries.values)))
+    parts = [pattern @ factors[-1] ** 2 + penalty, pattern.T @ factors[0] ** 2 + penalty]
+    parts = parts if len(factors) == 2 else [parts[0] + parts[1]]
+    # A row that has next to no curvature now may gain some.
+    flat = np.concatenate([np.ravel(part + 0.05 * part.mean(axis=0)) for part in parts])
+    return np.where(flat > 0, flat, 1.0)
+
+
+def directions(
+    residuals: Any, factors: Factors, count: int, random: np.random.Generator
+) -> tuple[Floats, Factors]:
+    """Return the leading singular values and vectors of what the factors cannot reach.
+
+    For a symmetric product these are the highest eigenvalues, which may be negative.
+    """
+    left, right = (np.linalg.qr(factor)[0] for factor in (factors[0], factors[-1]))
+    (m, n), transposed, is_symmetric = residuals.shape, residuals.T, len(factors) == 1
+
+    def between(outer: Floats, matrix: Any, inner: Floats) -> Any:
+        def times(v: Floats) -> Floats:
+            v = v - inner @ (inner.T @ v)
+            w = (residuals @ v + transposed @ v) / 2 if is_symmetric else matrix @ v
+            return w - outer @ (outer.T @ w)
+
+        return times
+
+    times, times_transposed = between(left, residuals, right), between(right, transposed, left)
+    is_narrow = min(m, n) <= 2 * count + 20
+    if is_narrow:
+        whole = times(np.eye(n)) if n <= m else times_transposed(np.eye(m)).T
+    else:
+        whole = LinearOperator((m, n), times, times_transposed, dtype=float)
+    options = {"k": count, "tol": _TOLERANCE, "v0": random.normal(size=min(m, n))}
+    if is_symmetric:
+        sizes, U = np.linalg.eigh(whole) if is_narrow else eigsh(whole, which="LA", **options)
+        vectors = [U]
+    else:
+        U, sizes, Vt = np.linalg.svd(whole, False) if is_narrow else svds(whole, **options)
+        vectors = [U, Vt.T]
+    order = np.argsort(-sizes)[:count]
+    return sizes[order], [part[:, order] for part in vectors]
+
+
+def extended(entries: Entries, factors: Factors, gains: Floats, vectors: Factors) -> Factors:
+    """Return the factors with more columns, each as long as would be best for it alone.
+
+    `gains` are the slopes with which the loss falls along the products of the `vectors`.
+    """
+    U, V = vectors[0], vectors[-1]
+    squares = [
+        products(U[:, [k]] ** 2, V[:, [k]] ** 2, entries.rows, entries.cols).sum()
+        for k in range(len(gains))
+    ]
+    lengths = np.sqrt(gains / squares)
+    return [np.hstack([old, new * lengths]) for old, new in zip(factors, vectors)]

@@ -1,0 +1,82 @@
+"""What `complete_matrix` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from talweg.learn.completion.entries import products, read_indices, require_within
+from talweg.learn.result import Ending
+from talweg.native.kernel import Floats, Integers
+
+
+@dataclass(repr=False)
+class Completion:
+    """A matrix that is known everywhere, as `U @ V.T`.
+
+    Attributes:
+        success: Whether the search converged, on enough entries to determine the matrix.
+        verdict: Why it ended, in one word, and `message` in a sentence or two.
+        residual: The norm of the misfit on the observed entries, relative to theirs.
+        regularization: The weight that the penalty had.
+        history: After each step, the loss relative to that of a matrix of zeros.
+    """
+
+    shape: tuple[int, int]
+    success: bool
+    verdict: Ending
+    message: str
+    residual: float
+    regularization: float
+    history: Floats
+    _factors: tuple[Any, Any]  # With a row for each of the rows and columns that are kept.
+    _kept: tuple[Integers, Integers]
+
+    @property
+    def U(self) -> Floats:
+        return self._whole(0)
+
+    @property
+    def V(self) -> Floats:
+        return self._whole(1)
+
+    @property
+    def rank(self) -> int:
+        """The columns of the factors: fewer than were allowed, if more would gain nothing."""
+        return self._factors[0].shape[1]
+
+    @property
+    def nit(self) -> int:
+        return len(self.history)
+
+    def predict(self, rows: Any, cols: Any) -> Any:
+        """Return the entries at these places, which broadcast. Empty rows and columns give 0."""
+        rows, cols = np.broadcast_arrays(read_indices(rows, "rows"), read_indices(cols, "cols"))
+        require_within(rows, cols, self.shape, IndexError)
+        places, is_kept = [], np.ones(rows.size, bool)
+        for indices, kept, length in zip((rows.ravel(), cols.ravel()), self._kept, self.shape):
+            places.append(indices if len(kept) == length else np.searchsorted(kept[:-1], indices))
+            is_kept &= kept[places[-1]] == indices
+        U, V = self._factors
+        values = U[*places] if sparse.issparse(U) and rows.size else products(U, V, *places)
+        return np.where(is_kept, values, 0.0).reshape(rows.shape)[()]
+
+    def toarray(self) -> Floats:
+        """Return all entries."""
+        return self.U @ self.V.T
+
+    def _whole(self, side: int) -> Floats:
+        factor = self._factors[side]
+        whole = np.zeros((self.shape[side], self.rank))
+        whole[self._kept[side]] = factor.toarray() if sparse.issparse(factor) else factor
+        return whole
+
+    def __repr__(self) -> str:
+        rows = {
+            "verdict": self.verdict,
+            "message": self.message,
+            "matrix": f"{self.shape[0]:,} × {self.shape[1]:,}, of rank {self.rank}",
+            "residual": f"{self.residual:.3g}",
+        }
+        return "\n".join(f"{label:>8}  {text}" for label, text in rows.items())

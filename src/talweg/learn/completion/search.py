@@ -1,0 +1,142 @@
+"""The search for factors that fit the observed entries.
+
+The rank grows from nothing, by the leading singular vectors of the residuals: small components
+are hidden until the large ones have been fitted. Between short runs of the method, the factors
+are made orthogonal and each variable is scaled to a curvature of about 1, so that the pace does
+not depend on the condition number. A passing penalty in proportion to the misfit keeps rows with
+few entries from running wild meanwhile.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from talweg.learn.batches import Loss
+from talweg.learn.completion.entries import Entries, products
+from talweg.learn.completion.factors import Factors, balanced, curvatures, directions, extended
+from talweg.learn.data import read_data
+from talweg.learn.progress import Bar
+from talweg.learn.whole import search
+from talweg.methods.method import Method
+from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
+from talweg.native.lanes import WIDTH
+from talweg.problem.function import Function
+from talweg.problem.parameters import read_start
+
+_ROUND = 12  # Steps between two looks at the rank, and in the first run at the final rank.
+_LONGEST_ROUND = 200
+_SLOW = 0.6  # The rank grows once a run leaves more than this share of the misfit.
+_CAUTION, _RELAX = 0.3, 0.1  # The passing penalty, and how it falls once the rank has been reached.
+_COMPANION = 0.7  # A direction joins the leading one if it gains this share as much.
+_BLOCK = 1 << 18  # Entries times rank in a batch, unless the factors are larger.
+_SETTLED = 1e-8  # A run that gains less than this share of the loss ends the search.
+_SLACK = 1e-3  # By this share, a singular value of the residuals may exceed the penalty.
+
+
+def _loss_with(penalty: float, unit: float) -> Callable[..., Any]:
+    def loss(factors: Any, rows: Any, cols: Any, values: Any) -> Any:
+        U, V = factors[0], factors[-1]
+        misfit = np.mean((np.sum(U[rows] * V[cols], axis=1) - values * (1 / unit)) ** 2)
+        return (misfit + penalty * (np.sum(U * U) + np.sum(V * V))) / 2
+
+    return loss
+
+
+@dataclass
+class Search:
+    """A search for the factors of `entries.values / unit`, to which `penalty` refers as well."""
+
+    entries: Entries
+    unit: float
+    penalty: float
+    method: Method
+    tol: float
+    maxiter: int
+    random: np.random.Generator
+    bar: Bar
+    factors: Factors
+    losses: list[float] = field(default_factory=list)
+    """After each step."""
+    stop: Stop = Stop.NOT_YET
+
+    def run(self, rank: int) -> None:
+        """Search with at most `rank` columns, until `stop` says why not to go on."""
+        count, misfit = len(self.entries.values), 1.0
+        noise = math.sqrt(count / max(self.entries.shape))  # The norm of a random misfit of 1.
+        steps, caution, is_slow, is_settled = _ROUND, _CAUTION, True, True
+        while not self.stop:
+            width = self.factors[0].shape[1]
+            if is_slow and width < rank and self._grow(rank - width):
+                steps, caution = _ROUND, _CAUTION
+            elif is_settled:
+                self.stop = Stop.VALUE
+                return
+            elif is_slow or width == rank:
+                steps, caution = min(2 * steps, _LONGEST_ROUND), caution * _RELAX * (caution > 1e-3)
+            penalty = max(self.penalty, caution * noise * misfit)
+            is_settled = self._descend(steps, penalty, rank) and penalty == self.penalty
+            before, misfit = misfit, float(np.linalg.norm(self.residuals())) / math.sqrt(count)
+            is_slow = is_settled or misfit > _SLOW * before
+            if misfit <= self.tol:
+                self.stop = Stop.CALLBACK
+
+    def residuals(self) -> Any:
+        entries = self.entries
+        misfit = products(self.factors[0] * self.unit, self.factors[-1], entries.rows, entries.cols)
+        np.subtract(entries.values, misfit, out=misfit)
+        return np.divide(misfit, self.unit, out=misfit)
+
+    def leading(self, count: int) -> tuple[Any, Factors]:
+        return directions(self.entries.matrix_of(self.residuals()), self.factors, count, self.random)
+
+    def _grow(self, most: int) -> bool:
+        """Add the columns that would gain most, and return whether any gains."""
+        sizes, vectors = self.leading(min(most, max(8, self.factors[0].shape[1])))
+        gains = sizes - self.penalty
+        is_taken = (gains >= _COMPANION * gains[0]) & (gains > _SLACK * self.penalty + 1e-14)
+        if is_taken.any():
+            chosen = [part[:, is_taken] for part in vectors]
+            self.factors = extended(self.entries, self.factors, gains[is_taken], chosen)
+        return bool(is_taken.any())
+
+    def _descend(self, steps: int, penalty: float, rank: int) -> bool:
+        """Run the method for so many steps, and return whether that gained next to nothing."""
+        entries, count = self.entries, len(self.entries.values)
+        factors = balanced(self.factors)
+        # Columns of zeros stay zeros, and let one program serve several ranks.
+        found = factors[0].shape[1]
+        width = min(rank, max(1, math.ceil(found / WIDTH)) * WIDTH)
+        padded = [np.pad(factor, [(0, 0), (0, width - found)]) for factor in factors]
+        layout, x = read_start(tuple(padded))
+        units = np.sqrt(count / curvatures(entries, padded, penalty))
+        loss = Loss(Function(_loss_with(penalty / count, self.unit), layout), x, trace=True)
+        data = read_data((entries.rows, entries.cols, entries.values))
+        size = math.ceil(count / math.ceil(count * width / max(_BLOCK, 2 * len(x))))
+        done, seen = len(self.losses), [math.nan]
+
+        def observe(run: Run) -> bool:
+            seen[run.nit :] = [run.value]
+            return 2 * run.value <= self.tol**2
+
+        def show() -> None:
+            if self.bar.is_due:
+                self.bar.show(0, f"rank {found}, step {done + len(seen):,}")
+
+        loss.on_stretch = show
+        tolerances = Tolerances(maxiter=min(steps, self.maxiter - done))
+        try:
+            run = search(loss, data, size, self.method, tolerances, observe, units)
+        finally:
+            loss.close()
+        observe(run)
+        self.losses += seen[1:]
+        self.factors = [factor[:, :found] for factor in layout.build(x)]
+        if run.stop in (Stop.DIVERGED, Stop.UNDEFINED) or run.value > 2 * seen[0] + 1:
+            self.stop = Stop.DIVERGED
+        elif len(self.losses) >= self.maxiter:
+            self.stop = Stop.ITERATIONS
+        return abs(seen[0] - run.value) <= _SETTLED * run.value or not run.nit

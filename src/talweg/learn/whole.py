@@ -42,15 +42,20 @@ def search(
     tolerances: Tolerances,
     observe: Callable[[Run], bool],
     units: Floats | float = 1.0,
+    decay: float = 0.0,
 ) -> Run:
     """Minimise the mean loss of `data`, in batches of `size`, and leave the answer in `loss.x`.
 
-    The method works on x measured in `units`. `observe` finds each iterate in `loss.x`.
+    The loss gains `decay * x @ x / 2`. The method works on x measured in `units`, and `observe`
+    finds each iterate in `loss.x`.
     """
 
     def value_and_gradient(z: Floats) -> tuple[float, Floats]:
         np.multiply(z, units, out=loss.x)
         value = loss.mean(data, size, z)
+        if decay:
+            value += decay * np.einsum("i,i", loss.x, loss.x) / 2
+            z += decay * loss.x
         return value, np.multiply(z, units, out=z)
 
     def show(run: Run) -> bool:

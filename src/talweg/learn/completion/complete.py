@@ -94,6 +94,7 @@ def complete_matrix(
         try:
             search.run(min(rank or count, *entries.shape))
         finally:
+            search.close()
             search.bar.close()
         residual = linalg.norm(search.residuals(), check_finite=False)
         factors = search.factors if search.stop is Stop.DIVERGED else balanced(search.factors)

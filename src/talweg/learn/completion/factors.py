@@ -26,14 +26,13 @@ def balanced(factors: Factors) -> Factors:
     return both[: len(factors)]
 
 
-def curvatures(entries: Entries, factors: Factors, penalty: float) -> Floats:
-    """Return the diagonal of the Gauss-Newton matrix of the summed loss, flat like the factors."""
+def curvatures(entries: Entries, factors: Factors, penalty: float) -> Factors:
+    """Return the diagonal of the Gauss-Newton matrix of the summed loss, shaped like the factors."""
     pattern = entries.matrix_of(np.ones(len(entries.values)))
     parts = [pattern @ factors[-1] ** 2 + penalty, pattern.T @ factors[0] ** 2 + penalty]
     parts = parts if len(factors) == 2 else [parts[0] + parts[1]]
     # A row that has next to no curvature now may gain some.
-    flat = np.concatenate([np.ravel(part + 0.05 * part.mean(axis=0)) for part in parts])
-    return np.where(flat > 0, flat, 1.0)
+    return [part + 0.05 * part.mean(axis=0) + 1e-100 for part in parts]
 
 
 def directions(

@@ -8,7 +8,6 @@ few entries from running wild meanwhile.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,27 +22,56 @@ from talweg.learn.whole import search
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
 from talweg.native.lanes import WIDTH
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
 
-_ROUND = 12  # Steps between two looks at the rank, and in the first run at the final rank.
+_ROUND = 8  # Steps between two looks at the rank, and in the first run at the final rank.
 _LONGEST_ROUND = 200
-_SLOW = 0.6  # The rank grows once a run leaves more than this share of the misfit.
+_SLOW = 0.75  # The rank grows once a run leaves more than this share of the misfit.
 _CAUTION, _RELAX = 0.3, 0.1  # The passing penalty, and how it falls once the rank has been reached.
-_COMPANION = 0.7  # A direction joins the leading one if it gains this share as much.
+_COMPANION = 0.85  # A direction joins the leading one if it gains this share as much.
 _BLOCK = 1 << 18  # Entries times rank in a batch, unless the factors are larger.
 _SETTLED = 1e-8  # A run that gains less than this share of the loss ends the search.
 _SLACK = 1e-3  # By this share, a singular value of the residuals may exceed the penalty.
 
 
-def _loss_with(penalty: float, unit: float) -> Callable[..., Any]:
-    def loss(factors: Any, rows: Any, cols: Any, values: Any) -> Any:
-        U, V = factors[0], factors[-1]
-        misfit = np.mean((np.sum(U[rows] * V[cols], axis=1) - values * (1 / unit)) ** 2)
-        return (misfit + penalty * (np.sum(U * U) + np.sum(V * V))) / 2
+class _Misfit:
+    """Half the mean squared error of factors with `width` columns, as a traced loss.
 
-    return loss
+    A few columns are laid out one after another, so that vectors run along the entries.
+    """
+
+    def __init__(self, entries: Entries, unit: float, factors: Factors, width: int) -> None:
+        self.width, self._is_narrow = width, width <= WIDTH
+        is_narrow = self._is_narrow
+
+        def loss(factors: Any, rows: Any, cols: Any, values: Any) -> Any:
+            U, V = factors[0], factors[-1]
+            if is_narrow:
+                fitted = sum(u[rows] * v[cols] for u, v in zip(U, V))
+            else:
+                fitted = np.sum(U[rows] * V[cols], axis=1)
+            return np.mean((fitted - values * (1 / unit)) ** 2) / 2
+
+        self._layout, x = read_start(self._laid_out(factors))
+        self.loss = Loss(Function(loss, self._layout), x, trace=True)
+        self.data = read_data((entries.rows, entries.cols, entries.values))
+        blocks = math.ceil(self.data.size * width / max(_BLOCK, 2 * len(x)))
+        self.size = math.ceil(self.data.size / blocks)
+
+    def flatten(self, factors: Factors, filling: float = 0.0) -> Floats:
+        return self._layout.flatten(self._laid_out(factors, filling), "The factors")
+
+    def factors(self, columns: int) -> Factors:
+        parts = self._layout.build(self.loss.x)
+        return [(part.T if self._is_narrow else part)[:, :columns].copy() for part in parts]
+
+    def _laid_out(self, factors: Factors, filling: float = 0.0) -> tuple[Floats, ...]:
+        more = [(0, 0), (0, self.width - factors[0].shape[1])]
+        padded = [np.pad(factor, more, constant_values=filling) for factor in factors]
+        return tuple(part.T if self._is_narrow else part for part in padded)
 
 
 @dataclass
@@ -62,6 +90,7 @@ class Search:
     losses: list[float] = field(default_factory=list)
     """After each step."""
     stop: Stop = Stop.NOT_YET
+    _misfit: _Misfit | None = None
 
     def run(self, rank: int) -> None:
         """Search with at most `rank` columns, until `stop` says why not to go on."""
@@ -75,7 +104,7 @@ class Search:
             elif is_settled:
                 self.stop = Stop.VALUE
                 return
-            elif is_slow or width == rank:
+            elif is_slow:
                 steps, caution = min(2 * steps, _LONGEST_ROUND), caution * _RELAX * (caution > 1e-3)
             penalty = max(self.penalty, caution * noise * misfit)
             is_settled = self._descend(steps, penalty, rank) and penalty == self.penalty
@@ -83,6 +112,10 @@ class Search:
             is_slow = is_settled or misfit > _SLOW * before
             if misfit <= self.tol:
                 self.stop = Stop.CALLBACK
+
+    def close(self) -> None:
+        if self._misfit is not None:
+            self._misfit.loss.close()
 
     def residuals(self) -> Any:
         entries = self.entries
@@ -105,17 +138,16 @@ class Search:
 
     def _descend(self, steps: int, penalty: float, rank: int) -> bool:
         """Run the method for so many steps, and return whether that gained next to nothing."""
-        entries, count = self.entries, len(self.entries.values)
-        factors = balanced(self.factors)
-        # Columns of zeros stay zeros, and let one program serve several ranks.
+        factors, count = balanced(self.factors), len(self.entries.values)
         found = factors[0].shape[1]
+        # Columns of zeros stay zeros, and let one program serve several ranks.
         width = min(rank, max(1, math.ceil(found / WIDTH)) * WIDTH)
-        padded = [np.pad(factor, [(0, 0), (0, width - found)]) for factor in factors]
-        layout, x = read_start(tuple(padded))
-        units = np.sqrt(count / curvatures(entries, padded, penalty))
-        loss = Loss(Function(_loss_with(penalty / count, self.unit), layout), x, trace=True)
-        data = read_data((entries.rows, entries.cols, entries.values))
-        size = math.ceil(count / math.ceil(count * width / max(_BLOCK, 2 * len(x))))
+        if self._misfit is None or self._misfit.width != width:
+            self.close()
+            self._misfit = _Misfit(self.entries, self.unit, factors, width)
+        misfit = self._misfit
+        misfit.loss.x[:] = misfit.flatten(factors)
+        units = np.sqrt(count / misfit.flatten(curvatures(self.entries, factors, penalty), count))
         done, seen = len(self.losses), [math.nan]
 
         def observe(run: Run) -> bool:
@@ -126,15 +158,13 @@ class Search:
             if self.bar.is_due:
                 self.bar.show(0, f"rank {found}, step {done + len(seen):,}")
 
-        loss.on_stretch = show
+        misfit.loss.on_stretch = show
         tolerances = Tolerances(maxiter=min(steps, self.maxiter - done))
-        try:
-            run = search(loss, data, size, self.method, tolerances, observe, units)
-        finally:
-            loss.close()
-        observe(run)
+        decay = penalty / count * 2 / len(factors)
+        problem = misfit.loss, misfit.data, misfit.size
+        observe(run := search(*problem, self.method, tolerances, observe, units, decay))
         self.losses += seen[1:]
-        self.factors = [factor[:, :found] for factor in layout.build(x)]
+        self.factors = misfit.factors(found)
         if run.stop in (Stop.DIVERGED, Stop.UNDEFINED) or run.value > 2 * seen[0] + 1:
             self.stop = Stop.DIVERGED
         elif len(self.losses) >= self.maxiter:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from talweg.lab.basins import basins as basins
     from talweg.lab.compare import compare as compare
     from talweg.lab.comparison import Comparison as Comparison
+    from talweg.lab.learning import compare_training as compare_training
     from talweg.lab.sweep import Sweep as Sweep
     from talweg.lab.sweep import sweep as sweep
     from talweg.lab.tournament import Tournament as Tournament
@@ -64,6 +65,7 @@ _HOMES = {
     "fit": "fitting.curves",
     "least_squares": "fitting.least_squares",
     "Fit": "fitting.result",
+    "compare_training": "lab.learning",
     "complete_matrix": "learn.completion.complete",
     "Completion": "learn.completion.result",
     "train": "learn.train",

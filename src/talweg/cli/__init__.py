@@ -18,7 +18,9 @@ from talweg.cli.fit import fit
 from talweg.cli.methods import methods
 from talweg.cli.minimize import minimize
 from talweg.cli.output import survive_any_encoding
+from talweg.cli.predict import predict
 from talweg.cli.sweep import sweep
+from talweg.cli.train import train
 
 app = typer.Typer(
     add_completion=False,
@@ -26,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (minimize, fit, compare, sweep, basins, diagnose, methods):
+for command in (minimize, fit, train, predict, compare, sweep, basins, diagnose, methods):
     app.command(cls=Command)(command)
 
 

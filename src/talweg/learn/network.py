@@ -10,7 +10,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 
-Layers: TypeAlias = Sequence[tuple[Floats, Floats]]
+Layers: TypeAlias = Sequence[tuple[Floats, Any]]
 """The weights and the biases of each layer."""
 
 
@@ -68,8 +68,11 @@ class Network:
     error: Callable[[Floats, Any], Any]
     alpha: float = 0.0
     rows: float = 0
+    has_biases: bool = True
 
     def loss(self, layers: Layers, X: Floats, y: Any, weights: Floats | None = None) -> Any:
+        if not self.has_biases:
+            layers = [(W, 0.0) for W, _ in layers]
         errors = self.error(outputs(layers, X, self.activation), y)
         value = np.mean(errors if weights is None else errors * weights)
         if self.alpha:

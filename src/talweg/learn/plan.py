@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -28,6 +28,7 @@ class Plan:
     method: Method
     settings: Settings
     dtype: np.dtype
+    schedule: Callable[[int], float] | None = None
     batch_size: int = option(None, whole(1))
     epochs: int = option(None, whole(0))
     seed: int = option(None, whole(0))
@@ -92,18 +93,21 @@ def read_method(asked: Any, options: Mapping[str, Any]) -> tuple[Method, Setting
 def read_plan(
     method: Any, options: Mapping[str, Any], dtype: Any, seed: int | None, **others: Any
 ) -> Plan:
+    options = dict(options)
+    schedule = options.pop("schedule") if callable(options.get("schedule")) else None
     chosen, settings = read_method(method, options)
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
     seed = secrets.randbits(52) if seed is None else seed
     # A line search cannot tell values apart in single precision.
     precision = np.dtype(dtype if is_stochastic(chosen) else np.float64)
-    plan = Plan(chosen, settings, precision, seed=seed, **others)
+    plan = Plan(chosen, settings, precision, schedule, seed=seed, **others)
     if plan.replace and not plan.shuffle:
         raise ValueError("replace=True draws rows at random, so it does not go with shuffle=False.")
-    if not plan.is_stochastic and (plan.replace or plan.clip):
-        raise ValueError(
-            f"The option {'clip' if plan.clip else 'replace'} is for stochastic methods. "
-            f"{chosen.name} sees all the data at each step."
-        )
+    for name in ("replace", "clip", "schedule"):
+        if getattr(plan, name) and not plan.is_stochastic:
+            raise ValueError(
+                f"The option {name} is for stochastic methods. "
+                f"{chosen.name} sees all the data at each step."
+            )
     return plan

@@ -16,6 +16,7 @@ from talweg.learn.result import Continuation, Ending, Outcome, Training
 from talweg.learn.stepping import MOST_PARTS, TALLIES, TOTAL, Course, take_steps, task_for
 from talweg.learn.trainer import Trainer
 from talweg.methods.first_order import FirstOrder
+from talweg.methods.options import NOT_NEGATIVE
 from talweg.methods.own_rule import UpdateRule, update
 from talweg.methods.update import CARRIED, OWN, RATE, plan_move
 from talweg.native import pool
@@ -101,6 +102,9 @@ class Descent:
         rows, size = trainer.data.size, trainer.plan.batch_size
         first_step = state.first_step + len(state.epochs) * self._per_epoch
         order = self._sampler.order(first_step)
+        if (schedule := trainer.plan.schedule) is not None:
+            share = NOT_NEGATIVE.check("schedule(epoch)", schedule(len(state.epochs)))
+            self._options[RATE] = state.rate * share
         while (done := (state.steps - first_step) * size) < rows:
             batch = trainer.loss.batch(trainer.data, min(size, rows - done))
             if (outcome := self._stretch(batch, order, done) or trainer.out_of_time()) is not None:

@@ -73,7 +73,8 @@ def train(
             and stops the training by returning True.
         jac: The gradient, as for `minimize`, of a loss that cannot be traced.
         options: The method's, such as `lr`, `schedule` and `weight_decay`, and `maxtime`,
-            `record`, `progress` and `trace`. They may be given as keywords too.
+            `record`, `progress` and `trace`. They may be given as keywords too. The schedule may
+            also be a function from the epoch, counted from 0, to a factor on the rate.
 
     >>> import numpy as np, talweg as tw
     >>> X = np.random.default_rng(0).normal(size=(1000, 2))

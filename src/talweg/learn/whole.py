@@ -12,6 +12,8 @@ from talweg.learn.data import Data
 from talweg.learn.result import Ending, Outcome, Training
 from talweg.learn.stepping import STEPS
 from talweg.learn.trainer import Trainer, counted
+from talweg.methods.bfgs import BFGS
+from talweg.methods.lbfgs import LBFGS
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
@@ -41,14 +43,15 @@ def search(
     method: Method,
     tolerances: Tolerances,
     observe: Callable[[Run], bool],
-    units: Floats | float = 1.0,
+    curvatures: Floats | None = None,
     decay: float = 0.0,
 ) -> Run:
     """Minimise the mean loss of `data`, in batches of `size`, and leave the answer in `loss.x`.
 
-    The loss gains `decay * x @ x / 2`. The method works on x measured in `units`, and `observe`
-    finds each iterate in `loss.x`.
+    The loss gains `decay * x @ x / 2`. Given the `curvatures` along each variable, the method
+    works in units that make them 1. `observe` finds each iterate in `loss.x`.
     """
+    units = 1.0 if curvatures is None else 1 / np.sqrt(curvatures)
 
     def value_and_gradient(z: Floats) -> tuple[float, Floats]:
         np.multiply(z, units, out=loss.x)
@@ -65,6 +68,8 @@ def search(
     z = loss.x / units
     function = Function(value_and_gradient, Layout(len(z), z.shape), jac=True)
     evaluator, run = Evaluator(function, z, trace=False), Run(method, z, tolerances)
+    if curvatures is not None and isinstance(method, BFGS | LBFGS):
+        method.prime(run.memory[2 * len(z) :], len(z), np.ones(len(z)))
     evaluator.begin(Watch(math.inf, math.inf, progress=False))
     try:
         run.advance(evaluator, show)

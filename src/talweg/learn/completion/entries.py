@@ -46,7 +46,7 @@ def products(U: Floats, V: Floats, rows: Integers, cols: Integers) -> Floats:
 
 
 def read_entries(first: Any, cols: Any, values: Any, shape: Any, symmetric: bool) -> Entries:
-    """Return the entries of triplets, a sparse matrix or an array with NaN, or say what is wrong."""
+    """Read triplets, a sparse matrix or an array with NaN, or say what is wrong."""
     if (cols is None) != (values is None):
         raise TypeError("Give rows, cols and values, or else one matrix. The rank goes by name.")
     rows = first
@@ -62,7 +62,9 @@ def read_entries(first: Any, cols: Any, values: Any, shape: Any, symmetric: bool
     if not len(values):
         raise ValueError("No entry is observed: there is nothing to complete.")
     for k in np.flatnonzero(np.isinf(values))[:1]:
-        raise ValueError(f"The entry at ({rows[k]}, {cols[k]}) is {values[k]}. Mark a gap with NaN.")
+        raise ValueError(
+            f"The entry at ({rows[k]}, {cols[k]}) is {values[k]}. Mark a gap with NaN."
+        )
     if shape is None:
         shape = int(rows.max()) + 1, int(cols.max()) + 1
         shape = (max(shape),) * 2 if symmetric else shape

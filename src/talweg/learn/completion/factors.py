@@ -1,4 +1,4 @@
-"""The linear algebra around a search for factors: `[U, V]`, or `[U]` for the symmetric `U @ U.T`."""
+"""The linear algebra around a search for factors: `[U, V]`, or `[U]` for `U @ U.T`."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def balanced(factors: Factors) -> Factors:
 
 
 def curvatures(entries: Entries, factors: Factors, penalty: float) -> Factors:
-    """Return the diagonal of the Gauss-Newton matrix of the summed loss, shaped like the factors."""
+    """Return the diagonal of the summed loss's Gauss-Newton matrix, shaped like the factors."""
     pattern = entries.matrix_of(np.ones(len(entries.values)))
     parts = [pattern @ factors[-1] ** 2 + penalty, pattern.T @ factors[0] ** 2 + penalty]
     parts = parts if len(factors) == 2 else [parts[0] + parts[1]]
@@ -54,11 +54,15 @@ def directions(
         return times
 
     times, times_transposed = between(left, residuals, right), between(right, transposed, left)
+    size = float(np.linalg.norm(times(random.normal(size=n))))
+    if size == 0:
+        return np.zeros(1), [np.zeros((len(factor), 1)) for factor in factors]
     is_narrow = min(m, n) <= 2 * count + 20
     if is_narrow:
         whole = times(np.eye(n)) if n <= m else times_transposed(np.eye(m)).T
     else:
         whole = LinearOperator((m, n), times, times_transposed, dtype=float)
+    whole = whole * (1 / size)  # ARPACK's test of convergence is absolute for small values.
     options = {"k": count, "tol": _TOLERANCE, "v0": random.normal(size=min(m, n))}
     if is_symmetric:
         sizes, U = np.linalg.eigh(whole) if is_narrow else eigsh(whole, which="LA", **options)
@@ -67,7 +71,7 @@ def directions(
         U, sizes, Vt = np.linalg.svd(whole, False) if is_narrow else svds(whole, **options)
         vectors = [U, Vt.T]
     order = np.argsort(-sizes)[:count]
-    return sizes[order], [part[:, order] for part in vectors]
+    return size * sizes[order], [part[:, order] for part in vectors]
 
 
 def extended(entries: Entries, factors: Factors, gains: Floats, vectors: Factors) -> Factors:

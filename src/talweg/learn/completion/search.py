@@ -27,11 +27,11 @@ from talweg.native.lanes import WIDTH
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
 
-_ROUND = 8  # Steps between two looks at the rank, and in the first run at the final rank.
+_ROUND = 6  # Steps between two looks at the rank, and in the first run at the final rank.
 _LONGEST_ROUND = 200
-_SLOW = 0.75  # The rank grows once a run leaves more than this share of the misfit.
+_SLOW = 0.7  # The rank grows once a run leaves more than this share of the misfit.
 _CAUTION, _RELAX = 0.3, 0.1  # The passing penalty, and how it falls once the rank has been reached.
-_COMPANION = 0.85  # A direction joins the leading one if it gains this share as much.
+_COMPANION = 0.75  # A direction joins the leading one if it gains this share as much.
 _BLOCK = 1 << 18  # Entries times rank in a batch, unless the factors are larger.
 _SETTLED = 1e-8  # A run that gains less than this share of the loss ends the search.
 _SLACK = 1e-3  # By this share, a singular value of the residuals may exceed the penalty.
@@ -124,7 +124,9 @@ class Search:
         return np.divide(misfit, self.unit, out=misfit)
 
     def leading(self, count: int) -> tuple[Any, Factors]:
-        return directions(self.entries.matrix_of(self.residuals()), self.factors, count, self.random)
+        return directions(
+            self.entries.matrix_of(self.residuals()), self.factors, count, self.random
+        )
 
     def _grow(self, most: int) -> bool:
         """Add the columns that would gain most, and return whether any gains."""
@@ -147,7 +149,7 @@ class Search:
             self._misfit = _Misfit(self.entries, self.unit, factors, width)
         misfit = self._misfit
         misfit.loss.x[:] = misfit.flatten(factors)
-        units = np.sqrt(count / misfit.flatten(curvatures(self.entries, factors, penalty), count))
+        diagonal = misfit.flatten(curvatures(self.entries, factors, penalty), count) / count
         done, seen = len(self.losses), [math.nan]
 
         def observe(run: Run) -> bool:
@@ -162,7 +164,7 @@ class Search:
         tolerances = Tolerances(maxiter=min(steps, self.maxiter - done))
         decay = penalty / count * 2 / len(factors)
         problem = misfit.loss, misfit.data, misfit.size
-        observe(run := search(*problem, self.method, tolerances, observe, units, decay))
+        observe(run := search(*problem, self.method, tolerances, observe, diagonal, decay))
         self.losses += seen[1:]
         self.factors = misfit.factors(found)
         if run.stop in (Stop.DIVERGED, Stop.UNDEFINED) or run.value > 2 * seen[0] + 1:

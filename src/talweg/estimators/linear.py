@@ -1,0 +1,191 @@
+"""Linear and logistic regression."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from talweg.estimators.base import Estimator
+from talweg.learn.data import is_sparse
+from talweg.learn.network import (
+    Network,
+    binary_entropy,
+    cross_entropy,
+    probabilities,
+    squared_error,
+)
+from talweg.methods.method import Method
+from talweg.methods.options import FLAG, numbers
+from talweg.native.kernel import Floats
+
+_MOST_DENSE = 1 << 24  # Entries of a sparse matrix that is still made dense, to be whitened.
+
+
+class _Linear(Estimator):
+    fit_intercept: bool
+
+    def _solve(
+        self, network: Network, data: tuple[Any, ...], outputs: int
+    ) -> tuple[Floats, Floats]:
+        """Return the weights and the biases, trained from zero."""
+        start = [(np.zeros((data[0].shape[1], outputs)), np.zeros(outputs))]
+        self.training_ = self._train(network, start, data, self._method(), seed=self._seed())
+        self.n_iter_ = max(1, self.training_.epochs)
+        self._warn_if_unfinished(self.training_)
+        return self.training_.x[0]
+
+    def _scores(self, X: Any) -> Floats:
+        return self._read_to_predict(X) @ self.coef_.T + self.intercept_
+
+
+class LinearRegression(RegressorMixin, _Linear):
+    """Least squares, by any of Talweg's methods.
+
+    The method works on whitened features, so that its pace does not depend on their scales and
+    correlations. Of several solutions it gives the shortest, as `numpy.linalg.lstsq` does. A large
+    sparse matrix is left as it is.
+
+    Args:
+        solver: A name or a method object. A stochastic one steps by `learning_rate_init`, if that
+            is given, on batches of `batch_size` rows.
+        tol: The gradient at which to stop; for a stochastic solver, the fall in the loss that
+            must come within ten epochs.
+
+    >>> model = LinearRegression().fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.coef_.round(9), round(float(model.intercept_), 9)
+    (array([2.]), 1.0)
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        solver: str | Method = "l-bfgs",
+        tol: float = 1e-12,
+        max_iter: int = 10_000,
+        learning_rate_init: float | None = None,
+        batch_size: int | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.fit_intercept, self.solver, self.tol = fit_intercept, solver, tol
+        self.max_iter, self.learning_rate_init = max_iter, learning_rate_init
+        self.batch_size, self.random_state = batch_size, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = self._read(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+        has_intercept = FLAG.check("fit_intercept", self.fit_intercept)
+        Y, weights = y.reshape(len(y), -1).astype(float), _read_weights(sample_weight, len(y))
+        shares = weights / len(y) * has_intercept
+        level, centre, basis = shares @ Y, np.zeros(X.shape[1]), None
+        unit = np.abs(Y - level).max(axis=0) + (level == Y).all(axis=0)
+        if not is_sparse(X) or X.shape[0] * X.shape[1] <= _MOST_DENSE:
+            centre = shares @ X
+            X = (X.toarray() if is_sparse(X) else X) - centre
+            basis = _whitening(X, weights)
+            X = X @ basis
+        network = Network("identity", squared_error, has_biases=has_intercept)
+        W, b = self._solve(network, (X, (Y - level) / unit, weights), Y.shape[1])
+        W = (W if basis is None else basis @ W) * unit
+        coef, intercept = W.T, level + b * unit - centre @ W
+        self.coef_, self.intercept_ = (coef[0], intercept[0]) if y.ndim == 1 else (coef, intercept)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        return self._scores(X)
+
+
+class LogisticRegression(ClassifierMixin, _Linear):
+    """Logistic regression, binary or multinomial, by any of Talweg's methods.
+
+    It minimises the summed cross-entropy plus `‖coef_‖² / (2C)`, as scikit-learn's does. `C` may
+    be infinite. `class_weight` is a dict or "balanced". For the rest, see `LinearRegression`.
+
+    >>> model = LogisticRegression().fit([[0], [1], [4], [5]], ["no", "no", "yes", "yes"])
+    >>> model.predict([[2], [3]]).tolist()
+    ['no', 'yes']
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        fit_intercept: bool = True,
+        class_weight: Mapping[Any, float] | str | None = None,
+        solver: str | Method = "l-bfgs",
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        learning_rate_init: float | None = None,
+        batch_size: int | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.C, self.fit_intercept, self.class_weight = C, fit_intercept, class_weight
+        self.solver, self.tol, self.max_iter = solver, tol, max_iter
+        self.learning_rate_init, self.batch_size = learning_rate_init, batch_size
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        # A NaN in X shows in the loss, which saves a pass over the data.
+        X, y = self._read(X, y, ensure_all_finite=False)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y, equal_nan=False)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y needs at least two classes, but has one class, {y[0]!r}.")
+        labels, is_binary = np.searchsorted(self.classes_, y), len(self.classes_) == 2
+        data, rows = [X, labels[:, None].astype(float) if is_binary else labels], float(len(y))
+        if self.class_weight is not None:
+            weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y)[labels]
+            data, rows = [*data, weights / weights.mean()], weights.sum()
+        network = Network(
+            "identity",
+            binary_entropy if is_binary else cross_entropy,
+            1 / numbers("a number above 0", lambda C: C > 0).check("C", self.C),
+            float(rows),
+            FLAG.check("fit_intercept", self.fit_intercept),
+        )
+        W, self.intercept_ = self._solve(
+            network, tuple(data), 1 if is_binary else len(self.classes_)
+        )
+        self.coef_ = W.T.copy()
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> Floats:
+        return probabilities(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> Any:
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[chosen]
+
+
+def _read_weights(given: Any, rows: int) -> Floats:
+    """Return a weight for each row, with a mean of 1."""
+    if given is None or np.isscalar(given):
+        given = np.full(rows, 1.0 if given is None else given)
+    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    check_consistent_length(weights, np.empty(rows))
+    if weights.ndim != 1 or weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must be flat, with none negative and not all zero.")
+    return weights / weights.mean()
+
+
+def _whitening(X: Floats, weights: Floats) -> Floats:
+    """Return a basis of the row space in which the weighted features are orthonormal."""
+    R = np.linalg.qr(X * np.sqrt(weights / len(X))[:, None], mode="r")
+    _, sizes, Vt = np.linalg.svd(R, full_matrices=False)
+    is_kept = sizes > np.finfo(float).eps * max(X.shape) * sizes[0]
+    return Vt[is_kept].T / sizes[is_kept] if is_kept.any() else np.zeros((X.shape[1], 1))

@@ -1,0 +1,261 @@
+"""Multilayer perceptrons."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
+from sklearn.utils.validation import column_or_1d
+
+from talweg.estimators.base import Estimator
+from talweg.learn.data import is_sparse
+from talweg.learn.network import (
+    ACTIVATIONS,
+    Network,
+    binary_entropy,
+    cross_entropy,
+    initial_layers,
+    outputs,
+    probabilities,
+    sigmoid,
+    squared_error,
+)
+from talweg.learn.plan import is_stochastic
+from talweg.learn.result import Ending, Report
+from talweg.methods.adam import Adam
+from talweg.methods.first_order import FirstOrder
+from talweg.methods.method import Method
+from talweg.methods.momentum import Momentum, Nesterov
+from talweg.methods.options import NOT_NEGATIVE, one_of, whole
+from talweg.methods.schedules import SCHEDULES
+from talweg.native.kernel import Floats
+
+_LEAST_RATE = 1e-6  # An "adaptive" rate falls no further.
+
+
+class _Perceptron(Estimator):
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int = (100,),
+        activation: str = "relu",
+        *,
+        solver: str | Method = "adam",
+        alpha: float = 1e-4,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float | None = 1e-3,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: bool = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: int = 10,
+    ) -> None:
+        self.hidden_layer_sizes, self.activation = hidden_layer_sizes, activation
+        self.solver, self.alpha, self.batch_size = solver, alpha, batch_size
+        self.learning_rate, self.learning_rate_init = learning_rate, learning_rate_init
+        self.power_t, self.max_iter, self.shuffle = power_t, max_iter, shuffle
+        self.random_state, self.tol, self.verbose = random_state, tol, verbose
+        self.warm_start, self.momentum = warm_start, momentum
+        self.nesterovs_momentum, self.early_stopping = nesterovs_momentum, early_stopping
+        self.validation_fraction, self.n_iter_no_change = validation_fraction, n_iter_no_change
+        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+
+    def _method(self) -> Method:
+        method = super()._method()
+        if not isinstance(self.solver, str) or not isinstance(method, FirstOrder):
+            return method
+        if self.solver == "sgd" and self.momentum and method.rate:
+            method = (Nesterov if self.nesterovs_momentum else Momentum)(method.rate)
+        if isinstance(method, Momentum):
+            method = replace(method, momentum=self.momentum)
+        elif isinstance(method, Adam):
+            method = replace(method, betas=(self.beta_1, self.beta_2), eps=self.epsilon)
+        is_ours = self.learning_rate in SCHEDULES[1:]
+        return replace(method, schedule=self.learning_rate) if is_ours else method
+
+    def _is_stochastic(self) -> bool:
+        try:
+            return is_stochastic(self._method())
+        except (TypeError, ValueError):
+            return True  # `fit` says what is wrong.
+
+    def _is_fresh(self, is_partial: bool) -> bool:
+        return not (hasattr(self, "coefs_") and (is_partial or self.warm_start))
+
+    def _learn(
+        self, X: Any, y: Any, error: Callable[..., Any], units: int, is_partial: bool
+    ) -> Self:
+        """Train on targets as `error` takes them, for one epoch if it `is_partial`."""
+        activation = one_of(*ACTIVATIONS).check("activation", self.activation)
+        one_of(*SCHEDULES, "invscaling", "adaptive").check("learning_rate", self.learning_rate)
+        hidden = [
+            whole(1).check("hidden_layer_sizes", n) for n in np.ravel(self.hidden_layer_sizes)
+        ]
+        method, seed = self._method(), self._seed()
+        if self._is_fresh(is_partial):
+            random = np.random.default_rng([seed, 2])
+            start: Any = initial_layers([X.shape[1], *hidden, units], activation, random)
+            self.loss_curve_: list[float] = []
+        elif units != self.n_outputs_:
+            raise ValueError(f"y needs {units} outputs, but the network has {self.n_outputs_}.")
+        else:
+            start = list(zip(self.coefs_, self.intercepts_))
+            start = replace(self.training_, x=start) if is_partial else start
+        # As in scikit-learn, a stochastic solver applies the whole penalty to each batch.
+        rows = 0 if is_stochastic(method) else len(y)
+        network = Network(activation, error, NOT_NEGATIVE.check("alpha", self.alpha), rows)
+        left, done = 1 if is_partial else self.max_iter, len(self.loss_curve_)
+        while True:
+            options = self._options(method, len(y), is_partial) | {"seed": seed}
+            options["epochs"] = whole(1).check("max_iter", left)
+            start = self._train(network, start, (X, y), method, **options)
+            self.loss_curve_ += start.history.loss.tolist()
+            left -= start.epochs
+            rate = method.rate if isinstance(method, FirstOrder) and is_stochastic(method) else 0.0
+            has_stalled = start.verdict is Ending.STALLED and left > 0
+            if not (self.learning_rate == "adaptive" and has_stalled and rate > _LEAST_RATE):
+                break
+            method = replace(method, lr=rate / 5)  # type: ignore[call-arg]
+        self.training_, self.loss_ = start, start.fun
+        self.coefs_, self.intercepts_ = (list(parts) for parts in zip(*start.x))
+        self.n_iter_ = len(self.loss_curve_) - (0 if is_partial else done)
+        self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, units
+        if not is_partial:
+            self._warn_if_unfinished(start)
+        return self
+
+    def _options(self, method: Method, rows: int, is_partial: bool) -> dict[str, Any]:
+        options: dict[str, Any] = {"shuffle": self.shuffle}
+        validates = self.early_stopping and not is_partial
+        if validates:
+            options["validation"] = self.validation_fraction
+        if validates or is_stochastic(method):
+            patience = whole(1).check("n_iter_no_change", self.n_iter_no_change) + 1
+            options |= {"patience": patience, "min_delta": self.tol}
+        if self.learning_rate == "invscaling" and is_stochastic(method):
+            done = len(self.loss_curve_)
+            options["schedule"] = lambda epoch: ((done + epoch) * rows + 1) ** -self.power_t
+        return options | {"callback": _print_report if self.verbose else None}
+
+    def _outputs(self, X: Any) -> Floats:
+        X = self._read_to_predict(X)
+        return outputs(list(zip(self.coefs_, self.intercepts_)), X, self.activation.lower())
+
+
+def _print_report(report: Report) -> None:
+    print(f"Iteration {report.epoch}, loss = {report.loss:.8f}")
+
+
+class MLPClassifier(ClassifierMixin, _Perceptron):
+    """A multilayer perceptron that tells classes apart, or several labels at once.
+
+    The parameters are those of `sklearn.neural_network.MLPClassifier`, but for these:
+
+    Args:
+        solver: Any of Talweg's methods: a name, or an object with options of its own.
+        learning_rate: Also any of Talweg's schedules. It holds for every stochastic solver.
+        early_stopping: Watches the validation loss, and not the score.
+
+    After `fit`, `training_` is the result of `talweg.train`, with its message and curves.
+
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> MLPClassifier(8, "tanh", solver="l-bfgs", random_state=0).fit(X, y).predict(X)
+    array([0, 1, 1, 0])
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._fit(X, y, None, is_partial=False)
+
+    @available_if(_Perceptron._is_stochastic)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Train for one more epoch. The first call needs all the `classes` that will come."""
+        if classes is None and self._is_fresh(is_partial=True):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return self._fit(X, y, classes, is_partial=True)
+
+    def _fit(self, X: Any, y: Any, classes: Any, is_partial: bool) -> Self:
+        is_fresh = self._is_fresh(is_partial)
+        X, y = self._read(X, y, multi_output=True, reset=is_fresh)
+        check_classification_targets(y)
+        self._is_multilabel = type_of_target(y) == "multilabel-indicator"
+        if self._is_multilabel:
+            y = y.toarray() if is_sparse(y) else y
+            self.classes_, self._label_type = np.arange(y.shape[1]), y.dtype
+            return self._learn(X, y.astype(X.dtype), binary_entropy, y.shape[1], is_partial)
+        y = column_or_1d(y, warn=True)
+        if is_fresh:
+            self.classes_ = unique_labels(y if classes is None else classes)
+        elif classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
+            raise ValueError(f"classes is {classes}, but was {self.classes_} before.")
+        if len(strange := np.setdiff1d(y, self.classes_)):
+            raise ValueError(f"y holds {strange}, which is not among the classes {self.classes_}.")
+        labels = np.searchsorted(self.classes_, y)
+        if len(self.classes_) == 2:
+            return self._learn(X, labels[:, None].astype(X.dtype), binary_entropy, 1, is_partial)
+        return self._learn(X, labels, cross_entropy, len(self.classes_), is_partial)
+
+    def predict_proba(self, X: Any) -> Floats:
+        scores = self._outputs(X)
+        if len(self.classes_) == 1:
+            return np.ones_like(scores)
+        return sigmoid(scores) if self._is_multilabel else probabilities(scores)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> Any:
+        chances = self.predict_proba(X)
+        if self._is_multilabel:
+            return (chances > 0.5).astype(self._label_type)
+        return self.classes_[chances.argmax(axis=1)]
+
+
+class MLPRegressor(RegressorMixin, _Perceptron):
+    """A multilayer perceptron with a squared error. See `MLPClassifier` for its parameters.
+
+    With the "identity" activation it is a linear network, which is not convex in its weights.
+
+    >>> model = MLPRegressor(3, "identity", solver="l-bfgs", alpha=0, tol=1e-9, random_state=0)
+    >>> model.fit([[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(4)
+    array([21.])
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._fit(X, y, is_partial=False)
+
+    @available_if(_Perceptron._is_stochastic)
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Train for one more epoch."""
+        return self._fit(X, y, is_partial=True)
+
+    def _fit(self, X: Any, y: Any, is_partial: bool) -> Self:
+        X, y = self._read(X, y, multi_output=True, y_numeric=True, reset=self._is_fresh(is_partial))
+        Y = y.reshape(len(y), -1).astype(X.dtype)
+        return self._learn(X, Y, squared_error, Y.shape[1], is_partial)
+
+    def predict(self, X: Any) -> Floats:
+        values = self._outputs(X)
+        return values[:, 0] if values.shape[1] == 1 else values

@@ -17,7 +17,7 @@ from typing import Any
 from talweg.files import replacing, write_text
 
 DOCS = Path(__file__).resolve().parent
-PAGES = ("tour.md",)
+PAGES = ("tour.md", "tour-learning.md")
 
 _PART = re.compile(
     r"^```python\n(?P<code>.*?)^```$|^<!-- table: (?P<study>[^\n]*) -->$.*?^<!-- /table -->$",

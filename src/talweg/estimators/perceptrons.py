@@ -24,7 +24,7 @@ from talweg.learn.network import (
     squared_error,
 )
 from talweg.learn.plan import is_stochastic
-from talweg.learn.result import Ending, Report
+from talweg.learn.result import Ending, Report, Training
 from talweg.methods.adam import Adam
 from talweg.methods.first_order import FirstOrder
 from talweg.methods.method import Method
@@ -37,6 +37,11 @@ _LEAST_RATE = 1e-6  # An "adaptive" rate falls no further.
 
 
 class _Perceptron(Estimator):
+    coefs_: list[Floats]
+    intercepts_: list[Floats]
+    n_outputs_: int
+    training_: Training
+
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int = (100,),

@@ -65,10 +65,13 @@ def compare_training(
 
     def run(method: Any, seed: int, **own: Any) -> Training:
         start = params(seed) if callable(params) else params
-        return train(loss, start, data, method, seed=seed, **{"progress": False} | options | own)
+        own = {"progress": False} | options | own
+        return train(loss, start, data, method, seed=seed, **own)
 
-    for method, own in entries.values():  # Finds bad options, and keeps compiling off the clock.
-        run(method, chosen[0], **own | {"epochs": 1, "callback": None})
+    # One epoch of what promises to be a long run finds bad options, and compiles off the clock.
+    rehearsal = {"epochs": 10**9, "patience": None, "callback": lambda report: True}
+    for method, own in entries.values():
+        run(method, chosen[0], **own | rehearsal)
     runs: dict[str, list[Training]] = {label: [] for label in entries}
     for seed in chosen:
         for label, (method, own) in entries.items():

@@ -49,6 +49,8 @@ class Loss:
         self.x, self.g = x, aligned_zeros(x.shape, x.dtype)
         self.refusal = ""
         """Why some gradients were finite differences, if tracing was tried."""
+        self.passes = 1
+        """How many more passes over the data are to be expected, which times the compile."""
         self.new_paths = 0
         """How often a batch took a branch that no trace had."""
         self.on_stretch: Callable[[], None] = lambda: None
@@ -75,9 +77,7 @@ class Loss:
         done, rows = 0, rows or data.size
         while done < rows:
             batch = self.batch(data, min(size, rows - done))
-            if gradient is None:
-                batch.link(VALUE)
-            count = batch.stretch(data, rows - done)
+            count = batch.stretch(VALUE if gradient is None else GRADIENT, data, rows - done)
             sources, order, first, _kept = data.window(data.rows, done, count * batch.size)
             add_batches(batch.address, sources, order, first, count, self.x, self.g, sums)
             batch.note_stretch(count)
@@ -156,8 +156,12 @@ class Batch:
         for buffer, rows in zip(self.arrays, data.take(order, first, self.size)):
             buffer[...] = rows
 
-    def stretch(self, data: Data, rows: int) -> int:
-        """Return how many batches a kernel should do next, of so many `rows`."""
+    def stretch(self, request: int, data: Data, rows: int) -> int:
+        """Get ready for `request`, and return how many batches of `rows` a kernel should do."""
+        if self._paths:
+            binding, loss = self._paths[0].binding(request), self.loss
+            binding.program.compile_if_hot(0 if loss.new_paths else rows // self.size * loss.passes)
+            self._feed.frames[request] = binding.address
         self._began = time.perf_counter()
         return max(1, min(self._count, min(rows, data.most_rows) // self.size))
 
@@ -165,14 +169,7 @@ class Batch:
         """Learn the pace from a stretch of `count` batches that has just ended."""
         fitting = count * _STRETCH / (time.perf_counter() - self._began + 1e-6)
         self._count = int(min(fitting, 4 * self._count + 1))
-        for binding in self._paths[0].bindings.values() if self._paths else ():
-            binding.program.compile_if_hot()
         self.loss.on_stretch()
-
-    def link(self, request: int) -> None:
-        """Let kernels have `request` answered by a program."""
-        if self._paths and not self._feed.frames[request]:
-            self._feed.frames[request] = self._paths[0].binding(request).address
 
     def real_value(self) -> float:
         with np.errstate(all="ignore"):

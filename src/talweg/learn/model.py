@@ -90,7 +90,7 @@ class Model:
     def save(self, path: FilePath) -> None:
         header = {"features": [feature._asdict() for feature in self.features]}
         rest = {"target": self.target._asdict(), "activation": self.activation}
-        arrays = {}
+        arrays: dict[str, Floats] = {}
         for i, (weights, biases) in enumerate(self.layers):
             arrays |= {f"weights{i}": weights, f"biases{i}": biases}
         write_archive(path, KIND, VERSION, header | rest, arrays)

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from talweg.errors import DomainError
-from talweg.learn.batches import Batch
+from talweg.learn.batches import GRADIENT, Batch
 from talweg.learn.checkpoint import Checkpoint
 from talweg.learn.data import Rows
 from talweg.learn.rates import safe_rate
@@ -81,6 +81,7 @@ class Descent:
         if math.isnan(state.rate):
             state.rate = self._method.rate or safe_rate(trainer, self._sampler.order(0))
         self._options[RATE] = state.rate
+        trainer.loss.passes = min(trainer.plan.epochs, 5 * (trainer.plan.patience or 2**53))
         trainer.start_clock()
         try:
             outcome = None
@@ -115,9 +116,8 @@ class Descent:
 
     def _stretch(self, batch: Batch, order: Rows, done: int) -> Outcome | None:
         trainer, course = self._trainer, self._course
-        count = batch.stretch(
-            trainer.data, batch.size if self._is_careful else trainer.data.size - done
-        )
+        left = batch.size if self._is_careful else trainer.data.size - done
+        count = batch.stretch(GRADIENT, trainer.data, left)
         sources, order, first, _kept = trainer.data.window(order, done, count * batch.size)
         x, g = trainer.loss.x, trainer.loss.g
         take_steps(addressof(course), batch.address, sources, order, first, count, not done, x, g)
@@ -169,6 +169,7 @@ class Descent:
     def _judge(self, outcome: Outcome) -> Training:
         """Return the result, once the loss of the last parameters has been looked at."""
         trainer, state = self._trainer, self._trainer.state
+        trainer.loss.passes = 1
         value = trainer.loss.mean(trainer.data, trainer.plan.batch_size)
         if outcome.success and not math.isfinite(value):
             state.x[:] = state.previous

@@ -23,6 +23,7 @@ from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
 from talweg.problem.watch import Watch
 
+_LEAST_PASSES = 20  # Over the data, that a search is expected to make.
 _ENDINGS = {
     Stop.GRADIENT: (Ending.CONVERGED, "the gradient is within gtol", True),
     Stop.STEP: (Ending.CONVERGED, "the step is within xtol", True),
@@ -51,6 +52,7 @@ def search(
     The loss gains `decay * x @ x / 2`. Given the `curvatures` along each variable, the method
     works in units that make them 1. `observe` finds each iterate in `loss.x`.
     """
+    loss.passes = _LEAST_PASSES
     units = 1.0 if curvatures is None else 1 / np.sqrt(curvatures)
 
     def value_and_gradient(z: Floats) -> tuple[float, Floats]:

@@ -77,7 +77,7 @@ def describe(
         product.pool = addressof(pool.POOL)
     task = _single_part if dtype == np.float32 else _double_part
     product.task = address_of_function(task, types.int64(*[types.int64] * 5))
-    return np.frombuffer(product, np.int64)
+    return np.frombuffer(bytes(product), np.int64)
 
 
 def _tile(

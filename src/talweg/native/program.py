@@ -93,9 +93,9 @@ class Program:
             for step in self._assembly.codes[code]:
                 step.function = address
 
-    def compile_if_hot(self) -> None:
-        """Compile once the interpreter has used about as much time as that will take."""
-        if self._header.runs > self._patience:
+    def compile_if_hot(self, coming: float = 0) -> None:
+        """Compile once the runs so far and those `coming` cost about as much as that does."""
+        if self._header.runs + coming > self._patience:
             self.compile()
 
     def bind(self, numbers: Sequence[float], addresses: Sequence[int]) -> "Binding":

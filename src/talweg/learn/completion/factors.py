@@ -49,6 +49,7 @@ def directions(
         def times(v: Floats) -> Floats:
             v = v - inner @ (inner.T @ v)
             w = (residuals @ v + transposed @ v) / 2 if is_symmetric else matrix @ v
+            w = np.reshape(w, (len(outer), *v.shape[1:]))  # SciPy drops the axis of a single row.
             return w - outer @ (outer.T @ w)
 
         return times

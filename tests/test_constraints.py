@@ -273,6 +273,16 @@ def test_a_limit_is_reported_and_the_search_can_go_on(limit):
     assert tw.minimize(rosenbrock, first, constraints=DISC).fun == pytest.approx(0, abs=1e-15)
 
 
+@each_path
+@pytest.mark.parametrize("method", [None, "l-bfgs"])
+@pytest.mark.parametrize("limit", [{"maxtime": 0}, *({"maxfev": k} for k in (1, 2, 9, 30, 50))])
+def test_a_solve_cut_short_anywhere_reports_its_violation(limit, method, options):
+    options = limit | (options or {})
+    result = tw.minimize(rosenbrock, [3, 0], method=method, constraints=CIRCLE, options=options)
+    assert result.violation == pytest.approx(abs(2 - result.x @ result.x), abs=1e-14)
+    assert result.verdict in ("budget", "minimum") and result.message
+
+
 def test_callback_and_history():
     seen = []
     result = tw.minimize(

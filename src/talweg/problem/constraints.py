@@ -67,9 +67,9 @@ class Constraints:
         for evaluator in self._evaluators:
             evaluator.specialise()
 
-    def begin(self, watch: Watch) -> None:
+    def begin(self, maxtime: float) -> None:
         """Start a solve. `maxfev` limits the objective alone, so only the clock is watched."""
-        clock = Watch(math.inf, watch.maxtime, progress=False)
+        clock = Watch(math.inf, maxtime, progress=False)
         for evaluator in self._evaluators:
             evaluator.begin(clock)
 

@@ -27,6 +27,7 @@ NEGLIGIBLE = 1e-8
 """A violation below this share of a row's span is no proof that the row cannot hold."""
 
 _EXACTLY, _BOTTOMS = Tolerances(), (Verdict.MINIMUM, Verdict.PLATEAU)
+_OUT_OF_BUDGET = (Stop.EVALUATIONS, Stop.TIME)
 _SQP, _NO_STEP, _INNER = SQP(), Tolerances(maxiter=0), Tolerances(maxiter=20_000)
 
 
@@ -39,7 +40,7 @@ class ConstrainedSearch:
     def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
         self.solve, self.evaluator = solve, solve.evaluator
         self.constraints, self.x0 = constraints, x0
-        constraints.begin(solve.watch)
+        constraints.begin(solve.watch.maxtime)
         named, n, m = type(solve.settings.method), len(x0), constraints.size
         # A step of SQP costs O(n³). Many constraints make the augmented Lagrangian slow too.
         is_large = n > 2000 or (n > 400 and m < n / 4) or n * m > 5e7
@@ -53,7 +54,7 @@ class ConstrainedSearch:
             return
         constraints, is_first = self.constraints, self.solve.run is None
         while True:
-            run = self.solve.search(_SQP.under(constraints.table()), x, tolerances)
+            run = self._run(_SQP.under(constraints.table()), x, tolerances)
             if constraints.confirm(run.x):
                 break
             x = run.x.copy()
@@ -72,7 +73,7 @@ class ConstrainedSearch:
     def stand_at(self, x: Floats) -> None:
         """Make x the latest candidate, by a run of no steps. Any multipliers stay as they are."""
         is_first = self.solve.run is None
-        run = self.solve.search(self._inner_method(), x, _NO_STEP)
+        run = self._run(self._inner_method(), x, _NO_STEP)
         if run.stop in (Stop.ITERATIONS, Stop.GRADIENT, Stop.UNDEFINED):
             run.stop = Stop.STALLED
         run.progress.slope = math.nan  # That of the objective alone means nothing here.
@@ -161,6 +162,13 @@ class ConstrainedSearch:
         step = reach * sizes * np.random.default_rng(seed).standard_normal(len(x))
         return inside(np.where(inside(x + step) == x, x - step, x + step))
 
+    def _run(self, method: Method, x: Floats, tolerances: Tolerances) -> Run:
+        """Run `method`. The constraints may be evaluated at its end even if the time is up."""
+        run = self.solve.search(method, x, tolerances)
+        if run.stop in _OUT_OF_BUDGET:
+            self.constraints.begin(math.inf)
+        return run
+
     def _inner_method(self) -> Method:
         named = self.solve.settings.method
         return named if type(named) is LBFGS else default_method(len(self.x0))
@@ -177,7 +185,7 @@ class ConstrainedSearch:
         else:
             run = solve.search(method, x.copy(), _INNER)
             verdict = Verdict.UNBOUNDED if run.stop is Stop.UNBOUNDED else Verdict.STALLED
-        if run.stop in (Stop.EVALUATIONS, Stop.TIME):
+        if run.stop in _OUT_OF_BUDGET:
             raise OutOfTime if run.stop is Stop.TIME else OutOfEvaluations
         return run, verdict
 

@@ -23,6 +23,8 @@ import talweg as tw
 from benchmarks import more_objectives, objectives
 from talweg.problem import translations
 from talweg.trace import tape
+from talweg.trace.record import storage
+from talweg.trace.replay import translate
 
 T = np.linspace(0, 1, 20)
 START = np.array([0.3, -0.4])
@@ -405,6 +407,27 @@ def test_a_very_long_function_is_a_black_box(monkeypatch):
     monkeypatch.setattr(tape, "MAX_ENTRIES", 100)
     result = tw.minimize(lambda x: sum((x[0] - k) ** 2 for k in range(101)), [0])
     assert result.x == pytest.approx([50]) and "more than 100 operations" in result.message
+
+
+def diffuses(p, cells, steps):
+    u = p[1] * np.sin(np.linspace(0, 3, cells))
+    for _ in range(steps):
+        u[1:-1] += 0.1 * p[0] * (u[2:] - 2 * u[1:-1] + u[:-2])
+    return np.sum((u - 0.5) ** 2)
+
+
+def test_a_loop_over_short_arrays_is_one_listing():
+    evaluator = check(diffuses, [1.0, 1.0], (40, 150), compiled=True)
+    assert len(evaluator._paths[0].translation.replay.graph.nodes) < 600
+
+
+def test_a_loop_that_would_fill_the_memory_is_a_black_box(monkeypatch):
+    monkeypatch.setattr(translate, "MAX_ELEMENTS", 10_000)
+    with pytest.raises(tw.TraceError, match="10,000 elements in all"):
+        tw.Problem(diffuses, [1, 1], (200, 150), trace=True)
+    monkeypatch.setattr(storage, "MAX_HELD", 1000)
+    with pytest.raises(tw.TraceError, match="new data in a loop"):
+        tw.Problem(lambda p: sum(np.sum(p * np.sin(k * T)) for k in range(60)), [1], trace=True)
 
 
 def test_nothing_of_the_users_is_changed():

@@ -146,6 +146,11 @@ class Assembly:
         if isinstance(task, Scalars):
             self._charge(1.5 * len(task.code))
             step = Step(Kind.SCALARS, address_of_interpreter(False), extents=(1, 1), blocked=-1)
+            if task.table is not None:
+                self.cost += 1.5 * len(task.table)
+                self._kept.append(np.vstack([task.table, np.full(FIELDS, END, np.int32)]))
+                step.code = self._kept[-1].ctypes.data
+                return step, None
             return self._with_code(step, [*task.code, (END, 0, 0, 0, 0, 0)])
         accesses = (Access * len(task.uses))()
         for i, (region, mode) in enumerate(task.uses):

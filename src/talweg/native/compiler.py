@@ -129,9 +129,9 @@ class _WholeCompiler(_Compiler):
         return on_path.choose(self.base(Frame.WORK.value), 0)
 
 
-def can_be_one_function(step: Step) -> bool:
+def can_be_one_function(step: Step, code: Code | None) -> bool:
     is_short_fill = step.kind == Kind.FILL and step.extents[0] <= 128
-    return is_short_fill or (step.kind in (Kind.SCALARS, Kind.LOOP) and step.axes <= 2)
+    return is_short_fill or (code is not None and step.axes <= 2)
 
 
 def _function(module: Any, words: int) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancesto
 from talweg.graph.unrolled import UNROLLED
 from talweg.native import foreign, routines
 from talweg.native.instructions import ARITHMETIC, FIELDS, FLOAT, NEUTRAL, OPCODES
-from talweg.native.tables import MAX_REGISTERS, Frame
+from talweg.native.tables import MAX_COMPILED, MAX_REGISTERS, Frame
 from talweg.native.tasks import Buffer, Loop, Region, Scalars, Task
 
 _COSTS = {"divide": 4, "sqrt": 6, "exp": 20, "expm1": 20, "log": 30, "log1p": 35, "tanh": 30}
@@ -123,7 +123,7 @@ class Plan:
     def _add_listing(self, node: Node, inputs: Node) -> None:
         listing, registers = node.detail, Buffer(node.size)
         first, (region, level) = self.pin(registers), self.copy(inputs, registers)
-        code = np.zeros((len(listing.kinds), FIELDS), int)
+        code = np.zeros((len(listing.kinds), FIELDS), np.int32)
         code[:, 1], code[:, 2:5] = (
             np.arange(inputs.size, node.size) + first,
             listing.operands + first,
@@ -134,7 +134,11 @@ class Plan:
             code[rows, 0], code[rows, 5] = OPCODES[key], word
             if op.stand_in:  # Its value is the larger of its last operand and itself.
                 code[rows, 2] = code[rows, 3] = code[rows, 2 + len(op.rules)]
-        block = Scalars(level, code=list(zip(*code.T.tolist())))
+        block = (
+            Scalars(level, table=code)
+            if len(code) > MAX_COMPILED
+            else Scalars(level, code=list(zip(*code.T.tolist())))
+        )
         block.use(Region(region.buffer), "add")
         self.call(node, block, registers)
 

@@ -14,13 +14,12 @@ from talweg.native.assembler import Assembly
 from talweg.native.fusion import Plan
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, call, floats_at
-from talweg.native.tables import Frame, Header, Slot
+from talweg.native.tables import MAX_COMPILED, Frame, Header, Slot
 from talweg.native.tasks import Buffer
 
 MAX_WORKSPACE = 1 << 29
 """Floats of intermediate results (4 GiB)."""
 
-_MAX_COMPILED = 3000  # Instructions. More would keep Ctrl-C waiting, and gain little.
 _MAX_WHOLE = 500
 _COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
 _COMPILE_COST_EACH = 1e5
@@ -71,7 +70,7 @@ class Program:
 
         self._codes, length = [], 0
         for code in sorted(assembly.codes, key=len):
-            if (length := length + len(code)) <= _MAX_COMPILED:
+            if (length := length + len(code)) <= MAX_COMPILED:
                 self._codes.append(code)
         effort = _COMPILE_COST + _COMPILE_COST_EACH * sum(map(len, self._codes))
         self._patience = effort / assembly.interpreted_cost - 10  # Runs; ten are sure to come.
@@ -84,7 +83,7 @@ class Program:
             return
         self._patience, self._header.runs, steps = np.inf, -1, self._assembly.only_stage
         is_short = 0 < sum(len(code or ()) for _, code in steps) <= _MAX_WHOLE
-        if is_short and all(compiler.can_be_one_function(step) for step, _ in steps):
+        if is_short and all(compiler.can_be_one_function(*step) for step in steps):
             self._machine_code = compiler.MachineCode(compiler.module_of_program(steps))
             (self._header.whole,) = self._machine_code.addresses
             return

@@ -14,6 +14,9 @@ MAX_AXES = 8
 MAX_REGISTERS = 400
 """Of a loop. It has at most twice as many accesses."""
 
+MAX_COMPILED = 3000
+"""Instructions of a program. Compiling more would keep Ctrl-C waiting, and gain little."""
+
 
 class Frame(IntEnum):
     """The first words of a frame. The addresses of data follow them."""

@@ -59,6 +59,8 @@ class Scalars(Task):
     """Straight code on single numbers, whose registers are the floats of the workspace."""
 
     code: list[tuple[int, ...]] = field(default_factory=list)
+    table: np.ndarray | None = None
+    """Instead of `code`, for a block so long that it will never be compiled."""
 
 
 @dataclass(eq=False, slots=True)

@@ -69,7 +69,7 @@ class Path:
         """Return the same path with workspaces of its own."""
         twin = copy(self)
         twin.bindings = {}
-        for request in self.bindings:
+        for request in list(self.bindings):
             twin.binding(request)
         return twin
 

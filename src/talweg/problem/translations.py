@@ -1,8 +1,11 @@
 """The programs for one structure of function, and the bounded cache that holds them."""
 
+import gc
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from talweg.graph.squares import Squares, find_squares, products
 from talweg.native.program import Program
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
-from talweg.trace.replay.translate import Replay
+from talweg.trace.replay.translate import Replay, Untranslatable
 from talweg.trace.tape import Tape
 
 MAX_STRUCTURES = 256
@@ -23,6 +26,18 @@ MAX_WEIGHT = 1_000_000
 MAX_FUSED = 32
 """The most variables for which the products of a Jacobian's columns are summed in one pass."""
 _MAX_COLUMN_NODES = 40_000
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the garbage collector, whose passes over a growing graph double its cost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Translation:
@@ -48,7 +63,7 @@ class Translation:
         return self._length + len(graph.nodes) + sum(a.nbytes for a in graph.literals) // 512
 
     def program(self, request: int) -> Program:
-        with self._lock:
+        with self._lock, _without_collections():
             if request not in self.programs:
                 replay = self.replay
                 value, out = self._outputs(request)
@@ -101,6 +116,7 @@ class _Key:
 
 
 _cache: OrderedDict[_Key, tuple[_Key, Translation]] = OrderedDict()
+_obstacles: dict[int, tuple[int, str]] = {}  # By the hash alone: a mistake only costs speed.
 _lock = threading.Lock()
 
 
@@ -113,7 +129,16 @@ def translate(tape: Tape, function: Function) -> Translation:
         if (known := _cache.get(key)) is not None:
             _cache.move_to_end(known[0])
             return known[1]
-    translation = Translation(*key.parts)
+    if (obstacle := _obstacles.get(hash(key))) is not None:
+        raise Untranslatable(*obstacle)
+    try:
+        with _without_collections():
+            translation = Translation(*key.parts)
+    except Untranslatable as error:
+        if len(_obstacles) >= MAX_STRUCTURES:
+            _obstacles.clear()
+        _obstacles[hash(key)] = error.ref, error.reason
+        raise
     with _lock:
         weight = sum(kept.weight for _, kept in _cache.values())
         while len(_cache) >= MAX_STRUCTURES or weight > MAX_WEIGHT:

@@ -79,7 +79,7 @@ class Tape:
     """What one call did to the parameters."""
 
     __slots__ = (
-        "alarm", "appended", "data", "entries", "has_measured", "is_coarse", "limit", "numbers",
+        "alarm", "appended", "data", "entries", "has_measured", "held", "is_coarse", "limit", "numbers",
         "predicate", "refusal", "result", "sandbox", "used", "writes", "written",
     )  # fmt: skip
 
@@ -99,6 +99,8 @@ class Tape:
         self.limit = MAX_ENTRIES
         self.alarm: Callable[[Any], None] = _too_long
         """Gets the result of each entry from the `limit` on."""
+        self.held = 0
+        """Bytes of arrays that the function made, and that the tape keeps alive as data."""
         self.writes = 0
         self.used: dict[int, list[tuple[int, Any]]] = {}
         """For memory that the function made: the data that lie in it, and their tracers."""

@@ -13,6 +13,7 @@ from talweg.trace.tape import DATA, FEW, WINDOW, Tape, refuse
 if TYPE_CHECKING:
     from talweg.trace.record.tracers import Array
 
+MAX_HELD = 256 << 20
 _FEW = 16
 _READ_IN_PLACE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.uint8)))
 
@@ -42,6 +43,9 @@ def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
         array = array.view(np.uint8)
     if array.dtype not in _READ_IN_PLACE or not flags.aligned:
         array = array.astype(np.float64)
+    tape.held += array.nbytes if array.flags.writeable else 0
+    if tape.held > MAX_HELD and len(tape.data) > 50:
+        refuse(f"makes more than {MAX_HELD >> 20} MiB of new data in a loop")
     tape.data.append(array)
     return tape.add((DATA, array.dtype, array.shape, array.strides, False), array)
 

@@ -101,7 +101,8 @@ class Elements:
             if type(positions) is int:
                 parts.append(Part(view(node, (), Place(int(sources), ())), Place(positions, ())))
                 continue
-            box = tuple(len(np.unique(index)) for index in np.unravel_index(positions, shape))
+            indices = np.unravel_index(positions, shape)
+            box = tuple(np.count_nonzero(np.bincount(index - index.min())) for index in indices)
             if np.prod(box) == positions.size:
                 sources, positions = sources.reshape(box), positions.reshape(box)
             picked, place = self._pick(node, sources), _pattern(positions)

@@ -8,13 +8,16 @@ import numpy as np
 from talweg.graph.movement import Place, reshape, view
 from talweg.graph.node import Graph, Node, Unsupported
 from talweg.trace import tape
-from talweg.trace.replay.unrolling import SMALL, Loop, Template
+from talweg.trace.replay.unrolling import LARGEST_ARRAY, LONGEST, Loop, Template
 from talweg.trace.replay.values import Values, holds_nodes
 from talweg.trace.rules import table
 from talweg.trace.rules.complexes import Complex
 
-MAX_NODES = 60_000
+MAX_NODES = 8000
 """Of the graph of a value, in which a loop over small things counts as one."""
+MAX_ELEMENTS = 20_000_000
+"""In all the results of a long tape, since the derivative of a loop must keep them."""
+_LONG = 1000
 
 _SIGN_OF_A_LOOP = 30  # Small operations in a row, with at least so many entries to come:
 _WORTH_UNROLLING = 250
@@ -45,6 +48,9 @@ class Replay:
         self._templates: dict[tuple[Any, ...], Template | None] = {}
         self._loop: Loop | None = None
         self._streak, self._patience = 0, _SIGN_OF_A_LOOP
+        self._elements_made = self._listed = 0
+        # Listings are quick to build, but vector loops are quicker to run.
+        self._small = LARGEST_ARRAY if len(entries) > _LONG else 16
         self._last_loop = len(entries) - _WORTH_UNROLLING
         nodes = values.nodes
         try:
@@ -82,6 +88,10 @@ class Replay:
         )
         if is_rule and what.writes:
             return values.overwrite(arguments[0], ..., values.numbers_of(result))
+        self._elements_made += getattr(result, "size", 0)
+        if self._elements_made > MAX_ELEMENTS and self._last_loop > _LONG:
+            reason = f"makes arrays of more than {MAX_ELEMENTS:,} elements in all, in a loop"
+            raise Untranslatable(len(values.nodes), reason)
         if len(values.nodes) < self._last_loop:
             self._look_for_loop(result)
         return result
@@ -94,7 +104,7 @@ class Replay:
         if self._loop is not None and not self._loop.is_open:
             self._patience *= 2 if self._loop.length < _WORTH_UNROLLING else 1
             self._loop, self._streak = None, 0
-        self._streak = self._streak + 1 if getattr(result, "size", 0) <= SMALL else 0
+        self._streak = self._streak + 1 if getattr(result, "size", 0) <= self._small else 0
         if self._streak >= self._patience and self._loop is None:
             self._loop = Loop(self._values.elements, self._values.inputs)
 
@@ -111,13 +121,19 @@ class Replay:
                 key.append(values.shape(argument))
         signature = tuple(key)
         template = self._templates.get(signature) or self._template(signature)
-        if template is None or not loop.is_open or values.elements.has_complex:
+        if (
+            self._listed > LONGEST
+            or template is None
+            or not loop.is_open
+            or values.elements.has_complex
+        ):
             return None
         inputs: list[int] = []
         for argument in arguments:
             if type(argument) is int:
                 numbers = numbered[argument] if argument in numbered else values.numbers(argument)
                 inputs += (numbers,) if type(numbers) is int else numbers.ravel().tolist()
+        self._listed += template.length
         return loop.add(template, inputs)
 
     def _template(self, signature: tuple[Any, ...]) -> Template | None:
@@ -139,7 +155,9 @@ class Replay:
                 graph, what, arguments, lambda a: a if type(a) is Node else self._values.node(a)
             )
             results = result if type(result) is tuple else (result,)
-            if all(type(node) is Node and 0 < node.size <= SMALL for node in (*results, *inputs)):
+            if all(
+                type(node) is Node and 0 < node.size <= self._small for node in (*results, *inputs)
+            ):
                 self._templates[signature] = Template(inputs, results)
         except Unsupported:
             pass

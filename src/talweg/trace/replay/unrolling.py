@@ -14,8 +14,10 @@ from talweg.graph.node import CONSTANT, LITERAL, UFUNCS, Node, Op, Shape, Unsupp
 from talweg.graph.unrolled import Listing, unrolled
 from talweg.trace.replay.elements import Elements
 
-SMALL = 16
-"""Elements in an array that is still better treated as so many scalars."""
+LARGEST_ARRAY = 128
+"""Elements in an array that a long loop is still better off treating as so many scalars."""
+LONGEST = 1_000_000
+"""Scalar operations in all the listings of a function, each about 150 bytes."""
 
 
 class Template:
@@ -33,7 +35,7 @@ class Template:
         self._graph = graph = results[0].graph
         registers = {node: self._outside(node.shape) for node in inputs}
         for node in ancestors([*results, *graph.failures]):
-            if node.size > 4 * SMALL:
+            if node.size > 4 * LARGEST_ARRAY:
                 raise Unsupported
             if node not in registers:
                 registers[node] = self._scalars(node, [registers[a] for a in node.operands])

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from textwrap import fill
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -106,4 +107,4 @@ def _show(study: "Study") -> None:
     for row in rows:
         terminal.print(row, soft_wrap=True)
     for note in study.notes:
-        terminal.print(f"\n{one_line(note)}", width=min(100, terminal.width))
+        terminal.print(f"\n{fill(one_line(note), min(100, terminal.width))}", soft_wrap=True)

@@ -1,5 +1,7 @@
 """A race replayed as an animated GIF."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
@@ -21,10 +23,12 @@ def save_animation(scene: Scene, path: FilePath) -> None:
         frames = _frames(scene)
     # One palette for all frames keeps colours from flickering, and lets each store only changes.
     # The large areas keep their exact colours, and the rest of the palette covers the others.
-    counts = sorted(frames[-1].getcolors(2**24) or [], reverse=True)
-    common = [channel for _, colour in counts[:_EXACT] for channel in np.ravel(colour).tolist()]
+    counts: list[Any] = sorted(frames[-1].getcolors(2**24) or [], reverse=True)
+    common = [channel for _, colour in counts[:_EXACT] for channel in colour]
     palette = frames[-1].quantize(255 - _EXACT, Image.Quantize.MAXCOVERAGE)
-    palette.putpalette(common + (palette.getpalette() or [])[: 3 * (255 - _EXACT)])
+    entries = np.reshape(common + (palette.getpalette() or [])[: 3 * (255 - _EXACT)], (-1, 3))
+    entries[entries.min(axis=1) >= 250] = 255  # Pillow would take one of these for white.
+    palette.putpalette(entries.ravel().tolist())
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     pauses = [min(500, _MILLISECONDS // len(frames))] * len(rest) + [_LAST_MILLISECONDS]
     with replacing(path) as file:

@@ -9,13 +9,15 @@ import numpy as np
 from talweg.lab.colours import PALETTE
 from talweg.lab.comparison import spell_point
 from talweg.lab.entrants import Entrant, check_suits, read_entrant, spell
-from talweg.lab.plane import Variables, slice_plane
+from talweg.lab.plane import Plane, Variables, slice_plane
 from talweg.lab.progress import Progress
 from talweg.lab.study import Study
 from talweg.lab.table import Column, Table, count, spell_value
 from talweg.lab.terrain import Terrain, as_landscape, read_box
-from talweg.lab.tuning import tuned, tuned_alike
+from talweg.lab.tuning import tuned_for_all
+from talweg.many.grouping import group
 from talweg.many.minimize import minimize_many
+from talweg.methods.first_order import FirstOrder
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats, Integers
 from talweg.trace.formula import Formula
@@ -24,7 +26,7 @@ MAX_SIZE = 4096
 DISTINCT = 8
 """So many minima get a colour each. More are coloured by their value."""
 
-_LIMITS = {"maxiter": 10_000, "maxtime": math.inf}
+_USUAL_BOX = (-5.0, 5.0)
 _SAME = 2e-3
 """Ends nearer than this share of the box are one minimum."""
 _MOST_NUMBERS = 2**27
@@ -59,27 +61,30 @@ def basins(
     Args:
         fun: A function, a formula, or a test function or its name.
         x0: Needed only to show the structure of the variables, or to place a slice.
-        box: The (low, high) of both axes. By default, the bounds or a test function's usual box.
+        box: The (low, high) of both axes. By default the bounds, a test function's usual box,
+            or (-5, 5).
         size: The starts along a side: 512, or 48 if they cannot be solved as one compiled batch.
         variables: With more than two, those that the grid varies. The others start as in `x0`.
 
-    The other arguments are those of `compare`. Each run gets 10,000 steps, and a rate that is not
-    given is the lowest of those tuned at the corners.
+    The other arguments are those of `compare`. A first-order method gets 10,000 steps, and others
+    200 for each variable. A rate that is not given is tuned at the corners.
 
     >>> import talweg as tw
     >>> tw.basins("himmelblau", method="newton", size=32).minima.round(2).tolist()
     [[-3.78, -3.28], [-2.81, 3.13], [3.0, 2.0], [3.58, -1.85]]
     """
     display = Progress(progress)
-    if not isinstance(options, Mapping | None):
-        raise TypeError(f"options must be a dict, not {options!r:.80}.")
-    entrant = read_entrant(method, {**_LIMITS, **(options or {})})
+    if box is None and keywords.get("bounds") is None and as_landscape(fun) is None:
+        box = _USUAL_BOX
     if x0 is None and as_landscape(fun) is None:
         n = len(Formula(fun).names) if isinstance(fun, str) else 2
         x0 = np.resize(read_box((0, 1) if box is None else box, 2) @ [0.4, 0.6], n)
     terrain = Terrain(fun, x0, box=box, variables=variables, **keywords)
     if terrain.size < 2:
         raise ValueError("A map of basins needs two variables or more, and this function has one.")
+    is_first_order = isinstance(read_entrant(method, options).method, FirstOrder)
+    limits = {"maxiter": 10_000 if is_first_order else 200 * terrain.size, "maxtime": math.inf}
+    entrant = read_entrant(method, {**limits, **(options or {})})
     check_suits(entrant, terrain)
     plane = slice_plane(terrain.names, terrain.start, variables)
     window = read_box(plane.project(terrain.region().T).T, 2)
@@ -94,8 +99,8 @@ def basins(
         display.say(f"tuning the rate of {entrant.name}")
         corners = terrain.inside(starts[:: side - 1, :: side - 1].reshape(4, -1))
         defined = corners[np.isfinite(terrain.values(corners))]
-        trials = defined if len(defined) else [terrain.start]
-        entrant = tuned_alike(entrant, [tuned(entrant, terrain, start) for start in trials])
+        trials = defined if len(defined) else terrain.start[None]
+        entrant = tuned_for_all(entrant, terrain, trials)
     display.say(f"running {entrant.label} from {side * side:,} starts")
     return Basins(terrain, entrant, plane, window, starts, progress is not False)
 
@@ -116,7 +121,7 @@ class Basins(Study):
         self,
         terrain: Terrain,
         entrant: Entrant,
-        plane: Any,
+        plane: Plane,
         window: Floats,
         starts: Floats,
         progress: bool,
@@ -139,7 +144,7 @@ class Basins(Study):
         ends = _flat(batch.x, found.shape)[found]
         scale = np.diff(window).ravel() @ plane.axes
         scale[scale == 0] = scale.max()
-        members, first = _group(ends / (_SAME * scale), batch.fun[found])
+        members, first = _distinct(ends, batch.fun[found], _SAME * scale)
         self.minima, self.values = ends[first], batch.fun[found][first]
         self.labels: Integers = np.full(found.shape, -1)
         self.labels[found] = members
@@ -160,6 +165,17 @@ class Basins(Study):
 
     @property
     def table(self) -> Table:
+        outcomes, names = self._outcomes(), self.terrain.names
+        keys = [f"at {name}" for name in names]
+        rows = []
+        for row in outcomes.rows:
+            place = dict(zip(keys, row["x"] or [None] * len(keys)))
+            rows.append(place | {key: row[key] for key in row if key != "x"})
+        verdict, _, *rest = outcomes.columns
+        places = [Column(key, name, spell_value) for key, name in zip(keys, names)]
+        return Table([verdict, *places, *rest], rows)
+
+    def _outcomes(self) -> Table:
         total, found = max(1, self.is_allowed.sum()), self.labels >= 0
         sizes = np.bincount(self.labels[found], minlength=len(self.minima))
         steps = np.bincount(self.labels[found], self.iterations[found], len(self.minima))
@@ -183,7 +199,7 @@ class Basins(Study):
 
     @property
     def summary(self) -> Table:
-        table, listed = self.table, min(_LISTED, len(self.minima))
+        table, listed = self._outcomes(), min(_LISTED, len(self.minima))
         return Table(table.columns, [*table.rows[:listed], *table.rows[len(self.minima) :]])
 
     @property
@@ -234,28 +250,15 @@ def _flat(x: Any, shape: tuple[int, ...]) -> Floats:
     return np.concatenate([_flat(part, shape) for part in parts], axis=-1)
 
 
-def _group(points: Floats, values: Floats) -> tuple[Integers, Integers]:
-    """Return the group of each point, and the lowest point of each group.
+def _distinct(ends: Floats, values: Floats, radius: Floats) -> tuple[Integers, Integers]:
+    """Return the minimum that each end belongs to, and the lowest end at each minimum.
 
-    Points in unit cells that touch are in one group. The groups are in the order of their values,
-    and those of like value in the order of their places.
+    The minima are in the order of their values, and those of like value in that of their places.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
-
-    if not len(points):
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    cells = np.round(np.clip(points, -1e15, 1e15)).astype(np.int64)
-    mixers = np.random.default_rng(0).integers(2**62, size=cells.shape[1])
-    _, examples, cell_of = np.unique(cells @ mixers, return_index=True, return_inverse=True)
-    pairs = KDTree(cells[examples]).query_pairs(1.5, p=math.inf, output_type="ndarray")
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(examples),) * 2)
-    number, group_of = connected_components(links, directed=False)
-    members, lowest = group_of[cell_of], np.full(number, math.inf)
+    members = group(ends, radius)
+    lowest = np.full(members.max(initial=-1) + 1, math.inf)
     np.minimum.at(lowest, members, values)
-    first = np.zeros(number, np.int64)
-    is_lowest = values == lowest[members]
+    first, is_lowest = np.zeros(len(lowest), np.int64), values == lowest[members]
     first[members[is_lowest]] = np.flatnonzero(is_lowest)
-    order = np.lexsort((*cells[first].T[::-1], np.round(lowest, 8)))
+    order = np.argsort(np.round(lowest, 8), kind="stable")
     return np.argsort(order)[members], first[order]

@@ -16,6 +16,8 @@ from talweg.native.kernel import Floats
 
 MAX_RACES = 10_000
 
+_MOST_RECORDED = 20  # Beyond, histories would fill the memory.
+
 
 def compare(
     fun: Any,
@@ -69,7 +71,8 @@ def compare(
     courses = [(t, start) for t in terrains for start in _read_starts(t, starts, seed)]
     if len(courses) > MAX_RACES:
         raise ValueError(f"At most {MAX_RACES:,} problems can be compared, not {len(courses):,}.")
-    races = [Comparison(terrain, start, entrants, display) for terrain, start in courses]
+    record = len(courses) <= _MOST_RECORDED
+    races = [Comparison(terrain, start, entrants, display, record) for terrain, start in courses]
     return Tournament(races) if is_several or starts is not None else races[0]
 
 

@@ -1,9 +1,8 @@
 """Methods side by side on one problem."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.files import FilePath
@@ -34,7 +33,12 @@ class Comparison(Study):
     formats = (*Study.formats, ".gif")
 
     def __init__(
-        self, terrain: Terrain, start: Floats, entrants: Sequence[Entrant], progress: Progress
+        self,
+        terrain: Terrain,
+        start: Floats,
+        entrants: Sequence[Entrant],
+        progress: Progress,
+        record: bool = True,
     ) -> None:
         self.terrain, self.start = terrain, start
         self.title = f"{terrain.title} from {spell_point(start)}"
@@ -44,8 +48,17 @@ class Comparison(Study):
             work = "tuning and running" if entrant.lacks_rate else "running"
             progress.say(f"{terrain.title:.40}: {work} {entrant.label} ({i} of {len(entrants)})")
             entrant = tuned(entrant, terrain, start)
-            with np.errstate(all="ignore"):
-                self.laps.append(Lap(entrant, *entrant.timed(terrain, start), colour))
+            self.laps.append(Lap(entrant, *entrant.timed(terrain, start, record), colour))
+
+    @property
+    def recorded(self) -> list[Lap]:
+        """The laps with their histories. Those that kept none are run again."""
+        return [
+            replace(lap, result=lap.entrant.timed(self.terrain, self.start, record=True)[0])
+            if lap.result.history is None
+            else lap
+            for lap in self.laps
+        ]
 
     @property
     def results(self) -> Mapping[str, Result]:
@@ -123,7 +136,7 @@ class Comparison(Study):
         from talweg.lab.animation import save_animation
 
         options = {"zoom": ZOOM} | options if figure == "zoom" else options
-        save_animation(prepare(self.terrain, self.laps, **options), path)
+        save_animation(prepare(self.terrain, self.recorded, **options), path)
 
     def plot_paths(
         self,
@@ -136,7 +149,7 @@ class Comparison(Study):
         """Draw the paths on the contours, or on the curve of a function of one variable."""
         from talweg.lab.drawing import draw_paths
 
-        scene = prepare(self.terrain, self.laps, box=box, variables=variables)
+        scene = prepare(self.terrain, self.recorded, box=box, variables=variables)
         return draw_paths(scene, ax, legend)
 
     def plot_zoom(
@@ -150,7 +163,7 @@ class Comparison(Study):
         """Draw the surroundings of the best end point, `zoom` times as large as `plot_paths`."""
         from talweg.lab.drawing import draw_paths
 
-        scene = prepare(self.terrain, self.laps, variables=variables, zoom=zoom)
+        scene = prepare(self.terrain, self.recorded, variables=variables, zoom=zoom)
         return draw_paths(scene, ax, legend)
 
     def plot_surface(
@@ -164,7 +177,7 @@ class Comparison(Study):
         """Draw the paths on the surface. An `ax` must have `projection="3d"`."""
         from talweg.lab.drawing import draw_surface
 
-        scene = prepare(self.terrain, self.laps, box=box, variables=variables)
+        scene = prepare(self.terrain, self.recorded, box=box, variables=variables)
         return draw_surface(scene, ax, legend)
 
     def plot_value(self, ax: Any = None, *, against: str = "iterations", **options: Any) -> Any:
@@ -190,7 +203,7 @@ class Comparison(Study):
     ) -> Any:
         from talweg.lab.drawing import draw_chart
 
-        chart = convergence(self.terrain, self.laps, quantity, against, theory, log)
+        chart = convergence(self.terrain, self.recorded, quantity, against, theory, log)
         return draw_chart(chart, ax, legend)
 
 

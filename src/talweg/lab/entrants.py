@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numba.core import event
 
 from talweg.lab.terrain import Terrain
@@ -39,27 +40,29 @@ class Entrant:
         return "default" if self.method is None else self.method.name
 
     @property
-    def steps_by_rate(self) -> bool:
-        """Whether the steps are those of an update rule, and not of a line search."""
-        return isinstance(self.method, FirstOrder) and self.method.follows_rule
-
-    @property
     def rate(self) -> float | None:
-        return (getattr(self.method, "rate", None) or None) if self.steps_by_rate else None
+        """The rate of the first step, unless a line search or the curvature sets it."""
+        method = self.method
+        return (
+            (method.rate or None)
+            if isinstance(method, FirstOrder) and method.follows_rule
+            else None
+        )
 
     def solve(self, terrain: Terrain, start: Floats, **options: Any) -> Result:
         options = {"progress": False, **self.options, **options}
-        return terrain.problem.minimize(start, self.method, options=options)
+        with np.errstate(all="ignore"):  # Overflow is to be expected of a method that diverges.
+            return terrain.problem.minimize(start, self.method, options=options)
 
-    def timed(self, terrain: Terrain, start: Floats) -> tuple[Result, float]:
-        """Return a result with its history, and the seconds that it takes once compiled."""
-        result, seconds = self.clocked(terrain, start, record=True)
+    def timed(self, terrain: Terrain, start: Floats, record: bool) -> tuple[Result, float]:
+        """Return a result, and the least seconds that it takes once compiled."""
+        result, seconds = self.clocked(terrain, start, record)
         if seconds < _REPEATED_BELOW:
-            # Now that all is compiled, the history's clock is clean too.
+            # Now that all is compiled, a history's clock is clean too.
             repeats = range(3 if seconds < _REPEATED_BELOW / 10 else 1)
-            recorded = (self.clocked(terrain, start, record=True) for _ in repeats)
-            result, seconds = min(recorded, key=lambda run: run[1])
-            for _ in repeats:
+            runs = (self.clocked(terrain, start, record) for _ in repeats)
+            result, seconds = min(runs, key=lambda run: run[1])
+            for _ in repeats if record else ():
                 again, taken = self.clocked(terrain, start, record=False)
                 seconds = min(seconds, taken) if again.nit == result.nit else seconds
         return result, seconds

@@ -88,7 +88,9 @@ def round_numbers(low: float, high: float, count: int, is_log: bool = False) -> 
 def _roundest(value: float, leeway: float) -> float:
     """Return a number of few digits within `leeway` of `value`, and of its size."""
     leeway = min(leeway, 0.6 * abs(value)) or leeway
-    near = round_numbers(value - leeway, value + leeway, 1) or round_numbers(value - leeway, value + leeway, 3)
+    near = round_numbers(value - leeway, value + leeway, 1) or round_numbers(
+        value - leeway, value + leeway, 3
+    )
     return min(near, key=lambda number: abs(number - value), default=value)
 
 

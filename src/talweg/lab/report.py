@@ -63,7 +63,7 @@ def page(study: Study, body: str, data: Any = None) -> str:
 
 
 def race_page(race: "Comparison") -> str:
-    terrain, laps = race.terrain, race.laps
+    terrain, laps = race.terrain, race.recorded
     most = max(50, _PATH_POINTS // len(laps))
     whole = prepare(terrain, laps, side=_MAIN_SIDE, most=most)
     end = prepare(terrain, laps, side=_ZOOM_SIDE, most=most // 2, zoom=ZOOM)

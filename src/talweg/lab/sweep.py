@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from talweg.lab.scene import prepare
 from talweg.lab.study import Study
 from talweg.lab.table import Column, Table
 from talweg.lab.terrain import Terrain
-from talweg.lab.tuning import tuned, tuned_alike
+from talweg.lab.tuning import tuned
 from talweg.methods.adam import Adam
 from talweg.native.kernel import Floats
 from talweg.solve.settings import SYNONYMS
@@ -26,6 +26,7 @@ from talweg.solve.settings import SYNONYMS
 MAX_SETTINGS = 40_000
 
 _BETAS = ("beta1", "beta2")
+_SETTING_THE_RATE = ("lr", "step", "l")
 _PANELS = {1: 8, 2: 4}
 """The most values of each option whose paths are drawn, by the number of options."""
 _LISTED = 40
@@ -44,7 +45,7 @@ def sweep(
     """Run one method with every combination of the values of one or two options.
 
     `vary` has the values of each option. "beta1" and "beta2" stand for the parts of `betas`.
-    A rate that is neither given nor varied is tuned, and is the same for all runs.
+    A rate that is neither given nor varied is tuned for the method as given, and then held.
     The other arguments are those of `compare`.
 
     >>> import talweg as tw
@@ -54,15 +55,14 @@ def sweep(
     """
     display = Progress(progress)
     entrant, values = read_entrant(method, options), _read_values(vary)
-    names = tuple(values)
-    entrants = [_changed(entrant, dict(zip(names, at))) for at in product(*values.values())]
+    settings = [dict(zip(values, at)) for at in product(*values.values())]
+    _changed(entrant, settings[0])  # A misspelt option is refused before any work.
     terrain = Terrain(fun, x0, **keywords)
     check_suits(entrant, terrain)
-    if entrant.lacks_rate and "lr" not in names:
+    if entrant.lacks_rate and not values.keys() & _SETTING_THE_RATE:
         display.say(f"tuning the rate of {entrant.name}")
-        open_ones = [replace(entrants[i], lacks_rate=True) for i in spread(len(entrants), 3)]
-        rivals = [tuned(each, terrain, terrain.start) for each in open_ones]
-        entrant, entrants = tuned_alike(entrant, rivals), [tuned_alike(e, rivals) for e in entrants]
+        entrant = tuned(entrant, terrain, terrain.start)
+    entrants = [_changed(entrant, setting) for setting in settings]
     return Sweep(terrain, entrant, values, entrants, display)
 
 
@@ -90,13 +90,12 @@ class Sweep(Study):
         rate = f" (lr={spell(entrant.rate)}, tuned)" if entrant.is_tuned else ""
         self.title = f"{entrant.label}{rate} on {terrain.title} from {spell_point(terrain.start)}"
         (self.colour,) = assign_colours([entrant.name])
-        shown = [spread(length, _PANELS[len(values)]) for length in self.shape]
+        shown = [_spread(length, _PANELS[len(values)]) for length in self.shape]
         self._shown = np.arange(len(entrants)).reshape(self.shape)[np.ix_(*shown)]
         self.laps = []
         for i, each in enumerate(entrants):
             progress.say(f"running {each.label} ({i + 1:,} of {len(entrants):,})")
-            with np.errstate(all="ignore"):
-                run = each.clocked(terrain, terrain.start, record=i in self._shown)
+            run = each.clocked(terrain, terrain.start, record=i in self._shown)
             self.laps.append(Lap(each, *run, self.colour))
         self.results = np.fromiter((lap.result for lap in self.laps), object).reshape(self.shape)
         self.verdicts = np.reshape([str(lap.result.verdict) for lap in self.laps], self.shape)
@@ -172,7 +171,7 @@ class Sweep(Study):
         return prepare(self.terrain, laps, box=box, variables=variables, side=161)
 
 
-def spread(length: int, most: int) -> list[int]:
+def _spread(length: int, most: int) -> list[int]:
     """Return at most so many positions in a list, evenly from its first to its last."""
     return np.linspace(0, length - 1, min(length, most)).round().astype(int).tolist()
 
@@ -185,12 +184,15 @@ def _read_values(vary: Any) -> dict[str, list[Any]]:
         if isinstance(given, str) or not np.iterable(given):
             raise TypeError(f"The values of {name} must be a list, not {given!r:.80}.")
         name = str(name).lower()
-        listed = [item.tolist() if hasattr(item, "tolist") else item for item in given]
+        listed = [
+            item.tolist() if hasattr(item, "tolist") else item
+            for item in islice(given, MAX_SETTINGS + 1)
+        ]
         if not listed:
             raise ValueError(f"The list of values of {name} is empty.")
         values[SYNONYMS.get(name, name)] = [tuple(v) if isinstance(v, list) else v for v in listed]
-    if (count := math.prod(map(len, values.values()))) > MAX_SETTINGS:
-        raise ValueError(f"A sweep has at most {MAX_SETTINGS:,} settings, not {count:,}.")
+    if math.prod(map(len, values.values())) > MAX_SETTINGS:
+        raise ValueError(f"A sweep has at most {MAX_SETTINGS:,} settings.")
     return values
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from talweg.lab.sweep import Sweep
 
 _PANEL = 2.9  # Inches.
-_ALARM = "#b91c1c"
+_ALARM, _NO_MINIMUM = "#b91c1c", "#f1f1f3"
 _STEPS = "steps to a minimum"
 
 
@@ -80,6 +81,9 @@ def _draw_line(sweep: "Sweep", ax: Axes | None) -> Axes:
     margin = 0.04 * np.ptp(x) or 0.5
     if ax.get_xscale() == "linear":
         ax.set_xlim(x.min() - margin, x.max() + margin)
+    if np.isnan(steps).any():  # A band of their own, so that they are not read off the scale.
+        across = ax.transAxes
+        ax.fill_between([0, 1], 0.92, 1, color=_NO_MINIMUM, transform=across, zorder=1.8)
     _mark_failures(sweep, ax, x, np.full(len(x), 0.96), 7, transform=ax.get_xaxis_transform())
     return ax
 
@@ -90,7 +94,7 @@ def _draw_cells(sweep: "Sweep", ax: Axes | None) -> Axes:
     name_axes(ax, sweep.title, across, up)
     steps = np.maximum(sweep.iterations, 1)
     scale = LogNorm(*_limits(steps))
-    colours = colormaps["viridis_r"].with_extremes(bad="#f1f1f3")
+    colours = colormaps["viridis_r"].with_extremes(bad=_NO_MINIMUM)
     cells = ax.imshow(steps.T, colours, scale, aspect="auto", interpolation="none", origin="lower")
     ax.set_xticks(*_ticks(columns))
     ax.set_yticks(*_ticks(rows))
@@ -146,7 +150,7 @@ def _are_numbers(values: Sequence[Any]) -> bool:
 
 def _spans_decades(values: Sequence[float]) -> bool:
     """Whether numbers are spaced for a logarithmic axis."""
-    return 0 < 30 * min(values) < max(values) and np.median(values) < max(values) / 4
+    return 0 < 30 * min(values) < max(values) and median(values) < max(values) / 4
 
 
 def _arrangement(shape: tuple[int, ...]) -> tuple[int, int]:

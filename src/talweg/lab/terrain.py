@@ -21,6 +21,10 @@ from talweg.problem.watch import Watch
 from talweg.solve.inputs import Fun
 from talweg.solve.problem import Problem
 
+_KEYWORDS = {
+    *("args", "jac", "hess", "hessp", "bounds", "constraints", "trace"),
+    *("minima", "box", "variables", "title"),
+}
 _SECONDS_PER_GRID = 3.0
 _COARSEST_GRID = 15
 
@@ -56,6 +60,8 @@ class Terrain:
         title: str | None = None,
         **keywords: Any,
     ) -> None:
+        for name in keywords.keys() - _KEYWORDS:
+            raise unknown_name("argument", name, _KEYWORDS)
         self.landscape = landscape = as_landscape(fun)
         if landscape is not None:
             landscape, x0 = _fitted(landscape, x0)

@@ -22,6 +22,7 @@ _COARSE = 5
 _UNTUNED = 0.01
 """The rate from a start at which no method takes a step."""
 _FIRST_BUDGET, _GROWTH = 40, 8
+_LOG_STEPS_OF_FAILURE = math.log(1e7)
 _SECONDS_PER_TRIAL = 0.5
 _SECONDS_PER_ROUND = 0.3
 """After a round of trials as long as this, only the better half of the rates go on."""
@@ -65,9 +66,18 @@ def tuned(entrant: Entrant, terrain: Terrain, start: Floats) -> Entrant:
     return _with_rate(entrant, _rate(min(sorted(scores), key=scores.__getitem__)))
 
 
-def tuned_alike(entrant: Entrant, rivals: list[Entrant]) -> Entrant:
-    """Return `entrant` with the lowest of the rates that were tuned for `rivals`."""
-    return _with_rate(entrant, min(rival.rate or math.inf for rival in rivals))
+def tuned_for_all(entrant: Entrant, terrain: Terrain, starts: Floats) -> Entrant:
+    """Return, of `entrant` as tuned for each start, the one that does best over all of them."""
+
+    def cost(rival: Entrant) -> float:
+        trials = (_trial(rival, terrain, start) for start in starts)
+        return sum(math.log1p(run.nit) if run.success else _LOG_STEPS_OF_FAILURE for run in trials)
+
+    return min((tuned(entrant, terrain, start) for start in starts), key=cost)
+
+
+def _trial(entrant: Entrant, terrain: Terrain, start: Floats, **options: int) -> Result:
+    return entrant.solve(terrain, start, maxtime=_SECONDS_PER_TRIAL, **options)
 
 
 def _trials(
@@ -75,9 +85,7 @@ def _trials(
 ) -> dict[int, Score]:
     scores = {}
     for rank in ranks:
-        trial = _with_rate(entrant, _rate(rank))
-        with np.errstate(all="ignore"):
-            result = trial.solve(terrain, start, maxiter=budget, maxtime=_SECONDS_PER_TRIAL)
+        result = _trial(_with_rate(entrant, _rate(rank)), terrain, start, maxiter=budget)
         scores[rank] = _score(result)
         if result.success:
             budget = result.nit
@@ -119,6 +127,7 @@ def _rate(rank: int) -> float:
 
 
 def _with_rate(entrant: Entrant, rate: float) -> Entrant:
+    """Return `entrant` with a rate that was found for it."""
     method = entrant.method
     assert isinstance(method, FirstOrder)
     # A rule that never settles at a constant rate keeps the schedule that it has by default.

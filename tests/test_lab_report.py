@@ -57,7 +57,7 @@ def test_the_first_command_writes_a_report_that_replays_the_race(talweg, visit, 
     assert page.evaluate(f"{newton}.x.at(-1)") == pytest.approx(1)
     page.locator("#moment").fill("2")
     assert page.locator("#step").inner_text() == "step 2"
-    assert page.evaluate(f"{newton}.customdata") == [0, 1, 2]
+    page.wait_for_function(f"() => {newton}.customdata.join() == '0,1,2'")
     page.locator("input[value=end]").check()
     page.locator("input[value=evaluations]").check()
     page.locator("#value .xtitle", has_text="evaluations").wait_for()

@@ -8,9 +8,9 @@ from PIL import Image
 
 from talweg.files import FilePath, replacing
 from talweg.lab.colours import INK
-from talweg.lab.drawing import draw_ground, draw_landmarks, draw_track, explain
+from talweg.lab.drawing import draw_ground, draw_landmarks, draw_track, explain, scene_axes
 from talweg.lab.scene import Scene
-from talweg.lab.style import RENDERING, new_axes, off_screen
+from talweg.lab.style import RENDERING, off_screen
 
 _DPI = 100
 _EXACT = 64
@@ -37,7 +37,7 @@ def save_animation(scene: Scene, path: FilePath) -> None:
 
 def _frames(scene: Scene) -> list[Image.Image]:
     with off_screen():
-        ax = new_axes(grid=scene.is_curve)
+        ax = scene_axes(scene)
     draw_ground(scene, ax)
     explain(scene, ax)
     figure = ax.figure

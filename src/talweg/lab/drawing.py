@@ -14,7 +14,17 @@ from talweg.lab.colours import CONTOUR, FORBIDDEN, GROUND, INK, MUTED, RULE
 from talweg.lab.convergence import Chart
 from talweg.lab.relief import BANDS
 from talweg.lab.scene import Scene, Track
-from talweg.lab.style import SMALL, add_legend, add_scale, literal, name_axes, new_axes, new_figure
+from talweg.lab.style import (
+    SIZE,
+    SMALL,
+    add_legend,
+    add_scale,
+    literal,
+    name_axes,
+    new_axes,
+    new_figure,
+    widened,
+)
 
 _GROUND = LinearSegmentedColormap.from_list("ground", GROUND)
 _LEVELS = np.linspace(0, 1, BANDS + 1)
@@ -27,7 +37,7 @@ _LABEL = 36  # Characters.
 
 def draw_paths(scene: Scene, ax: Axes | None, legend: bool = True) -> Axes:
     """Draw the paths on the contours, or on the curve of a function of one variable."""
-    ax = new_axes(ax, grid=scene.is_curve)
+    ax = scene_axes(scene, ax)
     draw_ground(scene, ax)
     for i in scene.order:
         draw_track(scene.tracks[i], ax)
@@ -35,6 +45,11 @@ def draw_paths(scene: Scene, ax: Axes | None, legend: bool = True) -> Axes:
     if legend:
         explain(scene, ax)
     return ax
+
+
+def scene_axes(scene: Scene, ax: Axes | None = None) -> Axes:
+    lines = (line for track in scene.tracks for line in (track.label[:_LABEL], track.outcome))
+    return new_axes(ax, widened(SIZE, lines), grid=scene.is_curve)
 
 
 def draw_ground(scene: Scene, ax: Axes) -> None:
@@ -151,7 +166,7 @@ def draw_surface(scene: Scene, ax: Any, legend: bool = True) -> Any:
 
 def draw_chart(chart: Chart, ax: Axes | None, legend: bool = True, steps: bool = False) -> Axes:
     """Draw curves, as staircases if `steps`."""
-    ax = new_axes(ax, (7.6, 4.4))
+    ax = new_axes(ax, widened((7.6, 4.4), (curve.label for curve in chart.curves)))
     ax.set_xscale("log" if chart.is_log[0] else "linear")
     ax.set_yscale("log" if chart.is_log[1] else "linear")
     ax.set(xlim=chart.limits[0], ylim=chart.limits[1])

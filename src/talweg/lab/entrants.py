@@ -1,5 +1,6 @@
 """The methods in a race: how users name them, and how they are run and timed."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -59,7 +60,7 @@ class Entrant:
         result, seconds = self.clocked(terrain, start, record)
         if seconds < _REPEATED_BELOW:
             # Now that all is compiled, a history's clock is clean too.
-            repeats = range(3 if seconds < _REPEATED_BELOW / 10 else 1)
+            repeats = range(min(4, math.ceil(_REPEATED_BELOW / seconds)))
             runs = (self.clocked(terrain, start, record) for _ in repeats)
             result, seconds = min(runs, key=lambda run: run[1])
             for _ in repeats if record else ():

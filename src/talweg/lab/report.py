@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # Plotly itself takes 4.7 MB. All methods share these numbers of points, to keep a file small.
 _PATH_POINTS, _CURVE_POINTS = 4500, 1200
-_MAIN_SIDE, _ZOOM_SIDE = 261, 101
+_MAIN_SIDE, _ZOOM_SIDE = 201, 101
 _SYMBOLS = dict(
     zip(
         colours.MARKERS, ("circle", "square", "triangle-up", "diamond", "triangle-down", "pentagon")

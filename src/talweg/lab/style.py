@@ -1,7 +1,7 @@
 """The look of all Matplotlib figures. It is set on each one, and never on Matplotlib itself."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -60,6 +60,12 @@ def new_axes(ax: Axes | None = None, size: tuple[float, float] = SIZE, grid: boo
         ax.grid(color=RULE, linewidth=0.6, alpha=0.7)
         ax.set_axisbelow(True)
     return ax
+
+
+def widened(size: tuple[float, float], labels: Iterable[str]) -> tuple[float, float]:
+    """Return the size of a figure in which a legend with long `labels` leaves the axes theirs."""
+    longest = min(48, max(map(len, labels), default=0))
+    return size[0] + 0.07 * max(0, longest - 18), size[1]
 
 
 def literal(text: str, most: int = 60) -> str:

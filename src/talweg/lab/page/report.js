@@ -184,12 +184,13 @@ const spaceAxis = (text, tickvals, ticktext) => ({
 function drawSurface() {
   const scene = data.scenes.whole;
   if (!element("surface")) return null;
-  const unit = scene.x.map((_, i) => i / (scene.x.length - 1));
+  const unit = everyNth(scene.x.map((_, i) => i / (scene.x.length - 1)), 2);
+  const coarse = (change) => everyNth(mapGrid(scene.heights, change), 2).map((row) => everyNth(row, 2));
   const isBeyond = (i, j) => scene.beyond?.[Math.floor(j / scene.stride)][Math.floor(i / scene.stride)] > 0;
   const surface = once("surface", () => ({
     type: "surface", x: unit, y: unit,
-    z: mapGrid(scene.heights, (height) => heightOf(scene.surface.relief, valueAt(scene.relief, height))),
-    surfacecolor: mapGrid(scene.heights, (height, i, j) => (isBeyond(i, j) ? 2 : Math.min(height, 1))),
+    z: coarse((height) => heightOf(scene.surface.relief, valueAt(scene.relief, height))),
+    surfacecolor: coarse((height, i, j) => (isBeyond(i, j) ? 2 : Math.min(height, 1))),
     colorscale: [...ground.map(([at, colour]) => [at / 2, colour]), [1, "#8f8f96"]], cmin: 0, cmax: 2, showscale: false, hoverinfo: "skip",
     lighting: { ambient: 0.82, diffuse: 0.25, specular: 0.03, roughness: 0.9 },
     contours: { x: { highlight: false }, y: { highlight: false }, z: { show: true, start: 0, end: 1, size: 1 / data.bands, color: contour, highlight: false } },
@@ -206,9 +207,22 @@ function drawSurface() {
   return Plotly.react("surface", [surface, ...scene.tracks.flatMap(pathOnSurface)], layout, { ...config("resetCameraDefault3d"), scrollZoom: false });
 }
 
-function drawRace() {
-  element("step").value = `step ${data.moments[element("moment").value].toLocaleString("en")}`;
-  return Promise.all([drawMap(), drawSurface()]);
+let isDrawing = false;
+
+/** Show the moment that the slider is at. While it moves on, skip to where it has got to. */
+async function showMoment() {
+  const slider = element("moment");
+  element("step").value = `step ${data.moments[slider.value].toLocaleString("en")}`;
+  if (isDrawing) return;
+  isDrawing = true;
+  try {
+    for (let shown = null; shown !== slider.value; ) {
+      shown = slider.value;
+      await Promise.all([drawMap(), drawSurface()]);
+    }
+  } finally {
+    isDrawing = false;
+  }
 }
 
 let replay = null; // Stands for the replay that is running, if one is.
@@ -224,7 +238,7 @@ async function play() {
   element("play").textContent = "Pause";
   if (slider.value === slider.max) slider.value = 0;
   while (replay === own) {
-    await Promise.all([drawRace(), new Promise((resume) => setTimeout(resume, Math.min(400, 7000 / slider.max)))]);
+    await Promise.all([showMoment(), new Promise((resume) => setTimeout(resume, Math.min(400, 7000 / slider.max)))]);
     if (replay !== own) break;
     if (slider.value === slider.max) pause();
     else slider.stepUp();
@@ -236,15 +250,16 @@ async function openRace() {
   slider.max = data.moments.length - 1;
   slider.value = slider.max;
   if (data.scenes.whole.curve) element("surface").remove();
-  await drawRace();
-  slider.oninput = () => (pause(), drawRace());
+  await showMoment();
+  slider.oninput = () => (pause(), showMoment());
   element("play").onclick = () => (replay ? pause() : play());
   element("view").onchange = drawMap;
   element("map").on("plotly_legenddoubleclick", () => false);
   element("map").on("plotly_legendclick", (click) => {
     const rank = click.data[click.curveNumber].meta;
     if (rank !== undefined && !hidden.delete(rank)) hidden.add(rank);
-    drawRace();
+    drawMap();
+    drawSurface();
     return false;
   });
 }

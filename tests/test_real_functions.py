@@ -418,7 +418,7 @@ def diffuses(p, cells, steps):
 
 def test_a_loop_over_short_arrays_is_one_listing():
     evaluator = check(diffuses, [1.0, 1.0], (40, 150), compiled=True)
-    assert len(evaluator._paths[0].translation.replay.graph.nodes) < 600
+    assert len(evaluator._paths[0].translation.replay.graph.nodes) < evaluator._paths[0].length
 
 
 def test_a_loop_that_would_fill_the_memory_is_a_black_box(monkeypatch):

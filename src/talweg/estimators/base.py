@@ -1,6 +1,5 @@
 """What the estimators share: reading input, and training a network by a solver."""
 
-import math
 import warnings
 from typing import Any
 
@@ -16,6 +15,7 @@ from talweg.learn.network import Network
 from talweg.learn.plan import is_stochastic, read_method
 from talweg.learn.result import Ending, Training
 from talweg.learn.train import train
+from talweg.learn.whole import even_size
 from talweg.methods.first_order import FirstOrder
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, whole
@@ -23,7 +23,8 @@ from talweg.methods.registry import find_method
 
 _USUAL_BATCH = 200
 _BLOWN_UP = 1e3  # A loss that ends this many times above its first epoch's is an error.
-_BLOCK = 1 << 21  # Numbers in a block of the whole data, which a trace works through in NumPy.
+_BLOCK = 1 << 19  # Numbers in a block of the whole data, which a trace works through in NumPy.
+_FEWEST_ROWS = 2000  # Of a block, whose gradient is as large as the whole's.
 
 
 class Estimator(BaseEstimator):
@@ -75,9 +76,9 @@ class Estimator(BaseEstimator):
             usual |= {"gtol": tol}
         else:
             layers = start.x if isinstance(start, Training) else start
-            widths = X.shape[1] + 4 * sum(len(biases) for _, biases in layers)
-            blocks = math.ceil(rows * widths / _BLOCK)
-            usual |= {"batch_size": math.ceil(rows / blocks), "gtol": tol}
+            widths = X.shape[1] + sum(len(biases) for _, biases in layers)
+            size = even_size(rows, max(_BLOCK // widths, _FEWEST_ROWS))
+            usual |= {"batch_size": size, "gtol": tol}
         try:
             result = train(loss, start, data, method, **usual | options)
         except DomainError:

@@ -1,42 +1,50 @@
 """Linear and logistic regression."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import assert_all_finite, check_array, check_consistent_length
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from talweg.estimators.base import Estimator
 from talweg.learn.data import is_sparse
 from talweg.learn.network import (
+    Layers,
     Network,
     binary_entropy,
     cross_entropy,
+    outputs,
     probabilities,
     squared_error,
 )
+from talweg.learn.plan import is_stochastic
+from talweg.methods.lbfgs import LBFGS
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, numbers
 from talweg.native.kernel import Floats
 
 _MOST_DENSE = 1 << 24  # Entries of a sparse matrix that is still made dense, to be whitened.
+_MOST_WHITENED = 500  # Features of a logistic regression.
+_SAMPLED = 60  # Rows for each feature.
+_TRIAL_STEPS = 8
 
 
 class _Linear(Estimator):
     fit_intercept: bool
 
     def _solve(
-        self, network: Network, data: tuple[Any, ...], outputs: int
+        self, network: Network, data: tuple[Any, ...], start: Layers, **options: Any
     ) -> tuple[Floats, Floats]:
-        """Return the weights and the biases, trained from zero."""
-        start = [(np.zeros((data[0].shape[1], outputs)), np.zeros(outputs))]
-        self.training_ = self._train(network, start, data, self._method(), seed=self._seed())
-        self.n_iter_ = max(1, self.training_.epochs)
-        self._warn_if_unfinished(self.training_)
-        return self.training_.x[0]
+        """Return the weights and the biases that a training from `start` ends with."""
+        result = self._train(network, start, data, self._method(), seed=self._seed(), **options)
+        self.training_, self.n_iter_ = result, max(1, result.epochs)
+        self._warn_if_unfinished(result)
+        result.x = network.actual(result.x)
+        return result.x[0]
 
     def _scores(self, X: Any) -> Floats:
         return self._read_to_predict(X) @ self.coef_.T + self.intercept_
@@ -93,7 +101,7 @@ class LinearRegression(RegressorMixin, _Linear):
             basis = _whitening(X, weights)
             X = X @ basis
         network = Network("identity", squared_error, has_biases=has_intercept)
-        W, b = self._solve(network, (X, (Y - level) / unit, weights), Y.shape[1])
+        W, b = self._solve(network, (X, (Y - level) / unit, weights), _zeros(X, Y.shape[1]))
         W = (W if basis is None else basis @ W) * unit
         coef, intercept = W.T, level + b * unit - centre @ W
         self.coef_, self.intercept_ = (coef[0], intercept[0]) if y.ndim == 1 else (coef, intercept)
@@ -135,8 +143,11 @@ class LogisticRegression(ClassifierMixin, _Linear):
     def fit(self, X: Any, y: Any) -> Self:
         # A NaN in X shows in the loss, which saves a pass over the data.
         X, y = self._read(X, y, ensure_all_finite=False)
-        check_classification_targets(y)
-        self.classes_ = np.unique(y, equal_nan=False)
+        if y.dtype.kind not in "iub":
+            check_classification_targets(y)
+        self.classes_ = np.sort(
+            np.unique_counts(y).values
+        )  # Sorting is quicker than `unique`'s hashing.
         if len(self.classes_) < 2:
             raise ValueError(f"y needs at least two classes, but has one class, {y[0]!r}.")
         labels, is_binary = np.searchsorted(self.classes_, y), len(self.classes_) == 2
@@ -151,11 +162,36 @@ class LogisticRegression(ClassifierMixin, _Linear):
             float(rows),
             FLAG.check("fit_intercept", self.fit_intercept),
         )
-        W, self.intercept_ = self._solve(
-            network, tuple(data), 1 if is_binary else len(self.classes_)
-        )
+        start, options = _zeros(X, 1 if is_binary else len(self.classes_)), {}
+        if not (is_sparse(X) or X.shape[1] > _MOST_WHITENED or is_stochastic(self._method())):
+            network, start = self._prepare(network, tuple(data), labels, start)
+            options["curvature"] = 1.0
+        W, self.intercept_ = self._solve(network, tuple(data), start, **options)
         self.coef_ = W.T.copy()
         return self
+
+    def _prepare(
+        self, network: Network, data: tuple[Any, ...], labels: Any, start: Layers
+    ) -> tuple[Network, Layers]:
+        """Return the network in variables of about equal curvature, and a start in them.
+
+        Each step is a pass over all the rows, so what a sample of them can tell saves most steps.
+        """
+        rows, features = data[0].shape
+        count = min(rows, _SAMPLED * max(features, 40))
+        chosen = np.sort(np.random.default_rng(0).choice(rows, count, replace=False, shuffle=False))
+        sample, counts = tuple(part[chosen] for part in data), np.bincount(labels[chosen])
+        assert_all_finite(sample[0], input_name="X")
+        is_telling = len(counts) == len(self.classes_) and counts.min() > 5 * features
+        if rows < 5 * count or not is_telling:
+            return _with_basis(network, sample, start), start
+        trial = _with_basis(network, tuple(part[::4] for part in sample), start)
+        options = {"epochs": _TRIAL_STEPS, "curvature": 1.0, "gtol": 1e-2, "batch_size": count // 4}
+        layers = trial.actual(self._train(trial, start, sample, LBFGS(), **options).x)
+        network = _with_basis(network, sample, layers)
+        assert network.basis is not None
+        solved = np.linalg.solve(network.basis, np.vstack(layers[0]))
+        return network, [(solved[:-1], solved[-1])]
 
     def decision_function(self, X: Any) -> Floats:
         scores = self._scores(X)
@@ -170,6 +206,26 @@ class LogisticRegression(ClassifierMixin, _Linear):
     def predict(self, X: Any) -> Any:
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
+
+
+def _zeros(X: Any, units: int) -> Layers:
+    return [(np.zeros((X.shape[1], units)), np.zeros(units))]
+
+
+def _with_basis(network: Network, sample: tuple[Any, ...], layers: Layers) -> Network:
+    """Return `network` in a basis that makes the Hessian of a sample about 1 at these layers."""
+    X, _, *weights = sample
+    chances = probabilities(outputs(layers, X, "identity"))
+    spread = np.mean(chances * (1 - chances), axis=1) * (weights[0] if weights else 1.0)
+    spread = (spread + 0.05 * spread.mean()) / len(X)
+    A = np.column_stack([X, np.full(len(X), float(network.has_biases))])
+    A *= np.sqrt(spread)[:, None]
+    H = A.T @ A + np.diag([network.alpha / network.rows] * X.shape[1] + [0])
+    units = np.sqrt(H.diagonal() + (H.diagonal() == 0))
+    sizes, vectors = np.linalg.eigh(H / units / units[:, None])
+    # What the sample does not show at all may still show in the other rows.
+    sizes = np.where(sizes > 1e-12, sizes, 1.0)
+    return replace(network, basis=(vectors / np.sqrt(sizes)) @ vectors.T / units[:, None])
 
 
 def _read_weights(given: Any, rows: int) -> Floats:

@@ -69,10 +69,19 @@ class Network:
     alpha: float = 0.0
     rows: float = 0
     has_biases: bool = True
+    basis: Floats | None = None
+    """Of a single layer: multiplies its weights, with the biases as one more row."""
+
+    def actual(self, layers: Layers) -> Layers:
+        """Return the layers that these parameters stand for."""
+        if self.basis is not None:
+            ((W, b),) = layers
+            rows = self.basis[:, :-1] @ W + self.basis[:, -1:] * b
+            layers = [(rows[:-1], rows[-1])]
+        return layers if self.has_biases else [(W, 0 * b) for W, b in layers]
 
     def loss(self, layers: Layers, X: Floats, y: Any, weights: Floats | None = None) -> Any:
-        if not self.has_biases:
-            layers = [(W, 0.0) for W, _ in layers]
+        layers = self.actual(layers)
         errors = self.error(outputs(layers, X, self.activation), y)
         value = np.mean(errors if weights is None else errors * weights)
         if self.alpha:

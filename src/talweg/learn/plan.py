@@ -37,6 +37,7 @@ class Plan:
     patience: int | None = option(None, whole(1))
     min_delta: float = option(0.0, NOT_NEGATIVE)
     clip: float | None = option(None, POSITIVE)
+    curvature: float | None = option(None, POSITIVE)
     checkpoint_every: float = option(10.0, NOT_NEGATIVE)
 
     def __post_init__(self) -> None:
@@ -95,6 +96,7 @@ def read_plan(
 ) -> Plan:
     options = dict(options)
     schedule = options.pop("schedule") if callable(options.get("schedule")) else None
+    others["curvature"] = options.pop("curvature", None)
     chosen, settings = read_method(method, options)
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
@@ -104,6 +106,8 @@ def read_plan(
     plan = Plan(chosen, settings, precision, schedule, seed=seed, **others)
     if plan.replace and not plan.shuffle:
         raise ValueError("replace=True draws rows at random, so it does not go with shuffle=False.")
+    if plan.curvature and plan.is_stochastic:
+        raise ValueError(f"The option curvature is not for {chosen.name}. Give it lr.")
     for name in ("replace", "clip", "schedule"):
         if getattr(plan, name) and not plan.is_stochastic:
             raise ValueError(

@@ -37,6 +37,13 @@ _ENDINGS = {
 }
 
 
+def even_size(rows: int, most: int) -> int:
+    """Return a size of block up to `most`: if possible one that leaves no shorter last block."""
+    fewest = math.ceil(rows / max(most, 1))
+    dividing = (count for count in range(fewest, 2 * fewest) if rows % count == 0)
+    return math.ceil(rows / next(dividing, fewest))
+
+
 def search(
     loss: Loss,
     data: Data,
@@ -44,7 +51,7 @@ def search(
     method: Method,
     tolerances: Tolerances,
     observe: Callable[[Run], bool],
-    curvatures: Floats | None = None,
+    curvatures: Floats | float | None = None,
     decay: float = 0.0,
 ) -> Run:
     """Minimise the mean loss of `data`, in batches of `size`, and leave the answer in `loss.x`.
@@ -99,7 +106,7 @@ def train_on_whole(trainer: Trainer) -> Training:
     trainer.start_clock()
     tolerances = replace(plan.settings.tolerances, maxiter=plan.epochs + 1)
     try:
-        run = search(loss, data, plan.batch_size, plan.method, tolerances, observe)
+        run = search(loss, data, plan.batch_size, plan.method, tolerances, observe, plan.curvature)
     except KeyboardInterrupt as interrupt:
         stopped = Outcome(Ending.INTERRUPTED, f"Interrupted at step {state.steps:,}.", False)
         trainer.attach(interrupt, trainer.conclude(stopped, math.nan, is_hurried=True))

@@ -18,7 +18,7 @@ from talweg.learn.completion.entries import Entries, products
 from talweg.learn.completion.factors import Factors, balanced, curvatures, directions, extended
 from talweg.learn.data import read_data
 from talweg.learn.progress import Bar
-from talweg.learn.whole import search
+from talweg.learn.whole import even_size, search
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
@@ -32,7 +32,7 @@ _LONGEST_ROUND = 200
 _SLOW = 0.7  # The rank grows once a run leaves more than this share of the misfit.
 _CAUTION, _RELAX = 0.3, 0.1  # The passing penalty, and how it falls once the rank has been reached.
 _COMPANION = 0.75  # A direction joins the leading one if it gains this share as much.
-_BLOCK = 1 << 18  # Entries times rank in a batch, unless the factors are larger.
+_BLOCK = 1 << 19  # Entries times rank in a batch, unless the factors are larger.
 _SETTLED = 1e-8  # A run that gains less than this share of the loss ends the search.
 _SLACK = 1e-3  # By this share, a singular value of the residuals may exceed the penalty.
 
@@ -58,8 +58,7 @@ class _Misfit:
         self._layout, x = read_start(self._laid_out(factors))
         self.loss = Loss(Function(loss, self._layout), x, trace=True)
         self.data = read_data((entries.rows, entries.cols, entries.values))
-        blocks = math.ceil(self.data.size * width / max(_BLOCK, 2 * len(x)))
-        self.size = math.ceil(self.data.size / blocks)
+        self.size = even_size(self.data.size, max(_BLOCK, 2 * len(x)) // width)
 
     def flatten(self, factors: Factors, filling: float = 0.0) -> Floats:
         return self._layout.flatten(self._laid_out(factors, filling), "The factors")

@@ -29,7 +29,7 @@ def plants(count=200, seed=0):
 
 @pytest.fixture(autouse=True)
 def tables(tmp_path):
-    (tmp_path / "plants.csv").write_text(plants() + "lost,,clay,oak,1\n")
+    (tmp_path / "plants.csv").write_text(plants() + "lost,,clay,oak,1\nTotal,9999,clay,oak,1\n")
     (tmp_path / "new.csv").write_text("Soil;Height\nclay;85,5\nclay;\nsand;20\nclay;12\n")
 
 
@@ -37,7 +37,7 @@ def test_classes_are_learnt_saved_and_predicted(talweg):
     arguments = ["train", "plants.csv", "--target", "kind", "--ignore", "mass", "--hidden", "8"]
     report = talweg(*arguments, "--save", "m.npz", "--plot", "m.svg", "--json").json
     assert report["score"]["accuracy"] > 0.9 and report["held_out_rows"] == 40
-    assert (report["unused_columns"], report["omitted_rows"]) == (["name"], [202])
+    assert (report["unused_columns"], report["omitted_rows"]) == (["name"], [202, 203])
     assert "validation loss" in Path("m.svg").read_text()
     assert "accuracy" in talweg(*arguments).out
     rows = list(csv.DictReader(io.StringIO(talweg("predict", "m.npz", "new.csv").out)))

@@ -241,6 +241,17 @@ def test_an_untraceable_loss_gets_differences_if_small_and_otherwise_a_reason():
         tw.train(lambda w, X, y: squares(w * RANDOM.random(4), X, y), START + 1, (X, y))
 
 
+def test_a_trace_that_no_longer_holds_is_no_success():
+    weight = {"of": 1.0}
+
+    def schedule(epoch):
+        weight["of"] = 2.0
+        return 1.0
+
+    result = tw.train(lambda *a: weight["of"] * squares(*a), START, (X, y), schedule=schedule)
+    assert not result.success and "cannot be trusted" in result.message
+
+
 def test_ctrl_c_hands_over_the_result_so_far():
     def jac(w, X, y):
         if w[0] > 1:

@@ -94,7 +94,7 @@ def train(
     goal = variables.choose_target(table, target, task)
     features, useless = variables.choose_features(table, goal.name, ignore or ())
     values = variables.read_values(table, [*features, goal])
-    is_complete = ~np.isnan(values).any(axis=1)
+    is_complete = ~(np.isnan(values).any(axis=1) | variables.is_summary(table))
     random = np.random.default_rng(whole(0).check("seed", seed))
     rows = random.permutation(values[is_complete])
     held = math.ceil(FRACTION.check("holdout", holdout) * len(rows))
@@ -165,7 +165,10 @@ def _show(facts: dict[str, Any], model: "Model", result: "Training", as_json: bo
         ("target", f"{model.target.name}, {kind}"),
         ("network", f"{'-'.join(map(str, sizes))}, from {len(model.features)} columns"),
         ("not used", ", ".join(facts["unused_columns"])),
-        ("left out", facts["omitted_rows"] and f"{name_rows(facts['omitted_rows'])}, for gaps"),
+        (
+            "left out",
+            facts["omitted_rows"] and f"{name_rows(facts['omitted_rows'])}, for gaps or totals",
+        ),
         ("training", f"{result.method} on {facts['training_rows']:,} rows. {result.message}"),
         *((name.replace("_", " "), _sketch(curve)) for name, curve in curves.items()),
         ("held out", f"{facts['held_out_rows']:,} rows: {said}"),

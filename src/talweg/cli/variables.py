@@ -1,6 +1,8 @@
 """The columns of a table, as the features and the target of a network."""
 
+import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ MOST_CLASSES = 1000
 """Of a column of text."""
 _FEW = 20  # A target with at most so many different whole numbers is taken for classes.
 _LISTED = 10
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 def choose_target(table: Table, name: str, task: str | None) -> Variable:
@@ -36,17 +39,14 @@ def choose_target(table: Table, name: str, task: str | None) -> Variable:
 def choose_features(
     table: Table, target: str, ignored: Sequence[str]
 ) -> tuple[list[Variable], list[str]]:
-    """Return the features, and the columns that are of no use: empty ones, and those of names."""
+    """Return the features, and the columns that are of no use: mostly empty, or of names."""
     unwanted = {target, *(find_column(name, list(table)) for name in ignored)}
     features, useless = [], []
     for name in (name for name in table if name not in unwanted):
-        if table.is_numeric(name):
-            features.append(Variable(name))
-        elif (
-            0
-            < len(categories := _categories(table, name))
-            <= min(MOST_CLASSES, len(table.rows) / 2)
-        ):
+        filled, half = sum(text is not None for text in table.texts(name)), len(table.rows) / 2
+        categories = () if table.is_numeric(name) else _categories(table, name)
+        has_values = table.is_numeric(name) or 0 < len(categories) <= min(MOST_CLASSES, half)
+        if has_values and filled >= half:
             features.append(Variable(name, categories))
         else:
             useless.append(name)
@@ -75,6 +75,13 @@ def read_values(table: Table, variables: Sequence[Variable]) -> Floats:
     return np.column_stack(columns)
 
 
+def is_summary(table: Table) -> Any:
+    """Return for each row whether it is one of the last, and sums up the others."""
+    titles = [(text or "").casefold().rstrip(":") for text in table.texts(next(iter(table)))]
+    is_titled = np.isin(titles, _SUMMARIES)
+    return is_titled & (not is_titled[:-3].any())
+
+
 def name_rows(rows: Sequence[int]) -> str:
     listed = ", ".join(map(str, rows[:_LISTED]))
     more = f" and {len(rows) - _LISTED:,} more" if len(rows) > _LISTED else ""
@@ -88,7 +95,7 @@ def _labels(table: Table, name: str) -> list[str | None]:
             return [None if np.isnan(number) else f"{number:.15g}" for number in table[name]]
         except ValueError:  # Labels such as 1, 2 and 3a.
             pass
-    texts = table.texts(name)
+    texts = [text and unicodedata.normalize("NFC", text) for text in table.texts(name)]
     is_gap = {text: is_missing(text) and text.casefold() != "none" for text in texts if text}
     return [None if not text or is_gap[text] else text for text in texts]
 

@@ -10,12 +10,11 @@ from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from talweg.errors import DomainError
-from talweg.learn.data import is_sparse
+from talweg.learn.data import even_size, is_sparse
 from talweg.learn.network import Network
 from talweg.learn.plan import is_stochastic, read_method
 from talweg.learn.result import Ending, Training
 from talweg.learn.train import train
-from talweg.learn.whole import even_size
 from talweg.methods.first_order import FirstOrder
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, whole

@@ -91,13 +91,9 @@ class Loss:
         for batch in self._batches.values():
             batch.refresh()
 
-    def confirm(self) -> None:
-        """Raise an error unless the traces still give the function's own values."""
-        if not all(batch.agrees() for batch in self._batches.values()):
-            raise TraceError(
-                f"The training cannot be trusted, because the function {DISAGREES}. "
-                "Pass trace=False to call it for every batch."
-            )
+    def agrees(self) -> bool:
+        """Whether the traces still give the function's own values."""
+        return all(batch.agrees() for batch in self._batches.values())
 
     def close(self) -> None:
         """Break the cycles that would keep the buffers from being freed."""
@@ -215,13 +211,18 @@ class Batch:
         x, earlier = self.loss.x, self._paths
         try:
             self._adopt([Path(self.function, x), *earlier])
-            if not (self._paths[0].agrees_near(x) if near else self.agrees()):
+            if not (self._paths[0].agrees_near(x) or self._overflows() if near else self.agrees()):
                 raise Untraceable(DISAGREES)
         except Untraceable as refusal:
             self._adopt(earlier)
             self.loss.do_without_trace(refusal, self)
             return False
         return True
+
+    def _overflows(self) -> bool:
+        """Whether the linked path gives no finite loss, which the first step will report."""
+        ours = self._paths[0].compiled(self.loss.x)
+        return ours is not None and not math.isfinite(ours)
 
     def _adopt(self, paths: list[Path]) -> None:
         self._feed.frames[VALUE] = self._feed.frames[GRADIENT] = 0

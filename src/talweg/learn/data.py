@@ -95,6 +95,13 @@ def read_data(data: Any, what: str = "data") -> Data:
     return Data(arrays)
 
 
+def even_size(rows: int, most: int) -> int:
+    """Return a size of block up to `most`: if possible one that leaves no shorter last block."""
+    fewest = math.ceil(rows / max(most, 1))
+    dividing = (count for count in range(fewest, 2 * fewest) if rows % count == 0)
+    return math.ceil(rows / next(dividing, fewest))
+
+
 def is_sparse(item: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(item)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.learn.data import Data, even_size
 from talweg.methods.first_order import FirstOrder
 from talweg.methods.gradient_descent import GradientDescent
 from talweg.methods.method import Method
@@ -19,6 +20,7 @@ from talweg.solve.settings import SYNONYMS, Settings, read_settings
 _FOR_ALL = ("maxtime", "progress", "record", "trace")
 _FOR_WHOLE = ("gtol", "xtol", "ftol", "norm")
 _USUAL_BATCH, _USUAL_EPOCHS, _USUAL_ITERATIONS = 32, 10, 1000
+_USUAL_BLOCK = 1 << 24  # Bytes that the loss gets at a time, where a step needs all the data.
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Plan:
     settings: Settings
     dtype: np.dtype
     schedule: Callable[[int], float] | None = None
+    asked: Method | None = None
+    """The method before its schedule was fitted to the length of the run."""
     batch_size: int = option(None, whole(1))
     epochs: int = option(None, whole(0))
     seed: int = option(None, whole(0))
@@ -47,10 +51,11 @@ class Plan:
     def is_stochastic(self) -> bool:
         return is_stochastic(self.method)
 
-    def for_rows(self, rows: int, steps_before: int) -> "Plan":
+    def for_data(self, data: Data, steps_before: int) -> "Plan":
         """Return the plan with all that depends on the number of rows filled in."""
-        method, stochastic = self.method, self.is_stochastic
-        size = min(rows, self.batch_size or (_USUAL_BATCH if stochastic else rows))
+        method, stochastic, rows = self.method, self.is_stochastic, data.size
+        block = even_size(rows, _USUAL_BLOCK // data.row_bytes)
+        size = min(rows, self.batch_size or (_USUAL_BATCH if stochastic else block))
         usual = _USUAL_EPOCHS if stochastic else _USUAL_ITERATIONS
         epochs = usual if self.epochs is None else self.epochs
         if isinstance(method, FirstOrder) and method.period is None:
@@ -58,7 +63,7 @@ class Plan:
             periods = {"cosine": steps, "step": math.ceil(steps / 3)}
             if method.schedule in periods:
                 method = replace(method, period=max(1, periods[method.schedule]))
-        return replace(self, method=method, batch_size=size, epochs=epochs)
+        return replace(self, method=method, asked=self.method, batch_size=size, epochs=epochs)
 
 
 def is_stochastic(method: Method) -> bool:

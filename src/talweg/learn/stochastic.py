@@ -12,7 +12,7 @@ from talweg.learn.batches import GRADIENT, Batch
 from talweg.learn.checkpoint import Checkpoint
 from talweg.learn.data import Rows
 from talweg.learn.rates import safe_rate
-from talweg.learn.result import Continuation, Ending, Outcome, Training
+from talweg.learn.result import Ending, Outcome, Training
 from talweg.learn.stepping import MOST_PARTS, TALLIES, TOTAL, Course, take_steps, task_for
 from talweg.learn.trainer import Trainer
 from talweg.methods.first_order import FirstOrder
@@ -83,25 +83,25 @@ class Descent:
         self._options[RATE] = state.rate
         trainer.loss.passes = min(trainer.plan.epochs, 5 * (trainer.plan.patience or 2**53))
         trainer.start_clock()
+        outcome = None
         try:
-            outcome = None
             while outcome is None:
                 outcome = trainer.reason_to_stop() or self._epoch()
+            if outcome.success:
+                self._save(Checkpoint.save)
+            return self._judge(outcome)
         except KeyboardInterrupt as interrupt:
             self._roll_back()
-            self._save(Checkpoint.save)
-            stopped = Outcome(Ending.INTERRUPTED, f"Interrupted at step {state.steps:,}.", False)
-            trainer.attach(interrupt, self._finish(stopped, math.nan, is_hurried=True))
+            if outcome is None:
+                self._save(Checkpoint.save)
+            trainer.hand_over(interrupt)
             raise
-        if outcome.success:
-            self._save(Checkpoint.save)
-        return self._judge(outcome)
 
     def _epoch(self) -> Outcome | None:
         """Do an epoch, or what is left of it, and return the outcome if that ends the training."""
         trainer, state = self._trainer, self._trainer.state
         rows, size = trainer.data.size, trainer.plan.batch_size
-        first_step = state.first_step + len(state.epochs) * self._per_epoch
+        first_step = self._first_step()
         order = self._sampler.order(first_step)
         if (schedule := trainer.plan.schedule) is not None:
             share = NOT_NEGATIVE.check("schedule(epoch)", schedule(len(state.epochs)))
@@ -129,6 +129,11 @@ class Descent:
         trainer.record()
         return None
 
+    def _first_step(self) -> int:
+        """Return the step with which the epoch at hand began."""
+        state = self._trainer.state
+        return state.first_step + len(state.epochs) * self._per_epoch
+
     def _roll_back(self) -> None:
         if self._course.unfinished:
             self._trainer.state.memory[:], self._course.unfinished = self._backup, 0
@@ -140,8 +145,7 @@ class Descent:
     def _failure(self, batch: Batch, done: int) -> Outcome:
         """Say why a step has failed, and go back to the last parameters with a finite loss."""
         trainer, state, value = self._trainer, self._trainer.state, self._course.value
-        first_step = state.first_step + len(state.epochs) * self._per_epoch
-        order = self._sampler.order(first_step)
+        order = self._sampler.order(self._first_step())
         rows = order[done : done + batch.size] if len(order) else done + np.arange(batch.size)
         cause = trainer.blame_data(trainer.data, rows)
         batch.fill(trainer.data, rows.astype(np.uint32), 0)
@@ -176,20 +180,14 @@ class Descent:
             message = f"The loss is {value} after the last step, which has been undone."
             outcome = Outcome(Ending.UNDEFINED, message + trainer.blame_data(trainer.data), False)
             value = trainer.loss.mean(trainer.data, trainer.plan.batch_size)
-        result = self._finish(outcome, value)
-        if result.success and (risen := trainer.blown_up(result.fun)):
-            result.verdict, result.message, result.success = risen
-        return result
-
-    def _finish(self, outcome: Outcome, value: float, is_hurried: bool = False) -> Training:
-        trainer = self._trainer
-        if trainer.loss.new_paths > max(10, trainer.state.steps / 10):
+        if trainer.loss.new_paths > max(10, state.steps / 10):
             trainer.notes.append(
                 f"It was slow, because the loss branches on its batch and was traced "
                 f"{trainer.loss.new_paths:,} times. np.where needs no branch."
             )
-        result = trainer.conclude(outcome, value, is_hurried)
-        result.continuation = Continuation(self._method, trainer.state.memory)
+        result = trainer.conclude(outcome, value)
+        if result.success and (risen := trainer.blown_up(result.fun)):
+            result.verdict, result.message, result.success = risen
         return result
 
     def __call__(self, _: int) -> float:

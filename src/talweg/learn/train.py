@@ -116,9 +116,7 @@ def train(
     state = _first_state(plan, x0, earlier)
     function = Function(loss, layout, jac=jac or None, single=plan.dtype == np.float32)
     batches = Loss(function, state.x, plan.settings.trace)
-    trainer = Trainer(
-        plan.for_rows(rows.size, state.steps), state, batches, rows, held_out, callback
-    )
+    trainer = Trainer(plan.for_data(rows, state.steps), state, batches, rows, held_out, callback)
     try:
         if not plan.is_stochastic:
             return train_on_whole(trainer)

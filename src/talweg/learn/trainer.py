@@ -11,9 +11,10 @@ from talweg.learn.batches import Loss
 from talweg.learn.data import Data
 from talweg.learn.plan import Plan
 from talweg.learn.progress import Bar
-from talweg.learn.result import Curve, Ending, Outcome, Report, Training
+from talweg.learn.result import Continuation, Curve, Ending, Outcome, Report, Training
 from talweg.learn.state import Epoch, State
 from talweg.native.kernel import Floats
+from talweg.problem.path import DISAGREES
 
 Callback = Callable[[Report], Any]
 
@@ -124,19 +125,29 @@ class Trainer:
                     return f" {name}[{number}] holds {array[*where]} in row {row}."
         return ""
 
-    def conclude(self, outcome: Outcome, value: float, is_hurried: bool = False) -> Training:
-        """Return the result for the parameters in `state.x`, whose loss is `value`."""
-        state, epochs, held_out = self.state, self.state.epochs, None
-        if self.held_out is not None:
-            held_out = math.nan if is_hurried else self._validation_loss()
-        if not is_hurried and self.plan.patience and epochs and held_out is not None:
+    def conclude(self, outcome: Outcome, value: float) -> Training:
+        """Return the result for the parameters in `state.x`, whose loss is `value`, or the best."""
+        state, epochs, held_out = self.state, self.state.epochs, self._validation_loss()
+        if self.plan.patience and epochs and held_out is not None:
             if math.isfinite(lowest := epochs[-1].lowest) and not held_out <= lowest:
                 state.x[:], held_out = state.best, lowest
                 value = self.loss.mean(self.data, self.plan.batch_size)
                 best = 1 + [epoch.validation_loss for epoch in epochs].index(lowest)
                 self.notes.append(f"These are the parameters of epoch {best:,}, the best.")
-        if outcome.success and not is_hurried:
-            self.loss.confirm()
+        if outcome.success and not self.loss.agrees():
+            message = f"It cannot be trusted, because the function {DISAGREES}. Pass trace=False."
+            outcome = Outcome(Ending.UNDEFINED, f"{outcome.message} {message}", False)
+        return self._result(outcome, value, held_out)
+
+    def hand_over(self, interrupt: KeyboardInterrupt) -> None:
+        """Give Ctrl-C the result so far, without any further pass over the data."""
+        outcome = Outcome(Ending.INTERRUPTED, f"Interrupted at step {self.state.steps:,}.", False)
+        held_out = None if self.held_out is None else math.nan
+        interrupt.result = self._result(outcome, math.nan, held_out)  # type: ignore[attr-defined]
+        interrupt.add_note("The result so far is this exception's `result`.")
+
+    def _result(self, outcome: Outcome, value: float, held_out: float | None) -> Training:
+        state, epochs = self.state, self.state.epochs
         if self.loss.refusal:
             self.notes.append(
                 f"The derivatives are finite differences, because {self.loss.refusal}."
@@ -155,21 +166,19 @@ class Trainer:
             len(epochs),
             state.steps - state.first_step,
             Curve(losses, None if held_out is None else watched, seconds, path),
+            Continuation(self.plan.asked or self.plan.method, state.memory),
         )
-
-    @staticmethod
-    def attach(interrupt: KeyboardInterrupt, result: Training) -> None:
-        interrupt.result = result  # type: ignore[attr-defined]
-        interrupt.add_note("The result so far is this exception's `result`.")
 
     def blown_up(self, value: float) -> Outcome | None:
         """Return the outcome if a final `value` is far above the loss at the start."""
         state, final, size = self.state, self.state.x.copy(), self.plan.batch_size
-        state.x[:] = state.start
-        start = self.loss.mean(self.data, size, rows=size)
-        if value > start:  # Only then are all the rows worth a look.
-            start = self.loss.mean(self.data, size)
-        state.x[:] = final
+        try:
+            state.x[:] = state.start
+            start = self.loss.mean(self.data, size, rows=size)
+            if value > start:  # Only then are all the rows worth a look.
+                start = self.loss.mean(self.data, size)
+        finally:
+            state.x[:] = final
         if not value - start > _BLOWN_UP * abs(start):
             return None
         message = f"The loss rose from {start:.4g} to {value:.4g} in {self._so_far()}."

@@ -37,13 +37,6 @@ _ENDINGS = {
 }
 
 
-def even_size(rows: int, most: int) -> int:
-    """Return a size of block up to `most`: if possible one that leaves no shorter last block."""
-    fewest = math.ceil(rows / max(most, 1))
-    dividing = (count for count in range(fewest, 2 * fewest) if rows % count == 0)
-    return math.ceil(rows / next(dividing, fewest))
-
-
 def search(
     loss: Loss,
     data: Data,
@@ -108,8 +101,7 @@ def train_on_whole(trainer: Trainer) -> Training:
     try:
         run = search(loss, data, plan.batch_size, plan.method, tolerances, observe, plan.curvature)
     except KeyboardInterrupt as interrupt:
-        stopped = Outcome(Ending.INTERRUPTED, f"Interrupted at step {state.steps:,}.", False)
-        trainer.attach(interrupt, trainer.conclude(stopped, math.nan, is_hurried=True))
+        trainer.hand_over(interrupt)
         raise
     if not math.isfinite(run.value) and not run.nit:
         cause = trainer.blame_data(data) or f"\n{batch.explain_undefined()}"

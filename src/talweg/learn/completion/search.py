@@ -16,9 +16,9 @@ import numpy as np
 from talweg.learn.batches import Loss
 from talweg.learn.completion.entries import Entries, products
 from talweg.learn.completion.factors import Factors, balanced, curvatures, directions, extended
-from talweg.learn.data import read_data
+from talweg.learn.data import even_size, read_data
 from talweg.learn.progress import Bar
-from talweg.learn.whole import even_size, search
+from talweg.learn.whole import search
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop

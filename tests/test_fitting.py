@@ -392,6 +392,13 @@ def test_a_start_is_found(formula, x, truth):
     assert fit.success and fit.x == pytest.approx(truth, rel=0.01)
 
 
+def test_a_robust_fit_does_not_start_on_an_outlier():
+    x = np.linspace(0, 100, 200)
+    y = at(peak(x, 5, 30, 4) + 0.05 * noise(200), 160, 60)
+    fit = tw.fit(peak, x, y, loss="cauchy", f_scale=0.1)
+    np.testing.assert_allclose(fit.x, [5, 30, 4], rtol=0.02)
+
+
 def test_a_formula_finds_its_data_in_a_table():
     table = pd.DataFrame({"Time (s)": T, "u": noise(30), "err": SIGMA})
     table["A"] = np.exp(1 + 2 * T - 3 * table.u)

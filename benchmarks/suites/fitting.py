@@ -86,7 +86,12 @@ def by_scipy(case: nist.Case, **options: Any) -> tuple[Floats, Floats]:
 
 def by_scipy_at_its_best(case: nist.Case) -> tuple[Floats, Floats]:
     """With Jacobians by the complex step, which are exact to rounding."""
-    return by_scipy(case, method="trf", jac="cs", **TIGHT)
+
+    def jacobian(x: Floats, *p: float) -> Floats:
+        points = np.array(p) + 1e-100j * np.eye(len(p))
+        return np.array([case.model(x, *point).imag for point in points]).T * 1e100
+
+    return by_scipy(case, method="trf", jac=jacobian, **TIGHT)
 
 
 def fit_all(fitter: Fitter, cases: list[nist.Case]) -> list[tuple[float, float]]:
@@ -124,7 +129,12 @@ def certified() -> Iterator[Table]:
         rows,
     )
     row = race("All 54", times[0], rows[-1][0], times[-1], 5)
-    yield Table("NIST at equal digits", "The first and the last row above.", RACE, [row])
+    yield Table(
+        "NIST at equal digits",
+        "The first and the last row above. SciPy's Jacobians come from complex steps.",
+        RACE,
+        [row],
+    )
 
 
 def memory(m: int = 10_000_000) -> Table:

@@ -20,6 +20,7 @@ from talweg.methods.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.watch import Watch
 
 Ranked = list[tuple[float, Floats]]
@@ -47,8 +48,10 @@ def find_start(task: Task, known: Floats) -> Floats:
     require_matching(task.model, task.data, plain)
     search = _Search(task, known, plain)
     ranked = search.rank([plain, *search.draw(search.budget)], _SETTLE)
-    ranked = search.rank([plain, *_distinct(ranked, search.budget // 10)], _BRIEFLY)
-    ranked = search.rank(_distinct(ranked, 8), _FULLY)
+    promising = [plain, *_distinct(ranked, search.budget // 10)]
+    if task.loss is not None:  # Only now: under a loss, no parameter is linear.
+        search.turn_to(task.evaluator(plain, task.loss))
+    ranked = search.rank(_distinct(search.rank(promising, _BRIEFLY), 8), _FULLY)
     for generation in range(min(is_open.sum(), 12) if ranked else 0):
         before = ranked[0][0]
         varied = search.rank(search.vary(_distinct(ranked, 3), search.budget // 15), _BRIEFLY)
@@ -79,12 +82,15 @@ class _Search:
     def __init__(self, task: Task, known: Floats, plain: Floats) -> None:
         self.box, self.known, self.is_open = task.box, known, np.isnan(known)
         self.random = np.random.default_rng(0)
-        self.evaluator = evaluator = task.evaluator(plain)
-        evaluator.begin(Watch(math.inf, math.inf, task.tuning.settings.progress))
+        self.turn_to(evaluator := task.evaluator(plain))
         self.pool = _suggestions(task.data, self.random)
         affordable = 6e7 / evaluator.work if evaluator.residual_count else 0
         self.budget = int(min(max(affordable, 100), 400 * self.is_open.sum()))
         self.zero = 1e-24 * float(np.sum(task.data.weigh(task.data.y) ** 2))
+
+    def turn_to(self, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        evaluator.begin(Watch(math.inf, math.inf, progress=False))
 
     def draw(self, count: int) -> Floats:
         """Return `count` candidates. Within two bounds, half are spread evenly."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -221,6 +222,13 @@ def test_a_rate_without_an_amplitude_is_undetermined():
     assert "k" in fit.undetermined and fit.errors["k"] == math.inf
 
 
+def test_parameters_that_run_off_to_infinity_are_undetermined():
+    fit = tw.fit(
+        lambda t, a, k: a * (1 - np.exp(-k * t)), T, T + T**2 / 50, [9, 1], bounds=(0, np.inf)
+    )
+    assert fit.undetermined == ("a", "k")
+
+
 def test_as_many_points_as_parameters_leave_no_errors():
     with pytest.warns(scipy.optimize.OptimizeWarning, match="no scatter"):
         popt, pcov = tw.curve_fit(line, [0, 1], [1, 3])
@@ -405,6 +413,7 @@ def test_a_formula_finds_its_data_in_a_table():
     fit = tw.fit("log(A) ~ a + b*time + c*u", table, sigma="err")
     assert fit.params == pytest.approx({"a": 1, "b": 2, "c": -3})
     assert fit.predict({"Time (s)": [1.0], "u": [2.0]}) == pytest.approx([-3])
+    assert pickle.loads(pickle.dumps(fit)).predict() == pytest.approx(fit.predict())
     with pytest.raises(ValueError, match="unclear whether U is a parameter"):
         tw.fit("A ~ U*time", table)
     assert tw.fit("A ~ U*time", table, p0={"U": 1}).names == ("U",)

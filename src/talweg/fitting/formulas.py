@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -67,7 +68,8 @@ def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collec
     predictors = tuple(data.values())
     x = stack_columns(table, predictors) if predictors else np.zeros(np.shape(ydata))
     labels = Labels(predictors, left or "y", text, tuple(dict.fromkeys([*used, *predictors])))
-    return Bound(_model(formula, tuple(data), names), names, x, ydata, sigma, labels)
+    model = partial(_evaluate, formula.of_dict(), tuple(data), names)
+    return Bound(model, names, x, ydata, sigma, labels)
 
 
 def _table(xdata: Any) -> Mapping[str, Floats]:
@@ -160,13 +162,10 @@ def _right_side(
     return formula, data
 
 
-def _model(formula: Formula, predictors: tuple[str, ...], names: tuple[str, ...]) -> Model:
-    function, count = formula.of_dict(), len(predictors)
-
-    def model(x: Any, *parameters: Any) -> Any:
-        values = dict(zip(names, parameters))
-        for i, name in enumerate(predictors):
-            values[name] = x if count == 1 else x[i]
-        return function(values)
-
-    return model
+def _evaluate(
+    function: Model, predictors: tuple[str, ...], names: tuple[str, ...], x: Any, *parameters: Any
+) -> Any:
+    values = dict(zip(names, parameters))
+    for i, name in enumerate(predictors):
+        values[name] = x if len(predictors) == 1 else x[i]
+    return function(values)

@@ -33,6 +33,7 @@ from talweg.problem.objective import Request, value
 MAX_VARIABLES = 1000
 
 _SQUARES = Request.SQUARES.value
+_RADIUS, _PATIENCE, _FALL, _STRIDE = range(4)  # The places of the options.
 _MOST_REFUSALS = 12
 _UNDERFLOW = 1e-150  # The square of a shorter column has lost digits.
 
@@ -54,7 +55,7 @@ class Notes(Structure):
         ("refusals", c_int64),  # of steps that would have lost a variable
         ("first_length", c_double),  # of the residuals
         ("radius", c_double),
-        ("damping", c_double),
+        ("slope", c_double),  # of the function by the squares, which is 1 if it is their sum
         ("promise", c_double),  # of the undamped step before, if that was the step taken
     )
 
@@ -94,20 +95,22 @@ def move(state: State, search: Search, f: float) -> None:
     """Make the trial point, where the value is f, the current one."""
     n, sums = len(search.x), state.sums
     copy(flat(state.there), flat(sums))
+    slope = state.notes.slope = 1 + sums[n, 0]
     for j in range(n):
         state.p[j], search.x[j] = state.trial[j] - search.x[j], state.trial[j]
-        search.g[j] = 2 * (1 + sums[n, 0]) * sums[j, n]
+        search.g[j] = 2 * slope * sums[j, n]
     search.progress.value, search.progress.step_length = f, norm(state.p)
     state.notes.is_factorised = 0
 
 
 @helper
 def start(state: State, search: Search) -> None:
-    pass
+    """`run` has made the start already."""
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
+    """The `promise` is the fall that the undamped step predicts, and `noise` the squares' error."""
     notes, model, sums, p = state.notes, state.model, state.sums, state.p
     objective, x, n = search.objective, search.x, len(search.x)
     if not notes.is_factorised:
@@ -126,7 +129,7 @@ def step(state: State, search: Search) -> Stop:
     if has_converged or is_near_enough(state, search, promise):
         notes.ending = ending(state, search)
         return Stop.ROUNDING
-    if not notes.is_separated and search.progress.nit >= state.options[1]:
+    if not notes.is_separated and search.progress.nit >= state.options[_PATIENCE]:
         if separate(state, search):
             return Stop.NOT_YET
     return step_in_region(state, search, promise, noise)
@@ -145,7 +148,7 @@ def is_near_enough(state: State, search: Search, promise: float) -> bool:
     squares, stride = state.sums[n, n], 0.0
     for j in range(n):
         stride = max(stride, abs(p[j] / x[j]) if p[j] else 0.0)
-    if promise <= state.options[2] * squares or stride <= state.options[3]:
+    if promise <= state.options[_FALL] * squares or stride <= state.options[_STRIDE]:
         return True
     rate = math.sqrt(promise / state.notes.promise) if state.notes.promise > promise else 1.0
     tolerance = 1e-9 if search.objective.differenced else 5e-12
@@ -155,7 +158,7 @@ def is_near_enough(state: State, search: Search, promise: float) -> bool:
     copy(state.trial, x)
     for j in range(n):
         for i in range(n):
-            search.g[j] += 2 * (1 + state.sums[n, 0]) * state.sums[min(i, j), max(i, j)] * p[i]
+            search.g[j] += 2 * state.notes.slope * state.sums[min(i, j), max(i, j)] * p[i]
     return True
 
 
@@ -234,15 +237,15 @@ def step_in_region(state: State, search: Search, promise: float, noise: float) -
     squares, is_separable = state.sums[n, n], largest(state.linear) != 0
     weigh(state, x)
     if notes.radius == 0:
-        notes.radius = state.options[0] * (weighted_norm(weights, x) or math.sqrt(squares))
+        notes.radius = state.options[_RADIUS] * (weighted_norm(weights, x) or math.sqrt(squares))
     is_first = True
     while notes.radius > 0:
         hold_blocked(objective, x, state.sums, model, p)
-        damping = damping_for_radius(model, weights, notes.radius, 0.0, p)
+        damping = damping_for_radius(model, weights, notes.radius, p)
         length = weighted_norm(weights, p)
         step_within(objective, x, model, p, state.trial)
         predicted = predicted_fall(model.R, p)
-        is_blind = promise <= 100 * noise and is_first
+        is_blind = promise <= 100 * noise and is_first  # The values cannot judge this step.
         if not (predicted > noise or (is_blind and damping == 0)):
             if not is_first or damping == 0 or notes.radius > 1e300:
                 break
@@ -254,7 +257,7 @@ def step_in_region(state: State, search: Search, promise: float, noise: float) -
         if is_separable and not is_blind:
             f = settle(state, search, f, 0.05 * predicted)
         fall = -math.inf if math.isnan(f) else squares - state.there[n, n]
-        ratio = 1.0 if is_blind and fall > -10 * noise else fall / predicted
+        ratio = 1.0 if is_blind and fall > -10 * noise else fall / max(predicted, noise)
         if ratio > 0 and notes.refusals < _MOST_REFUSALS and loses_variable(state, n):
             ratio, notes.refusals = 0.0, notes.refusals + 1
         if ratio < 0.25:
@@ -355,13 +358,9 @@ class GaussNewton(Method):
         self.require_at_most(MAX_VARIABLES, n)
 
     def inverse_hessian(self, state: Floats, n: int) -> Floats:
-        root = np.linalg.pinv(_triangle_in(state, n)[:, :n], rcond=0.0)
-        return root @ root.T / 2
-
-
-def _triangle_in(state: Floats, n: int) -> Floats:
-    """Return [R | z] from the memory that the method reserved."""
-    return state[_NOTES : _NOTES + n * (n + 1)].reshape(n, n + 1)
+        R = state[_NOTES : _NOTES + n * (n + 1)].reshape(n, n + 1)[:, :n]
+        root = np.linalg.pinv(R, rcond=0.0)
+        return root @ root.T / (2 * Notes.from_buffer_copy(state.data).slope)
 
 
 def ending_of(run: Run) -> int:

@@ -91,16 +91,14 @@ def factorise(objective: Objective, x: Floats, sums: Floats, model: Model) -> No
 
 
 @helper
-def damping_for_radius(
-    model: Model, scales: Floats, radius: float, damping: float, p: Floats
-) -> float:
-    """Return the λ with which |scales * p| comes near `radius`, starting from a guess.
+def damping_for_radius(model: Model, scales: Floats, radius: float, p: Floats) -> float:
+    """Set p to the best step with |scales * p| within about `radius`, and return its damping λ.
 
     Newton's method on 1/|scales * p|, as by Moré (1978). A variable is held if its
     `model.damping` is infinite; for the others that is set to sqrt(λ) * scales.
     """
     R, _, W, E, rows, q = model
-    low, high = 0.0, math.inf
+    damping, low, high = 0.0, 0.0, math.inf
     for _ in range(30):
         for j in range(len(p)):
             rows[j] = rows[j] if rows[j] == math.inf else math.sqrt(damping) * scales[j]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from talweg.methods.method import Method
@@ -9,6 +10,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
+from talweg.solve.lazy import any_lazy
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings
 from talweg.solve.solving import Callback, Solve, read_call
@@ -91,7 +93,10 @@ def maximize(
 def solve_function(
     function: Function, x: Floats, constraints: Any, settings: Settings, callback: Callback | None
 ) -> Result:
-    solve = Solve(Evaluator(function, x, settings.trace), settings, callback)
+    open_evaluator: Any = Evaluator
+    if function.args and any_lazy(function.args):  # Clusters belong to a layer above this one.
+        open_evaluator = import_module("talweg.many.sharded_minimize").sharded_evaluator
+    solve = Solve(open_evaluator(function, x, settings.trace), settings, callback)
     if not constraints:
         return solve.carry_out(find_minimum, x)
     from talweg.solve.constrained import Constraints, find_constrained_minimum

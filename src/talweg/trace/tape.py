@@ -113,6 +113,9 @@ class Tape:
     def is_full(self) -> bool:
         return len(self.entries) > self.limit
 
+    def note_precision(self, dtype: Any) -> None:
+        self.is_coarse |= getattr(dtype, "char", "d") in "efF"
+
     def add(self, entry: tuple[Any, ...], value: Any = None) -> int:
         """Append an entry whose result is `value`, and return its ref."""
         ref = len(self.entries)

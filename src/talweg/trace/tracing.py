@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.trace.record import calls, storage
+from talweg.trace.record import arguments, calls, storage
 from talweg.trace.record.tracers import Array, Scalar
 from talweg.trace.sandbox.boundary import Sandbox, TraceAgain
 from talweg.trace.tape import DATA, PARAMETERS, TAPE, Tape, Untraceable, refuse, refuse_error
@@ -77,4 +77,4 @@ def _as_last_entry(tape: Tape, result: Any) -> Any:
     value = np.asarray(calls.real(result, []))
     if value.dtype.kind not in "fiub":
         refuse("does not return real numbers")
-    return calls.record(tape, (np.positive, calls.operand(tape, result)), value[()])
+    return calls.record(tape, (np.positive, arguments.operand(tape, result)), value[()])

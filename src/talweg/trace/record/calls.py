@@ -1,16 +1,14 @@
 """Makes a library call for real, and writes it on the tape if an argument is live."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from talweg.graph.elementwise import is_simple_exponent
-from talweg.trace.record import foreign_data, forks, indexing, storage, tracers
+from talweg.trace.record import arguments, foreign_data, forks, indexing, storage, tracers
 from talweg.trace.rules import table
-from talweg.trace.tape import FIXED, ITEM, NUMBER, TAPE, Tape, refuse, refuse_error
+from talweg.trace.tape import ITEM, TAPE, Tape, refuse, refuse_error
 
 ATOMS = frozenset(
     [float, int, bool, complex, str, bytes, range, type(None), type(...)]
@@ -102,20 +100,6 @@ def record(tape: Tape, entry: tuple[Any, ...], value: Any) -> Any:
     return scalar
 
 
-def operand(tape: Tape, item: Any) -> int:
-    """Return the argument that stands for a number, an array or a nested list of them."""
-    if type(item) in tracers.REAL_NUMBERS:
-        tape.numbers.append(item)
-        return NUMBER
-    if not isinstance(item, tracers.Tracer):
-        item = call(np.array, item)
-    if item.is_live:
-        return item.ref
-    if item.as_data is None:
-        item.as_data = storage.enter(tape, item.value, item)
-    return item.as_data
-
-
 def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
     """Return what to write on the tape for an elementwise result, in view of its type."""
     kind = type(value)
@@ -124,7 +108,7 @@ def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
     dtype = getattr(value, "dtype", None)
     if kind is bool or dtype == np.bool_:
         return _ON_TRUTHS.get(ufunc, ufunc)
-    tape.is_coarse |= dtype in (np.float32, np.float16, np.complex64)
+    tape.note_precision(dtype)
     return ufunc
 
 
@@ -164,25 +148,7 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
     if type(value) is not np.ndarray or value.dtype is not _FLOAT:
         foreign_data.require_aligned(value, values)
         ufunc = variant(tape, function, ufunc, value)
-    return record(tape, (ufunc, *_operands(tape, ufunc, items)), value)
-
-
-def _operands(tape: Tape, ufunc: Any, items: tuple[Any, ...]) -> list[Any]:
-    refs: list[Any] = []
-    numbers = []  # They go last, as preparing another operand may write an entry with its own.
-    for item in items:
-        if type(item) not in tracers.REAL_NUMBERS:
-            refs.append(operand(tape, item))
-        elif refs and ufunc in _POWERS and is_simple_exponent(item):
-            refs.append((FIXED, float(item)))
-        else:
-            refs.append(NUMBER)
-            numbers.append(item)
-    tape.numbers += numbers
-    return refs
-
-
-_POWERS = frozenset([np.power, np.float_power, operator.pow, math.pow])
+    return record(tape, (ufunc, *arguments.of_elementwise(tape, ufunc, items)), value)
 
 
 def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -191,14 +157,12 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 _COMMONEST = frozenset([np.sum, np.mean, np.linalg.norm])
+_FINDING = frozenset([np.where, np.nonzero, np.flatnonzero, np.argwhere])
 
 
 def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Call `function`, which does what the rule for `known_as` describes."""
     tape = TAPE.get()
-    if len(args) == 1 and not keywords and type(array := args[0]) is tracers.Array:
-        if known_as in _COMMONEST and array.ref is not None and type(array.value) is np.ndarray:
-            return record(tape, (table.find(known_as), array.ref), run(function, array.value))
     if keywords:
         keywords = {key: item for key, item in keywords.items() if not key.startswith("overwrite")}
         if keywords.get("output") is not None:
@@ -206,50 +170,44 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
         if (out := keywords.pop("out", None)) is not None:
             indexing.write(out, ..., call_as(function, known_as, args, keywords), "same_kind")
             return out
-    if args and type(args[0]) is indexing.Selection and len(args) == 1 and not keywords:
-        if (total := args[0].reduce(function, known_as)) is not None:
-            return total
+    elif len(args) == 1 and isinstance(array := args[0], tracers.Array):
+        if type(array) is indexing.Selection:
+            if (total := array.reduce(function, known_as)) is not None:
+                return total
+        elif known_as in _COMMONEST and array.ref is not None and type(array.value) is np.ndarray:
+            return record(tape, (table.find(known_as), array.ref), run(function, array.value))
+
     live: list[Any] = []
-    values = [real(item, live) for item in args]
-    named = real(keywords, live) if keywords else keywords
-    rule = table.find(known_as) if live or known_as in table.WRITERS else None
-    if rule is not None and rule.writes:
+    values, named = [real(item, live) for item in args], real(keywords, live)
+    if known_as in table.WRITERS or (live and getattr(table.find(known_as), "writes", False)):
         storage.prepare_to_write(args[0], bool(live))
-        live = live or [args[0]] * args[0].is_live
-    if live and len(args) == 1 and known_as in (np.where, np.nonzero, np.flatnonzero, np.argwhere):
+        live += [args[0]] * args[0].is_live
+    if live and len(args) == 1 and known_as in _FINDING:
         live, values = [], [indexing.settled(args[0] != 0)]
     if not live or known_as in table.SHAPE_ONLY:
         tape.has_measured |= known_as is np.shape or known_as is np.size
-        value = run(function, *values, **named)
-        if type(value) is np.ndarray and value.base is not None and any(map(_is_foreign, values)):
-            value = storage.read_only(value)  # It may be a window on the user's table.
-        return constant(tape, value)
-    if rule is None:
+        return _on_data(tape, run(function, *values, **named), values)
+    if (rule := table.find(known_as)) is None:
         return tape.sandbox.look_inside(known_as, args, keywords)
 
     value = run(function, *values, **named)
-    if foreign_data.is_labelled(value) and "index" in keywords:
-        foreign_data.require_aligned(value, values)
-        keywords = {}  # The labels are in the real value, and of no concern to the graph.
-    if any(map(_is_foreign, values)):
-        rule, args, keywords = foreign_data.adapt(rule, args, keywords, value)
-    if value is values[0] if values else False:
+    if values and value is values[0]:
         return args[0]
-    numbers: list[float] = []
-    encoded = [_encode(tape, item, rule.role(i), numbers) for i, item in enumerate(args)]
-    if keywords:
-        pairs = [(k, _encode(tape, item, rule.role(k), numbers)) for k, item in keywords.items()]
-        encoded.append((dict, *pairs))
-    tape.numbers += numbers
+    if "index" in keywords or any(map(_is_foreign, values)):
+        rule, args, keywords = foreign_data.adapt(rule, args, keywords, value)
+    entry = (rule, *arguments.of_call(tape, rule, args, keywords))
     if rule.writes:
-        tape.add((rule, *encoded))
+        tape.add(entry)
         return None
-    dtype = getattr(value, "dtype", _FLOAT)
-    tape.is_coarse |= dtype is not _FLOAT and dtype in (np.float32, np.float16, np.complex64)
-    result = record(tape, (rule, *encoded), value)
-    if "dtype" in keywords or rule.casts:
-        return _cast(tape, result, np.dtype(dtype), live)
-    return result
+    result, dtype = record(tape, entry, value), getattr(value, "dtype", _FLOAT)
+    tape.note_precision(dtype)
+    return _cast(tape, result, dtype, live) if "dtype" in keywords or rule.casts else result
+
+
+def _on_data(tape: Tape, value: Any, given: list[Any]) -> Any:
+    if type(value) is np.ndarray and value.base is not None and any(map(_is_foreign, given)):
+        value = storage.read_only(value)  # It may be a window on the user's table.
+    return constant(tape, value)
 
 
 def _is_foreign(value: Any) -> bool:
@@ -262,43 +220,3 @@ def _cast(tape: Tape, tracer: Any, dtype: np.dtype, sources: list[Any]) -> Any:
     if dtype.kind != "f" or any(np.iscomplexobj(source.value) for source in sources):
         tracer.ref = tape.add((table.CASTS[dtype.kind], ref), tracer.value)
     return tracer
-
-
-def _encode(tape: Tape, item: Any, role: table.Role, numbers: list[float]) -> Any:
-    """Return an argument as the tape holds it. What only steers the function is fixed."""
-    if isinstance(item, tracers.Tracer):
-        if role is not table.Role.STEERS:
-            return operand(tape, item)
-        if item.is_live and type(item) is not tracers.Scalar:
-            refuse("indexes or reshapes by values that depend on the parameters")
-        if item.is_live:
-            return FIXED, operator.index(item)
-        array = np.asarray(item.value)
-        return np.ndarray, array.dtype, array.shape, array.tobytes()
-    if isinstance(item, tuple | list):
-        if role is not table.Role.STEERS and item and all(isinstance(i, float) for i in item):
-            return storage.enter(tape, item)
-        kind = tuple if isinstance(item, tuple) else list
-        return kind, *[_encode(tape, part, role, numbers) for part in item]
-    if type(item) is slice and role is table.Role.STEERS:
-        item = real(item, [])
-        return slice, item.start, item.stop, item.step
-    if role is table.Role.STEERS or not isinstance(item, float | int | complex | np.number):
-        if role is table.Role.ELEMENTS and not isinstance(item, str | None):
-            return operand(tape, item)
-        return FIXED, real(item, [])
-    if isinstance(item, complex | np.complexfloating):
-        return operand(tape, item)
-    if role is table.Role.ELEMENTS or isinstance(item, float | np.floating):
-        numbers.append(item)  # type: ignore[arg-type]
-        return NUMBER
-    return FIXED, item
-
-
-def fixed(tape: Tape, key: Any) -> Any:
-    """Return an index as the tape holds it."""
-    if type(key) is slice and not any(
-        isinstance(part, tracers.Tracer) for part in (key.start, key.stop, key.step)
-    ):
-        return slice, key.start, key.stop, key.step
-    return _encode(tape, key, table.Role.STEERS, [])

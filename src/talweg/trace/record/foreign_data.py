@@ -53,6 +53,9 @@ def adapt(
 ) -> tuple[table.Rule, tuple[Any, ...], dict[str, Any]]:
     """Return the call on plain arrays that gives the same `result` as one on other data."""
     values = [calls.real(item, []) for item in args]
+    if is_labelled(result) and "index" in keywords:
+        require_aligned(result, values)
+        return rule, args, {}  # The labels are in the real value, and of no concern to the graph.
     if any(map(table.is_sparse, values)):
         return _sparse_product(rule, args, values, result)
     if rule.function in _SKIPPING_NAN and is_labelled(values[0]):

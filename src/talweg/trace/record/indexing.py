@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record import calls, foreign_data, frames, storage, tracers
+from talweg.trace.record import arguments, calls, foreign_data, frames, storage, tracers
 from talweg.trace.rules import picking, table
 from talweg.trace.tape import ASSIGN, FIXED, refuse
 
@@ -29,7 +29,7 @@ def read(array: "tracers.Array", key: Any) -> Any:
     if type(array.value) is not np.ndarray:
         return take(array, foreign_data.positions(array.value, settled(key)), value)
     if isinstance(key, tracers.Array) and np.asarray(real_key).dtype.kind in "iu":
-        rows = (table.find(np.take), calls.operand(tape, array), calls.operand(tape, key))
+        rows = (table.find(np.take), arguments.operand(tape, array), arguments.operand(tape, key))
         return calls.record(tape, (*rows, (FIXED, 0)), value)
     if live and np.size(value) and (gapped := _with_gaps(key)):
         return calls.call(picking.pick, array, *gapped)
@@ -41,7 +41,7 @@ def read(array: "tracers.Array", key: Any) -> Any:
     for part in parts:
         if hasattr(part, "ndim") and part.ndim:
             return take(array, picking.flat_positions(array.value.shape, real_key), value)
-    return calls.record(tape, (table.GET, array.ref, calls.fixed(tape, real_key)), value)
+    return calls.record(tape, (table.GET, array.ref, arguments.fixed(tape, real_key)), value)
 
 
 def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
@@ -71,7 +71,7 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
     value = calls.real(item, live)
     if live and type(item) is Selection:
         item.ref  # noqa: B018 - its elements must be known before the array changes
-    source = None if live or not array.is_live else calls.operand(tape, _detached(item))
+    source = None if live or not array.is_live else arguments.operand(tape, _detached(item))
     storage.prepare_to_write(array, bool(live))
     if casting == "unsafe":
         calls.run(operator.setitem, array.value, real_key, value)
@@ -82,9 +82,11 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
         if live:
             source = item.ref
         if dtype != np.float64:
-            tape.is_coarse |= dtype in (np.float32, np.float16, np.complex64)
+            tape.note_precision(dtype)
             source = tape.add((table.CASTS[dtype.kind], source))
-        where = (FIXED, key) if type(key) is int else calls.fixed(tape, _as_tracers(tape, real_key))
+        where = (
+            (FIXED, key) if type(key) is int else arguments.fixed(tape, _as_tracers(tape, real_key))
+        )
         tape.add((ASSIGN, array.ref, where, source), value)
     return None
 
@@ -147,7 +149,7 @@ def _is_put(array: "tracers.Array", key: Any, item: Any) -> bool:
 
 def take(array: "tracers.Array", positions: np.ndarray, value: Any) -> Any:
     tape = array.tape
-    entry = (table.find(np.take), calls.operand(tape, array), storage.enter(tape, positions))
+    entry = (table.find(np.take), arguments.operand(tape, array), storage.enter(tape, positions))
     return calls.record(tape, entry, value)
 
 

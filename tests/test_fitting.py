@@ -362,9 +362,16 @@ def test_large_data_are_not_mistaken_for_their_sample(basis):
     np.testing.assert_allclose(fit.x, [1, 2], rtol=1e-6)
 
 
-def test_a_large_fit_makes_no_array_as_long_as_the_data():
+def test_a_large_series_keeps_its_own_methods():
+    x = pd.Series(np.linspace(0, 1, 12_000))
+    assert tw.curve_fit(lambda x, a: a * x / x.std(), x, x / x.std(), [2])[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.Series])
+def test_a_large_fit_makes_no_array_as_long_as_the_data(form):
     x = np.linspace(-5, 5, 1_000_000)
     y = peak(x, 3, 0.5, 1.2) + 0.1 * noise(len(x))
+    x = form(x)
     tw.curve_fit(peak, x, y, [2, 0, 1])
     tracemalloc.start()
     popt, pcov = tw.curve_fit(peak, x, y, [2, 0, 1])

@@ -117,7 +117,7 @@ def _predictors(xdata: Any) -> Any:
 def _read_sigma(sigma: Any, y: Floats) -> Floats:
     deviations = as_floats(sigma, "sigma")
     if deviations.size == 1:
-        return np.full(y.shape, deviations.item())
+        return np.broadcast_to(deviations.item(), y.shape)
     if deviations.shape not in (y.shape, (y.size, y.size)):
         raise ValueError(
             f"sigma has the shape {deviations.shape}, but ydata has {y.shape}. Give a number, "

@@ -1,7 +1,9 @@
 """A model with its data, as the residuals that a search minimises."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -52,6 +54,21 @@ def row_axes(data: Data) -> RowAxes | None:
     if data.y.size < LARGE or data.whitener is not None or (axis := data.row_axis) is None:
         return None
     return {0: axis, 1: 0} if data.weights is None else {0: axis, 1: 0, 2: 0}
+
+
+def without_labels(model: Model, data: Data, p: Floats) -> Data:
+    """Return the data with an array for a pandas Series, if the model treats a sample alike.
+
+    A Series has its own `std`, for one. But only arrays can be traced on a sample.
+    """
+    x = data.x
+    is_series = hasattr(x, "iloc") and x.shape == (data.y.size,) and x.dtype == np.float64
+    if is_series and x.index.equals(sys.modules["pandas"].RangeIndex(len(x))):
+        few, near = x.iloc[:: len(x) // 50], p + 0.01 * np.where(p, p, 1.0)
+        with suppress(Exception), np.errstate(all="ignore"):
+            if np.array_equal(model(few, *near), model(few.to_numpy(), *near)):
+                return data._replace(x=x.to_numpy())
+    return data
 
 
 def require_matching(model: Model, data: Data, p: Floats) -> None:

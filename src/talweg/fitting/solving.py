@@ -93,8 +93,8 @@ def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = T
     covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, n, out)
     if len(flat := result.finding.undetermined):
         # A model that fits best at infinity ends where J is regular, but only just.
-        inverse = parts_of(out, n).inverse
-        lost = [j for j in flat if inverse[j, j] * run.value > (10 * run.x[j]) ** 2]
+        inverse, x = parts_of(out, n).inverse, run.x.tolist()
+        lost = [j for j in flat if inverse.item(j, j) * run.value > 100 * x[j] * x[j]]
         is_free = inverse.diagonal() != 0
         inverse[np.ix_(lost, is_free)] = inverse[np.ix_(is_free, lost)] = np.inf
     return out

@@ -16,6 +16,7 @@ from talweg.fitting.model import (
     require_matching,
     residual_function,
     row_axes,
+    without_labels,
 )
 from talweg.fitting.options import Tuning
 from talweg.fitting.solving import measure_spread, solve_squares
@@ -91,6 +92,8 @@ class Task:
         """Fit from p0, which lies within the bounds."""
         self.check_size()
         points, loss = self.data.points, self.loss
+        if points >= LARGE:
+            self.data = without_labels(self.model, self.data, p0)
         try:
             evaluator = self.evaluator(p0, loss)
             is_one = getattr(self.data.x, "size", 0) == 1  # It would broadcast against any y.

@@ -91,7 +91,7 @@ def kept_path(function: Function, x: Floats, model: Any) -> Path | None:
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
         _kept[slot] = marks, tape
-    return tape and _KeptPath(function, x, _with_data(tape, args))
+    return None if tape is None else _KeptPath(function, x, _with_data(tape, args))
 
 
 def _general_tape(function: Function, x: Floats) -> Tape | None:

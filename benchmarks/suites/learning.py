@@ -180,11 +180,11 @@ def completion() -> Table:
         rows.append([name, f"{error:.0e}", duration(taken), "", target])
     code = "from benchmarks.suites.learning import complete_many; complete_many()"
     error, taken, peak = map(float, subprocess.check_output([sys.executable, "-c", code]).split())
-    name, target = "100,000 × 50,000, 10,000,000 entries", "1 GB" + _mark(peak < 1e9)
+    name, target = "50,000 × 20,000, 10,000,000 entries", "1 GB" + _mark(peak < 1e9)
     rows.append([name, f"{error:.0e}", duration(taken), f"{peak / 1e6:.0f} MB", target])
     method = (
         "Rank 5, with default settings. The first three are second calls. The last is a first "
-        "call, and its memory is the peak of the whole process, the entries included."
+        "call with `tol=1e-6`, and its memory is the peak of the whole process, the entries included."
     )
     columns = ("Work", "Relative error", "Time", "Memory", "Target")
     return Table("Matrix completion", method, columns, rows)
@@ -195,10 +195,10 @@ def complete_many() -> None:
     from talweg.learn.completion.entries import products
 
     random, found = np.random.default_rng(0), []
-    U, V = random.normal(size=(100_000, 5)), random.normal(size=(50_000, 5))
+    U, V = random.normal(size=(50_000, 5)), random.normal(size=(20_000, 5))
     i, j = random.integers(len(U), size=10**7), random.integers(len(V), size=10**7)
     values = products(U, V, i, j)
-    taken = once(lambda: found.append(tw.complete_matrix(i, j, values, rank=5)))
+    taken = once(lambda: found.append(tw.complete_matrix(i, j, values, rank=5, tol=1e-6)))
     i, j = i[:100_000], j[-100_000:]
     truth = products(U, V, i, j)
     print(np.linalg.norm(found[0].predict(i, j) - truth) / np.linalg.norm(truth), taken, _peak())

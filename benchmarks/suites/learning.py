@@ -183,8 +183,8 @@ def completion() -> Table:
     name, target = "50,000 × 20,000, 10,000,000 entries", "1 GB" + _mark(peak < 1e9)
     rows.append([name, f"{error:.0e}", duration(taken), f"{peak / 1e6:.0f} MB", target])
     method = (
-        "Rank 5, with default settings. The first three are second calls. The last is a first "
-        "call with `tol=1e-6`, and its memory is the peak of the whole process, the entries included."
+        "Rank 5. The first three are second calls with default settings. The last is a first call "
+        "with `tol=1e-6`, and its memory is the peak of the whole process, entries included."
     )
     columns = ("Work", "Relative error", "Time", "Memory", "Target")
     return Table("Matrix completion", method, columns, rows)

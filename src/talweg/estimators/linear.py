@@ -190,7 +190,7 @@ class LogisticRegression(ClassifierMixin, _Linear):
         layers = trial.actual(self._train(trial, start, sample, LBFGS(), **options).x)
         network = _with_basis(network, sample, layers)
         assert network.basis is not None
-        solved = np.linalg.solve(network.basis, np.vstack(layers[0]))
+        solved: Any = np.linalg.solve(network.basis, np.vstack(layers[0]))
         return network, [(solved[:-1], solved[-1])]
 
     def decision_function(self, X: Any) -> Floats:

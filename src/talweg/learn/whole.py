@@ -21,7 +21,6 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
-from talweg.problem.watch import Watch
 
 _LEAST_PASSES = 20  # Over the data, that a search is expected to make.
 _ENDINGS = {
@@ -72,7 +71,6 @@ def search(
     evaluator, run = Evaluator(function, z, trace=False), Run(method, z, tolerances)
     if curvatures is not None and isinstance(method, BFGS | LBFGS):
         method.prime(run.memory[2 * len(z) :], len(z), np.ones(len(z)))
-    evaluator.begin(Watch(math.inf, math.inf, progress=False))
     try:
         run.advance(evaluator, show)
     finally:

@@ -34,6 +34,7 @@ _CAUTION, _RELAX = 0.3, 0.1  # The passing penalty, and how it falls once the ra
 _COMPANION = 0.75  # A direction joins the leading one if it gains this share as much.
 _BLOCK = 1 << 19  # Entries times rank in a batch, unless the factors are larger.
 _SETTLED = 1e-8  # A run that gains less than this share of the loss ends the search.
+_ROUNDING = 1e-12  # Of the entries' norm. A smaller component is not worth a column.
 _SLACK = 1e-3  # By this share, a singular value of the residuals may exceed the penalty.
 
 
@@ -89,6 +90,7 @@ class Search:
     losses: list[float] = field(default_factory=list)
     """After each step."""
     stop: Stop = Stop.NOT_YET
+    """CALLBACK once the misfit is within `tol`, and VALUE once the loss has settled above it."""
     _misfit: _Misfit | None = None
 
     def run(self, rank: int) -> None:
@@ -131,7 +133,8 @@ class Search:
         """Add the columns that would gain most, and return whether any gains."""
         sizes, vectors = self.leading(min(most, max(8, self.factors[0].shape[1])))
         gains = sizes - self.penalty
-        is_taken = (gains >= _COMPANION * gains[0]) & (gains > _SLACK * self.penalty + 1e-14)
+        least = _SLACK * self.penalty + _ROUNDING * math.sqrt(len(self.entries.values))
+        is_taken = (gains >= _COMPANION * gains[0]) & (gains > least)
         if is_taken.any():
             chosen = [part[:, is_taken] for part in vectors]
             self.factors = extended(self.entries, self.factors, gains[is_taken], chosen)

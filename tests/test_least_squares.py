@@ -250,7 +250,9 @@ def test_minimize_makes_use_of_a_sum_of_squares(name, monkeypatch):
 
 def test_minimize_turns_to_the_squares_when_bfgs_toils():
     t = np.linspace(0, 100, 21)
-    result = tw.minimize(lambda p: np.sum((p[0] * np.exp(p[1] * t) - 4 * np.exp(t / 20)) ** 2), [1, 1])
+    result = tw.minimize(
+        lambda p: np.sum((p[0] * np.exp(p[1] * t) - 4 * np.exp(t / 20)) ** 2), [1, 1]
+    )
     assert result.success and result.method == "gauss-newton"
     np.testing.assert_allclose(result.x, [4, 0.05])
 

@@ -169,11 +169,11 @@ def fit(
 
 
 def _flat_start(p0: Any) -> Any:
+    if type(p0) in (np.ndarray, list):
+        return np.asarray(p0).ravel()
     if isinstance(p0, Mapping):
         raise TypeError("curve_fit takes p0 as a list. For parameters by name, use `fit`.")
-    if type(p0) is list or getattr(p0, "ndim", None) == 1:
-        return p0
-    return np.ravel(list(p0) if np.iterable(p0) else p0)
+    return np.array(list(p0) if np.iterable(p0) else p0).ravel()
 
 
 def _read_jac(jac: Any) -> Model | None:

@@ -167,3 +167,9 @@ def test_a_tolerance_too_loose_for_the_scale_does_not_stop_the_default_at_its_st
     result = tw.minimize(lambda x: 1e-20 * np.sum((x - 5) ** 2), [1.0, 2.0], tol=1e-6)
     assert result.success
     np.testing.assert_allclose(result.x, 5, rtol=0.01)
+
+
+@pytest.mark.parametrize("trace", [None, False])
+def test_the_jumps_of_a_staircase_are_not_taken_for_noise(trace):
+    result = tw.minimize(lambda x: np.sum(np.floor(x) ** 2), [3.5, 2.5], options={"trace": trace})
+    assert result.fun == 0 or not result.success

@@ -77,6 +77,11 @@ class _Examination:
         elif finding.verdict is Verdict.MINIMUM and self._has_run_away():
             finding.verdict, finding.is_fading = Verdict.PLATEAU, True
             finding.direction = unit(probe.x - probe.x0)
+        elif finding.verdict is Verdict.MINIMUM and self._is_on_a_stair():
+            finding.verdict, finding.is_noisy = Verdict.PLATEAU, False
+            if probe.lowest_value < probe.f:
+                finding.direction = unit(probe.lowest - probe.x)
+                finding.lower = Point(probe.lowest, probe.lowest_value)
         elif finding.verdict is Verdict.MINIMUM:
             finding.lower = self._polished()
         return finding
@@ -165,6 +170,26 @@ class _Examination:
 
     def _has_run_away(self) -> bool:
         return has_run_away(self.probe, self.sections + self.cliffs)
+
+    def _is_on_a_stair(self) -> bool:
+        """Whether what passed for noise is the jumps between level treads, too high for rounding."""
+        probe = self.probe
+        if not probe.is_noisy or probe.is_random:
+            return False
+        lowest, jitters, probe.jitters = (probe.lowest, probe.lowest_value), probe.jitters, None
+        here, start = probe.value(probe.x), probe.value(probe.x0)
+        is_level = here in (
+            probe.value(probe.inside(probe.x + side * WIDTH * probe.sizes)) for side in (1, -1)
+        )
+        is_stair = is_level and probe.noise > 1e-3 * max(abs(here), abs(start - here))
+        if is_stair:  # Means of several calls say nothing here, so look again at single ones.
+            probe.f, probe.lowest, probe.lowest_value = here, probe.x, here
+            for step in (section.step for section in self.sections):
+                for share in (1, -1, 0.3, -0.3, 0.1, -0.1, 0.03, -0.03):
+                    probe.value(probe.inside(probe.x + share * step))
+        else:
+            (probe.lowest, probe.lowest_value), probe.jitters = lowest, jitters
+        return is_stair
 
     def _is_last_digits(self) -> bool:
         """Whether the fall is only that of a smooth minimum's last few digits."""

@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ET
 import matplotlib
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from PIL import Image
@@ -63,6 +63,7 @@ def test_contours_reach_into_a_valley_and_leave_a_plateau_flat(race):
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
+@example([0.0, 5.88463175851049e16, -0.25])
 @given(st.lists(st.floats(width=32), min_size=1, max_size=30))
 def test_any_values_get_an_ordered_scale(values):
     relief = Relief.of(np.array(values))
@@ -86,6 +87,8 @@ def test_the_grid_holds_the_function_and_the_tracks_its_iterates(race):
     assert len(track.points) < 400 < race[0].nit
     assert np.array_equal(track.points, race[0].history.x[track.steps])
     assert set(scene.moments) <= set(track.steps)
+    assert scene.start.tolist() == [[-1.2, 1]]
+    assert all(start == [-1.2, 1] for start in scene_of(race, side=21, zoom=30).start.tolist())
 
 
 def test_the_function_is_never_called_outside_its_bounds_and_may_fail_inside():

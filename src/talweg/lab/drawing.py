@@ -89,8 +89,9 @@ def draw_track(track: Track, ax: Axes) -> tuple[Line2D, Line2D]:
 
 
 def draw_landmarks(scene: Scene, ax: Axes) -> list[Line2D]:
-    starts = np.concatenate([track.points[:1] for track in scene.tracks])
-    return ax.plot(*starts.T, **_START, zorder=3.5) + ax.plot(*scene.minima.T, **_MINIMUM, zorder=5)
+    return ax.plot(*scene.start.T, **_START, zorder=3.5) + ax.plot(
+        *scene.minima.T, **_MINIMUM, zorder=5
+    )
 
 
 def explain(scene: Scene, ax: Axes, with_scale: bool = True) -> None:
@@ -99,7 +100,7 @@ def explain(scene: Scene, ax: Axes, with_scale: bool = True) -> None:
     between = "\n" if len(scene.tracks) <= 7 else ": "
     labels = [f"{literal(track.label, _LABEL)}{between}{track.outcome}" for track in scene.tracks]
     others = {
-        "start": scene.contains(scene.tracks[0].points[:1]).any() and Line2D([], [], **_START),
+        "start": scene.contains(scene.start).any() and Line2D([], [], **_START),
         "known minimum": scene.contains(scene.minima).any() and Line2D([], [], **_MINIMUM),
         "not allowed": scene.beyond is not None and Patch(fc=_SHADE),
         "equality": bool(scene.equalities)
@@ -143,7 +144,7 @@ def draw_surface(scene: Scene, ax: Any, legend: bool = True) -> Any:
         ax.plot(*dots[-1:].T, **_head(track), zorder=4)
         if track.is_dotted:
             ax.plot(*dots.T, **_look(track) | {"ls": "", "path_effects": []}, zorder=3)
-    ax.plot(*scene.lifted(scene.tracks[0].points[:1]).T, **_START, zorder=3.5)
+    ax.plot(*scene.lifted(scene.start).T, **_START, zorder=3.5)
     ax.plot(*scene.lifted(scene.minima).T, **_MINIMUM, zorder=5)
     ax.set(xlim=scene.window[0], ylim=scene.window[1], zlim=(0, 1))
     ax.set_zticks(*scene.relief.ticks(4))

@@ -51,7 +51,7 @@ class Relief:
         rise = self.knee * math.expm1(self.span)
         if self.span < _NEARLY_LINEAR:
             values = round_numbers(self.low, self.low + rise, count)
-        elif -self.knee < self.low < rise / 30:
+        elif -self.knee / 4 < self.low < rise / 30:
             values = round_numbers(self.low + self.knee / 2, self.low + rise, count, is_log=True)
         else:
             rises = self.knee * np.expm1(np.linspace(0.04, 0.96, count) * self.span)

@@ -134,6 +134,7 @@ def _scene(scene: Scene, with_surface: bool) -> dict[str, Any]:
         "stride": stride,
         "beyond": None if scene.beyond is None else coarse.pop(0),
         "equalities": coarse,
+        "start": list(scene.start.T),
         "minima": list(scene.minima.T),
         "tracks": tracks,
         "order": scene.order,

@@ -83,6 +83,11 @@ class Scene:
     def is_curve(self) -> bool:
         return len(self.y) == 1
 
+    @property
+    def start(self) -> Floats:
+        """The start as one row, or no row if a zoom has cut it from every path."""
+        return np.concatenate([track.points[track.steps == 0] for track in self.tracks])[:1]
+
     @cached_property
     def heights(self) -> Floats:
         return self.relief.height(self.values)

@@ -118,8 +118,8 @@ const hidden = new Set();
 function pathOnMap(track, rank) {
   const count = reached(track.steps);
   const part = (first) => ({
-    x: track.x.slice(first, count),
-    y: track.y.slice(first, count),
+    x: count ? track.x.slice(first, count) : [null], // An empty trace would leave the legend.
+    y: count ? track.y.slice(first, count) : [null],
     customdata: track.steps.slice(first, count),
     name: track.label,
     visible: hidden.has(rank) ? "legendonly" : true,
@@ -157,7 +157,7 @@ function drawMap() {
   const traces = [
     ...once(view, () => groundOf(scene)),
     ...scene.order.flatMap((i) => pathOnMap(scene.tracks[i], i)),
-    landmark("start", scene.tracks[0].x.slice(0, 1), scene.tracks[0].y.slice(0, 1), "circle", 10),
+    landmark("start", ...scene.start, "circle", 10),
     landmark("known minimum", ...scene.minima, "star", 12),
   ];
   const [xaxis, yaxis] = [0, 1].map((i) => ({ ...axis(scene.names[i], scene.window[i]), showgrid: !!scene.curve, constrain: "domain" }));

@@ -1,5 +1,6 @@
 """Machine code for particular steps or a whole program, to replace the interpreter."""
 
+import os
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -186,3 +187,22 @@ class MachineCode:
 def _release(engine: Any, context: Any) -> None:
     engine.close()
     context.close()
+
+
+def _hold_compilers() -> None:
+    """Have a fork wait for any thread that compiles, which would never finish in the child."""
+    global_compiler_lock.acquire()
+    llvm.ffi.lib._lock.__enter__()
+
+
+def _release_compilers() -> None:
+    llvm.ffi.lib._lock.__exit__()
+    global_compiler_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_hold_compilers,
+        after_in_parent=_release_compilers,
+        after_in_child=_release_compilers,
+    )

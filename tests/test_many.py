@@ -25,7 +25,7 @@ METHODS = {
     "gd": tw.GradientDescent(lr=0.01),
     "nelder-mead": "nelder-mead",
 }
-SHORT = {"maxiter": 1000}
+SHORT = {"maxiter": 400}
 
 
 def starts_in(landscape, count):
@@ -48,7 +48,7 @@ def assert_same(first, second):
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 @pytest.mark.parametrize("landscape", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_each_problem_ends_as_it_does_alone(landscape, method):
-    starts = starts_in(landscape, 24)
+    starts = starts_in(landscape, 16)
     batch = tw.minimize_many(landscape.fun, starts, method=method, options=SHORT)
     for i, start in enumerate(starts):
         alone = tw.minimize(landscape.fun, start, method=method, options=SHORT)

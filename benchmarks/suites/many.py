@@ -21,7 +21,7 @@ jax.config.update("jax_enable_x64", True)
 
 X = np.linspace(-5, 5, 64)
 P0 = np.array([2.0, 0.0, 1.0, 0.0])
-SEEDS = 3
+SEEDS = 2
 
 
 def rosenbrock(x: Any) -> Any:
@@ -44,11 +44,14 @@ def starts_for(count: int) -> np.ndarray:
 
 def by_optimistix(solve: Callable[[Any], Any], inputs: np.ndarray, answers: np.ndarray) -> float:
     """Return the seconds for each problem, by the better of `vmap` and `lax.map`, once compiled."""
-    times, on_device = [], jnp.asarray(inputs)
-    for mapped in (jax.jit(jax.vmap(solve)), jax.jit(partial(jax.lax.map, solve))):
+    on_device = jnp.asarray(inputs)
+
+    def timed(mapped: Callable[[Any], Any]) -> float:
         require_close(mapped(on_device), answers)
-        times.append(min(once(lambda: mapped(on_device).block_until_ready()) for _ in range(2)))  # noqa: B023
-    return min(times) / len(inputs)
+        return min(once(lambda: mapped(on_device).block_until_ready()) for _ in range(2))
+
+    ways = (jax.vmap(solve), partial(jax.lax.map, solve))
+    return min(timed(jax.jit(way)) for way in ways) / len(inputs)
 
 
 def by_loop(solve: Callable[[Any], Any], inputs: np.ndarray, answers: np.ndarray) -> float:
@@ -101,7 +104,7 @@ def many_fits() -> Iterator[list[str]]:
 
 def growth() -> Iterator[list[str]]:
     for count in (10_000, 100_000, 1_000_000):
-        solve = partial(tw.fit_many, peak, X, peaks(count), P0)
+        solve = partial(tw.fit_many, peak, X, np.tile(peaks(10_000), (count // 10_000, 1)), P0)
         taken = seconds(solve, 0.0) if count < 10**6 else once(solve)
         tracemalloc.start()
         batch = solve()

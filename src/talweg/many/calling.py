@@ -1,14 +1,20 @@
 """Lets one kernel call another that is chosen at run time, so that neither is compiled again."""
 
+from functools import cache
 from typing import Any
 
-from numba import typeof, types
+from numba import from_dtype, types
 from numba.extending import intrinsic
 
 
 def address_of_kernel(kernel: Any, *examples: Any) -> int:
-    """Compile or load `kernel` for arguments like these, and return its address."""
-    signature = tuple(map(typeof, examples))
+    """Compile or load `kernel` for integers and flat arrays like these, and return its address."""
+    return _address(kernel, tuple(getattr(example, "dtype", None) for example in examples))
+
+
+@cache
+def _address(kernel: Any, dtypes: tuple[Any, ...]) -> int:
+    signature = tuple(types.int64 if dtype is None else from_dtype(dtype)[::1] for dtype in dtypes)
     if signature not in kernel.overloads:
         kernel.compile(signature)
     compiled = kernel.overloads[signature]

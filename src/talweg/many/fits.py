@@ -16,6 +16,7 @@ from talweg.many.batch import Batch, Plan
 from talweg.many.calling import address_of_kernel, call_kernel
 from talweg.many.minimize import plan_for
 from talweg.many.outcomes import CODES, Open, Outcomes
+from talweg.many.rows import as_slice
 from talweg.methods.gauss_newton import Ending
 from talweg.methods.search import Stop, progress_at
 from talweg.native.kernel import Floats, Integers, kernel
@@ -99,17 +100,23 @@ class Fits(Batch):
         points = np.count_nonzero(weights_or_y, axis=1) if has_weights else weights_or_y.shape[1]
         boxes = None if self.boxes is None else self.boxes.take(which)
         dof = points - (n if boxes is None else np.sum(boxes[:, 0] < boxes[:, 1], axis=1))
-        codes, squares, extra = outcomes.codes[which], outcomes.fun[which], outcomes.extra[which]
+        rows = as_slice(which)
+        codes, squares, extra = outcomes.codes[rows], outcomes.fun[rows], outcomes.extra[rows]
+        dof = np.broadcast_to(dof, codes.shape)
         if self.omit:  # What is not finite may be at a point that is to be left out.
             codes[codes == _UNDEFINED] = Open.DOUBTFUL
-        codes[np.broadcast_to(dof < 0, codes.shape)] = _UNDEFINED
+        codes[dof < 0] = _UNDEFINED
         if not self.task.absolute_sigma:
             with np.errstate(all="ignore"):
-                variances = (squares / dof)[:, None]
-                scaled = np.where(np.reshape(dof, (-1, 1)) > 0, extra * variances, np.inf)
-            np.copyto(extra, scaled, where=np.isfinite(extra) & (extra != 0))
+                variances = np.where(dof > 0, squares / dof, np.inf)
+                odd = np.flatnonzero((variances == 0) | (variances == np.inf))
+                inverses = extra[odd]
+                extra *= variances[:, None]
+            is_kept = (inverses == 0) | np.isinf(inverses)  # Fixed, or undetermined.
+            extra[odd] = np.where(is_kept, inverses, variances[odd, None])
         extra[:, DOF], extra[:, CHI_SQUARE] = dof, squares
-        outcomes.extra[which], outcomes.codes[which] = extra, codes
+        if rows is which:
+            outcomes.extra[rows], outcomes.codes[rows] = extra, codes
 
     def by_urgency(self, doubtful: Integers, outcomes: Outcomes) -> Integers:
         """Put the worst fits first, which are the likeliest to have missed a signal."""

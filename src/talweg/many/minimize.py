@@ -27,6 +27,7 @@ from talweg.many.triage import Brief
 from talweg.methods.gauss_newton import GaussNewton
 from talweg.methods.method import Method
 from talweg.native.kernel import Integers
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import Request
 from talweg.problem.path import Path
 from talweg.solve import squares
@@ -35,10 +36,11 @@ from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
-from talweg.solve.strategy import default_method
+from talweg.solve.strategy import MANY_RESIDUALS, at_most, default_method, steps_before_squares
 from talweg.trace.tape import Untraceable
 from talweg.verdict import bowl
-from talweg.verdict.judge import DENSE
+from talweg.verdict.judge import DENSE, LONG, SMALL
+from talweg.verdict.probe import hushed
 from talweg.verdict.verdict import Verdict
 
 
@@ -144,9 +146,10 @@ def plan_for(method: Method, settings: Settings, n: int) -> Plan:
     brief = np.zeros(len(Brief), np.int64)
     brief[Brief.BOWL] = address_of_kernel(bowl.run, 0, 0, floats, floats, floats, 0)
     brief[Brief.MEND], brief[Brief.MAXITER] = settings.method is None, tolerances.maxiter
+    brief[Brief.SMALL], brief[Brief.LONG] = SMALL, LONG
     if settings.method is None and type(method) is GaussNewton:
         brief[Brief.SQUARES], requests = True, [Request.SQUARES.value]
-        tolerances = replace(tolerances, maxiter=min(tolerances.maxiter, squares.MAX_STEPS))
+        tolerances = at_most(tolerances, squares.MAX_STEPS)
     return Plan(method, tolerances, tuple(requests), triage.run, brief, bowl.work_length(n))
 
 
@@ -164,9 +167,13 @@ class Minimizations(Batch):
 
     def plan(self, path: Path) -> Plan:
         settings, n = self.settings, self.function.layout.size
-        if settings.method is None and path.translation.residual_count > 2 * n:
+        method, residuals = settings.method or default_method(n), path.translation.residual_count
+        if settings.method is not None or residuals <= 2 * n:
+            return plan_for(method, settings, n)
+        if residuals >= MANY_RESIDUALS:
             return plan_for(squares.DEFAULT, settings, n)
-        return plan_for(settings.method or default_method(n), settings, n)
+        plan = plan_for(method, settings, n)
+        return plan._replace(tolerances=at_most(plan.tolerances, steps_before_squares(n)))
 
     def result_of(self, problem: int, seconds: float) -> Result:
         function, x = self.problem(problem)
@@ -181,7 +188,11 @@ class Minimizations(Batch):
         if not len(doubtful) or not all(rows is None or rows.is_shared for rows in self.inputs[1:]):
             return 0
         limits, starts = self.settings.tolerances.progress, self.starts_of(doubtful).copy()
-        count = triage.settle_near(addressof(limits), problem, doubtful, starts, *outcomes[:4])
+        function, x0 = self.problem(problem)
+        with hushed():
+            descent = Evaluator(function, x0, False).value(x0) - outcomes.fun[problem]
+        known = (addressof(limits), problem, descent)
+        count = triage.settle_near(*known, doubtful, starts, *outcomes[:4])
         if self.settings.method is None:  # The default goes on to any lower point that is known.
             settled = doubtful[outcomes.codes[doubtful] == CODES[Verdict.MINIMUM]]
             higher = settled[outcomes.fun[settled] > outcomes.fun[problem]]

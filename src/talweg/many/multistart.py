@@ -12,7 +12,7 @@ from talweg.many.inputs import refuse_single_options
 from talweg.many.minima import GlobalResult
 from talweg.many.minimize import Minimizations
 from talweg.many.place import Place, attach_result
-from talweg.many.rows import Rows
+from talweg.many.rows import Each, Rows
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, whole
 from talweg.native.kernel import Floats
@@ -71,6 +71,8 @@ def multistart(
     sign = -1.0 if FLAG.check("maximize", maximize) else 1.0
     example = _example(bounds) if x0 is None else x0
     function, first = read_function(fun, example, args, sign, jac, None, None, bounds, constraints)
+    if any(isinstance(arg, Each) for arg in function.args):
+        raise TypeError("A global search is for one function: its args take no Each.")
     box, random = _finite_box(function), _generator(seed)
     points = _space_filling(box, starts, random)
     if x0 is not None:

@@ -71,7 +71,7 @@ class Rows:
             self._array, self._shape = array.reshape((1, *self.item_shape)), (1,)
         else:
             self._array, self._shape = np.broadcast_to(array, shape + self.item_shape), shape
-            if self._array.flags.c_contiguous:
+            if self._array.flags.c_contiguous or len(shape) == 1:
                 self._shape = (math.prod(shape),)
                 self._array = self._array.reshape(self._shape + self.item_shape)
 
@@ -116,8 +116,8 @@ class Rows:
         """
         if self.is_shared:
             taken = self._array
-        elif len(self._shape) == 1 and len(which) and which[-1] - which[0] == len(which) - 1:
-            taken = self._array[which[0] : which[-1] + 1]
+        elif len(self._shape) == 1:
+            taken = self._array[as_slice(which)]
         else:
             taken = self._array[np.unravel_index(which, self._shape)]
         if self._mask is not None:
@@ -143,6 +143,12 @@ class Derived(Rows):
 
     def take(self, which: Integers) -> np.ndarray:
         return np.ascontiguousarray(self._rule(*(rows.take(which) for rows in self._sources)))
+
+
+def as_slice(which: Integers) -> slice | Integers:
+    """Return rising indices as a slice, which copies nothing, if they have no gap."""
+    is_run = len(which) and which[-1] - which[0] == len(which) - 1
+    return slice(which[0], which[-1] + 1) if is_run else which
 
 
 def common_shape(shapes: Mapping[str, Shape]) -> Shape:

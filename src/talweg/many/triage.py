@@ -17,7 +17,6 @@ from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import EPS, add_scaled, copy, dot, largest
 from talweg.problem.objective import objective_at, project, value_and_gradient
 from talweg.verdict.bowl import MISFIT, WIDTH, Bowl, Mode, evaluate, open_work
-from talweg.verdict.judge import SMALL
 from talweg.verdict.tolerance import DIGITS
 from talweg.verdict.verdict import Verdict
 
@@ -36,6 +35,8 @@ class Brief(IntEnum):
     MEND = 1  # whether the method is the default, which goes on from any lower point
     SQUARES = 2  # whether that is `GaussNewton`, which others follow if it loses its way
     MAXITER = 3  # the user's own
+    SMALL = 4  # the most variables for which a spent budget may yet prove to be a minimum
+    LONG = 5  # the steps after which the default examines a search that has not ended
 
 
 @kernel
@@ -52,10 +53,13 @@ def run(
     search = search_in(objective_at(objective), progress_at(progress), memory, len(x0))
     f, mend = search.progress.value, brief[Brief.MEND.value]
     is_spent = stop == Stop.ITERATIONS.value and search.progress.nit >= brief[Brief.MAXITER.value]
+    is_long = mend and search.progress.nit >= brief[Brief.LONG.value]
+    if stop == Stop.ITERATIONS.value and (is_long or not is_spent):
+        return _DOUBTFUL
     if brief[Brief.SQUARES.value] and not is_spent and stop != Stop.UNDEFINED.value:
         ending = memory[2 * len(x0)]
         is_lost = ending in (Ending.OPEN.value, Ending.DEGENERATE.value) and f != 0
-        if stop in (Stop.STALLED.value, Stop.ITERATIONS.value) or (is_lost and stop == _ROUNDING):
+        if stop == Stop.STALLED.value or (is_lost and stop == _ROUNDING):
             return _DOUBTFUL
     if stop == Stop.DIVERGED.value:
         return _DIVERGED
@@ -66,7 +70,7 @@ def run(
     if stop == Stop.UNDEFINED.value:
         is_tip = math.isfinite(f) and not math.isfinite(largest(search.g))
         return _DOUBTFUL if is_tip else _UNDEFINED
-    if is_spent and len(x0) > SMALL:
+    if is_spent and len(x0) > brief[Brief.SMALL.value]:
         return _BUDGET
 
     if math.isnan(search.g[0]):
@@ -77,7 +81,7 @@ def run(
         place = call_kernel(brief[Brief.BOWL.value], (objective, progress, memory, x0, work, mode))
         if place != Bowl.SIDE.value or not polish:
             break
-    if place == Bowl.BOTTOM.value:
+    if place == Bowl.BOTTOM.value and not (is_spent and work[0] != 0):
         return _MINIMUM
     if is_spent:
         return _BUDGET
@@ -203,11 +207,12 @@ def _is_early(progress: Progress, stop: int) -> bool:
 def _covers(search: Search, stop: int, x0: Floats, z: Floats, fall: float, g: Floats) -> bool:
     """Whether the tolerance of a search covers the point z, which is lower by `fall`."""
     progress, x, f = search.progress, search.x, search.progress.value
-    if fall <= 1e-12 * abs(f) or _is_near(progress, stop, x0, x, f, z, fall):
+    if fall <= 1e-12 * abs(f) or _is_near(progress, stop, x0, x, f, z, fall, 0.0):
         return True
-    if not _is_met(progress, stop, x, f, z, fall):
-        return False
-    return fall <= 0.01 * (evaluate(search.objective, x0, g, True) - f)
+    descent = evaluate(search.objective, x0, g, True) - f
+    if _is_met(progress, stop, x, f, z, fall) and fall <= 0.01 * descent:
+        return True
+    return _is_near(progress, stop, x0, x, f, z, fall, descent)
 
 
 @helper
@@ -224,10 +229,19 @@ def _is_met(progress: Progress, stop: int, x: Floats, f: float, z: Floats, fall:
 
 @helper
 def _is_near(
-    progress: Progress, stop: int, x0: Floats, x: Floats, f: float, z: Floats, fall: float
+    progress: Progress,
+    stop: int,
+    x0: Floats,
+    x: Floats,
+    f: float,
+    z: Floats,
+    fall: float,
+    descent: float,
 ) -> bool:
+    """Whether x, reached by a `descent` in value from x0, is as good as the lower point z."""
     small = math.sqrt(progress.gtol) if stop == Stop.GRADIENT.value else 10 * progress.xtol
-    has_digits = is_close = is_short = True
+    has_digits = abs(f - fall) <= 0.01 * fall or fall <= DIGITS * max(abs(f), descent)
+    is_close = is_short = True
     for i in range(len(x)):
         distance, size = abs(z[i] - x[i]), abs(z[i])
         has_digits &= distance <= DIGITS * size or size <= distance <= DIGITS * abs(x0[i])
@@ -240,6 +254,7 @@ def _is_near(
 def settle_near(
     progress: int,
     minimum: int,
+    descent: float,
     doubtful: Integers,
     starts: Floats,
     x: Floats,
@@ -252,6 +267,6 @@ def settle_near(
     for row in range(len(doubtful)):
         i, x0 = doubtful[row], floats_at(address_of(starts) + 8 * n * row, n)
         fall = abs(fun[i] - fun[minimum])
-        if _is_near(progress_at(progress), stops[i], x0, x[i], fun[i], x[minimum], fall):
+        if _is_near(progress_at(progress), stops[i], x0, x[i], fun[i], x[minimum], fall, descent):
             codes[i], count = _MINIMUM, count + 1
     return count

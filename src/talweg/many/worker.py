@@ -24,6 +24,7 @@ MAX_PATHS = 24
 """Ways through a function that branches. A problem that takes another is solved in Python."""
 
 _LOOK_EVERY = 5e6  # Nanoseconds.
+_RUNS_EACH = 10  # The fewest evaluations that a problem is likely to take.
 
 
 class _Unanswered(BaseException):
@@ -55,6 +56,8 @@ class Worker:
             int(min(settings.maxfev, 2**62)),
         )
         self._link()
+        for program in self._programs:
+            program.compile_if_hot(_RUNS_EACH * batch.count)
         self.outcomes = Outcomes.blank(0, n, batch.extra)
         self._enter(np.arange(0), np.empty((0, 2), np.int64))  # Compiles the kernel.
 

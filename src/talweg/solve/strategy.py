@@ -46,12 +46,17 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     return conclude(solve, _search(solve, x0), x0)
 
 
+def steps_before_squares(n: int) -> int:
+    """Return how long BFGS may toil on a small sum of squares in n variables."""
+    return 40 + 5 * n
+
+
 def _find_least_squares(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     """Use Gauss-Newton steps where they pay for their program: on large data, or if BFGS toils."""
     if solve.evaluator.residual_count >= MANY_RESIDUALS:
         return conclude(solve, search_squares(solve, x0), x0)
     tolerances = solve.settings.tolerances
-    first = solve.search(_BFGS, x0, at_most(tolerances, 40 + 5 * len(x0)))
+    first = solve.search(_BFGS, x0, at_most(tolerances, steps_before_squares(len(x0))))
     first.tolerances = tolerances
     if first.stop is Stop.ITERATIONS and solve.nit < tolerances.maxiter:
         first.stop = Stop.STALLED

@@ -160,6 +160,7 @@ def tall(rows: int = 200_000, columns: int = 100) -> Rows:
     def loss(w: Any, X: Any, y: Any, xp: Any = np) -> Any:
         return xp.mean(xp.logaddexp(0, -y * (X @ w)))
 
+    tw.Problem(loss, w, (X, y))  # So that no import or compile is counted.
     tracemalloc.start()
     problem = tw.Problem(loss, w, (X, y))
     memory = tracemalloc.get_traced_memory()[1] / X.nbytes

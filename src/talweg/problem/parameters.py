@@ -10,6 +10,8 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 
+_FLOAT = np.dtype(np.float64)
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -43,6 +45,12 @@ class Layout:
 
     def flatten(self, structure: Any, what: str) -> Floats:
         """Return a flat copy of `structure`, which has this layout or is flat already."""
+        if (
+            type(structure) is np.ndarray
+            and structure.dtype is _FLOAT
+            and structure.size == self.size
+        ):
+            return structure.flatten()
         if self.container is dict and isinstance(structure, Mapping):
             if set(structure) != set(self.keys):
                 raise ValueError(f"{what} has the keys {list(structure)}, not {list(self.keys)}.")

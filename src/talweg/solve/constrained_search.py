@@ -83,7 +83,7 @@ class ConstrainedSearch:
             self.constraints.require_margins(x, values)
             # A start that is small by chance would give its rows far stiffer penalties.
             sizes = sizes_of(x, x)
-            scales = SHRINKAGE * np.clip(np.median(sizes), sizes, 1e3 * sizes)
+            scales = SHRINKAGE * np.minimum(np.maximum(sizes, np.median(sizes)), 1e3 * sizes)
             self._note(run, values, np.zeros(len(values)), scales)
         else:
             self._note(run, values, self.latest.multipliers, self.latest.scales)

@@ -87,7 +87,7 @@ class Solve:
             self._advance(run, done, 0 if was_called_off else run.tolerances.maxiter)
             if was_called_off:
                 run.stop = Stop.CALLBACK
-        if first and run.stop in _UNDEFINED and not run.progress.started and not self.nit:
+        if first and not run.progress.started and run.stop in _UNDEFINED and not self.nit:
             raise self._undefined_start(run)
         return run
 

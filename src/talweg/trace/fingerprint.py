@@ -95,12 +95,9 @@ class _Walk:
             )
 
     def _callable(self, item: Any) -> None:
-        is_routine = isinstance(item, np.ufunc) or isinstance(
-            getattr(item, "__self__", None), ModuleType
-        )
-        is_named = isinstance(item, type | ModuleType | FunctionType | _DISPATCHER)
+        is_named = isinstance(item, _NAMED)
         is_ours = isinstance(item, type) and item.__module__.startswith("talweg.")
-        if is_routine or is_ours or (is_named and is_library(item)):
+        if is_ours or (is_named and is_library(item)) or _is_compiled(item):
             self.marks.append(_Identity(item))
         elif isinstance(item, type) and is_plain_class(item):
             self.marks.append(item.__qualname__)
@@ -130,7 +127,7 @@ class _Identity:
         return type(other) is _Identity and other.item is self.item
 
 
-_DISPATCHER = type(np.sum)
+_NAMED = (type, ModuleType, FunctionType, type(np.sum))
 _WRAPPERS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     MethodType: lambda method: (method.__func__, method.__self__),
     partial: lambda call: (call.func, call.args, call.keywords),
@@ -140,6 +137,10 @@ _WRAPPERS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     staticmethod: lambda method: (method.__func__,),
     classmethod: lambda method: (method.__func__,),
 }
+
+
+def _is_compiled(item: Any) -> bool:
+    return isinstance(item, np.ufunc) or isinstance(getattr(item, "__self__", None), ModuleType)
 
 
 def _is_behaviour(name: str, member: Any) -> bool:

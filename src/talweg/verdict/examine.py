@@ -172,7 +172,7 @@ class _Examination:
         return has_run_away(self.probe, self.sections + self.cliffs)
 
     def _is_on_a_stair(self) -> bool:
-        """Whether what passed for noise is the jumps between level treads, too high for rounding."""
+        """Whether what passed for noise is steps between level treads, too high for rounding."""
         probe = self.probe
         if not probe.is_noisy or probe.is_random:
             return False

@@ -108,7 +108,7 @@ class Krylov:
     def _solution_or_fall(self, iterations: int) -> list[Floats]:
         solution = np.zeros(len(self.x))
         is_convex = self._conjugate_gradients(iterations, solution) is not None
-        found = [solution] if is_convex else [solution, self.p]
+        found: list[np.ndarray] = [solution] if is_convex else [solution, self.p]
         return [np.multiply(v, self.scale, dtype=np.float64) for v in found]
 
     def _hold_at_bounds(self) -> bool:

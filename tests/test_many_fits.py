@@ -163,9 +163,7 @@ def test_no_fit_depends_on_the_number_of_threads():
     assert one.to_frame().equals(pickle.loads(pickle.dumps(four)).to_frame())
 
 
-def test_minimize_many_solves_a_sum_of_squares_as_minimize_does(monkeypatch):
-    monkeypatch.setattr("talweg.solve.strategy.MANY_RESIDUALS", 0)  # A batch always has many.
-
+def test_minimize_many_solves_a_sum_of_squares_as_minimize_does():
     def misfit(p, y):
         return np.sum((peak(X, *p) - y) ** 2)
 

@@ -87,7 +87,9 @@ def compare(work: str, ours: dict[str, Any], theirs: dict[str, Any], target: flo
     else:
         raise AssertionError(f"{work}: SLSQP reaches {peer.fun}, and Talweg {result.fun}.")
     our_time = seconds(lambda: tw.minimize(**ours))
-    return race(work, our_time, "SLSQP", seconds(lambda: scipy.optimize.minimize(**settings)), target)
+    return race(
+        work, our_time, "SLSQP", seconds(lambda: scipy.optimize.minimize(**settings)), target
+    )
 
 
 def run() -> Iterator[Table]:
@@ -97,7 +99,8 @@ def run() -> Iterator[Table]:
     rows.append(compare(f"{ASSETS} assets, gradients given", with_gradients, with_gradients, 5))
     yield Table(
         "Constrained problems",
-        "Whole calls of `minimize`, made again, with tracing and the verdict. SLSQP has the loosest "
+        "Whole calls of `minimize`, made again, with tracing and the verdict. SLSQP has "
+        "the loosest "
         f"tolerance at which its value agrees to {ACCURACY:g}. It takes differences on the small "
         "problems, and is given gradients for the long-only portfolio with a budget.",
         RACE,

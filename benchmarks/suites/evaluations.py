@@ -40,7 +40,9 @@ def run() -> Iterator[Table]:
                 jac = tw.Problem(problem.fun, problem.x0).gradient if is_given else None
                 how = {"method": method, "jac": jac}
                 ours = calls_needed(tw.minimize, problem, **how, options={"trace": False})
-                counts.append((ours, calls_needed(scipy.optimize.minimize, problem, **how, tol=1e-14)))
+                counts.append(
+                    (ours, calls_needed(scipy.optimize.minimize, problem, **how, tol=1e-14))
+                )
             ratio = median(ours / theirs if ours < math.inf else ours for ours, theirs in counts)
             misses = np.isinf(counts).sum(axis=0)
             rows.append(
@@ -54,7 +56,8 @@ def run() -> Iterator[Table]:
     yield Table(
         "Evaluations on black boxes",
         f"Calls until the value is within {ACCURACY:g} of the minimum, on {len(PROBLEMS)} standard "
-        "problems, with SciPy's tolerances out of the way. The target is a median ratio of at most 1.",
+        "problems, with SciPy's tolerances out of the way. The target is a median ratio "
+        "of at most 1.",
         ("Method", "Gradient", "Our calls / SciPy's", "Never reached", "By SciPy"),
         rows,
     )

@@ -22,7 +22,7 @@ from talweg.trace.tracing import Call, trace
 _VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
 _SQUARES = int(Request.SQUARES)
 _JACOBIANS = frozenset([int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)])
-DISAGREES = "gives values that differ from its trace's, so it depends on more than its arguments"
+DISAGREES = "gives values that differ from its trace's, through hidden state or heavy rounding"
 
 
 class Path:

@@ -140,7 +140,7 @@ def global_searches() -> Iterator[list[str]]:
     yield ["Solved", *(f"{total:.0f} of {SEEDS * len(rows)}" for total in solved.sum(axis=1))]
     for label, summary in (("Total time", sum), ("Geometric mean", geometric_mean)):
         ours, *theirs = map(summary, times)
-        ratios = (f"{t / ours:.3g}x" + " **missed**" * (t < 10 * ours) for t in theirs)
+        ratios = (f"{t / ours:.3g}x" + " **missed**" * bool(t < 10 * ours) for t in theirs)
         yield [label, duration(ours), *(f"{duration(t)}, {r}" for t, r in zip(theirs, ratios))]
 
 

@@ -191,8 +191,10 @@ class Minimizations(Batch):
         function, x0 = self.problem(problem)
         with hushed():
             descent = Evaluator(function, x0, False).value(x0) - outcomes.fun[problem]
-        known = (addressof(limits), problem, descent)
-        count = triage.settle_near(*known, doubtful, starts, *outcomes[:4])
+        x, fun, codes, stops = outcomes[:4]
+        count = triage.settle_near(
+            addressof(limits), problem, descent, doubtful, starts, x, fun, codes, stops
+        )
         if self.settings.method is None:  # The default goes on to any lower point that is known.
             settled = doubtful[outcomes.codes[doubtful] == CODES[Verdict.MINIMUM]]
             higher = settled[outcomes.fun[settled] > outcomes.fun[problem]]

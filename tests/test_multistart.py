@@ -1,7 +1,9 @@
 """`multistart`, on functions whose minima are known."""
 
+import _thread
 import json
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -161,3 +163,13 @@ def test_groups_are_the_clusters_that_made_the_points():
     centres, made = np.indices((4, 4, 4)).reshape(3, -1).T, random.integers(64, size=2000)
     labels = group(centres[made] + random.uniform(-1e-4, 1e-4, (2000, 3)), 1e-3)
     assert len(set(labels)) == len(set(zip(labels, made))) == 64
+
+
+def test_ctrl_c_leaves_the_best_so_far():
+    box = [(-4, 6)] * 6
+    tw.multistart(rastrigin, box, hops=0)
+    threading.Timer(0.5, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        tw.multistart(rastrigin, box, hops=10**9)
+    assert "cut short" in caught.value.result.message
+    assert caught.value.result.fun <= caught.value.result.minima[0].fun + 1e-12

@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from talweg.estimators.base import Estimator
+from talweg.estimators.blas import one_blas_thread
 from talweg.learn.data import is_sparse
 from talweg.learn.network import (
     Layers,
@@ -140,6 +141,7 @@ class LogisticRegression(ClassifierMixin, _Linear):
         self.learning_rate_init, self.batch_size = learning_rate_init, batch_size
         self.random_state = random_state
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any) -> Self:
         # A NaN in X shows in the loss, which saves a pass over the data.
         X, y = self._read(X, y, ensure_all_finite=False)

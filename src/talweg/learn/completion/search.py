@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from talweg.learn.batches import Loss
 from talweg.learn.completion.entries import Entries, products
@@ -109,7 +110,8 @@ class Search:
                 steps, caution = min(2 * steps, _LONGEST_ROUND), caution * _RELAX * (caution > 1e-3)
             penalty = max(self.penalty, caution * noise * misfit)
             is_settled = self._descend(steps, penalty, rank) and penalty == self.penalty
-            before, misfit = misfit, float(np.linalg.norm(self.residuals())) / math.sqrt(count)
+            # NumPy's norm would wake the threads of BLAS, to compete with ours.
+            before, misfit = misfit, linalg.norm(self.residuals(), check_finite=False) / count**0.5
             is_slow = is_settled or misfit > _SLOW * before
             if misfit <= self.tol:
                 self.stop = Stop.CALLBACK

@@ -150,7 +150,7 @@ def test_no_success_without_a_bottom(method):
 @pytest.mark.parametrize(
     "method",
     [method for method in EVERY if method.uses_gradient],
-    ids=repr,
+    ids=lambda method: method.name,
 )
 def test_the_rim_of_the_well_is_a_plateau(method):
     assert tw.minimize(well.fun, [2, 2], method=method).verdict == "plateau"

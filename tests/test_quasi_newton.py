@@ -79,9 +79,7 @@ def test_bfgs_follows_a_kinked_valley():
 
 
 @each_method
-@pytest.mark.parametrize(
-    "fun", [lambda x: -x[0], lambda x: -np.log(x[0]), lambda x: -(x[0] ** 3)], ids=str
-)
+@pytest.mark.parametrize("fun", [lambda x: -x[0], lambda x: -np.log(x[0]), lambda x: -(x[0] ** 3)])
 def test_a_fall_without_limit_is_noticed(method, fun):
     with np.errstate(all="ignore"):
         result = tw.minimize(fun, [1.0], method=method)

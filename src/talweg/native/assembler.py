@@ -1,6 +1,7 @@
 """Turns sweeps of tasks into the tables that the runtime walks."""
 
 import math
+from collections import defaultdict
 from ctypes import addressof
 from dataclasses import dataclass
 from typing import Any
@@ -32,8 +33,8 @@ class _Axis:
 class Assembly:
     """The `stages` of a plan, with the memory that they point into.
 
-    `codes` lists each distinct block or loop with the steps that run it, and `cost` estimates
-    the nanoseconds that the interpreter takes over them all.
+    `codes` lists each distinct block or loop with the steps that run it, and `costs` estimates
+    the nanoseconds that the interpreter takes over each. `cost` is that of a whole run.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -43,7 +44,8 @@ class Assembly:
         self._filled: set[Buffer] = set()
         self._encoded: dict[Code, int] = {}
         self.codes: dict[Code, list[Step]] = {}
-        self.cost = self.interpreted_cost = 0.0
+        self.costs: dict[Code, float] = defaultdict(float)
+        self.cost = 0.0
         for sweep in form_sweeps(plan.tasks):
             self._add_sweep(sweep)
 
@@ -144,14 +146,15 @@ class Assembly:
         self, sweep: Sweep, task: Task, axes: list[_Axis], private: dict[int, int]
     ) -> tuple[Step, Code | None]:
         if isinstance(task, Scalars):
-            self._charge(1.5 * len(task.code))
             step = Step(Kind.SCALARS, address_of_interpreter(False), extents=(1, 1), blocked=-1)
             if task.table is not None:
                 self.cost += 1.5 * len(task.table)
                 self._kept.append(np.vstack([task.table, np.full(FIELDS, END, np.int32)]))
                 step.code = self._kept[-1].ctypes.data
                 return step, None
-            return self._with_code(step, [*task.code, (END, 0, 0, 0, 0, 0)])
+            return self._with_code(
+                step, [*task.code, (END, 0, 0, 0, 0, 0)], 1.5 * len(task.code) + 1
+            )
         accesses = (Access * len(task.uses))()
         for i, (region, mode) in enumerate(task.uses):
             per_row = region.strides[sweep.axis(task)] if sweep.rows > 1 and region.strides else 0
@@ -172,18 +175,16 @@ class Assembly:
                 step.kind, step.function = Kind.ROUTINE, foreign.routine(task.name)
             return step, None
         assert isinstance(task, Loop)
-        self._charge(10 + -(-math.prod(task.shape) // WIDTH) * (len(task.code) + task.cost / 3))
+        cost = 10 + -(-math.prod(task.shape) // WIDTH) * (len(task.code) + task.cost / 3)
         step.kind, step.function = Kind.LOOP, address_of_interpreter(True)
         step.extents = tuple(axis.extent for axis in axes)
         step.blocked = next((i for i, axis in enumerate(axes) if axis.blocked), -1)
-        return self._with_code(step, _vectorise(task, axes))
+        return self._with_code(step, _vectorise(task, axes), cost)
 
-    def _charge(self, nanoseconds: float) -> None:
-        self.cost += nanoseconds
-        self.interpreted_cost += nanoseconds
-
-    def _with_code(self, step: Step, instructions: list[Any]) -> tuple[Step, Code]:
+    def _with_code(self, step: Step, instructions: list[Any], cost: float) -> tuple[Step, Code]:
         code = tuple(instructions)
+        self.costs[code] += cost
+        self.cost += cost
         if code not in self._encoded:
             try:
                 self._kept.append(np.array(code, dtype=np.int32))

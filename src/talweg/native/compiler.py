@@ -130,6 +130,11 @@ class _WholeCompiler(_Compiler):
         return on_path.choose(self.base(Frame.WORK.value), 0)
 
 
+def length_of(code: Code) -> int:
+    """Return the number of scalar instructions that take as long to compile as `code`."""
+    return len(code) * (4 if any(instruction[0] == ROW for instruction in code) else 1)
+
+
 def can_be_one_function(step: Step, code: Code | None) -> bool:
     is_short_fill = step.kind == Kind.FILL and step.extents[0] <= 128
     return is_short_fill or (code is not None and step.axes <= 2)

@@ -20,7 +20,7 @@ from talweg.native.tasks import Buffer
 MAX_WORKSPACE = 1 << 29
 """Floats of intermediate results (4 GiB)."""
 
-_MAX_WHOLE = 500
+_MAX_WHOLE = 1000
 _COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
 _COMPILE_COST_EACH = 1e5
 
@@ -68,12 +68,17 @@ class Program:
         self._frame[Frame.PROGRAM] = addressof(self._header)
         self.entry = runtime.address_of_execute()
 
-        self._codes, length = [], 0
-        for code in sorted(assembly.codes, key=len):
-            if (length := length + len(code)) <= MAX_COMPILED:
+        # Those that gain most for their length are compiled, as far as the limit allows.
+        self._codes, length = list[compiler.Code](), 0
+        lengths = {code: compiler.length_of(code) for code in assembly.codes}
+        for code in sorted(lengths, key=lambda code: lengths[code] / assembly.costs[code]):
+            if length + lengths[code] <= MAX_COMPILED:
                 self._codes.append(code)
-        effort = _COMPILE_COST + _COMPILE_COST_EACH * sum(map(len, self._codes))
-        self._patience = effort / assembly.interpreted_cost - 10  # Runs; ten are sure to come.
+                length += lengths[code]
+        saved = sum(assembly.costs[code] for code in self._codes) + 1
+        self._patience = (
+            _COMPILE_COST + _COMPILE_COST_EACH * length
+        ) / saved - 10  # Runs; ten are sure to come.
         self._machine_code: compiler.MachineCode | None = None
         self._compiling = threading.Lock()
 
@@ -82,7 +87,7 @@ class Program:
         if self._machine_code is not None or not self._compiling.acquire(blocking=False):
             return
         self._patience, self._header.runs, steps = np.inf, -1, self._assembly.only_stage
-        is_short = 0 < sum(len(code or ()) for _, code in steps) <= _MAX_WHOLE
+        is_short = 0 < sum(compiler.length_of(code or ()) for _, code in steps) <= _MAX_WHOLE
         if is_short and all(compiler.can_be_one_function(*step) for step in steps):
             self._machine_code = compiler.MachineCode(compiler.module_of_program(steps))
             (self._header.whole,) = self._machine_code.addresses

@@ -14,7 +14,7 @@ MAX_AXES = 8
 MAX_REGISTERS = 400
 """Of a loop. It has at most twice as many accesses."""
 
-MAX_COMPILED = 3000
+MAX_COMPILED = 2400
 """Instructions of a program. Compiling more would keep Ctrl-C waiting, and gain little."""
 
 

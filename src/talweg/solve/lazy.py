@@ -1,7 +1,7 @@
 """Tells Dask's collections from other data, without importing Dask."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -19,5 +19,5 @@ def holds_lazy(item: Any) -> bool:
     """Whether `item` is lazy, or a dict or a tuple that has such a part."""
     if "dask" not in sys.modules:
         return False
-    parts = item.values() if isinstance(item, Mapping) else item if type(item) is tuple else ()
+    parts = item.values() if isinstance(item, dict) else item if type(item) is tuple else ()
     return any_lazy((item, *parts))

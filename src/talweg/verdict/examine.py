@@ -181,7 +181,9 @@ class _Examination:
         is_level = here in (
             probe.value(probe.inside(probe.x + side * WIDTH * probe.sizes)) for side in (1, -1)
         )
-        is_stair = is_level and probe.noise > 1e-3 * max(abs(here), abs(start - here))
+        is_stair = (
+            is_level and start != here and probe.noise > 1e-3 * max(abs(here), abs(start - here))
+        )
         if is_stair:  # Means of several calls say nothing here, so look again at single ones.
             probe.f, probe.lowest, probe.lowest_value = here, probe.x, here
             for step in (section.step for section in self.sections):

@@ -28,7 +28,11 @@ RACE = ("Work", "Talweg", "Peer", "Peer's time", "Speed-up", "Target")
 def race(work: str, ours: float, peer: str, theirs: float, target: float | None) -> list[str]:
     """Return a row that sets our seconds beside a peer's, and marks a missed target."""
     ratio = theirs / ours
-    goal = "" if target is None else f"{target:.3g}x" + ("" if ratio >= target else " **missed**")
+    goal = (
+        ""
+        if target is None
+        else f"{round(target, 2):,g}x" + ("" if ratio >= target else " **missed**")
+    )
     speed_up = f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
     return [work, duration(ours), peer, duration(theirs), speed_up, goal]
 

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -131,7 +132,7 @@ def wide(n: int = 100_000, gtol: float = 1e-6) -> Rows:
     ]
     for solve in solvers:
         assert np.abs(with_gradient(solve())[1]).max() <= gtol
-    ours, with_optax, scipy = (min(once(solve) for _ in range(2)) for solve in solvers)
+    ours, with_optax, scipy = (_best_at_rest(solve) for solve in solvers)
     tracemalloc.start()
     solvers[0]()
     memory = tracemalloc.get_traced_memory()[1] / (2 * 10 * 8 * n)
@@ -147,6 +148,11 @@ def wide(n: int = 100_000, gtol: float = 1e-6) -> Rows:
         "",
         _limit(memory, 1.5, "x"),
     ]
+
+
+def _best_at_rest(solve: Callable[[], Any]) -> float:
+    time.sleep(0.5)  # The threads of the last solver go on spinning for a while.
+    return seconds(solve, 1.0)
 
 
 def tall(rows: int = 200_000, columns: int = 100) -> Rows:
@@ -197,7 +203,9 @@ def start_up() -> Rows:
         script = f"import numpy as np; from {module} import minimize; assert minimize(lambda x: "
         script += "np.sum(100*(x[1:] - x[:-1]**2)**2 + (1 - x[:-1])**2), np.zeros(3)).fun < 1e-8"
         command = [sys.executable, "-c", script]
-        return once(lambda: subprocess.run(command, env=os.environ | variables, check=True))
+        environment = os.environ | variables
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+        return once(lambda: subprocess.run(command, env=environment, check=True))
 
     ours, theirs = (
         min(process(module) for _ in range(7)) for module in ("talweg", "scipy.optimize")

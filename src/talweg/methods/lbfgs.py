@@ -1,10 +1,12 @@
 """The limited-memory BFGS method."""
 
 import math
+from ctypes import sizeof
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from talweg.methods.driver import drive, is_blocked
 from talweg.methods.options import option, whole
@@ -23,8 +25,18 @@ from talweg.methods.quasi_newton import (
     set_out,
     steepening,
 )
-from talweg.methods.search import Search, Stop, matrix, open_search, vector
-from talweg.native.kernel import Floats, helper, kernel, summing
+from talweg.methods.search import Progress, Search, Stop, matrix, open_search, vector
+from talweg.native.kernel import (
+    Floats,
+    Integers,
+    address_of_function,
+    helper,
+    inlined,
+    kernel,
+    summing,
+)
+from talweg.native.pointers import address_of, floats_at, integers_at, zeroed_space
+from talweg.native.pool import share
 from talweg.native.vectors import dot, fill
 from talweg.problem.objective import bounds, is_bounded
 
@@ -33,6 +45,9 @@ BLOCK = 1024
 LINE = 8
 """Floats to a cache line. Rows that start on one are read half as fast again."""
 PATIENCE = 8
+PARTS = 8
+MEASURE, FIRST_LOOP, SECOND_LOOP = range(3)
+_spare_progress = zeroed_space(sizeof(Progress))
 
 
 class State(NamedTuple):
@@ -48,6 +63,8 @@ class State(NamedTuple):
     d: Floats
     c1: float
     c2: float
+    sums: Floats  # a row for each part of the variables
+    job: Integers  # the arguments of `run`, from which another thread finds this state
 
 
 @helper
@@ -59,7 +76,7 @@ def start(state: State, search: Search) -> None:
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    pace, D, S, Y, _, _, _, d, c1, c2 = state
+    pace, D, S, Y, _, _, _, d, c1, c2, _, _ = state
     while True:
         if not pace.aimed:
             aim(state, search)
@@ -100,43 +117,66 @@ def aim(state: State, search: Search) -> None:
     This is the two-loop recursion, with its inner products taken from R, so that it reads the
     steps twice and the changes in gradient once, whatever the diagonal.
     """
-    pace, D, S, Y, R, alpha, beta, d, _, _ = state
-    n, count = len(d), pace.count
+    R, alpha, beta, count = state.R, state.alpha, state.beta, state.pace.count
     newest = row(state, max(count - 1, 0))
-    free_gradient(search, d)
-    fill(alpha, 0.0)
-    fill(beta, 0.0)
-    for a in range(0, n, BLOCK):
-        g, y = d[a : a + BLOCK], Y[newest][a:]
-        for k in range(count):
-            sg, sy = two_dots(S[row(state, k)][a:], g, y)
-            alpha[k] += sg
-            beta[k] += sy
+    free_gradient(search, state.d)
+    over_all_variables(state, search, MEASURE)
     for k in range(count - 1, -1, -1):
         i = row(state, k)
-        R[i, newest], beta[k] = beta[k], 0.0
+        R[i, newest] = beta[k]
         for later in range(k + 1, count):
             alpha[k] -= R[i, row(state, later)] * alpha[later]
         alpha[k] /= R[i, i]
 
-    for a in range(0, n, BLOCK):
-        q, diagonal = d[a : a + BLOCK], D[a : a + BLOCK]
-        subtract_rows(state, Y, a, q)
-        for j in range(len(q)):
-            q[j] *= -diagonal[j]
-        drop_held(search, a, q)
-        for k in range(count):
-            beta[k] -= dot(q, Y[row(state, k)][a:])
+    over_all_variables(state, search, FIRST_LOOP)
     for k in range(count):
         i = row(state, k)
         for earlier in range(k):
             beta[k] += R[row(state, earlier), i] * alpha[earlier]
         alpha[k] -= beta[k] / R[i, i]
+    over_all_variables(state, search, SECOND_LOOP)
 
-    for a in range(0, n, BLOCK):
-        q = d[a : a + BLOCK]
-        subtract_rows(state, S, a, q)
+
+@helper
+def over_all_variables(state: State, search: Search, stage: int) -> None:
+    """Do one stage of `aim`, on every core if it is wide, and leave its sums in alpha and beta."""
+    progress, m = search.progress, len(state.S)
+    parts = PARTS if progress.task else 1
+    if progress.task:
+        share(progress.pool, progress.task, (address_of(state.job), stage, 0), parts)
+    else:
+        over_some_variables(state, search, stage, 0, len(state.d), state.sums[0])
+    if stage == MEASURE:
+        fill(state.alpha, 0.0)
+    fill(state.beta, 0.0)
+    for part in range(parts):
+        for k in range(m):
+            state.alpha[k] += state.sums[part, k]
+            state.beta[k] += state.sums[part, m + k]
+
+
+@helper
+def over_some_variables(
+    state: State, search: Search, stage: int, first: int, end: int, sums: Floats
+) -> None:
+    D, S, Y, count, m = state.D, state.S, state.Y, state.pace.count, len(state.S)
+    newest = Y[row(state, max(count - 1, 0))]
+    fill(sums, 0.0)
+    for a in range(first, end, BLOCK):
+        q = state.d[a : a + BLOCK]
+        if stage == MEASURE:
+            for k in range(count):
+                sg, sy = two_dots(S[row(state, k)][a:], q, newest[a:])
+                sums[k] += sg
+                sums[m + k] += sy
+            continue
+        subtract_rows(state, Y if stage == FIRST_LOOP else S, a, q)
+        diagonal = D[a:]
+        for j in range(len(q) * (stage == FIRST_LOOP)):
+            q[j] *= -diagonal[j]
         drop_held(search, a, q)
+        for k in range(count * (stage == FIRST_LOOP)):
+            sums[m + k] -= dot(q, Y[row(state, k)][a:])
 
 
 @helper
@@ -196,16 +236,36 @@ def update_diagonal(D: Floats, s: Floats, y: Floats, factor: float, Bs: Floats) 
     return True
 
 
-@kernel
-def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
-    search, m = open_search(objective, progress, memory, n), int(options[2])
+@inlined
+def reserve(search: Search, options: Floats) -> State:
+    n, m = len(search.x), int(options[2])
     pace, width = reserve_pace(search), n + -n % LINE
     vector(search, -search.progress.reserved % LINE)
     D, S, Y = vector(search, width)[:n], matrix(search, m, width), matrix(search, m, width)
     d, R = vector(search, n), matrix(search, m, m)
-    alpha, beta = vector(search, m + 2), vector(search, m)
-    state = State(pace, D, S, Y, R, alpha, beta, d, options[0], options[1])
+    alpha, beta, sums = vector(search, m + 2), vector(search, m), matrix(search, PARTS, 2 * m)
+    job = integers_at(address_of(vector(search, 4)), 4)
+    return State(pace, D, S, Y, R, alpha, beta, d, options[0], options[1], sums, job)
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search = open_search(objective, progress, memory, n)
+    state = reserve(search, options)
+    if search.progress.task:
+        job = state.job
+        job[0], job[1], job[2], job[3] = objective, address_of(memory), n, address_of(options)
     return drive(start, step, state, search)
+
+
+def _part(address: int, stage: int, unused: int, part: int, thread: int) -> int:
+    """A task for the pool. Reserving counts in a progress record, so it has a spare one."""
+    job = integers_at(address, 4)
+    search = open_search(job[0], _spare_progress(), floats_at(job[1], 0), job[2])
+    state, length = reserve(search, floats_at(job[3], 3)), (job[2] // (PARTS * BLOCK) + 1) * BLOCK
+    end = min((part + 1) * length, job[2])
+    over_some_variables(state, search, stage, part * length, end, state.sums[part])
+    return 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -229,6 +289,9 @@ class LBFGS(QuasiNewton):
     rule = "x -= t*H g, where H comes from the last `memory` steps"
     cost = "about one gradient, and O(memory n)"
     run = staticmethod(run)
+
+    def shared_task(self) -> int:
+        return address_of_function(_part, types.int64(*[types.int64] * 5))
 
     def inverse_hessian(self, state: Floats, n: int) -> Any:
         """Return a SciPy `LinearOperator`, which also has `todense()`."""

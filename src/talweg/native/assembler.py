@@ -21,6 +21,8 @@ from talweg.native.sweeps import Sweep, form_sweeps
 from talweg.native.tables import MAX_AXES, Access, Kind, Stage, Step
 from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task, Use
 
+_LARGE_FILL = 1 << 16
+
 
 @dataclass
 class _Axis:
@@ -88,8 +90,7 @@ class Assembly:
             step, code = self._step(sweep, task, axes.get(task, []), private[task])
             for (buffer, *_), mode in task.uses:
                 if mode != "read" and buffer.filling is not None and buffer not in self._filled:
-                    inside = steps if buffer in sweep.local else self._plain_steps()
-                    inside.append((self._fill(sweep, buffer), None))
+                    self._add_fill(sweep, buffer, steps)
             steps.append((step, code))
         if sweep.rows > 1:
             self._stages.append((sweep, steps))
@@ -207,15 +208,23 @@ class Assembly:
             access.per_row, access.per_chunk = per_row * size, per_chunk * size
         return access
 
-    def _fill(self, sweep: Sweep, buffer: Buffer) -> Step:
+    def _add_fill(self, sweep: Sweep, buffer: Buffer, steps: list[Any]) -> None:
+        """Fill a buffer: among the `steps` of a sweep if it is local to that, or else before."""
         self._filled.add(buffer)
-        local = buffer in sweep.local
-        count = buffer.size // sweep.rows if local else buffer.size
-        access = self._access(sweep, Region(buffer), [], count if local else 0)
+        count, is_by_rows = buffer.size, True
+        if buffer in sweep.local:
+            count //= sweep.rows
+        elif sweep.chunks > 1 and count >= _LARGE_FILL:
+            part = -(-count // (8 * WIDTH)) * WIDTH
+            sweep, count, steps = Sweep(count, block=part, chunk=part), 1, []
+            self._stages.append((sweep, steps))
+        else:
+            is_by_rows, steps = False, self._plain_steps()
+        access = self._access(sweep, Region(buffer), [], count * is_by_rows)
         kind = Kind.FILL if buffer.dtype == np.float64 else Kind.CLEAR_SINGLES
         step = Step(kind, accesses=self._keep(access), count=1, extents=(count,))
-        step.blocked, step.filling = 0 if local else -1, buffer.filling
-        return step
+        step.blocked, step.filling = 0 if is_by_rows else -1, buffer.filling
+        steps.append((step, None))
 
 
 def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:

@@ -131,8 +131,8 @@ class _WholeCompiler(_Compiler):
 
 
 def length_of(code: Code) -> int:
-    """Return the number of scalar instructions that take as long to compile as `code`."""
-    return len(code) * (4 if any(instruction[0] == ROW for instruction in code) else 1)
+    """Return the length of `code`, weighted by how long it takes to compile."""
+    return len(code) * (4 if any(instruction[0] == ROW for instruction in code) else 2)
 
 
 def can_be_one_function(step: Step, code: Code | None) -> bool:

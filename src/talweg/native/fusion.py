@@ -33,6 +33,7 @@ _COSTS = {"divide": 4, "sqrt": 6, "exp": 20, "expm1": 20, "log": 30, "log1p": 35
 _COSTS |= {"sin": 35, "cos": 35, "gather": 10, "scatter": 15}
 _UFUNC_COST = 200
 _LONG_LOOP = MAX_REGISTERS // 2
+_LONG_ARRAY = 256
 
 
 class Plan:
@@ -263,7 +264,9 @@ class Plan:
             return block.level
         loop = self._homes.get(node)
         is_first_copy = region is self._regions.get(node)  # Which only its own loop can make.
-        if loop is None or (len(loop.code) >= MAX_REGISTERS and not is_first_copy):
+        if loop is not None and node.size > _LONG_ARRAY and _would_stall(loop, region):
+            loop = self._loop_for([], node.shape, loop.level + 1)
+        elif loop is None or (len(loop.code) >= MAX_REGISTERS and not is_first_copy):
             loop = self._loop_for([node], node.shape)
         self._emit(loop, "store", self._register(loop, node), loop.use(region, mode))
         return loop.level
@@ -333,6 +336,17 @@ class Plan:
             buffer.start = self.work_size * per_float
             self.work_size += -(-buffer.size // per_float)
         return buffer.start
+
+
+def _would_stall(loop: Loop, region: Region) -> bool:
+    """Whether a loop already adds to places just beside these, as a stencil's gradient does.
+
+    A vector load that straddles a store still in flight has to wait for it.
+    """
+    return not region.buffer.written_once and any(
+        other.buffer is region.buffer and 0 < abs(other.offset - region.offset) < 64
+        for other, _ in loop.uses
+    )
 
 
 def _direct_targets(outputs: Sequence[tuple[Node, Buffer]]) -> dict[Node, Buffer]:

@@ -16,6 +16,8 @@ from typing import Any, TypeAlias, TypeVar
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -38,8 +40,7 @@ def kernel(function: F) -> F:
     """
     compiled = numba.njit(nogil=True, pipeline_class=KernelPipeline, **_OPTIONS)(_stamped(function))
     if function.__module__.startswith("talweg."):  # Of others we cannot tell when they are stale.
-        with suppress(RuntimeError):  # No folder is writable: compile once per process instead.
-            compiled.enable_caching()
+        _keep_on_disk(compiled, function)
     return compiled
 
 
@@ -66,16 +67,33 @@ def inlined(function: F) -> F:
 @cache
 def address_of_function(function: Callable[..., Any], signature: Any) -> int:
     """Compile `function` with the C calling convention, and return its address."""
-    options = {"_nrt": False, "error_model": "numpy", "pipeline_class": KernelPipeline}
-    try:
-        compiled = numba.cfunc(signature, cache=True, **options)(_stamped(function))
-    except RuntimeError:  # No folder is writable.
-        compiled = numba.cfunc(signature, **options)(function)
+    options = {"_nrt": False, "error_model": "numpy"}
+    compiled: Any = CFunc(
+        _stamped(function), (signature.args, signature.return_type), {}, options, KernelPipeline
+    )
+    _keep_on_disk(compiled, function)
+    compiled.compile()
     _alive.append(compiled)
     return compiled.address
 
 
 _alive: list[object] = []
+
+
+class _QuickCache(FunctionCache):
+    """Loads code without first preparing Numba to compile, which takes a quarter of a second.
+
+    Kernels need nothing of that preparation, as they do not use Numba's runtime.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def _keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
+    with suppress(RuntimeError):  # No folder is writable: compile once per process instead.
+        compiled._cache = _QuickCache(function)
 
 
 def _stamped(function: F) -> F:

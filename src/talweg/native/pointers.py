@@ -62,6 +62,20 @@ def record_at(structure: type[ctypes.Structure]) -> Callable[[int], Any]:
     return open_record
 
 
+def zeroed_space(size: int) -> Callable[[], int]:
+    """Return a function that gives the address of `size` zero bytes on its caller's stack."""
+
+    @intrinsic
+    def space(typing: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            words = ir.ArrayType(_WORD, -(-size // 8))
+            return builder.ptrtoint(cgutils.alloca_once_value(builder, words(None)), _WORD)
+
+        return types.int64(), build
+
+    return space
+
+
 @intrinsic
 def address_of(typing: Any, array: Any) -> Any:
     """Return the address of the first element of `array`."""

@@ -19,7 +19,7 @@ from talweg.native.lanes import WORD
 from talweg.native.pointers import call, record_at
 
 MAX_THREADS = 32
-_SPINS = 400_000  # About 0.1 ms, after which an idle worker sleeps.
+_SPINS = 2_000_000  # About 0.5 ms, after which an idle worker sleeps.
 
 
 class Pool(Structure):
@@ -27,6 +27,10 @@ class Pool(Structure):
         ("held", c_int64),
         ("unclaimed", c_int64),  # tasks of the job at hand
         ("finished", c_int64),
+        # The holder takes tasks from the start and workers from the end, so that from one job to
+        # the next each core meets mostly the data that are in its own cache.
+        ("from_start", c_int64),
+        ("from_end", c_int64),
         ("task", c_int64),  # task(first, second, third, number, thread) does one of them
         ("arguments", c_int64 * 3),
         ("workers", c_int64),
@@ -40,6 +44,7 @@ class Pool(Structure):
 
 pool_at = record_at(Pool)
 _HELD, _UNCLAIMED, _FINISHED = Pool.held.offset, Pool.unclaimed.offset, Pool.finished.offset
+_FROM_START, _FROM_END = Pool.from_start.offset, Pool.from_end.offset
 _ENROLLED, _ASLEEP = Pool.enrolled.offset, Pool.asleep.offset
 
 
@@ -76,6 +81,7 @@ def share(address: int, task: int, arguments: tuple[int, int, int], count: int) 
     pool.task = task
     for i in range(3):
         pool.arguments[i] = arguments[i]
+    pool.from_start, pool.from_end = 0, count
     _swap(address + _FINISHED, 0)
     _swap(address + _UNCLAIMED, count)
     for worker in range(1, min(count, pool.workers + 1)):
@@ -98,7 +104,8 @@ def _work(address: int, thread: int) -> bool:
         if _lower_from(address + _UNCLAIMED, left) == left:
             # The job cannot change until this task is finished, so now it is safe to read.
             first, second, third = pool.arguments[0], pool.arguments[1], pool.arguments[2]
-            call(pool.task, (first, second, third, left - 1, thread))
+            number = _add(address + _FROM_END, -1) - 1 if thread else _add(address + _FROM_START, 1)
+            call(pool.task, (first, second, third, number, thread))
             _add(address + _FINISHED, 1)
             worked = True
 

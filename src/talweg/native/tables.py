@@ -15,7 +15,7 @@ MAX_REGISTERS = 400
 """Of a loop. It has at most twice as many accesses."""
 
 MAX_COMPILED = 2400
-"""Instructions of a program. Compiling more would keep Ctrl-C waiting, and gain little."""
+"""Weighted instructions of a program. Compiling more would keep Ctrl-C waiting, and gain little."""
 
 
 class Frame(IntEnum):

@@ -46,6 +46,9 @@ class Derivatives(StrEnum):
     DIFFERENCES = "finite differences"
 
 
+_EXACT = Derivatives.EXACT  # Looking it up would cost a hundredth of a small solve.
+
+
 class Evaluator:
     """Evaluates one function for one solve at a time. Kernels are handed its `objective`.
 
@@ -126,13 +129,16 @@ class Evaluator:
     @property
     def derivatives(self) -> Derivatives:
         if self._paths and not self._ended_astray:
-            return Derivatives.EXACT
+            return _EXACT
         return Derivatives.GIVEN if self.function.gives_gradient else Derivatives.DIFFERENCES
 
     @property
     def why_not_exact(self) -> str:
         """A sentence that says why tracing was tried in vain, or nothing."""
-        if self.derivatives is not Derivatives.DIFFERENCES or not (self._refusal or self._paths):
+        if (
+            not (self._refusal or self._ended_astray)
+            or self.derivatives is not Derivatives.DIFFERENCES
+        ):
             return ""
         cause = self._refusal or "the function keeps taking new branches"
         return f"The derivatives are finite differences, because {cause}."
@@ -155,7 +161,7 @@ class Evaluator:
 
     def counts(self) -> tuple[int, int, int]:
         """Return how many values, gradients and Hessians (or products) this solve has used."""
-        blackbox, answered = self.blackbox, self._answered
+        blackbox, answered = self.blackbox, self._answered[:]
         gradients = answered[GRADIENT] + answered[SQUARES] + answered[SQUARES_IN_BASIS]
         values = answered[VALUE] + answered[VALUES] + gradients
         return (

@@ -70,17 +70,14 @@ class Result(Mapping[str, Any]):
         function = evaluator.function
         self.run, self.finding, self.history = run, finding, history
         self.layout, self.sign = function.layout, function.sign
-        self.nit = run.nit
+        self.x: Any = function.layout.build(run.x.copy())
+        self.nit = run.progress.nit
         self.nfev, self.njev, self.nhev = evaluator.counts()
         self.derivatives = evaluator.derivatives
         self.why_not_exact = evaluator.why_not_exact
         if finding.extras:
             for name, value in finding.extras.items():
                 self[name] = value
-
-    @cached_property
-    def x(self) -> Any:
-        return self.layout.build(self.run.x.copy())
 
     @cached_property
     def fun(self) -> float:

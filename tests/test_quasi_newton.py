@@ -156,3 +156,11 @@ def test_bad_settings_are_refused():
         tw.BFGS(c1=0.5, c2=0.1)
     with pytest.raises(ValueError, match="l-bfgs"):
         tw.minimize(np.sum, np.zeros(50_000), method="bfgs", options=BLACK_BOX)
+
+
+def test_slopes_that_are_tiny_by_chance_do_not_set_the_scales_of_a_wide_problem():
+    centre = np.r_[1e-6, -1e-5, np.random.default_rng(1).normal(size=5000)]
+    result = tw.minimize(
+        lambda x: np.sum(np.log(np.cosh(x - centre))), np.zeros(len(centre)), bounds=(-0.5, 0.5)
+    )
+    assert result.success and result.nit < 60

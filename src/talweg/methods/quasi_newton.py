@@ -109,7 +109,8 @@ def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
         if x[i] != 0:
             scale, chance, boldness = min(1 / g, abs(x[i]) / unit), 30.0, SIZED
         else:
-            scale, chance, boldness = 1 / g, 1e4, BLIND
+            # Among many slopes, a few are sure to be tiny by chance.
+            scale, chance, boldness = 1 / g, 1e3 * max(len(x), 10), BLIND
         if boldness <= allowed and chance < scale < 1e100:
             pace.boldness = max(pace.boldness, boldness)
         else:

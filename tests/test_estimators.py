@@ -112,4 +112,4 @@ def test_the_missing_extra_is_named():
     code = f"import sys; sys.path = {sys.path}; sys.modules['sklearn'] = None\n"
     code += "import talweg.estimators"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'talweg[sklearn]'" in run.stderr
+    assert "pip install scikit-learn" in run.stderr

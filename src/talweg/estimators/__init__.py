@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 if find_spec("sklearn") is None:
     raise ModuleNotFoundError(
-        "talweg.estimators needs scikit-learn. Install it with: pip install 'talweg[sklearn]'",
+        "talweg.estimators needs scikit-learn. Install it with: pip install scikit-learn",
         name="sklearn",
     )
 

@@ -284,7 +284,7 @@ class Evaluator:
         blackbox, is_derivative = self.blackbox, request not in (VALUE, VALUES)
         blackbox.forgiving, self.objective.credit = True, 0
         is_defined = request != GRADIENT or math.isfinite(blackbox.value(x))
-        is_free = is_derivative and (self._demanded or self._allowance > 0)
+        is_free = is_derivative and (self._demanded or self._allowance > self._paths[0].length)
         if is_defined and (is_free or blackbox.nfev + is_derivative * len(x) >= self._next_trace):
             if self._trace_at(x):
                 if (value := self._answer_on(self._paths[0], request, x, v, out)) is not None:

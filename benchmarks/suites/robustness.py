@@ -1,7 +1,6 @@
 """How often the default fails, or claims a success that is none, on problems that others collected.
 
-To stay short, the suite takes a sample of CUTEst. Run alone, as in
-`python -m benchmarks.suites.robustness bounded --seconds 5`, it takes all and lists each failure.
+`python -m benchmarks.suites.robustness bounded --seconds 5` also lists each failure.
 """
 
 import argparse
@@ -26,7 +25,6 @@ FEASIBLE = 1e-6
 STRICTLY_FEASIBLE = 1e-9
 """What a value must meet to count against another, since breaking a constraint lowers it."""
 SECONDS = 0.5
-STRIDE = 3
 SOLVERS: dict[str, Callable[..., Any]] = {"Talweg": tw.minimize, "SciPy": scipy.optimize.minimize}
 
 
@@ -114,16 +112,16 @@ def score(problem: Outside, seconds: float, verbose: bool) -> dict[str, tuple[bo
 
 
 def run(
-    groups: Sequence[str] = outside.GROUPS, seconds: float = SECONDS, in_full: bool = False
+    groups: Sequence[str] = outside.GROUPS, seconds: float = SECONDS, verbose: bool = False
 ) -> Iterator[Table]:
     for constraints in ((), {"type": "ineq", "fun": lambda x: x[0]}):  # Compile off the clock.
         tw.minimize(lambda x: x @ x, [1, 2], constraints=constraints, options={"trace": False})
     rows = []
     for group in groups:
-        names = outside.names(group)[:: 1 if in_full or group == "more-wild" else STRIDE]
+        names = outside.names(group)
         with warnings.catch_warnings(action="ignore"):
             problems = (outside.load(group, name) for name in names)
-            scores = [score(problem, seconds, in_full) for problem in problems]
+            scores = [score(problem, seconds, verbose) for problem in problems]
         marks = [mark for mark in scores if mark]
         ours, theirs = (np.sum([mark[name] for mark in marks], axis=0) for name in SOLVERS)
         is_met = 2 * ours[0] <= theirs[0] and ours[1] == 0
@@ -131,7 +129,6 @@ def run(
         rows.append(
             [group, f"{len(marks)} of {len(scores)}", *counts, "met" if is_met else "**missed**"]
         )
-    sample = "" if in_full else f" Of CUTEst, one problem in {STRIDE} is taken, in its own order."
     yield Table(
         "Robustness of the default",
         f"Black boxes of up to {outside.MAX_VARIABLES} variables, with default settings and "
@@ -139,7 +136,7 @@ def run(
         f"lower by {ACCURACY:g} (relative, above 1). A success is false if SciPy's L-BFGS-B "
         "or SLSQP, at its tightest, finds such a value within 0.1% of the point. The target is at "
         "most half as many unsolved as SciPy, and no false success. Problems on which no solver "
-        f"reached a feasible point in time are left out.{sample}",
+        "reached a feasible point in time are left out.",
         ("Group", "Problems", "Unsolved", "By SciPy", "False successes", "By SciPy", "Target"),
         rows,
     )
@@ -150,4 +147,4 @@ if __name__ == "__main__":
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(outside.GROUPS)}")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the time for each solve")
     arguments = parser.parse_args()
-    print(*run(arguments.groups or outside.GROUPS, arguments.seconds, in_full=True))
+    print(*run(arguments.groups or outside.GROUPS, arguments.seconds, verbose=True))

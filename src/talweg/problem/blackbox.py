@@ -12,6 +12,7 @@ from talweg.problem.differences import STRIDE, Differences
 from talweg.problem.function import Function, as_number
 from talweg.problem.objective import Objective
 
+_OFF_DOMAIN = object()
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
@@ -224,20 +225,25 @@ class BlackBox:
         parameters = x.copy() if self._is_flat else function.layout.build(x.copy())
         return derivative(parameters, *more, *function.args)
 
-    def _call(self, x: Floats) -> float:
-        """Return the value at x, an array that is given away."""
+    def _returned(self, x: Floats, forgiving: bool) -> Any:
+        """Count a call at x and return what it gives, or `_OFF_DOMAIN` for a forgiven error."""
         if self.before_call is not None:
             self.before_call()
         function = self.function
         self.nfev += 1
         try:
-            returned = function.fun(
-                x if self._is_flat else function.layout.build(x), *function.args
-            )
+            return function.fun(x if self._is_flat else function.layout.build(x), *function.args)
         except (ValueError, OverflowError) as error:
-            if self.forgiving and _is_domain_error(error):
-                return math.nan
+            if forgiving and _is_domain_error(error):
+                return _OFF_DOMAIN
             raise
+
+    def _call(self, x: Floats) -> float:
+        """Return the value at x, an array that is given away."""
+        returned = self._returned(x, self.forgiving)
+        if returned is _OFF_DOMAIN:
+            return math.nan
+        function = self.function
         self.forgiving = True
         if function.jac is True:
             if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -252,18 +258,9 @@ class BlackBox:
 
     def _call_vector(self, x: Floats) -> Floats:
         """Return the values of a vector function at x, an array that is given away."""
-        if self.before_call is not None:
-            self.before_call()
-        function = self.function
-        self.nfev += 1
-        try:
-            returned = function.fun(
-                x if self._is_flat else function.layout.build(x), *function.args
-            )
-        except (ValueError, OverflowError) as error:
-            if self._size >= 0 and _is_domain_error(error):
-                return np.full(self._size, math.nan)
-            raise
+        returned = self._returned(x, self._size >= 0)
+        if returned is _OFF_DOMAIN:
+            return np.full(self._size, math.nan)
         values = _as_vector(returned)
         if len(values) != self._size >= 0:
             raise ValueError(

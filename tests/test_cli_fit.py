@@ -65,6 +65,10 @@ VARIANTS = {
     "settings": "Operator,none\nGain,25\nRange,3\n" + CLEAN,
     "comments": '# t in s, y in 5" steps\n# by hand\n' + CLEAN.replace("1.0,", "# gap, a, b\n1.0,"),
     "header as a comment": "# made by savetxt\n# t y\n" + body("{:.18e} {:.18e}"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "totals": CLEAN + "Total:,9000\nMean,750\n",
+    "blank rows among spaces": "t y\n\n" + body(" {}\t{} \n  "),
     "upper case": CLEAN.upper(),
     "units": "T (s),y [mV]\n" + body("{},{}"),
     "units and spaces": "t (s)  y (mV)\n" + body("{} {}"),
@@ -76,6 +80,14 @@ VARIANTS = {
 }
 
 
+@pytest.fixture(params=["small", "large"])
+def any_size(request, monkeypatch):
+    """Read text as a small file is read, and then as a large one is."""
+    if request.param == "large":
+        monkeypatch.setattr("talweg.cli.tables.text.BULK", 0)
+
+
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_form_of_the_file_gives_the_same_numbers(name, tmp_path):
     content, path = VARIANTS[name], tmp_path / "data"
@@ -120,6 +132,7 @@ def test_sigma_bounds_and_fixed_values(fit):
     assert (data["x"], data["stderr"]) == (pytest.approx(same.params), pytest.approx(same.errors))
 
 
+@pytest.mark.usefixtures("any_size")
 def test_missing_values_are_counted(fit):
     content = CLEAN.replace(f",{Y[2]}", ",").replace("1.0,", "#N/A,")
     _, data = fit(content, "--json")
@@ -139,9 +152,42 @@ def test_no_fit_exits_with_one(fit):
     assert (status, data["success"], data["stderr"]) == (1, False, {"a": None, "m": None})
 
 
+@pytest.mark.usefixtures("any_size")
+def test_a_row_of_totals_and_one_of_gaps_are_named_and_a_blank_one_is_not(fit):
+    content = "site,t,y\n" + body("north,{},{}") + f",NA,NA\n,,\nTotal,{T.sum()},{Y.sum()}\n"
+    _, data = fit(content, "--json")
+    assert data["omitted_rows"] == [14, 16] and data["x"] == pytest.approx(expected().params)
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize(
+    ("labels", "groups", "note"),
+    [
+        (
+            ["NORTH", "north.", "ｎｏｒｔｈ", *["north"] * 9],
+            ["north"],
+            "'NORTH' is taken for 'north'",
+        ),
+        (["Ce\u0301", "C\u00e9"] * 6, ["C\u00e9"], ""),
+        (["north", "North"] * 6, ["north", "North"], "'North' and 'north' are kept apart"),
+        (["aa", *["Aa"] * 11], ["aa", "Aa"], "kept apart"),
+        (["01", "1.0", "NA"] * 4, ["01", "1.0", "NA"], ""),
+    ],
+)
+def test_spellings_of_a_label(labels, groups, note, tmp_path, capsys):
+    path = tmp_path / "data.csv"
+    path.write_text("g,t\n" + "".join(f"{g},{t}\n" for g, t in zip(labels, T)), "utf-8")
+    assert read_table(str(path)).labels("g").distinct == groups
+    said = capsys.readouterr().err
+    assert note in said and bool(note) == bool(said)
+
+
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("content", "arguments", "message"),
     [
+        ("t,y,note\n" + body("{},{},x")[:-2] + '"x\n1,2,x\n', [], "in row 13 is never closed"),
+        (CLEAN.replace("0.75,", "inf,"), [], "row 5, column 't': 'inf' is not"),
         ("title\n\n" + CLEAN.replace("0.75,", "0.7S,"), [], "row 7, column 't': '0.7S' is not"),
         (CLEAN.replace("0.75,", "0,75,"), [], "row 5: there are 3 cells"),
         (CLEAN.replace(",", " ").replace("0.75 ", ""), [], "row 5: there are 1 cells"),

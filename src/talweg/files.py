@@ -1,7 +1,6 @@
 """Files that appear whole or not at all."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 FilePath = str | os.PathLike[str]
+
+PICTURES = (".png", ".svg", ".pdf")
 
 
 def check_destination(path: FilePath) -> Path:
@@ -31,7 +32,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         with target.open("wb") as file:
             yield file
         return
-    draft = target.with_name(f".talweg-{secrets.token_hex(8)}.tmp")
+    draft = target.with_name(f".talweg-{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():

@@ -1,57 +1,52 @@
 """The `talweg` command: arguments in, views of a result out.
 
-A command imports the rest of Talweg only when it runs, so that help comes at once.
+`commands` has a file for each, and `tables` reads users' data. The modules beside them hold what
+several commands share. None loads NumPy until a command runs, so that help comes at once.
 """
 
+import atexit
+import gc
+import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
+import click
 
 from talweg import __version__
-from talweg.cli.basins import basins
-from talweg.cli.command import Command
-from talweg.cli.compare import compare
-from talweg.cli.diagnose import diagnose
-from talweg.cli.fit import fit
-from talweg.cli.methods import methods
-from talweg.cli.minimize import minimize
-from talweg.cli.output import survive_any_encoding
-from talweg.cli.predict import predict
-from talweg.cli.sweep import sweep
-from talweg.cli.train import train
+from talweg.cli.commands.basins import basins
+from talweg.cli.commands.compare import compare
+from talweg.cli.commands.diagnose import diagnose
+from talweg.cli.commands.fit import fit
+from talweg.cli.commands.methods import methods
+from talweg.cli.commands.minimize import minimize
+from talweg.cli.commands.predict import predict
+from talweg.cli.commands.sweep import sweep
+from talweg.cli.commands.train import train
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+_OBJECTS_PER_COLLECTION = 500_000
+
+
+@click.group(
+    commands=[minimize, fit, train, predict, compare, sweep, basins, diagnose, methods],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (minimize, fit, train, predict, compare, sweep, basins, diagnose, methods):
-    app.command(cls=Command)(command)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"talweg {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _talweg(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", metavar="", callback=_show_version, help="Show the version and exit."
-        ),
-    ] = False,
-) -> None:
+@click.version_option(__version__, message="talweg %(version)s")
+def app() -> None:
     """Minimise a formula or a Python function, and say honestly what was found."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit."""
-    survive_any_encoding()
-    # Left to fetch the arguments itself, Typer would expand the `*` of a formula on Windows.
-    app(sys.argv[1:] if arguments is None else arguments, prog_name="talweg")
+    if arguments is None:
+        _take_over_process()
+    # Click would expand the `*` of a formula on Windows.
+    app(arguments, prog_name="talweg", windows_expand_args=False)
+
+
+def _take_over_process() -> None:
+    # Searching the libraries' objects for garbage, as they load and at the exit, would take a
+    # quarter of a short command's time.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

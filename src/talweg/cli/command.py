@@ -1,10 +1,10 @@
 """What all commands share: arguments that begin with a minus sign, and exit statuses."""
 
+import sys
 from enum import IntEnum
-from typing import Any
+from typing import Any, NoReturn
 
-import typer
-from typer.core import TyperCommand, TyperOption
+import click
 
 from talweg.cli.output import show_error
 from talweg.cli.source import blame
@@ -19,11 +19,15 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
-class Command(TyperCommand):
+def leave(success: bool) -> NoReturn:
+    sys.exit(Status.SUCCESS if success else Status.NO_SUCCESS)
+
+
+class Command(click.Command):
     """A command that takes `-x^2` for a formula, and reports bad input without a traceback."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        options = [option for option in self.get_params(ctx) if isinstance(option, TyperOption)]
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [option for option in self.get_params(ctx) if isinstance(option, click.Option)]
         is_flag = {name: option.is_flag for option in options for name in option.opts}
 
         def shield(previous: str, argument: str) -> str:
@@ -34,12 +38,16 @@ class Command(TyperCommand):
 
         return super().parse_args(ctx, list(map(shield, ["", *args], args)))
 
-    def invoke(self, ctx: Any) -> Any:
+    def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(Status.INTERRUPTED)
+        except BrokenPipeError:  # As after `| head`. Click ends quietly.
+            raise
         except (Exception, SystemExit) as error:
             message = blame(error)
             if not message and not isinstance(error, ValueError | TypeError | OSError):
                 raise
             show_error(message or str(error))
-            raise typer.Exit(Status.BAD_INPUT) from None
+            sys.exit(Status.BAD_INPUT)

@@ -1,70 +1,71 @@
-"""Text, tables and JSON on the terminal. The user's text is never read as markup."""
+"""Text and JSON on the terminal."""
 
-import codecs
-import io
 import json
+import os
+import shutil
 import sys
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
+from textwrap import wrap
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import click
 
-_IN_ASCII = {
-    "≤": "<=",
-    "≥": ">=",
-    "≈": "~",
-    "−": "-",
-    "–": "-",
-    "×": "*",
-    "·": "*",
-    "÷": "/",
-    "²": "^2",
-    "³": "^3",
-    "√": "sqrt",
-    "π": "pi",
-    "∞": "inf",
-    "±": "+-",
-    "ᵀ": "'",
-}
+_WIDEST = 100
+_LISTED_ROWS = 10
 
 
-def survive_any_encoding() -> None:
-    """Have the standard streams spell out the characters that their encoding lacks."""
-    codecs.register_error("talweg.spell", _spell)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="talweg.spell")
+def show(text: str, *, stderr: bool = False) -> None:
+    """Print `text`, whose styles reach only a terminal."""
+    colour = False if os.environ.get("NO_COLOR") else None
+    click.echo(text, sys.stderr if stderr else sys.stdout, color=colour)
 
 
-def _spell(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    char = error.object[error.start]
-    spelling = _IN_ASCII.get(char) or unicodedata.normalize("NFKC", char)
-    return spelling.encode("ascii", "backslashreplace").decode(), error.start + 1
-
-
-def console(*, stderr: bool = False) -> Console:
-    """Return a console that prints strings as they are."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+def remark(text: str) -> None:
+    """Print what is no part of the result."""
+    show(text, stderr=True)
 
 
 def show_error(message: str) -> None:
-    # Wrapping would part a formula from the marks that point into it.
-    console(stderr=True).print(Text.assemble(("Error: ", "bold red"), message), soft_wrap=True)
+    remark(f"{click.style('Error:', 'red', bold=True)} {message}")
 
 
 def show_json(data: Any) -> None:
     print(json.dumps(data, allow_nan=False), flush=True)
 
 
-def show_fields(rows: Iterable[tuple[str, str | Text]]) -> None:
-    """Print labelled lines, wrapped to the terminal."""
-    table = Table.grid(padding=(0, 2))
-    table.add_column(justify="right", style="bold", no_wrap=True)
-    table.add_column(overflow="fold", max_width=100)
-    for row in rows:
-        table.add_row(*row)
-    console().print(table)
+def show_table(text: str) -> None:
+    heading, *rows = text.splitlines()
+    show("\n".join([bold(heading), *rows]))
+
+
+def show_fields(fields: Mapping[str, str], colours: Mapping[str, str] | None = None) -> None:
+    """Print labelled lines, wrapped to the terminal. Those with no text are left out."""
+    margin = max(map(len, fields))
+    for label, text in fields.items():
+        colour = (colours or {}).get(label)
+        for i, line in enumerate(wrapped(text, margin + 2)):
+            show(f"{bold(('' if i else label).rjust(margin))}  {click.style(line, colour)}")
+
+
+def wrapped(text: str, margin: int = 0) -> Iterable[str]:
+    """Return the lines of `text`, cut to what the terminal leaves beside a margin."""
+    width = max(20, min(_WIDEST, shutil.get_terminal_size().columns - margin))
+    for line in text.splitlines():
+        yield from wrap(line, width, break_on_hyphens=False)
+
+
+def bold(text: str) -> str:
+    return click.style(text, bold=True)
+
+
+def name_rows(rows: Sequence[int]) -> str:
+    """Return `row 4`, or `rows 4, 6` and so on."""
+    listed = ", ".join(map(str, rows[:_LISTED_ROWS]))
+    more = f" and {len(rows) - _LISTED_ROWS:,} more" if len(rows) > _LISTED_ROWS else ""
+    return f"row{'s' * (len(rows) > 1)} {listed}{more}"
+
+
+def prints_aside(as_json: bool) -> AbstractContextManager[Any]:
+    """Keep what the user's function prints out of the JSON."""
+    return redirect_stdout(sys.stderr if as_json else sys.stdout)

@@ -77,6 +77,12 @@ def read_options(text: str, option: str) -> dict[str, Any]:
     return {name: _value(value) for name, value in _named(items, option).items()}
 
 
+def read_settings(texts: Iterable[str], **named: Any) -> dict[str, Any]:
+    """Return the settings of `--option`, and those of the `named` options that were given."""
+    settings = {key: at for text in texts for key, at in read_options(text, "--option").items()}
+    return settings | {key: at for key, at in named.items() if at is not None}
+
+
 def read_values(text: str, option: str) -> tuple[str, list[Any]]:
     """Read a name with a list of values, or with `low:high:count` and perhaps `:log`.
 

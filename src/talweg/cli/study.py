@@ -1,65 +1,43 @@
 """What `compare`, `sweep` and `basins` share: their options, their files and their output."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from textwrap import fill
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import typer
-from rich.text import Text
-
-from talweg.cli.command import Status
-from talweg.cli.output import console, show_json
-from talweg.cli.readers import read_bounds, read_options
+from talweg.cli.options import option, together
+from talweg.cli.output import bold, prints_aside, remark, show, show_json, show_table, wrapped
+from talweg.cli.readers import read_bounds, read_settings
 
 if TYPE_CHECKING:
     from talweg.lab.study import Study
 
-OutOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="FILE",
-        help="A report (.html), a figure (.png, .svg, .pdf) or the table (.csv, .json, .md, .tex). "
-        "May be repeated.",
-    ),
-]
-BoxOption = Annotated[
-    str | None, typer.Option(metavar="RANGES", help="What to draw: -2:2,-1:3, or -5:5 for all.")
-]
-SliceOption = Annotated[
-    str | None,
-    typer.Option("--slice", metavar="NAMES", help="Two of many variables to draw, as x1,x3."),
-]
-OptionsOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=VALUE", help="An option for all runs, such as maxtime=5."),
-]
-TolOption = Annotated[
-    float | None, typer.Option(metavar="X", help="The tolerance at which to stop. By default 1e-6.")
-]
-MaxiterOption = Annotated[float | None, typer.Option(metavar="N", help="The most steps of a run.")]
+OUT = option(
+    "--out",
+    "FILE",
+    "A report (.html), a figure (.png, .svg, .pdf) or the table (.csv, .json, .md, .tex).",
+    multiple=True,
+)
+SHARED = together(
+    option("--box", "RANGES", "What to draw: -2:2,-1:3, or -5:5 for all."),
+    option("--slice variables", "NAMES", "Two of many variables to draw, as x1,x3."),
+    option("--tol", "X", "The tolerance at which to stop. By default 1e-6.", type=float),
+    option("--maxiter", "N", "The most steps of a run.", type=float),
+    option("--option others", "NAME=VALUE", "For all runs, such as maxtime=5.", multiple=True),
+)
 
 
 def read_shared(
-    texts: Sequence[str] | None, tol: float | None, maxiter: float | None
+    box: str | None, variables: str | None, others: Sequence[str], **limits: float | None
 ) -> dict[str, Any]:
-    """Return the options for all runs."""
-    options = {key: at for key, at in (("tol", tol), ("maxiter", maxiter)) if at is not None}
-    for text in texts or ():
-        options |= read_options(text, "--option")
-    return options
-
-
-def read_box(text: str | None) -> Any:
-    box = None if text is None else read_bounds([text], "--box")
-    if isinstance(box, dict):
+    """Return the `SHARED` options as the keywords of a study."""
+    ranges = None if box is None else read_bounds([box], "--box")
+    if isinstance(ranges, dict):
         raise ValueError("--box takes ranges in the order of the axes, without names: -2:2,-1:3.")
-    return box
-
-
-def read_slice(text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",")]
+    return {
+        "box": ranges,
+        "variables": None if variables is None else [name.strip() for name in variables.split(",")],
+        "options": read_settings(others, **limits),
+        "progress": True,
+    }
 
 
 def check_files(kind: "type[Study]", paths: Sequence[str], figure: str | None = None) -> None:
@@ -72,16 +50,6 @@ def check_files(kind: "type[Study]", paths: Sequence[str], figure: str | None = 
         raise ValueError(f"--figure needs a file to draw in, as in --out {figure}.png.")
 
 
-@contextmanager
-def studying(as_json: bool) -> Iterator[None]:
-    """Keep the user's prints out of the JSON, and end quietly on Ctrl-C."""
-    try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            yield
-    except KeyboardInterrupt:
-        raise typer.Exit(Status.INTERRUPTED) from None
-
-
 def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) -> None:
     """Show `study` and save it. Those of the `drawing` options that are set go to the pictures."""
     from talweg.lab.study import is_picture
@@ -92,19 +60,15 @@ def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) 
         _show(study)
     drawing = {key: setting for key, setting in drawing.items() if setting is not None}
     for path in paths:
-        with studying(as_json):
+        with prints_aside(as_json):
             study.save(path, **drawing if is_picture(path) else {})
-        console(stderr=True).print(f"Wrote {path}", soft_wrap=True)
+        remark(f"Wrote {path}")
 
 
 def _show(study: "Study") -> None:
     from talweg.lab.table import one_line
 
-    terminal = console()
-    terminal.print(Text(one_line(study.title), "bold"), end="\n\n")
-    heading, *rows = study.summary.to_text().splitlines()
-    terminal.print(Text(heading, "bold"), soft_wrap=True)
-    for row in rows:
-        terminal.print(row, soft_wrap=True)
+    show(f"{bold(one_line(study.title))}\n")
+    show_table(study.summary.to_text())
     for note in study.notes:
-        terminal.print(f"\n{fill(one_line(note), min(100, terminal.width))}", soft_wrap=True)
+        show("\n".join(["", *wrapped(one_line(note))]))

@@ -3,34 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
-
-import typer
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from talweg.cli.readers import Point, read_bounds, read_options, read_point
 from talweg.cli.source import load_function
 
 if TYPE_CHECKING:
     from talweg.lab.functions import Landscape
-
-ObjectiveArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="OBJECTIVE",
-        help="A formula, a Python function as file.py:name, or a test function such as rosenbrock.",
-    ),
-]
-BoundsOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="RANGES", help="x=0:1,y=2: by name, 0:1,2: in order, or 0:1 for all."),
-]
-ConstraintsOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="RELATION", help='A constraint, as "x^2 + y^2 <= 1". May be repeated.'),
-]
-JsonOption = Annotated[
-    bool, typer.Option("--json", metavar="", help="Print JSON, and nothing else.")
-]
 
 _FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
 
@@ -47,8 +26,8 @@ class Task(NamedTuple):
 def read_task(
     objective: str,
     point: str | None,
-    bounds: Sequence[str] | None = None,
-    constraints: Sequence[str] | None = None,
+    bounds: Sequence[str],
+    constraints: Sequence[str] = (),
     *,
     option: str = "--start",
     keep_landscape: bool = False,
@@ -58,7 +37,7 @@ def read_task(
 
     With `keep_landscape`, a test function comes whole, with its box and its minima.
     """
-    objective, constraints = objective.strip(), constraints or ()
+    objective = objective.strip()
     x0 = None if point is None else read_point(point, option)
     fun: Callable[..., Any] | str = objective
     if file := _FILE.fullmatch(objective):
@@ -80,14 +59,14 @@ def read_task(
 def read_global_task(
     objective: str,
     point: str | None,
-    bounds: Sequence[str] | None,
-    constraints: Sequence[str] | None,
+    bounds: Sequence[str],
+    constraints: Sequence[str],
 ) -> Task:
     """Return the problem for a search of a box, which needs no point. A test function has a box."""
     from talweg.lab.functions import find_function
     from talweg.trace.formula import Formula
 
-    objective, box = objective.strip(), read_bounds(bounds or ())
+    objective, box = objective.strip(), read_bounds(bounds)
     is_file = _FILE.fullmatch(objective)
     if not is_file and _names_test_function(objective, is_limited=bool(bounds or constraints)):
         task = read_task(objective, point, bounds, constraints)

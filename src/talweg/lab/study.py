@@ -11,14 +11,12 @@ from textwrap import fill
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from talweg.errors import unknown_name
-from talweg.files import FilePath, check_destination, write_text
+from talweg.files import PICTURES, FilePath, check_destination, write_text
 from talweg.lab.table import JSON_VERSION, Table, one_line
 from talweg.solve.result import plain_data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-PICTURES = (".png", ".svg", ".pdf")
 
 
 def is_picture(path: FilePath) -> bool:

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any, NamedTuple
@@ -66,11 +66,8 @@ class Table:
         )
 
     def to_csv(self) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(_in_csv(column.key) for column in self.columns)
-        writer.writerows([_in_csv(row[column.key]) for column in self.columns] for row in self.rows)
-        return text.getvalue()
+        keys = [column.key for column in self.columns]
+        return csv_lines([key, *(row[key] for row in self.rows)] for key in keys)
 
     def to_html(self, colours: Sequence[str] = ()) -> str:
         """Return a `table`, with a dot before each row if there are `colours`."""
@@ -88,6 +85,16 @@ class Table:
         widths = [max(map(len, cells)) for cells in zip(*lines)]
         pads = [str.rjust if column.spell else str.ljust for column in self.columns]
         return [[pad(cell, w) for pad, cell, w in zip(pads, line, widths)] for line in lines]
+
+
+def csv_lines(columns: Iterable[Sequence[Any]]) -> str:
+    """Return the rows of these columns as CSV, in which no text is a spreadsheet's formula."""
+    text, safe = io.StringIO(), []
+    for column in columns:
+        words = {cell: _in_csv(cell) for cell in set(column) if isinstance(cell, str)}
+        safe.append([words.get(cell, cell) if cell == cell else None for cell in column])
+    csv.writer(text, lineterminator="\n").writerows(zip(*safe))
+    return text.getvalue()
 
 
 def one_line(text: str) -> str:
@@ -131,9 +138,7 @@ def _in_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&$~^]", r"\\\g<0>", text)
 
 
-def _in_csv(value: Any) -> Any:
-    if not isinstance(value, str):
-        return None if value != value else value
+def _in_csv(text: str) -> str:
     # A spreadsheet would run a cell that begins so as a formula.
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
-    return one_line(f"'{value}" if is_formula else value)
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return one_line(f"'{text}" if is_formula else text)

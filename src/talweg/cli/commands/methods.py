@@ -1,23 +1,22 @@
 """`talweg methods`."""
 
 from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from talweg.cli.output import console, show_fields, show_json
-from talweg.cli.task import JsonOption
+from talweg.cli.command import Command
+from talweg.cli.options import JSON
+from talweg.cli.output import show, show_fields, show_json
 
 if TYPE_CHECKING:
     from talweg.methods.method import Method
 
 
-def methods(
-    name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="A method to describe in full.")
-    ] = None,
-    as_json: JsonOption = False,
-) -> None:
+@click.command(cls=Command)
+@click.argument("name", required=False)
+@JSON
+def methods(name: str | None, as_json: bool) -> None:
     """List the methods, or describe one with its options."""
     from talweg.methods.registry import METHODS, find_method
 
@@ -30,8 +29,8 @@ def methods(
     elif as_json:
         show_json([_facts(method) for method in METHODS.values()])
     else:
-        show_fields((method.name, method.summary()) for method in METHODS.values())
-        console().print("\nFor a method's rule and options: talweg methods NAME")
+        show_fields({method.name: method.summary() for method in METHODS.values()})
+        show("\nFor a method's rule and options: talweg methods NAME")
 
 
 def _facts(method: "type[Method]") -> dict[str, Any]:
@@ -57,7 +56,7 @@ def _describe(method: "type[Method]") -> None:
         "cost": method.cost,
         "options": "\n".join(options),
     }
-    show_fields((label, text) for label, text in rows.items() if text)
+    show_fields(rows)
 
 
 def _typed(value: Any) -> str:

@@ -1,15 +1,11 @@
-"""Running a solve for a command: its result on the terminal, and the exit status."""
+"""What `minimize` and `diagnose` share: a result on the terminal, even after Ctrl-C."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-import typer
-from rich.text import Text
-
-from talweg.cli.command import Status
-from talweg.cli.output import show_fields, show_json
+from talweg.cli.command import leave
+from talweg.cli.output import prints_aside, show_fields, show_json
 
 if TYPE_CHECKING:
     from talweg.solve.result import Result
@@ -22,30 +18,30 @@ _LISTED = 50
 def solving(as_json: bool) -> Iterator[None]:
     """Keep the user's prints out of the JSON, and on Ctrl-C show the result so far."""
     try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with prints_aside(as_json):
             yield
     except KeyboardInterrupt as interrupt:
         if (result := getattr(interrupt, "result", None)) is not None:
             _show(result, as_json)
-        raise typer.Exit(Status.INTERRUPTED) from None
+        raise
 
 
 def finish(result: "Result", as_json: bool) -> NoReturn:
     """Show `result`, and exit with the status that it deserves."""
     _show(result, as_json)
-    raise typer.Exit(Status.SUCCESS if result.success else Status.NO_SUCCESS)
+    leave(result.success)
 
 
 def _show(result: "Result", as_json: bool) -> None:
     if as_json:
         show_json(result.to_json())
         return
-    rows: dict[str, str | Text] = dict(result.summary())
-    rows["verdict"] = Text(str(rows["verdict"]), "green" if result.success else "red")
+    fields = dict(result.summary())
     if result.layout.size <= _LISTED:
         names, values = list(result.layout.names()), result.layout.flatten(result.x, "x")
         width = max(map(len, names))
-        rows["x"] = "\n".join(f"{name:{width}} = {x + 0.0:.10g}" for name, x in zip(names, values))
+        lines = (f"{name:{width}} = {x + 0.0:.10g}" for name, x in zip(names, values))
+        fields["x"] = "\n".join(lines)
     else:
-        rows["x"] = f"{rows['x']}\n(--json gives every number)"
-    show_fields(rows.items())
+        fields["x"] += "\n(--json gives every number)"
+    show_fields(fields, {"verdict": "green" if result.success else "red"})

@@ -38,14 +38,14 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return any(grammar.fullmatch(cell) for grammar in _GRAMMARS.values())
+    return bool(_GRAMMARS["."].fullmatch(cell) or _GRAMMARS[","].fullmatch(cell))
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
     """Return the mark that most of the telling cells have, or nothing if none tells."""
-    votes = 0
-    for cell in cells:
-        votes += bool(_GRAMMARS["."].fullmatch(cell)) - bool(_GRAMMARS[","].fullmatch(cell))
+    marked = (cell for cell in cells if "." in cell or "," in cell)
+    point, comma = _GRAMMARS["."].fullmatch, _GRAMMARS[","].fullmatch
+    votes = sum(bool(point(cell)) - bool(comma(cell)) for cell in marked)
     return "." if votes > 0 else "," if votes else ""
 
 

@@ -1,0 +1,1 @@
+"""The commands, one to a file. Each imports the rest of Talweg only when it runs."""

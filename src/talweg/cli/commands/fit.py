@@ -1,0 +1,157 @@
+"""`talweg fit`."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from talweg.cli.command import Command, leave
+from talweg.cli.destinations import check_outputs
+from talweg.cli.options import FILE_HELP, JSON, SHEET, flag, option
+from talweg.cli.output import name_rows, show, show_json, show_table
+from talweg.cli.readers import read_bounds, read_point
+
+if TYPE_CHECKING:
+    from talweg.cli.tables import Table
+    from talweg.many.fit_result import FitBatch
+
+
+@click.command(cls=Command, epilog=FILE_HELP)
+@click.argument("file")
+@click.argument("formula")
+@option("--start", "VALUES", "As a=1,b=0.5. What is not given is searched for.")
+@option("--sigma", "COLUMN", "The standard deviation of each response.")
+@flag("--absolute-sigma", "Take sigma as it is, not as relative weights.")
+@option("--bounds", "RANGES", "As a=0:10,b=0: or 0: for all.", multiple=True)
+@option("--fix", "VALUES", "Parameters to hold, as c=0.")
+@option("--by", "COLUMN", "Fit each group of rows on its own.")
+@option("--loss", "NAME", "Against outliers: soft_l1, huber, cauchy, arctan.", default="linear")
+@option("--f-scale", "X", "The residual from which the loss gives way.", default=1.0)
+@option("--level", "P", "Of the intervals and band.", default=0.95)
+@SHEET
+@option("--plot", "FILE", "Draw the data, fit and residuals: .png, .svg or .pdf.")
+@JSON
+def fit(
+    file: str,
+    formula: str,
+    start: str | None,
+    sigma: str | None,
+    bounds: Sequence[str],
+    fix: str | None,
+    by: str | None,
+    level: float,
+    sheet: str | None,
+    plot: str | None,
+    as_json: bool,
+    **how: Any,
+) -> None:
+    """Fit a formula to a table, with error bars.
+
+    For example: talweg fit data.csv "y ~ a*exp(-b*t) + c"
+
+    Names in the formula that are columns are data, and the rest are parameters.
+
+    Exits with 0 on success, 1 without it and 2 on bad input.
+    """
+    from talweg.cli.tables import read_table
+
+    if plot is not None and by is not None:
+        raise ValueError("--plot draws one fit, so it does not go with --by.")
+    check_outputs({"--plot": plot}, [file])
+    how["p0"] = None if start is None else read_point(start, "--start")
+    how |= {"bounds": _read_sides(bounds), "fixed": _read_fixed(fix), "nan_policy": "omit"}
+    table = read_table(file, f"{formula} {sigma or ''} {by or ''}", sheet)
+    how["sigma"] = sigma and _checked_sigma(table, sigma)
+    if by is None:
+        leave(_fit_all(formula, table, how, level, plot, as_json))
+    leave(_fit_groups(formula, table, how, table.find(by), as_json))
+
+
+def _read_sides(texts: Sequence[str]) -> Any:
+    """Return ranges by name, or in order as (lower, upper)."""
+    ranges = read_bounds(texts)
+    return ranges if isinstance(ranges, dict) else tuple(zip(*ranges)) or None
+
+
+def _read_fixed(text: str | None) -> dict[str, float]:
+    values = {} if text is None else read_point(text, "--fix")
+    if not isinstance(values, dict):
+        raise ValueError("--fix: give each value a name, as in c=0.")
+    return values
+
+
+def _checked_sigma(table: "Table", name: str) -> str:
+    """Return the column with this name, or say in which row it is not positive."""
+    column = table.find(name)
+    if (is_wrong := table[column] <= 0).any():
+        i = int(is_wrong.argmax())
+        raise table.error_at(i, column, f"sigma must be positive, but is {table[column][i]:g}.")
+    return column
+
+
+def _fit_all(
+    formula: str, table: "Table", how: dict[str, Any], level: float, plot: str | None, as_json: bool
+) -> bool:
+    import talweg
+
+    found = talweg.fit(formula, table, **how)
+    omitted = table.omitted(table.has_gap(found.labels.columns))
+    if as_json:
+        show_json(found.to_json(level) | {"omitted_rows": omitted})
+    else:
+        show(found.report(level))
+        _show_omitted(omitted)
+    if plot is not None:
+        from talweg.lab.style import off_screen, save_figure
+
+        with off_screen():
+            save_figure(found.plot(level), plot)
+    return found.success
+
+
+def _fit_groups(formula: str, table: "Table", how: dict[str, Any], by: str, as_json: bool) -> bool:
+    import talweg
+
+    labels = table.labels(by)
+    if not any(labels.distinct):
+        raise ValueError(f"{table.source}: the column {by!r} is empty.")
+    fits = talweg.fit_many(formula, table, by=labels.each(lambda text: text or None, object), **how)
+    omitted = table.omitted(table.has_gap(fits.columns) | ~labels.each(bool, bool))
+    if as_json:
+        show_json(fits.to_json() | {"by": by, "omitted_rows": omitted})
+    else:
+        _show_groups(fits, by)
+        _show_omitted(omitted)
+    return bool(fits.success.all())
+
+
+def _show_omitted(rows: Sequence[int]) -> None:
+    if rows:
+        show(f"Left out, for gaps or totals: {name_rows(rows)}.")
+
+
+def _show_groups(fits: "FitBatch", by: str) -> None:
+    """Print each group's parameters with their standard errors, and what went wrong with any."""
+    from talweg.lab.table import Column, Table, one_line
+
+    groups, rows = fits.groups or [], []
+    headings = [by, *fits.names, "chi-square", "dof", "verdict"]
+    columns = [Column(str(i), heading) for i, heading in enumerate(headings)]
+    estimates = [zip(fits.params[name].tolist(), fits.errors[name].tolist()) for name in fits.names]
+    for i, (label, *parameters) in enumerate(zip(groups, *estimates)):
+        if math.isfinite(fits.chi_square[i]):
+            cells = [*map(_estimate, parameters), f"{fits.chi_square[i]:.6g}", f"{fits.dof[i]:.0f}"]
+        else:
+            cells = [""] * (len(parameters) + 2)
+        rows.append({c.key: cell for c, cell in zip(columns, [label, *cells, fits.verdict[i]])})
+    show_table(Table(columns, rows).to_text())
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in fits.counts.items())
+    show(f"\nGroups: {counts}. After ± comes the standard error.")
+    for i, error in fits.exceptions.items():
+        show(f"{one_line(groups[i])}: {error}")
+
+
+def _estimate(parameter: tuple[float, float]) -> str:
+    value, error = parameter
+    return f"{value:.7g}" if math.isnan(error) else f"{value + 0.0:.7g} ± {error:.3g}"

@@ -1,0 +1,90 @@
+"""`talweg predict`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from talweg.cli.command import Command
+from talweg.cli.destinations import check_outputs
+from talweg.cli.options import FILE_HELP, JSON, SHEET, option
+from talweg.cli.output import name_rows, remark
+from talweg.files import replacing
+
+if TYPE_CHECKING:
+    from talweg.learn.model import Model
+
+_ROWS_AT_ONCE = 8192
+
+Columns = dict[str, list[Any]]
+
+
+@click.command(cls=Command, epilog=f"MODEL is from 'talweg train --save'. {FILE_HELP}")
+@click.argument("model")
+@click.argument("file")
+@option("--out", "FILE", "Write here, and not to standard output.")
+@SHEET
+@JSON
+def predict(model: str, file: str, out: str | None, sheet: str | None, as_json: bool) -> None:
+    """Apply a saved model to a table, whose columns are found by name.
+
+    For example: talweg predict model.npz new.csv --out predictions.csv
+
+    Prints CSV with a line for each row: its number in the file, the prediction and, for classes,
+    its probability. A row with gaps gets no prediction.
+    """
+    import numpy as np
+
+    from talweg.cli.tables import read_table
+    from talweg.cli.tables.variables import read_values
+    from talweg.learn.model import Model
+
+    check_outputs({"--out": out}, [model, file])
+    network = Model.load(model)
+    table = read_table(file, " ".join(feature.name for feature in network.features), sheet)
+    values = read_values(table, network.features)
+    blocks = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(values), _ROWS_AT_ONCE))
+    found = ({"row": table.rows[at].tolist(), **_predicted(network, values[at])} for at in blocks)
+    with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as output:
+        for text in _as_json(found, network.target.name) if as_json else _as_csv(found):
+            output.write(text.encode())
+        output.flush()
+    if omitted := table.omitted(np.isnan(values).any(axis=1)):
+        remark(f"No prediction for {name_rows(omitted)}, for gaps or totals.")
+
+
+def _predicted(network: "Model", values: Any) -> Columns:
+    """Return the predictions for some rows, with None where a row has a gap."""
+    import numpy as np
+
+    found, classes = network.predict(np.nan_to_num(values)), network.target.categories
+    if classes:
+        labels = np.array([_spelt(label) for label in classes], object)
+        columns = {"prediction": labels[found.argmax(axis=1)], "probability": found.max(axis=1)}
+    else:
+        columns = {"prediction": found[:, 0]}
+    is_known = ~np.isnan(values).any(axis=1) & np.isfinite(found).all(axis=1)
+    nothing = np.array(None)
+    return {key: np.where(is_known, column, nothing).tolist() for key, column in columns.items()}
+
+
+def _spelt(label: str) -> str | int:
+    """Return a class that is a whole number as one, so that -1 is not taken for a formula."""
+    return int(label) if label.removeprefix("-").isdecimal() and str(int(label)) == label else label
+
+
+def _as_csv(blocks: Iterator[Columns]) -> Iterator[str]:
+    from talweg.lab.table import csv_lines
+
+    for i, columns in enumerate(blocks):
+        if i == 0:
+            yield csv_lines([key] for key in columns)
+        yield csv_lines(columns.values())
+
+
+def _as_json(blocks: Iterator[Columns], target: str) -> Iterator[str]:
+    rows = [dict(zip(columns, row)) for columns in blocks for row in zip(*columns.values())]
+    yield json.dumps({"version": 1, "target": target, "rows": rows}) + "\n"

@@ -1,0 +1,174 @@
+"""`talweg train`."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from talweg.cli.command import Command, leave
+from talweg.cli.destinations import check_outputs
+from talweg.cli.options import FILE_HELP, JSON, SHEET, option
+from talweg.cli.output import name_rows, remark, show_fields, show_json
+from talweg.cli.readers import read_method, read_settings
+
+if TYPE_CHECKING:
+    from talweg.learn.model import Model
+    from talweg.learn.result import Training
+
+_FEWEST_ROWS = 10
+_LEVELS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 50
+
+
+@click.command(cls=Command, epilog=FILE_HELP)
+@click.argument("file")
+@option("--target", "COLUMN", "What to predict.", required=True)
+@option("--hidden", "SIZES", "Of the hidden layers, as 64,32. 0 for none.", default="64")
+@option("--activation", "NAME", "relu, tanh, logistic or identity.", default="relu")
+@option(
+    "--task", "NAME", "classify or regress. By default, text and a few whole numbers are classes."
+)
+@option("--ignore", "COLUMN", "Not a feature.", multiple=True)
+@option("--method", "NAME", "As l-bfgs or nesterov:lr=0.01.", default="adam:lr=0.003")
+@option("--epochs", "N", "The most passes over the data.", default=500)
+@option("--batch-size", "N", "Rows in a step. By default 32.", type=int)
+@option("--holdout", "SHARE", "Of the rows, kept apart for the score.", default=0.2)
+@option("--seed", "N", "For the split, start and order.", default=0)
+@option("--option others", "NAME=VALUE", "Any other of talweg.train, as patience=5.", multiple=True)
+@SHEET
+@option("--save", "FILE", "Keep the model, for 'talweg predict'.")
+@option("--plot", "FILE", "Draw the curves: .png, .svg or .pdf.")
+@JSON
+def train(
+    file: str,
+    target: str,
+    hidden: str,
+    activation: str,
+    task: str | None,
+    ignore: Sequence[str],
+    method: str,
+    epochs: int,
+    batch_size: int | None,
+    holdout: float,
+    seed: int,
+    others: Sequence[str],
+    sheet: str | None,
+    save: str | None,
+    plot: str | None,
+    as_json: bool,
+) -> None:
+    """Train a small network to predict one column of a table from the others.
+
+    For example: talweg train data.csv --target label --hidden 64 --save model.npz
+
+    Exits with 0 on success, 1 without it and 2 on bad input.
+    """
+    import numpy as np
+
+    from talweg.cli.tables import read_table, variables
+    from talweg.learn.model import fit_model
+    from talweg.learn.network import ACTIVATIONS
+    from talweg.methods.options import FRACTION, one_of, whole
+
+    check_outputs({"--save": save, "--plot": plot}, [file])
+    name, options = read_method(method)
+    options |= {"method": name, "epochs": epochs, "batch_size": batch_size}
+    options |= read_settings(others)
+    sizes, activation = _read_sizes(hidden), one_of(*ACTIVATIONS).check("activation", activation)
+    task = task and one_of("classify", "regress").check("task", task)
+    table = read_table(file, " ".join([target, *ignore]), sheet)
+    goal = variables.choose_target(table, target, task)
+    features, useless = variables.choose_features(table, goal.name, ignore)
+    values = variables.read_values(table, [*features, goal])
+    has_gap = np.isnan(values).any(axis=1)
+    random = np.random.default_rng(whole(0).check("seed", seed))
+    rows = values[random.permutation(np.flatnonzero(~has_gap))]
+    held = math.ceil(FRACTION.check("holdout", holdout) * len(rows))
+    if len(rows) - held < _FEWEST_ROWS:
+        gaps = np.isnan(values).sum(axis=0)
+        worst = f" The column {[*features, goal][gaps.argmax()].name!r} has most gaps."
+        raise ValueError(
+            f"{table.source} leaves {len(rows) - held} complete rows to train on, and at least "
+            f"{_FEWEST_ROWS} are needed.{worst if gaps.any() else ''}"
+        )
+    model, result = fit_model(features, goal, rows[held:], sizes, activation, seed, options)
+    facts = {"version": 1, "success": result.success, "verdict": result.verdict}
+    facts |= {"message": result.message, "method": result.method, "epochs": result.epochs}
+    facts |= {"target": goal.name, "classes": goal.categories or None}
+    facts |= {"features": [feature.name for feature in features], "unused_columns": useless}
+    facts |= {"training_rows": len(rows) - held, "held_out_rows": held}
+    facts |= {"omitted_rows": table.omitted(has_gap)}
+    facts |= {"score": model.score(rows[:held])}
+    _show(facts, model, result, as_json)
+    _write(model, result, save, plot)
+    leave(result.success)
+
+
+def _read_sizes(text: str) -> list[int]:
+    items = [item.strip() for item in text.split(",")]
+    if items == ["0"]:
+        return []
+    if not all(item.isdecimal() and 0 < int(item) <= 10_000 for item in items):
+        raise ValueError(f"--hidden takes sizes from 1 to 10000, as 64,32, or 0; not {text!r:.60}.")
+    return [int(item) for item in items]
+
+
+def _show(facts: dict[str, Any], model: "Model", result: "Training", as_json: bool) -> None:
+    from talweg.lab.table import one_line
+    from talweg.solve.result import plain_data
+
+    curves = {"loss": result.history.loss, "validation_loss": result.history.validation_loss}
+    if as_json:
+        show_json(plain_data(facts | curves))
+        return
+    score, classes = facts["score"], model.target.categories
+    if classes:
+        kind = f"one of {len(classes)} classes"
+        said = f"accuracy {score['accuracy']:.1%}; the commonest class has {score['baseline']:.1%}"
+    else:
+        kind, said = "a number", f"R² {score['r2']:.4f}, root mean square error {score['rmse']:.4g}"
+    sizes = [len(model.layers[0][0]), *(len(biases) for _, biases in model.layers)]
+    omitted = facts["omitted_rows"]
+    fields = {
+        "target": f"{model.target.name}, {kind}",
+        "network": f"{'-'.join(map(str, sizes))}, from {len(model.features)} columns",
+        "not used": ", ".join(facts["unused_columns"]),
+        "left out": f"{name_rows(omitted)}, for gaps or totals" if omitted else "",
+        "training": f"{result.method} on {facts['training_rows']:,} rows. {result.message}",
+        **{name.replace("_", " "): _sketch(curve) for name, curve in curves.items()},
+        "held out": f"{facts['held_out_rows']:,} rows: {said}",
+    }
+    show_fields({label: one_line(text) for label, text in fields.items()})
+
+
+def _sketch(curve: Any) -> str:
+    """Return a learning curve in one line, on a logarithmic scale."""
+    import numpy as np
+
+    if curve is None or not len(curve) or not np.isfinite(curve).all():
+        return ""
+    parts = np.array_split(np.log(np.maximum(curve, 1e-30)), min(len(curve), _CURVE_WIDTH))
+    heights = np.array([part.mean() for part in parts])
+    levels = np.interp(heights, [heights.min(), heights.max()], [0, len(_LEVELS) - 1])
+    bars = "".join(_LEVELS[round(level)] for level in levels)
+    has_bars = sys.stdout.encoding.lower().startswith("utf")
+    return f"{curve[0]:.3g} {bars if has_bars else 'to'} {curve[-1]:.3g}"
+
+
+def _write(model: "Model", result: "Training", save: str | None, plot: str | None) -> None:
+    if plot is not None:
+        from talweg.lab.learning import plot_training
+        from talweg.lab.style import off_screen, save_figure
+
+        with off_screen():
+            title = f"Learning {model.target.name} by {result.method}"
+            save_figure(plot_training(result, title=title).figure, plot)
+        remark(f"Wrote {plot}")
+    if save is None:
+        remark("To keep the model, give --save model.npz.")
+    elif result.success:
+        model.save(save)
+        remark(f"Wrote {save}")
+    else:
+        remark(f"The training failed, so {save} was not written.")

@@ -1,0 +1,93 @@
+"""The columns of a table, as the features and the target of a network."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from talweg.cli.tables.labels import essence
+from talweg.cli.tables.numbers import is_missing
+from talweg.cli.tables.table import Table
+from talweg.cli.tables.words import Words
+from talweg.learn.model import Variable
+from talweg.native.kernel import Floats
+
+MOST_CLASSES = 1000
+"""Of a column of text."""
+_FEW = 20  # A target with at most so many different whole numbers is taken for classes.
+
+
+def choose_target(table: Table, name: str, task: str | None) -> Variable:
+    name = table.find(name)
+    if task != "classify" and (task == "regress" or table.is_numeric(name)):
+        numbers = table[name][~np.isnan(table[name])]
+        is_whole = np.array_equal(numbers, numbers.round())
+        is_few = is_whole and len(np.unique(numbers)) <= min(_FEW, len(numbers) / 3)
+        if task == "regress" or not is_few:
+            return Variable(name)
+    categories = _categories(table, name)
+    if not 2 <= len(categories) <= MOST_CLASSES:
+        raise ValueError(
+            f"{table.source}: the column {name!r} has {len(categories):,} different values, "
+            f"and classes must number from 2 to {MOST_CLASSES:,}."
+        )
+    return Variable(name, categories)
+
+
+def choose_features(
+    table: Table, target: str, ignored: Sequence[str]
+) -> tuple[list[Variable], list[str]]:
+    """Return the features, and the columns that are of no use: mostly empty, or of names."""
+    unwanted = {target, *(table.find(name) for name in ignored)}
+    features, useless = [], []
+    for name in (name for name in table if name not in unwanted):
+        is_numeric, most = table.is_numeric(name), min(MOST_CLASSES, len(table.rows) / 2)
+        is_few = not is_numeric and len(table.words(name).distinct) <= 2 * most
+        categories = _categories(table, name) if is_few else ()
+        if (is_numeric or 0 < len(categories) <= most) and table.filled_share(name) >= 0.5:
+            features.append(Variable(name, categories))
+        else:
+            useless.append(name)
+    if not features:
+        raise ValueError(f"{table.source} has no column to predict {target!r} from.")
+    return features, useless
+
+
+def read_values(table: Table, variables: Sequence[Variable]) -> Floats:
+    """Return a column of numbers or of positions of categories for each, with NaN in the gaps."""
+    values = np.empty((len(table.rows), len(variables)))
+    for i, (name, categories, *_) in enumerate(variables):
+        name = table.find(name)
+        values[:, i] = _positions(table, name, categories) if categories else table[name]
+    return values
+
+
+def _positions(table: Table, name: str, categories: Sequence[str]) -> Floats:
+    """Return where each label stands among `categories`, in one of its spellings."""
+    essences = Counter(map(essence, categories))
+    alike = {essence(text): i for i, text in enumerate(categories) if essences[essence(text)] == 1}
+    exact = {"": np.nan} | {text: i for i, text in enumerate(categories)}
+    labels = _labels(table, name)
+    positions = labels.each(lambda text: exact.get(text, alike.get(essence(text), -1)), float)
+    if (positions < 0).any():
+        i = int(np.argmax(positions < 0))
+        label = labels.distinct[labels.codes[i]]
+        raise table.error_at(i, name, f"the model was not trained on {label!r:.60}.")
+    return positions
+
+
+def _labels(table: Table, name: str) -> Words:
+    """Return a column as text, which is empty for a gap, and in which 1 and 1.0 are alike."""
+    if table.is_numeric(name):
+        with suppress(ValueError):  # Labels such as 1, 2 and 3a.
+            numbers, codes = np.unique(table[name], return_inverse=True)
+            return Words(["" if np.isnan(x) else f"{x:.15g}" for x in numbers.tolist()], codes)
+    return table.labels(name).respelt(
+        lambda text: "" if is_missing(text) and text.casefold() != "none" else text
+    )
+
+
+def _categories(table: Table, name: str) -> tuple[str, ...]:
+    found = set(_labels(table, name).distinct) - {""}
+    return tuple(sorted(found, key=lambda label: (label.isdecimal() and len(label), label)))

@@ -13,6 +13,9 @@ from scipy import integrate, interpolate, optimize, signal, sparse, stats
 from scipy.spatial import distance
 from tracing import check
 
+from talweg.trace.tape import Untraceable
+from talweg.trace.tracing import Call, trace
+
 rng = np.random.default_rng(0)
 X0 = rng.uniform(0.3, 1.7, 24)
 A = rng.normal(size=(30, 24))
@@ -62,6 +65,8 @@ def spd(x):
 
 
 MOVING = [
+    lambda x: x[0][None] * x.sum()[..., None] + hasattr(x[0], "__iter__") + hasattr(x, "__len__"),
+    lambda x: np.insert(np.arange(23), 1, 9 * x[0]) * x,
     lambda x: x[3:17:2],
     lambda x: x[::-1],
     lambda x: x[5:5],
@@ -133,6 +138,7 @@ REDUCING = [
     lambda x: sp.softmax(m(x), axis=0) + sp.log_softmax(x)[:6],
 ]
 CHOOSING = [
+    lambda x: np.diff(x > 1) * x[1:] + (x > 1) @ MASK,
     lambda x: np.where(x > 1, np.sqrt(x - 1), x**3),
     lambda x: np.where(np.isnan(WITH_NAN), 0, (x - WITH_NAN) ** 2),
     lambda x: np.where((x > 0.5) & ~(x > 1.2) | MASK, x, 2),
@@ -414,7 +420,32 @@ def quietly(x):
         return x * np.random.default_rng(1).normal(size=24)
 
 
+def flattens_columns(x):
+    scaled = ROWS["fortran"] * x
+    copied = scaled.ravel()
+    rows = np.ascontiguousarray(m(x).T)
+    viewed = rows.ravel()
+    scaled *= 2
+    viewed *= x
+    return np.r_[copied, rows[0]]
+
+
+def adds_to_used_data(x):
+    counts = np.ones(24)
+    before = counts * x
+    np.maximum.at(counts, IDX, 3.0)
+    return before + np.sin(counts * x)
+
+
+def in_place_methods(x):
+    matrix = same = square(x)
+    matrix @= matrix / 9
+    matrix[0].sort()
+    return same
+
+
 WRITING = [
+    flattens_columns, adds_to_used_data, in_place_methods,
     filled, aliased, refilled, overwrites_its_argument, masked, by_functions, recurrence,
     complex_buffer, new_columns, quietly,
 ]  # fmt: skip
@@ -423,3 +454,21 @@ WRITING = [
 @pytest.mark.parametrize("function", WRITING)
 def test_writes_follow_numpy(function):
     check(scalar(function), X0, compiled=True)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, data: np.add.at(data, [0], 1.0),
+        lambda x, data: sl.lu_factor(data, True),
+        lambda x, data: np.clip(own := data + 1, 0, 1, own),
+        lambda x, data: np.einsum("ii->i", data * x).fill(0),
+        lambda x, data: (data * x).T.ravel().fill(0),
+        lambda x, data: (data * x).ravel("K"),
+    ],
+)
+def test_what_the_tape_cannot_follow_ends_the_trace_before_it_happens(write):
+    data = np.asfortranarray(spd(X0))
+    with pytest.raises(Untraceable, match="an array"):
+        trace(Call(lambda x, data: (write(x, data), x[0])[1], X0[:4], lambda x: x, (data,), ()))
+    assert np.array_equal(data, spd(X0))

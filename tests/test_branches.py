@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from tracing import assert_close, check, differences
+from tracing import assert_close, assert_gradient, check
 
 import talweg as tw
 
@@ -61,6 +61,17 @@ def appends(p):
     return sum(costs) + spare[0]
 
 
+def reads_what_it_appends(p):
+    costs, total = [], 0.0
+    for miss in YS - p[0] - p[1] * XS:
+        if miss > 0:
+            costs.append(miss**2)
+            total += costs[-1]
+        else:
+            costs.append(miss**4)
+    return total + sum(costs)
+
+
 def continues(p):
     total = 0.0
     for x, y in zip(XS, YS):
@@ -94,6 +105,7 @@ def ramp(x, knee):
 
 FORKING = [
     early_returns, accumulates, fills_an_array, appends, continues, moves_a_state, conditional,
+    reads_what_it_appends,
     lambda p: sum((y - p[0] * x) ** 2 if x > p[1] else y for x, y in zip(XS, YS)),
     lambda p: np.sum((p[0] * ramp(XS, p[1]) - YS) ** 2),
 ]  # fmt: skip
@@ -105,7 +117,7 @@ def test_one_trace_holds_on_both_sides_of_every_branch(fun):
     for point in np.random.default_rng(0).normal(1, 1, (5, 2)):
         gradient = np.empty(2)
         assert_close(evaluator.value_and_gradient(point, gradient), fun(point), 1e-11)
-        assert_close(gradient, differences(fun, point, 1e-6), 1e-5)
+        assert_gradient(gradient, fun, point)
     assert evaluator.blackbox.nfev == 0
 
 

@@ -70,15 +70,16 @@ def _of_array(tracer: Any, name: str) -> Any:
     if name in _OWN_METHODS:
         return partial(_method, tracer, name, getattr(np.ndarray, name))
     if name in _AS_FUNCTIONS:
-        part = calls.call(_AS_FUNCTIONS[name], tracer)
-        if name in ("real", "imag") and part is not tracer and type(part) is tracers.Array:
-            part.value = storage.read_only(part.value)  # The tape does not know it for a view.
-        return part
+        return calls.call(_AS_FUNCTIONS[name], tracer)
     if name in ("conj", "conjugate"):
         return partial(calls.elementwise, np.conjugate, np.conjugate, tracer)
     if name == "item":
         return lambda *index: _as_python(
             tracer[index] if len(index) > 1 else tracer.flat[sum(index)]
+        )
+    if name == "sort":
+        return lambda *args, **keywords: indexing.write(
+            tracer, ..., calls.call(np.sort, tracer, *args, **keywords)
         )
     if name == "tolist":
         return partial(_as_python, tracer)
@@ -113,7 +114,7 @@ def _labels(value: Any) -> Any:
 def _of_data(tracer: Any, name: str) -> Any:
     value = tracer.value
     if isinstance(value, np.random.Generator | np.random.RandomState):
-        allowed = name in _DRAWS
+        allowed = name in _DRAWS and tracer.tape.predicate is None
     else:
         allowed = name in _PURE_ON_DATA or name in _labels(value)
     if not allowed:

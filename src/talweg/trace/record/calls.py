@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record import arguments, foreign_data, forks, indexing, storage, tracers
+from talweg.trace.record import aliasing, arguments, foreign_data, forks, indexing, storage, tracers
 from talweg.trace.rules import table
 from talweg.trace.tape import ITEM, TAPE, Tape, refuse, refuse_error
 
@@ -112,7 +112,7 @@ def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
     return ufunc
 
 
-_FLOAT = np.dtype(np.float64)
+_FLOAT, _TRUTH = np.dtype(np.float64), np.dtype(np.bool_)
 
 
 def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
@@ -179,7 +179,7 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
 
     live: list[Any] = []
     values, named = [real(item, live) for item in args], real(keywords, live)
-    if known_as in table.WRITERS or (live and getattr(table.find(known_as), "writes", False)):
+    if table.writes(known_as):
         storage.prepare_to_write(args[0], bool(live))
         live += [args[0]] * args[0].is_live
     if live and len(args) == 1 and known_as in _FINDING:
@@ -201,12 +201,22 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
         return None
     result, dtype = record(tape, entry, value), getattr(value, "dtype", _FLOAT)
     tape.note_precision(dtype)
-    return _cast(tape, result, dtype, live) if "dtype" in keywords or rule.casts else result
+    if type(value) is np.ndarray:
+        aliasing.reconcile(result, rule, values, named)
+    is_truth = dtype is _TRUTH and not rule.moves  # A sum or a difference of truths is one too.
+    return (
+        _cast(tape, result, dtype, live)
+        if "dtype" in keywords or rule.casts or is_truth
+        else result
+    )
 
 
 def _on_data(tape: Tape, value: Any, given: list[Any]) -> Any:
-    if type(value) is np.ndarray and value.base is not None and any(map(_is_foreign, given)):
-        value = storage.read_only(value)  # It may be a window on the user's table.
+    if type(value) is np.ndarray:
+        if value.flags.writeable and any(value is other for other in given[1:]):
+            refuse("gives an array for the result without the keyword `out`")
+        if value.base is not None and any(map(_is_foreign, given)):
+            value = storage.read_only(value)  # It may be a window on the user's table.
     return constant(tape, value)
 
 

@@ -53,11 +53,15 @@ class Fork:
         own, around = self._test if is_first else negate(self._test), self._outer[0]
         return own if around is None else _logic(np.logical_and, around(), own)
 
+    def _take_back(self) -> list[tuple[list[Any], Any]]:
+        """Undo what a side has appended, and return the lists with those items."""
+        return [(items, items.pop()) for items in reversed(self._tape.appended)][::-1]
+
     def switch(self, *variables: Any) -> tuple[Any, ...]:
         """End the first side, and return the variables as they were before it."""
         if not self._is_open:
             return variables
-        before, self._variables, self._appended = self._variables, variables, self._tape.appended
+        before, self._variables, self._appended = self._variables, variables, self._take_back()
         self._tape.predicate, self._tape.appended = partial(self._predicate, False), []
         return before
 
@@ -65,7 +69,7 @@ class Fork:
         """End the second side, and return the variables as the test would have left them."""
         if not self._is_open:
             return variables
-        tape, appended = self._tape, self._tape.appended
+        tape, appended = self._tape, self._take_back()
         tape.predicate, tape.appended = self._outer
         if [id(items) for items, _ in self._appended] != [id(items) for items, _ in appended]:
             refuse("appends to a list on one side of a branch only")
@@ -116,12 +120,11 @@ def _truth(test: Any) -> Any:
 
 def append(items: Any, item: Any) -> None:
     tape = TAPE.get()
-    if tape.predicate is None:
-        items.append(item)
-    elif type(items) is list:
-        tape.appended.append((items, item))
-    else:
-        refuse("appends to something other than its own list")
+    if tape.predicate is not None:
+        if type(items) is not list:
+            refuse("appends to something other than its own list")
+        tape.appended.append(items)
+    items.append(item)
 
 
 def store(item: Any, container: Any, key: Any) -> None:

@@ -33,7 +33,7 @@ def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
         refuse(f"computes with data of the type {array.dtype}")
     flags, is_few = array.flags, 0 < array.size <= _FEW
     if flags.writeable and tracer is not None:
-        tape.used.setdefault(id(_owner(value)), []).append(
+        tape.used.setdefault(id(owner_of(value)), []).append(
             (-1 if is_few else len(tape.data), tracer)
         )
     if is_few:
@@ -53,12 +53,14 @@ def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
 def prepare_to_write(target: "Array", live: bool) -> None:
     """Keep what the tape has read from `target`, and make it live if that is being written."""
     tape, value = target.tape, target.value
-    if type(value) is not np.ndarray or not value.flags.writeable:
-        refuse(f"changes {'an array' if type(value) is np.ndarray else 'a table'} in place")
+    if type(value) is not np.ndarray:
+        refuse("changes a table in place")
+    owner = owner_of(value)
+    if not (value.flags.writeable and owner.flags.writeable):
+        refuse("changes an array in place")
     tape.writes += 1
     if target.is_live:
         return
-    owner = _owner(value)
     if live and not (owner.flags.forc and owner.itemsize == value.itemsize):
         refuse("writes into an array with an unusual layout")
     readers = tape.used.pop(id(owner), ())
@@ -76,9 +78,9 @@ def prepare_to_write(target: "Array", live: bool) -> None:
 def join(tracer: "Array") -> bool:
     """Make `tracer` live if its memory has been written with parameters, and return whether."""
     tape, value = tracer.tape, tracer.value
-    if type(value) is not np.ndarray or id(_owner(value)) not in tape.written:
+    if type(value) is not np.ndarray or id(owner_of(value)) not in tape.written:
         return False
-    ref, owner = tape.written[id(_owner(value))]
+    ref, owner = tape.written[id(owner_of(value))]
     if owner.dtype != value.dtype:
         refuse("views an array as another type")
     strides = tuple(stride // value.itemsize for stride in value.strides)
@@ -87,10 +89,15 @@ def join(tracer: "Array") -> bool:
     return True
 
 
-def _owner(array: Any) -> Any:
+def owner_of(array: Any) -> Any:
     while (base := getattr(array, "base", None)) is not None:
         array = base
     return array
+
+
+def is_in_c_order(array: np.ndarray) -> bool:
+    """Whether the memory that `array` views is that of an array in C order."""
+    return np.asarray(owner_of(array)).flags.c_contiguous
 
 
 def _offset(view: np.ndarray, owner: np.ndarray) -> int:

@@ -98,6 +98,12 @@ class Scalar(Tracer):
 
     __slots__ = ()
 
+    __iter__ = None  # Or Python would iterate by `__getitem__`.
+
+    def __getitem__(self, key: Any) -> Any:
+        calls.run(operator.getitem, self.value, calls.real(key, []))
+        return calls.call(np.array, self)[key]
+
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
             return calls.elementwise(round, np.rint, self)
@@ -133,6 +139,10 @@ class Array(Tracer):
         if self.ref is None and value.ndim == 1 and not value.flags.writeable and not self.is_live:
             return iter(value)
         return map(self.__getitem__, range(len(value)))
+
+    def __imatmul__(self, other: Any) -> Any:
+        indexing.write(self, ..., self @ other, "same_kind")
+        return self
 
     def __contains__(self, item: Any) -> bool:
         return calls.call(operator.contains, self, item)

@@ -36,7 +36,11 @@ class Values:
         """Make the entry at hand the elements with these numbers."""
         if isinstance(numbers, tuple | list):
             return numbers
-        self.numbered[len(self.nodes)] = numbers if type(numbers) is np.ndarray else int(numbers)
+        if type(numbers) is not np.ndarray:
+            numbers = int(numbers)
+        elif numbers.base is None:
+            numbers = np.asarray(numbers, order="C")  # As `record.aliasing` takes it to be.
+        self.numbered[len(self.nodes)] = numbers
         return None
 
     def node(self, argument: Any) -> Any:

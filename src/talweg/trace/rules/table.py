@@ -76,7 +76,12 @@ _ARRAYS = (Node, Node | None, complexes.Value)
 """An argument with one of these annotations arrives as a node, even if it was an integer."""
 
 _RULES: dict[Any, Rule] = {}
-WRITERS = frozenset([np.fill_diagonal, np.copyto, np.put, np.putmask, np.place, np.ndarray.fill])
+_WRITERS = frozenset([np.fill_diagonal, np.copyto, np.put, np.putmask, np.place, np.ndarray.fill])
+
+
+def writes(function: Any) -> bool:
+    """Whether `function` changes its first argument, as `np.add.at` does even a read-only one."""
+    return function in _WRITERS or getattr(function, "__qualname__", "") == "ufunc.at"
 
 
 def computes(
@@ -97,7 +102,7 @@ def moves(
 ) -> None:
     for function in functions:
         _RULES[function] = Rule(
-            function, build or function, elements, True, function in WRITERS, **kinds
+            function, build or function, elements, True, writes(function), **kinds
         )
 
 

@@ -3,6 +3,7 @@
 Only code that is known to have no side effect and no hidden state is ever called.
 """
 
+import inspect
 import math
 import sys
 from functools import partial
@@ -199,7 +200,7 @@ def stand_in(real: Any) -> Any:
     is_table = module == "pandas" and name in ("Series", "DataFrame")
     is_pure = is_table or module == "numpy" or f"{module}.".startswith(_PURE_MODULES)
     if callable(real) and is_pure and name not in _IMPURE:
-        return Function(real)
+        return Function(real, _without_overwriting(real) if module.startswith("scipy.") else None)
     if callable(real) and table.find(real):
         return Function(real)
     if module.startswith(("numpy.", "scipy.")) and type(real) is FunctionType:
@@ -207,6 +208,19 @@ def stand_in(real: Any) -> Any:
             real, lambda *args, **more: TAPE.get().sandbox.look_inside(real, args, more)
         )
     return Opaque(real)
+
+
+def _without_overwriting(real: Any) -> Any:
+    """Return a call that refuses `overwrite_a` by position, as LAPACK ignores read-only flags."""
+    code = getattr(inspect.unwrap(real), "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        if any(name.startswith("overwrite") and given for name, given in zip(names, args)):
+            refuse(f"lets {table.name_of(real)} overwrite an array")
+        return calls.call(real, *args, **keywords)
+
+    return call
 
 
 def frozen_distribution(real: Any, admit: Any) -> Any:

@@ -25,7 +25,7 @@ TRANSPARENT = [
     getattr(module, name)
     for module, names in {
         builtins: """abs bool callable classmethod dict divmod enumerate filter format frozenset
-            getattr hasattr int iter len list map next object pow property range repr reversed round
+            getattr int iter len list map next object pow property range repr reversed round
             set setattr slice sorted staticmethod str tuple zip __build_class__""",
         functools: "partial reduce",
         itertools: " ".join(name for name in vars(itertools) if not name.startswith("_")),
@@ -49,6 +49,11 @@ def _underlying(item: Any) -> Any:
 def _type(item: Any) -> Any:
     kind = type(_underlying(item))
     return TAPE.get().sandbox.admit(getattr(kind, "stands_for", kind))
+
+
+def _has_attribute(item: Any, name: str) -> bool:
+    is_number = type(item) is tracers.Scalar or type(_underlying(item)) is np.ndarray
+    return hasattr(_underlying(item) if is_number else item, name)
 
 
 def _float(item: Any = 0.0) -> Any:
@@ -198,6 +203,7 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
         isinstance: lambda item, kinds: isinstance(_underlying(item), _underlying(kinds)),
         issubclass: lambda kind, kinds: issubclass(_underlying(kind), _underlying(kinds)),
         type: _type,
+        hasattr: _has_attribute,
         super: objects.Super,
         __import__: _import,
         copy.copy: _copy,

@@ -1,20 +1,29 @@
-"""Random NumPy programs over random shapes and strides. `python random_programs.py 600` fuzzes."""
+"""Random NumPy programs, traced and checked. `python tests/random_programs.py 600` fuzzes.
 
-import sys
-import time
+A program is source text, grown a statement at a time from templates. Each statement is tried on
+NumPy, and dropped if it raises or its result is unfit, so templates need not be careful.
+"""
+
+import copy
+import linecache
+import math
+import re
+import textwrap
+import warnings
 
 import numpy as np
-from tracing import check
+import scipy.linalg as sl
+import scipy.special as sp
+from fuzzing import fuzz
+from program_templates import TEMPLATES, WORDS
+from scipy import integrate, signal, stats
+from tracing import Inconclusive, assert_close, assert_gradient, check
 
-UNARY = [
-    np.sin, np.cos, np.tanh, np.arctan, np.negative, np.square,
-    lambda a: np.exp(np.sin(a)), lambda a: np.log(1 + a * a), lambda a: np.sqrt(1 + a**2),
-    lambda a: np.logaddexp(0, a), lambda a: np.where(a > 0.1, (a - 0.1) ** 4, 0), np.copy,
-]  # fmt: skip
-BINARY = [
-    np.add, np.subtract, np.multiply, lambda a, b: a / (2 + np.sin(b)),
-    lambda a, b: (2 + np.cos(a)) ** np.tanh(b), lambda a, b: np.hypot(2 + np.sin(a), b),
-]  # fmt: skip
+from talweg import TraceError
+from talweg.problem.path import DISAGREES
+
+LIBRARIES = {module.__name__.split(".")[-1]: module for module in (math, integrate, signal, stats)}
+LARGEST_ARRAY, LARGEST_VALUE = 300_000, 100
 
 
 def data(rng, shape):
@@ -22,115 +31,192 @@ def data(rng, shape):
     order = rng.permutation(len(shape))
     steps = rng.choice([1, 1, 2, -1], len(shape))
     room = rng.normal(size=[shape[axis] * abs(step) for axis, step in zip(order, steps)]) * 2
-    room = np.asarray(room).astype(rng.choice(["f8", "f8", "f4", "i8", "?"]))
+    room = np.asarray(room).astype(rng.choice(["f8", "f8", "f8", "f4", "i8", "i4", "i2", "?"]))
     array = room[(*(slice(None, None, step) for step in steps), ...)]
     return array.transpose(np.argsort(order))
 
 
-def _slices(rng, shape):
-    ends = [np.sort(rng.choice(n + 1, 2, replace=False)).tolist() for n in shape]
-    return tuple(
-        slice(*end, int(rng.choice([1, 1, 2]))) if rng.random() < 0.7 else slice(None, None, -1)
-        for end in ends
-    )
+class _Blanks(dict):
+    """The text for each capitalised word of one template, chosen to suit the result A."""
 
+    def __init__(self, rng, values, inputs):
+        def recent(names):
+            return names[-1 - min(int(rng.exponential(2)), len(names) - 1)]
 
-def _step(rng, values):
-    """Return a function of the list of values so far, which makes one more or changes one."""
-    i, j = (len(values) - 1 - min(int(rng.exponential(2)), len(values) - 1) for _ in "ij")
-    a, b = values[i], values[j]
-    kind = rng.integers(14) if a.ndim else rng.integers(3)
-    axis = int(rng.integers(max(a.ndim, 1)))
-    unary, binary = UNARY[rng.integers(len(UNARY))], BINARY[rng.integers(len(BINARY))]
-    if kind == 0:
-        return lambda v: unary(v[i])
-    if kind == 1:
-        extra = (int(rng.integers(1, 12)),) if a.size < 3000 and a.ndim < 4 else ()
-        other = data(rng, extra + tuple(n if rng.random() < 0.7 else 1 for n in a.shape))
-        return lambda v: (
-            binary(v[i], other + np.float64(0) if other.dtype != float else other) * other
+        a = recent(list(values))
+        self.rng, self.inputs, self.a = rng, inputs, np.asarray(values[a])
+        alike = [name for name, b in values.items() if np.shape(b) in (self.a.shape, ())]
+        super().__init__(A=a, B=recent(alike if rng.integers(3) else list(values)))
+        self["RESULT"] = f"v{len(values)}"
+
+    def __missing__(self, word):
+        choices = WORDS.get(word)
+        self[word] = str(
+            self.rng.choice(choices.split()) if choices else getattr(self, word.lower())()
         )
-    if kind == 2:
-        same = a.shape == b.shape
-        return lambda v: binary(v[i], v[j] if same else np.mean(v[j]))
-    if kind == 3:
-        reduction, keep = [np.sum, np.mean, np.var][rng.integers(3)], bool(rng.integers(2))
-        return lambda v: reduction(v[i], axis=axis, keepdims=keep) / np.sqrt(a.shape[axis])
-    if kind == 4:
-        key = _slices(rng, a.shape)
-        return lambda v: v[i][key]
-    if kind == 5:
-        order = rng.permutation(a.ndim).tolist()
-        return lambda v: v[i].transpose(order)
-    if kind == 6:
-        return lambda v: v[i].reshape(a.shape[axis], -1).copy()
-    if kind == 7:
-        key = (slice(None),) * axis + (
-            rng.integers(-a.shape[axis], a.shape[axis], rng.integers(1, 20)),
+        return self[word]
+
+    def _input(self, value):
+        name = f"d{len(self.inputs)}"
+        self.inputs[name] = value
+        return name
+
+    def number(self):
+        return self._input(self.rng.normal())
+
+    def data(self):
+        extra = self.rng.choice([0, 1, 3, 9], int(self.rng.random() < 0.3 and self.a.size < 9999))
+        lengths = [n if self.rng.random() < 0.8 else 1 for n in self.a.shape]
+        return self._input(data(self.rng, (*extra, *lengths)))
+
+    def matrix(self):
+        shape = (*self.a.shape[-1:], self.rng.integers(1, 20))[: self.rng.integers(1, 3)]
+        return self._input(data(self.rng, shape))
+
+    def mask(self):
+        return self._input(np.asarray(self.rng.random(self.a.shape) < 0.5))
+
+    def places(self, length=None):
+        length = length or min(self.a.shape, default=1) or 1
+        return self._input(self.rng.integers(-length, length, self.rng.choice([1, 5, 40])))
+
+    def ramp(self):
+        """What breaks ties, among which NumPy's order is its own affair."""
+        return self._input(self.rng.normal(size=self.a.shape))
+
+    def axis(self):
+        return self.rng.integers(-self.a.ndim, self.a.ndim) if self.a.ndim else None
+
+    def order(self):
+        return self.rng.permutation(self.a.ndim).tolist()
+
+    def shape(self):
+        return (*self.rng.permutation([*self.a.shape[1:], 1]).tolist()[:2], -1)
+
+    def element(self):
+        return f"np.ravel({self['A']})[{self.rng.integers(self.a.size or 1)}]"
+
+    def square(self):
+        """A matrix that is well conditioned, and as long as A."""
+        a = f"np.reshape(np.sin({self['A']}), (len({self['A']}), -1))"
+        small = self.a.ndim and len(self.a) < 70
+        return f"({a} @ {a}.T / 9 + 2 * np.eye({len(self.a)}))" if small else None
+
+    def key(self):
+        parts = []
+        for n in self.a.shape[: self.rng.integers(1, 4)]:
+            i, j = np.sort(self.rng.integers(n + 1, size=2))
+            forms = [f"{i}:{j}", f"{i}:", ":", "::-1", f"{i}::2", i - 1, ":, None", [j - 1, 0]]
+            parts.append(
+                str(forms[self.rng.integers(8)] if self.rng.integers(9) else self.places(n))
+            )
+        return ", ".join(parts).replace("np.int64", "") or "..."
+
+
+class Program:
+    """The `source` of an objective, the `inputs` that it reads as globals, and a point `x`."""
+
+    def __init__(self, seed):
+        self.rng = rng = np.random.default_rng(seed)
+        is_large = seed % 5 == 0
+        lengths = [1, 2, 3, 4, 7] if rng.integers(8) else [17, 70]
+        self.x = rng.normal(size=rng.choice(lengths, rng.integers(1, 3)))
+        rows = rng.integers(3000, 30_000) if is_large else rng.integers(1, 40)
+        self.inputs = {"d0": data(rng, (rows, len(self.x)))}
+        self._statements = ["v0 = x * 1.0", "v1 = np.sin(d0 @ x)"]
+        for _ in range(rng.integers(2, 25)):
+            self._grow()
+        results = ", ".join(list(self._run(self._statements))[-4:])
+        ending = "sum(np.sum(np.sin(np.ravel(a) + np.arange(np.size(a)) % 7)) / (1 + np.size(a))"
+        body = "\n".join([*self._statements, f"return {ending} for a in [{results}])"])
+        self.source = "def objective(x):\n" + textwrap.indent(body, "    ")
+        file, self.scope = f"<program {seed}>", self._scope()
+        linecache.cache[file] = (0, None, self.source.splitlines(keepends=True), file)
+        exec(compile(self.source, file, "exec"), self.scope)
+
+    def _scope(self):
+        return {"np": np, "sp": sp, "sl": sl, **LIBRARIES, **self.inputs}
+
+    def _run(self, statements):
+        scope = self._scope() | {"x": self.x.copy()}
+        exec("\n".join(statements), scope)
+        return {name: value for name, value in scope.items() if re.fullmatch(r"v\d+", name)}
+
+    def _grow(self):
+        values = self._run(self._statements)
+        blanks = _Blanks(self.rng, values, self.inputs)
+        template = TEMPLATES[self.rng.integers(len(TEMPLATES))]
+        statement = re.sub(r"(?<![\w.'])[A-Z]+\b", lambda word: blanks[word[0]], template)
+        is_pairwise = re.search(
+            "outer|kron|inner|dot|@|conv|corr|cov|diag|tril|einsum|poly|for a", template
         )
-        return lambda v: v[i][key]
-    if kind == 8 and a.size < 50_000:
-        join = np.stack if a.ndim < 4 and rng.integers(2) else np.concatenate
-        return lambda v: join([v[i], unary(v[i])], axis=axis)
-    if kind == 9:
-        matrix = data(rng, (a.shape[-1], int(rng.integers(1, 12)))[: rng.integers(1, 3)])
-        return lambda v: v[i] @ matrix / a.shape[-1]
-    if kind == 10:
-        return lambda v: np.cumsum(v[i], axis) / a.shape[axis]
-    if kind == 11:
-        key = _slices(rng, a.shape)
+        size = max(np.size(values[blanks[name]]) for name in "AB")
+        if is_pairwise and "MATRIX" not in template and size > 500:
+            return
+        try:
+            results = self._run([*self._statements, statement]).values()
+        except Exception:
+            return
+        if all(map(_is_fit, results)):
+            self._statements.append(statement)
 
-        def write(v):
-            v[i][key] = binary(v[i][key], np.mean(v[j]))
-            return v[i]
-
-        return write
-    if kind == 12:
-        count = int(rng.choice([3, 120]))
-
-        def loop(v):
-            flat, state = v[i].flatten(), np.mean(v[j])
-            for k in range(count):
-                state = np.tanh(binary(state, flat[k % len(flat)])) / 2
-                flat[-k % len(flat)] += state / 9
-            return flat
-
-        return loop
-    return lambda v: v[i] - np.mean(v[i], axis=axis, keepdims=True)
+    def change_inputs(self):
+        """Give the inputs other values: some in place, and some by binding the name anew."""
+        for name, value in self.inputs.items():
+            if isinstance(value, float):
+                self.scope[name] = value * 1.01
+            elif self.rng.integers(2):
+                value[...] = np.roll(value, 1)
+            else:
+                self.scope[name] = np.roll(value, 1)
 
 
-def check_program(seed, large=False):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=rng.integers(1, 4, rng.integers(1, 3)))
-    rows = data(
-        rng, (int(rng.integers(3000, 30_000)) if large else int(rng.integers(1, 20)), x.shape[0])
-    )
+def _is_fit(value):
+    array = np.asarray(value)
+    is_small = array.size <= LARGEST_ARRAY and array.ndim < 6
+    return array.dtype == float and is_small and np.all(abs(array) < LARGEST_VALUE)
 
-    def first_values(x):
-        return [x * 1.0, np.sin(rows @ x)]
 
-    values, steps = first_values(x), []
-    for _ in range(rng.integers(1, 14)):
-        steps.append(_step(rng, values))
-        values.append(steps[-1](values))
+def _is_defined(objective, x):
+    try:
+        return math.isfinite(objective(x.copy()))
+    except Exception:  # Shapes that came from a mask may no longer fit.
+        return False
 
-    def objective(x):
-        values = first_values(x)
-        for step in steps:
-            values.append(step(values))
-        return sum(np.mean(np.sin(a.ravel() + np.arange(a.size) % 7)) for a in values[-3:])
 
-    check(objective, x, compiled=True, tolerance=1e-4)
+def _check_elsewhere(evaluator, objective, x):
+    """Check the value and the gradient at a point where branches may go another way."""
+
+    def real(point):
+        return objective(evaluator.function.layout.build(point.copy()))
+
+    if _is_defined(real, x):
+        ours = np.empty_like(x)
+        assert_close(evaluator.value_and_gradient(x, ours), real(x), 1e-9, floor=1)
+        assert_gradient(ours, real, x, 1e-5)
+
+
+def check_program(seed):
+    """Check one program, and return how far that got."""
+    with warnings.catch_warnings(action="ignore"):
+        program = Program(seed)
+        objective, x, before = program.scope["objective"], program.x, copy.deepcopy(program.inputs)
+        try:
+            evaluator = check(objective, x, compiled=seed % 4 == 0, tolerance=1e-5)
+            _check_elsewhere(evaluator, objective, x.ravel() + program.rng.normal(size=x.size) / 3)
+            np.testing.assert_equal(program.inputs, before)
+            program.change_inputs()
+            if _is_defined(objective, x):
+                check(objective, x, second_order=False, tolerance=1e-5)
+        except Inconclusive:
+            return "too rough for differences"
+        except Exception as error:
+            if isinstance(error, TraceError) and DISAGREES not in str(error):
+                return re.sub(r".*the function (.*?)( \(<.*)?\.$", r"black box: \1", str(error))
+            error.add_note(program.source)
+            raise
+    return "agreed"
 
 
 if __name__ == "__main__":
-    deadline, seed, failures = time.monotonic() + float(sys.argv[1]), int(time.time()), 0
-    first = seed
-    while time.monotonic() < deadline:
-        seed += 1
-        try:
-            check_program(seed, large=seed % 4 == 0)
-        except Exception as error:
-            failures += 1
-            print(seed, repr(error)[:300], flush=True)
-    print(f"{seed - first} programs, {failures} failures")
+    fuzz(check_program)

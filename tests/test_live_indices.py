@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tracing import assert_close, differences
+from tracing import assert_gradient
 
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
@@ -50,7 +50,7 @@ def test_one_trace_serves_other_positions(pick):
     program = Path(Function(loss, layout, (y,), varying=(0,)), x).binding(Request.GRADIENT)
     y[:] = 4, -1, 2, 2
     assert program(x, x, g) == pytest.approx(loss(layout.build(x), y), rel=1e-12)
-    assert_close(g, differences(lambda x: loss(layout.build(x), y), x), 1e-6)
+    assert_gradient(g, lambda x: loss(layout.build(x), y), x)
 
 
 def test_a_position_out_of_range_leaves_the_path():

@@ -6,6 +6,13 @@ from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
 
+STEPS = 1e-4 * 0.2 ** np.array([0, 1, -1, 2, 3, 4, 5])
+MOST_DIRECTIONS = 32
+
+
+class Inconclusive(AssertionError):
+    """The differences do not settle, so they can neither confirm nor refute a derivative."""
+
 
 def evaluator_of(fun, x, args=(), vector=False):
     """Return an evaluator that must be exact, and the flat start."""
@@ -13,20 +20,39 @@ def evaluator_of(fun, x, args=(), vector=False):
     return Evaluator(Function(fun, layout, args, vector=vector), flat, trace=True), flat
 
 
-def differences(function, x, step=1e-4):
-    """Return the Jacobian by central differences of the fourth order, a row to a variable."""
-    rows = []
-    for i in range(len(x)):
-        h = np.zeros(len(x))
-        h[i] = step * (abs(x[i]) or 1.0)
-        near, far = (np.asarray(function(x + k * h)) - function(x - k * h) for k in (1, 2))
-        rows.append((8 * near - far) / (12 * h[i]))
-    return np.array(rows)
+def slope(function, x, direction, allowed):
+    """Return the derivative along `direction`, with an error estimated at less than `allowed`.
+
+    A central difference of the fourth order is accepted if the next at another step agrees with
+    it, and if the fourth difference shows no kink or jump among its five points.
+    """
+    middle, estimates = np.asarray(function(x)), []
+    for step in STEPS * (abs(x) @ abs(direction) or 1.0) / (direction @ direction):
+        a, b, c, d = (np.asarray(function(x + k * step * direction)) for k in (-2, -1, 1, 2))
+        roughness = np.max(abs(a - 4 * b + 6 * middle - 4 * c + d)) / (12 * step)
+        if roughness <= allowed:
+            estimate = (8 * (c - b) - (d - a)) / (12 * step)
+            if any(np.max(abs(estimate - earlier)) <= allowed for earlier in estimates):
+                return estimate
+            estimates.append(estimate)
+    raise Inconclusive(f"No two steps agree to {allowed:.1e}.")
 
 
 def assert_close(ours, reference, tolerance, floor=0.0):
     size = np.max(np.abs(reference), initial=floor)
     np.testing.assert_allclose(ours, reference, rtol=0, atol=tolerance * size)
+
+
+def assert_gradient(ours, function, x, tolerance=1e-6):
+    """Check a gradient along each axis, or along a few random directions if there are many."""
+    allowed = tolerance * np.max(abs(ours), initial=1e-3 * abs(function(x)) + 1e-9)
+    directions = np.eye(len(x)) if len(x) <= MOST_DIRECTIONS else _directions(4, len(x))
+    reference = [slope(function, x, direction, allowed / 4) for direction in directions]
+    np.testing.assert_allclose(directions @ ours, reference, rtol=0, atol=allowed)
+
+
+def _directions(count, size):
+    return np.random.default_rng(0).normal(size=(count, size)) / np.sqrt(size)
 
 
 def check(fun, x, args=(), second_order=True, compiled=False, tolerance=1e-6):
@@ -45,13 +71,12 @@ def check(fun, x, args=(), second_order=True, compiled=False, tolerance=1e-6):
     value = evaluator.value_and_gradient(x, ours)
     assert evaluator.blackbox.nfev == 0
     assert_close(value, real(x), 1e-11, floor=1e-3)
-    assert_close(ours, differences(real, x), tolerance, floor=1e-3 * abs(value))
+    assert_gradient(ours, real, x, tolerance)
     if second_order:
         v = np.cos(np.arange(len(x)))
         product = evaluator.hessian_times(x, v)
-        assert_close(
-            product, v @ differences(gradient, x), tolerance, floor=np.abs(ours).max() + 1e-6
-        )
+        allowed = tolerance * max(abs(product).max(), abs(ours).max() + 1e-6)
+        np.testing.assert_allclose(product, slope(gradient, x, v, allowed / 4), 0, allowed)
     if compiled:
         evaluator.specialise()
         assert np.array_equal(gradient(x), ours)

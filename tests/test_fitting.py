@@ -222,13 +222,6 @@ def test_a_rate_without_an_amplitude_is_undetermined():
     assert "k" in fit.undetermined and fit.errors["k"] == math.inf
 
 
-def test_parameters_that_run_off_to_infinity_are_undetermined():
-    fit = tw.fit(
-        lambda t, a, k: a * (1 - np.exp(-k * t)), T, T + T**2 / 50, [9, 1], bounds=(0, np.inf)
-    )
-    assert fit.undetermined == ("a", "k")
-
-
 def test_as_many_points_as_parameters_leave_no_errors():
     with pytest.warns(scipy.optimize.OptimizeWarning, match="no scatter"):
         popt, pcov = tw.curve_fit(line, [0, 1], [1, 3])

@@ -2,18 +2,21 @@
 
 import math
 
-from talweg.methods.gauss_newton import reserve_state, rounding_in
+from talweg.methods.gauss_newton import Ending, reserve_state, rounding_in
 from talweg.methods.search import open_search
 from talweg.methods.triangular import flat, invert
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import copy, fill
 from talweg.problem.objective import Objective, bounds, is_bounded
+from talweg.verdict.bowl import has_grown
 
 
 @kernel
 def covariance(objective: int, progress: int, memory: Floats, n: int, out: Floats) -> int:
     """Describe the end of a run of `GaussNewton`, and return its `Ending`. Nothing is evaluated.
+
+    That becomes DEGENERATE if a parameter may be on its way to infinity.
 
     `out` holds 2n² + n floats. First comes the inverse of J'J, in which a fixed parameter has
     zeros and an undetermined one infinities. Then comes a matrix T, and then a flag for each of
@@ -49,6 +52,13 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
         for k in range(j + 1, n):
             if not counts[k] and abs(T[j, k]) * lengths[j] > 1e-6 * lengths[k]:
                 undetermined[j] = 1.0
+    # Zero residuals vouch for a fit, unless they were bought with a parameter that runs off.
+    is_exact = state.sums[n, n] <= (1e6 * rounding_in(search.x, lengths)) ** 2
+    for j in range(n):
+        is_lost = undetermined[j] or (is_exact and C[j, j] * lengths[j] ** 2 > 1e12)
+        is_vague = C[j, j] * state.sums[n, n] > 1e10 * search.x[j] ** 2
+        if (is_lost or is_vague) and has_grown(search.x[j], state.x0[j]):
+            state.notes.ending = Ending.DEGENERATE.value
     for j in range(n):
         if undetermined[j]:
             _cross_out(C, j, math.inf)

@@ -13,6 +13,7 @@ from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.problem.watch import Watch
@@ -20,7 +21,10 @@ from talweg.solve.callback import Callback
 from talweg.solve.result import Result
 from talweg.solve.solving import Solve
 from talweg.solve.strategy import conclude, find_minimum, search_squares
+from talweg.verdict.bowl import has_grown
 from talweg.verdict.finding import BowlFinding, Finding
+from talweg.verdict.probe import Probe, hushed
+from talweg.verdict.tails import find_tail
 from talweg.verdict.verdict import Verdict
 
 _MINIMUM, _ROUNDING, _CERTAIN = Verdict.MINIMUM, Stop.ROUNDING, Ending.MINIMUM.value
@@ -59,12 +63,33 @@ def _find_least(method: GaussNewton, solve: Solve, x0: Floats) -> tuple[Run, Fin
     has_converged = run.stop is _ROUNDING and type(run.method) is GaussNewton
     # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
     if has_converged and ending_of(run) == _CERTAIN and function.jac is None:
-        return run, Converged(run, function.box)
+        return run, _tail_at(solve.evaluator, run, x0) or Converged(run, function.box)
     last, finding = conclude(solve, run, x0)
     is_confirmed = last is run and type(finding) is BowlFinding and finding.verdict is _MINIMUM
     if has_converged and is_confirmed and ending_of(run) == Ending.SYMMETRIC:
         return run, Converged(run, function.box)
     return last, finding
+
+
+def _tail_at(evaluator: Evaluator, run: Run, x0: Floats) -> Finding | None:
+    """Return the verdict on a run that has converged, if rounding has only made it seem to."""
+    if not any(map(has_grown, run.x.tolist(), x0.tolist())):
+        return None
+    _describe(evaluator, run)
+    if ending_of(run) == _CERTAIN:
+        return None
+    with hushed():
+        probe = Probe(evaluator, run.x.copy(), run.value, x0)
+        probe.listen()
+        if tail := find_tail(probe, range(run.n)):
+            tail.run = run
+    return tail
+
+
+def _describe(evaluator: Evaluator, run: Run) -> Floats:
+    out = np.empty(run.n * (2 * run.n + 1))
+    covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, run.n, out)
+    return out
 
 
 class Spread(NamedTuple):
@@ -81,7 +106,6 @@ def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = T
     `is_own` says that the solve was one of this evaluator. If J is not finite, all is infinite.
     """
     run, n = result.run, result.run.n
-    out = np.empty(2 * n * n + n)
     if not (is_own and type(result.finding) is Converged):
         evaluator.begin(Watch(np.inf, np.inf, progress=False))
         if result.finding.is_noisy:
@@ -90,11 +114,9 @@ def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = T
         run.advance(evaluator)
         if not run.progress.started:
             return np.concatenate([np.full(n * n, np.inf), np.eye(n).ravel(), np.zeros(n)])
-    covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, n, out)
-    if len(flat := result.finding.undetermined):
-        # A model that fits best at infinity ends where J is regular, but only just.
-        inverse, x = parts_of(out, n).inverse, run.x.tolist()
-        lost = [j for j in flat if inverse.item(j, j) * run.value > 100 * x[j] * x[j]]
+    out = _describe(evaluator, run)
+    if result.finding.is_fading:  # On the way to infinity, J may still be regular.
+        inverse, lost = parts_of(out, n).inverse, result.finding.undetermined
         is_free = inverse.diagonal() != 0
         inverse[np.ix_(lost, is_free)] = inverse[np.ix_(is_free, lost)] = np.inf
     return out

@@ -91,7 +91,7 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
         evaluate(objective, x, search.g, True)
     fill(step, 0.0)
     for i in range(len(x)):
-        width = WIDTH * max(abs(x[i]), min(abs(x0[i]), 1.0) if x0[i] != 0 else 1.0)
+        width = WIDTH * size_of(x[i], x0[i])
         work.bends[i] = 0.0
         if is_bounded(objective) and is_held(search, i, width, work):
             continue
@@ -125,6 +125,18 @@ def locate(search: Search, x0: Floats, work: Work, mode: int) -> int:
             copy(work.gradient, search.g)
     work.gain[0] = 0.0
     return Bowl.BOTTOM.value if settled or reach <= 0.01 else Bowl.SIDE.value
+
+
+@helper
+def size_of(x: float, x0: float) -> float:
+    """Return a first guess at the scale of a variable that has gone from x0 to x."""
+    return max(abs(x), min(abs(x0), 1.0) if x0 != 0 else 1.0)
+
+
+@helper
+def has_grown(x: float, x0: float) -> bool:
+    """Whether a variable has so outgrown its first size that it may be on its way to infinity."""
+    return abs(x) > 8 * size_of(0.0, x0)
 
 
 @helper
@@ -177,7 +189,7 @@ def conjugate(
     objective, x, f = search.objective, search.x, search.progress.value
     _, _, bends, Y, V, slopes, rises, point, gradient = work
     v, y, clear = V[i], Y[i], CLEAR * abs(f) + 1e-280
-    coupled = gradients
+    coupled, most = gradients, math.inf
     for _ in range(4):
         fill(v, 0.0)
         v[i] = width
@@ -196,8 +208,11 @@ def conjugate(
         behind = evaluate(objective, point, gradient, gradients) - f
         bend = ahead + behind
         if abs(bend) <= clear:
-            width *= min(math.sqrt(30 * clear / abs(bend)), 100.0) if bend != 0 else 100.0
+            growth = min(math.sqrt(30 * clear / abs(bend)), 100.0) if bend != 0 else 100.0
+            width, most = growth * width, 4 * growth**2 * (abs(bend) + 8 * EPS * abs(f) + 1e-280)
             continue
+        if bend > most:  # It was level, and a wider probe has landed on other steps of a stair.
+            return False
         if x0[i] == 0 and width > 2 * WIDTH * abs(x[i]) and bend > 0.01 * abs(f):
             # A start at zero gave no scale, and this probe may dwarf all that the search has seen.
             seen = abs(f) + abs(evaluate(objective, x0, point, gradients))

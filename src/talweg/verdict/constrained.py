@@ -21,7 +21,8 @@ from talweg.verdict import tangent
 from talweg.verdict.candidate import Candidate
 from talweg.verdict.finding import Finding
 from talweg.verdict.judge import judge
-from talweg.verdict.probe import Probe
+from talweg.verdict.probe import Probe, hushed
+from talweg.verdict.stairs import Stairs
 from talweg.verdict.tolerance import DIGITS, stopped_by_tolerance
 from talweg.verdict.verdict import Verdict
 
@@ -53,6 +54,13 @@ def judge_feasible(candidate: Candidate) -> Finding:
     A minimum of the augmented Lagrangian is one of the problem. Any other verdict may only mean
     that its penalties are too soft.
     """
+    run = candidate.run
+    with hushed():
+        stairs = Stairs(Probe(candidate.evaluator, run.x, run.value, candidate.x0))
+    if stairs.is_everywhere:  # The penalties would lend it a curvature that it does not have.
+        finding = Finding(Verdict.PLATEAU)
+        finding.run, finding.stepped = run, stairs.coarse
+        return finding
     finding = _judge_lagrangian(candidate, SOFT, by_values=False)
     if finding.wrong_slopes:
         finding.wrong_slopes, finding.cause = (), _wrong_derivative(candidate)

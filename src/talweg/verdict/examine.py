@@ -20,8 +20,10 @@ from talweg.verdict.kinks import descend_along_kinks, is_tip
 from talweg.verdict.probe import MATTERS, VISIBLE, Probe, unit
 from talweg.verdict.sections import Section, Shape
 from talweg.verdict.slopes import fits_beside, wrong_slopes
+from talweg.verdict.stairs import Stairs
 from talweg.verdict.survey import Survey, resolve
-from talweg.verdict.valleys import explore, has_run_away
+from talweg.verdict.tails import find_tail
+from talweg.verdict.valleys import explore
 from talweg.verdict.verdict import Verdict
 
 
@@ -32,7 +34,59 @@ def examine(
 
     It counts as stationary if a stationary point is within `slack` times the variables' sizes.
     """
-    return _Examination(probe, Axes(probe, directions)).carry_out(slack)
+    if directions is not None:
+        return _Examination(probe, Axes(probe, directions)).carry_out(slack)
+    stairs, box = Stairs(Probe(probe.evaluator, probe.x, probe.f, probe.x0)), probe.box
+    if stairs.coarse:
+        lower = stairs.lowest_tread(probe.x)
+        if lower or stairs.is_everywhere or (lower := stairs.lowest_neighbour()):
+            return _on_a_tread(stairs, Finding(Verdict.PLATEAU), lower)
+        probe.box = probe.pinned(stairs.coarse, probe.x)
+    axes = Axes(probe, None)
+    finding = _Examination(probe, axes).carry_out(slack)
+    finding.held = [i for i in finding.held if i not in stairs.coarse]
+    finding.stepped, probe.box = stairs.coarse, box
+    if finding.verdict is Verdict.MINIMUM:
+        return _look_afar(axes, stairs, finding)
+    is_crawling = finding.lower and finding.remaining < 1e-7 * abs(probe.f)
+    return (is_crawling and not finding.is_kinked and find_tail(probe, ())) or finding
+
+
+def _look_afar(axes: Axes, stairs: Stairs, finding: Finding) -> Finding:
+    """Return the verdict on a point near which nothing is lower."""
+    probe = axes.probe
+    end = finding.lower or Point(probe.x, probe.f)
+    if stairs.fine or (stairs.idle and not stairs.coarse):
+        if lower := stairs.lowest_tread(end.x):
+            return _on_a_tread(stairs, finding, lower)
+    if not (finding.held or finding.cliffs) and _is_in_a_pole(probe, end):
+        finding.verdict, finding.lower, finding.is_pole = Verdict.UNBOUNDED, None, True
+        return finding
+    moves = np.abs([end.x - probe.x, *(section.step for section in axes.sections)]).max(axis=0)
+    vague = np.flatnonzero(moves > 1e-3 * probe.sizes).tolist()
+    return find_tail(probe, [*vague, *finding.undetermined, *stairs.coarse]) or finding
+
+
+def _is_in_a_pole(probe: Probe, end: Point) -> bool:
+    """Whether the search has ended in a pit so narrow that only rounding gives it a bottom.
+
+    A likelihood has one wherever a width can collapse onto a single datum.
+    """
+    nudge = np.where(np.abs(end.x - probe.x0) > 1e-6 * np.abs(end.x), 2e-13 * end.x, 0.0)
+    rise = min(probe.value(probe.inside(end.x + v)) for v in (nudge, -nudge)) - end.value
+    if not rise > 1e-3 * abs(end.value) or probe.is_random:
+        return False
+    return rise > 1e-3 * (probe.value(probe.x0) - end.value) > 0
+
+
+def _on_a_tread(stairs: Stairs, finding: Finding, lower: Point | None) -> Finding:
+    """Add to `finding` the lowest tread that was found, which may belie a minimum."""
+    finding.stepped, finding.lower = stairs.coarse, lower
+    if lower is not None:
+        finding.remaining = stairs.f - lower.value
+        if not finding.remaining <= MATTERS * finding.noise:
+            finding.verdict, finding.direction = Verdict.PLATEAU, unit(lower.x - stairs.probe.x)
+    return finding
 
 
 class _Examination:
@@ -74,14 +128,6 @@ class _Examination:
             self._report_fall(slack)
         elif finding.verdict is Verdict.MINIMUM and not is_covered:
             finding.verdict = Verdict.STALLED
-        elif finding.verdict is Verdict.MINIMUM and self._has_run_away():
-            finding.verdict, finding.is_fading = Verdict.PLATEAU, True
-            finding.direction = unit(probe.x - probe.x0)
-        elif finding.verdict is Verdict.MINIMUM and self._is_on_a_stair():
-            finding.verdict, finding.is_noisy = Verdict.PLATEAU, False
-            if probe.lowest_value < probe.f:
-                finding.direction = unit(probe.lowest - probe.x)
-                finding.lower = Point(probe.lowest, probe.lowest_value)
         elif finding.verdict is Verdict.MINIMUM:
             finding.lower = self._polished()
         return finding
@@ -168,31 +214,6 @@ class _Examination:
             return is_made
         return probe.has_gradient and is_tip(probe, steps[-1])
 
-    def _has_run_away(self) -> bool:
-        return has_run_away(self.probe, self.sections + self.cliffs)
-
-    def _is_on_a_stair(self) -> bool:
-        """Whether what passed for noise is steps between level treads, too high for rounding."""
-        probe = self.probe
-        if not probe.is_noisy or probe.is_random:
-            return False
-        lowest, jitters, probe.jitters = (probe.lowest, probe.lowest_value), probe.jitters, None
-        here, start = probe.value(probe.x), probe.value(probe.x0)
-        is_level = here in (
-            probe.value(probe.inside(probe.x + side * WIDTH * probe.sizes)) for side in (1, -1)
-        )
-        is_stair = (
-            is_level and start != here and probe.noise > 1e-3 * max(abs(here), abs(start - here))
-        )
-        if is_stair:  # Means of several calls say nothing here, so look again at single ones.
-            probe.f, probe.lowest, probe.lowest_value = here, probe.x, here
-            for step in (section.step for section in self.sections):
-                for share in (1, -1, 0.3, -0.3, 0.1, -0.1, 0.03, -0.03):
-                    probe.value(probe.inside(probe.x + share * step))
-        else:
-            (probe.lowest, probe.lowest_value), probe.jitters = lowest, jitters
-        return is_stair
-
     def _is_last_digits(self) -> bool:
         """Whether the fall is only that of a smooth minimum's last few digits."""
         probe = self.probe
@@ -222,8 +243,6 @@ class _Examination:
             probe.descend(probe.x, probe.f, probe.lowest - probe.x)  # A stray probe may have hit.
             probe.has_fallen()
         finding.verdict, finding.direction = name_fall(probe, self.sections, finding, slack)
-        if finding.verdict is Verdict.SADDLE and self._has_run_away():
-            finding.verdict = Verdict.STALLED
         # No digit is ever the last on the way to a minimum at zero, so try zero itself.
         is_tiny = np.abs(probe.lowest) < np.where(probe.x0 == 0, 1e-8, 1e-4 * np.abs(probe.x0))
         if (is_tiny & (probe.lowest != 0)).any():

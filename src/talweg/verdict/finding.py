@@ -51,11 +51,15 @@ class Finding:
     """The variables that a bound holds."""
     cliffs: Sequence[int] = ()
     """The variables along which the function jumps, or ceases to be defined."""
+    stepped: Sequence[int] = ()
+    """The variables on which the function depends only in steps."""
     wrong_slopes: Sequence[WrongSlope] = ()
     is_kinked = False
     is_noisy = False
     is_fading = False
     """Whether the function nears its lowest value only at infinity."""
+    is_pole = False
+    """Whether it falls without end towards this very point."""
     is_approximate = False
     """Whether the point is a minimum only within a tolerance."""
     checked: int | None = None

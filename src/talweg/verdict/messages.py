@@ -74,6 +74,9 @@ class Message:
             )
         if len(finding.flat):
             yield from self._flat()
+        if len(finding.stepped):
+            yield f"It depends on {self._list(finding.stepped)} only in steps,"
+            yield f"and no other step that was tried is {self.better}."
         if len(finding.held):
             yield f"Bounds hold {self._list(finding.held)}."
         if len(finding.cliffs):
@@ -110,6 +113,10 @@ class Message:
             yield f"There is no {self.best} here, only a plateau: the function levels off along"
             yield f"{self._direction(finding.direction)} and never {self.worsens} again."
             yield "If the variables should stay finite, add bounds or a penalty."
+        elif finding.lower is None and len(finding.stepped):
+            yield f"This is a plateau: the value depends on {self._list(finding.stepped)} only in"
+            yield f"steps. No step that was tried is {self.better}, but others may be."
+            yield "Smooth the function, or compare many starts with multistart."
         elif finding.lower is None:
             yield "This is a plateau: the value changes in no direction, or only by jumps."
             yield "Check that the function depends on its variables, or start where it does."
@@ -146,6 +153,11 @@ class Message:
 
     def _unbounded(self) -> Iterator[str]:
         x, value = self.finding.lower or (self.run.x, self.run.value)
+        if self.finding.is_pole:
+            yield f"There is no {self.best} here, only a pole at {self._point(x)}:"
+            yield f"the function {self.improves} until rounding stops it."
+            yield "If a width or a variance has collapsed, give it a lower bound."
+            return
         yield f"The function {self.improves} without end: it reaches"
         yield f"{self.sign * value:.3g} at {self._point(x)}."
         yield "Check its sign, or add bounds."

@@ -11,6 +11,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
+from talweg.problem.bounds import Box
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.noise import Noise, measure_noise
 
@@ -110,6 +111,13 @@ class Probe:
         """Return the nearest point within the bounds."""
         return z if self.box is None else np.minimum(np.maximum(z, self.box.lower), self.box.upper)
 
+    def pinned(self, variables: list[int], z: Floats) -> Box:
+        """Return bounds that also hold these variables where they are in z."""
+        endless = np.full(len(z), math.inf)
+        lower, upper = map(np.copy, self.box or (-endless, endless))
+        lower[variables] = upper[variables] = z[variables]
+        return Box(lower, upper)
+
     def rise(self, step: Floats) -> float:
         """Return f(x + step) - f(x). Beyond a bound, f is extrapolated as a parabola."""
         z = self.x + step
@@ -168,7 +176,7 @@ class Probe:
                 if self._is_fine_shape(noise.absolute):
                     noise = Noise()
                 else:  # It may be no more than the rounding of terms that cancel here.
-                    aside = self.value(self.inside(self.x + self.sizes * self._pattern() / 10))
+                    aside = self.value(self.inside(self.x + self.sizes * self.pattern() / 10))
                     self.is_noisy = not 1e11 * noise.absolute < abs(aside) < math.inf
             self.noise = max(noise.at(self.f), self._grain(), _SMALLEST_NOISE)
         self.lowest, self.lowest_value = self._confirmed = self.x, self.f
@@ -237,15 +245,15 @@ class Probe:
 
     def _is_fine_shape(self, scatter: float) -> bool:
         """Whether what looks like noise is absent right at x, or a little way off."""
-        nudge = 1e-5 * self.x * self._pattern()
+        nudge = 1e-5 * self.x * self.pattern()
         if self.x.all() and self.rise(nudge) == 0 == self.rise(-nudge):
             return True
-        z = self.inside(self.x + 1e-3 * self.sizes * self._pattern())
+        z = self.inside(self.x + 1e-3 * self.sizes * self.pattern())
         if not math.isfinite(f := self.value(z)):
             return False
         return 30 * measure_noise(self.value, z, f, self.sizes, self.box).at(f) < scatter
 
-    def _pattern(self) -> Floats:
+    def pattern(self) -> Floats:
         """Return random numbers of either sign, between a half and one in size."""
         shares = self.random.random(len(self.x)) - 0.5
         return shares + np.copysign(0.5, shares)
@@ -254,7 +262,7 @@ class Probe:
         """Return how much the value changes when the variables change in their last bits."""
         z, f, changes = self.x, self.f, [0.0]
         for _ in range(2):
-            nudge = z * (2 * EPS * self._pattern())
+            nudge = z * (2 * EPS * self.pattern())
             sides = [abs(self.value(self.inside(z + side * nudge)) - f) for side in (1, -1)]
             changes.append(min(sides))  # One side may lie over a cliff.
         return max(change for change in changes if change < math.inf)

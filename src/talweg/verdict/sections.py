@@ -104,8 +104,9 @@ def read_section(probe: Probe, step: Floats, longest: float | None = None) -> Se
                     section = section._replace(shape=Shape.FLAT)
                 elif section.shape is Shape.CLIFF and min(abs(ahead), abs(behind)) < 1e-3 * change:
                     brink = change / 2
-                elif found is not None and found.shape is Shape.KINK and too_narrow == 0:
-                    section = section._replace(shape=Shape.KINK)  # x lies just beside it.
+                elif found is not None and found.shape is Shape.KINK:
+                    if too_narrow == 0 or section.fall > VISIBLE * noise:
+                        section = section._replace(shape=Shape.KINK)  # x lies just beside it.
                 found, too_wide = section, t
                 power = min(max(section.order, 1.0), 4.0)
                 faintest = (2 * VISIBLE * probe.noise / bend) ** (1 / power)

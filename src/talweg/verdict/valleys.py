@@ -8,7 +8,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.verdict.finding import Finding
-from talweg.verdict.probe import MATTERS, VISIBLE, Probe, unit
+from talweg.verdict.probe import MATTERS, VISIBLE, Probe, sizes_of, unit
 from talweg.verdict.sections import Section, Shape
 from talweg.verdict.survey import Survey
 from talweg.verdict.verdict import Verdict
@@ -42,7 +42,8 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
     if len(weak) > 1:  # A higher-order saddle may lead down in a narrow range of mixtures only.
         steps = np.array([section.step for section in weak])
         for mixture in probe.random.uniform(-2, 2, (MIXTURES, len(weak))) @ steps:
-            probe.value(probe.inside(probe.x + mixture))
+            # In a corner, nearly all mixtures lead out of the bounds. Their reflections do not.
+            probe.value(probe.inside(2 * probe.inside(probe.x + mixture) - (probe.x + mixture)))
         if probe.has_fallen():
             return
 
@@ -52,7 +53,7 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
         if probe.has_fallen():
             return
         endless = [way for way in ends if way is not None]
-        if len(endless) == 1:
+        if len(endless) == 1 and not _is_scale_free(probe, endless[0]):
             kind, _ = onset(probe, -endless[0], survey)
             if kind is Onset.FADING and not probe.has_fallen():
                 finding.verdict, finding.is_fading = Verdict.PLATEAU, True
@@ -66,25 +67,14 @@ def explore(probe: Probe, sections: list[Section], survey: Survey | None, findin
         finding.verdict = Verdict.PLATEAU
 
 
-def has_run_away(probe: Probe, sections: list[Section]) -> bool:
-    """Whether the search has followed a ravine outward until rounding drowned its slope."""
-    has_grown = (probe.x0 != 0) & (np.abs(probe.x) > 1e3 * np.abs(probe.x0))
-    if not (has_grown.any() and probe.noise < 1e-4 * abs(probe.f)):
+def _is_scale_free(probe: Probe, way: Floats) -> bool:
+    """Whether `way` only rescales variables whose ratios alone matter, and so ends at zero."""
+    is_scaled = np.abs(way / probe.sizes) > 1e-6
+    if np.count_nonzero(is_scaled) < 2:
         return False
-    blurred = [
-        section.step
-        for section in sections
-        if not section.is_stiff
-        or (probe.reach(section.step) > 1e-3 and section.bend < 1e4 * probe.noise)
-    ]
-    # The signs are terms that cancel, as they do ever more closely along such a ravine...
-    is_cancelling = not probe.is_noisy and probe.noise > 2e-13 * abs(probe.f)
-    if is_cancelling and any(has_grown[np.abs(v / probe.sizes).argmax()] for v in blurred):
-        return True
-    # ...or that the way out costs next to nothing, beside moving one of its variables alone.
-    along = np.where(np.abs(probe.x) > 100 * np.abs(probe.x0), 1e-4 * probe.x, 0.0)
-    across = np.where(np.arange(len(along)) == has_grown.argmax(), along, 0.0)
-    return bool(blurred) and abs(probe.rise(along)) < 1e-4 * abs(probe.rise(across))
+    least = 1e-3 * float(np.min(sizes_of(0 * way, probe.x0) / probe.sizes))
+    points = (np.where(is_scaled, t * probe.x, probe.x) for t in (0.7, 0.4, 0.1, least))
+    return all(abs(probe.value(probe.inside(z)) - probe.f) <= VISIBLE * probe.noise for z in points)
 
 
 def _is_weak(probe: Probe, section: Section, survey: Survey | None) -> bool:

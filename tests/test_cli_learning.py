@@ -57,6 +57,22 @@ def test_a_model_of_version_1_opens(talweg):
     assert [row["prediction"] for row in rows] == ["oak", None, "=fern", "moss"]
 
 
+def test_the_order_of_the_columns_and_the_case_of_a_label_do_not_matter(talweg):
+    lines = [",".join(line.split(",")[::-1]) for line in plants().splitlines()]
+    Path("turned.csv").write_text("\n".join(lines).replace("oak", "Oak", 1))
+    options = "--target", "kind", "--epochs", "3", "--json"
+    usual, turned = (talweg("train", name, *options) for name in ("plants.csv", "turned.csv"))
+    assert turned.json["loss"] == usual.json["loss"] and "'Oak' is taken for 'oak'" in turned.err
+    Path("new.csv").write_text("soil,height\nSAND,20\n")
+    assert "=fern" in talweg("predict", str(MODEL), "new.csv").out
+
+
+def test_a_class_of_one_row_is_named(talweg):
+    Path("odd.csv").write_text(plants().replace("oak", "oka", 1))
+    outcome = talweg("train", "odd.csv", "--target", "kind", "--epochs", "1")
+    assert "only one row has each of 'oka'" in outcome.err
+
+
 def test_a_failed_training_saves_nothing(talweg):
     outcome = talweg("train", "plants.csv", "--target=mass", "--method=sgd:lr=99", "--save=m.npz")
     assert outcome.status == 1 and not Path("m.npz").exists()

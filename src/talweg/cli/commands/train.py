@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from talweg.learn.result import Training
 
 _FEWEST_ROWS = 10
-_LEVELS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 50
+_LEVELS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40
 
 
 @click.command(cls=Command, epilog=FILE_HELP)
@@ -80,6 +80,8 @@ def train(
     table = read_table(file, " ".join([target, *ignore]), sheet)
     goal = variables.choose_target(table, target, task)
     features, useless = variables.choose_features(table, goal.name, ignore)
+    names = [feature.name for feature in features]
+    features.sort(key=lambda feature: feature.name.casefold())  # Their order must not matter.
     values = variables.read_values(table, [*features, goal])
     has_gap = np.isnan(values).any(axis=1)
     random = np.random.default_rng(whole(0).check("seed", seed))
@@ -96,7 +98,7 @@ def train(
     facts = {"version": 1, "success": result.success, "verdict": result.verdict}
     facts |= {"message": result.message, "method": result.method, "epochs": result.epochs}
     facts |= {"target": goal.name, "classes": goal.categories or None}
-    facts |= {"features": [feature.name for feature in features], "unused_columns": useless}
+    facts |= {"features": names, "unused_columns": useless}
     facts |= {"training_rows": len(rows) - held, "held_out_rows": held}
     facts |= {"omitted_rows": table.omitted(has_gap)}
     facts |= {"score": model.score(rows[:held])}

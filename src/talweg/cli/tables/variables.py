@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from talweg.cli.output import remark
 from talweg.cli.tables.labels import essence
 from talweg.cli.tables.numbers import is_missing
 from talweg.cli.tables.table import Table
@@ -32,6 +33,9 @@ def choose_target(table: Table, name: str, task: str | None) -> Variable:
             f"{table.source}: the column {name!r} has {len(categories):,} different values, "
             f"and classes must number from 2 to {MOST_CLASSES:,}."
         )
+    labels = _labels(table, name)
+    if lone := [text for text, rows in zip(labels.distinct, labels.counts()) if text and rows == 1]:
+        remark(f"Note: in the column {name!r}, only one row has each of {str(lone)[1:-1]:.200}.")
     return Variable(name, categories)
 
 

@@ -180,6 +180,19 @@ def test_a_gif_replays_the_race(tmp_path):
     tw.compare("bowl", methods=[GD(lr=0.1)], options={"maxiter": 6}).save(tmp_path / "a.gif")
     with Image.open(tmp_path / "a.gif") as animation:
         assert animation.n_frames == 7
+        assert animation.convert("RGB").getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_a_sweep_without_a_minimum_shows_no_scale_of_steps():
+    runs = tw.sweep("bowl", vary={"lr": [0.5, 2 / 3, 0.99999]})
+    ax = runs.plot_map(Figure().add_subplot())
+    assert len(ax.get_yticks()) == 0
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["0.5", "0.667", "0.99999"]
+
+
+def test_a_map_of_many_variables_is_coarser():
+    found = tw.basins(lambda x: np.sum((x - 1) ** 2), np.zeros(600), "l-bfgs")
+    assert found.labels.shape == (12, 12) and np.allclose(found.minima, 1)
 
 
 def test_the_figures_of_sweeps_basins_and_tournaments(tmp_path):

@@ -27,7 +27,7 @@ def save_animation(scene: Scene, path: FilePath) -> None:
     common = [channel for _, colour in counts[:_EXACT] for channel in colour]
     palette = frames[-1].quantize(255 - _EXACT, Image.Quantize.MAXCOVERAGE)
     entries = np.reshape(common + (palette.getpalette() or [])[: 3 * (255 - _EXACT)], (-1, 3))
-    entries[entries.min(axis=1) >= 250] = 255  # Pillow would take one of these for white.
+    entries[entries.min(axis=1) >= 245] = 255  # Pillow would take one of these for white.
     palette.putpalette(entries.ravel().tolist())
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     pauses = [min(500, _MILLISECONDS // len(frames))] * len(rest) + [_LAST_MILLISECONDS]

@@ -30,6 +30,7 @@ _USUAL_BOX = (-5.0, 5.0)
 _SAME = 2e-3
 """Ends nearer than this share of the box are one minimum."""
 _MOST_NUMBERS = 2**27
+_FEW_VARIABLES, _COARSEST = 10, 12
 _EXAMINED = 200
 _LISTED = 12
 _GREYS = {
@@ -64,6 +65,7 @@ def basins(
         box: The (low, high) of both axes. By default the bounds, a test function's usual box,
             or (-5, 5).
         size: The starts along a side: 512, or 48 if they cannot be solved as one compiled batch.
+            Above 10 variables it falls in proportion.
         variables: With more than two, those that the grid varies. The others start as in `x0`.
 
     The other arguments are those of `compare`. A first-order method gets 10,000 steps, and others
@@ -88,8 +90,7 @@ def basins(
     check_suits(entrant, terrain)
     plane = slice_plane(terrain.names, terrain.start, variables)
     window = read_box(plane.project(terrain.region().T).T, 2)
-    is_compiled = terrain.problem.derivatives == "exact" and not terrain.constraints
-    side = (512 if is_compiled else 48) if size is None else whole(2, MAX_SIZE).check("size", size)
+    side = _usual_size(terrain) if size is None else whole(2, MAX_SIZE).check("size", size)
     if side * side * terrain.size > _MOST_NUMBERS:
         raise ValueError(f"The size {side} is too large for a map of {terrain.size:,} variables.")
     # The starts are the centres of the pixels.
@@ -103,6 +104,13 @@ def basins(
         entrant = tuned_for_all(entrant, terrain, trials)
     display.say(f"running {entrant.label} from {side * side:,} starts")
     return Basins(terrain, entrant, plane, window, starts, progress is not False)
+
+
+def _usual_size(terrain: Terrain) -> int:
+    """Return a side that keeps the wait short: a search costs about the square of its size."""
+    is_compiled = terrain.problem.derivatives == "exact" and not terrain.constraints
+    side = 512 if is_compiled else 48
+    return max(_COARSEST, side * _FEW_VARIABLES // max(terrain.size, _FEW_VARIABLES))
 
 
 class Basins(Study):

@@ -148,9 +148,8 @@ def spell(setting: Any, digits: int = 6) -> str:
     if isinstance(setting, tuple):
         return ",".join(spell(part, digits) for part in setting)
     if isinstance(setting, float):
-        return (
-            f"{setting:.6g}" if len(f"{setting:.6g}".strip("0.")) < 6 else f"{setting:.{digits}g}"
-        )
+        is_round = math.isclose(float(f"{setting:.6g}"), setting, rel_tol=1e-11)
+        return f"{setting:.{6 if is_round else digits}g}"
     return str(setting) if isinstance(setting, str | int | None) else "..."
 
 

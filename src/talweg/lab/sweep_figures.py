@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator, StrMethodFormatter
 
 from talweg.lab.colours import INK, MUTED
 from talweg.lab.drawing import draw_paths
@@ -78,6 +78,9 @@ def _draw_line(sweep: "Sweep", ax: Axes | None) -> Axes:
     low, high = _limits(steps)
     ax.set(yscale="log", ylim=(low / 1.5, high * 1.5 * (high / low) ** 0.15))
     _label_counts(ax.yaxis, low, high)
+    if np.isnan(steps).all():
+        ax.yaxis.set(major_locator=NullLocator(), minor_locator=NullLocator())
+        ax.text(0.5, 0.45, "No run reached a minimum", c=MUTED, ha="center", transform=ax.transAxes)
     margin = 0.04 * np.ptp(x) or 0.5
     if ax.get_xscale() == "linear":
         ax.set_xlim(x.min() - margin, x.max() + margin)
@@ -98,8 +101,8 @@ def _draw_cells(sweep: "Sweep", ax: Axes | None) -> Axes:
     cells = ax.imshow(steps.T, colours, scale, aspect="auto", interpolation="none", origin="lower")
     ax.set_xticks(*_ticks(columns))
     ax.set_yticks(*_ticks(rows))
-    bar = add_scale(ax, cells, "steps")
-    _label_counts(bar.ax.yaxis, *_limits(steps))
+    if np.isfinite(steps).any():
+        _label_counts(add_scale(ax, cells, "steps").ax.yaxis, *_limits(steps))
     if len(columns) <= 12 and len(rows) <= 14:
         for i, j in np.argwhere(np.isfinite(steps)):
             ink = "white" if scale(steps[i, j]) > 0.45 else INK

@@ -14,6 +14,8 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+import matplotlib
+
 from talweg.files import replacing, write_text
 
 DOCS = Path(__file__).resolve().parent
@@ -38,7 +40,7 @@ def make(page: str, folder: Path) -> dict[str, Any]:
 
     (folder / "images").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        with chdir(scratch):
+        with chdir(scratch), matplotlib.rc_context():
             text = _PART.sub(renewed, (DOCS / page).read_text("utf-8"))
         for picture in Path(scratch).iterdir():
             with replacing(folder / "images" / picture.name) as file:

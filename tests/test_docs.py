@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from talweg.methods.registry import find_method
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,8 +29,19 @@ def test_examples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_methods_that_run_for_those_of_scipy():
+    section = (ROOT / "docs" / "from-scipy.md").read_text("utf-8").split("## ")[3]
+    rows = [re.findall(r"`(.*?)`", line) for line in section.splitlines() if line[:3] == "| `"]
+    said = {theirs: row[-1] for row in rows for theirs in row[:-1]}
+    assert len(said) == 15 and said == {name: find_method(name).name for name in said}
 
 
 def test_the_api_reference_is_current():

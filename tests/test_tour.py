@@ -10,12 +10,17 @@ import pytest
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def test_the_tour_is_made_and_its_claims_hold(tmp_path):
-    made = runpy.run_path(str(DOCS / "tour.py"))["make"]("tour.md", tmp_path)
-    shown = set(re.findall(r"\(images/(.*?)\)", (tmp_path / "tour.md").read_text("utf-8")))
-    assert shown == {path.name for path in (tmp_path / "images").iterdir()}
+def make(page, folder):
+    """Return what the examples of a page define, having checked that they draw its pictures."""
+    made = runpy.run_path(str(DOCS / "tour.py"))["make"](page, folder)
+    shown = set(re.findall(r"\(images/(.*?)\)", (folder / page).read_text("utf-8")))
+    assert shown == {path.name for path in (folder / "images").iterdir()}
     assert shown <= {path.name for path in (DOCS / "images").iterdir()}
+    return made
 
+
+def test_the_tour_is_made_and_its_claims_hold(tmp_path):
+    made = make("tour.md", tmp_path)
     assert made["rates"].verdicts.tolist() == ["minimum"] * 3 + ["diverged"]
     assert made["pushes"].best == {"momentum": 0.75}
     assert [result.nit for result in made["ahead"]] == [317, 228]
@@ -27,3 +32,11 @@ def test_the_tour_is_made_and_its_claims_hold(tmp_path):
     assert [result.fun < 1e-3 for result in made["rugged"]] == [False, False, True]
     assert made["classics"].races[2]["newton"].nit == 1
     assert {"saddle", "maximum"} <= set(made["pure"].failures)
+
+
+def test_the_tour_of_learning_is_made(tmp_path, monkeypatch):
+    pytest.importorskip("sklearn")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    made = make("tour-learning.md", tmp_path)  # Its examples assert most of their claims.
+    losses = [row["loss"] for row in made["five"].table.rows]
+    assert losses[0] > 2 * max(losses[1:])

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import click
 
 from talweg.cli.output import show_error
-from talweg.cli.source import blame
+from talweg.cli.user_code import blame
 
 
 class Status(IntEnum):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from talweg.cli.readers import Point, read_bounds, read_options, read_point
-from talweg.cli.source import load_function
+from talweg.cli.user_code import load_function
 
 if TYPE_CHECKING:
     from talweg.lab.functions import Landscape

@@ -94,8 +94,10 @@ def basins(
     if side * side * terrain.size > _MOST_NUMBERS:
         raise ValueError(f"The size {side} is too large for a map of {terrain.size:,} variables.")
     # The starts are the centres of the pixels.
-    axes = [low + (high - low) * (np.arange(side) + 0.5) / side for low, high in window]
-    starts = plane.embed(np.stack(np.meshgrid(*axes), axis=-1))
+    across, up = (low + (high - low) * (np.arange(side) + 0.5) / side for low, high in window)
+    starts = np.empty((side, side, terrain.size))
+    for row, y in zip(starts, up):
+        row[:] = plane.embed(np.column_stack([across, np.full(side, y)]))
     if entrant.lacks_rate:
         display.say(f"tuning the rate of {entrant.name}")
         corners = terrain.inside(starts[:: side - 1, :: side - 1].reshape(4, -1))
@@ -137,7 +139,7 @@ class Basins(Study):
         self.terrain, self.plane, self.window = terrain, plane, window
         rate = f" (lr={spell(entrant.rate)}, tuned)" if entrant.is_tuned else ""
         self.title = f"Basins of {entrant.label}{rate} on {terrain.title}"
-        self.is_allowed = (terrain.inside(starts) == starts).all(axis=-1)
+        self.is_allowed = np.array([(terrain.inside(row) == row).all(axis=1) for row in starts])
         """Whether each start lies within the bounds. The others count in no share."""
         batch = minimize_many(
             terrain.problem,

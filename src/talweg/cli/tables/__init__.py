@@ -1,13 +1,11 @@
 """Tables as people save them: CSV, TSV, text separated by spaces, and xlsx.
 
-`text` or `book` splits a file into a `grid` of cells, in which `header` finds the names. A `Table`
-is the rows of data below those, whose columns are read as `numbers` or as `labels`.
+`text` or `book` splits a `source` into a `grid` of cells, in which `header` finds the names.
+A `Table` is the rows of data below those, whose columns are read as `numbers` or as `labels`.
 """
 
-import sys
-from pathlib import Path
-
 from talweg.cli.tables.book import open_book
+from talweg.cli.tables.source import Source
 from talweg.cli.tables.table import Table
 from talweg.cli.tables.text import split_text
 
@@ -19,19 +17,18 @@ def read_table(path: str, mentioned: str = "", sheet: str | None = None) -> Tabl
 
     `mentioned` is text in which the user has named columns, which tells the header from a title.
     """
-    source = "The standard input" if path == "-" else path
     try:
-        content = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
+        source = Source(path)
+        with source.open() as file:
+            is_book = file.read(4) == b"PK\x03\x04"
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
-    if content.startswith(b"PK\x03\x04"):
-        found = open_book(content, mentioned, sheet, source)
-    elif sheet is not None:
-        raise ValueError(f"{source} is not an xlsx file, so it has no sheets.")
-    else:
-        found = split_text(content, mentioned, source)
+    if sheet is not None and not is_book:
+        raise ValueError(f"{source.name} is not an xlsx file, so it has no sheets.")
+    found = open_book(source, mentioned, sheet) if is_book else split_text(source, mentioned)
     if found is None:
         raise ValueError(
-            f"{source} holds no table: a header that names each column, with rows of data below."
+            f"{source.name} holds no table: a header that names each column, "
+            "with rows of data below."
         )
-    return Table(source, *found)
+    return Table(source.name, *found)

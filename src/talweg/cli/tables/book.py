@@ -1,24 +1,23 @@
 """xlsx files, and the sheet that holds the table."""
 
-import io
 import warnings
 from itertools import islice
 from typing import Any
 
 from talweg.cli.tables.grid import Grid, Records, TextGrid
 from talweg.cli.tables.header import EXAMINED, Header, find_header
+from talweg.cli.tables.source import Source
 from talweg.errors import unknown_name
 
 
-def open_book(
-    content: bytes, mentioned: str, sheet: str | None, source: str
-) -> tuple[Header, Grid] | None:
+def open_book(source: Source, mentioned: str, sheet: str | None) -> tuple[Header, Grid] | None:
     """Return the table of `sheet`, or else of the first whose header is mentioned the most."""
     from openpyxl import load_workbook
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of styles, which do not matter here.
-            book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        # openpyxl warns of styles, which do not matter here.
+        with source.open() as file, warnings.catch_warnings(action="ignore"):
+            book = load_workbook(file, read_only=True, data_only=True)
             pages = {page.title: page for page in book.worksheets}
             headers = {
                 name: header
@@ -30,7 +29,7 @@ def open_book(
                 best = max(headers, key=lambda name: len(headers[name].mentioned))
                 return headers[best], TextGrid(_records(pages[best])[headers[best].end :])
     except Exception as error:  # A damaged archive fails in many ways.
-        raise ValueError(f"Cannot read {source} as an xlsx file: {error}") from None
+        raise ValueError(f"Cannot read {source.name} as an xlsx file: {error}") from None
     if sheet is not None and sheet not in pages:
         raise unknown_name("sheet", sheet, pages)
     return None

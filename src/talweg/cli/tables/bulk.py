@@ -28,14 +28,14 @@ class BulkGrid:
         frame = self._read(na_values=dict(enumerate(gaps)), decimal=header.mark or ".")
         self._height, self._has_named_gaps = len(frame), [len(spellings) > 1 for spellings in gaps]
         self._numbers: dict[int, Floats] = {}
+        self._texts: dict[int, Any] = {}
         self._words: dict[int, Words] = {}
         self._mixed = set()  # Columns of which pandas has kept neither all numbers nor all text.
-        for i in range(self._width):
-            cells = frame.pop(i)
+        for i, cells in frame.items():
             if cells.dtype.kind in "iuf" and not np.isinf(cells).any():
                 self._numbers[i] = cells.to_numpy(float)
             elif pd.api.types.infer_dtype(cells) == "string" and not self._has_named_gaps[i]:
-                self._words[i] = _as_words(cells)
+                self._texts[i] = cells
             else:
                 self._mixed.add(i)
 
@@ -43,12 +43,14 @@ class BulkGrid:
         return self._height
 
     def words(self, column: int) -> Words:
-        if column not in self._words:
+        if column in self._words:
+            return self._words[column]
+        if column not in self._texts:
             # One more reading serves all the columns that are likely to need it.
             likely = {i for i in range(self._width) if self._has_named_gaps[i]} | self._mixed
-            columns = sorted({column, *likely} - self._words.keys())
-            frame = self._read(usecols=columns, dtype=object, na_filter=False)
-            self._words |= {i: _as_words(frame.pop(i)) for i in columns}
+            columns = sorted({column, *likely} - {*self._texts, *self._words})
+            self._texts.update(self._read(usecols=columns, dtype=object, na_filter=False).items())
+        self._words[column] = _as_words(self._texts.pop(column))
         return self._words[column]
 
     def ready_numbers(self, column: int) -> Floats | None:
@@ -69,9 +71,10 @@ class BulkGrid:
 
     def _read(self, **how: Any) -> Any:
         separator = self._header.separator
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        with self._body() as text, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             return pd.read_csv(
-                _Headed(separator.join(map(str, range(self._width))), self._body()),
+                _Headed(separator.join(map(str, range(self._width))), text),
                 sep=r"\s+" if separator == SPACES else separator,
                 header=0,
                 names=range(self._width),

@@ -64,7 +64,7 @@ class Table(Mapping[str, Floats]):
 
     def find(self, name: str) -> str:
         """Return the column that the user means by `name`."""
-        return find_column(name, list(self))
+        return name if name and name in self else find_column(name, list(self))
 
     def words(self, name: str) -> Words:
         """Return a column as it is written."""
@@ -142,16 +142,24 @@ def _is_data(grid: Grid, width: int, is_long: Any) -> Any:
         is_filled |= grid.is_filled(column)
     if grid.ready_numbers(0) is not None:
         return is_filled
-    is_plain = is_filled & ~grid.words(0).each(lambda text: bool(COMMENT.match(text)), bool)
+    is_plain = is_filled & ~grid.words(0).each(COMMENT.match, bool)
     return is_plain if is_plain.any() else is_filled  # Then they are labels, such as #1.
 
 
 def _is_total(grid: Grid, header: Header, is_data: Any) -> Any:
     """Return for each row whether it is one of the last, and sums up the others."""
+    is_total = np.zeros(len(grid), bool)
     if grid.ready_numbers(0) is not None:
-        return np.zeros(len(grid), bool)
+        return is_total
     # In a column of text that is in use, "average" may well be a label.
     is_text = not any(is_number(row[0].strip()) for row in header.sample if row)
     titles = _TOTALS if is_text and header.names[0] in header.mentioned else _TOTALS + _MEANS
-    is_titled = grid.words(0).each(lambda text: text.casefold().rstrip(":") in titles, bool)
-    return is_titled & (not is_titled[is_data][:-_MOST_TOTALS].any())
+
+    def is_title(text: str) -> bool:
+        return text.casefold().rstrip(":") in titles
+
+    words, rows = grid.words(0), np.flatnonzero(is_data)
+    last = [i for i in rows[-_MOST_TOTALS:] if is_title(words.distinct[words.codes[i]])]
+    if last and not any(map(is_title, words.at(rows[:-_MOST_TOTALS]).distinct)):
+        is_total[last] = True
+    return is_total

@@ -9,6 +9,7 @@ from typing import TextIO
 
 from talweg.cli.tables.grid import Grid, Records, TextGrid
 from talweg.cli.tables.header import EXAMINED, SPACES, Header, find_header
+from talweg.cli.tables.source import Source
 
 BULK = 1_500_000
 """From so many bytes on, pandas saves more time than it takes to import."""
@@ -16,26 +17,27 @@ BULK = 1_500_000
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)
 
 
-def split_text(content: bytes, mentioned: str, source: str) -> tuple[Header, Grid] | None:
+def split_text(source: Source, mentioned: str) -> tuple[Header, Grid] | None:
     """Return the header and the cells below it, if there is a header."""
     try:
-        first = list(islice(_open(content), EXAMINED))
+        with _open(source) as text:
+            first = list(islice(text, EXAMINED))
         if not any(map(str.strip, first)):
-            raise ValueError(f"{source} is empty.")
+            raise ValueError(f"{source.name} is empty.")
         header = max(
             _headers(first, mentioned),
             key=lambda header: (len(header.names) > 1, len(header.mentioned)),
             default=None,
         )
-        return None if header is None else (header, _grid(content, header))
+        return None if header is None else (header, _grid(source, header))
     except UnicodeDecodeError:
-        raise ValueError(f"{source} is not UTF-8 text. Save it as CSV UTF-8 or as xlsx.") from None
+        raise ValueError(f"{source.name} is not UTF-8. Save it as CSV UTF-8 or as xlsx.") from None
     except csv.Error as error:
-        raise ValueError(f"{source} cannot be split into cells: {error}.") from None
+        raise ValueError(f"{source.name} cannot be split into cells: {error}.") from None
 
 
-def _open(content: bytes) -> TextIO:
-    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
+def _open(source: Source) -> TextIO:
+    return io.TextIOWrapper(source.open(), "utf-8-sig")
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -52,20 +54,21 @@ def _headers(lines: list[str], mentioned: str) -> Iterator[Header]:
                 yield header
 
 
-def _grid(content: bytes, header: Header) -> Grid:
+def _grid(source: Source, header: Header) -> Grid:
     def body() -> TextIO:
-        text = _open(content)
+        text = _open(source)
         list(islice(_records(text, header.separator), header.end))
         return text
 
-    if len(content) >= BULK:
+    if source.size >= BULK:
         from talweg.cli.tables.bulk import BulkGrid
 
         with suppress(ValueError):  # The slower way can say in which row the fault is.
             return BulkGrid(body, header)
     records: Records = []
     try:
-        records.extend(_records(chain(body(), ["\n"]), header.separator))
+        with body() as text:
+            records.extend(_records(chain(text, ["\n"]), header.separator))
         is_closed = not records.pop()  # Or else the added line has become part of a cell.
     except csv.Error:
         is_closed = False

@@ -30,7 +30,9 @@ class Words(NamedTuple):
 
     def respelt(self, spell: Callable[[str], str]) -> "Words":
         """Return the column with `spell` of each text, which may make several the same."""
-        spelt = Words.of(map(spell, self.distinct))
+        if (texts := list(map(spell, self.distinct))) == self.distinct:
+            return self
+        spelt = Words.of(texts)
         return Words(spelt.distinct, spelt.codes[self.codes])
 
     def at(self, rows: Any) -> "Words":

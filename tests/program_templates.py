@@ -43,13 +43,16 @@ np.linalg.det(SQUARE / 3); abs(np.exp(1j * A) + 2 + B * 1j); np.angle(2 + np.sin
 ((A + 1j) / (B - 2j)).real; stats.norm.logpdf(A, B, 1.5); stats.t.cdf(A, 3); sp.gammaln(1 + A * A)
 sp.xlogy(A, 2 + np.sin(B)); math.sin(ELEMENT) * B; float(ELEMENT) + B; max(ELEMENT, 0.137) * B
 sum(A); np.array([UNARY(a) for a in A])
+np.fft.fft(A, axis=AXIS, norm='ortho').imag; np.fft.irfft(np.fft.rfft(A) * 1j, LENGTH)
+signal.fftconvolve(A, B, MODE); signal.convolve(A, B, MODE); np.linalg.eigvalsh(SQUARE + DATA)
+np.linalg.lstsq(A + RAMP, B)[0]; np.linalg.pinv(A + RAMP); np.polyfit(A + RAMP, B, COUNT)
 """
 WRITES = """
 A[KEY] = NUMBER; A[KEY] = np.sum(np.sin(B)); A[KEY] = UNARY(A[KEY]); A[KEY] SIGN= np.mean(B)
 A[KEY] = B[KEY]; A SIGN= B; A SIGN= DATA; A[...] = DATA; A[1:] SIGN= A[:-1]; A[:] = A[::-1]
 A[A > 0.137] = NUMBER; A.fill(ELEMENT); A[A > 0.137] *= np.mean(B); A[MASK] = B[MASK]
 np.multiply(A, B, out=A); np.add(A, 1, out=A, where=MASK); np.fill_diagonal(A, np.mean(B))
-np.add.at(A, PLACES, np.mean(B)); A.flat[-1] = np.mean(B); np.copyto(A, B)
+np.add.at(A, PLACES, np.mean(B)); A.sort(); A.flat[-1] = np.mean(B); np.copyto(A, B)
 """
 BLOCKS = """
 if ELEMENT > 0.137:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.linalg as sl
 import scipy.special as sp
-from scipy import integrate, interpolate, optimize, signal, sparse, stats
+from scipy import fft, integrate, interpolate, optimize, signal, sparse, stats
 from scipy.spatial import distance
 from tracing import check
 
@@ -158,6 +158,13 @@ CHOOSING = [
     lambda x: x[np.argsort(x)[:5]],
 ]
 CALCULATING = [
+    lambda x: signal.convolve(x[:4], T, "same") + signal.convolve(x, x[:21], "valid"),
+    lambda x: distance.squareform(distance.pdist(m(x))),
+    lambda x: stats.zscore(m(x), ddof=1) + stats.skew(m(x)) * stats.kurtosis(x),
+    lambda x: stats.entropy(m(x), base=2) + stats.entropy(x, T),
+    lambda x: interpolate.CubicSpline(T, x, bc_type="natural")(T[::2] + 0.03, 1),
+    lambda x: interpolate.interp1d(T, x, bounds_error=False, fill_value=2)(B),
+    lambda x: interpolate.make_interp_spline(T, x)(1.0) * interpolate.BSpline(T, x[:21], 2)(T[3:9]),
     lambda x: np.diff(x, 2)[:5] + np.diff(m(x), axis=1)[0] + np.diff(x, prepend=0)[:5],
     lambda x: np.gradient(x, T**2) + np.gradient(x) + np.gradient(m(x), 0.5, axis=0).ravel(),
     lambda x: np.trapezoid(x**2, T) + np.trapezoid(m(x), dx=x[0], axis=0),
@@ -204,6 +211,14 @@ MULTIPLYING = [
     lambda x: x * (sparse.csr_matrix(SPARSE).T * (A @ x)),
 ]
 FACTORISING = [
+    lambda x: np.r_[np.linalg.eigvalsh(square(x)), sl.eigvalsh(square(x), lower=False)],
+    lambda x: np.linalg.eigh(np.outer(x[:9], T[:9]) + np.diag(x[9:18]), "U").eigenvectors ** 2,
+    lambda x: np.hstack(np.linalg.lstsq(m(x).T, T[:6], rcond=None)[:3]),
+    lambda x: np.vstack(np.linalg.lstsq(np.sin(A[:, :8] * x[:8]), A[:, 9:11] * x[9])[:2]),
+    lambda x: np.hstack(sl.lstsq(m(x).T, x[:6] ** 2)[:2]),
+    lambda x: np.linalg.pinv(m(x)) + sl.pinv(m(x).T ** 2).T @ np.linalg.pinv(square(x)),
+    lambda x: np.polyfit(50 * x, T, 3) * np.polyfit(T, x, 3, w=x),
+    lambda x: np.linalg.matrix_power(square(x) / 6, 11),
     lambda x: np.linalg.solve(square(x), x[16:20]),
     lambda x: np.linalg.solve(square(x), m(x)) + np.linalg.inv(square(x)) @ m(x),
     lambda x: np.linalg.solve(x[:12].reshape(3, 2, 2) + 2 * np.eye(2), x[:2]),
@@ -226,6 +241,13 @@ FACTORISING = [
     lambda x: stats.multivariate_normal(mean=x[:4], cov=spd(x)).pdf(T[:4]),
 ]
 COMPLEX = [
+    lambda x: np.fft.fft(x + 1j * T).real + np.fft.ifft(x, norm="ortho").imag,
+    lambda x: np.fft.fftshift(np.fft.fft(np.sin(np.outer(T, x)).ravel(), 2 * 3 * 67).imag) / 20,
+    lambda x: np.fft.rfft(m(x), 5, axis=0, norm="forward").real,
+    lambda x: np.r_[np.fft.irfft(x + 1j * T), fft.irfft(x - 1j * x**2, 31)],
+    lambda x: np.fft.fft2(cube(x)).real + fft.ifftn(cube(x) * 1j, axes=(2, 0)).real,
+    lambda x: signal.fftconvolve(m(x), cube(x)[0], "same") + signal.fftconvolve(x, T).sum() / 99,
+    lambda x: signal.fftconvolve(cube(x)[0, :2], m(x), "valid"),
     lambda x: np.abs((x + 1j * T) / (1 + 2j * x[0]) - 0.5j),
     lambda x: np.exp(1j * x * T).sum().real + np.angle(x - 1 + 1j),
     lambda x: np.sqrt(x - 1 + 1j * (T - 1)).imag + np.log(1j * x + 2).real,
@@ -237,6 +259,13 @@ COMPLEX = [
     lambda x: np.sqrt((-x).astype(complex)).imag,
 ]
 TABLES = [
+    lambda x: ((FRAME.y * x).cumsum() + (FRAME.y - x).cummax() * (FRAME.t / x).cummin()).fillna(2),
+    lambda x: (FRAME[["t", "y"]] * x[:2] / 2).cumprod().sum(),
+    lambda x: (FRAME.t * x).where(FRAME.k > 2, x[0]) * (FRAME.y * x).median(),
+    lambda x: (FRAME.y * x).groupby(FRAME.k).sum() + (FRAME.t * x).groupby(COUNTS).mean(),
+    lambda x: FRAME.assign(u=x, v=lambda rows: rows.u * rows.y).groupby(["k"])["v"].sum(),
+    lambda x: pd.DataFrame({"u": x, "t": FRAME.t, "one": 1}).groupby("one").u.mean(),
+    lambda x: pd.get_dummies(FRAME.k > 2).to_numpy() @ x[:2] * FRAME.t.ewm(alpha=0.3).mean(),
     lambda x: ((FRAME["y"] - x * FRAME.t) ** 2).sum(),
     lambda x: np.mean(np.exp(x[0] * FRAME["t"]) - FRAME["y"]) + (FRAME.k * x[1]).var(),
     lambda x: np.sum((x[0] * FRAME["t"].values - FRAME["k"].to_numpy()) ** 2),

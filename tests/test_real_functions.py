@@ -1,5 +1,6 @@
 """Functions as users write them: traced when that is sound, and otherwise called for real."""
 
+import copy
 import dataclasses
 import functools
 import gc
@@ -162,7 +163,20 @@ def converges(x):
     return root * x[1]
 
 
+MODEL = Model(np.array([1.0, 2.0]), 3.0)
+
+
+def changes_copies(x):
+    shallow, deep = copy.copy(MODEL), copy.deepcopy(MODEL)
+    shallow.weight = x[1]
+    deep.centre *= x
+    return shallow(x) + deep(x) + MODEL(x)
+
+
 TRACEABLE = [
+    changes_copies,
+    lambda x: math.prod(dataclasses.astuple(dataclasses.replace(Vector(1, x[0]), x=x[1]))),
+    lambda x: Line._make(x)._replace(**Line(x[1] ** 2, x[0])._asdict()).at(2.0),
     Model(np.array([1.0, 2.0]), 3.0),
     Base(T[:2]).cost,
     lambda x: Model.around(x)(x * x),
@@ -314,7 +328,7 @@ GENERATOR = np.random.default_rng(0)
         (lambda x: bowl(x) + 0 * GENERATOR.normal(), "`normal` of a Generator"),
         (lambda x: bowl(x) + 0 * np.random.default_rng().normal(), "fresh random numbers"),
         (lambda x: bowl(x) + 0 * time.time(), "time.time"),
-        (lambda x: bowl(np.fft.ifft(np.fft.fft(x)).real), "np.fft.fft"),
+        (lambda x: bowl(x) + 0 * np.linalg.svd([x])[1][0], "np.linalg.svd"),
         (lambda x: bowl([float(f"{value:.17g}") for value in x]), "text"),
         (lambda x: bowl(x) + 0 * special.struve(1, x[0] ** 2), "struve"),
         (lambda x: bowl(x) + 0 * np.linalg.norm(np.outer(x, x), "nuc"), "matrix norm 'nuc'"),
@@ -327,6 +341,21 @@ def test_the_message_names_the_operation_and_its_line(fun, cause):
     assert cause in result.message and place in result.message
     with pytest.raises(tw.TraceError, match=place):
         tw.minimize(fun, START, options={"trace": True})
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda x: np.linalg.eigvalsh(np.eye(3) * (x[0] - 1)).sum(),
+        lambda x: np.linalg.lstsq(np.ones((20, 2)), T * (x[0] - 1))[0][0],
+        lambda x: np.linalg.pinv(np.diag([1, 1e-17]) * np.exp(x[0])).sum() - np.exp(-1),
+        lambda x: np.fft.fft(np.full(6000, x[0] - 1))[0].real / 6000,
+    ],
+)
+def test_where_a_rule_does_not_hold_the_real_function_is_minimised(extra):
+    result = tw.minimize(lambda x: bowl(x) + extra(x) ** 2, START)
+    assert result.x == pytest.approx([1, 2], abs=1e-6)
+    assert result.derivatives == "finite differences"
 
 
 def test_tracing_can_be_turned_off():

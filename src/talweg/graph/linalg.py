@@ -5,7 +5,7 @@ The solvers take their right-hand sides as rows, which is how LAPACK sees column
 
 import numpy as np
 
-from talweg.graph.elementwise import where
+from talweg.graph.elementwise import chain, where
 from talweg.graph.movement import Place, reshape, sliced, sum_to, transpose, view
 from talweg.graph.node import Node, Op
 
@@ -29,6 +29,12 @@ def lower_triangle(a: Node, on_diagonal: float = 1.0) -> Node:
     columns = a.graph.node(np.arange(a.shape[0]))
     rows = reshape(columns, (a.shape[0], 1))
     return where(columns < rows, a, where(columns > rows, 0.0, on_diagonal * a))
+
+
+def symmetric(a: Node, lower: bool = True) -> Node:
+    """Return the symmetric matrix that shares one triangle with `a`."""
+    half = lower_triangle(a if lower else transpose(a), 0.5)
+    return half + transpose(half)
 
 
 def diagonal(a: Node) -> Node:
@@ -68,6 +74,18 @@ def slogdet(a: Node) -> tuple[Node, Node]:
     return sign, a.graph.make(LOG_DETERMINANT, (a, sum_to(np.log(abs(pivots)), ())), ())
 
 
+def eigenpairs(a: Node) -> tuple[Node, Node]:
+    """Return the rising eigenvalues of a finite symmetric matrix, and its eigenvectors as rows.
+
+    Derivatives beyond the first of the values hold only where no two of them are equal.
+    """
+    return _unpacked(a.graph.make(EIGENPAIRS, (a,), (a.shape[0] + 1, a.shape[0])))
+
+
+def _unpacked(pairs: Node) -> tuple[Node, Node]:
+    return reshape(sliced(pairs, 0, -1, None), pairs.shape[1:]), sliced(pairs, 0, 0, -1)
+
+
 def sorted_values(a: Node) -> Node:
     """Return a vector without NaN in increasing order, as a value that has no derivative."""
     return a.graph.make(SORTED, (a,), a.shape)
@@ -94,6 +112,16 @@ def _cholesky_rule(node: Node, cotangent: Node) -> Node:
     return lower_triangle(S + transpose(S), 0.5)
 
 
+def _eigenpairs_rule(node: Node, cotangent: Node) -> Node:
+    # Giles, "An extended collection of matrix derivative results" (2008): with eigenvectors for
+    # the columns of V and Fᵢⱼ = 1 / (λⱼ - λᵢ), Ā = V (diag(λ̄) + F ∘ VᵀV̄) Vᵀ.
+    (values, rows), (of_values, of_rows) = _unpacked(node), _unpacked(cotangent)
+    gaps = values - reshape(values, (values.size, 1))
+    turns = chain(matmul(rows, transpose(of_rows)), 1 / gaps)
+    middle = where(node.graph.node(np.eye(values.size)), of_values, turns)
+    return matmul(transpose(rows), matmul(middle, rows))
+
+
 def _right_side_rule(node: Node, cotangent: Node) -> Node:
     solver = solve if node.op is SOLVE else solve_lower
     return solver(node.operands[0], cotangent, not node.detail)
@@ -115,6 +143,7 @@ MATMUL = Op(
 CHOLESKY = Op("cholesky", (_cholesky_rule,))
 SOLVE_LOWER = Op("solve_lower", (lambda n, c: lower_triangle(_matrix_rule(n, c)), _right_side_rule))
 SOLVE = Op("solve", (_matrix_rule, _right_side_rule, None))
+EIGENPAIRS = Op("eigenpairs", (_eigenpairs_rule,))
 LU = Op("lu", (None,))
 SORTED = Op("sorted", (None,))
 REPORT = Op("report", (None,))

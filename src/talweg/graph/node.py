@@ -103,7 +103,9 @@ class Node:
 class Graph:
     """Nodes in an order in which they can be computed. Equal computations share one node."""
 
-    def __init__(self, is_for_a_loop: bool = False) -> None:
+    def __init__(self, variables: int = 0, is_for_a_loop: bool = False) -> None:
+        self.variables = variables
+        """How many there are, which is how many plain calls a gradient by differences takes."""
         self.is_for_a_loop = is_for_a_loop
         """Whether it will be cut into scalar operations, so that it must not call a routine."""
         self.nodes: dict[tuple[Any, ...], Node] = {}

@@ -95,6 +95,16 @@ def _solve_lower(plan: "Plan", node: Node, lower: Node, rows: Node) -> None:
         row_by_row.repeats, row_by_row.stride = k, n
 
 
+def _eigenpairs(plan: "Plan", node: Node, a: Node) -> None:
+    n = a.shape[0]
+    pairs, level = plan.copy(a, Buffer(node.size))
+    sizes = 1 + 6 * n + 2 * n * n, 3 + 5 * n
+    work, integers, info = (Use(Region(Buffer(size)), "set") for size in (*sizes, 1))
+    results = Use(pairs, "set"), n, Use(Region(pairs.buffer, a.size))
+    scratch = work, sizes[0], integers, sizes[1], info
+    _call(plan, node, "dsyevd", level, 20_000 + 30 * n**3, "V", "L", n, *results, *scratch)
+
+
 def _sorted(plan: "Plan", node: Node, a: Node) -> None:
     values, level = plan.copy(a, Buffer(a.size))
     info = Use(Region(Buffer(1)), "set")
@@ -157,6 +167,7 @@ RULES: dict[Op, Callable[..., None]] = {
     linalg.MATMUL: _matmul,
     linalg.CHOLESKY: _cholesky,
     linalg.LU: _lu,
+    linalg.EIGENPAIRS: _eigenpairs,
     PROPAGATE: _propagate,
     linalg.SORTED: _sorted,
     linalg.SOLVE: _solve,

@@ -22,8 +22,8 @@ _OWN_METHODS = frozenset("reshape transpose flatten copy astype fill".split())
 
 _PURE_ON_DATA = frozenset(
     """T abs add all any argmax argmin argsort array astype at between c clip coef
-    coeffs col conj copy corr count cov cumprod cumsum data deriv diagonal diff div
-    dot drop dropna eps fillna get groupby head iat idxmax idxmin iloc imag indices
+    coeffs col conj copy corr count cov cummax cummin cumprod cumsum data deriv diagonal
+    diff div dot drop dropna eps ewm fillna get groupby head iat idxmax idxmin iloc imag indices
     indptr isin isna isnull items iterrows itertuples keys loc max mean median min
     mul multiply nnz notna notnull nunique pct_change pow prod quantile rank real
     reindex reset_index resolution rolling round row shift smallest_normal
@@ -46,7 +46,7 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
         return partial(calls.call, getattr(np, name), tracer)
     value = tracer.value
     if type(value) is frames.WithColumns and not name.startswith("__"):
-        return value.column(name)
+        return value.groupby if name == "groupby" else value.column(name)
     if name.startswith("__") or not hasattr(value, name):
         raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
     if name in _DESCRIBING:

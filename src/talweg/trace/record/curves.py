@@ -1,4 +1,4 @@
-"""Calls of polynomials and interpolators that were made from data."""
+"""Polynomials and interpolators: of data at live points, or of live values at fixed points."""
 
 import sys
 from typing import Any
@@ -7,6 +7,39 @@ import numpy as np
 
 from talweg.trace.record import calls, tracers
 from talweg.trace.rules import table
+from talweg.trace.tape import refuse
+
+LINEAR_IN_VALUES = ("interp1d", "CubicSpline", "make_interp_spline", "BSpline")
+_MOST_VALUES = 256
+
+
+class _ThroughLiveValues:
+    """An interpolator that is linear in its values: a sum of those through the unit vectors."""
+
+    def __init__(self, units: Any, values: Any) -> None:
+        self._units, self._values = units, values
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        # The last curve is that through zeros, which shows a `fill_value`.
+        curves = self._units(*args, **keywords)
+        offset = curves[..., -1]
+        return calls.call(
+            np.asarray, (curves[..., :-1] - offset[..., None]) @ self._values + offset
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        refuse(f"uses `{name}` of a curve that depends on the parameters")
+
+
+def make_curve(kind: Any, *args: Any, **keywords: Any) -> Any:
+    """Call one of SciPy's interpolators that are `LINEAR_IN_VALUES`."""
+    live: list[Any] = []
+    values: Any = calls.real(args[1], live) if args[1:] else None
+    if not live or np.ndim(values) != 1 or len(values) > _MOST_VALUES:
+        return calls.call(kind, *args, **keywords)
+    units = calls.call(np.eye, len(values), len(values) + 1)
+    curves = calls.call(kind, args[0], units, *args[2:], **keywords | {"axis": 0})
+    return _ThroughLiveValues(curves, calls.call(np.array, args[1]))
 
 
 def call_curve(tracer: Any, *args: Any, **keywords: Any) -> Any:

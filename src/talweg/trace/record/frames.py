@@ -14,7 +14,11 @@ ARITHMETIC = {
     "abs": np.absolute, "pow": np.power, "add": np.add, "sub": np.subtract, "mul": np.multiply,
     "multiply": np.multiply, "div": np.divide,
 }  # fmt: skip
-_LIKE_NUMPY = "sum mean prod max min cumsum cumprod any all".split()
+_LIKE_NUMPY = "sum mean prod max min any all".split()
+_RUNNING = {
+    "cumsum": (np.add, 0.0), "cumprod": (np.multiply, 1.0),
+    "cummax": (np.maximum, -np.inf), "cummin": (np.minimum, np.inf),
+}  # fmt: skip
 
 
 def attribute(tracer: Any, name: str) -> Any:
@@ -28,8 +32,12 @@ def attribute(tracer: Any, name: str) -> Any:
         return partial(_arithmetic, tracer, name)
     if name in ("apply", "map"):
         return partial(_apply, tracer)
+    if name == "assign":
+        return partial(_assign, tracer)
     if not tracer.is_live:
         return None
+    if name in _RUNNING:
+        return partial(_running, tracer, *_RUNNING[name])
     if name in _LIKE_NUMPY:
         return as_numpy
     if name in ("var", "std"):
@@ -83,14 +91,54 @@ def _is_nan(series: Any) -> Any:
     return calls.elementwise(np.isnan, np.isnan, series.to_numpy())
 
 
+def _running(labelled: Any, combine: np.ufunc, neutral: float) -> Any:
+    """A running total down the rows, which passes over NaN and leaves it in place."""
+    gaps, values = _is_nan(labelled), labelled.to_numpy()
+    totals = calls.call(combine.accumulate, calls.call(np.where, gaps, neutral, values))
+    labels = tracers.Array(labelled.tape, type(labelled.value)(0.0, *labelled.value.axes))
+    return labels + calls.call(np.where, gaps, np.nan, totals)
+
+
+def _where(series: Any, cond: Any, other: Any = np.nan) -> Any:
+    foreign_data.require_aligned(series.value, calls.real([cond, other], []))
+    return _series(calls.call(np.where, cond, series, other), series)
+
+
+class _Groups:
+    """`series.groupby(keys)`, for a live series and keys that are data."""
+
+    def __init__(self, series: Any, by: Any) -> None:
+        live: list[Any] = []
+        keys = calls.real(by, live)
+        if live:
+            refuse("groups a table by values that depend on the parameters")
+        groups = calls.run(series.value.groupby, keys)
+        self._series, self._sizes = series, tracers.Array(series.tape, groups.size())
+        self._numbers = tracers.Array(series.tape, groups.ngroup().to_numpy())
+
+    def _totals(self, terms: Any) -> Any:
+        present = calls.call(np.where, _is_nan(self._series), 0.0, terms)
+        return _series(calls.call(np.bincount, self._numbers, present), self._sizes)
+
+    def sum(self) -> Any:
+        return self._totals(self._series)
+
+    def mean(self) -> Any:
+        return self.sum() / self._totals(1.0)
+
+    def __getattr__(self, name: str) -> Any:
+        refuse(f"uses `{name}` of groups that depend on the parameters")
+
+
 _METHODS: dict[str, Any] = {
     "shift": _shift,
     "diff": lambda series, periods=1: series - _shift(series, periods),
     "copy": operator.pos,
     "dropna": lambda series: series.loc[~_is_nan(series)],
-    "fillna": lambda series, value: _series(
-        calls.call(np.where, _is_nan(series), value, series), series
-    ),
+    "fillna": lambda series, value: _where(series, ~_is_nan(series), value),
+    "where": _where,
+    "median": lambda series: calls.call(np.median, series.dropna().to_numpy()),
+    "groupby": _Groups,
 }
 
 
@@ -111,7 +159,7 @@ class WithColumns:
         self._frame, self._added = frame, dict[str, Any]()
 
     def add(self, name: str, column: Any) -> None:
-        model = tracers.Array(self._frame.tape, self._frame.value.iloc[:, 0])
+        model = tracers.Array(self._frame.tape, self._frame.value.index.to_series())
         if foreign_data.is_labelled(getattr(column, "value", None)):
             foreign_data.require_aligned(model.value, [column.value])
             self._added[name] = +column
@@ -125,6 +173,40 @@ class WithColumns:
 
     def __len__(self) -> int:
         return len(self._frame)
+
+    def groupby(self, by: Any) -> "_GroupedColumns":
+        return _GroupedColumns(self, by)
+
+
+class _GroupedColumns:
+    def __init__(self, frame: WithColumns, by: Any) -> None:
+        self._frame, self._keys = frame, [*map(frame.column, by if isinstance(by, list) else [by])]
+
+    def __getitem__(self, name: Any) -> Any:
+        return self._frame.column(name).groupby(self._keys)
+
+    __getattr__ = __getitem__
+
+
+def _assign(frame: Any, /, **columns: Any) -> Any:
+    result = frame.copy()
+    for name, column in columns.items():
+        is_function = callable(column) and not isinstance(column, tracers.Tracer)
+        result[name] = column(result) if is_function else column
+    return result
+
+
+def make_frame(data: Any = None, *args: Any, **keywords: Any) -> Any:
+    """`pd.DataFrame`, which may be given a dict with live columns."""
+    kind, live = sys.modules["pandas"].DataFrame, list[Any]()
+    real = calls.real(data, live)
+    if not live or not isinstance(data, dict) or args or keywords:
+        return calls.call(kind, data, *args, **keywords)
+    rows = calls.run(kind, index=calls.run(kind, real).index)
+    frame = tracers.Array(live[0].tape, WithColumns(tracers.Array(live[0].tape, rows)))
+    for name, column in data.items():
+        frame[name] = column
+    return frame
 
 
 def add_column(tracer: Any, name: Any, column: Any) -> bool:

@@ -39,7 +39,7 @@ class Replay:
     """
 
     def __init__(self, entries: Sequence[tuple[Any, ...]], numbers: int) -> None:
-        self.graph = graph = Graph()
+        self.graph = graph = Graph(variables=entries[0][1])
         self.numbers = numbers
         self.dtypes: list[np.dtype] = []
         self.offsets: list[int] = []
@@ -62,7 +62,7 @@ class Replay:
             why = error if isinstance(error, Unsupported) else "that is not traced in this form"
             reason = f"calls {table.name_of(entries[len(nodes)][0])}, and {why}"
             raise Untranslatable(len(nodes), reason) from None
-        self.x: Node = graph.input("x", (entries[0][1],))
+        self.x: Node = graph.input("x", (graph.variables,))
         result = values.node(len(entries) - 1)
         self.result: Node = result.real if type(result) is Complex else result
         values.elements.close()

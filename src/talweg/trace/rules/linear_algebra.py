@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from talweg.graph import linalg
+from talweg.graph.elementwise import where
 from talweg.graph.movement import broadcast_to, reshape, sliced, transpose
 from talweg.graph.node import Node, Unsupported
 from talweg.trace.rules import small_matrices
@@ -16,6 +17,9 @@ from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
 from talweg.trace.rules.products import times
 from talweg.trace.rules.reductions import Axis, axes_of, largest, smallest, total
 from talweg.trace.rules.table import as_truth, computes
+
+_CLOSEST = 1e-9
+"""The least relative gap between eigenvalues. Second derivatives divide by it."""
 
 
 def each_matrix(function: Callable[..., Node], *stacks: Node) -> Node:
@@ -35,7 +39,7 @@ def each_matrix(function: Callable[..., Node], *stacks: Node) -> Node:
 def on_columns(solver: Callable[[Node], Node], b: Node) -> Node:
     """Apply a solver for rows to a vector, or to the columns of a matrix."""
     if b.ndim == 1:
-        return reshape(solver(reshape(b, (1, b.size))), b.shape)
+        return element(solver(reshape(b, (1, b.size))), 0)
     return transpose(solver(transpose(b)))
 
 
@@ -99,11 +103,32 @@ def determinant(a: Node) -> Node:
     return sign * np.exp(log)
 
 
+@computes(np.linalg.eigh)
+def eigh(a: Node, UPLO: str = "L") -> tuple[Node, Node]:
+    if a.ndim != 2:
+        raise Unsupported("that is traced for one matrix at a time")
+    finite = where(np.isfinite(a), a, 0.0)
+    values, rows = linalg.eigenpairs(linalg.symmetric(finite, UPLO.upper() == "L"))
+    gaps = sliced(values, 0, 1, None) - sliced(values, 0, 0, -1)
+    a.graph.failures += [total(a - a), total(gaps <= _CLOSEST * largest(abs(values)))]
+    return values, transpose(rows)
+
+
+@computes(np.linalg.eigvalsh)
+def _eigenvalues(a: Node, UPLO: str = "L") -> Node:
+    return eigh(a, UPLO)[0]
+
+
 @computes(np.linalg.matrix_power)
 def _matrix_power(a: Node, n: int) -> Node:
     if n == 0:
         return broadcast_to(a.graph.node(np.eye(a.shape[-1])), a.shape)
-    return reduce(times, [a if n > 0 else inverse(a)] * abs(n))
+    if n < 0:
+        return _matrix_power(inverse(a), -n)
+    if n == 1:
+        return a
+    even = _matrix_power(times(a, a), n // 2)
+    return times(even, a) if n % 2 else even
 
 
 @computes(np.linalg.norm, steers=(1, "ord"), takes_complex=True)

@@ -8,6 +8,7 @@ import numpy as np
 from talweg.graph.movement import broadcast_to, reshape, sliced, take
 from talweg.graph.node import Node, Unsupported
 from talweg.graph.unrolled import Edges, propagate
+from talweg.trace.rules import fourier
 from talweg.trace.rules.arrays import convolve, element, running_trapezoid, trapezoid
 from talweg.trace.rules.reductions import total
 from talweg.trace.rules.table import computes, moves
@@ -40,6 +41,26 @@ def _pdist(X: Node, metric: str = "euclidean") -> Node:
         for rows in np.triu_indices(count, 1)
     )
     return _length(first - second, metric)
+
+
+def _square_form(distances: np.ndarray) -> np.ndarray:
+    if distances.ndim != 1:
+        raise Unsupported("that is traced from a vector to a matrix only")
+    return sys.modules["scipy.spatial.distance"].squareform(distances)
+
+
+def _convolve(in1: Node, in2: Node, mode: str = "full", method: str = "auto") -> Node:
+    if method == "auto":
+        choose = sys.modules["scipy.signal"].choose_conv_method
+        method = choose(np.empty(in1.shape), np.empty(in2.shape), mode)
+    if method == "fft":
+        return fourier.convolve(in1, in2, mode)
+    if in1.ndim != 1:
+        raise Unsupported("that is traced for one signal at a time")
+    if mode != "same":
+        return convolve(in1, in2, mode)
+    first = (in2.size - 1) // 2
+    return sliced(convolve(in1, in2), 0, first, first + in1.size)
 
 
 def _linear_filter(b: Node, a: Node, x: Node) -> Node:
@@ -83,7 +104,11 @@ def _simpson(y: Node, x: Node | None = None, *, dx: Any = 1.0) -> Node:
 
 _RULES: dict[str, dict[str, Any]] = {
     "scipy.optimize": {"rosen": _rosenbrock},
-    "scipy.signal": {"lfilter": _linear_filter},
+    "scipy.signal": {
+        "lfilter": _linear_filter,
+        "convolve": _convolve,
+        "fftconvolve": fourier.convolve,
+    },
     "scipy.integrate": {
         "simpson": _simpson,
         "trapezoid": trapezoid,
@@ -96,5 +121,7 @@ _RULES: dict[str, dict[str, Any]] = {
 def add_rules(library: str) -> None:
     if library == "pandas":
         moves(sys.modules[library].Series, build=lambda data: np.array(data))
+    if library == "scipy.spatial.distance":
+        moves(sys.modules[library].squareform, build=_square_form)
     for name, rule in _RULES.get(library, {}).items():
         computes(getattr(sys.modules[library], name))(rule)

@@ -136,7 +136,7 @@ def _variance(a: Node, axis: Axis = None, *, ddof: Any = 0, keepdims: bool = Fal
 
 
 @computes(np.std)
-def _deviation(a: Node, axis: Axis = None, *, ddof: Any = 0, keepdims: bool = False) -> Node:
+def deviation(a: Node, axis: Axis = None, *, ddof: Any = 0, keepdims: bool = False) -> Node:
     return np.sqrt(_variance(a, axis, ddof=ddof, keepdims=keepdims))
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from scipy import linalg as sl
 
 from talweg.graph import linalg
-from talweg.graph.movement import transpose
+from talweg.graph.movement import reshape, transpose
 from talweg.graph.node import Node, Unsupported
 from talweg.trace.rules import linear_algebra, small_matrices
+from talweg.trace.rules.least_squares import EPS, fit, pseudoinverse
 from talweg.trace.rules.linear_algebra import on_columns
 from talweg.trace.rules.reductions import Axis, total
 from talweg.trace.rules.table import computes, moves
@@ -25,8 +26,7 @@ def _solve(a: Node, b: Node, *, check_finite: bool = True, assume_a: str | None 
     if assume_a in ("pos", "positive definite"):
         return _cho_solve(_cho_factor(a), b)
     if assume_a in ("sym", "symmetric"):
-        upper = linalg.lower_triangle(transpose(a), 0.5)
-        a = upper + transpose(upper)
+        a = linalg.symmetric(a, lower=False)
     elif assume_a not in (None, "gen", "general"):
         raise Unsupported(f"that is not traced with assume_a={assume_a!r}")
     return linear_algebra.solve(a, b)
@@ -88,6 +88,23 @@ def _solve_triangular(
         matrix = linalg.lower_triangle(matrix)
         return small_matrices.solve(transpose(matrix) if transposed else matrix, b)
     return on_columns(lambda rows: linalg.solve_lower(matrix, rows, transposed), b)
+
+
+@computes(sl.lstsq)
+def _lstsq(a: Node, b: Node, cond: Node | None = None) -> Any:
+    _checked(True, a, b)
+    x, squares, *others = fit(a, b, EPS if cond is None else np.maximum(cond, EPS))
+    return x, reshape(squares, b.shape[1:]) if squares.size else squares, *others
+
+
+@computes(sl.pinv)
+def _pinv(a: Node) -> Node:
+    return pseudoinverse(a, EPS * max(a.shape))
+
+
+@computes(sl.eigvalsh)
+def _eigenvalues(a: Node, *, lower: bool = True) -> Node:
+    return linear_algebra.eigh(a, "L" if lower else "U")[0]
 
 
 @computes(sl.expm)

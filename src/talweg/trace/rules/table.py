@@ -107,12 +107,14 @@ def moves(
 
 
 _MODULES = {
-    "numpy": ("moving", "reductions", "arrays", "products", "linear_algebra"),
+    "numpy": ("moving", "reductions", "arrays", "products", "linear_algebra", "least_squares"),
+    "numpy.fft": ("fourier",),
+    "scipy.fft": ("fourier",),
     "pandas": ("other_libraries",),
     "scipy.signal": ("other_libraries",),
     "scipy.special": ("special",),
     "scipy.linalg": ("scipy_linalg",),
-    "scipy.stats": ("distributions",),
+    "scipy.stats": ("distributions", "statistics"),
     "scipy.optimize": ("other_libraries",),
     "scipy.integrate": ("other_libraries",),
     "scipy.spatial.distance": ("other_libraries",),

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from talweg.trace.record import calls
+from talweg.trace.record import calls, curves, frames
 from talweg.trace.rules import table
 from talweg.trace.tape import TAPE, refuse
 
@@ -25,6 +25,7 @@ _PURE_MODULES = tuple(
     scipy.interpolate. scipy.signal. scipy.fft. scipy.ndimage._filters.
     scipy.integrate._quadrature.""".split()
 )
+_PURE_IN_PANDAS = frozenset("Series concat cut get_dummies isna merge notna unique".split())
 _IMPURE = frozenset(
     """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex
     memmap seterr seterrcall setbufsize set_printoptions printoptions info
@@ -197,7 +198,11 @@ def stand_in(real: Any) -> Any:
     module, name = getattr(real, "__module__", None) or "", getattr(real, "__name__", "")
     if module in ("math", "cmath") and real in table.ARITY:
         return Elementwise(real, table.ARITY[real])
-    is_table = module == "pandas" and name in ("Series", "DataFrame")
+    if module.startswith("scipy.interpolate") and name in curves.LINEAR_IN_VALUES:
+        return Function(real, partial(curves.make_curve, real))
+    if module == "pandas" and name == "DataFrame":
+        return Function(real, frames.make_frame)
+    is_table = module.partition(".")[0] == "pandas" and name in _PURE_IN_PANDAS
     is_pure = is_table or module == "numpy" or f"{module}.".startswith(_PURE_MODULES)
     if callable(real) and is_pure and name not in _IMPURE:
         return Function(real, _without_overwriting(real) if module.startswith("scipy.") else None)

@@ -1,6 +1,7 @@
 """The user's own classes, objects and modules, as the traced function sees them."""
 
 import sys
+from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -33,6 +34,8 @@ def _find(classes: Any, name: str) -> Any:
 def _bind(found: Any, proxy: "Instance | None", kind: type) -> Any:
     """Return an attribute of a class as seen through `proxy`, or through the class itself."""
     admit = TAPE.get().sandbox.admit
+    if issubclass(kind, tuple) and (method := _of_named_tuple(found, proxy, admit(kind))):
+        return method
     if isinstance(found, FunctionType):
         return admit(found) if proxy is None else MethodType(admit(found), proxy)
     if isinstance(found, staticmethod):
@@ -47,6 +50,18 @@ def _bind(found: Any, proxy: "Instance | None", kind: type) -> Any:
     ):
         return admit(found.__get__(proxy.__real__))
     return admit(found)
+
+
+def _of_named_tuple(found: Any, items: Any, make: Any) -> Any:
+    """Return what stands for `_make`, `_replace` or `_asdict`, if `found` is one of them."""
+    function = getattr(found, "__func__", found) if type(found) is classmethod else found
+    if type(function) is not FunctionType or function.__module__ != "collections":
+        return None
+    return {
+        "_make": lambda fields: make(*fields),
+        "_replace": lambda **changes: make(**items._asdict() | changes),
+        "_asdict": lambda: dict(zip(make._fields, items)),
+    }.get(function.__name__)
 
 
 class Instance(calls.Proxy):
@@ -108,6 +123,27 @@ class _Made(Instance):
             TAPE.get().sandbox.admit(found.fset)(self, value)
         else:
             vars(self)[name] = value
+
+
+_COPYING = (
+    "__copy__ __deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __del__".split()
+)
+
+
+def copy_of(original: Instance, copy_part: Callable[[Any], Any]) -> Instance | None:
+    """Return a copy that the trace may change, unless the class has its own way of copying."""
+    real = original.__real__
+    own_classes = type(real).__mro__[:-1]
+    if (
+        type(real).__new__ is not object.__new__
+        or any(_find(own_classes, name) is not _MISSING for name in (*_COPYING, "__getattr__"))
+        or any(vars(kind).get("__slots__") for kind in own_classes)
+    ):
+        return None
+    twin = _Made(object.__new__(type(real)))
+    names = vars(original if type(original) is _Made else real)
+    vars(twin).update({name: copy_part(getattr(original, name)) for name in names})
+    return twin
 
 
 class Class(calls.Proxy):

@@ -3,6 +3,7 @@
 import builtins
 import collections
 import copy
+import dataclasses
 import functools
 import itertools
 import math
@@ -130,7 +131,22 @@ def _copy(item: Any, deep: bool = False) -> Any:
         return {key: part(value) for key, value in item.items()}
     if isinstance(item, list) or type(item) is tuple:
         return (list if isinstance(item, list) else tuple)(map(part, item))
+    if isinstance(item, objects.Instance) and (twin := objects.copy_of(item, part)) is not None:
+        return twin
     refuse(f"copies {table.name_of(_underlying(item))}")
+
+
+def _fields(item: Any) -> dict[str, Any]:
+    """Return the fields of a dataclass, which must be numbers or arrays, as copies."""
+    found = {f.name: getattr(item, f.name) for f in dataclasses.fields(_underlying(item))}
+    if not all(isinstance(v, tracers.Tracer) or type(v) in calls.ATOMS for v in found.values()):
+        refuse(f"takes apart {table.name_of(_underlying(item))} that holds other objects")
+    return _copy(found, deep=True)
+
+
+def _replace(item: Any, /, **changes: Any) -> Any:
+    names = [field.name for field in dataclasses.fields(_underlying(item)) if field.init]
+    return _type(item)(**{name: getattr(item, name) for name in names} | changes)
 
 
 def vectorize(function: Any, otypes: Any = None) -> Any:
@@ -208,6 +224,9 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
         __import__: _import,
         copy.copy: _copy,
         copy.deepcopy: functools.partial(_copy, deep=True),
+        dataclasses.asdict: _fields,
+        dataclasses.astuple: lambda item: tuple(_fields(item).values()),
+        dataclasses.replace: _replace,
         warnings.catch_warnings: _catch_warnings,
         warnings.simplefilter: _ignore_warnings,
         warnings.filterwarnings: _ignore_warnings,

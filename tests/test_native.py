@@ -267,3 +267,27 @@ def test_the_code_is_valid_for_other_machines(triple):
     module.triple = triple
     module.verify()
     assert len(machine.emit_object(module)) > 1000
+
+
+@pytest.mark.parametrize("rows", [9, 100, 30_001])
+@pytest.mark.parametrize("columns", [5, 8, 13, 64, 65])
+def test_sums_down_short_rows_keep_their_bits_when_compiled(rows, columns):
+    X, v = rng.normal(size=(rows, columns)), rng.normal(size=(rows, 1))
+
+    def build(X, v):
+        return sum_to(X * v, (1, columns)) + sum_to(np.square(X), (1, columns))
+
+    interpreted = native(build, X, v)
+    assert np.array_equal(interpreted, native(build, X, v, compiled=True))
+    np.testing.assert_allclose(interpreted[0], v[:, 0] @ X + np.sum(X * X, axis=0), rtol=1e-11)
+
+
+def test_loops_that_are_compiled_serve_data_of_another_length(monkeypatch):
+    def prepared(rows):
+        data = rng.normal(size=rows)
+        return data, tw.Problem(lambda x: np.sum(np.cos(x[0] * data) * data), [1.0])
+
+    _kept = prepared(200_000)
+    monkeypatch.setattr("talweg.native.compiler.module_of_steps", None)
+    data, problem = prepared(300_001)
+    assert_close(problem.gradient([2.0]), [-np.sum(np.sin(2 * data) * data**2)], 1e-10)

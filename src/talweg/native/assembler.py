@@ -13,7 +13,17 @@ from talweg.graph.node import Unsupported
 from talweg.native import foreign
 from talweg.native.compiler import Code
 from talweg.native.fusion import Plan
-from talweg.native.instructions import END, FIELDS, NEUTRAL, NEXT, OPCODES, ROW, Stepping
+from talweg.native.instructions import (
+    END,
+    FIELDS,
+    HELD,
+    NEUTRAL,
+    NEXT,
+    OPCODES,
+    ROW,
+    SUM_INTO,
+    Stepping,
+)
 from talweg.native.interpreter import address_of_interpreter
 from talweg.native.lanes import WIDTH
 from talweg.native.pool import THREADS
@@ -22,6 +32,7 @@ from talweg.native.tables import MAX_AXES, Access, Kind, Stage, Step
 from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task, Use
 
 _LARGE_FILL = 1 << 16
+_SHORT_ROW = 64
 
 
 @dataclass
@@ -134,7 +145,7 @@ class Assembly:
 
         def cost_per_element(axis: _Axis) -> float:
             extent = axis.extent * (sweep.block if axis.blocked else 1)
-            per_vector = loop.cost + 8 * sum(stride not in (0, 1) for stride in axis.strides)
+            per_vector = loop.cost + 12 * sum(stride not in (0, 1) for stride in axis.strides)
             folds = sum(not s and use.mode != "read" for s, use in zip(axis.strides, loop.uses))
             return (-(-extent // WIDTH) * per_vector + 3 + 6 * folds) / extent
 
@@ -227,6 +238,22 @@ class Assembly:
         steps.append((step, None))
 
 
+def _may_hold(loop: Loop, axes: list[_Axis], access: int) -> bool:
+    """Whether a store sums short rows, in a loop that could as well go through them by columns."""
+    across, down = axes[:2]
+    is_tall = (
+        not across.blocked and across.extent <= _SHORT_ROW and (down.blocked or down.extent > 8)
+    )
+    if not is_tall or down.strides[access]:
+        return False
+    # The order of the additions must not change: so no element may be reached in two ways.
+    writes = [i for i, use in enumerate(loop.uses) if use.mode != "read"]
+    buffers = {loop.uses[i].region.buffer for i in writes}
+    return len(buffers) == len(writes) and all(
+        across.strides[i] == 1 and not 0 < abs(down.strides[i]) < across.extent for i in writes
+    )
+
+
 def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
     """Return the code of a loop, now that it is known how each access steps along a vector."""
     before: list[tuple[Any, ...]] = []
@@ -255,7 +282,9 @@ def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
             mode if revisits or not buffer.written_once else "set",
             stepping,
         )
-        if stepping is not Stepping.SAME or mode == "set":
+        if OPCODES[store] == SUM_INTO and _may_hold(loop, axes, access):
+            inner.append((store, d, access, HELD))
+        elif stepping is not Stepping.SAME or mode == "set":
             inner.append((store, d, access))
         else:
             before.append((("begin", mode), spare))

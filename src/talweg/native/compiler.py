@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
@@ -10,12 +10,16 @@ from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 
 from talweg.native.instructions import (
+    FLOAT,
+    HELD,
     LOOP_INSTRUCTIONS,
     NEXT,
     OPCODES,
     ROW,
     SCALAR_INSTRUCTIONS,
+    SUM_INTO,
     Machine,
+    Stepping,
 )
 from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, target, word
 from talweg.native.tables import Access, Frame, Kind, Slot, Step
@@ -24,6 +28,12 @@ Instruction: TypeAlias = tuple[int, int, int, int, int, int]
 Code: TypeAlias = tuple[Instruction, ...]
 
 _EMITTERS = {OPCODES[key]: emit for key, emit in (SCALAR_INSTRUCTIONS | LOOP_INSTRUCTIONS).items()}
+_LOAD = LOOP_INSTRUCTIONS["load", FLOAT, Stepping.ADJACENT]
+_STORE = LOOP_INSTRUCTIONS["store", FLOAT, "set", Stepping.ADJACENT]
+
+
+def _is_held(instruction: Instruction) -> bool:
+    return instruction[0] == SUM_INTO and instruction[3] == HELD
 
 
 class _Compiler(Machine):
@@ -76,18 +86,48 @@ class _Compiler(Machine):
             self._run(code[:-1])
             return
         first, last = opcodes.index(ROW), opcodes.index(NEXT)
-        whole = columns & -WIDTH
+        before, inner, after = code[:first], code[first + 1 : last], code[last + 1 : -1]
+        if any(map(_is_held, inner)):
+            self._emit_by_columns(before + inner, rows, columns)
+            return
         for row in self._counting(rows, 1, {}):
             self.row = row
-            self._run(code[:first])
-            for column in self._counting(whole, WIDTH, self.values):
-                self.column, self.count = column, None
-                self._run(code[first + 1 : last])
-            self.values = {d: self.values[d] for _, d, *_ in code[:first]}
-            for _ in self._counting(columns - whole, WIDTH, self.values):
-                self.column, self.count = self.rows.like(whole), self.rows.like(columns - whole)
-                self._run(code[first + 1 : last])
-            self._run(code[last + 1 : -1])
+            self._run(before)
+            for _ in self._vectors(columns, [d for _, d, *_ in before]):
+                self._run(inner)
+            self._run(after)
+
+    def _emit_by_columns(self, code: Code, rows: Lanes | int, columns: Any) -> None:
+        """Go down the rows for each vector of columns, with the sums over them in registers.
+
+        In memory, each addition would have to wait for the store before it.
+        """
+        held = {-1 - i: step for i, step in enumerate(code) if _is_held(step)}
+        for _ in self._vectors(columns, []):
+            self.row = word(self.builder, 0)
+            for register, (_, _, access, *_) in held.items():
+                _LOAD(self, register, access)
+            for row in self._counting(rows, 1, self.values):
+                self.row = row
+                for i, step in enumerate(code):
+                    if _is_held(step):
+                        self.values[-1 - i] += self.get(step[1])
+                    else:
+                        self._run([step])
+            self.row = word(self.builder, 0)
+            for register, (_, _, access, *_) in held.items():
+                _STORE(self, register, access)
+
+    def _vectors(self, columns: Any, kept: list[int]) -> Iterator[None]:
+        """Stand at each whole vector of `columns`, and then at the rest with `kept` registers."""
+        whole = columns & -WIDTH
+        for column in self._counting(whole, WIDTH, self.values):
+            self.column, self.count = column, None
+            yield
+        self.values = {register: self.values[register] for register in kept}
+        for _ in self._counting(columns - whole, WIDTH, self.values):
+            self.column, self.count = self.rows.like(whole), self.rows.like(columns - whole)
+            yield
 
     def _counting(self, stop: Lanes | int, step: int, carried: dict[int, Lanes]) -> Iterator[Lanes]:
         """Yield the counter of a loop. One that is known to run at most once needs none."""
@@ -171,9 +211,9 @@ def module_of_program(steps: Sequence[tuple[Step, Code | None]]) -> Any:
 
 
 class MachineCode:
-    """The functions of a module, compiled. Their `addresses` hold while this object lives."""
+    """The functions of a module, compiled. Their `addresses`, by key, hold while this lives."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, keys: Sequence[Hashable]) -> None:
         text, names = str(source), [f.name for f in source.functions if f.blocks]
         triple, cpu, features = target()
         with global_compiler_lock:
@@ -185,7 +225,7 @@ class MachineCode:
             module.triple, module.data_layout = triple, str(machine.target_data)
             engine = llvm.create_mcjit_compiler(module, machine)
             engine.finalize_object()
-            self.addresses = [engine.get_function_address(name) for name in names]
+            self.addresses = dict(zip(keys, map(engine.get_function_address, names)))
         weakref.finalize(self, _release, engine, context).atexit = False
 
 

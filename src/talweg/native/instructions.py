@@ -332,3 +332,6 @@ LOOP_INSTRUCTIONS: Emitters = {
 # A scalar block has only the END.
 END, ROW, NEXT = range(3)
 OPCODES = {key: 3 + i for i, key in enumerate(SCALAR_INSTRUCTIONS | LOOP_INSTRUCTIONS)}
+
+SUM_INTO, HELD = OPCODES["store", FLOAT, "add", Stepping.ADJACENT], 1
+"""With HELD as its field b, this store adds to the same few places in every row of its loop."""

@@ -2,9 +2,10 @@
 
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import addressof, c_char
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -23,6 +24,10 @@ MAX_WORKSPACE = 1 << 29
 _MAX_WHOLE = 1000
 _COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
 _COMPILE_COST_EACH = 1e5
+_NEGLIGIBLE = 1e-3  # The share of a run below which a step is never worth its compile.
+
+_compiled = WeakValueDictionary[compiler.Code, compiler.MachineCode]()
+"""The steps that living programs have compiled. They serve arrays of any length."""
 
 
 class Program:
@@ -68,34 +73,47 @@ class Program:
         self._frame[Frame.PROGRAM] = addressof(self._header)
         self.entry = runtime.address_of_execute()
 
+        self._machine_code: list[compiler.MachineCode] = []
+        self._compiling = threading.Lock()
+
         # Those that gain most for their length are compiled, as far as the limit allows.
         self._codes, length = list[compiler.Code](), 0
-        lengths = {code: compiler.length_of(code) for code in assembly.codes}
+        lengths = {code: compiler.length_of(code) for code in self._link(assembly.codes)}
         for code in sorted(lengths, key=lambda code: lengths[code] / assembly.costs[code]):
-            if length + lengths[code] <= MAX_COMPILED:
+            matters = assembly.costs[code] > _NEGLIGIBLE * self.cost
+            if matters and length + lengths[code] <= MAX_COMPILED:
                 self._codes.append(code)
                 length += lengths[code]
         saved = sum(assembly.costs[code] for code in self._codes) + 1
-        self._patience = (
-            _COMPILE_COST + _COMPILE_COST_EACH * length
-        ) / saved - 10  # Runs; ten are sure to come.
-        self._machine_code: compiler.MachineCode | None = None
-        self._compiling = threading.Lock()
+        runs = (_COMPILE_COST + _COMPILE_COST_EACH * length) / saved
+        self._patience = runs - 10  # Ten are sure to come.
+
+    def _link(self, codes: Iterable[compiler.Code]) -> list[compiler.Code]:
+        """Give the steps whatever machine code exists for `codes`, and return those without."""
+        missing = []
+        for code in codes:
+            if (machine_code := _compiled.get(code)) is None:
+                missing.append(code)
+                continue
+            self._machine_code.append(machine_code)
+            for step in self._assembly.codes[code]:
+                step.function = machine_code.addresses[code]
+        return missing
 
     def compile(self) -> None:
         """Replace the interpreter with specific code. No result changes, even within a solve."""
-        if self._machine_code is not None or not self._compiling.acquire(blocking=False):
+        if not self._compiling.acquire(blocking=False):  # It is never released.
             return
         self._patience, self._header.runs, steps = np.inf, -1, self._assembly.only_stage
         is_short = 0 < sum(compiler.length_of(code or ()) for _, code in steps) <= _MAX_WHOLE
         if is_short and all(compiler.can_be_one_function(*step) for step in steps):
-            self._machine_code = compiler.MachineCode(compiler.module_of_program(steps))
-            (self._header.whole,) = self._machine_code.addresses
-            return
-        self._machine_code = compiler.MachineCode(compiler.module_of_steps(self._codes))
-        for code, address in zip(self._codes, self._machine_code.addresses):
-            for step in self._assembly.codes[code]:
-                step.function = address
+            whole = compiler.MachineCode(compiler.module_of_program(steps), ["whole"])
+            self._machine_code.append(whole)
+            self._header.whole = whole.addresses["whole"]
+        elif missing := self._link(self._codes):
+            fresh = compiler.MachineCode(compiler.module_of_steps(missing), missing)
+            _compiled.update(dict.fromkeys(missing, fresh))
+            self._link(missing)
 
     def compile_if_hot(self, coming: float = 0) -> None:
         """Compile once the runs so far and those `coming` cost about as much as that does."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,9 +12,10 @@ import numpy as np
 from talweg.fitting.losses import Loss, read_loss
 from talweg.fitting.options import UNBOUNDED, read_sides, read_tuning
 from talweg.fitting.solving import solve_squares
+from talweg.methods.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import BlackBox
-from talweg.problem.evaluator import Evaluator
+from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 from talweg.problem.residuals import SquaresEvaluator
@@ -24,6 +26,10 @@ from talweg.verdict.verdict import Verdict
 
 _MAX_STORED = 1_000_000
 """Entries of a Jacobian. A larger one is computed only if it is asked for."""
+_MAX_DENSE = 100_000_000
+"""Entries of the Jacobian of a wide problem. A larger one is a linear operator."""
+_FEWEST_GROUPED = 30
+"""Variables from which `jac_sparsity` saves enough calls to make up for its unfitted steps."""
 _STATUS = {Verdict.MINIMUM: 1, Verdict.BUDGET: 0, Verdict.INTERRUPTED: -2}
 
 
@@ -32,7 +38,8 @@ class LeastSquaresResult(Result):
 
     Attributes:
         cost: Half the sum of the squares, or of the robust loss.
-        fun, jac: The residuals at x and their Jacobian, with no loss applied.
+        fun, jac: The residuals at x and their Jacobian, with no loss applied. That is sparse if
+            `jac` was, and a `LinearOperator` if it is exact and too large to store.
         grad, optimality: The gradient of the cost, and its largest entry that no bound holds.
         active_mask: -1 for a variable on its lower bound, 1 on its upper bound, and otherwise 0.
         status: 1 on success, 0 at a limit, -2 if it was stopped, and otherwise -1.
@@ -58,11 +65,22 @@ class LeastSquaresResult(Result):
             self.jac  # noqa: B018 - now, while the data are as they were
 
     @cached_property
-    def jac(self) -> Floats:
+    def jac(self) -> Any:
         residuals, self._residuals, x = self._residuals, None, self.run.x
         assert residuals is not None
         with np.errstate(all="ignore"):
-            return Evaluator(residuals, x, self._trace).jacobian(x)
+            evaluator = Evaluator(residuals, x, self._trace)
+            if evaluator.derivatives is Derivatives.GIVEN:
+                return evaluator.blackbox.linearize(x)
+            if evaluator.size * len(x) <= _MAX_DENSE or len(x) <= MAX_VARIABLES:
+                return evaluator.jacobian(x)
+        from scipy.sparse.linalg import LinearOperator
+
+        def flat(product: Callable[[Floats, Floats], Floats]) -> Callable[[Any], Floats]:
+            return lambda v: product(x, np.array(v, float).ravel())
+
+        products = flat(evaluator.jacobian_times), flat(evaluator.times_jacobian)
+        return LinearOperator((evaluator.size, len(x)), *products, dtype=float)
 
     @property
     def status(self) -> int:
@@ -73,8 +91,14 @@ class LeastSquaresResult(Result):
         vars(scalar).update(vars(self), fun=self.cost)
         return [("cost" if label == "fun" else label, text) for label, text in scalar.summary()]
 
+    def to_json(self) -> dict[str, Any]:
+        twin = copy(self)
+        twin.jac = self.jac if isinstance(self.jac, np.ndarray) else None
+        return Result.to_json(twin)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"jac": self.jac} | vars(self)
+        state = {"jac": self.jac} | vars(self)
+        return state | {"jac": None} if hasattr(self.jac, "matvec") else state
 
 
 def least_squares(
@@ -106,15 +130,17 @@ def least_squares(
 
     The arguments are those of `scipy.optimize.least_squares`. The search is Levenberg and
     Marquardt's, with exact Jacobians and its own scaling, so `method`, `x_scale`, `diff_step`,
-    `tr_solver`, `tr_options`, `jac_sparsity` and `workers` have no effect.
+    `tr_solver`, `tr_options` and `workers` have no effect.
 
     Args:
         x0: The start: an array of any shape, or a dict or tuple of arrays and numbers.
-        jac: A function that returns the Jacobian. Without one, Talweg differentiates `fun`.
+        jac: A function that returns the Jacobian, dense or sparse. Without one, Talweg
+            differentiates `fun`.
         bounds: `(lower, upper)`, or pairs by name. Equal bounds fix a variable.
         ftol, xtol, gtol: Relative tolerances at which to stop early. By default there are none.
         loss, f_scale: "soft_l1", "huber", "cauchy", "arctan" or a function, to give less weight
             to residuals beyond `f_scale`.
+        jac_sparsity: Where the Jacobian is not zero. It saves calls if `fun` cannot be traced.
         options: `maxiter`, `maxtime`, `record`, `progress` and `trace`, as for `minimize`.
 
     >>> import numpy as np, talweg as tw
@@ -139,7 +165,21 @@ def least_squares(
 
     trace = tuning.settings.trace
     evaluator = SquaresEvaluator(_softened(residuals, robust), x, trace)
+    grouped, why = None, evaluator.why_not_exact
+    if (
+        jac_sparsity is not None
+        and evaluator.derivatives is Derivatives.DIFFERENCES
+        and len(x) >= _FEWEST_GROUPED
+    ):
+        from talweg.problem.sparsity import SparseDifferences
+
+        grouped = SparseDifferences(residuals, jac_sparsity, x)
+        residuals, trace = replace(residuals, jac=grouped), False
+        evaluator = SquaresEvaluator(_softened(residuals, robust), x, trace)
     found = solve_squares(evaluator, x, tuning, callback and _with_residuals(callback, residuals))
+    if grouped is not None:
+        found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
+        found.nfev += grouped.calls.nfev
     result = LeastSquaresResult(found, residuals, trace)
     if verbose:
         print(result)

@@ -35,11 +35,11 @@ class Loss(NamedTuple):
             r = np.ravel(fun(*args))
             return r * np.sqrt(share((r * inverse) ** 2))
 
-        def jacobian(parameters: Any, *args: Any) -> Floats:
+        def jacobian(parameters: Any, *args: Any) -> Any:
             r, J = call_with_jacobian(residuals, parameters, args)
             with np.errstate(all="ignore"):
                 z = (r * inverse) ** 2
-                return (slope(z) / np.sqrt(share(z)))[:, None] * J
+                return _scale_rows(slope(z) / np.sqrt(share(z)), J)
 
         return replace(residuals, fun=softened, jac=jacobian if callable(residuals.jac) else None)
 
@@ -56,6 +56,15 @@ class Loss(NamedTuple):
             return math.inf
         correction = 1 + free / m * float(np.var(curvatures)) / mean**2
         return (correction / mean) ** 2 * float(np.sum(self.influence(r) ** 2)) / (m - free)
+
+
+def _scale_rows(factors: Floats, J: Any) -> Any:
+    if isinstance(J, np.ndarray):
+        return factors[:, None] * J
+    from scipy.sparse import diags_array, issparse
+    from scipy.sparse.linalg import aslinearoperator
+
+    return (diags_array(factors) if issparse(J) else aslinearoperator(diags_array(factors))) @ J
 
 
 def _huber_share(z: Any) -> Any:

@@ -156,6 +156,7 @@ class Worker:
         bindings = [binding for path in self.paths for binding in path.bindings.values()]
         self._frames = np.array([binding.address for binding in bindings])
         self._programs = [binding.program for binding in bindings]
+        objective.cost = self._programs[0].cost
         cost = max(program.cost for program in self._programs) + len(self._x0) ** 2 + 20
         self._slice.allowance = math.ceil(_LOOK_EVERY / cost)
 

@@ -2,11 +2,12 @@
 
 import math
 
+from talweg.methods.cholesky import factor_lower, stay_responsive
 from talweg.methods.driver import is_blocked
 from talweg.methods.search import Search
 from talweg.native.kernel import Floats, helper
-from talweg.native.vectors import EPS, add_scaled, dot, fill, largest
-from talweg.problem.objective import Objective, Request, ask, bounds, hessian, is_bounded
+from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, largest
+from talweg.problem.objective import Objective, bounds, hessian, is_bounded
 
 MAX_VARIABLES = 10_000
 
@@ -38,39 +39,20 @@ def free_hessian(search: Search, H: Floats, scratch: Floats) -> float:
 def solve_shifted(
     H: Floats, shift: float, g: Floats, L: Floats, d: Floats, objective: Objective | None = None
 ) -> bool:
-    """Solve `(H + shift*I) d = -g` by Cholesky's method, or return False if it is not positive.
-
-    The factor goes into L, with its diagonal inverted.
-    """
+    """Solve `(H + shift*I) d = -g` with the factor L, or return False if it is not positive."""
     n = len(g)
     for i in range(n):
-        stay_responsive(objective, i, d)
-        first = 0  # Leading zeros stay zeros, which makes a banded matrix cheap.
-        while first < i and H[i, first] == 0:
-            L[i, first] = 0.0
-            first += 1
-        for j in range(first, i + 1):
-            rest = H[i, j] - dot(L[i, first:j], L[j, first:j])
-            if j < i:
-                L[i, j] = rest * L[j, j]
-            elif rest + shift > EPS * abs(H[i, i]):
-                L[i, i] = 1 / math.sqrt(rest + shift)
-            else:
-                return False
-        d[i] = -(g[i] + dot(L[i, first:i], d[first:i])) * L[i, i]
+        copy(H[i][: i + 1], L[i])
+        L[i, i] += shift
+    if not factor_lower(L, EPS, objective):
+        return False
+    for i in range(n):
+        d[i] = -(g[i] + dot(d[:i], L[i])) / L[i, i]
     for i in range(n - 1, -1, -1):
-        solved = d[i] = d[i] * L[i, i]
+        solved = d[i] = d[i] / L[i, i]
         for k in range(i):
             d[k] -= solved * L[i, k]
     return True
-
-
-@helper
-def stay_responsive(objective: Objective | None, row: int, d: Floats) -> None:
-    """Let Python see to the clock and Ctrl-C now and then, in a long factorisation."""
-    if objective is not None:
-        if len(d) > 500 and row % 8 == 0:
-            ask(objective, Request.POLL.value, d, d, d)
 
 
 @helper

@@ -11,11 +11,12 @@ import math
 from enum import IntEnum
 from typing import NamedTuple
 
+from talweg.methods.cholesky import factor_lower, stay_responsive
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, Integers, helper, inlined
 from talweg.native.pointers import address_of, integers_at
 from talweg.native.vectors import EPS, dot, fill
-from talweg.problem.objective import Objective, Request, ask
+from talweg.problem.objective import Objective
 
 
 class Outcome(IntEnum):
@@ -64,18 +65,18 @@ def solve_qp(
     The `objective` only serves to notice Ctrl-C and the clock while a large program is solved.
     """
     n, u, r, side = len(g), qp.u, qp.r, qp.side
-    if not factor(qp, H):
+    if not factor(qp, H, objective):
         return Outcome.BROKEN
     for k in range(n, len(side)):
         wanted = side[k] or (1.0 if qp.low[k] == qp.high[k] else 0.0)
         side[k] = 0.0
+        stay_responsive(objective, k, g)
         if wanted and math.isfinite(limit(qp, k, wanted)) and express(qp, A, k, 1e-6) > 0:
             add(qp, k, wanted)
 
     dual_feasible = False
     for change in range(10 * len(side) + 50):
-        if n > 100 and change % 32 == 31:
-            ask(objective, Request.POLL.value, g, g, g)
+        stay_responsive(objective, change + 1, g)
         solve_with_active(qp, g)
         if not dual_feasible:
             worst, pull = -1, 0.0
@@ -120,7 +121,7 @@ def limit(qp: QP, k: int, side: float) -> float:
 
 
 @helper
-def factor(qp: QP, H: Floats) -> bool:
+def factor(qp: QP, H: Floats, objective: Objective) -> bool:
     """Set up the factors with just the bounds active, and return whether H is positive definite."""
     n, order, L, q = len(H), qp.active, qp.R, 0
     last = n
@@ -134,12 +135,14 @@ def factor(qp: QP, H: Floats) -> bool:
             order[last], qp.side[k] = k, 0.0
     qp.size[0] = q
     for i in range(n):
-        fill(qp.Z[i], 0.0)
         for j in range(i + 1):
-            rest = H[order[i], order[j]] - dot(L[i][:j], L[j])
-            if j == i and not rest > 8 * EPS * H[order[i], order[i]]:
-                return False
-            L[i, j] = qp.Z[j, order[i]] = rest / L[j, j] if j < i else math.sqrt(rest)
+            L[i, j] = H[order[i], order[j]]
+    if not factor_lower(L, 8 * EPS, objective):
+        return False
+    for first in range(0, n, 8):  # A cache line of each row of L at a time.
+        for i in range(n):
+            for j in range(first, min(first + 8, n)):
+                qp.Z[j, order[i]] = L[i, j] if j <= i else 0.0
     return True
 
 

@@ -18,6 +18,10 @@ from talweg.native.vectors import EPS, dot, largest, norm
 from talweg.problem.objective import bounds, is_bounded
 
 MAX_RESTARTS = 12
+FEW = 30
+"""With more variables, a search ends before it has learnt them all, and converges linearly."""
+CHEAP = 1e5
+"""The cost of a gradient that takes some tens of microseconds."""
 
 # What a guess at the scales rests on: nothing, sizes and slopes, or for some variable its slope.
 EVEN, SIZED, BLIND = 0, 1, 2
@@ -147,7 +151,7 @@ def look_along(
     if gain >= 0 and not pace.guessing:
         if pace.idle >= patience or gain <= (noise if objective.differenced else EPS * noise):
             return Stop.ROUNDING, f
-        precision, origin = (1e-9, 0.1) if objective.differenced else (4 * EPS, 1e-2)
+        precision, origin = (1e-9, 0.1) if objective.differenced else (digits(search), 1e-2)
         if gain <= precision * precision * (pace.first_value - f):
             size = max(largest(search.x), origin * pace.first_size)
             if largest(d) <= precision * size:
@@ -168,6 +172,16 @@ def look_along(
             elif distance > 1e40:
                 stop = Stop.ROUNDING
     return stop, lower
+
+
+@helper
+def digits(search: Search) -> float:
+    """Return the share of x below which steps are not worth their evaluations.
+
+    Values tell points apart to 1e-8 at best. Slopes go on to the last bit, which can double the
+    steps of a wide search, and so is left to those whose steps cost next to nothing.
+    """
+    return 4 * EPS if len(search.x) <= FEW or search.objective.cost < CHEAP else 1e-10
 
 
 @helper

@@ -14,6 +14,7 @@ import numpy as np
 from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.method import Method
 from talweg.methods.qp import Outcome, add_to
+from talweg.methods.quasi_newton import FEW
 from talweg.methods.run import Run
 from talweg.methods.search import Search, Stop, open_search
 from talweg.methods.sqp_model import (
@@ -106,8 +107,10 @@ def try_step(state: State, search: Search) -> Stop:
     stop = tolerance_met(search) if is_feasible else Stop.NOT_YET
     by_differences = search.objective.differenced != 0
     exhausted = gain <= noise and is_feasible and by_differences and not pace.guessing
-    precision = 1e-10 if by_differences and is_feasible else 1e-14
-    if exhausted or pace.idle >= PATIENCE or in_scales(state, x, d, 1e-2) <= precision:
+    is_wide = len(x) > FEW
+    precision = 1e-10 if (by_differences or is_wide) and is_feasible else 1e-14
+    patience = 3 * PATIENCE if is_wide and not by_differences else PATIENCE
+    if exhausted or pace.idle >= patience or in_scales(state, x, d, 1e-2) <= precision:
         stop = Stop.ROUNDING
     if stop != Stop.NOT_YET:
         pace.settled = share == 1

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from talweg.methods.bfgs import update_inverse_hessian
 from talweg.methods.qp import QP, Outcome, add_to, reserve_qp, solve_qp
+from talweg.methods.quasi_newton import FEW
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, record_at
@@ -189,7 +190,8 @@ def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     """Update H for the step s, over which the Lagrangian's gradient changed by y.
 
     Powell's damping mixes B s into y, so that B stays positive definite. As in BFGS, H is first
-    scaled up if it proves too small, and a guess is scaled to err on the large side.
+    scaled up if it proves too small. A guess is scaled to err on the large side, unless there are
+    many variables: each direction in which it is too large takes a step to mend.
     """
     sy, sBs = dot(s, y), dot(s, Bs)
     if not sBs > 0:
@@ -202,6 +204,8 @@ def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     Hy = state.scratch[: len(s)]
     matvec(state.H, y, Hy)
     sy, yHy = dot(s, y), dot(y, Hy)
-    scale = 4 * sBs / sy if measured else min(max(sy / yHy, 1.0), 5.0)
+    scale = min(max(sy / yHy, 1.0), 5.0)
+    if measured:
+        scale = 4 * sBs / sy if len(s) <= FEW else sy / yHy
     update_inverse_hessian(state.H, s, Hy, sy, yHy, scale, 1.0)
     state.pace.guessing = 0

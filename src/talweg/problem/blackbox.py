@@ -28,10 +28,13 @@ class BlackBox:
     """The step that forward differences start with, if the user has chosen one."""
     hurries = False
     """Whether forward differences will do for a Jacobian while a search takes long steps."""
+    has_hurried = False
+    """Whether they did for the last one."""
     forgiving = False
     """Whether the function is known to work somewhere, so that a domain error only means NaN."""
+    size = -1
+    """How many values a vector function returns, once that is known."""
     _precision = 0.0  # of the type that the function returns, if coarser than float64
-    _size = -1  # of the vector that a vector function returns
 
     def __init__(self, function: Function, objective: Objective) -> None:
         self.function, self.objective = function, objective
@@ -136,32 +139,47 @@ class BlackBox:
 
     def jacobian(self, x: Floats) -> Floats:
         """Return the Jacobian of a vector function at x, with a row for each of its values."""
-        function, n = self.function, len(x)
+        return _dense(self.linearize(x))
+
+    def linearize(self, x: Floats) -> Any:
+        """Return the Jacobian, as a sparse matrix or a linear operator if `jac` gives one."""
         self.njev += 1
-        if not callable(function.jac):
-            values = self._last[1] if x.tobytes() == self._last[0] else self.values(x)
-            if not np.isfinite(values).all():
-                return np.full((len(values), n), math.nan)
-            typical, before, self._linearized = self._typical_sizes(x), self._linearized, x.copy()
-            if self.hurries and before is not None:
-                steps = stencils.FORWARD * np.maximum(np.abs(x), typical)
-                if (np.abs(x - before) > 100 * STRIDE * steps).any():
-                    J = stencils.forward_jacobian(self._call_vector, x, values, steps, function.box)
-                    if np.isfinite(J).all():
-                        return J
-            return stencils.jacobian(self._call_vector, x, values, typical, function.box)
-        if self._size < 0:
+        return self._given_jacobian(x) if callable(self.function.jac) else self._difference(x)
+
+    def _difference(self, x: Floats) -> Floats:
+        values, box = (
+            self._last[1] if x.tobytes() == self._last[0] else self.values(x),
+            self.function.box,
+        )
+        if not np.isfinite(values).all():
+            return np.full((len(values), len(x)), math.nan)
+        typical, before, self._linearized = self._typical_sizes(x), self._linearized, x.copy()
+        self.has_hurried = False
+        if self.hurries and before is not None:
+            steps = stencils.FORWARD * np.maximum(np.abs(x), typical)
+            if (np.abs(x - before) > 100 * STRIDE * steps).any():
+                J = stencils.forward_jacobian(self._call_vector, x, values, steps, box)
+                if np.isfinite(J).all():
+                    self.has_hurried = True
+                    return J
+        return stencils.jacobian(self._call_vector, x, values, typical, box)
+
+    def _given_jacobian(self, x: Floats) -> Any:
+        if self.size < 0:
             self.values(x)
-        given, m = _dense(self._ask(function.jac, x)), self._size
+        given, m, n = self._ask(self.function.jac, x), self.size, len(x)
+        if _is_compact(given) and given.shape == (m, n):
+            return given
         if m == 1:
-            return function.layout.flatten(given, "The gradient from jac")[None]
-        J = np.array(given, dtype=float)
-        if J.size != m * n or (n > 1 and (J.ndim < 2 or (J.shape[-1] == m != n and J.ndim == 2))):
+            return self.function.layout.flatten(_dense(given), "The gradient from jac")[None]
+        J = given if _is_compact(given) else np.array(given, dtype=float)
+        is_transposed = n > 1 and (J.ndim < 2 or (J.shape[-1] == m != n and J.ndim == 2))
+        if math.prod(J.shape) != m * n or is_transposed:
             raise ValueError(
                 f"jac must return a row for each of the {m} values and a column for each of the "
                 f"{n} variables, but returned an array of shape {J.shape}."
             )
-        return J.reshape(m, n)
+        return _dense(J).reshape(m, n)
 
     def _known_value(self, x: Floats) -> float:
         """Return the value at x, from memory if possible. With jac=True, the gradient is kept."""
@@ -208,7 +226,7 @@ class BlackBox:
         if point != self._hessian[0]:
             self.nhev += 1
             given = self._ask(self.function.hess, x)
-            if not (hasattr(given, "toarray") or hasattr(given, "matvec")):
+            if not _is_compact(given):
                 given = np.array(given, dtype=float)
                 if given.size == n * n and (n == 1 or given.ndim > 2):
                     given = given.reshape(n, n)
@@ -258,16 +276,16 @@ class BlackBox:
 
     def _call_vector(self, x: Floats) -> Floats:
         """Return the values of a vector function at x, an array that is given away."""
-        returned = self._returned(x, self._size >= 0)
+        returned = self._returned(x, self.size >= 0)
         if returned is _OFF_DOMAIN:
-            return np.full(self._size, math.nan)
+            return np.full(self.size, math.nan)
         values = _as_vector(returned)
-        if len(values) != self._size >= 0:
+        if len(values) != self.size >= 0:
             raise ValueError(
-                f"The function returned {self._size} values at first, and {len(values)} later. "
+                f"The function returned {self.size} values at first, and {len(values)} later. "
                 "It must always return equally many."
             )
-        self._size = len(values)
+        self.size = len(values)
         return values
 
 
@@ -283,10 +301,15 @@ def _as_vector(returned: Any) -> Floats:
     return array.astype(np.float64, copy=False).ravel()
 
 
+def _is_compact(matrix: Any) -> bool:
+    """Whether this is a sparse matrix or a linear operator."""
+    return hasattr(matrix, "toarray") or hasattr(matrix, "matvec")
+
+
 def _dense(matrix: Any) -> Any:
     """Return a sparse matrix or a linear operator as an array, and anything else as it is."""
     if hasattr(matrix, "toarray"):
-        return matrix.toarray()
+        return matrix.toarray().astype(float, copy=False)
     return matrix @ np.eye(matrix.shape[1]) if hasattr(matrix, "matvec") else matrix
 
 

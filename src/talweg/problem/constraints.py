@@ -15,13 +15,13 @@ from talweg.native.vectors import EPS
 from talweg.problem import stencils
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
-from talweg.problem.objective import Request
 from talweg.problem.watch import Watch
 
 _KEYS = frozenset(("type", "fun", "jac", "args"))
 _UPPER = {"eq": 0.0, "ineq": math.inf}
 _SINGLE = (dict, str)
 _TOKENS = count(1)
+_LARGE_JACOBIAN, _PROBES = 4_000_000, 16
 
 
 class Block(NamedTuple):
@@ -138,28 +138,23 @@ class Constraints:
         total = np.zeros_like(x)
         for block, rows in self._spans():
             if weights[rows].any():
-                source, part = block.source, np.empty_like(x)
-                if type(source) is Evaluator:
-                    source.answer(Request.TIMES_JACOBIAN, x, weights[rows], part)
+                if type(block.source) is Evaluator:
+                    total += block.source.times_jacobian(x, weights[rows])
                 else:
-                    part = weights[rows] @ source
-                total += part
+                    total += block.source.T @ weights[rows]
         return total
 
     def reaches(self, x: Floats, sizes: Floats) -> Floats:
         """Return how much each row could change if the variables moved by each row of `sizes`."""
-        parts = [
-            abs(block.source.jacobian(x) if type(block.source) is Evaluator else block.source)
-            @ sizes.T
-            for block in self.blocks
-        ]
+        parts = [_reaches(block.source, x, sizes) for block in self.blocks]
         reaches = np.concatenate([*parts, np.empty((0, len(sizes)))]).T
         return np.nan_to_num(reaches, nan=0.0, posinf=0.0)
 
     def given_jacobians(self, x: Floats) -> Iterator[tuple[str, Floats, Floats]]:
         """Yield the name of each constraint with a `jac`, what that gives at x, and differences."""
         for name, source, *_ in self.blocks:
-            if type(source) is Evaluator and source.derivatives is Derivatives.GIVEN:
+            is_given = type(source) is Evaluator and source.derivatives is Derivatives.GIVEN
+            if is_given and source.size * len(x) <= 25 * _LARGE_JACOBIAN:
                 sizes, box = stencils.typical_sizes(x), source.function.box
                 measured = stencils.jacobian(source.values, x, source.values(x), sizes, box)
                 yield name, source.jacobian(x), measured
@@ -191,6 +186,20 @@ class Constraints:
         if key not in self._dense:
             self._dense[key] = np.ascontiguousarray(matrix.toarray())
         return self._dense[key]
+
+
+def _reaches(source: Any, x: Floats, sizes: Floats) -> Floats:
+    """Return |J| @ sizes.T. For a large function, random steps give an estimate without J."""
+    if type(source) is not Evaluator:
+        return abs(source) @ sizes.T
+    is_large = source.size > len(sizes) * _PROBES and source.size * len(x) > _LARGE_JACOBIAN
+    if not is_large or source.derivatives is Derivatives.DIFFERENCES:
+        return abs(source.jacobian(x)) @ sizes.T
+    random, squares = np.random.default_rng(0), np.zeros((len(sizes), source.size))
+    for _ in range(_PROBES):
+        shares = random.standard_normal(len(x))
+        squares += np.square([source.jacobian_times(x, shares * row) for row in sizes])
+    return np.sqrt(squares.T / _PROBES)
 
 
 def _read(given: Any, objective: Function, x0: Floats, trace: bool | None) -> list[Block]:

@@ -60,8 +60,6 @@ class Evaluator:
     watch: Watch | None = None
     size = 1
     """How many values the function has."""
-    work = math.inf
-    """Roughly how many operations a traced value and gradient take."""
     residual_count = 0
     """How many residuals the trace shows, if it is a sum of squares that programs can serve."""
     _is_specialised = False
@@ -87,7 +85,7 @@ class Evaluator:
         self._reset_allowance()
 
     def _open(self) -> None:
-        self.objective = objective = Objective(server=id(self))
+        self.objective = objective = Objective(server=id(self), cost=math.inf)
         self._frames, self._answered = objective.frames, objective.answered
         self.blackbox = BlackBox(self.function, objective)
         if (box := self.function.box) is not None:
@@ -131,6 +129,11 @@ class Evaluator:
         if self._paths and not self._ended_astray:
             return _EXACT
         return Derivatives.GIVEN if self.function.gives_gradient else Derivatives.DIFFERENCES
+
+    @property
+    def work(self) -> float:
+        """Roughly how many operations a value and gradient take, if the function is traced."""
+        return self.objective.cost
 
     @property
     def why_not_exact(self) -> str:
@@ -224,7 +227,13 @@ class Evaluator:
         m, n = self.size, len(x)
         if m <= n:
             return self._unit_by_unit(TIMES_JACOBIAN, x, m, n)
-        return self._unit_by_unit(JACOBIAN_TIMES, x, n, m).T.copy()
+        return self._unit_by_unit(JACOBIAN_TIMES, x, n, m).T
+
+    def jacobian_times(self, x: Floats, v: Floats) -> Floats:
+        return self._array(JACOBIAN_TIMES, x, v, self.size)
+
+    def times_jacobian(self, x: Floats, weights: Floats) -> Floats:
+        return self._array(TIMES_JACOBIAN, x, weights, len(x))
 
     def _array(self, request: int, x: Floats, v: Floats, length: int) -> Floats:
         out = np.empty(length)
@@ -308,8 +317,8 @@ class Evaluator:
             HESSIAN: lambda: blackbox.hessian(x),
             VALUES: lambda: blackbox.values(x),
             JACOBIAN: lambda: blackbox.jacobian(x),
-            JACOBIAN_TIMES: lambda: blackbox.jacobian(x) @ v,
-            TIMES_JACOBIAN: lambda: v @ blackbox.jacobian(x),
+            JACOBIAN_TIMES: lambda: blackbox.linearize(x) @ v,
+            TIMES_JACOBIAN: lambda: blackbox.linearize(x).T @ v,
         }
         out[:] = arrays[request]().ravel()
         return 0.0
@@ -343,7 +352,7 @@ class Evaluator:
             self._frames[request] = binding.address
         program = next(iter(path.bindings.values())).program
         objective.entry, objective.traced, objective.differenced = program.entry, 1, 0
-        objective.noise, self.work, n = 0.0, program.cost, self.function.layout.size
+        objective.noise, objective.cost, n = 0.0, program.cost, self.function.layout.size
         self._is_astray = self._ended_astray = False
         self.residual_count = path.translation.residual_count
         self._batch = self._first_batch = max(1, int(_POLL_EVERY * 1e9 / (program.cost + n * n)))
@@ -353,7 +362,7 @@ class Evaluator:
         recall.forget(self.function)
         if self._demanded:
             raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
-        self._paths, self._is_astray, self.work = [], False, math.inf
+        self._paths, self._is_astray, self.objective.cost = [], False, math.inf
         self.objective.traced, self.objective.frames, self.residual_count = 0, _NONE, 0
         self._refusal = Untraceable(refusal.reason, refusal.line)
 
@@ -375,7 +384,8 @@ class Evaluator:
             left = self.watch.maxfev - nfev
         if not self._paths:
             return
-        if not self.blackbox.nfev:  # Plain calls end a batch early, and say nothing of its pace.
+        # Plain calls and long factorisations end a batch early, and say nothing of its pace.
+        if not self.blackbox.nfev and self.objective.credit <= 0:
             pace = _POLL_EVERY / max(now - self._polled, _POLL_EVERY / 2)
             self._batch = max(1, int(self._batch * pace))
         for binding in self._paths[0].bindings.values():

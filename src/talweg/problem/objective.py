@@ -42,6 +42,7 @@ class Objective(Structure):
         ("server", c_int64),
         ("credit", c_int64),  # how many more answers programs may give before a poll
         ("traced", c_int64),  # whether derivatives cost about as much as a value
+        ("cost", c_double),  # roughly the operations in a traced gradient, or else infinity
         ("differenced", c_int64),  # whether the gradient comes from finite differences
         ("noise", c_double),  # the error in the value at the last gradient, if more than rounding
         ("lower", c_int64),  # the addresses of the bounds, or 0 if there are none

@@ -3,6 +3,7 @@
 To kernels and to the verdict it is the scalar r·r, which also answers the `SQUARES` requests.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -55,6 +56,16 @@ class SquaresEvaluator(Evaluator):
         elif self._model is not None:
             path = kept_path(function, x, self._model)
         return path or SquaresPath(function, x)
+
+    def confirm(self, x: Floats, value: float = math.nan) -> bool:
+        """A search must not end on forward differences, which would hide dependent columns."""
+        blackbox = self.blackbox
+        if self._paths or not blackbox.may_hurry:
+            return super().confirm(x, value)
+        blackbox.may_hurry = False
+        if blackbox.vector.has_hurried:
+            self._stored = (b"", None)
+        return not blackbox.vector.has_hurried
 
     def expect_noise(self) -> None:
         """From now on, take differences over steps that are long enough for noisy residuals."""
@@ -111,13 +122,13 @@ def squares_of(residuals: Function) -> Function:
 def _gradient_from(residuals: Function) -> Callable[..., Floats]:
     def gradient(parameters: Any, *args: Any) -> Floats:
         r, J = call_with_jacobian(residuals, parameters, args)
-        return 2 * r @ J
+        return 2 * (J.T @ r)
 
     return gradient
 
 
-def call_with_jacobian(residuals: Function, parameters: Any, args: Any) -> tuple[Floats, Floats]:
-    """Return the residuals and their Jacobian from plain calls, checked and as arrays."""
+def call_with_jacobian(residuals: Function, parameters: Any, args: Any) -> tuple[Floats, Any]:
+    """Return the residuals and their Jacobian from plain calls, checked. It may be sparse."""
     x = residuals.layout.flatten(parameters, "x")
     plain = BlackBox(replace(residuals, args=args), Objective())
-    return plain.values(x), plain.jacobian(x)
+    return plain.values(x), plain.linearize(x)

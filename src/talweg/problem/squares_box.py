@@ -14,6 +14,7 @@ from talweg.problem.objective import Objective
 from talweg.problem.stencils import three_points
 
 _LONG_STEPS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+_WORTH_HURRYING = 20_000  # Entries of the Jacobian.
 
 
 class ResidualBox(BlackBox):
@@ -47,6 +48,7 @@ class ResidualBox(BlackBox):
 class SquaresBox(BlackBox):
     """The scalar r·r. It keeps the latest residuals, for the Jacobian at the same point."""
 
+    may_hurry = True
     _latest: tuple[bytes, Any] = (b"", None)
 
     def __init__(self, function: Function, objective: Objective, residuals: Function) -> None:
@@ -64,6 +66,7 @@ class SquaresBox(BlackBox):
 
     def jacobian(self, x: Floats) -> Floats:
         self.njev += 1
+        self.vector.hurries = self.may_hurry and self.vector.size * len(x) >= _WORTH_HURRYING
         return self._counted(self.vector.jacobian, x)
 
     def _call(self, x: Floats) -> float:

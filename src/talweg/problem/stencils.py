@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.native.kernel import Floats
+from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.vectors import EPS
 from talweg.problem.bounds import Box
 
@@ -29,14 +29,22 @@ class Stencil(NamedTuple):
     @property
     def slope(self) -> Any:
         """The derivative of the parabola through the three points."""
-        a, b = self.a, self.b
-        return (self.change_b * (a / b) - self.change_a * (b / a)) / (a - b)
+        return _slope(*self)
 
     @property
     def bend(self) -> Any:
         """The size of the second difference."""
-        a, b = self.a, self.b
-        return abs(2 * (self.change_a - self.change_b * (a / b)) * (a / (a - b)))
+        return _bend(*self)
+
+
+@helper
+def _slope(a: float, b: float, change_a: Any, change_b: Any) -> Any:
+    return (change_b * (a / b) - change_a * (b / a)) / (a - b)
+
+
+@helper
+def _bend(a: float, b: float, change_a: Any, change_b: Any) -> Any:
+    return abs(2 * (change_a - change_b * (a / b)) * (a / (a - b)))
 
 
 def three_points(
@@ -102,35 +110,50 @@ def jacobian(
     `typical` holds the size that each variable is taken to have when it is near zero. An entry
     that proves wrong by orders of magnitude is corrected in place.
     """
-    J = np.zeros((len(f), len(x)))
-    rounding = EPS * np.abs(f)
+    J, slopes = np.zeros((len(f), len(x)), order="F"), np.empty(len(f))
     for i, size in enumerate(np.maximum(np.abs(x), typical).tolist()):
         if box is not None and box.lower[i] == box.upper[i]:
             continue
-        J[:, i], factor = math.nan, 1.0
+        factor, is_found = 1.0, False
         for attempt in range(5):
             stencil = three_points(function, x, f, i, CENTRAL * size * factor, box)
             if stencil is None:
                 factor /= 1e3
                 continue
-            change = np.abs(stencil.change_a) + np.abs(stencil.change_b)
-            bend = stencil.bend
-            too_short = not (change > 1e6 * rounding).any()
-            too_long = ((bend > 1e-2 * change) & (bend > 1e-4 * np.abs(f)) & (f != 0)).any()
+            too_short, too_long, has_changed = _appraise(*stencil, f, slopes)
+            if attempt == 0 or factor < 1 or not too_long:
+                J[:, i], is_found = slopes, True
             if not (too_short or too_long):
-                J[:, i] = stencil.slope
                 if attempt:
                     typical[i] = size * factor
                 break
-            if attempt == 0 or factor < 1 or not too_long:
-                J[:, i] = stencil.slope
-            unused = attempt >= 2 and not change.any()
+            unused = attempt >= 2 and not has_changed
             if unused or (too_long and factor > 1) or (too_short and factor < 1):
                 break
             factor *= 1e-3 if too_long else 1e3
             if CENTRAL * size * factor < 1e4 * EPS * abs(x[i]):
                 break
+        if not is_found:
+            J[:, i] = math.nan
     return J
+
+
+@kernel
+def _appraise(
+    a: float, b: float, change_a: Floats, change_b: Floats, f: Floats, slopes: Floats
+) -> tuple[bool, bool, bool]:
+    """Set a stencil's `slopes`. Return whether it is too short, too long, and shows a change."""
+    is_clear = is_bent = has_changed = False
+    for k in range(len(f)):
+        slopes[k], bend = (
+            _slope(a, b, change_a[k], change_b[k]),
+            _bend(a, b, change_a[k], change_b[k]),
+        )
+        change = abs(change_a[k]) + abs(change_b[k])
+        is_clear |= change > 1e6 * EPS * abs(f[k])
+        is_bent |= (bend > 1e-2 * change) & (bend > 1e-4 * abs(f[k])) & (f[k] != 0)
+        has_changed |= change != 0
+    return not is_clear, is_bent, has_changed
 
 
 def forward_jacobian(
@@ -140,11 +163,12 @@ def forward_jacobian(
     places = x + steps
     if box is not None:
         places = np.where(places <= box.upper, places, np.maximum(x - steps, box.lower))
-    J = np.zeros((len(f), len(x)))
+    J = np.zeros((len(f), len(x)), order="F")
     for i in np.flatnonzero(places != x).tolist():
         point = x.copy()
         point[i] = places[i]
-        J[:, i] = (function(point) - f) / (places[i] - x[i])
+        np.subtract(function(point), f, out=J[:, i])
+        J[:, i] /= places[i] - x[i]
     return J
 
 

@@ -15,12 +15,14 @@ from talweg.problem.constraints import Constraints
 from talweg.problem.lagrangian import Lagrangian
 from talweg.problem.watch import OutOfEvaluations, OutOfTime
 from talweg.solve.settings import Settings
-from talweg.solve.solving import Solve
+from talweg.solve.solving import Solve, at_most
 from talweg.solve.strategy import default_method, find_minimum
 from talweg.verdict.candidate import SHRINKAGE, Candidate
 from talweg.verdict.probe import Probe, sizes_of
 from talweg.verdict.verdict import Verdict
 
+EASY_SQP, MAX_SQP = 400, 2000
+"""Up to so many variables, SQP is the first choice, and a choice at all."""
 MAX_OUTER_STEPS = 40
 MAX_STIFFENINGS = 10
 NEGLIGIBLE = 1e-8
@@ -42,16 +44,22 @@ class ConstrainedSearch:
         self.constraints, self.x0 = constraints, x0
         constraints.begin(solve.watch.maxtime)
         named, n, m = type(solve.settings.method), len(x0), constraints.size
-        # A step of SQP costs O(n³). Many constraints make the augmented Lagrangian slow too.
-        is_large = n > 2000 or (n > 400 and m < n / 4) or n * m > 5e7
-        self.uses_sqp = named is SQP or not (is_large or named is LBFGS)
+        # A step of SQP costs O(n³). But many equations, such as those of a discretised motion,
+        # make the augmented Lagrangian slower still.
+        may_use_sqp = named is not LBFGS and n <= MAX_SQP and n * m <= 5e7
+        prefers_sqp = n <= EASY_SQP or np.count_nonzero(np.equal(*constraints.limits)) >= n / 4
+        self.uses_sqp = named is SQP or (may_use_sqp and prefers_sqp)
+        # The inner steps that take as long as a short search by SQP, which then takes over.
+        self._credit = max(n * n * (n + 9 * min(m, n)) / 3e5, 5000) if may_use_sqp else math.inf
 
     def search(self, x: Floats, tolerances: Tolerances = _EXACTLY) -> None:
         """Search from x by the method that suits the problem."""
         if not self.uses_sqp:
             self.stand_at(x)
             self.follow_lagrangian(with_rescues=False)
-            return
+            if self._credit > 0 or self.latest.run.stop is not Stop.STALLED:
+                return
+            self.uses_sqp, self.used_lagrangian = True, False
         constraints, is_first = self.constraints, self.solve.run is None
         while True:
             run = self._run(_SQP.under(constraints.table()), x, tolerances)
@@ -115,6 +123,8 @@ class ConstrainedSearch:
                 break
             lagrangian = Lagrangian(self.evaluator, constraints, multipliers, penalties)
             end, verdict = self._minimize(lagrangian, run.x, method, by_values)
+            if self._credit <= 0 and not with_rescues:
+                break
             values = constraints.values(end.x)
             if verdict is Verdict.UNBOUNDED:  # Perhaps only outside the constraints.
                 terms = constraints.reaches(end.x, np.abs(end.x)[None])[0]
@@ -183,7 +193,8 @@ class ConstrainedSearch:
             run, finding = find_minimum(solve, x.copy())
             verdict = finding.verdict
         else:
-            run = solve.search(method, x.copy(), _INNER)
+            run = solve.search(method, x.copy(), at_most(_INNER, int(min(self._credit, 1e9)) + 1))
+            self._credit -= run.nit
             verdict = Verdict.UNBOUNDED if run.stop is Stop.UNBOUNDED else Verdict.STALLED
         if run.stop in _OUT_OF_BUDGET:
             raise OutOfTime if run.stop is Stop.TIME else OutOfEvaluations

@@ -1,0 +1,140 @@
+"""Sizes at which a matrix is too large to form, or a step too dear to repeat."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+
+import talweg as tw
+from talweg.methods.cholesky import factor_lower
+from talweg.native.kernel import kernel
+
+
+def readings(n):
+    return 1 + np.sin(np.arange(n) / 7) + 0.3 * np.random.default_rng(n).standard_normal(n)
+
+
+def rises(n):
+    return (sparse.eye_array(n - 1, n, k=1) - sparse.eye_array(n - 1, n)).tocsr()
+
+
+@pytest.mark.parametrize(("n", "band"), [(1, 1), (7, 7), (36, 36), (101, 101), (90, 3)])
+def test_the_cholesky_factor_is_numpys(n, band):
+    root = np.triu(np.tril(np.random.default_rng(n).normal(size=(n, n))), -band) + 9 * np.eye(n)
+    L, A = root @ root.T, root @ root.T
+    assert FACTOR(L)
+    np.testing.assert_allclose(np.tril(L), np.linalg.cholesky(A), atol=1e-12)
+    assert not FACTOR(A - 1.01 * np.linalg.eigvalsh(A)[0] * np.eye(n))
+
+
+FACTOR = kernel(lambda L: factor_lower(L, 1e-15))
+
+
+def test_many_long_factorisations_do_not_upset_the_clock():
+    y = readings(1000)
+
+    def fun(x):
+        return np.sum(np.hypot(1, x - y)) + 4 * np.sum(np.diff(x) ** 2)
+
+    result = tw.minimize(fun, np.zeros(1000), method="lm")
+    assert result.success and np.abs(result.jac).max() < 1e-9
+
+
+class Smoothing:
+    def __init__(self, n):
+        self.y, self.D, self.x0, self.calls = readings(n), rises(n), np.full(n, 0.5), 0
+
+    def residuals(self, x):
+        return np.concatenate([x + 0.2 * np.sin(x) - self.y, 2 * np.diff(x)])
+
+    def counted(self, x):
+        self.calls += 1
+        return self.residuals(x)
+
+    def jacobian(self, x):
+        return sparse.vstack([sparse.diags_array(1 + 0.2 * np.cos(x)), 2 * self.D], format="csr")
+
+    def slope(self, x):
+        return np.abs(self.jacobian(x).T @ self.residuals(x)).max()
+
+
+@pytest.mark.parametrize(
+    "form", [sparse.csr_array, sparse.coo_matrix, sparse.linalg.aslinearoperator]
+)
+@pytest.mark.parametrize("n", [5, 60_000])
+def test_a_sparse_jacobian_stays_sparse(form, n):
+    p = Smoothing(n)
+    result = tw.least_squares(p.residuals, p.x0, lambda x: form(p.jacobian(x)))
+    assert result.success and p.slope(result.x) < 1e-7
+    assert type(result.jac) is type(form(p.jacobian(p.x0)))
+    assert result.to_json()["jac"] is None
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.linalg.aslinearoperator])
+def test_a_robust_loss_with_a_sparse_jacobian(form):
+    p = Smoothing(1200)
+    given = tw.least_squares(p.residuals, p.x0, lambda x: form(p.jacobian(x)), loss="soft_l1")
+    traced = tw.least_squares(p.residuals, p.x0, loss="soft_l1")
+    assert given.success and np.allclose(given.x, traced.x, atol=1e-7)
+
+
+@pytest.mark.parametrize("n", [50, 5000])
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (0.4, 1.2)])
+def test_a_pattern_saves_the_calls_of_a_black_box(n, bounds):
+    p = Smoothing(n)
+    result = tw.least_squares(p.counted, p.x0, bounds=bounds, jac_sparsity=p.jacobian(p.x0))
+    assert result.success and result.derivatives == "finite differences"
+    assert result.nfev <= p.calls < 2000
+    np.testing.assert_allclose(
+        result.x, tw.least_squares(p.residuals, p.x0, bounds=bounds).x, atol=1e-6
+    )
+
+
+def test_a_pattern_that_misses_entries_gives_no_false_success():
+    p = Smoothing(50)
+    result = tw.least_squares(p.counted, p.x0, jac_sparsity=sparse.eye_array(99, 50))
+    assert not result.success or p.slope(result.x) < 1e-6
+    with pytest.raises(ValueError, match=r"jac_sparsity must have the Jacobian's shape \(99, 50\)"):
+        tw.least_squares(p.counted, p.x0, jac_sparsity=np.eye(50))
+
+
+def test_a_huge_exact_jacobian_is_an_operator():
+    p = Smoothing(20_000)
+    result = tw.least_squares(p.residuals, p.x0)
+    np.testing.assert_allclose(result.jac @ p.y, p.jacobian(result.x) @ p.y, atol=1e-12)
+    assert np.abs(result.jac.T @ result.fun).max() < 1e-7
+    assert pickle.loads(pickle.dumps(result)).cost == result.cost
+
+
+def test_hurried_differences_do_not_hide_dependent_parameters():
+    t, calls = np.linspace(0, 1, 10_000), []
+
+    def line(t, a, b, c):
+        calls.append(a)
+        return (a + b) * t + c
+
+    fit = tw.fit(line, t, 3 * t + 1, p0=[1.0, 0.3, 0.2])
+    assert fit.success and fit.undetermined == ("a", "b")
+
+
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_thousands_of_inequalities_give_the_isotonic_regression(as_matrix):
+    n = 3000
+    y = np.arange(n) / 3 + np.random.default_rng(0).standard_normal(n)
+    rising = (
+        optimize.LinearConstraint(rises(n), 0) if as_matrix else {"type": "ineq", "fun": np.diff}
+    )
+    result = tw.minimize(lambda x: np.sum((x - y) ** 2), y, constraints=rising)
+    assert result.success
+    np.testing.assert_allclose(result.x, optimize.isotonic_regression(y).x, atol=1e-5)
+
+
+def test_sqp_takes_over_where_the_lagrangian_toils():
+    k = 220  # A state that starts at 1 and may fall only as fast as a control makes it.
+    motion = np.hstack([np.eye(k) - np.eye(k, k=-1), -np.eye(k, k=-1) / k])
+    start = np.eye(k)[0]
+    limits = optimize.LinearConstraint(motion, start)
+    result = tw.minimize(lambda z: z @ z, np.zeros(2 * k), constraints=limits)
+    assert result.success and result.method == "sqp"
+    np.testing.assert_allclose(result.x, np.linalg.lstsq(motion, start)[0], atol=1e-8)

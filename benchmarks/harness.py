@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from talweg.problem import recall, translations
+
 
 @dataclass(frozen=True)
 class Table:
@@ -54,7 +56,15 @@ def once(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def forget_functions() -> None:
+    """Empty Talweg's caches of traces and programs, so that the next call is a first one."""
+    translations._cache.clear()
+    recall._memories.clear()
+
+
 def duration(time_taken: float) -> str:
+    if math.isinf(time_taken):
+        return "none"
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
         if time_taken >= size * 0.9995:
             return f"{time_taken / size:.3g} {unit}"

@@ -1,0 +1,1 @@
+"""Every feature at every size: the cases of the suite `sizes`."""

@@ -9,17 +9,15 @@ from talweg.graph.columns import columns, dependents
 from talweg.graph.derivatives import gradient
 from talweg.graph.elementwise import chain
 from talweg.graph.movement import (
-    ASSEMBLE,
-    VIEW,
     Part,
     Place,
     assemble,
     broadcast_to,
     reshape,
-    strides_of,
     view,
 )
 from talweg.graph.node import CONSTANT, Node
+from talweg.graph.terms import terms_of
 
 _MONOTONIC = ("add", "subtract", "multiply", "divide", "negative", "sqrt", "log", "log10", "view")
 
@@ -57,33 +55,20 @@ def find_squares(y: Node, x: Node) -> Squares | None:
 
 def _residuals(total: Node, active: set[Node]) -> list[Node]:
     """Return the arrays whose squares add up to what varies of `total`, or none."""
+
+    def square_in(node: Node) -> tuple[Node, Node | float] | None:
+        square = _as_square(node, active)
+        return square if square is not None and square[0] in active else None
+
     found: list[Node] = []
-    waiting = [(total, total.graph.constant(1.0))]
-    for _ in range(2 * len(active)):  # A sum that is doubled again and again would never end.
-        if not waiting:
-            return found
-        node, weight = waiting.pop()
-        name, operands = node.op.name, node.operands
-        inner = [operand for operand in operands if operand in active]
-        if (square := _as_square(node, active)) is not None and square[0] in active:
-            weight *= square[1]
-            if weight.op is CONSTANT and weight.detail < 0:
-                break
-            found.append(square[0] * np.sqrt(weight))
-        elif weight.size == 1 and (node.op is ASSEMBLE or _is_reshaping(node)):
-            waiting += [(part, reshape(weight, ())) for part in inner]
-        elif any(operand.shape != node.shape for operand in inner):
-            break
-        elif name in ("add", "subtract", "negative"):
-            weights = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}[name]
-            waiting += [(a, weight * sign) for a, sign in zip(operands, weights) if a in active]
-        elif name == "multiply" and len(inner) == 1:
-            waiting.append((inner[0], weight * operands[operands[0] is inner[0]]))
-        elif name == "divide" and inner == [operands[0]]:
-            waiting.append((inner[0], weight / operands[1]))
-        else:
-            break
-    return []
+    for node, weight in terms_of(total, active, lambda node: square_in(node) is not None):
+        if (square := square_in(node)) is None:
+            return []
+        weight *= square[1]
+        if weight.op is CONSTANT and weight.detail < 0:
+            return []
+        found.append(square[0] * np.sqrt(weight))
+    return found
 
 
 def _as_square(node: Node, active: set[Node]) -> tuple[Node, Node | float] | None:
@@ -97,11 +82,6 @@ def _as_square(node: Node, active: set[Node]) -> tuple[Node, Node | float] | Non
             if factor is r and w not in active:
                 return r, w
     return None
-
-
-def _is_reshaping(node: Node) -> bool:
-    in_order = node.op is VIEW and node.detail == (0, strides_of(node.shape))
-    return in_order and node.size == node.operands[0].size
 
 
 def products(squares: Squares, x: Node, basis: Node | None = None) -> Node:

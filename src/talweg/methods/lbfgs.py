@@ -306,6 +306,10 @@ class LBFGS(QuasiNewton):
         """Give a search that has not begun a first inverse Hessian, or the diagonal of one."""
         self._vectors(state, n)[0] = H if H.ndim == 1 else H.diagonal()
 
+    def diagonal(self, state: Floats, n: int) -> Floats:
+        """Return the diagonal that a search has learnt."""
+        return self._vectors(state, n)[0]
+
     def _vectors(self, state: Floats, n: int) -> Floats:
         """Return the rows D, S and Y, where `run` has reserved them."""
         first, width = PACE_LENGTH + -(2 * n + PACE_LENGTH) % LINE, n + -n % LINE

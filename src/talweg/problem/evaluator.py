@@ -115,14 +115,31 @@ class Evaluator:
                 path.binding(request).program.compile()
             self._adopt(path)
 
-    def clone(self) -> "Evaluator":
-        """Return an evaluator of the same function, for another thread."""
+    def clone(self, stand_in: Path | None = None) -> "Evaluator":
+        """Return an evaluator for another thread, or one that trusts a `stand_in` for the path."""
         twin = copy(self)
         twin._open()
         twin._paths = []
-        for path in self._paths[:1]:
-            twin._adopt(path.clone())
+        twin._is_specialised |= stand_in is not None
+        if self._paths:
+            twin._adopt(stand_in or self._paths[0].clone())
         return twin
+
+    @property
+    def path(self) -> Path:
+        """The linked path of a traced function."""
+        return self._paths[0]
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the trace shows terms such as `abs` and `maximum`, which can be rounded off."""
+        return bool(self._paths and self._paths[0].translation.kinks)
+
+    def count_as_own(self, other: "Evaluator") -> None:
+        """Add the evaluations of another's solve to those of this one."""
+        values, gradients, _ = other.counts()
+        self._answered[VALUE] += values - gradients
+        self._answered[GRADIENT] += gradients
 
     @property
     def derivatives(self) -> Derivatives:

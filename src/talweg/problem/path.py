@@ -73,6 +73,14 @@ class Path:
             twin.binding(request)
         return twin
 
+    def with_output(self, translation: Translation, more_data: Floats) -> "Path":
+        """Return the path of something else that is computed from the same graph."""
+        path = self._bare([*self._data, more_data], [*self._addresses, more_data.ctypes.data])
+        path.function, path.translation, path.bindings = self.function, translation, {}
+        if translation.size == 1:
+            path.binding(_GRADIENT)
+        return path
+
     def data_sizes(self) -> list[int]:
         """Return how many bytes each array of data spans."""
         return self.translation.replay.spans

@@ -6,11 +6,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from talweg.graph import derivatives
+from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, rounded_off
 from talweg.graph.movement import reshape
 from talweg.graph.node import CONSTANT, Node, Unsupported
 from talweg.graph.squares import Squares, find_squares, products
@@ -51,6 +54,8 @@ class Translation:
         self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())
         self.can_decline = replay.off_path.op is not CONSTANT
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
+        self._dtypes = replay.dtypes
+        self._smoothed: tuple[Translation, Translation] | None = None
         self.programs: dict[int, Program] = {}
         self._lock = threading.Lock()
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
@@ -62,13 +67,39 @@ class Translation:
         graph = self.replay.graph
         return self._length + len(graph.nodes) + sum(a.nbytes for a in graph.literals) // 512
 
+    @cached_property
+    def kinks(self) -> list[Kink]:
+        """The kinks among the terms of a function that takes no branch."""
+        with self._lock:
+            return [] if self.can_decline else find_kinks(self._y, self.replay.x)
+
+    def smoothed(self) -> "tuple[Translation, Translation, list[int]]":
+        """Return the function with its `kinks` rounded off, their measures, and their lengths.
+
+        Both read the tilts and the widths from one more array of data.
+        """
+        kinks = self.kinks
+        with self._lock:
+            if self._smoothed is None:
+                measures = gaps_and_weights(kinks)
+                settings = self.replay.graph.input(("data", len(self._dtypes)), measures.shape)
+                outputs = rounded_off(self._y, kinks, settings), measures
+                self._smoothed = self._of(outputs[0]), self._of(outputs[1])
+        return *self._smoothed, [kink.gap.size for kink in kinks]
+
+    def _of(self, y: Node) -> "Translation":
+        twin = copy(self)
+        twin._y, twin.size, twin.programs, twin.residual_count = y, y.size, {}, 0
+        twin._dtypes = [*self._dtypes, np.dtype(np.float64)]
+        return twin
+
     def program(self, request: int) -> Program:
         with self._lock, _without_collections():
             if request not in self.programs:
                 replay = self.replay
                 value, out = self._outputs(request)
                 self.programs[request] = Program(
-                    value, replay.off_path, out, replay.numbers, replay.dtypes, self._dtype
+                    value, replay.off_path, out, replay.numbers, self._dtypes, self._dtype
                 )
             return self.programs[request]
 

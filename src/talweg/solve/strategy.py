@@ -11,6 +11,7 @@ import numpy as np
 
 from talweg.methods.bfgs import BFGS
 from talweg.methods.lbfgs import LBFGS
+from talweg.methods.quasi_newton import FEW
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
@@ -43,6 +44,15 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
         return run, judge(solve.evaluator, run, x0)
     if solve.evaluator.residual_count > 2 * len(x0):
         return _find_least_squares(solve, x0)
+    if len(x0) > FEW and settings.tolerances.are_default and solve.evaluator.has_kinks:
+        from talweg.solve.kinked import follow_kinks
+
+        run, finding = follow_kinks(solve, x0)
+        if finding is not None:
+            return run, finding
+        return conclude(
+            solve, _search(solve, run.x.copy()) if run.stop is Stop.STALLED else run, x0
+        )
     return conclude(solve, _search(solve, x0), x0)
 
 

@@ -1,0 +1,64 @@
+"""The terms w|u| of a sum, as in a lasso or a hinge loss, and that sum with them rounded off."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.graph.columns import dependents
+from talweg.graph.movement import Part, Place, assemble, broadcast_to, strides_of, sum_to, view
+from talweg.graph.node import Node
+from talweg.graph.terms import terms_of
+
+_MOST_KINKS = 64  # Arrays of them.
+
+
+class Kink(NamedTuple):
+    """The term `weight * abs(gap)`. Both are arrays of one shape, and no weight is negative."""
+
+    gap: Node
+    weight: Node
+
+
+def find_kinks(y: Node, x: Node) -> list[Kink]:
+    """Return the kinks among the terms of y. The larger of a and b is (a + b + |a - b|) / 2."""
+    kinks = []
+    for node, weight in terms_of(y, set(dependents([y], x))):
+        if node.op.name == "absolute":
+            gap = node.operands[0]
+        elif node.op.name in ("maximum", "minimum"):
+            gap = node.operands[0] - node.operands[1]
+            weight = weight * (0.5 if node.op.name == "maximum" else -0.5)
+        else:
+            continue
+        kinks.append(Kink(gap, broadcast_to(np.maximum(weight, 0.0), node.shape)))
+    return kinks if len(kinks) <= _MOST_KINKS else []
+
+
+def _places(kinks: list[Kink], row: int) -> list[Place]:
+    """Return where each kink's elements lie in a matrix with a column for every one of them."""
+    *starts, count = accumulate((kink.gap.size for kink in kinks), initial=0)
+    return [Place(row * count + at, strides_of(kink.gap.shape)) for at, kink in zip(starts, kinks)]
+
+
+def gaps_and_weights(kinks: list[Kink]) -> Node:
+    """Return all gaps and then all weights, as one vector."""
+    parts = [
+        Part(kink[row], place)
+        for row in range(2)
+        for kink, place in zip(kinks, _places(kinks, row))
+    ]
+    return assemble((sum(part.node.size for part in parts),), parts)
+
+
+def rounded_off(y: Node, kinks: list[Kink], settings: Node) -> Node:
+    """Return y with a parabola under each kink. `settings` has all tilts and then all widths.
+
+    |u| is the largest p*u for p between -1 and 1. Here p pays for straying from the tilt, so the
+    result is never above y, and equals it where u is zero or the tilt is the sign of u.
+    """
+    for (gap, weight), *places in zip(kinks, _places(kinks, 0), _places(kinks, 1)):
+        tilt, width = (view(settings, gap.shape, place) for place in places)
+        p = np.minimum(np.maximum(tilt + gap / width, -1.0), 1.0)
+        y = y + sum_to(weight * (p * gap - abs(gap) - width * np.square(p - tilt) / 2), ())
+    return y

@@ -1,0 +1,108 @@
+"""The search for a wide function with many kinks, such as a lasso: the method of multipliers.
+
+Each kink is rounded off from below, and its tilt revised after each smooth minimisation, until the
+smooth function meets the real one at its own minimum. That is then a minimum of both.
+See Bertsekas, "Nondifferentiable optimization via approximation" (1975).
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from talweg.methods.lbfgs import LBFGS
+from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.problem.smoothing import Smoothing
+from talweg.solve.settings import Settings
+from talweg.solve.solving import Solve, at_most
+from talweg.verdict.finding import Finding
+from talweg.verdict.judge import judge
+from talweg.verdict.verdict import Verdict
+
+FIRST_STEPS = 10
+"""Of a plain search, which show how large the gaps are."""
+MAX_ROUNDS = 80
+MET, NEARLY_MET = 1e-13, 1e-8
+"""By what share of the kinked terms the two functions may end apart: as a rule, and at most."""
+
+_LBFGS, _INNER = LBFGS(), Tolerances(maxiter=5000)
+_BLURRED = (Stop.ROUNDING, Stop.STALLED)
+
+
+def follow_kinks(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
+    """Return the run and its minimum, or else a run that has STALLED or been cut short."""
+    tolerances = solve.settings.tolerances
+    run = solve.search(_LBFGS, x0, at_most(tolerances, FIRST_STEPS))
+    run.tolerances = tolerances
+    if (
+        run.stop in (Stop.ITERATIONS, Stop.ROUNDING, Stop.GRADIENT)
+        and solve.nit < tolerances.maxiter
+    ):
+        run.stop = Stop.STALLED
+    if run.stop is not Stop.STALLED or not solve.evaluator.objective.traced:
+        return run, None
+
+    smoothing, end = Smoothing(solve.evaluator, run.x), None
+    outset = run.x.copy()  # It tells the sizes of the variables that a kink brings to zero.
+    earlier, first_size = math.inf, smoothing.size
+    for _ in range(MAX_ROUNDS):
+        end = _descend(solve, smoothing, outset if end is None else end.x, end)
+        if end.stop in (Stop.UNBOUNDED, Stop.UNDEFINED):
+            break
+        if (value := solve.evaluator.value(end.x)) <= run.value:
+            solve.jump(run, end.x, value)
+        if end.stop in (Stop.EVALUATIONS, Stop.TIME):
+            run.stop = end.stop
+        if run.stop is not Stop.STALLED:
+            break
+        shortfall = smoothing.measure(end.x)
+        apart = shortfall and shortfall / (smoothing.size + 1e-3 * first_size)
+        is_sluggish, is_blurred = apart > earlier / 3, end.stop in _BLURRED or not end.nit
+        if is_blurred and (apart <= MET or (apart > 0.9 * earlier and apart <= NEARLY_MET)):
+            return run, _confirm(solve, smoothing, run, end.x, outset, apart > 100 * MET)
+        smoothing.revise(narrow=is_sluggish and apart > (NEARLY_MET if is_blurred else MET))
+        earlier = apart
+    return run, None
+
+
+def _descend(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) -> Run:
+    """Minimise the smooth function from x roughly, in the scales that the `last` run has learnt."""
+    left = max(solve.watch.maxfev - solve.evaluator.counts()[0], 1)
+    inner = Solve(smoothing.evaluator, Settings(maxfev=left, progress=False), None)
+    inner.watch.started, inner.watch.maxtime = solve.watch.started, solve.watch.maxtime
+    try:
+        slope = inner.search(_LBFGS, x, Tolerances(maxiter=0)).progress.slope
+        run = Run(_LBFGS, x, replace(_INNER, gtol=slope / 100 if slope < math.inf else 0.0))
+        if last is not None and last.nit:
+            n = run.n
+            _LBFGS.prime(run.memory[2 * n :], n, _LBFGS.diagonal(last.memory[2 * n :], n))
+        return inner.follow(run)
+    finally:
+        solve.evaluator.count_as_own(smoothing.evaluator)
+
+
+def _confirm(
+    solve: Solve, smoothing: Smoothing, run: Run, x: Floats, x0: Floats, is_rough: bool
+) -> Finding | None:
+    """Return the verdict on `run`, if the smooth function has a minimum where the two meet."""
+    smoothing.settle()
+    end = Run(_LBFGS, x, _INNER)
+    smoothing.evaluator.begin(solve.watch)
+    end.progress.value = smoothing.evaluator.value_and_gradient(x, end.gradient)
+    end.stop, end.progress.nit = Stop.ROUNDING, solve.nit
+    found = judge(smoothing.evaluator, end, x0)
+    solve.evaluator.count_as_own(smoothing.evaluator)
+    if found.verdict is not Verdict.MINIMUM or not solve.evaluator.confirm(run.x, run.value):
+        return None
+    run.stop, run.gradient[:] = Stop.ROUNDING, end.gradient
+    finding = Finding(Verdict.MINIMUM)
+    finding.run, finding.is_kinked = run, bool((np.abs(smoothing.tilts) < 1).any())
+    finding.held, finding.checked = found.held, found.checked
+    finding.flat, finding.undetermined = found.flat, found.undetermined
+    finding.remaining, finding.is_approximate = (
+        run.value - end.value,
+        found.is_approximate or is_rough,
+    )
+    return finding

@@ -12,12 +12,14 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from talweg.estimators.base import Estimator
 from talweg.estimators.blas import one_blas_thread
+from talweg.estimators.whitening import whiten
 from talweg.learn.data import is_sparse
 from talweg.learn.network import (
     Layers,
     Network,
     binary_entropy,
     cross_entropy,
+    likeliest,
     outputs,
     probabilities,
     squared_error,
@@ -36,6 +38,8 @@ _TRIAL_STEPS = 8
 
 class _Linear(Estimator):
     fit_intercept: bool
+    coef_: Floats
+    intercept_: Floats
 
     def _solve(
         self, network: Network, data: tuple[Any, ...], start: Layers, **options: Any
@@ -92,21 +96,32 @@ class LinearRegression(RegressorMixin, _Linear):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._read(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         has_intercept = FLAG.check("fit_intercept", self.fit_intercept)
-        Y, weights = y.reshape(len(y), -1).astype(float), _read_weights(sample_weight, len(y))
-        shares = weights / len(y) * has_intercept
-        level, centre, basis = shares @ Y, np.zeros(X.shape[1]), None
-        unit = np.abs(Y - level).max(axis=0) + (level == Y).all(axis=0)
-        if not is_sparse(X) or X.shape[0] * X.shape[1] <= _MOST_DENSE:
-            centre = shares @ X
-            X = (X.toarray() if is_sparse(X) else X) - centre
-            basis = _whitening(X, weights)
-            X = X @ basis
-        network = Network("identity", squared_error, has_biases=has_intercept)
-        W, b = self._solve(network, (X, (Y - level) / unit, weights), _zeros(X, Y.shape[1]))
-        W = (W if basis is None else basis @ W) * unit
-        coef, intercept = W.T, level + b * unit - centre @ W
+        Y = np.asarray(y, float).reshape(len(y), -1)
+        weights = None if sample_weight is None else _read_weights(sample_weight, len(y))
+        if is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSE:
+            level = np.average(Y, axis=0, weights=weights) * has_intercept
+            W, intercept = self._regress(X, Y - level, weights, has_intercept)
+            coef, intercept = W.T, level + intercept
+        else:
+            centre, level, basis, *few = whiten(X, Y, weights, has_intercept)
+            if is_stochastic(self._method()):
+                white = ((X.toarray() if is_sparse(X) else X) - centre) @ basis
+                W, b = self._regress(white, Y - level, weights, has_intercept)
+            else:
+                W, b = self._regress(few[0], few[1], None, has_biases=False)
+            coef, intercept = (basis @ W).T, level + b - centre @ (basis @ W)
         self.coef_, self.intercept_ = (coef[0], intercept[0]) if y.ndim == 1 else (coef, intercept)
         return self
+
+    def _regress(
+        self, X: Any, Y: Floats, weights: Floats | None, has_biases: bool
+    ) -> tuple[Floats, Floats]:
+        """Return the coefficients and intercepts, from a training on targets of size 1."""
+        unit = np.abs(Y).max(axis=0) + ~Y.any(axis=0)
+        data = (X, Y / unit) if weights is None else (X, Y / unit, weights)
+        network = Network("identity", squared_error, has_biases=has_biases)
+        W, b = self._solve(network, data, _zeros(X, Y.shape[1]))
+        return W * unit, b * unit
 
     def predict(self, X: Any) -> Floats:
         return self._scores(X)
@@ -206,7 +221,7 @@ class LogisticRegression(ClassifierMixin, _Linear):
         return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Any:
-        chosen = self.predict_proba(X).argmax(axis=1)
+        chosen = likeliest(self._scores(X))
         return self.classes_[chosen]
 
 
@@ -232,18 +247,10 @@ def _with_basis(network: Network, sample: tuple[Any, ...], layers: Layers) -> Ne
 
 def _read_weights(given: Any, rows: int) -> Floats:
     """Return a weight for each row, with a mean of 1."""
-    if given is None or np.isscalar(given):
-        given = np.full(rows, 1.0 if given is None else given)
+    if np.isscalar(given):
+        given = np.full(rows, given)
     weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
     check_consistent_length(weights, np.empty(rows))
     if weights.ndim != 1 or weights.min() < 0 or not weights.any():
         raise ValueError("sample_weight must be flat, with none negative and not all zero.")
     return weights / weights.mean()
-
-
-def _whitening(X: Floats, weights: Floats) -> Floats:
-    """Return a basis of the row space in which the weighted features are orthonormal."""
-    R = np.linalg.qr(X * np.sqrt(weights / len(X))[:, None], mode="r")
-    _, sizes, Vt = np.linalg.svd(R, full_matrices=False)
-    is_kept = sizes > np.finfo(float).eps * max(X.shape) * sizes[0]
-    return Vt[is_kept].T / sizes[is_kept] if is_kept.any() else np.zeros((X.shape[1], 1))

@@ -18,7 +18,8 @@ from talweg.learn.network import (
     binary_entropy,
     cross_entropy,
     initial_layers,
-    outputs,
+    likeliest,
+    predictions,
     probabilities,
     sigmoid,
     squared_error,
@@ -157,7 +158,7 @@ class _Perceptron(Estimator):
 
     def _outputs(self, X: Any) -> Floats:
         X = self._read_to_predict(X)
-        return outputs(list(zip(self.coefs_, self.intercepts_)), X, self.activation.lower())
+        return predictions(list(zip(self.coefs_, self.intercepts_)), X, self.activation.lower())
 
 
 def _print_report(report: Report) -> None:
@@ -227,10 +228,10 @@ class MLPClassifier(ClassifierMixin, _Perceptron):
         return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Any:
-        chances = self.predict_proba(X)
+        scores = self._outputs(X)
         if self._is_multilabel:
-            return (chances > 0.5).astype(self._label_type)
-        return self.classes_[chances.argmax(axis=1)]
+            return (scores > 0).astype(self._label_type)
+        return self.classes_[likeliest(scores) * (len(self.classes_) > 1)]
 
 
 class MLPRegressor(RegressorMixin, _Perceptron):

@@ -9,12 +9,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
+from talweg.native.lanes import HALF_WORD, POINTER, call_intrinsic
 from talweg.native.pointers import address_of, call, call_python, floats_at, integers_at, record_at
 from talweg.native.pool import share
 from talweg.native.tables import Frame
 from talweg.problem.objective import Request
 
 _PARTS = 8
+_AHEAD = 16  # Rows.
 
 
 class Feed(Structure):
@@ -47,6 +49,18 @@ def copy_bytes(typing: Any, source: Any, out: Any, count: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), build
 
 
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    """Start to load the cache line at an address."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to_read_data = HALF_WORD(0), HALF_WORD(3), HALF_WORD(1)
+        pointer = builder.inttoptr(args[0], POINTER)
+        call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *to_read_data)
+
+    return types.void(types.int64), build
+
+
 @helper
 def evaluate(
     address: int, request: int, sources: Integers, order: Any, first: int, x: Floats, g: Floats
@@ -57,6 +71,11 @@ def evaluate(
     for i in range(feed.size):
         rows[i] = order[first + i] if len(order) else first + i
     buffers = integers_at(feed.buffers, (feed.arrays, 2))
+    if feed.size < _AHEAD:  # Too few rows for their loads to overlap.
+        for row in order[first + _AHEAD : first + _AHEAD + feed.size]:
+            for j in range(feed.arrays):
+                _prefetch(sources[j, 0] + row * sources[j, 1])
+                _prefetch(sources[j, 0] + row * sources[j, 1] + buffers[j, 1] - 1)
     lies_ready = frame != 0 and len(order) == 0
     for j in range(feed.arrays):
         lies_ready &= sources[j, 1] == buffers[j, 1]

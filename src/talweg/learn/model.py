@@ -14,7 +14,7 @@ from talweg.learn.network import (
     Network,
     cross_entropy,
     initial_layers,
-    outputs,
+    predictions,
     probabilities,
     squared_error,
 )
@@ -70,7 +70,7 @@ class Model:
 
     def predict(self, values: Floats) -> Floats:
         """Return a row of probabilities for each row of `values`, or a row with the number."""
-        scores = outputs(self.layers, encode(self.features, values), self.activation)
+        scores = predictions(self.layers, encode(self.features, values), self.activation)
         target = self.target
         return probabilities(scores) if target.categories else scores * target.scale + target.mean
 

@@ -13,6 +13,8 @@ from talweg.native.kernel import Floats
 Layers: TypeAlias = Sequence[tuple[Floats, Any]]
 """The weights and the biases of each layer."""
 
+_CACHED = 1 << 14  # Numbers in a layer.
+
 
 def sigmoid(z: Floats) -> Floats:
     small = np.exp(-np.abs(z))
@@ -47,6 +49,18 @@ def probabilities(z: Floats) -> Floats:
         return sigmoid(np.hstack([-z, z]))
     odds = np.exp(z - z.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
+
+
+def likeliest(z: Floats) -> Any:
+    """Return the class that `probabilities` favours in each row."""
+    return (z[:, 0] > 0).view(np.int8) if z.shape[1] == 1 else z.argmax(axis=1)
+
+
+def predictions(layers: Layers, X: Any, activation: str) -> Floats:
+    """Return the `outputs` for any number of rows, by blocks that stay in the cache."""
+    size = max(_CACHED // max(len(biases) for _, biases in layers), 512)
+    tops = range(0, max(X.shape[0], 1), size)
+    return np.concatenate([outputs(layers, X[top : top + size], activation) for top in tops])
 
 
 def outputs(layers: Layers, X: Any, activation: str) -> Floats:

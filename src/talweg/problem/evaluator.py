@@ -8,14 +8,15 @@ import math
 import time
 from collections.abc import Callable
 from copy import copy
+from ctypes import addressof
 from enum import StrEnum
 
 import numpy as np
 
 from talweg.errors import TraceError
 from talweg.native.kernel import Floats
+from talweg.problem import matrices, recall
 from talweg.problem import path as paths
-from talweg.problem import recall
 from talweg.problem.blackbox import BlackBox
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
@@ -232,8 +233,9 @@ class Evaluator:
     def hessian(self, x: Floats) -> Floats:
         if not self._paths:
             return self.blackbox.hessian(x)
-        rows = self._unit_by_unit(HESSIAN_TIMES, x, len(x), len(x))
-        return (rows + rows.T) / 2
+        H = np.empty((len(x), len(x)))
+        matrices.fill_hessian(addressof(self.objective), x, H, np.empty(len(x)))
+        return H
 
     def values(self, x: Floats) -> Floats:
         return self._array(VALUES, x, x, self.size)
@@ -242,9 +244,10 @@ class Evaluator:
         if not self._paths:
             return self.blackbox.jacobian(x)
         m, n = self.size, len(x)
-        if m <= n:
-            return self._unit_by_unit(TIMES_JACOBIAN, x, m, n)
-        return self._unit_by_unit(JACOBIAN_TIMES, x, n, m).T
+        request = TIMES_JACOBIAN if m <= n else JACOBIAN_TIMES
+        rows = np.empty((min(m, n), max(m, n)))
+        matrices.fill_rows(addressof(self.objective), request, x, rows, np.empty(len(rows)))
+        return rows if m <= n else rows.T
 
     def jacobian_times(self, x: Floats, v: Floats) -> Floats:
         return self._array(JACOBIAN_TIMES, x, v, self.size)
@@ -256,14 +259,6 @@ class Evaluator:
         out = np.empty(length)
         self.answer(request, x, v, out)
         return out
-
-    def _unit_by_unit(self, request: int, x: Floats, count: int, length: int) -> Floats:
-        rows, unit = np.empty((count, length)), np.zeros(count)
-        for i, row in enumerate(rows):
-            unit[i] = 1.0
-            self.answer(request, x, unit, row)
-            unit[i] = 0.0
-        return rows
 
     def __call__(self, request: int, x: memoryview, v: memoryview, out: memoryview) -> float:
         """Serve a kernel."""
@@ -295,6 +290,7 @@ class Evaluator:
         except Untraceable:
             return None
         self._count(request)
+        binding.program.compile_if_hot()
         value = binding(x, v, out)
         if value is None:
             self._answered[request] -= 1

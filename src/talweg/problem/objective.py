@@ -104,7 +104,7 @@ def hessian(objective: Objective, x: Floats, H: Floats, scratch: Floats) -> None
     if not objective.traced:
         ask(objective, Request.HESSIAN.value, x, x, floats_at(address_of(H), H.size))
         return
-    _row_by_row(objective, Request.HESSIAN_TIMES.value, x, H, scratch)
+    row_by_row(objective, Request.HESSIAN_TIMES.value, x, H, scratch)
 
 
 @helper
@@ -120,7 +120,7 @@ def jacobian(objective: Objective, x: Floats, J: Floats, scratch: Floats) -> Non
     if not objective.traced:
         ask(objective, Request.JACOBIAN.value, x, x, floats_at(address_of(J), J.size))
     elif m <= n:
-        _row_by_row(objective, Request.TIMES_JACOBIAN.value, x, J, scratch)
+        row_by_row(objective, Request.TIMES_JACOBIAN.value, x, J, scratch)
     else:
         unit, column = scratch[:n], scratch[n : n + m]
         fill(unit, 0.0)
@@ -133,9 +133,8 @@ def jacobian(objective: Objective, x: Floats, J: Floats, scratch: Floats) -> Non
 
 
 @helper
-def _row_by_row(
-    objective: Objective, request: int, x: Floats, out: Floats, scratch: Floats
-) -> None:
+def row_by_row(objective: Objective, request: int, x: Floats, out: Floats, scratch: Floats) -> None:
+    """Set each row of `out` to the product that `request` names, with one unit vector."""
     unit = scratch[: len(out)]
     fill(unit, 0.0)
     for i in range(len(out)):

@@ -1,6 +1,7 @@
 """Run benchmarks and print their tables.
 
-Each module in `benchmarks/suites` is a suite, and has `run()`, which yields tables.
+Each module in `benchmarks/suites` is a suite, and has `run()`, which yields tables. It may name
+its own `PAGE` of the manual.
 """
 
 import argparse
@@ -16,8 +17,19 @@ import llvmlite.binding
 
 from benchmarks import suites
 
-MANUAL = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-PACKAGES = ("numpy", "numba", "scipy", "jax", "optimistix", "optax", "nlopt", "torch")
+DOCS = Path(__file__).parents[1] / "docs"
+PACKAGES = (
+    "numpy",
+    "numba",
+    "scipy",
+    "jax",
+    "optimistix",
+    "optax",
+    "nlopt",
+    "torch",
+    "scikit-learn",
+    "pandas",
+)
 
 
 def machine() -> str:
@@ -29,16 +41,16 @@ def machine() -> str:
     )
 
 
-def write_section(name: str, text: str) -> None:
-    """Replace the part of the manual that lies between the markers for `name`."""
+def write_section(path: Path, name: str, text: str) -> None:
+    """Replace the part of a page that lies between the markers for `name`."""
     opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
     section = f"{opening}\n{text}{closing}"
     page, found = re.subn(
-        f"{opening}.*{closing}", lambda _: section, MANUAL.read_text("utf-8"), flags=re.DOTALL
+        f"{opening}.*{closing}", lambda _: section, path.read_text("utf-8"), flags=re.DOTALL
     )
-    draft = MANUAL.with_suffix(".tmp")
+    draft = path.with_suffix(".tmp")
     draft.write_text(page if found else f"{page}\n{section}\n", "utf-8")
-    draft.replace(MANUAL)
+    draft.replace(path)
 
 
 def main() -> None:
@@ -49,13 +61,14 @@ def main() -> None:
     arguments = parser.parse_args()
     print(machine())
     for name in arguments.suites or known:
-        tables = []
-        for table in importlib.import_module(f"benchmarks.suites.{name}").run():
+        suite, tables = importlib.import_module(f"benchmarks.suites.{name}"), []
+        for table in suite.run():
             print(table, flush=True)
             tables.append(str(table))
         if arguments.write:
-            write_section("machine", machine())
-            write_section(name, "\n".join(tables))
+            page = DOCS / getattr(suite, "PAGE", "benchmarks.md")
+            write_section(page, "machine", machine())
+            write_section(page, name, "\n".join(tables))
 
 
 if __name__ == "__main__":

@@ -35,8 +35,11 @@ def race(work: str, ours: float, peer: str, theirs: float, target: float | None)
         if target is None
         else f"{round(target, 2):,g}x" + ("" if ratio >= target else " **missed**")
     )
-    speed_up = f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
-    return [work, duration(ours), peer, duration(theirs), speed_up, goal]
+    return [work, duration(ours), peer, duration(theirs), speed_up(ratio), goal]
+
+
+def speed_up(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
 
 
 def seconds(work: Callable[[], object], budget: float = 0.3) -> float:
@@ -63,8 +66,6 @@ def forget_functions() -> None:
 
 
 def duration(time_taken: float) -> str:
-    if math.isinf(time_taken):
-        return "none"
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
         if time_taken >= size * 0.9995:
             return f"{time_taken / size:.3g} {unit}"

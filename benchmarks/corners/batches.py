@@ -13,7 +13,7 @@ from scipy import optimize
 import talweg as tw
 from benchmarks.corners.case import Case
 from benchmarks.corners.rows import ringing, ringing_jacobian
-from benchmarks.corners.variables import compiled
+from benchmarks.corners.variables import Smoothing, compiled
 
 SIZES = (10, 1000, 100_000)
 OPTIMISTIX = "Optimistix, compiled"
@@ -75,9 +75,7 @@ def fits(k: int) -> Iterator[Case]:
     def case(
         work: str, data: Any, more: dict[str, Any], loss: Any = np.square, **peers: Any
     ) -> Case:
-        ours = partial(
-            tw.fit_many, lambda t, a, k, w, c: ringing(t, a, k, w, c), t, data, p0, **more
-        )
+        ours = partial(tw.fit_many, ringing, t, data, p0, **more)
         method = "trf" if more else "lm"
 
         def one(i: int) -> Any:
@@ -93,13 +91,14 @@ def fits(k: int) -> Iterator[Case]:
     def by_optimistix(y: Any) -> Any:
         solver = optx.LevenbergMarquardt(1e-6, 1e-6)
         return optx.least_squares(
-            lambda p, _: ringing(t, *p, jnp) - y, solver, p0, throw=False
+            lambda p, _: ringing(t, *p, xp=jnp) - y, solver, p0, throw=False
         ).value
 
     yield case("`fit_many`", curves, {}, **{OPTIMISTIX: compiled(jax.vmap(by_optimistix), curves)})
     yield case("`fit_many`, Fortran order", np.asfortranarray(curves), {})
-    robust = {"loss": "soft_l1", "f_scale": 0.1}
-    yield case("`fit_many`, robust", curves, robust, lambda r: np.hypot(r, 0.1) - 0.1)
+    if k <= 1000:
+        robust = {"loss": "soft_l1", "f_scale": 0.1}
+        yield case("`fit_many`, robust", curves, robust, lambda r: np.hypot(r, 0.1) - 0.1)
 
 
 def searches(n: int) -> Iterator[Case]:
@@ -114,7 +113,19 @@ def searches(n: int) -> Iterator[Case]:
     yield Case(work, size, lambda: tw.multistart(egg_box, box).x, peers, egg_box, 1e-6)
 
 
+def races(n: int) -> Iterator[Case]:
+    p = Smoothing(n)
+    yield Case("`compare`", f"{n:,} variables", partial(tw.compare, p.value, p.x0))
+    rates = {"lr": [0.001, 0.01, 0.05]}
+    yield Case("`sweep`", f"{n:,} variables", partial(tw.sweep, p.value, p.x0, "momentum", rates))
+
+
 def cases() -> Iterator[Case]:
-    for group, sizes in ((minima, SIZES), (fits, SIZES), (searches, (1, 10, 100))):
+    for group, sizes in (
+        (minima, SIZES),
+        (fits, SIZES),
+        (searches, (1, 10, 100)),
+        (races, (1, 10, 1000)),
+    ):
         for size in sizes:
             yield from group(size)

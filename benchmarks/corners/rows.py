@@ -1,5 +1,6 @@
 """The calls that learn from data, from 10 to 10,000,000 rows, in each memory layout."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -28,7 +29,7 @@ def layouts(X: Any) -> Iterator[tuple[str, Any]]:
         yield ", strided", np.repeat(X, 2, axis=-1)[..., ::2]
 
 
-def ringing(t: Any, a: Any, k: Any, w: Any, c: Any, xp: Any = np) -> Any:
+def ringing(t: Any, a: Any, k: Any, w: Any, c: Any, *, xp: Any = np) -> Any:
     return a * xp.exp(-k * t) * xp.cos(w * t) + c
 
 
@@ -59,7 +60,7 @@ def fits(m: int) -> Iterator[Case]:
 
     def by_optimistix(t: Any, y: Any) -> Any:
         solver = optx.LevenbergMarquardt(1e-6, 1e-6)
-        return optx.least_squares(lambda p, _: ringing(t, *p, jnp) - y, solver, p0).value
+        return optx.least_squares(lambda p, _: ringing(t, *p, xp=jnp) - y, solver, p0).value
 
     for layout, t in layouts(times):
         ours, peers = both(t)
@@ -76,7 +77,7 @@ def fits(m: int) -> Iterator[Case]:
     yield case(
         "`fit`",
         size,
-        lambda: tw.fit(lambda t, a, k, w, c: ringing(t, a, k, w, c), t, y, p0).x,
+        lambda: tw.fit(ringing, t, y, p0).x,
         scipy,
     )
     unstarted = partial(tw.fit, "y ~ a*exp(-k*t)*cos(w*t) + c", {"t": t, "y": y})
@@ -106,82 +107,63 @@ def logistic_with_gradient(w: Any, X: Any, y: Any) -> tuple[float, Any]:
 
 
 def tables(m: int) -> Iterator[Case]:
-    random, w0 = np.random.default_rng(m), np.zeros(COLUMNS)
+    random = np.random.default_rng(m)
     table = random.normal(size=(m, COLUMNS)) + random.normal(size=(m, 1))
     response = table @ random.normal(size=COLUMNS) / 2 + random.logistic(size=m)
-    labels = (response > np.median(response)).astype(int)
     for layout, X in layouts(table):
-        size, data = f"{m:,}{layout}", (X, labels)
+        yield from learners(f"{m:,}{layout}", X, response, is_plain=not layout)
 
-        def loss(w: Any, data: Any = data) -> float:
-            return logistic(w, *data)
 
-        theirs = partial(optimize.minimize, logistic_with_gradient, w0, data, "L-BFGS-B", jac=True)
-        ours = partial(tw.minimize, logistic, w0, data)
-        peers = {"SciPy L-BFGS-B": lambda theirs=theirs: theirs().x}
-        yield Case("`minimize`, a likelihood", size, lambda ours=ours: ours().x, peers, loss, 1e-7)
+def learners(size: str, X: Any, response: Any, is_plain: bool) -> Iterator[Case]:
+    w0, labels = np.zeros(COLUMNS), (response > np.median(response)).astype(int)
+    data, epochs = (X, labels), min(200, max(1, 300_000 // len(X)))
+    theirs = partial(optimize.minimize, logistic_with_gradient, w0, data, "L-BFGS-B", jac=True)
+    yield Case(
+        "`minimize`, a likelihood",
+        size,
+        lambda: tw.minimize(logistic, w0, data).x,
+        {"SciPy L-BFGS-B": lambda: theirs().x},
+        lambda w: logistic(w, *data),
+        1e-7,
+    )
 
-        def estimator(
-            name: str,
-            module: Any,
-            y: Any,
-            error: Any,
-            slack: float,
-            X: Any = X,
-            size: str = size,
-            **options: Any,
-        ) -> Case:
-            def fit(module: Any) -> Any:
-                return getattr(module, name)(**options).fit(X, y)
+    def estimator(name: str, module: Any, y: Any, slack: float, **options: Any) -> Case:
+        def fit(module: Any) -> Any:
+            return getattr(module, name)(**options).fit(X, y)
 
-            peers = {"scikit-learn": partial(fit, module)}
-            return Case(f"`{name}`", size, partial(fit, estimators), peers, error, slack)
+        def error(model: Any) -> float:
+            return 1 - model.score(X[:100_000], y[:100_000])
 
-        def squared_error(model: Any) -> float:
-            return 1 - model.score(table[:100_000], response[:100_000])
+        peers = {"scikit-learn": partial(fit, module)}
+        return Case(f"`{name}`", size, partial(fit, estimators), peers, error, slack)
 
-        def mistakes(model: Any) -> float:
-            return 1 - model.score(table[:100_000], labels[:100_000])
-
-        yield estimator("LinearRegression", linear_model, response, squared_error, 1e-9)
-        yield estimator("LogisticRegression", linear_model, labels, mistakes, 1e-3)
-        epochs = min(200, max(1, 300_000 // m))
-        options = {"hidden_layer_sizes": (32,), "max_iter": epochs, "random_state": 0}
-        options |= {"n_iter_no_change": epochs, "learning_rate_init": 0.01}
-        yield estimator("MLPClassifier", neural_network, labels, mistakes, 0.05, **options)
-        if not layout:
-            yield estimator(
-                "MLPRegressor", neural_network, response, squared_error, 0.05, **options
-            )
-            ours, theirs = (
-                module.MLPClassifier(**options).fit(X[:1000], labels[:1000]).predict
+    yield estimator("LinearRegression", linear_model, response, 1e-9)
+    yield estimator("LogisticRegression", linear_model, labels, 1e-3)
+    network = {"hidden_layer_sizes": (32,), "max_iter": epochs, "n_iter_no_change": epochs}
+    network |= {"random_state": 0, "learning_rate_init": 0.01}
+    yield estimator("MLPClassifier", neural_network, labels, 0.05, **network)
+    if is_plain:
+        yield estimator("MLPRegressor", neural_network, response, 0.05, **network)
+        with warnings.catch_warnings(action="ignore"):
+            ours, peer = (
+                partial(module.MLPClassifier(**network).fit(X[:1000], labels[:1000]).predict, X)
                 for module in (estimators, neural_network)
             )
-            peers = {"scikit-learn": partial(theirs, X)}
-            yield Case("`MLPClassifier.predict`", size, partial(ours, X), peers)
+        yield Case("`MLPClassifier.predict`", size, ours, {"scikit-learn": peer})
 
-        def batch_loss(w: Any, X: Any, y: Any) -> Any:
-            return np.mean((X @ w - y) ** 2) / 2
+    def squares(w: Any, X: Any, y: Any) -> Any:
+        return np.mean((X @ w - y) ** 2) / 2
 
-        sgd = linear_model.SGDRegressor(
-            penalty=None,
-            fit_intercept=False,
-            learning_rate="constant",
-            eta0=1e-3,
-            max_iter=epochs,
-            tol=None,
-        )
-        trained = partial(
-            tw.train, batch_loss, w0, (X, response), "sgd", lr=1e-3, batch_size=1, epochs=epochs
-        )
-        yield Case(
-            "`train`, a row at a time",
-            size,
-            lambda trained=trained: trained().x,
-            {"scikit-learn": lambda sgd=sgd, X=X: sgd.fit(X, response).coef_},
-            lambda w: np.log(batch_loss(w, table, response)),
-            0.05,
-        )
+    rate = {"learning_rate": "constant", "eta0": 1e-3, "max_iter": epochs, "tol": None}
+    sgd = linear_model.SGDRegressor(penalty=None, fit_intercept=False, **rate)
+    yield Case(
+        "`train`, a row at a time",
+        size,
+        lambda: tw.train(squares, w0, (X, response), "sgd", lr=1e-3, batch_size=1, epochs=epochs).x,
+        {"scikit-learn": lambda: sgd.fit(X, response).coef_},
+        lambda w: np.log(squares(w, X, response)),
+        0.05,
+    )
 
 
 def completion(m: int) -> Iterator[Case]:

@@ -28,11 +28,17 @@ class Smoothing:
 
     def __init__(self, n: int) -> None:
         random = np.random.default_rng(n)
-        self.readings = 1 + np.sin(np.arange(n) / 7) + 0.3 * random.standard_t(3, n)
+        self.readings = readings = 1 + np.sin(np.arange(n) / 7) + 0.3 * random.standard_t(3, n)
         self.x0, self.n, self.size = np.full(n, 0.5), n, f"{n:,}"
 
-    def value(self, x: Any, xp: Any = np) -> Any:
-        return xp.sum(xp.sqrt(1 + (x - self.readings) ** 2)) + 4 * xp.sum((x[1:] - x[:-1]) ** 2)
+        def value(x: Any, xp: Any = np) -> Any:
+            return xp.sum(xp.sqrt(1 + (x - readings) ** 2)) + 4 * xp.sum((x[1:] - x[:-1]) ** 2)
+
+        self.value = value
+
+    def formula(self) -> str:
+        terms = [f"sqrt(1 + (x[{i}] - {y})^2)" for i, y in enumerate(self.readings.tolist())]
+        return " + ".join(terms + [f"4(x[{i + 1}] - x[{i}])^2" for i in range(self.n - 1)])
 
     def gradient(self, x: Any) -> Any:
         miss, step = x - self.readings, 8 * np.diff(x)
@@ -122,10 +128,13 @@ def interfaces(p: Smoothing) -> Iterator[Case]:
             return total + 4 * sum((x[i + 1] - x[i]) ** 2 for i in range(len(x) - 1))
 
         yield p.case("`minimize`, a Python loop", p.ours(loop), p.scipy("L-BFGS-B", loop))
-        terms = [f"sqrt(1 + (x[{i}] - {reading})^2)" for i, reading in enumerate(readings)]
-        terms += [f"4(x[{i + 1}] - x[{i}])^2" for i in range(p.n - 1)]
-        yield p.case("`minimize`, a formula", p.ours(" + ".join(terms)), p.scipy("L-BFGS-B", loop))
+        yield p.case("`minimize`, a formula", p.ours(p.formula()), p.scipy("L-BFGS-B", loop))
 
+    def lasso(x: Any) -> Any:
+        return p.value(x) + np.sum(np.abs(x - 1)) / 2
+
+    kinked = p.scipy("L-BFGS-B", lasso, jac=lambda x: p.gradient(x) + np.sign(x - 1) / 2)
+    yield p.case("`minimize` with an L1 penalty", p.ours(lasso), kinked, lasso)
     best = problem.minimize().x
     yield Case("`diagnose`", p.size, lambda: tw.diagnose(p.value, best))
 
@@ -218,7 +227,7 @@ def constraints(p: Smoothing) -> Iterator[Case]:
     )
     inside = {"type": "ineq", "fun": lambda x: p.n / 4 - x @ x}
     yield case("Within a ball", inside, ball, lambda x: x @ x - p.n / 4)
-    if p.n > 1:
+    if 1 < p.n <= DENSE:
         rises = sparse.eye_array(p.n - 1, p.n, k=1) - sparse.eye_array(p.n - 1, p.n)
         gentle = optimize.LinearConstraint(rises.tocsr(), -np.inf, 0.05)
         slow = {"type": "ineq", "fun": lambda x: 0.05 - np.diff(x)}
@@ -240,12 +249,10 @@ def squares(p: Smoothing) -> Iterator[Case]:
         return np.vstack([np.diag(1 + 0.2 * np.cos(x)), 2 * np.diff(np.eye(p.n), axis=0)])
 
     given = small_jacobian if p.n <= 10 else jacobian
-    yield p.case(
-        "`least_squares`",
-        lambda: tw.least_squares(residuals, p.x0).x,
-        {"SciPy": lambda: optimize.least_squares(residuals, p.x0, given).x},
-        lambda x: np.sum(residuals(x) ** 2),
-    )
+    peers = {"SciPy": lambda: optimize.least_squares(residuals, p.x0, given).x}
+    for work, jac in (("`least_squares`", None), ("`least_squares` with `jac`", given)):
+        ours = partial(tw.least_squares, residuals, p.x0, jac)
+        yield p.case(work, lambda ours=ours: ours().x, peers, lambda x: np.sum(residuals(x) ** 2))
 
 
 def cases() -> Iterator[Case]:

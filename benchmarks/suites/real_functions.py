@@ -10,8 +10,8 @@ from scipy import optimize
 
 import talweg as tw
 from benchmarks import more_objectives, objectives
-from benchmarks.harness import Table, duration, geometric_mean, once, seconds
-from talweg.problem import recall, translations
+from benchmarks.harness import Table, duration, forget_functions, geometric_mean, once, seconds
+from talweg.problem import recall
 
 
 @dataclass
@@ -42,18 +42,14 @@ def measure(make: Callable[[], objectives.Objective]) -> Outcome:
     objective = make()
     problem = (objective.fun, objective.x0, objective.args)
 
-    def solve_after_forgetting(*caches: Any) -> None:
-        for cache in caches:
-            cache.clear()
+    def solve_after(forget: Callable[[], None]) -> None:
+        forget()
         tw.minimize(*problem)
 
     result = tw.minimize(*problem)
-    first = min(
-        once(lambda: solve_after_forgetting(translations._cache, recall._memories))
-        for _ in range(3)
-    )
+    first = min(once(lambda: solve_after(forget_functions)) for _ in range(3))
     later = seconds(lambda: tw.minimize(*problem), 0.1)
-    retraced = seconds(lambda: solve_after_forgetting(recall._memories), 0.1)
+    retraced = seconds(lambda: solve_after(recall._memories.clear), 0.1)
     return Outcome(
         objective, result, first, later, retraced, seconds(lambda: optimize.minimize(*problem), 0.1)
     )

@@ -94,7 +94,8 @@ def test_every_form_of_the_file_gives_the_same_numbers(name, tmp_path):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     table = read_table(str(path), FORMULA)
     found = tw.fit(FORMULA, table, p0=expected().params)
-    assert (found.task.data.x.tolist(), found.task.data.y.tolist()) == (list(T), list(Y))
+    # Older versions of pandas may round the last bit wrongly.
+    np.testing.assert_allclose([found.task.data.x, found.task.data.y], [T, Y], rtol=1e-15)
 
 
 def test_a_fit_without_a_start(fit):

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from talweg.lab.colours import PALETTE
-from talweg.lab.comparison import spell_point
 from talweg.lab.entrants import Entrant, check_suits, read_entrant, spell
 from talweg.lab.plane import Plane, Variables, slice_plane
 from talweg.lab.progress import Progress
 from talweg.lab.study import Study
-from talweg.lab.table import Column, Table, count, spell_value
+from talweg.lab.table import Column, Table, count, spell_point, spell_value
 from talweg.lab.terrain import Terrain, as_landscape, read_box
 from talweg.lab.tuning import tuned_for_all
 from talweg.many.grouping import group

@@ -14,7 +14,7 @@ from talweg.lab.plane import Variables
 from talweg.lab.progress import Progress
 from talweg.lab.scene import ZOOM, prepare
 from talweg.lab.study import Study
-from talweg.lab.table import Table
+from talweg.lab.table import Table, spell_point
 from talweg.lab.terrain import Terrain
 from talweg.lab.tuning import tuned
 from talweg.native.kernel import Floats
@@ -205,8 +205,3 @@ class Comparison(Study):
 
         chart = convergence(self.terrain, self.recorded, quantity, against, theory, log)
         return draw_chart(chart, ax, legend)
-
-
-def spell_point(x: Floats) -> str:
-    numbers = [f"{number + 0.0:.4g}" for number in x[:5]]
-    return f"({', '.join(numbers[:4])}{', ...' * (len(x) > 4)})"

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from talweg.lab.colours import assign_colours
-from talweg.lab.comparison import spell_point
 from talweg.lab.entrants import Entrant, check_suits, describe, read_entrant, spell
 from talweg.lab.laps import Lap, columns_for
 from talweg.lab.plane import Variables
 from talweg.lab.progress import Progress
 from talweg.lab.scene import prepare
 from talweg.lab.study import Study
-from talweg.lab.table import Column, Table
+from talweg.lab.table import Column, Table, spell_point
 from talweg.lab.terrain import Terrain
 from talweg.lab.tuning import tuned
 from talweg.methods.adam import Adam

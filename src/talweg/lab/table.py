@@ -115,6 +115,11 @@ def spell_value(value: float) -> str:
     return digits(2 if abs(value) < 1e-9 else 7)(value)
 
 
+def spell_point(x: Any) -> str:
+    numbers = [digits(4)(number) for number in x[:4]]
+    return f"({', '.join(numbers)}{', ...' * (len(x) > 4)})"
+
+
 def unit_of_time(seconds: float) -> tuple[str, float]:
     """Return the unit that suits a time, and its size in seconds."""
     units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))

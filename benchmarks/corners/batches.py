@@ -117,7 +117,9 @@ def races(n: int) -> Iterator[Case]:
     p = Smoothing(n)
     yield Case("`compare`", f"{n:,} variables", partial(tw.compare, p.value, p.x0))
     rates = {"lr": [0.001, 0.01, 0.05]}
-    yield Case("`sweep`", f"{n:,} variables", partial(tw.sweep, p.value, p.x0, "momentum", rates))
+    yield Case(
+        "`sweep`", f"{n:,} variables", partial(tw.sweep, p.value, p.x0, "momentum", vary=rates)
+    )
 
 
 def cases() -> Iterator[Case]:

@@ -14,6 +14,7 @@ from talweg.learn.data import Data, Rows
 from talweg.learn.feeding import Feed, add_batches, address_of_copy_part
 from talweg.native import pool
 from talweg.native.kernel import Floats
+from talweg.native.memory import aligned_zeros
 from talweg.problem.blackbox import BlackBox
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.function import Function
@@ -29,13 +30,6 @@ VALUE, GRADIENT = int(Request.VALUE), int(Request.GRADIENT)
 _MOST_PATHS = 8
 _SHARED_BYTES = 1 << 17  # From this size on, threads share the copying of a batch.
 _STRETCH = 0.03  # Seconds that a kernel runs before Python looks at the clock and Ctrl-C.
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
-    """Return zeros that begin on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    spacious = np.zeros(size + 63, np.uint8)
-    return spacious[-spacious.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 class Loss:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.learn.batches import aligned_zeros
 from talweg.learn.stepping import HEAD, LINE, STEPS
 from talweg.native.kernel import Floats
+from talweg.native.memory import aligned_zeros
 
 
 class Epoch(NamedTuple):

@@ -13,6 +13,7 @@ from talweg.methods.options import NOT_NEGATIVE, check_options, numbers, option,
 from talweg.methods.search import WIDE, Progress, Stop
 from talweg.native import pool
 from talweg.native.kernel import Floats
+from talweg.native.memory import aligned_zeros
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import Objective
 from talweg.problem.watch import OutOfEvaluations, OutOfTime
@@ -59,7 +60,7 @@ class Run:
         if not method.uses_gradient:
             self.progress.gradient_free = 1
         size = method.memory_sizes.get(n) or memory_needed(method, n)
-        self.memory = np.zeros(size) if size < 4096 else _aligned_zeros(size)
+        self.memory = np.zeros(size) if size < 4096 else aligned_zeros((size,), float)
         self.memory[:n] = x0
         self.stop = Stop.NOT_YET
 
@@ -147,9 +148,3 @@ def memory_needed(method: Method, n: int) -> int:
     if len(method.memory_sizes) < 256:
         method.memory_sizes[n] = progress.reserved
     return progress.reserved
-
-
-def _aligned_zeros(size: int) -> Floats:
-    """Return zeros that begin on a cache line, so that no vector load straddles two."""
-    spacious = np.zeros(size + 7)
-    return spacious[-spacious.ctypes.data % 64 // 8 :][:size]

@@ -3,7 +3,7 @@
 import threading
 from array import array
 from collections.abc import Iterable, Sequence
-from ctypes import addressof, c_char
+from ctypes import addressof
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,6 +14,7 @@ from talweg.native import compiler, pool, runtime
 from talweg.native.assembler import Assembly
 from talweg.native.fusion import Plan
 from talweg.native.kernel import Floats, kernel
+from talweg.native.memory import aligned_empty
 from talweg.native.pointers import address_of, call, floats_at
 from talweg.native.tables import MAX_COMPILED, Frame, Header, Slot
 from talweg.native.tasks import Buffer
@@ -22,6 +23,7 @@ MAX_WORKSPACE = 1 << 29
 """Floats of intermediate results (4 GiB)."""
 
 _MAX_WHOLE = 1000
+_SMALL_WORK = 256
 _COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
 _COMPILE_COST_EACH = 1e5
 _NEGLIGIBLE = 1e-3  # The share of a run below which a step is never worth its compile.
@@ -64,6 +66,9 @@ class Program:
             raise Unsupported(f"its intermediate results need over {MAX_WORKSPACE >> 27} GiB")
         self.work_size, self.cost = plan.work_size, assembly.cost
         self._constants = np.array([*plan.constants], int), np.array([*plan.constants.values()])
+        self._small_work: Any = None  # To copy this is quicker than to set up an array of NumPy's.
+        if self.work_size <= _SMALL_WORK:
+            self._small_work = array("d", self._new_work().tobytes())
         self._header = Header(
             addressof(assembly.stages), len(assembly.stages), addressof(pool.POOL)
         )
@@ -120,18 +125,22 @@ class Program:
         if self._header.runs + coming > self._patience:
             self.compile()
 
+    def _new_work(self) -> Floats:
+        work = aligned_empty(self.work_size)
+        work[self._constants[0]] = self._constants[1]
+        return work
+
     def bind(self, numbers: Sequence[float], addresses: Sequence[int]) -> "Binding":
         """Return the program with these numbers, and the data at these addresses."""
         self.compile_if_hot()
         if self._assembly.is_threaded:
             pool.start_workers()
-        memory = np.empty(self.work_size + 7)
-        start = addressof(c_char.from_buffer(memory.data))
-        work = memory[-start % 64 // 8 :]  # Aligned to a cache line.
-        work[2 : 2 + len(numbers)] = numbers
-        work[self._constants[0]] = self._constants[1]
-        frame = self._frame[:]
-        frame[0] = start + -start % 64
+        frame, work = self._frame[:], self._small_work and self._small_work[:]
+        if work:
+            work[2 : 2 + len(numbers)], frame[0] = array("d", numbers), work.buffer_info()[0]
+        else:
+            work = self._new_work()
+            work[2 : 2 + len(numbers)], frame[0] = numbers, work.ctypes.data
         if addresses:
             frame[_DATA : _DATA + len(addresses)] = array("q", addresses)
         return Binding(self, frame, work)
@@ -145,7 +154,7 @@ class Binding:
 
     __slots__ = ("_frame", "_work", "address", "program")
 
-    def __init__(self, program: Program, frame: "array[int]", work: Floats) -> None:
+    def __init__(self, program: Program, frame: "array[int]", work: object) -> None:
         self.program, self._frame, self._work = program, frame, work
         self.address = frame.buffer_info()[0]
 

@@ -23,7 +23,8 @@ class BlackBox:
     `objective` whether the gradient is a difference, and how noisy the values are.
     """
 
-    before_call: Callable[[], None] | None = None
+    before_call: Callable[[int], None] | None = None
+    """Is told the number of calls so far, and may raise to prevent another."""
     first_step: float | None = None
     """The step that forward differences start with, if the user has chosen one."""
     hurries = False
@@ -246,7 +247,7 @@ class BlackBox:
     def _returned(self, x: Floats, forgiving: bool) -> Any:
         """Count a call at x and return what it gives, or `_OFF_DOMAIN` for a forgiven error."""
         if self.before_call is not None:
-            self.before_call()
+            self.before_call(self.nfev)
         function = self.function
         self.nfev += 1
         try:

@@ -178,7 +178,7 @@ class Evaluator:
             self._polled, self._batch = watch.started, self._first_batch
             objective.credit = self._batch if self._batch < watch.maxfev else int(watch.maxfev)
         answered = self._answered
-        blackbox.before_call = lambda: watch.check(blackbox.nfev + answered[0] + answered[1])
+        blackbox.before_call = lambda nfev: watch.check(nfev + answered[0] + answered[1])
 
     def counts(self) -> tuple[int, int, int]:
         """Return how many values, gradients and Hessians (or products) this solve has used."""

@@ -84,7 +84,7 @@ class SquaresBox(BlackBox):
         finally:
             self.vector.before_call = None  # A cycle would keep the data from being freed.
 
-    def _count(self) -> None:
+    def _count(self, _: int) -> None:
         if self.before_call is not None:
-            self.before_call()
+            self.before_call(self.nfev)
         self.nfev += 1

@@ -158,6 +158,19 @@ CHOOSING = [
     lambda x: x[np.argsort(x)[:5]],
 ]
 CALCULATING = [
+    lambda x: (
+        sp.softplus(x) * sp.zeta(1 + x[0], x) / 9 + sp.polygamma(2, 1 + x) + optimize.rosen(x) / 99
+    ),
+    lambda x: np.r_[np.ediff1d(x), np.correlate(x[:3], x, "same"), np.gradient(m(x))[1][2]],
+    lambda x: integrate.cumulative_trapezoid(x) * distance.euclidean(x, T) + sp.wofz(x[1:]).real,
+    lambda x: signal.convolve(x, T, method="fft") + signal.lfilter(x[:3], 2, x)[5],
+    lambda x: np.vecdot(m(x), x[:6]) * sl.det(square(x)) / 99 + sl.norm(x),
+    lambda x: sl.solve(square(x), x[:4], assume_a="sym") * np.linalg.norm(m(x), -np.inf, axis=1),
+    lambda x: (
+        x * np.isclose(x, T, atol=0.3) + np.allclose(x, T) + math.isclose(x[0], 1, abs_tol=0.5)
+    ),
+    lambda x: np.select([x < 0.7, x < 1.2], [x**2, T], 3) + np.searchsorted(T, x),
+    lambda x: [np.linalg.cholesky(spd(x)[:2, :2] + k * np.eye(2))[1, 1] for k in range(99)],
     lambda x: signal.convolve(x[:4], T, "same") + signal.convolve(x, x[:21], "valid"),
     lambda x: distance.squareform(distance.pdist(m(x))),
     lambda x: stats.zscore(m(x), ddof=1) + stats.skew(m(x)) * stats.kurtosis(x),

@@ -173,7 +173,23 @@ def changes_copies(x):
     return shallow(x) + deep(x) + MODEL(x)
 
 
+class Spring:
+    def __init__(self, stiffness):
+        self.stiffness = stiffness
+
+    @property
+    def stiffness(self):
+        return np.exp(self._log)
+
+    @stiffness.setter
+    def stiffness(self, value):
+        self._log = np.log(value)
+
+
 TRACEABLE = [
+    lambda x: Spring(1 + x[0]).stiffness * sum(Pair(*x)) * len(Pair(*x)),
+    lambda x: T[int(9 * x[0])] * divmod(x[1], 0.3)[1] + round(x[0] + 0.01, 1) * (0.3 in T),
+    lambda x: max(x) * min(x, key=abs) + any(x > 0) + np.poly1d([x[0], 1, x[1]])(2.0),
     changes_copies,
     lambda x: math.prod(dataclasses.astuple(dataclasses.replace(Vector(1, x[0]), x=x[1]))),
     lambda x: Line._make(x)._replace(**Line(x[1] ** 2, x[0])._asdict()).at(2.0),

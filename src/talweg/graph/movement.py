@@ -127,6 +127,17 @@ def interlace(axis: int, pieces: Sequence[tuple[slice, Node]]) -> Node:
     return assemble(shape, [Part(piece, _slice(shape, axis, key)[1]) for key, piece in pieces])
 
 
+def join(axis: int, *pieces: Node) -> Node:
+    """Return `np.concatenate(pieces, axis)`."""
+    ends = np.cumsum([piece.shape[axis] for piece in pieces]).tolist()
+    return interlace(axis, [(slice(e - p.shape[axis], e), p) for p, e in zip(pieces, ends)])
+
+
+def differences(a: Node, axis: int = 0) -> Node:
+    """Return `np.diff(a, axis=axis)`."""
+    return sliced(a, axis, 1, None) - sliced(a, axis, 0, -1)
+
+
 def sum_to(a: Node, shape: Shape) -> Node:
     """Undo broadcasting: sum `a` over the axes that `shape` lacks or has at length 1."""
     if shape == a.shape:

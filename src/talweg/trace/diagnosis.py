@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.rules.table import name_of
+from talweg.trace.libraries import name_of
+from talweg.trace.rules import table
 from talweg.trace.tape import DATA, FEW, Line, Tape, Untraceable, refuse
 from talweg.trace.tracing import Call, trace
 
@@ -83,7 +84,9 @@ def explain_undefined(call: Call) -> str:
         else values[argument]
         for argument in (arguments if isinstance(what, np.ufunc) else ())
     ]
-    return _quote(lines[ref]) + _operation(what, operands, values[ref])
+    return _quote(lines[ref]) + _operation(
+        table.function_of(tape.entries[ref]), operands, values[ref]
+    )
 
 
 def _sources(entries: list[tuple[Any, ...]], ref: int) -> Iterator[int]:

@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record import calls, foreign_data, frames, indexing, storage, tracers
-from talweg.trace.rules import table
+from talweg.trace.libraries import name_of
+from talweg.trace.record import (
+    calls,
+    foreign_data,
+    frames,
+    indexing,
+    live_columns,
+    storage,
+    tracers,
+)
 from talweg.trace.tape import refuse
 
 _DESCRIBING = frozenset(
@@ -45,7 +53,7 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
     if type(tracer) is indexing.Selection and name in ("sum", "mean"):
         return partial(calls.call, getattr(np, name), tracer)
     value = tracer.value
-    if type(value) is frames.WithColumns and not name.startswith("__"):
+    if type(value) is live_columns.WithColumns and not name.startswith("__"):
         return value.groupby if name == "groupby" else value.column(name)
     if name.startswith("__") or not hasattr(value, name):
         raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
@@ -118,7 +126,7 @@ def _of_data(tracer: Any, name: str) -> Any:
     else:
         allowed = name in _PURE_ON_DATA or name in _labels(value)
     if not allowed:
-        refuse(f"uses `{name}` of {table.name_of(value)}")
+        refuse(f"uses `{name}` of {name_of(value)}")
     found = getattr(value, name)
     if type(found) is np.ndarray:
         return calls.constant(tracer.tape, storage.read_only(found))

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from talweg.trace.libraries import is_sparse, name_of
 from talweg.trace.record import aliasing, arguments, foreign_data, forks, indexing, storage, tracers
 from talweg.trace.rules import table
+from talweg.trace.rules.elementwise import CAN_RAISE, CASTS
 from talweg.trace.tape import ITEM, TAPE, Tape, refuse, refuse_error
 
 ATOMS = frozenset(
@@ -33,7 +35,7 @@ class Proxy:
 
     def __passed__(self) -> Any:
         """Return what a library function gets in its place."""
-        refuse(f"hands {table.name_of(self.__real__)} to a library function")
+        refuse(f"hands {name_of(self.__real__)} to a library function")
 
 
 def run(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
@@ -65,7 +67,7 @@ def real(item: Any, live: list[Any]) -> Any:
         return item.__passed__()
     if isinstance(item, type | np.dtype | set | frozenset):
         return item
-    refuse(f"hands {table.name_of(item)} to a library function")
+    refuse(f"hands {name_of(item)} to a library function")
 
 
 def constant(tape: Tape, value: Any) -> Any:
@@ -94,7 +96,7 @@ def record(tape: Tape, entry: tuple[Any, ...], value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return _like(value, [record(tape, (ITEM, ref, i), part) for i, part in enumerate(value)])
     if type(value) not in ATOMS or type(value) is str:
-        refuse(f"makes {table.name_of(value)} from the parameters")
+        refuse(f"makes {name_of(value)} from the parameters")
     scalar = object.__new__(tracers.Scalar)
     scalar.tape, scalar.value, scalar.ref = tape, value, ref
     return scalar
@@ -104,7 +106,7 @@ def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
     """Return what to write on the tape for an elementwise result, in view of its type."""
     kind = type(value)
     if kind is float or kind is complex:
-        return function if function in table.CAN_RAISE else ufunc
+        return function if function in CAN_RAISE else ufunc
     dtype = getattr(value, "dtype", None)
     if kind is bool or dtype == np.bool_:
         return _ON_TRUTHS.get(ufunc, ufunc)
@@ -118,7 +120,7 @@ _FLOAT, _TRUTH = np.dtype(np.float64), np.dtype(np.bool_)
 def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
     """Return `function(*items)`, which the tape knows as `ufunc`."""
     tape, values, live, plain = TAPE.get(), [], False, True
-    if tape.predicate is not None and function in table.CAN_RAISE and forks.are_numbers(items):
+    if tape.predicate is not None and function in CAN_RAISE and forks.are_numbers(items):
         return forks.without_raising(function, items)
     for item in items:
         kind = type(item)
@@ -137,7 +139,7 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
             found: list[Any] = []
             values.append(real(item, found))
             live, plain = live or bool(found), False
-    if not plain and function is operator.mul and any(map(table.is_sparse, values)):
+    if not plain and function is operator.mul and any(map(is_sparse, values)):
         return call(operator.mul, *items)
     try:
         value = function(*values)
@@ -166,7 +168,7 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
     if keywords:
         keywords = {key: item for key, item in keywords.items() if not key.startswith("overwrite")}
         if keywords.get("output") is not None:
-            refuse(f"has {table.name_of(known_as)} write into an array")
+            refuse(f"has {name_of(known_as)} write into an array")
         if (out := keywords.pop("out", None)) is not None:
             indexing.write(out, ..., call_as(function, known_as, args, keywords), "same_kind")
             return out
@@ -228,5 +230,5 @@ def _cast(tape: Tape, tracer: Any, dtype: np.dtype, sources: list[Any]) -> Any:
     """Return `tracer`, whose elements came from `sources`, after their change to `dtype`."""
     ref = tracer.ref
     if dtype.kind != "f" or any(np.iscomplexobj(source.value) for source in sources):
-        tracer.ref = tape.add((table.CASTS[dtype.kind], ref), tracer.value)
+        tracer.ref = tape.add((CASTS[dtype.kind], ref), tracer.value)
     return tracer

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from talweg.trace.libraries import is_sparse, name_of
 from talweg.trace.record import calls, tracers
 from talweg.trace.rules import table
 from talweg.trace.tape import refuse
@@ -43,7 +44,7 @@ def require_aligned(result: Any, operands: list[Any]) -> None:
 def positions(labelled: Any, key: Any, indexer: str = "") -> np.ndarray:
     """Return the flat positions that `key` picks from a table, or from its `loc` or `iloc`."""
     if not is_labelled(labelled):
-        refuse(f"indexes {table.name_of(labelled)} by the parameters")
+        refuse(f"indexes {name_of(labelled)} by the parameters")
     counted = type(labelled)(np.arange(labelled.size).reshape(labelled.shape), *labelled.axes)
     return np.asarray((getattr(counted, indexer) if indexer else counted)[key])
 
@@ -56,7 +57,7 @@ def adapt(
     if is_labelled(result) and "index" in keywords:
         require_aligned(result, values)
         return rule, args, {}  # The labels are in the real value, and of no concern to the graph.
-    if any(map(table.is_sparse, values)):
+    if any(map(is_sparse, values)):
         return _sparse_product(rule, args, values, result)
     if rule.function in _SKIPPING_NAN and is_labelled(values[0]):
         if len(args) == 1 and values[0].ndim == 2 and np.ndim(result) == 1:
@@ -72,7 +73,7 @@ def adapt(
 def _sparse_product(
     rule: table.Rule, args: tuple[Any, ...], values: list[Any], result: Any
 ) -> tuple[table.Rule, tuple[Any, ...], dict[str, Any]]:
-    on_left = table.is_sparse(values[0])
+    on_left = is_sparse(values[0])
     matrix, dense = (values[0], args[1]) if on_left else (values[1], args[0])
     if rule is not table.find(np.matmul) or type(result) is not np.ndarray or matrix.ndim != 2:
         refuse("uses a sparse matrix for something other than a product with an array")

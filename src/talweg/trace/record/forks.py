@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.record import calls, storage, tracers
-from talweg.trace.rules import table
+from talweg.trace.rules.elementwise import select, ufunc_for
 from talweg.trace.tape import TAPE, refuse
 
 UNSET = object()
@@ -86,7 +86,7 @@ def merge(test: Any, first: Any, second: Any) -> Any:
     if type(first) is tuple and type(second) is tuple and len(first) == len(second):
         return tuple(merge(test, *pair) for pair in zip(first, second))
     if are_numbers((first, second)):
-        return calls.elementwise(table.select, table.select, test, first, second)
+        return calls.elementwise(select, select, test, first, second)
     values = [calls.real(side, []) for side in (first, second)]
     if not all(type(value) is np.ndarray and value.shape == values[0].shape for value in values):
         refuse("leaves unlike things on the two sides of a branch")
@@ -137,7 +137,7 @@ def store(item: Any, container: Any, key: Any) -> None:
 
 def without_raising(function: Any, items: tuple[Any, ...]) -> Any:
     """Apply one of the functions that can raise, on the condition that it would not."""
-    tape, ufunc = TAPE.get(), table.ufunc_for(function)
+    tape, ufunc = TAPE.get(), ufunc_for(function)
     if function is operator.pow and type(items[1]) is int and items[1] >= 0:
         return calls.elementwise(lambda a, b: a**b, ufunc, *items)
     result = calls.elementwise(ufunc, ufunc, *items)

@@ -1,4 +1,4 @@
-"""The methods of pandas' tables that are traced, and columns that depend on the parameters."""
+"""The methods of pandas' tables that are traced."""
 
 import operator
 import sys
@@ -64,7 +64,7 @@ def _arithmetic(tracer: Any, name: str, *others: Any, **keywords: Any) -> Any:
     return calls.call(method, tracer, *others, **keywords)
 
 
-def _series(values: Any, like: Any) -> Any:
+def series_like(values: Any, like: Any) -> Any:
     index = tracers.Array(like.tape, like.value.index)
     return calls.call(sys.modules["pandas"].Series, values, index=index)
 
@@ -77,14 +77,22 @@ def _apply(tracer: Any, function: Any, axis: Any = None, args: tuple[Any, ...] =
     items = (
         tracer.to_numpy().tolist() if tracer.value.ndim == 1 else (r for _, r in tracer.iterrows())
     )
-    return _series([function(item, *args) for item in items], tracer)
+    return series_like([function(item, *args) for item in items], tracer)
+
+
+def _assign(frame: Any, /, **columns: Any) -> Any:
+    result = frame.copy()
+    for name, column in columns.items():
+        is_function = callable(column) and not isinstance(column, tracers.Tracer)
+        result[name] = column(result) if is_function else column
+    return result
 
 
 def _shift(series: Any, periods: int = 1) -> Any:
     places = np.arange(len(series)) - periods
     is_known = tracers.Array(series.tape, (places >= 0) & (places < len(series)))
     moved = calls.call(np.roll, series.to_numpy(), periods)
-    return _series(calls.call(np.where, is_known, moved, np.nan), series)
+    return series_like(calls.call(np.where, is_known, moved, np.nan), series)
 
 
 def _is_nan(series: Any) -> Any:
@@ -101,7 +109,7 @@ def _running(labelled: Any, combine: np.ufunc, neutral: float) -> Any:
 
 def _where(series: Any, cond: Any, other: Any = np.nan) -> Any:
     foreign_data.require_aligned(series.value, calls.real([cond, other], []))
-    return _series(calls.call(np.where, cond, series, other), series)
+    return series_like(calls.call(np.where, cond, series, other), series)
 
 
 class _Groups:
@@ -118,7 +126,7 @@ class _Groups:
 
     def _totals(self, terms: Any) -> Any:
         present = calls.call(np.where, _is_nan(self._series), 0.0, terms)
-        return _series(calls.call(np.bincount, self._numbers, present), self._sizes)
+        return series_like(calls.call(np.bincount, self._numbers, present), self._sizes)
 
     def sum(self) -> Any:
         return self._totals(self._series)
@@ -150,72 +158,3 @@ class _Indexer:
         key, value = indexing.settled(key), self._labelled.value
         picked = calls.run(operator.getitem, getattr(value, self._name), key)
         return indexing.take(self._labelled, foreign_data.positions(value, key, self._name), picked)
-
-
-class WithColumns:
-    """A frame that the function made and then gave new columns. It can only be read by column."""
-
-    def __init__(self, frame: Any) -> None:
-        self._frame, self._added = frame, dict[str, Any]()
-
-    def add(self, name: str, column: Any) -> None:
-        model = tracers.Array(self._frame.tape, self._frame.value.index.to_series())
-        if foreign_data.is_labelled(getattr(column, "value", None)):
-            foreign_data.require_aligned(model.value, [column.value])
-            self._added[name] = +column
-        else:
-            self._added[name] = _series(calls.call(np.broadcast_to, column, len(model)), model)
-
-    def column(self, name: Any) -> Any:
-        if not isinstance(name, str) or not (name in self._added or name in self._frame.value):
-            refuse("uses more than single columns of a table that it has changed")
-        return self._added[name] if name in self._added else self._frame[name]
-
-    def __len__(self) -> int:
-        return len(self._frame)
-
-    def groupby(self, by: Any) -> "_GroupedColumns":
-        return _GroupedColumns(self, by)
-
-
-class _GroupedColumns:
-    def __init__(self, frame: WithColumns, by: Any) -> None:
-        self._frame, self._keys = frame, [*map(frame.column, by if isinstance(by, list) else [by])]
-
-    def __getitem__(self, name: Any) -> Any:
-        return self._frame.column(name).groupby(self._keys)
-
-    __getattr__ = __getitem__
-
-
-def _assign(frame: Any, /, **columns: Any) -> Any:
-    result = frame.copy()
-    for name, column in columns.items():
-        is_function = callable(column) and not isinstance(column, tracers.Tracer)
-        result[name] = column(result) if is_function else column
-    return result
-
-
-def make_frame(data: Any = None, *args: Any, **keywords: Any) -> Any:
-    """`pd.DataFrame`, which may be given a dict with live columns."""
-    kind, live = sys.modules["pandas"].DataFrame, list[Any]()
-    real = calls.real(data, live)
-    if not live or not isinstance(data, dict) or args or keywords:
-        return calls.call(kind, data, *args, **keywords)
-    rows = calls.run(kind, index=calls.run(kind, real).index)
-    frame = tracers.Array(live[0].tape, WithColumns(tracers.Array(live[0].tape, rows)))
-    for name, column in data.items():
-        frame[name] = column
-    return frame
-
-
-def add_column(tracer: Any, name: Any, column: Any) -> bool:
-    """Do `tracer[name] = column` if that is a frame of the function's own, and return whether."""
-    tape, value = tracer.tape, tracer.value
-    if not isinstance(name, str) or tape.predicate is not None or tape.sandbox.is_outside(value):
-        return False
-    if foreign_data.is_labelled(value) and value.ndim == 2 and not tracer.is_live:
-        tracer.value = value = WithColumns(tracers.Array(tape, value))
-    if type(value) is WithColumns:
-        value.add(name, column)
-    return type(value) is WithColumns

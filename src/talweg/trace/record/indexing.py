@@ -9,14 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record import arguments, calls, foreign_data, frames, storage, tracers
+from talweg.trace.record import (
+    arguments,
+    calls,
+    foreign_data,
+    live_columns,
+    storage,
+    tracers,
+)
 from talweg.trace.rules import picking, table
+from talweg.trace.rules.elementwise import CASTS
 from talweg.trace.tape import ASSIGN, FIXED, refuse
 
 
 def read(array: "tracers.Array", key: Any) -> Any:
     """Return `array[key]`."""
-    if type(array.value) is frames.WithColumns:
+    if type(array.value) is live_columns.WithColumns:
         return array.value.column(key)
     tape = array.tape
     live: list[Any] = []
@@ -48,7 +56,7 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
     """Do `array[key] = item`."""
     if not isinstance(array, tracers.Array):
         refuse("writes to something that is not an array")
-    if type(key) is str and frames.add_column(array, key, item):
+    if type(key) is str and live_columns.add_column(array, key, item):
         return None
     tape = array.tape
     if tape.predicate is not None:
@@ -83,7 +91,7 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
             source = item.ref
         if dtype != np.float64:
             tape.note_precision(dtype)
-            source = tape.add((table.CASTS[dtype.kind], source))
+            source = tape.add((CASTS[dtype.kind], source))
         where = (
             (FIXED, key) if type(key) is int else arguments.fixed(tape, _as_tracers(tape, real_key))
         )

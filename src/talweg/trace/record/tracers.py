@@ -14,6 +14,7 @@ import numpy as np
 
 from talweg.graph.elementwise import is_simple_exponent
 from talweg.trace.rules import table
+from talweg.trace.rules.elementwise import CAN_RAISE
 from talweg.trace.tape import ASSIGN, ELEMENT, FIXED, GUARD, NUMBER, Tape, refuse, refuse_error
 
 REAL_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
@@ -199,7 +200,7 @@ def _general(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, 
 def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     """Return `_general` cut down for two numbers, where loops spend most of a trace."""
     general = _general(function, ufunc, reflected)
-    can_raise = function in table.CAN_RAISE
+    can_raise = function in CAN_RAISE
     on_floats = function if can_raise else ufunc
     is_power = ufunc is np.power and not reflected
 

@@ -8,10 +8,12 @@ import numpy as np
 from talweg.graph.movement import Place, reshape, view
 from talweg.graph.node import Graph, Node, Unsupported
 from talweg.trace import tape
+from talweg.trace.libraries import name_of
 from talweg.trace.replay.unrolling import LARGEST_ARRAY, LONGEST, Loop, Template
 from talweg.trace.replay.values import Values, holds_nodes
 from talweg.trace.rules import table
 from talweg.trace.rules.complexes import Complex
+from talweg.trace.rules.elementwise import CAN_RAISE, apply_elementwise
 
 MAX_NODES = 8000
 """Of the graph of a value, in which a loop over small things counts as one."""
@@ -60,7 +62,7 @@ class Replay:
             raise
         except Exception as error:  # NumPy takes more forms of argument than any rule foresees.
             why = error if isinstance(error, Unsupported) else "that is not traced in this form"
-            reason = f"calls {table.name_of(entries[len(nodes)][0])}, and {why}"
+            reason = f"calls {name_of(table.function_of(entries[len(nodes)]))}, and {why}"
             raise Untranslatable(len(nodes), reason) from None
         self.x: Node = graph.input("x", (graph.variables,))
         result = values.node(len(entries) - 1)
@@ -128,11 +130,12 @@ class Replay:
             or values.elements.has_complex
         ):
             return None
-        inputs: list[int] = []
+        inputs = []
         for argument in arguments:
             if type(argument) is int:
-                numbers = numbered[argument] if argument in numbered else values.numbers(argument)
-                inputs += (numbers,) if type(numbers) is int else numbers.ravel().tolist()
+                inputs.append(
+                    numbered[argument] if argument in numbered else values.numbers(argument)
+                )
         self._listed += template.length
         return loop.add(template, inputs)
 
@@ -211,8 +214,8 @@ class Replay:
 
 def _apply(graph: Graph, what: Any, arguments: Sequence[Any], convert: Callable[[Any], Any]) -> Any:
     if type(what) is not table.Rule:
-        result = table.apply_elementwise(graph, what, [convert(argument) for argument in arguments])
-        if what in table.CAN_RAISE:
+        result = apply_elementwise(graph, what, [convert(argument) for argument in arguments])
+        if what in CAN_RAISE:
             size = result if type(result) is Node else abs(result)
             graph.failures.append(size - size)  # Python raises where this is not finite.
         return result

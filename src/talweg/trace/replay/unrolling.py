@@ -4,7 +4,7 @@ Each kind of entry is translated once, into a template of scalar operations. An 
 only a note of its operands' element numbers, and NumPy expands all the notes at the end.
 """
 
-from dataclasses import dataclass, field
+from array import array
 from typing import Any
 
 import numpy as np
@@ -98,10 +98,12 @@ def _positions(shape: Shape, place: Place) -> np.ndarray:
     return np.asarray(place.offset + sum(map(np.multiply, np.indices(shape), place.strides)))
 
 
-@dataclass(slots=True)
 class _Uses:
-    firsts: list[int] = field(default_factory=list)  # The first register of each use.
-    inputs: list[int] = field(default_factory=list)  # The element numbers of all their operands.
+    __slots__ = ("firsts", "inputs")
+
+    def __init__(self) -> None:
+        self.firsts = array("q")  # The first register of each use.
+        self.inputs = array("q")  # The element numbers of all their operands.
 
 
 class Loop:
@@ -114,11 +116,15 @@ class Loop:
         self.is_open = True
         self._first = elements.reserve(self._close)
 
-    def add(self, template: Template, inputs: list[int]) -> Any:
+    def add(self, template: Template, inputs: list[Any]) -> Any:
         """Apply a template to the elements with these numbers, and return those of its result."""
         uses = self._uses.get(template) or self._uses.setdefault(template, _Uses())
         uses.firsts.append(self.length)
-        uses.inputs += inputs
+        for numbers in inputs:
+            if type(numbers) is int:
+                uses.inputs.append(numbers)
+            else:
+                uses.inputs.frombytes(numbers.astype(np.int64, copy=False).tobytes())
         first, results = self._first + self.length, template.results
         self.length += template.length
         return results[0] + first if len(results) == 1 else tuple(r + first for r in results)
@@ -134,7 +140,7 @@ class Loop:
             firsts = np.array(uses.firsts)[:, None]
             rows = firsts + np.arange(template.length)
             constants = [elements.first_number(graph.constant(c)) for c in template.constants]
-            given = np.reshape(uses.inputs, (len(firsts), -1))
+            given = np.asarray(uses.inputs).reshape(len(firsts), -1)
             outside = np.hstack([given, np.tile(np.array(constants, int), (len(firsts), 1))])
             known = np.hstack([self._first + rows, outside[:, ::-1]])
             kinds[rows] = [ops.index(op) for op in template.ops]

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import reshape, sliced, transpose
+from talweg.graph.movement import join, reshape, sliced, transpose
 from talweg.graph.node import Graph, Node, Unsupported
-from talweg.trace.rules.arrays import join
 from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
 from talweg.trace.rules.products import contract
 from talweg.trace.rules.reductions import along

@@ -3,9 +3,8 @@
 import numpy as np
 
 from talweg.graph import linalg
-from talweg.graph.movement import reshape, transpose
+from talweg.graph.movement import join, reshape, transpose
 from talweg.graph.node import Node, Unsupported
-from talweg.trace.rules.arrays import join
 from talweg.trace.rules.linear_algebra import cholesky, on_columns
 from talweg.trace.rules.reductions import along, total
 from talweg.trace.rules.table import computes

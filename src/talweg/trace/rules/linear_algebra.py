@@ -9,14 +9,15 @@ import numpy as np
 
 from talweg.graph import linalg
 from talweg.graph.elementwise import where
-from talweg.graph.movement import broadcast_to, reshape, sliced, transpose
+from talweg.graph.movement import broadcast_to, differences, join, reshape, sliced, transpose
 from talweg.graph.node import Node, Unsupported
 from talweg.trace.rules import small_matrices
-from talweg.trace.rules.arrays import element, join
+from talweg.trace.rules.arrays import element
 from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
+from talweg.trace.rules.elementwise import as_truth
 from talweg.trace.rules.products import times
 from talweg.trace.rules.reductions import Axis, axes_of, largest, smallest, total
-from talweg.trace.rules.table import as_truth, computes
+from talweg.trace.rules.table import computes
 
 _CLOSEST = 1e-9
 """The least relative gap between eigenvalues. Second derivatives divide by it."""
@@ -109,8 +110,10 @@ def eigh(a: Node, UPLO: str = "L") -> tuple[Node, Node]:
         raise Unsupported("that is traced for one matrix at a time")
     finite = where(np.isfinite(a), a, 0.0)
     values, rows = linalg.eigenpairs(linalg.symmetric(finite, UPLO.upper() == "L"))
-    gaps = sliced(values, 0, 1, None) - sliced(values, 0, 0, -1)
-    a.graph.failures += [total(a - a), total(gaps <= _CLOSEST * largest(abs(values)))]
+    a.graph.failures += [
+        total(a - a),
+        total(differences(values) <= _CLOSEST * largest(abs(values))),
+    ]
     return values, transpose(rows)
 
 

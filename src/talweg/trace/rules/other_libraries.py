@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import broadcast_to, reshape, sliced, take
+from talweg.graph.movement import reshape, sliced, take
 from talweg.graph.node import Node, Unsupported
 from talweg.graph.unrolled import Edges, propagate
 from talweg.trace.rules import fourier
-from talweg.trace.rules.arrays import convolve, element, running_trapezoid, trapezoid
+from talweg.trace.rules.arrays import element
 from talweg.trace.rules.reductions import total
+from talweg.trace.rules.samples import convolve, running_trapezoid, steps, trapezoid
 from talweg.trace.rules.table import computes, moves
 
 
@@ -78,11 +79,7 @@ def _linear_filter(b: Node, a: Node, x: Node) -> Node:
 def _simpson(y: Node, x: Node | None = None, *, dx: Any = 1.0) -> Node:
     if y.ndim != 1 or y.size < 3:
         raise Unsupported("that is traced for a vector of three values or more")
-    h = (
-        broadcast_to(y.graph.node(dx), (y.size - 1,))
-        if x is None
-        else sliced(x, 0, 1, None) - sliced(x, 0, 0, -1)
-    )
+    h = steps(y, x, dx, 0)
     end = (y.size - 1) // 2 * 2
     p, q = sliced(h, 0, 0, end, 2), sliced(h, 0, 1, end, 2)
     left, middle, right = (sliced(y, 0, i, end + i - 1, 2) for i in range(3))

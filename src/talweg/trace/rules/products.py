@@ -13,6 +13,7 @@ from talweg.graph.linalg import is_for_blas, matmul
 from talweg.graph.movement import (
     Place,
     broadcast_to,
+    join,
     reshape,
     scatter,
     sliced,
@@ -23,9 +24,9 @@ from talweg.graph.movement import (
     view,
 )
 from talweg.graph.node import UFUNCS, Node, Unsupported
-from talweg.trace.rules.arrays import join
 from talweg.trace.rules.complexes import Complex, Value, bilinear, linear
-from talweg.trace.rules.table import SPARSE_PRODUCT, apply_elementwise, computes
+from talweg.trace.rules.elementwise import apply_elementwise
+from talweg.trace.rules.table import SPARSE_PRODUCT, computes
 
 Labels = Sequence[Hashable]
 

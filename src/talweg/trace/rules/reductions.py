@@ -12,7 +12,8 @@ from talweg.graph.elementwise import where as choose
 from talweg.graph.movement import broadcast_to, interlace, max_to, reshape, sliced, sum_to
 from talweg.graph.node import Node, Shape
 from talweg.trace.rules.complexes import Value, linear
-from talweg.trace.rules.table import as_truth, computes
+from talweg.trace.rules.elementwise import as_truth
+from talweg.trace.rules.table import computes
 
 Axis = Any
 

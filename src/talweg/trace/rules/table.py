@@ -4,22 +4,18 @@ A function that *computes* has a rule that builds nodes from nodes. One that onl
 elements needs none: it is run on arrays of element numbers (see `replay.elements`).
 """
 
-import cmath
 import importlib
 import inspect
-import math
 import operator
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum
-from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from talweg.graph.elementwise import where
-from talweg.graph.node import UFUNCS, Graph, Node, Unsupported
+from talweg.graph.node import Graph, Node, Unsupported
 from talweg.trace.rules import complexes
 from talweg.trace.rules.complexes import Complex
 
@@ -107,7 +103,15 @@ def moves(
 
 
 _MODULES = {
-    "numpy": ("moving", "reductions", "arrays", "products", "linear_algebra", "least_squares"),
+    "numpy": (
+        "moving",
+        "reductions",
+        "arrays",
+        "samples",
+        "products",
+        "linear_algebra",
+        "least_squares",
+    ),
     "numpy.fft": ("fourier",),
     "scipy.fft": ("fourier",),
     "pandas": ("other_libraries",),
@@ -138,6 +142,11 @@ def find(function: Any) -> Any:
     return _RULES.get(function)
 
 
+def function_of(entry: tuple[Any, ...]) -> Any:
+    """Return the function whose call wrote an entry of the tape."""
+    return entry[0].function if type(entry[0]) is Rule else entry[0]
+
+
 GET = Rule(operator.getitem, operator.getitem, (0,), moves=True)
 SPARSE_PRODUCT, PIECEWISE = "a sparse product", "a piecewise polynomial"
 
@@ -155,132 +164,3 @@ def join_rows(*parts: Any) -> Any:
 
 def join_columns(*parts: Any) -> Any:
     return np.c_[parts]
-
-
-# Elementwise functions
-
-MATH: dict[Any, Any] = {
-    **{
-        getattr(math, name): getattr(np, name)
-        for name in """exp expm1 exp2 log log1p log2 log10 sqrt cbrt sin cos tan sinh cosh tanh asin
-    acos atan asinh acosh atanh atan2 hypot pow fabs fmod copysign floor ceil trunc
-    degrees radians isnan isinf isfinite""".split()
-    },
-}
-_MATH_IN_SCIPY = {math.erf: "erf", math.erfc: "erfc", math.gamma: "gamma", math.lgamma: "gammaln"}
-_CMATH = {
-    getattr(cmath, name): getattr(np, name)
-    for name in "exp sqrt log sin cos tan sinh cosh tanh".split()
-}
-_OPERATORS = {
-    operator.truediv: np.divide,
-    operator.pow: np.power,
-    operator.floordiv: np.floor_divide,
-    operator.mod: np.remainder,
-}
-_NEVER_RAISE = (
-    "cbrt tanh atan asinh atan2 fabs copysign degrees radians isnan isinf isfinite erf erfc"
-)
-
-ARITY = {f: MATH[f].nin for f in MATH} | dict.fromkeys([*_MATH_IN_SCIPY, *_CMATH], 1)
-"""Of the functions of `math` and `cmath` that are elementwise operations."""
-
-CAN_RAISE = frozenset(f for f in [*ARITY, *_OPERATORS] if f.__name__ not in _NEVER_RAISE.split())
-"""On Python's own floats, these raise where the graph gives infinity or NaN."""
-
-
-def as_complex(z: Any) -> Complex:
-    return Complex(*complexes.parts_of(z))
-
-
-def as_real(z: Any) -> Node:
-    return complexes.parts_of(z)[0]
-
-
-def as_integer(z: Any) -> Node:
-    return np.trunc(as_real(z))
-
-
-def as_truth(z: Any) -> Node:
-    return np.not_equal(z, 0.0)
-
-
-def select(test: Any, first: Any, second: Any) -> Any:
-    return first if test else second
-
-
-CASTS = {"c": as_complex, "f": as_real, "i": as_integer, "u": as_integer, "b": as_truth}
-
-_OTHERS: dict[Any, Callable[..., Any]] = {
-    max: lambda a, b: where(b > a, b, a),
-    min: lambda a, b: where(b < a, b, a),
-    select: where,
-    complex: Complex,
-    **{cast: cast for cast in CASTS.values()},
-}
-
-
-def apply_elementwise(graph: Graph, what: Any, operands: list[Any]) -> Any:
-    """Return the node for an entry that an operator, a ufunc or a function of `math` wrote."""
-    if type(operands[-1]) is float:
-        operands[-1] = graph.constant(operands[-1])
-    ufunc = what if what in UFUNCS else ufunc_for(what)
-    if what in _CMATH:
-        operands = [as_complex(operands[0])]
-    if ufunc in _OTHERS:
-        return _OTHERS[ufunc](*operands)
-    if type(operands[0]) is Complex or type(operands[-1]) is Complex or ufunc not in UFUNCS:
-        if Complex in map(type, operands) or ufunc.__name__ == "wofz":
-            return complexes.apply(ufunc, operands)
-        raise Unsupported("Talweg has no derivative for that")
-    return UFUNCS[ufunc](*operands)
-
-
-def ufunc_for(what: Any) -> Any:
-    if what in _MATH_IN_SCIPY:
-        what = getattr(importlib.import_module("scipy.special"), _MATH_IN_SCIPY[what])
-    ufunc = MATH.get(what) or _OPERATORS.get(what) or _CMATH.get(what) or what
-    if ufunc not in UFUNCS and ufunc not in _OTHERS:
-        load()
-    return ufunc
-
-
-# Objects of libraries that the user may not have imported
-
-
-def _is_a(item: Any, module: str, *classes: str) -> bool:
-    library = sys.modules.get(module)
-    return library is not None and isinstance(item, tuple(getattr(library, c) for c in classes))
-
-
-def is_sparse(item: Any) -> bool:
-    return _is_a(item, "scipy.sparse", "sparray", "spmatrix")
-
-
-def is_distribution(item: Any) -> bool:
-    multivariate = type(item).__name__ in (
-        "multivariate_normal_gen",
-        "dirichlet_gen",
-        "multinomial_gen",
-    )
-    return multivariate or _is_a(item, "scipy.stats", "rv_continuous", "rv_discrete")
-
-
-def name_of(item: Any) -> str:
-    """Return what a message calls a function or an object."""
-    item = item.function if isinstance(item, Rule) else item
-    if isinstance(item, str):
-        return item
-    kind = type(item).__name__
-    is_named = isinstance(item, type | ModuleType | np.ufunc) or inspect.isroutine(item)
-    if not (is_named and hasattr(item, "__name__")):
-        return f"{'an' if kind[0] in 'AEIOUaeiou' else 'a'} {kind}"
-    owner = getattr(item, "__self__", None)
-    if isinstance(owner, np.ufunc):
-        return f"{name_of(owner)}.{item.__name__}"
-    if is_distribution(owner):
-        family = getattr(owner, "name", type(owner).__name__.removesuffix("_gen"))
-        return f"scipy.stats.{family}.{item.__name__}"
-    module = getattr(item, "__module__", None) or type(owner).__module__
-    public = module.split("._")[0].replace("numpy", "np").removesuffix(".mtrand")
-    return item.__name__ if public in ("builtins", "__main__") else f"{public}.{item.__name__}"

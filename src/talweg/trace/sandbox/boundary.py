@@ -25,9 +25,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from talweg.trace.libraries import name_of
 from talweg.trace.record import foreign_data, forks, storage, tracers
 from talweg.trace.record.calls import ATOMS, Proxy
-from talweg.trace.rules import table
 from talweg.trace.sandbox import library, objects, rewriting, substitutes
 from talweg.trace.tape import TAPE, Line, Namespace, Tape, Untraceable, refuse
 
@@ -134,7 +134,7 @@ class Sandbox:
 
     def look_inside(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Call a library function that has no rule, by tracing its Python code like the user's."""
-        reason, line = f"calls {table.name_of(function)}", Line.running()
+        reason, line = f"calls {name_of(function)}", Line.running()
         source = inspect.unwrap(function)
         if type(source) is not FunctionType or source.__module__.startswith("pandas"):
             refuse(reason)

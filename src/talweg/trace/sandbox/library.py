@@ -12,8 +12,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from talweg.trace.record import calls, curves, frames
+from talweg.trace.libraries import is_distribution, name_of
+from talweg.trace.record import calls, curves, live_columns
 from talweg.trace.rules import table
+from talweg.trace.rules.elementwise import ARITY
 from talweg.trace.tape import TAPE, refuse
 
 PACKAGES = frozenset(["numpy", "scipy", "pandas", *sys.stdlib_module_names])
@@ -43,14 +45,14 @@ class Opaque(calls.Proxy):
         object.__setattr__(self, "__real__", real)
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
-        refuse(f"calls {table.name_of(self.__real__)}")
+        refuse(f"calls {name_of(self.__real__)}")
 
     def __getattr__(self, name: str) -> NoReturn:
-        refuse(f"uses `{name}` of {table.name_of(self.__real__)}")
+        refuse(f"uses `{name}` of {name_of(self.__real__)}")
 
 
 def use_refused(self: calls.Proxy, *args: Any) -> NoReturn:
-    refuse(f"uses {table.name_of(self.__real__)}")
+    refuse(f"uses {name_of(self.__real__)}")
 
 
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or".split()
@@ -187,21 +189,21 @@ def stand_in(real: Any) -> Any:
     owner = getattr(real, "__self__", None)
     if isinstance(owner, np.ufunc):
         return Function(real)
-    if table.is_distribution(real):
+    if is_distribution(real):
         return _Distribution(real)
-    if table.is_distribution(owner):
+    if is_distribution(owner):
         return (
             getattr(_Distribution(owner), real.__name__)
             if real.__name__ in _Distribution._METHODS
             else Opaque(real)
         )
     module, name = getattr(real, "__module__", None) or "", getattr(real, "__name__", "")
-    if module in ("math", "cmath") and real in table.ARITY:
-        return Elementwise(real, table.ARITY[real])
+    if module in ("math", "cmath") and real in ARITY:
+        return Elementwise(real, ARITY[real])
     if module.startswith("scipy.interpolate") and name in curves.LINEAR_IN_VALUES:
         return Function(real, partial(curves.make_curve, real))
     if module == "pandas" and name == "DataFrame":
-        return Function(real, frames.make_frame)
+        return Function(real, live_columns.make_frame)
     is_table = module.partition(".")[0] == "pandas" and name in _PURE_IN_PANDAS
     is_pure = is_table or module == "numpy" or f"{module}.".startswith(_PURE_MODULES)
     if callable(real) and is_pure and name not in _IMPURE:
@@ -222,7 +224,7 @@ def _without_overwriting(real: Any) -> Any:
 
     def call(*args: Any, **keywords: Any) -> Any:
         if any(name.startswith("overwrite") and given for name, given in zip(names, args)):
-            refuse(f"lets {table.name_of(real)} overwrite an array")
+            refuse(f"lets {name_of(real)} overwrite an array")
         return calls.call(real, *args, **keywords)
 
     return call
@@ -234,8 +236,6 @@ def frozen_distribution(real: Any, admit: Any) -> Any:
     family: Any = getattr(real, "dist", None)
     if type(real).__name__ == "multivariate_normal_frozen":
         return _Distribution(stats.multivariate_normal, admit(real.mean), admit(real.cov))
-    if table.is_distribution(family) and type(named := getattr(stats, family.name, None)) is type(
-        family
-    ):
+    if is_distribution(family) and type(named := getattr(stats, family.name, None)) is type(family):
         return _Distribution(named, *admit(real.args), **admit(real.kwds))
     return None

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
+from talweg.trace.libraries import name_of
 from talweg.trace.record import calls
-from talweg.trace.rules import table
 from talweg.trace.sandbox.library import SPECIAL_METHODS
 from talweg.trace.tape import TAPE, refuse
 
@@ -84,7 +84,7 @@ class Instance(calls.Proxy):
         raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any = None) -> None:
-        refuse(f"sets `{name}` of {table.name_of(self.__real__)} that outlives the call")
+        refuse(f"sets `{name}` of {name_of(self.__real__)} that outlives the call")
 
     __delattr__ = __setattr__
 
@@ -103,7 +103,7 @@ def _special(name: str) -> Any:
             return NotImplemented
         if name in ("__eq__", "__ne__", "__hash__") and found is vars(object)[name]:
             return not self == args[0] if name == "__ne__" else found(self, *args)  # noqa: SIM201
-        refuse(f"uses `{name}` of {table.name_of(real)}")
+        refuse(f"uses `{name}` of {name_of(real)}")
 
     return method
 
@@ -118,7 +118,7 @@ class _Made(Instance):
     def __setattr__(self, name: str, value: Any = None) -> None:
         classes = type(self.__real__).__mro__
         if isinstance(_find(classes, "__setattr__"), FunctionType):
-            refuse(f"uses a `__setattr__` of {table.name_of(self.__real__)}")
+            refuse(f"uses a `__setattr__` of {name_of(self.__real__)}")
         if isinstance(found := _find(classes, name), property):
             TAPE.get().sandbox.admit(found.fset)(self, value)
         else:

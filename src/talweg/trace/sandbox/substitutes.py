@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from talweg.trace.libraries import name_of
 from talweg.trace.record import calls, tracers
-from talweg.trace.rules import table
 from talweg.trace.sandbox import objects
 from talweg.trace.sandbox.library import PACKAGES, Function
 from talweg.trace.tape import TAPE, refuse
@@ -133,14 +133,14 @@ def _copy(item: Any, deep: bool = False) -> Any:
         return (list if isinstance(item, list) else tuple)(map(part, item))
     if isinstance(item, objects.Instance) and (twin := objects.copy_of(item, part)) is not None:
         return twin
-    refuse(f"copies {table.name_of(_underlying(item))}")
+    refuse(f"copies {name_of(_underlying(item))}")
 
 
 def _fields(item: Any) -> dict[str, Any]:
     """Return the fields of a dataclass, which must be numbers or arrays, as copies."""
     found = {f.name: getattr(item, f.name) for f in dataclasses.fields(_underlying(item))}
     if not all(isinstance(v, tracers.Tracer) or type(v) in calls.ATOMS for v in found.values()):
-        refuse(f"takes apart {table.name_of(_underlying(item))} that holds other objects")
+        refuse(f"takes apart {name_of(_underlying(item))} that holds other objects")
     return _copy(found, deep=True)
 
 
@@ -249,6 +249,6 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
 
 def seeded_generator(real: Any) -> Function | None:
     """Return the substitute for a maker of random generators, if `real` is one."""
-    if table.name_of(real) in ("np.random.default_rng", "np.random.RandomState"):
+    if name_of(real) in ("np.random.default_rng", "np.random.RandomState"):
         return Function(real, functools.partial(_seeded, real))
     return None

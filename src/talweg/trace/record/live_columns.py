@@ -1,0 +1,72 @@
+"""Frames of the function's own making, with columns that depend on the parameters."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.record import calls, foreign_data, frames, tracers
+from talweg.trace.tape import refuse
+
+
+class WithColumns:
+    """A frame that the function made and then gave new columns. It can only be read by column."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self._added = frame, dict[str, Any]()
+
+    def add(self, name: str, column: Any) -> None:
+        model = tracers.Array(self._frame.tape, self._frame.value.index.to_series())
+        if foreign_data.is_labelled(getattr(column, "value", None)):
+            foreign_data.require_aligned(model.value, [column.value])
+            self._added[name] = +column
+        else:
+            self._added[name] = frames.series_like(
+                calls.call(np.broadcast_to, column, len(model)), model
+            )
+
+    def column(self, name: Any) -> Any:
+        if not isinstance(name, str) or not (name in self._added or name in self._frame.value):
+            refuse("uses more than single columns of a table that it has changed")
+        return self._added[name] if name in self._added else self._frame[name]
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def groupby(self, by: Any) -> "_GroupedColumns":
+        return _GroupedColumns(self, by)
+
+
+class _GroupedColumns:
+    def __init__(self, frame: WithColumns, by: Any) -> None:
+        self._frame, self._keys = frame, [*map(frame.column, by if isinstance(by, list) else [by])]
+
+    def __getitem__(self, name: Any) -> Any:
+        return self._frame.column(name).groupby(self._keys)
+
+    __getattr__ = __getitem__
+
+
+def make_frame(data: Any = None, *args: Any, **keywords: Any) -> Any:
+    """`pd.DataFrame`, which may be given a dict with live columns."""
+    kind, live = sys.modules["pandas"].DataFrame, list[Any]()
+    real = calls.real(data, live)
+    if not live or not isinstance(data, dict) or args or keywords:
+        return calls.call(kind, data, *args, **keywords)
+    rows = calls.run(kind, index=calls.run(kind, real).index)
+    frame = tracers.Array(live[0].tape, WithColumns(tracers.Array(live[0].tape, rows)))
+    for name, column in data.items():
+        frame[name] = column
+    return frame
+
+
+def add_column(tracer: Any, name: Any, column: Any) -> bool:
+    """Do `tracer[name] = column` if that is a frame of the function's own, and return whether."""
+    tape, value = tracer.tape, tracer.value
+    if not isinstance(name, str) or tape.predicate is not None or tape.sandbox.is_outside(value):
+        return False
+    if foreign_data.is_labelled(value) and value.ndim == 2 and not tracer.is_live:
+        tracer.value = value = WithColumns(tracers.Array(tape, value))
+    if type(value) is WithColumns:
+        value.add(name, column)
+    return type(value) is WithColumns

@@ -56,7 +56,9 @@ def judge_feasible(candidate: Candidate) -> Finding:
     """
     run = candidate.run
     with hushed():
-        stairs = Stairs(Probe(candidate.evaluator, run.x, run.value, candidate.x0))
+        stairs = Stairs(
+            Probe(candidate.evaluator, run.x, run.value, candidate.x0), all_or_none=True
+        )
     if stairs.is_everywhere:  # The penalties would lend it a curvature that it does not have.
         finding = Finding(Verdict.PLATEAU)
         finding.run, finding.stepped = run, stairs.coarse

@@ -16,7 +16,7 @@ from talweg.verdict.bowl import DIGITS, Bowl, Mode
 from talweg.verdict.examine import examine
 from talweg.verdict.finding import BowlFinding, Finding, Point
 from talweg.verdict.probe import Probe, hushed
-from talweg.verdict.tolerance import Tolerance, stopped_by_tolerance
+from talweg.verdict.tolerance import Tolerance, allowed_slack, is_out_of_range, stopped_by_tolerance
 from talweg.verdict.verdict import Verdict
 from talweg.verdict.wide import Krylov, directions_from_values
 
@@ -79,7 +79,7 @@ def judge_thoroughly(evaluator: Evaluator, run: Run, x0: Floats) -> Finding:
 
 def is_boundless(point: Point, x0: Floats) -> bool:
     """Whether a descent that has reached `point` is taken to go on for ever."""
-    return point.value < -1e300 or np.abs(point.x).max() > 1e100 * max(np.abs(x0).max(), 1.0)
+    return is_out_of_range(point.value, np.abs(point.x).max(), np.abs(x0).max())
 
 
 def fill_gradient(evaluator: Evaluator, run: Run) -> None:
@@ -143,11 +143,10 @@ def _judge_in_part(
 
 
 def _judge_by_examining(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) -> Finding:
-    is_early = stopped_by_tolerance(run)
-    finding = _examine(evaluator, run, x0, 1e-3 if is_early else DIGITS)
+    finding = _examine(evaluator, run, x0, allowed_slack(run.progress, run.stop))
     if finding.lower is None or finding.verdict is _MINIMUM:
         return finding
-    if mend and not is_early and not finding.wrong_slopes:
+    if mend and not stopped_by_tolerance(run) and not finding.wrong_slopes:
         return finding
 
     lowest, end = _follow_fall(evaluator, run, x0, finding, finding.lower)

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -71,13 +72,16 @@ class Probe:
         self.box = evaluator.function.box
         self.sizes = sizes_of(x, x0)
         self.has_gradient = evaluator.derivatives is not Derivatives.DIFFERENCES
-        self.random = np.random.default_rng(0)
         self.jitters: Floats | None = None
         self.is_random = False
         self.is_noisy = False
         self.noise = max(EPS * abs(f), _SMALLEST_NOISE)
         self.lowest, self.lowest_value = x, f
         self._confirmed = (x, f)
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     @property
     def is_exact(self) -> bool:

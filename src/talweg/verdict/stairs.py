@@ -35,26 +35,29 @@ class Stairs:
     """The variables along which the value stays exactly that at x for a stretch, and then jumps.
 
     The `fine` ones look like the rounding of a smooth function, and the `coarse` ones do not.
-    The `idle` ones change nothing for further than their own size.
+    The `idle` ones change nothing for further than their own size. With `all_or_none`, the
+    reading ends at the first variable that has a slope.
     """
 
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Probe, all_or_none: bool = False) -> None:
         self.probe, self.f = probe, probe.value(probe.x)
         self.fine: list[int] = []
         self.coarse: list[int] = []
         self.idle: list[int] = []
         self._widths: dict[int, float] = {}
         self._next_treads: list[Floats] = []
-        for i in range(len(probe.x)):
+        box = probe.box
+        self._free = [i for i in range(len(probe.x)) if not box or box.lower[i] < box.upper[i]]
+        for i in self._free:
             if edges := self._edges(i):
                 self._note(i, edges)
+            elif all_or_none:
+                break
 
     @property
     def is_everywhere(self) -> bool:
         """Whether the function is a coarse staircase, with no slope in any variable."""
-        box = self.probe.box
-        free = len(self.probe.x) if box is None else np.count_nonzero(box.lower < box.upper)
-        return bool(self.coarse) and len(self._widths) == free
+        return bool(self.coarse) and len(self._widths) == len(self._free)
 
     def lowest_tread(self, start: Floats) -> Point | None:
         """Search from `start` along these variables, and return any lower point."""

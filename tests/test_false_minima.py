@@ -123,6 +123,18 @@ def test_a_lowest_value_that_is_attained_is_found(name, trace):
     assert result.success and result.fun == pytest.approx(least, rel=1e-7), result
 
 
+def test_a_tail_is_known_among_many_variables():
+    result = tw.minimize(lambda x: np.sum((x[1:] - 1) ** 2) + 1 / (1 + x[0] ** 2), np.ones(500))
+    assert result.verdict == "plateau"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_does_not_make_a_tail_of_a_distant_minimum(seed):
+    rng = np.random.default_rng(seed)
+    result = tw.minimize(lambda x: (np.log(x[0]) - 6) ** 2 + 0.05 * rng.normal(), [1.0])
+    assert result.success and np.log(result.x) == pytest.approx(6, abs=0.7)
+
+
 def test_the_search_leaves_a_level_corner():
     assert tw.minimize(lambda x: -np.prod(x), np.zeros(4), bounds=[(0, 1)] * 4).fun == -1
 

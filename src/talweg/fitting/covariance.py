@@ -2,8 +2,8 @@
 
 import math
 
-from talweg.methods.gauss_newton import Ending, reserve_state, rounding_in
-from talweg.methods.search import open_search
+from talweg.methods.gauss_newton import Ending, State, reserve_state, rounding_in
+from talweg.methods.search import Search, open_search
 from talweg.methods.triangular import flat, invert
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of, floats_at
@@ -52,13 +52,7 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
         for k in range(j + 1, n):
             if not counts[k] and abs(T[j, k]) * lengths[j] > 1e-6 * lengths[k]:
                 undetermined[j] = 1.0
-    # Zero residuals vouch for a fit, unless they were bought with a parameter that runs off.
-    is_exact = state.sums[n, n] <= (1e6 * rounding_in(search.x, lengths)) ** 2
-    for j in range(n):
-        is_lost = undetermined[j] or (is_exact and C[j, j] * lengths[j] ** 2 > 1e12)
-        is_vague = C[j, j] * state.sums[n, n] > 1e10 * search.x[j] ** 2
-        if (is_lost or is_vague) and has_grown(search.x[j], state.x0[j]):
-            state.notes.ending = Ending.DEGENERATE.value
+    _doubt_runaways(search, state, C, undetermined)
     for j in range(n):
         if undetermined[j]:
             _cross_out(C, j, math.inf)
@@ -67,6 +61,20 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
             _cross_out(C, j, 0.0)
             fill(T[j], 0.0)
     return int(state.notes.ending)
+
+
+@helper
+def _doubt_runaways(search: Search, state: State, C: Floats, undetermined: Floats) -> None:
+    """Call the ending DEGENERATE if a parameter has grown, and may only have met rounding."""
+    x, lengths, n = search.x, state.model.lengths, len(search.x)
+    squares = state.sums[n, n]
+    # A line against dates has parallel columns too, but is fitted in a few steps.
+    has_crawled = search.progress.nit > 20 or squares <= (1e4 * rounding_in(x, lengths)) ** 2
+    for j in range(n):
+        is_parallel = has_crawled and C[j, j] * lengths[j] ** 2 > 1e8
+        is_vague = undetermined[j] or C[j, j] * squares > 1e10 * x[j] ** 2
+        if (is_parallel or is_vague) and has_grown(x[j], state.x0[j]):
+            state.notes.ending = Ending.DEGENERATE.value
 
 
 @helper

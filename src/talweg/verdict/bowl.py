@@ -22,6 +22,8 @@ CLEAR = 1e5 * EPS
 """The least rise of a probe, as a share of the value."""
 DIGITS = 1e-5
 """The relative distance within which a point that Talweg may not move counts as the minimum."""
+GROWN = 8.0
+"""A variable that ends at so many times its first size may be on its way to infinity."""
 MISFIT = 0.01
 """By how much a probe may depart from a parabola, as a share of its rise."""
 
@@ -135,8 +137,7 @@ def size_of(x: float, x0: float) -> float:
 
 @helper
 def has_grown(x: float, x0: float) -> bool:
-    """Whether a variable has so outgrown its first size that it may be on its way to infinity."""
-    return abs(x) > 8 * size_of(0.0, x0)
+    return abs(x) > GROWN * size_of(0.0, x0)
 
 
 @helper

@@ -22,7 +22,7 @@ from talweg.verdict.sections import Section, Shape
 from talweg.verdict.slopes import fits_beside, wrong_slopes
 from talweg.verdict.stairs import Stairs
 from talweg.verdict.survey import Survey, resolve
-from talweg.verdict.tails import find_tail
+from talweg.verdict.tails import far_variables, find_tail
 from talweg.verdict.valleys import explore
 from talweg.verdict.verdict import Verdict
 
@@ -35,7 +35,9 @@ def examine(
     It counts as stationary if a stationary point is within `slack` times the variables' sizes.
     """
     if directions is not None:
-        return _Examination(probe, Axes(probe, directions)).carry_out(slack)
+        finding = _Examination(probe, Axes(probe, directions)).carry_out(slack)
+        is_flat = finding.verdict is Verdict.MINIMUM and finding.undetermined
+        return (is_flat and find_tail(probe, finding.undetermined)) or finding
     stairs, box = Stairs(Probe(probe.evaluator, probe.x, probe.f, probe.x0)), probe.box
     if stairs.coarse:
         lower = stairs.lowest_tread(probe.x)
@@ -49,7 +51,9 @@ def examine(
     if finding.verdict is Verdict.MINIMUM:
         return _look_afar(axes, stairs, finding)
     is_crawling = finding.lower and finding.remaining < 1e-7 * abs(probe.f)
-    return (is_crawling and not finding.is_kinked and find_tail(probe, ())) or finding
+    return (
+        is_crawling and not finding.is_kinked and find_tail(probe, far_variables(probe))
+    ) or finding
 
 
 def _look_afar(axes: Axes, stairs: Stairs, finding: Finding) -> Finding:
@@ -63,7 +67,7 @@ def _look_afar(axes: Axes, stairs: Stairs, finding: Finding) -> Finding:
         finding.verdict, finding.lower, finding.is_pole = Verdict.UNBOUNDED, None, True
         return finding
     moves = np.abs([end.x - probe.x, *(section.step for section in axes.sections)]).max(axis=0)
-    vague = np.flatnonzero(moves > 1e-3 * probe.sizes).tolist()
+    vague = np.flatnonzero(moves > 1e-3 * probe.sizes).tolist() + far_variables(probe)
     return find_tail(probe, [*vague, *finding.undetermined, *stairs.coarse]) or finding
 
 

@@ -4,9 +4,12 @@ import math
 from contextlib import suppress
 
 from talweg.methods.bfgs import BFGS
-from talweg.methods.gauss_newton import GaussNewton
+from talweg.methods.gauss_newton import MAX_VARIABLES, GaussNewton
+from talweg.methods.lbfgs import LBFGS
+from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.verdict.finding import Point
 from talweg.verdict.probe import Probe
@@ -19,8 +22,7 @@ def lowest_holding(probe: Probe, held: list[int], z: Floats) -> Point:
     evaluator, start = probe.evaluator, Point(z, probe.value(z))
     if len(held) == len(z) or not probe.noise < abs(start.value - probe.f) < math.inf:
         return start
-    has_squares = type(evaluator) is SquaresEvaluator or evaluator.residual_count > 2 * len(z)
-    run = Run(GaussNewton() if has_squares else BFGS(), z, _TOLERANCES)
+    run = Run(_method_for(evaluator, len(z)), z, _TOLERANCES)
     objective, box = evaluator.objective, probe.pinned(held, z)
     kept = objective.lower, objective.upper
     objective.lower, objective.upper = box.lower.ctypes.data, box.upper.ctypes.data
@@ -31,3 +33,10 @@ def lowest_holding(probe: Probe, held: list[int], z: Floats) -> Point:
         objective.lower, objective.upper = kept
     end = run.x.copy()
     return min(start, Point(end, probe.value(end)), key=lambda point: point.value)
+
+
+def _method_for(evaluator: Evaluator, n: int) -> Method:
+    if n > MAX_VARIABLES:
+        return LBFGS()
+    has_squares = type(evaluator) is SquaresEvaluator or evaluator.residual_count > 2 * n
+    return GaussNewton() if has_squares else BFGS()

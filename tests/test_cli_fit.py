@@ -2,7 +2,9 @@
 
 import io
 import json
+import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -146,6 +148,13 @@ def test_a_plot_is_written_with_the_names_as_text(fit):
     content, formula = "t,$\\y$\n" + body("{},{}"), "`$\\y$` ~ a*exp(-b*t) + c"
     assert fit(content, "--plot", "fit.png", formula=formula)[0] == 0
     assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_ctrl_c_ends_the_reading_of_a_large_file(fit, monkeypatch):
+    monkeypatch.setattr("talweg.cli.tables.text.BULK", 0)
+    press = partial(signal.default_int_handler, signal.SIGINT)
+    monkeypatch.setattr("talweg.cli.tables.bulk._Headed.read", staticmethod(press))
+    assert fit(CLEAN) == (130, "")
 
 
 def test_no_fit_exits_with_one(fit):

@@ -1,7 +1,8 @@
 """The grid of a large text file, whose numbers pandas reads without making strings of them."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 import numpy as np
@@ -71,7 +72,7 @@ class BulkGrid:
 
     def _read(self, **how: Any) -> Any:
         separator = self._header.separator
-        with self._body() as text, warnings.catch_warnings():
+        with self._body() as text, warnings.catch_warnings(), _interruptible():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             return pd.read_csv(
                 _Headed(separator.join(map(str, range(self._width))), text),
@@ -83,6 +84,17 @@ class BulkGrid:
                 skipinitialspace=True,
                 **how,
             )
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Undo pandas' habit of reporting a Ctrl-C in `read` as a fault in the file."""
+    try:
+        yield
+    except pd.errors.ParserError as error:
+        if "read(nbytes) on source failed" in str(error):
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _gaps_in(sample: Records, column: int) -> set[str]:

@@ -34,6 +34,9 @@ _STANDING, _ANY = GaussNewton(fall=2.0), Tolerances()  # No step lowers the squa
 class Converged(Finding):
     """A minimum that the convergence of Gauss-Newton steps vouches for."""
 
+    spread: Floats | None = None
+    """What `measure_spread` would return, if that is known already."""
+
     def __init__(self, run: Run, box: Box | None) -> None:
         self.verdict, self.run = _MINIMUM, run
         if box is not None:
@@ -63,7 +66,7 @@ def _find_least(method: GaussNewton, solve: Solve, x0: Floats) -> tuple[Run, Fin
     has_converged = run.stop is _ROUNDING and type(run.method) is GaussNewton
     # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
     if has_converged and ending_of(run) == _CERTAIN and function.jac is None:
-        return run, _tail_at(solve.evaluator, run, x0) or Converged(run, function.box)
+        return run, _judge_converged(solve.evaluator, run, x0)
     last, finding = conclude(solve, run, x0)
     is_confirmed = last is run and type(finding) is BowlFinding and finding.verdict is _MINIMUM
     if has_converged and is_confirmed and ending_of(run) == Ending.SYMMETRIC:
@@ -71,18 +74,21 @@ def _find_least(method: GaussNewton, solve: Solve, x0: Floats) -> tuple[Run, Fin
     return last, finding
 
 
-def _tail_at(evaluator: Evaluator, run: Run, x0: Floats) -> Finding | None:
-    """Return the verdict on a run that has converged, if rounding has only made it seem to."""
+def _judge_converged(evaluator: Evaluator, run: Run, x0: Floats) -> Finding:
+    """Return a minimum, unless the run has only met rounding on its way to infinity."""
+    finding = Converged(run, evaluator.function.box)
     if not any(map(has_grown, run.x.tolist(), x0.tolist())):
-        return None
-    _describe(evaluator, run)
+        return finding
+    finding.spread = _describe(evaluator, run)
     if ending_of(run) == _CERTAIN:
-        return None
+        return finding
     with hushed():
         probe = Probe(evaluator, run.x.copy(), run.value, x0)
         probe.listen()
-        if tail := find_tail(probe, range(run.n)):
-            tail.run = run
+        tail = find_tail(probe, range(run.n))
+    if tail is None:
+        return finding
+    tail.run = run
     return tail
 
 
@@ -106,7 +112,10 @@ def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = T
     `is_own` says that the solve was one of this evaluator. If J is not finite, all is infinite.
     """
     run, n = result.run, result.run.n
-    if not (is_own and type(result.finding) is Converged):
+    if is_own and type(result.finding) is Converged:
+        if result.finding.spread is not None:
+            return result.finding.spread
+    else:
         evaluator.begin(Watch(np.inf, np.inf, progress=False))
         if result.finding.is_noisy:
             evaluator.expect_noise()

@@ -114,8 +114,7 @@ def _rescue(solve: Solve, run: Run, finding: Finding, x0: Floats) -> tuple[Run, 
         x, value = finding.lower
         if finding.is_noisy:
             value = evaluator.value(x)  # The verdict may have taken a mean.
-        # A search that never moved may stand on a stair, which only a second look can show.
-        if finding.verdict is Verdict.MINIMUM and (solve.nit or not finding.is_noisy):
+        if finding.verdict is Verdict.MINIMUM:
             run.x[:], run.gradient[:], run.progress.value = x, math.nan, value
             finding.lower = None
             break

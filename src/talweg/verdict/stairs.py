@@ -130,9 +130,11 @@ class Stairs:
                 risen, jump = middle, there
             else:
                 level = middle
-        if rounding < jump < math.inf and not 3 * jump < change(risen + 10 * NARROWEST) < math.inf:
-            beyond = change(1 + 2 * risen)
-            if not 1e12 * jump < beyond < math.inf:  # Where terms cancel, doubles make steps too.
+        if rounding < jump < math.inf:
+            after, later = change(risen + 10 * NARROWEST), change(risen + 11 * NARROWEST)
+            is_step = after <= 3 * jump or after == later
+            # Where terms cancel, the rounding of doubles makes steps too.
+            if is_step and not 1e12 * jump < (beyond := change(1 + 2 * risen)) < math.inf:
                 return Edge(side * risen, jump, beyond)
         return Edge(side * risen) if jump == math.inf or risen > 1 else None
 

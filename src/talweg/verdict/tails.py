@@ -56,10 +56,9 @@ class _Profile:
 
     def judge(self) -> Finding | None:
         probe, f = self.probe, self.probe.f
-        outer = self._floor(self.here, 2.0)
-        is_remote = min(abs(probe.x[self.i]), self.growth) > 1e30
-        if is_remote and outer.value == math.inf:  # It has met an overflow.
-            outer = Point(2 * probe.x, f)
+        # Beyond an overflow the function is undefined, but has not risen.
+        outers = (self._floor(self.here, factor) for factor in (2.0, 1.1))
+        outer = next((p for p in outers if p.value < math.inf), Point(2 * probe.x, f))
         blur = self._blur(outer)
         if not outer.value - f <= blur:
             return None
@@ -80,6 +79,7 @@ class _Profile:
             finding.lower, finding.remaining = lowest, f - lowest.value
             finding.direction = unit(lowest.x - probe.x)
             return finding
+        is_remote = min(abs(probe.x[self.i]), self.growth) > 1e30
         if not (is_steep and (is_remote or self._is_gradual(stations, level, height))):
             return None
         finding.is_fading, finding.direction = True, unit(outer.x - probe.x)
@@ -99,8 +99,8 @@ class _Profile:
         rise = outer.value - f
         if blur < rise < max(1e-2 * abs(f), 1e-6 * terms):
             rises = [rise, *(self._floor(outer, t).value - f for t in (1.01, 1.02, 1.03))]
-            if 0.03 * rise < np.abs(np.diff(rises, 2)).max() < 100 * rise:
-                return 3 * max(rises)
+            if np.abs(np.diff(rises, 2)).max() > 0.03 * rise:  # Unlike a wall, it is erratic.
+                return 3 * rise
         return blur
 
     def _stations(self) -> list[Point]:

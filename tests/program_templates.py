@@ -9,7 +9,8 @@ import re
 EXPRESSIONS = """
 UNARY(A); UNARY(A); A SIGN B; A SIGN DATA; DATA SIGN A; A SIGN NUMBER; BINARY(A, B); BINARY(A, DATA)
 BINARY(DATA, A); BINARY(A, np.sum(np.sin(B))); A / (2 + np.sin(B)); (2 + np.cos(A)) ** np.tanh(B)
-A ** COUNT; (1 + A * A) ** NUMBER; np.log(1 + A * A); np.sqrt(1 + A**2); A % 0.731; A // 0.731 + A
+A ** COUNT; (1 + A * A) ** NUMBER; np.log(1 + A * A); np.sqrt(1 + A**2)
+(A + 0.137) % 0.731; (A + 0.137) // 0.731 + A
 np.where(A > 0.137, np.sqrt(abs(A)), B); np.where(MASK, A, NUMBER); np.clip(A, -0.371, 0.913)
 np.where(A > 0.137, np.log(A), A); (A > 0.137) * B; ((A > -0.371) & ~(A > 0.913)) * A
 np.select([A < -0.371, A < 0.913], [A, B], NUMBER); (A + 0.137).astype(int) * A; np.sinc(A)
@@ -44,7 +45,8 @@ np.linalg.det(SQUARE / 3); abs(np.exp(1j * A) + 2 + B * 1j); np.angle(2 + np.sin
 sp.xlogy(A, 2 + np.sin(B)); math.sin(ELEMENT) * B; float(ELEMENT) + B; max(ELEMENT, 0.137) * B
 sum(A); np.array([UNARY(a) for a in A])
 np.fft.fft(A, axis=AXIS, norm='ortho').imag; np.fft.irfft(np.fft.rfft(A) * 1j, LENGTH)
-signal.fftconvolve(A, B, MODE); signal.convolve(A, B, MODE); np.linalg.eigvalsh(SQUARE + DATA)
+signal.fftconvolve(A, B, MODE); signal.convolve(A, B, MODE)
+np.linalg.eigvalsh(SQUARE + np.diag(np.sin(np.arange(len(A)))))
 np.linalg.lstsq(A + RAMP, B)[0]; np.linalg.pinv(A + RAMP); np.polyfit(A + RAMP, B, COUNT)
 """
 WRITES = """

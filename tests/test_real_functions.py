@@ -345,6 +345,11 @@ GENERATOR = np.random.default_rng(0)
         (lambda x: bowl(x) + 0 * np.random.default_rng().normal(), "fresh random numbers"),
         (lambda x: bowl(x) + 0 * time.time(), "time.time"),
         (lambda x: bowl(x) + 0 * np.linalg.svd([x])[1][0], "np.linalg.svd"),
+        (lambda x: bowl(x) + np.linalg.cholesky(np.eye(0) * x[0]).sum(), "an empty array"),
+        (
+            lambda x: bowl(x) + 0 * np.linalg.eigvalsh([np.diag(x)] * 2).sum(),
+            "one matrix at a time",
+        ),
         (lambda x: bowl([float(f"{value:.17g}") for value in x]), "text"),
         (lambda x: bowl(x) + 0 * special.struve(1, x[0] ** 2), "struve"),
         (lambda x: bowl(x) + 0 * np.linalg.norm(np.outer(x, x), "nuc"), "matrix norm 'nuc'"),

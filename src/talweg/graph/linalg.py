@@ -7,7 +7,7 @@ import numpy as np
 
 from talweg.graph.elementwise import chain, where
 from talweg.graph.movement import Place, reshape, sliced, sum_to, transpose, view
-from talweg.graph.node import Node, Op
+from talweg.graph.node import Node, Op, Shape, Unsupported
 
 
 def is_for_blas(rows: int, inner: int, columns: int) -> bool:
@@ -43,18 +43,18 @@ def diagonal(a: Node) -> Node:
 
 def cholesky(a: Node) -> tuple[Node, Node]:
     """Return the factor L of the lower triangle of `a`, and a number that is 0 if L exists."""
-    packed = a.graph.make(CHOLESKY, (a,), a.shape)
+    packed = _by_lapack(CHOLESKY, (a,), a.shape)
     return lower_triangle(packed), _failure(packed)
 
 
 def solve_lower(lower: Node, rows: Node, transposed: bool = False) -> Node:
     """Solve `lower @ x = row`, or `lower.T @ x = row`, for each row. The upper part is not read."""
-    return lower.graph.make(SOLVE_LOWER, (lower, rows), rows.shape, transposed)
+    return _by_lapack(SOLVE_LOWER, (lower, rows), rows.shape, transposed)
 
 
 def solve(a: Node, rows: Node, transposed: bool = False) -> Node:
     """Solve `a @ x = row`, or `a.T @ x = row`, for each row."""
-    return a.graph.make(SOLVE, (a, rows, _lu(a)), rows.shape, transposed)
+    return _by_lapack(SOLVE, (a, rows, _lu(a)), rows.shape, transposed)
 
 
 def is_singular(a: Node) -> Node:
@@ -79,7 +79,7 @@ def eigenpairs(a: Node) -> tuple[Node, Node]:
 
     Derivatives beyond the first of the values hold only where no two of them are equal.
     """
-    return _unpacked(a.graph.make(EIGENPAIRS, (a,), (a.shape[0] + 1, a.shape[0])))
+    return _unpacked(_by_lapack(EIGENPAIRS, (a,), (a.shape[0] + 1, a.shape[0])))
 
 
 def _unpacked(pairs: Node) -> tuple[Node, Node]:
@@ -88,11 +88,21 @@ def _unpacked(pairs: Node) -> tuple[Node, Node]:
 
 def sorted_values(a: Node) -> Node:
     """Return a vector without NaN in increasing order, as a value that has no derivative."""
-    return a.graph.make(SORTED, (a,), a.shape)
+    return _by_lapack(SORTED, (a,), a.shape)
+
+
+def _by_lapack(
+    op: Op, operands: tuple[Node, ...], shape: Shape, detail: bool | None = None
+) -> Node:
+    if any(operand.ndim > 2 for operand in operands):
+        raise Unsupported("that is traced for one matrix at a time")
+    if not all(operand.size for operand in operands):
+        raise Unsupported("that is not traced for an empty array")
+    return operands[0].graph.make(op, operands, shape, detail)
 
 
 def _lu(a: Node) -> Node:
-    return a.graph.make(LU, (a,), a.shape)
+    return _by_lapack(LU, (a,), a.shape)
 
 
 def _report(factors: Node) -> Node:

@@ -5,12 +5,12 @@ other's derivative. With strides of zero, they broadcast and sum.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from talweg.graph.node import CONSTANT, Node, Op, Shape
+from talweg.graph.node import CONSTANT, Node, Op, Shape, Unsupported
 
 
 class Place(NamedTuple):
@@ -102,7 +102,9 @@ def broadcast_to(a: Node, shape: Shape) -> Node:
     return a if shape == a.shape else view(a, shape, spread(strides_of(a.shape), shape))
 
 
-def transpose(a: Node, axes: Iterable[int] = (1, 0)) -> Node:
+def transpose(a: Node, axes: Shape = (1, 0)) -> Node:
+    if len(axes) != a.ndim:
+        raise Unsupported("that is traced for one matrix at a time")
     lengths, strides = zip(*((a.shape[i], strides_of(a.shape)[i]) for i in axes))
     return view(a, lengths, Place(0, strides))
 

@@ -18,8 +18,6 @@ def _factors(a: Node, rcond: Node | float) -> tuple[Node, Node]:
     This is CholeskyQR2 (Fukaya and others, 2014). The second pass restores what the first lost by
     squaring, provided that the first came close: up to a condition of about 1e7, scaling aside.
     """
-    if a.ndim != 2:
-        raise Unsupported("that is traced for one matrix at a time")
     identity = a.graph.node(np.eye(a.shape[1]))
     first = cholesky(linalg.matmul(transpose(a), a))
     rough = linalg.solve_lower(first, a)

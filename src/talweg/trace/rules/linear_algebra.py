@@ -106,8 +106,6 @@ def determinant(a: Node) -> Node:
 
 @computes(np.linalg.eigh)
 def eigh(a: Node, UPLO: str = "L") -> tuple[Node, Node]:
-    if a.ndim != 2:
-        raise Unsupported("that is traced for one matrix at a time")
     finite = where(np.isfinite(a), a, 0.0)
     values, rows = linalg.eigenpairs(linalg.symmetric(finite, UPLO.upper() == "L"))
     a.graph.failures += [

@@ -97,7 +97,8 @@ class _Profile:
         terms = terms if terms < math.inf else 0.0
         blur = VISIBLE * probe.noise + 10 * EPS * math.sqrt(abs(f)) * math.sqrt(terms)
         rise = outer.value - f
-        if blur < rise < max(1e-2 * abs(f), 1e-6 * terms):
+        is_slight = rise < 1e-2 * abs(f) or 1e3 * abs(f) < rise < 1e-8 * terms
+        if rise > blur and is_slight:
             rises = [rise, *(self._floor(outer, t).value - f for t in (1.01, 1.02, 1.03))]
             if np.abs(np.diff(rises, 2)).max() > 0.03 * rise:  # Unlike a wall, it is erratic.
                 return 3 * rise

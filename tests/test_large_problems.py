@@ -91,6 +91,34 @@ def test_a_pattern_saves_the_calls_of_a_black_box(n, bounds):
     )
 
 
+@pytest.mark.parametrize(("n", "trace"), [(300, True), (300, False), (3000, False)])
+def test_an_ill_conditioned_boundary_value_problem(n, trace):
+    def residuals(u):
+        return np.diff(np.concatenate([[0], u, [0]]), 2) + np.exp(u) / (n + 1) ** 2
+
+    pattern = sparse.diags_array([1.0, 1, 1], offsets=[-1, 0, 1], shape=(n, n))
+    options = {"trace": trace}
+    result = tw.least_squares(residuals, np.zeros(n), jac_sparsity=pattern, options=options)
+    theta = optimize.brentq(lambda t: t - 2**0.5 * np.cosh(t / 4), 0, 3)  # Bratu's exact solution.
+    places = np.arange(1, n + 1) / (n + 1)
+    exact = -2 * np.log(np.cosh((places - 0.5) * theta / 2) / np.cosh(theta / 4))
+    assert result.success and np.abs(result.x - exact).max() < 1 / n**2
+
+
+def test_a_wrong_sparse_jacobian_gives_no_success():
+    p = Smoothing(1200)
+    spoilt = sparse.diags_array(np.where(np.arange(2399) < 1200, 1.0, 0.5))
+    assert not tw.least_squares(p.residuals, p.x0, lambda x: spoilt @ p.jacobian(x)).success
+
+
+@pytest.mark.parametrize("limit", [{"maxiter": 2}, {"maxfev": 3}, {"maxtime": 0}])
+def test_sparse_steps_keep_to_the_limits(limit):
+    p = Smoothing(1200)
+    result = tw.least_squares(p.residuals, p.x0, p.jacobian, options=limit)
+    assert result.verdict == "budget" and result.nit <= 2
+    assert result.cost == pytest.approx(np.sum(p.residuals(result.x) ** 2) / 2)
+
+
 def test_a_pattern_that_misses_entries_gives_no_false_success():
     p = Smoothing(50)
     result = tw.least_squares(p.counted, p.x0, jac_sparsity=sparse.eye_array(99, 50))

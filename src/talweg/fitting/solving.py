@@ -8,7 +8,8 @@ import numpy as np
 
 from talweg.fitting.covariance import covariance
 from talweg.fitting.options import Tuning
-from talweg.methods.gauss_newton import MAX_VARIABLES, Ending, GaussNewton, ending_of
+from talweg.fitting.wide import MANY, find_wide
+from talweg.methods.gauss_newton import Ending, GaussNewton, ending_of
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
@@ -20,7 +21,7 @@ from talweg.problem.watch import Watch
 from talweg.solve.callback import Callback
 from talweg.solve.result import Result
 from talweg.solve.solving import Solve
-from talweg.solve.strategy import conclude, find_minimum, search_squares
+from talweg.solve.strategy import conclude, search_squares
 from talweg.verdict.bowl import has_grown
 from talweg.verdict.finding import BowlFinding, Finding
 from talweg.verdict.probe import Probe, hushed
@@ -56,17 +57,21 @@ def solve_squares(
 ) -> Result:
     """Minimise the sum of squares from x0."""
     solve = Solve(evaluator, tuning.settings, callback)
-    if len(x0) > MAX_VARIABLES:
-        return solve.carry_out(find_minimum, x0)
-    return solve.carry_out(partial(_find_least, tuning.method), x0)
+    return solve.carry_out(partial(_find_least, evaluator, tuning.method), x0)
 
 
-def _find_least(method: GaussNewton, solve: Solve, x0: Floats) -> tuple[Run, Finding]:
-    run, function = search_squares(solve, x0, method), solve.evaluator.function
+def _find_least(
+    evaluator: SquaresEvaluator, method: GaussNewton, solve: Solve, x0: Floats
+) -> tuple[Run, Finding]:
+    if len(x0) > MANY and (found := find_wide(solve, evaluator, x0)):
+        return found
+    start = x0 if solve.run is None else solve.run.x.copy()
+    run, function = search_squares(solve, start, method), evaluator.function
     has_converged = run.stop is _ROUNDING and type(run.method) is GaussNewton
-    # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
-    if has_converged and ending_of(run) == _CERTAIN and function.jac is None:
-        return run, _judge_converged(solve.evaluator, run, x0)
+    if has_converged and ending_of(run) == _CERTAIN:
+        # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
+        if function.jac is None or evaluator.bears_out_jacobian(run.x, x0):
+            return run, _judge_converged(evaluator, run, x0)
     last, finding = conclude(solve, run, x0)
     is_confirmed = last is run and type(finding) is BowlFinding and finding.verdict is _MINIMUM
     if has_converged and is_confirmed and ending_of(run) == Ending.SYMMETRIC:

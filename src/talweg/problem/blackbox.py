@@ -73,7 +73,7 @@ class BlackBox:
         elif function.gives_gradient:
             given = self._returned_gradient if function.jac is True else self._ask(function.jac, x)
             if not (type(given) is np.ndarray and given.shape == x.shape and given.dtype == float):
-                given = function.layout.flatten(_dense(given), "The gradient from jac")
+                given = function.layout.flatten(dense(given), "The gradient from jac")
             out[:] = given if function.sign > 0 else -given
             objective.noise = self._precision * abs(value)
             if self._typical is None:
@@ -125,7 +125,7 @@ class BlackBox:
         function = self.function
         if function.hess is not None:
             given = self._given_hessian(x)
-            return function.sign * np.asarray(_dense(given), dtype=float)
+            return function.sign * np.asarray(dense(given), dtype=float)
         if function.hessp is not None or function.gives_gradient:
             rows = np.array([self.hessian_times(x, unit) for unit in np.eye(len(x))])
             return (rows + rows.T) / 2
@@ -140,7 +140,7 @@ class BlackBox:
 
     def jacobian(self, x: Floats) -> Floats:
         """Return the Jacobian of a vector function at x, with a row for each of its values."""
-        return _dense(self.linearize(x))
+        return dense(self.linearize(x))
 
     def linearize(self, x: Floats) -> Any:
         """Return the Jacobian, as a sparse matrix or a linear operator if `jac` gives one."""
@@ -169,18 +169,18 @@ class BlackBox:
         if self.size < 0:
             self.values(x)
         given, m, n = self._ask(self.function.jac, x), self.size, len(x)
-        if _is_compact(given) and given.shape == (m, n):
+        if is_compact(given) and given.shape == (m, n):
             return given
         if m == 1:
-            return self.function.layout.flatten(_dense(given), "The gradient from jac")[None]
-        J = given if _is_compact(given) else np.array(given, dtype=float)
+            return self.function.layout.flatten(dense(given), "The gradient from jac")[None]
+        J = given if is_compact(given) else np.array(given, dtype=float)
         is_transposed = n > 1 and (J.ndim < 2 or (J.shape[-1] == m != n and J.ndim == 2))
         if math.prod(J.shape) != m * n or is_transposed:
             raise ValueError(
                 f"jac must return a row for each of the {m} values and a column for each of the "
                 f"{n} variables, but returned an array of shape {J.shape}."
             )
-        return _dense(J).reshape(m, n)
+        return dense(J).reshape(m, n)
 
     def _known_value(self, x: Floats) -> float:
         """Return the value at x, from memory if possible. With jac=True, the gradient is kept."""
@@ -214,7 +214,7 @@ class BlackBox:
             return self.gradient(x)
         self.njev += 1
         try:
-            given = _dense(self._ask(function.jac, x))
+            given = dense(self._ask(function.jac, x))
         except (ValueError, OverflowError) as error:
             if _is_domain_error(error):
                 return np.full(len(x), math.nan)
@@ -227,7 +227,7 @@ class BlackBox:
         if point != self._hessian[0]:
             self.nhev += 1
             given = self._ask(self.function.hess, x)
-            if not _is_compact(given):
+            if not is_compact(given):
                 given = np.array(given, dtype=float)
                 if given.size == n * n and (n == 1 or given.ndim > 2):
                     given = given.reshape(n, n)
@@ -302,12 +302,12 @@ def _as_vector(returned: Any) -> Floats:
     return array.astype(np.float64, copy=False).ravel()
 
 
-def _is_compact(matrix: Any) -> bool:
+def is_compact(matrix: Any) -> bool:
     """Whether this is a sparse matrix or a linear operator."""
     return hasattr(matrix, "toarray") or hasattr(matrix, "matvec")
 
 
-def _dense(matrix: Any) -> Any:
+def dense(matrix: Any) -> Any:
     """Return a sparse matrix or a linear operator as an array, and anything else as it is."""
     if hasattr(matrix, "toarray"):
         return matrix.toarray().astype(float, copy=False)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox import BlackBox
+from talweg.problem.blackbox import BlackBox, dense, is_compact
 from talweg.problem.evaluator import SQUARES, SQUARES_IN_BASIS, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.general_tapes import RowAxes, SquaresPath, kept_path, sampled_path
 from talweg.problem.objective import Objective
 from talweg.problem.path import Path
 from talweg.problem.squares_box import SquaresBox
+from talweg.problem.stencils import CENTRAL, derivative_along
 
 
 class SquaresEvaluator(Evaluator):
@@ -67,6 +68,21 @@ class SquaresEvaluator(Evaluator):
             self._stored = (b"", None)
         return not blackbox.vector.has_hurried
 
+    def bears_out_jacobian(self, x: Floats, x0: Floats) -> bool:
+        """Whether the residuals change as `jac` says, along a step that all columns share."""
+        if (point := self._stored[0]) and np.allclose(np.frombuffer(point), x, rtol=1e-6, atol=0):
+            x = np.frombuffer(point)  # The last step was too short to need a Jacobian of its own.
+        J = dense(self.linearize(x)[1])
+        sizes = np.maximum(np.abs(x), np.abs(x0)) + ((x == 0) & (x0 == 0))
+        with np.errstate(all="ignore"):
+            v = np.cos(np.arange(len(x))) + 2  # Not constant, as errors may be opposite.
+            v /= np.sqrt(np.einsum("ij,ij->j", J, J))
+            if not np.isfinite(v).all():
+                return False
+            box, values = self.function.box, self.blackbox.values
+            error = derivative_along(values, x, v, CENTRAL * sizes, box) - J @ v
+            return float(np.einsum("i,i", error, error)) < 1e-12
+
     def expect_noise(self) -> None:
         """From now on, take differences over steps that are long enough for noisy residuals."""
         self.blackbox.vector.is_noisy, self._stored = True, (b"", None)
@@ -75,26 +91,36 @@ class SquaresEvaluator(Evaluator):
         if request < SQUARES or self.residual_count or not self._paths:
             return super().answer(request, x, v, out)
         # It is traced, but too wide for one pass.
-        if self._traced_rows is None:
-            self._traced_rows = Evaluator(self.residuals, x, None)
         self._poll()
         self._count(request)
-        return self._sum_stored(self._traced_rows, request, x, v, out)
+        return self._sum_stored(request, x, v, out)
 
     def _answer_plainly(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES:
             return super()._answer_plainly(request, x, v, out)
         self.objective.differenced = not self.function.gives_gradient
-        return self._sum_stored(self.blackbox, request, x, v, out)
+        return self._sum_stored(request, x, v, out)
 
-    def _sum_stored(self, source: Any, request: int, x: Floats, v: Floats, out: Floats) -> float:
-        """Answer from the whole Jacobian, which is kept in case a basis for it comes next."""
-        n, point = len(x), x.tobytes()
-        if point != self._stored[0]:
+    def linearize(self, x: Floats) -> tuple[Floats, Any]:
+        """Return the residuals and their Jacobian, which is sparse if `jac` gives it so.
+
+        They are kept, in case a basis for the same point comes next.
+        """
+        if (point := x.tobytes()) != self._stored[0]:
             self._stored = (b"", None)
-            self._stored = (point, (source.values(x), source.jacobian(x)))
-        r, J = self._stored[1]
-        sums = out.reshape(n + 1, n + 1)
+            if self._paths and not self.residual_count:
+                rows = self._traced_rows = self._traced_rows or Evaluator(self.residuals, x, None)
+                self._stored = point, (rows.values(x), rows.jacobian(x))
+            else:
+                self._stored = point, (self.blackbox.values(x), self.blackbox.linearize(x))
+        return self._stored[1]
+
+    def has_sparse_jacobian(self, x: Floats) -> bool:
+        return not self._paths and self.function.gives_gradient and is_compact(self.linearize(x)[1])
+
+    def _sum_stored(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
+        n, (r, J) = len(x), self.linearize(x)
+        sums, J = out.reshape(n + 1, n + 1), dense(J)
         with np.errstate(all="ignore"):
             if request == SQUARES_IN_BASIS:
                 if (box := self.function.box) is not None:

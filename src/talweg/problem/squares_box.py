@@ -22,9 +22,9 @@ class ResidualBox(BlackBox):
 
     is_noisy = False
 
-    def jacobian(self, x: Floats) -> Floats:
+    def linearize(self, x: Floats) -> Any:
         if not self.is_noisy or self.function.gives_gradient:
-            return super().jacobian(x)
+            return super().linearize(x)
         r, sizes = self.values(x), np.maximum(np.abs(x), self._typical_sizes(x))
         return np.column_stack([self._noisy_column(x, r, j, size) for j, size in enumerate(sizes)])
 
@@ -64,10 +64,10 @@ class SquaresBox(BlackBox):
             self._call(x)
         return self._latest[1]
 
-    def jacobian(self, x: Floats) -> Floats:
+    def linearize(self, x: Floats) -> Any:
         self.njev += 1
         self.vector.hurries = self.may_hurry and self.vector.size * len(x) >= _WORTH_HURRYING
-        return self._counted(self.vector.jacobian, x)
+        return self._counted(self.vector.linearize, x)
 
     def _call(self, x: Floats) -> float:
         r = self._counted(self.vector.values, x)

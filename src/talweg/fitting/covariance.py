@@ -71,6 +71,8 @@ def _doubt_runaways(search: Search, state: State, C: Floats, undetermined: Float
     # A line against dates has parallel columns too, but is fitted in a few steps.
     has_crawled = search.progress.nit > 20 or squares <= (1e4 * rounding_in(x, lengths)) ** 2
     for j in range(n):
+        has_crawled |= abs(x[j]) < 1e-6 * abs(state.x0[j])
+    for j in range(n):
         is_parallel = has_crawled and C[j, j] * lengths[j] ** 2 > 1e8
         is_vague = undetermined[j] or C[j, j] * squares > 1e10 * x[j] ** 2
         if (is_parallel or is_vague) and has_grown(x[j], state.x0[j]):

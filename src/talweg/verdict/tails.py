@@ -60,7 +60,7 @@ class _Profile:
         outers = (self._floor(self.here, factor) for factor in (2.0, 1.1))
         outer = next((p for p in outers if p.value < math.inf), Point(2 * probe.x, f))
         blur = self._blur(outer)
-        if not outer.value - f <= blur:
+        if not outer.value - f <= blur and not (blur := self._inner_blur(outer, blur)):
             return None
 
         stations = self._stations()
@@ -97,12 +97,24 @@ class _Profile:
         terms = terms if terms < math.inf else 0.0
         blur = VISIBLE * probe.noise + 10 * EPS * math.sqrt(abs(f)) * math.sqrt(terms)
         rise = outer.value - f
-        is_slight = rise < 1e-2 * abs(f) or 1e3 * abs(f) < rise < 1e-8 * terms
-        if rise > blur and is_slight:
+        if blur < rise < max(1e-2 * abs(f), (1e-8 if rise > 1e3 * abs(f) else 1e-12) * terms):
             rises = [rise, *(self._floor(outer, t).value - f for t in (1.01, 1.02, 1.03))]
             if np.abs(np.diff(rises, 2)).max() > 0.03 * rise:  # Unlike a wall, it is erratic.
                 return 3 * rise
         return blur
+
+    def _inner_blur(self, outer: Point, blur: float) -> float:
+        """Return the scatter of a long level stretch inward of x, or zero if there is none.
+
+        So far out, the rise at `outer` may only show that the function has lost all its digits.
+        """
+        if self.growth < 1e4:
+            return 0.0
+        f, near = self.probe.f, self._floor(self.here, 1 / 4)
+        blur = max(blur, 3 * abs(near.value - f))
+        if not 10 * abs(near.value - f) < outer.value - f:
+            return 0.0
+        return blur if self._floor(self._floor(near, 1 / 5), 1 / 5).value - f <= blur else 0.0
 
     def _stations(self) -> list[Point]:
         """Return points on the floor, from x inward to the size that the variable began with."""

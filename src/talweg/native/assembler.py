@@ -22,9 +22,10 @@ from talweg.native.instructions import (
     OPCODES,
     ROW,
     SUM_INTO,
+    Route,
     Stepping,
 )
-from talweg.native.interpreter import address_of_interpreter
+from talweg.native.interpreter import STRIP, address_of_interpreter
 from talweg.native.lanes import WIDTH
 from talweg.native.pool import THREADS
 from talweg.native.sweeps import Sweep, form_sweeps
@@ -33,6 +34,7 @@ from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task, Us
 
 _LARGE_FILL = 1 << 16
 _SHORT_ROW = 64
+_LIGHT, _LARGE_PRODUCT = 8, 1 << 18  # Instructions on each element, and elements.
 
 
 @dataclass
@@ -238,20 +240,40 @@ class Assembly:
         steps.append((step, None))
 
 
-def _may_hold(loop: Loop, axes: list[_Axis], access: int) -> bool:
-    """Whether a store sums short rows, in a loop that could as well go through them by columns."""
+def _is_orderly(loop: Loop, axes: list[_Axis]) -> bool:
+    """Whether vectors and rows may be interleaved, with no sum changing the order of its terms."""
+    (across, down), buffers = axes[:2], set()
+    for (region, mode), sideways, downwards in zip(loop.uses, across.strides, down.strides):
+        if mode == "read":
+            continue
+        rows_overlap = downwards and (across.blocked or abs(downwards) < across.extent)
+        is_awkward = sideways and (sideways != 1 or rows_overlap)
+        if is_awkward or region.strides is None or region.buffer in buffers:
+            return False
+        buffers.add(region.buffer)
+    return True
+
+
+def _route(loop: Loop, axes: list[_Axis]) -> Route:
+    """Return how compiled code should go through an orderly loop."""
     across, down = axes[:2]
-    is_tall = (
-        not across.blocked and across.extent <= _SHORT_ROW and (down.blocked or down.extent > 8)
-    )
-    if not is_tall or down.strides[access]:
-        return False
-    # The order of the additions must not change: so no element may be reached in two ways.
-    writes = [i for i, use in enumerate(loop.uses) if use.mode != "read"]
-    buffers = {loop.uses[i].region.buffer for i in writes}
-    return len(buffers) == len(writes) and all(
-        across.strides[i] == 1 and not 0 < abs(down.strides[i]) < across.extent for i in writes
-    )
+    if not (down.blocked or down.extent > 8):
+        return Route.BY_ROWS
+    if not across.blocked and across.extent <= _SHORT_ROW:
+        writes = [i for i, use in enumerate(loop.uses) if use.mode != "read"]
+        sums_down = all(across.strides[i] for i in writes) and not all(
+            down.strides[i] for i in writes
+        )
+        return Route.BY_COLUMNS if sums_down else Route.BY_ROWS
+    is_product = loop.cost <= _LIGHT and math.prod(loop.shape) >= _LARGE_PRODUCT
+    return Route.IN_BANDS if is_product and set(across.strides) <= {0, 1} else Route.BY_ROWS
+
+
+def _strip(loop: Loop, axes: list[_Axis]) -> int:
+    """Return how many elements the interpreter may take through each instruction at once."""
+    along = zip(loop.uses, axes[0].strides)
+    written = [use.region.buffer for use, stride in along if use.mode != "read" and stride]
+    return STRIP * WIDTH if len(set(written)) == len(written) else WIDTH
 
 
 def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
@@ -260,6 +282,7 @@ def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
     inner: list[tuple[Any, ...]] = []
     after: list[tuple[Any, ...]] = []
     spare = max(len(loop.registers), 1)
+    route = _route(loop, axes) if _is_orderly(loop, axes) else Route.BY_ROWS
     for key, d, *fields in loop.code:
         if key not in ("load", "store"):
             inner.append((key, d, *fields))
@@ -282,7 +305,7 @@ def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
             mode if revisits or not buffer.written_once else "set",
             stepping,
         )
-        if OPCODES[store] == SUM_INTO and _may_hold(loop, axes, access):
+        if OPCODES[store] == SUM_INTO and route and not axes[1].strides[access]:
             inner.append((store, d, access, HELD))
         elif stepping is not Stepping.SAME or mode == "set":
             inner.append((store, d, access))
@@ -292,6 +315,7 @@ def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
             after += [(("fold", mode), spare), (store, spare, access)]
             spare += 1
     code: list[tuple[int, ...]] = []
-    for section, marker in ((before, ROW), (inner, NEXT), (after, END)):
-        code += [(OPCODES[key], *fields) for key, *fields in section] + [(marker,)]
+    row = (ROW, route.value, _strip(loop, axes))
+    for section, marker in ((before, row), (inner, (NEXT,)), (after, (END,))):
+        code += [(OPCODES[key], *fields) for key, *fields in section] + [marker]
     return [instruction + (0,) * (FIELDS - len(instruction)) for instruction in code]

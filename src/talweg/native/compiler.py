@@ -3,13 +3,15 @@
 import os
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, TypeAlias
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 
 from talweg.native.instructions import (
+    BAND,
     FLOAT,
     HELD,
     LOOP_INSTRUCTIONS,
@@ -19,10 +21,11 @@ from talweg.native.instructions import (
     SCALAR_INSTRUCTIONS,
     SUM_INTO,
     Machine,
+    Route,
     Stepping,
 )
 from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, target, word
-from talweg.native.tables import Access, Frame, Kind, Slot, Step
+from talweg.native.tables import MAX_REGISTERS, Access, Frame, Kind, Slot, Step
 
 Instruction: TypeAlias = tuple[int, int, int, int, int, int]
 Code: TypeAlias = tuple[Instruction, ...]
@@ -36,13 +39,21 @@ def _is_held(instruction: Instruction) -> bool:
     return instruction[0] == SUM_INTO and instruction[3] == HELD
 
 
+class _Body(NamedTuple):
+    """The code of a loop: what precedes a row, what each vector does, and what follows."""
+
+    before: Code
+    inner: Code
+    after: Code
+
+
 class _Compiler(Machine):
     """Registers are LLVM's values, so no optimiser pass is needed to make the code good."""
 
     def __init__(self, builder: Any, arguments: Any) -> None:
         super().__init__(builder, arguments)
         self.values: dict[int, Lanes] = {}
-        self._in_loop = False
+        self._in_loop, self._bank = False, 0
         self._known: dict[Any, Lanes] = {}
         self._entry = builder.block
         body = builder.append_basic_block()
@@ -50,12 +61,12 @@ class _Compiler(Machine):
         builder.position_at_end(body)
 
     def get(self, register: int) -> Lanes:
-        if register not in self.values:
+        if self._bank + register not in self.values:
             self.values[register] = self._slot(register).load(DOUBLE)
-        return self.values[register]
+        return self.values[self._bank + register]
 
     def set(self, register: int, value: Lanes) -> None:
-        self.values[register] = value
+        self.values[self._bank + register] = value
         if not self._in_loop:
             self._slot(register).store(value)
 
@@ -86,45 +97,68 @@ class _Compiler(Machine):
             self._run(code[:-1])
             return
         first, last = opcodes.index(ROW), opcodes.index(NEXT)
-        before, inner, after = code[:first], code[first + 1 : last], code[last + 1 : -1]
-        if any(map(_is_held, inner)):
-            self._emit_by_columns(before + inner, rows, columns)
+        body = _Body(code[:first], code[first + 1 : last], code[last + 1 : -1])
+        route, done = Route(code[first][1]), word(self.builder, 0)
+        if route is Route.BY_COLUMNS:
+            self._emit_by_columns(body, rows, columns)
             return
+        if route is Route.IN_BANDS:
+            whole = rows & -BAND
+            for row in self._counting(whole, BAND, {}):
+                self._emit_rows(body, [row + i for i in range(BAND)], columns)
+            rows, done = rows - whole, done.like(whole)
         for row in self._counting(rows, 1, {}):
-            self.row = row
-            self._run(before)
-            for _ in self._vectors(columns, [d for _, d, *_ in before]):
-                self._run(inner)
-            self._run(after)
+            self._emit_rows(body, [done + row], columns)
 
-    def _emit_by_columns(self, code: Code, rows: Lanes | int, columns: Any) -> None:
-        """Go down the rows for each vector of columns, with the sums over them in registers.
+    def _emit_rows(self, body: _Body, rows: list[Lanes], columns: Any) -> None:
+        """Go along some rows side by side, each with registers of its own."""
 
-        In memory, each addition would have to wait for the store before it.
-        """
-        held = {-1 - i: step for i, step in enumerate(code) if _is_held(step)}
-        for _ in self._vectors(columns, []):
-            self.row = word(self.builder, 0)
-            for register, (_, _, access, *_) in held.items():
-                _LOAD(self, register, access)
-            for row in self._counting(rows, 1, self.values):
-                self.row = row
-                for i, step in enumerate(code):
-                    if _is_held(step):
-                        self.values[-1 - i] += self.get(step[1])
-                    else:
-                        self._run([step])
-            self.row = word(self.builder, 0)
-            for register, (_, _, access, *_) in held.items():
-                _STORE(self, register, access)
+        def run(code: Code) -> None:
+            for i, row in enumerate(rows):
+                self.row, self._bank = row, i * MAX_REGISTERS
+                self._run_holding(code)
+            self._bank = 0
 
-    def _vectors(self, columns: Any, kept: list[int]) -> Iterator[None]:
-        """Stand at each whole vector of `columns`, and then at the rest with `kept` registers."""
-        whole = columns & -WIDTH
+        self.values = {}
+        run(body.before)
+        for _ in self._vectors(columns):
+            with self._holding(body.inner):
+                run(body.inner)
+        run(body.after)
+
+    def _emit_by_columns(self, body: _Body, rows: Lanes | int, columns: Any) -> None:
+        for _ in self._vectors(columns):
+            with self._holding(body.inner):
+                for row in self._counting(rows, 1, self.values):
+                    self.row = row
+                    self._run_holding(body.before + body.inner)
+
+    @contextmanager
+    def _holding(self, code: Code) -> Iterator[None]:
+        """Keep sums over rows in registers. In memory, each would wait for the store before it."""
+        accesses = [step[2] for step in code if _is_held(step)]
+        self.row = word(self.builder, 0)
+        for access in accesses:
+            _LOAD(self, -1 - access, access)
+        yield
+        self.row = word(self.builder, 0)
+        for access in accesses:
+            _STORE(self, -1 - access, access)
+
+    def _run_holding(self, code: Code) -> None:
+        for step in code:
+            if _is_held(step):
+                self.values[-1 - step[2]] += self.get(step[1])
+            else:
+                self._run([step])
+
+    def _vectors(self, columns: Any) -> Iterator[None]:
+        """Stand at each whole vector of `columns`, and then at the rest."""
+        whole, lasting = columns & -WIDTH, list(self.values)
         for column in self._counting(whole, WIDTH, self.values):
             self.column, self.count = column, None
             yield
-        self.values = {register: self.values[register] for register in kept}
+        self.values = {register: self.values[register] for register in lasting}
         for _ in self._counting(columns - whole, WIDTH, self.values):
             self.column, self.count = self.rows.like(whole), self.rows.like(columns - whole)
             yield
@@ -172,7 +206,8 @@ class _WholeCompiler(_Compiler):
 
 def length_of(code: Code) -> int:
     """Return the length of `code`, weighted by how long it takes to compile."""
-    return len(code) * (4 if any(instruction[0] == ROW for instruction in code) else 2)
+    route = next((Route(instruction[1]) for instruction in code if instruction[0] == ROW), None)
+    return len(code) * (2 if route is None else 12 if route is Route.IN_BANDS else 4)
 
 
 def can_be_one_function(step: Step, code: Code | None) -> bool:

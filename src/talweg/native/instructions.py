@@ -8,7 +8,7 @@ same definitions, so their results agree to the bit.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from ctypes import sizeof
-from enum import Enum
+from enum import Enum, IntEnum
 from functools import partial
 from typing import Any
 
@@ -56,6 +56,17 @@ class Stepping(Enum):
     SAME = 0
     ADJACENT = 1
     APART = 2
+
+
+class Route(IntEnum):
+    """How compiled code goes through a loop, as field d of its ROW says. The results are alike."""
+
+    BY_ROWS = 0
+    BY_COLUMNS = 1  # down all rows for each vector of columns
+    IN_BANDS = 2  # along BAND rows at once, which keeps more of the memory busy
+
+
+BAND = 4
 
 
 class Machine(ABC):
@@ -334,4 +345,4 @@ END, ROW, NEXT = range(3)
 OPCODES = {key: 3 + i for i, key in enumerate(SCALAR_INSTRUCTIONS | LOOP_INSTRUCTIONS)}
 
 SUM_INTO, HELD = OPCODES["store", FLOAT, "add", Stepping.ADJACENT], 1
-"""With HELD as its field b, this store adds to the same few places in every row of its loop."""
+"""With HELD as its field b, this store adds to the same places in every row of its loop."""

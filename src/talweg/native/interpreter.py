@@ -20,10 +20,14 @@ from talweg.native.instructions import (
     VECTOR,
     Emitters,
     Machine,
+    Stepping,
 )
 from talweg.native.kernel import address_of_function
-from talweg.native.lanes import DOUBLE, HALF_WORD, WIDTH, WORD, Lanes, stack, word
+from talweg.native.lanes import DOUBLE, HALF_WORD, WIDTH, WORD, Lanes, counting, stack, word
 from talweg.native.tables import MAX_REGISTERS, Frame
+
+STRIP = 8
+"""The vectors that an instruction works on before the next is looked up."""
 
 
 class _Variable:
@@ -43,25 +47,45 @@ class _Variable:
 
 
 class _Interpreter(Machine):
-    """Scalar registers are the floats of the workspace; vector registers are on the stack."""
+    """Scalar registers are the floats of the workspace. Those of a loop are strips on the stack."""
 
     def __init__(self, builder: Any, arguments: Any, vectors: bool) -> None:
         super().__init__(builder, arguments)
-        self._kind, self._size = (VECTOR, 8 * WIDTH) if vectors else (DOUBLE, 8)
-        self._registers = (
+        self._kind, self._size = (VECTOR, 8 * WIDTH * STRIP) if vectors else (DOUBLE, 8)
+        self._registers = self._first = (
             stack(builder, MAX_REGISTERS * self._size) if vectors else self.base(Frame.WORK.value)
         )
+        self._sums: dict[Any, Lanes] = {}  # A register that stays at hand along the strip.
 
     def get(self, register: Any) -> Lanes:
+        if id(register) in self._sums:
+            return self._sums[id(register)]
         return (self._registers + register * self._size).load(self._kind)
 
     def set(self, register: Any, value: Lanes) -> None:
-        (self._registers + register * self._size).store(value)
+        if id(register) in self._sums:
+            self._sums[id(register)] = value
+        else:
+            (self._registers + register * self._size).store(value)
+
+    def _emit_along_strip(
+        self, emit: Callable[..., None], fields: list[Lanes], strip: Lanes, is_sum: bool
+    ) -> None:
+        first, left = self.column, self.columns - self.column
+        if is_sum:
+            self._sums = {id(fields[0]): self.get(fields[0])}
+        with counting(_least(left, strip), WIDTH, self._sums) as offset:
+            self._registers, self.column = self._first + 8 * offset, first + offset
+            self.count = _least(left - offset, WIDTH)
+            emit(self, *fields)
+        self._registers, sums, self._sums = self._first, self._sums, {}
+        for value in sums.values():
+            self.set(fields[0], value)
 
     def emit(self, instructions: Emitters) -> None:
         builder, zero = self.builder, word(self.builder, 0)
         position, row_code = _Variable(self.code), _Variable(self.code)
-        row, column = _Variable(zero), _Variable(zero)
+        row, column, strip = _Variable(zero), _Variable(zero), _Variable(zero + WIDTH * STRIP)
         dispatch, done = builder.append_basic_block(), builder.append_basic_block()
         builder.branch(dispatch)
         builder.position_at_end(dispatch)
@@ -74,21 +98,23 @@ class _Interpreter(Machine):
             switch.add_case(HALF_WORD(opcode), block)
             builder.position_at_end(block)
             self.row, self.column = row.get(), column.get()
-            left = self.columns - self.column
-            self.count = (left < WIDTH).choose(left, WIDTH)
             return [(here + 4 * i).load(HALF_WORD).convert("sext", WORD) for i in range(1, FIELDS)]
 
         for key, emit in instructions.items():
-            emit(self, *case(OPCODES[key]))
+            fields = case(OPCODES[key])
+            if self._kind is DOUBLE or _is_once_a_row(key):
+                emit(self, *fields)
+            else:
+                self._emit_along_strip(emit, fields, strip.get(), key[0] == "accumulate")
             builder.branch(dispatch)
 
-        case(ROW)
+        strip.set(case(ROW)[1])
         row_code.set(position.get())
         builder.branch(dispatch)
 
         case(NEXT)
-        with builder.if_then((self.column + WIDTH < self.columns).value):
-            column.set(self.column + WIDTH)
+        with builder.if_then((self.column + strip.get() < self.columns).value):
+            column.set(self.column + strip.get())
             position.set(row_code.get())
         builder.branch(dispatch)
 
@@ -98,6 +124,14 @@ class _Interpreter(Machine):
         position.set(self.code)
         builder.cbranch((row.get() < self.rows).value, dispatch, done)
         builder.position_at_end(done)
+
+
+def _least(a: Lanes, b: Lanes | int) -> Lanes:
+    return (a < b).choose(a, b)
+
+
+def _is_once_a_row(key: Any) -> bool:
+    return key[0] in ("begin", "fold") or (key[0] == "store" and key[-1] is Stepping.SAME)
 
 
 _SIGNATURE = types.int64(*[types.int64] * 6)

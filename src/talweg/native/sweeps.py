@@ -19,6 +19,8 @@ _WORTH_THREADS = 800_000
 _FEWEST_ROWS = 64
 _BLOCK_BYTES = 1 << 17
 _MOST_CHUNKS = 64
+_LONG_RUN = 512
+"""The fewest rows in a block of a matrix in Fortran order. Memory is slow in shorter runs."""
 
 
 @dataclass(eq=False)
@@ -114,7 +116,7 @@ def _is_by_row(task: Task, region: Region, rows: int) -> bool:
 def _divide(sweep: Sweep) -> None:
     """Choose the sizes of blocks and chunks, and the waves that keep threads apart."""
     row_bytes: dict[Buffer, int] = defaultdict(int)
-    shared_size = 1
+    shared_size, by_columns = 1, False
     written: dict[Buffer, list[tuple[int, int, int]]] = defaultdict(list)
     for loop in sweep.tasks:
         assert isinstance(loop, Loop)
@@ -126,6 +128,7 @@ def _divide(sweep: Sweep) -> None:
             if sweep.is_shared(loop, region):
                 shared_size += size if mode != "read" else 0
                 continue
+            by_columns |= size > 4 * sweep.rows and abs((strides or ())[sweep.axis(loop)]) <= 2
             row_bytes[buffer] = max(row_bytes[buffer], size // sweep.rows * buffer.dtype.itemsize)
             if mode != "read" and not buffer.written_once and strides:
                 axis = sweep.axis(loop)
@@ -134,8 +137,12 @@ def _divide(sweep: Sweep) -> None:
     work = sum(map(_work, sweep.tasks))
     chunks = min(_MOST_CHUNKS, 4 * work // _WORTH_THREADS, max(2, work // (64 * shared_size)))
     chunks = 1 if work < _WORTH_THREADS else chunks - chunks % 2
+    if by_columns and chunks > 2:
+        chunks = max(2, min(chunks, sweep.rows // _LONG_RUN // 2 * 2))
     chunk = -(-sweep.rows // chunks)
     blocks = -(-chunk * max(1, sum(row_bytes.values())) // _BLOCK_BYTES)
+    if by_columns:
+        blocks = min(blocks, max(1, chunk // _LONG_RUN))
     sweep.block = -(-chunk // (blocks * WIDTH)) * WIDTH
     sweep.chunk = -(-chunk // WIDTH) * WIDTH
     for writes in written.values():

@@ -160,6 +160,13 @@ class ShardedEvaluator(Evaluator):
     def expect_noise(self) -> None:
         """Do nothing: the shards are traced, so they have no steps of differences to widen."""
 
+    def has_sparse_jacobian(self, x: Floats) -> bool:
+        return False
+
+    def bears_out_jacobian(self, x: Floats, x0: Floats) -> bool:
+        """One of the user's is left to the verdict, which compares slopes with values."""
+        return not self._is_given
+
     def confirm(self, x: Floats, value: float = math.nan) -> bool:
         if not math.isfinite(value):
             return True

@@ -170,6 +170,13 @@ def test_a_row_of_totals_and_one_of_gaps_are_named_and_a_blank_one_is_not(fit):
 
 
 @pytest.mark.usefixtures("any_size")
+def test_a_last_group_that_is_called_total_is_data(tmp_path):
+    path = tmp_path / "data.csv"
+    path.write_text("protein,t\n" + "bound,1\n" * 3 + "total,2\n" * 3)
+    assert read_table(str(path), "protein").labels("protein").counts() == [3, 3]
+
+
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("labels", "groups", "note"),
     [

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Container
 
 from talweg.cli.tables.words import Words
 
@@ -17,8 +18,11 @@ def essence(label: str) -> str:
     return " ".join(letters.replace("\0", "").split()).removesuffix(".")
 
 
-def unify(words: Words) -> tuple[Words, list[str]]:
-    """Return the labels with rare spellings put right, and a sentence on each that had several."""
+def unify(words: Words, known: Container[str] = ()) -> tuple[Words, list[str]]:
+    """Return the labels with rare spellings put right, and a sentence on each that had several.
+
+    A spelling that is `known` is right, however rare.
+    """
     words = words.respelt(lambda text: unicodedata.normalize("NFC", text))
     counts = dict(zip(words.distinct, words.counts()))
     families = defaultdict(list)
@@ -26,7 +30,7 @@ def unify(words: Words) -> tuple[Words, list[str]]:
         families[essence(label)].append(label)
     slips, notes = {}, []
     for key, (usual, *others) in families.items():
-        for label in others:
+        for label in (label for label in others if label not in known):
             if len(key) >= _SHORTEST and _RARER * counts[label] <= counts[usual]:
                 slips[label] = usual
                 notes.append(f"{label!r} is taken for {usual!r}.")

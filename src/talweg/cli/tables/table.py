@@ -1,6 +1,6 @@
 """The rows of data in a grid, with columns by name."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -70,10 +70,13 @@ class Table(Mapping[str, Floats]):
         """Return a column as it is written."""
         return self._grid.words(self._position(name)).at(self._kept)
 
-    def labels(self, name: str) -> Words:
-        """Return a column as labels, and tell the user of those that are spelt in several ways."""
+    def labels(self, name: str, known: Container[str] = ()) -> Words:
+        """Return a column as labels, and tell the user of those that are spelt in several ways.
+
+        The spellings that are `known` at the first call stay as they are.
+        """
         if name not in self._labels:
-            self._labels[name], notes = unify(self.words(name))
+            self._labels[name], notes = unify(self.words(name), known)
             for note in notes[:_MOST_NOTES]:
                 remark(f"Note: in the column {name!r}, {note}")
             if notes[_MOST_NOTES:]:
@@ -160,6 +163,7 @@ def _is_total(grid: Grid, header: Header, is_data: Any) -> Any:
 
     words, rows = grid.words(0), np.flatnonzero(is_data)
     last = [i for i in rows[-_MOST_TOTALS:] if is_title(words.distinct[words.codes[i]])]
+    last = [i for i in last if sum(words.codes[last] == words.codes[i]) == 1]  # Else a group.
     if last and not any(map(is_title, words.at(rows[:-_MOST_TOTALS]).distinct)):
         is_total[last] = True
     return is_total

@@ -1,7 +1,7 @@
 """The columns of a table, as the features and the target of a network."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -72,7 +72,7 @@ def _positions(table: Table, name: str, categories: Sequence[str]) -> Floats:
     essences = Counter(map(essence, categories))
     alike = {essence(text): i for i, text in enumerate(categories) if essences[essence(text)] == 1}
     exact = {"": np.nan} | {text: i for i, text in enumerate(categories)}
-    labels = _labels(table, name)
+    labels = _labels(table, name, exact)
     positions = labels.each(lambda text: exact.get(text, alike.get(essence(text), -1)), float)
     if (positions < 0).any():
         i = int(np.argmax(positions < 0))
@@ -81,13 +81,13 @@ def _positions(table: Table, name: str, categories: Sequence[str]) -> Floats:
     return positions
 
 
-def _labels(table: Table, name: str) -> Words:
+def _labels(table: Table, name: str, known: Container[str] = ()) -> Words:
     """Return a column as text, which is empty for a gap, and in which 1 and 1.0 are alike."""
     if table.is_numeric(name):
         with suppress(ValueError):  # Labels such as 1, 2 and 3a.
             numbers, codes = np.unique(table[name], return_inverse=True)
             return Words(["" if np.isnan(x) else f"{x:.15g}" for x in numbers.tolist()], codes)
-    return table.labels(name).respelt(
+    return table.labels(name, known).respelt(
         lambda text: "" if is_missing(text) and text.casefold() != "none" else text
     )
 

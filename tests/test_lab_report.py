@@ -99,6 +99,12 @@ def test_the_commands(talweg, tmp_path):  # noqa: F811
     assert (tmp_path / "a.png").exists()
 
 
+@pytest.mark.parametrize(("n", "method"), [(100, "bfgs"), (101, "l-bfgs")])
+def test_a_wide_map_of_basins_does_without_a_matrix(talweg, n, method):  # noqa: F811
+    title = talweg("basins", f"rastrigin:n={n}", "--size", "2", "--json").json["title"]
+    assert title.startswith(f"Basins of {method} on")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

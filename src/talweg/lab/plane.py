@@ -102,7 +102,8 @@ def _position(names: Sequence[str], variable: str | int) -> int:
 
 def _evenly(path: Floats, count: int = 100) -> Floats:
     """Return points at equal distances along a path, most of whose steps may be tiny."""
-    distance = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1))])
+    steps = np.diff(path, axis=0)
+    distance = np.concatenate([[0], np.cumsum(np.sqrt(np.einsum("ij,ij->i", steps, steps)))])
     at = np.interp(np.linspace(0, distance[-1], count), distance, np.arange(len(path)))
     before, share = at.astype(int), (at % 1)[:, None]
     return (1 - share) * path[before] + share * path[np.minimum(before + 1, len(path) - 1)]

@@ -210,7 +210,9 @@ def _framed_part(lap: Lap) -> Floats:
     """Return the points of a path that deserve to be seen."""
     path = lap.result.history.x
     path = path[: _FIRST_STEPS + 1] if lap.ran_away else path
-    return path[(np.abs(path) < 1e150).all(axis=1) | (np.arange(len(path)) == 0)]
+    is_seen = np.maximum(path.max(axis=1), -path.min(axis=1)) < 1e150
+    is_seen[0] = True
+    return path if is_seen.all() else path[is_seen]  # A wide path is too large to copy idly.
 
 
 def _window(terrain: Terrain, laps: list[Lap], plane: Plane) -> Floats:

@@ -66,7 +66,7 @@ def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) 
 
 
 def _show(study: "Study") -> None:
-    from talweg.lab.table import one_line
+    from talweg.lab.spelling import one_line
 
     show(f"{bold(one_line(study.title))}\n")
     show_table(study.summary.to_text())

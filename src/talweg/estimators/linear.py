@@ -162,9 +162,8 @@ class LogisticRegression(ClassifierMixin, _Linear):
         X, y = self._read(X, y, ensure_all_finite=False)
         if y.dtype.kind not in "iub":
             check_classification_targets(y)
-        self.classes_ = np.sort(
-            np.unique_counts(y).values
-        )  # Sorting is quicker than `unique`'s hashing.
+        # With counts, NumPy sorts, which is quicker than the hashing of a plain `unique`.
+        self.classes_ = np.sort(np.unique_counts(y).values)
         if len(self.classes_) < 2:
             raise ValueError(f"y needs at least two classes, but has one class, {y[0]!r}.")
         labels, is_binary = np.searchsorted(self.classes_, y), len(self.classes_) == 2

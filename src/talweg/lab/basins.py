@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from talweg.lab.colours import PALETTE
-from talweg.lab.entrants import Entrant, check_suits, read_entrant, spell
+from talweg.lab.entrants import Entrant, check_suits, read_entrant
 from talweg.lab.plane import Plane, Variables, slice_plane
 from talweg.lab.progress import Progress
+from talweg.lab.spelling import count, spell_point, spell_value
 from talweg.lab.study import Study
-from talweg.lab.table import Column, Table, count, spell_point, spell_value
+from talweg.lab.table import Column, Table
 from talweg.lab.terrain import Terrain, as_landscape, read_box
 from talweg.lab.tuning import tuned_for_all
 from talweg.many.grouping import group
@@ -136,8 +137,7 @@ class Basins(Study):
         progress: bool,
     ) -> None:
         self.terrain, self.plane, self.window = terrain, plane, window
-        rate = f" (lr={spell(entrant.rate)}, tuned)" if entrant.is_tuned else ""
-        self.title = f"Basins of {entrant.label}{rate} on {terrain.title}"
+        self.title = f"Basins of {entrant.title} on {terrain.title}"
         self.is_allowed = np.array([(terrain.inside(row) == row).all(axis=1) for row in starts])
         """Whether each start lies within the bounds. The others count in no share."""
         batch = minimize_many(

@@ -13,8 +13,9 @@ from talweg.lab.laps import Lap, columns_for
 from talweg.lab.plane import Variables
 from talweg.lab.progress import Progress
 from talweg.lab.scene import ZOOM, prepare
+from talweg.lab.spelling import spell_point
 from talweg.lab.study import Study
-from talweg.lab.table import Table, spell_point
+from talweg.lab.table import Table
 from talweg.lab.terrain import Terrain
 from talweg.lab.tuning import tuned
 from talweg.native.kernel import Floats

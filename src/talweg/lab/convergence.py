@@ -8,7 +8,7 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.lab.laps import Lap, best_of
-from talweg.lab.table import unit_of_time
+from talweg.lab.spelling import unit_of_time
 from talweg.lab.terrain import Terrain
 from talweg.lab.theory import predicted_factor
 from talweg.lab.thinning import thin

@@ -50,6 +50,11 @@ class Entrant:
             else None
         )
 
+    @property
+    def title(self) -> str:
+        """The label, with any rate that was tuned."""
+        return f"{self.label} (lr={spell(self.rate)}, tuned)" if self.is_tuned else self.label
+
     def solve(self, terrain: Terrain, start: Floats, **options: Any) -> Result:
         options = {"progress": False, **self.options, **options}
         with np.errstate(all="ignore"):  # Overflow is to be expected of a method that diverges.

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from talweg.lab.entrants import Entrant
-from talweg.lab.table import Column, count, digits, duration, spell_value
+from talweg.lab.spelling import count, digits, duration, spell_value
+from talweg.lab.table import Column
 from talweg.lab.terrain import Terrain
 from talweg.native.kernel import Floats
 from talweg.solve.result import Result

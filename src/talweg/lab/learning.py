@@ -10,8 +10,9 @@ from talweg.errors import unknown_name
 from talweg.lab.colours import assign_colours
 from talweg.lab.entrants import describe
 from talweg.lab.progress import Progress
+from talweg.lab.spelling import count, digits, duration, unit_of_time
 from talweg.lab.study import Study
-from talweg.lab.table import Column, Table, count, digits, duration, unit_of_time
+from talweg.lab.table import Column, Table
 from talweg.learn.plan import read_method
 from talweg.learn.result import Training
 from talweg.learn.train import train
@@ -19,8 +20,6 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 
 _USUAL_METHODS = ("sgd", "momentum", "rmsprop", "adam")
-_QUANTITIES = {"loss": "training loss", "validation_loss": "validation loss"}
-_SIZE = (7.6, 4.4)
 
 
 def compare_training(
@@ -141,8 +140,10 @@ class LearningCurves(Study):
         return self._plot(ax, quantity, by_time=True)
 
     def _plot(self, ax: Any, quantity: str, by_time: bool) -> Any:
-        if quantity not in _QUANTITIES:
-            raise unknown_name("quantity", quantity, _QUANTITIES)
+        from talweg.lab.learning_figures import QUANTITIES, draw_bands
+
+        if quantity not in QUANTITIES:
+            raise unknown_name("quantity", quantity, QUANTITIES)
         bands, clocks = [], []
         for runs in self.runs.values():
             if getattr(runs[0].history, quantity) is None:
@@ -152,17 +153,8 @@ class LearningCurves(Study):
             clocks.append(np.cumsum(np.median(seconds, axis=0)))
         unit, size = unit_of_time(max(clock.max(initial=0) for clock in clocks))
         across = [clock / size if by_time else np.arange(1, len(clock) + 1) for clock in clocks]
-        names = f"time ({unit})" if by_time else "epoch", _QUANTITIES[quantity]
-        return _draw(ax, self.title, names, list(zip(self.runs, self.colours, across, bands)))
-
-
-def plot_training(result: Training, ax: Any = None, title: str = "") -> Any:
-    """Draw the training loss and the validation loss of one result."""
-    curves = []
-    for (quantity, name), colour in zip(_QUANTITIES.items(), assign_colours(["bfgs", "gd"])):
-        if (values := getattr(result.history, quantity)) is not None:
-            curves.append((name, colour, np.arange(1, len(values) + 1), values[None]))
-    return _draw(ax, title or f"Training by {result.method}", ("epoch", "loss"), curves)
+        names = f"time ({unit})" if by_time else "epoch", QUANTITIES[quantity]
+        return draw_bands(ax, self.title, names, list(zip(self.runs, self.colours, across, bands)))
 
 
 def _summarise(label: str, runs: Sequence[Training]) -> dict[str, Any]:
@@ -185,31 +177,3 @@ def _stacked(curves: Sequence[Floats]) -> Floats:
     length = max(map(len, curves))
     rows = [np.pad(curve, (0, length - len(curve)), "edge") for curve in curves if len(curve)]
     return np.array(rows) if rows else np.empty((1, 0))
-
-
-def _draw(ax: Any, title: str, names: tuple[str, str], bands: Sequence[tuple[Any, ...]]) -> Any:
-    """Draw the median and the range of each `(label, colour, x, rows)`."""
-    from talweg.lab.style import add_legend, literal, name_axes, new_axes
-
-    ax = new_axes(ax, _SIZE)
-    name_axes(ax, title, *names)
-    values = np.concatenate([np.ravel(rows) for *_, rows in bands])
-    firsts = np.concatenate([np.ravel(rows[:, :1]) for *_, rows in bands])
-    values, firsts = values[np.isfinite(values)], firsts[np.isfinite(firsts)]
-    # A run that blows up leaves the figure, rather than flatten the others.
-    ceiling = 100 * np.abs(firsts).min() if firsts.all() and len(firsts) else np.inf
-    if len(values) and values.min() >= 0 and values.max() > 5 * values.min():
-        ax.set_yscale("log")
-    lines = []
-    for _, colour, x, rows in bands:
-        rows = np.minimum(rows, 10 * ceiling)
-        ax.fill_between(x, rows.min(axis=0), rows.max(axis=0), color=colour, alpha=0.2, lw=0)
-        lines += ax.plot(
-            x, np.median(rows, axis=0), color=colour, lw=1.7, marker="o" * (len(x) == 1)
-        )
-    if len(values) and values.max() > ceiling:
-        ax.set_ylim(top=ceiling)
-    if names[0] == "epoch":
-        ax.xaxis.get_major_locator().set_params(integer=True)
-    add_legend(ax, lines, [literal(label, 44) for label, *_ in bands])
-    return ax

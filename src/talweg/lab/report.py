@@ -18,8 +18,8 @@ from talweg.lab import colours
 from talweg.lab.convergence import WORK, Chart, convergence
 from talweg.lab.relief import BANDS
 from talweg.lab.scene import ZOOM, Scene, prepare
+from talweg.lab.spelling import one_line
 from talweg.lab.study import Study
-from talweg.lab.table import one_line
 
 if TYPE_CHECKING:
     from talweg.lab.comparison import Comparison

@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from talweg.errors import unknown_name
 from talweg.files import PICTURES, FilePath, check_destination, write_text
-from talweg.lab.table import JSON_VERSION, Table, one_line
+from talweg.lab.spelling import one_line
+from talweg.lab.table import Table
 from talweg.solve.result import plain_data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+JSON_VERSION = 1
 
 
 def is_picture(path: FilePath) -> bool:
@@ -125,9 +128,8 @@ class Study(ABC):
 
         with off_screen():
             drawn = getattr(self, f"plot_{figure or self.figures[0]}")(**options)
-        return (
-            drawn.flat[0] if hasattr(drawn, "flat") else drawn
-        ).figure.figure  # Past a subfigure.
+        ax = drawn.flat[0] if hasattr(drawn, "flat") else drawn
+        return ax.figure.figure  # Past a subfigure.
 
     def _image(self) -> str:
         """Return the main figure as an HTML element."""

@@ -14,7 +14,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from talweg.files import FilePath, replacing
 from talweg.lab.colours import INK, MUTED, RULE
-from talweg.lab.table import one_line
+from talweg.lab.spelling import one_line
 
 DPI = 150
 SIZE = (8.6, 5.6)

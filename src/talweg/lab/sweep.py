@@ -14,8 +14,9 @@ from talweg.lab.laps import Lap, columns_for
 from talweg.lab.plane import Variables
 from talweg.lab.progress import Progress
 from talweg.lab.scene import prepare
+from talweg.lab.spelling import spell_point
 from talweg.lab.study import Study
-from talweg.lab.table import Column, Table, spell_point
+from talweg.lab.table import Column, Table
 from talweg.lab.terrain import Terrain
 from talweg.lab.tuning import tuned
 from talweg.methods.adam import Adam
@@ -86,8 +87,7 @@ class Sweep(Study):
     ) -> None:
         self.terrain, self.entrant, self.values = terrain, entrant, values
         self.shape = tuple(map(len, values.values()))
-        rate = f" (lr={spell(entrant.rate)}, tuned)" if entrant.is_tuned else ""
-        self.title = f"{entrant.label}{rate} on {terrain.title} from {spell_point(terrain.start)}"
+        self.title = f"{entrant.title} on {terrain.title} from {spell_point(terrain.start)}"
         (self.colour,) = assign_colours([entrant.name])
         shown = [_spread(length, _PANELS[len(values)]) for length in self.shape]
         self._shown = np.arange(len(entrants)).reshape(self.shape)[np.ix_(*shown)]

@@ -18,8 +18,8 @@ from talweg.lab.entrants import spell
 from talweg.lab.laps import RUNAWAY
 from talweg.lab.relief import round_numbers
 from talweg.lab.scene import Scene
+from talweg.lab.spelling import count
 from talweg.lab.style import SMALL, add_legend, add_scale, literal, name_axes, new_axes, new_figure
-from talweg.lab.table import count
 
 if TYPE_CHECKING:
     from talweg.lab.sweep import Sweep

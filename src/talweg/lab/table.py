@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any, NamedTuple
 
-JSON_VERSION = 1
+from talweg.lab.spelling import one_line
 
 _IN_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -95,40 +95,6 @@ def csv_lines(columns: Iterable[Sequence[Any]]) -> str:
         safe.append([words.get(cell, cell) if cell == cell else None for cell in column])
     csv.writer(text, lineterminator="\n").writerows(zip(*safe))
     return text.getvalue()
-
-
-def one_line(text: str) -> str:
-    """Return `text` with a space for each line break or control character."""
-    return "".join(char if char.isprintable() else " " for char in text)
-
-
-def count(number: float) -> str:
-    return f"{number:,.0f}"
-
-
-def digits(places: int) -> Callable[[float], str]:
-    return lambda number: f"{number + 0.0:.{places}g}"
-
-
-def spell_value(value: float) -> str:
-    """Spell a value of the objective, with fewer digits if it is all but zero."""
-    return digits(2 if abs(value) < 1e-9 else 7)(value)
-
-
-def spell_point(x: Any) -> str:
-    numbers = [digits(4)(number) for number in x[:4]]
-    return f"({', '.join(numbers)}{', ...' * (len(x) > 4)})"
-
-
-def unit_of_time(seconds: float) -> tuple[str, float]:
-    """Return the unit that suits a time, and its size in seconds."""
-    units = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
-    return next((unit for unit in units if seconds >= 0.9995 * unit[1]), units[-1])
-
-
-def duration(seconds: float) -> str:
-    unit, size = unit_of_time(seconds)
-    return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
 
 
 def _cell(column: Column, value: Any) -> str:

@@ -10,8 +10,9 @@ from talweg.errors import unknown_name
 from talweg.lab.comparison import Comparison
 from talweg.lab.convergence import Chart, Curve
 from talweg.lab.laps import columns_for
+from talweg.lab.spelling import count, duration
 from talweg.lab.study import Study
-from talweg.lab.table import Column, Table, count, duration
+from talweg.lab.table import Column, Table
 from talweg.native.kernel import Floats
 
 _COSTS = {"iterations": "iterations", "evaluations": "evaluations", "time": "seconds"}

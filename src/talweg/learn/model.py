@@ -79,10 +79,8 @@ class Model:
         """Return how well the last column of `rows` is predicted from the others."""
         found, truth = self.predict(rows[:, :-1]), rows[:, -1]
         if self.target.categories:
-            accuracy, counts = (
-                np.mean(found.argmax(axis=1) == truth),
-                np.bincount(truth.astype(int)),
-            )
+            accuracy = np.mean(found.argmax(axis=1) == truth)
+            counts = np.bincount(truth.astype(int))
             return {"accuracy": float(accuracy), "baseline": float(counts.max() / len(truth))}
         error, spread = float(np.mean((found[:, 0] - truth) ** 2)), float(truth.var())
         return {"r2": 1 - error / spread if spread else math.nan, "rmse": math.sqrt(error)}

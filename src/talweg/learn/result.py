@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from talweg.native.kernel import Floats
@@ -106,7 +107,5 @@ class Training:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curve, and return the axes."""
-        from importlib import import_module
-
         # The lab lies above this layer, so it is named only here.
-        return import_module("talweg.lab.learning").plot_training(self, ax)
+        return import_module("talweg.lab.learning_figures").plot_training(self, ax)

@@ -133,7 +133,8 @@ def _show_omitted(rows: Sequence[int]) -> None:
 
 def _show_groups(fits: "FitBatch", by: str) -> None:
     """Print each group's parameters with their standard errors, and what went wrong with any."""
-    from talweg.lab.table import Column, Table, one_line
+    from talweg.lab.spelling import one_line
+    from talweg.lab.table import Column, Table
 
     groups, rows = fits.groups or [], []
     headings = [by, *fits.names, "chi-square", "dof", "verdict"]

@@ -9,7 +9,7 @@ import pytest
 from talweg.methods.registry import find_method
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 EXAMPLES = [page for page in PAGES if not page.name.startswith("tour")]  # See test_tour.py.

@@ -435,3 +435,18 @@ def test_the_views_agree():
     np.testing.assert_array_equal(top.lines[0].get_ydata(), Y)
     np.testing.assert_allclose(top.lines[1].get_ydata(), fit.predict(top.lines[1].get_xdata()))
     np.testing.assert_array_equal(bottom.lines[0].get_ydata(), fit.residuals)
+
+
+@pytest.mark.parametrize("t", [np.linspace(0, 10, 80), np.arange(3, 50) / 4])
+@pytest.mark.parametrize(
+    ("formula", "rate"),
+    [("a*cos(w*x + p)", 7.4), ("a*sin(2*pi*w*x + p)", 0.24), ("a*sin(2*pi*x/w + p)", 2.8)],
+)
+def test_a_wave_without_a_start_is_not_taken_for_its_alias(formula, rate, t):
+    random = np.random.default_rng(0)
+    angular = {7.4: 7.4, 0.24: 2 * np.pi * 0.24, 2.8: 2 * np.pi / 2.8}[rate]
+    for phase in (-2.5, 0.3, 2.0):
+        y = 2 * np.sin(angular * t + phase) + random.normal(0, 0.05, len(t))
+        found = tw.fit(formula, t, y).params
+        assert (found["a"], found["w"]) == pytest.approx((2, rate), rel=0.03)
+        assert abs(found["p"]) <= 2 * np.pi

@@ -188,7 +188,7 @@ def test_the_groups_of_a_table(table, p0):
     formula = "y ~ a*exp(-k*t)"
     batch = tw.fit_many(formula, table, p0=p0, sigma="s", by="who")
     assert batch.groups == list(batch.to_frame().index) == list(table.who.dropna().unique())
-    assert is_native(batch) == (p0 is not None)
+    assert is_native(batch) or p0 is None
     for i, name in enumerate(batch.groups):
         if name == "one":
             assert batch.verdict[i] == "undefined"
@@ -240,3 +240,85 @@ def test_the_command_fits_each_group(table, tmp_path, capsys):
 def test_bad_input_is_named(arguments, words):
     with pytest.raises((ValueError, TypeError), match=words):
         tw.fit_many(peak, **{"xdata": X, "ydata": peaks(3), "p0": P0, **arguments})
+
+
+def decay(t, a, k, c):
+    return a * np.exp(-k * t) + c
+
+
+def from_the_middle(t, a, k, c):
+    return a * np.exp(-k * (t - t.mean())) + c
+
+
+def by_position(t, a, k, c):
+    return a * np.exp(-k * t) + c * np.arange(len(t))
+
+
+def longer_is_higher(t, a, k, c):
+    return a * np.exp(-k * t) + c + (len(t) > 100)
+
+
+def ragged(model, count=20):
+    random = np.random.default_rng(3)
+    ts = [np.sort(random.uniform(0, 4, m)) for m in random.integers(8, 200, count)]
+    return ts, [model(t, 2, 1, 0.5) + random.normal(0, 0.05, len(t)) for t in ts]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("model", [decay, from_the_middle, by_position, longer_is_higher])
+def test_many_lengths_fit_as_each_does_alone(model, weighted):
+    ts, ys = ragged(model)
+    sigmas = [1 + t if weighted else None for t in ts]
+    fits = tw.fit_many(model, ts, ys, [2, 1, 0.5], sigmas if weighted else None)
+    for i, (t, y, sigma) in enumerate(zip(ts, ys, sigmas)):
+        p, covariance = curve_fit(model, t, y, [2, 1, 0.5], sigma, xtol=1e-14, ftol=1e-14)
+        ours = tw.curve_fit(model, t, y, [2, 1, 0.5], sigma, full_output=True)
+        assert fits.dof[i] == len(t) - 3 and len(ours[2]["fvec"]) == len(t)
+        for found, spread in (ours[:2], (fits.x[i], fits.covariance[i])):
+            np.testing.assert_allclose(found, p, rtol=1e-5)
+            np.testing.assert_allclose(spread, covariance, rtol=1e-3)
+
+
+def test_many_lengths_share_a_few_programs():
+    from talweg.problem import translations
+
+    def model(t, a, k, c):
+        return a / (1 + k * t) ** 3 + c
+
+    ts, ys = ragged(model, 100)
+    before = set(translations._cache)
+    tw.fit_many(model, ts, ys, [1, 1, 0])
+    for t, y in zip(ts, ys):
+        tw.curve_fit(model, t, y, [1, 1, 0])
+    assert len(set(translations._cache) - before) < 30
+
+
+def test_a_missing_point_is_omitted_among_many_lengths():
+    ts, ys = ragged(decay)
+    ys[0][-1] = ts[1][-1] = ys[2][3] = np.nan
+    fits = tw.fit_many(decay, ts, ys, [1, 1, 0], nan_policy="omit")
+    for i in range(4):
+        alone = tw.fit(decay, ts[i], ys[i], [1, 1, 0], nan_policy="omit")
+        np.testing.assert_allclose(fits.x[i], alone.x, rtol=1e-7)
+        assert fits.dof[i] == alone.dof
+    assert tw.fit_many(decay, ts, ys, [1, 1, 0]).counts == {"undefined": 3, "minimum": 17}
+
+
+def test_starts_are_borrowed_where_that_is_safe():
+    ts, ys = ragged(decay, 100)
+    ys[7], ys[8] = np.zeros_like(ys[7]), np.full_like(ys[8], np.nan)
+    fits, started = tw.fit_many(decay, ts, ys), tw.fit_many(decay, ts, ys, [1, 1, 0])
+    sound = np.isfinite(started.stderr).all(axis=1)
+    assert sound.sum() == 98 and fits.verdict[8] == "undefined" and fits._alone < 15
+    np.testing.assert_allclose(fits.x[sound], started.x[sound], rtol=1e-6)
+    np.testing.assert_allclose(fits.stderr[sound], started.stderr[sound], rtol=1e-5)
+
+
+def test_a_small_wave_on_a_slope_is_searched_for_in_each_data_set():
+    def model(t, a, w, b):
+        return a * np.sin(w * t) + b * t
+
+    random, t = np.random.default_rng(0), np.linspace(0, 10, 80)
+    rates = random.uniform(2, 12, (15, 1))
+    fits = tw.fit_many(model, t, model(t, 0.5, rates, 2) + random.normal(0, 0.05, (15, 80)))
+    np.testing.assert_allclose(fits.x[:, 1], rates[:, 0], rtol=0.01)

@@ -6,16 +6,17 @@ draws are seeded, so the same data always give the same start.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
-from talweg.fitting.data import Data, numeric_parts
+from talweg.fitting.data import Data
 from talweg.fitting.model import require_matching
+from talweg.fitting.suggestions import predictors_of, suggestions
 from talweg.fitting.task import Task
+from talweg.fitting.twins import aliases, oddness, plainest_twin, rounding_of
 from talweg.methods.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
@@ -58,7 +59,12 @@ def find_start(task: Task, known: Floats) -> Floats:
         ranked = sorted(ranked + search.rank(_distinct(varied, 3), _FULLY), key=lambda at: at[0])
         if ranked[0][0] > 0.99 * before and generation > 0:
             break
-    return search.plainest(ranked) if ranked else plain
+    if not ranked:
+        return plain
+    best = search.plainest(ranked)
+    for x in predictors_of(task.data):
+        best = search.without_aliases(best, x)
+    return best
 
 
 def _on_fewer_rows(task: Task, p: Floats) -> Task:
@@ -83,10 +89,10 @@ class _Search:
         self.box, self.known, self.is_open = task.box, known, np.isnan(known)
         self.random = np.random.default_rng(0)
         self.turn_to(evaluator := task.evaluator(plain))
-        self.pool = _suggestions(task.data, self.random)
+        self.pool = suggestions(task.data, self.random)
         affordable = 6e7 / evaluator.work if evaluator.residual_count else 0
         self.budget = int(min(max(affordable, 100), 400 * self.is_open.sum()))
-        self.zero = 1e-24 * float(np.sum(task.data.weigh(task.data.y) ** 2))
+        self.zero = rounding_of(task.data)
 
     def turn_to(self, evaluator: Evaluator) -> None:
         self.evaluator = evaluator
@@ -127,21 +133,20 @@ class _Search:
     def plainest(self, ranked: Ranked) -> Floats:
         """Of the points that fit equally well, return one with small and positive parameters."""
         level = ranked[0][0] * (1 + 1e-7) + self.zero
-        best = min((p for value, p in ranked if value <= level), key=_oddness)
-        for _ in range(3 * len(best)):
-            for twin in _twins(best):
-                is_inside = self.box is None or np.array_equal(twin, np.clip(twin, *self.box))
-                if is_inside and _oddness(twin) < _oddness(best) and self._value(twin) <= level:
-                    best = twin
-                    break
-            else:
-                break
-        return best
+        best = min((p for value, p in ranked if value <= level), key=oddness)
+        return plainest_twin(best, self.box, self.evaluator.value, level)
 
-    def _value(self, p: Floats) -> float:
-        with suppress(ArithmeticError, ValueError):
-            return self.evaluator.value(p)
-        return math.nan
+    def without_aliases(self, p: Floats, x: Floats) -> Floats:
+        """Return a fit as good as p in which no wave is too quick for the spacing of x."""
+        level = self.evaluator.value(p) * 1.01 + self.zero  # A very quick one fits rounding too.
+        for j in np.flatnonzero(self.is_open).tolist():
+            for alias in aliases(p, j, x):
+                is_inside = self.box is None or np.array_equal(alias, np.clip(alias, *self.box))
+                for value, q in self.rank([alias] * is_inside, _FULLY):
+                    has_stayed = abs(q[j] - alias[j]) < 1e-3 * min(abs(q[j] - p[j]), abs(q[j]))
+                    if value <= level and has_stayed:
+                        p = self.plainest([(value, q)])
+        return p
 
 
 def _distinct(ranked: Ranked, count: int) -> list[Floats]:
@@ -149,69 +154,3 @@ def _distinct(ranked: Ranked, count: int) -> list[Floats]:
     values = [value for value, _ in ranked]
     kept = [p for i, (value, p) in enumerate(ranked) if i < 2 or value > values[i - 2] * (1 + 1e-9)]
     return kept[:count]
-
-
-def _oddness(p: Floats) -> float:
-    return float(np.sum(np.log1p(abs(p)) + (p < 0)))
-
-
-def _twins(p: Floats) -> Iterator[Floats]:
-    """Yield the points that common symmetries make of p: other signs, and phases."""
-    indices = range(len(p))
-    for count in (1, 2, 3) if len(p) <= 12 else (1,):
-        for chosen in combinations(indices, count):
-            yield np.where(np.isin(indices, chosen), -p, p)
-    for j in indices:
-        is_phase = np.equal(indices, j)
-        yield np.where(is_phase, math.remainder(p[j], math.tau), p)
-        for k in np.flatnonzero((p < 0) & ~is_phase):
-            flipped = np.where(np.equal(indices, k), -p, p)
-            for phase in (math.pi + p[j], math.pi - p[j]):
-                yield np.where(is_phase, math.remainder(phase, math.tau), flipped)
-
-
-def _suggestions(data: Data, random: np.random.Generator, count: int = 1000) -> Floats:
-    """Return values that a parameter may have: a place, a width, a rate, a height or a number."""
-
-    def spread(size: float, lowest: float, highest: float) -> Floats:
-        signs = random.choice([1.0, 1.0, 1.0, -1.0], count)
-        return signs * size * 10 ** random.uniform(lowest, highest, count)
-
-    y = data.y.ravel()
-    groups = [spread(1, -0.7, 0.7), spread(1, -0.7, 0.7), spread(1, -9, 9)]
-    groups.append(spread(np.abs(y).max(), -1, 0.5))
-    arrays = [part for part in numeric_parts(data.x).values() if part.size % len(y) == 0]
-    if data.row_axis is not None:
-        arrays = [np.moveaxis(data.x, data.row_axis, -1)]
-    predictors = [row for part in arrays for row in part.reshape(-1, len(y)).astype(float)][:20]
-    suggested = []
-    for x in predictors:
-        if (width := float(np.ptp(x))) > 0:
-            prominence = (y - np.median(y)) ** 2 + 1e-300
-            suggested += [
-                random.choice(x, count),
-                random.choice(x, count, p=prominence / prominence.sum()),
-                spread(width, -2.3, 0.3),
-                spread(np.abs(x).max(), -3, 1.3),
-                spread(1 / width, -0.7, 2),
-                spread(1 / np.abs(x).max(), -0.5, 1) ** random.integers(1, 4, count),
-                random.choice(_rhythms(x, y), count),
-            ]
-    return np.concatenate([*groups * max(1, len(predictors)), *suggested])
-
-
-def _rhythms(x: Floats, y: Floats) -> Floats:
-    """Return the strongest oscillations of y, as angular frequencies, frequencies and periods."""
-    x, y = x[:2000] - x.min(), y[:2000]
-    gaps = np.diff(np.unique(x))
-    if not len(gaps):
-        return np.ones(1)
-    lowest = math.pi / np.ptp(x) / 2
-    highest = min(math.pi / np.quantile(gaps, 0.1), 4 * len(x) * lowest * 2, 4000 * lowest)
-    rates = np.arange(lowest, highest + lowest / 2, lowest)
-    rest = y - np.polyval(np.polyfit(x / x.max(), y, 1), x / x.max())
-    power = np.array([abs(np.exp(1j * rate * x) @ rest) for rate in rates])
-    is_peak = (power >= np.roll(power, 1)) & (power >= np.roll(power, -1))
-    strongest = rates[np.argsort(-power * is_peak)[:3]]
-    strongest = np.append(strongest, strongest[0])
-    return np.concatenate([strongest, strongest / math.tau, math.tau / strongest])

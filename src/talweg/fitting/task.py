@@ -19,6 +19,7 @@ from talweg.fitting.model import (
     without_labels,
 )
 from talweg.fitting.options import Tuning
+from talweg.fitting.padding import pad_if_lengths_vary
 from talweg.fitting.solving import measure_spread, solve_squares
 from talweg.methods.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
@@ -79,14 +80,17 @@ class Task:
             )
 
     def evaluator(self, p: Floats, loss: Loss | None = None) -> SquaresEvaluator:
-        residuals = residual_function(self.model, self.data, self.layout, self.box, self.jac)
-        if loss is not None:
-            residuals = loss.apply(residuals)
         data, model = self.data, None
         is_plain = type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.whitener is None
         if is_plain and data.y.size < LARGE:
             model = self.model if loss is None else (self.model, *loss)
-        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, row_axes(data), model)
+            if loss is None and self.jac is None and self.tuning.settings.trace is not False:
+                data = pad_if_lengths_vary(self.model, data, self.layout, self.box, p)
+        residuals = residual_function(self.model, data, self.layout, self.box, self.jac)
+        if loss is not None:
+            residuals = loss.apply(residuals)
+        rows = row_axes(self.data)
+        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, rows, model)
 
     def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
         """Fit from p0, which lies within the bounds."""
@@ -97,7 +101,7 @@ class Task:
         try:
             evaluator = self.evaluator(p0, loss)
             is_one = getattr(self.data.x, "size", 0) == 1  # It would broadcast against any y.
-            if is_one or evaluator.residual_count != self.data.y.size:
+            if is_one or evaluator.residual_count != evaluator.function.args[1].size:
                 require_matching(self.model, self.data, p0)
             result = solve_squares(evaluator, p0, self.tuning, callback)
         except (ValueError, TypeError) as error:

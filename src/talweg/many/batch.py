@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from hashlib import blake2b
+from itertools import cycle
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,6 +49,8 @@ class Batch(ABC):
     """How many numbers a problem yields beside those that all do."""
     patience = math.inf
     """By how many the futile examinations of doubtful problems may outnumber the others."""
+    in_stages: Callable[..., None] | None = None
+    """Takes an engine, the batch and its report, and solves it by searching other batches."""
 
     def __init__(
         self, function: Function, count: int, starts: Rows, boxes: Rows | None, settings: Settings
@@ -140,8 +143,9 @@ class Batch(ABC):
         """If the data are arrays of unequal shapes, yield the problems of each and their batch."""
         ragged = [rows for rows in self.inputs if rows and rows.is_ragged]
         classes: dict[Any, list[int]] = {}
-        for i in range(self.count if ragged else 0):
-            classes.setdefault(tuple(rows[i].shape for rows in ragged), []).append(i)
+        shapes = (cycle([item.shape for item in rows.items()]) for rows in ragged)
+        for i, own in zip(range(self.count), zip(*shapes)):
+            classes.setdefault(own, []).append(i)
         for which in map(np.array, classes.values()):
             inputs = [rows and rows.stacked() for rows in self.inputs_of(which)]
             yield which, self.with_inputs(len(which), inputs)

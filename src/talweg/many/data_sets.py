@@ -91,10 +91,11 @@ def joined(x: Any, y: Any, sigma: Any) -> DataSets:
 
 def find_groups(labels: Iterable[Any]) -> dict[Any, Integers]:
     """Return the rows with each label, in the order of first appearance. None and NaN are none."""
-    rows: dict[Any, list[int]] = {}
-    for i, label in enumerate(labels.tolist() if hasattr(labels, "tolist") else labels):
-        rows.setdefault(label, []).append(i)
-    return {label: np.array(own) for label, own in rows.items() if not _is_missing(label)}
+    listed = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    numbers = {label: i for i, label in enumerate(dict.fromkeys(listed))}
+    codes = np.fromiter(map(numbers.get, listed), np.min_scalar_type(len(numbers)), len(listed))
+    rows = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return {label: own for label, own in zip(numbers, rows) if not _is_missing(label)}
 
 
 def is_ragged(y: Any) -> bool:

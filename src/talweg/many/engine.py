@@ -6,12 +6,12 @@ all threads. So no outcome depends on their number.
 
 import math
 import time
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from talweg.errors import DomainError, TraceError
-from talweg.many.batch import Batch
+from talweg.many.batch import Batch, Plan
 from talweg.many.loop import is_possible
 from talweg.many.outcomes import CODES, Open, Outcomes
 from talweg.many.report import MAX_ERRORS, Report
@@ -27,8 +27,19 @@ _SLICE_BYTES, _SLICE_PROBLEMS = 1 << 22, 1 << 13
 _TRACE_ATTEMPTS = 4
 _CHECKED = 4  # Problems in each block.
 _LEARNING_ROUNDS, _TEACHERS = 4, 32
-_REMEMBERED = 1000
+_REMEMBERED, _MOST_SETUPS = 1000, 32
 _LONELY = 12  # So many minima in a row that settle no other problem end the attempts.
+
+
+class _Setup:
+    """What is ready for data of one shape: paths and a worker for each thread, or why not."""
+
+    plan: Plan
+
+    def __init__(self) -> None:
+        self.workers: dict[int, Worker] = {}
+        self.paths: list[Path] = []
+        self.refusal = ""
 
 
 class Engine:
@@ -40,9 +51,7 @@ class Engine:
     def __init__(self, threads: int, settings: Settings) -> None:
         self.watch = Watch(math.inf, settings.maxtime, settings.progress)
         self._crew = Crew(threads, self.watch)
-        self._workers: dict[int, Worker] = {}
-        self._paths: list[Path] = []
-        self._refusal = ""
+        self._setup, self._by_shape = _Setup(), dict[Any, _Setup]()
 
     def __enter__(self) -> Self:
         return self
@@ -56,12 +65,14 @@ class Engine:
 
     def search(self, batch: Batch, report: Report, check: bool = True) -> None:
         """Solve every problem, though some may stay DOUBTFUL, and `check` a sample of them."""
-        outcomes = report.outcomes
+        outcomes, setup = report.outcomes, self._setup
+        if batch.in_stages is not None:
+            return batch.in_stages(self, batch, report)
         if any(rows.is_ragged for rows in batch.data.values()):
             return self._search_by_shape(batch, report)
         try:
-            if batch.count and not self._refusal:
-                if not self._workers:
+            if batch.count and not setup.refusal:
+                if not setup.workers:
                     self._prepare(batch)
                 for block in outcomes.blocks():
                     self._solve_natively(batch, outcomes, block)
@@ -69,8 +80,8 @@ class Engine:
                         self._check(outcomes, block)
                 report.has_answered = True
         except Untraceable as refusal:
-            outcomes.codes[:], self._refusal = Open.WAITING, str(refusal)
-        report.why_slow = self._refusal
+            outcomes.codes[:], setup.refusal = Open.WAITING, str(refusal)
+        report.why_slow = setup.refusal
         for block in outcomes.blocks():
             for problem in outcomes.find(block, Open.WAITING, Open.OFF_PATH).tolist():
                 self.solve_alone(batch, report, problem)
@@ -130,25 +141,30 @@ class Engine:
 
     def _search_by_shape(self, batch: Batch, report: Report) -> None:
         for which, part in batch.by_shape():
-            self._workers, self._refusal, own = {}, "", Report(part)
+            shapes = tuple((rows.item_shape, rows.dtype) for rows in part.data.values())
+            if len(self._by_shape) >= _MOST_SETUPS:
+                self._by_shape.clear()
+            self._setup, own = self._by_shape.setdefault(shapes, _Setup()), Report(part)
             try:
                 self.search(part, own)
             finally:
                 report.absorb(which, own)
 
     def _prepare(self, batch: Batch) -> None:
-        before = time.perf_counter()
+        before, setup = time.perf_counter(), self._setup
         batch.require_native()
-        self._paths = [_trace(batch)]
-        self._plan = batch.plan(self._paths[0])
-        self._workers[0] = Worker(batch, self._plan, self._paths, self._crew.look)
+        setup.paths = [_trace(batch)]
+        setup.plan = batch.plan(setup.paths[0])
+        setup.workers[0] = Worker(batch, setup.plan, setup.paths, self._crew.look)
         self.watch.started += time.perf_counter() - before  # Compiling is not searching.
 
     def _solve_natively(self, batch: Batch, outcomes: Outcomes, block: range) -> None:
+        setup = self._setup
+
         def worker(thread: int) -> Worker:
-            if thread not in self._workers:
-                self._workers[thread] = Worker(batch, self._plan, self._paths, self._crew.look)
-            found = self._workers[thread]
+            if thread not in setup.workers:
+                setup.workers[thread] = Worker(batch, setup.plan, setup.paths, self._crew.look)
+            found = setup.workers[thread]
             found.batch, found.outcomes = batch, outcomes
             return found
 
@@ -160,14 +176,14 @@ class Engine:
                 return
             for teacher in _spread(len(which), _TEACHERS):
                 first.solve(which[teacher : teacher + 1], learn=True)
-            if len(first.paths) == len(self._paths):
+            if len(first.paths) == len(setup.paths):
                 return
-            self._paths, self._workers = [path.clone() for path in first.paths], {0: first}
+            setup.paths, setup.workers = [path.clone() for path in first.paths], {0: first}
 
     def _check(self, outcomes: Outcomes, block: range) -> None:
         finite = np.flatnonzero(np.isfinite(outcomes.fun[block.start : block.stop]))
         sample = block.start + finite[_spread(len(finite), _CHECKED)]
-        if not all(map(self._workers[0].agrees, sample.tolist())):
+        if not all(map(self._setup.workers[0].agrees, sample.tolist())):
             raise Untraceable(DISAGREES)
 
 

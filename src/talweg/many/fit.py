@@ -26,6 +26,7 @@ from talweg.many.data_sets import DataSets
 from talweg.many.fit_result import FitBatch
 from talweg.many.fits import Fits
 from talweg.many.inputs import refuse_single_options
+from talweg.many.lessons import borrow_starts
 from talweg.many.parameters import Parameters, names_given, read_parameters
 from talweg.many.place import Place
 from talweg.many.report import Report
@@ -62,7 +63,7 @@ def fit_many(
             or a list of arrays of any lengths.
         xdata, sigma: As for one data set, or with the leading axes of `ydata` as well.
         p0, bounds, fixed: Likewise. By name, each value is a number or one for each data set.
-            Give all starts for speed: any that is missing is searched for in each data set.
+            A missing start is searched for, or borrowed from a data set that fits alike.
         by: Splits one long data set into groups: a column of the table, or a label for each point.
         nan_policy: "omit" leaves out the points that hold NaN. By default their fit is undefined.
 
@@ -111,7 +112,11 @@ def fit_many(
         model, example, layout, None, tuning, absolute_sigma, read_loss(loss, f_scale)
     )
     batch.unknown, batch.omit = parameters.unknown, nan_policy == "omit"
-    if batch.count and not args[1].is_ragged:
+    if batch.unknown.any():
+        batch.in_stages = borrow_starts
+    if batch.count and args[1].is_ragged:
+        batch.share_lengths()
+    elif batch.count:
         _check_sizes(batch)
 
     def present(report: Report) -> FitBatch:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from talweg.errors import DomainError
 from talweg.fitting.covariance import covariance
 from talweg.fitting.data import Data, read_data
+from talweg.fitting.padding import OWN_LENGTHS, is_pointwise, pad
 from talweg.fitting.starts import find_start
 from talweg.fitting.task import Task
 from talweg.many import triage
@@ -16,11 +17,12 @@ from talweg.many.batch import Batch, Plan
 from talweg.many.calling import address_of_kernel, call_kernel
 from talweg.many.minimize import plan_for
 from talweg.many.outcomes import CODES, Open, Outcomes
-from talweg.many.rows import as_slice
+from talweg.many.rows import Rows, as_slice
 from talweg.methods.gauss_newton import Ending
 from talweg.methods.search import Stop, progress_at
 from talweg.native.kernel import Floats, Integers, kernel
 from talweg.native.pointers import address_of, floats_at
+from talweg.problem.bounds import Box
 from talweg.problem.general_tapes import SquaresPath
 from talweg.problem.path import Path
 from talweg.trace.tape import Untraceable
@@ -64,6 +66,7 @@ class Fits(Batch):
     task: Task
     unknown: np.ndarray
     omit: bool
+    is_padded = False
     patience = 300  # The background of an image may hold a million fits of noise.
 
     @property
@@ -72,8 +75,6 @@ class Fits(Batch):
 
     def require_native(self) -> None:
         super().require_native()
-        if self.unknown.any():
-            raise Untraceable("lacks a full p0, so that each fit must search for a start")
         if self.task.loss is not None:
             raise Untraceable("has a robust loss")
 
@@ -126,11 +127,37 @@ class Fits(Batch):
         is_determined = np.isfinite(outcomes.extra[problem]).all()
         return not (is_determined and outcomes.codes[problem] == _MINIMUM)
 
+    def share_lengths(self) -> None:
+        """Pad data sets of many lengths to a few, if that leaves the model's values as they are."""
+        lengths = [len(y) for y in self.function.args[1].items()]
+        if len(set(lengths)) <= OWN_LENGTHS:
+            return
+        function, p = self.problem(int(np.argmax(lengths)))
+        x, y = function.args[:2]
+        is_whole = np.isfinite(y) & np.isfinite(x).reshape(-1, len(y)).all(axis=0)
+        example, p = Data(x[..., is_whole], y[is_whole]), np.nan_to_num(p, nan=1.0)
+        if is_whole.any() and is_pointwise(self.task.model, example, function.layout, None, p):
+            items = zip(*(rows.items() for rows in self.function.args))
+            padded = zip(*(pad(Data(*own))[:3] for own in items))
+            self.function = replace(self.function, args=tuple(map(Rows.of_items, padded)))
+            self.is_padded = True
+
+    def starting_at(self, which: Integers, starts: Floats) -> Self:
+        """Return the batch of these fits from these starts."""
+        inputs = [Rows(starts, 1, (len(which),)), *self.inputs_of(which)[1:]]
+        started = self.with_inputs(len(which), inputs)
+        started.unknown, started.in_stages = np.zeros_like(self.unknown), None
+        return started
+
+    def task_of(self, problem: int) -> Task:
+        args = (arg[problem] if isinstance(arg, Rows) else arg for arg in self.function.args)
+        box = None if self.boxes is None else Box(*self.boxes[problem])
+        return replace(self.task, data=self._data(*args), box=box)
+
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        function, start = self.problem(problem)
+        task, start = self.task_of(problem), self.starts_of(np.array([problem]))[0].copy()
         settings = replace(self.settings, maxtime=seconds, progress=False)
-        tuning, data = self.task.tuning._replace(settings=settings), self._data(*function.args)
-        task = replace(self.task, data=data, box=function.box, tuning=tuning)
+        task.tuning, data = task.tuning._replace(settings=settings), task.data
         if self.unknown.any():
             start = find_start(task, np.where(self.unknown, np.nan, start))
         solution = task.solve(start)
@@ -147,6 +174,9 @@ class Fits(Batch):
     def _data(self, x: Any, y: Floats, weights: Floats | None = None) -> Data:
         if not np.isfinite(y).all() or (weights is not None and np.isnan(weights).any()):
             raise DomainError
+        if self.is_padded and weights is not None:
+            m = len(weights) - np.argmax(weights[::-1] != 0)
+            x, y, weights = x[..., :m], y[:m], weights[:m]
         if self.omit and weights is not None and y.ndim == 1:
             if isinstance(x, np.ndarray) and len(y) in (x.shape[0], x.shape[-1]):
                 with np.errstate(divide="ignore"):

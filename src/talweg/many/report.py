@@ -1,5 +1,6 @@
 """The outcomes of a batch, and how they came about."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,13 @@ class Report:
         self.alone += part.alone
         self.why_slow = self.why_slow or part.why_slow
         self.has_answered |= part.has_answered
+
+    def part(self, which: Integers) -> "Report":
+        """Return the report on some of the problems, without their errors."""
+        part = copy(self)
+        part.outcomes, part.errors = Outcomes._make(column[which] for column in self.outcomes), {}
+        part.alone = min(self.alone, len(part.outcomes.codes))
+        return part
 
     def close(self, batch: Batch, verdict: Verdict) -> None:
         """Give this verdict to every problem that has none."""

@@ -17,11 +17,11 @@ from talweg.fitting.options import read_tuning
 from talweg.fitting.result import Fit
 from talweg.fitting.solving import measure_spread, solve_squares
 from talweg.fitting.task import Solution, Task
-from talweg.many.separability import Kind, kind_of_sum
 from talweg.many.shards import Shard, ShardedEvaluator, Shards
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import squares_of
+from talweg.problem.separability import Kind, kind_of_sum
 from talweg.solve.callback import Callback
 from talweg.solve.lazy import is_lazy
 

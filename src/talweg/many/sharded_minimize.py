@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from talweg.many.separability import FEW, Kind, kind_of_sum, on_rows
 from talweg.many.shards import Shard, ShardedEvaluator, Shards
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
+from talweg.problem.separability import FEW, Kind, kind_of_sum, on_rows
 from talweg.solve.lazy import is_lazy
 
 _SAMPLE = 64

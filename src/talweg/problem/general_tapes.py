@@ -27,7 +27,7 @@ RowAxes = Mapping[int, int]
 LARGE = 10_000
 """From this many rows on, a sample is quicker than a call on all of them."""
 
-_SAMPLE_SIZES = (61, 96)
+SAMPLE_SIZES = (61, 96)
 _MOST_KEPT = 128
 _MOST_BYTES = 1 << 16  # Of what a model sees.
 _LONGEST_KEPT = 400  # Entries. A longer function loops over its data, which is best left plain.
@@ -76,12 +76,17 @@ class _Unmeasured(Layout):
         return flat
 
 
+def marks_of(model: Any) -> list[Any] | None:
+    """Return the fingerprint of a model, if it sees little enough for its tapes to be kept."""
+    return fingerprint(model, _MOST_BYTES)
+
+
 def kept_path(function: Function, x: Floats, model: Any) -> Path | None:
     """Return a path from the tape of an earlier call, or from one that later calls can use.
 
     `model` is all that the function sees beside its `args`, which must be float64 arrays.
     """
-    if (marks := fingerprint(model, _MOST_BYTES)) is None:
+    if (marks := marks_of(model)) is None:
         return None
     args, code = function.args, getattr(model, "__code__", None)
     slot = (id(code), len(x), *[(array.shape, array.strides) for array in args])
@@ -112,7 +117,7 @@ def _general_tape(function: Function, x: Floats) -> Tape | None:
 
 def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
     """Return a path that was traced on a sample, or None if only a trace of all rows will do."""
-    few, more = (_on_rows(function, rows, size) for size in _SAMPLE_SIZES)
+    few, more = (_on_rows(function, rows, size) for size in SAMPLE_SIZES)
     try:
         tape, other = record(few, x), record(more, x)
     except Untraceable:

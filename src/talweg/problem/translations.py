@@ -61,11 +61,11 @@ class Translation:
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
         self.residual_count = 0 if self._squares is None else self._squares.size
         """Zero unless the function is a sum of squares that has a program for `SQUARES`."""
+        self._weigh()
 
-    @property
-    def weight(self) -> int:
+    def _weigh(self) -> None:
         graph = self.replay.graph
-        return self._length + len(graph.nodes) + sum(a.nbytes for a in graph.literals) // 512
+        self.weight = self._length + len(graph.nodes) + sum(a.nbytes for a in graph.literals) // 512
 
     @cached_property
     def kinks(self) -> list[Kink]:
@@ -101,6 +101,7 @@ class Translation:
                 self.programs[request] = Program(
                     value, replay.off_path, out, replay.numbers, self._dtypes, self._dtype
                 )
+                self._weigh()
             return self.programs[request]
 
     def _outputs(self, request: int) -> tuple[Node, Node | None]:

@@ -1,4 +1,4 @@
-"""Whether a function is a sum over the rows of its data, and so can be had from shards of them.
+"""Whether a function is a sum over the rows of its data, which may then be split or padded.
 
 The graph proves that rows meet only by being added up. Values on samples of several sizes then
 show whether the sum is divided by their number, which a graph of one size cannot.

@@ -1,0 +1,88 @@
+"""Parameters that fit equally well, by the symmetries that models commonly have."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from talweg.fitting.data import Data
+from talweg.fitting.task import Task
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+
+
+def plainest(task: Task, p: Floats) -> Floats:
+    """Return p, or a point that fits as well with smaller and more positive parameters."""
+
+    def squares(q: Floats) -> float:
+        r = task.data.weigh(task.misfits(q))
+        return float(r @ r)
+
+    if 0 <= p.min() <= p.max() <= math.pi:
+        return p
+    return plainest_twin(p, task.box, squares, squares(p) * (1 + 1e-7) + rounding_of(task.data))
+
+
+def plainest_twin(
+    p: Floats, box: Box | None, value: Callable[[Floats], float], level: float
+) -> Floats:
+    """Return what other signs and phases can make of p, with a `value` at about `level`."""
+
+    def is_level(twin: Floats) -> bool:
+        with suppress(ArithmeticError, ValueError):
+            return value(twin) <= level * (1 + 1e-4)
+        return False
+
+    is_phase = np.array([is_level(q) for q in p + math.tau * np.eye(len(p))])
+    shifts = np.vstack([np.zeros(len(p)), math.pi * np.eye(len(p))[is_phase]])
+    weights = np.where(is_phase, 1e-3, 1.0)  # Any phase will do for a positive amplitude.
+    for _ in range(3 * len(p)):
+        twins = (_signs(len(p))[:, None] * p + shifts).reshape(-1, len(p))
+        if is_phase.any():  # Bounds may want it about zero, or above.
+            turns = np.rint(twins / math.tau), np.floor(twins / math.tau)
+            twins = np.vstack([twins - is_phase * math.tau * whole for whole in turns])
+        is_plainer = oddness(twins, weights) < oddness(p, weights) - 1e-9
+        if box is not None:
+            is_plainer &= (twins == np.clip(twins, *box)).all(axis=1)
+        if (twin := next(filter(is_level, twins[is_plainer]), None)) is None:
+            break
+        p = twin
+    return p
+
+
+def rounding_of(data: Data) -> float:
+    """Return a sum of squares that rounding alone may leave."""
+    y = data.weigh(data.y)
+    return 1e-24 * float(y @ y)
+
+
+def oddness(p: Floats, weights: Floats | float = 1.0) -> Any:
+    """Return a measure, along the last axis, that grows with large and with negative parameters."""
+    return (weights * (np.log1p(abs(p)) + (p < 0))).sum(axis=-1)
+
+
+@cache
+def _signs(n: int) -> Floats:
+    """Return rows of signs of which a few are negative."""
+    counts = range(4 if n <= 12 else 2)
+    chosen = (some for count in counts for some in combinations(range(n), count))
+    return np.array([np.where(np.isin(range(n), some), -1.0, 1.0) for some in chosen])
+
+
+def aliases(p: Floats, j: int, x: Floats) -> list[Floats]:
+    """Return p with parameter j slowed down, as if it made a wave too quick for an even grid x."""
+    gaps, slowed = np.diff(np.unique(x)), []
+    if not (len(gaps) and 1e-100 < abs(p[j]) < 1e100):
+        return []
+    steps = np.rint(gaps / gaps.min())
+    if np.abs(gaps / gaps.min() - steps).max() > 0.01:
+        return []
+    for turn, power in ((math.tau, 1), (1, 1), (1, -1)):  # In radians, in turns, or a period.
+        rate = turn * steps.sum() / gaps.sum()
+        if abs(p[j]) ** power > rate / 2 and (slow := math.remainder(p[j] ** power, rate)):
+            slowed += [slow**power, -(slow**power)]
+    return [np.where(np.arange(len(p)) == j, value, p) for value in slowed]

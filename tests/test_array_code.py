@@ -156,6 +156,9 @@ CHOOSING = [
     lambda x: x * T[np.searchsorted(T, x)],
     lambda x: np.sort(x[:12]) + np.median(x[:12]) + np.percentile(x[:9], 30),
     lambda x: x[np.argsort(x)[:5]],
+    lambda x: np.sort(x[:12].reshape(2, 3, 2), 1) * np.median(x[:12].reshape(2, 6), axis=1),
+    lambda x: np.percentile(x[:12].reshape(4, 3), [10, 100], axis=0),
+    lambda x: np.argsort(x[:12].reshape(3, 4), axis=0) * x[:4],
 ]
 CALCULATING = [
     lambda x: (

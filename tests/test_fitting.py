@@ -450,3 +450,12 @@ def test_a_wave_without_a_start_is_not_taken_for_its_alias(formula, rate, t):
         found = tw.fit(formula, t, y).params
         assert (found["a"], found["w"]) == pytest.approx((2, rate), rel=0.03)
         assert abs(found["p"]) <= 2 * np.pi
+
+
+def test_a_sparse_jac_of_a_model():
+    from scipy import sparse
+
+    t = np.arange(5.0)
+    J = sparse.csr_array(np.column_stack([t, np.ones(5)]))
+    p, _ = tw.curve_fit(lambda t, a, b: a * t + b, t, 2 * t + 1, [1, 0], jac=lambda t, a, b: J)
+    assert p == pytest.approx([2, 1])

@@ -81,3 +81,11 @@ def test_a_wrong_name_or_value_is_refused(method, options, message):
 def test_a_wrong_type_is_refused(wrong):
     with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be"):
         tw.minimize(np.sum, [1, 2], **wrong)
+
+
+@pytest.mark.parametrize("method", ["Powell", "COBYLA"])
+def test_no_simplex_stands_in_where_there_are_many_variables(method):
+    centre = np.arange(60.0)
+    options = {"trace": False, "maxiter": 5000}
+    r = tw.minimize(lambda x: np.sum((x - centre) ** 2), np.zeros(60), (), method, options=options)
+    assert r.success and r.x == pytest.approx(centre, abs=1e-5)

@@ -9,6 +9,7 @@ from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 
 _POLICIES = ("raise", "omit")
+_BAND = 64  # Columns of a matrix that are compared with its rows while both are in the cache.
 
 
 class Data(NamedTuple):
@@ -127,17 +128,19 @@ def _read_sigma(sigma: Any, y: Floats) -> Floats:
 
 
 def _whitener(covariance: Floats) -> Floats:
-    from scipy.linalg import solve_triangular
+    from scipy.linalg import lapack
 
     _require_finite(covariance, "sigma")
-    sizes = np.sqrt(np.abs(covariance.diagonal()))
-    if (np.abs(covariance - covariance.T) > 1e-6 * np.outer(sizes, sizes)).any():
-        raise ValueError("As a covariance matrix, sigma must be symmetric.")
-    try:
-        lower = np.linalg.cholesky(covariance)
-    except np.linalg.LinAlgError:
-        raise ValueError("As a covariance matrix, sigma must be positive definite.") from None
-    return np.ascontiguousarray(solve_triangular(lower, np.eye(len(lower)), lower=True))
+    sizes = 1e-3 * np.sqrt(np.abs(covariance.diagonal()))
+    for first in range(0, len(sizes), _BAND):
+        band, before = slice(first, first + _BAND), slice(first + _BAND)
+        gaps = np.abs(covariance[before, band] - covariance[band, before].T)
+        if (gaps > sizes[before, None] * sizes[band]).any():
+            raise ValueError("As a covariance matrix, sigma must be symmetric.")
+    upper, failure = lapack.dpotrf(covariance.T)  # Fortran sees the transposes.
+    if failure:
+        raise ValueError("As a covariance matrix, sigma must be positive definite.")
+    return lapack.dtrtri(upper, overwrite_c=True)[0].T
 
 
 def _without_nan(x: Any, y: Floats, sigma: Floats | None) -> tuple[Any, Floats, Floats | None]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from talweg.fitting.data import Data
 from talweg.native.kernel import Floats
+from talweg.problem.blackbox import dense
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
 from talweg.problem.general_tapes import LARGE, RowAxes
@@ -37,7 +38,7 @@ def residual_function(
 
     def jacobian(p: Floats, x: Any, y: Floats, weights: Any = None, whitener: Any = None) -> Any:
         assert jac is not None
-        J = np.asarray(jac(x, *p), dtype=np.float64)
+        J = np.asarray(dense(jac(x, *p)), dtype=np.float64)
         if J.shape[-1:] != p.shape or J.size != y.size * len(p):
             return J  # The black box says what is wrong with it.
         J = J.reshape(y.size, len(p))

@@ -1,4 +1,4 @@
-"""What BLAS and LAPACK compute: products and factorisations of matrices, and sorting.
+"""What BLAS and LAPACK compute: products and factorisations of matrices.
 
 The solvers take their right-hand sides as rows, which is how LAPACK sees columns.
 """
@@ -86,11 +86,6 @@ def _unpacked(pairs: Node) -> tuple[Node, Node]:
     return reshape(sliced(pairs, 0, -1, None), pairs.shape[1:]), sliced(pairs, 0, 0, -1)
 
 
-def sorted_values(a: Node) -> Node:
-    """Return a vector without NaN in increasing order, as a value that has no derivative."""
-    return _by_lapack(SORTED, (a,), a.shape)
-
-
 def _by_lapack(
     op: Op, operands: tuple[Node, ...], shape: Shape, detail: bool | None = None
 ) -> Node:
@@ -155,7 +150,6 @@ SOLVE_LOWER = Op("solve_lower", (lambda n, c: lower_triangle(_matrix_rule(n, c))
 SOLVE = Op("solve", (_matrix_rule, _right_side_rule, None))
 EIGENPAIRS = Op("eigenpairs", (_eigenpairs_rule,))
 LU = Op("lu", (None,))
-SORTED = Op("sorted", (None,))
 REPORT = Op("report", (None,))
 LOG_DETERMINANT = Op(
     "log_determinant", (lambda n, c: c * transpose(inverse(n.operands[0])),), stand_in=True

@@ -20,7 +20,8 @@ from talweg.verdict.clear import Summit, is_plateau, keeps_falling, kind_of_summ
 from talweg.verdict.tolerance import CLOSE, FAINT, Gap, is_early, is_nearly_down, meets_tolerance
 from talweg.verdict.verdict import Verdict
 
-_MINIMUM, _SADDLE, _MAXIMUM, _PLATEAU = (CODES[v] for v in list(Verdict)[:4])
+_MINIMUM, _SADDLE = CODES[Verdict.MINIMUM], CODES[Verdict.SADDLE]
+_MAXIMUM, _PLATEAU = CODES[Verdict.MAXIMUM], CODES[Verdict.PLATEAU]
 _UNBOUNDED, _DIVERGED = CODES[Verdict.UNBOUNDED], CODES[Verdict.DIVERGED]
 _BUDGET, _UNDEFINED = CODES[Verdict.BUDGET], CODES[Verdict.UNDEFINED]
 _DOUBTFUL, _ROUNDING = Open.DOUBTFUL.value, Stop.ROUNDING.value

@@ -47,5 +47,9 @@ def routine(name: str) -> int:
         from talweg.native.products import address_of_multiply
 
         return address_of_multiply()
+    if name in ("sorted", "order"):
+        from talweg.native.sorts import address_of_routine
+
+        return address_of_routine(name)
     library = "blas" if name in ("dgemm", "sgemm", "dtrsm", "dtrsv") else "lapack"
     return get_cython_function_address(f"scipy.linalg.cython_{library}", name)

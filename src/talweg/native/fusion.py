@@ -23,6 +23,7 @@ from talweg.graph.movement import (
     strides_of,
 )
 from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancestors
+from talweg.graph.sorting import ORDER
 from talweg.graph.unrolled import UNROLLED
 from talweg.native import foreign, routines
 from talweg.native.instructions import ARITHMETIC, FIELDS, FLOAT, NEUTRAL, OPCODES
@@ -375,13 +376,11 @@ def _may_be_rounded(nodes: list[Node]) -> set[Node]:
     """Return the large results that depend on x, but for those that must be found again exactly."""
     rounded, exact = set[Node](), set[Node]()
     for node in nodes:
-        if node.op is linalg.SORTED:
-            return set()
         if (node.op is INPUT and node.detail in ("x", "v")) or not rounded.isdisjoint(
             node.operands
         ):
             rounded.add(node)
-        if node.op in (INDEX, LARGEST):
+        if node.op in (INDEX, LARGEST, ORDER):
             exact.update([node, *node.operands])
     return {node for node in rounded - exact if node.size > 16 and node.op is not SCATTER}
 

@@ -1,4 +1,4 @@
-"""The calls of BLAS and LAPACK that compute the primitives of `graph.linalg`.
+"""The library calls that compute the primitives of `graph.linalg` and `graph.sorting`.
 
 Fortran sees the transpose of each of our matrices. A factorisation works in place on a copy, and
 its buffer ends with its report: `info` and the row swaps, as 32-bit integers.
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from talweg.graph import linalg
+from talweg.graph import linalg, sorting
 from talweg.graph.node import Node, Op
 from talweg.graph.unrolled import PROPAGATE
 from talweg.native.instructions import FLOAT
@@ -105,10 +105,18 @@ def _eigenpairs(plan: "Plan", node: Node, a: Node) -> None:
     _call(plan, node, "dsyevd", level, 20_000 + 30 * n**3, "V", "L", n, *results, *scratch)
 
 
-def _sorted(plan: "Plan", node: Node, a: Node) -> None:
-    values, level = plan.copy(a, Buffer(a.size))
-    info = Use(Region(Buffer(1)), "set")
-    _call(plan, node, "dlasrt", level, 1000 * a.size, "I", a.size, Use(values, "set"), info)
+def _sorting(plan: "Plan", node: Node, a: Node) -> None:
+    from talweg.native import sorts
+
+    length, is_order = a.shape[-1], node.op is sorting.ORDER
+    record = Use(Region(plan.literal(sorts.describe(a.size // length, length, is_order))))
+    if is_order:
+        values, level = plan.contiguous(a)
+        arrays = [Use(values), Use(Region(Buffer(a.size)), "set")]
+    else:
+        values, level = plan.copy(a, Buffer(a.size))
+        arrays = [Use(values, "set")]
+    _call(plan, node, node.op.name, level, (400 if is_order else 120) * a.size, record, *arrays)
 
 
 def _propagate(plan: "Plan", node: Node, weights: Node, seeds: Node) -> None:
@@ -169,7 +177,8 @@ RULES: dict[Op, Callable[..., None]] = {
     linalg.LU: _lu,
     linalg.EIGENPAIRS: _eigenpairs,
     PROPAGATE: _propagate,
-    linalg.SORTED: _sorted,
+    sorting.SORTED: _sorting,
+    sorting.ORDER: _sorting,
     linalg.SOLVE: _solve,
     linalg.SOLVE_LOWER: _solve_lower,
 }

@@ -24,12 +24,15 @@ from talweg.problem.path import Path
 from talweg.problem.watch import Watch
 from talweg.trace.tape import Untraceable
 
-VALUE, GRADIENT, HESSIAN_TIMES, HESSIAN, POLL = map(int, list(Request)[:5])
-VALUES, JACOBIAN_TIMES, TIMES_JACOBIAN, JACOBIAN = map(int, list(Request)[5:9])
+VALUE, GRADIENT, POLL = int(Request.VALUE), int(Request.GRADIENT), int(Request.POLL)
+HESSIAN_TIMES, HESSIAN = int(Request.HESSIAN_TIMES), int(Request.HESSIAN)
+VALUES, JACOBIAN = int(Request.VALUES), int(Request.JACOBIAN)
+JACOBIAN_TIMES, TIMES_JACOBIAN = int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)
 SQUARES, SQUARES_IN_BASIS = int(Request.SQUARES), int(Request.SQUARES_IN_BASIS)
 
 _NONE = Objective().frames
 _POLL_EVERY = 2e-3  # Seconds.
+_PROGRAM_COST, _ENTRY_COST = 5e6, 2e4  # Nanoseconds to make one, and for each entry of its tape.
 
 # When the function takes a branch that no trace has, it is traced again while that is cheap, and
 # after that as often as plain calls have paid for. So it is never much slower than a black box.
@@ -217,6 +220,9 @@ class Evaluator:
 
     def value(self, x: Floats) -> float:
         if self._paths and not self._frames[VALUE] and not self._is_astray:
+            spent = self._answered[VALUE] * self.objective.cost
+            if spent > _PROGRAM_COST + _ENTRY_COST * self._paths[0].length:
+                return self.answer(VALUE, x, x, x)
             self._count(VALUE)  # A few probes do not pay for a program of their own.
             if (value := self._paths[0].compiled(x)) is not None:
                 return value

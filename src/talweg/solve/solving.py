@@ -22,6 +22,7 @@ from talweg.solve.settings import Settings, read_settings, settings_to_continue
 from talweg.verdict.judge import Finding, judge
 
 _UNDEFINED = (Stop.UNDEFINED, Stop.UNBOUNDED)
+_WIDEST_SIMPLEX = 20
 
 
 def read_call(
@@ -48,6 +49,8 @@ class Solve:
     __slots__ = ("_earlier_steps", "_recorder", "_show", "evaluator", "run", "settings", "watch")
 
     def __init__(self, evaluator: Evaluator, settings: Settings, callback: Callback | None) -> None:
+        if settings.if_wide is not None and evaluator.function.layout.size > _WIDEST_SIMPLEX:
+            settings = settings.if_wide
         self.evaluator, self.settings = evaluator, settings
         self._show = None if callback is None else adapt_callback(callback, evaluator)
         self._recorder: Recorder | None = None

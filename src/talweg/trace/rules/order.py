@@ -1,14 +1,12 @@
 """Searching, sorting and order statistics, all without branches."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from talweg.graph.elementwise import where
-from talweg.graph.linalg import sorted_values
-from talweg.graph.movement import reshape, scatter, take
-from talweg.graph.node import Node, Unsupported
+from talweg.graph.movement import differences, reshape, take, transpose
+from talweg.graph.node import Node, Shape, Unsupported
+from talweg.graph.sorting import order_of, sorted_values
 from talweg.trace.rules.reductions import total
 from talweg.trace.rules.table import computes
 
@@ -27,35 +25,48 @@ def _searchsorted(a: Node, v: Node, side: str = "left") -> Node:
     return count_below(a, v, side == "right")
 
 
-def _ranks(a: Node, axis: int | None) -> tuple[Node, Node, Node]:
-    """Return `a` flat, its values in order, and each one's place. Ties share the first place."""
-    if a.ndim > 1 and axis is not None:
-        raise Unsupported("that is not traced along an axis")
-    a = reshape(a, (a.size,))
+def _rows(a: Node, axis: int | None) -> Node:
+    """Return `a` with `axis` as its last, or flat. Only finite values stay on the traced path."""
+    if isinstance(axis, tuple):
+        raise Unsupported("that is traced along one axis at a time")
     a.graph.failures.append(total(a - a))
-    ordered = sorted_values(where(np.isnan(a), math.inf, a))
-    return a, ordered, count_below(ordered, a)
+    if axis is None or not a.ndim:
+        return reshape(a, (a.size,))
+    return transpose(a, _last(a, axis))
+
+
+def _last(a: Node, axis: int) -> Shape:
+    return (*(i for i in range(a.ndim) if i != axis % a.ndim), axis % a.ndim)
+
+
+def _restored(rows: Node, a: Node, axis: int | None) -> Node:
+    return rows if axis is None else transpose(rows, tuple(np.argsort(_last(a, axis)).tolist()))
 
 
 @computes(np.sort)
 def _sort(a: Node, axis: int | None = -1, kind: Any = None) -> Node:
-    a, ordered, places = _ranks(a, axis)
-    sums, ties = (scatter(part, places, a.shape) for part in (a, a.graph.constant(1.0, a.shape)))
-    return take(sums / ties, count_below(ordered, ordered))
+    return _restored(sorted_values(_rows(a, axis)), a, axis)
 
 
 @computes(np.argsort)
 def _argsort(a: Node, axis: int | None = -1, kind: Any = None) -> Node:
-    a, _, places = _ranks(a, axis)
-    a.graph.failures.append(total(places) - a.size * (a.size - 1) / 2)  # Only without ties.
-    return scatter(a.graph.node(np.arange(a.size)), places, a.shape)
+    rows = _rows(a, axis)
+    if rows.size < 2:
+        return _restored(a.graph.constant(0.0, rows.shape), a, axis)
+    order = order_of(rows)
+    a.graph.failures.append(total(np.equal(differences(take(rows, order), rows.ndim - 1), 0)))
+    return _restored(np.remainder(order, rows.shape[-1]), a, axis)
 
 
 @computes(np.quantile)
 def _quantile(a: Node, q: Node, axis: int | None = None) -> Node:
-    ordered, position = _sort(a, axis), q * (a.size - 1)
+    ordered = sorted_values(_rows(a, axis))
+    *others, length = ordered.shape
+    firsts = a.graph.node(np.arange(0, a.size, length).reshape(others))
+    position = reshape(q, q.shape + (1,) * len(others)) * (length - 1)
     below = np.floor(position)
-    low, high = take(ordered, below), take(ordered, below + 1)
+    low = take(ordered, firsts + below)
+    high = take(ordered, firsts + np.minimum(below + 1, length - 1))
     return low + (position - below) * (high - low)
 
 

@@ -1,0 +1,20 @@
+"""Sorting along the last axis."""
+
+from talweg.graph.movement import scatter
+from talweg.graph.node import Node, Op, Unsupported
+
+
+def sorted_values(a: Node) -> Node:
+    """Return `a` with each row in increasing order."""
+    if not a.size:
+        raise Unsupported("that is not traced for an empty array")
+    return a.graph.make(SORTED, (a,), a.shape)
+
+
+def order_of(a: Node) -> Node:
+    """Return where in `a.ravel()` each of its sorted values lies. Ties come in any order."""
+    return a.graph.make(ORDER, (a,), a.shape)
+
+
+SORTED = Op("sorted", (lambda n, c: scatter(c, order_of(n.operands[0]), n.shape),))
+ORDER = Op("order", (None,))

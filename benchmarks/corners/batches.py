@@ -101,6 +101,32 @@ def fits(k: int) -> Iterator[Case]:
         yield case("`fit_many`, robust", curves, robust, lambda r: np.hypot(r, 0.1) - 0.1)
 
 
+def decay(t: Any, a: Any, k: Any, c: Any) -> Any:
+    return a * np.exp(-k * t) + c
+
+
+def groups(k: int) -> Iterator[Case]:
+    random, p0 = np.random.default_rng(k), [1.0, 1.0, 1.0]
+    ts = [np.sort(random.uniform(0, 5, m)) for m in random.integers(20, 300, k)]
+    ys = [decay(t, *random.uniform(0.5, 2, 3)) + random.normal(0, 0.03, len(t)) for t in ts]
+
+    def one(i: int) -> Any:
+        return optimize.curve_fit(decay, ts[i], ys[i], p0)[0]
+
+    def error(i: int, p: Any) -> float:
+        return np.log(np.sum((decay(ts[i], *p) - ys[i]) ** 2))
+
+    for work, ours in (
+        ("`fit_many`, unequal lengths", lambda: tw.fit_many(decay, ts, ys, p0).x),
+        ("`fit_many`, unequal lengths, no start", lambda: tw.fit_many(decay, ts, ys).x),
+        (
+            "A loop of `curve_fit`, unequal lengths",
+            lambda: [tw.curve_fit(decay, t, y, p0)[0] for t, y in zip(ts, ys)],
+        ),
+    ):
+        yield looped(work, k, ours, one, error)
+
+
 def searches(n: int) -> Iterator[Case]:
     centre = np.random.default_rng(n).uniform(-2, 2, n)
 
@@ -126,6 +152,7 @@ def cases() -> Iterator[Case]:
     for group, sizes in (
         (minima, SIZES),
         (fits, SIZES),
+        (groups, (10, 1000, 10_000)),
         (searches, (1, 10, 100)),
         (races, (1, 10, 1000)),
     ):

@@ -74,12 +74,12 @@ def fits(m: int) -> Iterator[Case]:
     yield case("`curve_fit`, a black box", size, *both(t, trace=False))
     given = partial(tw.curve_fit, ringing, t, y, p0, jac=ringing_jacobian)
     yield case("`curve_fit` with `jac`", size, lambda: given()[0], scipy)
-    yield case(
-        "`fit`",
-        size,
-        lambda: tw.fit(ringing, t, y, p0).x,
-        scipy,
-    )
+    yield case("`fit`", size, lambda: tw.fit(ringing, t, y, p0).x, scipy)
+    if m <= 1000:
+        covariance = np.diag(sigma**2) + 1e-3 * np.exp(-10 * np.abs(t - t[:, None]))
+        whiten = partial(np.linalg.solve, np.linalg.cholesky(covariance))
+        correlated = both(t, sigma=covariance)
+        yield case("`curve_fit` with a covariance", size, *correlated, lambda r: whiten(r) ** 2)
     unstarted = partial(tw.fit, "y ~ a*exp(-k*t)*cos(w*t) + c", {"t": t, "y": y})
     yield case("`fit`, a formula with no start", size, lambda: _in_order(unstarted().x), {})
 
@@ -112,6 +112,20 @@ def tables(m: int) -> Iterator[Case]:
     response = table @ random.normal(size=COLUMNS) / 2 + random.logistic(size=m)
     for layout, X in layouts(table):
         yield from learners(f"{m:,}{layout}", X, response, is_plain=not layout)
+
+
+def trimmed(m: int) -> Iterator[Case]:
+    random = np.random.default_rng(m)
+    X = random.normal(size=(m, 3))
+    y, w0 = X @ [1, 2, 3] + random.standard_t(2, m), np.zeros(3)
+
+    def squares(w: Any) -> Any:
+        return np.mean(np.sort((X @ w - y) ** 2)[: m * 9 // 10])
+
+    if m <= 100_000:
+        peers = {"SciPy BFGS": lambda: optimize.minimize(squares, w0).x}
+        ours = partial(tw.minimize, squares, w0)
+        yield Case("`minimize`, a sorted sum", f"{m:,}", lambda: ours().x, peers, squares, 1e-6)
 
 
 def learners(size: str, X: Any, response: Any, is_plain: bool) -> Iterator[Case]:
@@ -176,6 +190,6 @@ def completion(m: int) -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    for group in (fits, tables, completion):
+    for group in (fits, tables, trimmed, completion):
         for m in SIZES:
             yield from group(m)

@@ -69,3 +69,33 @@ def test_limits_hold_and_the_value_is_the_real_one(limit):
         "maxiter", result.nit
     )
     assert len(seen) == result.nit and seen == sorted(seen, reverse=True)
+
+
+def test_maxfev_holds_wherever_it_runs_out():
+    def fun(x):
+        return np.sum((x - B[:40]) ** 2 + 9 * np.abs(x))
+
+    for maxfev in range(1, tw.minimize(fun, np.ones(40)).nfev + 1):
+        result = tw.minimize(fun, np.ones(40), options={"maxfev": maxfev})
+        assert result.nfev <= maxfev and result.fun == pytest.approx(fun(result.x))
+
+
+@pytest.mark.parametrize("bounds", [(None, None), (None, 0), (0, None)])
+def test_one_ridge_among_many_kinks_is_no_minimum(bounds):
+    weights = np.where(np.arange(600) == 7, -0.01, 1.0)
+    result = tw.minimize(lambda x: x @ x + np.sum(weights * abs(x)), np.zeros(600), bounds=bounds)
+    assert result.success and abs(result.x[7]) == pytest.approx(0.005)
+
+
+def test_kinks_in_the_same_place_are_added_up():
+    y = np.resize(B, 600) / 9
+    result = tw.minimize(lambda x: np.sum((x - y) ** 2 + 2 * abs(x) - abs(x)), np.zeros(600))
+    assert result.success
+    np.testing.assert_allclose(result.x, np.sign(y) * np.maximum(np.abs(y) - 0.5, 0), atol=1e-6)
+
+
+def test_a_gross_outlier_does_not_blunt_the_other_kinks():
+    y = np.resize(B, 600) / 9
+    far = np.where(np.arange(600) == 0, 1e12, y)
+    result = tw.minimize(lambda x: np.sum((x - y) ** 2 + abs(x - far) + abs(x)), np.zeros(600))
+    assert result.success and np.abs(result.x - y)[1:].max() < 1e-3

@@ -14,7 +14,7 @@ _MOST_KINKS = 64  # Arrays of them.
 
 
 class Kink(NamedTuple):
-    """The term `weight * abs(gap)`. Both are arrays of one shape, and no weight is negative."""
+    """The term `weight * abs(gap)`. Both have one shape. A negative weight makes a ridge."""
 
     gap: Node
     weight: Node
@@ -22,7 +22,7 @@ class Kink(NamedTuple):
 
 def find_kinks(y: Node, x: Node) -> list[Kink]:
     """Return the kinks among the terms of y. The larger of a and b is (a + b + |a - b|) / 2."""
-    kinks = []
+    weights: dict[Node, Node] = {}
     for node, weight in terms_of(y, set(dependents([y], x))):
         if node.op.name == "absolute":
             gap = node.operands[0]
@@ -31,7 +31,8 @@ def find_kinks(y: Node, x: Node) -> list[Kink]:
             weight = weight * (0.5 if node.op.name == "maximum" else -0.5)
         else:
             continue
-        kinks.append(Kink(gap, broadcast_to(np.maximum(weight, 0.0), node.shape)))
+        weights[gap] = weights[gap] + weight if gap in weights else weight
+    kinks = [Kink(gap, broadcast_to(weight, gap.shape)) for gap, weight in weights.items()]
     return kinks if len(kinks) <= _MOST_KINKS else []
 
 
@@ -56,9 +57,11 @@ def rounded_off(y: Node, kinks: list[Kink], settings: Node) -> Node:
 
     |u| is the largest p*u for p between -1 and 1. Here p pays for straying from the tilt, so the
     result is never above y, and equals it where u is zero or the tilt is the sign of u.
+    Ridges stay as they are.
     """
     for (gap, weight), *places in zip(kinks, _places(kinks, 0), _places(kinks, 1)):
         tilt, width = (view(settings, gap.shape, place) for place in places)
         p = np.minimum(np.maximum(tilt + gap / width, -1.0), 1.0)
-        y = y + sum_to(weight * (p * gap - abs(gap) - width * np.square(p - tilt) / 2), ())
+        change = p * gap - abs(gap) - width * np.square(p - tilt) / 2
+        y = y + sum_to(np.maximum(weight, 0.0) * change, ())
     return y

@@ -6,6 +6,8 @@ See Bertsekas, "Nondifferentiable optimization via approximation" (1975).
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +25,8 @@ from talweg.verdict.verdict import Verdict
 
 FIRST_STEPS = 10
 """Of a plain search, which show how large the gaps are."""
-MAX_ROUNDS = 80
+MAX_ROUNDS = 120
+RETRIES = 2
 MET, NEARLY_MET = 1e-13, 1e-8
 """By what share of the kinked terms the two functions may end apart: as a rule, and at most."""
 
@@ -46,9 +49,11 @@ def follow_kinks(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
 
     smoothing, end = Smoothing(solve.evaluator, run.x), None
     outset = run.x.copy()  # It tells the sizes of the variables that a kink brings to zero.
-    earlier, first_size = math.inf, smoothing.size
+    earlier, lowest, first_size, tries = math.inf, -math.inf, smoothing.size, RETRIES
     for _ in range(MAX_ROUNDS):
-        end = _descend(solve, smoothing, outset if end is None else end.x, end)
+        end = _descend(
+            solve, smoothing, smoothing.off_ridges(outset if end is None else end.x), end
+        )
         if end.stop in (Stop.UNBOUNDED, Stop.UNDEFINED):
             break
         if (value := solve.evaluator.value(end.x)) <= run.value:
@@ -61,26 +66,43 @@ def follow_kinks(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
         apart = shortfall and shortfall / (smoothing.size + 1e-3 * first_size)
         is_sluggish, is_blurred = apart > earlier / 3, end.stop in _BLURRED or not end.nit
         if is_blurred and (apart <= MET or (apart > 0.9 * earlier and apart <= NEARLY_MET)):
-            return run, _confirm(solve, smoothing, run, end.x, outset, apart > 100 * MET)
+            finding = _confirm(solve, smoothing, run, end.x, outset, apart > 100 * MET)
+            if finding is not None or not tries:
+                return run, finding
+            smoothing.fit_widths(end.x)  # Those of the outset may be far off by now.
+            earlier, first_size, tries = math.inf, smoothing.size, tries - 1
+            continue
+        # Better tilts raise the least value. If that fell, it is the searches that lag.
+        is_sluggish &= is_blurred or end.value > lowest - shortfall
         smoothing.revise(narrow=is_sluggish and apart > (NEARLY_MET if is_blurred else MET))
-        earlier = apart
+        earlier, lowest = apart, end.value
     return run, None
+
+
+@contextmanager
+def _on_account_of(solve: Solve, smoothing: Smoothing) -> Iterator[Solve]:
+    """Yield a solve of the smooth function, which spends what is left of the limits of `solve`."""
+    spent, watch = solve.evaluator.counts()[0], solve.watch
+    watch.check(spent)
+    left = max(watch.maxfev - spent - 1, 1)  # One is kept for the real value at its end.
+    inner = Solve(smoothing.evaluator, Settings(maxfev=left, progress=False), None)
+    inner.watch.started, inner.watch.maxtime = watch.started, watch.maxtime
+    try:
+        yield inner
+    finally:
+        solve.evaluator.count_as_own(smoothing.evaluator)
+        solve.evaluator.objective.credit = 0  # What it was granted earlier may be spent now.
 
 
 def _descend(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) -> Run:
     """Minimise the smooth function from x roughly, in the scales that the `last` run has learnt."""
-    left = max(solve.watch.maxfev - solve.evaluator.counts()[0], 1)
-    inner = Solve(smoothing.evaluator, Settings(maxfev=left, progress=False), None)
-    inner.watch.started, inner.watch.maxtime = solve.watch.started, solve.watch.maxtime
-    try:
+    with _on_account_of(solve, smoothing) as inner:
         slope = inner.search(_LBFGS, x, Tolerances(maxiter=0)).progress.slope
         run = Run(_LBFGS, x, replace(_INNER, gtol=slope / 100 if slope < math.inf else 0.0))
         if last is not None and last.nit:
             n = run.n
             _LBFGS.prime(run.memory[2 * n :], n, _LBFGS.diagonal(last.memory[2 * n :], n))
         return inner.follow(run)
-    finally:
-        solve.evaluator.count_as_own(smoothing.evaluator)
 
 
 def _confirm(
@@ -89,11 +111,10 @@ def _confirm(
     """Return the verdict on `run`, if the smooth function has a minimum where the two meet."""
     smoothing.settle()
     end = Run(_LBFGS, x, _INNER)
-    smoothing.evaluator.begin(solve.watch)
-    end.progress.value = smoothing.evaluator.value_and_gradient(x, end.gradient)
-    end.stop, end.progress.nit = Stop.ROUNDING, solve.nit
-    found = judge(smoothing.evaluator, end, x0)
-    solve.evaluator.count_as_own(smoothing.evaluator)
+    with _on_account_of(solve, smoothing):
+        end.progress.value = smoothing.evaluator.value_and_gradient(x, end.gradient)
+        end.stop, end.progress.nit = Stop.ROUNDING, solve.nit
+        found = judge(smoothing.evaluator, end, x0)
     if found.verdict is not Verdict.MINIMUM or not solve.evaluator.confirm(run.x, run.value):
         return None
     run.stop, run.gradient[:] = Stop.ROUNDING, end.gradient

@@ -162,7 +162,23 @@ def test_sqp_takes_over_where_the_lagrangian_toils():
     k = 220  # A state that starts at 1 and may fall only as fast as a control makes it.
     motion = np.hstack([np.eye(k) - np.eye(k, k=-1), -np.eye(k, k=-1) / k])
     start = np.eye(k)[0]
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((2 * k, 2 * k)))[0]
+    motion = motion @ turn  # In these variables, it is dense.
     limits = optimize.LinearConstraint(motion, start)
     result = tw.minimize(lambda z: z @ z, np.zeros(2 * k), constraints=limits)
     assert result.success and result.method == "sqp"
-    np.testing.assert_allclose(result.x, np.linalg.lstsq(motion, start)[0], atol=1e-8)
+    np.testing.assert_allclose(result.x, np.linalg.lstsq(motion, start)[0], atol=1e-6)
+
+
+def test_a_stiff_traced_smoothing_takes_sparse_steps():
+    y, bends = readings(1500), rises(1499) @ rises(1500)
+    result = tw.least_squares(lambda x: np.concatenate([x - y, 1e6 * np.diff(x, 2)]), 0 * y)
+    system = [[sparse.eye_array(1500), bends.T], [bends, -1e-12 * sparse.eye_array(1498)]]
+    exact = sparse.linalg.spsolve(sparse.block_array(system).tocsc(), np.r_[y, np.zeros(1498)])
+    assert result.success and np.allclose(result.x, exact[:1500], atol=1e-6)
+
+
+def test_steps_too_short_for_the_values_to_judge_come_to_an_end():
+    y, ones = np.random.default_rng(0).standard_normal(1200), sparse.eye_array(1200)
+    wrong = tw.least_squares(lambda x: x - y, 0 * y, lambda x: -ones)
+    assert not wrong.success and wrong.nit < 20

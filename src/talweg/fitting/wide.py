@@ -1,18 +1,26 @@
 """Least squares in so many variables that a dense Gauss-Newton step is dear, or out of reach."""
 
 import math
+from typing import TYPE_CHECKING
 
 from talweg.methods.gauss_newton import MAX_VARIABLES
 from talweg.methods.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.solving import Solve, at_most
 from talweg.solve.strategy import conclude, find_minimum
 from talweg.verdict.finding import Finding
+from talweg.verdict.probe import hushed, sizes_of
 from talweg.verdict.verdict import Verdict
 
+if TYPE_CHECKING:
+    from talweg.solve.sparse_squares import Linearize
+
+FIRST_STEPS = 500
+"""Of L-BFGS, after which a traced Jacobian is searched for a sparse pattern."""
 MANY = 200
 """Variables, beyond which other ways are tried first."""
 
@@ -21,20 +29,51 @@ def find_wide(solve: Solve, evaluator: SquaresEvaluator, x0: Floats) -> tuple[Ru
     """Return the end of a solve, unless dense steps should go on from `solve.run`, or from x0."""
     n, settings = len(x0), solve.settings
     if evaluator.has_sparse_jacobian(x0):
-        from talweg.solve.sparse_squares import descend_sparsely
-
-        run = descend_sparsely(solve, evaluator, x0)
-        return None if run.stop is Stop.STALLED and n <= MAX_VARIABLES else conclude(solve, run, x0)
-    if n > MAX_VARIABLES:
+        return _find_sparsely(solve, evaluator.linearize, x0, x0)
+    if n > MAX_VARIABLES and not evaluator.objective.traced:
         return find_minimum(solve, x0)
     is_limited = settings.maxfev < math.inf or settings.tolerances.maxiter < Tolerances.maxiter
-    if is_limited or not evaluator.objective.traced:
+    if n <= MAX_VARIABLES and (is_limited or not evaluator.objective.traced):
         return None
     # L-BFGS gets the time of one dense step. If that is not enough, little is lost.
     steps = int((n * evaluator.work + n**3 / 4) / (evaluator.work + 30 * n))
-    run = solve.search(LBFGS(), x0, at_most(settings.tolerances, steps))
-    run.tolerances = settings.tolerances
-    if run.stop in (Stop.ITERATIONS, Stop.STALLED):
+    run = _search(solve, x0, min(steps, FIRST_STEPS))
+    if run.stop is Stop.STALLED and (linearize := _traced_sparsely(evaluator, run.x, x0)):
+        return _find_sparsely(solve, linearize, run.x.copy(), x0)
+    if run.stop is Stop.STALLED and n > MAX_VARIABLES:
+        return conclude(solve, solve.follow(run), x0)
+    if run.stop is Stop.STALLED and run.nit == FIRST_STEPS < steps:
+        run = _search(solve, run.x.copy(), steps - FIRST_STEPS)
+    if run.stop is Stop.STALLED:
         return None
     run, finding = conclude(solve, run, x0)
-    return None if finding.verdict is Verdict.STALLED else (run, finding)
+    return None if finding.verdict is Verdict.STALLED and n <= MAX_VARIABLES else (run, finding)
+
+
+def _search(solve: Solve, x: Floats, steps: int) -> Run:
+    """Return a run of L-BFGS, which has STALLED if so many steps were too few."""
+    tolerances = solve.settings.tolerances
+    run = solve.search(LBFGS(), x, at_most(tolerances, steps))
+    run.tolerances = tolerances
+    if run.stop is Stop.ITERATIONS and solve.nit < tolerances.maxiter:
+        run.stop = Stop.STALLED
+    return run
+
+
+def _traced_sparsely(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
+    """Return what gives the residuals and their exact Jacobian, if that is sparse near x."""
+    from talweg.problem.sparse_derivatives import generic_point, sparse_jacobian
+
+    rows, sizes = Evaluator(evaluator.residuals, x, None), sizes_of(x, x0)
+    with hushed():
+        jacobian = sparse_jacobian(rows, generic_point(x, sizes, rows.function.box), sizes)
+    return jacobian and (lambda z: (rows.values(z), jacobian(z)))
+
+
+def _find_sparsely(
+    solve: Solve, linearize: "Linearize", x: Floats, x0: Floats
+) -> tuple[Run, Finding] | None:
+    from talweg.solve.sparse_squares import descend_sparsely
+
+    run = descend_sparsely(solve, linearize, x)
+    return None if run.stop is Stop.STALLED and run.n <= MAX_VARIABLES else conclude(solve, run, x0)

@@ -12,17 +12,20 @@ from talweg.methods.search import Stop
 from talweg.methods.sqp import SQP, read_standing
 from talweg.native.kernel import Floats
 from talweg.problem.constraints import Constraints
+from talweg.problem.evaluator import Derivatives
 from talweg.problem.lagrangian import Lagrangian
 from talweg.problem.watch import OutOfEvaluations, OutOfTime
 from talweg.solve.settings import Settings
 from talweg.solve.solving import Solve, at_most
 from talweg.solve.strategy import default_method, find_minimum
 from talweg.verdict.candidate import SHRINKAGE, Candidate
-from talweg.verdict.probe import Probe, sizes_of
+from talweg.verdict.probe import Probe, hushed, sizes_of
 from talweg.verdict.verdict import Verdict
 
 EASY_SQP, MAX_SQP = 400, 2000
 """Up to so many variables, SQP is the first choice, and a choice at all."""
+MANY_ROWS = 50
+"""From so many, Newton steps pay for their sparse matrices."""
 MAX_OUTER_STEPS = 40
 MAX_STIFFENINGS = 10
 NEGLIGIBLE = 1e-8
@@ -49,11 +52,18 @@ class ConstrainedSearch:
         may_use_sqp = named is not LBFGS and n <= MAX_SQP and n * m <= 5e7
         prefers_sqp = n <= EASY_SQP or np.count_nonzero(np.equal(*constraints.limits)) >= n / 4
         self.uses_sqp = named is SQP or (may_use_sqp and prefers_sqp)
+        is_smooth = not (self.evaluator.has_kinks or constraints.are_differenced)
+        has_slopes = self.evaluator.derivatives is not Derivatives.DIFFERENCES
+        is_large = n > EASY_SQP and m >= MANY_ROWS
+        self._may_go_inside = is_large and is_smooth and has_slopes and named not in (SQP, LBFGS)
         # The inner steps that take as long as a short search by SQP, which then takes over.
         self._credit = max(n * n * (n + 9 * min(m, n)) / 3e5, 5000) if may_use_sqp else math.inf
 
     def search(self, x: Floats, tolerances: Tolerances = _EXACTLY) -> None:
         """Search from x by the method that suits the problem."""
+        is_near = self.solve.run is not None or tolerances.maxiter == 1
+        if self._may_go_inside and self._search_inside(x, is_near):
+            return
         if not self.uses_sqp:
             self.stand_at(x)
             self.follow_lagrangian(with_rescues=False)
@@ -78,32 +88,31 @@ class ConstrainedSearch:
                 self._require_defined(values)
         self._note(run, values, multipliers, scales)
 
-    def stand_at(self, x: Floats) -> None:
+    def stand_at(self, x: Floats, method: Method | None = None) -> None:
         """Make x the latest candidate, by a run of no steps. Any multipliers stay as they are."""
         is_first = self.solve.run is None
-        run = self._run(self._inner_method(), x, _NO_STEP)
+        run = self._run(method or self._inner_method(), x, _NO_STEP)
         if run.stop in (Stop.ITERATIONS, Stop.GRADIENT, Stop.UNDEFINED):
-            run.stop = Stop.STALLED
+            has_steps_left = self.solve.nit < self.solve.settings.tolerances.maxiter
+            run.stop = Stop.STALLED if has_steps_left else Stop.ITERATIONS
         run.progress.slope = math.nan  # That of the objective alone means nothing here.
         values = self.constraints.values(x)
         if is_first:
             self._require_defined(values)
             self.constraints.require_margins(x, values)
-            # A start that is small by chance would give its rows far stiffer penalties.
-            sizes = sizes_of(x, x)
-            scales = SHRINKAGE * np.minimum(np.maximum(sizes, np.median(sizes)), 1e3 * sizes)
-            self._note(run, values, np.zeros(len(values)), scales)
+            self._note(run, values, np.zeros(len(values)), _first_scales(x))
         else:
             self._note(run, values, self.latest.multipliers, self.latest.scales)
 
-    def move(self, x: Floats, multipliers: Floats) -> None:
-        """Take the latest run to x, as one more step."""
+    def move(self, x: Floats, multipliers: Floats) -> Candidate:
+        """Take the latest run to x, as one more step, and return the new candidate."""
         run, gradient = self.latest.run, np.empty_like(x)
         value, values = self.evaluator.value_and_gradient(x, gradient), self.constraints.values(x)
         run.stop = Stop.STALLED
         self.solve.jump(run, x, value)
         run.gradient[:] = gradient
         self._note(run, values, multipliers, self.latest.scales)
+        return self.latest
 
     def follow_lagrangian(self, with_rescues: bool, by_values: bool = False) -> None:
         """Minimise augmented Lagrangians, with ever better multipliers, from the latest point.
@@ -172,6 +181,23 @@ class ConstrainedSearch:
         step = reach * sizes * np.random.default_rng(seed).standard_normal(len(x))
         return inside(np.where(inside(x + step) == x, x - step, x + step))
 
+    def rescale(self) -> None:
+        """Take the scales afresh from the latest point, and forget the multipliers."""
+        run, values = self.latest.run, self.latest.values
+        self._note(run, values, np.zeros(len(values)), _first_scales(run.x))
+
+    def _search_inside(self, x: Floats, is_near: bool) -> bool:
+        """Search by the interior-point method, and return whether it applies and gets there."""
+        from talweg.solve.interior_search import search_inside
+
+        self.stand_at(x)
+        start = self.latest
+        with hushed():
+            self._may_go_inside = search_inside(self, is_near)
+        if not self._may_go_inside:
+            self.latest = start
+        return self._may_go_inside
+
     def _run(self, method: Method, x: Floats, tolerances: Tolerances) -> Run:
         """Run `method`. The constraints may be evaluated at its end even if the time is up."""
         run = self.solve.search(method, x, tolerances)
@@ -184,7 +210,11 @@ class ConstrainedSearch:
         return named if type(named) is LBFGS else default_method(len(self.x0))
 
     def _minimize(
-        self, lagrangian: Lagrangian, x: Floats, method: Method | None, by_values: bool = False
+        self,
+        lagrangian: Lagrangian,
+        x: Floats,
+        method: Method | None,
+        by_values: bool = False,
     ) -> tuple[Run, Verdict]:
         """Minimise `lagrangian` by the default strategy, or else by `method` and unjudged."""
         inner = lagrangian.evaluator(self.evaluator.function, x, by_values)
@@ -211,3 +241,9 @@ class ConstrainedSearch:
             cause = self.constraints.explain_undefined(self.x0, row) or "Start where it is finite."
             name = self.constraints.names([row])[0]
             raise DomainError(f"{name} is {values[row]} at the starting point.\n{cause}")
+
+
+def _first_scales(x: Floats) -> Floats:
+    """Return scales near the usual one: a start that is small by chance would stiffen its rows."""
+    sizes = sizes_of(x, x)
+    return SHRINKAGE * np.minimum(np.maximum(sizes, np.median(sizes)), 1e3 * sizes)

@@ -27,6 +27,9 @@ class Candidate:
     `scales` are the lengths over which the variables matter, and x0 is where the solve began.
     """
 
+    is_strict_minimum = False
+    """Whether the search itself has shown that it is one."""
+
     def __init__(
         self,
         evaluator: Evaluator,

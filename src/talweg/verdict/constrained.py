@@ -35,7 +35,9 @@ _UNJUDGED = (Verdict.BUDGET, Verdict.INTERRUPTED)
 
 
 def is_strict_minimum(candidate: Candidate) -> bool:
-    """Whether the candidate ends an SQP search, and the quick test confirms it."""
+    """Whether the candidate is known for one, or ends an SQP search and the quick test agrees."""
+    if candidate.is_strict_minimum:
+        return True
     run, objective = candidate.run, candidate.evaluator.objective
     is_exact = objective.traced and candidate.constraints.are_traced
     if not (is_exact and run.stop in _CONVERGED and type(run.method) is SQP):
@@ -152,7 +154,8 @@ class ConstrainedFinding(Finding):
         self.verdict, self.run, self.inner = verdict, run, inner
         multipliers = candidate.multipliers.copy()
         broken: list[int] = []
-        if inner is None and verdict is Verdict.MINIMUM:  # The common case, without NumPy's cost.
+        is_plain = inner is None and verdict is Verdict.MINIMUM and type(run.method) is SQP
+        if is_plain:  # The common case, without NumPy's cost.
             violation, tight = 0.0, []
             rows = zip(values.tolist(), *constraints.limits.tolist(), multipliers.tolist())
             for j, (value, lower, upper, multiplier) in enumerate(rows):

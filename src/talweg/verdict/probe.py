@@ -22,6 +22,7 @@ VISIBLE = 100.0
 """A change has a shape that can be read if it is this many times the noise."""
 
 _SMALLEST_NOISE = 1e-305
+_MOST_CALIBRATED = 2000  # Variables, each of which costs evaluations of its own.
 
 
 class _ThisThread:
@@ -143,7 +144,7 @@ class Probe:
 
     def calibrate(self) -> None:
         """Shrink the sizes that were only guessed, where the function shows them too large."""
-        guessed = np.flatnonzero(self.sizes > 100 * np.abs(self.x))
+        guessed = np.flatnonzero(self.sizes > 100 * np.abs(self.x))[:_MOST_CALIBRATED]
         if not len(guessed):
             return
         seen, grain = abs(self.f) + abs(self.value(self.x0)), self._grain()

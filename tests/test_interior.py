@@ -142,3 +142,17 @@ def test_a_callback_or_ctrl_c_ends_the_search():
 def test_a_point_of_ones_own_is_judged_where_it_is():
     assert tw.diagnose(misfit, ISOTONIC, constraints=RISING).success
     assert not tw.diagnose(misfit, ISOTONIC + 0.01, constraints=RISING).success
+
+
+def test_curvature_that_appears_on_the_way_is_found():
+    def fun(x):
+        return misfit(x) + 9 * np.sum(np.maximum(np.diff(x) - 0.05, 0) ** 2)
+
+    result = tw.minimize(fun, ZEROS, constraints=RISING)
+    assert result.success and result.nit < 80 and np.diff(result.x).max() > 0.05
+    assert np.abs(result.jac - RISES.T @ result.multipliers).max() < 1e-8
+
+
+def test_rows_without_limits_hold_nothing():
+    result = tw.minimize(misfit, ZEROS, constraints=LinearConstraint(RISES))
+    assert result.success and np.allclose(result.x, Y) and not result.active

@@ -182,3 +182,14 @@ def test_steps_too_short_for_the_values_to_judge_come_to_an_end():
     y, ones = np.random.default_rng(0).standard_normal(1200), sparse.eye_array(1200)
     wrong = tw.least_squares(lambda x: x - y, 0 * y, lambda x: -ones)
     assert not wrong.success and wrong.nit < 20
+
+
+@pytest.mark.parametrize("bounds", [None, (0.5, 1.5)])
+def test_sqp_without_rows_ends_where_l_bfgs_does(bounds):
+    y = readings(200)
+
+    def fun(x):
+        return np.sum(np.hypot(1, x - y)) + 4 * np.sum(np.diff(x) ** 2)
+
+    found, other = (tw.minimize(fun, y, method=m, bounds=bounds) for m in ("sqp", "l-bfgs"))
+    assert found.success and np.allclose(found.x, other.x, atol=1e-6)

@@ -15,7 +15,7 @@ from talweg.methods.cholesky import factor_lower, stay_responsive
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, Integers, helper, inlined
 from talweg.native.pointers import address_of, integers_at
-from talweg.native.vectors import EPS, dot, fill
+from talweg.native.vectors import EPS, dot, fill, matvec
 from talweg.problem.objective import Objective
 
 
@@ -62,9 +62,12 @@ def solve_qp(
 ) -> Outcome:
     """Solve the program, whose rows have the relative error `accuracy`.
 
-    The `objective` only serves to notice Ctrl-C and the clock while a large program is solved.
+    If it has no rows, the factors may be left as they were. The `objective` only serves to notice
+    Ctrl-C and the clock while a large program is solved.
     """
     n, u, r, side = len(g), qp.u, qp.r, qp.side
+    if len(A) == 0 and solve_freely(qp, H, g):
+        return Outcome.SOLVED
     if not factor(qp, H, objective):
         return Outcome.BROKEN
     for k in range(n, len(side)):
@@ -113,6 +116,20 @@ def solve_qp(
             gap = max(gap - t * freedom, EPS * gap)
             drop(qp, leaving)
     return Outcome.BROKEN
+
+
+@helper
+def solve_freely(qp: QP, H: Floats, g: Floats) -> bool:
+    """Set d to -H g, which needs no factors, and return whether it descends within the bounds."""
+    d = qp.d
+    matvec(H, g, d)
+    for i in range(len(d)):
+        d[i] = -d[i]
+        if not qp.low[i] < d[i] < qp.high[i]:
+            return False
+    fill(qp.side, 0.0)
+    qp.size[0] = 0
+    return -math.inf < dot(d, g) < 0
 
 
 @helper

@@ -113,7 +113,7 @@ def try_step(state: State, search: Search) -> Stop:
     if exhausted or pace.idle >= patience or in_scales(state, x, d, 1e-2) <= precision:
         stop = Stop.ROUNDING
     if stop != Stop.NOT_YET:
-        pace.settled = share == 1
+        pace.settled = share == 1 and len(state.c) > 0
         return stop
 
     merit = progress.value + penalty

@@ -16,6 +16,7 @@ Times: TypeAlias = Callable[[Floats], Floats]
 MOST_ENTRIES, MOST_GROUPS = 5_000_000, 200
 LONGEST, MOST_LONG = 48, 16
 """A row with more entries is measured by itself, if there are no more than so many such rows."""
+MOST_SEARCHES = 40
 _SPLIT = 4
 
 
@@ -48,6 +49,34 @@ class Pattern:
             parts += [A[first:row], csr_array(whole[None])]
             first = row + 1
         return vstack([*parts, A[first:]], format="csr")
+
+
+class SparseMeasure:
+    """Measures a matrix at one point after another. Its pattern grows if new entries turn up.
+
+    They do where a function is made of pieces, as Huber's loss is.
+    """
+
+    def __init__(self, pattern: Pattern, sizes: Floats) -> None:
+        self._pattern, self._sizes, self._searches_left = pattern, sizes, MOST_SEARCHES
+        self._probe = sizes * (1 + np.random.default_rng(1).random(len(sizes)))
+
+    def __call__(self, times: Times, transposed: Times) -> Any:
+        A, v = self._pattern.measure(times, self._sizes, transposed), self._probe
+        if not self._searches_left:
+            return A
+        terms = abs(A) @ v
+        if not (np.abs(A @ v - times(v)) > 1e-3 * terms + 1e-6 * terms.mean()).any():
+            return A
+        found, known = find_pattern(times, A.shape[0], self._sizes), self._pattern
+        self._searches_left = self._searches_left - 1 if found else 0
+        if found is None:
+            return A
+        long = np.union1d(known.long, found.long)
+        rows, columns = (known.short + found.short).nonzero()
+        is_short = ~np.isin(rows, long)
+        self._pattern = Pattern(_from_entries(rows[is_short], columns[is_short], A.shape), long)
+        return self._pattern.measure(times, self._sizes, transposed)
 
 
 def find_pattern(times: Times, m: int, sizes: Floats) -> Pattern | None:

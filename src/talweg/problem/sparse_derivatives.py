@@ -12,7 +12,7 @@ from talweg.problem import stencils
 from talweg.problem.bounds import Box
 from talweg.problem.constraints import Constraints
 from talweg.problem.evaluator import Derivatives, Evaluator
-from talweg.problem.patterns import Times, find_pattern
+from talweg.problem.patterns import SparseMeasure, Times, find_pattern
 
 Jacobian = Callable[[Floats], Any]
 Hessian = Callable[[Floats, Floats], Any]
@@ -51,9 +51,8 @@ def sparse_jacobian(source: Any, x: Floats, sizes: Floats) -> Jacobian | None:
     pattern = find_pattern(partial(source.jacobian_times, x), source.size, sizes)
     if pattern is None:
         return None
-    return lambda z: pattern.measure(
-        partial(source.jacobian_times, z), sizes, partial(source.times_jacobian, z)
-    )
+    measure = SparseMeasure(pattern, sizes)
+    return lambda z: measure(partial(source.jacobian_times, z), partial(source.times_jacobian, z))
 
 
 def sparse_rows(constraints: Constraints, x: Floats, sizes: Floats) -> Jacobian | None:
@@ -88,4 +87,5 @@ def sparse_hessian(
 
     if (pattern := find_pattern(product(x, weights), len(x), sizes)) is None:
         return None
-    return lambda z, multipliers: pattern.measure(times := product(z, multipliers), sizes, times)
+    measure = SparseMeasure(pattern, sizes)
+    return lambda z, multipliers: measure(times := product(z, multipliers), times)

@@ -100,7 +100,7 @@ class InteriorPoint:
                 return True
             is_setback = t < 1e-3 or self.last_shift * self.is_bent > 1e6
             setbacks = setbacks + 1 if is_setback else max(setbacks - 1, 0)
-            if not t or setbacks > MAX_SETBACKS or np.abs(self.forces).max() > BOUNDLESS:
+            if not t or setbacks > MAX_SETBACKS or (np.abs(self.forces) > BOUNDLESS).any():
                 return False
             self._differentiate()
         return False
@@ -136,13 +136,18 @@ class InteriorPoint:
 
     def _lower_barrier(self, extent: float) -> bool:
         """Lower the barrier while its problem counts as solved, and return whether the last is."""
-        k, strength = self.sides.inequalities, max(1.0, float(np.abs(self.forces).mean()))
+        k, strength = (
+            self.sides.inequalities,
+            max(1.0, float(np.abs(self.forces).sum()) / max(len(self.forces), 1)),
+        )
         error = max(
             np.abs(self._slopes(self.forces) * self.sizes).max() / strength,
             np.abs(_misses(self._yielded(), self.slacks)).max(initial=0.0) / max(extent, 1.0),
         )
         product = (self.slacks * self.forces[:k]).max(initial=0.0)
         least = LEAST_BARRIER * min(extent, 1.0) ** 2
+        # Each inequality raises the value by about the barrier, which must not show.
+        least = min(max(EPS * abs(self.run.value) / self.height / (k + 1), 1e-8 * least), least)
         while error <= max(10 * self.barrier, SETTLED) and product <= 11 * self.barrier:
             if self.barrier <= 2 * least:
                 return self.caution == LEAST_SHIFT

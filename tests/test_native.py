@@ -17,6 +17,7 @@ from talweg.graph import special  # noqa: F401 - adds its rows
 from talweg.graph.derivatives import gradient
 from talweg.graph.movement import sum_to
 from talweg.graph.node import UFUNCS, Graph
+from talweg.native import assembler
 from talweg.native.compiler import module_of_steps
 from talweg.native.program import Program
 from talweg.problem.function import Function
@@ -280,6 +281,24 @@ def test_sums_down_short_rows_keep_their_bits_when_compiled(rows, columns):
     interpreted = native(build, X, v)
     assert np.array_equal(interpreted, native(build, X, v, compiled=True))
     np.testing.assert_allclose(interpreted[0], v[:, 0] @ X + np.sum(X * X, axis=0), rtol=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(256,), (287,), (3, 1001), (40_003,)])
+def test_vectors_abreast_keep_their_bits(shape, monkeypatch):
+    monkeypatch.setattr(assembler, "_HEAVY", 0)
+    monkeypatch.setattr(assembler, "target", lambda: ("", "", "+avx512f"))
+    a, b = rng.normal(size=shape), rng.normal(size=(*shape[:-1], 1))
+    a.flat[5] = 1e9  # Its sine is left to the C library.
+
+    def build(a, b):
+        waves = np.sin(a * b) * np.logaddexp(a, b)
+        return waves + sum_to(np.tanh(waves), b.shape)
+
+    interpreted = native(build, a, b)
+    assert np.array_equal(interpreted, native(build, a, b, compiled=True))
+    waves = np.sin(a * b) * np.logaddexp(a, b)
+    expected = waves + np.tanh(waves).sum(axis=-1, keepdims=True)
+    np.testing.assert_allclose(interpreted, expected, rtol=1e-10)
 
 
 def test_loops_that_are_compiled_serve_data_of_another_length(monkeypatch):

@@ -5,7 +5,7 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -97,7 +97,9 @@ def measure(case: Case) -> Timing:
         tried = {}
         for name, solve in case.peers.items():
             time.sleep(0.02)  # The last solver's threads go on spinning for a while.
-            taken, missed = _try(solve, case, PATIENCE)
+            taken = missed = math.inf
+            with suppress(Exception):  # NLopt raises where it cannot go on.
+                taken, missed = _try(solve, case, PATIENCE)
             tried[name] = _shortest(solve, taken) * case.factors.get(name, 1), missed
     enough = min([error, *(missed for _, missed in tried.values())]) + case.slack
     peers = {name: t if missed <= enough else math.inf for name, (t, missed) in tried.items()}

@@ -105,9 +105,14 @@ def logistic_slope(x: Node) -> Node:
     return tail / np.square(1 + tail)
 
 
+def _logistic(x: Node) -> Node:
+    tail = np.exp(-abs(x))  # Its derivative and its integral need this too.
+    return where(x < 0, tail, 1.0) / (1 + tail)
+
+
 def _log_add_exp(a: Node, b: Node) -> Node:
-    gap = where(np.equal(a, b), 0.0, abs(a - b))  # Equal infinities are no distance apart.
-    return np.maximum(a, b) + np.log1p(np.exp(-gap))
+    tail = np.exp(-abs(a - b))
+    return np.maximum(a, b) + np.log1p(where(np.equal(a, b), 1.0, tail))  # Infinities may be equal.
 
 
 primitive(np.add, lambda a, b, out: 1, lambda a, b, out: 1, simplify=_without(0))
@@ -134,7 +139,11 @@ primitive(
     lambda a, b, out: chain(out, np.log(a)),
     simplify=_simpler_power,
 )
-primitive(np.absolute, lambda x, out: np.sign(x))
+primitive(
+    np.absolute,
+    lambda x, out: np.sign(x),
+    simplify=lambda x: abs(x.operands[0]) if x.op.name == "negative" else None,
+)
 primitive(np.copysign, lambda a, b, out: np.sign(a) * np.copysign(1.0, b), None)
 primitive(np.hypot, lambda a, b, out: chain(a, 1 / out), lambda a, b, out: chain(b, 1 / out))
 primitive(
@@ -156,7 +165,7 @@ primitive(np.log10, lambda x, out: (1 / math.log(10)) / x)
 primitive(
     np.logaddexp,
     lambda a, b, out: logistic(a - b),
-    lambda a, b, out: logistic(b - a),
+    lambda a, b, out: logistic(-(a - b)),
     value=_log_add_exp,
 )
 
@@ -209,7 +218,7 @@ has the subgradient 0 at its tip.
 logistic: Callable[..., Node] = primitive(
     lambda x: 1 / (1 + np.exp(-x)),
     lambda x, out: logistic_slope(x),
-    value=lambda x: 1 / (1 + np.exp(-x)),
+    value=_logistic,
     name="logistic",
 )
 

@@ -14,6 +14,7 @@ from talweg.native import foreign
 from talweg.native.compiler import Code
 from talweg.native.fusion import Plan
 from talweg.native.instructions import (
+    BAND,
     END,
     FIELDS,
     HELD,
@@ -26,7 +27,7 @@ from talweg.native.instructions import (
     Stepping,
 )
 from talweg.native.interpreter import STRIP, address_of_interpreter
-from talweg.native.lanes import WIDTH
+from talweg.native.lanes import WIDTH, target
 from talweg.native.pool import THREADS
 from talweg.native.sweeps import Sweep, form_sweeps
 from talweg.native.tables import MAX_AXES, Access, Kind, Stage, Step
@@ -35,6 +36,7 @@ from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task, Us
 _LARGE_FILL = 1 << 16
 _SHORT_ROW = 64
 _LIGHT, _LARGE_PRODUCT = 8, 1 << 18  # Instructions on each element, and elements.
+_HEAVY = 2e7  # Simple instructions on single elements, which pay for a longer compile.
 
 
 @dataclass
@@ -269,6 +271,14 @@ def _route(loop: Loop, axes: list[_Axis]) -> Route:
     return Route.IN_BANDS if is_product and set(across.strides) <= {0, 1} else Route.BY_ROWS
 
 
+def _waits_for_itself(loop: Loop, axes: list[_Axis]) -> bool:
+    """Whether a long loop is mostly chains of arithmetic, on a CPU with registers for several."""
+    is_long = axes[0].blocked or axes[0].extent >= 32 * WIDTH
+    is_heavy = loop.cost > 1.3 * len(loop.code) and loop.cost * math.prod(loop.shape) > _HEAVY
+    calls = any(isinstance(key, tuple) for key, *_ in loop.code)
+    return is_long and is_heavy and not calls and "+avx512f" in target()[2]
+
+
 def _strip(loop: Loop, axes: list[_Axis]) -> int:
     """Return how many elements the interpreter may take through each instruction at once."""
     along = zip(loop.uses, axes[0].strides)
@@ -315,7 +325,10 @@ def _vectorise(loop: Loop, axes: list[_Axis]) -> list[tuple[int, ...]]:
             after += [(("fold", mode), spare), (store, spare, access)]
             spare += 1
     code: list[tuple[int, ...]] = []
-    row = (ROW, route.value, _strip(loop, axes))
+    strip = _strip(loop, axes)
+    if route is Route.BY_ROWS and strip >= BAND * WIDTH and _waits_for_itself(loop, axes):
+        route = Route.ABREAST
+    row = (ROW, route.value, strip)
     for section, marker in ((before, row), (inner, (NEXT,)), (after, (END,))):
         code += [(OPCODES[key], *fields) for key, *fields in section] + [marker]
     return [instruction + (0,) * (FIELDS - len(instruction)) for instruction in code]

@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 
 from talweg.native.instructions import (
+    ARITHMETIC,
     BAND,
     FLOAT,
     HELD,
@@ -24,13 +25,14 @@ from talweg.native.instructions import (
     Route,
     Stepping,
 )
-from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, target, word
+from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, joined, target, word
 from talweg.native.tables import MAX_REGISTERS, Access, Frame, Kind, Slot, Step
 
 Instruction: TypeAlias = tuple[int, int, int, int, int, int]
 Code: TypeAlias = tuple[Instruction, ...]
 
 _EMITTERS = {OPCODES[key]: emit for key, emit in (SCALAR_INSTRUCTIONS | LOOP_INSTRUCTIONS).items()}
+_ARITHMETIC = {OPCODES[key]: function for key, function in ARITHMETIC.items()}
 _LOAD = LOOP_INSTRUCTIONS["load", FLOAT, Stepping.ADJACENT]
 _STORE = LOOP_INSTRUCTIONS["store", FLOAT, "set", Stepping.ADJACENT]
 
@@ -102,6 +104,10 @@ class _Compiler(Machine):
         if route is Route.BY_COLUMNS:
             self._emit_by_columns(body, rows, columns)
             return
+        if route is Route.ABREAST:
+            for row in self._counting(rows, 1, {}):
+                self._emit_abreast(body, row, columns)
+            return
         if route is Route.IN_BANDS:
             whole = rows & -BAND
             for row in self._counting(whole, BAND, {}):
@@ -125,6 +131,39 @@ class _Compiler(Machine):
             with self._holding(body.inner):
                 run(body.inner)
         run(body.after)
+
+    def _emit_abreast(self, body: _Body, row: Lanes, columns: Any) -> None:
+        self.row, self.values = row, {}
+        self._run(body.before)
+        whole = columns & -(BAND * WIDTH)
+        for column in self._counting(whole, BAND * WIDTH, self.values):
+            self._run_abreast(body.inner, column)
+        for column in self._counting(columns - whole, WIDTH, self.values):
+            self.column = column + whole
+            left = columns - self.column
+            self.count = (left < WIDTH).choose(left, WIDTH)
+            self._run(body.inner)
+        self._run(body.after)
+
+    def _run_abreast(self, code: Code, column: Lanes) -> None:
+        """Do arithmetic on BAND vectors as one, and all else on each in turn."""
+        lasting = set(self.values)
+        wide = {register: joined([value] * BAND) for register, value in self.values.items()}
+        for opcode, d, *fields in code:
+            if (function := _ARITHMETIC.get(opcode)) is not None:
+                wide[d] = function(*(wide[r] for r in fields[: function.__code__.co_argcount]))
+                continue
+            parts = []
+            for first in range(0, BAND * WIDTH, WIDTH):
+                self.column, self.count = column + first, None
+                for register in wide.keys() & {d, *fields} - lasting:
+                    self.values[register] = wide[register].shuffle([*range(first, first + WIDTH)])
+                _EMITTERS[opcode](self, d, *fields)
+                parts.append(self.values[d])
+            if d not in wide:
+                wide[d] = joined(parts)
+        for register in self.values.keys() - lasting:
+            del self.values[register]
 
     def _emit_by_columns(self, body: _Body, rows: Lanes | int, columns: Any) -> None:
         for _ in self._vectors(columns):
@@ -207,7 +246,7 @@ class _WholeCompiler(_Compiler):
 def length_of(code: Code) -> int:
     """Return the length of `code`, weighted by how long it takes to compile."""
     route = next((Route(instruction[1]) for instruction in code if instruction[0] == ROW), None)
-    return len(code) * (2 if route is None else 12 if route is Route.IN_BANDS else 4)
+    return len(code) * {None: 2, Route.IN_BANDS: 12, Route.ABREAST: 7}.get(route, 4)
 
 
 def can_be_one_function(step: Step, code: Code | None) -> bool:

@@ -64,6 +64,7 @@ class Route(IntEnum):
     BY_ROWS = 0
     BY_COLUMNS = 1  # down all rows for each vector of columns
     IN_BANDS = 2  # along BAND rows at once, which keeps more of the memory busy
+    ABREAST = 3  # along BAND vectors at once, as each waits long for its own results
 
 
 BAND = 4

@@ -134,9 +134,9 @@ class Lanes:
         position = index.value if isinstance(index, Lanes) else WORD(index)
         return self.wrap(self.builder.extract_element(self.value, position))
 
-    def shuffle(self, order: list[int]) -> "Lanes":
+    def shuffle(self, order: list[int], then: "Lanes | None" = None) -> "Lanes":
         picks = ir.Constant(ir.VectorType(HALF_WORD, len(order)), order)
-        return self.wrap(self.builder.shuffle_vector(self.value, self.value, picks))
+        return self.wrap(self.builder.shuffle_vector(self.value, (then or self).value, picks))
 
     def splat(self) -> "Lanes":
         return vector_of([self]).shuffle([0] * WIDTH)
@@ -163,6 +163,14 @@ def vector_of(scalars: list[Lanes]) -> Lanes:
     for index, scalar in enumerate(scalars):
         vector = builder.insert_element(vector, scalar.value, WORD(index))
     return Lanes(builder, vector)
+
+
+def joined(parts: list[Lanes]) -> Lanes:
+    """Return one vector with the lanes of all `parts`, whose number is a power of two."""
+    if not (half := len(parts) // 2):
+        return parts[0]
+    first = joined(parts[:half])
+    return first.shuffle(list(range(2 * first.value.type.count)), joined(parts[half:]))
 
 
 def stack(builder: Any, size: int) -> Lanes:

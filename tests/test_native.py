@@ -306,7 +306,7 @@ def test_loops_that_are_compiled_serve_data_of_another_length(monkeypatch):
         data = rng.normal(size=rows)
         return data, tw.Problem(lambda x: np.sum(np.cos(x[0] * data) * data), [1.0])
 
-    _kept = prepared(200_000)
+    _kept = prepared(100_000)
     monkeypatch.setattr("talweg.native.compiler.module_of_steps", None)
-    data, problem = prepared(300_001)
+    data, problem = prepared(150_001)
     assert_close(problem.gradient([2.0]), [-np.sum(np.sin(2 * data) * data**2)], 1e-10)

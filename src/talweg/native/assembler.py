@@ -61,7 +61,8 @@ class Assembly:
         self._filled: set[Buffer] = set()
         self._encoded: dict[Code, int] = {}
         self.codes: dict[Code, list[Step]] = {}
-        self.costs: dict[Code, float] = defaultdict(float)
+        self.savings: dict[Code, float] = defaultdict(float)
+        """The nanoseconds of a run that compiling each code would save."""
         self.cost = 0.0
         for sweep in form_sweeps(plan.tasks):
             self._add_sweep(sweep)
@@ -168,9 +169,8 @@ class Assembly:
                 self._kept.append(np.vstack([task.table, np.full(FIELDS, END, np.int32)]))
                 step.code = self._kept[-1].ctypes.data
                 return step, None
-            return self._with_code(
-                step, [*task.code, (END, 0, 0, 0, 0, 0)], 1.5 * len(task.code) + 1
-            )
+            cost = 1.5 * len(task.code) + 1
+            return self._with_code(step, [*task.code, (END, 0, 0, 0, 0, 0)], cost, cost)
         accesses = (Access * len(task.uses))()
         for i, (region, mode) in enumerate(task.uses):
             per_row = region.strides[sweep.axis(task)] if sweep.rows > 1 and region.strides else 0
@@ -195,11 +195,17 @@ class Assembly:
         step.kind, step.function = Kind.LOOP, address_of_interpreter(True)
         step.extents = tuple(axis.extent for axis in axes)
         step.blocked = next((i for i, axis in enumerate(axes) if axis.blocked), -1)
-        return self._with_code(step, _vectorise(task, axes), cost)
+        runs = math.prod(task.shape) / (sweep.block if axes[0].blocked else axes[0].extent or 1)
+        vectors = math.prod(task.shape) / WIDTH
+        looking_up = len(task.code) * (1.2 * (runs + vectors / STRIP) + 0.4 * vectors)
+        threads = THREADS if sweep.chunks > sweep.waves else 1
+        return self._with_code(step, _vectorise(task, axes), cost, 10 + looking_up / threads)
 
-    def _with_code(self, step: Step, instructions: list[Any], cost: float) -> tuple[Step, Code]:
+    def _with_code(
+        self, step: Step, instructions: list[Any], cost: float, saving: float
+    ) -> tuple[Step, Code]:
         code = tuple(instructions)
-        self.costs[code] += cost
+        self.savings[code] += saving
         self.cost += cost
         if code not in self._encoded:
             try:

@@ -25,7 +25,7 @@ MAX_WORKSPACE = 1 << 29
 _MAX_WHOLE = 1000
 _SMALL_WORK = 256
 _COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
-_COMPILE_COST_EACH = 1e5
+_COMPILE_COST_EACH = 8e4
 _NEGLIGIBLE = 1e-3  # The share of a run below which a step is never worth its compile.
 
 _compiled = WeakValueDictionary[compiler.Code, compiler.MachineCode]()
@@ -84,12 +84,12 @@ class Program:
         # Those that gain most for their length are compiled, as far as the limit allows.
         self._codes, length = list[compiler.Code](), 0
         lengths = {code: compiler.length_of(code) for code in self._link(assembly.codes)}
-        for code in sorted(lengths, key=lambda code: lengths[code] / assembly.costs[code]):
-            matters = assembly.costs[code] > _NEGLIGIBLE * self.cost
+        for code in sorted(lengths, key=lambda code: lengths[code] / assembly.savings[code]):
+            matters = assembly.savings[code] > _NEGLIGIBLE * self.cost
             if matters and length + lengths[code] <= MAX_COMPILED:
                 self._codes.append(code)
                 length += lengths[code]
-        saved = sum(assembly.costs[code] for code in self._codes) + 1
+        saved = sum(assembly.savings[code] for code in self._codes) + 1
         runs = (_COMPILE_COST + _COMPILE_COST_EACH * length) / saved
         self._patience = runs - 10  # Ten are sure to come.
 

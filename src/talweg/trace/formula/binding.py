@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.trace.formula.parser import Parsed, parse
-from talweg.trace.formula.program import FormulaFunction, Place, Step, append_operation
+from talweg.trace.formula.program import FormulaFunction, Place, append_operation
 from talweg.trace.formula.tokens import FormulaError, Kind, error_at, plain, tokenize
 
 Shape = tuple[int, ...]
@@ -132,19 +132,14 @@ def _constraint_functions(
             greater, lesser = (right, left) if relation.text == "<=" else (left, right)
             steps = [*greater.steps, *lesser.steps]
             append_operation(steps, operator.sub, 2)
-            function = _function(text, steps, places)
+            function = FormulaFunction.of(text, steps, places)
             relations.append(Relation(text, function, relation.text == "="))
     return tuple(relations)
 
 
 def _objective(parsed: Parsed, places: dict[str, Place]) -> FormulaFunction:
     _require_places(parsed, places)
-    return _function(parsed.text, parsed.sides[0].steps, places)
-
-
-def _function(text: str, steps: Sequence[Step], places: dict[str, Place]) -> FormulaFunction:
-    used = {step: places[step] for step in steps if isinstance(step, str)}
-    return FormulaFunction(text, tuple(places), tuple(steps), used)
+    return FormulaFunction.of(parsed.text, parsed.sides[0].steps, places)
 
 
 def _places(formulas: list[Parsed], start: _Outline, order: tuple[str, ...]) -> dict[str, Place]:

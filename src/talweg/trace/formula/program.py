@@ -1,9 +1,9 @@
 """A formula as a list of steps in postfix order, and the loop that runs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -46,19 +46,31 @@ class FormulaFunction:
     text: str
     names: tuple[str, ...]
     """All the variables, used here or not, in the order of the starting point."""
-    steps: tuple[Step, ...]
+    steps: tuple[float | str | bytes, ...]
+    """Numbers, variables and the keys of `operations`. Plain values are the quickest to trace."""
+    operations: dict[Any, tuple[Callable[..., Any], int]]
     places: dict[str, Place]
 
+    @classmethod
+    def of(cls, text: str, steps: Sequence[Step], places: dict[str, Place]) -> Self:
+        """Return the function of the variables at `places` that `steps` compute."""
+        applied = dict.fromkeys(step for step in steps if isinstance(step, Apply))
+        keys: dict[Any, Any] = {step: b"%d" % i for i, step in enumerate(applied)}
+        used = {step: places[step] for step in steps if isinstance(step, str)}
+        operations = {key: tuple(step) for step, key in keys.items()}
+        return cls(text, tuple(places), tuple(keys.get(s, s) for s in steps), operations, used)
+
     def __call__(self, parameters: Any) -> Any:
-        values = {name: _fetch(parameters, place) for name, place in self.places.items()}
+        values: dict[Any, Any] = {name: _fetch(parameters, at) for name, at in self.places.items()}
+        operations = self.operations
         stack: list[Any] = []
         with np.errstate(all="ignore"):
             for step in self.steps:
-                if isinstance(step, Apply):
-                    function, arity = step
+                if step in operations:
+                    function, arity = operations[step]
                     stack[-arity:] = [function(*stack[-arity:])]
                 else:
-                    stack.append(values[step] if isinstance(step, str) else step)
+                    stack.append(values.get(step, step))
         return stack[0]
 
     def __repr__(self) -> str:

@@ -122,7 +122,7 @@ class Sandbox:
                 else library.Opaque(item)
             )
         elif kind is tuple:
-            inside = tuple(map(self.admit, item))
+            inside = item if ATOMS.issuperset(map(type, item)) else tuple(map(self.admit, item))
         elif kind is FunctionType and not is_library(item):
             return self._copy_function(item)
         elif kind in (list, dict, OrderedDict, defaultdict, MappingProxyType):

@@ -99,3 +99,10 @@ def test_a_gross_outlier_does_not_blunt_the_other_kinks():
     far = np.where(np.arange(600) == 0, 1e12, y)
     result = tw.minimize(lambda x: np.sum((x - y) ** 2 + abs(x - far) + abs(x)), np.zeros(600))
     assert result.success and np.abs(result.x - y)[1:].max() < 1e-3
+
+
+def test_a_tip_at_zero_where_many_kinks_meet_is_no_saddle():
+    random = np.random.default_rng(31)
+    X, counts = 10 * random.normal(size=(150, 5)), random.poisson(1, 150)
+    result = tw.minimize(lambda w: np.abs(X @ w - counts).sum(), np.zeros(5))
+    assert result.success and result.fun == pytest.approx(counts.sum())

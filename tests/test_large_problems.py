@@ -193,3 +193,16 @@ def test_sqp_without_rows_ends_where_l_bfgs_does(bounds):
 
     found, other = (tw.minimize(fun, y, method=m, bounds=bounds) for m in ("sqp", "l-bfgs"))
     assert found.success and np.allclose(found.x, other.x, atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [500, 3000])
+def test_the_second_eigenvector_is_no_minimum_on_a_wide_sphere(n):
+    weights, sphere = np.arange(1.0, n + 1), {"type": "eq", "fun": lambda x: x @ x - 1}
+    result = tw.minimize(lambda x: weights @ x**2, 1.0 * (weights == 2), constraints=sphere)
+    assert result.success and result.fun == pytest.approx(1)
+
+
+def test_one_row_holds_in_small_units_too():
+    y, ball = readings(500), {"type": "ineq", "fun": lambda x: 1e-12 - x @ x}
+    result = tw.minimize(lambda x: 1e6 * y @ x, np.zeros(500), constraints=ball)
+    assert result.success and result.fun == pytest.approx(-np.linalg.norm(y))

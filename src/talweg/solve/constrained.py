@@ -1,8 +1,8 @@
 """The strategy for a problem with constraints.
 
-SQP does the work. Where it ends short of a confirmed minimum, the solve goes on from a lower point
-that the verdict found, from the point of least violation, or by the augmented Lagrangian, which
-also takes on the problems that are too large for SQP's matrices.
+SQP does the work, or on a wide problem the interior-point method or the augmented Lagrangian. Where
+that ends short of a confirmed minimum, the solve goes on from a lower point that the verdict found,
+from the point of least violation, or by the augmented Lagrangian.
 """
 
 import math
@@ -185,7 +185,9 @@ class _Rescue:
         is_minimum = inner.verdict is Verdict.MINIMUM
         is_rough = is_minimum and inner.remaining > 1e-10 * (abs(run.value) + candidate.leverage)
         may_polish = is_rough and self.best is None and not stopped_by_tolerance(run)
-        if (is_minimum and not may_polish) or inner.cause or inner.is_fading:
+        if is_minimum and not may_polish:
+            return None if inner.checked is not None and self._has_left_a_saddle() else inner
+        if inner.cause or inner.is_fading:
             return inner
         has_fallen = self.best is None or run.value < self.best[0] - 1e-9 * abs(run.value)
         if self.best is None or run.value <= self.best[0]:
@@ -210,6 +212,26 @@ class _Rescue:
         else:
             return inner if run.value <= self.best[0] else Verdict.STALLED
         return None
+
+    def _has_left_a_saddle(self) -> bool:
+        """Search once with a nudge to the variables that never moved, and return whether it paid.
+
+        Symmetry may hold them on a saddle, which a check in a few directions can miss.
+        """
+        search, here = self.search, self.search.latest
+        x, value, box = here.run.x.copy(), here.run.value, search.evaluator.function.box
+        is_unmoved = x == search.x0
+        if box is not None:
+            is_unmoved &= (x > box.lower) & (x < box.upper)
+        if self.was_nudged or not is_unmoved.any() or not here.run.gradient.any():
+            return False
+        self.was_nudged, clearly = True, 1e-8 * (abs(value) + here.leverage)
+        search.search(np.where(is_unmoved, search.nudged(x, 0.01), x))
+        end = search.latest
+        if end.run.stop in _CUT_SHORT or (end.run.value < value - clearly and not end.broken):
+            return True
+        search.move(x, here.multipliers)
+        return False
 
     def _follow_lagrangian(self, by_values: bool = False) -> None:
         self.tried_rescues = True

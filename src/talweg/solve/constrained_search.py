@@ -1,4 +1,4 @@
-"""The ways to search under constraints: SQP, an augmented Lagrangian, and least violation."""
+"""The ways to search under constraints: SQP, interior points, a Lagrangian, and least violation."""
 
 import math
 
@@ -25,7 +25,7 @@ from talweg.verdict.verdict import Verdict
 EASY_SQP, MAX_SQP = 400, 2000
 """Up to so many variables, SQP is the first choice, and a choice at all."""
 MANY_ROWS = 50
-"""From so many, Newton steps pay for their sparse matrices."""
+"""From so many, the interior-point method is the first choice. With fewer, it is the second."""
 MAX_OUTER_STEPS = 40
 MAX_STIFFENINGS = 10
 NEGLIGIBLE = 1e-8
@@ -54,15 +54,17 @@ class ConstrainedSearch:
         self.uses_sqp = named is SQP or (may_use_sqp and prefers_sqp)
         is_smooth = not (self.evaluator.has_kinks or constraints.are_differenced)
         has_slopes = self.evaluator.derivatives is not Derivatives.DIFFERENCES
-        is_large = n > EASY_SQP and m >= MANY_ROWS
-        self._may_go_inside = is_large and is_smooth and has_slopes and named not in (SQP, LBFGS)
+        self._may_go_inside = (
+            n > EASY_SQP and is_smooth and has_slopes and named not in (SQP, LBFGS)
+        )
         # The inner steps that take as long as a short search by SQP, which then takes over.
         self._credit = max(n * n * (n + 9 * min(m, n)) / 3e5, 5000) if may_use_sqp else math.inf
 
     def search(self, x: Floats, tolerances: Tolerances = _EXACTLY) -> None:
         """Search from x by the method that suits the problem."""
         is_near = self.solve.run is not None or tolerances.maxiter == 1
-        if self._may_go_inside and self._search_inside(x, is_near):
+        is_worth_it = self.constraints.size >= MANY_ROWS or self.solve.run is not None
+        if self._may_go_inside and is_worth_it and self._search_inside(x, is_near):
             return
         if not self.uses_sqp:
             self.stand_at(x)
@@ -147,7 +149,8 @@ class ConstrainedSearch:
             self.move(end.x, multipliers)
             widest = gaps.max(initial=0.0)
             sluggish = (gaps > 0.1 * earlier) & (gaps > 0.01 * widest)
-            if not widest > 1e-13 or (sluggish.any() and widest < 1e-8 and not self.latest.broken):
+            is_settled = widest <= 1e-13 or (sluggish.any() and widest < 1e-8)
+            if not widest > 0 or (is_settled and not self.latest.broken):
                 break
             penalties, earlier = np.where(sluggish, 10 * penalties, penalties), gaps
             stiffenings += bool(sluggish.any())

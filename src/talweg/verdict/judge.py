@@ -15,8 +15,14 @@ from talweg.verdict import bowl
 from talweg.verdict.bowl import DIGITS, Bowl, Mode
 from talweg.verdict.examine import examine
 from talweg.verdict.finding import BowlFinding, Finding, Point
-from talweg.verdict.probe import Probe, hushed
-from talweg.verdict.tolerance import Tolerance, allowed_slack, is_out_of_range, stopped_by_tolerance
+from talweg.verdict.probe import Probe, hushed, sizes_of
+from talweg.verdict.tolerance import (
+    FAINT,
+    Tolerance,
+    allowed_slack,
+    is_out_of_range,
+    stopped_by_tolerance,
+)
 from talweg.verdict.verdict import Verdict
 from talweg.verdict.wide import Krylov, directions_from_values
 
@@ -146,7 +152,10 @@ def _judge_by_examining(evaluator: Evaluator, run: Run, x0: Floats, mend: bool) 
     finding = _examine(evaluator, run, x0, allowed_slack(run.progress, run.stop))
     if finding.lower is None or finding.verdict is _MINIMUM:
         return finding
-    if mend and not stopped_by_tolerance(run) and not finding.wrong_slopes:
+    # Where many kinks meet at zero, a search strays from the tip by rounding, however often.
+    is_stray = finding.verdict is Verdict.SADDLE and finding.remaining <= FAINT * abs(run.value)
+    is_stray &= bool((np.abs(finding.lower.x - run.x) <= 1e-11 * sizes_of(run.x, x0)).all())
+    if mend and not (is_stray or stopped_by_tolerance(run) or finding.wrong_slopes):
         return finding
 
     lowest, end = _follow_fall(evaluator, run, x0, finding, finding.lower)

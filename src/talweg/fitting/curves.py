@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -137,10 +136,11 @@ def fit(
     from talweg.fitting.formulas import Labels, bind_formula
     from talweg.fitting.result import Fit
 
-    if any(map(holds_lazy, (xdata, ydata, sigma))):  # Clusters belong to a layer above this one.
+    if any(map(holds_lazy, (xdata, ydata, sigma))):
+        from talweg.many.sharded_fit import fit_shards
+
         how = {"p0": p0, "absolute_sigma": absolute_sigma, "bounds": bounds, "fixed": fixed}
         how |= {"loss": loss, "jac": jac, "nan_policy": nan_policy}
-        fit_shards = import_module("talweg.many.sharded_fit").fit_shards
         return fit_shards(model, xdata, ydata, sigma, callback, options, **how)
     by_name = isinstance(p0, Mapping) or (p0 is None and isinstance(model, str))
     labels = Labels()

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from html import escape
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -58,8 +57,8 @@ class Fit:
         self.covariance = solution.covariance
         if not self.success:
             self.covariance[np.isfinite(self.covariance) & (self._spread.inverse != 0)] = np.nan
-        lower, upper = task.box or (np.full(n, -np.inf), np.full(n, np.inf))
-        self.fixed = self._named(lower == upper)
+        lower, upper = task.box or (-np.inf, np.inf)
+        self.fixed = self._named(lower == upper) if task.box else ()
         self.at_bound = self._named((self._p == lower) != (self._p == upper))
         self.undetermined = self._named(np.isinf(self._spread.inverse.diagonal()))
         self.message = result.message
@@ -69,8 +68,13 @@ class Fit:
         is_plain = task.loss is None
         self.chi_square = result.fun if is_plain else float(np.sum(data.weigh(self.residuals) ** 2))
         self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
-        variation = _variation(data)
-        self.r_squared = 1 - self.chi_square / variation if variation else math.nan
+        if data.y.size > _MAX_COPIED:
+            self.r_squared  # noqa: B018  (Now, while the data are as they were.)
+
+    @cached_property
+    def r_squared(self) -> float:
+        variation = _variation(self.task.data)
+        return 1 - self.chi_square / variation if variation else math.nan
 
     @property
     def title(self) -> str:
@@ -143,8 +147,9 @@ class Fit:
 
     def plot(self, level: float = 0.95) -> Any:
         """Return a Matplotlib figure of the data, the fit with its band, and the residuals."""
-        # Figures are drawn in a layer above this one.
-        return import_module("talweg.lab.fit_plot").plot_fit(self, level)
+        from talweg.lab.fit_plot import plot_fit
+
+        return plot_fit(self, level)
 
     def report(self, level: float = 0.95) -> str:
         """Return the text that printing shows, with confidence intervals at this level."""
@@ -161,7 +166,7 @@ class Fit:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(self.report())}</pre>'
 
     def _named(self, chosen: Any) -> tuple[str, ...]:
-        return tuple(name for name, is_chosen in zip(self.names, chosen) if is_chosen)
+        return tuple(name for name, is_chosen in zip(self.names, chosen.tolist()) if is_chosen)
 
     def _quantile(self, level: float) -> float:
         """Return how many standard errors an interval reaches, by Student's t unless known."""

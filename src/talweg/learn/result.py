@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from talweg.native.kernel import Floats
@@ -107,5 +106,6 @@ class Training:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curve, and return the axes."""
-        # The lab lies above this layer, so it is named only here.
-        return import_module("talweg.lab.learning_figures").plot_training(self, ax)
+        from talweg.lab.learning_figures import plot_training
+
+        return plot_training(self, ax)

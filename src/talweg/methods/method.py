@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -89,9 +88,9 @@ class Method:
 
     def __call__(self, fun: Callable[..., Any], x0: Any, args: Any = (), **keywords: Any) -> Any:
         """Minimise `fun` on behalf of `scipy.optimize.minimize(..., method=self)`."""
-        # SciPy calls us from above all layers, so this alone hands on to a higher one.
-        serve = import_module("talweg.solve.scipy_method").serve_scipy
-        return serve(self, fun, x0, args, **keywords)
+        from talweg.solve.scipy_method import serve_scipy
+
+        return serve_scipy(self, fun, x0, args, **keywords)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.options  # What is cached may hold addresses.

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from talweg.methods.method import Method
@@ -94,8 +93,10 @@ def solve_function(
     function: Function, x: Floats, constraints: Any, settings: Settings, callback: Callback | None
 ) -> Result:
     open_evaluator: Any = Evaluator
-    if function.args and any_lazy(function.args):  # Clusters belong to a layer above this one.
-        open_evaluator = import_module("talweg.many.sharded_minimize").sharded_evaluator
+    if function.args and any_lazy(function.args):
+        from talweg.many.sharded_minimize import sharded_evaluator
+
+        open_evaluator = sharded_evaluator
     solve = Solve(open_evaluator(function, x, settings.trace), settings, callback)
     if not constraints:
         return solve.carry_out(find_minimum, x)

@@ -99,6 +99,8 @@ class _Walk:
         is_ours = isinstance(item, type) and item.__module__.startswith("talweg.")
         if is_ours or (is_named and is_library(item)) or _is_compiled(item):
             self.marks.append(_Identity(item))
+        elif type(item).__module__.startswith("talweg.") and hasattr(item, "constant_parts"):
+            self.marks += item.constant_parts
         elif isinstance(item, type) and is_plain_class(item):
             self.marks.append(item.__qualname__)
             members = {name: m for name, m in vars(item).items() if _is_behaviour(name, m)}

@@ -60,6 +60,11 @@ class FormulaFunction:
         operations = {key: tuple(step) for step, key in keys.items()}
         return cls(text, tuple(places), tuple(keys.get(s, s) for s in steps), operations, used)
 
+    @property
+    def constant_parts(self) -> tuple[Any, ...]:
+        """All that decides what it computes, for a fingerprint to hold as it is."""
+        return self.text, self.steps, self.operations, self.places
+
     def __call__(self, parameters: Any) -> Any:
         values: dict[Any, Any] = {name: _fetch(parameters, at) for name, at in self.places.items()}
         operations = self.operations

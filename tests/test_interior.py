@@ -156,3 +156,18 @@ def test_curvature_that_appears_on_the_way_is_found():
 def test_rows_without_limits_hold_nothing():
     result = tw.minimize(misfit, ZEROS, constraints=LinearConstraint(RISES))
     assert result.success and np.allclose(result.x, Y) and not result.active
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_degenerate_linear_program_from_a_start_that_tells_no_scale(seed, unit):
+    random, rows = np.random.default_rng(seed), np.repeat(np.arange(N), 3)
+    columns = (rows + random.integers(-5, 6, 3 * N)).clip(0, N - 1)
+    A = sparse.csr_array((random.standard_normal(3 * N), (rows, columns)))
+    upper = A @ random.integers(0, 2, N)
+    lower = upper - random.integers(0, 3, N)
+    limits = LinearConstraint(A / unit, lower, upper)
+    result = tw.minimize(lambda x: NOISE @ x / unit, ZEROS, bounds=(0, unit), constraints=limits)
+    best = optimize.milp(NOISE, constraints=(A, lower, upper), bounds=(0, 1))
+    assert result.success and result.method == "interior-point"
+    assert result.fun == pytest.approx(best.fun, rel=1e-7)

@@ -175,7 +175,8 @@ class ConstrainedSearch:
                 if end.value < 0.99 * least:
                     x, least, is_settled = end.x, end.value, False
                 is_settled |= end.value < 1.01 * least and verdict in _BOTTOMS
-        return x, is_settled and least > NEGLIGIBLE**2
+        slight = NEGLIGIBLE if len(x) <= EASY_SQP else 100 * NEGLIGIBLE  # A wide search is rougher.
+        return x, is_settled and least > slight**2
 
     def nudged(self, x: Floats, reach: float, seed: int = 0) -> Floats:
         """Return a point within the bounds that differs from x by about `reach` of its sizes."""
@@ -222,6 +223,10 @@ class ConstrainedSearch:
         """Minimise `lagrangian` by the default strategy, or else by `method` and unjudged."""
         inner = lagrangian.evaluator(self.evaluator.function, x, by_values)
         solve = Solve(inner, Settings(method, _INNER, progress=False), None)
+        solve.watch.started, solve.watch.maxtime = (
+            self.solve.watch.started,
+            self.solve.watch.maxtime,
+        )
         if method is None:
             run, finding = find_minimum(solve, x.copy())
             verdict = finding.verdict

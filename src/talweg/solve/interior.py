@@ -21,7 +21,7 @@ from talweg.verdict.candidate import Candidate
 from talweg.verdict.smoothness import is_smooth_as_modelled
 
 LEAST_BARRIER = 1e-20
-GIVE = 1e-11
+LEAST_GIVE, MOST_GIVE = 1e-11, 1e-8
 """How far a row gives way to a unit change in its multiplier."""
 STIFF = 1e-7
 """The barrier at which rows that started soft cease to be."""
@@ -77,7 +77,7 @@ class InteriorPoint:
         self.slacks = np.maximum(self.margins[:k], math.sqrt(barrier) * ~sides.is_bound[:k])
         self.forces = sides.forces(start.multipliers / self.height)
         self.forces[:k] = barrier / self.slacks
-        self.barrier, self.is_soft = barrier, is_soft
+        self.barrier, self.is_soft, self.give = barrier, is_soft, LEAST_GIVE
         self.caution, self.last_shift, self.length = barrier, 0.0, math.inf
         self.filter: list[tuple[float, float]] = []
         self.most_miss = 10 * max(1.0, np.abs(_misses(self.margins, self.slacks)).sum())
@@ -118,7 +118,7 @@ class InteriorPoint:
 
     @property
     def _gives(self) -> Floats:
-        return np.where(self.sides.is_bound, 0.0, self.barrier if self.is_soft else GIVE)
+        return np.where(self.sides.is_bound, 0.0, self.barrier if self.is_soft else self.give)
 
     def _yielded(self) -> Floats:
         """Return the margins, with what the rows have given way if they are springs."""
@@ -168,8 +168,11 @@ class InteriorPoint:
             shift = max(8 * shift, self.last_shift / 3) if self.last_shift else 100 * shift
             if shift > BOUNDLESS:
                 return None
-        self.is_bent = shift > max(self.caution, 50 * EPS / GIVE)
-        self.last_shift = shift if shift > self.caution else self.last_shift
+        self.is_bent = shift > max(self.caution, 50 * EPS / self.give)
+        if shift > self.caution:
+            self.last_shift = shift
+            if not self.is_bent:  # The rounding of stiff rows has drowned a slight curvature.
+                self.give, self.last_shift = min(10 * self.give, MOST_GIVE), 0.0
         dx = inverse(-self._slopes(z - lack / give)) * sides.is_free
         dz = -(lack + sides.changes(self.J @ dx, dx)) / give
         ds = (self.barrier - s * (z[:k] + dz[:k])) / z[:k]

@@ -18,6 +18,7 @@ from talweg.problem.sparse_derivatives import (
 from talweg.solve.interior import InteriorPoint
 from talweg.solve.sparse_systems import SparseSystems
 from talweg.solve.standing import Standing
+from talweg.verdict.candidate import SHRINKAGE, Candidate
 
 if TYPE_CHECKING:
     from talweg.solve.constrained_search import ConstrainedSearch
@@ -38,6 +39,7 @@ def search_inside(search: "ConstrainedSearch", is_near: bool) -> bool:
     if start.run.stop is not Stop.STALLED:
         return True
     x = start.run.x.copy()
+    search.latest = start = _with_fitting_scales(start)
     if (derivatives := _sparse_derivatives(search)) is None:
         return False
     steps = _follow(search, derivatives, x, NEAR if is_near else FAR)
@@ -59,6 +61,21 @@ def search_inside(search: "ConstrainedSearch", is_near: bool) -> bool:
     search.latest.is_strict_minimum = not steps.is_bent and steps.is_at_strict_minimum()
     run = search.latest.run
     return search.constraints.confirm(run.x) and search.evaluator.confirm(run.x, run.value)
+
+
+def _with_fitting_scales(start: Candidate) -> Candidate:
+    """Return `start` with scales that reach the rows that it misses, and fit within the bounds."""
+    constraints, run, scales = start.constraints, start.run, start.scales
+    misses = np.abs(constraints.excess(start.values))
+    reaches = constraints.reaches(run.x, start.sizes[None])[0]
+    if (is_missed := (misses > 0) & (reaches > 0)).any():
+        scales = scales * max(np.median(misses[is_missed] / reaches[is_missed]), 1.0)
+    if (box := start.evaluator.function.box) is not None:
+        widths = box.upper - box.lower
+        scales = np.where(widths > 0, np.minimum(scales, SHRINKAGE * widths), scales)
+    return Candidate(
+        start.evaluator, constraints, run, start.x0, start.values, start.multipliers, scales
+    )
 
 
 def _sparse_derivatives(search: "ConstrainedSearch") -> tuple[Jacobian, Hessian] | None:

@@ -30,7 +30,7 @@ np.nanmean(np.where(MASK, np.nan, A)); np.var(A, ddof=1); np.max(A, initial=0.13
 np.sum(A > 0.137) * B; np.cumsum(A, AXIS); np.cumprod(np.cos(A)); np.maximum.accumulate(A, AXIS)
 np.diff(A, COUNT, AXIS); np.gradient(A, axis=AXIS); np.trapezoid(A, axis=AXIS); integrate.simpson(A)
 sp.softmax(A, AXIS); np.sort(A, AXIS); np.median(A, AXIS); np.percentile(A, 37)
-np.ravel(A)[np.argmax(A)]; A[np.argsort(A + RAMP)]; np.sum(A[A > 0.137] ** 2)
+np.ravel(A)[np.argmax(A + RAMP)]; A[np.argsort(A + RAMP)]; np.sum(A[A > 0.137] ** 2)
 np.mean(np.sin(A[A < 0.913])); A[A > 0.137]; np.take_along_axis(A, np.argsort(A + RAMP, AXIS), AXIS)
 A @ MATRIX; A @ MATRIX; MATRIX.T.dot(A.T); A @ B; A.T @ A; np.dot(A, B); np.inner(A, B)
 np.outer(A, B); np.einsum('...i,...i', A, B); np.einsum('ij,kj->ki', A, B); np.tensordot(A, B, 1)

@@ -66,6 +66,9 @@ class Term(NamedTuple):
     meaning: Callable
 
 
+A_VARIABLE = r"(?<![a-z])[xyσ`]"
+
+
 def _term(rng, depth):
     if depth == 0 and rng.random() < 0.3:
         text = rng.choice(list(NUMBERS))
@@ -76,11 +79,17 @@ def _term(rng, depth):
     spellings, tightness, needs, function = rng.choice(FORMS if rng.random() < 0.7 else CALLS)
     parts = [_term(rng, rng.randrange(depth)) for _ in needs]
     texts = [p.text if p.tightness >= need else f"({p.text})" for p, need in zip(parts, needs)]
+    if function is operator.pow and len(parts) == 2 and re.search(A_VARIABLE, parts[1].text):
+        function = _power_of_positive  # An exponent that varies is whole only by chance.
     return Term(
         rng.choice(spellings).format(*texts),
         tightness,
         lambda point: _ordinary(function(*(part.meaning(point) for part in parts))),
     )
+
+
+def _power_of_positive(base, exponent):
+    return mp.exp(exponent * _ordinary(mp.log(base)))
 
 
 def _ordinary(number):
@@ -105,7 +114,7 @@ def _reference(term, point):
 
 
 def _check_meaning(term, point):
-    if not re.search(r"(?<![a-z])[xyσ`]", term.text):
+    if not re.search(A_VARIABLE, term.text):
         return "without variables"
     function = objective_function(term.text, point)
     evaluator, x = evaluator_of(function, point)

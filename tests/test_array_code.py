@@ -517,3 +517,12 @@ def test_what_the_tape_cannot_follow_ends_the_trace_before_it_happens(write):
     with pytest.raises(Untraceable, match="an array"):
         trace(Call(lambda x, data: (write(x, data), x[0])[1], X0[:4], lambda x: x, (data,), ()))
     assert np.array_equal(data, spd(X0))
+
+
+def test_an_array_without_dimensions_is_changed_through_a_view():
+    def fun(x):
+        a = np.where(True, x[0], 1.0)
+        a.flat[-1] = x[1]
+        return a * x[0]
+
+    check(fun, np.array([1.0, 3.0]))

@@ -123,6 +123,20 @@ def test_a_lowest_value_that_is_attained_is_found(name, trace):
     assert result.success and result.fun == pytest.approx(least, rel=1e-7), result
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_black_box_is_followed_along_a_curved_kink(seed):
+    random = np.random.default_rng(seed)
+    k, x0, options = 10 ** random.uniform(1, 2.5), 2 * random.normal(size=5), {"trace": False}
+    circle = tw.minimize(lambda x: x.sum() + k * abs(x @ x - 2), x0[:2], options=options)
+    assert circle.success and circle.fun == pytest.approx(-2, abs=1e-7)
+
+    def ravine(x):
+        return 1 + k * abs(x[1] - x[0] ** 2) + (1 - x[0]) ** 2 + x[2:] @ x[2:]
+
+    if seed < 3:
+        assert tw.minimize(ravine, x0, options=options).fun == pytest.approx(1, abs=1e-7)
+
+
 def test_a_tail_is_known_among_many_variables():
     result = tw.minimize(lambda x: np.sum((x[1:] - 1) ** 2) + 1 / (1 + x[0] ** 2), np.ones(500))
     assert result.verdict == "plateau"

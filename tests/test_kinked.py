@@ -106,3 +106,12 @@ def test_a_tip_at_zero_where_many_kinks_meet_is_no_saddle():
     X, counts = 10 * random.normal(size=(150, 5)), random.poisson(1, 150)
     result = tw.minimize(lambda w: np.abs(X @ w - counts).sum(), np.zeros(5))
     assert result.success and result.fun == pytest.approx(counts.sum())
+
+
+def test_a_tolerance_does_not_stall_a_wide_lasso():
+    target = np.random.default_rng(0).normal(size=500)
+    result = tw.minimize(
+        lambda x: np.sum((x - target) ** 2) / 2 + np.sum(np.abs(x)), np.ones(500), tol=1e-8
+    )
+    shrunk = np.sign(target) * np.maximum(np.abs(target) - 1, 0)
+    assert result.success and result.x == pytest.approx(shrunk, abs=1e-7)

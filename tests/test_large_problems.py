@@ -206,3 +206,32 @@ def test_one_row_holds_in_small_units_too():
     y, ball = readings(500), {"type": "ineq", "fun": lambda x: 1e-12 - x @ x}
     result = tw.minimize(lambda x: 1e6 * y @ x, np.zeros(500), constraints=ball)
     assert result.success and result.fun == pytest.approx(-np.linalg.norm(y))
+
+
+@pytest.mark.parametrize("tolerance", [{"ftol": 1e-8}, {"xtol": 1e-4}])
+def test_sparse_least_squares_stop_at_a_tolerance(tolerance):
+    n = 2000
+    y = 1 + np.sin(np.arange(n) / 7) + np.random.default_rng(0).normal(0, 0.5, n)
+    rises = sparse.eye_array(n - 1, n, k=1) - sparse.eye_array(n - 1, n)
+
+    def residuals(x):
+        return np.concatenate([x + 0.2 * np.sin(x) - y, 2 * np.diff(x)])
+
+    def jac(x):
+        return sparse.vstack([sparse.diags_array(1 + 0.2 * np.cos(x)), 2 * rises], format="csr")
+
+    full, early = (tw.least_squares(residuals, np.ones(n), jac, **how) for how in ({}, tolerance))
+    assert early.success and early.njev < full.njev
+    assert early.cost == pytest.approx(full.cost, rel=1e-7)
+
+
+def test_trust_constr_needs_no_dense_matrix():
+    n = 6000
+    rises = optimize.LinearConstraint(
+        sparse.eye_array(n - 1, n, k=1) - sparse.eye_array(n - 1, n), ub=0.5
+    )
+    target = np.arange(n) % 2.0
+    result = tw.minimize(
+        lambda x: np.sum((x - target) ** 2), np.zeros(n), method="trust-constr", constraints=rises
+    )
+    assert result.success and result.x == pytest.approx(0.25 + target / 2, abs=1e-6)

@@ -227,7 +227,7 @@ def constraints(p: Smoothing) -> Iterator[Case]:
     )
     inside = {"type": "ineq", "fun": lambda x: p.n / 4 - x @ x}
     yield case("Within a ball", inside, ball, lambda x: x @ x - p.n / 4)
-    if 1 < p.n <= DENSE:
+    if p.n > 1:
         rises = sparse.eye_array(p.n - 1, p.n, k=1) - sparse.eye_array(p.n - 1, p.n)
         gentle = optimize.LinearConstraint(rises.tocsr(), -np.inf, 0.05)
         slow = {"type": "ineq", "fun": lambda x: 0.05 - np.diff(x)}

@@ -63,7 +63,7 @@ def solve_squares(
 def _find_least(
     evaluator: SquaresEvaluator, method: GaussNewton, solve: Solve, x0: Floats
 ) -> tuple[Run, Finding]:
-    if len(x0) > MANY and (found := find_wide(solve, evaluator, x0)):
+    if len(x0) > MANY and (found := find_wide(solve, evaluator, method, x0)):
         return found
     start = x0 if solve.run is None else solve.run.x.copy()
     run, function = search_squares(solve, start, method), evaluator.function

@@ -3,14 +3,14 @@
 import math
 from typing import TYPE_CHECKING
 
-from talweg.methods.gauss_newton import MAX_VARIABLES
+from talweg.methods.gauss_newton import MAX_VARIABLES, GaussNewton
 from talweg.methods.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import SquaresEvaluator
-from talweg.solve.solving import Solve, at_most
+from talweg.solve.solving import Solve
 from talweg.solve.strategy import conclude, find_minimum
 from talweg.verdict.finding import Finding
 from talweg.verdict.probe import hushed, sizes_of
@@ -25,11 +25,13 @@ MANY = 200
 """Variables, beyond which other ways are tried first."""
 
 
-def find_wide(solve: Solve, evaluator: SquaresEvaluator, x0: Floats) -> tuple[Run, Finding] | None:
+def find_wide(
+    solve: Solve, evaluator: SquaresEvaluator, method: GaussNewton, x0: Floats
+) -> tuple[Run, Finding] | None:
     """Return the end of a solve, unless dense steps should go on from `solve.run`, or from x0."""
     n, settings = len(x0), solve.settings
     if evaluator.has_sparse_jacobian(x0):
-        return _find_sparsely(solve, evaluator.linearize, x0, x0)
+        return _find_sparsely(solve, evaluator.linearize, method, x0, x0)
     if n > MAX_VARIABLES and not evaluator.objective.traced:
         return find_minimum(solve, x0)
     is_limited = settings.maxfev < math.inf or settings.tolerances.maxiter < Tolerances.maxiter
@@ -37,27 +39,17 @@ def find_wide(solve: Solve, evaluator: SquaresEvaluator, x0: Floats) -> tuple[Ru
         return None
     # L-BFGS gets the time of one dense step. If that is not enough, little is lost.
     steps = int((n * evaluator.work + n**3 / 4) / (evaluator.work + 30 * n))
-    run = _search(solve, x0, min(steps, FIRST_STEPS))
+    run = solve.try_for(min(steps, FIRST_STEPS), LBFGS(), x0)
     if run.stop is Stop.STALLED and (linearize := _traced_sparsely(evaluator, run.x, x0)):
-        return _find_sparsely(solve, linearize, run.x.copy(), x0)
+        return _find_sparsely(solve, linearize, method, run.x.copy(), x0)
     if run.stop is Stop.STALLED and n > MAX_VARIABLES:
         return conclude(solve, solve.follow(run), x0)
     if run.stop is Stop.STALLED and run.nit == FIRST_STEPS < steps:
-        run = _search(solve, run.x.copy(), steps - FIRST_STEPS)
+        run = solve.try_for(steps - FIRST_STEPS, LBFGS(), run.x.copy())
     if run.stop is Stop.STALLED:
         return None
     run, finding = conclude(solve, run, x0)
     return None if finding.verdict is Verdict.STALLED and n <= MAX_VARIABLES else (run, finding)
-
-
-def _search(solve: Solve, x: Floats, steps: int) -> Run:
-    """Return a run of L-BFGS, which has STALLED if so many steps were too few."""
-    tolerances = solve.settings.tolerances
-    run = solve.search(LBFGS(), x, at_most(tolerances, steps))
-    run.tolerances = tolerances
-    if run.stop is Stop.ITERATIONS and solve.nit < tolerances.maxiter:
-        run.stop = Stop.STALLED
-    return run
 
 
 def _traced_sparsely(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
@@ -71,9 +63,9 @@ def _traced_sparsely(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Lin
 
 
 def _find_sparsely(
-    solve: Solve, linearize: "Linearize", x: Floats, x0: Floats
+    solve: Solve, linearize: "Linearize", method: GaussNewton, x: Floats, x0: Floats
 ) -> tuple[Run, Finding] | None:
     from talweg.solve.sparse_squares import descend_sparsely
 
-    run = descend_sparsely(solve, linearize, x)
+    run = descend_sparsely(solve, linearize, x, method.fall, method.stride)
     return None if run.stop is Stop.STALLED and run.n <= MAX_VARIABLES else conclude(solve, run, x0)

@@ -39,6 +39,9 @@ NEAREST = {
 }
 """What runs in place of each SciPy method that Talweg lacks."""
 
+WIDEST_STAND_IN = {"powell": 20, "cobyla": 20, "cobyqa": 20, "trust-constr": 400}
+"""Beyond so many variables, which those methods can take but ours not well, the default runs."""
+
 
 class _Registry(Mapping[str, type[Method]]):
     """Imports a method when it is first asked for."""

@@ -34,11 +34,6 @@ class Tolerances:
     def __post_init__(self) -> None:
         check_options(self)
 
-    @property
-    def are_default(self) -> bool:
-        """Whether the search is to go on until rounding stops it, within `maxiter`."""
-        return not (self.gtol or self.xtol or self.ftol)
-
     @cached_property
     def progress(self) -> Progress:
         """The progress record of a search that has not begun."""

@@ -144,6 +144,7 @@ class Evaluator:
         values, gradients, _ = other.counts()
         self._answered[VALUE] += values - gradients
         self._answered[GRADIENT] += gradients
+        self.objective.credit = 0  # What was granted earlier may be spent now.
 
     @property
     def derivatives(self) -> Derivatives:

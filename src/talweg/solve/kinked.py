@@ -18,7 +18,7 @@ from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.smoothing import Smoothing
 from talweg.solve.settings import Settings
-from talweg.solve.solving import Solve, at_most
+from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
 from talweg.verdict.judge import judge
 from talweg.verdict.verdict import Verdict
@@ -36,13 +36,8 @@ _BLURRED = (Stop.ROUNDING, Stop.STALLED)
 
 def follow_kinks(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
     """Return the run and its minimum, or else a run that has STALLED or been cut short."""
-    tolerances = solve.settings.tolerances
-    run = solve.search(_LBFGS, x0, at_most(tolerances, FIRST_STEPS))
-    run.tolerances = tolerances
-    if (
-        run.stop in (Stop.ITERATIONS, Stop.ROUNDING, Stop.GRADIENT)
-        and solve.nit < tolerances.maxiter
-    ):
+    run = solve.try_for(FIRST_STEPS, _LBFGS, x0)
+    if run.stop in (Stop.ROUNDING, Stop.GRADIENT) and solve.nit < run.tolerances.maxiter:
         run.stop = Stop.STALLED
     if run.stop is not Stop.STALLED or not solve.evaluator.objective.traced:
         return run, None
@@ -91,7 +86,6 @@ def _on_account_of(solve: Solve, smoothing: Smoothing) -> Iterator[Solve]:
         yield inner
     finally:
         solve.evaluator.count_as_own(smoothing.evaluator)
-        solve.evaluator.objective.credit = 0  # What it was granted earlier may be spent now.
 
 
 def _descend(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) -> Run:

@@ -9,7 +9,7 @@ from typing import Any
 from talweg.errors import unknown_name
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, numbers, option
-from talweg.methods.registry import METHODS, NEAREST, find_method
+from talweg.methods.registry import METHODS, WIDEST_STAND_IN, find_method
 from talweg.methods.run import Run, Tolerances
 
 
@@ -17,14 +17,14 @@ from talweg.methods.run import Run, Tolerances
 class Settings:
     """How to solve. Without a `method`, Talweg chooses.
 
-    `eps` is a step for finite differences. `earlier` is a run to be continued. `if_wide` holds
-    instead where there are too many variables for a simplex that only stands in for another method.
+    `eps` is a step for finite differences. `earlier` is a run to be continued. `if_wide` has a
+    number of variables, and the settings that hold instead beyond it.
     """
 
     method: Method | None = None
     tolerances: Tolerances = field(default_factory=Tolerances)
     earlier: Run | None = None
-    if_wide: "Settings | None" = None
+    if_wide: "tuple[int, Settings] | None" = None
     maxfev: float = option(math.inf, numbers("a number, 1 or more", lambda count: count >= 1))
     maxtime: float = option(math.inf, numbers("a number of seconds", lambda time: time >= 0))
     record: bool = option(False, FLAG)
@@ -136,10 +136,10 @@ def _read(
         tolerances["maxiter"] = 2**52
     if method is not None and for_method:
         method = replace(method, **for_method)
-    is_stand_in = isinstance(asked, str) and NEAREST.get(asked.strip().lower()) == "nelder-mead"
-    if is_stand_in and not for_method:
+    widest = WIDEST_STAND_IN.get(asked.strip().lower()) if isinstance(asked, str) else None
+    if widest and not for_method:
         limits = {name: tolerances[name] for name in tolerances.keys() & {"maxiter"}}
-        general["if_wide"] = Settings(None, Tolerances(**limits), **general)
+        general["if_wide"] = widest, Settings(None, Tolerances(**limits), **general)
     return Settings(method, Tolerances(**tolerances), **general)
 
 

@@ -22,7 +22,6 @@ from talweg.solve.settings import Settings, read_settings, settings_to_continue
 from talweg.verdict.judge import Finding, judge
 
 _UNDEFINED = (Stop.UNDEFINED, Stop.UNBOUNDED)
-_WIDEST_SIMPLEX = 20
 
 
 def read_call(
@@ -49,8 +48,8 @@ class Solve:
     __slots__ = ("_earlier_steps", "_recorder", "_show", "evaluator", "run", "settings", "watch")
 
     def __init__(self, evaluator: Evaluator, settings: Settings, callback: Callback | None) -> None:
-        if settings.if_wide is not None and evaluator.function.layout.size > _WIDEST_SIMPLEX:
-            settings = settings.if_wide
+        if settings.if_wide is not None and evaluator.function.layout.size > settings.if_wide[0]:
+            settings = settings.if_wide[1]
         self.evaluator, self.settings = evaluator, settings
         self._show = None if callback is None else adapt_callback(callback, evaluator)
         self._recorder: Recorder | None = None
@@ -75,6 +74,15 @@ class Solve:
         run = Run(method, x, tolerances)
         self.watch.started += time.perf_counter() - before  # Compiling is not searching.
         return self.follow(run)
+
+    def try_for(self, steps: int, method: Method, x: Floats) -> Run:
+        """Search within the solve's tolerances. The run has STALLED if the `steps` were too few."""
+        tolerances = self.settings.tolerances
+        run = self.search(method, x, at_most(tolerances, steps))
+        run.tolerances = tolerances
+        if run.stop is Stop.ITERATIONS and self.nit < tolerances.maxiter:
+            run.stop = Stop.STALLED
+        return run
 
     def follow(self, run: Run) -> Run:
         """Do as `search` does, with a run that is prepared already or has stopped before."""

@@ -28,15 +28,28 @@ class _SparseGaussNewton(Standing):
     name = "gauss-newton"
 
 
-def descend_sparsely(solve: Solve, linearize: Linearize, x0: Floats) -> Run:
-    """Return a run from x0. Its `stop` is STALLED if it has not converged."""
+def descend_sparsely(
+    solve: Solve, linearize: Linearize, x0: Floats, fall: float, stride: float
+) -> Run:
+    """Return a run from x0. Its `stop` is STALLED if it has not converged.
+
+    It ends early once an undamped step changes the squares, or x, by the share `fall` or `stride`.
+    """
     run = solve.search(_SparseGaussNewton(), x0, Tolerances(maxiter=0))
     run.tolerances = solve.settings.tolerances
     if run.stop in (Stop.ITERATIONS, Stop.GRADIENT) and solve.nit < run.tolerances.maxiter:
         run.stop = Stop.STALLED
     steps = _Steps(solve, linearize, run)
-    while run.stop is Stop.STALLED and run.nit < MAX_STEPS and steps.take_one():
-        pass
+    while run.stop is Stop.STALLED and run.nit < MAX_STEPS:
+        x, f = run.x.copy(), run.value
+        if not steps.take_one():
+            break
+        if run.stop is Stop.STALLED and steps.damping < 1e-2 and (fall or stride):
+            run.progress.ftol, run.progress.xtol = fall, stride * np.abs(x).max()
+            if f - run.value <= fall * f:
+                run.stop = Stop.VALUE
+            elif np.abs(run.x - x).max() <= run.progress.xtol:
+                run.stop = Stop.STEP
     return run
 
 

@@ -9,7 +9,7 @@ from talweg.methods.gauss_newton import Ending, GaussNewton, ending_of
 from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.solve.solving import Solve, at_most
+from talweg.solve.solving import Solve
 
 MAX_STEPS = 1000
 """Of one run. If it needs more, the residuals are too large for Gauss-Newton steps."""
@@ -22,16 +22,16 @@ _FREE = (Stop.ROUNDING, Stop.STALLED)
 def descend(solve: Solve, x0: Floats, method: GaussNewton | None = None) -> Run:
     """Return the best of the runs from x0. Its `stop` is STALLED if it has not converged."""
     method = method or DEFAULT
-    best = _search(solve, method, x0)
+    best = solve.try_for(MAX_STEPS, method, x0)
     if best.stop is Stop.STALLED and not best.progress.started:
         x0 = _beside(solve, x0)  # The derivatives are infinite there, as that of sqrt is at 0.
-        best = _search(solve, method, x0)
+        best = solve.try_for(MAX_STEPS, method, x0)
     if ending_of(best) not in _LOST or best.value == 0:
         return best
     for other in (replace(method, patience=0), replace(method, radius=0.01, patience=100)):
         if best.stop not in _FREE or ending_of(best) not in _LOST:
             break
-        run = _search(solve, other, x0)
+        run = solve.try_for(MAX_STEPS, other, x0)
         is_sound = ending_of(run) not in _LOST
         if run.value < best.value + (1e-9 if is_sound else -1e-9) * abs(best.value):
             best = run
@@ -39,15 +39,6 @@ def descend(solve: Solve, x0: Floats, method: GaussNewton | None = None) -> Run:
             best.stop = run.stop
     solve.return_to(best)
     return best
-
-
-def _search(solve: Solve, method: GaussNewton, x: Floats) -> Run:
-    tolerances = solve.settings.tolerances
-    run = solve.search(method, x, at_most(tolerances, MAX_STEPS))
-    run.tolerances = tolerances
-    if run.stop is Stop.ITERATIONS and solve.nit < tolerances.maxiter:
-        run.stop = Stop.STALLED
-    return run
 
 
 def _beside(solve: Solve, x: Floats) -> Floats:

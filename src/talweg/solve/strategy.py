@@ -44,7 +44,7 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
         return run, judge(solve.evaluator, run, x0)
     if solve.evaluator.residual_count > 2 * len(x0):
         return _find_least_squares(solve, x0)
-    if len(x0) > FEW and settings.tolerances.are_default and solve.evaluator.has_kinks:
+    if len(x0) > FEW and solve.evaluator.has_kinks:
         from talweg.solve.kinked import follow_kinks
 
         run, finding = follow_kinks(solve, x0)
@@ -65,12 +65,9 @@ def _find_least_squares(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     """Use Gauss-Newton steps where they pay for their program: on large data, or if BFGS toils."""
     if solve.evaluator.residual_count >= MANY_RESIDUALS:
         return conclude(solve, search_squares(solve, x0), x0)
-    tolerances = solve.settings.tolerances
-    first = solve.search(_BFGS, x0, at_most(tolerances, steps_before_squares(len(x0))))
-    first.tolerances = tolerances
-    if first.stop is Stop.ITERATIONS and solve.nit < tolerances.maxiter:
-        first.stop = Stop.STALLED
-    else:
+    steps = steps_before_squares(len(x0))
+    first = solve.try_for(steps, _BFGS, x0)
+    if first.stop is not Stop.STALLED or first.nit < steps:
         finding = judge(solve.evaluator, first, x0, True)
         is_settled = finding.verdict is Verdict.MINIMUM and type(finding) is BowlFinding
         if is_settled or finding.verdict in (Verdict.BUDGET, Verdict.INTERRUPTED):

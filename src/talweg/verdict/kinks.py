@@ -26,9 +26,14 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
     z = probe.lowest
     function = _Extended(probe, steps, refuge, brink)
     f = function.value(z)
-    g = function.slopes(z, f, B, h, math.inf)
-    quiet, first_change = 0, math.inf
+    g = function.slopes(z, B, h, math.inf)
+    quiet, first_change, record, idle = 0, math.inf, probe.lowest_value, 0
     for iteration in range(150 + 120 * len(B)):
+        record, idle = probe.lowest_value, 0 if probe.lowest_value < record else idle + 1
+        if idle > 10 + 6 * len(B):  # Along a curved kink, it can circle for ever at one height.
+            z, h, idle = probe.lowest, h / 10, 0
+            f = function.value(z)
+            g = function.slopes(z, B, h, math.inf)
         slope = math.hypot(*g.tolist())
         if not 0 < slope < math.inf:
             # A level spot, or an undefined one. A point beside it may have a slope.
@@ -37,7 +42,7 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
                 return slope == 0
             z = probe.lowest + h * probe.random.standard_normal(len(B)) @ B
             f, h = function.value(z), h / 4
-            g = function.slopes(z, f, B, h, math.inf)
+            g = function.slopes(z, B, h, math.inf)
             continue
         d = (g / slope) @ B
         for stride in range(200):
@@ -68,7 +73,7 @@ def descend_along_kinks(probe: Probe, steps: Floats, refuge: Floats | None, brin
         )
         if quiet > 3:
             return True
-        before, g = g, function.slopes(z, f, B, h, change / floor)
+        before, g = g, function.slopes(z, B, h, change / floor)
         across = g - before
         length = math.hypot(*across.tolist())
         if 0 < length < math.inf:
@@ -110,13 +115,14 @@ class _Extended:
             f = self._pulled_back(inside, self.refuge)
         return f if probe.box is None else f + float(self.penalty @ np.abs(z - inside))
 
-    def slopes(self, z: Floats, f: float, B: Floats, h: float, clarity: float) -> Floats:
+    def slopes(self, z: Floats, B: Floats, h: float, clarity: float) -> Floats:
         """Return the derivatives along the rows of B, where a step h changes f `clarity` noises."""
         probe = self.probe
         if self.refuge is not None or not probe.has_gradient:
-            # Differences in the dilated space seldom straddle a kink, however near it is.
+            # Differences in the dilated space seldom straddle a kink, and central ones that do
+            # still give a subgradient.
             t = h * min(max(1e-3 if self.refuge is not None else 1e-4, 30 / max(clarity, 1.0)), 0.3)
-            return (np.array([self.value(point) for point in z + t * B]) - f) / t
+            return np.array([self.value(z + v) - self.value(z - v) for v in t * B]) / (2 * t)
         inside = probe.inside(z)
         g = probe.gradient(inside)
         if probe.box is not None:

@@ -215,7 +215,7 @@ class Probe:
             return False
         if self.lowest is self._confirmed[0]:
             return True
-        if self.is_random or fall == math.inf or fall > 2 * self._scatter(self.lowest, fall):
+        if self.is_random or fall == math.inf or self._is_beyond_rounding(fall):
             self._confirmed = (self.lowest, self.lowest_value)
             return True
         self.lowest, self.lowest_value = self._confirmed
@@ -271,6 +271,14 @@ class Probe:
             sides = [abs(self.value(self.inside(z + side * nudge)) - f) for side in (1, -1)]
             changes.append(min(sides))  # One side may lie over a cliff.
         return max(change for change in changes if change < math.inf)
+
+    def _is_beyond_rounding(self, fall: float) -> bool:
+        """Whether the lowest point is truly lower, or else one short of it, which replaces it."""
+        if fall > 2 * self._scatter(self.lowest, fall):
+            return True
+        z = self.lowest + (self.x - self.lowest) / 100  # The scatter may be that of a steep wall.
+        self.lowest, self.lowest_value = z, self.value(z)
+        return self.f - self.lowest_value > fall / 2 > 100 * self._scatter(z, fall)
 
     def _scatter(self, z: Floats, fall: float) -> float:
         """Return how far the values at almost z differ from the lowest one, but for a cliff."""

@@ -105,7 +105,7 @@ def read_section(probe: Probe, step: Floats, longest: float | None = None) -> Se
                 elif section.shape is Shape.CLIFF and min(abs(ahead), abs(behind)) < 1e-3 * change:
                     brink = change / 2
                 elif found is not None and found.shape is Shape.KINK:
-                    if too_narrow == 0 or section.fall > VISIBLE * noise:
+                    if too_narrow == 0 or section.fall > VISIBLE * noise or probe.reach(v) < 1e-8:
                         section = section._replace(shape=Shape.KINK)  # x lies just beside it.
                 found, too_wide = section, t
                 power = min(max(section.order, 1.0), 4.0)

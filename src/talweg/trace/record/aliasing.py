@@ -25,6 +25,8 @@ def reconcile(result: Any, rule: table.Rule, args: list[Any], keywords: dict[str
     elif value.base is not None and (rule.casts or not rule.moves):
         if any(storage.owner_of(value) is storage.owner_of(arg) for arg in args):
             result.value = storage.read_only(value)
+    elif not (value.ndim or rule.moves):  # To the replay it is a number, which has no views.
+        result.ref = result.tape.add((table.find(np.copy), result.ref), value)
 
 
 def _reshaped(result: Any, source: np.ndarray, options: list[Any]) -> None:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from talweg.problem import recall, translations
+from talweg.fitting import padding
+from talweg.problem import general_tapes, recall, translations
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def forget_functions() -> None:
     """Empty Talweg's caches of traces and programs, so that the next call is a first one."""
     translations._cache.clear()
     recall._memories.clear()
+    general_tapes._kept.clear()
+    padding._histories.clear()
 
 
 def duration(time_taken: float) -> str:

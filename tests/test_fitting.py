@@ -459,3 +459,14 @@ def test_a_sparse_jac_of_a_model():
     J = sparse.csr_array(np.column_stack([t, np.ones(5)]))
     p, _ = tw.curve_fit(lambda t, a, b: a * t + b, t, 2 * t + 1, [1, 0], jac=lambda t, a, b: J)
     assert p == pytest.approx([2, 1])
+
+
+def test_the_search_for_a_start_stays_within_the_bounds():
+    t, seen = np.linspace(0, 10, 80), []
+
+    def wave(t, a, w, phase):
+        seen.append(phase)
+        return a * np.sin(w * t + phase)
+
+    found = tw.fit(wave, t, 2 * np.sin(3 * t - 2), bounds={"phase": (-np.pi, np.pi)})
+    assert found.x == pytest.approx([2, 3, -2]) and np.abs(seen).max() <= np.pi

@@ -37,7 +37,14 @@ def plainest_twin(
             return value(twin) <= level * (1 + 1e-4)
         return False
 
-    is_phase = np.array([is_level(q) for q in p + math.tau * np.eye(len(p))])
+    def may_be_phase(j: int) -> bool:
+        turn = math.tau * (np.arange(len(p)) == j)
+        for twin in (p + turn, p - turn):
+            if box is None or box.lower[j] <= twin[j] <= box.upper[j]:
+                return is_level(twin)
+        return box is not None and box.upper[j] - box.lower[j] >= math.pi
+
+    is_phase = np.array([may_be_phase(j) for j in range(len(p))])
     shifts = np.vstack([np.zeros(len(p)), math.pi * np.eye(len(p))[is_phase]])
     weights = np.where(is_phase, 1e-3, 1.0)  # Any phase will do for a positive amplitude.
     for _ in range(3 * len(p)):

@@ -174,7 +174,7 @@ class Fits(Batch):
     def _data(self, x: Any, y: Floats, weights: Floats | None = None) -> Data:
         if not np.isfinite(y).all() or (weights is not None and np.isnan(weights).any()):
             raise DomainError
-        if self.is_padded and weights is not None:
+        if self.is_padded and weights is not None and weights.any():
             m = len(weights) - np.argmax(weights[::-1] != 0)
             x, y, weights = x[..., :m], y[:m], weights[:m]
         if self.omit and weights is not None and y.ndim == 1:

@@ -22,10 +22,12 @@ def factor_lower(L: Floats, floor: float, objective: Objective | None = None) ->
             stay_responsive(objective, i, L[i])
             done = i if _LONG <= i <= n - 4 else 0
             solve_four_rows(L[:done], L[i : i + 4])
-        row = L[i]
-        for j in range(done, i):
-            row[j] = (row[j] - dot(row[:j], L[j])) / L[j, j]
-        pivot = row[i] - dot(row[:i], row)
+        row, first = L[i], 0
+        while first < i and row[first] == 0:  # These stay zeros, which makes a band cheap.
+            first += 1
+        for j in range(max(first, done), i):
+            row[j] = (row[j] - dot(row[first:j], L[j][first:])) * (1 / L[j, j])
+        pivot = row[i] - dot(row[first:i], row[first:])
         if not pivot > floor * abs(row[i]):
             return False
         row[i] = math.sqrt(pivot)
@@ -35,7 +37,7 @@ def factor_lower(L: Floats, floor: float, objective: Objective | None = None) ->
 @summing
 def solve_four_rows(L: Floats, rows: Floats) -> None:
     """Finish the entries of four `rows` that lie under the finished rows L, reading those once."""
-    first = 0  # Leading zeros stay zeros, which makes a banded matrix cheap.
+    first = 0
     while first < len(L) and not (
         rows[0, first] or rows[1, first] or rows[2, first] or rows[3, first]
     ):

@@ -47,9 +47,9 @@ def solve_shifted(
     if not factor_lower(L, EPS, objective):
         return False
     for i in range(n):
-        d[i] = -(g[i] + dot(d[:i], L[i])) / L[i, i]
+        d[i] = -(g[i] + dot(d[:i], L[i])) * (1 / L[i, i])
     for i in range(n - 1, -1, -1):
-        solved = d[i] = d[i] / L[i, i]
+        solved = d[i] = d[i] * (1 / L[i, i])
         for k in range(i):
             d[k] -= solved * L[i, k]
     return True

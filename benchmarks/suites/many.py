@@ -117,9 +117,9 @@ def growth() -> Iterator[list[str]]:
 
 def trials(search: Callable[[Rugged, int], Any], index: int) -> tuple[int, float]:
     """Return how often a search solves a rugged function, and its mean time."""
+    functions = [rugged_functions(seed)[index] for seed in range(SEEDS)]
     started, solved = time.perf_counter(), 0
-    for seed in range(SEEDS):
-        function = rugged_functions(seed)[index]
+    for seed, function in enumerate(functions):
         solved += function.is_solved_by(search(function, seed).fun)
     return solved, (time.perf_counter() - started) / SEEDS
 

@@ -197,9 +197,9 @@ class Assembly:
         step.blocked = next((i for i, axis in enumerate(axes) if axis.blocked), -1)
         runs = math.prod(task.shape) / (sweep.block if axes[0].blocked else axes[0].extent or 1)
         vectors = math.prod(task.shape) / WIDTH
-        looking_up = len(task.code) * (1.2 * (runs + vectors / STRIP) + 0.4 * vectors)
+        looking_up = 15 * runs + len(task.code) * (1.2 * (runs + vectors / STRIP) + 0.4 * vectors)
         threads = THREADS if sweep.chunks > sweep.waves else 1
-        return self._with_code(step, _vectorise(task, axes), cost, 10 + looking_up / threads)
+        return self._with_code(step, _vectorise(task, axes), cost, looking_up / threads)
 
     def _with_code(
         self, step: Step, instructions: list[Any], cost: float, saving: float

@@ -33,6 +33,7 @@ Code: TypeAlias = tuple[Instruction, ...]
 
 _EMITTERS = {OPCODES[key]: emit for key, emit in (SCALAR_INSTRUCTIONS | LOOP_INSTRUCTIONS).items()}
 _ARITHMETIC = {OPCODES[key]: function for key, function in ARITHMETIC.items()}
+_SERIES = {OPCODES[name] for name in "exp expm1 log log1p sin cos tanh".split()}
 _LOAD = LOOP_INSTRUCTIONS["load", FLOAT, Stepping.ADJACENT]
 _STORE = LOOP_INSTRUCTIONS["store", FLOAT, "set", Stepping.ADJACENT]
 
@@ -243,8 +244,15 @@ class _WholeCompiler(_Compiler):
         return on_path.choose(self.base(Frame.WORK.value), 0)
 
 
+def time_to_compile(code: Code) -> float:
+    """Return an estimate in nanoseconds. In a loop, each elementary function is a long series."""
+    is_loop = any(instruction[0] == ROW for instruction in code)
+    series = sum(instruction[0] in _SERIES for instruction in code) if is_loop else 0
+    return length_of(code) * (4e4 if is_loop else 8e4) * (1 + 30 * series / len(code))
+
+
 def length_of(code: Code) -> int:
-    """Return the length of `code`, weighted by how long it takes to compile."""
+    """Return the length of `code`, weighted by how often it is emitted."""
     route = next((Route(instruction[1]) for instruction in code if instruction[0] == ROW), None)
     return len(code) * {None: 2, Route.IN_BANDS: 12, Route.ABREAST: 7}.get(route, 4)
 

@@ -24,8 +24,7 @@ MAX_WORKSPACE = 1 << 29
 
 _MAX_WHOLE = 1000
 _SMALL_WORK = 256
-_COMPILE_COST = 2e6  # Nanoseconds, and so many more for each instruction:
-_COMPILE_COST_EACH = 8e4
+_COMPILE_COST = 2e6  # Nanoseconds, beside those for the code.
 _NEGLIGIBLE = 1e-3  # The share of a run below which a step is never worth its compile.
 
 _compiled = WeakValueDictionary[compiler.Code, compiler.MachineCode]()
@@ -90,7 +89,7 @@ class Program:
                 self._codes.append(code)
                 length += lengths[code]
         saved = sum(assembly.savings[code] for code in self._codes) + 1
-        runs = (_COMPILE_COST + _COMPILE_COST_EACH * length) / saved
+        runs = (_COMPILE_COST + sum(map(compiler.time_to_compile, self._codes))) / saved
         self._patience = runs - 10  # Ten are sure to come.
 
     def _link(self, codes: Iterable[compiler.Code]) -> list[compiler.Code]:

@@ -235,3 +235,16 @@ def test_trust_constr_needs_no_dense_matrix():
         lambda x: np.sum((x - target) ** 2), np.zeros(n), method="trust-constr", constraints=rises
     )
     assert result.success and result.x == pytest.approx(0.25 + target / 2, abs=1e-6)
+
+
+def test_many_peaks_have_the_errors_that_scipy_finds():
+    random, t = np.random.default_rng(0), np.linspace(0, 45, 900)
+
+    def peaks(t, *p):
+        return sum(p[i] / (1 + ((t - p[i + 1]) / p[i + 2]) ** 2) for i in range(0, 45, 3)) + p[-1]
+
+    truth = [*np.column_stack([np.ones(15), np.linspace(2, 43, 15), np.ones(15)]).ravel(), 0.5]
+    y, p0 = peaks(t, *truth) + random.normal(0, 0.02, len(t)), truth + random.normal(0, 0.05, 46)
+    ours, theirs = tw.curve_fit(peaks, t, y, p0), optimize.curve_fit(peaks, t, y, p0, ftol=1e-14)
+    np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-6)
+    np.testing.assert_allclose(ours[1], theirs[1], atol=1e-4 * theirs[1].max())

@@ -114,6 +114,30 @@ def tables(m: int) -> Iterator[Case]:
         yield from learners(f"{m:,}{layout}", X, response, is_plain=not layout)
 
 
+def spectra(m: int) -> Iterator[Case]:
+    random, t = np.random.default_rng(m), np.linspace(0, 60, m)
+    truth = np.column_stack([random.uniform(1, 2, 20), np.linspace(2, 58, 20), np.ones(20)]).ravel()
+
+    def in_a_loop(t: Any, *p: Any) -> Any:
+        return sum(a / (1 + ((t - c) / w) ** 2) for a, c, w in zip(p[::3], p[1::3], p[2::3]))
+
+    def in_arrays(t: Any, *p: Any) -> Any:
+        a, c, w = np.reshape(p, (-1, 3)).T
+        return np.sum(a / (1 + ((t[:, None] - c) / w) ** 2), axis=1)
+
+    if 1000 <= m <= 100_000:
+        y, p0 = in_a_loop(t, *truth) + random.normal(0, 0.05, m), truth + random.normal(0, 0.05, 60)
+        for form, model in (("a loop", in_a_loop), ("arrays", in_arrays)):
+            yield Case(
+                f"`curve_fit`, 20 peaks in {form}",
+                f"{m:,}",
+                partial(tw.curve_fit, model, t, y, p0),
+                {"SciPy": partial(optimize.curve_fit, model, t, y, p0)},
+                lambda found: np.log(np.sum((in_a_loop(t, *found[0]) - y) ** 2)),
+                1e-6,
+            )
+
+
 def trimmed(m: int) -> Iterator[Case]:
     random = np.random.default_rng(m)
     X = random.normal(size=(m, 3))
@@ -190,6 +214,6 @@ def completion(m: int) -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    for group in (fits, tables, trimmed, completion):
+    for group in (fits, spectra, tables, trimmed, completion):
         for m in SIZES:
             yield from group(m)

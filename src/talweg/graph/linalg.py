@@ -11,8 +11,13 @@ from talweg.graph.node import Node, Op, Shape, Unsupported
 
 
 def is_for_blas(rows: int, inner: int, columns: int) -> bool:
-    """Whether a product is thick enough for BLAS. The rest are sums in a fused loop."""
-    return min(rows, inner, columns) >= 6
+    """Whether a product gets a call of its own. The rest are sums in a fused loop.
+
+    That is quicker for a vector or a tiny product, and streams a thin one past the caches once.
+    """
+    thinnest, work = min(rows, inner, columns), rows * inner * columns
+    is_streamed = thinnest <= 3 and work > thinnest << 24
+    return thinnest >= 6 or (thinnest >= 2 and work >= 2000 and not is_streamed)
 
 
 def matmul(a: Node, b: Node) -> Node:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import derivatives
+from talweg.graph.columns import transposed_jacobian
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, rounded_off
 from talweg.graph.movement import reshape
 from talweg.graph.node import CONSTANT, Node, Unsupported
@@ -86,6 +87,13 @@ class Translation:
                 outputs = rounded_off(self._y, kinks, settings), measures
                 self._smoothed = self._of(outputs[0]), self._of(outputs[1])
         return *self._smoothed, [kink.gap.size for kink in kinks]
+
+    @cached_property
+    def columns(self) -> "Translation | None":
+        """The function whose values are the columns of the Jacobian, if they are cheap together."""
+        with self._lock, _without_collections():
+            rows = transposed_jacobian(self._y, self.replay.x)
+            return None if rows is None else self._of(rows)
 
     def _of(self, y: Node) -> "Translation":
         twin = copy(self)

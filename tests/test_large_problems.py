@@ -237,12 +237,34 @@ def test_trust_constr_needs_no_dense_matrix():
     assert result.success and result.x == pytest.approx(0.25 + target / 2, abs=1e-6)
 
 
-def test_many_peaks_have_the_errors_that_scipy_finds():
+def peaks_in_a_loop(t, *p):
+    return sum(p[i] / (1 + ((t - p[i + 1]) / p[i + 2]) ** 2) for i in range(0, 45, 3)) + p[-1]
+
+
+def peaks_in_columns(t, *p):
+    a, c, w = np.reshape(p[:-1], (-1, 3)).T
+    return np.sum(a / (1 + ((t[:, None] - c) / w) ** 2), axis=1) + p[-1]
+
+
+def peaks_in_rows(t, *p):
+    a, c, w = np.reshape(p[:-1], (-1, 3)).T[:, :, None]
+    return np.sum(a * w**2 / (w**2 + (t - c) ** 2), axis=0) + p[-1]
+
+
+def smeared_peaks(t, *p):
+    sharp = peaks_in_a_loop(t, *p)
+    return (sharp + np.roll(sharp, 7)) / 2
+
+
+def centred_peaks(t, *p):
+    return peaks_in_a_loop(t, *p) - np.mean(peaks_in_columns(t, *p)) / 2
+
+
+@pytest.mark.parametrize(
+    "peaks", [peaks_in_a_loop, peaks_in_columns, peaks_in_rows, smeared_peaks, centred_peaks]
+)
+def test_many_peaks_have_the_errors_that_scipy_finds(peaks):
     random, t = np.random.default_rng(0), np.linspace(0, 45, 900)
-
-    def peaks(t, *p):
-        return sum(p[i] / (1 + ((t - p[i + 1]) / p[i + 2]) ** 2) for i in range(0, 45, 3)) + p[-1]
-
     truth = [*np.column_stack([np.ones(15), np.linspace(2, 43, 15), np.ones(15)]).ravel(), 0.5]
     y, p0 = peaks(t, *truth) + random.normal(0, 0.02, len(t)), truth + random.normal(0, 0.05, 46)
     ours, theirs = tw.curve_fit(peaks, t, y, p0), optimize.curve_fit(peaks, t, y, p0, ftol=1e-14)

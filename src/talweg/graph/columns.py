@@ -4,13 +4,11 @@ import numpy as np
 
 from talweg.graph.derivatives import jacobian_times
 from talweg.graph.elementwise import chain
-from talweg.graph.movement import ASSEMBLE, VIEW, Part, Place, assemble, broadcast_to, view
+from talweg.graph.movement import ASSEMBLE, VIEW, Part, assemble, broadcast_to, view
 from talweg.graph.node import Node, ancestors
 
 Columns = dict[int, Node]
 """The derivative by each element of x that a node depends on. Each broadcasts to its shape."""
-
-_MOST_WORK = 1_000_000  # Nodes times variables.
 
 
 def dependents(outputs: list[Node], x: Node) -> list[Node]:
@@ -44,22 +42,6 @@ def columns(outputs: list[Node], x: Node) -> list[Columns]:
         else:
             known[node] = _of_elementwise(node, operands)
     return [known.get(y, {}) for y in outputs]
-
-
-def transposed_jacobian(y: Node, x: Node) -> Node | None:
-    """Return the columns for the vector y as rows, if one sweep is far cheaper than one for each.
-
-    That is so where the variables are taken one by one, as in a sum of many peaks.
-    """
-    order = dependents([y], x)[1:]
-    is_plain = all(node.op.elementwise or node.op is VIEW for node in order)
-    if not is_plain or len(order) * x.size > _MOST_WORK:
-        return None
-    if any(x in node.operands and node.size > 1 for node in order):
-        return None
-    own = columns([y], x)[0]
-    parts = [Part(broadcast_to(own[j], y.shape), Place(j * y.size, (1,))) for j in own]
-    return assemble((x.size * y.size,), parts)
 
 
 def _of_variables(node: Node) -> Columns:

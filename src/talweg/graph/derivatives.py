@@ -3,13 +3,20 @@
 Only the reverse sweep reads the rules. Forward mode and higher orders are sweeps over sweeps.
 """
 
+from collections.abc import Callable
+
 from talweg.graph.elementwise import chain
 from talweg.graph.movement import ASSEMBLE, Part, Place, assemble, strides_of, sum_to, view
 from talweg.graph.node import Node, ancestors
 
 
-def times_jacobian(y: Node, x: Node, weights: Node) -> Node:
-    """Return `weights @ dy/dx`, shaped like x. `weights` is shaped like y."""
+def times_jacobian(
+    y: Node, x: Node, weights: Node, stops_at: Callable[[Node, int, Node], bool] | None = None
+) -> Node:
+    """Return `weights @ dy/dx`, shaped like x. `weights` is shaped like y.
+
+    `stops_at(node, position, cotangent)` may keep the sweep from going on to an operand.
+    """
     order = ancestors([y])
     active = {x}
     for node in order:
@@ -32,7 +39,9 @@ def times_jacobian(y: Node, x: Node, weights: Node) -> Node:
         if node is x or node not in active or (cotangent := collect(node)) is None:
             continue
         for position, operand in enumerate(node.operands):
-            if operand in active and (share := _pull_back(node, position, cotangent)) is not None:
+            if operand not in active or (stops_at and stops_at(node, position, cotangent)):
+                continue
+            if (share := _pull_back(node, position, cotangent)) is not None:
                 if isinstance(share, Part):
                     parts.setdefault(operand, []).append(share)
                 else:
@@ -45,17 +54,22 @@ def _pull_back(node: Node, position: int, cotangent: Node) -> Node | Part | None
     op, operand = node.op, node.operands[position]
     if op is ASSEMBLE:
         return view(cotangent, operand.shape, node.detail[position])
+    if op.elementwise:
+        share = unsummed(node, position, cotangent)
+        return None if share is None else sum_to(share, operand.shape)
     rule = op.rules[position] if position < len(op.rules) else None
-    if rule is None:
+    return None if rule is None else rule(node, cotangent)
+
+
+def unsummed(node: Node, position: int, cotangent: Node) -> Node | None:
+    """Return an elementwise node's share for an operand, before any broadcasting is undone."""
+    rules = node.op.rules
+    if position >= len(rules) or (rule := rules[position]) is None:
         return None
-    if not op.elementwise:
-        return rule(node, cotangent)
-    partial = rule(*node.operands[: len(op.rules)], node)
+    partial = rule(*node.operands[: len(rules)], node)
     if type(partial) is Node:
-        cotangent = chain(cotangent, partial)
-    elif partial != 1:
-        cotangent = chain(cotangent, node.graph.constant(partial))
-    return sum_to(cotangent, operand.shape)
+        return chain(cotangent, partial)
+    return cotangent if partial == 1 else chain(cotangent, node.graph.constant(partial))
 
 
 def gradient(y: Node, x: Node) -> Node:

@@ -5,7 +5,6 @@ To kernels and to the verdict it is the scalar r·r, which also answers the `SQU
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +12,14 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import BlackBox, dense, is_compact
-from talweg.problem.evaluator import SQUARES, SQUARES_IN_BASIS, VALUES, Evaluator
+from talweg.problem.evaluator import SQUARES, SQUARES_IN_BASIS, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.general_tapes import RowAxes, SquaresPath, kept_path, sampled_path
 from talweg.problem.objective import Objective
 from talweg.problem.path import Path
 from talweg.problem.squares_box import SquaresBox
 from talweg.problem.stencils import CENTRAL, derivative_along
-from talweg.trace.tape import Untraceable
+from talweg.problem.tall_jacobian import tall_jacobian
 
 
 class SquaresEvaluator(Evaluator):
@@ -112,7 +111,7 @@ class SquaresEvaluator(Evaluator):
             self._stored = (b"", None)
             if self._paths and not self.residual_count:
                 rows = self._traced_rows = self._traced_rows or Evaluator(self.residuals, x, None)
-                self._stored = point, (rows.values(x), _exact_jacobian(rows, x))
+                self._stored = point, (rows.values(x), tall_jacobian(rows, x))
             else:
                 self._stored = point, (self.blackbox.values(x), self.blackbox.linearize(x))
         return self._stored[1]
@@ -131,15 +130,6 @@ class SquaresEvaluator(Evaluator):
             sums[:n, :n], sums[:n, n], sums[n] = np.triu(J.T @ J), r @ J, 0.0
             sums[n, n] = value = float(r @ r)
         return value
-
-
-def _exact_jacobian(rows: Evaluator, x: Floats) -> Floats:
-    if rows.objective.traced and (columns := rows.path.translation.columns) is not None:
-        path, out = rows.path.with_output(columns, np.empty(1)), np.empty((len(x), rows.size))
-        with suppress(Untraceable):
-            if path.binding(VALUES)(x, x, out.ravel()) is not None:
-                return out.T
-    return rows.jacobian(x)
 
 
 def squares_of(residuals: Function) -> Function:

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import derivatives
-from talweg.graph.columns import transposed_jacobian
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, rounded_off
 from talweg.graph.movement import reshape
 from talweg.graph.node import CONSTANT, Node, Unsupported
+from talweg.graph.rowwise import rowwise_factors
 from talweg.graph.squares import Squares, find_squares, products
 from talweg.native.program import Program
 from talweg.problem.function import Function
@@ -89,11 +89,11 @@ class Translation:
         return *self._smoothed, [kink.gap.size for kink in kinks]
 
     @cached_property
-    def columns(self) -> "Translation | None":
-        """The function whose values are the columns of the Jacobian, if they are cheap together."""
+    def rowwise(self) -> "list[Translation] | None":
+        """The functions that give the two `rowwise_factors` of the Jacobian, if there are any."""
         with self._lock, _without_collections():
-            rows = transposed_jacobian(self._y, self.replay.x)
-            return None if rows is None else self._of(rows)
+            factors = rowwise_factors(self._y, self.replay.x)
+            return None if factors is None else [self._of(factor) for factor in factors]
 
     def _of(self, y: Node) -> "Translation":
         twin = copy(self)

@@ -20,15 +20,18 @@ def evaluator_of(fun, x, args=(), vector=False):
     return Evaluator(Function(fun, layout, args, vector=vector), flat, trace=True), flat
 
 
-def slope(function, x, direction, allowed):
+def slope(function, x, direction, allowed, steps=STEPS):
     """Return the derivative along `direction`, with an error estimated at less than `allowed`.
 
     A central difference of the fourth order is accepted if the next at another step agrees with
     it, and if the fourth difference shows no kink or jump among its five points.
     """
     middle, estimates = np.asarray(function(x)), []
-    for step in STEPS * (abs(x) @ abs(direction) or 1.0) / (direction @ direction):
-        a, b, c, d = (np.asarray(function(x + k * step * direction)) for k in (-2, -1, 1, 2))
+    for step in steps * (abs(x) @ abs(direction) or 1.0) / (direction @ direction):
+        try:
+            a, b, c, d = (np.asarray(function(x + k * step * direction)) for k in (-2, -1, 1, 2))
+        except ValueError:  # So far out, a mask selects another number of elements.
+            continue
         roughness = np.max(abs(a - 4 * b + 6 * middle - 4 * c + d)) / (12 * step)
         if roughness <= allowed:
             estimate = (8 * (c - b) - (d - a)) / (12 * step)
@@ -48,6 +51,9 @@ def assert_gradient(ours, function, x, tolerance=1e-6):
     allowed = tolerance * np.max(abs(ours), initial=1e-3 * abs(function(x)) + 1e-9)
     directions = np.eye(len(x)) if len(x) <= MOST_DIRECTIONS else _directions(4, len(x))
     reference = [slope(function, x, direction, allowed / 4) for direction in directions]
+    for i in np.flatnonzero(abs(directions @ ours - reference) > allowed):
+        # Kinks that lie close together on both sides of x can pass for a smooth slope.
+        reference[i] = slope(function, x, directions[i], allowed / 4, STEPS[-2:])
     np.testing.assert_allclose(directions @ ours, reference, rtol=0, atol=allowed)
 
 

@@ -470,3 +470,15 @@ def test_the_search_for_a_start_stays_within_the_bounds():
 
     found = tw.fit(wave, t, 2 * np.sin(3 * t - 2), bounds={"phase": (-np.pi, np.pi)})
     assert found.x == pytest.approx([2, 3, -2]) and np.abs(seen).max() <= np.pi
+
+
+@pytest.mark.parametrize("points", [5, 10_001, 300_000])
+@pytest.mark.parametrize("level", [0.1, 0.95, 0.999999])
+def test_intervals_reach_as_far_as_students_t(points, level):
+    from scipy import stats
+
+    x = np.linspace(1, 2, points)
+    found = tw.fit(lambda x, a: a * x, x, np.cos(points * x), [1])
+    low, high = found.intervals(level)["a"]
+    reach = stats.t.ppf((1 + level) / 2, points - 1) * found.errors["a"]
+    assert (high - low) / 2 == pytest.approx(reach, rel=1e-10)

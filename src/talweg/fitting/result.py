@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from html import escape
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -170,12 +171,9 @@ class Fit:
 
     def _quantile(self, level: float) -> float:
         """Return how many standard errors an interval reaches, by Student's t unless known."""
-        from scipy.special import ndtri, stdtrit
-
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-        tail = (1 + level) / 2
-        return float(ndtri(tail) if self.task.absolute_sigma else stdtrit(max(self.dof, 1), tail))
+        return _student(math.inf if self.task.absolute_sigma else max(self.dof, 1), (1 + level) / 2)
 
     def _predictors(self, x: Any) -> Any:
         if x is None:
@@ -193,6 +191,21 @@ class Fit:
         if values.ndim:
             return values
         return np.full(self.task.data.y.shape if x is self.task.data.x else np.shape(x), values)
+
+
+def _student(dof: float, share: float) -> float:
+    """Return a quantile of Student's t. Importing SciPy's takes longer than a large fit does."""
+    if dof < 10_000 or share == 1:
+        from scipy.special import stdtrit
+
+        return float(stdtrit(dof, share))
+    z = NormalDist().inv_cdf(share)  # Fisher's expansion in 1/dof is now exact but for rounding.
+    terms = (
+        (z**2 + 1) / 4,
+        (5 * z**4 + 16 * z**2 + 3) / 96,
+        (3 * z**6 + 19 * z**4 + 17 * z**2 - 15) / 384,
+    )
+    return z * (1 + sum(term / dof**power for power, term in enumerate(terms, 1)))
 
 
 def _variation(data: Data) -> float:

@@ -9,6 +9,7 @@ from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 
 _POLICIES = ("raise", "omit")
+_BLOCK = 1 << 16
 _BAND = 64  # Columns of a matrix that are compared with its rows while both are in the cache.
 
 
@@ -42,6 +43,21 @@ class Data(NamedTuple):
         if self.whitener is not None:
             return self.whitener @ misfits.ravel()
         return (misfits if self.weights is None else misfits * self.weights).ravel()
+
+    def variation(self) -> float:
+        """Return the chi-square of the best constant."""
+        if self.whitener is not None:
+            y, ones = self.weigh(self.y), self.whitener.sum(axis=1)
+            return float(np.sum((y - ones * (ones @ y) / (ones @ ones)) ** 2))
+        y = self.y.reshape(-1)
+        weights = (
+            np.broadcast_to(1.0, y.shape) if self.weights is None else self.weights.reshape(-1)
+        )
+        # In blocks, so that huge data are not copied.
+        blocks = [(y[i : i + _BLOCK], weights[i : i + _BLOCK]) for i in range(0, len(y), _BLOCK)]
+        shift = sum(((y_i - y[0]) * w**2).sum() for y_i, w in blocks)
+        mean = y[0] + shift / sum((w**2).sum() for _, w in blocks)
+        return float(sum((((y_i - mean) * w) ** 2).sum() for y_i, w in blocks))
 
 
 def read_data(xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None) -> Data:

@@ -12,7 +12,7 @@ import numpy as np
 
 from talweg.fitting import report
 from talweg.fitting.columns import find_column, stack_columns
-from talweg.fitting.data import Data, as_floats
+from talweg.fitting.data import as_floats
 from talweg.fitting.formulas import Labels
 from talweg.fitting.solving import parts_of
 from talweg.fitting.task import Solution, Task
@@ -20,7 +20,6 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 
-_BLOCK = 1 << 16
 _MAX_COPIED = 1_000_000
 """Points. Up to so many, a fit keeps a copy of its data, which the user is then free to change."""
 
@@ -74,7 +73,7 @@ class Fit:
 
     @cached_property
     def r_squared(self) -> float:
-        variation = _variation(self.task.data)
+        variation = self.task.data.variation()
         return 1 - self.chi_square / variation if variation else math.nan
 
     @property
@@ -206,17 +205,3 @@ def _student(dof: float, share: float) -> float:
         (3 * z**6 + 19 * z**4 + 17 * z**2 - 15) / 384,
     )
     return z * (1 + sum(term / dof**power for power, term in enumerate(terms, 1)))
-
-
-def _variation(data: Data) -> float:
-    """Return the chi-square of the best constant."""
-    if data.whitener is not None:
-        y, ones = data.weigh(data.y), data.whitener.sum(axis=1)
-        return float(np.sum((y - ones * (ones @ y) / (ones @ ones)) ** 2))
-    y = data.y.reshape(-1)
-    weights = np.broadcast_to(1.0, y.shape) if data.weights is None else data.weights.reshape(-1)
-    # In blocks, so that huge data are not copied.
-    blocks = [(y[i : i + _BLOCK], weights[i : i + _BLOCK]) for i in range(0, len(y), _BLOCK)]
-    shift = sum(np.sum((y_i - y[0]) * w**2) for y_i, w in blocks)
-    mean = y[0] + shift / sum(np.sum(w**2) for _, w in blocks)
-    return float(sum(np.sum(((y_i - mean) * w) ** 2) for y_i, w in blocks))

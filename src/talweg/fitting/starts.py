@@ -141,8 +141,9 @@ class _Search:
         level = self.evaluator.value(p) * 1.01 + self.zero  # A very quick one fits rounding too.
         for j in np.flatnonzero(self.is_open).tolist():
             for alias in aliases(p, j, x):
-                is_inside = self.box is None or np.array_equal(alias, np.clip(alias, *self.box))
-                for value, q in self.rank([alias] * is_inside, _FULLY):
+                if self.box is not None and (alias != np.clip(alias, *self.box)).any():
+                    continue
+                for value, q in self.rank([alias], _FULLY):
                     has_stayed = abs(q[j] - alias[j]) < 1e-3 * min(abs(q[j] - p[j]), abs(q[j]))
                     if value <= level and has_stayed:
                         p = self.plainest([(value, q)])

@@ -121,14 +121,12 @@ def _misfit(task: Task, p: Floats, dof: float) -> tuple[float, float, float]:
     The last is 1 for white noise, and more if neighbours miss alike. Each shows some missed signal
     that the others hide.
     """
-    data, y = task.data, task.data.y
+    data = task.data
     r = data.weigh(task.misfits(p))
-    weights = np.ones(y.size) if data.weights is None else data.weights.ravel() ** 2
-    deviations = data.weigh(y - weights @ y.ravel() / weights.sum())
     for x in list(numeric_parts(data.x).values())[:1]:
         if x.shape[-1:] == r.shape:
             r = r[x.reshape(-1, len(r))[0].argsort()]
     squares, steps = float(r @ r), r[1:] - r[:-1]
-    variation, roughness = float(deviations @ deviations), float(steps @ steps)
+    variation, roughness = data.variation(), float(steps @ steps)
     share = squares / variation if variation else math.inf
     return share, squares / dof, 2 * squares / roughness if roughness else 1.0

@@ -322,3 +322,17 @@ def test_a_small_wave_on_a_slope_is_searched_for_in_each_data_set():
     rates = random.uniform(2, 12, (15, 1))
     fits = tw.fit_many(model, t, model(t, 0.5, rates, 2) + random.normal(0, 0.05, (15, 80)))
     np.testing.assert_allclose(fits.x[:, 1], rates[:, 0], rtol=0.01)
+
+
+def test_many_lengths_are_probed_within_the_bounds(monkeypatch):
+    from talweg.problem import separability
+
+    points, probe = [], separability._possible_kinds
+
+    def spy(function, rows, x):
+        points.append(x)
+        return probe(function, rows, x)
+
+    monkeypatch.setattr(separability, "_possible_kinds", spy)
+    assert tw.fit_many(decay, *ragged(decay), [2.1, 1, 0.5], bounds={"a": (0, 2.1)}).success.all()
+    assert np.max(points, axis=0)[0] <= 2.1

@@ -136,7 +136,8 @@ class Fits(Batch):
         x, y = function.args[:2]
         is_whole = np.isfinite(y) & np.isfinite(x).reshape(-1, len(y)).all(axis=0)
         example, p = Data(x[..., is_whole], y[is_whole]), np.nan_to_num(p, nan=1.0)
-        if is_whole.any() and is_pointwise(self.task.model, example, function.layout, None, p):
+        model, layout = self.task.model, function.layout
+        if is_whole.any() and is_pointwise(model, example, layout, function.box, p):
             items = zip(*(rows.items() for rows in self.function.args))
             padded = zip(*(pad(Data(*own))[:3] for own in items))
             self.function = replace(self.function, args=tuple(map(Rows.of_items, padded)))

@@ -222,7 +222,7 @@ for fun, _, n, args in t.LARGE.values():
 
 def test_an_evaluation_allocates_nothing_and_data_are_not_copied():
     evaluator, x = evaluator_of(logistic, np.zeros(37), (X,))
-    evaluator.specialise()
+    evaluator.compile()
     out = np.empty(37)
     evaluator.value_and_gradient(x, out)
     tracemalloc.start()

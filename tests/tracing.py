@@ -84,7 +84,7 @@ def check(fun, x, args=(), second_order=True, compiled=False, tolerance=1e-6):
         allowed = tolerance * max(abs(product).max(), abs(ours).max() + 1e-6)
         np.testing.assert_allclose(product, slope(gradient, x, v, allowed / 4), 0, allowed)
     if compiled:
-        evaluator.specialise()
+        evaluator.compile()
         assert np.array_equal(gradient(x), ours)
         assert evaluator.value_and_gradient(x, ours) == value
     return evaluator

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import broadcast_to
+from talweg.graph.movement import ASSEMBLE, VIEW, broadcast_to, view
 from talweg.graph.node import CONSTANT, UFUNCS, Node, Op, Operand
 
 Rule = Callable[..., Any] | None
@@ -40,7 +40,7 @@ def primitive(
         if constants == len(operands):
             with np.errstate(all="ignore"):
                 return graph.constant(float(function(*(a.detail for a in operands))), shape)
-        if constants and simplify is not None and (simpler := simplify(*operands)) is not None:
+        if simplify is not None and (simpler := simplify(*operands)) is not None:
             return broadcast_to(simpler, shape)
         if value is not None:
             operands = (*operands, value(*operands))
@@ -67,8 +67,49 @@ def _without(neutral: float) -> Callable[[Node, Node], Node | None]:
     return lambda a, b: b if _is(a, neutral) else a if _is(b, neutral) else None
 
 
+def plus_zero(x: Node) -> Node:
+    """Return x + 0.0, which turns -0.0 into 0.0. Written so, it would be simplified away."""
+    return x - x.graph.constant(-0.0)
+
+
+def _simpler_product(a: Node, b: Node) -> Node | None:
+    return _simpler_square(a) if a is b else _without(1)(a, b)
+
+
+def _simpler_square(x: Node) -> Node | None:
+    """Let a square undo a magnitude, whose kink at zero would hide the square's curvature."""
+    if x.op.name == "absolute":
+        return np.square(x.operands[0])
+    if x.op.name == "hypot":
+        return np.square(x.operands[0]) + np.square(x.operands[1])
+    if x.op.name == "sqrt" and _is_sum_of_squares(x.operands[0]):
+        return x.operands[0]
+    if x.op is VIEW and x.size >= x.operands[0].size:
+        inner = _simpler_square(x.operands[0])
+        return inner and view(inner, x.shape, x.detail)
+    return None
+
+
+def _is_sum_of_squares(x: Node) -> bool:
+    """Whether x is one, or a mean of them, and so is never negative."""
+    waiting, seen = [x], set[Node]()
+    while waiting:
+        node = waiting.pop()
+        name, operands = node.op.name, node.operands
+        if node in seen or name == "square" or (name == "multiply" and operands[0] is operands[1]):
+            continue
+        if node.op in (VIEW, ASSEMBLE) or name in ("add", "divide"):
+            seen.add(node)
+            waiting += operands
+        elif not (node.op is CONSTANT and node.detail > 0):
+            return False
+    return True
+
+
 def _simpler_chain(a: Node, b: Node) -> Node | None:
     factor, other = (a, b) if a.op is CONSTANT else (b, a)
+    if factor.op is not CONSTANT:
+        return None
     if factor.detail == 0:
         return factor
     if factor.detail == -1:
@@ -80,6 +121,8 @@ def _simpler_power(a: Node, b: Node) -> Node | None:
     exponent = b.detail
     if b.op is not CONSTANT or not is_simple_exponent(exponent):
         return None
+    if exponent == -0.5:
+        return plus_zero(np.sqrt(1 / plus_zero(a)))
     if exponent < 0:
         return (1 / a) ** -exponent
     if exponent == 0.5:
@@ -120,9 +163,9 @@ primitive(
     np.subtract,
     lambda a, b, out: 1,
     lambda a, b, out: -1,
-    simplify=lambda a, b: a if _is(b, 0) else None,
+    simplify=lambda a, b: a if _is(b, 0) and math.copysign(1, b.detail) > 0 else None,
 )
-primitive(np.multiply, lambda a, b, out: b, lambda a, b, out: a, simplify=_without(1))
+primitive(np.multiply, lambda a, b, out: b, lambda a, b, out: a, simplify=_simpler_product)
 primitive(
     np.divide,
     lambda a, b, out: 1 / b,
@@ -130,7 +173,7 @@ primitive(
     simplify=lambda a, b: a if _is(b, 1) else None,
 )
 primitive(np.negative, lambda x, out: -1)
-primitive(np.square, lambda x, out: x + x)
+primitive(np.square, lambda x, out: x + x, simplify=_simpler_square)
 primitive(np.sqrt, lambda x, out: 0.5 / out)
 primitive(np.cbrt, lambda x, out: 1 / (3 * out**2))
 primitive(
@@ -212,7 +255,7 @@ chain: Callable[..., Node] = primitive(
 """The product of the chain rule, in which zero times anything is zero.
 
 So a NaN in the branch that `where` did not take never reaches the gradient, and `sqrt(x**2)`
-has the subgradient 0 at its tip.
+has the subgradient 0 at its tip. Where 0 * inf has another limit, see `graph.edges`.
 """
 
 logistic: Callable[..., Node] = primitive(

@@ -147,6 +147,16 @@ def sum_to(a: Node, shape: Shape) -> Node:
     return assemble(shape, [Part(a, spread(strides_of(shape), a.shape))])
 
 
+def give_way(where: Node) -> None:
+    """Leave to the real function all points at which some element of `where` is not zero.
+
+    What does not vary is the same at every point, so the check of the trace has seen it.
+    """
+    if where.varies:
+        where.graph.failures.append(failure := sum_to(where, ()))
+        where.graph.edge_cases.add(failure)
+
+
 def max_to(a: Node, shape: Shape) -> Node:
     """Like `sum_to`, with the maximum in place of the sum."""
     if a.size == math.prod(shape):

@@ -112,6 +112,8 @@ class Graph:
         self.literals: list[np.ndarray] = []
         self.failures: list[Node] = []
         """Scalars that are 0 wherever the graph describes the function that it came from."""
+        self.edge_cases: set[Node] = set()
+        """Those of the `failures` that are no branch, but a rule that gives way at an edge."""
 
     def make(self, op: Op, operands: tuple[Node, ...], shape: Shape, detail: Any = None) -> Node:
         key = (op, operands, shape, detail)

@@ -2,29 +2,31 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import special as sp
 
-from talweg.graph.elementwise import chain, composed, logistic, primitive, where
+from talweg.graph.elementwise import chain, composed, logistic, plus_zero, primitive, where
 from talweg.graph.node import Node
 
+Partial = Callable[..., Node]
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_2PI = math.sqrt(2 * math.pi)
 hurwitz_zeta = sp._ufuncs._zeta
 """The ufunc behind `scipy.special.zeta(s, q)`."""
 
 
-def _by_order(ufunc: np.ufunc, position: int = 0, is_shape: bool = False) -> Callable[..., Node]:
+def _by_order(ufunc: np.ufunc, scale: Callable[[Node], Any], position: int = 0) -> Partial:
     """Return the partial derivative with respect to an order or a shape, which has no closed form.
 
-    A central difference of the eighth order gives it to about 11 digits, since the function is
-    analytic there and its scale is known.
+    A central difference of the eighth order gives it to about 11 digits. The function is analytic
+    within `scale(order)`, so the stencil stays far inside its domain.
     """
 
     def partial(*operands: Node) -> Node:
         before, a, after = operands[:position], operands[position], operands[position + 1 : -1]
-        h = 0.002 * (a / np.sqrt(1 + a) if is_shape else 1.0)
+        h = np.exp2(np.floor(np.log2(scale(a)) - 8.5))  # A power of two, so that a + h is exact.
         rises = [
             ufunc(*before, a + k * h, *after) - ufunc(*before, a - k * h, *after)
             for k in (1, 2, 3, 4)
@@ -34,36 +36,110 @@ def _by_order(ufunc: np.ufunc, position: int = 0, is_shape: bool = False) -> Cal
     return partial
 
 
+def _by_shape(ufunc: np.ufunc, position: int = 0) -> Partial:
+    """A shape a has a pole at zero, and a large one acts over distances of sqrt(a)."""
+    return _by_order(ufunc, lambda a: a / np.sqrt(1 + a), position)
+
+
+def _bessel(ufunc: np.ufunc, slope: Partial) -> None:
+    by_order = _by_order(ufunc, lambda v: 1.0)
+    # At x = 0 it is constant in positive orders, and the stencil may reach infinite ones.
+    primitive(ufunc, lambda v, x, out: where(np.equal(x, 0), 0.0, by_order(v, x, out)), slope)
+
+
+def from_log(log: Node) -> Node:
+    """Return exp(log), with its derivatives where a term xlogy(a, y) of that sum has y = 0.
+
+    They are zero there unless a is 1 or 2. In that case y**a is taken out as a factor.
+    """
+    factors = []
+
+    def rest_of(node: Node) -> Node:
+        name, operands = node.op.name, node.operands
+        if name in ("add", "subtract"):
+            first = rest_of(operands[0])
+            return first + rest_of(operands[1]) if name == "add" else first - operands[1]
+        if name not in ("xlogy", "xlog1py") or not operands[1].varies:
+            return node
+        a, y = operands[0], operands[1] + (name == "xlog1py")
+        is_factor = np.equal(y, 0) * np.equal(abs(a - 1.5), 0.5)
+        factors.append(where(is_factor, where(a > 1, y * y, y), 1.0))
+        return where(is_factor, 0.0, node)
+
+    exponential = np.exp(rest_of(log))
+    return math.prod(factors, start=exponential)
+
+
 def _gamma_density(a: Node, x: Node) -> Node:
-    return np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
+    return from_log(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
 
 
 def _beta_density(a: Node, b: Node, x: Node) -> Node:
-    return np.exp(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b))
+    return from_log(sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b))
 
 
 def log_student_density(df: Node, t: Node) -> Node:
     scaling = np.log(sp.poch(df / 2, 0.5)) - np.log(df * math.pi) / 2
-    return scaling - (df + 1) / 2 * np.log1p(t * t / df)
+    finite = scaling - (df + 1) / 2 * np.log1p(t * t / df)
+    return where(df < math.inf, finite, -t * t / 2 - math.log(_ROOT_2PI))
+
+
+def _far_slope(u: Node) -> Node:
+    """Return u + 3u² + 15u³..., to rounding for |u| < 1 / (2 * 60²).
+
+    The slopes of erfcx and of Dawson's integral are differences that cancel to this in the tails.
+    """
+    return u * (1 + 3 * u * (1 + 5 * u * (1 + 7 * u * (1 + 9 * u))))
 
 
 def _erfcx_slope(x: Node, out: Node) -> Node:
-    # 2 x erfcx(x) cancels the constant in the far tail, where the asymptotic series takes over.
-    u = 0.5 / (x * x)
-    series = -u * (1 - 3 * u * (1 - 5 * u * (1 - 7 * u * (1 - 9 * u))))
-    return where(x > 60, _ERF_SLOPE * series, 2 * x * out - _ERF_SLOPE)
+    return where(x > 60, _ERF_SLOPE * _far_slope(-0.5 / (x * x)), 2 * x * out - _ERF_SLOPE)
 
 
-def _times_log(log: np.ufunc) -> Callable[[Node, Node], Node]:
-    return lambda x, y: where(np.isnan(y), y, chain(x, log(y)))
+def _dawson_slope(x: Node, out: Node) -> Node:
+    return where(abs(x) > 60, -_far_slope(0.5 / (x * x)), 1 - 2 * x * out)
+
+
+def _rgamma_slope(x: Node, out: Node) -> Node:
+    # By the reflection formula, which has no pole where 1 / gamma has its zeros.
+    reflected = sp.gamma(1 - x) * np.cos(math.pi * x) - sp.psi(1 - x) * out
+    return where(x < 0.5, reflected, -sp.psi(x) * out)
+
+
+def _times_log(ufunc: np.ufunc, log: np.ufunc, offset: float) -> None:
+    """Add x * log(offset + y), which is 0 for x = 0 and any y but NaN."""
+    primitive(
+        ufunc,
+        lambda x, y, out: log(y),
+        lambda x, y, out: chain(x, 1 / (offset + y)),
+        value=lambda x, y: where(np.equal(x, 0) * np.equal(y, y), 0.0, x * log(y)),
+    )
+
+
+def _log_ratio(x: Node, y: Node) -> Node:
+    """Return log(x / y), also where that ratio would overflow or underflow."""
+    is_huge, is_tiny = x > y * 2.0**1000, y > x * 2.0**1000
+    scale = where(is_huge, 2.0**-600, where(is_tiny, 2.0**600, 1.0))
+    return np.log(x * scale / (y / scale)) + (is_huge - is_tiny) * (1200 * math.log(2))
 
 
 def _relative_entropy(x: Node, y: Node) -> Node:
-    return where(np.minimum(x, y) < 0, math.inf, chain(x, np.log(x / y)))
+    edge = where(np.equal(x, 0) * (y >= 0), 0.0, math.inf)
+    return where(np.minimum(x, y) <= 0, edge, x * _log_ratio(x, y))
 
 
-def _box_cox(log: Node, power: Node) -> Node:
-    return log * sp.exprel(power * log)
+def _divergence(x: Node, y: Node) -> Node:
+    edge = where(np.equal(x, 0) * (y >= 0), y, math.inf)
+    return where(np.minimum(x, y) <= 0, edge, x * _log_ratio(x, y) - x + y)
+
+
+def _box_cox(ufunc: np.ufunc, log: np.ufunc, offset: float) -> None:
+    def by_power(x: Node, power: Node, out: Node) -> Node:
+        exponent = power * log(x)
+        inside = log(x) ** 2 * _exprel_slope(exponent, sp.exprel(exponent))
+        return where(exponent > -math.inf, inside, power**-2)
+
+    primitive(ufunc, lambda x, power, out: (offset + x) ** (power - 1), by_power)
 
 
 def _exprel_slope(x: Node, out: Node) -> Node:
@@ -77,21 +153,26 @@ primitive(sp.erfcx, _erfcx_slope)
 primitive(sp.erfi, lambda x, out: _ERF_SLOPE * np.exp(x * x))
 primitive(sp.erfinv, lambda x, out: np.exp(out * out) / _ERF_SLOPE)
 primitive(sp.erfcinv, lambda x, out: -np.exp(out * out) / _ERF_SLOPE)
-primitive(sp.dawsn, lambda x, out: 1 - 2 * x * out)
+primitive(sp.dawsn, _dawson_slope)
 primitive(sp.ndtr, lambda x, out: np.exp(-x * x / 2) / _ROOT_2PI)
 primitive(sp.log_ndtr, lambda x, out: 2 / (_ROOT_2PI * sp.erfcx(-x / math.sqrt(2))))
 primitive(sp.ndtri, lambda x, out: _ROOT_2PI * np.exp(out * out / 2))
 primitive(
     sp.stdtr,
-    _by_order(sp.stdtr, is_shape=True),
+    _by_shape(sp.stdtr),
     lambda df, t, out: np.exp(log_student_density(df, t)),
 )
 
 primitive(sp.gamma, lambda x, out: out * sp.psi(x))
+primitive(sp.rgamma, _rgamma_slope)
 primitive(sp.gammaln, lambda x, out: sp.psi(x))
 primitive(sp.loggamma, lambda x, out: sp.psi(x))
 primitive(sp.psi, lambda x, out: hurwitz_zeta(2.0, x))
-primitive(hurwitz_zeta, _by_order(hurwitz_zeta), lambda s, q, out: -s * hurwitz_zeta(s + 1, q))
+primitive(
+    hurwitz_zeta,
+    _by_order(hurwitz_zeta, lambda s: 1 - 1 / s),
+    lambda s, q, out: -s * hurwitz_zeta(s + 1, q),
+)
 primitive(
     sp.poch,
     lambda a, m, out: out * (sp.psi(a + m) - sp.psi(a)),
@@ -112,16 +193,12 @@ primitive(
     lambda n, k, out: out * (sp.psi(n + 1) - sp.psi(n - k + 1)),
     lambda n, k, out: out * (sp.psi(n - k + 1) - sp.psi(k + 1)),
 )
-primitive(
-    sp.gammainc, _by_order(sp.gammainc, is_shape=True), lambda a, x, out: _gamma_density(a, x)
-)
-primitive(
-    sp.gammaincc, _by_order(sp.gammaincc, is_shape=True), lambda a, x, out: -_gamma_density(a, x)
-)
+primitive(sp.gammainc, _by_shape(sp.gammainc), lambda a, x, out: _gamma_density(a, x))
+primitive(sp.gammaincc, _by_shape(sp.gammaincc), lambda a, x, out: -_gamma_density(a, x))
 primitive(
     sp.betainc,
-    _by_order(sp.betainc, 0, True),
-    _by_order(sp.betainc, 1, True),
+    _by_shape(sp.betainc, 0),
+    _by_shape(sp.betainc, 1),
     lambda a, b, x, out: _beta_density(a, b, x),
 )
 primitive(sp.exp1, lambda x, out: -np.exp(-x) / x)
@@ -138,24 +215,41 @@ primitive(sp.i0e, lambda x, out: sp.i1e(x) - np.sign(x) * out)
 primitive(sp.i1e, lambda x, out: (sp.i0e(x) + sp.ive(2.0, x)) / 2 - np.sign(x) * out)
 primitive(sp.k0, lambda x, out: -sp.k1(x))
 primitive(sp.k1, lambda x, out: -sp.k0(x) - out / x)
-primitive(sp.jv, _by_order(sp.jv), lambda v, x, out: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2)
-primitive(sp.yv, _by_order(sp.yv), lambda v, x, out: (sp.yv(v - 1, x) - sp.yv(v + 1, x)) / 2)
-primitive(sp.iv, _by_order(sp.iv), lambda v, x, out: (sp.iv(v - 1, x) + sp.iv(v + 1, x)) / 2)
-primitive(sp.kv, _by_order(sp.kv), lambda v, x, out: -(sp.kv(v - 1, x) + sp.kv(v + 1, x)) / 2)
-primitive(
-    sp.ive,
-    _by_order(sp.ive),
-    lambda v, x, out: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * out,
-)
-primitive(
-    sp.kve, _by_order(sp.kve), lambda v, x, out: out - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2
-)
+_bessel(sp.jv, lambda v, x, out: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2)
+_bessel(sp.yv, lambda v, x, out: (sp.yv(v - 1, x) - sp.yv(v + 1, x)) / 2)
+_bessel(sp.iv, lambda v, x, out: (sp.iv(v - 1, x) + sp.iv(v + 1, x)) / 2)
+_bessel(sp.kv, lambda v, x, out: -(sp.kv(v - 1, x) + sp.kv(v + 1, x)) / 2)
+_bessel(sp.ive, lambda v, x, out: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * out)
+_bessel(sp.kve, lambda v, x, out: out - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2)
+
+
+def _in_inverse_square(
+    coefficients: list[float], x: Node, y: Node, scale: Any
+) -> tuple[Node, Node]:
+    """Return the parts of the polynomial with these rising coefficients, at scale / (x + iy)²."""
+    inverse = 1 / (x * x + y * y)
+    size = scale * inverse
+    real, imag = size * ((x - y) * (x + y) * inverse), size * (-2 * x * y * inverse)
+    # Horner's rule for the real quadratic that has this point as a root needs no complex product.
+    a, b = coefficients[-1], coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        a, b = b + a * (2 * real), coefficient - a * (size * size)
+    return a * real + b, a * imag
 
 
 def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:
-    """Return the parts of w'(z) = 2i / sqrt(pi) - 2 z w(z), at z = x + iy."""
+    """Return the parts of w'(z) = 2i / sqrt(pi) - 2 z w(z), at z = x + iy.
+
+    That loses |z|² in accuracy, so from |z| = 30 on, where exp(-z²) has underflowed on the real
+    axis, the asymptotic series takes over. Its seventh term is below the rounding there.
+    """
     real, imag = faddeeva_real(x, y), faddeeva_imag(x, y)
-    return -2 * (x * real - y * imag), _ERF_SLOPE - 2 * (x * imag + y * real)
+    series = _in_inverse_square([0, 1, 3, 15, 105, 945, 10395], x, y, 0.5)
+    is_far = (x * x + y * y > 900) * (x * x + y * y < math.inf) * (y >= 0)
+    return (
+        where(is_far, _ERF_SLOPE * series[1], -2 * (x * real - y * imag)),
+        where(is_far, -_ERF_SLOPE * series[0], _ERF_SLOPE - 2 * (x * imag + y * real)),
+    )
 
 
 faddeeva_real = primitive(
@@ -173,23 +267,42 @@ faddeeva_imag = primitive(
 
 
 def _voigt(x: Node, sigma: Node, gamma: Node) -> Node:
-    width = sigma * math.sqrt(2)
-    profile = faddeeva_real(x / width, gamma / width) / (sigma * _ROOT_2PI)
-    return where(np.equal(sigma, 0), gamma / (math.pi * (x * x + gamma * gamma)), profile)
+    """Beyond 1000 sigma it is a Lorentzian and two corrections, whose slopes do not cancel."""
+    width, squared = sigma * math.sqrt(2), x * x + gamma * gamma
+    near = faddeeva_real(x / width, gamma / width) / (sigma * _ROOT_2PI)
+    real, imag = _in_inverse_square([1, 1, 3], x, gamma, sigma * sigma)
+    far = plus_zero(gamma * real - x * imag) / (math.pi * squared)
+    is_far = (squared > 1e6 * sigma * sigma) * (squared < math.inf) * (sigma * gamma >= 0)
+    lorentzian = where(np.equal(gamma, 0), 0.0, gamma / (math.pi * squared))
+    delta = where(np.equal(x, 0) * np.equal(gamma, 0), math.inf, where(np.isnan(x), x, lorentzian))
+    return where(is_far, far, where(np.equal(sigma, 0), delta, near))
 
 
 composed(sp.voigt_profile, _voigt)
 composed(sp.expit, logistic)
 composed(sp.log_expit, lambda x: -np.logaddexp(0.0, -x))
 primitive(sp.logit, lambda x, out: 1 / (x * (1 - x)))
-composed(sp.xlogy, _times_log(np.log))
-composed(sp.xlog1py, _times_log(np.log1p))
-composed(sp.entr, lambda x: where(x < 0, -math.inf, -sp.xlogy(x, x)))
-composed(sp.rel_entr, _relative_entropy)
-composed(sp.kl_div, lambda x, y: _relative_entropy(x, y) - x + y)
-composed(sp.boxcox, lambda x, power: _box_cox(np.log(x), power))
-composed(sp.boxcox1p, lambda x, power: _box_cox(np.log1p(x), power))
-composed(sp.rgamma, lambda x: 1 / sp.gamma(x))
+_times_log(sp.xlogy, np.log, 0.0)
+_times_log(sp.xlog1py, np.log1p, 1.0)
+primitive(
+    sp.entr,
+    lambda x, out: -1 - np.log(x),
+    value=lambda x: where(x < 0, -math.inf, sp.xlogy(-x, x)),
+)
+primitive(
+    sp.rel_entr,
+    lambda x, y, out: _log_ratio(x, y) + 1,
+    lambda x, y, out: -chain(x, 1 / y),
+    value=_relative_entropy,
+)
+primitive(
+    sp.kl_div,
+    lambda x, y, out: _log_ratio(x, y),
+    lambda x, y, out: 1 - chain(x, 1 / y),
+    value=_divergence,
+)
+_box_cox(sp.boxcox, np.log, 0.0)
+_box_cox(sp.boxcox1p, np.log1p, 1.0)
 composed(sp.log1p, np.log1p)
 composed(sp.expm1, np.expm1)
 composed(sp.cbrt, np.cbrt)
@@ -199,4 +312,8 @@ composed(
     sp.huber,
     lambda d, r: where(d < 0, math.inf, where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2))),
 )
-composed(sp.pseudo_huber, lambda d, r: where(d < 0, math.inf, r * r / (1 + np.hypot(1.0, r / d))))
+primitive(
+    sp.pseudo_huber,
+    lambda d, r, out: chain(r**4, 1 / (np.hypot(d, r) * (np.hypot(d, r) + d) ** 2)),
+    lambda d, r, out: chain(d * r, 1 / np.hypot(d, r)),
+)

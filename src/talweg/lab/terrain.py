@@ -189,7 +189,7 @@ class Terrain:
     @cached_property
     def _evaluator(self) -> Evaluator:
         evaluator = Evaluator(self.problem.function, self.start, self._trace)
-        evaluator.specialise()
+        evaluator.compile()
         return evaluator
 
     @cached_property

@@ -83,7 +83,9 @@ class Program:
         # Those that gain most for their length are compiled, as far as the limit allows.
         self._codes, length = list[compiler.Code](), 0
         lengths = {code: compiler.length_of(code) for code in self._link(assembly.codes)}
-        for code in sorted(lengths, key=lambda code: lengths[code] / assembly.savings[code]):
+        for code in sorted(
+            lengths, key=lambda code: -assembly.savings[code] / (lengths[code] or 1)
+        ):
             matters = assembly.savings[code] > _NEGLIGIBLE * self.cost
             if matters and length + lengths[code] <= MAX_COMPILED:
                 self._codes.append(code)

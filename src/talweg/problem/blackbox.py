@@ -47,14 +47,20 @@ class BlackBox:
 
     def forget(self) -> None:
         """Drop what has been learnt, so that the next solve does not depend on the last."""
-        # A line search asks for the gradient at its last trial or at its best one.
-        self._last: tuple[bytes, Any] = (b"", math.nan)
-        self._best = (b"", math.inf)
         self._differences: Differences | None = None
         self._typical: Floats | None = None
         self._linearized: Floats | None = None  # Where the last Jacobian was taken.
-        self._hessian: tuple[bytes, Any] = (b"", None)
         self.objective.noise = 0.0
+        self.forget_values()
+
+    def forget_values(self) -> None:
+        """Drop what the function has returned."""
+        # A line search asks for the gradient at its last trial or at its best one.
+        self._last: tuple[bytes, Any] = (b"", math.nan)
+        self._best = (b"", math.inf)
+        self._hessian: tuple[bytes, Any] = (b"", None)
+        if self._differences is not None:
+            self._differences.forget_gradients()
 
     def value(self, x: Floats) -> float:
         """Return the value at x."""

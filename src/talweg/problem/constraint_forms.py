@@ -110,9 +110,9 @@ def _read_matrix(name: str, A: Any, n: int) -> Any:
     if is_sparse:
         from scipy.sparse import csr_array
 
-        A = csr_array(A, dtype=float)
+        A = csr_array(A, dtype=float, copy=True)
     else:
-        A = np.ascontiguousarray(np.atleast_2d(A), dtype=float)
+        A = np.array(A, dtype=float, order="C", ndmin=2)
     if A.shape[1:] != (n,):
         raise ValueError(f"The matrix of {name} has the shape {A.shape}, for {n} variables.")
     if not np.isfinite(A.data if is_sparse else A).all():

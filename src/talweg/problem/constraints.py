@@ -50,10 +50,6 @@ class Constraints:
         twin.evaluators = [b.source for b in twin.blocks if type(b.source) is Evaluator]
         return twin
 
-    def specialise(self) -> None:
-        for evaluator in self.evaluators:
-            evaluator.specialise()
-
     def begin(self, maxtime: float) -> None:
         """Start a solve. `maxfev` limits the objective alone, so only the clock is watched."""
         clock = Watch(math.inf, maxtime, progress=False)

@@ -58,6 +58,9 @@ class Differences:
         """Take the values to have this relative error, until it is measured."""
         self.noise = Noise(relative=precision)
 
+    def forget_gradients(self) -> None:
+        self._answers = dict.fromkeys(self._answers)
+
     def gradient(self, x: Floats, f: float) -> list[float]:
         """Return the gradient at x, where the value is f. Fixed variables get zero."""
         if x.tobytes() in self._answers and self.scheme != "2-point":

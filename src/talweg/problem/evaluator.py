@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from ctypes import addressof
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any
 
@@ -22,10 +23,13 @@ from talweg.problem import path as paths
 from talweg.problem.blackbox import BlackBox
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
+from talweg.problem.limits import Derivative, Limits
 from talweg.problem.objective import Objective, Request
 from talweg.problem.parameters import Layout
 from talweg.problem.path import Path
 from talweg.problem.watch import Watch
+from talweg.trace.changes import Monitor
+from talweg.trace.snapshot import Snapshot
 from talweg.trace.tape import Untraceable
 
 VALUE, GRADIENT, POLL = int(Request.VALUE), int(Request.GRADIENT), int(Request.POLL)
@@ -72,13 +76,19 @@ class Evaluator:
     """How many residuals the trace shows, if it is a sum of squares that programs can serve."""
     is_branchless = False
     """Whether programs answer at every point, so that a probe never calls the user's function."""
-    _is_specialised = False
+    _is_frozen = False  # Whether the function is a snapshot of the one that was `given`.
+    _is_trusted = False  # Whether the path stands in for another function.
+    _checks_due = 0
+    _takes_limits = False
+    _limits: Limits | None = None
+    _may_be_stale = False  # Whether a search may hold a value from before the function changed.
     _is_astray = False  # Whether derivatives are differences for now, for want of a path.
     _ended_astray = False
     _returns_left: int
 
     def __init__(self, function: Function, x0: Floats, trace: bool | None) -> None:
-        self.function, self._demanded = function, bool(trace)
+        self.function = self.given = function
+        self._start, self._demanded = x0, bool(trace)
         self._open()
         self._paths: list[Path] = []  # The first is the linked one.
         if trace or (trace is None and function.jac is None):
@@ -96,7 +106,7 @@ class Evaluator:
 
     def _open(self) -> None:
         self.objective = objective = Objective(server=id(self), cost=math.inf)
-        self._frames, self._answered = objective.frames, objective.answered
+        self._frames, self._answered, self._limits = objective.frames, objective.answered, None
         self.blackbox = self._new_blackbox()
         self.sources = [self.blackbox]
         """The black boxes that call the user's own functions."""
@@ -122,9 +132,40 @@ class Evaluator:
     def _path_at(self, x: Floats) -> Path:
         return Path(self.function, x)
 
-    def specialise(self) -> None:
-        """Compile now, for many solves on data that stay as they are and need no further check."""
-        self._is_specialised = True
+    def freeze(self) -> None:
+        """Go on with a copy of a traced function and its data, so that they stay as they are."""
+        function = self.function
+        fun, args = Snapshot((function.fun, function.args), packages=None).copy
+        self.function = self.blackbox.function = replace(function, fun=fun, args=args)
+        self._is_frozen = True
+        self._trace_anew(self._start, self._path_at)
+
+    def monitor(self, writer: Any = None) -> Monitor:
+        """Return a monitor of all that the function reads. Only a `writer` is to change that."""
+        packages = None if self._paths else frozenset[str]()
+        return Monitor((self.given.fun, self.given.args), packages, writer)
+
+    def follow_change(self, x: Floats) -> None:
+        """Answer from now on for the function as it is, which may have changed during a search."""
+        self.function = self.blackbox.function = self.given
+        self._is_frozen, self._may_be_stale = False, True
+        self.blackbox.forget_values()
+        if self._paths:
+            self._trace_anew(x, self._first_path)
+
+    def _trace_anew(self, x: Floats, make_path: Callable[[Floats], Path | Untraceable]) -> None:
+        try:
+            found = make_path(x)
+        except Untraceable as refusal:
+            found = refusal
+        if isinstance(found, Path):
+            self._paths = []
+            self._adopt(found)
+        else:
+            self._give_up(found)
+
+    def compile(self) -> None:
+        """Compile now, for many solves."""
         for path in self._paths:
             for request in (VALUES,) if self.function.vector else (VALUE, GRADIENT):
                 path.binding(request).program.compile()
@@ -135,7 +176,7 @@ class Evaluator:
         twin = copy(self)
         twin._open()
         twin._paths = []
-        twin._is_specialised |= stand_in is not None
+        twin._is_trusted |= stand_in is not None
         if self._paths:
             twin._adopt(stand_in or self._paths[0].clone())
         return twin
@@ -214,6 +255,7 @@ class Evaluator:
         """Start a solve: count from zero, under the limits of `watch`."""
         self.watch, objective, blackbox = watch, self.objective, self.blackbox
         objective.answered = _NONE
+        self._takes_limits = False  # The programs are linked again as they are asked for.
         if blackbox.nfev or blackbox.njev:
             blackbox.nfev = blackbox.njev = blackbox.nhev = 0
             blackbox.forget()
@@ -246,7 +288,13 @@ class Evaluator:
             self._ended_astray = not self._returns_left or not self._trace_at(x)
             self._returns_left = max(0, self._returns_left - 1)
             return self._ended_astray
-        if self._is_specialised:
+        if self._may_be_stale and self._was_stale(x, value):
+            return False
+        if self.function.box is not None and self.begins_limits(x):
+            return False
+        self._checks_due += 1
+        # A frozen function cannot change, so its checks grow rare: the 1st, 2nd, 4th, 8th...
+        if self._is_trusted or (self._is_frozen and self._checks_due.bit_count() > 1):
             return True
         for path in self._paths:
             ours = value if len(self._paths) == 1 and not self.blackbox.nfev else math.nan
@@ -256,6 +304,52 @@ class Evaluator:
                 self._give_up(Untraceable(paths.DISAGREES))
                 return False
         return True
+
+    def _was_stale(self, x: Floats, value: float) -> bool:
+        self._may_be_stale = False
+        if self.function.vector:
+            return False
+        now = self.value(x)
+        # A function that differs from call to call is random, and no value of it is stale.
+        return not math.isclose(now, value, rel_tol=1e-12) and now == self.value(x)
+
+    def begins_limits(self, x: Floats) -> bool:
+        """Take limits for the rest of the solve if the chain rule errs at x, and return whether."""
+        if self._takes_limits or self._is_trusted or not self._is_at_edge(x, 1):
+            return False
+        if self.function.vector:
+            request, v = TIMES_JACOBIAN, np.cos(np.arange(self.size))
+        else:
+            request, v = GRADIENT, x
+        plain = self._array(request, x, v, len(x))
+        limit = self.with_limits(x, 1, plain, lambda z: self._array(request, z, v, len(x)))
+        self._takes_limits = not np.array_equal(limit, plain, equal_nan=True)
+        if self._takes_limits and self._paths:
+            self._adopt(self._paths[0])
+        return self._takes_limits
+
+    def with_limits(self, x: Floats, order: int, plain: Floats, derivative: Derivative) -> Floats:
+        """Return `plain`, which is `derivative(x)`, corrected if x lies at an edge of the trace."""
+        if not self._is_at_edge(x, order):
+            return plain
+        value = self.values if self.function.vector else self.value
+        assert self._limits is not None
+        before, self._takes_limits = self._takes_limits, False
+        try:
+            with self.probing():
+                return self._limits.corrected(value, derivative, x, plain)
+        finally:
+            self._takes_limits = before
+            if before and self._paths:
+                self._adopt(self._paths[0])
+
+    def _is_at_edge(self, x: Floats, order: int) -> bool:
+        if not self._paths or self.function.single:
+            return False
+        if (counter := self._paths[0].translation.edge_counter(order)) is None:
+            return False
+        self._limits = self._limits or Limits(self._start, self.function.box)
+        return self._limits.is_at_edge(self._paths[0], counter, x)
 
     def is_jacobian_right(self, x: Floats, x0: Floats) -> bool:
         """Whether the Jacobian that Gauss-Newton steps have used agrees with the values."""
@@ -279,6 +373,9 @@ class Evaluator:
 
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
         return self.answer(GRADIENT, x, x, out)
+
+    def gradient(self, x: Floats) -> Floats:
+        return self._array(GRADIENT, x, x, len(x))
 
     def hessian_times(self, x: Floats, v: Floats) -> Floats:
         return self._array(HESSIAN_TIMES, x, v, len(x))
@@ -332,6 +429,11 @@ class Evaluator:
             return self._answer_plainly(request, x, v, out)
         if self._frames[request] or not self._is_astray:
             if (value := self._answer_on(self._paths[0], request, x, v, out)) is not None:
+                if self._takes_limits and request not in (VALUE, VALUES):
+                    order, again = 1 + (request == HESSIAN_TIMES), self._array
+                    out[:] = self.with_limits(
+                        x, order, out, lambda z: again(request, z, v, len(out))
+                    )
                 return value
         return self._answer_elsewhere(request, x, v, out)
 
@@ -347,7 +449,7 @@ class Evaluator:
         value = binding(x, v, out)
         if value is None:
             self._answered[request] -= 1
-        elif self._frames[request] != binding.address:
+        elif self._frames[request] != binding.address and not self._takes_limits:
             self._adopt(path)
         return value
 
@@ -415,7 +517,8 @@ class Evaluator:
         objective = self.objective
         objective.frames = _NONE
         for request, binding in path.bindings.items():
-            self._frames[request] = binding.address
+            if not self._takes_limits or request in (VALUE, VALUES):
+                self._frames[request] = binding.address
         program = next(iter(path.bindings.values())).program
         objective.entry, objective.traced, objective.differenced = program.entry, 1, 0
         objective.noise, objective.cost, n = 0.0, program.cost, self.function.layout.size

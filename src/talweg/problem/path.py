@@ -10,7 +10,7 @@ import numpy as np
 
 from talweg.graph.node import Unsupported
 from talweg.native.kernel import Floats
-from talweg.native.program import Binding
+from talweg.native.program import Binding, Program
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
 from talweg.problem.translations import Translation, translate
@@ -114,8 +114,11 @@ class Path:
                 )
             except Unsupported as error:
                 raise Untraceable(f"is too large to compile: {error}") from None
-            binding = self.bindings[request] = program.bind(self._numbers, self._addresses)
+            binding = self.bindings[request] = self.bind(program)
         return binding
+
+    def bind(self, program: Program) -> Binding:
+        return program.bind(self._numbers, self._addresses)
 
     def compiled(self, x: Floats) -> Any:
         """Return the value or the values at x, or None off the path. No new program is made."""
@@ -149,7 +152,7 @@ class Path:
     def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
         """Whether the real function's value at x is `ours`, but for rounding."""
         if real is None:
-            real = _real_value(self.function, x)
+            real = real_value(self.function, x)
         if type(ours) is float and abs(real - ours) <= self._tolerance * abs(ours):
             return True
         if np.shape(real) != np.shape(ours):
@@ -198,7 +201,7 @@ def _is_finite(values: Any) -> bool:
     return math.isfinite(values) if type(values) is float else bool(np.isfinite(values).all())
 
 
-def _real_value(function: Function, x: Floats) -> Any:
+def real_value(function: Function, x: Floats) -> Any:
     """Call a function that is known to have no side effect, at a point the user never chose."""
     parameters = function.layout.build(x.copy())
     with np.errstate(all="ignore"):
@@ -218,11 +221,12 @@ def _real_value(function: Function, x: Floats) -> Any:
 def _displaced(x: Floats, reach: float) -> Floats:
     """Return x with each variable moved by its own share of `reach` times its size, or of 1."""
     moved = x + np.logical_not(x)
-    moved *= _shares(len(x), reach) if len(x) <= 1000 else np.resize(_shares(997, reach), len(x))
+    moved *= shares(len(x), reach) if len(x) <= 1000 else np.resize(shares(997, reach), len(x))
     moved += x
     return moved
 
 
 @lru_cache(maxsize=256)
-def _shares(n: int, reach: float) -> Floats:
+def shares(n: int, reach: float) -> Floats:
+    """Return n numbers around `reach`, no two of them in a simple ratio."""
     return reach * (0.5 + np.arange(1, n + 1) * (math.sqrt(5) - 1) / 2 % 1)

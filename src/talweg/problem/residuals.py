@@ -62,6 +62,11 @@ class SquaresEvaluator(Evaluator):
             path = kept_path(function, x, self._model)
         return path or SquaresPath(function, x)
 
+    def follow_change(self, x: Floats) -> None:
+        self._traced_rows, self._stored = None, (b"", None)
+        self.blackbox.vector.forget_values()
+        super().follow_change(x)
+
     def confirm(self, x: Floats, value: float = math.nan) -> bool:
         """A search must not end on forward differences, which would hide dependent columns."""
         blackbox = self.blackbox

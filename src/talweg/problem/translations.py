@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import derivatives
+from talweg.graph.edges import count_edges
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, rounded_off
 from talweg.graph.movement import reshape
 from talweg.graph.node import CONSTANT, Node, Unsupported
@@ -54,10 +55,14 @@ class Translation:
         self.size, self._length = replay.result.size, len(entries)
         self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())
         self.can_decline = replay.off_path.op is not CONSTANT
+        failures = set(replay.graph.failures) - replay.graph.edge_cases
+        self.branches = any(failure.op is not CONSTANT for failure in failures)
+        """Whether it may decline at ordinary points, and not only at the edge of some rule."""
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
         self._dtypes = replay.dtypes
         self._smoothed: tuple[Translation, Translation] | None = None
         self.programs: dict[int, Program] = {}
+        self._edge_counters: dict[int, Program | None] = {}
         self._lock = threading.Lock()
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
         self.residual_count = 0 if self._squares is None else self._squares.size
@@ -72,7 +77,7 @@ class Translation:
     def kinks(self) -> list[Kink]:
         """The kinks among the terms of a function that takes no branch."""
         with self._lock:
-            return [] if self.can_decline else find_kinks(self._y, self.replay.x)
+            return [] if self.branches else find_kinks(self._y, self.replay.x)
 
     def smoothed(self) -> "tuple[Translation, Translation, list[int]]":
         """Return the function with its `kinks` rounded off, their measures, and their lengths.
@@ -98,19 +103,28 @@ class Translation:
     def _of(self, y: Node) -> "Translation":
         twin = copy(self)
         twin._y, twin.size, twin.programs, twin.residual_count = y, y.size, {}, 0
-        twin._dtypes = [*self._dtypes, np.dtype(np.float64)]
+        twin._dtypes, twin._edge_counters = [*self._dtypes, np.dtype(np.float64)], {}
         return twin
 
     def program(self, request: int) -> Program:
         with self._lock, _without_collections():
             if request not in self.programs:
-                replay = self.replay
-                value, out = self._outputs(request)
-                self.programs[request] = Program(
-                    value, replay.off_path, out, replay.numbers, self._dtypes, self._dtype
-                )
-                self._weigh()
+                self.programs[request] = self._program(*self._outputs(request))
             return self.programs[request]
+
+    def edge_counter(self, order: int) -> Program | None:
+        """Return the program for `count_edges`, unless the function has no edges."""
+        if order not in self._edge_counters:
+            with self._lock, _without_collections():
+                count = count_edges(self._y, self.replay.x, order)
+                self._edge_counters[order] = None if count.op is CONSTANT else self._program(count)
+        return self._edge_counters[order]
+
+    def _program(self, value: Node, out: Node | None = None) -> Program:
+        replay = self.replay
+        program = Program(value, replay.off_path, out, replay.numbers, self._dtypes, self._dtype)
+        self._weigh()
+        return program
 
     def _outputs(self, request: int) -> tuple[Node, Node | None]:
         y, x, graph = self._y, self.replay.x, self.replay.graph

@@ -6,6 +6,7 @@ from typing import Any
 
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
+from talweg.trace.changes import Monitor
 
 Callback = Callable[..., Any]
 
@@ -19,36 +20,56 @@ class Iterate(dict[str, Any]):
         return self[name]
 
 
-def adapt_callback(callback: Callback, evaluator: Evaluator) -> Callable[[Run, int], bool]:
-    """Return a function that shows the user a run after `nit` steps, and says whether to stop.
+class Observer:
+    """Shows the user's callback a run, and lets the evaluators see what it has changed.
 
     It calls `callback(xk)`, `callback(intermediate_result)` or `callback(xk, state)`.
     Each stops the solve by raising StopIteration, and the last also by returning True.
     """
-    if not callable(callback):
-        raise TypeError(f"callback must be a function, not {callback!r:.80}.")
-    try:
-        parameters = list(inspect.signature(callback).parameters.values())
-    except ValueError:  # Some built-in functions have no signature.
-        parameters = []
-    wants_result = [parameter.name for parameter in parameters] == ["intermediate_result"]
-    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-    build, sign = evaluator.function.layout.build, evaluator.function.sign
 
-    def iterate(run: Run, nit: int) -> Iterate:
-        x, jac = build(run.x.copy()), build(sign * run.gradient)
-        return Iterate(x=x, fun=sign * run.value, jac=jac, nit=nit, nfev=evaluator.counts()[0])
-
-    def show(run: Run, nit: int) -> bool:
+    def __init__(self, callback: Callback, evaluator: Evaluator) -> None:
+        if not callable(callback):
+            raise TypeError(f"callback must be a function, not {callback!r:.80}.")
         try:
-            if wants_result:
-                callback(intermediate_result=iterate(run, nit))
-            elif len(required) == 2:
-                return bool(callback(build(run.x.copy()), iterate(run, nit)))
-            else:
-                callback(build(run.x.copy()))
+            parameters = list(inspect.signature(callback).parameters.values())
+        except ValueError:  # Some built-in functions have no signature.
+            parameters = []
+        self._wants_result = [parameter.name for parameter in parameters] == ["intermediate_result"]
+        required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+        self._wants_state = len(required) == 2
+        self._callback, self._evaluator = callback, evaluator
+        self._monitors: dict[Evaluator, Monitor] = {}
+        self.follow_changes([evaluator])
+
+    def follow_changes(self, evaluators: list[Evaluator]) -> None:
+        for evaluator in evaluators:
+            self._monitors[evaluator] = evaluator.monitor(self._callback)
+
+    def __call__(self, run: Run, nit: int) -> bool:
+        """Show a run after `nit` steps, and return whether to stop."""
+        for evaluator, monitor in self._monitors.items():
+            if not evaluator.objective.traced:
+                monitor.has_changed()  # What a black box has done to itself does not count.
+        try:
+            stops = self._call(run, nit)
         except StopIteration:
-            return True
+            stops = True
+        for evaluator, monitor in self._monitors.items():
+            if monitor.has_changed():
+                evaluator.follow_change(run.x.copy())
+        return stops
+
+    def _call(self, run: Run, nit: int) -> bool:
+        build = self._evaluator.function.layout.build
+        if self._wants_result:
+            self._callback(intermediate_result=self._iterate(run, nit))
+        elif self._wants_state:
+            return bool(self._callback(build(run.x.copy()), self._iterate(run, nit)))
+        else:
+            self._callback(build(run.x.copy()))
         return False
 
-    return show
+    def _iterate(self, run: Run, nit: int) -> Iterate:
+        function, nfev = self._evaluator.function, self._evaluator.counts()[0]
+        x, jac = map(function.layout.build, (run.x.copy(), function.sign * run.gradient))
+        return Iterate(x=x, fun=function.sign * run.value, jac=jac, nit=nit, nfev=nfev)

@@ -72,30 +72,6 @@ def judge_constrained_point(
     return run, finding
 
 
-class ConstrainedStrategy:
-    """`find_constrained_minimum` for constraints that are prepared once. Threads may share it."""
-
-    def __init__(self, given: Any, objective: Function, x0: Floats, trace: bool | None) -> None:
-        self._given, self._trace = given, trace
-        self._first = Constraints(given, objective, x0, trace)
-        self._first.specialise()
-        self._idle = [self._first]  # A list's pop and append are atomic.
-
-    def __call__(self, solve: Solve, x0: Floats) -> tuple[Run, Finding]:
-        trace = solve.settings.trace
-        if trace is not None and trace != self._trace:
-            constraints = Constraints(self._given, solve.evaluator.function, x0, trace)
-            return find_constrained_minimum(constraints, solve, x0)
-        try:
-            constraints = self._idle.pop()
-        except IndexError:
-            constraints = self._first.clone()
-        try:
-            return find_constrained_minimum(constraints, solve, x0)
-        finally:
-            self._idle.append(constraints)
-
-
 class _Rescue:
     """Goes on from a search whose end is in doubt, until there is a verdict to stand by."""
 

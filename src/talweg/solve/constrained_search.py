@@ -42,6 +42,7 @@ class ConstrainedSearch:
         self.solve, self.evaluator = solve, solve.evaluator
         self.constraints, self.x0 = constraints, x0
         constraints.begin(solve.watch.maxtime)
+        solve.follow_changes(constraints.evaluators)
         named, n, m = type(solve.settings.method), len(x0), constraints.size
         # A step of SQP costs O(n³). But many equations, such as those of a discretised motion,
         # make the augmented Lagrangian slower still.

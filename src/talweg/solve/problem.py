@@ -1,28 +1,85 @@
 """A function that is prepared once and then solved or evaluated many times."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from math import inf
-from typing import Any
+from functools import partial
+from math import inf, isfinite, isnan
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from talweg.methods.method import Method
 from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+from talweg.problem.differences import Differences
 from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.problem.function import Function
 from talweg.problem.parameters import require_finite
+from talweg.problem.path import real_value
 from talweg.problem.watch import Watch
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.policy import find_minimum
 from talweg.solve.result import Result
 from talweg.solve.solving import Callback, Solve, read_call
+from talweg.trace.changes import Monitor
+
+
+if TYPE_CHECKING:
+    from talweg.problem.constraints import Constraints
+
+_MOST_DIFFERENCES = 1000
+"""Derivatives that are taken from plain calls where a rule has none. More would look like a hang."""
+
+
+class _Evaluators:
+    """Those of an objective and of its constraints, if it has any."""
+
+    __slots__ = ("_monitors", "objective", "rows", "strategy")
+
+    def __init__(self, objective: Evaluator, rows: "Constraints | None") -> None:
+        self.objective, self.rows = objective, rows
+        self._monitors: list[tuple[Evaluator, Monitor]] = []
+        self.strategy: Any = find_minimum
+        if rows is not None:
+            from talweg.solve.constrained import find_constrained_minimum
+
+            self.strategy = partial(find_constrained_minimum, rows)
+
+    @classmethod
+    def of(
+        cls, function: Function, constraints: Any, x: Floats, trace: bool | None
+    ) -> "_Evaluators":
+        objective = Evaluator(function, x, trace)
+        if not constraints:
+            return cls(objective, None)
+        from talweg.problem.constraints import Constraints
+
+        return cls(objective, Constraints(constraints, function, x, trace))
+
+    def __iter__(self) -> Iterator[Evaluator]:
+        return iter([self.objective, *(self.rows.evaluators if self.rows else ())])
+
+    def watch(self) -> None:
+        """Begin to note changes in what the traced functions read."""
+        self._monitors = [(each, each.monitor()) for each in self if each.objective.traced]
+
+    def catch_up(self, x: Floats) -> None:
+        for evaluator, monitor in self._monitors:
+            if monitor.has_changed():
+                evaluator.follow_change(x)
+
+    def clone(self) -> "_Evaluators":
+        return _Evaluators(self.objective.clone(), self.rows and self.rows.clone())
 
 
 class Problem:
-    """A function that is traced, checked and compiled once, for data that stay as they are.
+    """A function that is traced, checked and compiled once.
 
     Use it to solve one problem from many starts, or to get exact derivatives. The arguments are
     those of `minimize`, and `trace` is its option of that name. Threads may share a problem.
+
+    It keeps a copy of the data that the function and the constraints read, and answers for those
+    whatever you change later. If any of them is a black box, all read the data as they are now.
 
     >>> import talweg as tw
     >>> problem = tw.Problem(lambda x: (x[0] - 3) ** 2 + 5 * x[1] ** 2, [0, 0])
@@ -48,22 +105,23 @@ class Problem:
         self.function, self.start = read_function(
             fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints
         )
-        self._trace = trace
-        self._first = Evaluator(self.function, self.start, trace)
-        self._first.specialise()
-        # An evaluator serves one call at a time. A list's pop and append are atomic.
-        self._idle = [self._first]
-        self.constraints = constraints
-        self._constraints: Callable[..., Any] | None = None
-        if constraints:
-            from talweg.solve.constrained import ConstrainedStrategy
-
-            self._constraints = ConstrainedStrategy(constraints, self.function, self.start, trace)
+        self._trace, self.constraints = trace, constraints
+        self._first = first = _Evaluators.of(self.function, constraints, self.start, trace)
+        self._is_frozen = all(evaluator.objective.traced for evaluator in first)
+        for evaluator in first:
+            if self._is_frozen:
+                evaluator.freeze()
+            evaluator.compile()
+        self._given, self.function = self.function, first.objective.function
+        if not self._is_frozen:
+            first.watch()
+        # Evaluators serve one call at a time. A list's pop and append are atomic.
+        self._idle = [first]
 
     @property
     def derivatives(self) -> Derivatives:
         """Where the derivatives come from."""
-        return self._first.derivatives
+        return self._first.objective.derivatives
 
     def minimize(
         self,
@@ -83,20 +141,22 @@ class Problem:
             require_finite(x, function.layout)
             if function.box is not None:
                 x = np.clip(x, *function.box)
-        strategy = self._constraints or find_minimum
         if settings.trace is not None and settings.trace != self._trace:
-            evaluator = Evaluator(function, x, settings.trace)
-            return Solve(evaluator, settings, callback).carry_out(strategy, x)
-        evaluator = self._take()
+            own = _Evaluators.of(self._given, self.constraints, x, settings.trace)
+            return Solve(own.objective, settings, callback).carry_out(own.strategy, x)
+        evaluators = self._take()
         try:
-            return Solve(evaluator, settings, callback).carry_out(strategy, x)
+            # What a callback changes holds for that solve alone.
+            own = evaluators if callback is None else evaluators.clone()
+            return Solve(own.objective, settings, callback).carry_out(own.strategy, x)
         finally:
-            self._idle.append(evaluator)
+            self._idle.append(evaluators)
 
     def value(self, x: Any) -> float:
         """Return the value at x."""
+        point = self._flat(x)
         with self._borrowed() as evaluator:
-            return evaluator.value(self._flat(x))
+            return _value_or_real(evaluator, point, evaluator.value(point))
 
     def gradient(self, x: Any) -> Any:
         """Return the gradient at x, in the structure of the start."""
@@ -109,35 +169,73 @@ class Problem:
             if evaluator.derivatives is Derivatives.DIFFERENCES:
                 value, gradient = evaluator.value(point), evaluator.blackbox.sharp_gradient(point)
             else:
-                value = evaluator.value_and_gradient(point, gradient)
+                value = _value_or_real(
+                    evaluator, point, evaluator.value_and_gradient(point, gradient)
+                )
+                gradient = evaluator.with_limits(point, 1, gradient, evaluator.gradient)
+                gradient = _without_nan(gradient, evaluator, point)
         return value, self.function.layout.build(gradient)
 
     def hessian(self, x: Any) -> Floats:
         """Return the Hessian at x: a square matrix over the variables in their flat order."""
+        point = self._flat(x)
         with self._borrowed() as evaluator:
-            return evaluator.hessian(self._flat(x))
+            hessian = evaluator.with_limits(point, 2, evaluator.hessian(point), evaluator.hessian)
+            return _without_nan(hessian, evaluator, point)
 
     def hessian_times(self, x: Any, v: Any) -> Any:
         """Return the Hessian at x times v, without forming the Hessian."""
+        point = self._flat(x)
         with self._borrowed() as evaluator:
-            product = evaluator.hessian_times(self._flat(x), self._flat(v, "v"))
+            times = partial(evaluator.hessian_times, v=self._flat(v, "v"))
+            product = evaluator.with_limits(point, 2, times(point), times)
         return self.function.layout.build(product)
 
     def _flat(self, point: Any, name: str = "x") -> Floats:
         return self.function.layout.flatten(point, name)
 
-    def _take(self) -> Evaluator:
+    def _take(self) -> _Evaluators:
         try:
-            return self._idle.pop()
+            evaluators = self._idle.pop()
         except IndexError:
-            return self._first.clone()
+            if self._is_frozen:
+                return self._first.clone()
+            evaluators = _Evaluators.of(self._given, self.constraints, self.start, self._trace)
+            evaluators.watch()
+        if not self._is_frozen:
+            evaluators.catch_up(self.start)
+        return evaluators
 
     @contextmanager
     def _borrowed(self) -> Iterator[Evaluator]:
         """Lend an evaluator that is free of the limits of its last solve."""
-        evaluator = self._take()
+        evaluators = self._take()
         try:
-            evaluator.begin(Watch(inf, inf, progress=False))
-            yield evaluator
+            evaluators.objective.begin(Watch(inf, inf, progress=False))
+            yield evaluators.objective
         finally:
-            self._idle.append(evaluator)
+            self._idle.append(evaluators)
+
+
+def _value_or_real(evaluator: Evaluator, x: Floats, value: float) -> float:
+    """Whether a sum of infinities is NaN depends on its order, so the real function decides."""
+    is_settled = isfinite(value) or not evaluator.objective.traced
+    return value if is_settled else real_value(evaluator.function, x)
+
+
+def _without_nan(derivative: Floats, evaluator: Evaluator, x: Floats) -> Floats:
+    """Return a traced gradient or Hessian, with differences of the real function for its NaN."""
+    if not evaluator.objective.traced or not isnan(derivative.sum()):
+        return derivative
+    missing = np.isnan(derivative)
+    is_moved = missing.reshape(len(x), -1).any(axis=1)
+    value = partial(real_value, evaluator.function)
+    if not 0 < is_moved.sum() ** derivative.ndim <= _MOST_DIFFERENCES or not isfinite(
+        f := value(x)
+    ):
+        return derivative
+    lower, upper = evaluator.function.box or (-inf, inf)
+    box = Box(np.where(is_moved, lower, x), np.where(is_moved, upper, x))
+    differences = Differences(value, x, box, None, None)
+    measure = differences.sharp_gradient if derivative.ndim == 1 else differences.hessian
+    return np.where(missing, measure(x, f), derivative)

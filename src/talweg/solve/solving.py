@@ -16,7 +16,7 @@ from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.watch import CalledOff, OutOfEvaluations, OutOfSteps, OutOfTime, Watch
-from talweg.solve.callback import Callback, adapt_callback
+from talweg.solve.callback import Callback, Observer
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings, settings_to_continue
 from talweg.verdict.finding import Finding
@@ -63,11 +63,13 @@ class Solve:
 
     __slots__ = ("_earlier_steps", "_recorder", "_show", "evaluator", "run", "settings", "watch")
 
+    _show: Observer | None
+
     def __init__(self, evaluator: Evaluator, settings: Settings, callback: Callback | None) -> None:
         if settings.if_wide is not None and evaluator.function.layout.size > settings.if_wide[0]:
             settings = settings.if_wide[1]
         self.evaluator, self.settings = evaluator, settings
-        self._show = None if callback is None else adapt_callback(callback, evaluator)
+        self._show = None if callback is None else Observer(callback, evaluator)
         self._recorder: Recorder | None = None
         if settings.record:
             self._recorder = Recorder(evaluator, evaluator.function.layout.size)
@@ -96,6 +98,11 @@ class Solve:
         """Whether `maxiter` allows no further step."""
         return self.nit >= self.settings.tolerances.maxiter
 
+    def follow_changes(self, evaluators: list[Evaluator]) -> None:
+        """Let these, too, see what the callback changes in their functions."""
+        if self._show is not None:
+            self._show.follow_changes(evaluators)
+
     def search(self, method: Method, x: Floats, tolerances: Tolerances) -> Run:
         """Run `method` from x until it stops, on what is known to be the real function.
 
@@ -122,7 +129,9 @@ class Solve:
                 run.take_over(self.settings.earlier, evaluator)
         self._advance(run, 0 if first else self.nit, run.tolerances.maxiter)
         stop = run.stop
-        while not evaluator.confirm(run.x, run.progress.value):
+        while (run.stop is Stop.UNDEFINED and evaluator.begins_limits(run.x)) or not (
+            evaluator.confirm(run.x, run.progress.value)
+        ):
             done = self.nit
             run.restart()
             self._advance(run, done, 0 if stop is Stop.CALLBACK else run.tolerances.maxiter)

@@ -79,7 +79,7 @@ class Tape:
     """What one call did to the parameters."""
 
     __slots__ = (
-        "alarm", "appended", "data", "entries", "has_measured", "held", "is_coarse", "limit",
+        "alarm", "appended", "data", "entries", "has_measured", "held", "is_coarse", "keeps_types", "limit",
         "numbers", "predicate", "refusal", "result", "sandbox", "used", "writes", "written",
     )  # fmt: skip
 
@@ -92,6 +92,8 @@ class Tape:
         """Whether the function computes something in less than double precision."""
         self.has_measured = False
         """Whether it asked an array for its length, which the entries then silently assume."""
+        self.keeps_types = False
+        """Whether the type of a result matters, so that a choice of int or float is a branch."""
         self.predicate: Callable[[], Any] | None = None
         """Says where the code that is running really would, on a side of a fork."""
         self.appended: Any = None

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.libraries import is_sparse, name_of
-from talweg.trace.record import aliasing, arguments, foreign_data, forks, indexing, storage, tracers
+from talweg.trace.record import (
+    aliasing,
+    arguments,
+    foreign_data,
+    forks,
+    frames,
+    indexing,
+    storage,
+    tracers,
+)
 from talweg.trace.rules import table
 from talweg.trace.rules.elementwise import CAN_RAISE, CASTS
 from talweg.trace.tape import ITEM, TAPE, Tape, refuse, refuse_error
@@ -115,6 +124,7 @@ def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
 
 
 _FLOAT, _TRUTH = np.dtype(np.float64), np.dtype(np.bool_)
+_DIVIDING = frozenset([np.floor_divide, np.remainder, np.fmod, np.reciprocal, np.power])
 
 
 def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
@@ -147,10 +157,42 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
         refuse_error(error)
     if not live:
         return constant(tape, value)
-    if type(value) is not np.ndarray or value.dtype is not _FLOAT:
-        foreign_data.require_aligned(value, values)
-        ufunc = variant(tape, function, ufunc, value)
-    return record(tape, (ufunc, *arguments.of_elementwise(tape, ufunc, items)), value)
+    if type(value) is np.ndarray and value.dtype is _FLOAT:
+        return record(tape, (ufunc, *arguments.of_elementwise(tape, ufunc, items)), value)
+    foreign_data.require_aligned(value, values)
+    what = variant(tape, function, ufunc, value)
+    result = record(tape, (what, *arguments.of_elementwise(tape, what, items)), value)
+    return within_range(result, ufunc)
+
+
+def within_range(tracer: Any, ufunc: Any = None) -> Any:
+    """Return the result of arithmetic, on the condition that integers neither wrap nor divide by 0.
+
+    Sums and products in int64 are taken not to overflow, as counts and indices never do.
+    """
+    value = tracer.value
+    is_frame = getattr(value, "ndim", 0) == 2 and foreign_data.is_labelled(value)
+    for dtype in set(value.dtypes) if is_frame else [getattr(value, "dtype", _FLOAT)]:
+        if dtype.kind in "iu" and (dtype != np.int64 or ufunc in _DIVIDING):
+            if is_frame or not isinstance(dtype, np.dtype):
+                refuse(f"computes with a table of the type {dtype}")
+            tracer.ref = tracer.tape.add((CASTS[dtype.char], tracer.ref), value)
+    return tracer
+
+
+def choose(function: Any, test: Callable[[], Any], sides: tuple[Any, Any], *items: Any) -> Any:
+    """Return `function(*items)`, which is the first of two numbers if `test()` holds.
+
+    If only one of the `sides` is a float, the result is a float whichever is chosen. Otherwise
+    what follows would be recorded for integers, and then be run on floats.
+    """
+    are_floats = {isinstance(real(side, []), float | np.floating) for side in sides}
+    if len(are_floats) == 2 and TAPE.get().keeps_types:
+        return sides[0] if test() else sides[1]
+    result = elementwise(function, function, *items)
+    if len(are_floats) == 2 and type(result) is tracers.Scalar:
+        result.value = result.value if isinstance(result.value, np.floating) else 1.0 * result.value
+    return result
 
 
 def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -189,12 +231,17 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
     if not live or known_as in table.SHAPE_ONLY:
         tape.has_measured |= known_as is np.shape or known_as is np.size
         return _on_data(tape, run(function, *values, **named), values)
+    if known_as in frames.AS_METHODS and args and foreign_data.is_labelled(values[0]):
+        return frames.AS_METHODS[known_as](*args, **keywords)
     if (rule := table.find(known_as)) is None:
         return tape.sandbox.look_inside(known_as, args, keywords)
 
     value = run(function, *values, **named)
-    if values and value is values[0]:
+    if values and value is values[0] and not isinstance(value, int | np.bool_):  # Those are shared.
         return args[0]
+    if not rule.moves and np.dtype(named.get("dtype") or float).kind not in "fc":
+        if any(np.asarray(item.value).dtype.kind in "fc" for item in live):
+            refuse(f"has {name_of(known_as)} compute in integers")
     if "index" in keywords or any(map(_is_foreign, values)):
         rule, args, keywords = foreign_data.adapt(rule, args, keywords, value)
     entry = (rule, *arguments.of_call(tape, rule, args, keywords))
@@ -206,11 +253,9 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
     if type(value) is np.ndarray:
         aliasing.reconcile(result, rule, values, named)
     is_truth = dtype is _TRUTH and not rule.moves  # A sum or a difference of truths is one too.
-    return (
-        _cast(tape, result, dtype, live)
-        if "dtype" in keywords or rule.casts or is_truth
-        else result
-    )
+    if "dtype" in keywords or rule.casts or is_truth:
+        return _cast(tape, result, dtype, live)
+    return result if rule.moves or isinstance(result, tuple | list) else within_range(result)
 
 
 def _on_data(tape: Tape, value: Any, given: list[Any]) -> Any:
@@ -230,5 +275,5 @@ def _cast(tape: Tape, tracer: Any, dtype: np.dtype, sources: list[Any]) -> Any:
     """Return `tracer`, whose elements came from `sources`, after their change to `dtype`."""
     ref = tracer.ref
     if dtype.kind != "f" or any(np.iscomplexobj(source.value) for source in sources):
-        tracer.ref = tape.add((CASTS[dtype.kind], ref), tracer.value)
+        tracer.ref = tape.add((CASTS[dtype.char], ref), tracer.value)
     return tracer

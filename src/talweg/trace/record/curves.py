@@ -37,6 +37,8 @@ def make_curve(kind: Any, *args: Any, **keywords: Any) -> Any:
     values: Any = calls.real(args[1], live) if args[1:] else None
     if not live or np.ndim(values) != 1 or len(values) > _MOST_VALUES:
         return calls.call(kind, *args, **keywords)
+    if not calls.call(np.all, calls.elementwise(np.isfinite, np.isfinite, args[1])):
+        refuse("interpolates values that are not finite")
     units = calls.call(np.eye, len(values), len(values) + 1)
     curves = calls.call(kind, args[0], units, *args[2:], **keywords | {"axis": 0})
     return _ThroughLiveValues(curves, calls.call(np.array, args[1]))

@@ -14,6 +14,7 @@ _DATA_MODULES = ("scipy.sparse._", "scipy.interpolate.", "numpy.polynomial.", "p
 _SKIPPING_NAN = {
     np.sum: np.nansum, np.mean: np.nanmean, np.var: np.nanvar, np.std: np.nanstd,
     np.max: np.nanmax, np.min: np.nanmin, np.prod: np.nanprod,
+    np.argmax: np.nanargmax, np.argmin: np.nanargmin, np.any: table.NAN_ANY,
 }  # fmt: skip
 
 

@@ -86,7 +86,7 @@ def merge(test: Any, first: Any, second: Any) -> Any:
     if type(first) is tuple and type(second) is tuple and len(first) == len(second):
         return tuple(merge(test, *pair) for pair in zip(first, second))
     if are_numbers((first, second)):
-        return calls.elementwise(select, select, test, first, second)
+        return calls.choose(select, lambda: test, (first, second), test, first, second)
     values = [calls.real(side, []) for side in (first, second)]
     if not all(type(value) is np.ndarray and value.shape == values[0].shape for value in values):
         refuse("leaves unlike things on the two sides of a branch")

@@ -34,6 +34,10 @@ def attribute(tracer: Any, name: str) -> Any:
         return partial(_apply, tracer)
     if name == "assign":
         return partial(_assign, tracer)
+    if name == "clip":
+        return lambda *args, **keywords: calls.call_as(
+            kind.clip, np.clip, (tracer, *args), keywords
+        )
     if not tracer.is_live:
         return None
     if name in _RUNNING:
@@ -42,8 +46,6 @@ def attribute(tracer: Any, name: str) -> Any:
         return as_numpy
     if name in ("var", "std"):
         return partial(as_numpy, ddof=1)
-    if name == "clip":
-        return lambda lower=None, upper=None: as_numpy(lower, upper)
     if name == "values":
         values = calls.call(np.array, tracer)
         values.value = storage.read_only(values.value)
@@ -99,8 +101,30 @@ def _is_nan(series: Any) -> Any:
     return calls.elementwise(np.isnan, np.isnan, series.to_numpy())
 
 
-def _running(labelled: Any, combine: np.ufunc, neutral: float) -> Any:
+def _clip(labelled: Any, lower: Any = None, upper: Any = None) -> Any:
+    """A limit that is NaN is none, and two numbers in the wrong order are swapped."""
+    low, high = (
+        none if limit is None else _filled(limit, none)
+        for limit, none in ((lower, -np.inf), (upper, np.inf))
+    )
+    if any(np.ndim(calls.real(limit, [])) for limit in (low, high)):
+        if labelled.value.ndim > 1:
+            refuse("clips a table to limits that are not numbers")
+        foreign_data.require_aligned(labelled.value, calls.real([lower, upper], []))
+    else:
+        low, high = (calls.elementwise(f, f, low, high) for f in (np.minimum, np.maximum))
+    raised = calls.elementwise(np.maximum, np.maximum, labelled, low)
+    return calls.elementwise(np.minimum, np.minimum, raised, high)
+
+
+def _filled(values: Any, number: float) -> Any:
+    return calls.call(np.where, calls.elementwise(np.isnan, np.isnan, values), number, values)[()]
+
+
+def _running(labelled: Any, combine: np.ufunc, neutral: float, axis: Any = None) -> Any:
     """A running total down the rows, which passes over NaN and leaves it in place."""
+    if axis not in (None, 0):
+        refuse("takes a running total along the rows of a table")
     gaps, values = _is_nan(labelled), labelled.to_numpy()
     totals = calls.call(combine.accumulate, calls.call(np.where, gaps, neutral, values))
     labels = tracers.Array(labelled.tape, type(labelled.value)(0.0, *labelled.value.axes))
@@ -148,6 +172,13 @@ _METHODS: dict[str, Any] = {
     "median": lambda series: calls.call(np.median, series.dropna().to_numpy()),
     "groupby": _Groups,
 }
+
+AS_METHODS: dict[Any, Any] = {
+    np.cumsum: lambda labelled, axis=None: _running(labelled, *_RUNNING["cumsum"], axis),
+    np.cumprod: lambda labelled, axis=None: _running(labelled, *_RUNNING["cumprod"], axis),
+    np.clip: _clip,
+}
+"""NumPy hands these to the methods of a table, which treat NaN in their own way."""
 
 
 class _Indexer:

@@ -91,7 +91,7 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
             source = item.ref
         if dtype != np.float64:
             tape.note_precision(dtype)
-            source = tape.add((CASTS[dtype.kind], source))
+            source = tape.add((CASTS[dtype.char], source))
         where = (
             (FIXED, key) if type(key) is int else arguments.fixed(tape, _as_tracers(tape, real_key))
         )

@@ -108,6 +108,8 @@ class Scalar(Tracer):
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
             return calls.elementwise(round, np.rint, self)
+        if type(self.value) is float and (self * 10.0**digits) % 1 == 0.5:
+            refuse("rounds a tie, which Python decides by digits that NumPy does not look at")
         return calls.call(np.round, self, digits)
 
 
@@ -223,6 +225,8 @@ def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callabl
             what = ufunc
         elif type(value) is float:
             what = on_floats
+        elif isinstance(value, np.integer):
+            return general(self, other)
         else:
             what = calls.variant(tape, function, ufunc, value)
         if ref is NUMBER:

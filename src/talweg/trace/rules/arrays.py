@@ -64,7 +64,8 @@ def _clip(
 
 @computes(np.round, np.around)
 def _round(a: Node, decimals: int = 0) -> Node:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
 
 
 @computes(np.nan_to_num)
@@ -137,8 +138,10 @@ def _linspace(
 ) -> Node:
     if axis:
         raise Unsupported("that is traced along the first axis only")
-    span = stop - start
-    return start + np.linspace(0, 1, num, endpoint).reshape(num, *[1] * span.ndim) * span
+    step = (stop - start) / max(num - bool(endpoint), 1)
+    counts = step.graph.node(np.arange(num).reshape(num, *[1] * step.ndim))
+    points = counts * step + start
+    return where(counts < num - 1, points, stop) if endpoint and num > 1 else points
 
 
 @computes(np.take, takes_complex=True)

@@ -1,4 +1,7 @@
-"""Complex numbers as pairs of real nodes."""
+"""Complex numbers as pairs of real nodes.
+
+Arithmetic follows NumPy's own formulas, since the sign of a zero picks the side of a branch cut.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from talweg.graph.elementwise import is_simple_exponent, where
-from talweg.graph.movement import broadcast_to
+from talweg.graph.elementwise import is_simple_exponent, logistic, plus_zero, where
+from talweg.graph.movement import broadcast_to, give_way
 from talweg.graph.node import CONSTANT, Node, Shape, Unsupported
 
 
@@ -50,7 +53,11 @@ def apply(ufunc: Any, operands: list[Value]) -> Value:
     name = ufunc.__name__
     if name not in _RULES:
         raise Unsupported("that is not traced for complex numbers")
-    return _RULES[name](*operands)
+    result = _RULES[name](*operands)
+    if name in _FOR_FINITE_NUMBERS:
+        for z in (*operands, result):
+            give_way(sum(map(np.isinf, parts_of(z))))
+    return result
 
 
 def linear(function: Callable[..., Node]) -> Callable[..., Value]:
@@ -73,19 +80,43 @@ def bilinear(product: Any, a: Value, b: Value) -> Value:
     return Complex(real, product(a.real, b.imag) + product(a.imag, b.real))
 
 
-def _by_parts(ufunc: np.ufunc) -> Callable[..., Complex]:
+def _by_parts(ufunc: Callable[..., Node]) -> Callable[..., Complex]:
     return lambda *operands: Complex(*map(ufunc, *map(parts_of, operands)))
 
 
-def _divide(a: Value, b: Value) -> Value:
-    if not isinstance(b, Complex):
-        return linear(np.divide)(a, b)
-    size = abs(b)  # Dividing by it twice cannot overflow, as its square could.
-    return bilinear(np.multiply, a, Complex(b.real / size, -b.imag / size)) / size
+def _plus(a: Node, b: Node) -> Node:
+    """Return a + b, even for a constant zero, which still turns -0.0 into 0.0."""
+    return plus_zero(a + b) if any(c.op is CONSTANT and c.detail == 0 for c in (a, b)) else a + b
+
+
+def _multiply(a: Value, b: Value) -> Complex:
+    (p, q), (r, s) = parts_of(a), parts_of(b)
+    return Complex(p * r - q * s, p * s + q * r)
+
+
+def _divide(a: Value, b: Value) -> Complex:
+    """Smith's algorithm, which does not overflow as the square of the divisor could."""
+    (p, q), (r, s) = parts_of(a), parts_of(b)
+    is_steep, is_zero = abs(s) > abs(r), _equal(b, r.graph.constant(0.0))
+    larger, smaller = where(is_steep, s, r), where(is_steep, r, s)
+    ratio = where(is_zero, 0.0, smaller / larger)
+    scale = where(is_zero, math.inf, 1 / (larger + smaller * ratio))
+    real = where(is_steep, _plus(p * ratio, q), where(is_zero, p, p + q * ratio))
+    imag = where(is_steep, q * ratio - p, where(is_zero, q, q - p * ratio))
+    return Complex(real * scale, imag * scale)
+
+
+def _reciprocal(z: Complex) -> Complex:
+    is_steep = abs(z.imag) > abs(z.real)
+    larger, smaller = where(is_steep, z.imag, z.real), where(is_steep, z.real, z.imag)
+    ratio = smaller / larger
+    divisor = larger + smaller * ratio
+    return Complex(where(is_steep, ratio, 1.0) / divisor, -where(is_steep, 1.0, ratio) / divisor)
 
 
 def _exp(z: Complex) -> Complex:
-    return Complex(np.cos(z.imag), np.sin(z.imag)) * np.exp(z.real)
+    size = np.exp(z.real)
+    return Complex(size * np.cos(z.imag), size * np.sin(z.imag))
 
 
 def _log(z: Value) -> Complex:
@@ -94,20 +125,26 @@ def _log(z: Value) -> Complex:
 
 
 def _sqrt(z: Complex) -> Complex:
-    larger = np.sqrt((abs(z) + abs(z.real)) / 2)
-    smaller = where(np.equal(larger, 0), 0.0, z.imag / (2 * larger))
     right, side = z.real >= 0, np.copysign(1.0, z.imag)
+    larger = np.sqrt((abs(z) + where(right, z.real, -z.real)) / 2)  # abs would add a kink.
+    smaller = where(np.equal(larger, 0), z.imag, z.imag / (2 * larger))
     return Complex(where(right, larger, side * smaller), where(right, smaller, side * larger))
 
 
 def _power(z: Any, exponent: Any) -> Any:
     if type(exponent) is Node and exponent.op is CONSTANT and is_simple_exponent(exponent.detail):
         count = exponent.detail
-        if count < 0:
-            return 1.0 / z**-count
         if count > 0:
             return _sqrt(z) if count == 0.5 else math.prod([z] * int(count - 1), start=z)
-    return _exp(_log(z) * exponent)
+        if count < 0:
+            return 1.0 / _power(z, -exponent)
+    zero = parts_of(z)[0].graph.constant(0.0)
+    is_one, is_zero = _equal(exponent, zero), _equal(z, zero)
+    of_zero = where(is_one + (parts_of(exponent)[0] > 0), 0.0, math.nan)
+    is_special, usual = np.maximum(is_zero, is_one * np.isnan(abs(z))), _exp(_log(z) * exponent)
+    return Complex(
+        where(is_special, of_zero + is_one, usual.real), where(is_special, of_zero, usual.imag)
+    )
 
 
 def _times_i(z: Complex, turn: float = 1.0) -> Complex:
@@ -124,7 +161,8 @@ def _cosh(z: Complex) -> Complex:
 
 def _tanh(z: Complex) -> Complex:
     t, u = np.tanh(z.real), np.tan(z.imag)  # Unlike sinh and cosh, these do not overflow.
-    return Complex(t, u) / Complex(t.graph.constant(1.0), t * u)
+    sech_squared, divisor = 4 * logistic(2 * z.real) * logistic(-2 * z.real), 1 + (t * u) ** 2
+    return Complex(t * (1 + u * u) / divisor, u * sech_squared / divisor)
 
 
 def _faddeeva(z: Value) -> Complex:
@@ -139,16 +177,17 @@ def _equal(a: Value, b: Value) -> Node:
 
 
 _RULES: dict[str, Callable[..., Any]] = {
-    **{f.__name__: _by_parts(f) for f in (np.add, np.subtract, np.negative, np.positive)},
-    "multiply": lambda a, b: bilinear(np.multiply, a, b),
+    **{f.__name__: _by_parts(f) for f in (np.subtract, np.negative, np.positive)},
+    "add": _by_parts(_plus),
+    "multiply": _multiply,
     "divide": _divide,
-    "reciprocal": lambda z: 1.0 / z,
+    "reciprocal": _reciprocal,
     "square": lambda z: z * z,
     "power": _power,
     "sqrt": _sqrt,
     "exp": _exp,
     "log": _log,
-    "log10": lambda z: _log(z) / math.log(10),
+    "log10": lambda z: linear(np.divide)(_log(z), math.log(10)),
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
@@ -163,3 +202,5 @@ _RULES: dict[str, Callable[..., Any]] = {
     "isnan": lambda z: np.maximum(np.isnan(z.real), np.isnan(z.imag)),
     "isfinite": lambda z: np.isfinite(z.real) * np.isfinite(z.imag),
 }
+_FOR_FINITE_NUMBERS = frozenset("power sqrt exp sinh cosh tanh sin cos tan".split())
+"""The C library has a table of special cases for their infinities, which is left to it."""

@@ -11,10 +11,10 @@ from scipy import special as sp
 from scipy import stats
 
 from talweg.graph import linalg
-from talweg.graph.elementwise import where
-from talweg.graph.movement import reshape
+from talweg.graph.elementwise import chain, where
+from talweg.graph.movement import give_way, reshape
 from talweg.graph.node import Node, Unsupported
-from talweg.graph.special import log_student_density
+from talweg.graph.special import from_log, log_student_density
 from talweg.trace.rules.linear_algebra import cholesky
 from talweg.trace.rules.reductions import total
 from talweg.trace.rules.table import computes
@@ -35,19 +35,22 @@ class _Row:
     logsf: Formula | None = None
     ppf: Formula | None = None
     valid: Callable[..., Any] = lambda *shapes: math.prod(shape > 0 for shape in shapes)
+    is_open: bool = False
+    """Whether the density is zero at the ends of the support, whatever the formula gives."""
 
 
 def _positive(log_density: Formula, **others: Any) -> _Row:
     return _Row(log_density, lambda *shapes: (0.0, _INF), **others)
 
 
-def _by_log_tail(log_density: Formula, logsf: Formula, low: float = 0.0) -> _Row:
+def _by_log_tail(log_density: Formula, logsf: Formula, low: float = 0.0, **others: Any) -> _Row:
     return _Row(
         log_density,
         lambda *shapes: (low, _INF),
         cdf=lambda *args: -np.expm1(logsf(*args)),
         sf=lambda *args: np.exp(logsf(*args)),
         logsf=logsf,
+        **others,
     )
 
 
@@ -72,11 +75,28 @@ def _gamma(z: Node, a: Node) -> Node:
 def _log_ratio(z: Node, c: Node) -> Node:
     """Return log(1 + c z) / c, with its limit and its slope right at c = 0."""
     u = c * z
-    return where(abs(u) < 1e-4, z * (1 - u * (1 / 2 - u * (1 / 3 - u / 4))), np.log1p(u) / c)
+    series = z * (1 - u * (1 / 2 - u * (1 / 3 - u / 4)))
+    return where(abs(u) < 1e-4, series, where(np.equal(c, 0), z, np.log1p(u) / c))
+
+
+def _power_of_ratio(power: Node, z: Node, c: Node) -> Node:
+    """Return the logarithm of (1 + c z) ** (power / c), which is 0 for a power of 0."""
+    return chain(power, _log_ratio(z, c))
+
+
+def _extreme_value(z: Node, c: Node) -> Node:
+    inside = _power_of_ratio(c - 1, z, -c) - np.exp(-_log_ratio(z, -c))
+    return where((c * z >= 1) * np.not_equal(c, 1) + np.isinf(z), -_INF, inside)
 
 
 def _choose(n: Node, k: Node) -> Node:
     return sp.gammaln(n + 1) - sp.gammaln(k + 1) - sp.gammaln(n - k + 1)
+
+
+def _von_mises(z: Node, k: Node) -> Node:
+    # i0e has a kink at 0, where k may lie.
+    log_scaled = where(k < 1, np.log(sp.i0(k)) - k, np.log(sp.i0e(k)))
+    return k * (np.cos(z) - 1) - math.log(2 * math.pi) - log_scaled
 
 
 def _is_probability(p: Node) -> Node:
@@ -102,26 +122,28 @@ _ROWS = {
         lambda z: sp.log_expit(z) + sp.log_expit(-z), sp.expit, sp.log_expit, ppf=sp.logit
     ),
     "gennorm": _Row(lambda z, b: np.log(b / 2) - sp.gammaln(1 / b) - abs(z) ** b),
-    "skewnorm": _Row(lambda z, a: _LOG_2 + _normal(z) + sp.log_ndtr(a * z), valid=np.isfinite),
+    "skewnorm": _Row(
+        lambda z, a: _LOG_2 + _normal(z) + sp.log_ndtr(chain(a, z)), valid=np.isfinite
+    ),
     "truncnorm": _Row(_truncated_normal, lambda a, b: (a, b), valid=lambda a, b: a < b),
-    "vonmises": _Row(lambda z, k: k * (np.cos(z) - 1) - np.log(2 * math.pi * sp.i0e(k))),
+    "vonmises": _Row(_von_mises, valid=lambda k: k >= 0),
     "gumbel_r": _by_log_cdf(lambda z: -z - np.exp(-z), lambda z: -np.exp(-z)),
     "gumbel_l": _by_log_tail(lambda z: z - np.exp(z), lambda z: -np.exp(z), -_INF),
     "genextreme": _by_log_cdf(
-        lambda z, c: (c - 1) * _log_ratio(z, -c) - np.exp(-_log_ratio(z, -c)),
+        _extreme_value,
         lambda z, c: -np.exp(-_log_ratio(z, -c)),
         support=lambda c: (where(c < 0, 1 / c, -_INF), where(c > 0, 1 / c, _INF)),
         valid=np.isfinite,
     ),
     "genpareto": _Row(
-        lambda z, c: -(c + 1) * _log_ratio(z, c),
+        lambda z, c: _power_of_ratio(-(c + 1), z, c),
         lambda c: (0.0, where(c < 0, -1 / c, _INF)),
         cdf=lambda z, c: -np.expm1(-_log_ratio(z, c)),
         sf=lambda z, c: np.exp(-_log_ratio(z, c)),
         valid=np.isfinite,
     ),
     "expon": _by_log_tail(lambda z: -z, lambda z: -z),
-    "rayleigh": _by_log_tail(lambda z: np.log(z) - z * z / 2, lambda z: -z * z / 2),
+    "rayleigh": _by_log_tail(lambda z: np.log(z) - z * z / 2, lambda z: -z * z / 2, is_open=True),
     "weibull_min": _by_log_tail(
         lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, lambda z, c: -(z**c)
     ),
@@ -132,7 +154,7 @@ _ROWS = {
         lambda z, c: np.log(c) - (c + 1) * np.log1p(z), lambda z, c: -c * np.log1p(z)
     ),
     "fisk": _by_log_tail(
-        lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - 2 * np.log1p(z**c),
+        lambda z, c: np.log(c) + sp.xlogy(c - 1, where(z < _INF, z, 1.0)) - 2 * np.log1p(z**c),
         lambda z, c: -np.log1p(z**c),
     ),
     "halfnorm": _positive(
@@ -142,7 +164,8 @@ _ROWS = {
     ),
     "halfcauchy": _positive(lambda z: np.log(2 / math.pi) - np.log1p(z * z)),
     "lognorm": _positive(
-        lambda z, s: where(z > 0, _normal(np.log(z) / s) - np.log(s * z), -_INF),
+        lambda z, s: _normal(np.log(z) / s) - np.log(s * z),
+        is_open=True,
         cdf=lambda z, s: sp.ndtr(np.log(z) / s),
         sf=lambda z, s: sp.ndtr(-np.log(z) / s),
         logcdf=lambda z, s: sp.log_ndtr(np.log(z) / s),
@@ -152,13 +175,13 @@ _ROWS = {
         _gamma, cdf=lambda z, a: sp.gammainc(a, z), sf=lambda z, a: sp.gammaincc(a, z)
     ),
     "chi2": _positive(
-        lambda z, df: _gamma(z / 2, df / 2) - _LOG_2,
+        lambda z, df: sp.xlogy(df / 2 - 1, z) - z / 2 - sp.gammaln(df / 2) - _LOG_2 * df / 2,
         cdf=lambda z, df: sp.gammainc(df / 2, z / 2),
         sf=lambda z, df: sp.gammaincc(df / 2, z / 2),
     ),
-    "invgamma": _positive(lambda z, a: where(z > 0, _gamma(1 / z, a) - 2 * np.log(z), -_INF)),
+    "invgamma": _positive(lambda z, a: -(a + 1) * np.log(z) - sp.gammaln(a) - 1 / z, is_open=True),
     "invgauss": _positive(
-        lambda z, mu: where(z > 0, _normal((z / mu - 1) / np.sqrt(z)) - 1.5 * np.log(z), -_INF)
+        lambda z, mu: _normal((z / mu - 1) / np.sqrt(z)) - 1.5 * np.log(z), is_open=True
     ),
     "f": _positive(
         lambda z, m, n: (
@@ -173,7 +196,7 @@ _ROWS = {
         lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
         lambda a, b: (0.0, 1.0),
         cdf=lambda z, a, b: sp.betainc(a, b, z),
-        sf=lambda z, a, b: sp.betainc(b, a, 1 - z),
+        sf=lambda z, a, b: where(z < a / (a + b), 1 - sp.betainc(a, b, z), sp.betainc(b, a, 1 - z)),
     ),
     "poisson": _positive(
         lambda k, mu: sp.xlogy(k, mu) - sp.gammaln(k + 1) - mu,
@@ -182,7 +205,9 @@ _ROWS = {
         valid=lambda mu: mu >= 0,
     ),
     "bernoulli": _Row(
-        lambda k, p: np.log(where(k > 0, p, 1 - p)), lambda p: (0.0, 1.0), valid=_is_probability
+        lambda k, p: sp.xlogy(1, where(k > 0, p, 1 - p)),
+        lambda p: (0.0, 1.0),
+        valid=_is_probability,
     ),
     "binom": _Row(
         lambda k, n, p: _choose(n, k) + sp.xlogy(k, p) + sp.xlog1py(n - k, -p),
@@ -203,7 +228,7 @@ _ROWS = {
     "betabinom": _Row(
         lambda k, n, a, b: _choose(n, k) + sp.betaln(k + a, n - k + b) - sp.betaln(a, b),
         lambda n, a, b: (0.0, n),
-        valid=lambda n, a, b: (n >= 0) * (a > 0) * (b > 0),
+        valid=lambda n, a, b: (n >= 0) * np.equal(n, np.floor(n)) * (a > 0) * (b > 0),
     ),
 }
 
@@ -216,13 +241,17 @@ def _evaluate(distribution: Any, method: str, *args: Any, **keywords: Any) -> No
     graph = next(item.graph for item in given.values() if type(item) is Node)
     x, loc, scale, *shapes = (graph.node(given[name]) for name in ("x", "loc", "scale", *names))
     z, (low, high) = (x - loc) / scale, row.support(*shapes)
+    if names[:1] == ["n"]:
+        give_way(np.isinf(shapes[0]))  # No count is infinite, but SciPy has answers for that.
 
     if method == "ppf" and row.ppf is not None:
         result = loc + scale * row.ppf(x)
     elif method.endswith(("pdf", "pmf")):
-        outside = (z < low) + (z > high) + (z > np.floor(z) if is_discrete else 0)
-        result = where(outside > 0, -_INF, row.log_density(z, *shapes) - np.log(scale))
-        result = result if method.startswith("log") else np.exp(result)
+        outside = (z <= low) + (z >= high) if row.is_open else (z < low) + (z > high)
+        outside += z > np.floor(z) if is_discrete else 0
+        log = row.log_density(z, *shapes) - np.log(scale)
+        beyond, inside = (-_INF, log) if method.startswith("log") else (0.0, from_log(log))
+        result = where(outside > 0, beyond, inside)
     else:
         plain = method.removeprefix("log")
         formula = getattr(row, method) or getattr(row, plain)
@@ -235,7 +264,7 @@ def _evaluate(distribution: Any, method: str, *args: Any, **keywords: Any) -> No
             ends = (-_INF, 0.0) if plain == "cdf" else (0.0, -_INF)
         below = z < low if is_discrete else z <= low
         result = where(below, ends[0], where(z >= high, ends[1], inside))
-    return where((scale > 0) * row.valid(*shapes), result, math.nan)
+    return where((scale > 0) * row.valid(*shapes) * np.equal(z, z), result, math.nan)
 
 
 for _name in _ROWS:
@@ -251,6 +280,7 @@ def _multivariate_normal(x: Node, mean: Node | None = None, cov: Any = 1) -> Nod
     n = mean.size if mean is not None else cov.shape[0] if cov.ndim else 1
     if cov.ndim < 2:
         cov = np.eye(n) * cov
+    give_way(1 - np.isfinite(cov))
     factor, rows = cholesky(cov), reshape(x, (x.size // n, n))
     white = linalg.solve_lower(factor, rows if mean is None else rows - mean)
     logs = -total(white**2, 1) / 2 - total(np.log(linalg.diagonal(factor))) - n * _LOG_ROOT_2PI

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.elementwise import where
+from talweg.graph.elementwise import plus_zero, where
+from talweg.graph.movement import give_way
 from talweg.graph.node import UFUNCS, Graph, Node, Unsupported
 from talweg.trace.rules import complexes, table
 from talweg.trace.rules.complexes import Complex
@@ -53,8 +54,15 @@ def as_real(z: Any) -> Node:
     return complexes.parts_of(z)[0]
 
 
-def as_integer(z: Any) -> Node:
-    return np.trunc(as_real(z))
+def _as_integer(dtype: np.dtype) -> Callable[[Any], Node]:
+    limits = np.iinfo(dtype)
+
+    def as_integer(z: Any) -> Node:
+        whole = plus_zero(np.trunc(as_real(z)))
+        give_way(1 - (whole >= limits.min) * (whole < limits.max + 1))  # NumPy wraps around.
+        return whole
+
+    return as_integer
 
 
 def as_truth(z: Any) -> Node:
@@ -65,7 +73,13 @@ def select(test: Any, first: Any, second: Any) -> Any:
     return first if test else second
 
 
-CASTS = {"c": as_complex, "f": as_real, "i": as_integer, "u": as_integer, "b": as_truth}
+CASTS: dict[str, Any] = {
+    **dict.fromkeys(np.typecodes["Complex"], as_complex),
+    **dict.fromkeys(np.typecodes["Float"], as_real),
+    **{char: _as_integer(np.dtype(char)) for char in np.typecodes["AllInteger"]},
+    "?": as_truth,
+}
+"""By the character code of the type that results."""
 
 _OTHERS: dict[Any, Callable[..., Any]] = {
     max: lambda a, b: where(b > a, b, a),

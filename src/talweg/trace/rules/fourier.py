@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import join, reshape, sliced, transpose
+from talweg.graph.movement import give_way, join, reshape, sliced, transpose
 from talweg.graph.node import Graph, Node, Unsupported
 from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
 from talweg.trace.rules.products import contract
@@ -64,8 +64,9 @@ def _fft(sign: int, a: Value, n: int | None = None, axis: int = -1, norm: Any = 
     n = n or a.shape[axis]
     if max(a.size, n) > _MANY_ELEMENTS and parts_of(a)[0].graph.variables < _FEW_VARIABLES:
         raise Unsupported("differences are faster for so large a transform and so few variables")
+    give_way(1 - np.isfinite(a))  # Which elements that spoils depends on the factorisation.
     divisor = math.sqrt(n) if norm == "ortho" else n if (norm == "forward") == (sign < 0) else 1
-    return _transform(_resized(a, n, axis), axis, sign) / divisor
+    return linear(np.divide)(_transform(_resized(a, n, axis), axis, sign), divisor)
 
 
 def _fftn(sign: int, a: Value, s: Any = None, axes: Any = None, norm: Any = None) -> Any:

@@ -9,7 +9,15 @@ import numpy as np
 
 from talweg.graph import linalg
 from talweg.graph.elementwise import where
-from talweg.graph.movement import broadcast_to, differences, join, reshape, sliced, transpose
+from talweg.graph.movement import (
+    broadcast_to,
+    differences,
+    give_way,
+    join,
+    reshape,
+    sliced,
+    transpose,
+)
 from talweg.graph.node import Node, Unsupported
 from talweg.trace.rules import small_matrices
 from talweg.trace.rules.arrays import element
@@ -51,6 +59,7 @@ def solve(a: Node, b: Node) -> Node:
         a.graph.failures.append(linalg.is_singular(a))
         return on_columns(lambda rows: linalg.solve(a, rows), b)
 
+    give_way(1 - np.isfinite(a))  # Which elements that spoils depends on the pivots.
     if b.ndim > 1:
         return each_matrix(solve_one, a, b)
     return each_matrix(lambda matrix: solve_one(matrix, b), a)

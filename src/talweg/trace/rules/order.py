@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import differences, reshape, take, transpose
+from talweg.graph.elementwise import where
+from talweg.graph.movement import differences, give_way, reshape, take, transpose
 from talweg.graph.node import Node, Shape, Unsupported
 from talweg.graph.sorting import order_of, sorted_values
 from talweg.trace.rules.reductions import total
@@ -22,7 +23,8 @@ def count_below(knots: Node, x: Node, inclusive: bool = False) -> Node:
 
 @computes(np.searchsorted)
 def _searchsorted(a: Node, v: Node, side: str = "left") -> Node:
-    return count_below(a, v, side == "right")
+    before_nan = a.size if side == "right" else total(np.equal(a, a))  # NaN sorts last.
+    return where(np.isnan(v), before_nan, count_below(a, v, side == "right"))
 
 
 def _rows(a: Node, axis: int | None) -> Node:
@@ -60,6 +62,7 @@ def _argsort(a: Node, axis: int | None = -1, kind: Any = None) -> Node:
 
 @computes(np.quantile)
 def _quantile(a: Node, q: Node, axis: int | None = None) -> Node:
+    give_way(1 - (q >= 0) * (q <= 1))
     ordered = sorted_values(_rows(a, axis))
     *others, length = ordered.shape
     firsts = a.graph.node(np.arange(0, a.size, length).reshape(others))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import reshape, sliced, take
+from talweg.graph.movement import give_way, reshape, sliced, take
 from talweg.graph.node import Node, Unsupported
 from talweg.graph.unrolled import Edges, propagate
 from talweg.trace.rules import fourier
@@ -80,6 +80,7 @@ def _simpson(y: Node, x: Node | None = None, *, dx: Any = 1.0) -> Node:
     if y.ndim != 1 or y.size < 3:
         raise Unsupported("that is traced for a vector of three values or more")
     h = steps(y, x, dx, 0)
+    give_way(np.equal(h, 0))
     end = (y.size - 1) // 2 * 2
     p, q = sliced(h, 0, 0, end, 2), sliced(h, 0, 1, end, 2)
     left, middle, right = (sliced(y, 0, i, end + i - 1, 2) for i in range(3))

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from talweg.graph.elementwise import chain
 from talweg.graph.elementwise import where as choose
-from talweg.graph.movement import broadcast_to, interlace, max_to, reshape, sliced, sum_to
+from talweg.graph.movement import broadcast_to, give_way, interlace, max_to, reshape, sliced, sum_to
 from talweg.graph.node import Node, Shape
 from talweg.trace.rules.complexes import Value, linear
 from talweg.trace.rules.elementwise import as_truth
-from talweg.trace.rules.table import computes
+from talweg.trace.rules.table import NAN_ANY, computes
 
 Axis = Any
 
@@ -71,6 +72,7 @@ def _average(
     if weights.shape != a.shape:
         weights = along(weights, a, axis % a.ndim)
     weight = total(weights, axis, keepdims=keepdims)
+    give_way(np.equal(weight, 0))
     average = total(a * weights, axis, keepdims=keepdims) / weight
     return (average, broadcast_to(weight, average.shape)) if returned else average
 
@@ -133,7 +135,7 @@ def every(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
 @computes(np.var)
 def _variance(a: Node, axis: Axis = None, *, ddof: Any = 0, keepdims: bool = False) -> Node:
     deviations = a - mean(a, axis, keepdims=True)
-    return total(deviations**2, axis, keepdims=keepdims) / (_count(a, axis) - ddof)
+    return total(deviations**2, axis, keepdims=keepdims) / np.maximum(_count(a, axis) - ddof, 0)
 
 
 @computes(np.std)
@@ -192,40 +194,67 @@ def _log_sum_exp(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
     return log_sum_exp(a, axis, None, keepdims)
 
 
-def log_sum_exp(a: Node, axis: Axis = None, b: Node | None = None, keepdims: bool = False) -> Node:
-    if b is not None:
-        a = choose(np.equal(b, 0), -math.inf, a)
+def exponent_shift(a: Node, axis: Axis) -> Node:
+    """Return what to subtract from `a` so that its exponentials do not overflow."""
     # Any shift gives the same result, so one with no derivative keeps the graph small.
-    top = np.floor(largest(a, axis, keepdims=True))
+    return np.floor(largest(a, axis, keepdims=True))
+
+
+def log_sum_exp(a: Node, axis: Axis = None, b: Node | None = None, keepdims: bool = False) -> Node:
+    top = exponent_shift(a if b is None else choose(np.equal(b, 0), -math.inf, a), axis)
     shift = choose(np.isfinite(top), top, 0.0)
     terms = np.exp(a - shift)
-    logs = np.log(total(terms if b is None else b * terms, axis, keepdims=keepdims))
+    logs = np.log(total(terms if b is None else chain(b, terms), axis, keepdims=keepdims))
     return logs + reshape(shift, logs.shape)
+
+
+def _present(a: Node, axis: Axis, keepdims: bool) -> Node:
+    return total(np.equal(a, a), axis, keepdims=keepdims)
 
 
 def _without_nan(function: Any, reduction: Callable[..., Node], neutral: float) -> None:
     @computes(function)
     def skipping(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
-        return reduction(choose(np.isnan(a), neutral, a), axis, keepdims=keepdims)
+        result = reduction(choose(np.isnan(a), neutral, a), axis, keepdims=keepdims)
+        if reduction in (_argmax, _argmin):
+            give_way(np.equal(_present(a, axis, keepdims), 0))
+        elif math.isinf(neutral):
+            return choose(_present(a, axis, keepdims) > 0, result, math.nan)
+        return result
 
 
 _without_nan(np.nansum, total, 0.0)
 _without_nan(np.nanprod, _product, 1.0)
 _without_nan(np.nanmax, largest, -math.inf)
 _without_nan(np.nanmin, smallest, math.inf)
+_without_nan(np.nanargmax, _argmax, -math.inf)
+_without_nan(np.nanargmin, _argmin, math.inf)
+_without_nan(NAN_ANY, _any, 0.0)
+
+
+@computes(max)
+def _builtin_max(a: Node) -> Node:
+    """Python keeps the first element until another compares greater, which NaN never does."""
+    first = reshape(sliced(a, 0, 0, 1), ())
+    return choose(np.isnan(first), first, largest(choose(np.isnan(a), -math.inf, a)))
+
+
+computes(min)(lambda a: -_builtin_max(-a))
 
 
 @computes(np.nanmean)
-def _nanmean(a: Node, axis: Axis = None, *, keepdims: bool = False, ddof: Any = 0) -> Node:
-    present = np.equal(a, a)
-    count = total(present, axis, keepdims=keepdims)
-    return total(a, axis, keepdims=keepdims, where=present) / (count - ddof)
+def _nanmean(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
+    return total(a, axis, keepdims=keepdims, where=np.equal(a, a)) / _present(a, axis, keepdims)
 
 
 @computes(np.nanvar)
 def _nanvar(a: Node, axis: Axis = None, *, ddof: Any = 0, keepdims: bool = False) -> Node:
-    squares = (a - _nanmean(a, axis, keepdims=True)) ** 2
-    return _nanmean(squares, axis, keepdims=keepdims, ddof=ddof)
+    squares, freedom = (
+        (a - _nanmean(a, axis, keepdims=True)) ** 2,
+        _present(a, axis, keepdims) - ddof,
+    )
+    summed = total(squares, axis, keepdims=keepdims, where=np.equal(a, a))
+    return summed / choose(freedom > 0, freedom, math.nan)
 
 
 @computes(np.nanstd)

@@ -11,6 +11,7 @@ from talweg.graph.movement import (
     Place,
     broadcast_to,
     differences,
+    give_way,
     join,
     reshape,
     sliced,
@@ -50,7 +51,11 @@ def _gradient(f: Node, spacing: Node | None = None, *, axis: int | None = None) 
     (left, right), (before, after) = (
         (sliced(a, axis, 0, -1), sliced(a, axis, 1, None)) for a in (slopes, widths)
     )
-    middle = (left * after + right * before) / (before + after)
+    middle = (sliced(f, axis, 2, None) - sliced(f, axis, 0, -2)) / (before + after)
+    if spacing and spacing.ndim:  # At even steps, the value in the middle may be NaN to no effect.
+        uneven = (left * after + right * before) / (before + after)
+        is_even = np.equal(total(np.not_equal(before, after)), 0)
+        middle = where(is_even * np.isnan(uneven), middle, uneven)
     return join(axis, sliced(slopes, axis, 0, 1), middle, sliced(slopes, axis, -1, None))
 
 
@@ -108,12 +113,17 @@ def _interp(
     x: Node, xp: Node, fp: Node, left: Node | None = None, right: Node | None = None
 ) -> Node:
     if xp.varies:  # NumPy's answer for knots out of order depends on how it searches.
-        x.graph.failures.append(total(differences(xp, 0) < 0))
+        x.graph.failures.append(total(1 - (sliced(xp, 0, 0, -1) <= sliced(xp, 0, 1, None))))
     i = _interval(xp, x)
     x0, y0, x1, y1 = take(xp, i), take(fp, i), take(xp, i + 1), take(fp, i + 1)
-    inside = where(np.equal(x, x1), y1, y0) + where(
-        np.equal(x0, x1), 0.0, (y1 - y0) / (x1 - x0)
-    ) * (x - where(np.equal(x, x1), x1, x0))
+    slope = where(np.equal(x0, x1), 0.0, (y1 - y0) / (x1 - x0))
+    from_left, from_right = y0 + slope * (x - x0), y1 + slope * (x - x1)
+    # With an infinity in the table, NumPy takes the first of these that is a number.
+    inside = where(np.isnan(from_right) * np.equal(y0, y1) * np.equal(x, x), y0, from_right)
+    inside = where(np.isnan(from_left) + np.equal(x, x1), inside, from_left)
+    inside = where(
+        np.isfinite(slope), inside, where(np.equal(x, x1), y1, where(np.equal(x, x0), y0, inside))
+    )
     inside = where(x > element(xp, -1), right or element(fp, -1), inside)
     return where(x < element(xp, 0), left or element(fp, 0), inside)
 
@@ -132,6 +142,8 @@ def _piecewise_polynomial(c: Node, knots: Node, x: Node, outside: str = "", *fil
 def convolve(a: Node, v: Node, mode: str = "full") -> Node:
     a, v = (a, v) if a.size >= v.size else (v, a)
     n, k = a.size, v.size
+    if mode != "valid":
+        give_way(1 - np.isfinite(v))  # It would spoil the zeros that pad the signal.
     first, count = {"full": (0, n + k - 1), "same": ((k - 1) // 2, n), "valid": (k - 1, n - k + 1)}[
         mode
     ]

@@ -7,7 +7,7 @@ from scipy import special as sp
 
 from talweg.graph.node import Node
 from talweg.graph.special import hurwitz_zeta
-from talweg.trace.rules.reductions import Axis, log_sum_exp
+from talweg.trace.rules.reductions import Axis, exponent_shift, log_sum_exp, total
 from talweg.trace.rules.table import computes
 
 computes(sp.logsumexp)(log_sum_exp)
@@ -20,7 +20,8 @@ def _log_softmax(x: Node, axis: Axis = None) -> Node:
 
 @computes(sp.softmax)
 def _softmax(x: Node, axis: Axis = None) -> Node:
-    return np.exp(_log_softmax(x, axis))
+    terms = np.exp(x - exponent_shift(x, axis))
+    return terms / total(terms, axis, keepdims=True)
 
 
 @computes(sp.softplus)

@@ -3,14 +3,17 @@
 import numpy as np
 from scipy import special, stats
 
+from talweg.graph.elementwise import where
 from talweg.graph.node import Node, Unsupported
+from talweg.trace.rules.least_squares import EPS
 from talweg.trace.rules.reductions import Axis, deviation, mean, total
 from talweg.trace.rules.table import computes
 
 
 @computes(stats.zscore)
 def _standardised(a: Node, axis: Axis = 0, ddof: int = 0) -> Node:
-    return (a - mean(a, axis, keepdims=True)) / deviation(a, axis, ddof=ddof, keepdims=True)
+    centre, spread = mean(a, axis, keepdims=True), deviation(a, axis, ddof=ddof, keepdims=True)
+    return (a - centre) / where(spread <= EPS * abs(centre), np.nan, spread)  # It is all rounding.
 
 
 @computes(stats.skew)

@@ -148,7 +148,7 @@ def function_of(entry: tuple[Any, ...]) -> Any:
 
 
 GET = Rule(operator.getitem, operator.getitem, (0,), moves=True)
-SPARSE_PRODUCT, PIECEWISE = "a sparse product", "a piecewise polynomial"
+SPARSE_PRODUCT, PIECEWISE, NAN_ANY = "a sparse product", "a piecewise polynomial", "any of a table"
 
 SHAPE_ONLY = frozenset(
     getattr(np, name)

@@ -114,8 +114,13 @@ class Elementwise(Function):
         dtype = keywords.pop("dtype", None)
         if keywords or (chosen is not True and out is None):
             return calls.call(function, *args, where=chosen, dtype=dtype, **keywords)
+        operands = args[: self._arity]
         with np.errstate(**({} if chosen is True else {"all": "ignore"})):  # type: ignore[arg-type]
-            result = self(*args[: self._arity])
+            if dtype is not None:  # It selects a loop, to whose types the operands are cast.
+                calls.run(function, *calls.real(operands, []), dtype=calls.real(dtype, []))
+                if np.dtype(dtype).kind != "b":
+                    operands = tuple(calls.call(np.array, a, dtype=dtype)[()] for a in operands)
+            result = self(*operands)
         if dtype is not None:
             result = calls.call(np.array, result, dtype=dtype)[()]
         if out is None:

@@ -20,7 +20,7 @@ from talweg.trace.libraries import name_of
 from talweg.trace.record import calls, tracers
 from talweg.trace.sandbox import objects
 from talweg.trace.sandbox.library import PACKAGES, Function
-from talweg.trace.tape import TAPE, refuse
+from talweg.trace.tape import TAPE, Untraceable, refuse
 
 TRANSPARENT = [
     getattr(module, name)
@@ -75,18 +75,20 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return sum(items, start)
 
 
-def _extreme(builtin: Any, of_array: Any, *args: Any, **keywords: Any) -> Any:
+def _extreme(builtin: Any, beats: Any, *args: Any, **keywords: Any) -> Any:
     """`max` or `min`, with no branch where the choice is between numbers."""
     if keywords:
         return builtin(*args, **keywords)
     if len(args) == 1 and _is_vector(args[0]):
-        return calls.call(of_array, calls.call(np.asarray, args[0]))
+        return calls.call(builtin, calls.call(np.asarray, args[0]))
     items = args if len(args) > 1 else list(args[0])
     if not items or not all(
         type(i) is tracers.Scalar or type(i) in tracers.REAL_NUMBERS for i in items
     ):
         return builtin(items)
-    return functools.reduce(functools.partial(calls.elementwise, builtin, builtin), items)
+    return functools.reduce(
+        lambda a, b: calls.choose(builtin, lambda: beats(b, a), (b, a), a, b), items
+    )
 
 
 def _truth(builtin: Any, of_array: Any, items: Any) -> Any:
@@ -149,24 +151,35 @@ def _replace(item: Any, /, **changes: Any) -> Any:
     return _type(item)(**{name: getattr(item, name) for name in names} | changes)
 
 
+def _each(function: Any, argument_lists: Any, dtype: Any = None) -> Any:
+    """Return an array of the results, which by default has the type of the first, as in NumPy."""
+    tape, lists = TAPE.get(), iter(argument_lists)
+    before, tape.keeps_types = tape.keeps_types, tape.keeps_types or dtype is None
+    try:
+        first = function(*next(lists))
+    finally:
+        tape.keeps_types = before
+    results = [first, *itertools.starmap(function, lists)]
+    return calls.call(np.array, results, dtype=dtype or np.asarray(calls.real(first, [])).dtype)
+
+
 def vectorize(function: Any, otypes: Any = None) -> Any:
     """`np.vectorize`, as a loop that the trace can see into."""
 
     def each(*args: Any) -> Any:
         arrays = calls.call(np.broadcast_arrays, *args)
-        results = [function(*items) for items in zip(*(a.ravel().tolist() for a in arrays))]
-        dtype = otypes[0] if otypes else np.asarray(_underlying(results[0])).dtype
-        return calls.call(np.array, results, dtype=dtype).reshape(arrays[0].shape)
+        items = zip(*(a.ravel().tolist() for a in arrays))
+        return _each(function, items, otypes[0] if otypes else None).reshape(arrays[0].shape)
 
     return each
 
 
 def _apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **keywords: Any) -> Any:
     lines = calls.call(np.moveaxis, array, axis, -1)
-    results = [function(line, *args, **keywords) for line in lines.reshape(-1, lines.shape[-1])]
-    if np.ndim(_underlying(results[0])) > 1:
+    rows = lines.reshape(-1, lines.shape[-1])
+    stacked = _each(lambda line: function(line, *args, **keywords), zip(rows))
+    if stacked.ndim > 2:
         refuse("calls np.apply_along_axis with a function that returns a matrix")
-    stacked = calls.call(np.array, results)
     stacked = stacked.reshape(lines.shape[:-1] + stacked.shape[1:])
     return calls.call(np.moveaxis, stacked, -1, axis) if stacked.ndim == lines.ndim else stacked
 
@@ -189,13 +202,26 @@ def _polynomial(
 
 
 def _piecewise(x: Any, conditions: Any, pieces: Any, *args: Any, **keywords: Any) -> Any:
-    conditions = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
-    is_function = [callable(p) and not isinstance(p, tracers.Tracer) for p in pieces]
-    values = [p(x, *args, **keywords) if f else p for p, f in zip(pieces, is_function)]
-    result = values[-1] if len(values) > len(conditions) else 0.0
-    for condition, value in zip(conditions, values):
-        result = calls.call(np.where, condition, value, result)
-    return calls.call(np.asarray, result, dtype=np.asarray(_underlying(x)).dtype)
+    """Each piece gets the elements that its condition selects, and no others."""
+    whole = calls.call(np.atleast_1d, calls.call(np.array, x))
+    masks = list(calls.call(np.array, conditions, dtype=bool).reshape(-1, *whole.shape))
+    if len(pieces) == len(masks) + 1:
+        masks.append(~functools.reduce(operator.or_, masks))
+    result = calls.call(np.zeros_like, whole)
+    for mask, piece in zip(masks, pieces, strict=True):
+        if not callable(piece) or isinstance(piece, tracers.Tracer):
+            result[mask] = piece
+            continue
+        tape = TAPE.get()
+        before = tape.refusal
+        try:
+            result[mask] = piece(whole[mask], *args, **keywords)
+        except (Untraceable, Exception):
+            if before or tape.is_full or mask.value.any():
+                raise
+            tape.refusal = None  # NumPy does not call a piece that has no elements.
+            bool(mask.any())
+    return result.reshape(np.shape(calls.real(x, [])))
 
 
 def _nan_to_num(array: Any, copy: bool = True, *args: Any, **keywords: Any) -> Any:
@@ -212,8 +238,8 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
         complex: functools.partial(calls.call, complex),
         sum: _sum,
         math.fsum: sum,
-        max: functools.partial(_extreme, max, np.max),
-        min: functools.partial(_extreme, min, np.min),
+        max: functools.partial(_extreme, max, operator.gt),
+        min: functools.partial(_extreme, min, operator.lt),
         any: functools.partial(_truth, any, np.any),
         all: functools.partial(_truth, all, np.all),
         isinstance: lambda item, kinds: isinstance(_underlying(item), _underlying(kinds)),

@@ -1,0 +1,80 @@
+"""Where the chain rule may miss a derivative that exists.
+
+At an edge a partial derivative is infinite or jumps, and the whole function may still be smooth:
+`exp(log(p))` has the slope 1 at p = 0, where the chain rule meets 0 * inf, and `cosh(abs(x))` has
+the curvature 1 at x = 0, where `abs` is given the slope 0.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from talweg.graph.columns import dependents
+from talweg.graph.movement import sum_to, take
+from talweg.graph.node import Node
+from talweg.graph.unrolled import UNROLLED
+
+Table = dict[str, Callable[..., Node]]
+"""For an operation, a function of its operands and its result that is zero at its edges."""
+
+
+def _rows(names: str, distance: Callable[..., Node]) -> Table:
+    return dict.fromkeys(names.split(), distance)
+
+
+def _off_poles(x: Node) -> Node:
+    """The gamma function has its poles at 0, -1, -2..."""
+    return np.maximum(x, np.remainder(x, 1))
+
+
+_SINGULAR: Table = {
+    **_rows("sqrt cbrt log log2 log10 power entr boxcox pseudo_huber", lambda x, *_: x),
+    **_rows("gammainc gammaincc", lambda a, x, out: a * x),
+    **_rows("betainc", lambda a, b, x, out: a * b * x * (1 - x)),
+    **_rows("log1p boxcox1p", lambda x, *_: 1 + x),
+    **_rows("arcsin arccos arccosh arctanh", lambda x, out: 1 - abs(x)),
+    **_rows("logit", lambda p, out: p * (1 - p)),
+    **_rows("divide xlogy", lambda a, b, out: b),
+    **_rows("xlog1py", lambda a, b, out: 1 + b),
+    **_rows("rel_entr kl_div", lambda x, y, out: x * y),
+    **_rows("hypot", lambda a, b, out: out),
+    **_rows("poch", lambda a, m, out: _off_poles(a)),
+    **_rows("binom", lambda n, k, out: _off_poles(k + 1) * _off_poles(n - k + 1)),
+    **_rows("beta", lambda a, b, out: _off_poles(a + b)),
+    **_rows("equal not_equal", lambda a, b, out: a - b),  # As in `where(x == 0, 1, sin(x) / x)`.
+}
+_KINKED: Table = _SINGULAR | {
+    **_rows("absolute sign copysign", lambda x, *_: x),
+    **_rows("maximum minimum", lambda a, b, out: a - b),
+}
+"""A smooth function that is made of kinks gets the right slope, but not the right curvature."""
+
+
+def count_edges(y: Node, x: Node, order: int) -> Node:
+    """Return how many operations between x and y lie at an edge, for derivatives of this order."""
+    table, total = _SINGULAR if order == 1 else _KINKED, x.graph.constant(0.0)
+    active = dependents([y], x)
+    varying = set(active)
+    for node in active:
+        if node.op is UNROLLED:
+            distances = _in_listing(node, table)
+        elif node.op.name == "divide" and node.operands[1] not in varying:
+            continue
+        elif node.op.name in table:
+            distances = [table[node.op.name](*node.operands[: len(node.op.rules)], node)]
+        else:
+            continue
+        total += sum(sum_to(np.equal(distance, 0), ()) for distance in distances)
+    return total
+
+
+def _in_listing(registers: Node, table: Table) -> list[Node]:
+    listing, first, distances = registers.detail, registers.operands[0].size, []
+    for kind, op in enumerate(listing.ops):
+        if op.name in table:
+            rows = np.flatnonzero(listing.kinds == kind)
+            places = [*listing.operands[rows, : len(op.rules)].T, first + rows]
+            distances.append(
+                table[op.name](*(take(registers, registers.graph.node(p)) for p in places))
+            )
+    return distances

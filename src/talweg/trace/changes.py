@@ -1,0 +1,75 @@
+"""Notices when something that a function reads has been changed, as by a callback."""
+
+import operator
+import pickle
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest as digest
+
+from talweg.trace.reach import Reach, holds_numbers
+from talweg.trace.record.storage import owner_of
+
+_SMALL = 1 << 14
+"""Bytes that are quicker to check than a callback is to call."""
+
+
+class Monitor:
+    """Watches what `item` can read. If a `writer` is named, no other code will change it.
+
+    Large arrays are then checked only if the writer can reach them. For `packages`, see `Reach`.
+    """
+
+    def __init__(self, item: Any, packages: frozenset[str] | None, writer: Any = None) -> None:
+        self._item, self._packages, self._writer = item, packages, writer
+        self._look()
+
+    def has_changed(self) -> bool:
+        """Return whether anything has changed since the last time that this was asked."""
+        members = self._reach.members
+        is_same = all(
+            _are_identical(members(holder), before) for holder, before in self._holders
+        ) and all(_checksum(data) == before for data, before in self._data)
+        if not is_same:
+            self._look()
+        return not is_same
+
+    def _look(self) -> None:
+        self._reach = reach = Reach(self._item, self._packages)
+        found = reach.objects.values()
+        self._holders = [
+            (item, reach.members(item))
+            for item in found
+            if type(item) is not tuple
+            and (reach.members(item) or isinstance(item, dict | list | set))
+        ]
+        data = list(filter(holds_numbers, found))
+        if self._writer is not None and not all(map(_is_small, data)):
+            within = Reach(self._writer, frozenset(reach.packages)).objects.values()
+            owners = [owner_of(item) for item in within if holds_numbers(item)]
+            if all(type(owner) is np.ndarray for owner in owners):  # A table may hold any memory.
+                reached = set(map(id, owners))
+                data = [
+                    item
+                    for item in data
+                    if _is_small(item)
+                    or id(owner_of(item)) in reached
+                    or (reached and type(item) is not np.ndarray)
+                ]
+        self._data = [(item, _checksum(item)) for item in data]
+
+
+def _is_small(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.nbytes <= _SMALL
+
+
+def _are_identical(now: dict[Any, Any], before: dict[Any, Any]) -> bool:
+    return now.keys() == before.keys() and all(map(operator.is_, now.values(), before.values()))
+
+
+def _checksum(data: Any) -> Any:
+    if type(data) is np.ndarray and data.flags.c_contiguous and data.dtype.kind in "fiubc":
+        return data.shape, digest(data.data)
+    buffers: list[pickle.PickleBuffer] = []  # Arrays are handed over here, and not copied.
+    rest = pickle.dumps(data, 5, buffer_callback=buffers.append)
+    return [digest(rest), *(digest(buffer.raw()) for buffer in buffers)]

@@ -1,7 +1,11 @@
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from talweg import files
 from talweg.files import replacing, write_text
 
 
@@ -30,3 +34,48 @@ def test_a_bad_destination_is_named(tmp_path):
         write_text(tmp_path / "missing" / "a.txt", "")
     with pytest.raises(IsADirectoryError, match="it is a folder"):
         write_text(tmp_path, "")
+
+
+def writer(path):
+    """Return a process that is in the middle of writing `path`, and finishes when it gets a line."""
+    code = (
+        "import runpy, sys\n"
+        "with runpy.run_path(sys.argv[1])['replacing'](sys.argv[2]) as file:\n"
+        "    file.write(b'theirs'); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    process = subprocess.Popen([sys.executable, "-c", code, files.__file__, path], **pipes)
+    process.stdout.readline()
+    return process
+
+
+def test_the_drafts_of_killed_writers_go_and_that_of_a_live_one_stays(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_IDLE_ON_WINDOWS", -1)
+    own = {".talweg-draft-notes.tmp", ".talweg-0123456789abcdef.tmp", "run.tmp"}
+    for name in own:
+        (tmp_path / name).touch()
+    with writer(tmp_path / "live") as live:
+        for number in range(3):
+            with writer(tmp_path / f"killed{number}") as process:
+                process.kill()
+        write_text(tmp_path / "live", "ours")
+        live.communicate(b"\n")
+    assert live.returncode == 0 and (tmp_path / "live").read_text() == "theirs"
+    assert set(os.listdir(tmp_path)) == {"live", *own}
+
+
+def test_the_draft_of_another_machine_gets_a_day(tmp_path):
+    fresh, stale = (tmp_path / f".talweg-draft-00000000-{digit * 16}.tmp" for digit in "01")
+    fresh.touch()
+    stale.touch()
+    os.utime(stale, (0, 0))
+    write_text(tmp_path / "a", "")
+    assert fresh.exists() and not stale.exists()
+
+
+def test_threads_write_side_by_side(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: write_text(tmp_path / str(i), str(i)), range(100)))
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {
+        str(i): str(i) for i in range(100)
+    }

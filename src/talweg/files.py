@@ -1,15 +1,30 @@
 """Files that appear whole or not at all."""
 
 import os
+import platform
+import re
 import shutil
+import sys
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+if sys.platform != "win32":
+    import fcntl
 
 FilePath = str | os.PathLike[str]
 
 PICTURES = (".png", ".svg", ".pdf")
+
+_DRAFT = re.compile(r"\.talweg-draft-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}\.tmp")
+_HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+_IDLE_ELSEWHERE = 24 * 3600
+"""Seconds that another machine's draft must lie unwritten, since not all mounts share locks."""
+_IDLE_ON_WINDOWS = 60
+"""The same on Windows, where a draft is unprotected between being closed and being renamed."""
 
 
 def check_destination(path: FilePath) -> Path:
@@ -32,20 +47,57 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         with target.open("wb") as file:
             yield file
         return
-    draft = target.with_name(f".talweg-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    _remove_abandoned_drafts(target.parent)
+    with _new_draft(target.parent) as (draft, file):
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        if sys.platform == "win32":  # It renames no open file.
+            file.close()
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_text(path: FilePath, text: str) -> None:
     """Replace the file at `path` with `text`, in UTF-8."""
     with replacing(path) as file:
         file.write(text.encode())
+
+
+@contextmanager
+def _new_draft(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """Open a new file under a lock, which the system releases however this process ends."""
+    while True:
+        draft = folder / f".talweg-draft-{_HOST}-{os.urandom(8).hex()}.tmp"
+        try:
+            with draft.open("xb") as file:
+                if sys.platform != "win32":
+                    with suppress(OSError):  # Where there are no locks, no draft is removed.
+                        fcntl.flock(file, fcntl.LOCK_EX)
+                if draft.exists():  # Until it was locked, it looked abandoned.
+                    yield draft, file
+                    return
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Remove the drafts of writers that were killed. One that may have a writer stays."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if (name := _DRAFT.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
+                with suppress(OSError):
+                    idle = time.time() - entry.stat().st_mtime
+                    if name["host"] == _HOST or idle > _IDLE_ELSEWHERE:
+                        _remove_unless_held(entry.path, idle)
+
+
+def _remove_unless_held(draft: str, idle: float) -> None:
+    """Remove a draft, or raise OSError if its writer holds it."""
+    if sys.platform != "win32":
+        with open(draft, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            os.unlink(draft)
+    elif idle > _IDLE_ON_WINDOWS:
+        os.unlink(draft)  # Windows removes no open file.

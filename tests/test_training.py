@@ -399,3 +399,19 @@ def test_an_old_success_reads_as_completed(ending, success, verdict):
 def test_bad_input_is_named(arguments, words):
     with pytest.raises((TypeError, ValueError), match=words):
         tw.train(**{"loss": squares, "params": START, "data": (X, y)} | arguments)
+
+
+@pytest.mark.parametrize("method", ["adam", "l-bfgs"])
+@pytest.mark.parametrize("epochs", [0, 1, 4, 5, 9])
+def test_a_long_record_is_thinned_and_indexed_by_step(monkeypatch, method, epochs):
+    def run():
+        data = X * np.geomspace(1, 30, X.shape[1]), y
+        return tw.train(squares, START, data, method, 7, epochs, record=True)
+
+    full = run()
+    assert np.array_equal(full.history.nit, np.arange(full.nit + 1)) and full.history.stride == 1
+    monkeypatch.setattr("talweg.methods.history.MAX_ROWS", 4)
+    thin = run().history
+    assert min(3, full.nit + 1) <= len(thin.x) <= 5
+    assert list(thin.nit) == [*range(0, full.nit, thin.stride), full.nit]
+    assert np.array_equal(thin.x, full.history.x[thin.nit]) and np.array_equal(thin.x[-1], full.x)

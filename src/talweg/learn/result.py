@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from talweg.native.kernel import Floats
+import numpy as np
+
+from talweg.native.kernel import Floats, Integers
 from talweg.problem.evaluator import Derivatives
 from talweg.verdict.verdict import Verdict
 
@@ -43,13 +45,23 @@ class Curve:
             that sees all the data at once, the loss after the step.
         validation_loss: That of the validation data at the end of the epoch, if there are any.
         seconds: From the first step to the end of the epoch.
-        x: With `record=True`, the flat parameters at the start and after each step.
+        x: With `record=True`, the flat parameters at the start and after each step. A long or
+            wide run keeps every `stride`-th, and the last.
+        nit: For each row of `x`, the steps that led to it.
+        stride: 1 if every step was kept.
     """
 
     loss: Floats
     validation_loss: Floats | None
     seconds: Floats
     x: Floats | None = None
+    nit: Integers | None = None
+    stride: int = 1
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.x is not None and self.nit is None:  # Earlier releases kept every step.
+            vars(self)["nit"] = np.arange(len(self.x))
 
 
 class Report(NamedTuple):

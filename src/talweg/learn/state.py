@@ -49,3 +49,8 @@ class State:
     @property
     def steps(self) -> int:
         return int(self.memory[STEPS])
+
+    @property
+    def nit(self) -> int:
+        """The steps of this training alone."""
+        return self.steps - self.first_step

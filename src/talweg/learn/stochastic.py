@@ -74,7 +74,7 @@ class Descent:
             pool.start_workers()
         self._sampler = Sampler(trainer)
         self._per_epoch = math.ceil(trainer.data.size / plan.batch_size)
-        self._is_careful = plan.settings.record
+        self._is_careful = False
 
     def run(self) -> Training:
         trainer, state = self._trainer, self._trainer.state
@@ -118,6 +118,8 @@ class Descent:
     def _stretch(self, batch: Batch, order: Rows, done: int) -> Outcome | None:
         trainer, course = self._trainer, self._course
         left = batch.size if self._is_careful else trainer.data.size - done
+        if trainer.trajectory is not None:
+            left = min(left, trainer.trajectory.steps_to_next * batch.size)
         count = batch.stretch(GRADIENT, trainer.data, left)
         sources, order, first, _kept = trainer.data.window(order, done, count * batch.size)
         x, g = trainer.loss.x, trainer.loss.g
@@ -150,7 +152,7 @@ class Descent:
         rows = order[done : done + batch.size] if len(order) else done + np.arange(batch.size)
         cause = trainer.blame_data(trainer.data, rows)
         batch.fill(trainer.data, rows.astype(np.uint32), 0)
-        when = f"at step {state.steps - state.first_step + 1:,}, in epoch {len(state.epochs) + 1:,}"
+        when = f"at step {state.nit + 1:,}, in epoch {len(state.epochs) + 1:,}"
         bad = np.flatnonzero(~np.isfinite(trainer.loss.g))
         if not math.isfinite(value):
             what, line = f"The loss is {value}", "" if cause else batch.explain_undefined()

@@ -13,7 +13,7 @@ from talweg.learn.plan import Plan
 from talweg.learn.progress import Bar
 from talweg.learn.result import Continuation, Curve, Outcome, Report, Training
 from talweg.learn.state import Epoch, State
-from talweg.native.kernel import Floats
+from talweg.learn.trajectory import Trajectory
 from talweg.problem.path import DISAGREES
 from talweg.verdict.verdict import Verdict
 
@@ -41,7 +41,7 @@ class Trainer:
     ) -> None:
         self.plan, self.state, self.loss, self.data = plan, state, loss, data
         self.held_out, self._callback = held_out, callback
-        self.path: list[Floats] | None = [] if plan.settings.record else None
+        self.trajectory: Trajectory | None = None
         self.notes: list[str] = []
         """Sentences for the end of the message."""
         self._called = self._began = time.perf_counter()
@@ -51,11 +51,12 @@ class Trainer:
     def start_clock(self) -> None:
         epochs = self.state.epochs
         self._began = time.perf_counter() - (epochs[-1].seconds if epochs else 0.0)
-        self.record()
+        if self.plan.settings.record:
+            self.trajectory = Trajectory(self.state.x, self.state.nit)
 
     def record(self) -> None:
-        if self.path is not None:
-            self.path.append(self.state.x.copy())
+        if self.trajectory is not None:
+            self.trajectory.note(self.state.x, self.state.nit)
 
     def show_progress(self, share_of_epoch: float = 0.0) -> None:
         if self.bar.is_due:
@@ -157,7 +158,7 @@ class Trainer:
                 f"The derivatives are finite differences, because {self.loss.refusal}."
             )
         losses, watched, seconds, *_ = np.array(epochs).reshape(-1, len(Epoch._fields)).T.copy()
-        path = None if self.path is None else np.array(self.path)
+        path = () if self.trajectory is None else self.trajectory.finish()
         return Training(
             self._structured(),
             value,
@@ -169,8 +170,8 @@ class Trainer:
             self.plan.method.name,
             self.loss.derivatives,
             len(epochs),
-            state.steps - state.first_step,
-            Curve(losses, None if held_out is None else watched, seconds, path),
+            state.nit,
+            Curve(losses, None if held_out is None else watched, seconds, *path),
             Continuation(self.plan.asked or self.plan.method, state.memory),
         )
 

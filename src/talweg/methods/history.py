@@ -25,6 +25,11 @@ MIN_ROWS = 4
 _NIT, _VALUE, _SLOPE, _NFEV, _SECONDS, _X = range(6)  # The columns of the table.
 
 
+def most_rows(n: int) -> int:
+    """Return how many points of n variables a history holds before it is thinned. It is even."""
+    return min(MAX_ROWS, max(MIN_ROWS, MAX_FLOATS // (_X + n) // 2 * 2))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class History:
     """The points that a solve passed through, from the start to the end, one to a row.
@@ -117,7 +122,7 @@ class Recorder:
     """Writes the history of one solve, over all its runs."""
 
     def __init__(self, evaluator: Evaluator, n: int) -> None:
-        capacity = min(MAX_ROWS, max(MIN_ROWS, MAX_FLOATS // (_X + n) // 2 * 2))
+        capacity = most_rows(n)
         self.evaluator = evaluator
         self.table = np.empty((capacity + 1, _X + n))  # Only the pages written take up memory.
         self.book = Logbook(

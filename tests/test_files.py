@@ -37,7 +37,7 @@ def test_a_bad_destination_is_named(tmp_path):
 
 
 def writer(path):
-    """Return a process that is in the middle of writing `path`, and finishes when it gets a line."""
+    """Return a process that is in the middle of writing `path`, until it gets a line."""
     code = (
         "import runpy, sys\n"
         "with runpy.run_path(sys.argv[1])['replacing'](sys.argv[2]) as file:\n"

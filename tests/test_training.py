@@ -415,3 +415,13 @@ def test_a_long_record_is_thinned_and_indexed_by_step(monkeypatch, method, epoch
     assert min(3, full.nit + 1) <= len(thin.x) <= 5
     assert list(thin.nit) == [*range(0, full.nit, thin.stride), full.nit]
     assert np.array_equal(thin.x, full.history.x[thin.nit]) and np.array_equal(thin.x[-1], full.x)
+
+
+def test_masked_entries_are_refused_in_every_form():
+    masked = np.ma.masked_greater(X, 2)
+    for given in (masked, list(masked), [list(row) for row in masked]):
+        with pytest.raises(ValueError, match=r"data\[0\] has masked entries"):
+            tw.train(squares, START, (given, y))
+        with pytest.raises(ValueError, match=r"validation\[0\] has masked entries"):
+            tw.train(squares, START, (X, y), validation=(given, y))
+    assert tw.train(squares, START, (list(np.ma.array(X)), y)).completed

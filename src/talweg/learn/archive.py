@@ -25,7 +25,7 @@ def write_archive(
 
 
 def read_archive(path: FilePath, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the header and the arrays of a file of this `kind`, or refuse it by its name."""
+    """Return the header and the arrays of a file of this `kind`, up to `version`, or refuse it."""
     with (
         Path(path).expanduser().open("rb") as file,
         refusing_damage(path, kind),
@@ -33,13 +33,14 @@ def read_archive(path: FilePath, kind: str, version: int) -> tuple[dict[str, Any
     ):
         header = json.loads(bytes(archive["header"]))
         found = header["format"], header["version"]
-        is_ours = found == (f"talweg {kind}", version)
+        is_ours = found[0] == f"talweg {kind}" and found[1] in range(1, version + 1)
         arrays = {name: archive[name] for name in archive.files if is_ours and name != "header"}
     if found[0] != f"talweg {kind}":
         raise ValueError(f"{path} is not a Talweg {kind}, but a file of the kind {found[0]!r:.40}.")
     if not is_ours:
         raise ValueError(
-            f"{path} is a {kind} of version {found[1]!r:.20}, and this Talweg reads {version}."
+            f"{path} is a {kind} of version {found[1]!r:.20}, "
+            f"and this Talweg reads none above {version}."
         )
     return header, arrays
 

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable
 from ctypes import addressof
 from dataclasses import replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from talweg.errors import TraceError
 from talweg.learn.data import Data, Rows
+from talweg.learn.digest import digest_of_constants
 from talweg.learn.feeding import Feed, add_batches, address_of_copy_part
 from talweg.native import pool
 from talweg.native.kernel import Floats
@@ -18,7 +20,8 @@ from talweg.problem.blackbox import BlackBox
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
-from talweg.problem.path import DISAGREES, Path, explain_undefined
+from talweg.problem.path import DISAGREES, Path, explain_undefined, record
+from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import Untraceable
 
 MAX_DIFFERENCED = 200
@@ -36,6 +39,15 @@ of its own would show.
 """
 _CALL_COST = _STRETCH / 16  # That of a plain call is unknown, so a stretch has only a few.
 _MOST_BATCHES = 1 << 14  # Enough to hide Python's share, even of the cheapest steps.
+_FINGERPRINT = 1 << 20  # Bytes. Copying more costs as much as a trace.
+
+
+class Change(IntEnum):
+    """What is known of a change in the loss."""
+
+    NONE = 0
+    POSSIBLE = 1  # Only its values can tell.
+    CERTAIN = 2
 
 
 class Loss:
@@ -55,6 +67,9 @@ class Loss:
         """How often a batch took a branch that no trace had."""
         self.on_stretch: Callable[[], None] = lambda: None
         self._batches: dict[tuple[int, Any], Batch] = {}
+        self.is_watched = False
+        """Whether `refresh` will be asked what has changed."""
+        self._marks: list[Any] | None = None
 
     @property
     def is_traced(self) -> bool:
@@ -86,10 +101,24 @@ class Loss:
             np.divide(sums[1:], rows, out=gradient)
         return float(sums[0]) / rows
 
-    def refresh(self) -> None:
+    @property
+    def has_one_path(self) -> bool:
+        """Whether the traces show all that the function does, so that no change is in doubt."""
+        return all(batch.has_one_path for batch in self._batches.values())
+
+    def watch(self) -> None:
+        """Note what the function reads, before it is first traced."""
+        self.is_watched = True
+        self._marks = fingerprint((self.function.fun, self.function.jac), _FINGERPRINT)
+
+    def refresh(self) -> Change:
         """Trace anew if the function has changed, as it does when a callback sets what it reads."""
-        for batch in self._batches.values():
-            batch.refresh()
+        # What stops a trace, such as reading a file, may be hidden from a fingerprint as well.
+        if (before := self._marks) is not None and self.derivatives is not Derivatives.DIFFERENCES:
+            self.watch()
+            if self._marks == before:
+                return Change.NONE
+        return max(batch.refresh() for batch in self._batches.values())
 
     def agrees(self) -> bool:
         """Whether the traces still give the function's own values."""
@@ -138,6 +167,7 @@ class Batch:
         plain = replace(function, fun=_on_copies(function.fun), jac=jac)
         self._blackbox = BlackBox(plain, Objective())
         self._paths: list[Path] = []  # The first is the linked one.
+        self._constants = ""  # A digest of those in the last trace, if the loss is watched.
         self._count, self._calls_before = 8, 0
 
         self.fill(data, data.rows, 0)
@@ -146,6 +176,10 @@ class Batch:
             if not self.agrees():
                 self._adopt([])
                 loss.do_without_trace(Untraceable(DISAGREES), self)
+
+    @property
+    def has_one_path(self) -> bool:
+        return bool(self._paths) and not self._paths[0].translation.can_decline
 
     def fill(self, data: Data, order: Rows, first: int) -> None:
         """Put the rows of `order` from `first` on into the buffers."""
@@ -182,10 +216,15 @@ class Batch:
                 return not math.isfinite(ours) or path.agrees(x.astype(np.float64), ours)
         return True
 
-    def refresh(self) -> None:
-        if self._paths:
-            self._adopt([])
-            self._trace()
+    def refresh(self) -> Change:
+        if not self._paths:
+            return Change.POSSIBLE
+        was_known, before = self.has_one_path, (self._paths[0].translation, self._constants)
+        self._adopt([])
+        if not self._trace(checked=before) or not was_known:
+            return Change.POSSIBLE
+        is_same = (self._paths[0].translation, self._constants) == before
+        return Change.NONE if is_same else Change.CERTAIN
 
     def explain_undefined(self) -> str:
         return "" if self.function.jac is True else explain_undefined(self.function, self.loss.x)
@@ -208,11 +247,19 @@ class Batch:
         with np.errstate(all="ignore"):
             return self._blackbox.value_and_gradient(x.astype(np.float64), g)
 
-    def _trace(self, near: bool = False) -> bool:
-        """Link the path of the batch in the buffers, and return whether that could be done."""
+    def _trace(self, near: bool = False, checked: Any = None) -> bool:
+        """Link the path of the batch in the buffers, and return whether that could be done.
+
+        A path with the translation and the constants in `checked` needs no second check.
+        """
         x, earlier = self.loss.x, self._paths
         try:
-            self._adopt([Path(self.function, x), *earlier])
+            tape = record(self.function, x)
+            self._adopt([Path(self.function, x, tape), *earlier])
+            if self.loss.is_watched and self.has_one_path:
+                self._constants = digest_of_constants(tape, len(self.arrays))
+                if (self._paths[0].translation, self._constants) == checked:
+                    return True
             if not (self._paths[0].agrees_near(x) or self._overflows() if near else self.agrees()):
                 raise Untraceable(DISAGREES)
         except Untraceable as refusal:

@@ -1,7 +1,5 @@
 """Checkpoints, from which a training goes on exactly as if it had never stopped."""
 
-import json
-import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -10,13 +8,14 @@ import numpy as np
 
 from talweg.files import FilePath, check_destination
 from talweg.learn.archive import read_archive, refusing_damage, write_archive
+from talweg.learn.identity import Identity
 from talweg.learn.plan import Plan
-from talweg.learn.state import Epoch, State
+from talweg.learn.state import Epoch, Epochs, State
 from talweg.learn.stepping import HEAD
 from talweg.learn.trainer import Trainer
-from talweg.problem.parameters import Layout
+from talweg.native.kernel import Floats
 
-KIND, VERSION = "checkpoint", 1
+KIND, VERSION = "checkpoint", 2
 
 
 def with_saved_seed(plan: Plan, path: FilePath) -> Plan:
@@ -33,7 +32,7 @@ class Checkpoint:
 
     def __init__(self, path: FilePath, trainer: Trainer) -> None:
         self._path, self._target, self._trainer = path, check_destination(path), trainer
-        self._training = _describe(trainer)
+        self._identity = Identity(trainer)
         self._due = 0.0
 
     def resume(self) -> None:
@@ -43,21 +42,21 @@ class Checkpoint:
         trainer, state = self._trainer, self._trainer.state
         header, arrays = read_archive(self._path, KIND, VERSION)
         with refusing_damage(self._path, KIND):
-            saved, probe = dict(header["training"]), float(header["probe"])
-        for name, ours in self._training.items():
-            if (theirs := saved.get(name)) != ours:
-                is_digest = name in ("data", "validation", "parameters")
-                self._refuse(
-                    f"other {name}" if is_digest else f"{name}={theirs!r:.40}, not {ours!r}"
-                )
+            _check_fields(header, arrays)
+        self._refuse_any(self._identity.setting_that_differs(header, arrays))
+        given = state.start.copy()
         with refusing_damage(self._path, KIND):
             _load(state, header, arrays)
-        ours, tolerance = self._probe(), 1e-4 if state.x.dtype == np.float32 else 1e-6
-        if not np.isclose(ours, probe, rtol=tolerance, atol=1e-12, equal_nan=True):
-            self._refuse(f"another loss, which gave {probe:.7g} where this one gives {ours:.7g}")
-        if len(state.epochs) > trainer.plan.epochs:
-            self._refuse(f"{len(state.epochs):,} epochs done, more than {trainer.plan.epochs:,}")
+        self._refuse_any(self._identity.loss_that_differs(header, arrays))
+        plan, done = trainer.plan, len(state.epochs)
+        if done > plan.epochs:
+            self._refuse_any(f"{done:,} epochs done, more than {plan.epochs:,}")
+        for number in range(1, done + (state.nit > done * trainer.steps_per_epoch)):
+            if state.epochs[number - 1].exhausts(plan.patience):
+                self._refuse_any(f"more patience: this one would have stopped at epoch {number:,}")
         trainer.notes.append(f"It resumed from {self._path}, at step {state.steps:,}.")
+        if not np.array_equal(given, state.start):
+            trainer.notes.append("That run had another start, so params gave only the shapes.")
 
     def save_if_due(self) -> None:
         if time.perf_counter() >= self._due:
@@ -65,29 +64,38 @@ class Checkpoint:
 
     def save(self) -> None:
         state = self._trainer.state
-        header = {"training": self._training, "probe": self._probe()}
+        header, marks = self._identity.describe()
         header |= {"first_step": state.first_step, "rate": state.rate}
-        arrays = {"head": state.memory[:HEAD], "epochs": np.array(state.epochs)}
+        arrays = marks | {"head": state.memory[:HEAD], "epochs": state.epochs.table()}
         arrays |= {name: getattr(state, name) for name in _ROWS}
         write_archive(self._target, KIND, VERSION, header, arrays)
         self._due = time.perf_counter() + self._trainer.plan.checkpoint_every
 
-    def _probe(self) -> float:
-        """Return the loss of the first rows, by which another function would give itself away."""
-        trainer = self._trainer
-        batch = trainer.loss.batch(trainer.data, trainer.plan.batch_size)
-        batch.fill(trainer.data, trainer.data.rows, 0)
-        value = batch.real_value()
-        return math.nan if batch.real_value() != value else value  # A noisy loss has no mark.
-
-    def _refuse(self, difference: str) -> None:
-        raise ValueError(
-            f"{self._path} is the checkpoint of a training with {difference}. "
-            "Delete it to start anew, or name another file."
-        )
+    def _refuse_any(self, difference: str) -> None:
+        if difference:
+            has_callback = self._trainer.callback is not None
+            raise ValueError(
+                f"{self._path} is the checkpoint of a training with {difference}. "
+                + "If the callback had changed that, set it as it was then. " * has_callback
+                + "Delete the file to start anew, or name another."
+            )
 
 
 _ROWS = ("x", "previous", "moments", "start", "best")
+
+
+def _check_fields(header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Raise an error unless the file has all that its version knows a training by."""
+    kinds: dict[str, Any] = {"training": dict, "probe": float}
+    if header["version"] > 1:
+        kinds |= {"data": dict, "release": str, "has_schedule": bool}
+        kinds |= {"trace": str | None, "rule": str | None}
+        if arrays["at"].shape != arrays["x"].shape or not (
+            arrays["values"].ndim == arrays["factors"].ndim == 1
+        ):
+            raise ValueError
+    if not all(isinstance(header[name], kind) for name, kind in kinds.items()):
+        raise TypeError
 
 
 def _load(state: State, header: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -95,26 +103,14 @@ def _load(state: State, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     for name in _ROWS:
         row = getattr(state, name)
         np.copyto(row, arrays[name].reshape(row.shape), casting="equiv")
-    state.epochs = [Epoch(*epoch) for epoch in arrays["epochs"].tolist()]
+    table = arrays["epochs"] if header["version"] > 1 else _epochs_of_version_1(arrays["epochs"])
+    state.epochs = Epochs(table.reshape(-1, len(Epoch._fields)))
     state.first_step, state.rate = int(header["first_step"]), float(header["rate"])
 
 
-def _describe(trainer: Trainer) -> dict[str, Any]:
-    """Return all that decides the course of a training, as JSON would give it back."""
-    plan, held_out = trainer.plan, trainer.held_out
-    options = {name: value for name, value in plan.method.options.items() if not callable(value)}
-    facts = {"method": plan.method.name, "dtype": plan.dtype.name}
-    for name in ("batch_size", "seed", "replace", "shuffle", "min_delta", "clip"):
-        facts[name] = getattr(plan, name)
-    rest = {
-        "parameters": _shapes(trainer.loss.function.layout),
-        "validation": held_out and held_out.fingerprint(),
-        "data": trainer.data.fingerprint(),
-    }
-    return json.loads(json.dumps(facts | rest | options))
-
-
-def _shapes(layout: Layout) -> Any:
-    return [
-        [str(key), _shapes(part)] for key, part in zip(layout.keys, layout.parts)
-    ] or layout.shape
+def _epochs_of_version_1(table: Floats) -> Floats:
+    """Return the table with the columns `best` and `is_changed`, which it did not have."""
+    table = table.reshape(-1, Epoch._fields.index("best"))
+    lowest = table[:, Epoch._fields.index("lowest")]
+    best = 1 + np.searchsorted(-lowest, -lowest)  # The first epoch that was as low.
+    return np.column_stack([table, best, np.zeros(len(table))])

@@ -3,12 +3,13 @@
 import hashlib
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from talweg.learn.digest import digest_of_bytes
 from talweg.native.kernel import Integers
 
 Rows: TypeAlias = NDArray[np.uint32]
@@ -35,12 +36,17 @@ class Data:
     """Arrays with a row for each sample, of which `rows` are used."""
 
     def __init__(self, arrays: tuple[Any, ...], rows: Rows = IN_TURN) -> None:
-        self.arrays, self.rows = arrays, rows
+        self.rows = rows
         self.size: int = len(rows) or arrays[0].shape[0]
+        self.read_from(arrays)
+
+    def read_from(self, arrays: tuple[Any, ...]) -> None:
+        """Take the same rows from these arrays."""
+        self.arrays = arrays
         self.kinds = tuple((array.shape[1:], _batch_type(array.dtype)) for array in arrays)
         """The shape and the type of a row of each array, as the loss gets it."""
         self.row_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.kinds)
-        self._sources = _sources(arrays) if all(map(_is_readable, arrays)) else None
+        self._sources = _sources(arrays) if all(map(is_readable, arrays)) else None
         self.most_rows = MAX_ROWS if self._sources is not None else _SLAB // self.row_bytes
         """How many rows a window should have at most."""
 
@@ -68,8 +74,19 @@ class Data:
             part.sort()
         return Data(self.arrays, parts[0]), Data(self.arrays, parts[1])
 
-    def fingerprint(self) -> str:
-        """Return a digest of the shapes and of about a slab of rows, spread over all of them."""
+    def digests(self) -> list[str]:
+        """Return one of each whole array as the loss gets it, however it is laid out."""
+        step = _SLAB // self.row_bytes + 1
+
+        def pieces(array: Any) -> Iterator[Any]:
+            yield repr((array.shape, _batch_type(array.dtype).str)).encode()
+            for first in range(0, array.shape[0], step):
+                yield _converted(array[first : first + step])
+
+        return [digest_of_bytes(pieces(array)) for array in self.arrays]
+
+    def digest_of_sample(self) -> str:
+        """Return what checkpoints of version 1 hold: a digest of about a slab of spread rows."""
         count = min(self.size, _SLAB // self.row_bytes + 1)
         rows = np.linspace(0, self.size - 1, count).astype(np.uint32)
         digest = hashlib.sha256(repr((self.size, [(s, d.str) for s, d in self.kinds])).encode())
@@ -80,6 +97,11 @@ class Data:
 
 def read_data(data: Any, what: str = "data") -> Data:
     """Return one array or a tuple of them as data, or say what is wrong."""
+    return Data(tuple(map(prepared, read_arrays(data, what))))
+
+
+def read_arrays(data: Any, what: str) -> tuple[Any, ...]:
+    """Return the arrays of numbers in `data`, in whatever layout they have."""
     if isinstance(data, Mapping) or data is None:
         raise TypeError(f"{what} must be an array or a tuple of arrays, such as (X, y).")
     is_list_of_arrays = isinstance(data, list) and data and getattr(data[0], "ndim", 0) > 0
@@ -92,7 +114,14 @@ def read_data(data: Any, what: str = "data") -> Data:
         raise ValueError(f"{what} is empty: there is nothing to learn from.")
     if lengths[0] > MAX_ROWS:
         raise ValueError(f"{what} has {lengths[0]:,} rows, and the limit is {MAX_ROWS:,}.")
-    return Data(arrays)
+    return arrays
+
+
+def prepared(array: Any) -> Any:
+    """Return `array`, or a copy that kernels can read if it needs one and is not too large."""
+    if is_sparse(array) or is_readable(array) or array.nbytes > _CONVERTED_WHOLE:
+        return array
+    return _converted(array)
 
 
 def even_size(rows: int, most: int) -> int:
@@ -107,8 +136,15 @@ def is_sparse(item: Any) -> bool:
     return sparse is not None and sparse.issparse(item)
 
 
+def has_masked(item: Any) -> bool:
+    """Whether an array has masked entries, or any within nested lists, where NumPy drops masks."""
+    if not isinstance(item, list | tuple):
+        return isinstance(item, np.ma.MaskedArray) and bool(np.ma.is_masked(item))
+    return not {float, int}.issuperset(map(type, item)) and any(map(has_masked, item))
+
+
 def _read_array(item: Any, what: str) -> Any:
-    if np.ma.is_masked(item):
+    if has_masked(item):
         raise ValueError(f"{what} has masked entries. Fill them, or drop their rows.")
     array = item.tocsr() if is_sparse(item) else np.asarray(item)
     if array.dtype.kind == "O" and not any(isinstance(value, str) for value in array.flat):
@@ -121,9 +157,7 @@ def _read_array(item: Any, what: str) -> Any:
         raise TypeError(f"{what} must hold real numbers, not {kind}. Number any categories first.")
     if not array.ndim:
         raise ValueError(f"{what} is one number, but needs a row for each sample.")
-    if is_sparse(array) or _is_readable(array) or array.nbytes > _CONVERTED_WHOLE:
-        return array
-    return _converted(array)
+    return array
 
 
 def _batch_type(dtype: np.dtype) -> np.dtype:
@@ -133,7 +167,7 @@ def _batch_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int64 if dtype.kind in "iu" else "f4" if dtype.itemsize < 4 else "f8")
 
 
-def _is_readable(array: Any) -> bool:
+def is_readable(array: Any) -> bool:
     """Whether each row is a run of bytes that programs can read."""
     if is_sparse(array) or array.dtype not in _READ_IN_PLACE:
         return False

@@ -1,6 +1,7 @@
 """All that a training has learnt so far."""
 
 import math
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,39 @@ class Epoch(NamedTuple):
     """The lowest so far of the loss that is watched, which is the validation loss if any."""
     idle: float
     """For how many epochs that has not fallen by `min_delta`."""
+    best: float
+    """The number of the epoch that was lowest."""
+    is_changed: float = False
+    """Whether the callback then changed the watched loss, which `lowest` was measured anew by."""
+
+    def exhausts(self, patience: int | None) -> bool:
+        """Whether to stop early. A loss that has just changed gets one more epoch."""
+        return patience is not None and self.idle >= patience + self.is_changed
+
+
+class Epochs:
+    """A list of epochs, packed as floats, since tiny data are trained for millions."""
+
+    _ROW = Struct(f"{len(Epoch._fields)}d")
+
+    def __init__(self, table: Floats | None = None) -> None:
+        self._bytes = bytearray(b"" if table is None else table.astype(float).tobytes())
+
+    def __len__(self) -> int:
+        return len(self._bytes) // self._ROW.size
+
+    def __getitem__(self, index: int) -> Epoch:
+        return Epoch(*self._ROW.unpack_from(self._bytes, index * self._ROW.size))
+
+    def append(self, epoch: Epoch) -> None:
+        self._bytes += self._ROW.pack(*epoch)
+
+    def revise_last(self, epoch: Epoch) -> None:
+        self._bytes[-self._ROW.size :] = self._ROW.pack(*epoch)
+
+    def table(self) -> Floats:
+        """Return a copy with a row for each epoch."""
+        return np.frombuffer(self._bytes.copy()).reshape(-1, len(Epoch._fields))
 
 
 class State:
@@ -40,7 +74,7 @@ class State:
         self.start = self.x.copy()
         self.first_step = 0
         """The steps of earlier trainings that this one continues."""
-        self.epochs: list[Epoch] = []
+        self.epochs = Epochs()
         self.best = self.start
         """The parameters with the lowest validation loss."""
         self.rate = math.nan

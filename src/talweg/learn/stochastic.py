@@ -73,7 +73,6 @@ class Descent:
             course.parts = MOST_PARTS
             pool.start_workers()
         self._sampler = Sampler(trainer)
-        self._per_epoch = math.ceil(trainer.data.size / plan.batch_size)
         self._is_careful = False
 
     def run(self) -> Training:
@@ -111,7 +110,7 @@ class Descent:
             batch = trainer.loss.batch(trainer.data, min(size, rows - done))
             if (outcome := self._stretch(batch, order, done) or trainer.out_of_time()) is not None:
                 return outcome
-            trainer.show_progress((state.steps - first_step) / self._per_epoch)
+            trainer.show_progress((state.steps - first_step) / trainer.steps_per_epoch)
             self._save(Checkpoint.save_if_due)
         return trainer.end_epoch(float(state.memory[TOTAL]) / rows)
 
@@ -135,7 +134,7 @@ class Descent:
     def _first_step(self) -> int:
         """Return the step with which the epoch at hand began."""
         state = self._trainer.state
-        return state.first_step + len(state.epochs) * self._per_epoch
+        return state.first_step + len(state.epochs) * self._trainer.steps_per_epoch
 
     def _roll_back(self) -> None:
         if self._course.unfinished:

@@ -12,6 +12,7 @@ from talweg.learn.checkpoint import Checkpoint, with_saved_seed
 from talweg.learn.data import Data, read_data
 from talweg.learn.plan import Plan, read_plan
 from talweg.learn.result import Continuation, Training
+from talweg.learn.source import Source
 from talweg.learn.state import State
 from talweg.learn.stochastic import Descent
 from talweg.learn.trainer import Callback, Trainer
@@ -68,9 +69,11 @@ def train(
             training loss is watched.
         clip: Shorten any gradient that is longer than this.
         checkpoint: A file that is written every `checkpoint_every` seconds and at the end. If it
-            exists, the training resumes from it, and ends as an unbroken one would.
+            exists, the training resumes from it, and ends as an unbroken one would. That of
+            other options, other data or another loss is refused.
         callback: Gets a report with `epoch`, `x`, `loss` and `validation_loss` after each epoch,
-            and stops the training by returning True.
+            and stops the training by returning True. It may change what the loss reads, and
+            the data and `x` in place.
         jac: The gradient, as for `minimize`, of a loss that cannot be traced.
         options: The method's, such as `lr`, `schedule` and `weight_decay`, and `maxtime`,
             `record`, `progress` and `trace`. They may be given as keywords too. The schedule may
@@ -120,7 +123,9 @@ def train(
     state = _first_state(plan, x0, earlier)
     function = Function(loss, layout, jac=jac or None, single=plan.dtype == np.float32)
     batches = Loss(function, state.x, plan.settings.trace)
-    trainer = Trainer(plan.for_data(rows, state.steps), state, batches, rows, held_out, callback)
+    sources = [] if callback is None else _sources(data, validation, rows, held_out)
+    plan = plan.for_data(rows, state.steps)
+    trainer = Trainer(plan, state, batches, rows, held_out, callback, sources)
     try:
         if not plan.is_stochastic:
             return train_on_whole(trainer)
@@ -156,6 +161,13 @@ def _split(data: Data, validation: Any, seed: int) -> tuple[Data, Data | None]:
     if ours != theirs:
         raise ValueError(f"The rows of validation have the shapes {theirs}, those of data {ours}.")
     return data, held_out
+
+
+def _sources(data: Any, validation: Any, rows: Data, held_out: Data | None) -> list[Source]:
+    """Return that of the training data first."""
+    if held_out is None or isinstance(validation, Real):
+        return [Source(data, "data", [rows] if held_out is None else [rows, held_out])]
+    return [Source(data, "data", [rows]), Source(validation, "validation", [held_out])]
 
 
 def _first_state(plan: Plan, x0: Floats, earlier: Continuation | None) -> State:

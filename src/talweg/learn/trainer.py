@@ -2,23 +2,28 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from talweg.learn.batches import Loss
+from talweg.learn.batches import Change, Loss
 from talweg.learn.data import Data
 from talweg.learn.plan import Plan
 from talweg.learn.progress import Bar
 from talweg.learn.result import Continuation, Curve, Outcome, Report, Training
+from talweg.learn.source import Source
 from talweg.learn.state import Epoch, State
 from talweg.learn.trajectory import Trajectory
+from talweg.native.kernel import Floats
 from talweg.problem.path import DISAGREES
 from talweg.verdict.verdict import Verdict
 
 Callback = Callable[[Report], Any]
 
+_ROUNDING = 64
+"""In machine epsilons: how far NumPy and our programs, which sum in other orders, may differ."""
 _BLOWN_UP = 10
 """A loss that ends above its start by this many times the size of that has diverged."""
 
@@ -28,7 +33,10 @@ def counted(number: int, noun: str) -> str:
 
 
 class Trainer:
-    """One call of `train`. `loss` is evaluated at `state.x`."""
+    """One call of `train`. `loss` is evaluated at `state.x`.
+
+    The `sources` of the data are needed only with a callback.
+    """
 
     def __init__(
         self,
@@ -38,9 +46,19 @@ class Trainer:
         data: Data,
         held_out: Data | None,
         callback: Callback | None,
+        sources: list[Source],
     ) -> None:
         self.plan, self.state, self.loss, self.data = plan, state, loss, data
-        self.held_out, self._callback = held_out, callback
+        self.held_out, self.callback, self._sources = held_out, callback, sources
+        self.steps_per_epoch = math.ceil(data.size / plan.batch_size)
+        self.change = Change.NONE
+        """What the last call of the callback did to the mean loss of the training data."""
+        self.is_moved = False
+        """Whether it changed the parameters."""
+        self.changes = 0
+        """How many of its calls may have changed the loss or any data."""
+        if callback is not None:
+            loss.watch()
         self.trajectory: Trajectory | None = None
         self.notes: list[str] = []
         """Sentences for the end of the message."""
@@ -71,34 +89,105 @@ class Trainer:
     def end_epoch(self, value: float) -> Outcome | None:
         """Note an epoch whose loss was `value`. Returns the outcome if the callback says stop."""
         state, held_out = self.state, self._validation_loss()
-        watched = value if held_out is None else held_out
-        lowest, idle = state.epochs[-1][3:] if state.epochs else (math.inf, 0.0)
-        idle = 0.0 if watched < lowest - self.plan.min_delta else idle + 1
-        if watched < lowest:
-            lowest = watched
-            if held_out is not None:
-                state.best = state.x.copy()
-        state.epochs.append(Epoch(value, watched, time.perf_counter() - self._began, lowest, idle))
-        if self._callback is None:
+        watched, seconds = (
+            value if held_out is None else held_out,
+            time.perf_counter() - self._began,
+        )
+        best, number = state.best, len(state.epochs) + 1
+        before = state.epochs[-1] if number > 1 else Epoch(math.nan, math.nan, 0, math.inf, 0, 0)
+        state.epochs.append(Epoch(value, watched, seconds, *self._rank(watched, before, number)))
+        if self.callback is None:
             return None
-        report = Report(len(state.epochs), self._structured(), value, held_out)
+        report = Report(number, self._structured(), value, held_out)
+        known = self._loss_to_compare(value)
         try:
-            answer = self._callback(report)
+            answer = self.callback(report)
         except StopIteration:
             answer = True
-        self.loss.refresh()
+        except KeyboardInterrupt:  # The checkpoint must be of the training as it then is.
+            self._follow(report, known, before, best)
+            raise
+        self._follow(report, known, before, best)
         if answer is True or answer is np.True_:
             return Outcome(Verdict.INTERRUPTED, f"The callback stopped it after {self._so_far()}.")
         return None
 
+    def _rank(self, watched: float, before: Epoch, number: int) -> tuple[float, float, float]:
+        """Return `lowest`, `idle` and `best` after an epoch, and keep `x` if it is the best."""
+        idle = 0.0 if watched < before.lowest - self.plan.min_delta else before.idle + 1
+        if not watched < before.lowest:
+            return before.lowest, idle, before.best
+        if self.held_out is not None:
+            self.state.best = self.state.x.copy()
+        return watched, idle, number
+
+    def _loss_to_compare(self, value: float) -> float:
+        """Return the training loss at `x`, if patience will need it to tell a change by."""
+        if not self.plan.is_stochastic:
+            return value
+        is_needed = self.plan.patience and self.held_out is None and not self.loss.has_one_path
+        return self.loss.mean(self.data, self.plan.batch_size) if is_needed else math.nan
+
+    def _follow(self, report: Report, known: float, before: Epoch, best: Floats) -> None:
+        """Take up what the callback has changed. `before` and `best` are of the epoch before."""
+        state, layout = self.state, self.loss.function.layout
+        is_new_data, *is_new_validation = [source.refresh() for source in self._sources]
+        x = layout.flatten(report.x, "The callback's x").astype(state.x.dtype, copy=False)
+        self.is_moved = not np.array_equal(x, state.x)
+        if self.is_moved:
+            if not np.isfinite(x).all():
+                raise ValueError(f"The callback left NaN or infinity in x, after {self._so_far()}.")
+            state.x[:] = x
+            self.record()
+        self.change = Change.CERTAIN if is_new_data else Change.NONE
+        self.change = max(self.change, self.loss.refresh())
+        is_changed = bool(self.change or any(is_new_validation))
+        self.changes += is_changed
+        if is_changed or (self.is_moved and self.held_out is not None):
+            state.epochs.revise_last(self._ranked_anew(known, before, best))
+
+    def _ranked_anew(self, known: float, before: Epoch, best: Floats) -> Epoch:
+        """Return the last epoch with what early stopping remembers measured by the present loss."""
+        state, last, size = self.state, self.state.epochs[-1], self.plan.batch_size
+        if not self.plan.patience:
+            return last._replace(lowest=math.inf, idle=0.0)
+        if self.held_out is None:
+            now = self.loss.mean(self.data, size)
+            is_same = self.change is Change.POSSIBLE and self.is_same(now, known)
+            return last if is_same else last._replace(lowest=now, is_changed=True)
+        now, lowest = self.loss.mean(self.held_out, size), math.inf
+        if math.isfinite(before.lowest):
+            with self.at(best):
+                lowest = min(math.inf, self.loss.mean(self.held_out, size))  # Not NaN.
+        is_same = self.is_same(now, last.validation_loss) and self.is_same(lowest, before.lowest)
+        if is_same and not self.is_moved:
+            return last
+        state.best = best
+        ranks = self._rank(now, before._replace(lowest=lowest), len(state.epochs))
+        return Epoch(last.loss, last.validation_loss, last.seconds, *ranks, is_changed=True)
+
+    def is_same(self, value: float, other: float) -> bool:
+        """Whether two values of the loss differ by no more than rounding."""
+        return math.isclose(value, other, rel_tol=_ROUNDING * float(np.finfo(self.plan.dtype).eps))
+
+    @contextmanager
+    def at(self, x: Floats) -> Iterator[None]:
+        """Have the loss evaluated at other parameters for a while."""
+        kept = self.state.x.copy()
+        try:
+            self.state.x[:] = x
+            yield
+        finally:
+            self.state.x[:] = kept
+
     def reason_to_stop(self) -> Outcome | None:
         """Return the outcome if the epochs so far are enough."""
         plan, epochs = self.plan, self.state.epochs
-        if epochs and self.held_out is not None and not math.isfinite(epochs[-1].validation_loss):
+        if self.held_out is not None and epochs and not math.isfinite(epochs[-1].validation_loss):
             value = epochs[-1].validation_loss
             message = f"The validation loss is {value} after {self._so_far()}."
             return Outcome(Verdict.UNDEFINED, message + self.blame_data(self.held_out), False)
-        if epochs and plan.patience and epochs[-1].idle >= plan.patience:
+        if plan.patience and epochs and epochs[-1].exhausts(plan.patience):
             watched = "loss" if self.held_out is None else "validation loss"
             by = f" by {plan.min_delta:g}" if plan.min_delta else ""
             return Outcome(
@@ -137,8 +226,12 @@ class Trainer:
             if math.isfinite(lowest := epochs[-1].lowest) and not held_out <= lowest:
                 state.x[:], held_out = state.best, lowest
                 value = self.loss.mean(self.data, self.plan.batch_size)
-                best = 1 + [epoch.validation_loss for epoch in epochs].index(lowest)
+                best = int(epochs[-1].best)
                 self.notes.append(f"These are the parameters of epoch {best:,}, the best.")
+        for name, found, data in (("", value, self.data), ("validation ", held_out, self.held_out)):
+            if outcome.completed and data is not None and not math.isfinite(found or 0.0):
+                message = f"{outcome.message} But the {name}loss is {found} at the end."
+                outcome = Outcome(Verdict.UNDEFINED, message + self.blame_data(data), False)
         if outcome.completed and not self.loss.agrees():
             message = f"It cannot be trusted, because the function {DISAGREES}. Pass trace=False."
             outcome = Outcome(Verdict.UNDEFINED, f"{outcome.message} {message}", False)
@@ -157,7 +250,7 @@ class Trainer:
             self.notes.append(
                 f"The derivatives are finite differences, because {self.loss.refusal}."
             )
-        losses, watched, seconds, *_ = np.array(epochs).reshape(-1, len(Epoch._fields)).T.copy()
+        losses, watched, seconds = epochs.table()[:, :3].T.copy()
         path = () if self.trajectory is None else self.trajectory.finish()
         return Training(
             self._structured(),
@@ -177,14 +270,11 @@ class Trainer:
 
     def blown_up(self, value: float) -> Outcome | None:
         """Return the outcome if a final `value` is far above the loss at the start."""
-        state, final, size = self.state, self.state.x.copy(), self.plan.batch_size
-        try:
-            state.x[:] = state.start
+        size = self.plan.batch_size
+        with self.at(self.state.start):
             start = self.loss.mean(self.data, size, rows=size)
             if value > start:  # Only then are all the rows worth a look.
                 start = self.loss.mean(self.data, size)
-        finally:
-            state.x[:] = final
         if not value - start > _BLOWN_UP * abs(start):
             return None
         message = f"The loss rose from {start:.4g} to {value:.4g} in {self._so_far()}."

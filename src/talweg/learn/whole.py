@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.errors import DomainError
-from talweg.learn.batches import Loss
+from talweg.learn.batches import Change, Loss
 from talweg.learn.data import Data
 from talweg.learn.result import Outcome, Training
 from talweg.learn.stepping import STEPS
@@ -19,7 +19,7 @@ from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.problem.evaluator import Evaluator
+from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
 from talweg.problem.watch import OutOfTime
@@ -55,7 +55,7 @@ class Searched(NamedTuple):
         """Judge the end of the run, which stopped for this reason. `loss.x` is left as it was."""
         run, evaluator, x = self.run, self.evaluator, self.loss.x.copy()
         try:
-            evaluator.blackbox.forget()  # A callback may have changed the loss since the last step.
+            evaluator.blackbox.forget()
             run.progress.value = evaluator.value_and_gradient(run.x, run.gradient)
             return assess(Solve.around(evaluator), run, run.x0, stop, may_move=False)
         finally:
@@ -78,7 +78,7 @@ def search(
     works in units that make them 1. `observe` finds each iterate in `loss.x`.
     """
     loss.passes = _LEAST_PASSES
-    units = 1.0 if curvatures is None else 1 / np.sqrt(curvatures)
+    units = _units(curvatures)
 
     def value_and_gradient(z: Floats) -> tuple[float, Floats]:
         np.multiply(z, units, out=loss.x)
@@ -108,36 +108,28 @@ def search(
 def train_on_whole(trainer: Trainer) -> Training:
     """Return the result of a training in which each step is an epoch."""
     plan, state, loss, data = trainer.plan, trainer.state, trainer.loss, trainer.data
-    outcome: Outcome | None = None
-
-    def observe(run: Run) -> bool:
-        nonlocal outcome
-        if run.nit > state.steps:
-            state.memory[STEPS] = run.nit
-            trainer.record()
-            outcome = trainer.end_epoch(run.value) or trainer.out_of_time()
-        outcome = outcome or trainer.reason_to_stop()
-        return outcome is not None
-
     batch = loss.batch(data, plan.batch_size)
     loss.on_stretch = trainer.show_progress
     trainer.start_clock()
-    tolerances = replace(plan.settings.tolerances, maxiter=plan.epochs + 1)
     try:
-        end = search(loss, data, plan.batch_size, plan.method, tolerances, observe, plan.curvature)
+        is_stale, outcome = True, None
+        while is_stale and outcome is None:
+            end, outcome, is_stale = _search_until_changed(trainer)
+        run = end.run
+        value = run.value if trainer.callback is None else loss.mean(data, plan.batch_size)
     except KeyboardInterrupt as interrupt:
         trainer.hand_over(interrupt)
         raise
-    run = end.run
-    if not math.isfinite(run.value) and not run.nit:
+    if not math.isfinite(value) and not state.steps:
         cause = trainer.blame_data(data) or f"\n{batch.explain_undefined()}"
-        raise DomainError(f"The loss is {run.value} at the starting point.{cause}".strip())
+        raise DomainError(f"The loss is {value} at the starting point.{cause}".strip())
     if outcome is not None:
-        return trainer.conclude(outcome, run.value)
-    observe(run)  # A run does not show the step that it stops at.
+        return trainer.conclude(outcome, value)
     verdict, reason, completed = _ENDINGS[run.stop]
-    message, last = f"Stopped after {counted(run.nit, 'epoch')}: {reason}.", state.x.copy()
-    result = trainer.conclude(Outcome(verdict, message, completed), run.value)
+    message, last = f"Stopped after {counted(state.steps, 'epoch')}: {reason}.", state.x.copy()
+    if run.stop is Stop.UNDEFINED:
+        message += trainer.blame_data(data)
+    result = trainer.conclude(Outcome(verdict, message, completed), value)
     if run.stop in _AT_REST and result.completed:
         evidence = "The parameters were not tested for a minimum."
         # Early stopping may have gone back to an earlier epoch.
@@ -146,6 +138,54 @@ def train_on_whole(trainer: Trainer) -> Training:
         result.success = result.verdict is Verdict.MINIMUM
         result.message += f" {evidence}"
     return result
+
+
+def _search_until_changed(trainer: Trainer) -> tuple[Searched, Outcome | None, bool]:
+    """Run the method afresh, until it ends or the callback outdates what it has learnt.
+
+    Returns the run, the outcome if it was the trainer that ended it, and whether it is outdated.
+    """
+    plan, state, done = trainer.plan, trainer.state, trainer.state.steps
+    outcome: Outcome | None = None
+    restart: Floats | None = None
+
+    def observe(run: Run) -> bool:
+        nonlocal outcome, restart
+        if done + run.nit > state.steps:
+            state.memory[STEPS] = done + run.nit
+            trainer.record()
+            outcome = trainer.end_epoch(run.value) or trainer.out_of_time()
+            restart = state.x.copy() if _is_outdated(trainer, run) else None
+        outcome = outcome or trainer.reason_to_stop()
+        return outcome is not None or restart is not None
+
+    tolerances = replace(plan.settings.tolerances, maxiter=plan.epochs + 1 - done)
+    problem = trainer.loss, trainer.data, plan.batch_size
+    end = search(*problem, plan.method, tolerances, observe, plan.curvature)
+    if end.run.stop is not Stop.CALLBACK:
+        observe(end.run)  # A run does not show the step that it stops at.
+        outcome = None if restart is None else outcome
+    if restart is not None:
+        state.x[:] = restart
+    return end, outcome, restart is not None
+
+
+def _is_outdated(trainer: Trainer, run: Run) -> bool:
+    """Whether the point, the value or the gradient that `run` holds is no longer the right one."""
+    if trainer.is_moved or trainer.change is not Change.POSSIBLE:
+        return trainer.is_moved or trainer.change is Change.CERTAIN
+    plan, loss = trainer.plan, trainer.loss
+    is_cheap = plan.method.uses_gradient and loss.derivatives is not Derivatives.DIFFERENCES
+    gradient = np.empty(run.n) if is_cheap else None
+    value = loss.mean(trainer.data, plan.batch_size, gradient)
+    if not trainer.is_same(value, run.value):
+        return True
+    units = _units(plan.curvature)
+    return gradient is not None and not np.array_equal(gradient * units, run.gradient)
+
+
+def _units(curvatures: Floats | float | None) -> Any:
+    return 1.0 if curvatures is None else 1 / np.sqrt(curvatures)
 
 
 def _verify(trainer: Trainer, end: Searched) -> tuple[Verdict, str]:

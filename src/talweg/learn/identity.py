@@ -1,0 +1,189 @@
+"""What tells one training from another, so that none resumes from another's checkpoint."""
+
+import json
+import math
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from talweg import __version__
+from talweg.learn.batches import Batch
+from talweg.learn.digest import digest, digest_of_constants
+from talweg.learn.trainer import Trainer
+from talweg.methods.own_rule import UpdateRule
+from talweg.native.kernel import Floats
+from talweg.problem.parameters import Layout
+from talweg.problem.path import record
+from talweg.trace.fingerprint import fingerprint
+from talweg.trace.tape import Untraceable
+
+_RELEASE = f"{__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
+"""Traces and bytecode can be compared only within one."""
+_AHEAD = 10_000  # Epochs of a schedule that are read in advance, at a millisecond or so a write.
+_RULE_BYTES = 1 << 26  # The most that is copied of what an update rule reads.
+
+Arrays = dict[str, Any]
+
+
+class Identity:
+    """Describes the training of `trainer` as it is, and finds where a description differs."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._marks: tuple[int, dict[str, Any], Arrays] | None = None
+        if not np.array_equal(self._factors(), self._factors(), equal_nan=True):
+            raise ValueError(
+                "The schedule gives a new factor each time, so no checkpoint could resume it. "
+                "Let it depend on the epoch alone."
+            )
+
+    def describe(self) -> tuple[dict[str, Any], Arrays]:
+        """Return the header and the arrays that a checkpoint knows its training by."""
+        trainer = self._trainer
+        if self._marks is None or self._marks[0] != trainer.changes:
+            trace, branches = self._trace()
+            values = self._values() if trace is None or branches else np.empty(0)
+            marks = {"data": self._digests(), "trace": trace}
+            self._marks = trainer.changes, marks, {"at": trainer.state.x.copy(), "values": values}
+        header = {"training": self._options(), "probe": self._probe(), "release": _RELEASE}
+        header |= {"rule": self._rule(), "has_schedule": trainer.plan.schedule is not None}
+        return header | self._marks[1], self._marks[2] | {"factors": self._factors()}
+
+    def setting_that_differs(self, header: dict[str, Any], arrays: Arrays) -> str:
+        """Name a difference in the options or the data, or return nothing."""
+        trainer, saved = self._trainer, header["training"]
+        for name, ours in self._options().items():
+            if (theirs := saved.get(name)) == ours:
+                continue
+            if name == "parameters":
+                return "other parameters"
+            asked = trainer.plan.asked
+            if name == "period" and asked is not None and asked.options[name] is None:
+                return (
+                    f"period={theirs!r:.40}, not {ours!r}: the schedule is stretched over the "
+                    "epochs, unless you give period"
+                )
+            return f"{name}={theirs!r:.40}, not {ours!r}"
+        if header["version"] == 1:
+            for name, data in (("validation", trainer.held_out), ("data", trainer.data)):
+                if saved.get(name) != (data and data.digest_of_sample()):
+                    return f"other {name}"
+            return ""
+        digests = self._digests()
+        for name in digests | header["data"]:
+            if header["data"].get(name) != digests.get(name):
+                return f"other {name}"
+        if header["release"] == _RELEASE and header["rule"] != self._rule():
+            return "another update rule, or other values in what it reads"
+        if header["has_schedule"] != (trainer.plan.schedule is not None):
+            return f"{'a' if header['has_schedule'] else 'no'} function as its schedule"
+        for epoch, (was, now) in enumerate(zip(arrays["factors"], self._factors(arrays))):
+            if was != now:
+                return f"another schedule, which gave {was} for epoch {epoch}, not {now}"
+        return ""
+
+    def loss_that_differs(self, header: dict[str, Any], arrays: Arrays) -> str:
+        """Name a difference in the loss, or return nothing. The state must have been loaded."""
+        is_single = self._trainer.state.x.dtype == np.float32
+        ours, theirs = self._probe(), header["probe"]
+        if not np.isclose(ours, theirs, 1e-4 if is_single else 1e-6, 1e-12, equal_nan=True):
+            return f"another loss, which gave {theirs:.7g} where this one gives {ours:.7g}"
+        if header["version"] == 1:
+            return ""
+        with self._trainer.at(arrays["at"]):
+            if header["release"] == _RELEASE and header["trace"] != self._trace()[0]:
+                return "another loss: its operations, or values that it reads, have changed"
+            saved = arrays["values"]
+            values = self._values() if len(saved) else saved
+        if len(saved) != len(values):
+            return "another kind of derivatives"
+        of_value = arrays["at"].dtype if self._trainer.loss.is_traced else np.float64
+        for what, part, dtype in (
+            ("loss", slice(1), of_value),
+            ("gradient", slice(1, None), arrays["at"].dtype),
+        ):
+            # Room for a sum in another order, as another machine takes it: a third of the digits.
+            rounding = np.finfo(dtype).eps ** (2 / 3)
+            gap = np.linalg.norm(values[part] - saved[part])
+            if not gap <= rounding * np.linalg.norm(saved[part]):
+                return f"another {what}, whose mean over the data differs by {gap:.2g}"
+        return ""
+
+    def _options(self) -> dict[str, Any]:
+        """Return the options that decide the course of a training, as JSON gives them back."""
+        plan = self._trainer.plan
+        facts = {"method": plan.method.name, "dtype": plan.dtype.name}
+        for name in ("batch_size", "seed", "replace", "shuffle", "min_delta", "clip"):
+            facts[name] = getattr(plan, name)
+        facts["parameters"] = _shapes(self._trainer.loss.function.layout)
+        options = {name: item for name, item in plan.method.options.items() if not callable(item)}
+        return json.loads(json.dumps(facts | options))
+
+    def _digests(self) -> dict[str, Any]:
+        data, held_out = self._trainer.data, self._trainer.held_out
+        found: dict[str, Any] = {f"data[{i}]": mark for i, mark in enumerate(data.digests())}
+        found["validation"] = held_out and [held_out.size, held_out.arrays is data.arrays]
+        if held_out is not None and held_out.arrays is not data.arrays:
+            found |= {f"validation[{i}]": mark for i, mark in enumerate(held_out.digests())}
+        return found
+
+    def _factors(self, saved: Arrays | None = None) -> Floats:
+        """Return those of a schedule that is a function, for the epochs behind and ahead."""
+        plan, factors = self._trainer.plan, []
+        count = len(saved["factors"]) if saved else len(self._trainer.state.epochs) + _AHEAD
+        with suppress(Exception):  # The error is for the epoch that it belongs to, if that comes.
+            for epoch in range(min(plan.epochs, count) if plan.schedule else 0):
+                factors.append(float(plan.schedule(epoch)))  # type: ignore[misc]
+        return np.array(factors)
+
+    def _rule(self) -> str | None:
+        method = self._trainer.plan.method
+        if not isinstance(method, UpdateRule):
+            return None
+        code = getattr(method.direction, "__code__", None)
+        return digest([code, fingerprint(method.direction, _RULE_BYTES)])
+
+    def _first_batch(self) -> Batch:
+        trainer = self._trainer
+        batch = trainer.loss.batch(trainer.data, trainer.plan.batch_size)
+        batch.fill(trainer.data, trainer.data.rows, 0)
+        return batch
+
+    def _probe(self) -> float:
+        """Return the loss of the first rows, which any release can compare."""
+        batch = self._first_batch()
+        value = batch.real_value()
+        return math.nan if batch.real_value() != value else value  # A noisy loss has no mark.
+
+    def _trace(self) -> tuple[str | None, bool]:
+        """Return a digest of all that the loss does and reads, and whether it has other paths."""
+        loss, batch = self._trainer.loss, self._first_batch()
+        if loss.is_traced:
+            with suppress(Untraceable):
+                tape = record(batch.function, loss.x)
+                constants = digest_of_constants(tape, len(batch.arrays))
+                return digest((tape.entries, constants)), not batch.has_one_path
+        return None, False
+
+    def _values(self) -> Floats:
+        """Return the mean loss of all the rows, then any `jac`; or nothing, if they are noisy."""
+        trainer, size = self._trainer, self._trainer.plan.batch_size
+        loss = trainer.loss
+
+        def measure(rows: int) -> Floats:
+            gradient = np.empty(len(loss.x)) if loss.function.gives_gradient else None
+            value = loss.mean(trainer.data, size, gradient, rows)
+            return np.append(value, () if gradient is None else gradient)
+
+        if np.array_equal(measure(size), measure(size)):
+            if np.isfinite(values := measure(trainer.data.size)).all():
+                return values
+        return np.empty(0)
+
+
+def _shapes(layout: Layout) -> Any:
+    return [
+        [str(key), _shapes(part)] for key, part in zip(layout.keys, layout.parts)
+    ] or layout.shape

@@ -126,3 +126,26 @@ def test_zeros_and_single_rows(shape):
 def test_bad_input_is_named(arguments, options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         tw.complete_matrix(*arguments, **options)
+
+
+def test_masked_entries_are_gaps_in_every_form():
+    truth = np.outer([1, 2, 3], [1, 2, 3])
+    gaps = np.eye(3, dtype=bool)[::-1]
+    masked = np.ma.array(np.where(gaps, 999, truth), mask=gaps)
+    rows, cols = np.indices((3, 3)).reshape(2, -1)
+    nested = [list(row) for row in masked]
+    for given in ([masked], [list(masked)], [nested], [rows, cols, masked.ravel()]):
+        np.testing.assert_allclose(tw.complete_matrix(*given, rank=1).toarray(), truth, rtol=1e-6)
+    with pytest.raises(ValueError, match="cols has masked entries"):
+        tw.complete_matrix(rows, np.ma.masked_equal(cols, 2), truth.ravel(), rank=1)
+    with pytest.raises(ValueError, match="rows has masked entries"):
+        tw.complete_matrix(masked, rank=1).predict(np.ma.masked_equal(rows, 2), cols)
+
+
+def test_a_gap_in_the_last_row_counts_for_the_shape():
+    assert tw.complete_matrix([0, 1], [0, 1], [1, np.nan], rank=1).shape == (2, 2)
+
+
+def test_a_place_that_is_observed_again_determines_no_more():
+    result = tw.complete_matrix([0, 1] * 3, [0, 1] * 3, [1.0, 1.0] * 3, rank=1)
+    assert not result.success and "2 entries cannot determine" in result.message

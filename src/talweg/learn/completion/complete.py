@@ -154,8 +154,9 @@ def _judge(search: Search, rank: int | None) -> tuple[Verdict, str]:
 
 def _count_entries(search: Search, found: int, shape: tuple[int, int]) -> tuple[bool, str]:
     """Return whether the entries are enough for the rank `found`, and sentences on any lack."""
-    entries, message = search.entries, ""
-    (m, n), is_symmetric = entries.shape, len(search.factors) == 1
+    is_symmetric, message = len(search.factors) == 1, ""
+    entries = search.entries if search.penalty else search.entries.distinct(is_symmetric)
+    m, n = entries.shape
     counts = [np.bincount(entries.rows, minlength=m), np.bincount(entries.cols, minlength=n)]
     counts = [counts[0] + counts[1]] if is_symmetric else counts
     needed = 1 if search.penalty else found

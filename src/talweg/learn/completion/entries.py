@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from talweg.learn.data import has_masked
 from talweg.methods.options import pair_of, whole
 from talweg.native.kernel import Floats, Integers
 
@@ -24,6 +25,14 @@ class Entries:
     def matrix_of(self, values: Floats) -> Any:
         """Return a sparse matrix with other values in the same places."""
         return sparse.coo_array((values, (self.rows, self.cols)), self.shape)
+
+    def distinct(self, symmetric: bool) -> "Entries":
+        """Return each observed place once, and in a `symmetric` matrix not its mirror image too."""
+        places = self.rows, self.cols
+        if symmetric:
+            places = np.minimum(*places), np.maximum(*places)
+        once = sparse.coo_array((np.ones(len(self.values)), places), self.shape).tocsr().tocoo()
+        return replace(self, rows=once.row, cols=once.col, values=once.data)
 
     def compacted(self, symmetric: bool) -> tuple["Entries", Integers, Integers]:
         """Return the entries without empty rows and columns, and the numbers of those kept."""
@@ -57,9 +66,7 @@ def read_entries(first: Any, cols: Any, values: Any, shape: Any, symmetric: bool
     if not rows.shape == cols.shape == values.shape == (rows.size,):
         shapes = f"{rows.shape}, {cols.shape} and {values.shape}"
         raise ValueError(f"rows, cols and values must be flat and equally long, but are {shapes}.")
-    if not (is_known := ~np.isnan(values)).all():
-        rows, cols, values = rows[is_known], cols[is_known], values[is_known]
-    if not len(values):
+    if not (is_known := ~np.isnan(values)).any():
         raise ValueError("No entry is observed: there is nothing to complete.")
     for k in np.flatnonzero(np.isinf(values))[:1]:
         raise ValueError(
@@ -71,11 +78,15 @@ def read_entries(first: Any, cols: Any, values: Any, shape: Any, symmetric: bool
     shape = pair_of(whole(1)).check("shape", shape)
     if symmetric and shape[0] != shape[1]:
         raise ValueError(f"A symmetric matrix is square, but this one has the shape {shape}.")
+    if not is_known.all():
+        rows, cols, values = rows[is_known], cols[is_known], values[is_known]
     require_within(rows, cols, shape, ValueError)
     return Entries(rows, cols, values, shape)
 
 
 def read_indices(given: Any, what: str) -> Integers:
+    if has_masked(given):
+        raise ValueError(f"{what} has masked entries, which name no place. Leave them out.")
     indices = np.asarray(given)
     if indices.dtype in (np.int32, np.int64):
         return indices
@@ -92,6 +103,13 @@ def require_within(rows: Any, cols: Any, shape: tuple[int, int], error: type[Exc
 
 
 def _reals(given: Any) -> Floats:
+    """Return numbers as floats, with NaN for those that are masked."""
+    if has_masked(given):
+        if isinstance(given, list | tuple):
+            return np.array([_reals(part) for part in given])
+        known, is_known = np.full(given.shape, np.nan), ~given.mask
+        known[is_known] = _reals(given.data[is_known])
+        return known
     values = np.asarray(given)
     try:
         if values.dtype.kind in "fiubO":
@@ -103,8 +121,7 @@ def _reals(given: Any) -> Floats:
 
 def _take_apart(matrix: Any) -> tuple[Any, Any, Any, tuple[int, ...]]:
     if not sparse.issparse(matrix):
-        is_masked = np.ma.isMaskedArray(matrix)
-        matrix = matrix.astype(np.float64).filled(np.nan) if is_masked else _reals(matrix)
+        matrix = _reals(matrix)
     if matrix.ndim != 2:
         raise ValueError(f"A matrix has two axes, but this has the shape {matrix.shape}.")
     if sparse.issparse(matrix):

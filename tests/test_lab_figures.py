@@ -1,5 +1,7 @@
 """What the figures show, from the prepared scenes to the files."""
 
+import math
+import time
 import xml.etree.ElementTree as ET
 
 import matplotlib
@@ -8,6 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
+from numba.core.compiler_lock import global_compiler_lock
 from PIL import Image
 from scipy.spatial import KDTree
 
@@ -16,6 +19,7 @@ from talweg.lab.convergence import convergence
 from talweg.lab.functions import rosenbrock, well
 from talweg.lab.relief import BANDS, Relief
 from talweg.lab.scene import prepare
+from talweg.lab.stopwatch import clock
 from talweg.lab.thinning import TOLERANCE, thin
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -77,7 +81,102 @@ def test_a_diverging_method_moves_no_axis(race):
     assert race[1].verdict == "diverged"
     assert np.array_equal(scene_of(race).window, scene_of(calm).window)
     assert scene_of(calm).contains(np.concatenate([r.history.x for r in calm])).all()
-    assert convergence(race.terrain, race.laps, "value", "iterations").limits[1][1] < 1e8
+    assert convergence(race.terrain, race.laps, "value", "iterations").y.limits[1] < 1e8
+
+
+def drawn(plot, **options):
+    """Return the axes of a figure, and the points of each of its solid lines."""
+    ax = plot(Figure().add_subplot(), **options)
+    return ax, [line.get_xydata() for line in ax.get_lines() if line.get_linestyle() == "-"]
+
+
+@pytest.mark.parametrize("against", ["iterations", "evaluations", "time"])
+def test_each_curve_ends_at_the_numbers_of_the_table(race, against):
+    ax, lines = drawn(race.plot_value, against=against)
+    unit = {"time (µs)": 1e-6, "time (ms)": 1e-3}.get(ax.get_xlabel(), 1)
+    for line, row, result in zip(lines, race.table.rows, race, strict=True):
+        assert line[-1, 0] * unit == pytest.approx(row[against.replace("time", "seconds")])
+        assert line[-1, 1] == pytest.approx(row["value"], rel=1e-6, abs=0)
+        assert (np.diff(line[:, 0]) >= 0).all() and result.history.seconds[-1] == row["seconds"]
+
+
+def test_a_thinned_curve_keeps_true_points_and_its_shape():
+    race = tw.compare("x^2 + 5y^2", [5, 5], [tw.Momentum(lr=0.001, momentum=0.995)])
+    chart = convergence(race.terrain, race.laps, "gradient", "iterations", most=1000)
+    curve, truth = chart.curves[0], race[0].history.gradient_norm
+    assert len(curve.x) <= 1000 < len(truth) / 4
+    assert np.array_equal(curve.y, truth[curve.x.astype(int)])
+    line = np.column_stack([chart.x.shares(curve.x), chart.y.shares(curve.y)])
+    steps = np.linspace(0, len(line) - 1, 200_000)
+    dense = np.column_stack([np.interp(steps, range(len(line)), column) for column in line.T])
+    points = np.column_stack([chart.x.shares(np.arange(len(truth))), chart.y.shares(truth)])
+    assert KDTree(dense).query(points)[0].max() < 0.005
+
+
+def test_what_falls_below_the_best_minimum_is_not_drawn_above_it():
+    falling = tw.compare("x^3 - 3x", [2], [GD(lr=0.1), GD(lr=0.4)])
+    ax, (_, line) = drawn(falling.plot_value)
+    assert (ax.get_ylabel(), ax.get_yscale()) == ("value", "linear")
+    assert line[:3, 1] == pytest.approx([x**3 - 3 * x for x in (2, -1.6, -3.472)])
+
+    # The second leaps into the lower valley, and is stopped there.
+    methods = [GD(lr=0.01), ("gd", {"lr": 0.16, "maxiter": 1})]
+    ax, (high, low) = drawn(tw.compare("x^4 - 3x^2 + x", [2], methods).plot_value, log=False)
+    assert ax.get_ylabel() == "value above the lowest seen" and low[-1, 1] < high[-1, 1]
+
+
+def test_compiling_is_left_out_of_a_history(monkeypatch):
+    def solve():
+        result = tw.minimize("x^2", [1], method=GD(lr=0.25), options={"maxiter": 2, "record": True})
+        with global_compiler_lock:
+            now[0] += 100
+        now[0] += 1
+        result.history.seconds[:] = [1, 2, 103]
+        return result
+
+    now = [0.0]
+    solve()
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr("numba.core.event.timer", lambda: now[0])
+    result, seconds = clock(solve)
+    assert seconds == 1 and result.history.seconds == pytest.approx([1 / 3, 2 / 3, 1])
+
+
+def test_a_race_without_histories_is_drawn_only_if_it_repeats():
+    def bowl(x):
+        return (x[0] - centre) ** 2
+
+    centre = 1
+    race = tw.compare(bowl, methods="bfgs", starts=[[x] for x in range(4, 25)], trace=False).races[
+        0
+    ]
+    assert race.recorded[0].result.history.seconds[-1] == race.table.rows[0]["seconds"]
+    centre = 2
+    with pytest.raises(ValueError, match="a second run ends elsewhere"):
+        race.plot_value(Figure().add_subplot())
+
+
+def test_a_sweep_shows_zero_steps_as_zero():
+    runs = tw.sweep("x^2", [1], GD(lr=0.25), vary={"tol": [4, 1.5, 0.01]})
+    ax, (line,) = drawn(runs.plot_map)
+    assert line[[0, 2], 1].tolist() == [0, 8] and ax.get_ylim()[0] < 0
+
+
+def test_learning_curves_hold_every_completed_run_and_end_at_the_times_of_the_table():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    methods = [("sgd", {"lr": rate, "batch_size": 1}) for rate in (0.1, 1e-6, 1e100)]
+    curves = tw.compare_training(
+        lambda w, X, y: np.mean((X @ w - y) ** 2), np.zeros(2), (X, X @ [3, -1]), methods, seeds=3
+    )
+    (quick, slow, _), rows = curves.runs.values(), curves.table.rows
+    assert slow[0].history.loss[-1] > 100 * quick[0].history.loss[0]
+    ax, lines = drawn(curves.plot_time)
+    unit = {"time (µs)": 1e-6, "time (ms)": 1e-3}.get(ax.get_xlabel(), 1)
+    assert np.array_equal(lines[1][:, 1], np.median([run.history.loss for run in slow], axis=0))
+    assert lines[1][:, 1].max() < ax.get_ylim()[1] < math.inf
+    assert [line[-1, 0] * unit for line in lines[:2]] == pytest.approx(
+        [row["seconds"] for row in rows[:2]]
+    )
 
 
 def test_the_grid_holds_the_function_and_the_tracks_its_iterates(race):

@@ -8,12 +8,13 @@ from talweg.errors import unknown_name
 from talweg.files import FilePath
 from talweg.lab.colours import assign_colours
 from talweg.lab.convergence import convergence
-from talweg.lab.entrants import RULES, Entrant
+from talweg.lab.entrants import RULES, Entrant, is_same_run
 from talweg.lab.laps import Lap, columns_for
 from talweg.lab.plane import Variables
 from talweg.lab.progress import Progress
 from talweg.lab.scene import ZOOM, prepare
 from talweg.lab.spelling import spell_point
+from talweg.lab.stopwatch import rescale_clock
 from talweg.lab.study import Study
 from talweg.lab.table import Table
 from talweg.lab.terrain import Terrain
@@ -54,12 +55,17 @@ class Comparison(Study):
     @property
     def recorded(self) -> list[Lap]:
         """The laps with their histories. Those that kept none are run again."""
-        return [
-            replace(lap, result=lap.entrant.timed(self.terrain, self.start, record=True)[0])
-            if lap.result.history is None
-            else lap
-            for lap in self.laps
-        ]
+        return [self._replayed(lap) if lap.result.history is None else lap for lap in self.laps]
+
+    def _replayed(self, lap: Lap) -> Lap:
+        result, _ = lap.entrant.clocked(self.terrain, self.start, record=True)
+        if not is_same_run(result, lap.result):
+            raise ValueError(
+                f"The run of {lap.label} cannot be drawn: it kept no history, and a second run "
+                "ends elsewhere, as with noise or a maxtime. Compare on this problem alone."
+            )
+        rescale_clock(result, lap.seconds)
+        return replace(lap, result=result)
 
     @property
     def results(self) -> Mapping[str, Result]:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.lab.colours import MARKERS
 from talweg.lab.laps import Lap, best_of
 from talweg.lab.spelling import unit_of_time
 from talweg.lab.terrain import Terrain
@@ -16,28 +18,62 @@ from talweg.native.kernel import Floats
 
 WORK = {"iterations": "nit", "evaluations": "nfev", "time": "seconds"}
 """What a curve can run against, and where a history keeps it."""
+LARGEST = 1e200
+"""An axis holds nothing larger, so that its margins and ticks stay in the range of floats."""
 
 _SPREAD_FOR_LOG = 30
+_MARGIN = 0.03  # Of an axis, at each end: room for a whole marker.
 _THEORY_ABOVE = 4.0  # So that the line of a theory that holds is not hidden by the run's own.
 
 
 @dataclass(frozen=True)
 class Curve:
+    """Points that are never clipped or rounded. A `marker` shows the last, which may be alone."""
+
     label: str
     colour: str
     x: Floats
     y: Floats
     is_theory: bool = False
+    marker: str = ""
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    limits: tuple[float, float]
+    is_log: bool
+    is_count: bool = False
+    zero: float | None = None
+    """Where a logarithmic axis shows the zeros that its data have, on a line of their own."""
+
+    @classmethod
+    def around(cls, name: str, low: float, high: float, is_log: bool, has_zero: bool) -> "Axis":
+        """Return an axis with margins. If it `is_log`, `low` is the least positive number."""
+        if not is_log:
+            margin = _MARGIN * (high - low) or abs(high) or 1.0
+            return cls(name, (low - margin, high + margin), False)
+        margin = max(math.exp(_MARGIN * (math.log(high) - math.log(low))), 1.2)
+        zero = low / max(margin**2, 2) if has_zero else None
+        return cls(name, ((zero or low) / margin, high * margin), True, zero=zero)
+
+    def placed(self, data: Floats) -> Floats:
+        """Return the coordinates at which `data` are drawn."""
+        return data if self.zero is None else np.where(data == 0, self.zero, data)
+
+    def shares(self, data: Floats) -> Floats:
+        """Return how far along the axis `data` lie, and at most one length beyond its ends."""
+        scale = np.log if self.is_log else np.asarray
+        low, high = scale(self.limits)
+        with np.errstate(all="ignore"):
+            return np.clip((scale(self.placed(data)) - low) / (high - low), -1, 2)
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Curves on axes, each of which has a name, limits, and a logarithmic scale or not."""
-
     title: str
-    names: tuple[str, str]
-    limits: tuple[tuple[float, float], tuple[float, float]]
-    is_log: tuple[bool, bool]
+    x: Axis
+    y: Axis
     curves: Sequence[Curve]
 
 
@@ -58,100 +94,104 @@ def convergence(
         raise unknown_name("measure of work", against, WORK)
     if quantity == "gradient":
         laps = [lap for lap in laps if lap.result.run.method.uses_gradient] or laps
-    histories = [lap.result.history for lap in laps]
-    works = [getattr(history, WORK[against]).astype(float) for history in histories]
-    across = against
-    if against == "time":
-        across, size = unit_of_time(max(work[-1] for work in works))
-        across, works = f"time ({across})", [work / size for work in works]
-    has_gap = quantity == "value" and best_of(laps).result.success
+    across, works = _work_axis(laps, against, log)
+    gaps = _gaps(terrain, laps) if quantity == "value" else None
     if quantity == "gradient":
-        name, levels = "gradient norm", [history.gradient_norm for history in histories]
-    elif has_gap:
-        name, levels = "value above the best minimum found", _gaps(laps)
+        name, levels = "gradient norm", [lap.result.history.gradient_norm for lap in laps]
     else:
-        name, levels = "value", [history.fun for history in histories]
-    is_log = quantity == "gradient" or has_gap or all(np.all(y[np.isfinite(y)] > 0) for y in levels)
-    limits = _vertical_limits(laps, levels, is_log)
-
-    # A method that never arrives must not squeeze the others into a corner.
-    totals = [max(work[-1], 1e-9 if against == "time" else 1) for work in works]
-    log = max(totals) > _SPREAD_FOR_LOG * min(totals) if log is None else log
-    first = min(work[work > 0].min(initial=max(totals)) for work in works)
-    span = (first / 1.2, max(totals) * 1.3) if log else (0.0, max(totals) * 1.03)
-    chart = Chart(terrain.title, (across, name), (span, limits), (log, is_log), ())
+        name, levels = gaps or ("value", [lap.result.history.fun for lap in laps])
+    up = _level_axis(name, laps, levels)
 
     curves = []
-    for lap, work, level in zip(laps, works, levels):
+    for lap, work, level, marker in zip(laps, works, levels, cycle(MARKERS)):
         label = lap.label if lap.result.success else f"{lap.label}: {lap.result.verdict}"
-        curves.append(_fitted(chart, Curve(label, lap.colour, work, level), most))
-        if theory and against == "iterations" and (has_gap or quantity == "gradient"):
-            if (line := _theory(terrain, lap, level, 2 if has_gap else 1)) is not None:
-                curves.append(_fitted(chart, line, most))
-    return replace(chart, curves=[curve for curve in curves if len(curve.x)])
+        curves.append(Curve(label, lap.colour, work, level, marker=marker))
+        if theory and against == "iterations" and (gaps or quantity == "gradient"):
+            if (line := _theory(terrain, lap, level, 2 if gaps else 1)) is not None:
+                curves.append(line)
+    curves = [_thinned(curve, across, up, most) for curve in curves]
+    return Chart(terrain.title, across, up, [curve for curve in curves if len(curve.x)])
 
 
-def _gaps(laps: list[Lap]) -> list[Floats]:
-    """Return how far each value lies from that of the best minimum."""
-    best = best_of(laps).result
+def _work_axis(laps: list[Lap], against: str, log: bool | None) -> tuple[Axis, list[Floats]]:
+    """Return the axis of the work, and that of each lap in its unit."""
+    works = [getattr(lap.result.history, WORK[against]).astype(float) for lap in laps]
+    name, is_count = against, against != "time"
+    if not is_count:
+        unit, size = unit_of_time(max(work[-1] for work in works))
+        name, works = f"time ({unit})", [work / size for work in works]
+    totals = [work[-1] or 1.0 for work in works]
+    if log is None:  # A method that never arrives must not squeeze the others into a corner.
+        log = max(totals) > _SPREAD_FOR_LOG * min(totals)
+    first = min(work[work > 0].min(initial=max(totals)) for work in works) if log else 0.0
+    axis = Axis.around(name, first, max(totals), log, any(work[0] == 0 for work in works))
+    return replace(axis, is_count=is_count), works
+
+
+def _gaps(terrain: Terrain, laps: list[Lap]) -> tuple[str, list[Floats]] | None:
+    """Return how far each value lies above the lowest, with a name for that, if there is one."""
+    best, values = best_of(laps).result, [lap.result.history.fun for lap in laps]
+    if not best.success:
+        return None
     remaining = best.finding.remaining
-    lowest = best.fun - (remaining if 0 < remaining < math.inf else 0.0)
-    gaps = [np.abs(lap.result.history.fun - lowest) for lap in laps]
-    start = max(float(gap[0]) for gap in gaps) or 1.0
-    floor = max(2e-16 * abs(lowest), 1e-20 * min(start, 1.0))
-    return [np.maximum(gap, floor) for gap in gaps]
+    minimum = best.fun - (remaining if 0 < remaining < math.inf else 0.0)
+    if terrain.constraints:  # Infeasible points lie on either side.
+        return "|value − best minimum found|", [np.abs(value - minimum) for value in values]
+    lows = [np.nanmin(value, initial=minimum) for value in values]
+    if any(lap.ran_away and low < minimum for lap, low in zip(laps, lows)):
+        return None
+    name = "best minimum found" if min(lows) == minimum else "lowest seen"
+    return f"value above the {name}", [value - min(lows) for value in values]
 
 
-def _vertical_limits(laps: list[Lap], levels: list[Floats], is_log: bool) -> tuple[float, float]:
-    """Return limits that hold all but what runs away, which is seen to leave."""
-    seen = np.concatenate([y[:2] if lap.ran_away else y for lap, y in zip(laps, levels)])
-    starts = np.array([y[0] for y in levels])
-    seen = seen[(np.abs(seen) < 1e290) & ((seen > 0) | (not is_log))]
-    if not len(seen):
-        return 0.1, 10.0
-    low, high = float(seen.min()), float(seen.max())
-    if not is_log:
-        high = min(high, starts.max() + 2 * (starts.max() - low)) if starts.max() > low else high
-        margin = 0.05 * (high - low) or abs(high) or 1.0
-        return low - margin, high + margin
-    if (start := np.nan_to_num(starts, posinf=0).max()) > 0:
-        low, high = max(low, 1e-22 * min(start, 1.0)), min(high, 1e4 * start)
-    return low / 3, high * (100 if any(lap.ran_away for lap in laps) else 3)
+def _level_axis(name: str, laps: list[Lap], levels: list[Floats]) -> Axis:
+    """Return an axis that holds all but what runs away or spikes, which is seen to leave."""
+    known = [y[np.isfinite(y)] for y in levels]
+    everything = np.concatenate(known)
+    is_log = everything.min(initial=0) == 0 and everything.any()
+    seen = np.concatenate([y[:2] if lap.ran_away else y for lap, y in zip(laps, known)])
+    seen = seen[(np.abs(seen) < LARGEST) & ((seen > 1 / LARGEST) | (not is_log))]
+    low, high = (float(seen.min()), float(seen.max())) if len(seen) else (float(is_log),) * 2
+    # Where each run starts and, unless it runs away, where it ends.
+    ends = [y[[0, 0 if lap.ran_away else -1]] for lap, y in zip(laps, known) if len(y)]
+    if (top := float(np.max(ends, initial=low))) > low:
+        high = min(high, 1e4 * top if is_log else top + 2 * (top - low))
+    if is_log and any(lap.ran_away for lap in laps):
+        high *= 30
+    return Axis.around(name, low, high, is_log, not everything.all())
 
 
 def _theory(terrain: Terrain, lap: Lap, level: Floats, power: int) -> Curve | None:
     """Return the line that has the predicted slope, a little above the end of the run."""
     factor = predicted_factor(terrain, lap)
     has_arrived = level[-1] < 1e-3 * level[0]  # Not so if it found a higher minimum.
-    if factor is None or not has_arrived or not level[-1] > 0:
+    # Rounding can take a gap to zero, which has no slope.
+    nit, level = lap.result.history.nit[level > 0], level[level > 0]
+    if factor is None or not has_arrived or len(nit) < 2:
         return None
-    last, factor = lap.result.nit, factor**power
+    last, factor = nit[-1], factor**power
     # A run that swings may stop in a trough, so the line rests on the crests before it.
     late = slice(len(level) * 3 // 4, None)
-    end = np.nanmax(level[late] * factor ** (last - lap.result.history.nit[late]))
+    end = np.max(level[late] * factor ** (last - nit[late]))
     reach = min(last, math.log(max(level[0] / end, 10)) / -math.log(factor))
-    steps = np.unique([np.linspace(last - reach, last, 80), np.geomspace(1, last, 80)])
-    steps = steps[steps >= last - reach]
+    steps = np.unique(np.round([np.linspace(0, last, 80), np.geomspace(1, last, 80)]))
     places = min(12, 2 - math.floor(math.log10(1 - factor)))
     label = f"theory: × {factor:.{places}f} a step"
     if getattr(lap.entrant.method, "step", None) == "exact":  # A bound, and so from the start.
-        steps, start = np.linspace(0, last, 80), _THEORY_ABOVE * level[0]
+        start = _THEORY_ABOVE * level[0]
         return Curve(f"{label} or less", lap.colour, steps, start * factor**steps, True)
+    first = math.floor(last - reach)
+    steps = np.union1d(first, steps[steps > first])
     line = _THEORY_ABOVE * end * factor ** (steps - last)
     return Curve(label, lap.colour, steps, line, is_theory=True)
 
 
-def _fitted(chart: Chart, curve: Curve, most: int) -> Curve:
-    """Return the part of a curve that can be drawn, thinned for the chart's axes."""
-    known = ~np.isnan(curve.y)
-    columns, places = [], []
-    for data, (low, high), is_log in zip((curve.x, curve.y), chart.limits, chart.is_log):
-        if is_log:
-            column = np.clip(data[known], low, high * 1e6)  # A zero stands at the edge.
-            places.append(np.log(column / low) / math.log(high / low))
-        else:
-            column = np.clip(data[known], low - 9 * (high - low), high + 9 * (high - low))
-            places.append((column - low) / (high - low))
-        columns.append(column)
-    kept = thin(np.column_stack(places), most)
-    return replace(curve, x=columns[0][kept], y=columns[1][kept])
+def _thinned(curve: Curve, across: Axis, up: Axis, most: int) -> Curve:
+    """Return at `most` so many of the finite points of a curve."""
+    rows = np.flatnonzero(np.isfinite(curve.y))
+    if len(rows) > most:
+        kept = thin(np.column_stack([across.shares(curve.x[rows]), up.shares(curve.y[rows])]), most)
+        # A straight stretch needs no points for its shape, but does for the pointer to rest on.
+        spread = np.linspace(0, len(rows) - 1, most - len(kept)).astype(int)
+        rows = rows[np.union1d(kept, spread)]
+    return replace(curve, x=curve.x[rows], y=curve.y[rows])

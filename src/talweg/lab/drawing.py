@@ -30,6 +30,8 @@ _GROUND = LinearSegmentedColormap.from_list("ground", GROUND)
 _LEVELS = np.linspace(0, 1, BANDS + 1)
 _START = {"marker": "o", "ms": 10, "mfc": "white", "mec": INK, "mew": 1.6, "ls": ""}
 _MINIMUM = {"marker": "*", "ms": 13, "mfc": "white", "mec": INK, "mew": 1.0, "ls": ""}
+_ZERO = {"color": MUTED, "lw": 0.8, "ls": ":", "zorder": 1.5}
+_ZERO_LABEL = {"color": MUTED, "size": SMALL, "va": "bottom"}
 _SHADE = to_rgba(FORBIDDEN, 0.35)
 _SHADOW = np.array([0.3, 0.24, 0.16])  # A bluish one.
 _LABEL = 36  # Characters.
@@ -168,20 +170,27 @@ def draw_surface(scene: Scene, ax: Any, legend: bool = True) -> Any:
 def draw_chart(chart: Chart, ax: Axes | None, legend: bool = True, steps: bool = False) -> Axes:
     """Draw curves, as staircases if `steps`."""
     ax = new_axes(ax, widened((7.6, 4.4), (curve.label for curve in chart.curves)))
-    ax.set_xscale("log" if chart.is_log[0] else "linear")
-    ax.set_yscale("log" if chart.is_log[1] else "linear")
-    ax.set(xlim=chart.limits[0], ylim=chart.limits[1])
-    name_axes(ax, chart.title, *chart.names)
-    if chart.names[0] in ("iterations", "evaluations") and not chart.is_log[0]:
+    across, up = chart.x, chart.y
+    ax.set_xscale("log" if across.is_log else "linear")
+    ax.set_yscale("log" if up.is_log else "linear")
+    ax.set(xlim=across.limits, ylim=up.limits)
+    name_axes(ax, chart.title, across.name, up.name)
+    if across.is_count and not across.is_log:
         ax.locator_params(axis="x", integer=True, nbins=7)
     lines = []
     for curve in chart.curves:
         look: dict[str, Any] = {"lw": 1.1, "ls": (0, (4, 2))} if curve.is_theory else {"lw": 1.7}
         if steps:
             look["drawstyle"] = "steps-post"
-        elif not curve.is_theory:
-            look |= {"marker": "o", "ms": 4, "markevery": [len(curve.x) - 1]}
-        lines += ax.plot(curve.x, curve.y, color=curve.colour, **look)
+        if curve.marker:  # Open, so that those in one place do not hide each other.
+            look |= {"marker": curve.marker, "mfc": "none", "mew": 1.4, "markevery": [-1]}
+        lines += ax.plot(across.placed(curve.x), up.placed(curve.y), color=curve.colour, **look)
+    if across.zero is not None:
+        ax.vlines(across.zero, *up.limits, **_ZERO)
+        ax.annotate(" 0", (across.zero, 0.5), xycoords=ax.get_xaxis_transform(), **_ZERO_LABEL)
+    if up.zero is not None:
+        ax.hlines(up.zero, *across.limits, **_ZERO)
+        ax.annotate("0", (0.98, up.zero), xycoords=ax.get_yaxis_transform(), **_ZERO_LABEL)
     if legend and lines:
         add_legend(ax, lines, [literal(curve.label, _LABEL + 12) for curve in chart.curves])
     return ax

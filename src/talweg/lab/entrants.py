@@ -1,15 +1,14 @@
 """The methods in a race: how users name them, and how they are run and timed."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numba.core import event
 
+from talweg.lab.stopwatch import clock, rescale_clock
 from talweg.lab.terrain import Terrain
 from talweg.methods.first_order import FirstOrder
 from talweg.methods.gradient_descent import GradientDescent
@@ -73,21 +72,21 @@ class Entrant:
             most = 4 if result.derivatives is Derivatives.EXACT else 1  # A black box may be slow.
             repeats = range(min(most, math.ceil(_REPEATED_BELOW / max(work, 1))))
             runs = [self.clocked(terrain, start, record) for _ in repeats]
-            # Now that all is compiled, a history's clock is clean too.
-            result, seconds = runs[-1][0], min(taken for _, taken in runs)
-            for _ in repeats if record else ():
-                again, taken = self.clocked(terrain, start, record=False)
-                seconds = min(seconds, taken) if again.nit == result.nit else seconds
+            result = runs[-1][0]
+            if record:
+                runs += [self.clocked(terrain, start, record=False) for _ in repeats]
+            seconds = min(taken for again, taken in runs if is_same_run(again, result))
+            rescale_clock(result, seconds)
         return result, seconds
 
     def clocked(self, terrain: Terrain, start: Floats, record: bool) -> tuple[Result, float]:
         """Return the result of one run and its seconds, less any that Numba spent compiling."""
-        compiling: list[float] = []
-        with event.install_timer("numba:compiler_lock", compiling.append):
-            began = time.perf_counter()
-            result = self.solve(terrain, start, record=record)
-            taken = time.perf_counter() - began
-        return result, taken - sum(compiling) if sum(compiling) < taken else taken
+        return clock(lambda: self.solve(terrain, start, record=record))
+
+
+def is_same_run(one: Result, other: Result) -> bool:
+    """Whether two results took the same steps, as those with noise or a `maxtime` need not."""
+    return one.nit == other.nit and np.array_equal(one.run.x, other.run.x, equal_nan=True)
 
 
 def read_entrant(asked: Any, shared: Mapping[str, Any] | None) -> Entrant:

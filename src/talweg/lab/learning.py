@@ -18,6 +18,7 @@ from talweg.learn.result import Training
 from talweg.learn.train import train
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats
+from talweg.verdict.verdict import Verdict
 
 _USUAL_METHODS = ("sgd", "momentum", "rmsprop", "adam")
 
@@ -140,21 +141,24 @@ class LearningCurves(Study):
         return self._plot(ax, quantity, by_time=True)
 
     def _plot(self, ax: Any, quantity: str, by_time: bool) -> Any:
-        from talweg.lab.learning_figures import QUANTITIES, draw_bands
+        from talweg.lab.learning_figures import QUANTITIES, Band, draw_bands
 
         if quantity not in QUANTITIES:
             raise unknown_name("quantity", quantity, QUANTITIES)
-        bands, clocks = [], []
-        for runs in self.runs.values():
-            if getattr(runs[0].history, quantity) is None:
-                raise ValueError("There is no validation loss: give compare_training validation.")
-            bands.append(_stacked([getattr(run.history, quantity) for run in runs]))
-            seconds = _stacked([np.diff(run.history.seconds, prepend=0) for run in runs])
-            clocks.append(np.cumsum(np.median(seconds, axis=0)))
+        if any(getattr(runs[0].history, quantity) is None for runs in self.runs.values()):
+            raise ValueError("There is no validation loss: give compare_training validation.")
+        clocks = [
+            np.median(_stacked([np.append(0, run.history.seconds) for run in runs]), axis=0)[1:]
+            for runs in self.runs.values()
+        ]
         unit, size = unit_of_time(max(clock.max(initial=0) for clock in clocks))
-        across = [clock / size if by_time else np.arange(1, len(clock) + 1) for clock in clocks]
+        bands = []
+        for (label, runs), colour, clock in zip(self.runs.items(), self.colours, clocks):
+            curves = [_continued(run, quantity, len(clock)) for run in runs]
+            across = clock / size if by_time else np.arange(1, len(clock) + 1)
+            bands.append(Band(label, colour, across, np.array(curves), [r.completed for r in runs]))
         names = f"time ({unit})" if by_time else "epoch", QUANTITIES[quantity]
-        return draw_bands(ax, self.title, names, list(zip(self.runs, self.colours, across, bands)))
+        return draw_bands(ax, self.title, names, bands)
 
 
 def _summarise(label: str, runs: Sequence[Training]) -> dict[str, Any]:
@@ -175,5 +179,11 @@ def _summarise(label: str, runs: Sequence[Training]) -> dict[str, Any]:
 def _stacked(curves: Sequence[Floats]) -> Floats:
     """Return curves as rows. One that has ended stays where it was."""
     length = max(map(len, curves))
-    rows = [np.pad(curve, (0, length - len(curve)), "edge") for curve in curves if len(curve)]
-    return np.array(rows) if rows else np.empty((1, 0))
+    return np.array([np.pad(curve, (0, length - len(curve)), "edge") for curve in curves])
+
+
+def _continued(run: Training, quantity: str, epochs: int) -> Floats:
+    """Return a curve of so many `epochs`, past whose end a run keeps its loss, unless it failed."""
+    curve = getattr(run.history, quantity)
+    is_lost = not len(curve) or run.verdict in (Verdict.DIVERGED, Verdict.UNDEFINED)
+    return np.append(curve, np.full(epochs - len(curve), np.inf if is_lost else curve[-1]))

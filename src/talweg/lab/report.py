@@ -3,8 +3,6 @@
 Python prepares the scenes and charts, and `page/report.js` hands them to Plotly.
 """
 
-import json
-from base64 import b64encode
 from dataclasses import asdict
 from html import escape
 from importlib.resources import files
@@ -18,6 +16,7 @@ from talweg.lab import colours
 from talweg.lab.convergence import WORK, Chart, convergence
 from talweg.lab.relief import BANDS
 from talweg.lab.scene import ZOOM, Scene, prepare
+from talweg.lab.serialising import serialise
 from talweg.lab.spelling import one_line
 from talweg.lab.study import Study
 
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from talweg.lab.tournament import Tournament
 
 # Plotly itself takes 4.7 MB. All methods share these numbers of points, to keep a file small.
-_PATH_POINTS, _CURVE_POINTS = 4500, 1200
+_PATH_POINTS, _CURVE_POINTS = 4500, 4200
 _MAIN_SIDE, _ZOOM_SIDE = 201, 101
 _SYMBOLS = dict(
     zip(
@@ -44,10 +43,8 @@ def page(study: Study, body: str, data: Any = None) -> str:
         palette = {name: getattr(colours, name.upper()) for name in ("ink", "muted", "rule")}
         palette |= {"contour": colours.CONTOUR, "forbidden": colours.FORBIDDEN}
         data = data | {"colours": palette, "ground": colours.GROUND, "bands": BANDS}
-        # Without a "<", no text can end the element that holds it.
-        text = json.dumps(data, default=_encoded, allow_nan=False).replace("<", "\\u003c")
         scripts = (
-            f'<script type="application/json" id="data">{text}</script>\n'
+            f'<script type="application/json" id="data">{serialise(data)}</script>\n'
             f"<script>{get_plotlyjs()}</script>\n<script>{_read('report.js')}</script>"
         )
     notes = getattr(study, "rules", study.notes)
@@ -85,7 +82,7 @@ def race_page(race: "Comparison") -> str:
     where = f"The pictures show {whole.note} through the best point found. " if whole.note else ""
     body = Template(_read("race.html")).substitute(verdicts=verdicts, where=where)
     scenes = {"whole": _scene(whole, with_surface=not whole.is_curve), "end": _scene(end, False)}
-    return page(race, body, {"scenes": scenes, "charts": charts, "moments": whole.moments.tolist()})
+    return page(race, body, {"scenes": scenes, "charts": charts, "moments": whole.moments})
 
 
 def tournament_page(tournament: "Tournament") -> str:
@@ -102,7 +99,7 @@ def _scene(scene: Scene, with_surface: bool) -> dict[str, Any]:
             draped, steps = gentle.on_surface(track)
             # In the unit square, as single precision and Plotly's WebGL need it.
             draped[:, :2] = (draped[:, :2] - scene.window[:, 0]) / np.diff(scene.window).ravel()
-            line = {"xyz": list(draped.T.astype(np.float32)), "steps": steps.astype(np.float32)}
+            line = {"xyz": list(draped.T.astype(np.float32)), "steps": steps}
         tracks.append(
             {
                 "label": _text(track.label),
@@ -111,7 +108,7 @@ def _scene(scene: Scene, with_surface: bool) -> dict[str, Any]:
                 "dotted": track.is_dotted,
                 "x": track.points[:, 0],
                 "y": track.points[:, 1],
-                "steps": track.steps.astype(np.float32),
+                "steps": track.steps,
                 "draped": line,
             }
         )
@@ -122,12 +119,12 @@ def _scene(scene: Scene, with_surface: bool) -> dict[str, Any]:
     ]
     return {
         "names": list(map(_text, scene.names)),
-        "window": scene.window.tolist(),
-        "toScale": bool(scene.is_to_scale),
+        "window": scene.window,
+        "toScale": scene.is_to_scale,
         "x": scene.x,
         "y": scene.y,
         "curve": scene.values[0] if scene.is_curve else None,
-        "heights": scene.heights.astype(np.float32),
+        "values": None if scene.is_curve else scene.values,
         "relief": asdict(scene.relief),
         "ticks": scene.relief.ticks(),
         "surface": {"relief": asdict(gentle.relief), "ticks": gentle.relief.ticks(4)},
@@ -144,7 +141,7 @@ def _scene(scene: Scene, with_surface: bool) -> dict[str, Any]:
 def _chart(chart: Chart) -> dict[str, Any]:
     data = asdict(chart)
     for curve in data["curves"]:
-        curve["label"] = _text(curve["label"])
+        curve |= {"label": _text(curve["label"]), "marker": _SYMBOLS.get(curve["marker"])}
     return data
 
 
@@ -152,13 +149,6 @@ def _text(text: str) -> str:
     """Return users' text as Plotly will show it unchanged: it reads tags, and %{...} in hovers."""
     text = one_line(text if len(text) <= 48 else text[:47] + "…")
     return escape(text, quote=False).replace("%", "&#37;").replace("$", "&#36;")
-
-
-def _encoded(array: Any) -> dict[str, Any]:
-    """Return an array in a third of the space that its digits would take."""
-    size = 4 if array.dtype == np.float32 else 8
-    packed = b64encode(np.ascontiguousarray(array, f"<f{size}").tobytes()).decode()
-    return {"packed": packed, "size": size, "shape": array.shape}
 
 
 def _read(name: str) -> str:

@@ -186,7 +186,8 @@ def prepare(
         minima = np.column_stack([minima, terrain.values(terrain.minima)])
 
     longest = max(lap.result.nit for lap in laps)
-    moments = np.unique([0, *np.geomspace(1, max(longest, 1), MOMENTS).round().astype(int)])
+    later = np.geomspace(1, longest, MOMENTS).round().astype(int) if longest else ()
+    moments = np.unique([0, *later])
     tracks = [
         _track(lap, marker, plane, window, moments, most, is_zoomed=zoom is not None)
         for lap, marker in zip(laps, cycle(MARKERS))

@@ -9,8 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
-from matplotlib.ticker import LogLocator, NullFormatter, NullLocator, StrMethodFormatter
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.ticker import (
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    NullLocator,
+    StrMethodFormatter,
+)
 
 from talweg.lab.colours import INK, MUTED
 from talweg.lab.drawing import draw_paths
@@ -73,10 +79,13 @@ def _draw_line(sweep: "Sweep", ax: Axes | None) -> Axes:
         ax.set_xticks(*_ticks(values))
     elif _spans_decades(values):
         ax.set_xscale("log")
-    order, steps = np.argsort(x), np.maximum(sweep.iterations, 1)
+    order, steps = np.argsort(x), sweep.iterations
     ax.plot(x[order], steps[order], "o-", color=sweep.colour, ms=5 if len(x) < 40 else 2.5)
     low, high = _limits(steps)
-    ax.set(yscale="log", ylim=(low / 1.5, high * 1.5 * (high / low) ** 0.15))
+    if low > 0:
+        ax.set(yscale="log", ylim=(low / 1.5, high * 1.5 * (high / low) ** 0.15))
+    else:
+        ax.set_ylim(-0.05 * high, 1.2 * high)
     _label_counts(ax.yaxis, low, high)
     if np.isnan(steps).all():
         ax.yaxis.set(major_locator=NullLocator(), minor_locator=NullLocator())
@@ -95,20 +104,19 @@ def _draw_cells(sweep: "Sweep", ax: Axes | None) -> Axes:
     (across, columns), (up, rows) = sweep.values.items()
     ax = new_axes(ax, grid=False)
     name_axes(ax, sweep.title, across, up)
-    steps = np.maximum(sweep.iterations, 1)
-    scale = LogNorm(*_limits(steps))
+    steps = sweep.iterations
+    low, high = _limits(steps)
+    scale = (LogNorm if low > 0 else Normalize)(low, high)
     colours = colormaps["viridis_r"].with_extremes(bad=_NO_MINIMUM)
     cells = ax.imshow(steps.T, colours, scale, aspect="auto", interpolation="none", origin="lower")
     ax.set_xticks(*_ticks(columns))
     ax.set_yticks(*_ticks(rows))
     if np.isfinite(steps).any():
-        _label_counts(add_scale(ax, cells, "steps").ax.yaxis, *_limits(steps))
+        _label_counts(add_scale(ax, cells, "steps").ax.yaxis, low, high)
     if len(columns) <= 12 and len(rows) <= 14:
         for i, j in np.argwhere(np.isfinite(steps)):
             ink = "white" if scale(steps[i, j]) > 0.45 else INK
-            ax.text(
-                i, j, count(sweep.iterations[i, j]), ha="center", va="center", c=ink, size=SMALL
-            )
+            ax.text(i, j, count(steps[i, j]), ha="center", va="center", c=ink, size=SMALL)
     x, y = np.indices(sweep.shape)
     _mark_failures(sweep, ax, x, y, min(8, 130 / max(sweep.shape)))
     return ax
@@ -128,12 +136,12 @@ def _mark_failures(sweep: "Sweep", ax: Axes, x: Any, y: Any, size: float, **plac
 
 def _limits(steps: Any) -> tuple[float, float]:
     known = steps[np.isfinite(steps)]
-    return (known.min(), max(known.max(), 2 * known.min())) if len(known) else (1.0, 10.0)
+    return (known.min(), max(known.max(), 2 * known.min(), 1)) if len(known) else (1.0, 10.0)
 
 
 def _label_counts(axis: Any, low: float, high: float) -> None:
     digits = (1,) if high > 200 * low else (1, 2, 5) if high > 5 * low else (1, 2, 3, 4, 6, 8)
-    axis.set_major_locator(LogLocator(subs=digits))
+    axis.set_major_locator(LogLocator(subs=digits) if low > 0 else MaxNLocator(integer=True))
     axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     axis.set_minor_formatter(NullFormatter())
 

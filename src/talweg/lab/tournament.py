@@ -8,7 +8,7 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.lab.comparison import Comparison
-from talweg.lab.convergence import Chart, Curve
+from talweg.lab.convergence import Axis, Chart, Curve
 from talweg.lab.laps import columns_for
 from talweg.lab.spelling import count, duration
 from talweg.lab.study import Study
@@ -83,9 +83,9 @@ class Tournament(Study):
             x = np.unique([1.0, *own[np.isfinite(own)], widest])
             shares = np.searchsorted(np.sort(own), x, "right") / len(own)
             curves.append(Curve(lap.label, lap.colour, x, shares))
-        names = (f"{against}, as a multiple of the best method's", "share of problems solved")
-        limits = ((1.0, widest), (-0.02, 1.02))
-        return Chart(f"Performance profile: {self.title}", names, limits, (True, False), curves)
+        across = Axis(f"{against}, as a multiple of the best method's", (1.0, widest), is_log=True)
+        up = Axis("share of problems solved", (-0.02, 1.02), is_log=False)
+        return Chart(f"Performance profile: {self.title}", across, up, curves)
 
     def plot_profile(
         self, ax: Any = None, *, against: str = "evaluations", legend: bool = True

@@ -3,7 +3,7 @@
 
 const element = (id) => document.getElementById(id);
 const chosen = (name) => document.querySelector(`input[name=${name}]:checked`).value;
-const data = JSON.parse(element("data").textContent, (_, item) => (item?.packed === undefined ? item : unpack(item)));
+const data = JSON.parse(element("data").textContent, revive);
 const { ink, muted, rule, contour, forbidden } = data.colours;
 const ground = data.ground.map((colour, i) => [i / (data.ground.length - 1), colour]);
 const font = { family: "system-ui, sans-serif", size: 12, color: ink };
@@ -11,18 +11,22 @@ const legend = { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bott
 const config = (...buttons) => ({ responsive: true, displaylogo: false, modeBarButtons: [[...buttons, "toImage"]] });
 const flatConfig = () => config("zoom2d", "pan2d", "resetScale2d");
 
-/** Return a list of numbers, or a list of rows, with null for what is not finite. */
-function unpack({ packed, size, shape }) {
+/** Return what serialising.py was given. It packs a number, a list of them or a list of rows. */
+function revive(_, item) {
+  if (item?.packed === undefined) return item;
+  const { packed, size, shape } = item;
   const { buffer } = Uint8Array.from(atob(packed), (char) => char.charCodeAt(0));
-  const numbers = Array.from(new (size === 4 ? Float32Array : Float64Array)(buffer), (v) => (isFinite(v) ? v : null));
-  if (shape.length === 1) return numbers;
+  const numbers = Array.from(new (size === 4 ? Float32Array : Float64Array)(buffer));
+  if (shape.length < 2) return shape.length ? numbers : numbers[0];
   return Array.from({ length: shape[0] }, (_, i) => numbers.slice(i * shape[1], (i + 1) * shape[1]));
 }
 
 const everyNth = (list, n) => list.filter((_, i) => i % n === 0);
-const mapGrid = (grid, change) => grid.map((row, j) => row.map((v, i) => (v === null ? null : change(v, i, j))));
-const valueAt = ({ low, knee, span }, height) => low + Math.sign(height) * knee * Math.expm1(Math.abs(height) * span);
-const heightOf = ({ low, knee, span }, value) => Math.min(Math.log1p(Math.max(value - low, 0) / knee) / span, 1);
+const mapGrid = (grid, change) => grid.map((row, j) => row.map((v, i) => (Number.isFinite(v) ? change(v, i, j) : null)));
+const heightOf = ({ low, knee, span }, value) => (Math.sign(value - low) * Math.log1p(Math.min(Math.abs(value - low) / knee, 1e300))) / span;
+const clamp = (number, least, most) => Math.min(Math.max(number, least), most);
+/** Return the format that tells apart numbers which differ by a thousandth of this range. */
+const formatFor = ([low, high]) => `.${clamp(Math.ceil(Math.log10(Math.max(-low, high) / (high - low))) + 4, 7, 17)}~g`;
 
 function axis(text, range, isLog = false) {
   return {
@@ -38,22 +42,46 @@ function axis(text, range, isLog = false) {
   };
 }
 
-function drawChart(id, chart) {
-  const isProfile = id === "profile";
-  const traces = chart.curves.map((curve) => ({
-    x: curve.x,
-    y: curve.y,
+/** Return the coordinates at which numbers are drawn, as `Axis.placed` does. */
+const placed = (numbers, { zero }) => numbers.map((number) => (number === 0 ? (zero ?? 0) : number));
+
+function traceOf(curve, { x, y }, isProfile) {
+  const trace = {
+    x: placed(curve.x, x),
+    y: placed(curve.y, y),
+    customdata: curve.x.map((work, i) => [work, curve.y[i]]),
     name: curve.label,
     mode: "lines",
     legendgroup: curve.colour,
-    showlegend: !curve.is_theory,
     hoverlabel: { namelength: -1 },
-    hovertemplate: "%{x:,.4~g}: %{y:.3~g}",
-    line: { color: curve.colour, width: curve.is_theory ? 1.2 : 2, dash: curve.is_theory ? "dash" : "solid", shape: isProfile ? "hv" : "linear" },
-  }));
-  const [xaxis, yaxis] = [0, 1].map((i) => axis(chart.names[i], chart.limits[i], chart.is_log[i]));
-  if (chart.is_log[0] && chart.limits[0][1] > 100 * chart.limits[0][0]) xaxis.dtick = 1;
-  const layout = { font, legend, showlegend: true, xaxis, yaxis, margin: { t: 24, r: 12, b: 50, l: 60 } };
+    hovertemplate: `%{customdata[0]:${x.is_count ? ",d" : ",.3~r"}}: %{customdata[1]:${formatFor(y.limits)}}`,
+    line: { color: curve.colour, width: 2, shape: isProfile ? "hv" : "linear" },
+  };
+  // A line of theory has a slope to show, and no values.
+  if (curve.is_theory) return { ...trace, showlegend: false, hovertemplate: "", hoverinfo: "name", line: { ...trace.line, width: 1.2, dash: "dash" } };
+  // SVG cannot place a marker, even one of no size, at 1e38 pixels. Plotly clips only the lines.
+  const isFar = !y.is_log && curve.y.some((level) => Math.abs(level) > 1e30 * (y.limits[1] - y.limits[0]));
+  if (!curve.marker || isFar) return trace;
+  // Open, so that those in one place do not hide each other.
+  const size = curve.x.map((_, i) => (i === curve.x.length - 1 ? 10 : 0));
+  return { ...trace, mode: "lines+markers", marker: { symbol: `${curve.marker}-open`, size, opacity: 1, color: curve.colour, line: { width: 2 } } };
+}
+
+/** Return the line on which the logarithmic axis `own` shows zero. */
+const zeroLine = (own, other, at) => ({
+  type: "line", layer: "below", line: { color: muted, width: 1, dash: "dot" },
+  [`${own}0`]: at, [`${own}1`]: at, [`${other}ref`]: "paper", [`${other}0`]: 0, [`${other}1`]: 1,
+  label: { text: "0", textangle: 0, font: { color: muted }, ...(own === "x" ? { xanchor: "left", padding: 4 } : { textposition: "end", yanchor: "bottom" }) },
+});
+
+function drawChart(id, chart) {
+  const { x, y } = chart;
+  const traces = chart.curves.map((curve) => traceOf(curve, chart, id === "profile"));
+  const [xaxis, yaxis] = [x, y].map(({ name, limits, is_log }) => axis(name, limits, is_log));
+  // Whole decades, or whole steps.
+  if (x.is_log ? x.limits[1] > 30 * x.limits[0] : x.is_count && x.limits[1] < 8) xaxis.dtick = 1;
+  const shapes = [x.zero && zeroLine("x", "y", x.zero), y.zero && zeroLine("y", "x", y.zero)].filter(Boolean);
+  const layout = { font, legend: { ...legend, itemsizing: "constant" }, showlegend: true, xaxis, yaxis, shapes, margin: { t: 24, r: 12, b: 50, l: 60 } };
   return Plotly.react(id, traces, layout, flatConfig());
 }
 
@@ -71,6 +99,8 @@ const region = {
   ...quiet,
 };
 
+const pointIn = ({ window: [across, up] }) => `(%{x:${formatFor(across)}}, %{y:${formatFor(up)}})`;
+
 /** Return the traces of the landscape on the map, with its limits. */
 function groundOf(scene) {
   const key = (name, look) => ({ x: [null], y: [null], name, ...look });
@@ -84,13 +114,15 @@ function groundOf(scene) {
     return [{ ...region, x: scene.x, y: scene.window[1], z }, curve, keys[0]];
   }
   const size = 1 / data.bands;
+  const { low, knee, span } = scene.relief;
   const traces = [{
     type: "contour",
     x: scene.x,
     y: scene.y,
-    z: scene.heights,
-    customdata: mapGrid(scene.heights, (height) => valueAt(scene.relief, height)),
-    hovertemplate: "(%{x:.5~g}, %{y:.5~g}): %{customdata:.5~g}<extra></extra>",
+    z: mapGrid(scene.values, (value) => heightOf(scene.relief, value)),
+    customdata: scene.values,
+    hoverongaps: false,
+    hovertemplate: `${pointIn(scene)}: %{customdata:${formatFor([low, low + knee * Math.expm1(span)])}}<extra></extra>`,
     contours: { start: size, end: 1 - size / 2, size },
     colorscale: ground,
     connectgaps: false,
@@ -115,7 +147,8 @@ function reached(steps) {
 const hidden = new Set();
 
 /** Return the traces of a path so far: its line, and a marker at its head. */
-function pathOnMap(track, rank) {
+function pathOnMap(scene, rank) {
+  const track = scene.tracks[rank];
   const count = reached(track.steps);
   const part = (first) => ({
     x: count ? track.x.slice(first, count) : [null], // An empty trace would leave the legend.
@@ -124,7 +157,7 @@ function pathOnMap(track, rank) {
     name: track.label,
     visible: hidden.has(rank) ? "legendonly" : true,
     hoverlabel: { namelength: -1 },
-    hovertemplate: "step %{customdata:,}<br>(%{x:.6~g}, %{y:.6~g})",
+    hovertemplate: `step %{customdata:,}<br>${pointIn(scene)}`,
   });
   const marker = { color: track.colour, symbol: track.symbol };
   const mode = track.dotted ? "lines+markers" : "lines";
@@ -136,7 +169,7 @@ function pathOnMap(track, rank) {
 
 function pathOnSurface(track, rank) {
   const [x, y, heights] = track.draped.xyz.map((column) => column.slice(0, reached(track.draped.steps)));
-  const z = heights.map((height) => (height === null ? null : height + 0.012)); // Just clear of the ground.
+  const z = heights.map((height) => height + 0.012); // Just clear of the ground.
   const shared = { type: "scatter3d", visible: !hidden.has(rank), hoverinfo: "skip" };
   return [
     { ...shared, x, y, z, mode: "lines", line: { color: track.colour, width: 5 } },
@@ -156,7 +189,7 @@ function drawMap() {
   });
   const traces = [
     ...once(view, () => groundOf(scene)),
-    ...scene.order.flatMap((i) => pathOnMap(scene.tracks[i], i)),
+    ...scene.order.flatMap((i) => pathOnMap(scene, i)),
     landmark("start", ...scene.start, "circle", 10),
     landmark("known minimum", ...scene.minima, "star", 12),
   ];
@@ -185,12 +218,12 @@ function drawSurface() {
   const scene = data.scenes.whole;
   if (!element("surface")) return null;
   const unit = everyNth(scene.x.map((_, i) => i / (scene.x.length - 1)), 2);
-  const coarse = (change) => everyNth(mapGrid(scene.heights, change), 2).map((row) => everyNth(row, 2));
+  const coarse = (change) => everyNth(mapGrid(scene.values, change), 2).map((row) => everyNth(row, 2));
   const isBeyond = (i, j) => scene.beyond?.[Math.floor(j / scene.stride)][Math.floor(i / scene.stride)] > 0;
   const surface = once("surface", () => ({
     type: "surface", x: unit, y: unit,
-    z: coarse((height) => heightOf(scene.surface.relief, valueAt(scene.relief, height))),
-    surfacecolor: coarse((height, i, j) => (isBeyond(i, j) ? 2 : Math.min(height, 1))),
+    z: coarse((value) => clamp(heightOf(scene.surface.relief, value), 0, 1)),
+    surfacecolor: coarse((value, i, j) => (isBeyond(i, j) ? 2 : Math.min(heightOf(scene.relief, value), 1))),
     colorscale: [...ground.map(([at, colour]) => [at / 2, colour]), [1, "#8f8f96"]], cmin: 0, cmax: 2, showscale: false, hoverinfo: "skip",
     lighting: { ambient: 0.82, diffuse: 0.25, specular: 0.03, roughness: 0.9 },
     contours: { x: { highlight: false }, y: { highlight: false }, z: { show: true, start: 0, end: 1, size: 1 / data.bands, color: contour, highlight: false } },

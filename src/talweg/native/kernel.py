@@ -8,7 +8,6 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -16,11 +15,11 @@ from typing import Any, TypeAlias, TypeVar
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from talweg.native.disk_cache import keep_on_disk
 from talweg.native.pipeline import HelperPipeline, KernelPipeline
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -40,7 +39,7 @@ def kernel(function: F) -> F:
     """
     compiled = numba.njit(nogil=True, pipeline_class=KernelPipeline, **_OPTIONS)(_stamped(function))
     if function.__module__.startswith("talweg."):  # Of others we cannot tell when they are stale.
-        _keep_on_disk(compiled, function)
+        keep_on_disk(compiled, function)
     return compiled
 
 
@@ -71,29 +70,13 @@ def address_of_function(function: Callable[..., Any], signature: Any) -> int:
     compiled: Any = CFunc(
         _stamped(function), (signature.args, signature.return_type), {}, options, KernelPipeline
     )
-    _keep_on_disk(compiled, function)
+    keep_on_disk(compiled, function)
     compiled.compile()
     _alive.append(compiled)
     return compiled.address
 
 
 _alive: list[object] = []
-
-
-class _QuickCache(FunctionCache):
-    """Loads code without first preparing Numba to compile, which takes a quarter of a second.
-
-    Kernels need nothing of that preparation, as they do not use Numba's runtime.
-    """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-
-def _keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
-    with suppress(RuntimeError):  # No folder is writable: compile once per process instead.
-        compiled._cache = _QuickCache(function)
 
 
 def _stamped(function: F) -> F:

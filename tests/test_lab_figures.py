@@ -125,6 +125,14 @@ def test_what_falls_below_the_best_minimum_is_not_drawn_above_it():
     assert ax.get_ylabel() == "value above the lowest seen" and low[-1, 1] < high[-1, 1]
 
 
+def test_a_run_down_to_underflow_is_drawn():
+    race = tw.compare("x^2 + y^2", [1, 1], [GD(lr=0.1)], options={"tol": 0, "maxiter": 5000})
+    ax, (line,) = drawn(race.plot_value)
+    (point,) = line[np.abs(line[:, 0] - 1000).argmin(keepdims=True)]
+    assert point[1] == pytest.approx(2 * 0.64 ** point[0], rel=1e-9, abs=0)
+    assert ax.get_ylim()[0] < point[1]
+
+
 def test_compiling_is_left_out_of_a_history(monkeypatch):
     def solve():
         result = tw.minimize("x^2", [1], method=GD(lr=0.25), options={"maxiter": 2, "record": True})

@@ -52,6 +52,7 @@ class Axis:
         """Return an axis with margins. If it `is_log`, `low` is the least positive number."""
         if not is_log:
             margin = _MARGIN * (high - low) or abs(high) or 1.0
+            margin = max(margin, math.ulp(low), math.ulp(high))
             return cls(name, (low - margin, high + margin), False)
         margin = max(math.exp(_MARGIN * (math.log(high) - math.log(low))), 1.2)
         zero = low / max(margin**2, 2) if has_zero else None
@@ -148,9 +149,10 @@ def _level_axis(name: str, laps: list[Lap], levels: list[Floats]) -> Axis:
     """Return an axis that holds all but what runs away or spikes, which is seen to leave."""
     known = [y[np.isfinite(y)] for y in levels]
     everything = np.concatenate(known)
-    is_log = everything.min(initial=0) == 0 and everything.any()
+    is_log = everything.min(initial=0) == 0 and bool(everything.any())
     seen = np.concatenate([y[:2] if lap.ran_away else y for lap, y in zip(laps, known)])
-    seen = seen[(np.abs(seen) < LARGEST) & ((seen > 1 / LARGEST) | (not is_log))]
+    least = 1 / LARGEST if is_log else -LARGEST
+    seen = np.clip(seen[seen > 0] if is_log else seen, least, LARGEST)
     low, high = (float(seen.min()), float(seen.max())) if len(seen) else (float(is_log),) * 2
     # Where each run starts and, unless it runs away, where it ends.
     ends = [y[[0, 0 if lap.ran_away else -1]] for lap, y in zip(laps, known) if len(y)]
@@ -173,8 +175,9 @@ def _theory(terrain: Terrain, lap: Lap, level: Floats, power: int) -> Curve | No
     # A run that swings may stop in a trough, so the line rests on the crests before it.
     late = slice(len(level) * 3 // 4, None)
     end = np.max(level[late] * factor ** (last - nit[late]))
-    reach = min(last, math.log(max(level[0] / end, 10)) / -math.log(factor))
-    steps = np.unique(np.round([np.linspace(0, last, 80), np.geomspace(1, last, 80)]))
+    decades = max(math.log10(level[0]) - math.log10(end), 1)
+    reach = min(last, decades / -math.log10(factor))
+    steps: Floats = np.unique(np.round([np.linspace(0, last, 80), np.geomspace(1, last, 80)]))
     places = min(12, 2 - math.floor(math.log10(1 - factor)))
     label = f"theory: × {factor:.{places}f} a step"
     if getattr(lap.entrant.method, "step", None) == "exact":  # A bound, and so from the start.
@@ -182,7 +185,7 @@ def _theory(terrain: Terrain, lap: Lap, level: Floats, power: int) -> Curve | No
         return Curve(f"{label} or less", lap.colour, steps, start * factor**steps, True)
     first = math.floor(last - reach)
     steps = np.union1d(first, steps[steps > first])
-    line = _THEORY_ABOVE * end * factor ** (steps - last)
+    line = _THEORY_ABOVE * np.exp(math.log(end) + math.log(factor) * (steps - last))
     return Curve(label, lap.colour, steps, line, is_theory=True)
 
 

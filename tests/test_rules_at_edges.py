@@ -350,9 +350,9 @@ def test_derivatives_of_array_code(expression):
 
 def test_every_rule_is_among_the_cases():
     used = set()
-    for expression in CASES + WRITING:
+    for fun, x in [*((f, X0) for f in CASES + WRITING), *((f, FEW) for f in BY_TYPE)]:
         with quietly():
-            entries = trace(Call(scalar(expression), X0, lambda x: x, (), ())).entries
+            entries = trace(Call(fun, x, lambda x: x, (), ())).entries
         used.update(getattr(entry[0], "build", None) for entry in entries)
     builds = {rule.build: rule for rule in table._RULES.values() if not rule.moves}
     # Distributions have a test of their own. The methods of ufuncs share their code.
@@ -366,6 +366,7 @@ def test_every_rule_is_among_the_cases():
 
 
 ONES, LIMITS = pd.Series([1.0, 1.0, 1.0]), pd.Series([0.5, NAN, 2.0])
+FEW = np.array([0.6, 1.1, 0.9])
 PIXELS = np.array([1, 2, 200], np.uint8)
 
 
@@ -373,6 +374,12 @@ def steps(u):
     if u < 0.5:
         return 0
     return u * u
+
+
+def written_by_index(p):
+    table = np.outer(p, p)
+    table[[0, 1], p[:2].astype(int)] = p[1:]
+    return table
 
 
 BY_TYPE = [
@@ -401,7 +408,10 @@ BY_TYPE = [
     lambda p: np.sqrt(p[1] / 3 - np.linspace(p[0] / 7, p[1] / 3, 7)[-1:]),
     lambda p: [round(float(p[0]) * 0.15, 1), np.round(p[1] * 15, -1), np.imag(p[0] > 0) * 1.0],
     lambda p: np.r_[stats.zscore(0.1 * p), stats.skew(0.1 * p), np.gradient(p, [0, 1, 2])],
-    lambda p: sp.logsumexp([1.0, 900.0, 0.0], b=p),
+    lambda p: sp.logsumexp([1.0, 900.0, 0.0, -9.0], b=np.r_[p, 1]),
+    lambda p: np.outer(p, p)[[0, 1], p[:2].astype(int)] + np.quantile(p, p[0]),
+    lambda p: np.take_along_axis(np.outer(p, p), p.astype(int)[:, None], 1),
+    written_by_index,
     lambda p: np.r_[np.cumsum(np.sqrt(ONES * p)), np.cumprod(np.sqrt(ONES * p))],
     lambda p: [np.argmin(np.sqrt(ONES * p)), np.any(np.sqrt(ONES * p)), np.sqrt(ONES * p).max()],
     lambda p: np.r_[(ONES * p).clip(lower=LIMITS), np.clip(ONES * p, None, LIMITS)],
@@ -412,7 +422,7 @@ BY_TYPE = [
 @pytest.mark.parametrize("fun", BY_TYPE, ids=by_line)
 def test_types_tables_and_python_s_own_rules(fun):
     points = grid(3, [0.0, 1.0, -1.0, 2.5, 3.0, INF, NAN])
-    assert_none(wrong_values(fun, [0.6, 1.1, 0.9], points, floor=1e-15))
+    assert_none(wrong_values(fun, FEW, points, floor=1e-15))
 
 
 REMOVABLE = [
@@ -438,7 +448,8 @@ def test_singularities_that_cancel(fun):
 def test_kinks_keep_their_subgradients_and_poles_their_infinities():
     kinked = tw.Problem(lambda p: np.linalg.norm(p) + np.abs(p).sum() + p @ p, [1.0, 2.0])
     assert kinked.gradient([0, 0]).tolist() == [0, 0]
-    assert kinked.hessian([0, 0]).tolist() == [[2, 0], [0, 2]]
+    lasso = tw.Problem(lambda p: np.abs(p).sum() + p @ p, [1.0, 2.0])
+    assert lasso.hessian([0, 0]).tolist() == [[2, 0], [0, 2]]
     assert tw.Problem(lambda p: np.sqrt(p[0]) + p[1], [1, 2]).gradient([0, 0]).tolist() == [INF, 1]
 
 

@@ -5,12 +5,13 @@ At an edge a partial derivative is infinite or jumps, and the whole function may
 the curvature 1 at x = 0, where `abs` is given the slope 0.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from talweg.graph.columns import dependents
-from talweg.graph.movement import sum_to, take
+from talweg.graph.movement import ASSEMBLE, sum_to, take
 from talweg.graph.node import Node
 from talweg.graph.unrolled import UNROLLED
 
@@ -51,21 +52,40 @@ _KINKED: Table = _SINGULAR | {
 
 
 def count_edges(y: Node, x: Node, order: int) -> Node:
-    """Return how many operations between x and y lie at an edge, for derivatives of this order."""
+    """Return how many operations between x and y lie at an edge, for derivatives of this order.
+
+    Each node has a weight of its own, so that one edge does not pass for another.
+    """
     table, total = _SINGULAR if order == 1 else _KINKED, x.graph.constant(0.0)
-    active = dependents([y], x)
-    varying = set(active)
-    for node in active:
+    varying = set(dependents([y], x))
+    for k, node in enumerate(_differentiated(y, varying)):
+        name, operands = node.op.name, node.operands[: len(node.op.rules)]
         if node.op is UNROLLED:
             distances = _in_listing(node, table)
-        elif node.op.name == "divide" and node.operands[1] not in varying:
-            continue
-        elif node.op.name in table:
-            distances = [table[node.op.name](*node.operands[: len(node.op.rules)], node)]
+        elif name in table and not (name == "divide" and operands[1] not in varying):
+            distances = [table[name](*operands, node)]
         else:
             continue
-        total += sum(sum_to(np.equal(distance, 0), ()) for distance in distances)
+        total += math.sqrt(k + 2) * sum(sum_to(np.equal(d, 0), ()) for d in distances)
     return total
+
+
+def _differentiated(y: Node, varying: set[Node]) -> list[Node]:
+    """Return the nodes that derivatives pass through, and the equalities that steer them."""
+    found, waiting = {y: None}, [y]
+    while waiting:
+        node = waiting.pop()
+        rules = [True] * len(node.operands) if node.op is ASSEMBLE else node.op.rules
+        for operand, rule in zip(node.operands, rules):
+            if (rule or _is_equality(operand)) and operand in varying and operand not in found:
+                found[operand] = None
+                waiting.append(operand)
+    return [node for node in found if node in varying]
+
+
+def _is_equality(node: Node) -> bool:
+    """Whether it compares two things, and is no test for NaN."""
+    return node.op.name in ("equal", "not_equal") and node.operands[0] is not node.operands[1]
 
 
 def _in_listing(registers: Node, table: Table) -> list[Node]:

@@ -71,11 +71,7 @@ class Reach:
         if isinstance(item, ModuleType):
             return self._named(vars(item)) if self.is_users(item) else {}
         if isinstance(item, type):
-            return (
-                self._named(vars(item)) | {"__bases__": item.__bases__}
-                if self.is_users(item)
-                else {}
-            )
+            return self._of_class(item) if self.is_users(item) else {}
         if isinstance(item, dict):
             return {("item", key): value for key, value in dict.items(item)} | self._attributes(
                 item
@@ -121,6 +117,21 @@ class Reach:
             for name, item in vars(function).items()
             if name != "__wrapped__"
         }
+
+    def _of_class(self, kind: type) -> Members:
+        found = self._named(vars(kind)) | {"__bases__": kind.__bases__}
+        is_made = not self.names.isdisjoint(
+            [kind.__name__, "__init__", "__class__", "type", "replace"]
+        )
+        # These name every attribute, and would draw them all in.
+        for name in (
+            "__repr__",
+            "__str__",
+            "__eq__",
+            *(() if is_made else ("__init__", "__post_init__")),
+        ):
+            found.pop(name, None)
+        return found
 
     def _attributes(self, item: Any) -> Members:
         kind = type(item)

@@ -201,6 +201,8 @@ def exponent_shift(a: Node, axis: Axis) -> Node:
 
 
 def log_sum_exp(a: Node, axis: Axis = None, b: Node | None = None, keepdims: bool = False) -> Node:
+    if b is not None:
+        give_way(1 - np.isfinite(b))
     top = exponent_shift(a if b is None else choose(np.equal(b, 0), -math.inf, a), axis)
     shift = choose(np.isfinite(top), top, 0.0)
     terms = np.exp(a - shift)
@@ -215,9 +217,10 @@ def _present(a: Node, axis: Axis, keepdims: bool) -> Node:
 def _without_nan(function: Any, reduction: Callable[..., Node], neutral: float) -> None:
     @computes(function)
     def skipping(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
-        result = reduction(choose(np.isnan(a), neutral, a), axis, keepdims=keepdims)
+        filled = choose(np.isnan(a), neutral, a)
+        result = reduction(filled, axis, keepdims=keepdims)
         if reduction in (_argmax, _argmin):
-            give_way(np.equal(_present(a, axis, keepdims), 0))
+            give_way(every(np.equal(filled, neutral), axis))
         elif math.isinf(neutral):
             return choose(_present(a, axis, keepdims) > 0, result, math.nan)
         return result

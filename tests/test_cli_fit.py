@@ -13,7 +13,7 @@ import pytest
 
 import talweg as tw
 from talweg.cli import main
-from talweg.cli.tables import read_table
+from talweg.cli.tables import Choices, read_table
 
 T = np.arange(12) * 0.25
 Y = (2500 * np.exp(-0.8 * T) + 120 + 20 * np.random.default_rng(0).normal(size=12)).round(2)
@@ -82,19 +82,11 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(params=["small", "large"])
-def any_size(request, monkeypatch):
-    """Read text as a small file is read, and then as a large one is."""
-    if request.param == "large":
-        monkeypatch.setattr("talweg.cli.tables.text.BULK", 0)
-
-
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_form_of_the_file_gives_the_same_numbers(name, tmp_path):
     content, path = VARIANTS[name], tmp_path / "data"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    table = read_table(str(path), FORMULA)
+    table = read_table(str(path), Choices(FORMULA))
     found = tw.fit(FORMULA, table, p0=expected().params)
     # Older versions of pandas may round the last bit wrongly.
     np.testing.assert_allclose([found.task.data.x, found.task.data.y], [T, Y], rtol=1e-15)
@@ -135,7 +127,6 @@ def test_sigma_bounds_and_fixed_values(fit):
     assert (data["x"], data["stderr"]) == (pytest.approx(same.params), pytest.approx(same.errors))
 
 
-@pytest.mark.usefixtures("any_size")
 def test_missing_values_are_counted(fit):
     content = CLEAN.replace(f",{Y[2]}", ",").replace("1.0,", "#N/A,")
     _, data = fit(content, "--json")
@@ -150,11 +141,22 @@ def test_a_plot_is_written_with_the_names_as_text(fit):
     assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_ctrl_c_ends_the_reading_of_a_large_file(fit, monkeypatch):
-    monkeypatch.setattr("talweg.cli.tables.text.BULK", 0)
+def test_ctrl_c_ends_the_reading(fit, monkeypatch):
     press = partial(signal.default_int_handler, signal.SIGINT)
-    monkeypatch.setattr("talweg.cli.tables.bulk._Headed.read", staticmethod(press))
+    monkeypatch.setattr("talweg.cli.tables.splitter.Splitter.read", staticmethod(press))
     assert fit(CLEAN) == (130, "")
+
+
+def test_the_rows_are_accounted_for(fit):
+    content = "Run 3\n" + CLEAN.replace("1.0,", "# paused\n\nNA,") + "Total,9000\nt,z\n1,2\n"
+    _, data = fit(content, "--skip", "18-", "--json")
+    left_out = {"above the header": [[1, 1]], "--skip": [[18, 19]], "comment": [[7, 7]]}
+    left_out |= {"blank": [[8, 8]], "gaps": [[9, 9]], "totals or statistics": [[17, 17]]}
+    used = [[3, 6], [10, 16]]
+    assert data["table"] == {"sheet": None, "header_row": 2, "used": used, "left_out": left_out}
+    assert data["x"] == pytest.approx(expected(np.arange(12) != 4).params)
+    text = fit(content, "--skip", "18-")[1]
+    assert "using rows 3-6, 10-16" in text and "row 17 (totals or statistics)" in text
 
 
 def test_no_fit_exits_with_one(fit):
@@ -162,21 +164,21 @@ def test_no_fit_exits_with_one(fit):
     assert (status, data["success"], data["stderr"]) == (1, False, {"a": None, "m": None})
 
 
-@pytest.mark.usefixtures("any_size")
 def test_a_row_of_totals_and_one_of_gaps_are_named_and_a_blank_one_is_not(fit):
     content = "site,t,y\n" + body("north,{},{}") + f",NA,NA\n,,\nTotal,{T.sum()},{Y.sum()}\n"
     _, data = fit(content, "--json")
     assert data["omitted_rows"] == [14, 16] and data["x"] == pytest.approx(expected().params)
 
 
-@pytest.mark.usefixtures("any_size")
 def test_a_last_group_that_is_called_total_is_data(tmp_path):
     path = tmp_path / "data.csv"
     path.write_text("protein,t\n" + "bound,1\n" * 3 + "total,2\n" * 3)
-    assert read_table(str(path), "protein").labels("protein").counts() == [3, 3]
+    assert read_table(str(path), Choices("protein")).labels("protein").value_counts().tolist() == [
+        3,
+        3,
+    ]
 
 
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("labels", "groups", "note"),
     [
@@ -194,20 +196,20 @@ def test_a_last_group_that_is_called_total_is_data(tmp_path):
 def test_spellings_of_a_label(labels, groups, note, tmp_path, capsys):
     path = tmp_path / "data.csv"
     path.write_text("g,t\n" + "".join(f"{g},{t}\n" for g, t in zip(labels, T)), "utf-8")
-    assert read_table(str(path)).labels("g").distinct == groups
+    assert read_table(str(path), Choices()).labels("g").unique().tolist() == groups
     said = capsys.readouterr().err
     assert note in said and bool(note) == bool(said)
 
 
-@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("content", "arguments", "message"),
     [
         ("t,y,note\n" + body("{},{},x")[:-2] + '"x\n1,2,x\n', [], "in row 13 is never closed"),
         (CLEAN.replace("0.75,", "inf,"), [], "row 5, column 't': 'inf' is not"),
         ("title\n\n" + CLEAN.replace("0.75,", "0.7S,"), [], "row 7, column 't': '0.7S' is not"),
-        (CLEAN.replace("0.75,", "0,75,"), [], "row 5: there are 3 cells"),
-        (CLEAN.replace(",", " ").replace("0.75 ", ""), [], "row 5: there are 1 cells"),
+        (CLEAN.replace("0.75,", "0,75,"), [], "row 5: there are more cells"),
+        ("t y z\n" + body("{} {} 1").replace("0.75 ", ""), [], "row 5: there are fewer cells"),
+        (CLEAN, ["--skip", "5-3"], "give rows as 4,7-9,20-"),
         ("t\ty\n" + "1\t1,250\n" * 5, [], "unclear whether '1,250' has decimals or thousands"),
         (CLEAN, ["--sigma", "t"], "row 2, column 't': sigma must be positive"),
         (CLEAN, ["--sigma", "yy"], "Did you mean 'y'"),

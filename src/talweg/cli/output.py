@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, redirect_stdout
 from textwrap import wrap
 from typing import Any
@@ -59,11 +59,27 @@ def bold(text: str) -> str:
     return click.style(text, bold=True)
 
 
-def name_rows(rows: Sequence[int]) -> str:
-    """Return `row 4`, or `rows 4, 6` and so on."""
-    listed = ", ".join(map(str, rows[:_LISTED_ROWS]))
-    more = f" and {len(rows) - _LISTED_ROWS:,} more" if len(rows) > _LISTED_ROWS else ""
-    return f"row{'s' * (len(rows) > 1)} {listed}{more}"
+def spans(rows: Any) -> list[list[int]]:
+    """Return the first and the last of each run in an array of rising numbers."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return [[int(rows[0]), int(rows[-1])]]
+    starts = (rows[1:] != rows[:-1] + 1).nonzero()[0] + 1
+    firsts, lasts = [*rows[:1], *rows[starts]], [*rows[starts - 1], *rows[-1:]]
+    return [[int(first), int(last)] for first, last in zip(firsts, lasts)]
+
+
+def spell_rows(rows: Any, comma: str = ",") -> str:
+    """Return `4,6-9`, as `--skip` takes it, and only the beginning of a long list."""
+    runs = [f"{a}" if a == b else f"{a}-{b}" for a, b in spans(rows)]
+    return comma.join(runs[:_LISTED_ROWS] + ["..."] * (len(runs) > _LISTED_ROWS))
+
+
+def name_rows(rows: Any) -> str:
+    """Return `row 4`, or `rows 4, 6-9`."""
+    if len(rows) < 2:
+        return f"row {rows[0]}" if len(rows) else "no rows"
+    listed = spell_rows(rows, ", ")
+    return f"rows {listed} {len(rows):,} in all" if listed.endswith(".") else f"rows {listed}"
 
 
 def prints_aside(as_json: bool) -> AbstractContextManager[Any]:

@@ -8,8 +8,8 @@ import click
 
 from talweg.cli.command import Command, leave
 from talweg.cli.destinations import check_outputs
-from talweg.cli.options import FILE_HELP, JSON, SHEET, flag, option
-from talweg.cli.output import name_rows, show, show_json, show_table
+from talweg.cli.options import FILE_HELP, JSON, TABLE, flag, option
+from talweg.cli.output import show, show_json, show_table
 from talweg.cli.readers import read_bounds, read_point
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @option("--loss", "NAME", "Against outliers: soft_l1, huber, cauchy, arctan.", default="linear")
 @option("--f-scale", "X", "The residual from which the loss gives way.", default=1.0)
 @option("--level", "P", "Of the intervals and band.", default=0.95)
-@SHEET
+@TABLE
 @option("--plot", "FILE", "Draw the data, fit and residuals: .png, .svg or .pdf.")
 @JSON
 def fit(
@@ -41,7 +41,7 @@ def fit(
     fix: str | None,
     by: str | None,
     level: float,
-    sheet: str | None,
+    reading: dict[str, Any],
     plot: str | None,
     as_json: bool,
     **how: Any,
@@ -54,14 +54,14 @@ def fit(
 
     Exits with 0 on success, 1 without it and 2 on bad input.
     """
-    from talweg.cli.tables import read_table
+    from talweg.cli.tables import Choices, read_table
 
     if plot is not None and by is not None:
         raise ValueError("--plot draws one fit, so it does not go with --by.")
     check_outputs({"--plot": plot}, [file])
     how["p0"] = None if start is None else read_point(start, "--start")
     how |= {"bounds": _read_sides(bounds), "fixed": _read_fixed(fix), "nan_policy": "omit"}
-    table = read_table(file, f"{formula} {sigma or ''} {by or ''}", sheet)
+    table = read_table(file, Choices(f"{formula} {sigma or ''} {by or ''}", **reading))
     how["sigma"] = sigma and _checked_sigma(table, sigma)
     if by is None:
         leave(_fit_all(formula, table, how, level, plot, as_json))
@@ -86,7 +86,9 @@ def _checked_sigma(table: "Table", name: str) -> str:
     column = table.find(name)
     if (is_wrong := table[column] <= 0).any():
         i = int(is_wrong.argmax())
-        raise table.error_at(i, column, f"sigma must be positive, but is {table[column][i]:g}.")
+        raise table.error_at(
+            table.rows[i], column, f"sigma must be positive, but is {table[column][i]:g}."
+        )
     return column
 
 
@@ -96,12 +98,11 @@ def _fit_all(
     import talweg
 
     found = talweg.fit(formula, table, **how)
-    omitted = table.omitted(table.has_gap(found.labels.columns))
+    account = table.account(table.has_gap(found.labels.columns))
     if as_json:
-        show_json(found.to_json(level) | {"omitted_rows": omitted})
+        show_json(found.to_json(level) | account)
     else:
         show(found.report(level))
-        _show_omitted(omitted)
     if plot is not None:
         from talweg.lab.style import off_screen, save_figure
 
@@ -111,24 +112,20 @@ def _fit_all(
 
 
 def _fit_groups(formula: str, table: "Table", how: dict[str, Any], by: str, as_json: bool) -> bool:
+    import numpy as np
+
     import talweg
 
-    labels = table.labels(by)
-    if not any(labels.distinct):
+    labels = table.labels(by).to_numpy()
+    if not any(labels):
         raise ValueError(f"{table.source}: the column {by!r} is empty.")
-    fits = talweg.fit_many(formula, table, by=labels.each(lambda text: text or None, object), **how)
-    omitted = table.omitted(table.has_gap(fits.columns) | ~labels.each(bool, bool))
+    fits = talweg.fit_many(formula, table, by=np.where(labels == "", None, labels), **how)
+    account = table.account(table.has_gap(fits.columns) | (labels == ""))
     if as_json:
-        show_json(fits.to_json() | {"by": by, "omitted_rows": omitted})
+        show_json(fits.to_json() | {"by": by} | account)
     else:
         _show_groups(fits, by)
-        _show_omitted(omitted)
     return bool(fits.success.all())
-
-
-def _show_omitted(rows: Sequence[int]) -> None:
-    if rows:
-        show(f"Left out, for gaps or totals: {name_rows(rows)}.")
 
 
 def _show_groups(fits: "FitBatch", by: str) -> None:

@@ -10,8 +10,7 @@ import click
 
 from talweg.cli.command import Command
 from talweg.cli.destinations import check_outputs
-from talweg.cli.options import FILE_HELP, JSON, SHEET, option
-from talweg.cli.output import name_rows, remark
+from talweg.cli.options import FILE_HELP, JSON, TABLE, option
 from talweg.files import replacing
 
 if TYPE_CHECKING:
@@ -26,9 +25,9 @@ Columns = dict[str, list[Any]]
 @click.argument("model")
 @click.argument("file")
 @option("--out", "FILE", "Write here, and not to standard output.")
-@SHEET
+@TABLE
 @JSON
-def predict(model: str, file: str, out: str | None, sheet: str | None, as_json: bool) -> None:
+def predict(model: str, file: str, out: str | None, reading: dict[str, Any], as_json: bool) -> None:
     """Apply a saved model to a table, whose columns are found by name.
 
     For example: talweg predict model.npz new.csv --out predictions.csv
@@ -38,22 +37,23 @@ def predict(model: str, file: str, out: str | None, sheet: str | None, as_json: 
     """
     import numpy as np
 
-    from talweg.cli.tables import read_table
-    from talweg.cli.tables.variables import read_values
+    from talweg.cli.tables import Choices, read_table
+    from talweg.cli.variables import read_values
     from talweg.learn.model import Model
 
     check_outputs({"--out": out}, [model, file])
     network = Model.load(model)
-    table = read_table(file, " ".join(feature.name for feature in network.features), sheet)
+    names = " ".join(feature.name for feature in network.features)
+    table = read_table(file, Choices(names, **reading))
     values = read_values(table, network.features)
+    about = {"version": 1, "target": network.target.name}
+    about |= table.account(np.isnan(values).any(axis=1))
     blocks = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(values), _ROWS_AT_ONCE))
     found = ({"row": table.rows[at].tolist(), **_predicted(network, values[at])} for at in blocks)
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as output:
-        for text in _as_json(found, network.target.name) if as_json else _as_csv(found):
+        for text in _as_json(found, about) if as_json else _as_csv(found):
             output.write(text.encode())
         output.flush()
-    if omitted := table.omitted(np.isnan(values).any(axis=1)):
-        remark(f"No prediction for {name_rows(omitted)}, for gaps or totals.")
 
 
 def _predicted(network: "Model", values: Any) -> Columns:
@@ -85,6 +85,6 @@ def _as_csv(blocks: Iterator[Columns]) -> Iterator[str]:
         yield csv_lines(columns.values())
 
 
-def _as_json(blocks: Iterator[Columns], target: str) -> Iterator[str]:
+def _as_json(blocks: Iterator[Columns], about: dict[str, Any]) -> Iterator[str]:
     rows = [dict(zip(columns, row)) for columns in blocks for row in zip(*columns.values())]
-    yield json.dumps({"version": 1, "target": target, "rows": rows}) + "\n"
+    yield json.dumps(about | {"rows": rows}) + "\n"

@@ -9,8 +9,8 @@ import click
 
 from talweg.cli.command import Command, leave
 from talweg.cli.destinations import check_outputs
-from talweg.cli.options import FILE_HELP, JSON, SHEET, option
-from talweg.cli.output import name_rows, remark, show_fields, show_json
+from talweg.cli.options import FILE_HELP, JSON, TABLE, option
+from talweg.cli.output import remark, show_fields, show_json
 from talweg.cli.readers import read_method, read_settings
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _LEVELS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40
 @option("--holdout", "SHARE", "Of the rows, kept apart for the score.", default=0.2)
 @option("--seed", "N", "For the split, start and order.", default=0)
 @option("--option others", "NAME=VALUE", "Any other of talweg.train, as patience=5.", multiple=True)
-@SHEET
+@TABLE
 @option("--save", "FILE", "Keep the model, for 'talweg predict'.")
 @option("--plot", "FILE", "Draw the curves: .png, .svg or .pdf.")
 @JSON
@@ -53,7 +53,7 @@ def train(
     holdout: float,
     seed: int,
     others: Sequence[str],
-    sheet: str | None,
+    reading: dict[str, Any],
     save: str | None,
     plot: str | None,
     as_json: bool,
@@ -66,7 +66,8 @@ def train(
     """
     import numpy as np
 
-    from talweg.cli.tables import read_table, variables
+    from talweg.cli import variables
+    from talweg.cli.tables import Choices, read_table
     from talweg.learn.model import fit_model
     from talweg.learn.network import ACTIVATIONS
     from talweg.methods.options import FRACTION, one_of, whole
@@ -77,13 +78,14 @@ def train(
     options |= read_settings(others)
     sizes, activation = _read_sizes(hidden), one_of(*ACTIVATIONS).check("activation", activation)
     task = task and one_of("classify", "regress").check("task", task)
-    table = read_table(file, " ".join([target, *ignore]), sheet)
+    table = read_table(file, Choices(" ".join([target, *ignore]), **reading))
     goal = variables.choose_target(table, target, task)
     features, useless = variables.choose_features(table, goal.name, ignore)
     names = [feature.name for feature in features]
     features.sort(key=lambda feature: feature.name.casefold())  # Their order must not matter.
     values = variables.read_values(table, [*features, goal])
     has_gap = np.isnan(values).any(axis=1)
+    account = table.account(has_gap)
     random = np.random.default_rng(whole(0).check("seed", seed))
     rows = values[random.permutation(np.flatnonzero(~has_gap))]
     held = math.ceil(FRACTION.check("holdout", holdout) * len(rows))
@@ -101,8 +103,7 @@ def train(
     facts |= {"target": goal.name, "classes": goal.categories or None}
     facts |= {"features": names, "unused_columns": useless}
     facts |= {"training_rows": len(rows) - held, "held_out_rows": held}
-    facts |= {"omitted_rows": table.omitted(has_gap)}
-    facts |= {"score": model.score(rows[:held])}
+    facts |= account | {"score": model.score(rows[:held])}
     _show(facts, model, result, as_json)
     _write(model, result, save, plot)
     leave(result.completed)
@@ -132,12 +133,10 @@ def _show(facts: dict[str, Any], model: "Model", result: "Training", as_json: bo
     else:
         kind, said = "a number", f"R² {score['r2']:.4f}, root mean square error {score['rmse']:.4g}"
     sizes = [len(model.layers[0][0]), *(len(biases) for _, biases in model.layers)]
-    omitted = facts["omitted_rows"]
     fields = {
         "target": f"{model.target.name}, {kind}",
         "network": f"{'-'.join(map(str, sizes))}, from {len(model.features)} columns",
         "not used": ", ".join(facts["unused_columns"]),
-        "left out": f"{name_rows(omitted)}, for gaps or totals" if omitted else "",
         "training": f"{result.method} on {facts['training_rows']:,} rows. {result.message}",
         **{name.replace("_", " "): _sketch(curve) for name, curve in curves.items()},
         "held out": f"{facts['held_out_rows']:,} rows: {said}",

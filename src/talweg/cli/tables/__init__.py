@@ -1,34 +1,39 @@
 """Tables as people save them: CSV, TSV, text separated by spaces, and xlsx.
 
-`text` or `book` splits a `source` into a `grid` of cells, in which `header` finds the names.
-A `Table` is the rows of data below those, whose columns are read as `numbers` or as `labels`.
+pandas reads `text` or a `book` into a `sheet`: a `header`, and the cells below it. Each `column`
+holds `numbers` or `labels`. `rows` and `summaries` say which rows are no data, and the others are
+the `Table`. What the file does not settle is an error that names one of the user's `Choices`.
 """
 
-from talweg.cli.tables.book import open_book
-from talweg.cli.tables.source import Source
+import io
+import sys
+from functools import partial
+from pathlib import Path
+
+from talweg.cli.tables.book import read_book
+from talweg.cli.tables.sheet import Choices
 from talweg.cli.tables.table import Table
-from talweg.cli.tables.text import split_text
+from talweg.cli.tables.text import read_text
 
-__all__ = ["Table", "read_table"]
+__all__ = ["Choices", "Table", "read_table"]
 
 
-def read_table(path: str, mentioned: str = "", sheet: str | None = None) -> Table:
-    """Read a file, or standard input for `-`, or say what is wrong with it.
-
-    `mentioned` is text in which the user has named columns, which tells the header from a title.
-    """
+def read_table(path: str, choices: Choices) -> Table:
+    """Read a file, or standard input for `-`, or say what is wrong with it."""
+    name, file = "The standard input" if path == "-" else path, Path(path).expanduser()
     try:
-        source = Source(path)
-        with source.open() as file:
-            is_book = file.read(4) == b"PK\x03\x04"
+        if path != "-" and file.is_file():
+            reopen = partial(file.open, "rb")
+        else:  # A pipe can be read only once.
+            reopen = partial(
+                io.BytesIO, (sys.stdin.buffer.read if path == "-" else file.read_bytes)()
+            )
+        with reopen() as stream:
+            is_book = stream.read(4) == b"PK\x03\x04"
+        if choices.sheet is not None and not is_book:
+            raise ValueError(f"{name} is not an xlsx file, so it has no sheets.")
+        return Table((read_book if is_book else read_text)(name, reopen, choices), choices)
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
-    if sheet is not None and not is_book:
-        raise ValueError(f"{source.name} is not an xlsx file, so it has no sheets.")
-    found = open_book(source, mentioned, sheet) if is_book else split_text(source, mentioned)
-    if found is None:
-        raise ValueError(
-            f"{source.name} holds no table: a header that names each column, "
-            "with rows of data below."
-        )
-    return Table(source.name, *found)
+    except UnicodeDecodeError:
+        raise ValueError(f"{name} is not UTF-8. Save it as CSV UTF-8 or as xlsx.") from None

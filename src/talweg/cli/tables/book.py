@@ -1,44 +1,89 @@
-"""xlsx files, and the sheet that holds the table."""
+"""xlsx files: the sheet that holds the table, and what pandas does not see of it."""
 
 import warnings
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
+from xml.etree.ElementTree import iterparse
 
-from talweg.cli.tables.grid import Grid, Records, TextGrid
-from talweg.cli.tables.header import EXAMINED, Header, find_header
-from talweg.cli.tables.source import Source
+import pandas as pd
+
+from talweg.cli.output import remark
+from talweg.cli.tables.header import EXAMINED, NO_TABLE, find_header
+from talweg.cli.tables.numbers import UNSAVED
+from talweg.cli.tables.sheet import Choices, Header, Sheet
 from talweg.errors import unknown_name
 
 
-def open_book(source: Source, mentioned: str, sheet: str | None) -> tuple[Header, Grid] | None:
-    """Return the table of `sheet`, or else of the first whose header is mentioned the most."""
-    from openpyxl import load_workbook
-
+def read_book(source: str, reopen: Callable[[], Any], choices: Choices) -> Sheet:
+    """Return the chosen sheet, or else the only visible one with the columns that are mentioned."""
     try:
         # openpyxl warns of styles, which do not matter here.
-        with source.open() as file, warnings.catch_warnings(action="ignore"):
-            book = load_workbook(file, read_only=True, data_only=True)
-            pages = {page.title: page for page in book.worksheets}
-            headers = {
-                name: header
-                for name, page in pages.items()
-                if sheet in (None, name)
-                and (header := find_header(_records(page, EXAMINED), mentioned))
-            }
-            if headers:
-                best = max(headers, key=lambda name: len(headers[name].mentioned))
-                return headers[best], TextGrid(_records(pages[best])[headers[best].end :])
+        with reopen() as file, warnings.catch_warnings(action="ignore"):
+            book = pd.ExcelFile(file, engine="openpyxl")
+            hidden = [page.title for page in book.book.worksheets if page.sheet_state != "visible"]
+            visible = [name for name in book.sheet_names if name not in hidden]
+            names = visible if choices.sheet is None else {choices.sheet} & {*book.sheet_names}
+            headers = {n: h for n in names if (h := find_header(_read(book, n, EXAMINED), choices))}
+            # Two names make a rival, as one is easily shared by a sheet of notes.
+            enough = min(2, max((len(h.mentioned) for h in headers.values()), default=0))
+            rivals = [name for name, header in headers.items() if len(header.mentioned) >= enough]
+            if len(rivals) == 1:
+                return _sheet(source, book, rivals[0], headers[rivals[0]])
     except Exception as error:  # A damaged archive fails in many ways.
-        raise ValueError(f"Cannot read {source.name} as an xlsx file: {error}") from None
-    if sheet is not None and sheet not in pages:
-        raise unknown_name("sheet", sheet, pages)
-    return None
+        raise ValueError(f"Cannot read {source} as an xlsx file: {error}") from None
+    if rivals:
+        raise ValueError(f"{source} has a table in each of {rivals}. Choose one with --sheet.")
+    if choices.sheet is not None and not names:
+        raise unknown_name("sheet", choices.sheet, book.sheet_names)
+    hint = f" The sheets {hidden} are hidden, and read only with --sheet." if hidden else ""
+    raise ValueError(f"{source} {NO_TABLE}{hint}")
 
 
-def _records(page: Any, most: int | None = None) -> Records:
-    """Return the first rows as text, in which an error such as #DIV/0! is a gap."""
-    page.reset_dimensions()  # Some programs record them wrongly.
-    return [
-        ["" if cell.value is None or cell.data_type == "e" else str(cell.value) for cell in row]
-        for row in islice(page.rows, most)
-    ]
+def _read(book: Any, name: str, most: int | None = None) -> Any:
+    """Return the rows of a sheet, in which an error such as #DIV/0! is a gap."""
+    frame = book.parse(name, header=None, nrows=most, dtype=object, na_filter=False)
+    frame.index += 1
+    return frame.where(frame.notna(), "#N/A")
+
+
+def _sheet(source: str, book: Any, name: str, header: Header) -> Sheet:
+    from openpyxl.utils import coordinate_to_tuple, range_boundaries
+
+    hidden, merged, formulas = _markup(book.book[name])
+    # Programs that cannot calculate save no values, or 0 for all.
+    are_zeros = len(formulas) > 1 and set(formulas.values()) == {"0"}
+    unsaved = [coordinate_to_tuple(at) for at, value in formulas.items() if not value or are_zeros]
+    cells, width = _read(book, name), len(header.names)
+    rows = range(1, 1 + max([len(cells), *(row for row, _ in unsaved)]))
+    values = cells.reindex(rows, columns=range(width), fill_value="").to_numpy(object, copy=True)
+    for row, column in unsaved:
+        values[row - 1, column - 1 : column] = UNSAVED
+    for area in merged:
+        left, top, _, bottom = range_boundaries(area)
+        if header.row < top < bottom and left <= width and top in rows:
+            values[top:bottom, left - 1] = values[top - 1, left - 1]
+    if len(book.sheet_names) > 1:
+        remark(f"Note: the sheets {[n for n in book.sheet_names if n != name]} are not read.")
+    cells = pd.DataFrame(values, rows, dtype=object)[header.row :]
+    return Sheet(f"{source}, sheet {name!r}", header, cells, cells.get, name=name, hidden=hidden)
+
+
+def _markup(page: Any) -> tuple[list[int], list[str], dict[str, str]]:
+    """Return the hidden rows, the merged areas, and the value that is saved with each formula.
+
+    openpyxl has these only after loading every cell of the workbook twice.
+    """
+    hidden, merged, formulas, row = [], [], {}, 0
+    with page._get_source() as xml:
+        for _, element in iterparse(xml):
+            if element.tag.endswith("}mergeCell"):
+                merged.append(element.attrib["ref"])
+            elif element.tag.endswith("}row"):
+                row, space = int(element.get("r", row + 1)), element.tag.removesuffix("row")
+                if element.get("hidden") in ("1", "true"):
+                    hidden.append(row)
+                for cell in element:
+                    if cell.find(f"{space}f") is not None and cell.get("t") != "str":
+                        formulas[cell.attrib["r"]] = cell.findtext(f"{space}v", "")
+                element.clear()
+    return hidden, merged, formulas

@@ -1,36 +1,29 @@
-"""The cells of a table as numbers, with a decimal point or a decimal comma."""
+"""Text as numbers, with a decimal point or a decimal comma."""
 
 import math
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-
-import numpy as np
-
-from talweg.native.kernel import Floats
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 _MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing"])
+_VOTES = 25  # Enough for a slip to be outvoted, so that the error names it and not the others.
+_GROUPING = " '’\u00a0\u2009\u202f"
+
+UNSAVED = "=?"  # Stands for a formula whose value the workbook does not hold.
+AMBIGUOUS = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
-def _grammar(mark: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping} '\u00a0\u202f][0-9]{{3}})+"
-    return re.compile(
-        rf"[-+−]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)([eEdD][-+−]?[0-9]+)?"
-    )
+def _grammar(mark: str, grouping: str) -> str:
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}{_GROUPING}][0-9]{{3}})+"
+    return rf"[-+−]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eEdD][-+−]?[0-9]+)?"
 
 
-_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
-_SPELLINGS = {"−": "-", "d": "e", "D": "e", **dict.fromkeys(" '\u00a0\u202f", "")}
+_GRAMMARS = {".": re.compile(_grammar(".", ",")), ",": re.compile(_grammar(",", "."))}
+_SPELLINGS = {"−": "-", "d": "e", "D": "e", **dict.fromkeys(_GROUPING, "")}
 _PLAIN = {
     ".": str.maketrans(_SPELLINGS | {",": ""}),
     ",": str.maketrans(_SPELLINGS | {".": "", ",": "."}),
 }
-
-
-class CellError(ValueError):
-    def __init__(self, index: int, problem: str) -> None:
-        super().__init__(problem)
-        self.index = index
 
 
 def is_missing(cell: str) -> bool:
@@ -38,48 +31,36 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_GRAMMARS["."].fullmatch(cell) or _GRAMMARS[","].fullmatch(cell))
+    return bool(_GRAMMARS["."].fullmatch(cell) or _GRAMMARS[","].fullmatch(cell)) or cell == UNSAVED
+
+
+def are_numbers(cells: Iterable[str]) -> bool:
+    """Whether most of the cells that hold anything are numbers."""
+    return sum(1 if is_number(cell) else -1 for cell in cells if not is_missing(cell)) > 0
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
-    """Return the mark that most of the telling cells have, or nothing if none tells."""
-    marked = (cell for cell in cells if "." in cell or "," in cell)
+    """Return the mark of the cells that can be read in one way only, or nothing without any."""
     point, comma = _GRAMMARS["."].fullmatch, _GRAMMARS[","].fullmatch
-    votes = sum(bool(point(cell)) - bool(comma(cell)) for cell in marked)
-    return "." if votes > 0 else "," if votes else ""
+    votes = (bool(point(c)) - bool(comma(c)) for c in cells if "." in c or "," in c)
+    telling = list(islice(filter(None, votes), _VOTES))
+    return "" if not telling else "." if sum(telling) >= 0 else ","
 
 
-def read_numbers(cells: list[str], usual_mark: str) -> Floats:
-    """Return a column as numbers, with NaN for what is missing.
-
-    `usual_mark` is the decimal mark of the rest of the table, if that is known. It settles a
-    column such as `1,250`.
-    """
-    if usual_mark != "," and "_" not in "".join(cells):
-        with suppress(ValueError):
-            numbers = np.array([float(cell or "nan") for cell in cells])
-            if not np.isinf(numbers).any():
-                return numbers
-    mark = decimal_mark(cells)
-    if not mark:
-        marked = [i for i, cell in enumerate(cells) if is_number(cell) and re.search("[.,]", cell)]
-        # Only a mark that agrees with the rest of the table is sure to be a decimal one.
-        if doubtful := [i for i in marked if (usual_mark or ".") not in cells[i]]:
-            raise CellError(
-                doubtful[0],
-                f"it is unclear whether {cells[doubtful[0]]!r} has decimals or thousands. "
-                "Save the numbers without separators of thousands, and with one decimal mark.",
-            )
-    mark = mark or usual_mark or "."
-    return np.array([_number(cell, mark, i) for i, cell in enumerate(cells)])
+def in_doubt(cells: Sequence[str], shown: set[str], separator: str) -> str | None:
+    """Return a cell like `1,250`, unless it has the decimal mark that other columns have `shown`."""
+    marked = list(filter(AMBIGUOUS.fullmatch, cells))
+    has_whole = any(cell.lstrip("-+−0").isdecimal() for cell in cells)
+    if not shown and (separator == "," or (separator != ";" and not has_whole)):
+        shown = {"."}
+    # What writes 1.250 with its last zero would write 750 as 750.000.
+    return next((c for c in marked if {c[-4]} != shown or (has_whole and c[-1] == "0")), None)
 
 
-def _number(cell: str, mark: str, index: int) -> float:
-    if _GRAMMARS[mark].fullmatch(cell) and math.isfinite(
-        number := float(cell.translate(_PLAIN[mark]))
-    ):
-        return number
-    if is_missing(cell):
-        return math.nan
-    hint = f" with the decimal mark {mark!r} of the others" if is_number(cell) else ""
-    raise CellError(index, f"{cell!r:.60} is not a number{hint}.")
+def read_number(cell: str, mark: str) -> float:
+    """Return the number, or NaN for what is no finite number with this decimal mark."""
+    try:
+        number = float(cell if mark == "." and "_" not in cell else "")
+    except ValueError:
+        number = float(cell.translate(_PLAIN[mark]) if _GRAMMARS[mark].fullmatch(cell) else "nan")
+    return number if math.isfinite(number) else math.nan

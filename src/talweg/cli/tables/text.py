@@ -1,77 +1,72 @@
-"""Text files, and the separator between their cells."""
+"""Text files: their separator, and the columns that pandas can be trusted to read as numbers."""
 
-import csv
 import io
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
-from typing import TextIO
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any
 
-from talweg.cli.tables.grid import Grid, Records, TextGrid
-from talweg.cli.tables.header import EXAMINED, SPACES, Header, find_header
-from talweg.cli.tables.source import Source
+import pandas as pd
 
-BULK = 1_500_000
-"""From so many bytes on, pandas saves more time than it takes to import."""
+from talweg.cli.tables.header import COMMENT, EXAMINED, NO_TABLE, SPACES, find_header
+from talweg.cli.tables.numbers import are_numbers, decimal_mark, is_missing
+from talweg.cli.tables.sheet import Choices, Header, Sheet
+from talweg.cli.tables.splitter import Splitter
 
-_SEPARATORS = ("\t", ";", "|", ",", SPACES)
-
-
-def split_text(source: Source, mentioned: str) -> tuple[Header, Grid] | None:
-    """Return the header and the cells below it, if there is a header."""
-    try:
-        with _open(source) as text:
-            first = list(islice(text, EXAMINED))
-        if not any(map(str.strip, first)):
-            raise ValueError(f"{source.name} is empty.")
-        header = max(
-            _headers(first, mentioned),
-            key=lambda header: (len(header.names) > 1, len(header.mentioned)),
-            default=None,
-        )
-        return None if header is None else (header, _grid(source, header))
-    except UnicodeDecodeError:
-        raise ValueError(f"{source.name} is not UTF-8. Save it as CSV UTF-8 or as xlsx.") from None
-    except csv.Error as error:
-        raise ValueError(f"{source.name} cannot be split into cells: {error}.") from None
+_AS_TEXT = {"dtype": object, "na_filter": False}
 
 
-def _open(source: Source) -> TextIO:
-    return io.TextIOWrapper(source.open(), "utf-8-sig")
+def read_text(source: str, reopen: Callable[[], Any], choices: Choices) -> Sheet:
+    """Split the text at the separator that gives the best header."""
+
+    def decoded() -> Any:
+        return io.TextIOWrapper(reopen(), "utf-8-sig")
+
+    with decoded() as text:
+        lines = list(islice(text, EXAMINED))
+    if not any(map(str.strip, lines)):
+        raise ValueError(f"{source} is empty.")
+    found, faults = [], []
+    for separator in ("\t", ";", "|", ",", SPACES):
+        file = Splitter(source, decoded, separator, choices.quotes)
+        file.width = max(len(file.split(line)) for line in lines)
+        try:
+            head = file.frame(nrows=EXAMINED, **_AS_TEXT)
+        except pd.errors.ParserError as error:  # Also a wrong separator may open a quotation.
+            faults.append((file.width, str(error)))
+            continue
+        if header := find_header(head, choices, separator):
+            rank = len(header.names) > 1, len(header.mentioned)
+            found.append((rank, partial(_sheet, file, header, head, choices)))
+    if faults and not any(rank[0] for rank, _ in found):
+        raise ValueError(max(faults)[1])
+    if not found:
+        raise ValueError(f"{source} {NO_TABLE}")
+    return max(found, key=lambda candidate: candidate[0])[1]()
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    if separator == SPACES:
-        lines = (" ".join(line.split()) + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != SPACES)
+def _sheet(file: Splitter, header: Header, head: Any, choices: Choices) -> Sheet:
+    """The first rows say which columns are numbers. Any whose mark is not sure are read again."""
+    file.rows_above, file.width = header.row, len(header.names) + 1  # The spare shows long rows.
+    file.lines_above = header.row + "".join(head[: header.row].to_numpy().flat).count("\n")
+    head = head[(head.index > header.row) & ~choices.skip(head.index)].to_numpy()
+    rows = (map(str.strip, row[: file.width]) for row in head if not COMMENT.match(row[0]))
+    samples = dict(enumerate(zip(*rows)))
+    texts = {i for i, cells in samples.items() if any(cells) and not are_numbers(cells)}
+    marks = {i: choices.decimal or decimal_mark(samples[i]) for i in samples.keys() - texts}
+    mark = min(filter(None, marks.values()), default="")
+    gaps = {
+        i: ["", *filter(is_missing, samples[i] if i in marks else ())] for i in range(file.width)
+    }
+    cells = file.frame(dtype=dict.fromkeys(texts, object), na_values=gaps, decimal=mark or ".")
+    sure = texts | {i for i in marks if mark and marks[i] == mark}
+    if again := [i for i, c in cells.items() if i not in sure and c.dtype != int and c.count()]:
+        cells[again] = file.frame(usecols=again, **_AS_TEXT)
+    if file.has_quotes and not choices.quotes:
+        file.check_quotes(cells)
 
+    def written(i: int) -> Any:
+        return cells[i] if i in {*texts, *again} else file.frame(usecols=[i], **_AS_TEXT)[i]
 
-def _headers(lines: list[str], mentioned: str) -> Iterator[Header]:
-    """Yield the header that each separator gives."""
-    for separator in _SEPARATORS:
-        with suppress(csv.Error):  # A wrong separator may open a quotation.
-            if header := find_header(list(_records(lines, separator)), mentioned, separator):
-                yield header
-
-
-def _grid(source: Source, header: Header) -> Grid:
-    def body() -> TextIO:
-        text = _open(source)
-        list(islice(_records(text, header.separator), header.end))
-        return text
-
-    if source.size >= BULK:
-        from talweg.cli.tables.bulk import BulkGrid
-
-        with suppress(ValueError):  # The slower way can say in which row the fault is.
-            return BulkGrid(body, header)
-    records: Records = []
-    try:
-        with body() as text:
-            records.extend(_records(chain(text, ["\n"]), header.separator))
-        is_closed = not records.pop()  # Or else the added line has become part of a cell.
-    except csv.Error:
-        is_closed = False
-    if not is_closed:
-        raise csv.Error(f"a quotation mark in row {header.end + len(records) + 1} is never closed")
-    return TextGrid(records)
+    counts = file.counts if file.lines == len(cells) else None
+    return Sheet(file.source, header, cells, written, file.separator, mark, counts)

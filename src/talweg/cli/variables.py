@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Container, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from talweg.cli.output import remark
+from talweg.cli.tables.column import each
 from talweg.cli.tables.labels import essence
 from talweg.cli.tables.numbers import is_missing
 from talweg.cli.tables.table import Table
-from talweg.cli.tables.words import Words
 from talweg.learn.model import Variable
 from talweg.native.kernel import Floats
 
@@ -21,7 +23,7 @@ _FEW = 20  # A target with at most so many different whole numbers is taken for 
 
 def choose_target(table: Table, name: str, task: str | None) -> Variable:
     name = table.find(name)
-    if task != "classify" and (task == "regress" or table.is_numeric(name)):
+    if task != "classify" and (task == "regress" or table.column(name).is_numeric):
         numbers = table[name][~np.isnan(table[name])]
         is_whole = np.array_equal(numbers, numbers.round())
         is_few = is_whole and len(np.unique(numbers)) <= min(_FEW, len(numbers) / 3)
@@ -33,8 +35,8 @@ def choose_target(table: Table, name: str, task: str | None) -> Variable:
             f"{table.source}: the column {name!r} has {len(categories):,} different values, "
             f"and classes must number from 2 to {MOST_CLASSES:,}."
         )
-    labels = _labels(table, name)
-    if lone := [text for text, rows in zip(labels.distinct, labels.counts()) if text and rows == 1]:
+    counts = _labels(table, name).value_counts(sort=False)
+    if lone := [text for text, rows in counts.items() if text and rows == 1]:
         remark(f"Note: in the column {name!r}, only one row has each of {str(lone)[1:-1]:.200}.")
     return Variable(name, categories)
 
@@ -46,10 +48,13 @@ def choose_features(
     unwanted = {target, *(table.find(name) for name in ignored)}
     features, useless = [], []
     for name in (name for name in table if name not in unwanted):
-        is_numeric, most = table.is_numeric(name), min(MOST_CLASSES, len(table.rows) / 2)
-        is_few = not is_numeric and len(table.words(name).distinct) <= 2 * most
+        column, most = table.column(name), min(MOST_CLASSES, len(table.rows) / 2)
+        is_few = not column.is_numeric and column.text.reindex(table.rows).nunique() <= 2 * most
         categories = _categories(table, name) if is_few else ()
-        if (is_numeric or 0 < len(categories) <= most) and table.filled_share(name) >= 0.5:
+        is_filled = column.numbers.notna() if column.is_numeric else column.is_filled
+        if (column.is_numeric or 0 < len(categories) <= most) and is_filled[
+            table.rows
+        ].mean() >= 0.5:
             features.append(Variable(name, categories))
         else:
             useless.append(name)
@@ -73,25 +78,25 @@ def _positions(table: Table, name: str, categories: Sequence[str]) -> Floats:
     alike = {essence(text): i for i, text in enumerate(categories) if essences[essence(text)] == 1}
     exact = {"": np.nan} | {text: i for i, text in enumerate(categories)}
     labels = _labels(table, name, exact)
-    positions = labels.each(lambda text: exact.get(text, alike.get(essence(text), -1)), float)
+    positions = each(labels, lambda text: exact.get(text, alike.get(essence(text), -1)), float)
     if (positions < 0).any():
-        i = int(np.argmax(positions < 0))
-        label = labels.distinct[labels.codes[i]]
-        raise table.error_at(i, name, f"the model was not trained on {label!r:.60}.")
-    return positions
+        row = positions.lt(0).idxmax()
+        raise table.error_at(row, name, f"the model was not trained on {labels[row]!r:.60}.")
+    return positions.to_numpy()
 
 
-def _labels(table: Table, name: str, known: Container[str] = ()) -> Words:
+def _labels(table: Table, name: str, known: Container[str] = ()) -> Any:
     """Return a column as text, which is empty for a gap, and in which 1 and 1.0 are alike."""
-    if table.is_numeric(name):
+    if table.column(name).is_numeric:
         with suppress(ValueError):  # Labels such as 1, 2 and 3a.
-            numbers, codes = np.unique(table[name], return_inverse=True)
-            return Words(["" if np.isnan(x) else f"{x:.15g}" for x in numbers.tolist()], codes)
-    return table.labels(name, known).respelt(
-        lambda text: "" if is_missing(text) and text.casefold() != "none" else text
+            numbers = pd.Series(table[name], table.rows)
+            return each(numbers, lambda x: "" if np.isnan(x) else f"{x:.15g}")
+    return each(
+        table.labels(name, known),
+        lambda text: "" if is_missing(text) and text.casefold() != "none" else text,
     )
 
 
 def _categories(table: Table, name: str) -> tuple[str, ...]:
-    found = set(_labels(table, name).distinct) - {""}
+    found = set(_labels(table, name).unique()) - {""}
     return tuple(sorted(found, key=lambda label: (label.isdecimal() and len(label), label)))

@@ -51,10 +51,9 @@ def choose_features(
         column, most = table.column(name), min(MOST_CLASSES, len(table.rows) / 2)
         is_few = not column.is_numeric and column.text.reindex(table.rows).nunique() <= 2 * most
         categories = _categories(table, name) if is_few else ()
-        is_filled = column.numbers.notna() if column.is_numeric else column.is_filled
-        if (column.is_numeric or 0 < len(categories) <= most) and is_filled[
-            table.rows
-        ].mean() >= 0.5:
+        filled = column.numbers.notna() if column.is_numeric else column.text.notna()
+        is_full = filled.reindex(table.rows, fill_value=False).mean() >= 0.5
+        if is_full and (column.is_numeric or 0 < len(categories) <= most):
             features.append(Variable(name, categories))
         else:
             useless.append(name)

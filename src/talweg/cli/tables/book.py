@@ -36,7 +36,7 @@ def read_book(source: str, reopen: Callable[[], Any], choices: Choices) -> Sheet
     if choices.sheet is not None and not names:
         raise unknown_name("sheet", choices.sheet, book.sheet_names)
     hint = f" The sheets {hidden} are hidden, and read only with --sheet." if hidden else ""
-    raise ValueError(f"{source} {NO_TABLE}{hint}")
+    raise ValueError(f"{source} {NO_TABLE} Formulas need their values saved.{hint}")
 
 
 def _read(book: Any, name: str, most: int | None = None) -> Any:

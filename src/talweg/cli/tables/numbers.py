@@ -36,7 +36,8 @@ def is_number(cell: str) -> bool:
 
 def are_numbers(cells: Iterable[str]) -> bool:
     """Whether most of the cells that hold anything are numbers."""
-    return sum(1 if is_number(cell) else -1 for cell in cells if not is_missing(cell)) > 0
+    filled = (cell for cell in map(str.strip, cells) if not is_missing(cell))
+    return sum(1 if is_number(cell) else -1 for cell in filled) > 0
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
@@ -48,7 +49,7 @@ def decimal_mark(cells: Iterable[str]) -> str:
 
 
 def in_doubt(cells: Sequence[str], shown: set[str], separator: str) -> str | None:
-    """Return a cell like `1,250`, unless it has the decimal mark that other columns have `shown`."""
+    """Return a cell like `1,250`, unless its mark is the decimal one that others have `shown`."""
     marked = list(filter(AMBIGUOUS.fullmatch, cells))
     has_whole = any(cell.lstrip("-+−0").isdecimal() for cell in cells)
     if not shown and (separator == "," or (separator != ";" and not has_whole)):

@@ -53,7 +53,7 @@ def sort_rows(sheet: Sheet, columns: Sequence[Column], choices: Choices) -> tupl
         rows = where(column.words, lambda text: not is_missing(text) and text != UNSAVED)
         leave(rows[(rows < inside[0]) | (rows > inside[1])], "units or notes")
     named = [c for c, name in zip(columns, sheet.header.names) if name in sheet.header.mentioned]
-    for rows, doubt in find_summaries(columns, is_data, named):
+    for rows, doubt in find_summaries(columns, is_data & has_number, named):
         leave(rows, SUMMARY, doubt)
     return is_data, left_out
 

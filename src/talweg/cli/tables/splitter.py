@@ -3,9 +3,10 @@
 import csv
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, TextIO
 
 import numpy as np
@@ -14,7 +15,10 @@ import pandas as pd
 from talweg.cli.tables.header import SPACES
 from talweg.cli.tables.numbers import is_number
 
-_LITERAL = 'For a ditto or inch mark, give --quotes text, which reads " as a letter.'
+_LITERAL = "For a ditto or inch mark, give --quotes text, and otherwise --quotes csv."
+_QUOTED = re.compile(r'(?<![^\s,;|])"[^"]+"')
+# Before 3.1, pandas counts leading zeros among the 17 digits that it reads.
+_EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 
 @dataclass
@@ -48,7 +52,7 @@ class Splitter:
                     keep_default_na=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,
-                    **{"usecols": range(self.width)} | how,
+                    **{"usecols": range(self.width)} | _EXACT | how,
                 )
             except pd.errors.ParserError as error:
                 if "read(nbytes) on source failed" in str(error):  # How pandas reports Ctrl-C.
@@ -75,7 +79,7 @@ class Splitter:
         """Refuse quotation marks that seem to have joined cells or rows."""
         joined, edges = self.lines - len(cells), (self.separator, "\n")
         for _, column in cells.select_dtypes(exclude="number").items():
-            for cell, count in column.value_counts(sort=False).items():
+            for cell, count in Counter(column.to_numpy()).items():
                 if isinstance(cell, str) and (self.separator in cell or "\n" in cell):
                     joined -= count * cell.count("\n")
                     pieces = (p.strip() for line in cell.split("\n") for p in self.split(line))
@@ -83,16 +87,18 @@ class Splitter:
                     if is_row or (cell.startswith(edges) and cell.endswith(edges)):
                         raise ValueError(
                             f"{self.source}, row {column.eq(cell).idxmax()}: quotation marks make "
-                            f"one cell of {cell!r:.60}. {_LITERAL} For one cell, give --quotes csv."
+                            f"one cell of {cell!r:.60}. {_LITERAL}"
                         )
         if joined:
             raise ValueError(f"{self.source}: quotation marks join {joined + 1} lines. {_LITERAL}")
 
     def counts(self, rows: Any) -> Any:
         """Return how many cells some rows have, as pandas fills short ones; 0 if they are blank."""
-        wanted = set((rows - self.rows_above + self.lines_above).tolist())
-        with self.reopen() as text:
-            lines = [line for i, line in enumerate(text, 1) if i in wanted]
-        return np.array(
-            [len(self.split(x)) * bool(x.strip(f' \t\n"{self.separator}')) for x in lines]
+        wanted = np.zeros(self.lines_above + self.lines, bool)
+        wanted[rows - self.rows_above + self.lines_above - 1], blank = (
+            True,
+            f" \t\n{self.separator}",
         )
+        with self.reopen() as text:
+            lines = (_QUOTED.sub("_", line).replace('""', "") for line in compress(text, wanted))
+            return np.array([len(self.split(x)) if x.strip(blank) else 0 for x in lines])

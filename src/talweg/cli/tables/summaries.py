@@ -2,24 +2,34 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from talweg.cli.tables.column import Column, each
+from talweg.cli.tables.column import Column, each, where
 
-# pandas' name for a statistic, and its titles. The first four are rare as labels, unlike Max or SD.
+# Statistics and their titles.
 _TITLES = [
-    ("sum", r"(?:grand |sub[- ]?)?totals?|sum"),
-    ("mean", r"mean|average|avg"),
-    ("median", r"median"),
-    ("std", r"st(?:andar)?d?[ ._]*(?:dev(?:iation)?|err(?:or)?)|variance"),
-    ("std", r"s\.?d|std|s\.?e\.?m?|range|cv|rsd|var|mode|iqr|q[13]|(?:25|50|75)%"),
-    ("min", r"min(?:imum)?"),
-    ("max", r"max(?:imum)?"),
-    ("count", r"n|count"),
+    (np.sum, r"(?:grand |sub[- ]?)?totals?|sum"),
+    (np.mean, r"mean|average|avg"),
+    (np.median, r"median"),
+    (partial(np.std, ddof=1), r"st(?:andar)?d?[ ._]*(?:dev(?:iation)?|err(?:or)?)|variance"),
+    (
+        partial(np.std, ddof=1),
+        r"s\.?d|std|s\.?e\.?m?|range|cv|rsd|var|mode|iqr|q[13]|(?:25|50|75)%",
+    ),
+    (np.min, r"min(?:imum)?"),
+    (np.max, r"max(?:imum)?"),
+    (len, r"n|count"),
 ]
-_TITLE = re.compile(rf"(?:\W*|.*\s)(?:({')|('.join(t for _, t in _TITLES)}))(?![^\W_])[.:]?", re.I)
+_RARE = 4  # So many of the first are rare as labels, and count among other words too.
+_TITLE = re.compile(
+    r"(?:\W*|.*\s)(?:({})|({})|({})|({}))\b[.:]?|(?:({})|({})|({})|({}))[.:]?$".format(
+        *(t for _, t in _TITLES)
+    ),
+    re.I,
+)
 _CHECKED = 3  # Of rows of one kind, so many of the first and the last are recalculated.
 _ROUNDING = 1e-3  # Numbers are often shown to three digits, and summed with all of theirs.
 
@@ -30,58 +40,75 @@ def find_summaries(
     """Yield rows that sum up others, with a sentence if that is in doubt.
 
     A title proves little, as `average` is a grade and `Max` a name, so rows are recalculated.
-    The caller clears `is_data` as it leaves rows out. `named` are the columns that it mentions.
+    `is_data` marks the rows with numbers, and `named` are the columns that the command mentions.
     """
-    numbers, is_plain, titled = [c.numbers for c in columns if c.is_numeric], is_data.copy(), []
-    for column in (column for column in columns if len(column.words)):
-        kinds = each(column.words, lambda t: ((m := _TITLE.match(t)) and m.lastindex) or 0, np.int8)
-        kinds = kinds[kinds > 0].loc[lambda found: is_data[found.index]]
-        titled += [(kind - 1, column, found.index) for kind, found in kinds.groupby(kinds)]
-        is_plain.loc[kinds.index] = False
-    end, taken = is_plain[::-1].idxmax(), is_data.index[:0]
-    for kind, column, rows in sorted(titled, key=lambda group: group[0]):
-        title, is_rare, is_single = column.words[rows[0]], kind < 4, column.words[rows].is_unique
-        is_last, is_group = is_single and rows[0] > end, column in named and not column.is_numeric
+    numbers = [column.numbers.to_numpy() for column in columns if column.is_numeric]
+    titles = [column.words[where(column.words, _TITLE.match)] for column in columns]
+    is_plain = is_data & ~is_data.index.isin(np.concatenate([found.index for found in titles]))
+    end, taken, groups = is_plain[::-1].idxmax(), is_data.index[:0], []
+    for column, found in zip(columns, (found[is_data[found.index]] for found in titles)):
+        if len(found):  # A title that first appears after the data is judged on its own.
+            kinds = each(found, lambda text: _TITLE.match(text).lastindex - 1, int)  # type: ignore
+            is_last = (found.index > end) & ~found.duplicated(keep=False)
+            groups += [(*key, column, some) for key, some in found.groupby([kinds, is_last])]
+    for kind, is_last, column, found in sorted(groups, key=lambda group: group[0]):
+        rows, title, is_group = (
+            found.index,
+            found.iloc[0],
+            column in named and not column.is_numeric,
+        )
         agree = [_agrees(numbers, is_plain, i, _TITLES[kind][0]) for i in _ends(rows)]
-        is_placed = column.is_numeric or (is_last and not (is_group and kind > 0))
+        is_bare = kind < _RARE and bool(_TITLE.fullmatch(title))
         if (
-            (all(agree) and (is_single or not is_group))
-            or (is_rare and is_placed and _TITLE.fullmatch(title))
+            (all(agree) and (found.is_unique or not is_group))
+            or (is_bare and (column.is_numeric or (is_last and not (is_group and kind > 0))))
             or (is_last and (taken > end).any())
         ):
             taken = taken.union(rows)
             yield rows, ""
-        elif np.median(agree) or (is_rare and is_single and not is_group) or rows[0] - 1 in taken:
+        elif np.median(agree) or (
+            found.is_unique and not is_group and (is_bare or (is_last and kind < _RARE))
+        ):
             yield rows, f"{title!r:.40} may be a label, or the title of a summary"
-    # A row without a known title is suspect where data end, or where its label is missing.
-    is_end = ~is_data.shift(-1, fill_value=False)
+    rest = is_data & ~is_data.index.isin(taken)
+    if len(taken):  # What follows the last summary, or stands alone between two, may be another.
+        after = rest.loc[taken[0] :].loc[lambda kept: kept].index
+        block = taken.searchsorted(after)
+        is_odd = (block == len(taken)) | (np.bincount(block)[block] == 1)
+        yield after[is_odd], f"after the summary in row {taken[0]}, that may be data or not"
+    # A row without a known title is suspect where data break off, or where its label is missing.
+    is_edge = ~(np.roll(rest, 1) & np.append(rest.iloc[1:], False))
     for column in (column for column in columns if not column.is_numeric):
-        is_end |= ~column.is_filled & column.is_filled.shift(fill_value=False)
-    last = is_data[::-1].idxmax()
-    for i in _ends(is_data.index[is_data & is_end]).union(range(last - _CHECKED + 1, last)):
-        for statistic in ("sum", "mean"):
-            if is_data.get(i) and _agrees(numbers, is_data, i, statistic, is_titled=False):
-                yield [i], f"each number is the {statistic} of those above it"
+        is_edge |= ~column.is_filled & np.roll(column.is_filled, 1)
+    for i in _ends(rest.index[rest & is_edge]).union(rest.index[rest][-_CHECKED:]):
+        for statistic in (np.sum, np.mean):
+            if _agrees(numbers, rest, i, statistic, is_titled=False):
+                yield [i], f"each number is the {statistic.__name__} of those above it"
 
 
 def _ends(rows: Any) -> Any:
     return rows[:_CHECKED].union(rows[-_CHECKED:])
 
 
-def _agrees(numbers: Any, is_plain: Any, i: int, statistic: str, is_titled: bool = True) -> bool:
+def _agrees(numbers: Any, is_plain: Any, i: int, statistic: Any, is_titled: bool = True) -> bool:
     """Whether most of a row's numbers are a statistic: of all rows above, or of the last block."""
-    above = is_plain.loc[: i - 1]
-    is_start = above & ~above.shift(fill_value=False)
-    for start in {is_start.idxmax(), is_start[::-1].idxmax()} if above.any() else ():
-        agreed = []
-        for column in (column for column in numbers if not np.isnan(column[i])):
-            x, value = column.loc[start : i - 1].where(above.loc[start:]), column[i]
-            if x.count() > 1 and not x.min() == value == x.max():  # That agrees with anything.
+    at = is_plain.index.get_loc(i)
+    above, filled = is_plain.to_numpy()[:at], [x for x in numbers if not np.isnan(x[at])]
+    starts = np.flatnonzero(np.diff(above, prepend=False) & above)
+    for start in {*starts[:1], *starts[-1:]}:
+        agreed: list[bool] = []
+        for column in filled:
+            if agreed.count(False) >= len(filled) / 2:
+                break
+            x, value = column[start:at][above[start:] & ~np.isnan(column[start:at])], column[at]
+            if len(x) > 1 and not x.min() == value == x.max():  # That agrees with anything.
                 digits = len(np.format_float_positional(value).partition(".")[2])
                 slack = max(_ROUNDING * abs(value), 0.5 * 10.0**-digits * (is_titled or digits > 0))
                 # 0, 1, 2, 3 and 1, 2, 4, 8 are series, whose last terms are all but sums.
-                is_series = not is_titled and ((abs(x) > 0).sum() < 3 or value == 2 * x.iloc[-1])
-                agreed.append(abs(x.agg(statistic) - value) <= slack and not is_series)
+                is_near = abs(statistic(x) - value) <= slack
+                agreed.append(
+                    is_near and (is_titled or (np.count_nonzero(x) > 2 and value != 2 * x[-1]))
+                )
         if sum(agreed) > max(len(agreed) / 2, not is_titled):  # One may agree by chance.
             return True
     return False

@@ -53,7 +53,9 @@ class Table(Mapping[str, Floats]):
         column = self.column(name)
         text = column.text[self._is_data[column.text.index]]
         shown = {self._sheet.mark, *(other.mark for other in self._columns)} - {""}
-        if not column.mark and (cell := in_doubt(text.unique(), shown, self._sheet.separator)):
+        if not column.mark and (
+            cell := in_doubt(list(text.unique()), shown, self._sheet.separator)
+        ):
             problem = f"it is unclear whether {cell!r} has decimals or thousands. Name the file's"
             problem += " decimal mark with --decimal . or --decimal ,"
             raise self.error_at(text.eq(cell).idxmax(), name, problem)
@@ -93,11 +95,13 @@ class Table(Mapping[str, Floats]):
     def account(self, has_gap: Any) -> dict[str, Any]:
         """Say which rows are used and why the others are not, and return that for the JSON."""
         sheet, last = self._sheet, self._columns[len(self._names) - 1]
-        # A short row may lack any of its cells. Only a last remark is often not written.
-        short = self.rows[~has_gap & ~last.is_filled.to_numpy()[self._kept]]
-        if len(short) and sheet.counts and (last.is_numeric or sheet.separator == SPACES):
-            self._refuse_lengths(short[sheet.counts(short) < len(self._names)], "fewer")
         used, gaps = self.rows[~has_gap] if has_gap.any() else self.rows, self.rows[has_gap]
+        # Gaps in a last column of numbers may hide rows that lack another cell, or hold 1,000.
+        is_full = last.is_filled[self._kept][~has_gap].all()
+        if sheet.counts and not is_full and (last.is_numeric or sheet.separator == SPACES):
+            counts = sheet.counts(used)
+            self._refuse_lengths(used[counts < len(self._names)], "fewer")
+            self._refuse_lengths(used[counts > max(len(self._names), counts.min())], "more")
         left_out = {
             why: rows for why, rows in (self._left_out | {"gaps": gaps}).items() if len(rows)
         }

@@ -1,6 +1,7 @@
 """Text files: their separator, and the columns that pandas can be trusted to read as numbers."""
 
 import io
+import re
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
@@ -59,7 +60,8 @@ def _sheet(file: Splitter, header: Header, head: Any, choices: Choices) -> Sheet
         i: ["", *filter(is_missing, samples[i] if i in marks else ())] for i in range(file.width)
     }
     cells = file.frame(dtype=dict.fromkeys(texts, object), na_values=gaps, decimal=mark or ".")
-    sure = texts | {i for i in marks if mark and marks[i] == mark}
+    fixed = re.compile(rf"-?\d+[{mark or '_'}]\d+").fullmatch  # As in 1.250, 2.500, 3.750.
+    sure = texts | {i for i in marks if marks[i] == mark != "" or all(map(fixed, samples[i]))}
     if again := [i for i, c in cells.items() if i not in sure and c.dtype != int and c.count()]:
         cells[again] = file.frame(usecols=again, **_AS_TEXT)
     if file.has_quotes and not choices.quotes:

@@ -114,6 +114,11 @@ ASKED = {
     "means without a title": (PLAIN + "\n4.5,10.3\n", "row 11: each number is the mean", SKIP),
     "unknown statistics": (NAMED + "Mean,4.5,10.3\nSkew,0,0.1\nKurt,1,1\n", "rows 11-12", SKIP),
     "one among known ones": (NAMED + "Mean,4.5,10.3\nSkew,0,0.1\nMax,8,17.5\n", "row 11", SKIP),
+    "stale subtotals": (
+        FIRST + "Sum,4,20\n" + SECOND + "Sum,8,50\n",
+        "rows 6, 11",
+        {"skip": [6, 11]},
+    ),
     "total in German": (NUMBERED + "9,Gesamt,36,82.5\n", "--skip 10", SKIP),
     "subtotal without a title": (FIRST + ",10,25.25\n" + SECOND, "row 6", {"skip": range(6, 7)}),
     "a total that is none": (NAMED.replace("s3", "Total"), "row 4", {"keep": range(4, 5)}),

@@ -74,7 +74,14 @@ TABLE = together(
     _of_table("--skip", "ROWS", "Rows of the file to leave out, as 4,7-9,20-.", type=_rows),
     _of_table("--keep", "ROWS", "Rows that are data, whatever they look like.", type=_rows),
     _of_table("--decimal", ".|,", "The decimal mark.", type=click.Choice([".", ","])),
-    _of_table("--quotes", "csv|text", 'What " is.', type=click.Choice(["csv", "text"])),
-    _of_table("--hidden-rows", "skip|keep", "In xlsx.", type=click.Choice(["skip", "keep"])),
+    _of_table(
+        "--quotes",
+        "csv|text",
+        'Whether " encloses cells, or is mere text.',
+        type=click.Choice(["csv", "text"]),
+    ),
+    _of_table(
+        "--hidden-rows", "skip|keep", "Of an xlsx file.", type=click.Choice(["skip", "keep"])
+    ),
 )
 JSON = flag("--json as_json", "Print JSON, and nothing else.")

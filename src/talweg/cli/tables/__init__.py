@@ -7,8 +7,10 @@ the `Table`. What the file does not settle is an error that names one of the use
 
 import io
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from talweg.cli.tables.book import read_book
 from talweg.cli.tables.sheet import Choices
@@ -22,12 +24,10 @@ def read_table(path: str, choices: Choices) -> Table:
     """Read a file, or standard input for `-`, or say what is wrong with it."""
     name, file = "The standard input" if path == "-" else path, Path(path).expanduser()
     try:
-        if path != "-" and file.is_file():
-            reopen = partial(file.open, "rb")
-        else:  # A pipe can be read only once.
-            reopen = partial(
-                io.BytesIO, (sys.stdin.buffer.read if path == "-" else file.read_bytes)()
-            )
+        reopen: Callable[[], Any] = partial(file.open, "rb")
+        if path == "-" or not file.is_file():  # A pipe can be read only once.
+            content = sys.stdin.buffer.read() if path == "-" else file.read_bytes()
+            reopen = partial(io.BytesIO, content)
         with reopen() as stream:
             is_book = stream.read(4) == b"PK\x03\x04"
         if choices.sheet is not None and not is_book:

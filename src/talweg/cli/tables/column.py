@@ -45,9 +45,8 @@ class Column:
         self.is_filled[is_text] = text != ""
         self.text = self.words = text[self.is_filled[is_text]]
         judged = values[self.is_filled][:: 1 + self.is_filled.sum() // _JUDGED]
-        self.is_numeric = are_numbers(
-            filterfalse(COMMENT.match, map(str, judged[: None if len(text) else 1]))
-        )
+        judged = map(str, judged if len(text) else judged[:1])
+        self.is_numeric = are_numbers(filterfalse(COMMENT.match, judged))
         self.mark = mark or (decimal_mark(self.text.cat.categories) if self.is_numeric else "")
         if self.is_numeric:
             self.words = self.text[self.numbers[self.text.index].isna()]

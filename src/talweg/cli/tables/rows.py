@@ -25,10 +25,8 @@ def sort_rows(sheet: Sheet, columns: Sequence[Column], choices: Choices) -> tupl
 
     def leave(rows: Any, reason: str, doubt: str = "", option: str = "") -> None:
         rows = index[:0].union(rows)
-        if (
-            len(rows := rows[is_data.reindex(rows, fill_value=False) & ~choices.keep(rows)])
-            and doubt
-        ):
+        rows = rows[is_data.reindex(rows, fill_value=False) & ~choices.keep(rows)]
+        if doubt and len(rows):
             option = option or f"--skip {spell_rows(rows)}"
             raise ValueError(
                 f"{sheet.source}, {name_rows(rows)}: {doubt}. Give {option} to leave that out, "
@@ -39,9 +37,8 @@ def sort_rows(sheet: Sheet, columns: Sequence[Column], choices: Choices) -> tupl
     blank = index[is_data & ~np.any([column.is_filled for column in columns], axis=0)]
     leave(blank[sheet.counts(blank) == 0] if sheet.counts and len(blank) else blank, "blank")
     if choices.hidden_rows != "keep":
-        leave(
-            sheet.hidden, "hidden", "out of view" * (not choices.hidden_rows), "--hidden-rows skip"
-        )
+        doubt = "" if choices.hidden_rows else "hidden or filtered out"
+        leave(sheet.hidden, "hidden", doubt, "--hidden-rows skip")
     numeric = [column for column in columns if column.is_numeric]
     has_number = is_data & (not numeric)
     for column in numeric:

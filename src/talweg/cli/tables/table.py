@@ -15,6 +15,7 @@ from talweg.cli.tables.sheet import Choices, Sheet
 from talweg.fitting.columns import find_column
 from talweg.native.kernel import Floats
 
+_UNCLEAR = "it is unclear whether {!r} has decimals or thousands. Give --decimal . or --decimal ,"
 _REFUSED = {UNSAVED: "the formula has no saved value. Open the file in a spreadsheet, and save it."}
 _REFUSED |= dict.fromkeys(['"', "''", "”", "〃"], "write the value in place of the ditto mark.")
 
@@ -53,19 +54,15 @@ class Table(Mapping[str, Floats]):
         column = self.column(name)
         text = column.text[self._is_data[column.text.index]]
         shown = {self._sheet.mark, *(other.mark for other in self._columns)} - {""}
-        if not column.mark and (
-            cell := in_doubt(list(text.unique()), shown, self._sheet.separator)
-        ):
-            problem = f"it is unclear whether {cell!r} has decimals or thousands. Name the file's"
-            problem += " decimal mark with --decimal . or --decimal ,"
-            raise self.error_at(text.eq(cell).idxmax(), name, problem)
+        if not column.mark and (cell := in_doubt([*text.unique()], shown, self._sheet.separator)):
+            raise self.error_at(text.eq(cell).idxmax(), name, _UNCLEAR.format(cell))
         if len(rows := where(text[column.numbers[text.index].isna()], lambda t: not is_missing(t))):
-            cell = text[rows[0]]
+            cell, skip = text[rows[0]], f"--skip {spell_rows(rows)}, or --skip {rows[0]}-"
+            hint = " with the decimal mark of the others" if is_number(cell) else ""
             problem = (
-                f"{cell!r:.60} is not a number{' with the mark of the others' * is_number(cell)}."
+                f"{cell!r:.60} is not a number{hint}. To leave it out, give {skip} for the rest."
             )
-            problem += f" If that is no data, give --skip {spell_rows(rows)}, or --skip {rows[0]}-"
-            raise self.error_at(rows[0], name, _REFUSED.get(cell, f"{problem} to end the table."))
+            raise self.error_at(rows[0], name, _REFUSED.get(cell, problem))
         if np.isnan(numbers := column.numbers.to_numpy()[self._kept]).all():
             raise ValueError(f"{self.source}: the column {name!r} is empty.")
         return numbers
@@ -102,15 +99,14 @@ class Table(Mapping[str, Floats]):
             counts = sheet.counts(used)
             self._refuse_lengths(used[counts < len(self._names)], "fewer")
             self._refuse_lengths(used[counts > max(len(self._names), counts.min())], "more")
-        left_out = {
-            why: rows for why, rows in (self._left_out | {"gaps": gaps}).items() if len(rows)
-        }
+        reasons = self._left_out | {"gaps": gaps}
+        left_out = {why: rows for why, rows in reasons.items() if len(rows)}
         remark(f"{self.source}: using {name_rows(used)}; the header is row {sheet.header.row}.")
         for why, rows in left_out.items():
             remark(f"Left out: {name_rows(rows)} ({why}).")
         table = {"sheet": sheet.name, "header_row": sheet.header.row, "used": spans(used)}
-        table["left_out"] = {why: spans(rows) for why, rows in left_out.items()}
-        return {"omitted_rows": sorted([*gaps, *left_out.get(SUMMARY, ())]), "table": table}
+        told = table | {"left_out": {why: spans(rows) for why, rows in left_out.items()}}
+        return {"omitted_rows": sorted([*gaps, *left_out.get(SUMMARY, ())]), "table": told}
 
     def error_at(self, row: int, name: str, problem: str) -> ValueError:
         return ValueError(f"{self.source}, row {row}, column {name!r}: {problem}")

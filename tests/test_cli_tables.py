@@ -184,6 +184,8 @@ def test_thousands_or_decimals_are_asked(read, separator, grouping, mark):
         (column("\t", "500|750|1.125"), None),
         (column("\t", "1,250|2,500|3,750", "{}.5"), None),
         (column(";", "500|750|1,000", "{},5"), None),
+        (column("\t", "500||750|1.000"), None),
+        (column("\t", "500||750"), [500, 750]),
         (column("\t", "7|" * 500 + "1.000"), None),
     ],
     ids=lambda value: repr(value)[:40],

@@ -42,7 +42,8 @@ class Splitter:
             list(islice(self._text, self.lines_above))
             # Without a line of names, pandas would take the width from the first row.
             self._start = self.separator.join(map(str, range(self.width))) + "\n"
-            self._end, self.lines, self.has_quotes = "\n", 0, False
+            self._end, self.lines, self.has_quotes, self.has_zeros = "\n", 0, False, False
+            self._zeros = re.compile(rf"{re.escape(how.get('decimal', '.'))}000(?!\d)")
             try:
                 frame = pd.read_csv(
                     self,
@@ -65,9 +66,10 @@ class Splitter:
         return frame
 
     def read(self, size: int = -1) -> str:
-        """Serve pandas as a file, and count the lines on the way."""
-        chunk = self._text.read(size) or "\n" * (self._end != "\n")
-        start, self._start, self._end = self._start, "", chunk[-1:] or "\n"
+        """Serve pandas as a file, and note on the way its lines, any quotes, and any `1.000`."""
+        chunk = self._text.read(size) or "\n" * (self._end[-1] != "\n")
+        self.has_zeros = self.has_zeros or bool(self._zeros.search(self._end + chunk))
+        start, self._start, self._end = self._start, "", (self._end + chunk)[-3:]
         self.lines += chunk.count("\n")
         self.has_quotes |= '"' in chunk
         return start + chunk.replace("\0", " ")  # pandas would end the cell there.

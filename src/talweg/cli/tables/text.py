@@ -62,7 +62,7 @@ def _sheet(file: Splitter, header: Header, head: Any, choices: Choices) -> Sheet
     cells = file.frame(dtype=dict.fromkeys(texts, object), na_values=gaps, decimal=mark or ".")
     fixed = re.compile(rf"-?\d+[{mark or '_'}]\d+").fullmatch  # As in 1.250, 2.500, 3.750.
     sure = texts | {i for i in marks if marks[i] == mark != "" or all(map(fixed, samples[i]))}
-    if again := [i for i, c in cells.items() if i not in sure and c.dtype != int and c.count()]:
+    if again := [i for i, c in cells.items() if i not in sure and not _is_whole(c, file.has_zeros)]:
         cells[again] = file.frame(usecols=again, **_AS_TEXT)
     if file.has_quotes and not choices.quotes:
         file.check_quotes(cells)
@@ -72,3 +72,10 @@ def _sheet(file: Splitter, header: Header, head: Any, choices: Choices) -> Sheet
 
     counts = file.counts if file.lines == len(cells) else None
     return Sheet(file.source, header, cells, written, file.separator, mark, counts)
+
+
+def _is_whole(cells: Any, has_zeros: bool) -> bool:
+    """Whether numbers had no decimal mark. Gaps make floats of them, and so would `1.000`."""
+    if cells.dtype.kind != "f":
+        return cells.dtype.kind in "iu"
+    return not cells.count() or (not has_zeros and cells.dropna().mod(1).eq(0).all())

@@ -141,7 +141,7 @@ def test_divergence_stops_early_and_knows_the_safe_rate(method, limit):
     result = problem.minimize(method=method)
     assert result.verdict == "diverged" and result.nit < 200
     assert result.fun == pytest.approx(bowl(result.x))
-    assert safe_rate(problem._take(), result.run) == pytest.approx((limit, 10))
+    assert safe_rate(problem._take().objective, result.run) == pytest.approx((limit, 10))
     just_safe = {"lr": 0.99 * limit} if method.lr else {"L": 5.05}
     assert problem.minimize(method=method, options=just_safe).success
 

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -19,12 +19,27 @@ from talweg.methods.first_order import FirstOrder
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, whole
 from talweg.methods.registry import find_method
+from talweg.problem.masks import refuse_masked
 from talweg.verdict.verdict import Verdict
 
 _USUAL_BATCH = 200
 _BLOWN_UP = 1e3  # A loss that ends this many times above its first epoch's is an error.
 _BLOCK = 1 << 19  # Numbers in a block of the whole data, which a trace works through in NumPy.
 _FEWEST_ROWS = 2000  # Of a block, whose gradient is as large as the whole's.
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R², of the predictions for X."""
+        refuse_masked((y, sample_weight), "y or sample_weight")
+        return super().score(X, y, sample_weight)
+
+
+class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the labels y that are predicted correctly from X."""
+        refuse_masked((y, sample_weight), "y or sample_weight")
+        return super().score(X, y, sample_weight)
 
 
 class Estimator(BaseEstimator):
@@ -43,6 +58,8 @@ class Estimator(BaseEstimator):
         return tags
 
     def _read(self, X: Any, *y: Any, **options: Any) -> Any:
+        for name, given in zip("Xy", (X, *y)):
+            refuse_masked(given, name)
         options = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)} | options
         return validate_data(self, X, *y, **options)
 

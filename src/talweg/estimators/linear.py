@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import assert_all_finite, check_array, check_consistent_length
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from talweg.estimators.base import Estimator
+from talweg.estimators.base import Classifier, Estimator, Regressor
 from talweg.estimators.blas import one_blas_thread
 from talweg.estimators.whitening import whiten
 from talweg.learn.data import is_sparse
@@ -29,6 +28,7 @@ from talweg.methods.lbfgs import LBFGS
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, numbers
 from talweg.native.kernel import Floats
+from talweg.problem.masks import refuse_masked
 
 _MOST_DENSE = 1 << 24  # Entries of a sparse matrix that is still made dense, to be whitened.
 _MOST_WHITENED = 500  # Features of a logistic regression.
@@ -55,7 +55,7 @@ class _Linear(Estimator):
         return self._read_to_predict(X) @ self.coef_.T + self.intercept_
 
 
-class LinearRegression(RegressorMixin, _Linear):
+class LinearRegression(Regressor, _Linear):
     """Least squares, by any of Talweg's methods.
 
     The method works on whitened features, so that its pace does not depend on their scales and
@@ -127,7 +127,7 @@ class LinearRegression(RegressorMixin, _Linear):
         return self._scores(X)
 
 
-class LogisticRegression(ClassifierMixin, _Linear):
+class LogisticRegression(Classifier, _Linear):
     """Logistic regression, binary or multinomial, by any of Talweg's methods.
 
     It minimises the summed cross-entropy plus `‖coef_‖² / (2C)`, as scikit-learn's does. `C` may
@@ -246,6 +246,7 @@ def _with_basis(network: Network, sample: tuple[Any, ...], layers: Layers) -> Ne
 
 def _read_weights(given: Any, rows: int) -> Floats:
     """Return a weight for each row, with a mean of 1."""
+    refuse_masked(given, "sample_weight")
     if np.isscalar(given):
         given = np.full(rows, given)
     weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
 from sklearn.utils.validation import column_or_1d
 
-from talweg.estimators.base import Estimator
+from talweg.estimators.base import Classifier, Estimator, Regressor
 from talweg.learn.data import is_sparse
 from talweg.learn.network import (
     ACTIVATIONS,
@@ -166,7 +165,7 @@ def _print_report(report: Report) -> None:
     print(f"Iteration {report.epoch}, loss = {report.loss:.8f}")
 
 
-class MLPClassifier(ClassifierMixin, _Perceptron):
+class MLPClassifier(Classifier, _Perceptron):
     """A multilayer perceptron that tells classes apart, or several labels at once.
 
     The parameters are those of `sklearn.neural_network.MLPClassifier`, but for these:
@@ -235,7 +234,7 @@ class MLPClassifier(ClassifierMixin, _Perceptron):
         return self.classes_[likeliest(scores) * (len(self.classes_) > 1)]
 
 
-class MLPRegressor(RegressorMixin, _Perceptron):
+class MLPRegressor(Regressor, _Perceptron):
     """A multilayer perceptron with a squared error. See `MLPClassifier` for its parameters.
 
     With the "identity" activation it is a linear network, which is not convex in its weights.

@@ -9,6 +9,7 @@ import numpy as np
 from talweg.errors import unknown_name
 from talweg.fitting.data import as_floats
 from talweg.native.kernel import Floats
+from talweg.problem.masks import is_masked, with_masks
 from talweg.trace.formula.tokens import plain
 
 _UNIT = re.compile(r"(?<=\S)\s{0,9}(\(.*\)|\[.*\]|\s/.*)$")
@@ -23,6 +24,9 @@ def stack_columns(table: Any, columns: Sequence[Any]) -> Floats:
                 f"The columns {columns[0]!r} and {column!r} have different lengths: "
                 f"{len(arrays[0]):,} and {len(array):,}."
             )
+    if any(is_masked(table[column]) for column in columns):  # So that messages can say so.
+        masks = [np.ma.getmaskarray(with_masks(table[column])) for column in columns]
+        return np.ma.array(arrays, mask=masks)[0 if len(arrays) == 1 else ...]
     return arrays[0] if len(arrays) == 1 else np.array(arrays)
 
 

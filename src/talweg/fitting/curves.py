@@ -9,13 +9,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from talweg.errors import DomainError, unknown_name
-from talweg.fitting.data import read_data
+from talweg.fitting.data import read_data, require_same_order
 from talweg.fitting.losses import read_loss
-from talweg.fitting.model import Model, named_layout, parameter_names
+from talweg.fitting.model import named_layout, probe_of
 from talweg.fitting.options import UNBOUNDED, read_sides, read_tuning
+from talweg.fitting.signature import (
+    Model,
+    by_labels,
+    call_in_order,
+    call_with_names,
+    fixed_names,
+    names_in,
+    parameter_names,
+)
 from talweg.fitting.task import Solution, Task
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
+from talweg.problem.masks import refuse_masked
 from talweg.problem.parameters import read_start
 from talweg.solve.callback import Callback
 from talweg.solve.lazy import holds_lazy
@@ -60,11 +70,12 @@ def curve_fit(
     """
     if not callable(f):
         raise TypeError(f"The model must be a function, not {f!r:.80}. For a formula, use `fit`.")
-    data = read_data(xdata, ydata, sigma, nan_policy)
     if p0 is None:
         layout = named_layout(parameter_names(f, None))
+        start = np.ones(layout.size)
     else:
         layout, start = read_start(_flat_start(p0))
+    data = read_data(xdata, ydata, sigma, nan_policy, probe_of(f, start))
     box = None
     if bounds is not UNBOUNDED:
         box = read_sides(bounds, layout, parameter_names(f, layout.size))
@@ -118,6 +129,7 @@ def fit(
         xdata: The predictors, in any form that the model takes.
         ydata: The responses.
         p0: A start for each parameter, in order or by name. Talweg searches for those it lacks.
+            An argument that has a default keeps it, unless `p0`, `bounds` or `fixed` include it.
         sigma: The standard deviation of each response, or their covariance matrix.
         absolute_sigma: Whether to take sigma as it is. If not, it gives only relative weights,
             and the size of the errors comes from the scatter about the fit.
@@ -125,7 +137,7 @@ def fit(
         fixed: Values by name, or the names of parameters that stay at their start.
         loss, f_scale: A robust loss, as for `least_squares`.
         jac: A function `jac(x, a, b, ...)` that returns the model's Jacobian.
-        nan_policy: "omit" leaves out the points that hold NaN. By default they are an error.
+        nan_policy: "omit" leaves out NaN and masked points. By default they are an error.
         options: Limits and tolerances, such as `maxfev`, `maxtime` and `ftol`.
 
     >>> import talweg as tw
@@ -136,6 +148,7 @@ def fit(
     from talweg.fitting.formulas import Labels, bind_formula
     from talweg.fitting.result import Fit
 
+    fixed, bounds = fixed_names(by_labels(fixed, model)), by_labels(bounds, model)
     if any(map(holds_lazy, (xdata, ydata, sigma))):
         from talweg.many.sharded_fit import fit_shards
 
@@ -143,19 +156,27 @@ def fit(
         how |= {"loss": loss, "jac": jac, "nan_policy": nan_policy}
         return fit_shards(model, xdata, ydata, sigma, callback, options, **how)
     by_name = isinstance(p0, Mapping) or (p0 is None and isinstance(model, str))
-    labels = Labels()
+    p0, labels, defaults = by_labels(p0, model), Labels(), {}
+    require_same_order(xdata=xdata, ydata=ydata, sigma=sigma)
     if isinstance(model, str):
-        declared = [name for given in (p0, fixed, bounds) if type(given) is dict for name in given]
-        bound = bind_formula(model, xdata, ydata, sigma, declared)
+        bound = bind_formula(model, xdata, ydata, sigma, [*names_in(p0, bounds), *fixed])
         model, names, xdata, ydata, sigma, labels = bound
     elif not callable(model):
         raise TypeError(f"The model must be a function or a formula, not {model!r:.80}.")
     elif ydata is None:
         raise TypeError("ydata is missing. Only a formula can find it in a table.")
     else:
-        names = _names_for(model, p0)
-    layout, data = named_layout(names), read_data(xdata, ydata, sigma, nan_policy)
-    start = _start_by_name(p0, names)
+        if p0 is None or isinstance(p0, Mapping):
+            call = call_with_names(model, names_in(p0), [*names_in(bounds), *fixed])
+        else:
+            call = call_in_order(model, np.size(_flat_start(p0)))
+        model, names, defaults = call.adapt(model), call.names, dict(call.defaults)
+        jac = call.adapt(jac) if callable(jac) else jac
+    layout, start = named_layout(names), _start_by_name(p0, names)
+    for name, default in defaults.items():
+        if name in fixed and name not in (p0 or ()):
+            start[names.index(name)] = default
+    data = read_data(xdata, ydata, sigma, nan_policy, probe_of(model, start))
     box = _with_fixed(read_sides(bounds, layout, names), fixed, names, start)
     tuning, robust = read_tuning(None, options), read_loss(loss, f_scale)
     task = Task(model, data, layout, box, tuning, absolute_sigma, robust, _read_jac(jac))
@@ -169,6 +190,7 @@ def fit(
 
 
 def _flat_start(p0: Any) -> Any:
+    refuse_masked(p0, "p0")
     if type(p0) in (np.ndarray, list):
         return np.asarray(p0).ravel()
     if isinstance(p0, Mapping):
@@ -207,15 +229,6 @@ def _warn_of_infinite_errors(model: Model, solution: Solution) -> None:
     warnings.warn(message, OptimizeWarning, stacklevel=3)
 
 
-def _names_for(model: Model, p0: Any) -> tuple[str, ...]:
-    if not isinstance(p0, Mapping):
-        return parameter_names(model, None if p0 is None else np.size(_flat_start(p0)))
-    try:
-        return parameter_names(model, None)
-    except ValueError:  # The signature does not name them, so p0 does.
-        return tuple(p0)
-
-
 def _start_by_name(p0: Any, names: tuple[str, ...]) -> Floats:
     """Return the start as an array, with NaN where none is given."""
     start = np.full(len(names), np.nan)
@@ -238,7 +251,7 @@ def _with_fixed(box: Box | None, fixed: Any, names: tuple[str, ...], start: Floa
     if not fixed:
         return box
     box = box or Box(np.full(len(names), -np.inf), np.full(len(names), np.inf))
-    for name in [fixed] if isinstance(fixed, str) else fixed:
+    for name in fixed:
         j = _position(name, names)
         value = (
             _finite(fixed[name], f"The fixed {name}") if isinstance(fixed, Mapping) else start[j]
@@ -258,6 +271,7 @@ def _position(name: str, names: tuple[str, ...]) -> int:
 
 
 def _finite(value: Any, what: str) -> float:
+    refuse_masked(value, what)
     with suppress(TypeError, ValueError):
         if not isinstance(value, str) and math.isfinite(number := float(value)):
             return number

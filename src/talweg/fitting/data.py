@@ -1,14 +1,25 @@
 """The data of a fit, checked and weighted."""
 
-from collections.abc import Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.fitting.predictors import (
+    Probe,
+    arrays_in,
+    flawed_arrays,
+    has_points,
+    numbers_of,
+    point_axis,
+    take_points,
+)
 from talweg.native.kernel import Floats
+from talweg.problem.masks import is_masked, nan_filled, with_masks
 
 _POLICIES = ("raise", "omit")
+_OMIT = " To leave such points out, pass nan_policy='omit'."
 _BLOCK = 1 << 16
 _BAND = 64  # Columns of a matrix that are compared with its rows while both are in the cache.
 
@@ -23,7 +34,7 @@ class Data(NamedTuple):
     whitener: Floats | None = None
     """For a full covariance of y, the inverse of its Cholesky factor."""
     omitted: int = 0
-    """How many points were left out because they hold NaN."""
+    """How many points were left out because they hold NaN or are masked."""
 
     @property
     def points(self) -> int:
@@ -60,8 +71,13 @@ class Data(NamedTuple):
         return float(sum((((y_i - mean) * w) ** 2).sum() for y_i, w in blocks))
 
 
-def read_data(xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None) -> Data:
-    """Return the data, or say what is wrong with them."""
+def read_data(
+    xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None, probe: Probe | None = None
+) -> Data:
+    """Return the data, or say what is wrong with them.
+
+    `probe` tells which columns of a table the model reads. The others may have gaps.
+    """
     y = as_floats(ydata, "ydata")
     x = _predictors(xdata)
     if not y.size:
@@ -69,15 +85,20 @@ def read_data(xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None)
     deviations = None if sigma is None else _read_sigma(sigma, y)
     size = y.size
     if nan_policy == "omit":
-        x, y, deviations = _without_nan(x, y, deviations)
+        x, y, deviations = _without_nan(_plainest(x, probe), y, deviations, probe)
     elif nan_policy is not None and nan_policy != "raise":
         raise unknown_name("nan_policy", nan_policy, _POLICIES)
+    else:
+        for name, given in (("ydata", ydata), ("xdata", xdata), ("sigma", sigma)):
+            if type(given) is not np.ndarray and (name != "xdata" or type(x) is np.ndarray):
+                _require_unmasked(given, name)
     _require_finite(y, "ydata")
-    if type(x) is np.ndarray:
+    if type(x) is np.ndarray and x.dtype.kind == "f":
         _require_finite(x, "xdata")
     else:
-        for name, part in numeric_parts(x).items():
-            _require_finite(part, name)
+        for name, part in flawed_arrays(x, probe).items():
+            _require_unmasked(part, name)
+            _require_finite(numbers_of(part), name)
     if deviations is None:
         return Data(x, y, None, None, size - y.size)
     if deviations.shape != y.shape:
@@ -90,38 +111,37 @@ def read_data(xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None)
 
 
 def as_floats(values: Any, name: str) -> Floats:
-    """Return `values` as an array of float64, with NaN for what is masked."""
+    """Return `values` as an array of float64, with NaN for what is masked or missing."""
     if type(values) is np.ndarray and values.dtype == np.float64 and values.flags.aligned:
         return values if values.ndim else values.reshape(1)
-    if np.iscomplexobj(values):
-        raise TypeError(
-            f"{name} is complex. Fit its real and imaginary parts, joined into one real array."
-        )
     try:
-        if np.ma.isMaskedArray(values):
-            values = np.ma.filled(values.astype(np.float64), np.nan)
-        return np.require(np.atleast_1d(np.asarray(values, dtype=np.float64)), requirements="A")
+        if (array := with_masks(values)).dtype.kind != "c":
+            return np.require(np.atleast_1d(nan_filled(array)), requirements="A")
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be an array of numbers: {error}") from None
+    raise TypeError(
+        f"{name} is complex. Fit its real and imaginary parts, joined into one real array."
+    )
 
 
-def numeric_parts(x: Any) -> dict[str, Floats]:
-    """Return the arrays of numbers in the predictors, under the names that messages give them."""
-    if isinstance(x, Mapping):
-        parts = {f"xdata[{key!r}]": part for key, part in x.items()}
-    elif isinstance(x, tuple | list):
-        parts = {f"xdata[{i}]": part for i, part in enumerate(x)}
-    else:
-        parts = {"xdata": x}
-    arrays = {name: np.asarray(part) for name, part in parts.items() if hasattr(part, "__array__")}
-    return {name: array for name, array in arrays.items() if array.dtype.kind in "fiu"}
+def require_same_order(**given: Any) -> None:
+    """Raise an error if pandas would pair the points by label otherwise than by position."""
+    labelled = [(name, item.index) for name, item in given.items() if hasattr(item, "iloc")]
+    for (name, index), (other, theirs) in combinations(labelled, 2):
+        if len(index) == len(theirs) and not index.equals(theirs):
+            if index.isin(theirs).all() and theirs.isin(index).all():
+                raise ValueError(
+                    f"{name} and {other} have the same index in different orders. To pair points "
+                    f"by label, reindex {other}. To pair them by position, pass {other}.to_numpy()."
+                )
 
 
 def _predictors(xdata: Any) -> Any:
     """Return an array for what SciPy makes one of. Anything else reaches the model as it is."""
     if type(xdata) is np.ndarray and xdata.dtype == np.float64:
         return as_floats(xdata, "xdata")
-    if not isinstance(xdata, np.ndarray | list | tuple | range):
+    is_record = isinstance(xdata, np.ndarray) and xdata.dtype.names
+    if is_record or not isinstance(xdata, np.ndarray | list | tuple | range):
         return xdata
     try:
         return as_floats(xdata, "xdata")
@@ -129,6 +149,22 @@ def _predictors(xdata: Any) -> Any:
         if np.iterable(xdata) and any(isinstance(part, str | None) for part in xdata):
             raise
         return xdata
+
+
+def _plainest(x: Any, probe: Probe | None) -> Any:
+    """Return a pandas object as an array, which is quicker, unless that matters to the model."""
+    if not hasattr(x, "iloc"):
+        return x
+    array = x.to_numpy()
+    if array.dtype.kind not in "fiub":
+        return x
+    array = as_floats(array, "xdata")
+    if probe is None:
+        return array
+    if (plain := probe(array)) is None:
+        return x
+    labelled = probe(x)
+    return array if labelled is None or np.array_equal(plain, labelled, equal_nan=True) else x
 
 
 def _read_sigma(sigma: Any, y: Floats) -> Floats:
@@ -159,22 +195,37 @@ def _whitener(covariance: Floats) -> Floats:
     return lapack.dtrtri(upper, overwrite_c=True)[0].T
 
 
-def _without_nan(x: Any, y: Floats, sigma: Floats | None) -> tuple[Any, Floats, Floats | None]:
-    x = as_floats(x, "xdata")
-    if y.ndim != 1 or len(y) not in (x.shape[-1], x.shape[0]):
+def _without_nan(
+    x: Any, y: Floats, sigma: Floats | None, probe: Probe | None
+) -> tuple[Any, Floats, Floats | None]:
+    count, kept = len(y), ~np.isnan(y)
+    if sigma is not None:
+        kept &= ~np.isnan(sigma if sigma.shape == y.shape else sigma.diagonal().reshape(y.shape))
+    flawed = flawed_arrays(x, probe)
+    if kept.all() and not flawed:
+        return x, y, sigma
+    if y.ndim != 1 or not has_points(x, count):
+        shapes = ", ".join(str(np.shape(array)) for array in arrays_in(x).values()) or "not known"
         raise ValueError(
-            f"To omit NaN, xdata and ydata must have the same points, but their shapes are "
-            f"{x.shape} and {y.shape}."
+            "To omit NaN or masked points, xdata and ydata must have the same points along one "
+            f"axis, but their shapes are {shapes} and {y.shape}."
         )
-    axis = -1 if x.shape[-1] == len(y) else 0
-    kept = ~(np.isnan(y) | np.isnan(np.moveaxis(x, axis, 0).reshape(len(y), -1)).any(axis=1))
-    if sigma is not None and sigma.ndim == 1:
-        kept &= ~np.isnan(sigma)
+    for array in flawed.values():
+        if (axis := point_axis(array, count)) is not None:
+            is_missing = np.moveaxis(np.isnan(numbers_of(array)), axis, 0)
+            kept &= ~is_missing.reshape(count, -1).any(axis=1)
     if not kept.any():
-        raise ValueError("Every point holds NaN: there is nothing to fit.")
+        raise ValueError("Every point holds NaN or is masked: there is nothing to fit.")
     if sigma is not None:
         sigma = sigma[kept] if sigma.ndim == 1 else sigma[np.ix_(kept, kept)]
-    return np.compress(kept, x, axis), y[kept], sigma
+    return take_points(x, kept), y[kept], sigma
+
+
+def _require_unmasked(values: Any, name: str) -> None:
+    if is_masked(values):
+        mask = np.ma.getmaskarray(with_masks(values))
+        place = _first(mask, mask)[0] or ""
+        raise ValueError(f"{name}{place} is masked.{_OMIT}")
 
 
 def _require_finite(values: Floats, name: str) -> None:
@@ -183,10 +234,10 @@ def _require_finite(values: Floats, name: str) -> None:
         return
     place, entry = _first(~finite, values)
     others = f", and {bad - 1:,} more are not finite" if bad > 1 else ""
-    hint = " To leave such points out, pass nan_policy='omit'." if np.isnan(entry) else ""
+    hint = _OMIT if np.isnan(entry) else ""
     raise ValueError(f"{name}{place} is {'NaN' if np.isnan(entry) else entry}{others}.{hint}")
 
 
-def _first(is_wrong: Any, values: Floats) -> tuple[list[int], float]:
+def _first(is_wrong: Any, values: Any) -> tuple[list[int], float]:
     place = np.unravel_index(np.argmax(is_wrong), values.shape)
-    return [int(i) for i in place], float(values[place])
+    return [int(i) for i in place], float(values[place].real)

@@ -10,8 +10,9 @@ import numpy as np
 
 from talweg.fitting.columns import column_for, find_column, stack_columns
 from talweg.fitting.data import as_floats
-from talweg.fitting.model import Model
+from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
+from talweg.problem.masks import is_masked, with_masks
 from talweg.trace.formula import Formula, FormulaError
 from talweg.trace.formula.tokens import Kind, plain, tokenize
 
@@ -73,7 +74,7 @@ def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collec
 
 
 def _table(xdata: Any) -> Mapping[str, Floats]:
-    x = as_floats(xdata, "xdata")
+    x = with_masks(xdata) if is_masked(xdata) else as_floats(xdata, "xdata")
     return {"x": x} if x.ndim == 1 else {f"x[{i}]": row for i, row in enumerate(x)}
 
 
@@ -116,12 +117,15 @@ def _response(text: str, table: Any, columns: Sequence[Any]) -> tuple[Floats, li
     if not formula.names:
         raise FormulaError(f"The left side of the formula, {text!r:.60}, names no column.")
     read = [find_column(name, columns) for name in formula.names]
-    values = np.reshape(stack_columns(table, read), (len(read), -1))
+    given = np.reshape(stack_columns(table, read), (len(read), -1))
+    values = np.asarray(given)
     y = formula.of_dict()(dict(zip(formula.names, values)))
     is_lost = np.isfinite(values).all(axis=0) & ~np.isfinite(y)
     if is_lost.any():
         where = ", ".join(f"{n} = {v:g}" for n, v in zip(read, values[:, is_lost.argmax()]))
         raise ValueError(f"{text} is not a finite number where {where}.")
+    if is_masked(given):
+        y = np.ma.array(y, mask=np.ma.getmaskarray(given).any(axis=0))
     return y, read
 
 

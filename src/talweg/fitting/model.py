@@ -1,24 +1,20 @@
 """A model with its data, as the residuals that a search minimises."""
 
-import inspect
-import sys
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from talweg.fitting.data import Data
+from talweg.fitting.predictors import Probe
+from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import dense
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
 from talweg.problem.general_tapes import LARGE, RowAxes
-from talweg.problem.parameters import Layout
-
-Model = Callable[..., Any]
-
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+from talweg.problem.masks import nan_filled, refuse_masked
+from talweg.problem.parameters import Layout, real_numbers
 
 
 def residual_function(
@@ -37,7 +33,7 @@ def residual_function(
 
     def jacobian(p: Floats, x: Any, y: Floats, weights: Any = None, whitener: Any = None) -> Any:
         assert jac is not None
-        J = np.asarray(dense(jac(x, *p)), dtype=np.float64)
+        J = real_numbers(dense(jac(x, *p)), "The Jacobian from jac")
         if J.shape[-1:] != p.shape or J.size != y.size * len(p):
             return J  # The black box says what is wrong with it.
         J = J.reshape(y.size, len(p))
@@ -64,7 +60,7 @@ def try_model(model: Model, x: Any, p: Floats) -> Floats | None:
         except Exception:
             return None
     try:
-        return np.asarray(values, dtype=float)
+        return nan_filled(values)
     except (TypeError, ValueError):  # It returned no numbers.
         return None
 
@@ -85,7 +81,7 @@ def without_labels(model: Model, data: Data, p: Floats) -> Data:
     """
     x = data.x
     is_series = hasattr(x, "iloc") and x.shape == (data.y.size,) and x.dtype == np.float64
-    if is_series and x.index.equals(sys.modules["pandas"].RangeIndex(len(x))):
+    if is_series and x.index.dtype.kind == "i" and x.index.is_monotonic_increasing:
         few, near = x.iloc[:: len(x) // 50], p + 0.01 * np.where(p, p, 1.0)
         labelled, plain = try_model(model, few, near), try_model(model, few.to_numpy(), near)
         if labelled is not None and plain is not None and np.array_equal(labelled, plain):
@@ -100,6 +96,7 @@ def require_matching(model: Model, data: Data, p: Floats) -> None:
         values = model(x, *p)
     if values is None:
         raise TypeError("The model returned None. Is a `return` missing?") from None
+    refuse_masked(values, "What the model returns")
     if (shape := np.shape(values)) in (y.shape, ()):
         return
     if len(shape) == y.ndim == 1 and shape == np.shape(x)[-1:]:
@@ -109,29 +106,9 @@ def require_matching(model: Model, data: Data, p: Floats) -> None:
     raise ValueError(problem) from None
 
 
-def parameter_names(model: Model, count: int | None) -> tuple[str, ...]:
-    """Return the names of the arguments after the first: `count` of them, or else all."""
-    try:
-        declared = list(inspect.signature(model).parameters.values())
-    except (TypeError, ValueError):  # Some built-in functions have no signature.
-        declared = [inspect.Parameter("p", inspect.Parameter.VAR_POSITIONAL)]
-    positional = [argument for argument in declared if argument.kind in _POSITIONAL][1:]
-    names = [argument.name for argument in positional]
-    rest = next((a.name for a in declared if a.kind is inspect.Parameter.VAR_POSITIONAL), None)
-    if count is None:
-        if rest is not None or not names:
-            raise ValueError(
-                "The model's signature does not say how many parameters it has. "
-                "Write it as model(x, a, b), or give p0."
-            )
-        return tuple(names)
-    required = sum(argument.default is argument.empty for argument in positional)
-    if count < required or (count > len(names) and rest is None):
-        raise ValueError(
-            f"p0 has {count} numbers, but the model takes {len(names)} parameters after its "
-            f"first argument: {', '.join(names) or 'none'}."
-        ) from None
-    return (*names[:count], *(f"{rest}[{i}]" for i in range(count - len(names))))
+def probe_of(model: Model, start: Floats) -> Probe:
+    """Return the model near `start`, which may hold NaN, at a point where no term vanishes."""
+    return lambda x: try_model(model, x, np.where(np.isfinite(start) & (start != 0), start, 0.7))
 
 
 @lru_cache(maxsize=256)

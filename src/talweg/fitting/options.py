@@ -9,7 +9,7 @@ import numpy as np
 from talweg.errors import unknown_name
 from talweg.methods.gauss_newton import GaussNewton
 from talweg.methods.options import NOT_NEGATIVE
-from talweg.problem.bounds import Box, read_bounds
+from talweg.problem.bounds import Box, ambiguous, as_pairs, read_bounds
 from talweg.problem.parameters import Layout
 from talweg.solve.settings import Settings, read_settings
 from talweg.solve.sizes import SQUARES
@@ -64,5 +64,19 @@ def read_sides(bounds: Any, layout: Layout, names: tuple[str, ...] = ()) -> Box 
                 "bounds must be (lower, upper), each a number or one for each parameter, "
                 f"or a dict of (low, high) pairs by name, not {bounds!r:.80}."
             )
+        refuse_pairs(bounds, layout.size)
         bounds = SimpleNamespace(lb=bounds[0], ub=bounds[1])
     return read_bounds(bounds, layout, names)
+
+
+def refuse_pairs(bounds: Any, n: int) -> None:
+    """Raise an error if `(lower, upper)` would fix one of two parameters, but looks like pairs.
+
+    `[(0, 5), (0, 9)]` is how `minimize` bounds two variables, and SciPy's fits refuse it too.
+    """
+    if n != 2 or not all(type(side) in (tuple, type(bounds)) for side in bounds):
+        return
+    pairs = None if isinstance(bounds, np.ndarray) else as_pairs(bounds)
+    if pairs is not None and pairs.shape == (2, 2) and (pairs[:, 0] < pairs[:, 1]).all():
+        if (np.isfinite(pairs[0]) & (pairs[0] == pairs[1])).any():
+            raise ambiguous("bounds", "a dict of them by name")

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from talweg.fitting.data import Data
-from talweg.fitting.model import Model, residual_function
+from talweg.fitting.model import residual_function
+from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.general_tapes import SAMPLE_SIZES, marks_of, sampled_path

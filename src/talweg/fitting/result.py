@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from html import escape
@@ -14,14 +15,17 @@ from talweg.fitting import report
 from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.data import as_floats
 from talweg.fitting.formulas import Labels
+from talweg.fitting.signature import call_by_name
 from talweg.fitting.solving import parts_of
 from talweg.fitting.task import Solution, Task
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
+from talweg.problem.masks import nan_filled
 
 _MAX_COPIED = 1_000_000
 """Points. Up to so many, a fit keeps a copy of its data, which the user is then free to change."""
+_SAME = 1e-10  # As closely as a trace must agree with its function.
 
 
 class Fit:
@@ -36,15 +40,14 @@ class Fit:
         undetermined, fixed, at_bound: The names of those parameters.
         chi_square, reduced_chi_square, dof: The weighted squares, and per degree of freedom.
         r_squared: The share of the weighted variation about the mean that the model explains.
-        points, omitted: How many points were used, and how many were left out for holding NaN.
+        points, omitted: How many points were used, and how many were left out as NaN or masked.
         success, verdict, message, derivatives, nit, nfev, history: As for `minimize`.
     """
 
     def __init__(self, task: Task, solution: Solution, by_name: bool, labels: Labels) -> None:
         result, data, n = solution.result, task.data, task.layout.size
         if data.y.size <= _MAX_COPIED:
-            x = data.x.copy() if isinstance(data.x, np.ndarray) else data.x
-            task = replace(task, data=data._replace(x=x, y=data.y.copy()))
+            task = replace(task, data=data._replace(x=_own_copy(data.x), y=data.y.copy()))
         self.task, self.labels, self._by_name = task, labels, by_name
         self._p, self._variance = result.run.x.copy(), solution.variance
         self._spread = parts_of(solution.spread, n)
@@ -67,7 +70,7 @@ class Fit:
             self.message += f" {why[0].upper()}{why[1:]}."
 
         is_plain = task.loss is None
-        self.chi_square = result.fun if is_plain else float(np.sum(data.weigh(self.residuals) ** 2))
+        self.chi_square = result.fun if is_plain else self._squares(task.misfits(self._p))
         self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
         if data.y.size > _MAX_COPIED:
             self.r_squared  # noqa: B018  (Now, while the data are as they were.)
@@ -80,7 +83,9 @@ class Fit:
     @property
     def title(self) -> str:
         """The formula, or the name of the function."""
-        name = getattr(self.task.model, "__name__", "")
+        model: Any = self.task.model
+        is_adapted = getattr(model, "func", None) is call_by_name
+        name = getattr(model.args[0] if is_adapted else model, "__name__", "")
         return self.labels.formula or (name if name.isidentifier() else "the model")
 
     @property
@@ -110,7 +115,20 @@ class Fit:
     @cached_property
     def residuals(self) -> Floats:
         """The data less the model, without weights."""
-        return -self.task.misfits(self._p)
+        return -self._misfits()
+
+    def _misfits(self) -> Floats:
+        misfits = self.task.misfits(self._p)
+        if misfits.size > _MAX_COPIED:
+            # Each misfit is rounded to the size of y, which matters where the fit is all but exact.
+            now, then = math.sqrt(self._squares(misfits)), math.sqrt(self.chi_square)
+            rounding = _SAME * (math.sqrt(self._squares(self.task.data.y)) + then)
+            if not abs(now - then) <= rounding:
+                raise ValueError(
+                    "The data have changed since the fit, which keeps no copy of more than "
+                    f"{_MAX_COPIED:,} points. Fit a copy of data that are going to change."
+                )
+        return misfits
 
     def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """Return a confidence interval for each parameter, cut off at its bounds."""
@@ -166,6 +184,9 @@ class Fit:
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(self.report())}</pre>'
 
+    def _squares(self, misfits: Floats) -> float:
+        return float(np.sum(self.task.data.weigh(misfits) ** 2))
+
     def _named(self, chosen: Any) -> tuple[str, ...]:
         return tuple(name for name, is_chosen in zip(self.names, chosen.tolist()) if is_chosen)
 
@@ -177,20 +198,33 @@ class Fit:
 
     def _predictors(self, x: Any) -> Any:
         if x is None:
+            if self.task.data.y.size > _MAX_COPIED:
+                self._misfits()  # It raises if the data have changed.
             return self.task.data.x
         if self.labels.formula and (isinstance(x, Mapping) or hasattr(x, "columns")):
             columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]
-            return stack_columns(x, columns)
-        if isinstance(self.task.data.x, np.ndarray) or np.isscalar(x) or type(x) is list:
+            return as_floats(stack_columns(x, columns), "x")
+        own = self.task.data.x
+        is_array = isinstance(own, np.ndarray) and not own.dtype.names
+        if is_array or np.isscalar(x) or type(x) is list:
             return as_floats(x, "x")
         return x
 
     def _predict(self, x: Any) -> Floats:
         with np.errstate(all="ignore"):
-            values = np.asarray(self.task.model(x, *self._p), dtype=float)
+            values = nan_filled(self.task.model(x, *self._p))
         if values.ndim:
             return values
         return np.full(self.task.data.y.shape if x is self.task.data.x else np.shape(x), values)
+
+
+def _own_copy(x: Any) -> Any:
+    if type(x) is np.ndarray and not x.dtype.hasobject:
+        return x.copy()
+    try:
+        return deepcopy(x)
+    except TypeError:  # It holds something that cannot be copied, such as an open file.
+        return {key: _own_copy(part) for key, part in x.items()} if isinstance(x, Mapping) else x
 
 
 def _student(dof: float, share: float) -> float:

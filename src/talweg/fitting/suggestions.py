@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from talweg.fitting.data import Data, numeric_parts
+from talweg.fitting.data import Data
+from talweg.fitting.predictors import numeric_parts
 from talweg.native.kernel import Floats
 
 

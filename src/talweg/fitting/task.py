@@ -11,9 +11,7 @@ from talweg.errors import DomainError
 from talweg.fitting.data import Data
 from talweg.fitting.losses import Loss
 from talweg.fitting.model import (
-    Model,
     named_layout,
-    parameter_names,
     require_matching,
     residual_function,
     row_axes,
@@ -21,11 +19,13 @@ from talweg.fitting.model import (
 )
 from talweg.fitting.options import Tuning
 from talweg.fitting.padding import pad_if_lengths_vary
+from talweg.fitting.signature import Model, parameter_names
 from talweg.fitting.solving import measure_spread, solve_squares
 from talweg.methods.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.general_tapes import LARGE
+from talweg.problem.masks import nan_filled
 from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.callback import Callback
@@ -135,13 +135,15 @@ class Task:
     def misfits(self, p: Floats) -> Floats:
         """Return the model less the data."""
         with np.errstate(all="ignore"):
-            return np.asarray(self.model(self.data.x, *p), dtype=float) - self.data.y
+            return nan_filled(self.model(self.data.x, *p)) - self.data.y
 
     def _explain(self, error: Exception, p0: Floats) -> None:
         """Raise a clearer error than `error`, if the input is the cause of it."""
         names = self.layout.labels or parameter_names(self.model, len(p0))
         if not isinstance(error, DomainError):
-            if any(sign in str(error) for sign in ("broadcast", "shaped like", "NoneType")):
+            if any(
+                sign in str(error) for sign in ("broadcast", "shaped like", "NoneType", "masked")
+            ):
                 require_matching(self.model, self.data, p0)
             return
         start = ", ".join(f"{n} = {p:.6g}" for n, p in zip(named_layout(names).names(), p0))

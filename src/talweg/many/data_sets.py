@@ -9,6 +9,7 @@ from talweg.fitting.data import as_floats
 from talweg.many.inputs import Leading
 from talweg.many.rows import Derived, Each, Rows, Shape, real_array
 from talweg.native.kernel import Floats, Integers
+from talweg.problem.masks import is_masked, is_missing, with_masks
 
 
 class DataSets(NamedTuple):
@@ -92,20 +93,18 @@ def joined(x: Any, y: Any, sigma: Any) -> DataSets:
 def find_groups(labels: Iterable[Any]) -> dict[Any, Integers]:
     """Return the rows with each label, in the order of first appearance. None and NaN are none."""
     listed = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    if is_masked(listed):
+        listed = [None if is_masked(label) else label for label in listed]
     numbers = {label: i for i, label in enumerate(dict.fromkeys(listed))}
     codes = np.fromiter(map(numbers.get, listed), np.min_scalar_type(len(numbers)), len(listed))
     rows = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
-    return {label: own for label, own in zip(numbers, rows) if not _is_missing(label)}
+    return {label: own for label, own in zip(numbers, rows) if not is_missing(label)}
 
 
 def is_ragged(y: Any) -> bool:
     """Whether y is a list of data sets of unequal lengths."""
-    is_list = isinstance(y, list | tuple) and all(np.ndim(item) == 1 for item in y)
+    is_list = isinstance(y, list | tuple) and all(with_masks(item).ndim == 1 for item in y)
     return is_list and len(set(map(len, y))) > 1
-
-
-def _is_missing(label: Any) -> bool:
-    return label is None or (label == label) is not True  # pandas' NA has no truth.
 
 
 def _leading(values: Any, name: str, item_axes: int) -> Leading:
@@ -118,6 +117,9 @@ def _predictors(x: Any, y: Leading, suits: Callable[[Any, Shape], bool]) -> Any:
         array, axes = x.as_array(y.axes)
         return Leading(real_array(array, "xdata"), axes)
     if not isinstance(x, np.ndarray | list | tuple | range) and not hasattr(x, "__array__"):
+        return x
+    is_table = hasattr(x, "columns") or (isinstance(x, np.ndarray) and x.dtype.names)
+    if is_table and suits(x, y.array.shape[y.axes :]):
         return x
     array = real_array(x, "xdata")
     own = Leading(array, y.axes)

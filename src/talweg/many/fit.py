@@ -9,17 +9,24 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.fitting.columns import find_column
-from talweg.fitting.data import Data
+from talweg.fitting.data import Data, require_same_order
 from talweg.fitting.formulas import Bound, bind_formula
 from talweg.fitting.losses import read_loss
 from talweg.fitting.model import (
-    Model,
     named_layout,
-    parameter_names,
     require_matching,
     residual_function,
 )
 from talweg.fitting.options import read_tuning
+from talweg.fitting.signature import (
+    Model,
+    by_labels,
+    call_in_order,
+    call_with_names,
+    fixed_names,
+    is_named,
+    names_in,
+)
 from talweg.fitting.task import Task
 from talweg.many import data_sets
 from talweg.many.data_sets import DataSets
@@ -27,7 +34,7 @@ from talweg.many.fit_result import FitBatch
 from talweg.many.fits import Fits
 from talweg.many.inputs import refuse_single_options
 from talweg.many.lessons import borrow_starts
-from talweg.many.parameters import Parameters, names_given, read_parameters
+from talweg.many.parameters import Parameters, read_parameters
 from talweg.many.place import Place
 from talweg.many.report import Report
 from talweg.many.rows import Each, Shape, common_shape
@@ -65,7 +72,8 @@ def fit_many(
         p0, bounds, fixed: Likewise. By name, each value is a number or one for each data set.
             A missing start is searched for, or borrowed from a data set that fits alike.
         by: Splits one long data set into groups: a column of the table, or a label for each point.
-        nan_policy: "omit" leaves out the points that hold NaN. By default their fit is undefined.
+        nan_policy: "omit" leaves out the points that are NaN or masked. By default their fit is
+            undefined.
 
     >>> import numpy as np, talweg as tw
     >>> t = np.arange(5.0)
@@ -80,18 +88,33 @@ def fit_many(
         raise unknown_name("nan_policy", nan_policy, ["propagate", "omit"])
     labels = _read_labels(by, xdata)
     groups = None if labels is None else data_sets.find_groups(labels)
-    declared = [name for given in (p0, fixed, bounds) for name in names_given(given)]
-    by_name = bool(names_given(p0)) or (p0 is None and isinstance(model, str))
+    by_name = bool(names_in(p0)) or (p0 is None and isinstance(model, str))
+    p0, bounds = by_labels(p0, model), by_labels(bounds, model)
+    fixed = fixed_names(by_labels(fixed, model))
+    started, others = names_in(p0), [*names_in(bounds), *fixed]
+    if labels is not None:
+        require_same_order(xdata=xdata, ydata=ydata, sigma=sigma, by=labels)
+    elif hasattr(ydata, "columns"):
+        tables = {"xdata": xdata, "ydata": ydata, "sigma": sigma, "p0": p0}
+        require_same_order(**{name: t for name, t in tables.items() if hasattr(t, "columns")})
     columns: tuple[Any, ...] = ()
     if isinstance(model, str):
-        model, names, xdata, ydata, sigma, called = _bind(model, xdata, ydata, sigma, declared)
+        bound = _bind(model, xdata, ydata, sigma, [*started, *others])
+        model, names, xdata, ydata, sigma, called = bound
         columns = called.columns
     elif not callable(model):
         raise TypeError(f"The model must be a function or a formula, not {model!r:.80}.")
     elif ydata is None:
         raise TypeError("ydata is missing. Only a formula can find it in a table.")
     else:
-        names = _names_for(model, p0)
+        if p0 is None or is_named(p0):
+            call = call_with_names(model, started, others)
+        else:
+            values = p0.items if isinstance(p0, Each) else p0
+            call = call_in_order(model, (np.shape(values) or (1,))[-1])
+        model, names = call.adapt(model), call.names
+        if kept := {n: v for n, v in call.defaults.items() if n in fixed and n not in started}:
+            p0 = {name: p0[name] for name in started} | kept
     parameters = read_parameters(p0, bounds, fixed, names)
     if labels is not None and np.shape(ydata) != (len(labels),):
         raise ValueError(
@@ -142,7 +165,7 @@ def _read_sets(
         try:
             with np.errstate(all="ignore"):
                 return np.shape(model(predictors, *parameters.example)) == shape
-        except (ValueError, IndexError, TypeError):
+        except (ValueError, LookupError, TypeError):
             return False
 
     if groups is not None:
@@ -160,16 +183,6 @@ def _bind(text: str, x: Any, y: Any, sigma: Any, declared: list[str]) -> Bound:
         text, {"x": np.ones(1)}, np.ones(1) if y is not None else y, None, declared
     )
     return bound._replace(x=x, y=y, sigma=sigma)
-
-
-def _names_for(model: Model, p0: Any) -> tuple[str, ...]:
-    if not (given := names_given(p0)):
-        values = p0.items if isinstance(p0, Each) else p0
-        return parameter_names(model, None if p0 is None else (np.shape(values) or (1,))[-1])
-    try:
-        return parameter_names(model, None)
-    except ValueError:  # The signature does not name them, so p0 does.
-        return tuple(given)
 
 
 def _check_sizes(batch: Fits) -> None:

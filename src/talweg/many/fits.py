@@ -10,7 +10,9 @@ import numpy as np
 from talweg.errors import DomainError
 from talweg.fitting.covariance import covariance
 from talweg.fitting.data import Data, read_data
+from talweg.fitting.model import probe_of
 from talweg.fitting.padding import OWN_LENGTHS, is_pointwise, pad
+from talweg.fitting.predictors import has_points
 from talweg.fitting.starts import find_start
 from talweg.fitting.task import Task
 from talweg.many import triage
@@ -169,8 +171,8 @@ class Fits(Batch):
         if self.is_padded and weights is not None and weights.any():
             m = len(weights) - np.argmax(weights[::-1] != 0)
             x, y, weights = x[..., :m], y[:m], weights[:m]
-        if self.omit and weights is not None and y.ndim == 1:
-            if isinstance(x, np.ndarray) and len(y) in (x.shape[0], x.shape[-1]):
-                with np.errstate(divide="ignore"):
-                    return read_data(x, np.where(weights, y, np.nan), 1 / weights, "omit")
+        if self.omit and weights is not None and y.ndim == 1 and has_points(x, len(y)):
+            probe = probe_of(self.task.model, np.ones(self.function.layout.size))
+            with np.errstate(divide="ignore"):
+                return read_data(x, np.where(weights, y, np.nan), 1 / weights, "omit", probe)
         return Data(x, y, weights)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from talweg.fitting.signature import is_named
 from talweg.many.rows import Each, Rows, Shape, common_shape, real_array
 from talweg.problem.bounds import Box
+from talweg.problem.masks import nan_filled, refuse_masked
 from talweg.solve.settings import Settings
 
 
@@ -25,11 +27,6 @@ class Leading(NamedTuple):
         return Rows(self.array, self.axes, shape, dtype)
 
 
-def is_named(starts: Any) -> bool:
-    """Whether `starts` is a dict or a table."""
-    return isinstance(starts, Mapping) or hasattr(starts, "columns")
-
-
 def read_starts(starts: Any, known: Shape | None, what: str) -> tuple[Any, Leading]:
     """Return a point in the structure of one start, and the flat starts.
 
@@ -43,7 +40,9 @@ def read_starts(starts: Any, known: Shape | None, what: str) -> tuple[Any, Leadi
         shape = common_shape({f"{what}[{name!r}]": part.shape for name, part in parts.items()})
         example = {name: np.ones(array.shape[axes:]) for name, (array, axes) in parts.items()}
         columns = [
-            np.broadcast_to(part.array.reshape(*part.shape, item.size), (*shape, item.size))
+            np.broadcast_to(
+                nan_filled(part.array).reshape(*part.shape, item.size), (*shape, item.size)
+            )
             for part, item in zip(parts.values(), example.values())
         ]
         return example, Leading(np.concatenate(columns, axis=-1), len(shape))
@@ -70,6 +69,7 @@ def _read_part(values: Any, known: Shape | None, what: str) -> Leading:
 def read_boxes(bounds: Each, n: int, default_axes: int) -> Leading:
     """Return a row of lower and a row of upper bounds for each problem."""
     array, axes = bounds.as_array(default_axes)
+    refuse_masked(array, "bounds")
     if array.shape[axes:] != (n, 2):
         raise ValueError(
             f"For each problem, bounds needs {n} (low, high) pairs, so its shape should be "

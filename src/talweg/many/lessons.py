@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from talweg.fitting.data import numeric_parts
+from talweg.fitting.predictors import numeric_parts
 from talweg.fitting.task import Task
 from talweg.fitting.twins import oddness, plainest
 from talweg.many.engine import Engine

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from talweg.fitting.signature import is_named
 from talweg.many import triage
 from talweg.many.batch import Batch, Plan
 from talweg.many.inputs import (
     Leading,
-    is_named,
     read_boxes,
     read_starts,
     refuse_single_options,

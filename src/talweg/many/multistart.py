@@ -16,7 +16,7 @@ from talweg.many.rows import Each, Rows
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, whole
 from talweg.native.kernel import Floats
-from talweg.problem.bounds import Box
+from talweg.problem.bounds import Box, as_pairs
 from talweg.problem.function import Function
 from talweg.problem.watch import OutOfTime
 from talweg.solve.inputs import Fun, Jac, read_function
@@ -108,7 +108,8 @@ def _example(bounds: Any) -> Any:
         return {name: _example(pair) for name, pair in bounds.items()}
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         return np.ones(np.broadcast(bounds.lb, bounds.ub).shape)
-    shape = np.shape(np.array(bounds, object))
+    pairs = as_pairs([bounds]) if np.iterable(bounds) else None
+    shape = () if pairs is None else pairs.shape[1:]
     if shape[-1:] != (2,):
         raise ValueError(
             f"bounds must have a (low, high) pair for each variable, but is {bounds!r:.80}."

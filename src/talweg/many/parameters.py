@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.errors import unknown_name
-from talweg.many.inputs import Leading, is_named
+from talweg.fitting.options import refuse_pairs
+from talweg.fitting.signature import is_named, names_in
+from talweg.many.inputs import Leading
 from talweg.many.rows import Each, Shape, common_shape, real_array
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import read_bounds
-from talweg.problem.parameters import Layout, require_finite
+from talweg.problem.masks import refuse_masked
+from talweg.problem.parameters import Layout, in_order, require_finite
 
 
 class Parameters(NamedTuple):
@@ -31,11 +34,6 @@ class Parameters(NamedTuple):
         )
 
 
-def names_given(values: Any) -> list[Any]:
-    """Return the names in a dict or a table, or none for anything else."""
-    return list(values.keys()) if is_named(values) else []
-
-
 def read_parameters(p0: Any, bounds: Any, fixed: Any, names: tuple[str, ...]) -> Parameters:
     """Return the starts and boxes that `fit_many` was given for the parameters with these names."""
     given = _by_name(p0, names, "p0") if p0 is None or is_named(p0) else None
@@ -46,7 +44,6 @@ def read_parameters(p0: Any, bounds: Any, fixed: Any, names: tuple[str, ...]) ->
     else:
         starts = _stacked([given.get(name, 1.0) for name in names], "p0")
     sides = _read_sides(bounds, names)
-    fixed = [fixed] if isinstance(fixed, str) else fixed
     held = _by_name(
         fixed if isinstance(fixed, Mapping) else dict.fromkeys(fixed, 0), names, "fixed"
     )
@@ -88,11 +85,25 @@ def _read_sides(bounds: Any, names: tuple[str, ...]) -> tuple[np.ndarray, np.nda
             _stacked([lower.get(name, -np.inf) for name in names], "bounds"),
             _stacked([upper.get(name, np.inf) for name in names], "bounds"),
         )
-    low, high = _pair((bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds, "bounds")
-    return _in_order(low, names, "bounds", True), _in_order(high, names, "bounds", True)
+    sides = _pair(bounds, "bounds")
+    if not hasattr(bounds, "lb"):
+        refuse_pairs(bounds, len(names))
+    low, high = (_in_order(_as_numbers(side, names), names, "bounds", True) for side in sides)
+    return low, high
+
+
+def _as_numbers(side: Any, names: tuple[str, ...]) -> Any:
+    """Return a side that lists an array of one element for each parameter as a list of numbers."""
+    if type(side) is list and len(side) == len(names):
+        if all(np.isscalar(limit) or getattr(limit, "size", 0) == 1 for limit in side):
+            return [np.asarray(limit).item() for limit in side]
+    return in_order(side, names)
 
 
 def _pair(pair: Any, what: str) -> tuple[Any, Any]:
+    if hasattr(pair, "lb"):
+        pair = pair.lb, pair.ub
+    refuse_masked(pair, what)
     if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
         raise ValueError(f"{what} must be (lower, upper), not {pair!r:.80}.")
 
@@ -105,7 +116,7 @@ def _pair(pair: Any, what: str) -> tuple[Any, Any]:
 
 
 def _by_name(values: Any, names: tuple[str, ...], what: str) -> dict[str, np.ndarray]:
-    for name in (given := names_given(values)):
+    for name in (given := names_in(values)):
         if name not in names:
             raise unknown_name("parameter", name, names)
     return {name: _numbers(values[name], f"{what}[{name!r}]") for name in given}
@@ -129,7 +140,9 @@ def _wrong_count(array: np.ndarray, names: tuple[str, ...], what: str) -> ValueE
 
 
 def _numbers(values: Any, what: str) -> np.ndarray:
-    return real_array(values.items if isinstance(values, Each) else values, what)
+    array = real_array(values.items if isinstance(values, Each) else values, what)
+    refuse_masked(array, what)
+    return array
 
 
 def _stacked(columns: list[Any], what: str) -> np.ndarray:

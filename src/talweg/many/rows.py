@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from talweg.native.kernel import Integers
+from talweg.problem.masks import is_masked, nan_filled, with_masks
 
 Shape = tuple[int, ...]
 
@@ -39,9 +40,9 @@ class Each:
         """Return the items as an array, and how many of its axes run over the problems."""
         axes = self.axes or default_axes or 1
         try:
-            array = np.asanyarray(self.items)
+            array = with_masks(self.items)
         except ValueError:  # The items differ in shape.
-            array = np.fromiter(self.items, object)
+            array = np.fromiter((nan_filled(a) if is_masked(a) else a for a in self.items), object)
         if not array.ndim or isinstance(self.items, Mapping):
             raise TypeError(f"Each needs one item for each problem, not {self.items!r:.80}.")
         if array.ndim < axes:
@@ -163,9 +164,9 @@ def common_shape(shapes: Mapping[str, Shape]) -> Shape:
 def real_array(items: Any, what: str) -> np.ndarray:
     """Return `items` as an array of real numbers, without copying one."""
     try:
-        array = np.asanyarray(items)
+        array = with_masks(items)
         if array.dtype.kind == "O":
-            array = array.astype(float)
+            array = nan_filled(array)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{what} must be an array of real numbers: {error}") from None
     if array.dtype.kind not in "fiub":

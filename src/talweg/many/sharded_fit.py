@@ -15,6 +15,7 @@ from talweg.fitting.formulas import bind_formula
 from talweg.fitting.model import residual_function
 from talweg.fitting.options import read_tuning
 from talweg.fitting.result import Fit
+from talweg.fitting.signature import names_in
 from talweg.fitting.solving import measure_spread, solve_squares
 from talweg.fitting.task import Solution, Task
 from talweg.many.shards import Shard, ShardedEvaluator, Shards
@@ -79,8 +80,7 @@ def fit_shards(
     """Do as `fit` does. A fit to a sample of the rows reads the arguments and finds the start."""
     if how["loss"] != "linear":
         raise ValueError("A robust loss does not go with Dask arrays. Give its sum to `minimize`.")
-    named = [how[key] for key in ("p0", "fixed", "bounds") if type(how[key]) is dict]
-    declared = tuple(name for given in named for name in given)
+    declared = (*names_in(how["p0"], how["bounds"]), *how["fixed"])
     shards, names, others = _cut(xdata, ydata, sigma)
     reader = _Reader(model, names, others, declared, how["nan_policy"])
     x, y, sigma = reader.arguments(*shards.sample(_SAMPLE))

@@ -8,7 +8,8 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
-from talweg.problem.parameters import Layout
+from talweg.problem.masks import refuse_masked
+from talweg.problem.parameters import Layout, in_order
 
 _PLAIN = (float, int)
 
@@ -72,20 +73,25 @@ def _read(bounds: Any, layout: Layout, where: str) -> Floats:
         return _by_name(bounds, layout, where)
     if isinstance(bounds, str) or not np.iterable(bounds):
         raise TypeError(f"{where} must be (low, high) pairs, not {bounds!r:.80}.")
-    items = bounds if isinstance(bounds, np.ndarray) else list(bounds)
+    if hasattr(bounds, "__array__"):
+        bounds = np.asanyarray(in_order(bounds, layout.keys))
+    items = bounds if isinstance(bounds, np.ndarray | tuple) else list(bounds)
+    refuse_masked(items, where)
     if len(items) == 2 and not any(map(np.iterable, items)) and not _are_parts(items):
         return _sides(items[0], items[1], layout, where)
 
-    pairs = _as_pairs(items)
-    if pairs is not None and len(pairs) in (1, layout.size):
-        return np.broadcast_to(pairs, (layout.size, 2)).T.copy()
+    pairs = as_pairs(items)
+    if pairs is not None and _are_for(pairs.shape[:-1], layout):
+        rows = np.broadcast_to(pairs.reshape(-1, 2), (layout.size, 2)).T.copy()
+        return _settle(rows, items, layout, where) if len(items) == 2 else rows
     if layout.parts and len(items) == len(layout.parts):
         parts = zip(items, layout.parts, layout.keys)
         return np.hstack([_read(item, part, f"{where}[{key!r}]") for item, part, key in parts])
-    if pairs is not None and len(items) != 2:
-        raise ValueError(f"{where} has {len(pairs)} pairs, but there are {layout.size} variables.")
-    if len(items) == 2:
+    if len(items) == 2 and not _are_parts(items):
         return _sides(items[0], items[1], layout, where)
+    if pairs is not None:
+        count = pairs.size // 2
+        raise ValueError(f"{where} has {count} pairs, but there are {layout.size} variables.")
     if len(items) == layout.size:
         return np.hstack([_read(item, Layout(1), f"{where}[{i}]") for i, item in enumerate(items)])
     raise ValueError(
@@ -94,19 +100,68 @@ def _read(bounds: Any, layout: Layout, where: str) -> Floats:
     )
 
 
+def _are_for(shape: tuple[int, ...], layout: Layout) -> bool:
+    """Whether pairs in this shape are one for all variables, or one for each."""
+    lengths = [n for n in shape if n != 1]
+    return lengths in ([], [layout.size], [n for n in layout.shape if n != 1])
+
+
+def _settle(pairs: Floats, items: Any, layout: Layout, where: str) -> Floats:
+    """Return the bounds for two `items` that read as these `pairs`, but may be two sides too.
+
+    Where SciPy takes the form, it decides. Elsewhere only the usual ways to write each are taken.
+    """
+    given = [item for item in items if item is not None]
+    is_whole, is_flat = len(given) == 2, where == "bounds" and len(layout.shape) < 2
+    if isinstance(items, np.ndarray) or (is_whole and is_flat):
+        return pairs
+    try:
+        sides = _sides(items[0], items[1], layout, where)
+    except (TypeError, ValueError):
+        return pairs
+    kinds, is_list = set(map(type, given)), type(items) is list
+    usual = kinds == {tuple} or (is_list and kinds == {list}) if is_whole else kinds == {tuple}
+    if (usual and (is_whole or is_list)) or not (sides[0] <= sides[1]).all():
+        return pairs
+    if np.array_equal(sides, pairs) or not (is_whole or is_list or usual):
+        return sides
+    raise ambiguous(where, "a list of tuples, [(low, high), (low, high)]")
+
+
+def ambiguous(where: str, for_pairs: str) -> ValueError:
+    return ValueError(
+        f"{where} may be a (low, high) pair for each variable, or all the lower and then all the "
+        f"upper bounds. For pairs, write {for_pairs}. Otherwise write "
+        "scipy.optimize.Bounds(lower, upper)."
+    )
+
+
 def _are_parts(items: Any) -> bool:
     return any(hasattr(item, "lb") for item in items)
 
 
-def _as_pairs(items: Any) -> Floats | None:
-    """Return `items` as rows of (low, high), or None if they are something else."""
+def as_pairs(items: Any) -> Floats | None:
+    """Return `items` with (low, high) along the last axis, or None if they are something else."""
     try:
-        pairs = np.array(items)
+        if type(items) is not np.ndarray or items.dtype.kind == "O":
+            items = [(None, None) if item is None else item for item in items]
+        pairs = _array(items)
+        if pairs.ndim > 2 and pairs.shape[-1] == 1:
+            pairs = pairs[..., 0]
         if pairs.ndim < 2 or pairs.shape[-1] != 2:
             return None
-        return _numbers(pairs.reshape(-1, 2), np.array([-np.inf, np.inf]))
+        return _numbers(pairs, np.array([-np.inf, np.inf]))
     except (TypeError, ValueError):
         return None
+
+
+def _array(limits: Any) -> np.ndarray:
+    """Return nested `limits` as an array. As in SciPy, an array of one element is a number."""
+    try:
+        return np.array(limits)
+    except ValueError:
+        parts = [_array(part) for part in limits]
+        return np.array([part.item() if part.size == 1 else part.squeeze() for part in parts])
 
 
 def _by_name(bounds: Mapping[Any, Any], layout: Layout, where: str) -> Floats:
@@ -126,11 +181,13 @@ def _sides(low: Any, high: Any, layout: Layout, where: str) -> Floats:
     """Return two rows from a low and a high side, each a number, an array or None."""
     rows = np.empty((2, layout.size))
     for row, side, missing in zip(rows, (low, high), (-np.inf, np.inf)):
+        refuse_masked(side, where)
         try:
-            numbers = _numbers(np.array(side), missing)
+            numbers = _numbers(_array(in_order(side, layout.keys or layout.labels)), missing)
         except (TypeError, ValueError):
             raise TypeError(f"{where} must hold numbers or None, not {side!r:.80}.") from None
         if numbers.size in (1, layout.size):
+            layout.require_aligned(numbers, f"A side of {where}")
             row[:] = numbers.ravel()
         elif len(layout.shape) > 1 and numbers.shape == layout.shape[-numbers.ndim :]:
             row.reshape(layout.shape)[:] = numbers

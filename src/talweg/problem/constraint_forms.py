@@ -11,6 +11,7 @@ from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
+from talweg.problem.masks import refuse_masked
 
 _KEYS = frozenset(("type", "fun", "jac", "args"))
 _UPPER = {"eq": 0.0, "ineq": math.inf}
@@ -112,6 +113,7 @@ def _read_matrix(name: str, A: Any, n: int) -> Any:
 
         A = csr_array(A, dtype=float, copy=True)
     else:
+        refuse_masked(A, f"The matrix of {name}")
         A = np.array(A, dtype=float, order="C", ndmin=2)
     if A.shape[1:] != (n,):
         raise ValueError(f"The matrix of {name} has the shape {A.shape}, for {n} variables.")
@@ -121,6 +123,7 @@ def _read_matrix(name: str, A: Any, n: int) -> Any:
 
 
 def _read_limits(name: str, item: Any, size: int) -> tuple[list[float], list[float]]:
+    refuse_masked((item.lb, item.ub), f"A limit of {name}")
     lower, upper = (np.asarray(side, float).ravel().tolist() for side in (item.lb, item.ub))
     if len(lower) not in (1, size) or len(upper) not in (1, size):
         raise ValueError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from talweg.problem.bounds import Box
+from talweg.problem.masks import is_masked
 from talweg.problem.parameters import Layout
 
 
@@ -49,6 +50,8 @@ def as_number(returned: Any) -> float:
             "The objective returned a pair, not a scalar. "
             "If that is its value and its gradient, pass jac=True."
         )
+    if is_masked(returned):
+        raise ValueError("The objective returned a masked value. Are all its terms masked?")
     array = np.asarray(returned)
     if array.size != 1:
         raise ValueError(

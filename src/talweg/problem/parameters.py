@@ -1,7 +1,7 @@
 """The user's parameters, in whatever structure, as one flat vector of float64."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from talweg.native.kernel import Floats
+from talweg.problem.masks import refuse_masked
 
 _FLOAT = np.dtype(np.float64)
 
@@ -48,9 +49,11 @@ class Layout:
         if (
             type(structure) is np.ndarray
             and structure.dtype is _FLOAT
+            and structure.shape in (self.shape, (self.size,))
             and structure.size == self.size
         ):
             return structure.flatten()
+        structure = in_order(structure, self.keys or self.labels)
         if self.container is dict and isinstance(structure, Mapping):
             if set(structure) != set(self.keys):
                 raise ValueError(f"{what} has the keys {list(structure)}, not {list(self.keys)}.")
@@ -58,11 +61,20 @@ class Layout:
         elif self.container and isinstance(structure, tuple | list) and self._nests(structure):
             items = list(structure)
         else:
-            array = _numbers(structure, what)
+            array = real_numbers(structure, what)
             if array.size != self.size:
                 raise ValueError(f"{what} has {array.size} numbers, where {self.size} are needed.")
+            self.require_aligned(array, what)
             return array if array.ndim == 1 else array.ravel()
         return np.concatenate([part.flatten(item, what) for part, item in zip(self.parts, items)])
+
+    def require_aligned(self, array: np.ndarray, what: str) -> None:
+        """Raise an error if `array` has a number for each variable, but along other axes."""
+        ours, theirs = ([n for n in shape if n != 1] for shape in (self.shape, array.shape))
+        if len(ours) > 1 and len(theirs) > 1 and ours != theirs:
+            raise ValueError(
+                f"{what} has the shape {array.shape}, but the variables have {self.shape}."
+            )
 
     def _nests(self, items: tuple[Any, ...] | list[Any]) -> bool:
         return len(items) == len(self.parts)
@@ -82,7 +94,7 @@ class Layout:
 def read_start(x0: Any) -> tuple[Layout, Floats]:
     """Return the layout of a starting point and a flat copy of it, or say what is wrong."""
     if type(x0) is np.ndarray or not _is_container(x0):
-        array = _numbers(x0, "x0")
+        array = real_numbers(x0, "x0")
         layout, flat = _array_layout(array.shape or (1,)), array.ravel()
     else:
         layout = _layout(x0, "x0")
@@ -91,6 +103,13 @@ def read_start(x0: Any) -> tuple[Layout, Floats]:
         raise ValueError("x0 is empty: there is nothing to vary.")
     require_finite(flat, layout)
     return layout, flat
+
+
+def in_order(values: Any, names: Sequence[Any]) -> Any:
+    """Return `values`, in the order of the `names` if it is a Series with those labels."""
+    is_series = hasattr(values, "iloc") and values.ndim == 1 and len(values) == len(names)
+    is_named = is_series and all(isinstance(name, str) for name in names)
+    return values.loc[list(names)] if is_named and set(values.index) == set(names) else values
 
 
 def require_finite(flat: Floats, layout: Layout) -> None:
@@ -122,7 +141,7 @@ def _is_container(item: Any) -> bool:
 
 def _layout(item: Any, where: str) -> Layout:
     if not _is_container(item):
-        return _array_layout(_numbers(item, where).shape)
+        return _array_layout(real_numbers(item, where).shape)
     if isinstance(item, Mapping):
         container: type = dict
         keys, items = tuple(item), list(item.values())
@@ -133,8 +152,9 @@ def _layout(item: Any, where: str) -> Layout:
     return Layout(sum(part.size for part in parts), (), container, keys, parts)
 
 
-def _numbers(item: Any, what: str) -> Floats:
+def real_numbers(item: Any, what: str) -> Floats:
     """Return `item` as a new float64 array."""
+    refuse_masked(item, what)
     try:
         array = np.array(item, order="C")
         if array.dtype.kind == "O" and not any(isinstance(v, str | None) for v in array.flat):

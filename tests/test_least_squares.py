@@ -245,7 +245,7 @@ def test_minimize_makes_use_of_a_sum_of_squares(name, monkeypatch):
     assert result.success and result.method == "gauss-newton"
     assert result.fun == pytest.approx(fun(result.x), rel=1e-12)
     hessian = tw.Problem(fun, result.x).hessian(result.x)
-    np.testing.assert_allclose(result.hess_inv, np.linalg.inv(hessian), rtol=0.05)
+    np.testing.assert_allclose(result.hess_inv, np.linalg.inv(hessian), rtol=1e-9)
     np.testing.assert_allclose(result.x, tw.least_squares(decay, [1, 1, 0]).x, rtol=1e-9)
 
 

@@ -117,13 +117,18 @@ def test_equal_bounds_fix_a_variable(method):
     assert result.x[1] == pytest.approx(4)
 
 
+def estimate_of(result):
+    run = result.run
+    return run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
+
+
 @each_method
 def test_the_inverse_hessian_satisfies_the_secant_equation(method):
     _, _, fun, jac = quadratic(1, 8)
     options = {"maxiter": 5, "record": True}
     result = tw.minimize(fun, np.ones(8), method=method, jac=jac, options=options)
     before, after = result.history.x[-2:]
-    H = pickle.loads(pickle.dumps(result)).hess_inv
+    H = estimate_of(pickle.loads(pickle.dumps(result)))
     np.testing.assert_allclose(H @ (jac(after) - jac(before)), after - before, atol=1e-10)
     dense = H if method == "bfgs" else H.todense()
     np.testing.assert_allclose(dense, dense.T, atol=1e-12)
@@ -137,7 +142,7 @@ def test_lbfgs_steps_along_its_own_inverse_hessian_across_blocks():
         tw.minimize(fun, np.ones(2501), method=tw.LBFGS(memory=4), jac=jac, options={"maxiter": k})
         for k in (9, 10)
     )
-    step, direction = after.x - before.x, -(before.hess_inv @ before.jac)
+    step, direction = after.x - before.x, -(estimate_of(before) @ before.jac)
     np.testing.assert_allclose(step, direction * (step @ step) / (step @ direction), atol=1e-12)
 
 

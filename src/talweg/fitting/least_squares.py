@@ -42,6 +42,7 @@ class LeastSquaresResult(Result):
             `jac` was, and a `LinearOperator` if it is exact and too large to store.
         grad, optimality: The gradient of the cost, and its largest entry that no bound holds.
         active_mask: -1 for a variable on its lower bound, 1 on its upper bound, and otherwise 0.
+        hess_inv: As for `minimize`, of the sum of the squares, which is twice the `cost`.
         status: 1 on success, 0 at a limit, -2 if it was stopped, and otherwise -1.
     """
 
@@ -66,9 +67,17 @@ class LeastSquaresResult(Result):
 
     @cached_property
     def jac(self) -> Any:
-        residuals, self._residuals, x = self._residuals, None, self.run.x
+        residuals, x, r = self._residuals, self.run.x, np.asarray(self.fun)
         assert residuals is not None
         with np.errstate(all="ignore"):
+            if r.size * len(x) > _MAX_STORED and not self.finding.is_noisy:
+                now = BlackBox(residuals, Objective()).values(x)
+                if not np.array_equal(now, r, equal_nan=True):
+                    raise ValueError(
+                        "The function or its data have changed since the solve, so jac cannot be "
+                        "computed. Read it before changing them."
+                    )
+            self._residuals = None
             evaluator = Evaluator(residuals, x, self._trace)
             if evaluator.derivatives is Derivatives.GIVEN:
                 return evaluator.blackbox.linearize(x)
@@ -97,7 +106,7 @@ class LeastSquaresResult(Result):
         return Result.to_json(twin)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {"jac": self.jac} | vars(self)
+        state = {"jac": self.jac} | super().__getstate__()
         return state | {"jac": None} if hasattr(self.jac, "matvec") else state
 
 
@@ -176,7 +185,8 @@ def least_squares(
         grouped = SparseDifferences(residuals, jac_sparsity, x)
         residuals, trace = replace(residuals, jac=grouped), False
         evaluator = SquaresEvaluator(_softened(residuals, robust), x, trace)
-    found = solve_squares(evaluator, x, tuning, callback and _with_residuals(callback, residuals))
+    callback = callback and _with_residuals(callback, residuals)
+    found = solve_squares(evaluator, x, tuning, callback, offers_hessian=True)
     if grouped is not None:
         found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
         found.nfev += grouped.calls.nfev

@@ -30,11 +30,15 @@ Converged = Finding
 
 
 def solve_squares(
-    evaluator: SquaresEvaluator, x0: Floats, tuning: Tuning, callback: Callback | None = None
+    evaluator: SquaresEvaluator,
+    x0: Floats,
+    tuning: Tuning,
+    callback: Callback | None = None,
+    offers_hessian: bool = False,
 ) -> Result:
     """Minimise the sum of squares from x0."""
     solve = Solve(evaluator, tuning.settings, callback)
-    return solve.carry_out(partial(_find_least, evaluator, tuning.method), x0)
+    return solve.carry_out(partial(_find_least, evaluator, tuning.method), x0, offers_hessian)
 
 
 def _find_least(

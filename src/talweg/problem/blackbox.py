@@ -10,7 +10,9 @@ from talweg.native.kernel import Floats
 from talweg.problem import stencils
 from talweg.problem.differences import STRIDE, Differences
 from talweg.problem.function import Function, as_number
+from talweg.problem.masks import is_masked
 from talweg.problem.objective import Objective
+from talweg.problem.parameters import real_numbers
 
 _OFF_DOMAIN = object()
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
@@ -47,6 +49,7 @@ class BlackBox:
 
     def forget(self) -> None:
         """Drop what has been learnt, so that the next solve does not depend on the last."""
+        self._steps: Floats | None = None  # For differences of the user's gradient.
         self._differences: Differences | None = None
         self._typical: Floats | None = None
         self._linearized: Floats | None = None  # Where the last Jacobian was taken.
@@ -58,6 +61,7 @@ class BlackBox:
         # A line search asks for the gradient at its last trial or at its best one.
         self._last: tuple[bytes, Any] = (b"", math.nan)
         self._best = (b"", math.inf)
+        self._first: tuple[bytes, float] | None = None
         self._hessian: tuple[bytes, Any] = (b"", None)
         if self._differences is not None:
             self._differences.forget_gradients()
@@ -69,7 +73,22 @@ class BlackBox:
         self._last = (x.tobytes(), value)
         if value < self._best[1]:
             self._best = self._last
+            self._first = self._first or self._last
         return value
+
+    def witnesses(self) -> list[tuple[bytes, float]]:
+        """Return a few points with their values, which would show a change in the function."""
+        known = dict([self._first or self._best, self._best, self._last])
+        return [(point, value) for point, value in known.items() if math.isfinite(value)]
+
+    def size_steps(self, x0: Floats, x: Floats | None) -> Differences:
+        """Take the variables' sizes from the start x0, and fit the steps to the curvature at x."""
+        differences, self._typical = self._start_differences(x0), stencils.typical_sizes(x0)
+        if x is not None:
+            self.sharp_gradient(x)
+            fitted = np.array(differences.central_steps)
+            self._steps = np.where(fitted > 0, fitted, self._plain_steps(x))
+        return differences
 
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
         """Return the value at x, which is reused if just computed, with the gradient in `out`."""
@@ -124,7 +143,7 @@ class BlackBox:
         if function.hess is not None:
             return function.sign * np.asarray(self._given_hessian(x) @ v, dtype=float).ravel()
         if function.gives_gradient:
-            steps = stencils.CENTRAL * np.maximum(np.abs(x), self._typical_sizes(x))
+            steps = self._plain_steps(x) if self._steps is None else self._steps
             return stencils.derivative_along(self._given_gradient, x, v, steps, function.box)
         differences = self._differences or self._start_differences(x)
         return differences.hessian_times(x, self._known_value(x), v)
@@ -181,7 +200,7 @@ class BlackBox:
             return given
         if m == 1:
             return self.function.layout.flatten(dense(given), "The gradient from jac")[None]
-        J = given if is_compact(given) else np.array(given, dtype=float)
+        J = given if is_compact(given) else real_numbers(given, "The Jacobian from jac")
         is_transposed = n > 1 and (J.ndim < 2 or (J.shape[-1] == m != n and J.ndim == 2))
         if math.prod(J.shape) != m * n or is_transposed:
             raise ValueError(
@@ -215,6 +234,9 @@ class BlackBox:
             self._typical = stencils.typical_sizes(x)
         return self._typical
 
+    def _plain_steps(self, x: Floats) -> Floats:
+        return stencils.CENTRAL * np.maximum(np.abs(x), self._typical_sizes(x))
+
     def _given_gradient(self, x: Floats) -> Floats:
         """Return the user's gradient at x, without the value unless they come together."""
         function = self.function
@@ -236,7 +258,7 @@ class BlackBox:
             self.nhev += 1
             given = self._ask(self.function.hess, x)
             if not is_compact(given):
-                given = np.array(given, dtype=float)
+                given = real_numbers(given, "The Hessian from hess")
                 if given.size == n * n and (n == 1 or given.ndim > 2):
                     given = given.reshape(n, n)
             if given.shape != (n, n):
@@ -280,7 +302,7 @@ class BlackBox:
         returned = self._returned(x, self.forgiving)
         if returned is _OFF_DOMAIN:
             return math.nan
-        function = self.function
+        function, has_worked = self.function, self.forgiving
         self.forgiving = True
         if function.jac is True:
             if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -289,6 +311,8 @@ class BlackBox:
             returned, self._returned_gradient = returned
         if isinstance(returned, float):
             return function.sign * float(returned)
+        if has_worked and is_masked(returned):  # Masked arrays mask what would be NaN.
+            return math.nan
         if getattr(returned, "dtype", None) == np.float32:
             self._precision = _SINGLE_EPS
         return function.sign * as_number(returned)
@@ -297,6 +321,8 @@ class BlackBox:
         """Return the values of a vector function at x, an array that is given away."""
         returned = self._returned(x, self.size >= 0)
         if returned is _OFF_DOMAIN:
+            return np.full(self.size, math.nan)
+        if self.size >= 0 and is_masked(returned):  # Masked arrays mask what would be NaN.
             return np.full(self.size, math.nan)
         values = _as_vector(returned)
         if len(values) != self.size >= 0:
@@ -310,6 +336,10 @@ class BlackBox:
 
 def _as_vector(returned: Any) -> Floats:
     """Return a flat copy of what a vector function returned."""
+    if type(returned) is not np.ndarray and is_masked(returned):
+        raise ValueError(
+            "The function returned masked values. To leave them out, return `values.compressed()`."
+        )
     try:
         array = np.array(returned)
     except ValueError:  # A list of parts of different lengths.

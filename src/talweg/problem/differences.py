@@ -112,6 +112,16 @@ class Differences:
             stencils[i] = along_i
         return H
 
+    def clear_hessian(self, x: Floats, f: float) -> Floats:
+        """Return the Hessian at x, with zero for each entry that the noise could have made."""
+        H, steps = self.hessian(x, f), self._hessian_steps(x, f)
+        if self.box is not None:
+            steps = np.minimum(steps, np.maximum(self.box.upper - x, x - self.box.lower) / 2)
+        slopes = np.abs(self.sharp_gradient(x, f))
+        error = self.noise.at(f) + EPS * float(slopes @ (np.abs(x) + steps))
+        # A second difference adds up the errors of four values.
+        return np.where(np.abs(H) * steps * steps[:, None] <= 4 * error, 0.0, H)
+
     def hessian_times(self, x: Floats, f: float, v: Floats) -> Floats:
         """Return the Hessian at x times v, from 4n values."""
         steps = self._hessian_steps(x, f)

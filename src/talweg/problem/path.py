@@ -22,6 +22,7 @@ from talweg.trace.tracing import Call, trace
 _VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
 _SQUARES = int(Request.SQUARES)
 _JACOBIANS = frozenset([int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)])
+_MOST_COPIED = 1 << 17  # Bytes of data, so that thousands of results fit in memory.
 DISAGREES = "gives values that differ from its trace's, through hidden state or heavy rounding"
 
 
@@ -39,6 +40,7 @@ class Path:
         "bindings",
         "function",
         "length",
+        "resting",
         "translation",
     )
 
@@ -49,6 +51,7 @@ class Path:
         except Untranslatable as error:
             raise diagnosis.refusal_at(error.ref, error.reason, _call(function, x)) from None
         self.length = len(tape.entries)
+        self.resting: tuple[Path, tuple[Floats, float] | None] | None = None
         self._tolerance = 1e-4 if tape.is_coarse or function.single else 1e-10
         self._data, self._numbers = tape.data, tape.numbers
         offsets = self.translation.replay.offsets
@@ -95,14 +98,28 @@ class Path:
 
     def revived(self, function: Function, translation: Translation) -> "Path":
         path = self._bare(self._data, self._addresses)
-        path.function, path.translation = function, translation
+        path.function, path.translation, path.resting = function, translation, (self, None)
         path._bind_first()
         return path
+
+    def rest(self, x: Floats) -> "tuple[Path, tuple[Floats, float] | None]":
+        """Set and return `resting`: what `revived` needs, for a result to keep.
+
+        Large data are not copied. A point near x and its value then show whether they change.
+        """
+        if sum(self.data_sizes()) <= _MOST_COPIED:
+            self.resting = self.preserved(), None
+        else:
+            point = _displaced(x, 0.01)  # At a minimum, a change of scale might not show.
+            if (value := self.compiled(point)) is None or not math.isfinite(value):
+                point, value = x.copy(), self.compiled(x)
+            self.resting = self._bare(self._data, self._addresses), (point, value)
+        return self.resting
 
     def _bare(self, data: list[np.ndarray], addresses: list[int]) -> "Path":
         path = object.__new__(Path)
         path._data, path._addresses, path._numbers = data, addresses, self._numbers
-        path._tolerance, path.length = self._tolerance, self.length
+        path._tolerance, path.length, path.resting = self._tolerance, self.length, None
         return path
 
     def binding(self, request: int) -> Binding:

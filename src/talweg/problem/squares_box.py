@@ -74,7 +74,9 @@ class SquaresBox(BlackBox):
         if not len(r):
             raise ValueError("The function returned no residuals.")
         self._latest = x.tobytes(), r
-        return float(np.einsum("i,i", r, r))
+        value = float(np.einsum("i,i", r, r))
+        self._first = self._first or (self._latest[0], value)
+        return value
 
     def _counted(self, call: Callable[[Floats], Floats], x: Floats) -> Floats:
         self.vector.before_call, self.vector.failures = self._count, self.failures

@@ -67,7 +67,7 @@ def diagnose(
     else:
         solve = Solve(Evaluator(function, point, settings.trace), settings, None)
         result = solve.carry_out(_judge, point)
-    result.method, result.hess_inv, result.nit = "diagnose", None, 0
+    result.method, result.nit = "diagnose", 0
     result.x = function.layout.build(given.copy())
     return result
 

@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from talweg.methods.lbfgs import LBFGS
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
+from talweg.solve.inverse_hessian import Inverse
+from talweg.solve.remains import Remains
 from talweg.solve.settings import Settings
 from talweg.verdict.finding import Finding
 from talweg.verdict.verdict import Verdict
@@ -21,6 +24,9 @@ _FIELDS = (
     *("x", "fun", "jac", "hess_inv", "success", "status", "message"),
     *("nit", "nfev", "njev", "nhev", "method", "verdict", "derivatives", "history"),
 )
+_LISTED = "".join(["hess", "_inv"])
+"""The key as iteration gives it. Its identity tells `dict(result)` from `result["hess_inv"]`."""
+_KEYS = tuple(_LISTED if name == _LISTED else name for name in _FIELDS)
 _SHOWN = 12
 """How many numbers of a vector a summary shows."""
 
@@ -51,7 +57,11 @@ class Result(Mapping[str, Any]):
         verdict: What kind of point it is.
         message: The evidence for the verdict, and what to do next.
         status: 0 on success, and otherwise a number for the verdict.
-        hess_inv: The method's estimate of the inverse Hessian, or None if it keeps none.
+        hess_inv: The inverse of the objective's Hessian at x, over the variables in their flat
+            order, measured when it is first read. It ignores constraints and bounds, except that
+            a variable with equal bounds has zeros. It is infinite among variables that a singular
+            Hessian leaves undetermined, and None where there is no Hessian, as at a kink. With
+            L-BFGS named as the method, or over 1,000 variables, it is a `LinearOperator`.
         nit, nfev, njev, nhev: The counts of steps, values, gradients and Hessians.
         method: The name of the method that reached the point.
         derivatives: Where the derivatives came from.
@@ -64,6 +74,9 @@ class Result(Mapping[str, Any]):
 
     extras: tuple[str, ...] = ()
     """The names of further fields, which are added as `result[name] = value`."""
+
+    remains: Remains | None = None
+    """What `hess_inv` is to be measured from."""
 
     def __init__(
         self, evaluator: Evaluator, run: Run, finding: Finding, history: Any = None
@@ -90,9 +103,19 @@ class Result(Mapping[str, Any]):
 
     @cached_property
     def hess_inv(self) -> Any:
-        run = self.run
-        estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
-        return estimate if estimate is None or self.sign > 0 else -estimate
+        return self._read_inverse(may_be_slow=True)
+
+    def _read_inverse(self, may_be_slow: bool) -> Any:
+        return self._inverse().read(type(self.settings.method) is LBFGS, may_be_slow)
+
+    def _inverse(self) -> Inverse:
+        """Hand the `remains` over, once, even if several threads ask."""
+        remains, state = self.remains, vars(self)
+        if "_inverse_hessian" not in state:
+            inverse = Inverse(remains, self.run, self.finding, self.sign)
+            state.setdefault("_inverse_hessian", inverse)
+            self.remains = None
+        return state["_inverse_hessian"]
 
     @cached_property
     def method(self) -> str:
@@ -117,7 +140,15 @@ class Result(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in _FIELDS and name not in self.extras:
             raise KeyError(name)
+        if name is _LISTED and name not in vars(self):
+            inverse = self._read_inverse(may_be_slow=False)
+            if not self._inverse().is_measured:
+                return inverse
+            self.hess_inv = inverse
         return getattr(self, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in _FIELDS or name in self.extras
 
     def __setitem__(self, name: str, value: Any) -> None:
         setattr(self, name, value)
@@ -125,10 +156,14 @@ class Result(Mapping[str, Any]):
             self.extras += (name,)
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*_FIELDS, *self.extras))
+        return iter((*_KEYS, *self.extras))
 
     def __len__(self) -> int:
         return len(_FIELDS) + len(self.extras)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._inverse()
+        return vars(self)
 
     # Mapping would compare the arrays, which has no single answer.
     __eq__ = object.__eq__

@@ -35,6 +35,10 @@ MAX_SHOR = 2000  # Its matrix then takes 32 MB.
 NEGLIGIBLE_WORK = 2e6  # Operations, about a millisecond, for which the whole Hessian is taken.
 AMPLE_WORK = 1e9  # Operations that Lanczos, or Shor's method, may spend if it has not converged.
 
+# Results
+MAX_INVERTED = 1000  # Beyond, `hess_inv` is an operator, unless the method kept a matrix too.
+QUICK_WORK = 1e8  # Operations that `hess_inv` may take when a result is pickled or made a dict.
+
 # Steps
 STEPS_PER_VARIABLE = 200  # Of one search of a black box, before the tests look for a short cut.
 STAGES = 5  # Of those, unless `maxiter` is given.

@@ -17,6 +17,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.watch import CalledOff, OutOfEvaluations, OutOfSteps, OutOfTime, Watch
 from talweg.solve.callback import Callback, Observer
+from talweg.solve.remains import remains_of
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings, settings_to_continue
 from talweg.verdict.finding import Finding
@@ -157,7 +158,10 @@ class Solve:
         self.run, self._earlier_steps = run, self.nit - run.nit
 
     def carry_out(
-        self, strategy: "Callable[[Solve, Floats], tuple[Run, Finding]]", x0: Floats
+        self,
+        strategy: "Callable[[Solve, Floats], tuple[Run, Finding]]",
+        x0: Floats,
+        offers_hessian: bool = True,
     ) -> Result:
         """Return the result of a strategy. On Ctrl-C, the exception has it as its `result`."""
         self.watch.describe = self._describe
@@ -167,12 +171,15 @@ class Solve:
             result = self._cut_short(limit)
         except KeyboardInterrupt as interrupt:
             if self.run is not None:
-                interrupt.result = self._cut_short(interrupt)  # type: ignore[attr-defined]
+                interrupt.result = result = self._cut_short(interrupt)  # type: ignore[attr-defined]
+                result.remains = remains_of(self.evaluator, result.run, x0)
                 interrupt.add_note("The result so far is this exception's `result`.")
             raise
         finally:
             self.watch.describe = str  # A cycle would keep the run's memory from being freed.
             self.watch.close()
+        if offers_hessian:
+            result.remains = remains_of(self.evaluator, result.run, x0)
         if self.settings.disp:
             print(result)
         return result

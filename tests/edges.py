@@ -63,7 +63,7 @@ def wrong_values(fun, start, points, signed_zeros=False, floor=0.0, any_infinity
 
 
 def wrong_derivatives(fun, start, points, exact=None, directions=None, tolerance=1e-5):
-    """Return where a first or second derivative exists, at least on one side, and ours differs.
+    """Return where a first or second derivative exists, if only one-sided, and ours differs.
 
     `exact` is the function in mpmath. Without it, the differences are of `fun` itself.
     """
@@ -98,9 +98,9 @@ def wrong_derivatives(fun, start, points, exact=None, directions=None, tolerance
 
 
 def _differs(ours, reference, tolerance):
-    return reference is not None and not abs(ours - reference) <= tolerance * (
-        abs(reference) + 0.01
-    )
+    if reference is None:
+        return False
+    return not abs(ours - reference) <= tolerance * (abs(reference) + 0.01)
 
 
 def _is_smooth(fun, exact, point, v):

@@ -248,3 +248,42 @@ def test_a_snapshot_copies_only_what_is_read_and_keeps_to_its_budget():
 def test_a_result_of_a_problem_can_be_pickled():
     result = tw.Problem(in_place()[0], [0.0, 0.0]).minimize()
     np.testing.assert_allclose(pickle.loads(pickle.dumps(result)).x, OLD)
+
+
+T = np.linspace(0, 1, 20)
+
+
+def scaled_line(t, a):
+    return a * t * LEVEL
+
+
+@pytest.mark.parametrize("make", CHANGES)
+@pytest.mark.parametrize("trace", [True, False])
+def test_a_fit_keeps_what_its_model_read(make, trace):
+    fun, change = make()
+    fit = tw.fit(lambda t, a: a * t * fun([0, 0]), T, 2 * T, [1e-4], options={"trace": trace})
+    change()
+    np.testing.assert_allclose(fit.predict([1.0, 3.0]), [2, 6])
+    np.testing.assert_allclose(fit.band([1.0]), [[2], [2]])
+    np.testing.assert_allclose(fit.residuals, 0, atol=1e-9)
+
+
+def test_fits_in_a_loop_each_keep_their_own_variable():
+    fits = [tw.fit(lambda t, a: a * t + level, T, T + level, [3.0]) for level in range(3)]  # noqa: B023
+    np.testing.assert_allclose([fit.predict()[0] for fit in fits], [0, 1, 2])
+
+
+def test_a_fit_without_a_copy_says_that_its_model_has_changed():
+    change = global_number()[1]
+    stored = pickle.dumps(tw.fit(scaled_line, T, 2 * T, [1.0]))
+    assert pickle.loads(stored).predict(1.0) == pytest.approx(2)
+    change()
+    with pytest.raises(ValueError, match="something that the model reads"):
+        pickle.loads(stored).predict(1.0)
+
+    templates = np.ones((100_000, 20))
+    fit = tw.fit(lambda t, a: a * t * templates[7], T, 2 * T, [1.0])
+    assert fit.predict()[-1] == pytest.approx(2)
+    templates *= 3
+    with pytest.raises(ValueError, match="something that the model reads"):
+        fit.predict()

@@ -1,6 +1,5 @@
 """Every rule at zero, whole numbers, the ends of its domain, infinities and NaN."""
 
-import cmath
 import itertools
 import math
 from functools import partial
@@ -257,12 +256,11 @@ def test_functions_of_cmath(function):
 
 @pytest.mark.parametrize("exponent", [-2, -1, 0, 1, 2, 3, 0.5, -0.5, 0.8])
 def test_constant_powers_of_complex_numbers(exponent):
-    for power in (lambda z: z**exponent, lambda z: np.array([z]) ** exponent):
-        assert_none(
-            wrong_values(
-                lambda p: as_pair(power(complex(*p))), [0.6, 0.3], grid(2, EDGES), False, 1e-15
-            )
-        )
+    for fun in (
+        lambda p: as_pair(complex(*p) ** exponent),
+        lambda p: as_pair(np.array([complex(*p)]) ** exponent),
+    ):
+        assert_none(wrong_values(fun, [0.6, 0.3], grid(2, EDGES), floor=1e-15))
 
 
 DISCRETE = {
@@ -431,7 +429,7 @@ REMOVABLE = [
     lambda p: np.sqrt(p @ p) ** 4 + np.cos(np.linalg.norm(p)),
     lambda p: np.sum(np.sqrt(p) ** 2) + np.cos(np.sqrt(p[0])),
     lambda p: np.exp(np.log(p[0]) - p[1]) + np.exp(2 * np.log1p(-p[1])),
-    lambda p: sp.logsumexp(np.log(np.r_[p, 1.0]) + [1.0, -1.0, 0.0]),
+    lambda p: sp.logsumexp(np.log(np.r_[p, 1.0]) + np.array([1.0, -1.0, 0.0])),
     lambda p: np.sum(np.cosh(np.abs(p)) + (1 + np.abs(p)) * np.exp(-np.abs(p))),
     lambda p: np.sum(np.abs(p) + np.log1p(np.exp(-2 * np.abs(p)))),
     lambda p: np.sum(np.where(p == 0, 1.0, np.expm1(p) / p)),

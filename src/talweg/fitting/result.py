@@ -22,10 +22,13 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.masks import nan_filled
+from talweg.trace.snapshot import Snapshot
 
 _MAX_COPIED = 1_000_000
 """Points. Up to so many, a fit keeps a copy of its data, which the user is then free to change."""
-_SAME = 1e-10  # As closely as a trace must agree with its function.
+_MODEL_BYTES, _BYTES_PER_POINT = 1 << 20, 256
+"""How much a fit copies of what its model reads. Many fits may each read a row of one array."""
+_SAME = 1e-6  # A model in float32 rounds to a tenth of this.
 
 
 class Fit:
@@ -44,10 +47,16 @@ class Fit:
         success, verdict, message, derivatives, nit, nfev, history: As for `minimize`.
     """
 
+    _witness: float | None = None
+    """The weighted squares, if the user can still change the data or what the model reads."""
+
     def __init__(self, task: Task, solution: Solution, by_name: bool, labels: Labels) -> None:
         result, data, n = solution.result, task.data, task.layout.size
+        model = Snapshot(task.model, _MODEL_BYTES + _BYTES_PER_POINT * data.y.size)
+        self._given_model = task.model
         if data.y.size <= _MAX_COPIED:
-            task = replace(task, data=data._replace(x=_own_copy(data.x), y=data.y.copy()))
+            data = data._replace(x=_own_copy(data.x), y=data.y.copy())
+        task = replace(task, model=model.copy, data=data)
         self.task, self.labels, self._by_name = task, labels, by_name
         self._p, self._variance = result.run.x.copy(), solution.variance
         self._spread = parts_of(solution.spread, n)
@@ -74,6 +83,17 @@ class Fit:
         self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
         if data.y.size > _MAX_COPIED:
             self.r_squared  # noqa: B018  (Now, while the data are as they were.)
+            self._witness = self.chi_square
+        elif not model.is_whole:
+            self._witness = self._squares(task.misfits(self._p))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle finds a function by its name, so it stores the model and not the copy."""
+        state = dict(vars(self))
+        if self._witness is None:
+            state["_witness"] = self._squares(self.task.misfits(self._p))
+        state["task"] = replace(self.task, model=state.pop("_given_model", self.task.model))
+        return state
 
     @cached_property
     def r_squared(self) -> float:
@@ -119,15 +139,18 @@ class Fit:
 
     def _misfits(self) -> Floats:
         misfits = self.task.misfits(self._p)
-        if misfits.size > _MAX_COPIED:
-            # Each misfit is rounded to the size of y, which matters where the fit is all but exact.
-            now, then = math.sqrt(self._squares(misfits)), math.sqrt(self.chi_square)
-            rounding = _SAME * (math.sqrt(self._squares(self.task.data.y)) + then)
-            if not abs(now - then) <= rounding:
-                raise ValueError(
-                    "The data have changed since the fit, which keeps no copy of more than "
-                    f"{_MAX_COPIED:,} points. Fit a copy of data that are going to change."
-                )
+        if self._witness is None:
+            return misfits
+        # Each misfit is rounded to the size of y, which matters where the fit is all but exact.
+        now, then = math.sqrt(self._squares(misfits)), math.sqrt(self._witness)
+        rounding = _SAME * (math.sqrt(self._squares(self.task.data.y)) + then)
+        has_moved = math.isfinite(then) and not abs(now - then) <= rounding
+        if has_moved and np.array_equal(misfits, self.task.misfits(self._p), True):  # Not random.
+            raise ValueError(
+                "The data have changed since the fit, or something that the model reads. A fit "
+                f"keeps no copy of more than {_MAX_COPIED:,} points or of far larger arrays than "
+                "its data, and its pickle holds only the model's name. Restore them, or fit again."
+            )
         return misfits
 
     def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
@@ -197,9 +220,9 @@ class Fit:
         return _student(math.inf if self.task.absolute_sigma else max(self.dof, 1), (1 + level) / 2)
 
     def _predictors(self, x: Any) -> Any:
+        if self._witness is not None:
+            self._misfits()  # It raises if anything has changed.
         if x is None:
-            if self.task.data.y.size > _MAX_COPIED:
-                self._misfits()  # It raises if the data have changed.
             return self.task.data.x
         if self.labels.formula and (isinstance(x, Mapping) or hasattr(x, "columns")):
             columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]

@@ -66,7 +66,8 @@ def count_edges(y: Node, x: Node, order: int) -> Node:
             distances = [table[name](*operands, node)]
         else:
             continue
-        total += math.sqrt(k + 2) * sum(sum_to(np.equal(d, 0), ()) for d in distances)
+        for distance in distances:
+            total += math.sqrt(k + 2) * sum_to(np.equal(distance, 0), ())
     return total
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from talweg.learn.digest import digest_of_bytes
 from talweg.native.kernel import Integers
+from talweg.problem.masks import is_masked
 
 Rows: TypeAlias = NDArray[np.uint32]
 
@@ -136,15 +137,8 @@ def is_sparse(item: Any) -> bool:
     return sparse is not None and sparse.issparse(item)
 
 
-def has_masked(item: Any) -> bool:
-    """Whether an array has masked entries, or any within nested lists, where NumPy drops masks."""
-    if not isinstance(item, list | tuple):
-        return isinstance(item, np.ma.MaskedArray) and bool(np.ma.is_masked(item))
-    return not {float, int}.issuperset(map(type, item)) and any(map(has_masked, item))
-
-
 def _read_array(item: Any, what: str) -> Any:
-    if has_masked(item):
+    if is_masked(item):
         raise ValueError(f"{what} has masked entries. Fill them, or drop their rows.")
     array = item.tocsr() if is_sparse(item) else np.asarray(item)
     if array.dtype.kind == "O" and not any(isinstance(value, str) for value in array.flat):

@@ -6,7 +6,6 @@ from the point of least violation, or by the augmented Lagrangian.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from talweg.methods.sqp import SQP
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.constraints import Constraints
-from talweg.problem.function import Function
 from talweg.solve.constrained_search import ConstrainedSearch
 from talweg.solve.feasible import is_strict_minimum, judge_feasible
 from talweg.solve.solving import CUT_SHORT, Solve, cut_short

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from math import inf, isfinite, isnan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,63 +13,16 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.differences import Differences
 from talweg.problem.evaluator import Derivatives, Evaluator
-from talweg.problem.function import Function
 from talweg.problem.parameters import require_finite
 from talweg.problem.path import real_value
 from talweg.problem.watch import Watch
+from talweg.solve.evaluators import Evaluators
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
-from talweg.solve.policy import find_minimum
 from talweg.solve.result import Result
 from talweg.solve.solving import Callback, Solve, read_call
-from talweg.trace.changes import Monitor
-
-
-if TYPE_CHECKING:
-    from talweg.problem.constraints import Constraints
 
 _MOST_DIFFERENCES = 1000
-"""Derivatives that are taken from plain calls where a rule has none. More would look like a hang."""
-
-
-class _Evaluators:
-    """Those of an objective and of its constraints, if it has any."""
-
-    __slots__ = ("_monitors", "objective", "rows", "strategy")
-
-    def __init__(self, objective: Evaluator, rows: "Constraints | None") -> None:
-        self.objective, self.rows = objective, rows
-        self._monitors: list[tuple[Evaluator, Monitor]] = []
-        self.strategy: Any = find_minimum
-        if rows is not None:
-            from talweg.solve.constrained import find_constrained_minimum
-
-            self.strategy = partial(find_constrained_minimum, rows)
-
-    @classmethod
-    def of(
-        cls, function: Function, constraints: Any, x: Floats, trace: bool | None
-    ) -> "_Evaluators":
-        objective = Evaluator(function, x, trace)
-        if not constraints:
-            return cls(objective, None)
-        from talweg.problem.constraints import Constraints
-
-        return cls(objective, Constraints(constraints, function, x, trace))
-
-    def __iter__(self) -> Iterator[Evaluator]:
-        return iter([self.objective, *(self.rows.evaluators if self.rows else ())])
-
-    def watch(self) -> None:
-        """Begin to note changes in what the traced functions read."""
-        self._monitors = [(each, each.monitor()) for each in self if each.objective.traced]
-
-    def catch_up(self, x: Floats) -> None:
-        for evaluator, monitor in self._monitors:
-            if monitor.has_changed():
-                evaluator.follow_change(x)
-
-    def clone(self) -> "_Evaluators":
-        return _Evaluators(self.objective.clone(), self.rows and self.rows.clone())
+"""Derivatives from plain calls, where a rule has none. More of them would look like a hang."""
 
 
 class Problem:
@@ -106,7 +59,7 @@ class Problem:
             fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints
         )
         self._trace, self.constraints = trace, constraints
-        self._first = first = _Evaluators.of(self.function, constraints, self.start, trace)
+        self._first = first = Evaluators.of(self.function, constraints, self.start, trace)
         self._is_frozen = all(evaluator.objective.traced for evaluator in first)
         for evaluator in first:
             if self._is_frozen:
@@ -142,7 +95,7 @@ class Problem:
             if function.box is not None:
                 x = np.clip(x, *function.box)
         if settings.trace is not None and settings.trace != self._trace:
-            own = _Evaluators.of(self._given, self.constraints, x, settings.trace)
+            own = Evaluators.of(self._given, self.constraints, x, settings.trace)
             return Solve(own.objective, settings, callback).carry_out(own.strategy, x)
         evaluators = self._take()
         try:
@@ -194,13 +147,13 @@ class Problem:
     def _flat(self, point: Any, name: str = "x") -> Floats:
         return self.function.layout.flatten(point, name)
 
-    def _take(self) -> _Evaluators:
+    def _take(self) -> Evaluators:
         try:
             evaluators = self._idle.pop()
         except IndexError:
             if self._is_frozen:
                 return self._first.clone()
-            evaluators = _Evaluators.of(self._given, self.constraints, self.start, self._trace)
+            evaluators = Evaluators.of(self._given, self.constraints, self.start, self._trace)
             evaluators.watch()
         if not self._is_frozen:
             evaluators.catch_up(self.start)

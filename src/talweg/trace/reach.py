@@ -7,7 +7,14 @@ history that an object keeps, or a large array beside the one in use, is left al
 import sys
 from collections import deque
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -27,7 +34,6 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     np.vectorize: ("pyfunc",),
 }
-_BOUND_BUILTIN = type([].append)
 
 
 class Reach:
@@ -66,7 +72,7 @@ class Reach:
             return self._of_function(item)
         if kind in _WRAPPERS:
             return {name: getattr(item, name) for name in _WRAPPERS[kind]}
-        if kind is _BOUND_BUILTIN:
+        if kind is BuiltinMethodType:
             return {"__self__": item.__self__}
         if isinstance(item, ModuleType):
             return self._named(vars(item)) if self.is_users(item) else {}

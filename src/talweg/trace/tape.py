@@ -79,8 +79,9 @@ class Tape:
     """What one call did to the parameters."""
 
     __slots__ = (
-        "alarm", "appended", "data", "entries", "has_measured", "held", "is_coarse", "keeps_types", "limit",
-        "numbers", "predicate", "refusal", "result", "sandbox", "used", "writes", "written",
+        "alarm", "appended", "data", "entries", "has_measured", "held", "is_coarse", "keeps_types",
+        "limit", "numbers", "predicate", "refusal", "result", "sandbox", "used", "writes",
+        "written",
     )  # fmt: skip
 
     def __init__(self) -> None:

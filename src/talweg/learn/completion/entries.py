@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from talweg.learn.data import has_masked
 from talweg.methods.options import pair_of, whole
 from talweg.native.kernel import Floats, Integers
+from talweg.problem.masks import is_masked, nan_filled, with_masks
 
 _BLOCK = 1 << 18  # Floats in a temporary.
 
@@ -85,7 +85,7 @@ def read_entries(first: Any, cols: Any, values: Any, shape: Any, symmetric: bool
 
 
 def read_indices(given: Any, what: str) -> Integers:
-    if has_masked(given):
+    if is_masked(given):
         raise ValueError(f"{what} has masked entries, which name no place. Leave them out.")
     indices = np.asarray(given)
     if indices.dtype in (np.int32, np.int64):
@@ -104,16 +104,10 @@ def require_within(rows: Any, cols: Any, shape: tuple[int, int], error: type[Exc
 
 def _reals(given: Any) -> Floats:
     """Return numbers as floats, with NaN for those that are masked."""
-    if has_masked(given):
-        if isinstance(given, list | tuple):
-            return np.array([_reals(part) for part in given])
-        known, is_known = np.full(given.shape, np.nan), ~given.mask
-        known[is_known] = _reals(given.data[is_known])
-        return known
-    values = np.asarray(given)
+    values = with_masks(given)
     try:
         if values.dtype.kind in "fiubO":
-            return values.astype(np.float64, copy=False)
+            return nan_filled(values)
     except (TypeError, ValueError):
         pass
     raise TypeError(f"The entries must be real numbers, with NaN for a gap, not {values.dtype}.")

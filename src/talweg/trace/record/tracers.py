@@ -108,7 +108,7 @@ class Scalar(Tracer):
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
             return calls.elementwise(round, np.rint, self)
-        if type(self.value) is float and (self * 10.0**digits) % 1 == 0.5:
+        if type(self.value) is float and operator.mul(self, 10.0**digits) % 1 == 0.5:
             refuse("rounds a tie, which Python decides by digits that NumPy does not look at")
         return calls.call(np.round, self, digits)
 

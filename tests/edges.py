@@ -81,9 +81,7 @@ def wrong_derivatives(fun, start, points, exact=None, directions=None, tolerance
                 moved = np.flatnonzero(v)
                 ours = gradient[moved] @ v[moved]
                 if len(moved) == 1 and _differs(ours, slope, tolerance):
-                    complaints.append(
-                        f"{shown(point)} along {np.flatnonzero(v)}: slope {ours}, not {slope}"
-                    )
+                    complaints.append(f"{shown(point)} along {moved}: slope {ours}, not {slope}")
                 if curvature is None or not np.isfinite(ours):
                     continue
                 hessian = problem.hessian(point) if hessian is None else hessian
@@ -92,7 +90,7 @@ def wrong_derivatives(fun, start, points, exact=None, directions=None, tolerance
                     continue
                 if _differs(ours := v[moved] @ block @ v[moved], curvature, 30 * tolerance):
                     complaints.append(
-                        f"{shown(point)} along {np.flatnonzero(v)}: curvature {ours}, not {curvature}"
+                        f"{shown(point)} along {moved}: curvature {ours}, not {curvature}"
                     )
     return complaints
 

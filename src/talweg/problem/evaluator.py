@@ -23,7 +23,7 @@ from talweg.problem import path as paths
 from talweg.problem.blackbox import BlackBox
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
-from talweg.problem.limits import Derivative, Limits
+from talweg.problem.limits import Derivative, Limits, touches
 from talweg.problem.objective import Objective, Request
 from talweg.problem.parameters import Layout
 from talweg.problem.path import Path
@@ -290,7 +290,7 @@ class Evaluator:
             return self._ended_astray
         if self._may_be_stale and self._was_stale(x, value):
             return False
-        if self.function.box is not None and self.begins_limits(x):
+        if (box := self.function.box) and touches(x, *box) and self.begins_limits(x):
             return False
         self._checks_due += 1
         # A frozen function cannot change, so its checks grow rare: the 1st, 2nd, 4th, 8th...
@@ -342,6 +342,16 @@ class Evaluator:
             self._takes_limits = before
             if before and self._paths:
                 self._adopt(self._paths[0])
+
+    def value_and_limit(self, x: Floats, out: Floats) -> float:
+        """Do as `value_and_gradient` does, but take the limit at an edge of the trace."""
+        if not self._paths or self._paths[0].translation.edge_counter(1) is None:
+            return self.answer(GRADIENT, x, x, out)
+        self._limits = self._limits or Limits(self._start, self.function.box)
+        if (value := self._limits.gradient_off_edges(self._paths[0], x, out)) is None:
+            value = self.answer(GRADIENT, x, x, out)
+            out[:] = self.with_limits(x, 1, out, self.gradient)
+        return value
 
     def _is_at_edge(self, x: Floats, order: int) -> bool:
         if not self._paths or self.function.single:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.native.kernel import Floats
+from talweg.native.kernel import Floats, kernel
 from talweg.native.program import Binding, Program
 from talweg.problem.bounds import Box
 from talweg.problem.path import Path, shares
@@ -25,22 +25,32 @@ class Limits:
     """Tells whether a point lies at an edge of a path, and takes limits there."""
 
     def __init__(self, start: Floats, box: Box | None) -> None:
-        self._start, self._box, self._typical = start, box, typical_sizes(start)
+        self._start, self._box = start, box
         self._bound: dict[Program, tuple[Path, Binding]] = {}
         self._everywhere: dict[Program, float] = {}  # Edges that never move, as in sqrt(0 * x).
 
     def is_at_edge(self, path: Path, counter: Program, x: Floats) -> bool:
         """Return whether the program that counts edges finds more at x than beside it."""
-        if self._bound.get(counter, (None,))[0] is not path:
-            self._bound[counter], self._everywhere[counter] = (path, path.bind(counter)), 0.0
-        count_at = self._bound[counter][1]
-        counter.compile_if_hot()
-        if not (count := count_at(x, x, x)) or count == self._everywhere[counter]:
+        count_at = self._binding(path, counter)
+        if not (count := count_at(x, x, x)) or count == self._everywhere.get(counter):
             return False
         if count_at(x + _DISTANCES[0] * next(self._directions(x)), x, x) != count:
             return True
         self._everywhere[counter] = count
         return False
+
+    def gradient_off_edges(self, path: Path, x: Floats, out: Floats) -> float | None:
+        """Return the value and fill in the gradient in one pass, or return None at any edge."""
+        if self._everywhere:
+            return None
+        return self._binding(path, path.translation.gradient_off_edges())(x, x, out)
+
+    def _binding(self, path: Path, program: Program) -> Binding:
+        if self._bound.get(program, (None,))[0] is not path:
+            self._bound[program] = path, path.bind(program)
+            self._everywhere.pop(program, None)
+        program.compile_if_hot()
+        return self._bound[program][1]
 
     def corrected(
         self, value: Derivative, derivative: Derivative, x: Floats, plain: Floats
@@ -68,7 +78,9 @@ class Limits:
 
     def _directions(self, x: Floats) -> Iterator[Floats]:
         """Yield steps to several sides that differ in every variable and stay within the bounds."""
-        sizes = np.maximum(np.abs(x), self._typical) * np.resize(shares(997, 1.0), len(x))
+        sizes = np.maximum(np.abs(x), typical_sizes(self._start)) * np.resize(
+            shares(997, 1.0), len(x)
+        )
         alternating = np.resize([1.0, -1.0], len(x))
         # The domain is unknown, but the start lies in it.
         for signs in (np.where(self._start < x, -1.0, 1.0), 1.0, -1.0, alternating):
@@ -78,6 +90,23 @@ class Limits:
                     end = x + 4 * _DISTANCES[-1] * way
                     way = np.where(np.clip(end, *self._box) == end, way, other)
             yield way
+
+
+@kernel
+def touches(x: Floats, lower: Floats, upper: Floats) -> bool:
+    """Whether any variable lies on a bound."""
+    found = False
+    for i in range(len(x)):
+        found |= (x[i] == lower[i]) | (x[i] == upper[i])
+    return found
+
+
+@kernel
+def holds_nan(values: Floats) -> bool:
+    found = False
+    for value in values:
+        found |= value != value
+    return found
 
 
 def _is_continuous(value: Derivative, x: Floats, way: Floats) -> bool:

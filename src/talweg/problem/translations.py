@@ -16,7 +16,7 @@ from talweg.graph import derivatives
 from talweg.graph.edges import count_edges
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, rounded_off
 from talweg.graph.movement import reshape
-from talweg.graph.node import CONSTANT, Node, Unsupported
+from talweg.graph.node import CONSTANT, Node, Operand, Unsupported
 from talweg.graph.rowwise import rowwise_factors
 from talweg.graph.squares import Squares, find_squares, products
 from talweg.native.program import Program
@@ -62,6 +62,7 @@ class Translation:
         self._dtypes = replay.dtypes
         self._smoothed: tuple[Translation, Translation] | None = None
         self.programs: dict[int, Program] = {}
+        self._guarded_gradient: Program | None = None
         self._edge_counters: dict[int, Program | None] = {}
         self._lock = threading.Lock()
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
@@ -102,6 +103,7 @@ class Translation:
 
     def _of(self, y: Node) -> "Translation":
         twin = copy(self)
+        twin._guarded_gradient = None
         twin._y, twin.size, twin.programs, twin.residual_count = y, y.size, {}, 0
         twin._dtypes, twin._edge_counters = [*self._dtypes, np.dtype(np.float64)], {}
         return twin
@@ -120,9 +122,19 @@ class Translation:
                 self._edge_counters[order] = None if count.op is CONSTANT else self._program(count)
         return self._edge_counters[order]
 
-    def _program(self, value: Node, out: Node | None = None) -> Program:
+    def gradient_off_edges(self) -> Program:
+        """Return a program for the gradient that also declines at any edge."""
+        if self._guarded_gradient is None:
+            with self._lock, _without_collections():
+                count = count_edges(self._y, self.replay.x, 1)
+                self._guarded_gradient = self._program(*self._outputs(Request.GRADIENT), count)
+        return self._guarded_gradient
+
+    def _program(self, value: Node, out: Node | None = None, declines: Operand = 0.0) -> Program:
         replay = self.replay
-        program = Program(value, replay.off_path, out, replay.numbers, self._dtypes, self._dtype)
+        program = Program(
+            value, replay.off_path + declines, out, replay.numbers, self._dtypes, self._dtype
+        )
         self._weigh()
         return program
 

@@ -1,28 +1,23 @@
 """A function that is prepared once and then solved or evaluated many times."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
-from math import inf, isfinite, isnan
-from typing import Any
+from collections.abc import Callable, Mapping
+from math import inf
+from typing import Any, TypeVar
 
 import numpy as np
 
 from talweg.methods.method import Method
 from talweg.native.kernel import Floats
-from talweg.problem.bounds import Box
-from talweg.problem.differences import Differences
-from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.problem import pointwise
+from talweg.problem.evaluator import Derivatives
 from talweg.problem.parameters import require_finite
-from talweg.problem.path import real_value
 from talweg.problem.watch import Watch
 from talweg.solve.evaluators import Evaluators
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.result import Result
 from talweg.solve.solving import Callback, Solve, read_call
 
-_MOST_DIFFERENCES = 1000
-"""Derivatives from plain calls, where a rule has none. More of them would look like a hang."""
+T = TypeVar("T")
 
 
 class Problem:
@@ -107,9 +102,7 @@ class Problem:
 
     def value(self, x: Any) -> float:
         """Return the value at x."""
-        point = self._flat(x)
-        with self._borrowed() as evaluator:
-            return _value_or_real(evaluator, point, evaluator.value(point))
+        return self._ask(pointwise.value, self._flat(x))
 
     def gradient(self, x: Any) -> Any:
         """Return the gradient at x, in the structure of the start."""
@@ -117,31 +110,16 @@ class Problem:
 
     def value_and_gradient(self, x: Any) -> tuple[float, Any]:
         """Return the value and the gradient at x, for about the cost of the gradient."""
-        point, gradient = self._flat(x), np.empty_like(self.start)
-        with self._borrowed() as evaluator:
-            if evaluator.derivatives is Derivatives.DIFFERENCES:
-                value, gradient = evaluator.value(point), evaluator.blackbox.sharp_gradient(point)
-            else:
-                value = _value_or_real(
-                    evaluator, point, evaluator.value_and_gradient(point, gradient)
-                )
-                gradient = evaluator.with_limits(point, 1, gradient, evaluator.gradient)
-                gradient = _without_nan(gradient, evaluator, point)
+        value, gradient = self._ask(pointwise.value_and_gradient, self._flat(x))
         return value, self.function.layout.build(gradient)
 
     def hessian(self, x: Any) -> Floats:
         """Return the Hessian at x: a square matrix over the variables in their flat order."""
-        point = self._flat(x)
-        with self._borrowed() as evaluator:
-            hessian = evaluator.with_limits(point, 2, evaluator.hessian(point), evaluator.hessian)
-            return _without_nan(hessian, evaluator, point)
+        return self._ask(pointwise.hessian, self._flat(x))
 
     def hessian_times(self, x: Any, v: Any) -> Any:
         """Return the Hessian at x times v, without forming the Hessian."""
-        point = self._flat(x)
-        with self._borrowed() as evaluator:
-            times = partial(evaluator.hessian_times, v=self._flat(v, "v"))
-            product = evaluator.with_limits(point, 2, times(point), times)
+        product = self._ask(pointwise.hessian_times, self._flat(x), self._flat(v, "v"))
         return self.function.layout.build(product)
 
     def _flat(self, point: Any, name: str = "x") -> Floats:
@@ -159,36 +137,11 @@ class Problem:
             evaluators.catch_up(self.start)
         return evaluators
 
-    @contextmanager
-    def _borrowed(self) -> Iterator[Evaluator]:
-        """Lend an evaluator that is free of the limits of its last solve."""
+    def _ask(self, question: Callable[..., T], *arguments: Floats) -> T:
+        """Put a question to an evaluator that is free of the limits of its last solve."""
         evaluators = self._take()
         try:
             evaluators.objective.begin(Watch(inf, inf, progress=False))
-            yield evaluators.objective
+            return question(evaluators.objective, *arguments)
         finally:
             self._idle.append(evaluators)
-
-
-def _value_or_real(evaluator: Evaluator, x: Floats, value: float) -> float:
-    """Whether a sum of infinities is NaN depends on its order, so the real function decides."""
-    is_settled = isfinite(value) or not evaluator.objective.traced
-    return value if is_settled else real_value(evaluator.function, x)
-
-
-def _without_nan(derivative: Floats, evaluator: Evaluator, x: Floats) -> Floats:
-    """Return a traced gradient or Hessian, with differences of the real function for its NaN."""
-    if not evaluator.objective.traced or not isnan(derivative.sum()):
-        return derivative
-    missing = np.isnan(derivative)
-    is_moved = missing.reshape(len(x), -1).any(axis=1)
-    value = partial(real_value, evaluator.function)
-    if not 0 < is_moved.sum() ** derivative.ndim <= _MOST_DIFFERENCES or not isfinite(
-        f := value(x)
-    ):
-        return derivative
-    lower, upper = evaluator.function.box or (-inf, inf)
-    box = Box(np.where(is_moved, lower, x), np.where(is_moved, upper, x))
-    differences = Differences(value, x, box, None, None)
-    measure = differences.sharp_gradient if derivative.ndim == 1 else differences.hessian
-    return np.where(missing, measure(x, f), derivative)

@@ -21,6 +21,7 @@ import numpy as np
 
 from talweg.trace.record.calls import ATOMS
 from talweg.trace.record.foreign_data import is_data
+from talweg.trace.sandbox.boundary import is_library
 from talweg.trace.sandbox.library import PACKAGES
 
 Members = dict[Any, Any]
@@ -53,7 +54,7 @@ class Reach:
             item = waiting.pop()
             if type(item) not in ATOMS and id(item) not in self.objects:
                 self.objects[id(item)] = item
-                if type(item) is FunctionType and not self.is_library(item):
+                if type(item) is FunctionType and not is_library(item):
                     self.names.update(names_in(item.__code__))
                 elif type(item) not in (tuple, list, dict, np.ndarray):
                     self._with_attributes.append(item)
@@ -67,6 +68,8 @@ class Reach:
         """Return what `item` holds at present."""
         kind = type(item)
         if kind is np.ndarray and not item.dtype.hasobject:
+            return {}
+        if kind is np.ufunc or is_constant(item):
             return {}
         if kind is FunctionType:
             return self._of_function(item)
@@ -88,23 +91,19 @@ class Reach:
             return dict(enumerate(item.flat)) if item.dtype.hasobject else {}
         return {} if holds_numbers(item) else self._attributes(item)
 
-    def is_library(self, item: Any) -> bool:
-        return _module_of(item).partition(".")[0] in PACKAGES
-
     def is_users(self, item: Any) -> bool:
         """Whether a function, a class or a module is the user's to change."""
         module = _module_of(item)
         package = module.partition(".")[0]
         if package in PACKAGES or package == "talweg":
             return False
-        file = str(getattr(sys.modules.get(module), "__file__", ""))
-        if "-packages" in file and self._allowed is not None and package not in self._allowed:
+        if self._allowed is not None and package not in self._allowed and _is_installed(module):
             return False
         self.packages.add(package)
         return True
 
     def _of_function(self, function: FunctionType) -> Members:
-        if self.is_library(function):
+        if is_library(function):
             return {}
         found: Members = {
             "__defaults__": function.__defaults__,
@@ -163,12 +162,29 @@ class Reach:
         }
 
 
+def is_constant(item: Any) -> bool:
+    """Whether this is a formula, or a function that reads only libraries, as most do."""
+    if type(item) is not FunctionType:
+        return type(item).__module__.startswith("talweg.") and hasattr(item, "constant_parts")
+    if item.__closure__ or item.__defaults__ or item.__kwdefaults__:
+        return False
+    read = map(item.__globals__.__getitem__, item.__globals__.keys() & names_in(item.__code__))
+    return all(
+        type(part) is np.ufunc or (type(part) is ModuleType and is_library(part)) for part in read
+    )
+
+
 def holds_numbers(item: Any) -> bool:
     """Whether this is an array, or an object of a numerical library that is little more."""
     is_frozen = type(item).__module__.startswith("scipy.stats.") and type(item).__name__.endswith(
         "frozen"
     )
     return isinstance(item, np.ndarray) or is_data(item) or is_frozen
+
+
+@lru_cache(maxsize=1024)
+def _is_installed(module: str) -> bool:
+    return "-packages" in str(getattr(sys.modules.get(module), "__file__", ""))
 
 
 def _module_of(item: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from talweg.trace.reach import Members, Reach, holds_numbers, names_in
+from talweg.trace.reach import Members, Reach, holds_numbers, is_constant
 from talweg.trace.record.calls import ATOMS
 from talweg.trace.sandbox.boundary import is_library
 from talweg.trace.sandbox.objects import is_plain_class
@@ -32,7 +32,7 @@ class Snapshot(Generic[T]):
     ) -> None:
         self.copy: T = item
         self.is_whole = True
-        if _reads_only_libraries(item):
+        if is_constant(item):
             return
         self._reach, self._budget = Reach(item, packages), budget
         self._copies: dict[int, Any] = {}
@@ -41,7 +41,7 @@ class Snapshot(Generic[T]):
         del self._reach, self._copies, self._scopes
 
     def _copy(self, item: Any) -> Any:
-        if type(item) in ATOMS:
+        if type(item) in ATOMS or is_constant(item):
             return item
         if id(item) not in self._copies:
             self._copies[id(item)] = self._make(item)
@@ -56,7 +56,7 @@ class Snapshot(Generic[T]):
     def _make(self, item: Any) -> Any:
         kind, reach = type(item), self._reach
         if kind is FunctionType:
-            return item if reach.is_library(item) else self._function(item)
+            return item if is_library(item) else self._function(item)
         if isinstance(item, ModuleType):
             return self._module(item) if reach.is_users(item) else item
         if isinstance(item, type):
@@ -133,7 +133,7 @@ class Snapshot(Generic[T]):
         """Whether objects of this class are their attributes, and own nothing such as a device."""
         is_foreign = any(
             not (
-                self._reach.is_library(base)
+                is_library(base)
                 or self._reach.is_users(base)
                 or base.__module__.startswith("talweg.")
             )
@@ -145,7 +145,7 @@ class Snapshot(Generic[T]):
     def _instance(self, item: Any) -> Any:
         kind = type(item)
         is_namespace = kind.__name__ == "SimpleNamespace"
-        if not self._is_ordinary(kind) or (self._reach.is_library(kind) and not is_namespace):
+        if not self._is_ordinary(kind) or (is_library(kind) and not is_namespace):
             return item
         new_kind = self._copy(kind)
         if id(item) in self._copies:  # A method has named it.
@@ -190,18 +190,3 @@ class Snapshot(Generic[T]):
         self._budget -= size * is_affordable
         self.is_whole &= is_affordable
         return is_affordable
-
-
-def _reads_only_libraries(item: Any) -> bool:
-    """Most models do, and this is ten times quicker to tell than a copy is to make."""
-    if (
-        type(item) is not FunctionType
-        or item.__closure__
-        or item.__defaults__
-        or item.__kwdefaults__
-    ):
-        return False
-    read = map(item.__globals__.__getitem__, item.__globals__.keys() & names_in(item.__code__))
-    return all(
-        type(part) is np.ufunc or (type(part) is ModuleType and is_library(part)) for part in read
-    )

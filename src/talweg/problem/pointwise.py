@@ -1,0 +1,60 @@
+"""The value and the derivatives at a point that the user names, which may lie on any edge."""
+
+from functools import partial
+from math import inf, isfinite
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+from talweg.problem.differences import Differences
+from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.problem.limits import holds_nan
+from talweg.problem.path import real_value
+
+_MOST_DIFFERENCES = 1000
+"""Derivatives from plain calls, where a rule has none. More of them would look like a hang."""
+
+
+def value(evaluator: Evaluator, x: Floats) -> float:
+    return _value_or_real(evaluator, x, evaluator.value(x))
+
+
+def value_and_gradient(evaluator: Evaluator, x: Floats) -> tuple[float, Floats]:
+    if evaluator.derivatives is Derivatives.DIFFERENCES:
+        return evaluator.value(x), evaluator.blackbox.sharp_gradient(x)
+    gradient = np.empty(len(x))
+    ours = evaluator.value_and_limit(x, gradient)
+    return _value_or_real(evaluator, x, ours), _without_nan(gradient, evaluator, x)
+
+
+def hessian(evaluator: Evaluator, x: Floats) -> Floats:
+    limit = evaluator.with_limits(x, 2, evaluator.hessian(x), evaluator.hessian)
+    return _without_nan(limit, evaluator, x)
+
+
+def hessian_times(evaluator: Evaluator, x: Floats, v: Floats) -> Floats:
+    times = partial(evaluator.hessian_times, v=v)
+    return evaluator.with_limits(x, 2, times(x), times)
+
+
+def _value_or_real(evaluator: Evaluator, x: Floats, value: float) -> float:
+    """Whether a sum of infinities is NaN depends on its order, so the real function decides."""
+    is_settled = isfinite(value) or not evaluator.objective.traced
+    return value if is_settled else real_value(evaluator.function, x)
+
+
+def _without_nan(derivative: Floats, evaluator: Evaluator, x: Floats) -> Floats:
+    """Return a traced gradient or Hessian, with differences of the real function for its NaN."""
+    if not evaluator.objective.traced or not holds_nan(derivative.ravel()):
+        return derivative
+    missing = np.isnan(derivative)
+    is_moved = missing.reshape(len(x), -1).any(axis=1)
+    real = partial(real_value, evaluator.function)
+    if not 0 < is_moved.sum() ** derivative.ndim <= _MOST_DIFFERENCES or not isfinite(f := real(x)):
+        return derivative
+    lower, upper = evaluator.function.box or (-inf, inf)
+    box = Box(np.where(is_moved, lower, x), np.where(is_moved, upper, x))
+    differences = Differences(real, x, box, None, None)
+    measure = differences.sharp_gradient if derivative.ndim == 1 else differences.hessian
+    return np.where(missing, measure(x, f), derivative)

@@ -1,13 +1,16 @@
 """Dask: batches and shards on a cluster of worker processes that these tests start."""
 
+import importlib
 import os
 import signal
+import sys
 import threading
 import time
 
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from scipy.special import logsumexp
@@ -84,8 +87,8 @@ class TestWithoutACluster:
             # The penalty is zero near the start, so no values there could show it.
             (lambda w, y: np.sum((y - w) ** 2) + np.maximum(np.mean(y * w) - 99, 0), "total"),
             (lambda w, y: np.sum((y - w) ** 2) + np.mean(y * w), "mixes sums and means"),
-            (lambda w, y: np.sum((y - w) ** 2) / (len(y) - 1), "number or the order"),
-            (lambda w, y: np.sum((y[::2] - w) ** 2), "number or the order"),
+            (lambda w, y: np.sum((y - w) ** 2) / (len(y) - 1), "number of rows"),
+            (lambda w, y: np.sum((y[::2] - w) ** 2), r"some of the rows.*test_cluster.py:\d+"),
             (lambda w, y: np.sum((np.sort(y) - w) ** 2), "applies"),
             (lambda w, y: np.sum((y - w) ** 2) if y[0] < 99 else 0.0, "branches on the data"),
             (lambda w, y: np.sum((y - w * Y) ** 2), "cannot be shown.*broadcast"),
@@ -116,6 +119,74 @@ class TestWithoutACluster:
         ours = tw.fit(plane, (lazy(X[:, 0]), lazy(X[:, 1])), Y, **how)
         assert_same_fit(ours, tw.fit(plane, X.T[:2], Y, **how))
 
+    @pytest.mark.parametrize("masks", [False, True])
+    @pytest.mark.parametrize("left", [np.r_[1300:1400], np.r_[7, 2100:2400, 4999], np.r_[:5000:9]])
+    def test_whole_shards_may_be_omitted(self, masks, left):
+        y = np.ma.array(DECAY, mask=~np.isin(np.arange(5000), left))
+        y, how = y if masks else y.filled(np.nan), {"p0": [1, 1], "nan_policy": "omit"}
+        ours = tw.fit("a + b*x", lazy(T, 250), lazy(y, 250), sigma=lazy(SIGMA), **how)
+        assert_same_fit(ours, tw.fit("a + b*x", T, y, sigma=SIGMA, **how))
+
+    def test_a_shard_with_as_many_points_left_as_predictors(self):
+        def plane(x, a, b, c):
+            return x[:, 0] * a + x[:, 1] * b + x[:, 2] * c
+
+        y = np.where(np.arange(3000) < 1097, np.nan, Y)
+        ours = tw.fit(plane, lazy(X), lazy(y), [0, 0, 0], nan_policy="omit")
+        assert_same_fit(ours, tw.fit(plane, X, y, [0, 0, 0], nan_policy="omit"))
+
+    def test_nothing_but_nan_and_masks_in_args_are_refused(self):
+        with pytest.raises(ValueError, match="Every point holds NaN"):
+            tw.fit("a + b*x", lazy(T), lazy(T * np.nan), [1, 1], nan_policy="omit")
+        y = lazy(np.ma.array(Y, mask=np.arange(3000) == 1234))
+        with pytest.raises(ValueError, match="masked values"):
+            tw.minimize(lambda w, y: np.mean((y - w) ** 2), [1.0], (y,))
+
+    @pytest.mark.parametrize("chunks", [(1,) * 200, (0, 1, 0, 130, 0, 68, 1, 0), (200,)])
+    def test_chunks_of_one_row_or_none(self, chunks):
+        def fun(w, X, y):
+            return np.mean((np.squeeze(X * w).sum(axis=1) - y) ** 2) + 9 * (w @ w) / len(y)
+
+        A, y = X[:200], Y[:200]
+        args = da.from_array(A, (chunks, 3)), da.from_array(y, (chunks,))
+        expected = np.linalg.solve(A.T @ A + 9 * np.eye(3), A.T @ y)
+        np.testing.assert_allclose(tw.minimize(fun, np.zeros(3), args).x, expected, atol=1e-7)
+
+    @pytest.mark.parametrize("trace", [None, False])
+    def test_derivatives_that_assume_all_the_rows_do_no_harm(self, trace):
+        def fun(w, X, y):
+            return np.mean((X @ w - y) ** 2) + w @ w
+
+        def jac(w, X, y):
+            return 2 * X.T @ (X @ w - y) / 3000 + 2 * w
+
+        args, options = (lazy(X), lazy(Y)), {"trace": trace}
+        expected = np.linalg.solve(X.T @ X + 3000 * np.eye(3), X.T @ Y)
+        for own, how in [(fun, jac), (fun, None), (lambda *a: (fun(*a), jac(*a)), True)]:
+            result = tw.minimize(own, np.zeros(3), args, jac=how, options=options)
+            np.testing.assert_allclose(result.x, expected, atol=1e-6)
+
+    def test_each_branch_on_the_parameters_is_proved(self):
+        def fun(w, y, beyond):
+            squares = (y - 3 - w[0]) ** 2
+            return np.sum(squares) / 3000 + 1e-3 * w[0] ** 2 if w[0] > -1 else beyond(squares)
+
+        result = tw.minimize(fun, [1.0], (lazy(Y), np.mean))
+        assert result.x == pytest.approx([Y.mean() - 3])
+        with pytest.raises(ValueError, match="some of the rows"):
+            tw.minimize(fun, [1.0], (lazy(Y), lambda squares: squares[:2000].mean()))
+
+    def test_the_columns_of_a_data_frame(self):
+        pytest.importorskip("pyarrow")
+        frames = pytest.importorskip("dask.dataframe")
+        table = pd.DataFrame({"t": T, "y": np.where(T < 2, np.nan, DECAY), "note": "text"})
+        cut, how = frames.from_pandas(table, npartitions=4), {"p0": [1, 1], "nan_policy": "omit"}
+        plain = tw.fit("y ~ a + b*t", table, **how)
+        assert_same_fit(tw.fit("y ~ a + b*t", cut, **how), plain)
+        assert_same_fit(tw.fit(lambda t, a, b: a + b * t, cut.t, cut.y, **how), plain)
+        mean = tw.minimize(lambda w, y: np.sum((y - w) ** 2), [0.0], (cut.y.dropna(),))
+        assert mean.x == pytest.approx([table.y.mean()])
+
     def test_a_model_that_couples_the_points_is_refused(self):
         with pytest.raises(ValueError, match="total over the rows"):
             tw.fit(lambda t, a: a * (t - t.mean()), lazy(T), lazy(DECAY), [1])
@@ -133,9 +204,134 @@ def client(tmp_path_factory):
         yield client
 
 
-class TestOnACluster:
-    """The functions are local, since the workers cannot import this file."""
+HELPER = """
+import abc, dataclasses, functools, threading, typing
+import numpy as np
 
+k, calls, table, array, lock = 1.0, 0, {"k": 1.0}, np.ones(2), threading.Lock()
+
+class Base(abc.ABC):
+    k = 1.0
+    @abc.abstractmethod
+    def centre(self): ...
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Model(Base):
+    factor: float = 1.0
+    def centre(self):
+        return self.factor * self.k
+
+class Pair(typing.NamedTuple):
+    a: float
+    def centre(self):
+        return self.a * k
+
+def centre(depth=2):
+    return centre(depth - 1) if depth else k
+
+def counted():
+    global calls
+    calls += 1
+    return k
+
+def locked():
+    with lock:
+        return k
+
+@functools.cache
+def cached():
+    return k
+
+def imported():
+    from NAME import k
+    return k
+"""
+
+
+def write_helper(client, folder, name):
+    """Return a new module, which the workers have imported too."""
+    folder.mkdir(exist_ok=True)
+    (folder / f"{name}.py").write_text(HELPER.replace("NAME", name))
+
+    def load():
+        sys.path.insert(0, str(folder))
+        importlib.import_module(name)
+        sys.path.remove(str(folder))
+
+    client.run(load)
+    load()
+    return sys.modules[name]
+
+
+def set_all(module, k):
+    module.k = module.Base.k = module.table["k"] = module.array[1] = k
+
+
+def centres_in(module):
+    model, pair, centre, name = module.Model(), module.Pair(1.0), module.centre, "k"
+    return [
+        *(model.centre, pair.centre, centre, lambda: module.k, lambda: getattr(module, name)),
+        *(lambda: module.table["k"], lambda: module.array[1], lambda: module.Model().centre()),
+    ]
+
+
+class TestSettingsOnACluster:
+    def test_workers_compute_the_function_that_the_client_has(self, client, tmp_path):
+        module = write_helper(client, tmp_path, "own_helper")
+        for k in (7.0, -2.0):
+            set_all(module, k)
+            module.counted()
+            for centre in [*centres_in(module), module.counted]:
+                batch = tw.minimize_many(
+                    lambda x, c=centre: (x[0] - c()) ** 2, np.zeros((40, 1)), client=client
+                )
+                np.testing.assert_allclose(batch.x, k, rtol=1e-6)
+
+    def test_every_front_door_sends_the_settings(self, client, tmp_path):
+        module, close = write_helper(client, tmp_path, "other_helper"), np.testing.assert_allclose
+        set_all(module, 4.0)
+
+        def line(t, a):
+            return a * module.centre() * t
+
+        def of_item(x, item):
+            return (x[0] - item.centre() * isinstance(item, module.Base)) ** 2
+
+        close(tw.fit_many(line, T[:9], np.tile(T[:9], (40, 1)), [1], client=client).x, 0.25)
+        close(tw.multistart(lambda x: (x[0] - module.k) ** 2, [(0, 9)], client=client).x, 4)
+        close(tw.fit(line, lazy(T), lazy(T), [1]).x, 0.25)
+        close(tw.minimize(lambda w, t: np.sum((line(t, w[0]) - t) ** 2), [1], (lazy(T),)).x, 0.25)
+        items = tw.Each([module.Model(2.0)] * 40)
+        close(tw.minimize_many(of_item, [0.0], (items,), client=client).x, 8)
+
+    def test_what_cannot_be_sent_is_compared(self, client, tmp_path):
+        own = write_helper(client, tmp_path, "third_helper")
+        installed = write_helper(client, tmp_path / "site-packages", "installed_helper")
+        centres = [own.locked, own.cached, own.imported, *centres_in(installed)]
+
+        def solve(centre):
+            return tw.minimize_many(lambda x: (x[0] - centre()) ** 2, [[0.0]], client=client)
+
+        for centre in centres:
+            assert solve(centre).x[0] == pytest.approx([1])
+        set_all(own, 7.0)
+        set_all(installed, 7.0)
+        for centre in centres:
+            with pytest.raises(ValueError, match=r"_helper\.\S+, which differs on a worker"):
+                solve(centre)
+
+    def test_another_version_on_the_workers(self, client, tmp_path):
+        own = write_helper(client, tmp_path, "edited_helper")
+        installed = write_helper(client, tmp_path / "site-packages", "upgraded_helper")
+        for module in (own, installed):
+            exec("def centre(): return 3 * k", vars(module))
+        batch = tw.minimize_many(lambda x: (x[0] - own.centre()) ** 2, [[0.0]], client=client)
+        assert batch.x[0] == pytest.approx([3])
+        with pytest.raises(ValueError, match=r"upgraded_helper\.centre"):
+            tw.minimize_many(lambda x: (x[0] - installed.centre()) ** 2, [[0.0]], client=client)
+
+
+class TestOnACluster:
     @staticmethod
     def kill_a_worker(client):
         """End one of this cluster's own processes without warning, and return its id."""

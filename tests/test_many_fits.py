@@ -322,14 +322,14 @@ def test_a_small_wave_on_a_slope_is_searched_for_in_each_data_set():
 
 
 def test_many_lengths_are_probed_within_the_bounds(monkeypatch):
-    from talweg.problem import separability
+    from talweg.fitting import padding
 
-    points, probe = [], separability._possible_kinds
+    points, probe = [], padding.is_pointwise
 
-    def spy(function, rows, x):
-        points.append(x)
-        return probe(function, rows, x)
+    def spy(model, data, axis, p):
+        points.append(p)
+        return probe(model, data, axis, p)
 
-    monkeypatch.setattr(separability, "_possible_kinds", spy)
+    monkeypatch.setattr(padding, "is_pointwise", spy)
     assert tw.fit_many(decay, *ragged(decay), [2.1, 1, 0.5], bounds={"a": (0, 2.1)}).success.all()
     assert np.max(points, axis=0)[0] <= 2.1

@@ -13,8 +13,10 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox import dense
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
-from talweg.problem.general_tapes import LARGE, RowAxes
+from talweg.problem.general_tapes import LARGE
 from talweg.problem.parameters import Layout
+from talweg.problem.separability import RowAxes, prove_rowwise
+from talweg.trace.tape import Untraceable
 
 Model = Callable[..., Any]
 
@@ -28,7 +30,7 @@ def residual_function(
     ranks, indices = (0, data.y.ndim), range(layout.size)
 
     def residuals(p: Any, x: Any, y: Any, weights: Any = None, whitener: Any = None) -> Any:
-        f = model(x, *[p[j] for j in indices])  # Iterating would count as asking for a length.
+        f = model(x, *[p[j] for j in indices])
         if getattr(f, "ndim", 0) not in ranks:  # Broadcasting would compare all with all.
             raise ValueError("The model's values are not shaped like ydata.")
         if whitener is not None:
@@ -56,6 +58,18 @@ def row_axes(data: Data) -> RowAxes | None:
     return {0: axis, 1: 0} if data.weights is None else {0: axis, 1: 0, 2: 0}
 
 
+def is_pointwise(model: Model, data: Data, axis: int, p: Floats) -> bool:
+    """Whether the model's value at a point owes nothing to the other points, or their number.
+
+    The points run along this `axis` of x. A model that branches is not known to be so for every p.
+    """
+    residuals = residual_function(model, Data(data.x, data.y), Layout(len(p), p.shape))
+    try:
+        return not prove_rowwise(residuals, {0: axis, 1: 0}, p).branches
+    except Untraceable:
+        return False
+
+
 def try_model(model: Model, x: Any, p: Floats) -> Floats | None:
     """Return the model's values at an x or p that the user never chose, or None if it objects."""
     with np.errstate(all="ignore"):
@@ -79,9 +93,10 @@ def try_misfits(model: Model, data: Data, p: Floats) -> Floats | None:
 
 
 def without_labels(model: Model, data: Data, p: Floats) -> Data:
-    """Return the data with an array for a pandas Series, if the model treats a sample alike.
+    """Return the data with an array for a pandas Series, if that is all the same to the model.
 
-    A Series has its own `std`, for one. But only arrays can be traced on a sample.
+    Only arrays can be traced on a sample. A Series has its own `std`, for one, so the model must
+    be pointwise, as well as give the same values for both.
     """
     x = data.x
     is_series = hasattr(x, "iloc") and x.shape == (data.y.size,) and x.dtype == np.float64
@@ -89,7 +104,8 @@ def without_labels(model: Model, data: Data, p: Floats) -> Data:
         few, near = x.iloc[:: len(x) // 50], p + 0.01 * np.where(p, p, 1.0)
         labelled, plain = try_model(model, few, near), try_model(model, few.to_numpy(), near)
         if labelled is not None and plain is not None and np.array_equal(labelled, plain):
-            return data._replace(x=x.to_numpy())
+            if is_pointwise(model, unlabelled := data._replace(x=x.to_numpy()), 0, p):
+                return unlabelled
     return data
 
 

@@ -5,16 +5,12 @@ from typing import Any
 import numpy as np
 
 from talweg.fitting.data import Data
-from talweg.fitting.model import Model, residual_function
+from talweg.fitting.model import Model, is_pointwise
 from talweg.native.kernel import Floats
-from talweg.problem.bounds import Box
-from talweg.problem.general_tapes import SAMPLE_SIZES, marks_of, sampled_path
-from talweg.problem.parameters import Layout
-from talweg.problem.residuals import squares_of
-from talweg.problem.separability import Kind, NotASum, kind_of_sum, on_rows
+from talweg.problem.general_tapes import marks_of
 
 OWN_LENGTHS = 6
-"""So many lengths each get programs of their own, which costs no more than `is_pointwise`."""
+"""So many lengths each get programs of their own, which costs no more than `can_pad`."""
 
 _SHORTEST = 32
 _MOST_MODELS = 64
@@ -30,19 +26,10 @@ def pad(data: Data) -> Data:
     return Data(data.x.take(rows, -1, mode="clip"), data.y.take(rows, mode="clip"), weights)
 
 
-def is_pointwise(model: Model, data: Data, layout: Layout, box: Box | None, p: Floats) -> bool:
-    """Whether the model's value at a point owes nothing to the other points, or their number."""
-    if data.y.ndim != 1 or data.x.shape[-1] != len(data.y):
-        return False
-    function = squares_of(residual_function(model, Data(data.x, data.y), layout, box))
-    rows = {0: data.x.ndim - 1, 1: 0}
-    sample = on_rows(function, rows, np.arange(max(SAMPLE_SIZES)))
-    if sampled_path(sample, p, rows) is None:
-        return False
-    try:
-        return kind_of_sum(sample, rows, p, Kind.SUM) is Kind.SUM
-    except NotASum:
-        return False
+def can_pad(model: Model, data: Data, p: Floats) -> bool:
+    """Whether points that are added leave the model's values at the others as they are."""
+    is_aligned = data.y.shape == data.x.shape[-1:]
+    return is_aligned and is_pointwise(model, data, data.x.ndim - 1, p)
 
 
 class _History:
@@ -50,16 +37,14 @@ class _History:
 
     def __init__(self, marks: Any) -> None:
         self.marks = marks
-        self.is_pointwise: bool | None = None
+        self.can_pad: bool | None = None
         self.shapes: set[tuple[int, ...]] = set()
 
 
 _histories: dict[int, _History] = {}
 
 
-def pad_if_lengths_vary(
-    model: Model, data: Data, layout: Layout, box: Box | None, p: Floats
-) -> Data:
+def pad_if_lengths_vary(model: Model, data: Data, p: Floats) -> Data:
     """Return padded data if this is one of many calls, each with its own number of points."""
     key, shape = id(getattr(model, "__code__", None)), data.x.shape
     history = _histories.get(key)
@@ -74,6 +59,6 @@ def pad_if_lengths_vary(
     if len(history.shapes) < OWN_LENGTHS:
         history.shapes.add(shape)
         return data
-    if history.is_pointwise is None:
-        history.is_pointwise = is_pointwise(model, data, layout, box, p)
-    return pad(data) if history.is_pointwise and data.y.shape == shape[-1:] else data
+    if history.can_pad is None:
+        history.can_pad = can_pad(model, data, p)
+    return pad(data) if history.can_pad and data.y.shape == shape[-1:] else data

@@ -99,7 +99,7 @@ class Task:
         if is_plain and data.y.size < LARGE:
             model = self.model if loss is None else (self.model, *loss)
             if loss is None and self.jac is None and self.tuning.settings.trace is not False:
-                data = pad_if_lengths_vary(self.model, data, self.layout, self.box, p)
+                data = pad_if_lengths_vary(self.model, data, p)
         residuals = residual_function(self.model, data, self.layout, self.box, self.jac)
         if loss is not None:
             residuals = loss.apply(residuals)

@@ -14,6 +14,7 @@ import numpy as np
 
 from talweg.many.batch import Batch
 from talweg.many.engine import Engine
+from talweg.many.parcel import Parcel
 from talweg.many.report import Report
 from talweg.many.rows import Rows
 from talweg.native.kernel import Integers
@@ -43,7 +44,7 @@ class Cluster(Engine):
         if self._template is None:
             # A task, unlike scattered data, can be had again when its worker is lost.
             empty = batch.with_inputs(0, batch.inputs_of(np.arange(0)))
-            self._template = client.submit(_unpack, _pack(empty), pure=False)
+            self._template = client.submit(_kept, Parcel(empty).sealed(), pure=False)
         running: dict[Any, Integers] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
         slots, counted = 1, 0.0
@@ -67,8 +68,11 @@ class Cluster(Engine):
                 client.cancel(list(running))
 
     def _submit(self, batch: Batch, which: Integers) -> Any:
-        part = (len(which), batch.inputs_of(which), self.seconds_left)
-        task = (self._template, *part, self._threads, self._thorough)
+        template, count, inputs = self._template, len(which), batch.inputs_of(which)
+        if any(rows and rows.dtype == object and not rows.is_ragged for rows in inputs):
+            # Objects must travel with the function, or each would get its own copy of a class.
+            template, inputs = Parcel(batch.with_inputs(count, inputs)).sealed(), []
+        task = (template, count, inputs, self.seconds_left, self._threads, self._thorough)
         return self._client.submit(_solve_part, *task, pure=False)
 
     def _receive(self, report: Report, which: Integers, part: Report, seconds: float) -> None:
@@ -78,26 +82,20 @@ class Cluster(Engine):
         self._size = max(1, min(int(_PART_SECONDS / seconds * count), 16 * max(count, self._size)))
 
 
-def _pack(batch: Batch) -> bytes:
-    import cloudpickle
-
-    try:
-        return cloudpickle.dumps(batch)
-    except Exception as error:
-        raise TypeError(f"The function and its args cannot be sent to workers: {error}") from error
-
-
-def _unpack(packed: bytes) -> Batch:
-    import cloudpickle
-
-    return cloudpickle.loads(packed)
+def _kept(parcel: Parcel[Batch]) -> Parcel[Batch]:
+    return parcel
 
 
 def _solve_part(
-    template: Batch, count: int, inputs: list[Rows], seconds: float, threads: int, thorough: bool
+    template: Parcel[Batch],
+    count: int,
+    inputs: list[Rows],
+    seconds: float,
+    threads: int,
+    thorough: bool,
 ) -> tuple[Report, float]:
     """Return the report on a part, and how long it took."""
-    batch = template.with_inputs(count, inputs)
+    batch = template.contents.with_inputs(count, inputs) if inputs else template.contents
     report = Report(batch)
     with Engine(threads, replace(batch.settings, maxtime=seconds, progress=False)) as engine:
         try:

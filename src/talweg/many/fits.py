@@ -10,7 +10,7 @@ import numpy as np
 from talweg.errors import DomainError
 from talweg.fitting.covariance import covariance
 from talweg.fitting.data import Data, read_data
-from talweg.fitting.padding import OWN_LENGTHS, is_pointwise, pad
+from talweg.fitting.padding import OWN_LENGTHS, can_pad, pad
 from talweg.fitting.starts import find_start
 from talweg.fitting.task import Task
 from talweg.many import triage
@@ -127,8 +127,7 @@ class Fits(Batch):
         x, y = function.args[:2]
         is_whole = np.isfinite(y) & np.isfinite(x).reshape(-1, len(y)).all(axis=0)
         example, p = Data(x[..., is_whole], y[is_whole]), np.nan_to_num(p, nan=1.0)
-        model, layout = self.task.model, function.layout
-        if is_whole.any() and is_pointwise(model, example, layout, function.box, p):
+        if is_whole.any() and can_pad(self.task.model, example, p):
             items = zip(*(rows.items() for rows in self.function.args))
             padded = zip(*(pad(Data(*own))[:3] for own in items))
             self.function = replace(self.function, args=tuple(map(Rows.of_items, padded)))

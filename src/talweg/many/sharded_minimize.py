@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from talweg.many.parcel import Parcel
 from talweg.many.shards import Shard, ShardedEvaluator, Shards
+from talweg.many.shares import copies, shares_at
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
-from talweg.problem.separability import FEW, Kind, kind_of_sum, on_rows
+from talweg.problem.separability import SAMPLE
 from talweg.solve.lazy import is_lazy
-
-_SAMPLE = 64
 
 
 def sharded_evaluator(function: Function, x0: Floats, trace: bool | None) -> Evaluator:
@@ -24,25 +24,23 @@ def sharded_evaluator(function: Function, x0: Floats, trace: bool | None) -> Eva
     function = replace(function, args=tuple(args))
     if not rows:
         return Evaluator(function, x0, trace)
+    # The proof is of the value alone: derivatives of the user's may assume all the rows.
+    if function.gives_gradient:
+        fun = partial(_first, function.fun) if function.jac is True else function.fun
+        function, trace = replace(function, fun=fun, jac=None), trace or None
+    function = replace(function, hess=None, hessp=None)
     shards = Shards({f"args[{i}]": args[i] for i in rows}, list(rows.values()))
-    sample = _with_data(function, list(rows), *shards.sample(_SAMPLE))
-    values = sample if sample.jac is not True else replace(sample, fun=partial(_first, sample.fun))
-    kind = kind_of_sum(values, rows, x0)
-    check = partial(kind_of_sum, values, rows, known=kind)
-
+    sample = _with_data(function, list(rows), *shards.sample(SAMPLE))
     opener = partial(_open, sample, list(rows), trace)
+
+    def shard_of_copies(count: int) -> Shard:
+        few = copies(sample, rows, count)
+        return Shard(Parcel(opener), *(few.args[position] for position in rows))
+
+    shares = partial(shares_at, sample, rows, shards.sizes)
+    evaluator = ShardedEvaluator(function, x0, shards, shares, shard_of_copies)
     shards.open(opener)
-    count, local = len(shards.sizes), []
-    if kind is Kind.MEAN:
-        weights = [size / sum(shards.sizes) for size in shards.sizes]
-    else:
-        # Each shard brings the terms that are free of rows. They are twice the value on some rows,
-        # less the value on those rows taken twice, and all but one copy must go.
-        weights = [1.0] * count + [2.0 * (1 - count), count - 1.0] * (count > 1)
-        for copies in (1, 2) * (count > 1):
-            few = on_rows(sample, rows, np.tile(np.arange(FEW), copies))
-            local.append(Shard(opener, *(few.args[position] for position in rows)))
-    return ShardedEvaluator(function, x0, shards, weights, local, check)
+    return evaluator
 
 
 def _first(fun: Callable[..., Any], *args: Any) -> Any:
@@ -50,7 +48,12 @@ def _first(fun: Callable[..., Any], *args: Any) -> Any:
 
 
 def _with_data(function: Function, positions: list[int], *arrays: np.ndarray) -> Function:
-    own = dict(zip(positions, arrays))
+    if any(map(np.ma.is_masked, arrays)):
+        raise ValueError(
+            "A Dask array in args has masked values, which a sum over shards cannot count. "
+            "Leave those rows out, or fill them and pass weights."
+        )
+    own = dict(zip(positions, map(np.asarray, arrays)))
     return replace(function, args=tuple(own.get(i, arg) for i, arg in enumerate(function.args)))
 
 

@@ -5,30 +5,34 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from talweg.native.kernel import Floats
+from talweg.many.parcel import Parcel
+from talweg.many.shares import Shares
+from talweg.native.kernel import Floats, Integers
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
 
 _SAMPLED_SHARDS = 8
+_FEWEST_ROWS = 64
+"""Smaller chunks are joined: they are not worth a task, and NumPy treats a length of 1 apart."""
 
-Opener = Callable[..., Evaluator]
-"""Returns an evaluator, given a first point and a shard's arrays."""
+Opener = Callable[..., Evaluator | None]
+"""Returns an evaluator, given a first point and a shard's arrays, or None if no row is of use."""
 
 
 class Shard:
     """Some rows, with an evaluator that is made where they lie, for that machine."""
 
-    def __init__(self, opener: Opener, *arrays: np.ndarray) -> None:
+    def __init__(self, opener: Parcel[Opener], *arrays: np.ndarray) -> None:
         self.opener, self.arrays = opener, [np.asanyarray(array) for array in arrays]
-        self._evaluator: Evaluator | None = None
+        self._evaluators: list[Evaluator | None] = []
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,32 +45,34 @@ class Shard:
         """Return the `length` numbers that a request puts out, and then its value."""
         x, v, out = np.array(x), np.array(v), np.zeros(length + 1)  # What arrives is read-only.
         with self._lock, np.errstate(all="ignore"):
-            out[-1] = self._opened(x).answer(request, x, v, out[:-1])
+            if (evaluator := self._opened(x)) is not None:
+                out[-1] = evaluator.answer(request, x, v, out[:-1])
         return out
 
     def confirm(self, x: Floats) -> tuple[bool, str]:
         """Return whether the trace holds at x, and why the derivatives are not exact."""
         with self._lock:
-            evaluator = self._opened(x := np.array(x))
+            if (evaluator := self._opened(x := np.array(x))) is None:
+                return True, ""
             return evaluator.confirm(x), evaluator.why_not_exact
 
-    def _opened(self, x: Floats) -> Evaluator:
-        if self._evaluator is None:
-            self._evaluator = self.opener(x, *self.arrays)
-        return self._evaluator
+    def _opened(self, x: Floats) -> Evaluator | None:
+        if not self._evaluators:
+            self._evaluators.append(self.opener.contents(x, *self.arrays))
+        return self._evaluators[0]
 
 
 class Shards:
     """Arrays cut into the same rows. `axes` has the axis of the rows in each, by its name."""
 
     def __init__(self, arrays: dict[str, Any], axes: Sequence[int]) -> None:
-        known = {name: _with_known_chunks(array) for name, array in arrays.items()}
+        known = {name: as_dask_array(array) for name, array in arrays.items()}
         lengths = {name: array.shape[axis] for (name, array), axis in zip(known.items(), axes)}
         if len(set(lengths.values())) > 1:
             told = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
             raise ValueError(f"The Dask arrays must have the same number of rows, but {told}.")
         finest = max((array.chunks[axis] for array, axis in zip(known.values(), axes)), key=len)
-        self.sizes, self._axes = tuple(filter(None, finest)), axes
+        self.sizes, self.axes = _joined(finest), axes
         if not self.sizes:
             raise ValueError("The Dask arrays have no rows.")
         self._arrays = [
@@ -79,20 +85,32 @@ class Shards:
 
             self.client = default_client()
 
-    def sample(self, count: int) -> list[np.ndarray]:
-        """Return up to `count` rows, evenly spread over a few of the shards."""
-        ends = np.cumsum([0, *self.sizes])
-        chosen = np.unique(np.linspace(0, len(self.sizes) - 1, _SAMPLED_SHARDS).astype(int))
-        each = math.ceil(count / len(chosen))
-        rows = np.unique([np.linspace(ends[i], ends[i + 1] - 1, each).astype(int) for i in chosen])
-        taken = (da.take(array, rows, axis) for array, axis in zip(self._arrays, self._axes))
-        return list(dask.compute(*taken))
+    def sample(self, count: int, keep: Callable[..., Any] | None = None) -> list[np.ndarray]:
+        """Return about `count` rows or all, evenly spread over a few of the shards.
+
+        `keep` takes a shard's arrays, and returns a mask of the rows that may be chosen.
+        """
+        blocks, sizes = self._blocks(), np.array(self.sizes)
+        if keep is not None:
+            sizes = np.array(dask.compute(*(dask.delayed(_count)(keep, *own) for own in blocks)))
+        if not len(usable := np.flatnonzero(sizes)):
+            return []
+        needed = max(_SAMPLED_SHARDS, math.ceil(count / sizes[usable].mean()))
+        chosen = usable[_spread(len(usable), needed)]
+        quotas = np.ceil(count * sizes[chosen] / sizes[chosen].sum()).astype(int).tolist()
+        take = dask.delayed(partial(_take, self.axes, keep))
+        taken = dask.compute(*(take(quota, *blocks[i]) for i, quota in zip(chosen, quotas)))
+        joined = [np.ma.concatenate(parts, axis) for parts, axis in zip(zip(*taken), self.axes)]
+        return [array if np.ma.is_masked(array) else array.data for array in joined]
+
+    def _blocks(self) -> list[tuple[Any, ...]]:
+        return list(zip(*(array.to_delayed().ravel() for array in self._arrays)))
 
     def open(self, opener: Opener) -> None:
         """Make the shards. A cluster keeps them, and makes again those of a worker that is lost."""
-        blocks = zip(*(array.to_delayed().ravel() for array in self._arrays))
-        opener = dask.delayed(opener)
-        self._shards = [dask.delayed(Shard)(opener, *own) for own in blocks]
+        parcel = Parcel(opener) if self.client is None else Parcel(opener).sealed()
+        shared = dask.delayed(parcel)
+        self._shards = [dask.delayed(Shard)(shared, *own) for own in self._blocks()]
         if self.client is not None:
             self._shards = self.client.compute(self._shards)
 
@@ -109,7 +127,33 @@ def _put(question: Callable[..., Any], arguments: tuple[Any, ...], shard: Shard)
     return question(shard, *arguments)
 
 
-def _with_known_chunks(array: Any) -> Any:
+def _joined(chunks: Sequence[int]) -> tuple[int, ...]:
+    """Return the sizes of the shards that are made of chunks of these sizes."""
+    sizes = [0]
+    for size in chunks:
+        if sizes[-1] >= _FEWEST_ROWS:
+            sizes.append(0)
+        sizes[-1] += size
+    if sizes[-1] < _FEWEST_ROWS:
+        sizes[-2:] = [sum(sizes[-2:])]
+    return tuple(filter(None, sizes))
+
+
+def _spread(length: int, count: int) -> Integers:
+    return np.unique(np.linspace(0, length - 1, count).astype(int))
+
+
+def _count(keep: Callable[..., Any], *arrays: np.ndarray) -> int:
+    return int(np.count_nonzero(keep(*arrays)))
+
+
+def _take(axes: Sequence[int], keep: Any, count: int, *arrays: np.ndarray) -> list[np.ndarray]:
+    rows = np.arange(arrays[0].shape[axes[0]]) if keep is None else np.flatnonzero(keep(*arrays))
+    return [np.take(a, rows[_spread(len(rows), count)], axis) for a, axis in zip(arrays, axes)]
+
+
+def as_dask_array(array: Any) -> Any:
+    """Return an array, a series or a table as a Dask array whose chunks are known."""
     if hasattr(array, "to_dask_array"):
         return array.to_dask_array(lengths=True)
     array = da.asarray(array)
@@ -117,9 +161,10 @@ def _with_known_chunks(array: Any) -> Any:
 
 
 class ShardedEvaluator(Evaluator):
-    """Evaluates a weighted sum of what `shards` answer, and what some `local` ones do.
+    """Evaluates a weighted sum of what `shards` answer.
 
-    `weights` has a number for each of both. `check(x)` raises if that sum is not the function at x.
+    `shares_at(x)` returns the weights, or raises if there are none. `copies(k)` is a shard in this
+    process that holds k copies of a few rows.
     """
 
     def __init__(
@@ -127,11 +172,11 @@ class ShardedEvaluator(Evaluator):
         function: Function,
         x0: Floats,
         shards: Shards,
-        weights: Sequence[float],
-        local: Sequence[Shard],
-        check: Callable[[Floats], object],
+        shares_at: Callable[[Floats], Shares],
+        copies: Callable[[int], Shard] | None = None,
     ) -> None:
-        self._shards, self._weights, self._local, self._check = shards, weights, local, check
+        self._shards, self._shares_at, self._shares = shards, shares_at, shares_at(x0)
+        self._copies: Any = copies and cache(copies)
         self._why_not_exact, layout = "", function.layout
 
         def value_and_gradient(parameters: Any) -> tuple[float, Floats]:
@@ -144,13 +189,10 @@ class ShardedEvaluator(Evaluator):
             return function.sign * self._total(Request.HESSIAN_TIMES, x, v, len(x))[:-1]
 
         given: dict[str, Any] = {"jac": True, "hess": None, "hessp": hessian_times}
-        self._is_given = function.gives_gradient
         super().__init__(replace(function, fun=value_and_gradient, args=(), **given), x0, False)
 
     @property
     def derivatives(self) -> Derivatives:
-        if self._is_given:
-            return Derivatives.GIVEN
         return Derivatives.DIFFERENCES if self._why_not_exact else Derivatives.EXACT
 
     @property
@@ -163,14 +205,10 @@ class ShardedEvaluator(Evaluator):
     def has_sparse_jacobian(self, x: Floats) -> bool:
         return False
 
-    def is_jacobian_right(self, x: Floats, x0: Floats) -> bool:
-        """One of the user's is left to the verdict, which compares slopes with values."""
-        return not self._is_given
-
     def confirm(self, x: Floats, value: float = math.nan) -> bool:
         if not math.isfinite(value):
             return True
-        self._check(x)
+        self._shares_at(x)
         answers = self._shards.ask(Shard.confirm, x.copy())
         self._why_not_exact = max(why for _, why in answers)
         return all(holds for holds, _ in answers)
@@ -186,8 +224,10 @@ class ShardedEvaluator(Evaluator):
         return total[-1]
 
     def _total(self, request: int, x: Floats, v: Floats, length: int) -> Floats:
+        shares = self._shares if self._shares.is_everywhere else self._shares_at(x)
         question = (int(request), x.copy(), v.copy(), length)
         answers = self._shards.ask(Shard.answer, *question)
-        answers += [shard.answer(*question) for shard in self._local]
+        answers += [self._copies(k + 1).answer(*question) for k in range(len(shares.of_copies))]
+        weights = [*shares.of_shards, *shares.of_copies]
         with np.errstate(all="ignore"):
-            return sum(map(np.multiply, self._weights, answers), np.zeros(length + 1))
+            return sum(map(np.multiply, weights, answers), np.zeros(length + 1))

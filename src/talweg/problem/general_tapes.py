@@ -2,11 +2,11 @@
 
 The data are live in such a trace, so all that is done to them is on the tape, `x.mean()` too. If
 the function takes no branch, its tape holds for any data of the same shape, and can be kept for
-the next call. If it also never asks for a length, and leaves the same tape for samples of two
-sizes, then the tape holds for any size, and large data need never pass through NumPy.
+the next call. If it is also proved to treat each row on its own, then the tape of a sample holds
+for any number of rows, and large data need never pass through NumPy all at once.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,18 +16,22 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
-from talweg.problem.parameters import Layout
-from talweg.problem.path import Path, record
+from talweg.problem.path import Path, real_value, record
+from talweg.problem.separability import (
+    RowAxes,
+    count_rows,
+    is_plain_sum,
+    on_rows,
+    sample_of,
+    trace_rows,
+)
 from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import DATA, GUARD, Tape, Untraceable
-
-RowAxes = Mapping[int, int]
-"""For some positions in `args`, which hold float64 arrays, the axis that runs over the rows."""
 
 LARGE = 10_000
 """From this many rows on, a sample is quicker than a call on all of them."""
 
-SAMPLE_SIZES = (61, 96)
+_BLOCK = 1 << 14  # Rows, whose intermediate arrays then stay in the cache.
 _MOST_KEPT = 128
 _MOST_BYTES = 1 << 16  # Of what a model sees.
 _LONGEST_KEPT = 400  # Entries. A longer function loops over its data, which is best left plain.
@@ -55,25 +59,23 @@ class _KeptPath(SquaresPath):
 
 
 class _SampledPath(SquaresPath):
-    """It runs over all rows, but meets the real function only on a sample of them."""
+    """It was traced on a sample. At an answer it meets the real function on all the rows."""
 
-    __slots__ = ("sample",)
+    __slots__ = ("rows", "sample")
 
+    rows: RowAxes
     sample: Path
 
     def agrees_near(self, x: Floats) -> bool:
         return self.sample.agrees_near(x)
 
     def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
-        on_sample = self.sample.compiled(x)
-        return on_sample is not None and self.sample.agrees(x, on_sample)
-
-
-class _Unmeasured(Layout):
-    """Hands on a flat array of parameters without asking for its length."""
-
-    def build(self, flat: Any, start: int = 0) -> Any:
-        return flat
+        function, rows = self.function, self.rows
+        if real is None:
+            starts = range(0, count_rows(function, rows), _BLOCK)
+            blocks = (on_rows(function, rows, slice(i, i + _BLOCK)) for i in starts)
+            real = sum(real_value(block, x) for block in blocks)
+        return super().agrees(x, ours, real)
 
 
 def marks_of(model: Any) -> list[Any] | None:
@@ -117,29 +119,19 @@ def _general_tape(function: Function, x: Floats) -> Tape | None:
 
 def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
     """Return a path that was traced on a sample, or None if only a trace of all rows will do."""
-    few, more = (_on_rows(function, rows, size) for size in SAMPLE_SIZES)
+    few = sample_of(function, rows)
     try:
-        tape, other = record(few, x), record(more, x)
-    except Untraceable:
-        return None
-    count = len(rows)  # The live data come first.
-    places = [i for i, entry in enumerate(tape.entries) if entry[0] is DATA][:count]
-    arrays = [function.args[position] for position in rows]
-    whole, same = _with_data(tape, arrays), _with_data(other, arrays)
-    whole.entries = tape.entries.copy()
-    for place, array in zip(places, arrays):
-        entry = (DATA, array.dtype, array.shape, array.strides, True)
-        whole.entries[place] = same.entries[place] = entry
-    is_general = (
-        not (tape.has_measured or _branches(tape))
-        and (whole.entries, whole.numbers) == (same.entries, same.numbers)
-        and all(map(np.array_equal, tape.data[count:], other.data[count:]))
-    )
-    if not is_general:
-        return None
-    try:
+        tape = trace_rows(few, rows, x)
+        if tape.holds_length or not is_plain_sum(tape.outcome()):
+            return None
+        arrays = [function.args[position] for position in rows]
+        whole = _with_data(tape, arrays)
+        whole.entries = tape.entries.copy()
+        places = [i for i, entry in enumerate(tape.entries) if entry[0] is DATA]
+        for place, array in zip(places, arrays):  # The live data come first.
+            whole.entries[place] = (DATA, array.dtype, array.shape, array.strides, True)
         path = _SampledPath(function, x, whole)
-        path.sample = SquaresPath(few, x, tape)
+        path.rows, path.sample = rows, SquaresPath(few, x, tape)
     except Untraceable:
         return None
     return path
@@ -155,13 +147,3 @@ def _with_data(tape: Tape, arrays: Sequence[Floats]) -> Tape:
     twin.entries, twin.numbers, twin.is_coarse = tape.entries, tape.numbers, tape.is_coarse
     twin.data = [*arrays, *tape.data[len(arrays) :]]
     return twin
-
-
-def _on_rows(function: Function, rows: RowAxes, size: int) -> Function:
-    args = list(function.args)
-    for position, axis in rows.items():
-        stride = args[position].shape[axis] // size
-        chosen = (slice(None),) * axis + (slice(0, stride * size, stride),)
-        args[position] = args[position][chosen].copy()
-    layout = _Unmeasured(function.layout.size, function.layout.shape)
-    return replace(function, layout=layout, args=tuple(args), varying=tuple(rows))

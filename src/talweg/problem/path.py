@@ -149,7 +149,7 @@ class Path:
     def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
         """Whether the real function's value at x is `ours`, but for rounding."""
         if real is None:
-            real = _real_value(self.function, x)
+            real = real_value(self.function, x)
         if type(ours) is float and abs(real - ours) <= self._tolerance * abs(ours):
             return True
         if np.shape(real) != np.shape(ours):
@@ -198,7 +198,7 @@ def _is_finite(values: Any) -> bool:
     return math.isfinite(values) if type(values) is float else bool(np.isfinite(values).all())
 
 
-def _real_value(function: Function, x: Floats) -> Any:
+def real_value(function: Function, x: Floats) -> Any:
     """Call a function that is known to have no side effect, at a point the user never chose."""
     parameters = function.layout.build(x.copy())
     with np.errstate(all="ignore"):

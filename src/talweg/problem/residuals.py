@@ -14,9 +14,10 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox import BlackBox, dense, is_compact
 from talweg.problem.evaluator import SQUARES, SQUARES_IN_BASIS, Evaluator
 from talweg.problem.function import Function
-from talweg.problem.general_tapes import RowAxes, SquaresPath, kept_path, sampled_path
+from talweg.problem.general_tapes import SquaresPath, kept_path, sampled_path
 from talweg.problem.objective import Objective
 from talweg.problem.path import Path
+from talweg.problem.separability import RowAxes
 from talweg.problem.squares_box import SquaresBox
 from talweg.problem.stencils import CENTRAL, derivative_along
 from talweg.problem.tall_jacobian import tall_jacobian
@@ -26,7 +27,7 @@ class SquaresEvaluator(Evaluator):
     """Evaluates the sum of the squares of the vector function `residuals`.
 
     `rows` names those of its args that hold a row for each residual. With them, a function of
-    large data is traced and checked on a sample, so it is never called on all of them.
+    large data may be traced on a sample, so that it is never called on all of them at once.
     A `model`, which is all else that it sees, lets later calls on new data use the same trace.
     """
 

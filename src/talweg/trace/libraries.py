@@ -23,7 +23,11 @@ def is_distribution(item: Any) -> bool:
         "dirichlet_gen",
         "multinomial_gen",
     )
-    return multivariate or _is_a(item, "scipy.stats", "rv_continuous", "rv_discrete")
+    return multivariate or is_univariate(item)
+
+
+def is_univariate(item: Any) -> bool:
+    return _is_a(item, "scipy.stats", "rv_continuous", "rv_discrete")
 
 
 def name_of(item: Any) -> str:

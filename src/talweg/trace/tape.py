@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -79,9 +79,14 @@ class Tape:
     """What one call did to the parameters."""
 
     __slots__ = (
-        "alarm", "appended", "data", "entries", "has_measured", "held", "is_coarse", "limit",
-        "numbers", "predicate", "refusal", "result", "sandbox", "used", "writes", "written",
+        "alarm", "appended", "data", "entries", "held", "is_coarse", "limit", "numbers",
+        "predicate", "refusal", "result", "sandbox", "used", "writes", "written",
     )  # fmt: skip
+
+    follows_rows = False
+    """Whether it takes the number of rows in the data for unknown (see `trace.rows`)."""
+    builtins: ClassVar[dict[str, Any]] = {}
+    """Those that the function gets in place of the sandbox's."""
 
     def __init__(self) -> None:
         self.entries: list[tuple[Any, ...]] = []
@@ -90,14 +95,12 @@ class Tape:
         self.refusal: Untraceable | None = None
         self.is_coarse = False
         """Whether the function computes something in less than double precision."""
-        self.has_measured = False
-        """Whether it asked an array for its length, which the entries then silently assume."""
         self.predicate: Callable[[], Any] | None = None
         """Says where the code that is running really would, on a side of a fork."""
         self.appended: Any = None
         """What that side has appended to lists."""
         self.limit = MAX_ENTRIES
-        self.alarm: Callable[[Any], None] = _too_long
+        self.alarm: Callable[[Any], None] = too_long
         """Gets the result of each entry from the `limit` on."""
         self.held = 0
         """Bytes of arrays that the function made, and that the tape keeps alive as data."""
@@ -115,6 +118,15 @@ class Tape:
 
     def note_precision(self, dtype: Any) -> None:
         self.is_coarse |= getattr(dtype, "char", "d") in "efF"
+
+    def describe(self, tracer: Any, name: str) -> Any:
+        """Return an attribute that shows a length, such as `shape`, if it `follows_rows`."""
+
+    def fix_length(self, tracer: Any) -> None:
+        """Hear that Python is about to get the length of an array as a plain integer."""
+
+    def call_with_rows(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Make a call that takes or gives the number of rows, and return None for any other."""
 
     def add(self, entry: tuple[Any, ...], value: Any = None) -> int:
         """Append an entry whose result is `value`, and return its ref."""
@@ -142,5 +154,5 @@ def refuse_error(error: Exception) -> NoReturn:
     refuse(f"raises {type(error).__name__}: {error}")
 
 
-def _too_long(value: Any) -> None:
+def too_long(value: Any) -> None:
     refuse(f"does more than {MAX_ENTRIES:,} operations on the parameters in one call")

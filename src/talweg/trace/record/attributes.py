@@ -58,7 +58,8 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
     if name.startswith("__") or not hasattr(value, name):
         raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
     if name in _DESCRIBING:
-        tracer.tape.has_measured |= name in ("shape", "size", "nbytes", "index")
+        if tracer.tape.follows_rows and name in ("shape", "size", "nbytes", "index"):
+            return tracer.tape.describe(tracer, name)
         return calls.constant(tracer.tape, getattr(value, name))
     if type(value) is np.ndarray or type(tracer) is tracers.Scalar:
         return _of_array(tracer, name)

@@ -165,6 +165,8 @@ _FINDING = frozenset([np.where, np.nonzero, np.flatnonzero, np.argwhere])
 def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Call `function`, which does what the rule for `known_as` describes."""
     tape = TAPE.get()
+    if tape.follows_rows and (made := tape.call_with_rows(known_as, args, keywords)) is not None:
+        return made
     if keywords:
         keywords = {key: item for key, item in keywords.items() if not key.startswith("overwrite")}
         if keywords.get("output") is not None:
@@ -187,7 +189,6 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
     if live and len(args) == 1 and known_as in _FINDING:
         live, values = [], [indexing.settled(args[0] != 0)]
     if not live or known_as in table.SHAPE_ONLY:
-        tape.has_measured |= known_as is np.shape or known_as is np.size
         return _on_data(tape, run(function, *values, **named), values)
     if (rule := table.find(known_as)) is None:
         return tape.sandbox.look_inside(known_as, args, keywords)

@@ -48,6 +48,9 @@ def read(array: "tracers.Array", key: Any) -> Any:
     parts = real_key if type(real_key) is tuple else (real_key,)
     for part in parts:
         if hasattr(part, "ndim") and part.ndim:
+            if tape.follows_rows:  # Flat positions would hide which axis they run along.
+                real_key = _as_tracers(tape, real_key)
+                break
             return take(array, picking.flat_positions(array.value.shape, real_key), value)
     return calls.record(tape, (table.GET, array.ref, arguments.fixed(tape, real_key)), value)
 

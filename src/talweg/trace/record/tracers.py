@@ -130,11 +130,12 @@ class Array(Tracer):
         return self.ref is not None or (bool(self.tape.written) and storage.join(self))
 
     def __len__(self) -> int:
-        self.tape.has_measured = True
+        self.tape.fix_length(self)
         return len(self.value)
 
     def __iter__(self) -> Iterator[Any]:
-        value, self.tape.has_measured = self.value, True
+        self.tape.fix_length(self)
+        value = self.value
         if type(value) is not np.ndarray:
             return iter(calls.call(list, self) if self.ref is None else calls.call(np.array, self))
         if self.ref is None and value.ndim == 1 and not value.flags.writeable and not self.is_live:

@@ -16,12 +16,12 @@ GAP = "gap"
 
 
 def pick(array: Any, pattern: tuple[Any, ...], *indices: Any) -> Any:
-    return array[_key(pattern, indices)]
+    return array[key_of(pattern, indices)]
 
 
 def put(array: Any, pattern: tuple[Any, ...], values: Any, *indices: Any) -> Any:
     changed = array.copy()
-    changed[_key(pattern, indices)] = values
+    changed[key_of(pattern, indices)] = values
     return changed
 
 
@@ -38,7 +38,7 @@ def from_the_front(indices: Node, length: int) -> Node:
     return where(indices < 0, indices + length, indices)
 
 
-def _key(pattern: tuple[Any, ...], indices: Any) -> tuple[Any, ...]:
+def key_of(pattern: tuple[Any, ...], indices: Any) -> tuple[Any, ...]:
     waiting = iter(indices)
     return tuple(next(waiting) if part == GAP else part for part in pattern)
 
@@ -49,7 +49,7 @@ def _positions(a: Node, pattern: tuple[Any, ...], indices: Any) -> Node:
     ones = (1,) * max(index.ndim for index in indices)
 
     def with_gaps_of(shape: Shape) -> np.ndarray:
-        return flat_positions(a.shape, _key(pattern, [np.zeros(shape, int)] * len(indices)))
+        return flat_positions(a.shape, key_of(pattern, [np.zeros(shape, int)] * len(indices)))
 
     # Where NumPy puts the axes of the index arrays shows when they are empty.
     firsts, emptied = with_gaps_of(ones), with_gaps_of((0,) * len(ones))

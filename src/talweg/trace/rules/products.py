@@ -148,16 +148,17 @@ def _trace(a: Node) -> Node:
     return _summed(sliced(sliced(a, 0, 0, n), 1, 0, n), ["i", "i", *rest], rest)
 
 
+def labels_of(text: str, ndim: int) -> list[Any]:
+    """Return a label for each axis of an array that has these subscripts."""
+    before, dots, after = text.partition("...")
+    return [*before, *(range(ndim - len(before + after))[::-1] if dots else ()), *after]
+
+
 @computes(np.einsum, takes_complex=True)
 def _einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Any:
     if not isinstance(subscripts, str) or not all(hasattr(a, "shape") for a in operands):
         raise Unsupported("that is traced only with its subscripts as text, and arrays")
     left, arrow, right = subscripts.replace(" ", "").partition("->")
-
-    def labels_of(text: str, ndim: int) -> list[Any]:
-        before, dots, after = text.partition("...")
-        return [*before, *(range(ndim - len(before + after))[::-1] if dots else ()), *after]
-
     labels = [labels_of(text, a.ndim) for text, a in zip(left.split(","), operands)]
     if not arrow:
         right = "..." + "".join(sorted(x for x in string.ascii_letters if left.count(x) == 1))

@@ -87,7 +87,7 @@ class _Globals(Namespace):
         if name in self.real:
             found = self.sandbox.admit(self.real[name])
         elif name in _BUILTINS:
-            found = _BUILTINS[name]
+            found = TAPE.get().builtins.get(name) or _BUILTINS[name]
         else:
             refuse(f"uses the name `{name}`, which is not defined")
         self[name] = found

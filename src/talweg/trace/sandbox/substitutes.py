@@ -71,7 +71,7 @@ def _is_vector(item: Any) -> bool:
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if type(items) is tracers.Array and type(items.value) is np.ndarray and items.is_live:
-        return start + calls.call(np.sum, items, 0) if len(items) else start
+        return start + calls.call(np.sum, items, 0) if len(items.value) else start
     return sum(items, start)
 
 

@@ -1,0 +1,188 @@
+"""A digest of the code and the settings that a function reaches in modules that are sent by name.
+
+The client makes it, and each worker holds its own modules against it.
+"""
+
+import dis
+import importlib
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import reduce
+from hashlib import blake2b
+from importlib.util import resolve_name
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.record.calls import ATOMS
+from talweg.trace.sandbox.library import PACKAGES
+
+Place = tuple[str, ...]
+"""The name of a module, and those of the attributes that lead on from it."""
+
+_TRUSTED = PACKAGES | {"talweg", "dask", "distributed", "cloudpickle", "numba"}
+"""They have no settings that change a value, but much state that differs between processes."""
+
+
+def _is_trusted(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _TRUSTED
+
+
+def is_installed(module: str | None) -> bool:
+    """Whether a module belongs to a library, or is compiled, rather than the user's own source."""
+    if _is_trusted(module):
+        return True
+    own = (sys.modules.get(name) for name in (str(module), str(module).partition(".")[0]))
+    file = next(filter(None, (getattr(found, "__file__", None) for found in own)), None)
+    if module == "__main__" or file is None:
+        return False
+    folders = set(Path(file).parts)
+    return not file.endswith(".py") or not folders.isdisjoint(["site-packages", "dist-packages"])
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def names_in(code: CodeType) -> set[str]:
+    """Return the globals and the attributes that `code` names."""
+    return {name for part in _codes(code) for name in part.co_names}
+
+
+def imports_in(function: FunctionType) -> list[ModuleType]:
+    """Return the modules, of those loaded here, that a function imports when it runs."""
+    found = []
+    for code in _codes(function.__code__):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, step in zip(steps, steps[2:]):
+            if step.opname == "IMPORT_NAME":
+                package = function.__globals__.get("__package__")
+                with suppress(ImportError, KeyError):
+                    name = resolve_name("." * level.argval + step.argval, package)
+                    found += [sys.modules[name], sys.modules[name.partition(".")[0]]]
+    return found
+
+
+class Manifest:
+    """The digests of all that can be reached from `roots` by the `names` that the code mentions."""
+
+    def __init__(self, roots: Iterable[Any], names: set[str]) -> None:
+        self.entries: dict[Place, bytes] = {}
+        self._names = names | {"__call__", "__init__"}
+        self._holders: dict[int, tuple[Place, Any]] = {}
+        self._seen: dict[int, Any] = {}
+        for root in roots:
+            self._reach(root)
+        known = None
+        while known != (known := (len(self._names), len(self._holders))):
+            for place, holder in list(self._holders.values()):
+                for name in self._names.intersection(vars(holder)):
+                    self._note((*place, name), vars(holder)[name])
+
+    def _note(self, place: Place, item: Any) -> None:
+        if place in self.entries:
+            return
+        self._reach(item)
+        if (digest := _digest(item)) is not None:
+            self.entries[place] = digest
+        elif hasattr(item, "__dict__") and not isinstance(item, type | ModuleType):
+            if type(item) is SimpleNamespace or not _is_trusted(type(item).__module__):
+                self._holders.setdefault(id(item), (place, item))
+
+    def _reach(self, item: Any) -> None:
+        if id(item) in self._seen:
+            return
+        self._seen[id(item)] = item
+        item = _unwrapped(item)
+        if isinstance(item, ModuleType):
+            if not _is_trusted(item.__name__) and item.__name__ != "__main__":
+                self._holders[id(item)] = (item.__name__,), item
+        elif isinstance(item, type):
+            for kind in item.__mro__:
+                if (place := _place_of(kind)) is not None:
+                    self._holders[id(kind)] = place, kind
+        elif isinstance(item, FunctionType):
+            self._function(item)
+        elif type(item) not in ATOMS:
+            self._reach(type(item))
+
+    def _function(self, function: FunctionType) -> None:
+        module = str(function.__globals__.get("__name__"))
+        if _is_trusted(module) or module == "__main__" or module not in sys.modules:
+            return
+        names = names_in(function.__code__)
+        self._names |= names
+        if (place := _place_of(function)) is not None and (digest := _digest(function)):
+            self.entries[place] = digest
+        for name in names.intersection(function.__globals__):
+            self._note((module, name), function.__globals__[name])
+        for imported in imports_in(function):
+            self._reach(imported)
+
+
+def require_same(entries: dict[Place, bytes]) -> None:
+    """Raise an error that names the first thing which this process has otherwise."""
+    for place, digest in entries.items():
+        if _digest(_look_up(place)) != digest:
+            raise ValueError(
+                f"The function uses {'.'.join(place)}, which differs on a worker and cannot be "
+                f"sent to it. Install the same version of {place[0].partition('.')[0]} there, "
+                f"and make the same settings with `client.run`, or pass them as arguments."
+            )
+
+
+def _look_up(place: Place) -> Any:
+    """Return what lies at `place`, or else something that has no digest."""
+    try:
+        return reduce(lambda a, name: vars(a)[name], place[1:], importlib.import_module(place[0]))
+    except (ImportError, KeyError, TypeError):
+        return object()
+
+
+def _place_of(item: Any) -> Place | None:
+    module = item.__module__
+    if _is_trusted(module) or module == "__main__" or module not in sys.modules:
+        return None
+    place = (module, *item.__qualname__.split("."))
+    return place if _unwrapped(_look_up(place)) is item else None
+
+
+def _unwrapped(item: Any) -> Any:
+    if isinstance(item, property):
+        return item.fget
+    has_wrapped = isinstance(item, classmethod) or (callable(item) and not isinstance(item, type))
+    return inspect.unwrap(item) if has_wrapped else item
+
+
+def _digest(item: Any) -> bytes | None:
+    """Return a digest of plain data or of a function's code, and None for anything else."""
+    with suppress(TypeError, RecursionError):
+        return blake2b(repr(_plain(item)).encode()).digest()
+    return None
+
+
+def _plain(item: Any) -> Any:
+    """Return `item` as nested lists that print alike in every process, or raise TypeError."""
+    if type(item := _unwrapped(item)) in ATOMS:
+        return item
+    if isinstance(item, np.ndarray) and not item.dtype.hasobject:
+        return [item.dtype, item.shape, blake2b(item.tobytes()).digest()]
+    if isinstance(item, list | tuple):
+        return [_plain(part) for part in item]
+    if isinstance(item, set | frozenset | dict):  # Their order may follow the seed of the hashes.
+        return sorted(repr(_plain(part)) for part in getattr(item, "items", item.__iter__)())
+    if isinstance(item, FunctionType):
+        return [_plain(item.__code__), _digest(item.__defaults__), _digest(item.__kwdefaults__)]
+    if isinstance(item, CodeType):
+        return [item.co_code, item.co_names, _plain(item.co_consts)]
+    if isinstance(item, np.ufunc | Enum):
+        return repr(item)
+    raise TypeError

@@ -1,0 +1,1 @@
+"""Proves how a function depends on the rows of its data, whatever their number."""

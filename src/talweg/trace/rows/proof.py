@@ -1,0 +1,288 @@
+"""A tape that interprets each entry abstractly as it is written, with the rows' number unknown.
+
+The function runs on a sample. It sees the number of rows only as a live value, so it cannot
+slice, loop or branch by that number without the tape's knowledge.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from talweg.graph.node import Shape
+from talweg.trace import tape as entries
+from talweg.trace.record import calls, storage, tracers
+from talweg.trace.rows import forms, operations
+from talweg.trace.rows.forms import NUMBER_OF_ROWS, UNLIKE, Entangled, Form
+from talweg.trace.rules import table
+from talweg.trace.sandbox.library import Function
+from talweg.trace.tape import MAX_ENTRIES, NUMBER, TAPE, Line, Tape, Untraceable, refuse
+
+_ONE_BY_ONE = "goes through the rows one by one"
+_BRANCHES = "branches on the data, for which np.where would do"
+_MADE = "made"  # An entry for an array that has as many rows as the data.
+_FILLED = frozenset([np.zeros, np.ones, np.zeros_like, np.ones_like])
+_RESHAPING = frozenset([np.reshape, np.ndarray.reshape])
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_NUMBER = Form(())
+
+
+def _len(item: Any) -> Any:
+    if isinstance(item, tracers.Array) and np.ndim(item.value):
+        return item.shape[0]
+    return len(item)
+
+
+def _range(*limits: Any) -> Any:
+    tape: Any = TAPE.get()
+    return calls.call(np.arange, *limits) if any(map(tape.is_length, limits)) else range(*limits)
+
+
+class RowTape(Tape):
+    """The tape of a call whose varying arrays have their rows along these `axes`."""
+
+    follows_rows = True
+    builtins: ClassVar = {"len": Function(len, _len), "range": Function(range, _range)}
+
+    def __init__(self, axes: Sequence[int]) -> None:
+        super().__init__()
+        self.limit, self.alarm = 0, self._interpret
+        self.branches = False
+        """Whether the function branches on its parameters, so that the proof holds only nearby."""
+        self.holds_length = False
+        """Whether an entry has the sample's length built in, so that it replays only for that."""
+        self._axes = list(axes)
+        self._forms: list[Form | Entangled] = []
+        self._sharing: dict[int, tuple[Any, list[int]]] = {}  # Memory, and the refs that view it.
+        self._values: list[Any] = []
+        self._declared: Form | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.entries) > MAX_ENTRIES
+
+    def outcome(self) -> Form:
+        """Return the form of the function's result, or raise Untraceable."""
+        form = self._forms[-1]
+        if isinstance(form, Entangled):
+            raise Untraceable(str(form), form.line)
+        return form
+
+    def is_length(self, item: Any) -> bool:
+        return type(item) is tracers.Scalar and getattr(self._forms[item.ref], "is_length", False)
+
+    def fix_length(self, tracer: Any) -> None:
+        if self._form_of(tracer).axis == 0:
+            refuse(_ONE_BY_ONE)
+
+    def describe(self, tracer: Any, name: str) -> Any:
+        if (a := self._form_of(tracer)).axis is None:
+            return calls.constant(self, getattr(tracer.value, name))
+        if name not in ("shape", "size"):
+            refuse(NUMBER_OF_ROWS)
+        self.numbers.append(length := a.shape[a.axis])
+        form = Form((), powers=frozenset([1.0]), is_length=a.order is None)
+        shape = list(a.shape)
+        shape[a.axis] = n = self._declare(form, (np.positive, NUMBER), length)
+        others = tracer.value.size // length
+        return tuple(shape) if name == "shape" else n if others == 1 else n * others
+
+    def call_with_rows(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if not args:
+            return None
+        first, *rest = args
+        if function in table.SHAPE_ONLY and isinstance(first, tracers.Array):
+            return self._by_shape(function, first, rest, keywords)
+        if function in _RESHAPING and rest:
+            lengths = rest[0] if type(rest[0]) in (list, tuple) else rest
+            if (axis := self._row_axis(lengths)) is not None and len(rest) in (1, len(lengths)):
+                if self._form_of(first).axis is not None:
+                    shape = list(np.reshape(first.value, calls.real(lengths, [])).shape)
+                    shape[axis] = -1
+                    return calls.call(np.reshape, first, tuple(shape), **keywords)
+        if function is np.broadcast_to and rest and self._row_axis(rest[0]) is not None:
+            return calls.call(np.where, calls.call(np.ones, rest[0], bool), first, first)
+        if function is np.full and rest and self._row_axis(first) is not None:
+            spread = calls.call(np.broadcast_to, rest[0], first)
+            return calls.call(np.array, spread, *rest[1:], **keywords)
+        is_counter = function is np.arange and not rest and self.is_length(first)
+        if (is_counter or function in _FILLED) and (axis := self._row_axis(first)) is not None:
+            value = calls.run(function, *calls.real(args, []), **calls.real(keywords, []))
+            return self._make(Form(value.shape, axis, is_counter=is_counter), value)
+        return None
+
+    def _by_shape(self, function: Any, array: Any, rest: list[Any], keywords: Any) -> Any:
+        if function in (np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type):
+            return None
+        if (a := self._form_of(array)).axis is None or function is np.iterable:
+            return None
+        if function is np.shape or (function is np.size and not rest and not keywords):
+            return self.describe(array, function.__name__)
+        if function is np.size:
+            return array.shape[rest[0] if rest else keywords["axis"]]
+        if function not in _FILLED or "shape" in keywords or rest[1:]:
+            refuse(NUMBER_OF_ROWS)
+        value = calls.run(function, array.value, *calls.real(rest, []), **calls.real(keywords, []))
+        return self._make(Form(a.shape, a.axis, a.order), value)
+
+    def _row_axis(self, shape: Any) -> int | None:
+        """Return where a shape has the number of rows, if all its other lengths are fixed."""
+        lengths = shape if type(shape) in (list, tuple) else [shape]
+        live = [i for i, n in enumerate(lengths) if isinstance(n, tracers.Tracer)]
+        return live[0] if len(live) == 1 and self.is_length(lengths[live[0]]) else None
+
+    def _make(self, form: Form, value: np.ndarray) -> Any:
+        self.holds_length = True
+        return self._declare(form, (_MADE,), value)
+
+    def _declare(self, form: Form, entry: tuple[Any, ...], value: Any) -> Any:
+        self._declared = form
+        return calls.record(self, entry, value)
+
+    def _form_of(self, tracer: Any) -> Form:
+        """Return the form of something whose shape is asked for, which it must therefore have."""
+        if not (isinstance(tracer, tracers.Tracer) and tracer.is_live):
+            return _NUMBER
+        form = self._forms[tracer.ref]
+        if isinstance(form, Entangled):
+            if not np.ndim(tracer.value):
+                return _NUMBER
+            self._refute(form)
+        return form
+
+    def _refute(self, cause: Entangled) -> NoReturn:
+        refuse(str(cause), cause.line)
+
+    def _interpret(self, value: Any) -> None:
+        if self.is_full:
+            entries.too_long(value)
+        self._values.append(value)
+        form, self._declared = self._declared, None
+        shape = getattr(value, "shape", ())
+        try:
+            self._forms.append(form or self._follow(shape, *self.entries[-1]))
+        except Entangled as cause:
+            is_inherited = any(cause is known for known in self._forms) if cause.square else False
+            cause.line = cause.line or Line.running()
+            self._forms.append(
+                _without_square(cause) if is_inherited else cause.with_traceback(None)
+            )
+        if type(value) is np.ndarray:
+            self._viewers(value).append(len(self._forms) - 1)
+
+    def _follow(self, shape: Shape, what: Any, *arguments: Any) -> Form:
+        if type(what) is table.Rule:
+            return self._call(what, arguments, shape)
+        if type(what) is not str:
+            return self._elementwise(what, arguments, shape)
+        match what:
+            case entries.DATA if arguments[-1]:
+                return Form(shape, self._axes.pop(0))
+            case entries.PARAMETERS:
+                return Form(arguments)
+            case entries.DATA | entries.FEW:
+                return Form(shape)
+            case entries.ELEMENT:
+                return operations.indexed(self._read(arguments[0]), arguments[1], shape)
+            case entries.WINDOW | entries.ITEM:  # Parts of something that has no rows.
+                if (whole := self._read(arguments[0])).axis is not None:
+                    raise Entangled(UNLIKE)
+                return forms.added(Form(shape), [whole])
+            case entries.GUARD:
+                self._guard(arguments[0])
+            case entries.ASSIGN:
+                self._write(arguments[0], lambda: operations.assigned(*map(self._read, arguments)))
+            case _:
+                raise Entangled(f"does something that is not understood: {what}")
+        return _NUMBER
+
+    def _elementwise(self, what: Any, arguments: tuple[Any, ...], shape: Shape) -> Form:
+        try:
+            operands = [self._read(argument) for argument in arguments]
+        except Entangled as cause:
+            exponents = [argument[-1] for argument in arguments if type(argument) is tuple]
+            if cause.square and operations.exponent_of(what, [None, *exponents]) == 2:
+                return cause.square
+            raise
+        lengths = [a for a in operands if getattr(a, "is_length", False)]
+        if lengths:  # There is at least one row, which decides `n == 0` and `max(n, 1)`.
+            other = self.numbers[-1] if NUMBER in arguments else math.nan
+            if what in _COMPARISONS and (len(lengths) == 2 or other < 1):
+                return _NUMBER
+            if what in (max, np.maximum) and other <= 1:
+                return lengths[0]
+        if self._values[-1] is None:  # A cast on the way into an array.
+            shape = operands[0].shape
+        return operations.elementwise(what, operands, shape)
+
+    def _call(self, rule: table.Rule, arguments: tuple[Any, ...], shape: Shape) -> Form:
+        def follow() -> Form:
+            args = [self._read(argument) for argument in arguments]
+            keywords = args.pop() if type(args[-1]) is dict else {}
+            keywords.pop("dtype", None)  # A change of kind has an entry of its own.
+            call = operations.Call(rule, args, keywords, shape)
+            return Form(shape) if all(a.is_free for a in call.operands) else operations.follow(call)
+
+        if rule.writes:
+            self._write(arguments[0], lambda: follow() and self._read(arguments[0]))
+            return _NUMBER
+        return follow()
+
+    def _read(self, argument: Any) -> Any:
+        """Return an argument of an entry, with a form for each operand."""
+        if type(argument) is int:
+            form = _NUMBER if argument == NUMBER else self._forms[argument]
+            if isinstance(form, Entangled):
+                raise form
+            return form
+        kind, *parts = argument
+        if kind is entries.FIXED:
+            return parts[0]
+        if kind is slice:
+            return slice(*parts)
+        if kind is np.ndarray:
+            return np.frombuffer(parts[2], parts[0]).reshape(parts[1])
+        if kind is dict:
+            return {name: self._read(part) for name, part in parts}
+        return kind(map(self._read, parts))
+
+    def _guard(self, ref: int) -> None:
+        form = self._forms[ref]
+        if isinstance(form, Entangled) and str(form) == NUMBER_OF_ROWS:
+            self._refute(form)
+        if isinstance(form, Entangled) or not form.is_free:
+            refuse(NUMBER_OF_ROWS if getattr(form, "is_length", False) else _BRANCHES)
+        self.branches = True
+
+    def _write(self, ref: int, change: Any) -> None:
+        """Give the array at `ref` the form that `change` returns, and tell all its views."""
+        after: Form | Entangled
+        try:
+            after = change()
+        except Entangled as cause:
+            cause.line = cause.line or Line.running()
+            after = _without_square(cause)
+        viewers = self._viewers(self._values[ref])
+        if (written := self.written.get(id(storage.owner_of(self._values[ref])))) is not None:
+            viewers = [*viewers, written[0]]
+        for other in viewers:
+            if isinstance(before := self._forms[other], Entangled):
+                continue
+            if isinstance(after, Entangled):
+                self._forms[other] = after
+            else:
+                powers, totals = before.powers | after.powers, before.totals | after.totals
+                self._forms[other] = before._replace(powers=powers, totals=totals)
+        self._forms[ref] = after
+
+    def _viewers(self, array: np.ndarray) -> list[int]:
+        owner = storage.owner_of(array)
+        return self._sharing.setdefault(id(owner), (owner, []))[1]
+
+
+def _without_square(cause: Entangled) -> Entangled:
+    """Return the cause for what is computed from a root, and is no longer that root."""
+    further = Entangled(str(cause))
+    further.line = cause.line
+    return further

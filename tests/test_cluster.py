@@ -180,8 +180,9 @@ class TestWithoutACluster:
         pytest.importorskip("pyarrow")
         frames = pytest.importorskip("dask.dataframe")
         table = pd.DataFrame({"t": T, "y": np.where(T < 2, np.nan, DECAY), "note": "text"})
+        table = table.astype({"y": "Float64"})
         cut, how = frames.from_pandas(table, npartitions=4), {"p0": [1, 1], "nan_policy": "omit"}
-        plain = tw.fit("y ~ a + b*t", table, **how)
+        plain = tw.fit("y ~ a + b*t", table.astype({"y": float}), **how)
         assert_same_fit(tw.fit("y ~ a + b*t", cut, **how), plain)
         assert_same_fit(tw.fit(lambda t, a, b: a + b * t, cut.t, cut.y, **how), plain)
         mean = tw.minimize(lambda w, y: np.sum((y - w) ** 2), [0.0], (cut.y.dropna(),))
@@ -278,6 +279,7 @@ def centres_in(module):
 class TestSettingsOnACluster:
     def test_workers_compute_the_function_that_the_client_has(self, client, tmp_path):
         module = write_helper(client, tmp_path, "own_helper")
+        del module.lock, module.locked, module.cached, module.imported  # These cannot be sent.
         for k in (7.0, -2.0):
             set_all(module, k)
             module.counted()
@@ -307,7 +309,7 @@ class TestSettingsOnACluster:
     def test_what_cannot_be_sent_is_compared(self, client, tmp_path):
         own = write_helper(client, tmp_path, "third_helper")
         installed = write_helper(client, tmp_path / "site-packages", "installed_helper")
-        centres = [own.locked, own.cached, own.imported, *centres_in(installed)]
+        centres = [own.locked, own.cached, own.imported, centres_in(own)[4], *centres_in(installed)]
 
         def solve(centre):
             return tw.minimize_many(lambda x: (x[0] - centre()) ** 2, [[0.0]], client=client)

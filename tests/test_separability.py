@@ -1,6 +1,7 @@
 """The proof that a function is a sum over rows, against plain NumPy on all the rows."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,7 @@ def program(text):
 def by_shards(fun):
     function = Function(fun, Layout(3, (3,)), DATA)
     shares, ends = shares_at(function, ROWS, SIZES, W), np.cumsum([0, *SIZES])
-    parts = [on_rows(function, ROWS, slice(*own)) for own in zip(ends, ends[1:])]
+    parts = [on_rows(function, ROWS, slice(*own)) for own in pairwise(ends)]
     parts += [copies(function, ROWS, i + 1) for i in range(len(shares.of_copies))]
     values = [np.ravel(fun(W.copy(), *part.args))[0] for part in parts]
     return np.dot([*shares.of_shards, *shares.of_copies], values)
@@ -201,6 +202,10 @@ def check_random_program(choices):
         try:
             ours = by_shards(fun := program(text))
         except NotASum:
+            return None
+        except ValueError:  # Then it must fail on all the rows too.
+            with pytest.raises(ValueError, match=r"shape|dimension"):
+                fun(W, *DATA)
             return None
     assert ours == pytest.approx(fun(W, *DATA), rel=1e-7, abs=1e-7), text
     return text

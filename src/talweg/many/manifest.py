@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import reduce
+from functools import partial, reduce
 from hashlib import blake2b
 from importlib.util import resolve_name
 from pathlib import Path
@@ -27,6 +27,9 @@ Place = tuple[str, ...]
 
 _TRUSTED = PACKAGES | {"talweg", "dask", "distributed", "cloudpickle", "numba"}
 """They have no settings that change a value, but much state that differs between processes."""
+
+_REFLECTIVE = frozenset(["getattr", "attrgetter", "vars", "__dict__", "getmembers", "eval"])
+"""Code that uses one of these may read attributes that it does not name."""
 
 
 def _is_trusted(module: str | None) -> bool:
@@ -53,8 +56,19 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def names_in(code: CodeType) -> set[str]:
-    """Return the globals and the attributes that `code` names."""
-    return {name for part in _codes(code) for name in part.co_names}
+    """Return the globals and the attributes that `code` names, be it in a string."""
+    words = (word for part in _codes(code) for word in (*part.co_names, *part.co_consts))
+    return {word for word in words if type(word) is str}
+
+
+def attributes_read(holder: Any, names: set[str]) -> list[str]:
+    """Return the attributes of a module, class or object that code with these names may read."""
+    is_open = not _REFLECTIVE.isdisjoint(names)
+    return [
+        name
+        for name, item in vars(holder).items()
+        if name in names or (type(item) is FunctionType if name.startswith("__") else is_open)
+    ]
 
 
 def imports_in(function: FunctionType) -> list[ModuleType]:
@@ -76,15 +90,19 @@ class Manifest:
 
     def __init__(self, roots: Iterable[Any], names: set[str]) -> None:
         self.entries: dict[Place, bytes] = {}
-        self._names = names | {"__call__", "__init__"}
+        self._names = set(names)
         self._holders: dict[int, tuple[Place, Any]] = {}
         self._seen: dict[int, Any] = {}
         for root in roots:
             self._reach(root)
-        known = None
+        known, first = None, set(self._holders)
         while known != (known := (len(self._names), len(self._holders))):
-            for place, holder in list(self._holders.values()):
-                for name in self._names.intersection(vars(holder)):
+            for key, (place, holder) in list(self._holders.items()):
+                # Some library is always reflective, which must not bring in all the others.
+                is_near = key in first or not is_installed(place[0])
+                for name in attributes_read(
+                    holder, self._names - (set() if is_near else _REFLECTIVE)
+                ):
                     self._note((*place, name), vars(holder)[name])
 
     def _note(self, place: Place, item: Any) -> None:
@@ -119,7 +137,7 @@ class Manifest:
         if _is_trusted(module) or module == "__main__" or module not in sys.modules:
             return
         names = names_in(function.__code__)
-        self._names |= names
+        self._names |= names - _REFLECTIVE if is_installed(module) else names
         if (place := _place_of(function)) is not None and (digest := _digest(function)):
             self.entries[place] = digest
         for name in names.intersection(function.__globals__):
@@ -164,7 +182,7 @@ def _unwrapped(item: Any) -> Any:
 
 def _digest(item: Any) -> bytes | None:
     """Return a digest of plain data or of a function's code, and None for anything else."""
-    with suppress(TypeError, RecursionError):
+    with suppress(TypeError, ValueError, RecursionError):  # An empty cell raises ValueError.
         return blake2b(repr(_plain(item)).encode()).digest()
     return None
 
@@ -180,7 +198,13 @@ def _plain(item: Any) -> Any:
     if isinstance(item, set | frozenset | dict):  # Their order may follow the seed of the hashes.
         return sorted(repr(_plain(part)) for part in getattr(item, "items", item.__iter__)())
     if isinstance(item, FunctionType):
-        return [_plain(item.__code__), _digest(item.__defaults__), _digest(item.__kwdefaults__)]
+        cells = [cell.cell_contents for cell in item.__closure__ or ()]
+        settings = [*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values(), *cells]
+        return [_plain(item.__code__), [_digest(part) for part in settings if not callable(part)]]
+    if isinstance(item, partial):
+        return [_digest(part) for part in (item.func, *item.args, *item.keywords.values())]
+    if type(item).__module__.startswith("pandas") and hasattr(item, "to_numpy"):
+        return _plain(item.to_numpy())
     if isinstance(item, CodeType):
         return [item.co_code, item.co_names, _plain(item.co_consts)]
     if isinstance(item, np.ufunc | Enum):

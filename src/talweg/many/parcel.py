@@ -16,13 +16,17 @@ from typing import Any, Generic, TypeVar
 
 import cloudpickle
 
-from talweg.many.manifest import Manifest, imports_in, is_installed, names_in, require_same
+from talweg.many.manifest import (
+    Manifest,
+    attributes_read,
+    imports_in,
+    is_installed,
+    names_in,
+    require_same,
+)
 from talweg.trace.sandbox.objects import is_plain_class
 
 T = TypeVar("T")
-
-_REFLECTIVE = frozenset(["getattr", "attrgetter", "vars", "__dict__", "getmembers", "eval"])
-"""Code that uses one of these may read attributes that it does not name."""
 
 
 class Parcel(Generic[T]):
@@ -84,20 +88,13 @@ class _Pickler(cloudpickle.Pickler):
         self._by_value = by_value
         self._modules: list[ModuleType] = []
         self._twins: dict[FunctionType, FunctionType] = {}
-        self._seen: set[FunctionType] = set()
         self.names: set[str] = set()
         """All that the user's code mentions."""
         self.by_name: list[Any] = []
         """What the worker will import for itself."""
 
     def attributes_in_use(self) -> list[tuple[ModuleType, str]]:
-        is_open = not _REFLECTIVE.isdisjoint(self.names)
-        return [
-            (module, name)
-            for module in self._modules
-            for name in vars(module)
-            if name in self.names or name == "__getattr__" or (is_open and name[:2] != "__")
-        ]
+        return [(m, name) for m in self._modules for name in attributes_read(m, self.names)]
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, FunctionType):
@@ -126,16 +123,17 @@ class _Pickler(cloudpickle.Pickler):
         elif is_installed(function.__module__):  # Or else it wraps one of the user's.
             self.by_name.append(function)
             return None
-        if function in self._seen or not self._is_copied(function, function.__module__):
+        twin = self._twins.get(function)
+        if twin is function or not self._is_copied(function, function.__module__):
             return None
-        if function not in self._twins:
-            # No module has this one under its name, so cloudpickle sends it by value.
-            code, scope = function.__code__, function.__globals__
-            twin = self._twins[function] = FunctionType(code, scope, closure=function.__closure__)
+        if twin is None:  # No module has it under its name, so cloudpickle sends it by value.
+            twin = FunctionType(
+                function.__code__, function.__globals__, closure=function.__closure__
+            )
             for name in _OF_FUNCTIONS:
                 setattr(twin, name, getattr(function, name))
-            self._seen.add(twin)
-        return _same, (self._twins[function],)
+            self._twins[function] = self._twins[twin] = twin
+        return _same, (twin,)
 
     def _module(self, module: ModuleType) -> Any:
         if not self._is_copied(module, module.__name__):

@@ -107,7 +107,7 @@ def fit_shards(
     named = [how[key] for key in ("p0", "fixed", "bounds") if type(how[key]) is dict]
     declared = tuple(name for given in named for name in given)
     formula = model if isinstance(model, str) else None
-    if formula is None and (isinstance(xdata, Mapping) or hasattr(xdata, "columns")):
+    if formula is None and _is_table(xdata):
         raise TypeError("With Dask arrays, a function's xdata must be one array, or several alike.")
     shards, names, others = _cut(xdata, ydata, sigma)
     axis = shards.axes[names.index("xdata")] if formula is None else -1
@@ -116,7 +116,8 @@ def fit_shards(
         raise ValueError("Every point holds NaN: there is nothing to fit.")
     x, y, sigma = reader.arguments(*sample)
     # The proof is of the model alone: a Jacobian of the user's may assume all the points.
-    first = fit(model, x, y, sigma=sigma, options={"maxiter": 0}, **how | {"jac": None})
+    how["jac"] = None
+    first = fit(model, x, y, sigma=sigma, options={"maxiter": 0}, **how)
     task, p0 = replace(first.task, tuning=read_tuning(None, options)), first.params
     start = np.array(list(p0.values()))
     residuals = residual_function(task.model, task.data, task.layout, task.box)
@@ -139,16 +140,20 @@ def fit_shards(
     return found
 
 
+def _is_table(xdata: Any) -> bool:
+    return isinstance(xdata, Mapping) or (hasattr(xdata, "columns") and xdata.ndim == 2)
+
+
 def _cut(xdata: Any, ydata: Any, sigma: Any) -> tuple[Shards, tuple[Any, ...], dict[str, Any]]:
     """Return the shards, the names of their arrays, and the arguments that are not cut."""
     given: dict[Any, Any] = {"ydata": ydata, "sigma": sigma}
-    if isinstance(xdata, Mapping) or hasattr(xdata, "columns"):
+    if _is_table(xdata):
         given |= {(name,): xdata[name] for name in getattr(xdata, "columns", xdata)}
     else:
         is_listed = isinstance(xdata, tuple) and any(map(is_lazy, xdata))
         given["xdata"] = np.stack([as_dask_array(part) for part in xdata]) if is_listed else xdata
     cut = {key: as_dask_array(a) for key, a in given.items() if is_lazy(a) or np.ndim(a)}
-    axes, points = [], np.shape(cut.get("ydata"))
+    axes, points = [], np.shape(cut.get("ydata", 0))
     for name, array in cut.items():
         is_wide = name == "xdata" and np.shape(array)[-1:] == points
         axes.append(np.ndim(array) - 1 if is_wide else 0)

@@ -155,6 +155,8 @@ def _take(axes: Sequence[int], keep: Any, count: int, *arrays: np.ndarray) -> li
 def as_dask_array(array: Any) -> Any:
     """Return an array, a series or a table as a Dask array whose chunks are known."""
     if hasattr(array, "to_dask_array"):
+        if array.ndim == 1 and not isinstance(array.dtype, np.dtype):  # One of pandas' own types.
+            array = array.astype(np.float64 if array.dtype.kind in "fiub" else object)
         return array.to_dask_array(lengths=True)
     array = da.asarray(array)
     return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array

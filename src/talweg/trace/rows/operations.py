@@ -95,7 +95,9 @@ def elementwise(what: Any, operands: Sequence[Any], shape: Shape) -> Form:
 
 def exponent_of(what: Any, operands: Sequence[Any]) -> float | None:
     """Return the fixed power to which an entry raises its first operand, if it does that."""
-    return operands[1] if type(operands[-1]) is float else _EXPONENTS.get(ufunc_for(what))
+    if (ufunc := ufunc_for(what)) in (np.power, np.float_power):
+        return operands[-1] if type(operands[-1]) is float else None
+    return _EXPONENTS.get(ufunc)
 
 
 def follow(call: Call) -> Form:

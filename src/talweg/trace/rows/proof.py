@@ -22,7 +22,7 @@ from talweg.trace.tape import MAX_ENTRIES, NUMBER, TAPE, Line, Tape, Untraceable
 _ONE_BY_ONE = "goes through the rows one by one"
 _BRANCHES = "branches on the data, for which np.where would do"
 _MADE = "made"  # An entry for an array that has as many rows as the data.
-_FILLED = frozenset([np.zeros, np.ones, np.zeros_like, np.ones_like])
+_FILLED: tuple[Any, ...] = (np.zeros, np.ones, np.zeros_like, np.ones_like)
 _RESHAPING = frozenset([np.reshape, np.ndarray.reshape])
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _NUMBER = Form(())

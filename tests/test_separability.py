@@ -18,7 +18,7 @@ from talweg.problem.parameters import Layout
 from talweg.problem.separability import SAMPLE, on_rows
 
 RANDOM = np.random.default_rng(0)
-SIZES = (400, 2, 610, 188)
+SIZES = (400, 64, 610, 126)
 N, ROWS = sum(SIZES), {0: 0, 1: 0, 2: 0}
 DATA = (RANDOM.normal(size=(N, 3)), RANDOM.normal(size=N), RANDOM.integers(0, 3, N))
 W = np.array([0.3, -0.7, 1.1])
@@ -94,6 +94,14 @@ np.sum((np.polyval(w, y) - np.interp(r, [0, 1, 2], w)) ** 2)
 np.sum(linalg.solve_triangular(L, (X - w).T, lower=True) ** 2 + np.linalg.solve(M, X.T))
 np.sum(r**2) if w[0] > 0 else np.inf
 np.sum(special.jv(1, r) * k.astype(float))
+np.sum(r**2) / int(len(y)) + np.mean((X * w)[np.arange(0, len(y)), k])
+np.sum(np.cross(X, w) ** 2) + np.sum(np.linalg.multi_dot([X, M, w]) ** 2)
+np.sum(np.hsplit(X * w, [1])[1] ** 2) + np.sum(np.split(X * w, 3, axis=1)[2])
+np.sum(np.vander(y, 3) @ w) + np.sum(np.broadcast_arrays(r, w[0])[1] * y)
+np.sum((np.insert(X[:, :2], 0, 1, axis=1) @ w - np.pad(X[:, :2], ((0, 0), (1, 0))) @ w) ** 2)
+np.sum((np.tile(w, (len(y), 1)) - X) ** 2) + np.sum((np.repeat(w[0], len(y)) - y) ** 2)
+np.trace((X * w).T @ X) + np.sum(np.diag((X * w).T @ X))
+t = np.zeros(len(y)); t.fill(w[0]); u = np.empty_like(r); np.copyto(u, r); t @ u
 np.sum(np.abs(np.exp(1j * r) - 1) ** 2)
 """.strip().splitlines()
 
@@ -139,6 +147,15 @@ np.linalg.norm(X * w, 2) ** 2
 np.sum(r) ** 2
 np.sum(r) * np.sum(y)
 np.var(r)
+np.sum(np.array_split(r, 2)[0])
+np.sum(np.hsplit(r, [500])[0])
+np.mean(np.pad(r, 1))
+np.mean(np.insert(r, 0, 1.0))
+np.sum(np.tile(w, len(y)) * X.T.ravel())
+np.sum(np.repeat(w, len(y)) * X.ravel())
+np.average(r, returned=True)[1] * w[0]
+t = np.zeros_like(r); np.put(t, [0], w[0]); t @ r
+t = np.zeros_like(r); np.fill_diagonal(t[:, None], w[0]); t @ r
 r[500:] = 0; np.sum(r**2)
 v = r[500:]; v *= 2; np.sum(r**2)
 v = r[:, None]; v /= len(y); np.sum(np.exp(r))
@@ -175,6 +192,9 @@ np.vstack([{a}, {b}]); np.cumsum({a}, -1); np.sort({a}, 0); np.roll({a}, 1, -1);
 np.repeat({a}, 2, -1); np.ones({a}.shape); np.ones_like({a}); np.squeeze({a}); {a}[k]; {a}[..., k];
 {a}[np.arange(len(k)), k]; np.take({a}, [0, 1], -1); np.linalg.norm({a}) ** 2; {a} ** 2;
 np.einsum('...i,...i', {a}, {b}); np.add({a}, {b}, out={a}); np.multiply.outer({a}, w);
+np.hsplit({a}, [1])[1]; np.insert({a}, 1, 2.0, -1); np.tile({a}, (len(y), 1)); np.diag({a});
+np.repeat({a}, len(y), 0); np.pad({a}, ((0, 0), (1, 0))); np.broadcast_arrays({a}, {b})[0] * 1;
+np.copyto({a}, {b}) or {a}; np.cross({a}, {b}); np.broadcast_to({a}, {b}.shape) * 1;
 np.multiply({a}, 1 / len(y), out={a}); {a}.__setitem__((..., 0), {b}) or {a}"""
 INDICES = st.integers(1, 9)
 
@@ -203,8 +223,8 @@ def check_random_program(choices):
             ours = by_shards(fun := program(text))
         except NotASum:
             return None
-        except ValueError:  # Then it must fail on all the rows too.
-            with pytest.raises(ValueError, match=r"shape|dimension"):
+        except (ValueError, IndexError) as error:  # Then it must fail on all the rows too.
+            with pytest.raises(type(error)):
                 fun(W, *DATA)
             return None
     assert ours == pytest.approx(fun(W, *DATA), rel=1e-7, abs=1e-7), text

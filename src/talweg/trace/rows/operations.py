@@ -7,7 +7,7 @@ of rows. A call whose arguments are all free of the rows needs no rule.
 import inspect
 import string
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,6 +105,9 @@ def follow(call: Call) -> Form:
     if not call.rule.moves and call.rule.stacks:
         args = [_stacked(a) for a in call.args]
         call = call._replace(args=args, keywords={k: _stacked(a) for k, a in call.keywords.items()})
+    is_linear = call.rule.moves or call.rule.function is np.trace
+    if is_linear and all(a.axis is None for a in call.operands):
+        return forms.added(Form(call.shape), call.operands)
     rule = _rule_for(call.rule)
     if rule not in (_index, _pick, _put, _take, _move):
         if any(a.is_counter for a in call.operands):
@@ -120,7 +123,7 @@ def _stacked(item: Any) -> Any:
     if type(item) not in (list, tuple) or not any(forms_in(item)):
         return item
     parts = [_as_form(_stacked(part)) for part in item]
-    return _move(Call(table.find(np.array), [parts], {}, (len(parts), *parts[0].shape)))
+    return follow(Call(table.find(np.array), [parts], {}, (len(parts), *parts[0].shape)))
 
 
 def _as_form(item: Any) -> Form:
@@ -224,6 +227,23 @@ def _along(call: Call) -> Form:
     return a._replace(shape=call.shape)
 
 
+def _hsplit(call: Call) -> Form:
+    axis = min(call.args[0].ndim - 1, 1)
+    return _along(Call(table.find(np.split), [*call.args[:1], 1, axis], {}, call.shape))
+
+
+def _insert(call: Call) -> Form:
+    if call.args[0].axis in (None, *_axes(call.option("axis"), call.args[0])):
+        raise call.entangles()
+    return _move(call)
+
+
+def _cross(call: Call) -> Form:
+    if call.keywords or any(a.shape[-1] != 3 or a.axis == a.ndim - 1 for a in call.operands):
+        raise call.entangles()
+    return _pointwise(call)
+
+
 def _take_along(call: Call) -> Form:
     a, indices = call.operands
     if a.axis is None or a.axis in _axes(call.option("axis"), a):
@@ -252,6 +272,13 @@ def _matmul(call: Call) -> Form:
     of_b = [*stacked, "inner", "column"][-b.ndim :] if b.ndim > 1 else ["inner"]
     kept = [*stacked, *["row"] * (a.ndim > 1), *["column"] * (b.ndim > 1)]
     return _contract(call, [[*stacked, "row", "inner"][-a.ndim :], of_b], kept)
+
+
+def _multi_dot(call: Call) -> Form:
+    def times(a: Form, b: Form) -> Form:
+        return _matmul(call._replace(args=[a, b], shape=a.shape[:-1] + b.shape[1:]))
+
+    return reduce(times, call.operands)
 
 
 def _tensordot(axes_for: Callable[[Call], Any], call: Call) -> Form:
@@ -316,8 +343,6 @@ def _move(call: Call) -> Form:
     """A function that moves whole axes about, or joins arrays, in one way for all lengths."""
     operands = call.operands
     with_rows = [a for a in operands if a.axis is not None]
-    if not with_rows:
-        return forms.added(Form(call.shape), operands)
     if len(operands) > 1 and any(a.is_counter for a in operands):
         raise Entangled(POSITIONS)
     args = _each(_with_twice_the_rows, call.args)
@@ -423,6 +448,12 @@ def _put(call: Call) -> Form:
     return assigned(a, picking.key_of(pattern, indices), _as_form(source))
 
 
+def _fill(call: Call) -> Form:
+    if call.keywords or call.args[2:]:
+        raise call.entangles()
+    return assigned(call.args[0], ..., call.args[1])
+
+
 def _take(call: Call) -> Form:
     a, indices, axis = call.args[0], call.option("indices"), call.option("axis")
     if axis is None:
@@ -431,7 +462,7 @@ def _take(call: Call) -> Form:
 
 
 _NUMPY: dict[str, Callable[[Call], Form]] = {
-    "clip round nan_to_num isclose sinc real imag angle select": _pointwise,
+    "clip round nan_to_num isclose sinc real imag angle select broadcast_arrays": _pointwise,
     "where": _where,
     "polyval searchsorted": partial(_at_points, 1),
     "interp polynomial.polynomial.polyval": partial(_at_points, 0),
@@ -444,7 +475,13 @@ _NUMPY: dict[str, Callable[[Call], Form]] = {
     logical_or.reduce trapezoid""": partial(_reduction, None, False),
     "average": _average,
     "linalg.norm": _norm,
-    "cumsum cumprod sort argsort diff flip roll delete": _along,
+    """cumsum cumprod add.accumulate multiply.accumulate maximum.accumulate minimum.accumulate
+    sort argsort diff flip roll delete split array_split""": _along,
+    "hsplit": _hsplit,
+    "insert": _insert,
+    "cross linalg.cross": _cross,
+    "copyto": _fill,
+    "linalg.multi_dot": _multi_dot,
     "take_along_axis": _take_along,
     "take": _take,
     "matmul": _matmul,
@@ -458,7 +495,7 @@ _NUMPY: dict[str, Callable[[Call], Form]] = {
     """transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims copy concatenate
     stack vstack hstack dstack column_stack append tile repeat atleast_1d atleast_2d atleast_3d
     array asarray asanyarray ascontiguousarray asfortranarray astype float64 float32 full_like
-    """: _move,
+    pad""": _move,
     "reshape ravel": _reshape,
 }
 _SCIPY: dict[str, Callable[[Call], Form]] = {
@@ -482,8 +519,9 @@ _BY_FUNCTION: dict[Any, Callable[[Call], Form]] = {
     table.GET.function: _index,
     picking.pick: _pick,
     picking.put: _put,
+    np.ndarray.fill: _fill,
     table.PIECEWISE: partial(_at_points, 2),
-    **dict.fromkeys([table.join_rows, table.join_columns, float], _move),
+    **dict.fromkeys([table.join_rows, table.join_columns], _move),
     **dict.fromkeys([np.ndarray.transpose, np.ndarray.copy, np.ndarray.astype], _move),
     **dict.fromkeys([np.ndarray.reshape, np.ndarray.flatten], _reshape),
 }

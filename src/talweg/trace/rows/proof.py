@@ -34,6 +34,11 @@ def _len(item: Any) -> Any:
     return len(item)
 
 
+def _int(item: Any = 0, *base: int) -> Any:
+    tape: Any = TAPE.get()
+    return item if tape.is_length(item) else int(item, *base)
+
+
 def _range(*limits: Any) -> Any:
     tape: Any = TAPE.get()
     return calls.call(np.arange, *limits) if any(map(tape.is_length, limits)) else range(*limits)
@@ -43,7 +48,10 @@ class RowTape(Tape):
     """The tape of a call whose varying arrays have their rows along these `axes`."""
 
     follows_rows = True
-    builtins: ClassVar = {"len": Function(len, _len), "range": Function(range, _range)}
+    builtins: ClassVar = {
+        real.__name__: Function(real, own)
+        for real, own in [(len, _len), (int, _int), (range, _range)]
+    }
 
     def __init__(self, axes: Sequence[int]) -> None:
         super().__init__()
@@ -106,11 +114,29 @@ class RowTape(Tape):
         if function is np.full and rest and self._row_axis(first) is not None:
             spread = calls.call(np.broadcast_to, rest[0], first)
             return calls.call(np.array, spread, *rest[1:], **keywords)
-        is_counter = function is np.arange and not rest and self.is_length(first)
+        if function in (np.tile, np.repeat) and rest and self._row_axis(rest[0]) is not None:
+            return self._spread(function, first, rest, keywords)
+        if function is np.arange and len(rest) == 1 and type(first) is int and first == 0:
+            first = rest.pop()
+        is_counter = function is np.arange and not rest and not keywords
         if (is_counter or function in _FILLED) and (axis := self._row_axis(first)) is not None:
             value = calls.run(function, *calls.real(args, []), **calls.real(keywords, []))
             return self._make(Form(value.shape, axis, is_counter=is_counter), value)
         return None
+
+    def _spread(self, function: Any, array: Any, rest: list[Any], keywords: Any) -> Any:
+        """Return copies of an array for each row, if that is no more than broadcasting."""
+        is_listed = type(rest[0]) in (list, tuple)
+        counts = rest[0] if is_listed else rest[:1]
+        n = next(filter(self.is_length, counts))
+        ones = [1 if count is n else count for count in counts]
+        once = calls.call(function, array, ones if is_listed else 1, *rest[1:], **keywords)
+        whole = calls.run(function, *calls.real([array, *rest], []), **keywords)
+        if self._form_of(array).axis is not None or is_listed > (function is np.tile):
+            return None
+        shape = [own if own == m else n for own, m in zip(once.value.shape, whole.shape)]
+        is_broadcast = all(own in (1, m) for own, m in zip(once.value.shape, whole.shape))
+        return calls.call(np.broadcast_to, once, shape) if is_broadcast else None
 
     def _by_shape(self, function: Any, array: Any, rest: list[Any], keywords: Any) -> Any:
         if function in (np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type):
@@ -159,7 +185,9 @@ class RowTape(Tape):
             entries.too_long(value)
         self._values.append(value)
         form, self._declared = self._declared, None
-        shape = getattr(value, "shape", ())
+        shape = getattr(
+            value[0] if isinstance(value, list | tuple) and value else value, "shape", ()
+        )
         try:
             self._forms.append(form or self._follow(shape, *self.entries[-1]))
         except Entangled as cause:
@@ -185,10 +213,13 @@ class RowTape(Tape):
                 return Form(shape)
             case entries.ELEMENT:
                 return operations.indexed(self._read(arguments[0]), arguments[1], shape)
-            case entries.WINDOW | entries.ITEM:  # Parts of something that has no rows.
-                if (whole := self._read(arguments[0])).axis is not None:
+            case entries.WINDOW:  # Memory that the function made before it knew of any rows.
+                return forms.added(Form(shape), [self._read(arguments[0])])
+            case entries.ITEM:
+                forms.require_plain([first := self._read(arguments[0])])
+                if first.axis is not None and len(shape) != first.ndim:
                     raise Entangled(UNLIKE)
-                return forms.added(Form(shape), [whole])
+                return first._replace(shape=shape)
             case entries.GUARD:
                 self._guard(arguments[0])
             case entries.ASSIGN:
@@ -225,7 +256,8 @@ class RowTape(Tape):
             return Form(shape) if all(a.is_free for a in call.operands) else operations.follow(call)
 
         if rule.writes:
-            self._write(arguments[0], lambda: follow() and self._read(arguments[0]))
+            shape = self._values[arguments[0]].shape
+            self._write(arguments[0], follow)
             return _NUMBER
         return follow()
 

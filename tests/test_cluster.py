@@ -209,7 +209,7 @@ HELPER = """
 import abc, dataclasses, functools, threading, typing
 import numpy as np
 
-k, calls, table, array, lock = 1.0, 0, {"k": 1.0}, np.ones(2), threading.Lock()
+k, calls, table, array, lock = 1.0, 0, {"k": 1.0, "of": abc}, np.ones(2), threading.Lock()
 
 class Base(abc.ABC):
     k = 1.0
@@ -316,6 +316,8 @@ class TestSettingsOnACluster:
 
         for centre in centres:
             assert solve(centre).x[0] == pytest.approx([1])
+        assert solve(installed.counted).x[0] == pytest.approx([installed.counted()])
+        assert solve(installed.counted).success.all()
         set_all(own, 7.0)
         set_all(installed, 7.0)
         for centre in centres:

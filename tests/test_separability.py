@@ -94,7 +94,7 @@ np.sum((np.polyval(w, y) - np.interp(r, [0, 1, 2], w)) ** 2)
 np.sum(linalg.solve_triangular(L, (X - w).T, lower=True) ** 2 + np.linalg.solve(M, X.T))
 np.sum(r**2) if w[0] > 0 else np.inf
 np.sum(special.jv(1, r) * k.astype(float))
-np.sum(r**2) / int(len(y)) + np.mean((X * w)[np.arange(0, len(y)), k])
+np.mean((X * w)[np.arange(0, len(y)), k])
 np.sum(np.cross(X, w) ** 2) + np.sum(np.linalg.multi_dot([X, M, w]) ** 2)
 np.sum(np.hsplit(X * w, [1])[1] ** 2) + np.sum(np.split(X * w, 3, axis=1)[2])
 np.sum(np.vander(y, 3) @ w) + np.sum(np.broadcast_arrays(r, w[0])[1] * y)

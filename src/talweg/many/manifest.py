@@ -10,11 +10,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from hashlib import blake2b
 from importlib.util import resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,15 +25,21 @@ from talweg.trace.sandbox.library import PACKAGES
 Place = tuple[str, ...]
 """The name of a module, and those of the attributes that lead on from it."""
 
-_TRUSTED = PACKAGES | {"talweg", "dask", "distributed", "cloudpickle", "numba"}
+_TRUSTED = PACKAGES | {"talweg", "dask", "distributed", "cloudpickle", "numba", "matplotlib"}
 """They have no settings that change a value, but much state that differs between processes."""
 
+_FILLING = frozenset(["append", "extend", "add", "setdefault", "update"])
 _REFLECTIVE = frozenset(["getattr", "attrgetter", "vars", "__dict__", "getmembers", "eval"])
 """Code that uses one of these may read attributes that it does not name."""
 
 
+@cache
 def _is_trusted(module: str | None) -> bool:
-    return str(module).partition(".")[0] in _TRUSTED
+    package = str(module).partition(".")[0]
+    if package in sys.stdlib_module_names:  # A file of the user's may have taken the name.
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return file is None or Path(file).is_relative_to(sys.base_prefix)
+    return package in _TRUSTED
 
 
 def is_installed(module: str | None) -> bool:
@@ -44,8 +50,7 @@ def is_installed(module: str | None) -> bool:
     file = next(filter(None, (getattr(found, "__file__", None) for found in own)), None)
     if module == "__main__" or file is None:
         return False
-    folders = set(Path(file).parts)
-    return not file.endswith(".py") or not folders.isdisjoint(["site-packages", "dist-packages"])
+    return not file.endswith(".py") or "site-packages" in file or "dist-packages" in file
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -53,6 +58,11 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _codes(constant)
+
+
+@lru_cache(maxsize=4096)
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -75,7 +85,7 @@ def imports_in(function: FunctionType) -> list[ModuleType]:
     """Return the modules, of those loaded here, that a function imports when it runs."""
     found = []
     for code in _codes(function.__code__):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        steps = _steps(code)
         for level, step in zip(steps, steps[2:]):
             if step.opname == "IMPORT_NAME":
                 package = function.__globals__.get("__package__")
@@ -83,6 +93,23 @@ def imports_in(function: FunctionType) -> list[ModuleType]:
                     name = resolve_name("." * level.argval + step.argval, package)
                     found += [sys.modules[name], sys.modules[name.partition(".")[0]]]
     return found
+
+
+def _written_by(code: CodeType) -> Iterator[str]:
+    """Yield the globals that `code` sets or fills, as it would a counter or a cache."""
+    for part in _codes(code):
+        steps = _steps(part)
+        starts = {
+            s.positions[::2]: s.argval for s in steps if s.opname == "LOAD_GLOBAL" and s.positions
+        }
+        for step in steps:
+            if step.opname == "STORE_GLOBAL":
+                yield step.argval
+            elif step.opname in ("STORE_SUBSCR", "STORE_ATTR") or str(step.argval) in _FILLING:
+                if (
+                    step.positions and step.positions[::2] in starts
+                ):  # `name[key]` starts at `name`.
+                    yield starts[step.positions[::2]]
 
 
 class Manifest:
@@ -93,6 +120,8 @@ class Manifest:
         self._names = set(names)
         self._holders: dict[int, tuple[Place, Any]] = {}
         self._seen: dict[int, Any] = {}
+        self._noted: set[Place] = set()
+        self._caches: set[Place] = set()  # What a library changes as it runs is no setting.
         for root in roots:
             self._reach(root)
         known, first = None, set(self._holders)
@@ -100,14 +129,15 @@ class Manifest:
             for key, (place, holder) in list(self._holders.items()):
                 # Some library is always reflective, which must not bring in all the others.
                 is_near = key in first or not is_installed(place[0])
-                for name in attributes_read(
-                    holder, self._names - (set() if is_near else _REFLECTIVE)
-                ):
+                wanted = self._names if is_near else self._names - _REFLECTIVE
+                for name in attributes_read(holder, wanted):
                     self._note((*place, name), vars(holder)[name])
+        self.entries = {at: own for at, own in self.entries.items() if at[:2] not in self._caches}
 
     def _note(self, place: Place, item: Any) -> None:
-        if place in self.entries:
+        if place in self._noted:
             return
+        self._noted.add(place)
         self._reach(item)
         if (digest := _digest(item)) is not None:
             self.entries[place] = digest
@@ -130,7 +160,8 @@ class Manifest:
         elif isinstance(item, FunctionType):
             self._function(item)
         elif type(item) not in ATOMS:
-            self._reach(type(item))
+            for part in (type(item), *_parts(item)):
+                self._reach(part)
 
     def _function(self, function: FunctionType) -> None:
         module = str(function.__globals__.get("__name__"))
@@ -138,12 +169,14 @@ class Manifest:
             return
         names = names_in(function.__code__)
         self._names |= names - _REFLECTIVE if is_installed(module) else names
+        if is_installed(module):
+            self._caches.update((module, name) for name in _written_by(function.__code__))
         if (place := _place_of(function)) is not None and (digest := _digest(function)):
             self.entries[place] = digest
         for name in names.intersection(function.__globals__):
             self._note((module, name), function.__globals__[name])
-        for imported in imports_in(function):
-            self._reach(imported)
+        for part in (*imports_in(function), *_parts(function)):
+            self._reach(part)
 
 
 def require_same(entries: dict[Place, bytes]) -> None:
@@ -180,33 +213,49 @@ def _unwrapped(item: Any) -> Any:
     return inspect.unwrap(item) if has_wrapped else item
 
 
+def _parts(item: Any) -> list[Any]:
+    """Return what a container holds, or what a callable was made with."""
+    if isinstance(item, list | tuple):
+        return list(item)
+    if isinstance(item, dict):
+        return list(item.values())
+    if isinstance(item, partial):
+        return [item.func, *item.args, *item.keywords.values()]
+    if isinstance(item, MethodType):
+        return [item.__func__, item.__self__]
+    if isinstance(item, FunctionType):
+        with suppress(ValueError):  # A variable of its closure has no value yet.
+            cells = [cell.cell_contents for cell in item.__closure__ or ()]
+            return [*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values(), *cells]
+    return []
+
+
 def _digest(item: Any) -> bytes | None:
     """Return a digest of plain data or of a function's code, and None for anything else."""
-    with suppress(TypeError, ValueError, RecursionError):  # An empty cell raises ValueError.
-        return blake2b(repr(_plain(item)).encode()).digest()
-    return None
+    plain = _plain(item, ())
+    return None if plain is NotImplemented else blake2b(repr(plain).encode()).digest()
 
 
-def _plain(item: Any) -> Any:
-    """Return `item` as nested lists that print alike in every process, or raise TypeError."""
-    if type(item := _unwrapped(item)) in ATOMS:
+def _plain(item: Any, around: tuple[int, ...]) -> Any:
+    """Return `item` as nested lists that print alike in every process, as far as it is known."""
+    if type(item := _unwrapped(item)) in ATOMS or isinstance(item, np.ufunc | Enum):
         return item
-    if isinstance(item, np.ndarray) and not item.dtype.hasobject:
-        return [item.dtype, item.shape, blake2b(item.tobytes()).digest()]
-    if isinstance(item, list | tuple):
-        return [_plain(part) for part in item]
-    if isinstance(item, set | frozenset | dict):  # Their order may follow the seed of the hashes.
-        return sorted(repr(_plain(part)) for part in getattr(item, "items", item.__iter__)())
-    if isinstance(item, FunctionType):
-        cells = [cell.cell_contents for cell in item.__closure__ or ()]
-        settings = [*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values(), *cells]
-        return [_plain(item.__code__), [_digest(part) for part in settings if not callable(part)]]
-    if isinstance(item, partial):
-        return [_digest(part) for part in (item.func, *item.args, *item.keywords.values())]
+    if id(item) in around:
+        return NotImplemented
+    inner = partial(_plain, around=(*around, id(item)))
     if type(item).__module__.startswith("pandas") and hasattr(item, "to_numpy"):
-        return _plain(item.to_numpy())
+        item = item.to_numpy()
+    if isinstance(item, np.ndarray):
+        elements = (
+            inner(item.tolist()) if item.dtype.hasobject else blake2b(item.tobytes()).digest()
+        )
+        return [item.dtype, item.shape, elements]
+    if isinstance(item, set | frozenset | dict):  # Their order may follow the seed of the hashes.
+        return sorted(repr(inner(part)) for part in getattr(item, "items", item.__iter__)())
     if isinstance(item, CodeType):
-        return [item.co_code, item.co_names, _plain(item.co_consts)]
-    if isinstance(item, np.ufunc | Enum):
-        return repr(item)
-    raise TypeError
+        return [item.co_code, item.co_names, inner(item.co_consts)]
+    if isinstance(item, FunctionType):
+        return [inner(item.__code__), [inner(part) for part in _parts(item) if not callable(part)]]
+    if isinstance(item, list | tuple | partial):
+        return [inner(part) for part in _parts(item)]
+    return NotImplemented

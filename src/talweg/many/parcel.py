@@ -11,6 +11,7 @@ import sys
 from abc import ABCMeta
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType, new_class
 from typing import Any, Generic, TypeVar
 
@@ -137,7 +138,7 @@ class _Pickler(cloudpickle.Pickler):
 
     def _module(self, module: ModuleType) -> Any:
         if not self._is_copied(module, module.__name__):
-            return None
+            return (import_module, (module.__name__,)) if module.__name__ in sys.modules else None
         self._modules.append(module)
         return ModuleType, (module.__name__,)
 

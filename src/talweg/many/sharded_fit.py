@@ -107,9 +107,9 @@ def fit_shards(
     named = [how[key] for key in ("p0", "fixed", "bounds") if type(how[key]) is dict]
     declared = tuple(name for given in named for name in given)
     formula = model if isinstance(model, str) else None
-    if formula is None and _is_table(xdata):
-        raise TypeError("With Dask arrays, a function's xdata must be one array, or several alike.")
     shards, names, others = _cut(xdata, ydata, sigma)
+    if formula is None and "xdata" not in names:
+        raise TypeError("With Dask arrays, a function's xdata must be one array, or several alike.")
     axis = shards.axes[names.index("xdata")] if formula is None else -1
     reader = _Reader(formula, names, others, declared, axis, how["nan_policy"] == "omit")
     if not (sample := shards.sample(_SAMPLE, reader.is_whole if reader.omits else None)):
@@ -140,14 +140,10 @@ def fit_shards(
     return found
 
 
-def _is_table(xdata: Any) -> bool:
-    return isinstance(xdata, Mapping) or (hasattr(xdata, "columns") and xdata.ndim == 2)
-
-
 def _cut(xdata: Any, ydata: Any, sigma: Any) -> tuple[Shards, tuple[Any, ...], dict[str, Any]]:
     """Return the shards, the names of their arrays, and the arguments that are not cut."""
     given: dict[Any, Any] = {"ydata": ydata, "sigma": sigma}
-    if _is_table(xdata):
+    if isinstance(xdata, Mapping) or (hasattr(xdata, "columns") and xdata.ndim == 2):
         given |= {(name,): xdata[name] for name in getattr(xdata, "columns", xdata)}
     else:
         is_listed = isinstance(xdata, tuple) and any(map(is_lazy, xdata))

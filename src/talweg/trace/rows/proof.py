@@ -34,11 +34,6 @@ def _len(item: Any) -> Any:
     return len(item)
 
 
-def _int(item: Any = 0, *base: int) -> Any:
-    tape: Any = TAPE.get()
-    return item if tape.is_length(item) else int(item, *base)
-
-
 def _range(*limits: Any) -> Any:
     tape: Any = TAPE.get()
     return calls.call(np.arange, *limits) if any(map(tape.is_length, limits)) else range(*limits)
@@ -48,10 +43,7 @@ class RowTape(Tape):
     """The tape of a call whose varying arrays have their rows along these `axes`."""
 
     follows_rows = True
-    builtins: ClassVar = {
-        real.__name__: Function(real, own)
-        for real, own in [(len, _len), (int, _int), (range, _range)]
-    }
+    builtins: ClassVar = {"len": Function(len, _len), "range": Function(range, _range)}
 
     def __init__(self, axes: Sequence[int]) -> None:
         super().__init__()

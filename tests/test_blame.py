@@ -7,8 +7,8 @@ import pytest
 
 import talweg as tw
 from talweg.fitting import starts
-from talweg.lab.style import off_screen
-from talweg.lab.terrain import Terrain
+from talweg.lab.runs.terrain import Terrain
+from talweg.plotting.style import off_screen
 from talweg.problem.evaluator import Evaluator
 
 POINTS = np.array([[4.0], [-1.0], [9.0]])
@@ -48,7 +48,7 @@ def test_an_objection_leaves_a_hole_in_a_picture(fun, trace):
 def test_a_fault_in_the_evaluator_is_no_hole(monkeypatch, view):
     terrain = Terrain(raises, [1.0], constraints={"type": "ineq", "fun": raises}, trace=False)
     view(terrain, POINTS)
-    monkeypatch.setattr("talweg.problem.watch.Watch.check", broken)
+    monkeypatch.setattr("talweg.problem.budget.Watch.check", broken)
     with pytest.raises(ValueError, match="fault"):
         view(terrain, POINTS)
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hard_problems import SOLVABLE, rosenbrock
 from scipy.optimize import BFGS, rosen_der, rosen_hess
 
 import talweg as tw
+from tests.support.hard_problems import SOLVABLE, rosenbrock
 
 
 def bowl(x):

@@ -16,7 +16,7 @@ from scipy import optimize
 import talweg as tw
 from benchmarks.harness import RACE, Table, duration, once, race, seconds
 from talweg.native.kernel import Floats
-from tests import nist
+from tests.support import nist
 
 jax.config.update("jax_enable_x64", True)
 

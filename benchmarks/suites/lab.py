@@ -11,7 +11,7 @@ import numpy as np
 
 import talweg as tw
 from benchmarks.harness import Table, duration, once, seconds
-from talweg.lab.scene import prepare
+from talweg.lab.views.scene import prepare
 
 Rows = Iterator[list[str]]
 

@@ -3,15 +3,16 @@
 from itertools import pairwise
 from traceback import walk_tb
 
-from talweg.problem import blackbox, evaluator, parameters, squares_box
-from talweg.problem.blackbox import BlackBox
+from talweg.problem import evaluator, parameters
+from talweg.problem.blackbox import calls, squares
+from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.function import as_number
 
 _GATES = frozenset(
-    gate.__code__ for gate in (BlackBox._returned, BlackBox._ask, as_number, blackbox._as_vector)
+    gate.__code__ for gate in (BlackBox._returned, BlackBox._ask, as_number, calls._as_vector)
 )
 """The code that calls the user's function or a derivative, or reads what the function returned."""
-_BOOKKEEPING = frozenset(module.__name__ for module in (evaluator, parameters, squares_box))
+_BOOKKEEPING = frozenset(module.__name__ for module in (evaluator, parameters, squares))
 """The modules to which that code turns before the call, to count it and to build its argument."""
 
 

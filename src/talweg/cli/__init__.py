@@ -12,7 +12,6 @@ from collections.abc import Sequence
 
 import click
 
-from talweg import __version__
 from talweg.cli.commands.basins import basins
 from talweg.cli.commands.compare import compare
 from talweg.cli.commands.diagnose import diagnose
@@ -22,6 +21,7 @@ from talweg.cli.commands.minimize import minimize
 from talweg.cli.commands.predict import predict
 from talweg.cli.commands.sweep import sweep
 from talweg.cli.commands.train import train
+from talweg.version import __version__
 
 _OBJECTS_PER_COLLECTION = 500_000
 

@@ -8,7 +8,7 @@ from talweg.cli.output import bold, prints_aside, remark, show, show_json, show_
 from talweg.cli.readers import read_bounds, read_settings
 
 if TYPE_CHECKING:
-    from talweg.lab.study import Study
+    from talweg.lab.studies.study import Study
 
 OUT = option(
     "--out",
@@ -42,7 +42,7 @@ def read_shared(
 
 def check_files(kind: "type[Study]", paths: Sequence[str], figure: str | None = None) -> None:
     """Raise now any error that saving would raise after the work."""
-    from talweg.lab.study import is_picture
+    from talweg.lab.studies.study import is_picture
 
     for path in paths:
         kind.check_save(path, figure if is_picture(path) else None)
@@ -52,7 +52,7 @@ def check_files(kind: "type[Study]", paths: Sequence[str], figure: str | None = 
 
 def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) -> None:
     """Show `study` and save it. Those of the `drawing` options that are set go to the pictures."""
-    from talweg.lab.study import is_picture
+    from talweg.lab.studies.study import is_picture
 
     if as_json:
         show_json(study.to_json())
@@ -66,7 +66,7 @@ def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) 
 
 
 def _show(study: "Study") -> None:
-    from talweg.lab.spelling import one_line
+    from talweg.plotting.formatting import one_line
 
     show(f"{bold(one_line(study.title))}\n")
     show_table(study.summary.to_text())

@@ -15,7 +15,7 @@ from talweg.learn.network import Network
 from talweg.learn.plan import is_stochastic, read_method
 from talweg.learn.result import Training
 from talweg.learn.train import train
-from talweg.methods.first_order import FirstOrder
+from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, whole
 from talweg.methods.registry import find_method

@@ -24,9 +24,9 @@ from talweg.learn.network import (
     squared_error,
 )
 from talweg.learn.plan import is_stochastic
-from talweg.methods.lbfgs import LBFGS
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, numbers
+from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.native.kernel import Floats
 from talweg.problem.masks import refuse_masked
 

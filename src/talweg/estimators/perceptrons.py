@@ -25,12 +25,12 @@ from talweg.learn.network import (
 )
 from talweg.learn.plan import is_stochastic
 from talweg.learn.result import Report, Training
-from talweg.methods.adam import Adam
-from talweg.methods.first_order import FirstOrder
+from talweg.methods.first_order.adam import Adam
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.momentum import Momentum, Nesterov
+from talweg.methods.first_order.schedules import SCHEDULES
 from talweg.methods.method import Method
-from talweg.methods.momentum import Momentum, Nesterov
 from talweg.methods.options import NOT_NEGATIVE, one_of, whole
-from talweg.methods.schedules import SCHEDULES
 from talweg.native.kernel import Floats
 from talweg.verdict.verdict import Verdict
 

@@ -2,9 +2,9 @@
 
 import math
 
-from talweg.methods.gauss_newton import reserve_state, rounding_in
+from talweg.methods.least_squares.gauss_newton import reserve_state, rounding_in
+from talweg.methods.least_squares.triangular import flat, invert
 from talweg.methods.search import open_search
-from talweg.methods.triangular import flat, invert
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import copy, fill

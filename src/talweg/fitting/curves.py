@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from talweg.cluster.lazy import holds_lazy
 from talweg.errors import DomainError, unknown_name
 from talweg.fitting.data import read_data, require_same_order
 from talweg.fitting.losses import read_loss
@@ -28,7 +29,6 @@ from talweg.problem.bounds import Box
 from talweg.problem.masks import refuse_masked
 from talweg.problem.parameters import read_start
 from talweg.solve.callback import Callback
-from talweg.solve.lazy import holds_lazy
 
 if TYPE_CHECKING:
     from talweg.fitting.result import Fit
@@ -150,7 +150,7 @@ def fit(
 
     fixed, bounds = fixed_names(by_labels(fixed, model)), by_labels(bounds, model)
     if any(map(holds_lazy, (xdata, ydata, sigma))):
-        from talweg.many.sharded_fit import fit_shards
+        from talweg.fitting.sharded import fit_shards
 
         how = {"p0": p0, "absolute_sigma": absolute_sigma, "bounds": bounds, "fixed": fixed}
         how |= {"loss": loss, "jac": jac, "nan_policy": nan_policy}

@@ -12,9 +12,9 @@ import numpy as np
 from talweg.fitting.losses import Loss, read_loss
 from talweg.fitting.options import UNBOUNDED, read_sides, read_tuning
 from talweg.fitting.solving import solve_squares
-from talweg.methods.gauss_newton import MAX_VARIABLES
+from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox import BlackBox
+from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
@@ -180,7 +180,7 @@ def least_squares(
         and evaluator.derivatives is Derivatives.DIFFERENCES
         and len(x) >= _FEWEST_GROUPED
     ):
-        from talweg.problem.sparsity import SparseDifferences
+        from talweg.problem.blackbox.sparse_differences import SparseDifferences
 
         grouped = SparseDifferences(residuals, jac_sparsity, x)
         residuals, trace = replace(residuals, jac=grouped), False

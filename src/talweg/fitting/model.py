@@ -9,13 +9,13 @@ from talweg.fitting.data import Data
 from talweg.fitting.predictors import Probe
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox import dense
+from talweg.problem.blackbox.calls import dense
 from talweg.problem.bounds import Box
 from talweg.problem.function import Function
-from talweg.problem.general_tapes import LARGE
 from talweg.problem.masks import nan_filled, refuse_masked
 from talweg.problem.parameters import Layout, real_numbers
-from talweg.problem.separability import RowAxes, prove_rowwise
+from talweg.problem.traced.reused_tapes import LARGE
+from talweg.problem.traced.separability import RowAxes, prove_rowwise
 from talweg.trace.tape import Untraceable
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.errors import unknown_name
-from talweg.methods.gauss_newton import GaussNewton
+from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.options import NOT_NEGATIVE
 from talweg.problem.bounds import Box, ambiguous, as_pairs, read_bounds
 from talweg.problem.parameters import Layout

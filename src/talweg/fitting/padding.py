@@ -8,7 +8,7 @@ from talweg.fitting.data import Data
 from talweg.fitting.model import is_pointwise
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
-from talweg.problem.general_tapes import marks_of
+from talweg.problem.traced.reused_tapes import marks_of
 
 OWN_LENGTHS = 6
 """So many lengths each get programs of their own, which costs no more than `can_pad`."""

@@ -189,7 +189,7 @@ class Fit:
 
     def plot(self, level: float = 0.95) -> Any:
         """Return a Matplotlib figure of the data, the fit with its band, and the residuals."""
-        from talweg.lab.fit_plot import plot_fit
+        from talweg.fitting.plot import plot_fit
 
         return plot_fit(self, level)
 

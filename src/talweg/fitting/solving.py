@@ -9,13 +9,13 @@ import numpy as np
 from talweg.fitting.covariance import covariance
 from talweg.fitting.options import Tuning
 from talweg.fitting.wide import find_wide
-from talweg.methods.gauss_newton import GaussNewton
+from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.problem.budget import Watch
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import SquaresEvaluator
-from talweg.problem.watch import Watch
 from talweg.solve.callback import Callback
 from talweg.solve.policy import try_in_turn
 from talweg.solve.result import Result

@@ -16,14 +16,14 @@ from talweg.blame import is_from_user
 from talweg.fitting.data import Data
 from talweg.fitting.model import require_matching, try_misfits
 from talweg.fitting.suggestions import predictors_of, suggestions
+from talweg.fitting.symmetry import aliases, oddness, plainest_twin, rounding_of
 from talweg.fitting.task import Task
-from talweg.fitting.twins import aliases, oddness, plainest_twin, rounding_of
-from talweg.methods.gauss_newton import GaussNewton
+from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
+from talweg.problem.budget import Watch
 from talweg.problem.evaluator import Evaluator
-from talweg.problem.watch import Watch
 
 Ranked = list[tuple[float, Floats]]
 

@@ -21,13 +21,13 @@ from talweg.fitting.options import Tuning
 from talweg.fitting.padding import pad_if_lengths_vary
 from talweg.fitting.signature import Model, parameter_names
 from talweg.fitting.solving import measure_spread, solve_squares
-from talweg.methods.gauss_newton import MAX_VARIABLES
+from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
-from talweg.problem.general_tapes import LARGE
 from talweg.problem.masks import nan_filled
 from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
+from talweg.problem.traced.reused_tapes import LARGE
 from talweg.solve.callback import Callback
 from talweg.solve.result import Result
 

@@ -3,8 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
-from talweg.methods.gauss_newton import MAX_VARIABLES, GaussNewton
-from talweg.methods.lbfgs import LBFGS
+from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES, GaussNewton
+from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
@@ -59,7 +59,7 @@ def _is_unfinished(solve: Solve, run: Run) -> bool:
 
 def _traced_sparsely(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
     """Return what gives the residuals and their exact Jacobian, if that is sparse near x."""
-    from talweg.problem.sparse_derivatives import generic_point, sparse_jacobian
+    from talweg.problem.sparse.derivatives import generic_point, sparse_jacobian
 
     rows, sizes = Evaluator(evaluator.residuals, x, None), sizes_of(x, x0)
     with rows.probing():

@@ -16,11 +16,11 @@ from talweg.learn.feeding import Feed, add_batches, address_of_copy_part
 from talweg.native import pool
 from talweg.native.kernel import Floats
 from talweg.native.memory import aligned_zeros
-from talweg.problem.blackbox import BlackBox
+from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
-from talweg.problem.path import DISAGREES, Path, explain_undefined, record
+from talweg.problem.traced.path import DISAGREES, Path, explain_undefined, record
 from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import Untraceable
 

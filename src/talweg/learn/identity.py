@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from talweg import __version__
 from talweg.learn.batches import Batch
 from talweg.learn.digest import digest, digest_of_constants
 from talweg.learn.trainer import Trainer
-from talweg.methods.own_rule import UpdateRule
+from talweg.methods.first_order.user_rule import UpdateRule
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
-from talweg.problem.path import record
+from talweg.problem.traced.path import record
 from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import Untraceable
+from talweg.version import __version__
 
 _RELEASE = f"{__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
 """Traces and bytecode can be compared only within one."""

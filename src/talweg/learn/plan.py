@@ -10,8 +10,8 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.learn.data import Data, even_size
-from talweg.methods.first_order import FirstOrder
-from talweg.methods.gradient_descent import GradientDescent
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.gradient_descent import GradientDescent
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, option, whole
 from talweg.methods.registry import METHODS

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Any
 
-from talweg.problem.watch import PATIENCE
+from talweg.problem.budget import PATIENCE
 
 
 class Bar:

@@ -8,11 +8,11 @@ import numpy as np
 
 from talweg.learn.data import Rows
 from talweg.learn.trainer import Trainer
-from talweg.methods.curvature import largest_curvature
+from talweg.methods.first_order.power_iteration import largest_curvature
 from talweg.native.kernel import Floats, kernel
+from talweg.problem.budget import Watch
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at
-from talweg.problem.watch import Watch
 
 _ROWS = 256  # About so many are looked at. The smaller a batch, the more its curvature varies.
 _WITHOUT_CURVATURE = 0.01

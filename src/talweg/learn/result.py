@@ -142,6 +142,6 @@ class Training:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curve, and return the axes."""
-        from talweg.lab.learning_figures import plot_training
+        from talweg.learn.plot import plot_training
 
         return plot_training(self, ax)

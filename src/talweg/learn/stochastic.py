@@ -15,10 +15,10 @@ from talweg.learn.rates import safe_rate
 from talweg.learn.result import Outcome, Training
 from talweg.learn.stepping import MOST_PARTS, TALLIES, TOTAL, Course, take_steps, task_for
 from talweg.learn.trainer import Trainer
-from talweg.methods.first_order import FirstOrder
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.update import CARRIED, OWN, RATE, plan_move
+from talweg.methods.first_order.user_rule import UpdateRule, update
 from talweg.methods.options import NOT_NEGATIVE
-from talweg.methods.own_rule import UpdateRule, update
-from talweg.methods.update import CARRIED, OWN, RATE, plan_move
 from talweg.native import pool
 from talweg.native.kernel import Floats, kernel
 from talweg.verdict.verdict import Verdict

@@ -17,7 +17,7 @@ from talweg.learn.state import State
 from talweg.learn.stochastic import Descent
 from talweg.learn.trainer import Callback, Trainer
 from talweg.learn.whole import train_on_whole
-from talweg.methods.first_order import FirstOrder
+from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.method import Method
 from talweg.methods.options import FRACTION
 from talweg.native.kernel import Floats

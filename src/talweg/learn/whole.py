@@ -13,16 +13,16 @@ from talweg.learn.data import Data
 from talweg.learn.result import Outcome, Training
 from talweg.learn.stepping import STEPS
 from talweg.learn.trainer import Trainer, counted
-from talweg.methods.bfgs import BFGS
-from talweg.methods.lbfgs import LBFGS
 from talweg.methods.method import Method
+from talweg.methods.quasi_newton.bfgs import BFGS
+from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.problem.budget import OutOfTime
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
-from talweg.problem.watch import OutOfTime
 from talweg.solve.policy import assess
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding

@@ -7,8 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+import talweg
 from talweg.methods.options import check_options
 from talweg.native.kernel import Floats
+
+_SCIPY_ARGUMENTS = ("jac", "hess", "hessp", "bounds", "constraints", "callback")
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,9 +91,12 @@ class Method:
 
     def __call__(self, fun: Callable[..., Any], x0: Any, args: Any = (), **keywords: Any) -> Any:
         """Minimise `fun` on behalf of `scipy.optimize.minimize(..., method=self)`."""
-        from talweg.solve.scipy_method import serve_scipy
+        from scipy.optimize import OptimizeResult
 
-        return serve_scipy(self, fun, x0, args, **keywords)
+        # SciPy mixes its arguments in with the options. The call goes in by the public function.
+        arguments = {name: keywords.pop(name) for name in _SCIPY_ARGUMENTS if name in keywords}
+        result = talweg.minimize(fun, x0, args, self, options=keywords, **arguments)
+        return OptimizeResult({name: item for name, item in result.items() if item is not None})
 
     def __getstate__(self) -> dict[str, Any]:
         return self.options  # What is cached may hold addresses.

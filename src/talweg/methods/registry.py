@@ -7,22 +7,22 @@ from talweg.errors import unknown_name
 from talweg.methods.method import Method
 
 _HOMES = {
-    "gd": "gradient_descent.GradientDescent",
-    "momentum": "momentum.Momentum",
-    "nesterov": "momentum.Nesterov",
-    "adagrad": "adagrad.Adagrad",
-    "rmsprop": "rmsprop.RMSprop",
-    "adadelta": "adadelta.AdaDelta",
-    "adam": "adam.Adam",
-    "adamw": "adam.AdamW",
-    "cg": "conjugate_gradients.CG",
-    "newton": "newton.Newton",
-    "lm": "damped_newton.LevenbergMarquardt",
-    "bfgs": "bfgs.BFGS",
-    "l-bfgs": "lbfgs.LBFGS",
-    "nelder-mead": "nelder_mead.NelderMead",
-    "nes": "nes.NES",
-    "sqp": "sqp.SQP",
+    "gd": "first_order.gradient_descent.GradientDescent",
+    "momentum": "first_order.momentum.Momentum",
+    "nesterov": "first_order.momentum.Nesterov",
+    "adagrad": "first_order.adagrad.Adagrad",
+    "rmsprop": "first_order.rmsprop.RMSprop",
+    "adadelta": "first_order.adadelta.AdaDelta",
+    "adam": "first_order.adam.Adam",
+    "adamw": "first_order.adam.AdamW",
+    "cg": "first_order.conjugate_gradients.CG",
+    "newton": "newton.newton.Newton",
+    "lm": "newton.damped_newton.LevenbergMarquardt",
+    "bfgs": "quasi_newton.bfgs.BFGS",
+    "l-bfgs": "quasi_newton.lbfgs.LBFGS",
+    "nelder-mead": "derivative_free.nelder_mead.NelderMead",
+    "nes": "derivative_free.nes.NES",
+    "sqp": "constrained.sqp.SQP",
 }
 
 NEAREST = {
@@ -47,7 +47,7 @@ class _Registry(Mapping[str, type[Method]]):
     """Imports a method when it is first asked for."""
 
     def __getitem__(self, name: str) -> type[Method]:
-        module, _, method = _HOMES[name].partition(".")
+        module, _, method = _HOMES[name].rpartition(".")
         return getattr(import_module(f"talweg.methods.{module}"), method)
 
     def __iter__(self) -> Iterator[str]:

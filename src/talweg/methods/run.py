@@ -14,9 +14,9 @@ from talweg.methods.search import WIDE, Progress, Stop
 from talweg.native import pool
 from talweg.native.kernel import Floats
 from talweg.native.memory import aligned_zeros
+from talweg.problem.budget import OutOfEvaluations, OutOfTime
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import Objective
-from talweg.problem.watch import OutOfEvaluations, OutOfTime
 
 _STOPS = tuple(Stop)
 

@@ -18,16 +18,17 @@ import numpy as np
 
 from talweg.errors import TraceError
 from talweg.native.kernel import Floats
-from talweg.problem import matrices, recall
-from talweg.problem import path as paths
-from talweg.problem.blackbox import BlackBox
+from talweg.problem import matrices
+from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.bounds import Box
+from talweg.problem.budget import Watch
 from talweg.problem.function import Function
-from talweg.problem.limits import Derivative, Limits, touches
 from talweg.problem.objective import Objective, Request
 from talweg.problem.parameters import Layout
-from talweg.problem.path import Path
-from talweg.problem.watch import Watch
+from talweg.problem.traced import path as paths
+from talweg.problem.traced import trace_cache
+from talweg.problem.traced.limits import Derivative, Limits, touches
+from talweg.problem.traced.path import Path
 from talweg.trace.changes import Monitor
 from talweg.trace.snapshot import Snapshot
 from talweg.trace.tape import Untraceable
@@ -117,7 +118,7 @@ class Evaluator:
         return BlackBox(self.function, self.objective)
 
     def _first_path(self, x0: Floats) -> Path | Untraceable:
-        path = recall.recall(self.function, x0) if type(self) is Evaluator else None
+        path = trace_cache.recall(self.function, x0) if type(self) is Evaluator else None
         if path is not None:
             return path
         try:
@@ -126,7 +127,7 @@ class Evaluator:
             return refusal
         if not path.agrees_near(x0):
             return Untraceable(paths.DISAGREES)
-        recall.remember(path)
+        trace_cache.remember(path)
         return path
 
     def _path_at(self, x: Floats) -> Path:
@@ -539,7 +540,7 @@ class Evaluator:
         self._polled = 0.0
 
     def _give_up(self, refusal: Untraceable) -> None:
-        recall.forget(self.function)
+        trace_cache.forget(self.function)
         if self._demanded:
             raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
         self._paths, self._is_astray, self.objective.cost = [], False, math.inf

@@ -6,11 +6,11 @@ from math import inf, isfinite
 import numpy as np
 
 from talweg.native.kernel import Floats
+from talweg.problem.blackbox.differences import Differences
 from talweg.problem.bounds import Box
-from talweg.problem.differences import Differences
 from talweg.problem.evaluator import Derivatives, Evaluator
-from talweg.problem.limits import holds_nan
-from talweg.problem.path import real_value
+from talweg.problem.traced.limits import holds_nan
+from talweg.problem.traced.path import real_value
 
 _MOST_DIFFERENCES = 1000
 """Derivatives from plain calls, where a rule has none. More of them would look like a hang."""

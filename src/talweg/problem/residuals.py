@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox import BlackBox, dense, is_compact
+from talweg.problem.blackbox.calls import BlackBox, dense, is_compact
+from talweg.problem.blackbox.squares import SquaresBox
+from talweg.problem.blackbox.stencils import CENTRAL, derivative_along
 from talweg.problem.evaluator import SQUARES, SQUARES_IN_BASIS, Evaluator
 from talweg.problem.function import Function
-from talweg.problem.general_tapes import SquaresPath, kept_path, sampled_path
 from talweg.problem.objective import Objective
-from talweg.problem.path import Path
-from talweg.problem.separability import RowAxes
-from talweg.problem.squares_box import SquaresBox
-from talweg.problem.stencils import CENTRAL, derivative_along
-from talweg.problem.tall_jacobian import tall_jacobian
+from talweg.problem.traced.path import Path
+from talweg.problem.traced.reused_tapes import SquaresPath, kept_path, sampled_path
+from talweg.problem.traced.separability import RowAxes
+from talweg.problem.traced.tall_jacobian import tall_jacobian
 
 
 class SquaresEvaluator(Evaluator):

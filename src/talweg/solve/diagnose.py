@@ -73,7 +73,7 @@ def diagnose(
 
 
 def _judge_within(constraints: Any, function: Function, x: Floats, settings: Settings) -> Result:
-    from talweg.solve.constrained import Constraints, judge_constrained_point
+    from talweg.solve.constrained.strategy import Constraints, judge_constrained_point
 
     solve = Solve(Evaluator(function, x, settings.trace), settings, None)
     rows = Constraints(constraints, function, x, settings.trace)

@@ -11,7 +11,7 @@ from talweg.solve.policy import find_minimum
 from talweg.trace.changes import Monitor
 
 if TYPE_CHECKING:
-    from talweg.problem.constraints import Constraints
+    from talweg.problem.constraints.blocks import Constraints
 
 
 class Evaluators:
@@ -24,7 +24,7 @@ class Evaluators:
         self._monitors: list[tuple[Evaluator, Monitor]] = []
         self.strategy: Any = find_minimum
         if rows is not None:
-            from talweg.solve.constrained import find_constrained_minimum
+            from talweg.solve.constrained.strategy import find_constrained_minimum
 
             self.strategy = partial(find_constrained_minimum, rows)
 
@@ -35,7 +35,7 @@ class Evaluators:
         objective = Evaluator(function, x, trace)
         if not constraints:
             return cls(objective, None)
-        from talweg.problem.constraints import Constraints
+        from talweg.problem.constraints.blocks import Constraints
 
         return cls(objective, Constraints(constraints, function, x, trace))
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from talweg.methods.sparse_systems import Inverse, SparseSystems
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.problem.sides import Sides
-from talweg.problem.sparse_derivatives import Hessian, Jacobian
-from talweg.solve.sparse_systems import Inverse, SparseSystems
+from talweg.problem.constraints.sides import Sides
+from talweg.problem.sparse.derivatives import Hessian, Jacobian
 from talweg.verdict.candidate import Candidate
 from talweg.verdict.smoothness import is_smooth_as_modelled
 

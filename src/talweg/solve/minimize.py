@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from talweg.cluster.lazy import any_lazy
 from talweg.methods.method import Method
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
-from talweg.solve.lazy import any_lazy
 from talweg.solve.policy import find_minimum
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings
@@ -94,13 +94,13 @@ def solve_function(
 ) -> Result:
     open_evaluator: Any = Evaluator
     if function.args and any_lazy(function.args):
-        from talweg.many.sharded_minimize import sharded_evaluator
+        from talweg.cluster.objective import sharded_evaluator
 
         open_evaluator = sharded_evaluator
     solve = Solve(open_evaluator(function, x, settings.trace), settings, callback)
     if not constraints:
         return solve.carry_out(find_minimum, x)
-    from talweg.solve.constrained import Constraints, find_constrained_minimum
+    from talweg.solve.constrained.strategy import Constraints, find_constrained_minimum
 
     rows = Constraints(constraints, function, x, settings.trace)
     return solve.carry_out(partial(find_constrained_minimum, rows), x)

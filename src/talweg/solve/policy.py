@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from talweg.methods.gauss_newton import GaussNewton
+from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.calling import address_of_kernel
@@ -52,7 +52,7 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
         return run, assess(solve, run, x0, run.stop, may_move=False)
     plan = sizes.attempts(len(x0), evaluator.residual_count, evaluator.objective.traced)
     if len(plan) == 1 and len(x0) > sizes.MAX_PLAIN_KINKS and evaluator.has_kinks:
-        from talweg.solve.kinked import follow_kinks
+        from talweg.solve.nonsmooth import follow_kinks
 
         run, finding = follow_kinks(solve, x0)
         if (
@@ -337,7 +337,7 @@ def _failure(solve: Solve, run: Run, x0: Floats, stop: Stop, may_move: bool) -> 
         is_far = is_out_of_range(run.value, np.abs(run.x).max(), np.abs(x0).max())
         return Finding(Verdict.UNBOUNDED, run) if is_far else None
     if stop is Stop.DIVERGED:
-        from talweg.methods.stability import safe_rate
+        from talweg.methods.first_order.stability import safe_rate
 
         finding = Finding(Verdict.DIVERGED, run)
         with evaluator.probing():
@@ -351,7 +351,7 @@ def _failure(solve: Solve, run: Run, x0: Floats, stop: Stop, may_move: bool) -> 
 
 
 def _why_undefined(evaluator: Evaluator, run: Run) -> str:
-    from talweg.methods.stability import refused_point
+    from talweg.methods.first_order.stability import refused_point
 
     with np.errstate(all="ignore"):
         return evaluator.explain_undefined(refused_point(run))

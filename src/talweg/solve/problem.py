@@ -9,9 +9,9 @@ import numpy as np
 from talweg.methods.method import Method
 from talweg.native.kernel import Floats
 from talweg.problem import pointwise
+from talweg.problem.budget import Watch
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.parameters import require_finite
-from talweg.problem.watch import Watch
 from talweg.solve.evaluators import Evaluators
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
 from talweg.solve.result import Result

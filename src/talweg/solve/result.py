@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from talweg.methods.lbfgs import LBFGS
+from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
-from talweg.solve.inverse_hessian import Inverse
-from talweg.solve.remains import Remains
+from talweg.solve.hess_inv.inverse import Inverse
+from talweg.solve.hess_inv.sources import Remains
 from talweg.solve.settings import Settings
 from talweg.verdict.finding import Finding
 from talweg.verdict.verdict import Verdict

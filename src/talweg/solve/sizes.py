@@ -7,10 +7,10 @@ cost, never what counts as a minimum.
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from talweg.methods.bfgs import BFGS
-from talweg.methods.gauss_newton import GaussNewton
-from talweg.methods.lbfgs import LBFGS
+from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.method import Method
+from talweg.methods.quasi_newton.bfgs import BFGS
+from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.verdict.subject import Effort
 

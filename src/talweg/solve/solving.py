@@ -14,10 +14,10 @@ from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.problem.budget import CalledOff, OutOfEvaluations, OutOfSteps, OutOfTime, Watch
 from talweg.problem.evaluator import Evaluator
-from talweg.problem.watch import CalledOff, OutOfEvaluations, OutOfSteps, OutOfTime, Watch
 from talweg.solve.callback import Callback, Observer
-from talweg.solve.remains import remains_of
+from talweg.solve.hess_inv.sources import remains_of
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings, settings_to_continue
 from talweg.verdict.finding import Finding

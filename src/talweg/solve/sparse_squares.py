@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from talweg.methods.least_squares.normal_equations import NormalEquations
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.solve.normal_equations import NormalEquations
 from talweg.solve.solving import Solve
 from talweg.solve.standing import Standing
 

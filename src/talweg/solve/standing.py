@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from talweg.methods.lbfgs import LBFGS
+from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.native.kernel import Floats
 
 

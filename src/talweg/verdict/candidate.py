@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from talweg.methods.run import Run
 from talweg.native.kernel import Floats
-from talweg.problem.constraints import Constraints
+from talweg.problem.blackbox.noise import measure_noise
+from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.evaluator import Evaluator
-from talweg.problem.noise import measure_noise
 from talweg.verdict.subject import sizes_of
 from talweg.verdict.thresholds import WIDTH
 

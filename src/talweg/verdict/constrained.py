@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.methods.sqp import SQP
+from talweg.methods.constrained.sqp import SQP
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
 from talweg.verdict.candidate import Candidate

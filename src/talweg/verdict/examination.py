@@ -4,9 +4,9 @@ from ctypes import addressof
 
 import numpy as np
 
-from talweg.methods.handle import Runner
+from talweg.methods.nonsmooth.shor import Shor
 from talweg.methods.run import Tolerances
-from talweg.methods.shor import Shor
+from talweg.methods.runner import Runner
 from talweg.native.kernel import Floats
 from talweg.verdict import lanczos, profile, quadratic, scales
 from talweg.verdict.finding import VERDICTS, Finding, Point

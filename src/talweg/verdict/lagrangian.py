@@ -9,13 +9,13 @@ multipliers may as well be zero are left out, which can only make the test harde
 import math
 from ctypes import Structure, c_double, c_int64, sizeof
 
+from talweg.methods.constrained.sqp_model import leverage, reserve_state
 from talweg.methods.search import open_search
-from talweg.methods.sqp_model import leverage, reserve_state
 from talweg.native.calling import call_kernel
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, fill
-from talweg.problem.rows import add_row_gradients, excess, open_rows, row_values
+from talweg.problem.constraints.rows import add_row_gradients, excess, open_rows, row_values
 from talweg.verdict.site import Outcome, begin, notes_at, typical
 from talweg.verdict.thresholds import CLEAR, VISIBLE, WIDTH
 

@@ -6,7 +6,7 @@ from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.pointers import floats_at, zeroed_space
 from talweg.native.random import nonzero
 from talweg.native.vectors import EPS, add_scaled, copy
-from talweg.problem.noise import OFFSETS, describe, estimate, heading
+from talweg.problem.blackbox.noise import OFFSETS, describe, estimate, heading
 from talweg.verdict.site import (
     Outcome,
     Site,

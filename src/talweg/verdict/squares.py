@@ -8,10 +8,10 @@ pins every variable down.
 
 import math
 
-from talweg.methods.gauss_newton import noise_in, reserve_state, trace_of
-from talweg.methods.linear_model import hold_blocked
+from talweg.methods.least_squares.gauss_newton import noise_in, reserve_state, trace_of
+from talweg.methods.least_squares.linear_model import hold_blocked
+from talweg.methods.least_squares.triangular import invert, solve_damped
 from talweg.methods.search import open_search
-from talweg.methods.triangular import invert, solve_damped
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import EPS, dot

@@ -10,14 +10,14 @@ from ctypes import Structure, c_double, c_int64, sizeof
 from enum import IntEnum
 from typing import NamedTuple
 
-from talweg.methods import shor
-from talweg.methods.handle import advance, handle_at, prepare, search_of
+from talweg.methods.nonsmooth import shor
+from talweg.methods.runner import advance, handle_at, prepare, search_of
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, floats_at, record_at, zeroed_space
 from talweg.native.references import by_reference
 from talweg.native.vectors import EPS, add_scaled, copy, dot
-from talweg.problem.noise import OFFSETS, describe
+from talweg.problem.blackbox.noise import OFFSETS, describe
 from talweg.verdict.conjugate import PASSES
 from talweg.verdict.scales import noise_at
 from talweg.verdict.sections import CONVEX, FLAT, LEVEL, MOST_PROBES, zero_tiny

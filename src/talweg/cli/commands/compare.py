@@ -84,7 +84,7 @@ def compare(
 
 
 def _check_against(against: str, is_curve: bool) -> None:
-    from talweg.lab.convergence import WORK
+    from talweg.lab.views.convergence import WORK
 
     if against not in WORK:
         raise unknown_name("measure of work", against, WORK)

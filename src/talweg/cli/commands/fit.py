@@ -13,8 +13,8 @@ from talweg.cli.output import show, show_json, show_table
 from talweg.cli.readers import read_bounds, read_point
 
 if TYPE_CHECKING:
+    from talweg.batch.fitting.result import FitBatch
     from talweg.cli.tables import Table
-    from talweg.many.fit_result import FitBatch
 
 
 @click.command(cls=Command, epilog=FILE_HELP)
@@ -104,7 +104,7 @@ def _fit_all(
     else:
         show(found.report(level))
     if plot is not None:
-        from talweg.lab.style import off_screen, save_figure
+        from talweg.plotting.style import off_screen, save_figure
 
         with off_screen():
             save_figure(found.plot(level), plot)
@@ -130,8 +130,8 @@ def _fit_groups(formula: str, table: "Table", how: dict[str, Any], by: str, as_j
 
 def _show_groups(fits: "FitBatch", by: str) -> None:
     """Print each group's parameters with their standard errors, and what went wrong with any."""
-    from talweg.lab.spelling import one_line
-    from talweg.lab.table import Column, Table
+    from talweg.lab.views.table import Column, Table
+    from talweg.plotting.formatting import one_line
 
     groups, rows = fits.groups or [], []
     headings = [by, *fits.names, "chi-square", "dof", "verdict"]

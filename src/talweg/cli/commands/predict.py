@@ -77,7 +77,7 @@ def _spelt(label: str) -> str | int:
 
 
 def _as_csv(blocks: Iterator[Columns]) -> Iterator[str]:
-    from talweg.lab.table import csv_lines
+    from talweg.lab.views.table import csv_lines
 
     for i, columns in enumerate(blocks):
         if i == 0:

@@ -119,7 +119,7 @@ def _read_sizes(text: str) -> list[int]:
 
 
 def _show(facts: dict[str, Any], model: "Model", result: "Training", as_json: bool) -> None:
-    from talweg.lab.spelling import one_line
+    from talweg.plotting.formatting import one_line
     from talweg.solve.result import plain_data
 
     curves = {"loss": result.history.loss, "validation_loss": result.history.validation_loss}
@@ -160,8 +160,8 @@ def _sketch(curve: Any) -> str:
 
 def _write(model: "Model", result: "Training", save: str | None, plot: str | None) -> None:
     if plot is not None:
-        from talweg.lab.learning_figures import plot_training
-        from talweg.lab.style import off_screen, save_figure
+        from talweg.learn.plot import plot_training
+        from talweg.plotting.style import off_screen, save_figure
 
         with off_screen():
             title = f"Learning {model.target.name} by {result.method}"

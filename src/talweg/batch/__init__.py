@@ -1,0 +1,1 @@
+"""Many problems with one function, solved side by side."""

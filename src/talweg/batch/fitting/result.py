@@ -1,0 +1,88 @@
+"""What many fits found."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from talweg.batch.fitting.fits import CHI_SQUARE, DOF
+from talweg.batch.report import Report
+from talweg.batch.result import BatchResult
+from talweg.batch.rows import Shape
+from talweg.native.kernel import Floats
+from talweg.problem.parameters import Layout
+from talweg.solve.result import JSON_VERSION, plain_data
+
+
+class FitBatch(BatchResult):
+    """The outcomes of many fits. Beside what a `BatchResult` has, each has what a `Fit` does.
+
+    Attributes:
+        params, errors: An array of values and one of standard errors, by the parameter's name.
+        x, stderr: The same in the form of `p0`: dicts, or arrays with a last axis over `names`.
+        covariance: Zero for a fixed parameter, infinite for an undetermined one, and NaN where
+            there is no fit.
+        chi_square, reduced_chi_square, dof: The weighted squares, and per degree of freedom.
+        groups: With `by`, the label of each data set.
+        columns: Those of a table that a formula has read.
+    """
+
+    groups: list[Any] | None = None
+    columns: tuple[Any, ...] = ()
+
+    def __init__(self, report: Report, shape: Shape, layout: Layout, by_name: bool) -> None:
+        super().__init__(report, shape, layout)
+        extra, n = report.outcomes.extra, layout.size
+        self.names, self._by_name = layout.labels, by_name
+        extra[~self.success.ravel(), :DOF] = np.nan
+        self.covariance = extra[:, :DOF].reshape(*shape, n, n)
+        self.dof, self.chi_square = (
+            extra[:, DOF].reshape(shape),
+            extra[:, CHI_SQUARE].reshape(shape),
+        )
+
+    @cached_property
+    def x(self) -> Any:
+        return self.params if self._by_name else self._build(self._x)
+
+    @cached_property
+    def stderr(self) -> Any:
+        return self.errors if self._by_name else self._stderr
+
+    @property
+    def params(self) -> dict[str, Floats]:
+        return dict(zip(self.names, np.moveaxis(self._build(self._x), -1, 0)))
+
+    @property
+    def errors(self) -> dict[str, Floats]:
+        return dict(zip(self.names, np.moveaxis(self._stderr, -1, 0)))
+
+    @property
+    def reduced_chi_square(self) -> Floats:
+        return self.chi_square / np.where(self.dof > 0, self.dof, np.nan)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return plain data for `json.dumps`, with None for NaN and infinity."""
+        n, fits = len(self.names), []
+        others = (self.chi_square, self.dof, self.success, self.verdict)
+        rows = zip(self._x, self._stderr.reshape(-1, n), *map(np.ravel, others))
+        for i, (x, stderr, chi_square, dof, success, verdict) in enumerate(rows):
+            fit = {} if self.groups is None else {"group": self.groups[i]}
+            fit |= {"x": dict(zip(self.names, x)), "stderr": dict(zip(self.names, stderr))}
+            fit |= {"chi_square": chi_square, "dof": int(dof) if dof >= 0 else None}
+            fit |= {"success": success, "verdict": verdict}
+            fits.append(fit | {"error": str(self.exceptions[i])} if i in self.exceptions else fit)
+        return plain_data({"version": JSON_VERSION, "success": self.success.all(), "fits": fits})
+
+    @cached_property
+    def _stderr(self) -> Floats:
+        return np.sqrt(np.diagonal(self.covariance, axis1=-2, axis2=-1))
+
+    def _columns(self) -> list[tuple[str, Any]]:
+        columns = []
+        for (name, values), errors in zip(self.params.items(), self.errors.values()):
+            columns += [(name, values.ravel()), (f"{name}_stderr", errors.ravel())]
+        return [*columns, ("chi_square", self.chi_square.ravel()), ("dof", self.dof.ravel())]
+
+    def _index(self) -> Any:
+        return super()._index() if self.groups is None else self.groups

@@ -1,0 +1,145 @@
+"""The one kernel of all batches: it hands each problem to a method's kernel, then to a judge's."""
+
+import math
+from ctypes import Structure, c_int64
+
+from numba import types
+
+from talweg.batch.outcomes import CODES, Bytes, Open
+from talweg.methods.runner import advance, handle_at, prepare, search_of
+from talweg.methods.search import Stop
+from talweg.native.calling import call_kernel
+from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
+from talweg.native.pointers import address_of, call, floats_at, integers_at, record_at
+from talweg.native.tables import Frame
+from talweg.native.vectors import copy, fill, largest
+from talweg.problem.objective import Request, objective_at, project
+from talweg.verdict.verdict import Verdict
+
+STARTS, BOXES, DATA = range(3)
+"""The rows of `feeds`. Each has the address of a slice's first item, and the bytes to the next."""
+
+_UNDEFINED, _INFEASIBLE = CODES[Verdict.UNDEFINED], CODES[Verdict.INFEASIBLE]
+_REQUESTS = len(Request)
+_UNCOUNTED = Request.HESSIAN_TIMES.value
+
+
+class Slice(Structure):
+    """What one thread needs for the problems that it has taken."""
+
+    _fields_ = (
+        ("method", c_int64),  # the address of the first attempt's `Handle`
+        ("judge", c_int64),
+        ("tools", c_int64),
+        ("objective", c_int64),
+        ("maxfev", c_int64),
+        ("allowance", c_int64),  # how many evaluations may pass before Python has a look
+        ("done", c_int64),
+        ("cut", c_int64),  # the code of a problem that an exception has ended, or WAITING
+    )
+
+
+_slice_at = record_at(Slice)
+
+
+@kernel
+def run(
+    address: int,
+    which: Integers,
+    feeds: Integers,
+    frames: Integers,
+    x0: Floats,
+    work: Floats,
+    x: Floats,
+    fun: Floats,
+    codes: Bytes,
+    stops: Bytes,
+    nit: Integers,
+    nfev: Integers,
+    extra: Floats,
+) -> int:
+    """Solve the problems `which` from `done` on, and return how many evaluations that took."""
+    own, n, spent = _slice_at(address), len(x0), 0
+    objective, method = objective_at(own.objective), handle_at(own.method)
+    while own.done < len(which) and spent < own.allowance:
+        code, stop = own.cut, Stop.NOT_YET.value
+        own.cut = Open.WAITING.value
+        if code == Open.WAITING.value:
+            code = _set_out(own, feeds, frames, x0)
+        if code == Open.WAITING.value:
+            stop = advance(method, own.objective, n)
+            code = call_kernel(own.judge, (own.tools, x0, stop, work))
+        else:
+            fill(work, math.nan)
+        i, answered = which[own.done], objective.answered
+        search = search_of(method, own.objective, n)
+        progress = search.progress
+        copy(search.x, x[i])
+        copy(floats_at(address_of(work), extra.shape[1]), extra[i])
+        fun[i], codes[i], stops[i], nit[i] = progress.value + 0.0, code, stop, progress.nit
+        nfev[i] = evaluations(answered)
+        spent += nfev[i] + 1
+        own.done += 1
+    return spent
+
+
+@helper
+def evaluations(answered: Integers) -> int:
+    """Return how many of the answered requests count towards `nfev`."""
+    total = -answered[_UNCOUNTED]
+    for request in range(_REQUESTS):
+        total += answered[request]
+    return total
+
+
+@helper
+def _set_out(own: Slice, feeds: Integers, frames: Integers, x0: Floats) -> int:
+    """Prepare the search of the next problem. Return WAITING, or why there can be none."""
+    objective, n, row = objective_at(own.objective), len(x0), own.done
+    for j in range(len(feeds) - DATA):
+        for frame in frames:
+            word = integers_at(frame + 8 * (Frame.DATA.value + j), 1)
+            word[0] = feeds[DATA + j, 0] + row * feeds[DATA + j, 1]
+    for request in range(_REQUESTS):
+        objective.answered[request] = 0
+    objective.credit = min(own.allowance, own.maxfev)
+
+    copy(floats_at(feeds[STARTS, 0] + row * feeds[STARTS, 1], n), x0)
+    code = Open.WAITING.value if math.isfinite(largest(x0)) else _UNDEFINED
+    objective.lower = objective.upper = 0  # A profile that was cut short may have left its own.
+    if feeds[BOXES, 0]:
+        objective.lower = feeds[BOXES, 0] + row * feeds[BOXES, 1]
+        objective.upper = objective.lower + 8 * n
+        box = floats_at(objective.lower, (2, n))
+        for j in range(n):
+            if not is_possible(box[0, j], box[1, j]):
+                code = _INFEASIBLE
+        if code == Open.WAITING.value:
+            project(objective, x0)
+    prepare(handle_at(own.method), x0)
+    return code
+
+
+@helper
+def is_possible(lower: float, upper: float) -> bool:
+    """Whether any number lies within these bounds."""
+    return lower <= upper and lower < math.inf and upper > -math.inf
+
+
+def _first_that_holds(table: int, x: int, v: int, out: int) -> int:
+    """Run the program of whichever path x lies on. No point lies on two.
+
+    The table has the programs' entry, the number of frames, the one that held last, and the frames.
+    """
+    words = integers_at(table, 3)
+    frames = integers_at(table + 24, words[1])
+    for _ in range(len(frames)):
+        answer = call(words[0], (frames[words[2]], x, v, out))
+        if answer:
+            return answer
+        words[2] = (words[2] + 1) % len(frames)
+    return 0
+
+
+def address_of_first_that_holds() -> int:
+    return address_of_function(_first_that_holds, types.int64(*[types.int64] * 4))

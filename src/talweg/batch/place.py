@@ -1,0 +1,62 @@
+"""Where a batch is solved: on the threads of this machine, or on a cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from talweg.batch.engine import Engine
+from talweg.batch.problems import Batch
+from talweg.batch.report import Report
+from talweg.methods.options import check_options, option, whole
+from talweg.native.pool import THREADS
+from talweg.problem.budget import OutOfTime
+from talweg.solve.settings import Settings
+from talweg.verdict.verdict import Verdict
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Place:
+    """So many `threads` here, or the workers of a Dask `client`."""
+
+    threads: int | None = option(None, whole(1, 1024))
+    client: Any = None
+    examine: int | None = option(None, whole(0))
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    def engine(self, settings: Settings, thorough: bool = False) -> Engine:
+        """Return an engine. A `thorough` one may examine doubtful problems while it searches."""
+        if self.client is None:
+            return Engine(self.threads or THREADS, settings)
+        from talweg.batch.distributed import Cluster
+
+        return Cluster(self.client, self.threads or 1, settings, thorough)
+
+    def solve(self, batch: Batch, present: Callable[[Report], R]) -> R:
+        """Return the result of a batch. On Ctrl-C, the exception has it as its `result`."""
+        report, is_thorough = Report(batch), self.examine is None
+        try:
+            with self.engine(batch.settings, is_thorough) as engine:
+                engine.watch.describe = report.describe
+                engine.search(batch, report)
+                engine.examine(batch, report, self.examine)
+        except OutOfTime:
+            report.close(batch, Verdict.BUDGET)
+        except KeyboardInterrupt as interrupt:
+            report.close(batch, Verdict.INTERRUPTED)
+            attach_result(interrupt, present(report))
+            raise
+        report.raise_if_broken()
+        result = present(report)
+        if batch.settings.disp:
+            print(result)
+        return result
+
+
+def attach_result(interrupt: KeyboardInterrupt, result: Any) -> None:
+    if not hasattr(interrupt, "result"):
+        interrupt.add_note("The result so far is this exception's `result`.")
+    interrupt.result = result  # type: ignore[attr-defined]

@@ -1,0 +1,79 @@
+"""Shares problems out among threads, in slices short enough for Ctrl-C and progress."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from talweg.native.kernel import Integers
+from talweg.problem.budget import Watch
+
+_SLICE_SECONDS = 0.01
+_WORTH_A_THREAD = 5e-4  # Seconds of work left.
+
+Solver = Callable[[Integers], None]
+
+
+class _CalledOff(BaseException):
+    """Ends a thread's work, because another thread's has ended in an exception."""
+
+
+class Crew:
+    """The calling thread and up to `threads - 1` helpers. Only the caller heeds the `watch`."""
+
+    def __init__(self, threads: int, watch: Watch) -> None:
+        self.threads, self.watch = threads, watch
+        self._caller = threading.get_ident()
+        self._lock = threading.Lock()
+        self._failure: BaseException | None = None
+        self._evaluations = 0
+
+    def look(self, evaluations: int) -> None:
+        """Note some work, and raise if the thread should do no more."""
+        self._evaluations += evaluations
+        if self._failure is not None:
+            raise _CalledOff
+        if threading.get_ident() == self._caller:
+            self.watch.check(self._evaluations + 1)
+
+    def share(self, which: Integers, solver: Callable[[int], Solver], most: int) -> None:
+        """Have each thread call its own `solver(thread)` on slices of at `most` so many."""
+        self._which, self._taken, self._most = which, 0, most
+        helpers: list[threading.Thread] = []
+
+        def work(thread: int) -> None:
+            try:
+                solve, size = solver(thread), 1 + (most > 64) * 15
+                while len(taken := self._take(size)):
+                    started = time.perf_counter()
+                    solve(taken)
+                    each = max(time.perf_counter() - started, 1e-6) / len(taken)
+                    size = min(int(_SLICE_SECONDS / each), 16 * len(taken))
+                    if not (thread or helpers) and each * self._left > _WORTH_A_THREAD:
+                        for other in range(1, min(self.threads, self._left + 1)):
+                            helper = threading.Thread(target=work, args=(other,), name="talweg")
+                            helper.start()
+                            helpers.append(helper)
+                while not thread and (busy := [h for h in helpers if h.is_alive()]):
+                    busy[0].join(_SLICE_SECONDS)
+                    self.look(0)
+            except BaseException as error:
+                self._failure = self._failure or error
+
+        work(0)
+        for helper in helpers:
+            helper.join()
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    @property
+    def _left(self) -> int:
+        return len(self._which) - self._taken
+
+    def _take(self, size: int) -> Integers:
+        with self._lock:
+            # Slices shrink towards the end, so that the threads finish together.
+            fair = self._left if self.threads == 1 else self._left // self.threads
+            first = self._taken
+            self._taken += min(max(1, min(size, self._most, max(fair, size // 64))), self._left)
+            return self._which[first : self._taken]

@@ -1,0 +1,1 @@
+"""Functions and data on the workers of a Dask cluster."""

@@ -1,0 +1,186 @@
+"""`fit` on Dask arrays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.cluster.lazy import is_lazy
+from talweg.cluster.shards import Shard, ShardedEvaluator, Shards, as_dask_array
+from talweg.cluster.shares import Shares, shares_at
+from talweg.fitting.curves import fit
+from talweg.fitting.data import Data, as_floats, read_data
+from talweg.fitting.formulas import bind_formula
+from talweg.fitting.model import residual_function
+from talweg.fitting.options import read_tuning
+from talweg.fitting.result import Fit
+from talweg.fitting.signature import names_in
+from talweg.fitting.solving import measure_spread, solve_squares
+from talweg.fitting.task import Solution, Task
+from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.function import Function
+from talweg.problem.residuals import squares_of
+from talweg.problem.traced.separability import RowAxes, prove_rowwise
+from talweg.solve.callback import Callback
+from talweg.trace.tape import Untraceable
+
+_SAMPLE = 2000
+
+
+class ShardedFit(Fit):
+    """A fit that holds only a sample of its data, which `plot` draws."""
+
+    @property
+    def residuals(self) -> Floats:
+        raise ValueError("The data are in Dask arrays: compute the residuals there, from `params`.")
+
+    def plot(self, level: float = 0.95) -> Any:
+        on_sample: Fit = copy(self)
+        on_sample.__class__ = Fit
+        return on_sample.plot(level)
+
+    def _predictors(self, x: Any) -> Any:
+        if x is None:
+            raise ValueError("The data are in Dask arrays: give the x at which to predict.")
+        return super()._predictors(x)
+
+
+class _Reader(NamedTuple):
+    """Turns a shard's arrays into the arguments of `fit`, and those into its data."""
+
+    formula: str | None
+    names: tuple[Any, ...]  # of the arrays: a column as a tuple of its name, or an argument
+    others: dict[str, Any]
+    declared: tuple[str, ...]
+    axis: int  # of the points, in the x that the model gets
+    omits: bool
+
+    def arguments(self, *arrays: np.ndarray) -> list[Any]:
+        given = self.others | dict(zip(self.names, arrays))
+        table = {name[0]: array for name, array in given.items() if isinstance(name, tuple)}
+        return [table or given["xdata"], given["ydata"], given["sigma"]]
+
+    def _columns(self, *arrays: np.ndarray) -> list[Any]:
+        """Return x, y and sigma as the model and its residuals take them."""
+        x, y, sigma = self.arguments(*arrays)
+        if self.formula is not None:
+            x, y, sigma = bind_formula(self.formula, x, y, sigma, self.declared)[2:5]
+        sigma = sigma if sigma is None else np.broadcast_to(as_floats(sigma, "sigma"), np.shape(y))
+        return [as_floats(x, "xdata"), as_floats(y, "ydata"), sigma]
+
+    def is_whole(self, *arrays: np.ndarray) -> Any:
+        """Return which points hold no NaN."""
+        return self._is_whole(*self._columns(*arrays))
+
+    def _is_whole(self, x: Floats, y: Floats, sigma: Floats | None) -> Any:
+        in_x = np.isnan(np.moveaxis(x, self.axis, 0)).reshape(len(y), -1).any(axis=1)
+        return ~(in_x | np.isnan(y) | (sigma is not None and np.isnan(sigma)))
+
+    def data(self, *arrays: np.ndarray) -> Data | None:
+        """Return a shard's data, or None if all its points are left out."""
+        x, y, sigma = self._columns(*arrays)
+        if self.omits and not (kept := self._is_whole(x, y, sigma)).all():
+            x, y = np.compress(kept, x, self.axis), y[kept]
+            sigma = None if sigma is None else sigma[kept]
+        if len(y) == 1:  # NumPy treats that length apart, so the point gets a twin of no weight.
+            x, y = x.repeat(2, self.axis), y.repeat(2)
+            sigma = np.array([1.0 if sigma is None else sigma[0], np.inf])
+        return read_data(x, y, sigma) if len(y) else None
+
+
+def fit_shards(
+    model: Any,
+    xdata: Any,
+    ydata: Any,
+    sigma: Any,
+    callback: Callback | None,
+    options: Mapping[str, Any] | None,
+    **how: Any,
+) -> Fit:
+    """Do as `fit` does. A fit to a sample of the rows reads the arguments and finds the start."""
+    if how["loss"] != "linear":
+        raise ValueError("A robust loss does not go with Dask arrays. Give its sum to `minimize`.")
+    declared = (*names_in(how["p0"], how["bounds"]), *how["fixed"])
+    formula = model if isinstance(model, str) else None
+    shards, names, others = _cut(xdata, ydata, sigma)
+    if formula is None and "xdata" not in names:
+        raise TypeError("With Dask arrays, a function's xdata must be one array, or several alike.")
+    axis = shards.axes[names.index("xdata")] if formula is None else -1
+    reader = _Reader(formula, names, others, declared, axis, how["nan_policy"] == "omit")
+    if not (sample := shards.sample(_SAMPLE, reader.is_whole if reader.omits else None)):
+        raise ValueError("Every point holds NaN: there is nothing to fit.")
+    x, y, sigma = reader.arguments(*sample)
+    # The proof is of the model alone: a Jacobian of the user's may assume all the points.
+    how["jac"] = None
+    first = fit(model, x, y, sigma=sigma, options={"maxiter": 0}, **how)
+    task, p0 = replace(first.task, tuning=read_tuning(None, options)), first.params
+    start = np.array(list(p0.values()))
+    residuals = residual_function(task.model, task.data, task.layout, task.box)
+    rows = dict.fromkeys(range(len(residuals.args)), 0) | {0: axis % task.data.x.ndim}
+    shares = partial(_shares_at, residuals, rows, shards.sizes)
+    evaluator: Any = ShardedEvaluator(squares_of(residuals), start, shards, shares)
+
+    shards.open(partial(_open, replace(task, data=Data(None, np.empty(0))), reader))
+    totals = np.array(shards.ask(_summarise, reader))
+    result = solve_squares(evaluator, start, task.tuning, callback)
+
+    points, omitted, weights, means, variations = totals.T
+    dof = int(points.sum()) - task.free
+    variance = 1.0 if task.absolute_sigma else result.run.value / dof if dof else math.inf
+    solution = Solution(result, measure_spread(evaluator, result), variance, dof)
+    found = ShardedFit(task, solution, isinstance(first.x, dict), first.labels)
+    found.points, found.omitted = int(points.sum()), int(omitted.sum())
+    variation = variations.sum() + weights @ (means - np.average(means, weights=weights)) ** 2
+    found.r_squared = 1 - found.chi_square / variation if variation else math.nan
+    return found
+
+
+def _cut(xdata: Any, ydata: Any, sigma: Any) -> tuple[Shards, tuple[Any, ...], dict[str, Any]]:
+    """Return the shards, the names of their arrays, and the arguments that are not cut."""
+    given: dict[Any, Any] = {"ydata": ydata, "sigma": sigma}
+    if isinstance(xdata, Mapping) or (hasattr(xdata, "columns") and xdata.ndim == 2):
+        given |= {(name,): xdata[name] for name in getattr(xdata, "columns", xdata)}
+    else:
+        is_listed = isinstance(xdata, tuple) and any(map(is_lazy, xdata))
+        given["xdata"] = np.stack([as_dask_array(part) for part in xdata]) if is_listed else xdata
+    cut = {key: as_dask_array(a) for key, a in given.items() if is_lazy(a) or np.ndim(a)}
+    axes, points = [], np.shape(cut.get("ydata", 0))
+    for name, array in cut.items():
+        is_wide = name == "xdata" and np.shape(array)[-1:] == points
+        axes.append(np.ndim(array) - 1 if is_wide else 0)
+        if name != "xdata" and np.ndim(array) != 1:
+            raise ValueError(f"With Dask arrays, {name} must have one axis: that of the points.")
+    others = {name: item for name, item in given.items() if name not in cut}
+    return Shards({str(name): array for name, array in cut.items()}, axes), tuple(cut), others
+
+
+def _shares_at(residuals: Function, rows: RowAxes, sizes: Sequence[int], p: Floats) -> Shares:
+    """Raise unless the model treats each point on its own."""
+    try:
+        prove_rowwise(residuals, rows, p)
+    except Untraceable as refusal:
+        raise ValueError(
+            f"With Dask arrays, the model must compute each point from that point's x alone. "
+            f"That cannot be shown, because {refusal}."
+        ) from None
+    return shares_at(squares_of(residuals), rows, sizes, p)
+
+
+def _open(task: Task, reader: _Reader, p: Floats, *arrays: np.ndarray) -> Evaluator | None:
+    data = reader.data(*arrays)
+    return None if data is None else replace(task, data=data).evaluator(p)
+
+
+def _summarise(shard: Shard, reader: _Reader) -> list[Any]:
+    """Return the points, those omitted, their total weight, and the mean and variation of y."""
+    omitted = np.count_nonzero(~reader.is_whole(*shard.arrays)) if reader.omits else 0
+    if (data := reader.data(*shard.arrays)) is None:
+        return [0, omitted, 0.0, 0.0, 0.0]
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights**2
+    mean = weights @ data.y / (weights.sum() or 1.0)
+    return [data.points, omitted, weights.sum(), mean, weights @ (data.y - mean) ** 2]

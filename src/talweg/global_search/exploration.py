@@ -1,0 +1,193 @@
+"""The course of a global search: starts, hops, and a census of where they ended."""
+
+import math
+import time
+
+import numpy as np
+
+from talweg.batch.engine import Engine
+from talweg.batch.minimize import Minimizations
+from talweg.batch.outcomes import CODES, Open, Outcomes
+from talweg.batch.report import Report
+from talweg.batch.rows import Rows
+from talweg.errors import DomainError
+from talweg.global_search.differential_evolution import Population
+from talweg.global_search.grouping import group
+from talweg.global_search.minima import Census, GlobalResult
+from talweg.native.kernel import Floats, Integers
+from talweg.problem.bounds import Box
+from talweg.problem.evaluator import Evaluator
+from talweg.solve.result import Result
+from talweg.verdict.verdict import Verdict
+
+MAX_HOPS = 200_000
+"""Unless more are asked for."""
+RUGGED = 0.01
+"""The share of the starts that must end at a point of their own for hops to follow."""
+
+_SAME = 1e-7  # Points are the same within this share of the box,
+_NEAR = 0.01  # or within this one, if the function is no higher at these shares of the way:
+_BETWEEN = (0.382, 0.707, 0.137)
+_MOST_PAIRS = 2000
+_RARE, _COMMON = 2, 64  # How many doubtful ends to examine that one start reached, or several.
+_MINIMUM, _WAITING = CODES[Verdict.MINIMUM], Open.WAITING.value
+_OFF_PATH, _DOUBTFUL = Open.OFF_PATH.value, Open.DOUBTFUL.value
+
+
+class Exploration:
+    """Local searches of one function in a box, the first from the starts of `batch`."""
+
+    def __init__(self, engine: Engine, batch: Minimizations, box: Box) -> None:
+        self.engine, self.batch, self.box = engine, batch, box
+        self.reports: list[Report] = []
+        self.lowest, self.is_finished = math.inf, False
+        self._starts: list[Floats] = []
+        self._evaluator: Evaluator | None = None
+        self._widths = box.upper - box.lower
+        engine.watch.describe = self._describe
+
+    def carry_out(self, hops: int | None, random: np.random.Generator) -> None:
+        """Search from the starts, then make so many `hops`, or as many as the function needs."""
+        x, fun = self._search(self.batch.starts.take(np.arange(self.batch.count)))
+        self.reports[0].raise_if_broken()
+        labels = self._merged(self._labels(x, fun), self.reports[0].outcomes)
+        is_rugged = np.count_nonzero(self._tally(labels)[1] == 1) > RUGGED * len(fun)
+        left, leaders = MAX_HOPS * is_rugged if hops is None else hops, _leaders(labels, fun)
+        if left and len(leaders):
+            population = Population(x[leaders], fun[leaders], self.box, random)
+            while left and not (hops is None and population.is_settled):
+                starts = population.hop()[:left]
+                left -= len(starts)
+                population.learn(*self._search(starts))
+        self.is_finished = True
+
+    def conclude(self, seconds: float) -> GlobalResult:
+        """Return the result, with about so many `seconds` for thorough verdicts."""
+        ends = Outcomes(*map(np.concatenate, zip(*(report.outcomes for report in self.reports))))
+        ends.fun[:] = self._merits(ends)
+        labels = self._labels(ends.x, ends.fun)
+        if seconds:
+            labels = self._merged(labels, ends)
+        best = self._examine(ends, labels, time.perf_counter() + seconds)
+        best.nit, best.nfev = int(ends.nit.sum()), int(ends.nfev.sum())
+        return GlobalResult(best, self._census(ends, labels))
+
+    def _batch_from(self, starts: Floats) -> Minimizations:
+        rows = Rows(starts, 1, (len(starts),))
+        return self.batch.with_inputs(len(starts), [rows, self.batch.boxes])
+
+    def _search(self, starts: Floats) -> tuple[Floats, Floats]:
+        """Return where searches from these starts end, and their merits."""
+        batch = self._batch_from(starts)
+        report = Report(batch)
+        self.reports.append(report)
+        self._starts.append(starts)
+        try:
+            self.engine.search(batch, report, check=len(self.reports) == 1)
+        finally:
+            merits = self._merits(report.outcomes)
+            self.lowest = np.fmin.reduce(merits, initial=self.lowest)
+        return report.outcomes.x, merits
+
+    def _merits(self, ends: Outcomes) -> Floats:
+        """Return the values, with NaN for an end that is unknown or may break a constraint."""
+        codes = ends.codes
+        if self.batch.constraints:
+            return np.where(codes == _MINIMUM, ends.fun, np.nan)
+        never_began = (codes == CODES[Verdict.UNDEFINED]) & (ends.nit == 0)
+        return np.where((codes == _WAITING) | (codes == _OFF_PATH) | never_began, np.nan, ends.fun)
+
+    def _labels(self, x: Floats, fun: Floats) -> Integers:
+        """Return a label for each end, which is -1 where it has no value."""
+        labels, counts = np.full(len(x), -1), fun < np.inf
+        labels[counts] = group(x[counts], _SAME * self._widths)
+        return labels
+
+    def _merged(self, labels: Integers, ends: Outcomes) -> Integers:
+        """Join neighbours with no rise between them, as flat minima or loose tolerances leave."""
+        leaders = _leaders(labels, ends.fun)
+        leaders = leaders[np.isin(ends.codes[leaders], (_MINIMUM, _DOUBTFUL))]
+        near = _NEAR * self._widths
+        leaders = leaders[np.argsort(group(ends.x[leaders], near), kind="stable")]
+        are_near = (np.abs(np.diff(ends.x[leaders], axis=0)) <= near).all(axis=1)
+        pairs = np.flatnonzero(are_near)[:_MOST_PAIRS]
+        if not len(pairs):
+            return labels
+        if self._evaluator is None:
+            function, trace = self.batch.problem(0)[0], self.batch.settings.trace
+            self._evaluator = Evaluator(function, ends.x[leaders[0]], trace)
+        evaluator = self._evaluator
+        names = np.append(np.arange(labels.max() + 1), -1)
+        for a, b in zip(leaders[pairs], leaders[pairs + 1]):
+            top, x, way = max(ends.fun[a], ends.fun[b]), ends.x[a], ends.x[b] - ends.x[a]
+            with evaluator.probing():
+                if all(evaluator.value(x + t * way) <= top + 1e-13 * abs(top) for t in _BETWEEN):
+                    names[labels[b]] = names[labels[a]]
+        return names[labels]
+
+    def _examine(self, ends: Outcomes, labels: Integers, deadline: float) -> Result:
+        """Solve in full the lowest search, and the doubtful ones that matter. Return the best."""
+        leaders, starts = _leaders(labels, ends.fun), np.concatenate(self._starts)
+        is_proven = np.isin(labels[leaders], labels[ends.codes == _MINIMUM])
+        is_doubtful = (ends.codes[leaders] == _DOUBTFUL) & ~is_proven
+        is_common = self._tally(labels)[1][labels[leaders]] > 1
+        # Where searches stop on a plateau or along a ring, each does so at a point of its own.
+        rare, common = (leaders[is_doubtful & kind] for kind in (~is_common, is_common))
+        chosen = [*leaders[:1], *rare[:_RARE], *common[:_COMMON]] or [0]
+        results: list[Result] = []
+        for end in dict.fromkeys(chosen):
+            seconds = max(deadline - time.perf_counter(), 0.0)
+            if results and not seconds:
+                break
+            start = starts[end] if seconds or labels[end] < 0 else ends.x[end]
+            try:
+                results.append(result := self._batch_from(start[None]).result_of(0, seconds))
+            except DomainError as error:
+                error.args = (f"No start leads to a finite value. {error}",)
+                raise
+            if result.success:
+                self._move(ends, labels, end, result)
+        return min(results, key=lambda result: result.run.value)
+
+    def _move(self, ends: Outcomes, labels: Integers, end: int, result: Result) -> None:
+        """Note that the searches of one group lead to the minimum in `result`."""
+        x, same = result.run.x, labels == labels[end]
+        is_there = (np.abs(ends.x - x) <= _SAME * self._widths).all(axis=1) & (labels >= 0)
+        ends.x[end], ends.fun[end], ends.codes[end] = x, result.run.value, _MINIMUM
+        if labels[end] >= 0 and is_there.any():
+            labels[same] = labels[is_there.argmax()]
+
+    def _tally(self, labels: Integers) -> tuple[Integers, Integers]:
+        """Return how many of all searches, and how many of the starts, have each label."""
+        size, first = labels.max() + 2, labels[: self.batch.count]
+        return np.bincount(labels + 1)[1:], np.bincount(first + 1, minlength=size)[1:]
+
+    def _census(self, ends: Outcomes, labels: Integers) -> Census:
+        starts, (reached, from_starts) = self.batch.count, self._tally(labels)
+        leaders = _leaders(np.where(ends.codes == _MINIMUM, labels, -1), ends.fun)
+        found = labels[leaders]
+        candidates = np.union1d(found, labels[(ends.codes == _DOUBTFUL) & (labels >= 0)])
+        return Census(
+            ends.x[leaders],
+            ends.fun[leaders],
+            reached[found],
+            from_starts[found],
+            starts,
+            hops=len(labels) - starts,
+            unsettled=starts - int(from_starts[found].sum()),
+            novelty=int(np.count_nonzero(from_starts[candidates] == 1)) / starts,
+            is_cut_short=not self.is_finished,
+        )
+
+    def _describe(self) -> str:
+        if self.lowest == math.inf:
+            return self.reports[0].describe() if self.reports else "starting"
+        best = self.batch.function.sign * self.lowest
+        return f"{sum(map(len, self._starts)):,} searches, best value {best:.9g}"
+
+
+def _leaders(labels: Integers, fun: Floats) -> Integers:
+    """Return the lowest member of each group, in rising order."""
+    order = np.argsort(fun, kind="stable")
+    order = order[labels[order] >= 0]
+    return order[np.sort(np.unique(labels[order], return_index=True)[1])]

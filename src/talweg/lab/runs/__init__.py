@@ -1,0 +1,1 @@
+"""The function under study, and the timed and tuned runs of methods on it."""

@@ -1,0 +1,181 @@
+"""The methods in a race: how users name them, and how they are run and timed."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from talweg.lab.runs.stopwatch import clock, rescale_clock
+from talweg.lab.runs.terrain import Terrain
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.gradient_descent import GradientDescent
+from talweg.methods.method import Method
+from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Derivatives
+from talweg.solve.result import Result
+from talweg.solve.settings import SYNONYMS, read_settings
+
+RULES = {"tol": 1e-6, "norm": 2}
+"""What holds for every method in a race, unless the user says otherwise."""
+
+_WORK_PER_RUN = 2e10  # In the units of `Terrain.cost`, as is the next.
+_REPEATED_BELOW = 1e8
+_FEWEST_EVALUATIONS = 1000  # Of a run, however costly they are.
+_MOST_FOR_SIMPLEX = 20
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A method, or None for Talweg's own choice, with the options that are not the method's."""
+
+    label: str
+    method: Method | None
+    options: Mapping[str, Any]
+    lacks_rate: bool
+    """Whether the method takes a rate, and the user has left it open."""
+    is_tuned: bool = False
+
+    @property
+    def name(self) -> str:
+        return "default" if self.method is None else self.method.name
+
+    @property
+    def rate(self) -> float | None:
+        """The rate of the first step, unless a line search or the curvature sets it."""
+        method = self.method
+        return (
+            (method.rate or None)
+            if isinstance(method, FirstOrder) and method.follows_rule
+            else None
+        )
+
+    @property
+    def title(self) -> str:
+        """The label, with any rate that was tuned."""
+        return f"{self.label} (lr={spell(self.rate)}, tuned)" if self.is_tuned else self.label
+
+    def solve(self, terrain: Terrain, start: Floats, **options: Any) -> Result:
+        options = {"progress": False, **self.options, **options}
+        if not any(SYNONYMS.get(name, name) == "maxfev" for name in options):
+            options["maxfev"] = max(_WORK_PER_RUN / terrain.cost, _FEWEST_EVALUATIONS)
+        with np.errstate(all="ignore"):  # Overflow is to be expected of a method that diverges.
+            return terrain.problem.minimize(start, self.method, options=options)
+
+    def timed(self, terrain: Terrain, start: Floats, record: bool) -> tuple[Result, float]:
+        """Return a result, and the least seconds that it takes once compiled."""
+        result, seconds = self.clocked(terrain, start, record)
+        work = result.nfev * terrain.cost + result.nit * terrain.size**2
+        if work < _REPEATED_BELOW:
+            most = 4 if result.derivatives is Derivatives.EXACT else 1  # A black box may be slow.
+            repeats = range(min(most, math.ceil(_REPEATED_BELOW / max(work, 1))))
+            runs = [self.clocked(terrain, start, record) for _ in repeats]
+            result = runs[-1][0]
+            if record:
+                runs += [self.clocked(terrain, start, record=False) for _ in repeats]
+            seconds = min(taken for again, taken in runs if is_same_run(again, result))
+            rescale_clock(result, seconds)
+        return result, seconds
+
+    def clocked(self, terrain: Terrain, start: Floats, record: bool) -> tuple[Result, float]:
+        """Return the result of one run and its seconds, less any that Numba spent compiling."""
+        return clock(lambda: self.solve(terrain, start, record=record))
+
+
+def is_same_run(one: Result, other: Result) -> bool:
+    """Whether two results took the same steps, as those with noise or a `maxtime` need not."""
+    return one.nit == other.nit and np.array_equal(one.run.x, other.run.x, equal_nan=True)
+
+
+def read_entrant(asked: Any, shared: Mapping[str, Any] | None) -> Entrant:
+    """Read a name, a method, or a pair of one of those and its options."""
+    own: Any = {}
+    if isinstance(asked, tuple | list) and len(asked) == 2 and isinstance(asked[1], Mapping):
+        asked, own = asked
+    if isinstance(asked, str) and asked.strip().lower() == "default":
+        asked = None
+    if not isinstance(shared, Mapping | None):
+        raise TypeError(f"options must be a dict, not {shared!r:.80}.")
+    own = {str(name).lower(): setting for name, setting in own.items()}
+    given = RULES | {str(name).lower(): setting for name, setting in (shared or {}).items()} | own
+    method = read_settings(asked, None, given).method
+    defaults = {} if method is None else method.defaults()
+    taken = {name.lower() for name in defaults}
+    rest = {name: given[name] for name in given if not taken & {name, SYNONYMS.get(name)}}
+    has_rate = any(SYNONYMS.get(name, name) == "lr" and given[name] is not None for name in given)
+    shown = {name: own[name] for name in own if name in rest}
+    if method is not None:
+        shown = {
+            name: setting
+            for name, setting in method.options.items()
+            if not callable(setting) and (setting != defaults[name] or name.lower() in own)
+        } | shown
+    name = "default" if method is None else method.name
+    label = f"{name} ({describe(shown)})" if shown else name
+    return Entrant(label, method, rest, not has_rate and _leaves_rate_open(method, asked))
+
+
+def read_entrants(
+    methods: Any, shared: Mapping[str, Any] | None, terrain: Terrain
+) -> list[Entrant]:
+    """Read a list of methods, or a dict of them by label, and check that they suit the problem."""
+    if methods is None:
+        methods = _usual_methods(terrain)
+    if isinstance(methods, Mapping):
+        entrants = [replace(read_entrant(methods[key], shared), label=str(key)) for key in methods]
+    else:
+        is_one = isinstance(methods, str) or not isinstance(methods, Iterable)
+        entrants = [read_entrant(asked, shared) for asked in ([methods] if is_one else methods)]
+    if not entrants:
+        raise ValueError("methods is empty: there is nothing to compare.")
+    seen: Counter[str] = Counter()
+    for i, entrant in enumerate(entrants):
+        check_suits(entrant, terrain)
+        seen[entrant.label] += 1
+        if seen[entrant.label] > 1:
+            entrants[i] = replace(entrant, label=f"{entrant.label} #{seen[entrant.label]}")
+    return entrants
+
+
+def check_suits(entrant: Entrant, terrain: Terrain) -> None:
+    """Raise an error if the method cannot take this problem, so that another would run for it."""
+    if entrant.method is not None:
+        entrant.method.check_size(terrain.size)
+    if terrain.constraints and entrant.name not in ("default", "sqp", "l-bfgs"):
+        raise ValueError(
+            f"The method {entrant.name} takes no constraints. Those that do are sqp, and "
+            "l-bfgs inside an augmented Lagrangian. Every method takes bounds."
+        )
+
+
+def describe(options: Mapping[str, Any], digits: int = 6) -> str:
+    """Return options as short text, such as `lr=0.1, betas=0.9,0.99`."""
+    return ", ".join(f"{name}={spell(setting, digits)}" for name, setting in options.items())
+
+
+def spell(setting: Any, digits: int = 6) -> str:
+    if isinstance(setting, tuple):
+        return ",".join(spell(part, digits) for part in setting)
+    if isinstance(setting, float):
+        is_round = math.isclose(float(f"{setting:.6g}"), setting, rel_tol=1e-11)
+        return f"{setting:.{6 if is_round else digits}g}"
+    return str(setting) if isinstance(setting, str | int | None) else "..."
+
+
+def _leaves_rate_open(method: Method | None, asked: Any) -> bool:
+    if isinstance(method, GradientDescent):
+        return method.lr is None and method.step is None and method.L is None
+    if isinstance(asked, FirstOrder):
+        # A rate that was given is another object than the default, even if it is equal to it.
+        return asked.options["lr"] is asked.defaults()["lr"]
+    return isinstance(method, FirstOrder)
+
+
+def _usual_methods(terrain: Terrain) -> list[str]:
+    if terrain.constraints:
+        return ["sqp", "l-bfgs"]
+    if terrain.size > _MOST_FOR_SIMPLEX:
+        return ["gd", "momentum", "adam", "cg", "newton", "l-bfgs"]
+    return ["gd", "momentum", "adam", "newton", "bfgs", "nelder-mead"]

@@ -1,0 +1,1 @@
+"""Comparisons, sweeps and basins of attraction, with their results."""

@@ -1,0 +1,144 @@
+"""What the results of the lab share: a table, a figure, and the files that hold them."""
+
+import json
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Sequence
+from html import escape
+from io import BytesIO
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from talweg.errors import unknown_name
+from talweg.files import PICTURES, FilePath, check_destination, write_text
+from talweg.lab.views.table import Table
+from talweg.plotting.formatting import one_line
+from talweg.solve.result import plain_data
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+JSON_VERSION = 1
+
+
+def is_picture(path: FilePath) -> bool:
+    return Path(path).suffix.lower() in (*PICTURES, ".gif")
+
+
+class Study(ABC):
+    """A result that prints as a table, shows itself in Jupyter, and saves itself."""
+
+    figures: ClassVar[Sequence[str]]
+    """The figures that `save` can draw. Each has a method `plot_<name>`; the first is the main."""
+    formats: ClassVar[Sequence[str]] = (".html", ".csv", ".json", ".md", ".tex", *PICTURES)
+
+    title: str
+
+    @property
+    @abstractmethod
+    def table(self) -> Table:
+        """The numbers. Its `rows` are dicts, as `pandas.DataFrame` takes them."""
+
+    @property
+    def summary(self) -> Table:
+        """The table that is shown, where the whole would be too long."""
+        return self.table
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences that go below the table."""
+        return []
+
+    @property
+    def colours(self) -> Sequence[str]:
+        """The colour of each row of the summary, if rows have them."""
+        return ()
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw the main figure on `ax`, or on new axes, and return them."""
+        return getattr(self, f"plot_{self.figures[0]}")(ax, **options)
+
+    def to_csv(self) -> str:
+        return self.table.to_csv()
+
+    def to_markdown(self) -> str:
+        return self.table.to_markdown()
+
+    def to_latex(self) -> str:
+        return self.table.to_latex()
+
+    def to_json(self) -> dict[str, Any]:
+        """Return plain data for `json.dumps`, with None for NaN and infinity."""
+        return plain_data({"version": JSON_VERSION, "title": self.title, "rows": self.table.rows})
+
+    def to_html(self) -> str:
+        """Return a whole page, which needs no network."""
+        from talweg.lab.report.pages import page
+
+        return page(self, self._image())
+
+    @classmethod
+    def check_save(cls, path: FilePath, figure: str | None = None) -> str:
+        """Return the kind of file that `save` would write, or raise the error that it would."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in cls.formats:
+            raise unknown_name("kind of file", suffix or str(path), cls.formats)
+        if figure is not None and figure not in cls.figures:
+            raise unknown_name("figure", figure, cls.figures)
+        check_destination(path)
+        return suffix
+
+    def save(self, path: FilePath, figure: str | None = None, **options: Any) -> None:
+        """Write a report (.html), a table (.csv, .json, .md, .tex) or a figure (.png, .svg, .pdf).
+
+        `figure` is one of `figures`, and `options` go to the method that draws it.
+        """
+        suffix = self.check_save(path, figure)
+        if suffix in PICTURES:
+            from talweg.plotting.style import save_figure
+
+            save_figure(self._drawn(figure, **options), path)
+            return
+        if figure is not None or options:
+            raise ValueError(f"A figure and its options go with .png, .svg or .pdf, not {suffix}.")
+        texts = {
+            ".html": self.to_html,
+            ".csv": self.to_csv,
+            ".json": lambda: json.dumps(self.to_json(), indent=1, allow_nan=False) + "\n",
+            ".md": self.to_markdown,
+            ".tex": self.to_latex,
+        }
+        write_text(path, texts[suffix]())
+
+    def __repr__(self) -> str:
+        notes = "\n".join(fill(one_line(note), 100) for note in self.notes)
+        return "\n\n".join(filter(None, (one_line(self.title), self.summary.to_text(), notes)))
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.title)}</b></p>'
+            f"{self.summary.to_html(self.colours)}{notes}{self._image()}</div>"
+        )
+
+    def _drawn(self, figure: str | None = None, **options: Any) -> "Figure":
+        """Return a figure that pyplot knows nothing of."""
+        from talweg.plotting.style import off_screen
+
+        with off_screen():
+            drawn = getattr(self, f"plot_{figure or self.figures[0]}")(**options)
+        ax = drawn.flat[0] if hasattr(drawn, "flat") else drawn
+        return ax.figure.figure  # Past a subfigure.
+
+    def _image(self) -> str:
+        """Return the main figure as an HTML element."""
+        from talweg.plotting.style import DPI, render
+
+        figure, png = self._drawn(), BytesIO()
+        render(figure, png, "png")
+        width, encoded = figure.get_figwidth() * DPI * 2 / 3, b64encode(png.getvalue()).decode()
+        return (
+            f'<img alt="{escape(self.title)}" width="{width:.0f}" style="max-width:100%" '
+            f'src="data:image/png;base64,{encoded}">'
+        )

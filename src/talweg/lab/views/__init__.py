@@ -1,0 +1,1 @@
+"""What pictures and tables show, prepared once for any renderer."""

@@ -1,0 +1,115 @@
+"""A table of results in each format. Users' text stays text in all of them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple
+
+from talweg.plotting.formatting import one_line
+
+_IN_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # After the \\ that ends a row, these two would be read as its arguments.
+    "*": "{*}",
+    "µ": r"\ensuremath{\mu}",
+    "π": r"\ensuremath{\pi}",
+    "−": "-",
+    "√": r"\ensuremath{\surd}",
+}
+
+
+class Column(NamedTuple):
+    """`key` names the column for programs, and `heading` for people. Text has no `spell`."""
+
+    key: str
+    heading: str
+    spell: Callable[[Any], str] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of plain values. CSV and JSON keep every digit, and the other formats round."""
+
+    columns: Sequence[Column]
+    rows: Sequence[Mapping[str, Any]]
+
+    def cells(self) -> list[list[str]]:
+        """Return the headings and then each row, as people read them."""
+        body = [[_cell(column, row[column.key]) for column in self.columns] for row in self.rows]
+        return [[one_line(column.heading) for column in self.columns], *body]
+
+    def to_text(self) -> str:
+        return "\n".join("  ".join(line).rstrip() for line in self._aligned(self.cells()))
+
+    def to_markdown(self) -> str:
+        lines = self._aligned([list(map(_in_markdown, line)) for line in self.cells()])
+        dashes = ["-" * max(3, len(heading) - 1) for heading in lines[0]]
+        rule = [f"{d}:" if column.spell else f":{d}" for d, column in zip(dashes, self.columns)]
+        return "".join(f"| {' | '.join(line)} |\n" for line in (lines[0], rule, *lines[1:]))
+
+    def to_latex(self) -> str:
+        """Return a `tabular`, which needs no package."""
+        escaped = [[cell.translate(str.maketrans(_IN_LATEX)) for cell in c] for c in self.cells()]
+        head, *body = (" & ".join(line) + r" \\" for line in self._aligned(escaped))
+        begin = rf"\begin{{tabular}}{{{''.join('r' if c.spell else 'l' for c in self.columns)}}}"
+        return "\n".join(
+            [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
+        )
+
+    def to_csv(self) -> str:
+        keys = [column.key for column in self.columns]
+        return csv_lines([key, *(row[key] for row in self.rows)] for key in keys)
+
+    def to_html(self, colours: Sequence[str] = ()) -> str:
+        """Return a `table`, with a dot before each row if there are `colours`."""
+        lines = []
+        for i, line in enumerate(self.cells()):
+            cells, tag = list(map(escape, line)), "td" if i else "th"
+            if i and colours:
+                cells[0] = f'<span style="color:{colours[i - 1]}">●</span>&nbsp;{cells[0]}'
+            sides = ("right" if column.spell else "left" for column in self.columns)
+            row = (f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in zip(sides, cells))
+            lines.append(f"<tr>{''.join(row)}</tr>")
+        return f"<table><thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody></table>"
+
+    def _aligned(self, lines: list[list[str]]) -> list[list[str]]:
+        widths = [max(map(len, cells)) for cells in zip(*lines)]
+        pads = [str.rjust if column.spell else str.ljust for column in self.columns]
+        return [[pad(cell, w) for pad, cell, w in zip(pads, line, widths)] for line in lines]
+
+
+def csv_lines(columns: Iterable[Sequence[Any]]) -> str:
+    """Return the rows of these columns as CSV, in which no text is a spreadsheet's formula."""
+    text, safe = io.StringIO(), []
+    for column in columns:
+        words = {cell: _in_csv(cell) for cell in set(column) if isinstance(cell, str)}
+        safe.append([words.get(cell, cell) if cell == cell else None for cell in column])
+    csv.writer(text, lineterminator="\n").writerows(zip(*safe))
+    return text.getvalue()
+
+
+def _cell(column: Column, value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool) and column.spell is None:
+        return "yes" if value else ""
+    return one_line((column.spell or str)(value))
+
+
+def _in_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~^]", r"\\\g<0>", text)
+
+
+def _in_csv(text: str) -> str:
+    # A spreadsheet would run a cell that begins so as a formula.
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return one_line(f"'{text}" if is_formula else text)

@@ -1,1 +1,0 @@
-"""Many problems at once: batches, global search, and a cluster."""

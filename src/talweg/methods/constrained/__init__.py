@@ -1,0 +1,1 @@
+"""Sequential quadratic programming and the interior-point method."""

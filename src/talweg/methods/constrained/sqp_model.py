@@ -1,0 +1,211 @@
+"""The local model of sequential quadratic programming: its scales, its step and its curvature."""
+
+import math
+from ctypes import Structure, c_double, c_int64, sizeof
+from typing import NamedTuple
+
+from talweg.methods.constrained.qp import QP, Outcome, add_to, reserve_qp, solve_qp
+from talweg.methods.quasi_newton.base import FEW
+from talweg.methods.quasi_newton.bfgs import update_inverse_hessian
+from talweg.methods.search import Search, matrix, vector
+from talweg.native.kernel import Floats, helper, inlined
+from talweg.native.pointers import address_of, record_at
+from talweg.native.vectors import EPS, dot, fill, largest, matvec
+from talweg.problem.constraints.rows import Rows, excess, open_rows
+from talweg.problem.objective import bounds, is_bounded
+
+
+class Pace(Structure):
+    """How an SQP search has been getting on."""
+
+    _fields_ = (
+        ("token", c_double),  # of the table from which c and J came
+        ("height", c_double),  # how much the objective changed over one scale, at the last guess
+        ("first_size", c_double),
+        ("radius", c_double),  # the longest next step, in scales
+        ("least_gain", c_double),  # the least that a step has promised since the merit last fell
+        ("guessing", c_int64),  # whether H is a guess, of unknown magnitude
+        ("settled", c_int64),  # whether the search ended with the factors of a consistent program
+        ("restarts", c_int64),
+        ("age", c_int64),  # steps since the last guess
+        ("idle", c_int64),  # steps since the merit fell or the promise halved
+        ("setbacks", c_int64),  # a running score of steps that were cut short
+    )
+
+
+pace_at = record_at(Pace)
+PACE_LENGTH = sizeof(Pace) // 8
+
+
+class State(NamedTuple):
+    """The Lagrangian is f - multipliers @ c. Python reads the first three arrays."""
+
+    c: Floats
+    multipliers: Floats
+    scales: Floats  # the length over which each variable matters
+    J: Floats
+    H: Floats  # the estimate of the inverse of the Lagrangian's Hessian B
+    weights: Floats  # of the violations in the merit function
+    path: Floats  # rows d, B d, e and B e: the search follows x + t d + t² e
+    trial: Floats  # rows x and g
+    trial_c: Floats
+    trial_J: Floats
+    scratch: Floats
+    qp: QP
+    rows: Rows
+    pace: Pace
+
+
+@inlined
+def reserve_state(search: Search, table: Floats) -> State:
+    rows, n = open_rows(table), len(search.x)
+    m = len(rows.lower)
+    c, multipliers, scales = vector(search, m), vector(search, m), vector(search, n)
+    J, H, weights = matrix(search, m, n), matrix(search, n, n), vector(search, m)
+    path, trial = matrix(search, 4, n), matrix(search, 2, n)
+    trial_c, trial_J, scratch = vector(search, m), matrix(search, m, n), vector(search, n + m)
+    qp, pace = reserve_qp(search, n, m), pace_at(address_of(vector(search, PACE_LENGTH)))
+    return State(
+        c,
+        multipliers,
+        scales,
+        J,
+        H,
+        weights,
+        path,
+        trial,
+        trial_c,
+        trial_J,
+        scratch,
+        qp,
+        rows,
+        pace,
+    )
+
+
+@helper
+def leverage(row: Floats, x: Floats) -> float:
+    """Return the size of the terms of `row @ x`, which sets the rounding error of a function."""
+    total = 0.0
+    for i in range(len(x)):
+        total += abs(row[i] * x[i])
+    return total
+
+
+@helper
+def in_scales(state: State, x: Floats, d: Floats, floor: float) -> float:
+    """Return the largest share of its size, or of `floor` scales, by which d moves a variable."""
+    longest = 0.0
+    for i in range(len(x)):
+        longest = max(longest, abs(d[i]) / max(abs(x[i]), floor * state.scales[i]))
+    return longest
+
+
+@helper
+def guess(state: State, search: Search) -> None:
+    """Choose the scales from x and the slopes there, and make H a diagonal to match.
+
+    A variable's scale lies between its magnitude and the change in it that would matter to the
+    objective or to some constraint. Within that range it is the nearest to 1.
+    """
+    x, g, scales, rows, pace = search.x, search.g, state.scales, state.rows, state.pace
+    fill(scales, math.inf)
+    for j in range(len(state.c) + 1):
+        row = g if j == len(state.c) else state.J[j]
+        size = leverage(row, x)
+        if j == len(state.c):
+            size = size or abs(search.progress.value)
+        else:
+            size += min(abs(state.c[j] - rows.lower[j]), abs(state.c[j] - rows.upper[j]))
+        for i in range(len(x)):
+            if 0 < size / abs(row[i]) < scales[i]:
+                scales[i] = size / abs(row[i])
+    usual = math.inf
+    for i in range(len(x)):
+        usual = min(usual, scales[i])
+    usual = max(usual / 100, 1.0) if usual < math.inf else 1.0
+
+    height = 0.0
+    for i in range(len(x)):
+        # At zero only the slopes tell of large units. They may be small by chance, so every other
+        # guess distrusts them.
+        in_large_units = x[i] == 0 and 1e3 < scales[i] < 1e14 * usual and pace.restarts % 2 == 0
+        if not in_large_units:
+            scales[i] = max(abs(x[i]), min(scales[i], usual if x[i] == 0 else 1.0))
+        if is_bounded(search.objective):
+            lower, upper = bounds(search.objective, len(x))
+            scales[i] = min(scales[i], upper[i] - lower[i]) or scales[i]
+            if lower[i] == upper[i]:
+                continue
+        height = max(height, abs(g[i]) * scales[i])
+    pace.height = height or pace.height or abs(search.progress.value) or 1.0
+    longest = largest(scales)
+    for i in range(len(x)):
+        length = min(longest, 30 * scales[i])  # Scales that differ a little mostly do so by chance.
+        fill(state.H[i], 0.0)
+        state.H[i, i] = length / pace.height * length
+    fill(state.weights, 0.0)
+    pace.age = 0
+    pace.guessing, pace.idle, pace.setbacks, pace.least_gain, pace.radius = 1, 0, 0, math.inf, 10.0
+
+
+@helper
+def plan(state: State, search: Search, c: Floats, share: float, d: Floats, Bd: Floats) -> Outcome:
+    """Find the step d that would remove this `share` of the violations of c, and B times it."""
+    x, qp, rows, n = search.x, state.qp, state.rows, len(search.x)
+    lower, upper = bounds(search.objective, n)
+    for i in range(n):
+        qp.low[i], qp.high[i], qp.slack[i] = -math.inf, math.inf, 2 * EPS * abs(x[i])
+        if is_bounded(search.objective):
+            qp.low[i], qp.high[i] = lower[i] - x[i], upper[i] - x[i]
+    for j in range(len(c)):
+        start = c[j] - (1 - share) * excess(rows, j, c[j])
+        qp.low[n + j], qp.high[n + j] = rows.lower[j] - start, rows.upper[j] - start
+        qp.slack[n + j] = 16 * EPS * (leverage(state.J[j], x) + abs(c[j]))
+    outcome = solve_qp(qp, state.H, search.g, state.J, rows.accuracy, search.objective)
+    if outcome == Outcome.SOLVED:
+        for i in range(n):
+            d[i], Bd[i] = qp.d[i], -search.g[i]
+        for j in range(qp.size[0]):
+            k = qp.active[j]
+            if k < n:
+                Bd[k] += qp.u[j]
+            else:
+                add_to(Bd, qp.u[j], state.J[k - n])
+    return outcome
+
+
+@helper
+def read_multipliers(state: State) -> None:
+    qp, n = state.qp, len(state.H)
+    fill(state.multipliers, 0.0)
+    for j in range(qp.size[0]):
+        k = qp.active[j]
+        if k >= n and (qp.low[k] == qp.high[k] or qp.side[k] * qp.u[j] > 0):
+            state.multipliers[k - n] = qp.u[j]
+
+
+@helper
+def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
+    """Update H for the step s, over which the Lagrangian's gradient changed by y.
+
+    Powell's damping mixes B s into y, so that B stays positive definite. As in BFGS, H is first
+    scaled up if it proves too small. A guess is scaled to err on the large side, unless there are
+    many variables: each direction in which it is too large takes a step to mend.
+    """
+    sy, sBs = dot(s, y), dot(s, Bs)
+    if not sBs > 0:
+        return
+    measured = sy > 1e-6 * sBs and state.pace.guessing != 0
+    if sy < 0.2 * sBs and not measured:
+        theta = 0.8 * sBs / (sBs - sy)
+        for i in range(len(s)):
+            y[i] = theta * y[i] + (1 - theta) * Bs[i]
+    Hy = state.scratch[: len(s)]
+    matvec(state.H, y, Hy)
+    sy, yHy = dot(s, y), dot(y, Hy)
+    scale = min(max(sy / yHy, 1.0), 5.0)
+    if measured:
+        scale = 4 * sBs / sy if len(s) <= FEW else sy / yHy
+    update_inverse_hessian(state.H, s, Hy, sy, yHy, scale, 1.0)
+    state.pace.guessing = 0

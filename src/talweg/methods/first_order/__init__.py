@@ -1,0 +1,1 @@
+"""Gradient descent, conjugate gradients, and the update rules of deep learning."""

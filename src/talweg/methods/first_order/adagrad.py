@@ -1,0 +1,44 @@
+"""Adagrad."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.update import Move, go, gradient
+from talweg.methods.options import POSITIVE, option
+from talweg.native.kernel import Floats, helper
+
+
+@helper
+def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+    real = move.x.dtype.type
+    eps, squares = real(options[0]), moments[0]
+    for i in range(len(move.x)):
+        g = gradient(move, i)
+        s = squares[i] + g * g
+        squares[i] = s
+        go(move, i, g / (np.sqrt(s) + eps))
+
+
+@dataclass(frozen=True, repr=False)
+class Adagrad(FirstOrder):
+    """Divides each derivative by the root of the sum of its past squares.
+
+    Its steps only shrink, which suits sparse gradients and calls for a large rate.
+    Duchi, Hazan and Singer (2011).
+
+    >>> import talweg as tw
+    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.Adagrad()).success
+    True
+    """
+
+    lr: float = option(1.0, POSITIVE)
+    eps: float = option(1e-10, POSITIVE)
+
+    name = "adagrad"
+    rule = "s += g²; x -= lr*g/(√s + eps)"
+    update, moment_count = staticmethod(update), 1
+
+    def rule_numbers(self) -> list[float]:
+        return [self.eps]

@@ -1,0 +1,152 @@
+"""A search that follows an update rule wherever it leads, and notices when that is nowhere."""
+
+import math
+from collections.abc import Callable
+from ctypes import Structure, c_double, c_int64, sizeof
+from functools import cache
+from typing import NamedTuple
+
+from talweg.methods.driver import drive
+from talweg.methods.first_order.parallel_update import PARTS, Job, job_at
+from talweg.methods.first_order.update import CARRIED, MOMENTS, OWN, RATE, plan_move
+from talweg.methods.search import Search, Stop, matrix, open_search, vector
+from talweg.native.kernel import Floats, helper, inlined, kernel
+from talweg.native.pointers import address_of, floats_at, record_at
+from talweg.native.pool import share
+from talweg.native.vectors import add_scaled, copy, dot, largest, norm
+from talweg.problem.objective import project, value_and_gradient
+
+# A run has diverged when its value has risen, and its point grown, by these factors.
+# Either alone happens to runs that go on to converge.
+RISE, GROWTH = 1e6, 1e3
+
+
+class Ledger(Structure):
+    """The scalars of a descent."""
+
+    _fields_ = (
+        ("rate", c_double),  # before the schedule
+        ("first_value", c_double),
+        ("first_size", c_double),  # a generous scale of x at the start
+        ("first_fall", c_double),  # and one of the change in value
+        ("proposed", c_int64),  # whether the spare point is a step that awaits its evaluation
+        ("climbed", c_int64),  # whether `foot` is set
+    )
+
+
+ledger_at = record_at(Ledger)
+_LEDGER, _JOB = sizeof(Ledger) // 8, sizeof(Job) // 8
+
+
+class Descent(NamedTuple):
+    """Steps alternate between the first 2n floats of the memory and the next, to save copying."""
+
+    update: Callable[..., None]
+    foot: Floats  # the last point from which the value rose above the first
+    ledger: Ledger
+    job: int  # the address of a Job
+    carries: Floats  # the first row is the rule's `carry`, and the others are for threads
+    moments: Floats
+    options: Floats
+
+
+@inlined
+def open_descent(search: Search, update: Callable[..., None], options: Floats) -> Descent:
+    n = len(search.x)
+    vector(search, 2 * n)
+    foot, ledger = vector(search, n), ledger_at(address_of(vector(search, _LEDGER)))
+    job, carries = address_of(vector(search, _JOB)), matrix(search, PARTS, CARRIED)
+    vector(search, -search.progress.reserved % 8)  # The moments begin on a cache line.
+    moments = matrix(search, int(options[MOMENTS]), n)
+    return Descent(update, foot, ledger, job, carries, moments, options)
+
+
+@cache
+def kernel_for(update: Callable[..., None]) -> Callable[..., int]:
+    """Return the kernel of the method that follows the rule `update`."""
+
+    def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+        search = open_search(objective, progress, memory, n)
+        return drive(start, descend, open_descent(search, update, options), search)
+
+    run.__module__ = update.__module__  # So that it is compiled anew when the rule changes.
+    return kernel(run)
+
+
+def landmarks(memory: Floats, n: int, offset: int) -> tuple[Floats, Floats | None]:
+    """Return the spare point of a descent that has this `memory`, and its `foot` if it is set."""
+    climbed = Ledger.from_buffer(memory.data, 8 * 5 * n).climbed
+    return memory[2 * n - offset :][:n], memory[4 * n : 5 * n] if climbed else None
+
+
+@helper
+def start(state: Descent, search: Search) -> None:
+    ledger, value = state.ledger, search.progress.value
+    ledger.first_value, rate = value, state.options[RATE] or ledger.rate
+    ledger.first_size = max(largest(search.x), 1.0, rate)
+    ledger.first_fall = max(abs(value), rate * dot(search.g, search.g))
+
+
+@helper
+def descend(state: Descent, search: Search) -> Stop:
+    """Take the step that the rule prescribes."""
+    n, options = len(search.x), state.options
+    spare = address_of(search.memory) + 8 * (2 * n - search.progress.offset)
+    x, g = floats_at(spare, n), floats_at(spare + 8 * n, n)
+    if not state.ledger.proposed:
+        rate = options[RATE] or state.ledger.rate
+        move = plan_move(search.x, search.g, x, rate, options, search.progress.nit)
+        if move.rate == 0:
+            return Stop.STALLED
+        if search.progress.task:
+            update_in_parts(state, search, rate, x)
+        else:
+            state.update(move, state.moments, state.carries[0], options[OWN:])
+        state.ledger.proposed = 1
+    return arrive(state, search, x, g)
+
+
+@helper
+def update_in_parts(state: Descent, search: Search, rate: float, out: Floats) -> None:
+    job, progress = job_at(state.job), search.progress
+    job.n, job.k, job.rate = len(out), progress.nit, rate
+    job.x, job.out, job.carries = address_of(search.x), address_of(out), address_of(state.carries)
+    job.moments, job.moment_count = address_of(state.moments), len(state.moments)
+    job.options, job.option_count = address_of(state.options), len(state.options)
+    for part in range(1, PARTS):
+        copy(state.carries[0], state.carries[part])
+    share(progress.pool, progress.task, (state.job, 0, 0), PARTS)
+
+
+@helper
+def arrive(state: Descent, search: Search, x: Floats, g: Floats) -> Stop:
+    """Evaluate the spare point x, and make it the current one unless the run is lost."""
+    ledger, progress = state.ledger, search.progress
+    project(search.objective, x)
+    value = value_and_gradient(search.objective, x, g)
+    if not value <= ledger.first_value:
+        stop = judge_rise(state, search, x, value)
+        if stop != Stop.NOT_YET:
+            return stop
+    progress.step_length = math.nan
+    if progress.xtol > 0:  # Otherwise not worth a pass over the variables.
+        add_scaled(x, -1.0, search.x, search.g)
+        progress.step_length = norm(search.g)
+    progress.value, progress.offset = value, 2 * len(x) - progress.offset
+    ledger.proposed = 0
+    return Stop.NOT_YET
+
+
+@helper
+def judge_rise(state: Descent, search: Search, x: Floats, value: float) -> Stop:
+    """Return whether a step to x, where the value is NaN or above the first, ends the run."""
+    ledger, before = state.ledger, search.progress.value
+    if before <= ledger.first_value:
+        copy(search.x, state.foot)
+        ledger.climbed = 1
+    has_grown = not largest(x) < GROWTH * ledger.first_size
+    has_risen = not value - ledger.first_value < RISE * ledger.first_fall
+    is_climbing = before > ledger.first_value and not value <= before
+    if value == math.inf or (has_grown and has_risen and is_climbing):
+        return Stop.DIVERGED
+    return Stop.UNDEFINED if math.isnan(value) else Stop.NOT_YET

@@ -1,0 +1,124 @@
+"""Gradient descent, with each of the rules for its step."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from talweg.methods.driver import drive
+from talweg.methods.first_order import steepest_descent
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.descent import Descent, descend, open_descent, start
+from talweg.methods.first_order.power_iteration import largest_curvature
+from talweg.methods.first_order.update import RATE, WEIGHT_DECAY, Move, go, gradient
+from talweg.methods.options import FRACTION, POSITIVE, one_of, option
+from talweg.methods.search import Search, open_search
+from talweg.native.kernel import Floats, helper, kernel
+
+EXACT = 1e-9
+"""The share of the slope that an exact line search may leave."""
+
+
+@helper
+def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+    for i in range(len(move.x)):
+        go(move, i, gradient(move, i))
+
+
+@helper
+def choose_rate(state: Descent, search: Search) -> None:
+    """Start, with the rate 1/L if none is given."""
+    if state.options[RATE] == 0:
+        n = len(search.x)
+        L = largest_curvature(search.objective, search.x, state.foot, search.memory[2 * n : 3 * n])
+        L += state.options[WEIGHT_DECAY]
+        state.ledger.rate = 1 / L if 0 < L < math.inf else 1.0
+    start(state, search)
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search = open_search(objective, progress, memory, n)
+    return drive(choose_rate, descend, open_descent(search, update, options), search)
+
+
+@dataclass(frozen=True, repr=False)
+class GradientDescent(FirstOrder):
+    """Steps against the gradient, by a fixed rate or as far as a line search says.
+
+    Args:
+        lr: The rate, or the first that each line search tries.
+        step: "constant" steps by `lr`, and "1/L" by one over the largest curvature.
+            "backtracking" shortens the step until the value falls enough, "wolfe" also lengthens
+            it until the slope flattens, and "exact" goes to the lowest point on the line.
+            The default is "constant" with `lr`; "1/L" with `L`, a schedule or weight decay;
+            and otherwise "backtracking".
+        L: The largest curvature. By default it is measured at the start.
+        c1, c2: The constants of the Armijo and Wolfe conditions.
+        shrink: What backtracking multiplies a rejected step by.
+
+    >>> import talweg as tw
+    >>> method = tw.GradientDescent(lr=0.1)
+    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=method, options={"norm": 2}).nit
+    73
+    """
+
+    lr: float | None = option(None, POSITIVE)
+    step: str | None = option(None, one_of("constant", "1/L", "backtracking", "exact", "wolfe"))
+    L: float | None = option(None, POSITIVE)
+    c1: float = option(1e-4, FRACTION)
+    c2: float = option(0.9, FRACTION)
+    shrink: float = option(0.5, FRACTION)
+
+    name = "gd"
+    aliases = ("gradient-descent", "steepest-descent", "sgd")
+    rule = "x -= lr*g"
+    update = staticmethod(update)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rule = self.step_rule
+        if rule == "constant" and self.lr is None:
+            raise ValueError("The step 'constant' needs the option lr.")
+        if rule == "1/L" and self.lr is not None:
+            raise ValueError("The option lr does not go with the step '1/L' or with L.")
+        if rule != "1/L" and self.L is not None:
+            raise ValueError(f"The option L does not go with the step {rule!r}.")
+        if not self.follows_rule and self._alters_steps:
+            raise ValueError(f"A schedule or weight_decay does not go with the step {rule!r}.")
+        if rule == "wolfe" and self.c1 >= self.c2:
+            raise ValueError(f"c1 must be below c2, but they are {self.c1} and {self.c2}.")
+
+    @property
+    def step_rule(self) -> str:
+        """The option `step`, or its default."""
+        if self.step is not None:
+            return self.step
+        if self.L is None and self.lr is not None:
+            return "constant"
+        return "1/L" if self.L is not None or self._alters_steps else "backtracking"
+
+    @property
+    def _alters_steps(self) -> bool:
+        return self.weight_decay > 0 or self.schedule not in (None, "constant")
+
+    @property
+    def follows_rule(self) -> bool:  # type: ignore[override]
+        return self.step_rule in ("constant", "1/L")
+
+    @property
+    def run(self) -> Callable[..., int]:  # type: ignore[override]
+        return run if self.follows_rule else steepest_descent.run
+
+    @property
+    def rate(self) -> float:
+        return 1 / self.L if self.L else self.lr or 0.0
+
+    def numbers(self) -> list[float]:
+        if self.follows_rule:
+            return super().numbers()
+        if self.step_rule == "exact":
+            return [self.rate, EXACT / 2, EXACT, 0.0]
+        return [self.rate, self.c1, self.c2, self.shrink * (self.step_rule == "backtracking")]
+
+    def largest_safe_rate(self, curvature: float) -> float | None:
+        return 2 / curvature if self.follows_rule else None

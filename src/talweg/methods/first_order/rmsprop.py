@@ -1,0 +1,47 @@
+"""RMSprop."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.update import Move, flushed, go, gradient
+from talweg.methods.options import BELOW_ONE, POSITIVE, option
+from talweg.native.kernel import Floats, helper
+
+
+@helper
+def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+    real = move.x.dtype.type
+    alpha, inflow, eps = real(options[0]), real(1 - options[0]), real(options[1])
+    squares = moments[0]
+    for i in range(len(move.x)):
+        g = gradient(move, i)
+        s = alpha * squares[i] + inflow * g * g
+        squares[i] = flushed(move, s)
+        go(move, i, g / (np.sqrt(s) + eps))
+
+
+@dataclass(frozen=True, repr=False)
+class RMSprop(FirstOrder):
+    """Divides each derivative by the root of a moving average of its square.
+
+    At a constant rate it ends up hopping across the minimum, `lr` at a time. So unless `lr` is
+    given, the rate starts at 0.01 and follows the "step" schedule. Tieleman and Hinton (2012).
+
+    >>> import talweg as tw
+    >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.RMSprop()).success
+    True
+    """
+
+    lr: float | None = option(None, POSITIVE)
+    alpha: float = option(0.9, BELOW_ONE)
+    eps: float = option(1e-8, POSITIVE)
+
+    name = "rmsprop"
+    rule = "s = alpha*s + (1-alpha)*g²; x -= lr*g/(√s + eps)"
+    usual_rate = 0.01
+    update, moment_count = staticmethod(update), 1
+
+    def rule_numbers(self) -> list[float]:
+        return [self.alpha, self.eps]

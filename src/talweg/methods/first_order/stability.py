@@ -1,0 +1,45 @@
+"""The evidence that a failed run of a first-order method leaves behind."""
+
+from ctypes import addressof
+
+import numpy as np
+
+from talweg.methods.first_order.base import FirstOrder
+from talweg.methods.first_order.descent import landmarks
+from talweg.methods.first_order.power_iteration import largest_curvature
+from talweg.methods.run import Run
+from talweg.native.kernel import Floats, kernel
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.objective import objective_at
+
+
+def safe_rate(evaluator: Evaluator, run: Run) -> tuple[float, float] | None:
+    """Return the rate below which a diverged run would be stable, and the curvature behind it.
+
+    The curvature is that at the start or, if that allows the rate that was used, that where the
+    value began to climb. None means that the method has no such rate, or that it is not the cause.
+    """
+    method = run.method
+    if not isinstance(method, FirstOrder) or method.largest_safe_rate(1.0) is None:
+        return None
+    used, decay = method.rate or np.inf, method.weight_decay
+    for x in (run.x0, landmarks(run.memory, run.n, run.progress.offset)[1]):
+        if x is not None:
+            curvature = _curvature(addressof(evaluator.objective), x, *np.empty((2, run.n))) + decay
+            rate = method.largest_safe_rate(curvature) if 0 < curvature < np.inf else None
+            if rate is not None and rate < used:
+                return rate, curvature
+    return None
+
+
+def refused_point(run: Run) -> Floats:
+    """Return the point at which a run found NaN: the next, if it follows an update rule."""
+    follows_rule = isinstance(run.method, FirstOrder) and run.method.follows_rule
+    if follows_rule and run.progress.started and np.isfinite(run.gradient).all():
+        return landmarks(run.memory, run.n, run.progress.offset)[0]
+    return run.x
+
+
+@kernel
+def _curvature(objective: int, x: Floats, v: Floats, w: Floats) -> float:
+    return largest_curvature(objective_at(objective), x, v, w)

@@ -1,0 +1,92 @@
+"""Gradient descent with a line search."""
+
+import math
+from typing import NamedTuple
+
+from talweg.methods.driver import drive
+from talweg.methods.line_search import FAR, change_towards, noise_in, place, sharpen_gradient
+from talweg.methods.quasi_newton.base import (
+    Pace,
+    free_gradient,
+    look_along,
+    move,
+    reserve_pace,
+    set_out,
+)
+from talweg.methods.search import Search, Stop, open_search, vector
+from talweg.native.kernel import Floats, helper, kernel
+from talweg.native.vectors import norm
+from talweg.problem.objective import try_point, value_and_gradient
+
+PATIENCE = 5_000
+"""In a ravine, the slope may take this many steps to halve."""
+
+
+class State(NamedTuple):
+    pace: Pace
+    last_rate: Floats  # of length 1
+    d: Floats
+    s: Floats
+    y: Floats
+    lr: float  # or 0, to go by the last rate
+    c1: float
+    c2: float
+    shrink: float  # or 0, for a Wolfe search
+
+
+@helper
+def start(state: State, search: Search) -> None:
+    set_out(state.pace, search)
+
+
+@helper
+def step(state: State, search: Search) -> Stop:
+    pace, last_rate, d, s, y, lr, c1, c2, shrink = state
+    while True:
+        free_gradient(search, d)
+        slope = norm(d)
+        rate = lr or last_rate[0] / (shrink or 1.0) or 1 / slope
+        for i in range(len(d)):
+            d[i] *= -rate
+        if shrink:
+            stop, f = backtrack(search, d, c1, shrink, s, y)
+        else:
+            stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
+        if stop == Stop.NOT_YET:
+            break
+        if stop == Stop.UNBOUNDED or not sharpen_gradient(search, s):
+            return stop
+    move(search, f, s, y)
+    last_rate[0] = search.progress.step_length / slope
+    return Stop.NOT_YET
+
+
+@helper
+def backtrack(
+    search: Search, d: Floats, c1: float, shrink: float, x: Floats, g: Floats
+) -> tuple[Stop, float]:
+    """Shorten the step d until it meets Armijo's condition, and put its point in x and g."""
+    objective, f0, t = search.objective, search.progress.value, 1.0
+    if not norm(d) < FAR:
+        return Stop.UNBOUNDED, f0
+    while place(objective, search.x, t, d, x):
+        f, has_gradient = try_point(objective, x, g)
+        promise = change_towards(search.x, search.g, x)
+        if f < f0 and f <= f0 + c1 * promise:
+            if not has_gradient:
+                value_and_gradient(objective, x, g)
+            if f == -math.inf or not math.isnan(norm(g)):
+                return Stop.NOT_YET, f
+        if -promise <= noise_in(objective, f0):
+            break
+        t *= shrink
+    return Stop.ROUNDING, f0
+
+
+@kernel
+def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
+    search = open_search(objective, progress, memory, n)
+    pace, last_rate = reserve_pace(search), vector(search, 1)
+    d, s, y = vector(search, n), vector(search, n), vector(search, n)
+    state = State(pace, last_rate, d, s, y, options[0], options[1], options[2], options[3])
+    return drive(start, step, state, search)

@@ -1,0 +1,1 @@
+"""Gauss-Newton and Levenberg-Marquardt methods for sums of squares."""

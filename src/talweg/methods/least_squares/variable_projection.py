@@ -1,0 +1,59 @@
+"""Variables that the residuals depend on linearly, which need no search: one solve sets them.
+
+They are found by trying, which serves traced functions and black boxes alike.
+"""
+
+import math
+
+from talweg.methods.least_squares.linear_model import Model, hold_blocked, step_within, sum_products
+from talweg.methods.least_squares.triangular import cholesky, predicted_fall, solve_damped
+from talweg.native.kernel import Floats, helper
+from talweg.native.vectors import copy, fill
+from talweg.problem.objective import Objective, Request, project
+
+
+@helper
+def find_linear(
+    objective: Objective, x: Floats, sums: Floats, moved: Floats, there: Floats, linear: Floats
+) -> None:
+    """Set `linear` to 1 for a set of variables whose columns do not change when any of them does.
+
+    `sums` are those at x. `moved` and `there` are space for another point and its sums.
+    """
+    n = len(x)
+    fill(linear, 0.0)
+    for j in range(n):
+        for direction in (0.61, -0.61):
+            copy(x, moved)
+            moved[j] += direction * (x[j] if x[j] else 1.0)
+            project(objective, moved)
+            if abs(moved[j] - x[j]) > 0.1 * abs(x[j]):
+                break
+        if moved[j] == x[j] or sums[j, j] == 0:
+            continue
+        linear[j] = not math.isnan(sum_products(objective, Request.SQUARES.value, moved, x, there))
+        for k in range(j + 1):
+            if linear[k] and not abs(there[k, k] - sums[k, k]) <= 1e-6 * sums[k, k]:
+                linear[j] = 0.0
+
+
+@helper
+def solve_linear(
+    objective: Objective,
+    x: Floats,
+    sums: Floats,
+    linear: Floats,
+    model: Model,
+    p: Floats,
+    to: Floats,
+) -> float:
+    """Set `to` to x with the best values of the `linear` variables, and return the fall."""
+    n = len(x)
+    hold_blocked(objective, x, sums, model, p)
+    for j in range(n):
+        model.spare[j] = 0.0 if linear[j] else math.inf  # So that the others stay out of R.
+        model.damping[j] = model.damping[j] if linear[j] else math.inf
+    cholesky(sums, model.spare, model.R)
+    solve_damped(model.R, model.damping, p, model.W, model.E)
+    step_within(objective, x, model, p, to)
+    return predicted_fall(model.R, p)

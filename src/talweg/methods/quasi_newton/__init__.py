@@ -1,0 +1,1 @@
+"""BFGS and its limited-memory form."""

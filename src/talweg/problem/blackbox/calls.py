@@ -1,0 +1,372 @@
+"""Values and derivatives from plain calls of the user's functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.problem.blackbox import stencils
+from talweg.problem.blackbox.differences import STRIDE, Differences
+from talweg.problem.function import Function, as_number
+from talweg.problem.masks import is_masked
+from talweg.problem.objective import Objective
+from talweg.problem.parameters import real_numbers
+
+_OFF_DOMAIN = object()
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
+
+
+class BlackBox:
+    """Calls the user's `fun`, `jac`, `hess` and `hessp`, and takes differences for the rest.
+
+    Each call gets an array of its own, which the user may keep or overwrite. Kernels learn from
+    `objective` whether the gradient is a difference, and how noisy the values are.
+    """
+
+    before_call: Callable[[int], None] | None = None
+    """Is told the number of calls so far, and may raise to prevent another."""
+    first_step: float | None = None
+    """The step that forward differences start with, if the user has chosen one."""
+    hurries = False
+    """Whether forward differences will do for a Jacobian while a search takes long steps."""
+    has_hurried = False
+    """Whether they did for the last one."""
+    forgiving = False
+    """Whether the function is known to work somewhere, so that a domain error only means NaN."""
+    failures: list[tuple[Floats, Exception]] | None = None
+    """If this is a list, an error of the user's function means NaN, and is kept with its point."""
+    size = -1
+    """How many values a vector function returns, once that is known."""
+    _precision = 0.0  # of the type that the function returns, if coarser than float64
+
+    def __init__(self, function: Function, objective: Objective) -> None:
+        self.function, self.objective = function, objective
+        self._is_flat = function.layout.container is None and len(function.layout.shape) == 1
+        self.nfev = self.njev = self.nhev = 0
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what has been learnt, so that the next solve does not depend on the last."""
+        self._steps: Floats | None = None  # For differences of the user's gradient.
+        self._differences: Differences | None = None
+        self._typical: Floats | None = None
+        self._linearized: Floats | None = None  # Where the last Jacobian was taken.
+        self.objective.noise = 0.0
+        self.forget_values()
+
+    def forget_values(self) -> None:
+        """Drop what the function has returned."""
+        # A line search asks for the gradient at its last trial or at its best one.
+        self._last: tuple[bytes, Any] = (b"", math.nan)
+        self._best = (b"", math.inf)
+        self._first: tuple[bytes, float] | None = None
+        self._hessian: tuple[bytes, Any] = (b"", None)
+        if self._differences is not None:
+            self._differences.forget_gradients()
+
+    def value(self, x: Floats) -> float:
+        """Return the value at x."""
+        self._last = (b"", math.nan)
+        value = self._call(x.copy())
+        self._last = (x.tobytes(), value)
+        if value < self._best[1]:
+            self._best = self._last
+            self._first = self._first or self._last
+        return value
+
+    def witnesses(self) -> list[tuple[bytes, float]]:
+        """Return a few points with their values, which would show a change in the function."""
+        known = dict([self._first or self._best, self._best, self._last])
+        return [(point, value) for point, value in known.items() if math.isfinite(value)]
+
+    def size_steps(self, x0: Floats, x: Floats | None) -> Differences:
+        """Take the variables' sizes from the start x0, and fit the steps to the curvature at x."""
+        differences, self._typical = self._start_differences(x0), stencils.typical_sizes(x0)
+        if x is not None:
+            self.sharp_gradient(x)
+            fitted = np.array(differences.central_steps)
+            self._steps = np.where(fitted > 0, fitted, self._plain_steps(x))
+        return differences
+
+    def value_and_gradient(self, x: Floats, out: Floats) -> float:
+        """Return the value at x, which is reused if just computed, with the gradient in `out`."""
+        function, objective = self.function, self.objective
+        value = self._known_value(x)
+        self.njev += 1
+        if not math.isfinite(value):
+            out[:] = math.nan
+        elif function.gives_gradient:
+            given = self._returned_gradient if function.jac is True else self._ask(function.jac, x)
+            if not (type(given) is np.ndarray and given.shape == x.shape and given.dtype == float):
+                given = function.layout.flatten(dense(given), "The gradient from jac")
+            out[:] = given if function.sign > 0 else -given
+            objective.noise = self._precision * abs(value)
+            if self._typical is None:
+                self._typical = stencils.typical_sizes(x)
+        else:
+            differences = self._differences or self._start_differences(x)
+            out[:] = differences.gradient(x, value)
+            objective.differenced, objective.noise = 1, differences.noise.at(value)
+        return value
+
+    def gradient(self, x: Floats) -> Floats:
+        out = np.empty_like(x)
+        self.value_and_gradient(x, out)
+        return out
+
+    def sharp_gradient(self, x: Floats) -> Floats:
+        """Return the gradient at x by fitted central differences of the value, never from `jac`."""
+        differences = self._differences or self._start_differences(x)
+        return np.array(differences.sharp_gradient(x, self._known_value(x)))
+
+    def curvatures(self, x: Floats) -> Floats:
+        """Return the second derivative along each variable, or 0 where none is visible."""
+        self.sharp_gradient(x)
+        assert self._differences is not None
+        return np.array(self._differences.curvatures)
+
+    def noise(self, x: Floats) -> float:
+        """Return the size of the error in the values near x."""
+        differences, value = self._differences or self._start_differences(x), self._known_value(x)
+        if not differences.noise.holds_at(value):
+            differences.measure_noise(x, value)
+        return differences.noise.at(value)
+
+    def hessian_times(self, x: Floats, v: Floats) -> Floats:
+        function = self.function
+        if function.hessp is not None:
+            self.nhev += 1
+            given = self._ask(function.hessp, x, function.layout.build(v.copy()))
+            return function.sign * function.layout.flatten(given, "The product from hessp")
+        if function.hess is not None:
+            return function.sign * np.asarray(self._given_hessian(x) @ v, dtype=float).ravel()
+        if function.gives_gradient:
+            steps = self._plain_steps(x) if self._steps is None else self._steps
+            return stencils.derivative_along(self._given_gradient, x, v, steps, function.box)
+        differences = self._differences or self._start_differences(x)
+        return differences.hessian_times(x, self._known_value(x), v)
+
+    def hessian(self, x: Floats) -> Floats:
+        function = self.function
+        if function.hess is not None:
+            given = self._given_hessian(x)
+            return function.sign * np.asarray(dense(given), dtype=float)
+        if function.hessp is not None or function.gives_gradient:
+            rows = np.array([self.hessian_times(x, unit) for unit in np.eye(len(x))])
+            return (rows + rows.T) / 2
+        differences = self._differences or self._start_differences(x)
+        return differences.hessian(x, self._known_value(x))
+
+    def values(self, x: Floats) -> Floats:
+        """Return the values of a vector function at x, as a flat array."""
+        values = self._call_vector(x.copy())
+        self._last = (x.tobytes(), values.copy())
+        return values
+
+    def jacobian(self, x: Floats) -> Floats:
+        """Return the Jacobian of a vector function at x, with a row for each of its values."""
+        return dense(self.linearize(x))
+
+    def linearize(self, x: Floats) -> Any:
+        """Return the Jacobian, as a sparse matrix or a linear operator if `jac` gives one."""
+        self.njev += 1
+        return self._given_jacobian(x) if callable(self.function.jac) else self._difference(x)
+
+    def _difference(self, x: Floats) -> Floats:
+        values, box = (
+            self._last[1] if x.tobytes() == self._last[0] else self.values(x),
+            self.function.box,
+        )
+        if not np.isfinite(values).all():
+            return np.full((len(values), len(x)), math.nan)
+        typical, before, self._linearized = self._typical_sizes(x), self._linearized, x.copy()
+        self.has_hurried = False
+        if self.hurries and before is not None:
+            steps = stencils.FORWARD * np.maximum(np.abs(x), typical)
+            if (np.abs(x - before) > 100 * STRIDE * steps).any():
+                J = stencils.forward_jacobian(self._call_vector, x, values, steps, box)
+                if np.isfinite(J).all():
+                    self.has_hurried = True
+                    return J
+        return stencils.jacobian(self._call_vector, x, values, typical, box)
+
+    def _given_jacobian(self, x: Floats) -> Any:
+        if self.size < 0:
+            self.values(x)
+        given, m, n = self._ask(self.function.jac, x), self.size, len(x)
+        if is_compact(given) and given.shape == (m, n):
+            return given
+        if m == 1:
+            return self.function.layout.flatten(dense(given), "The gradient from jac")[None]
+        J = given if is_compact(given) else real_numbers(given, "The Jacobian from jac")
+        is_transposed = n > 1 and (J.ndim < 2 or (J.shape[-1] == m != n and J.ndim == 2))
+        if math.prod(J.shape) != m * n or is_transposed:
+            raise ValueError(
+                f"jac must return a row for each of the {m} values and a column for each of the "
+                f"{n} variables, but returned an array of shape {J.shape}."
+            )
+        return dense(J).reshape(m, n)
+
+    def _known_value(self, x: Floats) -> float:
+        """Return the value at x, from memory if possible. With jac=True, the gradient is kept."""
+        point = x.tobytes()
+        if point == self._last[0]:
+            value = self._last[1]
+        elif point == self._best[0] and self.function.jac is not True:
+            value = self._best[1]
+        else:
+            value = self.value(x)
+        self._best = (point, value)
+        return value
+
+    def _start_differences(self, x: Floats) -> Differences:
+        function = self.function
+        scheme = function.jac if isinstance(function.jac, str) else None
+        self._differences = Differences(self._call, x, function.box, scheme, self.first_step)
+        if self._precision:
+            self._differences.assume_precision(self._precision)
+        return self._differences
+
+    def _typical_sizes(self, x: Floats) -> Floats:
+        if self._typical is None:
+            self._typical = stencils.typical_sizes(x)
+        return self._typical
+
+    def _plain_steps(self, x: Floats) -> Floats:
+        return stencils.CENTRAL * np.maximum(np.abs(x), self._typical_sizes(x))
+
+    def _given_gradient(self, x: Floats) -> Floats:
+        """Return the user's gradient at x, without the value unless they come together."""
+        function = self.function
+        if function.jac is True:
+            return self.gradient(x)
+        self.njev += 1
+        try:
+            given = dense(self._ask(function.jac, x))
+        except (ValueError, OverflowError) as error:
+            if _is_domain_error(error):
+                return np.full(len(x), math.nan)
+            raise
+        return function.sign * function.layout.flatten(given, "The gradient from jac")
+
+    def _given_hessian(self, x: Floats) -> Any:
+        """Return what `hess` gives at x: an array, a sparse matrix or a linear operator."""
+        point, n = x.tobytes(), len(x)
+        if point != self._hessian[0]:
+            self.nhev += 1
+            given = self._ask(self.function.hess, x)
+            if not is_compact(given):
+                given = real_numbers(given, "The Hessian from hess")
+                if given.size == n * n and (n == 1 or given.ndim > 2):
+                    given = given.reshape(n, n)
+            if given.shape != (n, n):
+                raise ValueError(
+                    f"hess must return a {n} by {n} matrix, but returned the shape {given.shape}."
+                )
+            self._hessian = (point, given)
+        return self._hessian[1]
+
+    def _ask(self, derivative: Any, x: Floats, *more: Any) -> Any:
+        """Return what one of the user's derivatives gives at x."""
+        function = self.function
+        parameters = x.copy() if self._is_flat else function.layout.build(x.copy())
+        try:
+            return derivative(parameters, *more, *function.args)
+        except Exception as error:
+            if self.failures is None:
+                raise
+            self.failures.append((x.copy(), error))
+            return np.full((self.size, len(x)) if function.vector else len(x), math.nan)
+
+    def _returned(self, x: Floats, forgiving: bool) -> Any:
+        """Count a call at x and return what it gives, or `_OFF_DOMAIN` for a forgiven error."""
+        if self.before_call is not None:
+            self.before_call(self.nfev)
+        function = self.function
+        self.nfev += 1
+        point = x if self.failures is None else x.copy()
+        parameters = x if self._is_flat else function.layout.build(x)
+        try:
+            return function.fun(parameters, *function.args)
+        except Exception as error:
+            if not (forgiving and _is_domain_error(error)):
+                if self.failures is None:
+                    raise
+                self.failures.append((point, error))
+            return _OFF_DOMAIN
+
+    def _call(self, x: Floats) -> float:
+        """Return the value at x, an array that is given away."""
+        returned = self._returned(x, self.forgiving)
+        if returned is _OFF_DOMAIN:
+            return math.nan
+        function, has_worked = self.function, self.forgiving
+        self.forgiving = True
+        if function.jac is True:
+            if not isinstance(returned, tuple | list) or len(returned) != 2:
+                raise ValueError("With jac=True, the objective must return (value, gradient).")
+            self._last = (b"", math.nan)
+            returned, self._returned_gradient = returned
+        if isinstance(returned, float):
+            return function.sign * float(returned)
+        if has_worked and is_masked(returned):  # Masked arrays mask what would be NaN.
+            return math.nan
+        if getattr(returned, "dtype", None) == np.float32:
+            self._precision = _SINGLE_EPS
+        return function.sign * as_number(returned)
+
+    def _call_vector(self, x: Floats) -> Floats:
+        """Return the values of a vector function at x, an array that is given away."""
+        returned = self._returned(x, self.size >= 0)
+        if returned is _OFF_DOMAIN:
+            return np.full(self.size, math.nan)
+        if self.size >= 0 and is_masked(returned):  # Masked arrays mask what would be NaN.
+            return np.full(self.size, math.nan)
+        values = _as_vector(returned)
+        if len(values) != self.size >= 0:
+            raise ValueError(
+                f"The function returned {self.size} values at first, and {len(values)} later. "
+                "It must always return equally many."
+            )
+        self.size = len(values)
+        return values
+
+
+def _as_vector(returned: Any) -> Floats:
+    """Return a flat copy of what a vector function returned."""
+    if type(returned) is not np.ndarray and is_masked(returned):
+        raise ValueError(
+            "The function returned masked values. To leave them out, return `values.compressed()`."
+        )
+    try:
+        array = np.array(returned)
+    except ValueError:  # A list of parts of different lengths.
+        return np.concatenate([_as_vector(part) for part in returned])
+    if array.dtype.kind not in "fiub":
+        hint = " Is a `return` missing?" if returned is None else ""
+        raise TypeError(f"The function must return real numbers, not {returned!r:.80}.{hint}")
+    return array.astype(np.float64, copy=False).ravel()
+
+
+def is_compact(matrix: Any) -> bool:
+    """Whether this is a sparse matrix or a linear operator."""
+    return hasattr(matrix, "toarray") or hasattr(matrix, "matvec")
+
+
+def dense(matrix: Any) -> Any:
+    """Return a sparse matrix or a linear operator as an array, and anything else as it is."""
+    if hasattr(matrix, "toarray"):
+        return matrix.toarray().astype(float, copy=False)
+    return matrix @ np.eye(matrix.shape[1]) if hasattr(matrix, "matvec") else matrix
+
+
+def _is_domain_error(error: Exception) -> bool:
+    """Whether `math` or LAPACK refused an argument where NumPy's ufuncs would have given NaN."""
+    if not isinstance(error, ValueError | OverflowError):
+        return False
+    text = str(error)
+    if isinstance(error, np.linalg.LinAlgError):
+        return "positive definite" in text or "ingular" in text
+    return text in ("math domain error", "math range error") or error.args[:1] == (34,)

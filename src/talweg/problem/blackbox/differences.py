@@ -1,0 +1,248 @@
+"""The gradient and Hessian of a scalar function from its values, with steps that fit it.
+
+Forward differences with a plain guess at the steps serve while a search strides. When it slows
+down, or asks twice at one point, the noise is measured, each step is fitted to the curvature
+along its variable, and the differences become central.
+"""
+
+import math
+from collections.abc import Callable
+from operator import mul
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.blackbox.noise import Noise, measure_noise
+from talweg.problem.blackbox.stencils import (
+    CENTRAL,
+    Stencil,
+    derivative_along,
+    three_points,
+    typical_sizes,
+)
+from talweg.problem.bounds import Box
+
+REMEMBERED = 128
+"""More points than one line search tries, so that its origin is still known after it fails."""
+STRIDE = 300
+"""A move of this many forward steps leaves their error small beside the change in gradient."""
+
+
+class Differences:
+    """Differentiates `value` along one search, which starts at x, and learns as it goes.
+
+    `value` may keep or overwrite its argument. `scheme` is "2-point" for forward differences
+    only, "3-point" or "cs" for central ones only, or None to choose. `first_step` replaces the
+    guess at the forward steps.
+    """
+
+    def __init__(
+        self,
+        value: Callable[[Floats], float],
+        x: Floats,
+        box: Box | None,
+        scheme: str | None,
+        first_step: float | None,
+    ) -> None:
+        self.value, self.box, self.scheme, self.first_step = value, box, scheme, first_step
+        self.typical = typical_sizes(x)
+        self.noise = Noise()
+        n = len(x)
+        self.limits = [(-math.inf, math.inf)] * n
+        if box is not None:
+            self.limits = list(zip(box.lower.tolist(), box.upper.tolist()))
+        self.free = [i for i, (low, high) in enumerate(self.limits) if low < high]
+        # Zero stands for what has not been measured.
+        self.curvatures, self.central_steps = [0.0] * n, [0.0] * n
+        self._point: list[float] = []
+        # The recent points, each with its sharp gradient if it has one.
+        self._answers: dict[bytes, list[float] | None] = {}
+        self._leverage = 0.0
+
+    def assume_precision(self, precision: float) -> None:
+        """Take the values to have this relative error, until it is measured."""
+        self.noise = Noise(relative=precision)
+
+    def forget_gradients(self) -> None:
+        self._answers = dict.fromkeys(self._answers)
+
+    def gradient(self, x: Floats, f: float) -> list[float]:
+        """Return the gradient at x, where the value is f. Fixed variables get zero."""
+        if x.tobytes() in self._answers and self.scheme != "2-point":
+            return self.sharp_gradient(x, f)
+        point = x.tolist()
+        steps = self._forward_steps(point, f)
+        striding = not self._point or any(
+            abs(now - before) > STRIDE * h for now, before, h in zip(point, self._point, steps)
+        )
+        if self.scheme == "2-point":
+            slopes = self._forward(x, f, point, steps)
+        elif not striding:
+            return self.sharp_gradient(x, f)
+        elif self.scheme is not None:
+            slopes = self._central(x, f)
+        elif not any(slopes := self._forward(x, f, point, steps)):
+            return self.sharp_gradient(x, f)
+        self._remember(x, point, slopes, None)
+        return slopes
+
+    def sharp_gradient(self, x: Floats, f: float) -> list[float]:
+        """Return the best gradient that differences can give at x, where the value is f."""
+        slopes = self._answers.get(x.tobytes())
+        if slopes is None:
+            if not self.noise.holds_at(f):
+                self.measure_noise(x, f)
+            slopes = self._central(x, f)
+        self._remember(x, x.tolist(), slopes, slopes)
+        return slopes
+
+    def measure_noise(self, x: Floats, f: float) -> None:
+        self.noise = measure_noise(self.value, x, f, np.maximum(np.abs(x), self.typical), self.box)
+
+    def hessian(self, x: Floats, f: float) -> Floats:
+        """Return the Hessian at x from n(n + 1) values, beside those that fit the steps."""
+        steps, H = self._hessian_steps(x, f).tolist(), np.zeros((len(x), len(x)))
+        stencils: dict[int, Stencil] = {}
+        for i in self.free:
+            along_i = three_points(self.value, x, f, i, steps[i], self.box)
+            if along_i is None:
+                H[i, i] = math.nan
+                continue
+            H[i, i] = along_i.curvature
+            for j, along_j in stencils.items():
+                # At the two corners the errors are opposite, if the stencils are central.
+                corners = [self._mixed(x, f, i, j, along_i, along_j, side) for side in (0, 1)]
+                defined = [corner for corner in corners if math.isfinite(corner)] or [math.nan]
+                H[i, j] = H[j, i] = sum(defined) / len(defined)
+            stencils[i] = along_i
+        return H
+
+    def clear_hessian(self, x: Floats, f: float) -> Floats:
+        """Return the Hessian at x, with zero for each entry that the noise could have made."""
+        H, steps = self.hessian(x, f), self._hessian_steps(x, f)
+        if self.box is not None:
+            steps = np.minimum(steps, np.maximum(self.box.upper - x, x - self.box.lower) / 2)
+        slopes = np.abs(self.sharp_gradient(x, f))
+        error = self.noise.at(f) + EPS * float(slopes @ (np.abs(x) + steps))
+        # A second difference adds up the errors of four values.
+        return np.where(np.abs(H) * steps * steps[:, None] <= 4 * error, 0.0, H)
+
+    def hessian_times(self, x: Floats, f: float, v: Floats) -> Floats:
+        """Return the Hessian at x times v, from 4n values."""
+        steps = self._hessian_steps(x, f)
+
+        def gradient(point: Floats) -> Floats:
+            centre, slopes = self.value(point.copy()), np.zeros(len(x))
+            for i in self.free:
+                stencil = three_points(self.value, point, centre, i, steps.item(i), self.box)
+                slopes[i] = math.nan if stencil is None else stencil.slope
+            return slopes
+
+        return derivative_along(gradient, x, v, steps, self.box)
+
+    def _remember(
+        self, x: Floats, point: list[float], slopes: list[float], sharp: list[float] | None
+    ) -> None:
+        if len(self._answers) >= REMEMBERED:
+            del self._answers[next(iter(self._answers))]
+        self._point, self._answers[x.tobytes()] = point, sharp
+        leverage = sum(map(abs, map(mul, slopes, point)))
+        self._leverage = leverage if leverage < math.inf else 0.0
+
+    def _forward_steps(self, point: list[float], f: float) -> list[float]:
+        """Return the steps at which noise and curvature spoil a forward difference equally."""
+        share, sizes = math.sqrt(self.noise.relative), self.typical.tolist()
+        if not (self.first_step or any(self.central_steps)):  # Nothing has been measured yet.
+            return [share * (a if a > b else b) for a, b in zip(map(abs, point), sizes)]
+        noise, steps = self.noise.at(f) + EPS * self._leverage, []
+        known = zip(point, sizes, self.curvatures, self.central_steps)
+        for place, typical, curvature, fitted in known:
+            if curvature and noise:
+                h = min(2 * math.sqrt(noise / abs(curvature)), 100 * fitted)
+            else:
+                h = fitted or self.first_step or share * max(abs(place), typical)
+            steps.append(max(h, 1e-11 * abs(place), 1e-300))
+        return steps
+
+    def _forward(self, x: Floats, f: float, point: list[float], steps: list[float]) -> list[float]:
+        slopes, value, first = [0.0] * len(point), self.value, not self._point
+        for i in self.free:
+            (low, high), centre, h = self.limits[i], point[i], steps[i]
+            place = centre + h
+            if place > high:
+                place = high if high - centre > centre - low else max(centre - h, low)
+            moved = x.copy()
+            moved[i] = place
+            change, h = value(moved) - f, place - centre
+            slopes[i] = change / h - self.curvatures[i] * h / 2
+            # A start at zero says nothing of a variable's units.
+            blind = first and centre == 0 and not 1e3 * EPS * abs(f) < abs(change) < 1e-3 * abs(f)
+            if not math.isfinite(change) or (blind and self.scheme is None):
+                slopes[i] = self._fitted_slope(x, f, i)
+        return slopes
+
+    def _central(self, x: Floats, f: float) -> list[float]:
+        slopes = [0.0] * len(x)
+        for i in self.free:
+            slopes[i] = self._fitted_slope(x, f, i)
+        return slopes
+
+    def _fitted_slope(self, x: Floats, f: float, i: int) -> float:
+        """Return the derivative along variable i, from a step that its second difference endorses.
+
+        Usually the step that served last time does, and two values are enough.
+        """
+        magnitude, noise = abs(x.item(i)), self.noise.at(f)
+        size = max(magnitude, self.typical.item(i))
+        shortest = max(1e-11 * magnitude, 1e-22 * size, 1e-300)
+        h = max(self.central_steps[i] or CENTRAL * size, shortest)
+        slope, curvature, grown, shrunk = math.nan, 0.0, False, False
+        for _ in range(9):
+            stencil = three_points(self.value, x, f, i, h, self.box)
+            if stencil is None:
+                if grown or h <= shortest:
+                    break
+                h, shrunk = max(h / 1e3, shortest), True
+                continue
+            bend, cramped = stencil.bend, abs(stencil.a) < h / 2
+            h, change = abs(stencil.a), abs(stencil.change_a) + abs(stencil.change_b)
+            error = noise + EPS * (change + magnitude * change / h) + 1e-305
+            if bend <= 12 * error:
+                slope, curvature = stencil.slope, 0.0
+                remote = h > (1e12 if change else 1e-2) * max(size, 1.0)
+                if change > 1e5 * error or shrunk or cramped or remote:
+                    self.central_steps[i] = h if change else 0.0
+                    break
+                h, grown = h * (10 if self.noise.absolute else 300), True
+                continue
+            # The second difference would equal the error at `blurred`. The best step lies a
+            # third of the way from there to the variable's size, on a logarithmic scale.
+            blurred = max(h * math.sqrt(error / bend), 1e-305)
+            best = max(blurred * min(max((size / blurred) ** (1 / 3), 5.0), 400.0), shortest)
+            fits = h <= 10 * best or h <= 2 * CENTRAL * magnitude
+            quadratic = shrunk and abs(stencil.curvature - curvature) < 0.01 * abs(curvature)
+            if grown and h > 1e3 * best:
+                break  # The step has reached something that has no bearing on the slope here.
+            slope, curvature, self.central_steps[i] = stencil.slope, stencil.curvature, best
+            if fits or quadratic or grown:
+                break
+            h, shrunk = max(best, h / 1e5), True
+        self.curvatures[i] = curvature if math.isfinite(curvature) else 0.0
+        return slope
+
+    def _hessian_steps(self, x: Floats, f: float) -> Floats:
+        self.sharp_gradient(x, f)
+        fitted = np.array(self.central_steps)
+        steps = np.where(fitted > 0, fitted, CENTRAL * np.maximum(np.abs(x), self.typical))
+        return np.maximum(steps * (4 if self.noise.absolute else 16), 1e-7 * np.abs(x))
+
+    def _mixed(
+        self, x: Floats, f: float, i: int, j: int, along_i: Stencil, along_j: Stencil, side: int
+    ) -> float:
+        """Return the mixed derivative from the corner of the stencils' first or second points."""
+        corner = x.copy()
+        corner[i] += along_i[side]
+        corner[j] += along_j[side]
+        change = self.value(corner if self.box is None else np.clip(corner, *self.box)) - f
+        return (change - along_i[2 + side] - along_j[2 + side]) / along_i[side] / along_j[side]

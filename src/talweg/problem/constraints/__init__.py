@@ -1,0 +1,1 @@
+"""Constraints as rows with limits, and the augmented Lagrangian."""

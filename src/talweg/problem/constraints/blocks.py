@@ -1,0 +1,185 @@
+"""All constraints of a problem, as rows `lower <= c(x) <= upper`."""
+
+import math
+from collections.abc import Iterator
+from copy import copy
+from ctypes import addressof
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.blackbox import stencils
+from talweg.problem.budget import Watch
+from talweg.problem.constraints.forms import Block, read_blocks
+from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.problem.function import Function
+
+_TOKENS = count(1)
+_LARGE_JACOBIAN, _PROBES = 4_000_000, 16
+
+
+class Constraints:
+    """All constraints on the variables of `objective`, for one solve at a time.
+
+    `trace` means what it does for an `Evaluator`.
+    """
+
+    def __init__(self, given: Any, objective: Function, x0: Floats, trace: bool | None) -> None:
+        self.blocks = read_blocks(given, objective, x0, trace)
+        self.size = sum([block.size for block in self.blocks])
+        self.evaluators = [b.source for b in self.blocks if type(b.source) is Evaluator]
+        self._dense: dict[int, Floats] = {}
+        self._limits: tuple[list[float], list[float]] = ([], [])
+        for block in self.blocks:
+            self._limits[0].extend(block.lower)
+            self._limits[1].extend(block.upper)
+        self.limits = np.array(self._limits)
+
+    def clone(self) -> "Constraints":
+        """Return the same constraints for another thread."""
+        twin = copy(self)
+        twin.blocks = [
+            block._replace(source=block.source.clone())
+            if type(block.source) is Evaluator
+            else block
+            for block in self.blocks
+        ]
+        twin.evaluators = [b.source for b in twin.blocks if type(b.source) is Evaluator]
+        return twin
+
+    def begin(self, maxtime: float) -> None:
+        """Start a solve. `maxfev` limits the objective alone, so only the clock is watched."""
+        clock = Watch(math.inf, maxtime, progress=False)
+        for evaluator in self.evaluators:
+            evaluator.begin(clock)
+
+    @property
+    def are_traced(self) -> bool:
+        """Whether all rows have exact derivatives."""
+        return all(evaluator.objective.traced for evaluator in self.evaluators)
+
+    @property
+    def are_differenced(self) -> bool:
+        """Whether any row's derivatives are finite differences."""
+        return any(e.derivatives is Derivatives.DIFFERENCES for e in self.evaluators)
+
+    @property
+    def why_not_exact(self) -> str:
+        """A sentence on the first constraint that could not be traced, or nothing."""
+        for block in self.blocks:
+            if type(block.source) is Evaluator and (why := block.source.why_not_exact):
+                return why.replace("The derivatives", f"The derivatives of {block.name}", 1)
+        return ""
+
+    def require_margins(self, x: Floats, values: Floats) -> None:
+        """Raise an error if a constraint, which has these values at x, returns True or False."""
+        for (name, source, *_), rows in self._spans():
+            if type(source) is Evaluator and set(values[rows].tolist()) <= {0.0, 1.0}:
+                function = source.function
+                returned = function.fun(function.layout.build(x.copy()), *function.args)
+                if isinstance(returned, bool) or getattr(returned, "dtype", None) == np.bool_:
+                    raise TypeError(
+                        f"{name} returns the result of a comparison, which shows no way to meet "
+                        "it. Return the margin instead: for a >= b, that is a - b."
+                    )
+
+    def confirm(self, x: Floats) -> bool:
+        """Return whether a search that ended at x saw the real constraints."""
+        return all(evaluator.confirm(x) for evaluator in self.evaluators)
+
+    def table(self) -> Floats:
+        """Return the table that `rows.open_rows` reads. It is valid while this object lives."""
+        accuracy, entries, first = 16 * EPS, [], 0
+        for _, source, size, _, _ in self.blocks:
+            if type(source) is not Evaluator:
+                address = -self._dense_matrix(first, source).ctypes.data
+            else:
+                address = addressof(source.objective)
+                if not (source.objective.traced or callable(source.function.jac)):
+                    accuracy = 2 * stencils.FORWARD
+            entries += [address, first, size]
+            first += size
+        header = [next(_TOKENS), self.size, len(self.blocks), accuracy]
+        return np.array([*header, *entries, *self._limits[0], *self._limits[1]])
+
+    def values(self, x: Floats) -> Floats:
+        parts = [
+            block.source.values(x) if type(block.source) is Evaluator else block.source @ x
+            for block in self.blocks
+        ]
+        return np.concatenate([*parts, np.empty(0)])
+
+    def excess(self, values: Floats) -> Floats:
+        """Return how far each row lies above its limits, or minus how far below."""
+        return values - np.minimum(np.maximum(values, self.limits[0]), self.limits[1])
+
+    def weighted_gradient(self, x: Floats, weights: Floats) -> Floats:
+        """Return the gradient of `weights @ values(x)`."""
+        total = np.zeros_like(x)
+        for block, rows in self._spans():
+            if weights[rows].any():
+                if type(block.source) is Evaluator:
+                    total += block.source.times_jacobian(x, weights[rows])
+                else:
+                    total += block.source.T @ weights[rows]
+        return total
+
+    def reaches(self, x: Floats, sizes: Floats) -> Floats:
+        """Return how much each row could change if the variables moved by each row of `sizes`."""
+        parts = [_reaches(block.source, x, sizes) for block in self.blocks]
+        reaches = np.concatenate([*parts, np.empty((0, len(sizes)))]).T
+        return np.nan_to_num(reaches, nan=0.0, posinf=0.0)
+
+    def given_jacobians(self, x: Floats) -> Iterator[tuple[str, Floats, Floats]]:
+        """Yield the name of each constraint with a `jac`, what that gives at x, and differences."""
+        for name, source, *_ in self.blocks:
+            is_given = type(source) is Evaluator and source.derivatives is Derivatives.GIVEN
+            if is_given and source.size * len(x) <= 25 * _LARGE_JACOBIAN:
+                sizes, box = stencils.typical_sizes(x), source.function.box
+                measured = stencils.jacobian(source.values, x, source.values(x), sizes, box)
+                yield name, source.jacobian(x), measured
+
+    def names(self, rows: list[int]) -> tuple[str, ...]:
+        """Return the user's names for some rows, which are given in ascending order."""
+        names, blocks, first, end = [], iter(self.blocks), 0, 0
+        for row in rows:
+            while row >= end:
+                block = next(blocks)
+                first, end = end, end + block.size
+            names.append(block.name if block.size == 1 else f"{block.name}[{row - first}]")
+        return tuple(names)
+
+    def explain_undefined(self, x: Floats, row: int) -> str:
+        """Return the line and operation that makes a row NaN or infinite at x, if it is known."""
+        source = next(block.source for block, rows in self._spans() if row < rows.stop)
+        return source.explain_undefined(x) if type(source) is Evaluator else ""
+
+    def _spans(self) -> Iterator[tuple[Block, slice]]:
+        first = 0
+        for block in self.blocks:
+            yield block, slice(first, first + block.size)
+            first += block.size
+
+    def _dense_matrix(self, key: int, matrix: Any) -> Floats:
+        if type(matrix) is np.ndarray:
+            return matrix
+        if key not in self._dense:
+            self._dense[key] = np.ascontiguousarray(matrix.toarray())
+        return self._dense[key]
+
+
+def _reaches(source: Any, x: Floats, sizes: Floats) -> Floats:
+    """Return |J| @ sizes.T. For a large function, random steps give an estimate without J."""
+    if type(source) is not Evaluator:
+        return abs(source) @ sizes.T
+    is_large = source.size > len(sizes) * _PROBES and source.size * len(x) > _LARGE_JACOBIAN
+    if not is_large or source.derivatives is Derivatives.DIFFERENCES:
+        return abs(source.jacobian(x)) @ sizes.T
+    random, squares = np.random.default_rng(0), np.zeros((len(sizes), source.size))
+    for _ in range(_PROBES):
+        shares = random.standard_normal(len(x))
+        squares += np.square([source.jacobian_times(x, shares * row) for row in sizes])
+    return np.sqrt(squares.T / _PROBES)

@@ -1,0 +1,1 @@
+"""A traced function as programs: their caches, and what is derived from their graphs."""

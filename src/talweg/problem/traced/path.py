@@ -1,0 +1,249 @@
+"""One way through the user's function, traced, checked and ready to run."""
+
+import math
+from copy import copy
+from ctypes import string_at
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from talweg.graph.node import Unsupported
+from talweg.native.kernel import Floats
+from talweg.native.program import Binding, Program
+from talweg.problem.function import Function
+from talweg.problem.objective import Request
+from talweg.problem.traced.translations import Translation, translate
+from talweg.trace import diagnosis
+from talweg.trace.replay.translate import Untranslatable
+from talweg.trace.tape import Tape, Untraceable
+from talweg.trace.tracing import Call, trace
+
+_VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
+_SQUARES = int(Request.SQUARES)
+_JACOBIANS = frozenset([int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)])
+_MOST_COPIED = 1 << 17  # Bytes of data, so that thousands of results fit in memory.
+DISAGREES = "gives values that differ from its trace's, through hidden state or heavy rounding"
+
+
+class Path:
+    """The function as it was traced at x. Its programs decline wherever it would branch otherwise.
+
+    Raises Untraceable if it cannot be had.
+    """
+
+    __slots__ = (
+        "_addresses",
+        "_data",
+        "_numbers",
+        "_tolerance",
+        "bindings",
+        "function",
+        "length",
+        "resting",
+        "translation",
+    )
+
+    def __init__(self, function: Function, x: Floats, tape: Tape | None = None) -> None:
+        self.function, tape = function, tape or record(function, x)
+        try:
+            self.translation = translate(tape, function)
+        except Untranslatable as error:
+            raise diagnosis.refusal_at(error.ref, error.reason, _call(function, x)) from None
+        self.length = len(tape.entries)
+        self.resting: tuple[Path, tuple[Floats, float] | None] | None = None
+        self._tolerance = 1e-4 if tape.is_coarse or function.single else 1e-10
+        self._data, self._numbers = tape.data, tape.numbers
+        offsets = self.translation.replay.offsets
+        self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
+        self._bind_first()
+
+    def _bind_first(self) -> None:
+        self.bindings: dict[int, Binding] = {}
+        self.binding(self._first_request())
+        if self.function.vector:  # Linking now is cheaper than being asked by a kernel.
+            for request in _JACOBIANS.intersection(self.translation.programs):
+                self.binding(request)
+
+    def _first_request(self) -> int:
+        return _VALUES if self.function.vector else _GRADIENT
+
+    def clone(self) -> "Path":
+        """Return the same path with workspaces of its own."""
+        twin = copy(self)
+        twin.bindings = {}
+        for request in list(self.bindings):
+            twin.binding(request)
+        return twin
+
+    def with_output(self, translation: Translation, more_data: Floats) -> "Path":
+        """Return the path of something else that is computed from the same graph."""
+        path = self._bare([*self._data, more_data], [*self._addresses, more_data.ctypes.data])
+        path.function, path.translation, path.bindings = self.function, translation, {}
+        if translation.size == 1:
+            path.binding(_GRADIENT)
+        return path
+
+    def data_sizes(self) -> list[int]:
+        """Return how many bytes each array of data spans."""
+        return self.translation.replay.spans
+
+    def preserved(self) -> "Path":
+        """Return what `revived` needs, holding nothing of the user's."""
+        copies = [
+            np.frombuffer(string_at(*span), np.uint8)
+            for span in zip(self._addresses, self.data_sizes())
+        ]
+        return self._bare(copies, [array.ctypes.data for array in copies])
+
+    def revived(self, function: Function, translation: Translation) -> "Path":
+        path = self._bare(self._data, self._addresses)
+        path.function, path.translation, path.resting = function, translation, (self, None)
+        path._bind_first()
+        return path
+
+    def rest(self, x: Floats) -> "tuple[Path, tuple[Floats, float] | None]":
+        """Set and return `resting`: what `revived` needs, for a result to keep.
+
+        Large data are not copied. A point near x and its value then show whether they change.
+        """
+        if sum(self.data_sizes()) <= _MOST_COPIED:
+            self.resting = self.preserved(), None
+        else:
+            point = _displaced(x, 0.01)  # At a minimum, a change of scale might not show.
+            if (value := self.compiled(point)) is None or not math.isfinite(value):
+                point, value = x.copy(), self.compiled(x)
+            self.resting = self._bare(self._data, self._addresses), (point, value)
+        return self.resting
+
+    def _bare(self, data: list[np.ndarray], addresses: list[int]) -> "Path":
+        path = object.__new__(Path)
+        path._data, path._addresses, path._numbers = data, addresses, self._numbers
+        path._tolerance, path.length, path.resting = self._tolerance, self.length, None
+        return path
+
+    def binding(self, request: int) -> Binding:
+        binding = self.bindings.get(request)
+        if binding is None:
+            try:
+                program = self.translation.programs.get(request) or self.translation.program(
+                    request
+                )
+            except Unsupported as error:
+                raise Untraceable(f"is too large to compile: {error}") from None
+            binding = self.bindings[request] = self.bind(program)
+        return binding
+
+    def bind(self, program: Program) -> Binding:
+        return program.bind(self._numbers, self._addresses)
+
+    def compiled(self, x: Floats) -> Any:
+        """Return the value or the values at x, or None off the path. No new program is made."""
+        if self.function.single:
+            x = x.astype(np.float32)
+        if self.function.vector:
+            out = np.empty(self.translation.size, x.dtype)
+            return None if self.bindings[_VALUES](x, x, out) is None else out
+        if _VALUE in self.bindings:
+            return self.bindings[_VALUE](x, x, x)
+        if _GRADIENT in self.bindings:
+            return self.bindings[_GRADIENT](x, x, np.empty_like(x))
+        return self.bindings[_SQUARES](x, x, np.empty((len(x) + 1) ** 2))
+
+    def agrees_near(self, x: Floats) -> bool:
+        """Whether the real function gives our value at a point that differs in every variable.
+
+        At x itself, a variable that the trace had lost would not show.
+        """
+        for reach in (0.01, -1e-4, 0.0):
+            near = _displaced(x, reach)
+            if (box := self.function.box) is not None:
+                clipped = np.minimum(np.maximum(near, box.lower), box.upper)
+                if clipped.tobytes() != near.tobytes():
+                    near = np.clip(np.where(clipped == near, near, x - (near - x)), *box)
+            ours = self.compiled(near)
+            if ours is not None and (not reach or _is_finite(ours)):
+                return self.agrees(near, ours)
+        return False
+
+    def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
+        """Whether the real function's value at x is `ours`, but for rounding."""
+        if real is None:
+            real = real_value(self.function, x)
+        if type(ours) is float and abs(real - ours) <= self._tolerance * abs(ours):
+            return True
+        if np.shape(real) != np.shape(ours):
+            return False
+        if type(ours) is np.ndarray and real.tobytes() == ours.tobytes():
+            return True
+        with np.errstate(all="ignore"):
+            gap, size = np.abs(real - ours), np.abs(ours)
+            alike = (
+                (gap <= self._tolerance * size) | (real == ours) | (np.isnan(real) & np.isnan(ours))
+            )
+            # Near a zero, terms cancel and leave their rounding. Nudging x shows how large it is.
+            for nudge in (1, -1, 100, -100):
+                if alike.all():
+                    return True
+                nudged = self.compiled(_displaced(x, nudge * self._tolerance))
+                alike |= nudged is not None and gap <= 10 * np.abs(nudged - ours)
+            return bool(np.all(alike | (gap <= self._tolerance * 1e-3 * self._size_around(x))))
+
+    def _size_around(self, x: Floats) -> Any:
+        """Return the size of the values a little way from x, which is that of their terms."""
+        around = [self.compiled(_displaced(x, reach)) for reach in (0.1, -0.1)]
+        return np.max(
+            [np.nan_to_num(np.abs(a), posinf=0) for a in around if a is not None] or [0], 0
+        )
+
+
+def record(function: Function, x: Floats) -> Tape:
+    """Return the tape of one call at x, or raise Untraceable."""
+    tape = trace(_call(function, x))
+    result = tape.result
+    if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
+        raise Untraceable("does not return one number")
+    return tape
+
+
+def explain_undefined(function: Function, x: Floats) -> str:
+    return diagnosis.explain_undefined(_call(function, x))
+
+
+def _call(function: Function, x: Floats) -> Call:
+    return Call(function.fun, x, function.layout.build, function.args, function.varying)
+
+
+def _is_finite(values: Any) -> bool:
+    return math.isfinite(values) if type(values) is float else bool(np.isfinite(values).all())
+
+
+def real_value(function: Function, x: Floats) -> Any:
+    """Call a function that is known to have no side effect, at a point the user never chose."""
+    parameters = function.layout.build(x.copy())
+    with np.errstate(all="ignore"):
+        try:
+            returned = function.fun(parameters, *function.args)
+        except Exception:
+            return math.nan
+    try:
+        if function.vector:
+            return np.asarray(returned, dtype=float).ravel()
+        value = float(returned if isinstance(returned, float) else np.ravel(returned)[0])
+    except (TypeError, ValueError, IndexError, OverflowError):  # It returned no numbers.
+        return math.nan
+    return function.sign * value
+
+
+def _displaced(x: Floats, reach: float) -> Floats:
+    """Return x with each variable moved by its own share of `reach` times its size, or of 1."""
+    moved = x + np.logical_not(x)
+    moved *= shares(len(x), reach) if len(x) <= 1000 else np.resize(shares(997, reach), len(x))
+    moved += x
+    return moved
+
+
+@lru_cache(maxsize=256)
+def shares(n: int, reach: float) -> Floats:
+    """Return n numbers around `reach`, no two of them in a simple ratio."""
+    return reach * (0.5 + np.arange(1, n + 1) * (math.sqrt(5) - 1) / 2 % 1)

@@ -1,0 +1,149 @@
+"""Paths through a sum of squares from tapes that were recorded on other data.
+
+The data are live in such a trace, so all that is done to them is on the tape, `x.mean()` too. If
+the function takes no branch, its tape holds for any data of the same shape, and can be kept for
+the next call. If it is also proved to treat each row on its own, then the tape of a sample holds
+for any number of rows, and large data need never pass through NumPy all at once.
+"""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.problem.function import Function
+from talweg.problem.objective import Request
+from talweg.problem.traced.path import Path, real_value, record
+from talweg.problem.traced.separability import (
+    RowAxes,
+    count_rows,
+    is_plain_sum,
+    on_rows,
+    sample_of,
+    trace_rows,
+)
+from talweg.trace.fingerprint import fingerprint
+from talweg.trace.tape import DATA, GUARD, Tape, Untraceable
+
+LARGE = 10_000
+"""From this many rows on, a sample is quicker than a call on all of them."""
+
+_BLOCK = 1 << 14  # Rows, whose intermediate arrays then stay in the cache.
+_MOST_KEPT = 128
+_MOST_BYTES = 1 << 16  # Of what a model sees.
+_LONGEST_KEPT = 400  # Entries. A longer function loops over its data, which is best left plain.
+_SQUARES = int(Request.SQUARES)
+
+_kept: dict[Hashable, tuple[Any, Tape | None]] = {}
+
+
+class SquaresPath(Path):
+    """A path that is first asked for the sums of a Gauss-Newton step, not for a gradient."""
+
+    __slots__ = ()
+
+    def _first_request(self) -> int:
+        return _SQUARES if self.translation.residual_count else super()._first_request()
+
+
+class _KeptPath(SquaresPath):
+    """Its tape has passed the check near a start. The check at each answer remains."""
+
+    __slots__ = ()
+
+    def agrees_near(self, x: Floats) -> bool:
+        return True
+
+
+class _SampledPath(SquaresPath):
+    """It was traced on a sample. At an answer it meets the real function on all the rows."""
+
+    __slots__ = ("rows", "sample")
+
+    rows: RowAxes
+    sample: Path
+
+    def agrees_near(self, x: Floats) -> bool:
+        return self.sample.agrees_near(x)
+
+    def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
+        function, rows = self.function, self.rows
+        if real is None:
+            starts = range(0, count_rows(function, rows), _BLOCK)
+            blocks = (on_rows(function, rows, slice(i, i + _BLOCK)) for i in starts)
+            real = sum(real_value(block, x) for block in blocks)
+        return super().agrees(x, ours, real)
+
+
+def marks_of(model: Any) -> list[Any] | None:
+    """Return the fingerprint of a model, if it sees little enough for its tapes to be kept."""
+    return fingerprint(model, _MOST_BYTES)
+
+
+def kept_path(function: Function, x: Floats, model: Any) -> Path | None:
+    """Return a path from the tape of an earlier call, or from one that later calls can use.
+
+    `model` is all that the function sees beside its `args`, which must be float64 arrays.
+    """
+    if (marks := marks_of(model)) is None:
+        return None
+    args, code = function.args, getattr(model, "__code__", None)
+    slot = (id(code), len(x), *[(array.shape, array.strides) for array in args])
+    known, tape = _kept.get(slot, (None, None))
+    if known != marks:
+        tape = _general_tape(function, x)
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        _kept[slot] = marks, tape
+    return None if tape is None else _KeptPath(function, x, _with_data(tape, args))
+
+
+def _general_tape(function: Function, x: Floats) -> Tape | None:
+    """Return a checked tape in which all `args` are live, and which holds none of the user's."""
+    count = len(function.args)
+    with suppress(Untraceable):
+        tape = record(replace(function, varying=tuple(range(count))), x)
+        others = tape.data[count:]
+        is_small = (
+            len(tape.entries) <= _LONGEST_KEPT and sum(a.nbytes for a in others) < _MOST_BYTES
+        )
+        if is_small and not _branches(tape) and SquaresPath(function, x, tape).agrees_near(x):
+            copies = [array.copy("K") for array in others]
+            if all(a.strides == b.strides for a, b in zip(others, copies)):
+                return _with_data(tape, [np.empty(0)] * count + copies)
+    return None
+
+
+def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
+    """Return a path that was traced on a sample, or None if only a trace of all rows will do."""
+    few = sample_of(function, rows)
+    try:
+        tape = trace_rows(few, rows, x)
+        if tape.holds_length or not is_plain_sum(tape.outcome()):
+            return None
+        arrays = [function.args[position] for position in rows]
+        whole = _with_data(tape, arrays)
+        whole.entries = tape.entries.copy()
+        places = [i for i, entry in enumerate(tape.entries) if entry[0] is DATA]
+        for place, array in zip(places, arrays):  # The live data come first.
+            whole.entries[place] = (DATA, array.dtype, array.shape, array.strides, True)
+        path = _SampledPath(function, x, whole)
+        path.rows, path.sample = rows, SquaresPath(few, x, tape)
+    except Untraceable:
+        return None
+    return path
+
+
+def _branches(tape: Tape) -> bool:
+    return any(entry[0] is GUARD for entry in tape.entries)
+
+
+def _with_data(tape: Tape, arrays: Sequence[Floats]) -> Tape:
+    """Return what a path needs of `tape`, with these `arrays` as its first data."""
+    twin = Tape()
+    twin.entries, twin.numbers, twin.is_coarse = tape.entries, tape.numbers, tape.is_coarse
+    twin.data = [*arrays, *tape.data[len(arrays) :]]
+    return twin

@@ -1,0 +1,224 @@
+"""The strategy for a problem with constraints.
+
+SQP does the work, or on a wide problem the interior-point method or the augmented Lagrangian. Where
+that ends short of a confirmed minimum, the solve goes on from a lower point that the verdict found,
+from the point of least violation, or by the augmented Lagrangian.
+"""
+
+import math
+
+import numpy as np
+
+from talweg.methods.constrained.sqp import SQP
+from talweg.methods.quasi_newton.lbfgs import LBFGS
+from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.constraints.blocks import Constraints
+from talweg.solve.constrained.feasible import is_strict_minimum, judge_feasible
+from talweg.solve.constrained.search import ConstrainedSearch
+from talweg.solve.solving import CUT_SHORT, Solve, cut_short
+from talweg.solve.tolerance import DIGITS, SOLVERS_ROUNDING, is_early
+from talweg.verdict.constrained import ConstrainedFinding
+from talweg.verdict.finding import Finding
+from talweg.verdict.subject import sizes_of
+from talweg.verdict.thresholds import CLEAR
+from talweg.verdict.verdict import Verdict
+
+MAX_ROUNDS = 12
+
+
+def find_constrained_minimum(
+    constraints: Constraints, solve: Solve, x0: Floats
+) -> tuple[Run, Finding]:
+    """Search from x0 for a minimum under the `constraints`, and judge where the search ends."""
+    search = ConstrainedSearch(solve, constraints, x0)
+    try:
+        search.search(x0, solve.settings.tolerances)
+        if is_strict_minimum(search.latest):
+            return _conclude(search, Verdict.MINIMUM)
+        with np.errstate(all="ignore"):
+            return _Rescue(search).carry_out()
+    except CUT_SHORT as limit:
+        search.note_end()
+        reason = cut_short(search.latest.run, limit)
+        run, finding = _conclude(search, reason.verdict)
+        finding.stop = reason.stop
+        return run, finding
+
+
+def judge_constrained_point(
+    constraints: Constraints, solve: Solve, x: Floats
+) -> tuple[Run, Finding]:
+    """Judge x under the `constraints`. The first step of a search supplies the multipliers."""
+    search = ConstrainedSearch(solve, constraints, x)
+    # A variable that belongs at zero has no digits of its own by which a row could be forgiven.
+    rounded = np.where(np.abs(x) <= SOLVERS_ROUNDING * np.abs(x).max(), 0.0, x)
+    with np.errstate(all="ignore"):
+        search.search(x, Tolerances(maxiter=1))
+        rounded, search.used_lagrangian = search.latest.inside(rounded), False
+        for z in (x, rounded, x):
+            search.stand_at(z)
+            here = search.latest
+            here.tolerances = np.maximum(here.tolerances, DIGITS * here.terms)
+            if not here.broken:
+                inner = judge_feasible(here)
+                return _conclude(search, inner.verdict, inner)
+        run, finding = _conclude(search, Verdict.INFEASIBLE)
+    finding.is_asked = True
+    return run, finding
+
+
+class _Rescue:
+    """Goes on from a search whose end is in doubt, until there is a verdict to stand by."""
+
+    def __init__(self, search: ConstrainedSearch) -> None:
+        self.search = search
+        self.restorations, self.short_descents, self.was_nudged = 0, 0, False
+        self.tried_rescues = not search.uses_sqp
+        self.best: tuple[float, Floats, Floats] | None = None  # A feasible value, x, multipliers.
+
+    def carry_out(self) -> tuple[Run, Finding]:
+        search = self.search
+        for _ in range(MAX_ROUNDS):
+            outcome = self._go_on()
+            if outcome is Verdict.STALLED:
+                break
+            if isinstance(outcome, Finding):
+                return _conclude(search, outcome.verdict, outcome)
+            if outcome is not None:
+                return _conclude(search, outcome)
+            if is_strict_minimum(search.latest):
+                return _conclude(search, Verdict.MINIMUM)
+
+        latest = search.latest
+        if self.best is not None and (latest.broken or not latest.run.value <= self.best[0]):
+            search.move(*self.best[1:])
+        if search.latest.broken:
+            return _conclude(search, Verdict.STALLED)
+        inner = judge_feasible(search.latest)
+        return _conclude(search, inner.verdict, inner)
+
+    def _go_on(self) -> Verdict | Finding | None:
+        """Search once more and return None, or return how the solve ends."""
+        search, candidate = self.search, self.search.latest
+        run = candidate.run
+        if run.stop in (Stop.UNBOUNDED, Stop.DIVERGED):
+            return self._return_from_afar()
+        if run.stop is Stop.UNDEFINED or not math.isfinite(run.value):
+            if self.was_nudged:
+                return Verdict.UNDEFINED if self.best is None else Verdict.STALLED
+            self.was_nudged = True
+            search.search(search.nudged(run.x, 1e-6))  # A slope may be infinite on a bound.
+        elif candidate.broken and is_early(run.progress, run.stop):
+            search.search(run.x.copy())
+        elif candidate.broken:
+            return self._restore(run.x.copy())
+        else:
+            return self._descend()
+        return None
+
+    def _return_from_afar(self) -> Verdict | None:
+        """Far out, rounding hides any violation. So feasibility is settled nearer to the start."""
+        search, far = self.search, self.search.latest
+        is_unbounded = far.run.stop is Stop.UNBOUNDED and not far.broken
+        search.stand_at(search.x0)
+        search.latest.scales = sizes_of(search.x0, search.x0)
+        if not is_unbounded or (self.best is None and search.least_violation(search.x0)[1]):
+            return self._restore(search.x0)
+        search.latest = far
+        return Verdict.UNBOUNDED
+
+    def _restore(self, x: Floats) -> Verdict | None:
+        """Go on from the point of least violation, unless the constraints cannot hold."""
+        search, self.restorations = self.search, self.restorations + 1
+        if self.restorations > 2:
+            return Verdict.STALLED
+        if self.best is not None:
+            search.move(*self.best[1:])
+        else:
+            x, cannot_hold = search.least_violation(x)
+            search.move(x, np.zeros(search.constraints.size))
+            if cannot_hold and search.latest.broken:
+                return Verdict.INFEASIBLE
+        if self.tried_rescues or (self.restorations == 1 and self.best is None):
+            search.search(search.latest.run.x.copy())
+        else:
+            self._follow_lagrangian()
+        return None
+
+    def _descend(self) -> Verdict | Finding | None:
+        """Judge a feasible point, and go on from it if there is a way down."""
+        search, candidate = self.search, self.search.latest
+        run, inner = candidate.run, judge_feasible(candidate)
+        is_minimum = inner.verdict is Verdict.MINIMUM
+        rounding = CLEAR * EPS * (abs(run.value) + candidate.leverage)
+        is_rough = inner.nearest is not None and inner.remaining > rounding
+        has_tried_all = self.best is not None and self.tried_rescues
+        if is_minimum and (not is_rough or has_tried_all or is_early(run.progress, run.stop)):
+            return None if inner.checked is not None and self._has_left_a_saddle() else inner
+        if inner.cause or inner.is_fading:
+            return inner
+        is_first = self.best is None
+        has_fallen = self.best is None or run.value < self.best[0] - 1e-9 * abs(run.value)
+        if self.best is None or run.value <= self.best[0]:
+            self.best = run.value, run.x.copy(), candidate.multipliers.copy()
+        if is_minimum and is_first and inner.nearest is not None:
+            moved = search.move(inner.nearest.x, candidate.multipliers)
+            if (np.abs(search.constraints.excess(moved.values)) > CLEAR * EPS * moved.terms).any():
+                search.search(inner.nearest.x)
+            return None
+        is_smooth = not (inner.is_kinked or inner.is_noisy or len(inner.cliffs))
+        creeps = self.short_descents >= 2
+        if (
+            inner.lower is not None
+            and has_fallen
+            and ((is_smooth and not creeps) or self.tried_rescues)
+        ):
+            x = run.x.copy()
+            search.search(inner.lower.x)
+            self.short_descents += bool(
+                (np.abs(search.latest.run.x - x) < 0.01 * candidate.sizes).all()
+            )
+        elif not self.tried_rescues:
+            self._follow_lagrangian(by_values=(inner.is_noisy or creeps) and run.n <= 50)
+        else:
+            return inner if run.value <= self.best[0] else Verdict.STALLED
+        return None
+
+    def _has_left_a_saddle(self) -> bool:
+        """Search once with a nudge to the variables that never moved, and return whether it paid.
+
+        Symmetry may hold them on a saddle, which a check in a few directions can miss.
+        """
+        search, here = self.search, self.search.latest
+        x, value, box = here.run.x.copy(), here.run.value, search.evaluator.function.box
+        is_unmoved = x == search.x0
+        if box is not None:
+            is_unmoved &= (x > box.lower) & (x < box.upper)
+        if self.was_nudged or not is_unmoved.any() or not here.run.gradient.any():
+            return False
+        self.was_nudged, clearly = True, 1e-8 * (abs(value) + here.leverage)
+        search.search(np.where(is_unmoved, search.nudged(x, 0.01), x))
+        end = search.latest
+        if end.run.value < value - clearly and not end.broken:
+            return True
+        search.move(x, here.multipliers)
+        return False
+
+    def _follow_lagrangian(self, by_values: bool = False) -> None:
+        self.tried_rescues = True
+        self.search.follow_lagrangian(with_rescues=True, by_values=by_values)
+
+
+def _conclude(
+    search: ConstrainedSearch, verdict: Verdict, inner: Finding | None = None
+) -> tuple[Run, ConstrainedFinding]:
+    named, remarks = search.solve.settings.method, []
+    if named is not None and type(named) not in (SQP, LBFGS):
+        remarks.append(f"The method {named.name} takes no constraints, so another ran.")
+    if search.used_lagrangian:
+        remarks.append("The search used an augmented Lagrangian.")
+    remarks.append(search.constraints.why_not_exact)
+    return search.latest.run, ConstrainedFinding(verdict, search.latest, inner, remarks)

@@ -1,0 +1,1 @@
+"""The inverse Hessian of a result."""

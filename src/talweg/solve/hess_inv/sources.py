@@ -1,0 +1,141 @@
+"""What a finished solve keeps of its function, from which the Hessian can be measured later."""
+
+import math
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from talweg.methods.run import Run
+from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
+from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.differences import Differences
+from talweg.problem.bounds import Box
+from talweg.problem.evaluator import HESSIAN_TIMES, Evaluator
+from talweg.problem.function import Function
+from talweg.problem.objective import Objective
+from talweg.problem.parameters import Layout
+from talweg.solve.sizes import MAX_INVERTED
+from talweg.verdict.thresholds import VISIBLE
+
+Remains = tuple[Any, ...]
+"""A class of this module and its arguments. A solve of microseconds has no time for more."""
+
+_SAME = 1e-10
+"""Values that agree so closely are those of one function, as in the check of a trace."""
+_ENTRY_COST = 2e4  # Nanoseconds to make a program, for each entry of its tape.
+
+
+def remains_of(evaluator: Evaluator, run: Run, x0: Floats) -> Remains:
+    """Return what to keep of a solve from x0. It has no workspace, and calls no black box."""
+    function = evaluator.function
+    if evaluator.is_branchless or (
+        evaluator.objective.traced and evaluator.path.compiled(run.x) is not None
+    ):
+        path = evaluator.path
+        resting = path.resting or path.rest(run.x)
+        return Traced, function.box, resting, path.translation, evaluator.objective.cost
+    witnesses = dict(evaluator.blackbox.witnesses()) or {run.x.tobytes(): run.value}
+    return Called, function.box, function, x0, list(witnesses.items())
+
+
+class Traced:
+    """Exact second derivatives at x from a trace, which later changes to variables do not reach."""
+
+    accuracy = 1e3 * EPS
+    """The error in the Hessian, as a share of its largest eigenvalue: that of long sums."""
+
+    def __init__(
+        self, x: Floats, box: Box | None, resting: Any, translation: Any, work: float
+    ) -> None:
+        self.x, self._translation, (self._path, self._witness) = x, translation, resting
+        self.cost = _ENTRY_COST * self._path.length + 2 * len(x) * work
+        """About how many nanoseconds the whole Hessian takes."""
+
+    def open(self, noise: float) -> Self | None:
+        """Return this with workspaces of its own, or None if the data have changed."""
+        opened = copy(self)
+        function = Function(float, Layout(len(self.x)))  # A path only asks what kind it is.
+        opened._path = self._path.revived(function, self._translation)
+        if self._witness is None:
+            return opened
+        point, value = self._witness
+        return opened if _is_same(opened._path.compiled(point), value, noise) else None
+
+    def hessian_times(self, v: Floats) -> Floats:
+        product, binding = np.full(len(v), math.nan), self._path.binding(HESSIAN_TIMES)
+        binding.program.compile_if_hot()
+        binding(self.x, v, product)
+        return product
+
+    def hessian(self) -> Floats:
+        return np.array([self.hessian_times(unit) for unit in np.eye(len(self.x))])
+
+
+class Called:
+    """Second derivatives at x from the user's `hess` or `hessp`, or else by differences."""
+
+    cost = math.inf
+    _blackbox: BlackBox
+    _differences: Differences
+
+    def __init__(
+        self,
+        x: Floats,
+        box: Box | None,
+        function: Function,
+        x0: Floats,
+        witnesses: list[tuple[bytes, float]],
+    ) -> None:
+        if isinstance(function.jac, str):  # That scheme was meant for the search.
+            function = replace(function, jac=None)
+        self.x, self._function, self._x0, self._witnesses = x, function, x0, witnesses
+        self._is_given = function.hess is not None or function.hessp is not None
+        self.by_values = not (self._is_given or function.gives_gradient)
+        # A difference keeps two thirds of the digits, and a second difference half of them.
+        kept = 1 / 2 if self.by_values else 1 if self._is_given else 2 / 3
+        self.accuracy = max(Traced.accuracy, 10 * EPS**kept)
+
+    def open(self, noise: float) -> Self | None:
+        """Return this with a black box of its own, or None if the function has changed."""
+        opened = copy(self)
+        opened._blackbox = blackbox = BlackBox(self._function, Objective())
+        blackbox.failures = []
+        for point, value in self._witnesses:
+            now = blackbox.value(np.frombuffer(point))
+            if math.isfinite(now) and not _is_same(now, value, noise):  # It may only be random.
+                noise = max(noise, VISIBLE * blackbox.noise(np.frombuffer(point).copy()))
+            if not _is_same(now, value, noise):
+                return None
+        if not self._is_given:
+            fitted = self.x if len(self.x) <= MAX_INVERTED else None  # It takes 2n calls or more.
+            opened._differences = blackbox.size_steps(self._x0, fitted)
+        return opened
+
+    def hessian_times(self, v: Floats) -> Floats:
+        return self._blackbox.hessian_times(self.x, v)
+
+    def hessian(self) -> Floats:
+        if self.by_values:
+            return self._differences.clear_hessian(self.x, self._blackbox.value(self.x))
+        return self._blackbox.hessian(self.x)
+
+    def hessian_along(self, directions: Floats) -> tuple[Floats, Floats]:
+        """Return W, these columns at the size of the variables, and W'HW by differences along W."""
+        x, box = self.x, self._function.box
+        sizes = np.maximum(np.abs(x), self._differences.typical)
+        W = directions / np.abs(directions / sizes[:, None]).max(axis=0)
+
+        def value(z: Floats) -> float:
+            point = x + W @ z
+            is_inside = box is None or np.array_equal(point, np.clip(point, *box))
+            return self._blackbox.value(point) if is_inside else math.nan
+
+        origin = np.zeros(W.shape[1])
+        return W, Differences(value, origin, None, None, None).clear_hessian(origin, value(origin))
+
+
+def _is_same(now: float | None, then: float, noise: float) -> bool:
+    return now is not None and abs(now - then) <= _SAME * abs(then) + noise

@@ -1,0 +1,118 @@
+"""The search for a wide function with many kinks, such as a lasso: the method of multipliers.
+
+Each kink is rounded off from below, and its tilt revised after each smooth minimisation, until the
+smooth function meets the real one at its own minimum. That is then a minimum of both.
+See Bertsekas, "Nondifferentiable optimization via approximation" (1975).
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from talweg.methods.quasi_newton.lbfgs import LBFGS
+from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.problem.traced.smoothing import Smoothing
+from talweg.solve.policy import assess
+from talweg.solve.settings import Settings
+from talweg.solve.solving import Solve
+from talweg.verdict.finding import Finding
+from talweg.verdict.verdict import Verdict
+
+FIRST_STEPS = 10
+"""Of a plain search, which show how large the gaps are."""
+MAX_ROUNDS = 120
+RETRIES = 2
+MET, NEARLY_MET = 1e-13, 1e-8
+"""By what share of the kinked terms the two functions may end apart: as a rule, and at most."""
+
+_LBFGS, _INNER = LBFGS(), Tolerances(maxiter=5000)
+_BLURRED, _FAILED = (Stop.ROUNDING, Stop.STALLED), (Stop.UNBOUNDED, Stop.UNDEFINED)
+
+
+def follow_kinks(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
+    """Return the run, with its finding if it has reached a minimum."""
+    run = solve.try_for(FIRST_STEPS, _LBFGS, x0)
+    if run.stop in _FAILED or solve.is_spent or not solve.evaluator.objective.traced:
+        return run, None
+
+    smoothing, end = Smoothing(solve.evaluator, run.x), None
+    outset = run.x.copy()  # It tells the sizes of the variables that a kink brings to zero.
+    earlier, lowest, first_size, tries = math.inf, -math.inf, smoothing.size, RETRIES
+    for _ in range(MAX_ROUNDS):
+        end = _descend(
+            solve, smoothing, smoothing.off_ridges(outset if end is None else end.x), end
+        )
+        if end.stop in _FAILED:
+            break
+        if (value := solve.evaluator.value(end.x)) <= run.value:
+            solve.jump(run, end.x, value)
+        shortfall = smoothing.measure(end.x)
+        apart = shortfall and shortfall / (smoothing.size + 1e-3 * first_size)
+        is_sluggish, is_blurred = apart > earlier / 3, end.stop in _BLURRED or not end.nit
+        if is_blurred and (apart <= MET or (apart > 0.9 * earlier and apart <= NEARLY_MET)):
+            finding = _confirm(solve, smoothing, run, end.x, outset, apart > 100 * MET)
+            if finding is not None or not tries:
+                return run, finding
+            smoothing.fit_widths(end.x)  # Those of the outset may be far off by now.
+            earlier, first_size, tries = math.inf, smoothing.size, tries - 1
+            continue
+        # Better tilts raise the least value. If that fell, it is the searches that lag.
+        is_sluggish &= is_blurred or end.value > lowest - shortfall
+        smoothing.revise(narrow=is_sluggish and apart > (NEARLY_MET if is_blurred else MET))
+        earlier, lowest = apart, end.value
+    return run, None
+
+
+@contextmanager
+def _on_account_of(solve: Solve, smoothing: Smoothing) -> Iterator[Solve]:
+    """Yield a solve of the smooth function, which spends what is left of the limits of `solve`."""
+    spent, watch = solve.evaluator.counts()[0], solve.watch
+    watch.check(spent)
+    left = max(watch.maxfev - spent - 1, 1)  # One is kept for the real value at its end.
+    inner = Solve(smoothing.evaluator, Settings(maxfev=left, progress=False), None)
+    inner.watch.started, inner.watch.maxtime = watch.started, watch.maxtime
+    try:
+        yield inner
+    finally:
+        solve.evaluator.count_as_own(smoothing.evaluator)
+
+
+def _descend(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) -> Run:
+    """Minimise the smooth function from x roughly, in the scales that the `last` run has learnt."""
+    with _on_account_of(solve, smoothing) as inner:
+        slope = inner.search(_LBFGS, x, Tolerances(maxiter=0)).progress.slope
+        run = Run(_LBFGS, x, replace(_INNER, gtol=slope / 100 if slope < math.inf else 0.0))
+        if last is not None and last.nit:
+            n = run.n
+            _LBFGS.prime(run.memory[2 * n :], n, _LBFGS.diagonal(last.memory[2 * n :], n))
+        return inner.follow(run)
+
+
+def _confirm(
+    solve: Solve, smoothing: Smoothing, run: Run, x: Floats, x0: Floats, is_rough: bool
+) -> Finding | None:
+    """Return the verdict on `run`, if the smooth function has a minimum where the two meet."""
+    smoothing.settle()
+    end = Run(_LBFGS, x, _INNER)
+    with _on_account_of(solve, smoothing) as inner:
+        end.progress.value = smoothing.evaluator.value_and_gradient(x, end.gradient)
+        end.progress.nit = solve.nit
+        found = assess(inner, end, x0, Stop.ROUNDING, may_move=False)
+    if found.verdict is not Verdict.MINIMUM or not solve.evaluator.confirm(run.x, run.value):
+        return None
+    run.gradient[:] = end.gradient
+    run.finish(Stop.ROUNDING)
+    finding = Finding(Verdict.MINIMUM, run)
+    finding.tests, finding.is_kinked = found.tests, bool((np.abs(smoothing.tilts) < 1).any())
+    finding.held, finding.checked = found.held, found.checked
+    finding.flat, finding.undetermined = found.flat, found.undetermined
+    finding.remaining, finding.is_approximate = (
+        run.value - end.value,
+        found.is_approximate or is_rough,
+    )
+    return finding

@@ -1,0 +1,1 @@
+"""Results as pickles, and the migration of those that earlier releases wrote."""

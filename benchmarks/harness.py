@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from talweg.fitting import padding
-from talweg.problem.traced import reused_tapes, trace_cache, translations
+from talweg.problem.traced import trace_cache, translations
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,7 @@ def once(work: Callable[[], object]) -> float:
 def forget_functions() -> None:
     """Empty Talweg's caches of traces and programs, so that the next call is a first one."""
     translations._cache.clear()
-    trace_cache._memories.clear()
-    reused_tapes._kept.clear()
+    trace_cache.clear()
     padding._histories.clear()
 
 

@@ -49,7 +49,7 @@ def measure(make: Callable[[], objectives.Objective]) -> Outcome:
     result = tw.minimize(*problem)
     first = min(once(lambda: solve_after(forget_functions)) for _ in range(3))
     later = seconds(lambda: tw.minimize(*problem), 0.1)
-    retraced = seconds(lambda: solve_after(trace_cache._memories.clear), 0.1)
+    retraced = seconds(lambda: solve_after(trace_cache.clear), 0.1)
     return Outcome(
         objective, result, first, later, retraced, seconds(lambda: optimize.minimize(*problem), 0.1)
     )

@@ -17,7 +17,7 @@ import scipy.special as sp
 from scipy import integrate, signal, stats
 
 from talweg import TraceError
-from talweg.problem.traced.path import DISAGREES
+from talweg.problem.traced.paths import DISAGREES
 from tests.support.fuzzing import fuzz
 from tests.support.program_templates import TEMPLATES, WORDS
 from tests.support.tracing import Inconclusive, assert_close, assert_gradient, check

@@ -1,16 +1,18 @@
 """What a function reads may change after it was traced: between solves, or in a callback."""
 
 import abc
+import argparse
 import dataclasses
 import functools
 import pickle
 import types
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import interpolate, sparse
+from sklearn.linear_model import LinearRegression
 
 import talweg as tw
 from talweg.trace.snapshot import Snapshot
@@ -287,3 +289,70 @@ def test_a_fit_without_a_copy_says_that_its_model_has_changed():
     templates *= 3
     with pytest.raises(ValueError, match="something that the model reads"):
         fit.predict()
+
+
+class Key:
+    pass
+
+
+class Interface(Protocol):
+    def read(self): ...
+
+
+def by_protocol(y):
+    class Reader(Interface):
+        def read(self):
+            return y
+
+    return Reader().read
+
+
+def by_key(y):
+    key = Key()
+    table, chosen = {key: y, Key: 0.0}, {key}
+    return lambda: table.get(key, 0 * y) * (key in chosen) + table[type(key)]
+
+
+def by_estimator(y):
+    estimator = LinearRegression()
+    estimator.coef_ = y
+    return lambda: estimator.coef_
+
+
+def by_objects(y):
+    class Local:
+        data = y
+
+    objects = np.array([Local()])
+    return lambda: objects[0].data
+
+
+UNUSUAL = [
+    by_protocol,
+    by_key,
+    by_estimator,
+    by_objects,
+    lambda y: lambda space=argparse.Namespace(y=y): space.y,  # noqa: B008
+    lambda y: lambda view=types.MappingProxyType({"y": y}): view["y"],
+    lambda y: np.errstate(all="ignore")(lambda: y),
+    lambda y: functools.partial({"y": y}.get, "y"),
+]
+
+
+@pytest.mark.parametrize("reader", UNUSUAL)
+def test_what_cannot_be_copied_gives_no_mixed_answer(reader):
+    y = np.arange(100.0)
+    fun = by_halves(reader(y))
+    problem = tw.Problem(fun, [0.0, 0.0])
+    fit = tw.fit(lambda t, a: a * t * fun([0, 0]), T, 2 * T, [1e-4])
+    assert fit.predict(1.0) == pytest.approx(2)
+    y += 100
+    ends = [problem.minimize().x for _ in range(3)]
+    assert np.allclose(ends, OLD) or np.allclose(ends, NEW)
+    try:
+        assert fit.predict(1.0) == pytest.approx(2)
+    except ValueError as error:
+        assert "something that the model reads" in str(error)
+    y[:] = np.arange(100.0)
+    result = tw.minimize(fun, [0.0, 0.0], callback=lambda x: np.add(np.arange(100), 100.0, out=y))
+    np.testing.assert_allclose(result.x, NEW, rtol=1e-6)

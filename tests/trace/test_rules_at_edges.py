@@ -434,6 +434,8 @@ REMOVABLE = [
     lambda p: np.sum(np.abs(p) + np.log1p(np.exp(-2 * np.abs(p)))),
     lambda p: np.sum(np.where(p == 0, 1.0, np.expm1(p) / p)),
     lambda p: sum(np.exp(np.log(p[i % 2]) - i / 99) for i in range(300)),
+    lambda p: (np.expm1(p[0]) / p[0] if p[0] != 0 else 1.0) + (np.sin(p[1]) / p[1] if p[1] else 1),
+    lambda p: sp.ndtr(sp.ndtri(p[0])) + np.nan_to_num(np.sin(p[1]) / p[1], nan=1),
     lambda p: stats.gamma.pdf(p[0], 2) + stats.rayleigh.pdf(p[1]) + stats.beta.pdf(p[1], 3, 2),
 ]
 
@@ -441,6 +443,19 @@ REMOVABLE = [
 @pytest.mark.parametrize("fun", REMOVABLE, ids=by_line)
 def test_singularities_that_cancel(fun):
     assert_none(wrong_derivatives(fun, [0.6, 0.3], grid(2, [0.0, 1.0, 0.5]), tolerance=1e-4))
+
+
+def test_on_a_bound_a_kink_has_the_slope_of_its_inner_side():
+    def fun(p):
+        return (
+            np.clip(p[0], 0, 1) * 2
+            + abs(p[1])
+            + stats.expon.cdf(p[2])
+            + np.where(p[3] > 0, p[3], 0)
+        )
+
+    problem = tw.Problem(fun, np.full(4, 0.5), bounds=(0, 1))
+    np.testing.assert_allclose(problem.gradient(np.zeros(4)), [2, 1, 1, 1], rtol=1e-6)
 
 
 def test_kinks_keep_their_subgradients_and_poles_their_infinities():

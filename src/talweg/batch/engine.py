@@ -18,7 +18,8 @@ from talweg.batch.threads import Crew
 from talweg.batch.worker import Worker
 from talweg.errors import DomainError, TraceError
 from talweg.problem.budget import Watch
-from talweg.problem.traced.path import DISAGREES, Path
+from talweg.problem.traced.path import Path
+from talweg.problem.traced.paths import DISAGREES, checked_near
 from talweg.solve.settings import Settings
 from talweg.trace.tape import Untraceable
 from talweg.verdict.verdict import Verdict
@@ -193,9 +194,7 @@ def _trace(batch: Batch) -> Path:
         except Untraceable as again:
             refusal = refusal or again
             continue
-        if not path.agrees_near(x):
-            raise Untraceable(DISAGREES)
-        return path
+        return checked_near(path, x)
     assert refusal is not None
     raise refusal
 

@@ -16,6 +16,7 @@ from talweg.native.tables import Frame
 from talweg.problem.budget import OutOfEvaluations
 from talweg.problem.objective import Objective, Request
 from talweg.problem.traced.path import Path
+from talweg.problem.traced.paths import Paths, checked_at
 from talweg.trace.tape import Untraceable
 from talweg.verdict.verdict import Verdict
 
@@ -40,7 +41,8 @@ class Worker:
         self, batch: Batch, plan: Plan, paths: Sequence[Path], look: Callable[[int], None]
     ) -> None:
         self.batch, self.plan, self.look = batch, plan, look
-        self.paths, self._requests = [path.clone() for path in paths], {plan.first_request}
+        self.paths = Paths(MAX_PATHS, [path.clone() for path in paths])
+        self._requests = {plan.first_request}
         self._objective = Objective(server=id(self), traced=1)
         n, settings = batch.function.layout.size, batch.settings
         self._x0, self._extra = np.zeros(n), np.empty(plan.extra_length)
@@ -93,9 +95,7 @@ class Worker:
             words[:] = [item.ctypes.data for item in items]
         for path in self.paths:
             path.function = function
-            if (ours := path.compiled(x)) is not None:
-                return path.agrees(x, ours)
-        return True
+        return self.paths.agree(x)
 
     def __call__(self, request: int, x: memoryview, v: memoryview, out: memoryview) -> float:
         """Serve a kernel."""
@@ -128,15 +128,14 @@ class Worker:
         return True
 
     def _add_path(self, problem: int, x: Floats) -> bool:
-        if len(self.paths) >= MAX_PATHS:
+        if len(self.paths) >= self.paths.limit:
             return False
         try:
-            path = self.batch.trace(problem, x)
+            if (path := checked_at(self.batch.trace(problem, x), x)) is None:
+                return False
             for request in self._requests:
                 path.binding(request)
         except Untraceable:
-            return False
-        if (ours := path.compiled(x)) is None or not path.agrees(x, ours):
             return False
         self.paths.append(path)
         self._link()

@@ -19,8 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.record.calls import ATOMS
-from talweg.trace.sandbox.library import PACKAGES
+from talweg.trace.libraries import ATOMS, PACKAGES
 
 Place = tuple[str, ...]
 """The name of a module, and those of the attributes that lead on from it."""

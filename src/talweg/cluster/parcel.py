@@ -25,7 +25,7 @@ from talweg.cluster.manifest import (
     names_in,
     require_same,
 )
-from talweg.trace.sandbox.objects import is_plain_class
+from talweg.trace.cpython import is_plain_class
 
 T = TypeVar("T")
 

@@ -15,6 +15,7 @@ from talweg.fitting import report
 from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.data import as_floats
 from talweg.fitting.formulas import Labels
+from talweg.fitting.model import try_misfits
 from talweg.fitting.signature import call_by_name
 from talweg.fitting.solving import parts_of
 from talweg.fitting.task import Solution, Task
@@ -56,7 +57,12 @@ class Fit:
         self._given_model = task.model
         if data.y.size <= _MAX_COPIED:
             data = data._replace(x=_own_copy(data.x), y=data.y.copy())
-        task = replace(task, model=model.copy, data=data)
+        task = replace(task, data=data)
+        is_isolated = model.is_whole and model.is_complete
+        misfits = None if is_isolated else task.misfits(result.run.x)
+        copied: Any = None if is_isolated else try_misfits(model.copy, data, result.run.x)
+        if misfits is None or np.array_equal(misfits, copied):
+            task = replace(task, model=model.copy)
         self.task, self.labels, self._by_name = task, labels, by_name
         self._p, self._variance = result.run.x.copy(), solution.variance
         self._spread = parts_of(solution.spread, n)
@@ -84,8 +90,8 @@ class Fit:
         if data.y.size > _MAX_COPIED:
             self.r_squared  # noqa: B018  (Now, while the data are as they were.)
             self._witness = self.chi_square
-        elif not model.is_whole:
-            self._witness = self._squares(task.misfits(self._p))
+        elif misfits is not None:
+            self._witness = self._squares(misfits)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle finds a function by its name, so it stores the model and not the copy."""

@@ -34,7 +34,9 @@ _SINGULAR: Table = {
     **_rows("betainc", lambda a, b, x, out: a * b * x * (1 - x)),
     **_rows("log1p boxcox1p", lambda x, *_: 1 + x),
     **_rows("arcsin arccos arccosh arctanh", lambda x, out: 1 - abs(x)),
-    **_rows("logit", lambda p, out: p * (1 - p)),
+    **_rows("erfinv", lambda x, out: 1 - abs(x)),
+    **_rows("erfcinv", lambda x, out: x * (2 - x)),
+    **_rows("logit ndtri", lambda p, out: p * (1 - p)),
     **_rows("divide xlogy", lambda a, b, out: b),
     **_rows("xlog1py", lambda a, b, out: 1 + b),
     **_rows("rel_entr kl_div", lambda x, y, out: x * y),
@@ -46,7 +48,7 @@ _SINGULAR: Table = {
 }
 _KINKED: Table = _SINGULAR | {
     **_rows("absolute sign copysign", lambda x, *_: x),
-    **_rows("maximum minimum", lambda a, b, out: a - b),
+    **_rows("maximum minimum less less_equal", lambda a, b, out: a - b),
 }
 """A smooth function that is made of kinks gets the right slope, but not the right curvature."""
 
@@ -57,8 +59,8 @@ def count_edges(y: Node, x: Node, order: int) -> Node:
     Each node has a weight of its own, so that one edge does not pass for another.
     """
     table, total = _SINGULAR if order == 1 else _KINKED, x.graph.constant(0.0)
-    varying = set(dependents([y], x))
-    for k, node in enumerate(_differentiated(y, varying)):
+    varying = set(dependents([y, *x.graph.failures], x))
+    for k, node in enumerate(_differentiated(y, varying, table)):
         name, operands = node.op.name, node.operands[: len(node.op.rules)]
         if node.op is UNROLLED:
             distances = _in_listing(node, table)
@@ -71,22 +73,28 @@ def count_edges(y: Node, x: Node, order: int) -> Node:
     return total
 
 
-def _differentiated(y: Node, varying: set[Node]) -> list[Node]:
-    """Return the nodes that derivatives pass through, and the equalities that steer them."""
-    found, waiting = {y: None}, [y]
+def _differentiated(y: Node, varying: set[Node], table: Table) -> list[Node]:
+    """Return the nodes that derivatives pass through, and the comparisons that steer them."""
+    # A guard compares the condition of an `if` with zero.
+    guards = [failure for failure in y.graph.failures if failure.op.name in ("equal", "not_equal")]
+    tests = [
+        guard.operands[0] if _compares(guard.operands[0], _KINKED) else guard for guard in guards
+    ]
+    found, waiting = dict.fromkeys([y, *(test for test in tests if _compares(test, table))]), [y]
     while waiting:
         node = waiting.pop()
         rules = [True] * len(node.operands) if node.op is ASSEMBLE else node.op.rules
         for operand, rule in zip(node.operands, rules):
-            if (rule or _is_equality(operand)) and operand in varying and operand not in found:
+            if (rule or _compares(operand, table)) and operand in varying and operand not in found:
                 found[operand] = None
                 waiting.append(operand)
     return [node for node in found if node in varying]
 
 
-def _is_equality(node: Node) -> bool:
-    """Whether it compares two things, and is no test for NaN."""
-    return node.op.name in ("equal", "not_equal") and node.operands[0] is not node.operands[1]
+def _compares(node: Node, table: Table) -> bool:
+    """Whether it is one of the table's comparisons, and no test for NaN."""
+    is_comparison = node.op.name in ("equal", "not_equal", "less", "less_equal")
+    return is_comparison and node.op.name in table and node.operands[0] is not node.operands[1]
 
 
 def _in_listing(registers: Node, table: Table) -> list[Node]:

@@ -20,7 +20,8 @@ from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
-from talweg.problem.traced.path import DISAGREES, Path, explain_undefined, record
+from talweg.problem.traced.path import Path, explain_undefined, record
+from talweg.problem.traced.paths import DISAGREES, Paths, checked_at, checked_near, demanded_error
 from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import Untraceable
 
@@ -132,7 +133,7 @@ class Loss:
         """Accept finite differences for this reason, or say why they will not do."""
         first, second = batch.real_value(), batch.real_value()  # The user's own error comes first.
         if self.trace:
-            raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
+            raise demanded_error(refusal) from None
         if not self.refusal and abs(first - second) > 0:
             raise TraceError(
                 f"The loss has no gradient, because {refusal} and gives a new value each time. "
@@ -166,7 +167,7 @@ class Batch:
         jac = _on_copies(function.jac) if callable(function.jac) else function.jac
         plain = replace(function, fun=_on_copies(function.fun), jac=jac)
         self._blackbox = BlackBox(plain, Objective())
-        self._paths: list[Path] = []  # The first is the linked one.
+        self._paths = Paths(_MOST_PATHS)
         self._constants = ""  # A digest of those in the last trace, if the loss is watched.
         self._count, self._calls_before = 8, 0
 
@@ -174,7 +175,7 @@ class Batch:
         if loss.is_traced and self._trace(near=True) and size < data.size:
             self.fill(data, data.rows, data.size - size)
             if not self.agrees():
-                self._adopt([])
+                self._link(None)
                 loss.do_without_trace(Untraceable(DISAGREES), self)
 
     @property
@@ -209,18 +210,13 @@ class Batch:
 
     def agrees(self) -> bool:
         """Whether the function gives the trace's value, for the batch in the buffers."""
-        x = self.loss.x
-        for path in self._paths:
-            if (ours := path.compiled(x)) is not None:
-                # Single precision has limits of its own, and a loss that is not finite is reported.
-                return not math.isfinite(ours) or path.agrees(x.astype(np.float64), ours)
-        return True
+        return self._paths.agree(self.loss.x)
 
     def refresh(self) -> Change:
         if not self._paths:
             return Change.POSSIBLE
         was_known, before = self.has_one_path, (self._paths[0].translation, self._constants)
-        self._adopt([])
+        self._link(None)
         if not self._trace(checked=before) or not was_known:
             return Change.POSSIBLE
         is_same = (self._paths[0].translation, self._constants) == before
@@ -234,7 +230,7 @@ class Batch:
         x, g = self.loss.x, self.loss.g
         for path in self._paths[1:]:
             if (value := path.binding(request)(x, x, g)) is not None:
-                self._adopt([path, *(other for other in self._paths if other is not path)])
+                self._link(path)
                 return value
         self._blackbox.forget()
         value = self.real_value()
@@ -252,31 +248,28 @@ class Batch:
 
         A path with the translation and the constants in `checked` needs no second check.
         """
-        x, earlier = self.loss.x, self._paths
+        x = self.loss.x
         try:
-            tape = record(self.function, x)
-            self._adopt([Path(self.function, x, tape), *earlier])
-            if self.loss.is_watched and self.has_one_path:
+            path = Path(self.function, x, tape := record(self.function, x))
+            is_watched = self.loss.is_watched and not path.translation.can_decline
+            if is_watched:
                 self._constants = digest_of_constants(tape, len(self.arrays))
-                if (self._paths[0].translation, self._constants) == checked:
-                    return True
-            if not (self._paths[0].agrees_near(x) or self._overflows() if near else self.agrees()):
-                raise Untraceable(DISAGREES)
+            if not is_watched or (path.translation, self._constants) != checked:
+                (checked_near if near else checked_at)(path, x)
         except Untraceable as refusal:
-            self._adopt(earlier)
             self.loss.do_without_trace(refusal, self)
             return False
+        self._link(path)
         return True
 
-    def _overflows(self) -> bool:
-        """Whether the linked path gives no finite loss, which the first step will report."""
-        ours = self._paths[0].compiled(self.loss.x)
-        return ours is not None and not math.isfinite(ours)
-
-    def _adopt(self, paths: list[Path]) -> None:
+    def _link(self, path: Path | None) -> None:
+        """Hand the kernels the programs of `path`, or forget all paths."""
         self._feed.frames[VALUE] = self._feed.frames[GRADIENT] = 0
-        self._paths = paths[:_MOST_PATHS]
-        for request, binding in paths[0].bindings.items() if paths else ():
+        if path is None:
+            self._paths.clear()
+            return
+        self._paths.promote(path)
+        for request, binding in path.bindings.items():
             self._feed.frames[request], self._feed.entry = binding.address, binding.program.entry
 
 

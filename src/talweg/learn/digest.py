@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from talweg.trace.libraries import is_sparse
-from talweg.trace.record.calls import ATOMS
+from talweg.trace.libraries import ATOMS, is_sparse
 from talweg.trace.rules.table import Rule
 from talweg.trace.tape import Tape
 

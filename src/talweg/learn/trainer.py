@@ -17,7 +17,7 @@ from talweg.learn.source import Source
 from talweg.learn.state import Epoch, State
 from talweg.learn.trajectory import Trajectory
 from talweg.native.kernel import Floats
-from talweg.problem.traced.path import DISAGREES
+from talweg.problem.traced.paths import DISAGREES
 from talweg.verdict.verdict import Verdict
 
 Callback = Callable[[Report], Any]

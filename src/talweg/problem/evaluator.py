@@ -7,7 +7,7 @@ the check against the real function, is answered by calling the real function.
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from ctypes import addressof
 from dataclasses import replace
@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from talweg.errors import TraceError
 from talweg.native.kernel import Floats
 from talweg.problem import matrices
 from talweg.problem.blackbox.calls import BlackBox
@@ -25,10 +24,10 @@ from talweg.problem.budget import Watch
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
 from talweg.problem.parameters import Layout
-from talweg.problem.traced import path as paths
 from talweg.problem.traced import trace_cache
 from talweg.problem.traced.limits import Derivative, Limits, touches
-from talweg.problem.traced.path import Path
+from talweg.problem.traced.path import Path, explain_undefined
+from talweg.problem.traced.paths import DISAGREES, Paths, checked_at, checked_near, demanded_error
 from talweg.trace.changes import Monitor
 from talweg.trace.snapshot import Snapshot
 from talweg.trace.tape import Untraceable
@@ -91,7 +90,7 @@ class Evaluator:
         self.function = self.given = function
         self._start, self._demanded = x0, bool(trace)
         self._open()
-        self._paths: list[Path] = []  # The first is the linked one.
+        self._paths = Paths(_MOST_PATHS)
         if trace or (trace is None and function.jac is None):
             found = self._first_path(x0)
             if isinstance(found, Path):
@@ -118,28 +117,40 @@ class Evaluator:
         return BlackBox(self.function, self.objective)
 
     def _first_path(self, x0: Floats) -> Path | Untraceable:
-        path = trace_cache.recall(self.function, x0) if type(self) is Evaluator else None
+        path = trace_cache.cached_path(self.function, x0) if type(self) is Evaluator else None
         if path is not None:
             return path
         try:
-            path = self._path_at(x0)
+            path = checked_near(self._path_at(x0), x0)
         except Untraceable as refusal:
             return refusal
-        if not path.agrees_near(x0):
-            return Untraceable(paths.DISAGREES)
-        trace_cache.remember(path)
+        trace_cache.keep_path(path)
         return path
 
     def _path_at(self, x: Floats) -> Path:
         return Path(self.function, x)
 
-    def freeze(self) -> None:
-        """Go on with a copy of a traced function and its data, so that they stay as they are."""
-        function = self.function
-        fun, args = Snapshot((function.fun, function.args), packages=None).copy
-        self.function = self.blackbox.function = replace(function, fun=fun, args=args)
+    def frozen_path(self) -> Path | None:
+        """Return the path of a copy of the function and its data, if all can be copied."""
+        if not self._paths:
+            return None
+        snapshot = Snapshot((self.given.fun, self.given.args), packages=None)
+        if snapshot.is_whole:
+            fun, args = snapshot.copy
+            with suppress(Untraceable):
+                path = Path(replace(self.given, fun=fun, args=args), self._start)
+                if np.array_equal(
+                    path.compiled(self._start), self.path.compiled(self._start), True
+                ):
+                    return path
+        return None
+
+    def freeze(self, path: Path) -> None:
+        """Go on with the `frozen_path`, which later changes do not reach."""
+        self.function = self.blackbox.function = path.function
         self._is_frozen = True
-        self._trace_anew(self._start, self._path_at)
+        self._paths.clear()
+        self._adopt(path)
 
     def monitor(self, writer: Any = None) -> Monitor:
         """Return a monitor of all that the function reads. Only a `writer` is to change that."""
@@ -152,22 +163,20 @@ class Evaluator:
         self._is_frozen, self._may_be_stale = False, True
         self.blackbox.forget_values()
         if self._paths:
-            self._trace_anew(x, self._first_path)
+            self._paths.clear()
+            found = self._first_path(x)
+            if isinstance(found, Path):
+                self._adopt(found)
+            else:
+                self._give_up(found)
 
-    def _trace_anew(self, x: Floats, make_path: Callable[[Floats], Path | Untraceable]) -> None:
-        try:
-            found = make_path(x)
-        except Untraceable as refusal:
-            found = refusal
-        if isinstance(found, Path):
-            self._paths = []
-            self._adopt(found)
-        else:
-            self._give_up(found)
+    def suspect_change(self) -> None:
+        """Note that a black box may have changed unseen, so that its last value is taken again."""
+        self._may_be_stale = True
 
     def compile(self) -> None:
         """Compile now, for many solves."""
-        for path in self._paths:
+        for path in self._paths.copy():
             for request in (VALUES,) if self.function.vector else (VALUE, GRADIENT):
                 path.binding(request).program.compile()
             self._adopt(path)
@@ -176,7 +185,7 @@ class Evaluator:
         """Return an evaluator for another thread, or one that trusts a `stand_in` for the path."""
         twin = copy(self)
         twin._open()
-        twin._paths = []
+        twin._paths = Paths(_MOST_PATHS)
         twin._is_trusted |= stand_in is not None
         if self._paths:
             twin._adopt(stand_in or self._paths[0].clone())
@@ -297,14 +306,15 @@ class Evaluator:
         # A frozen function cannot change, so its checks grow rare: the 1st, 2nd, 4th, 8th...
         if self._is_trusted or (self._is_frozen and self._checks_due.bit_count() > 1):
             return True
-        for path in self._paths:
-            ours = value if len(self._paths) == 1 and not self.blackbox.nfev else math.nan
-            if math.isfinite(ours) or (ours := path.compiled(x)) is not None:
-                if path.agrees(x, ours):
-                    return True
-                self._give_up(Untraceable(paths.DISAGREES))
-                return False
-        return True
+        if len(self._paths) == 1 and not self.blackbox.nfev and math.isfinite(value):
+            agrees = self._paths[0].agrees(x, value)
+        else:
+            agrees = self._paths.agree(x)
+        if not agrees and self._is_frozen:  # The copy has missed something.
+            self.follow_change(x)
+        elif not agrees:
+            self._give_up(Untraceable(DISAGREES))
+        return agrees
 
     def _was_stale(self, x: Floats, value: float) -> bool:
         self._may_be_stale = False
@@ -331,14 +341,15 @@ class Evaluator:
 
     def with_limits(self, x: Floats, order: int, plain: Floats, derivative: Derivative) -> Floats:
         """Return `plain`, which is `derivative(x)`, corrected if x lies at an edge of the trace."""
-        if not self._is_at_edge(x, order):
-            return plain
+        return self._limit(x, order, plain, derivative) if self._is_at_edge(x, order) else plain
+
+    def _limit(self, x: Floats, order: int, plain: Floats, derivative: Derivative) -> Floats:
         value = self.values if self.function.vector else self.value
         assert self._limits is not None
         before, self._takes_limits = self._takes_limits, False
         try:
             with self.probing():
-                return self._limits.corrected(value, derivative, x, plain)
+                return self._limits.corrected(value, derivative, x, plain, order)
         finally:
             self._takes_limits = before
             if before and self._paths:
@@ -346,6 +357,12 @@ class Evaluator:
 
     def value_and_limit(self, x: Floats, out: Floats) -> float:
         """Do as `value_and_gradient` does, but take the limit at an edge of the trace."""
+        value: float | None
+        if (box := self.function.box) and touches(x, *box):  # On a bound a kink has one side.
+            value = self.answer(GRADIENT, x, x, out)
+            if self._is_at_edge(x, 2):
+                out[:] = self._limit(x, 1, out, self.gradient)
+            return value
         if not self._paths or self._paths[0].translation.edge_counter(1) is None:
             return self.answer(GRADIENT, x, x, out)
         self._limits = self._limits or Limits(self._start, self.function.box)
@@ -368,7 +385,7 @@ class Evaluator:
 
     def explain_undefined(self, x: Floats) -> str:
         """Return the line and operation that first makes NaN or infinity at x, if it is known."""
-        return paths.explain_undefined(self.function, x) if self.function.jac is not True else ""
+        return explain_undefined(self.function, x) if self.function.jac is not True else ""
 
     def value(self, x: Floats) -> float:
         if self._paths and not self._frames[VALUE] and not self._is_astray:
@@ -514,17 +531,18 @@ class Evaluator:
                 self._give_up(refusal)
             return False
         self._allowance -= max(0, path.length - _LEAST_ENTRIES)
-        ours = path.compiled(x)
-        if ours is not None and not path.agrees(x, ours):
-            self._give_up(Untraceable(paths.DISAGREES))
-        elif ours is not None:
+        try:
+            holds = checked_at(path, x) is not None
+        except Untraceable as refusal:
+            self._give_up(refusal)
+            return False
+        if holds:
             self._adopt(path)
-            return True
-        return False
+        return holds
 
     def _adopt(self, path: Path) -> None:
         """Link the programs of `path`, so that kernels run them without asking."""
-        self._paths = [path, *(known for known in self._paths if known is not path)][:_MOST_PATHS]
+        self._paths.promote(path)
         objective = self.objective
         objective.frames = _NONE
         for request, binding in path.bindings.items():
@@ -540,10 +558,11 @@ class Evaluator:
         self._polled = 0.0
 
     def _give_up(self, refusal: Untraceable) -> None:
-        trace_cache.forget(self.function)
+        trace_cache.drop_path(self.function)
         if self._demanded:
-            raise TraceError(f"Exact derivatives were demanded, but {refusal}.") from None
-        self._paths, self._is_astray, self.objective.cost = [], False, math.inf
+            raise demanded_error(refusal) from None
+        self._paths.clear()
+        self._is_astray, self.objective.cost = False, math.inf
         self.objective.traced, self.objective.frames, self.residual_count = 0, _NONE, 0
         self._refusal, self.is_branchless = Untraceable(refusal.reason, refusal.line), False
 

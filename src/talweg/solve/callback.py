@@ -57,6 +57,8 @@ class Observer:
         for evaluator, monitor in self._monitors.items():
             if monitor.has_changed():
                 evaluator.follow_change(run.x.copy())
+            elif not (evaluator.objective.traced or monitor.sees_all):
+                evaluator.suspect_change()
         return stops
 
     def _call(self, run: Run, nit: int) -> bool:

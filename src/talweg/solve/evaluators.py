@@ -42,6 +42,16 @@ class Evaluators:
     def __iter__(self) -> Iterator[Evaluator]:
         return iter([self.objective, *(self.rows.evaluators if self.rows else ())])
 
+    def freeze(self) -> bool:
+        """Let all go on with copies of what they read, or none, and return which."""
+        is_traced = all(evaluator.objective.traced for evaluator in self)
+        paths = [path for each in self if is_traced and (path := each.frozen_path())]
+        if len(paths) < len(list(self)):
+            return False
+        for evaluator, path in zip(self, paths):
+            evaluator.freeze(path)
+        return True
+
     def watch(self) -> None:
         """Begin to note changes in what the traced functions read."""
         self._monitors = [(each, each.monitor()) for each in self if each.objective.traced]

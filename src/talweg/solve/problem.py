@@ -27,7 +27,8 @@ class Problem:
     those of `minimize`, and `trace` is its option of that name. Threads may share a problem.
 
     It keeps a copy of the data that the function and the constraints read, and answers for those
-    whatever you change later. If any of them is a black box, all read the data as they are now.
+    whatever you change later. Where no such copy can be made, as of a black box, all of them read
+    the data as they are at each call.
 
     >>> import talweg as tw
     >>> problem = tw.Problem(lambda x: (x[0] - 3) ** 2 + 5 * x[1] ** 2, [0, 0])
@@ -55,10 +56,8 @@ class Problem:
         )
         self._trace, self.constraints = trace, constraints
         self._first = first = Evaluators.of(self.function, constraints, self.start, trace)
-        self._is_frozen = all(evaluator.objective.traced for evaluator in first)
+        self._is_frozen = first.freeze()
         for evaluator in first:
-            if self._is_frozen:
-                evaluator.freeze()
             evaluator.compile()
         self._given, self.function = self.function, first.objective.function
         if not self._is_frozen:

@@ -24,6 +24,11 @@ class Monitor:
         self._item, self._packages, self._writer = item, packages, writer
         self._look()
 
+    @property
+    def sees_all(self) -> bool:
+        """If not, a black box may read something that is not watched."""
+        return self._reach.is_complete
+
     def has_changed(self) -> bool:
         """Return whether anything has changed since the last time that this was asked."""
         members = self._reach.members
@@ -71,5 +76,8 @@ def _checksum(data: Any) -> Any:
     if type(data) is np.ndarray and data.flags.c_contiguous and data.dtype.kind in "fiubc":
         return data.shape, digest(data.data)
     buffers: list[pickle.PickleBuffer] = []  # Arrays are handed over here, and not copied.
-    rest = pickle.dumps(data, 5, buffer_callback=buffers.append)
+    try:
+        rest = pickle.dumps(data, 5, buffer_callback=buffers.append)
+    except (pickle.PicklingError, AttributeError, TypeError):  # It holds objects of the user's.
+        return None if isinstance(data, np.ndarray) else object()
     return [digest(rest), *(digest(buffer.raw()) for buffer in buffers)]

@@ -4,17 +4,15 @@ A trace has no side effects and sees only what the sandbox admits, so equal fing
 traces. A fingerprint holds values and code, but none of the user's objects.
 """
 
-import dis
 from collections.abc import Callable
-from functools import lru_cache, partial
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace, UnionType
+from functools import partial
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace, UnionType
 from typing import Any
 
 import numpy as np
 
-from talweg.trace.record.calls import ATOMS
-from talweg.trace.sandbox.boundary import is_library
-from talweg.trace.sandbox.objects import is_plain_class
+from talweg.trace.cpython import globals_in, imports_in, is_plain_class
+from talweg.trace.libraries import ATOMS, is_library
 
 _OBJECT = 200  # What looking at one object costs, in bytes of array.
 
@@ -85,7 +83,9 @@ class _Walk:
     def _function(self, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
         self.marks.append(code)
-        for name in _globals_of(code):
+        if imports_in(code):
+            raise _Unknown
+        for name in globals_in(code):
             self.visit(scope.get(name, _Unknown.__name__))
         for cell in function.__closure__ or ():
             self.visit(cell.cell_contents)
@@ -151,14 +151,3 @@ def _is_behaviour(name: str, member: Any) -> bool:
         return not name.startswith(("__", "_abc_", "_field"))
     is_generated = name in ("__repr__", "__getstate__", "__setstate__", "__replace__")
     return not is_generated and type(member).__name__ not in ("member_descriptor", "_tuplegetter")
-
-
-@lru_cache(maxsize=1024)
-def _globals_of(code: CodeType) -> tuple[str, ...]:
-    """Return the globals that `code` reads. What it imports is beyond a fingerprint."""
-    steps = list(dis.get_instructions(code))
-    if any(step.opname == "IMPORT_NAME" for step in steps):
-        raise _Unknown
-    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return tuple(dict.fromkeys(names + [name for nested in inner for name in _globals_of(nested)]))

@@ -2,10 +2,21 @@
 
 import inspect
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+
+ATOMS = frozenset(
+    [float, int, bool, complex, str, bytes, range, type(None), type(...)]
+    + [kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)]
+)
+"""Types whose values cannot change, and hold nothing that can."""
+
+PACKAGES = frozenset(["numpy", "scipy", "pandas", *sys.stdlib_module_names])
+"""Their functions are never copied."""
+
+_DATA_MODULES = ("scipy.sparse._", "scipy.interpolate.", "numpy.polynomial.", "pandas.core.index")
 
 
 def _is_a(item: Any, module: str, *classes: str) -> bool:
@@ -15,6 +26,30 @@ def _is_a(item: Any, module: str, *classes: str) -> bool:
 
 def is_sparse(item: Any) -> bool:
     return _is_a(item, "scipy.sparse", "sparray", "spmatrix")
+
+
+def is_labelled(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def is_data(value: Any) -> bool:
+    """Whether `value` is a table, a sparse matrix, a polynomial or an interpolator."""
+    module = str(type(value).__module__)
+    return (
+        is_labelled(value)
+        or isinstance(value, np.poly1d | np.recarray)
+        or module.startswith(_DATA_MODULES)
+    )
+
+
+def is_library(item: Any) -> bool:
+    if type(item) is FunctionType:  # Its `__module__` may be borrowed from one that it wraps.
+        module = item.__globals__.get("__name__")
+    else:
+        module = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")
+    package = str(module).partition(".")[0]
+    return package in PACKAGES
 
 
 def is_distribution(item: Any) -> bool:

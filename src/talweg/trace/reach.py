@@ -4,29 +4,36 @@ Of modules, classes and objects, only the attributes that some code names are fo
 history that an object keeps, or a large array beside the one in use, is left alone.
 """
 
+import inspect
 import sys
 from collections import deque
 from functools import lru_cache, partial
 from types import (
-    BuiltinMethodType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
+    SimpleNamespace,
 )
 from typing import Any
 
 import numpy as np
 
-from talweg.trace.record.calls import ATOMS
-from talweg.trace.record.foreign_data import is_data
-from talweg.trace.sandbox.boundary import is_library
-from talweg.trace.sandbox.library import PACKAGES
+from talweg.trace.cpython import imports_in, names_in
+from talweg.trace.libraries import ATOMS, PACKAGES, is_data, is_distribution, is_library
 
 Members = dict[Any, Any]
 
-_BY_ANY_NAME = frozenset(["getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"])
+_ANY_ATTRIBUTE = frozenset(["getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"])
+_ANY_VARIABLE = frozenset(["globals", "locals", "eval", "exec", "query"])
+"""Code that names one of these can read what it does not name."""
+_STATELESS = frozenset(
+    """builtins cmath collections copy dataclasses functools itertools math numpy operator pandas
+    scipy statistics typing warnings""".split()
+)
+"""Libraries that hold no settings from which a model could take a number."""
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     partial: ("func", "args", "keywords"),
@@ -35,61 +42,67 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     np.vectorize: ("pyfunc",),
 }
+_SEQUENCES = (tuple, list, set, frozenset, deque)
+_CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 class Reach:
-    """The objects that `root` can read, by their ids.
+    """The `objects` that `root` can read, by their ids.
 
     The globals and the classes of installed packages are left out, as no concern of the user's,
     unless they are among the `packages`. If that is None, only those of `PACKAGES` are.
+
+    It `is_complete` unless it has met something that it cannot look into, such as a lock or an
+    estimator. A trace cannot either, so that matters only for a black box.
     """
 
     def __init__(self, root: Any, packages: frozenset[str] | None = frozenset()) -> None:
         self._allowed, self.packages = packages, set[str]()
         self.names = set[str]()
         self.objects: dict[int, Any] = {}
-        self._with_attributes: list[Any] = []
-        waiting, known_names = [root], 0
+        self.is_complete = True
+        waiting, known_names, with_attributes = [root], 0, []
         while waiting:
             item = waiting.pop()
             if type(item) not in ATOMS and id(item) not in self.objects:
                 self.objects[id(item)] = item
+                self.is_complete &= self._is_understood(item)
                 if type(item) is FunctionType and not is_library(item):
                     self.names.update(names_in(item.__code__))
                 elif type(item) not in (tuple, list, dict, np.ndarray):
-                    self._with_attributes.append(item)
+                    with_attributes.append(item)
                 members = self.members(item).values()
                 waiting += () if ATOMS.issuperset(map(type, members)) else members
             if not waiting and len(self.names) > known_names:
                 known_names = len(self.names)
-                waiting = [m for o in self._with_attributes for m in self.members(o).values()]
+                waiting = [m for item in with_attributes for m in self.members(item).values()]
+        self.is_complete &= self.names.isdisjoint(_ANY_VARIABLE)
 
     def members(self, item: Any) -> Members:
         """Return what `item` holds at present."""
         kind = type(item)
-        if kind is np.ndarray and not item.dtype.hasobject:
-            return {}
-        if kind is np.ufunc or is_constant(item):
+        if isinstance(item, np.ndarray):
+            return dict(enumerate(item.flat)) if item.dtype == object else {}
+        if kind is np.ufunc or is_constant(item) or holds_numbers(item):
             return {}
         if kind is FunctionType:
-            return self._of_function(item)
+            return {} if is_library(item) else self._of_function(item)
         if kind in _WRAPPERS:
             return {name: getattr(item, name) for name in _WRAPPERS[kind]}
-        if kind is BuiltinMethodType:
+        if inspect.isbuiltin(item):
             return {"__self__": item.__self__}
         if isinstance(item, ModuleType):
             return self._named(vars(item)) if self.is_users(item) else {}
         if isinstance(item, type):
             return self._of_class(item) if self.is_users(item) else {}
-        if isinstance(item, dict):
-            return {("item", key): value for key, value in dict.items(item)} | self._attributes(
-                item
-            )
-        if isinstance(item, tuple | list | set | frozenset | deque):
-            return dict(enumerate(item)) | self._attributes(item)
-        if isinstance(item, np.ndarray):
-            return dict(enumerate(item.flat)) if item.dtype.hasobject else {}
-        return {} if holds_numbers(item) else self._attributes(item)
+        found: Members = {}
+        if isinstance(item, dict | MappingProxyType):
+            pairs = list(dict.items(item) if isinstance(item, dict) else item.items())
+            found = {("key", key): key for key, _ in pairs if type(key) not in ATOMS}
+            found |= {("item", key): value for key, value in pairs}
+        elif isinstance(item, _SEQUENCES):
+            found = dict(enumerate(item))
+        return found if kind.__module__ == "builtins" else found | self._attributes(item)
 
     def is_users(self, item: Any) -> bool:
         """Whether a function, a class or a module is the user's to change."""
@@ -102,47 +115,50 @@ class Reach:
         self.packages.add(package)
         return True
 
+    def _is_understood(self, item: Any) -> bool:
+        kind = type(item)
+        if kind in _WRAPPERS or kind in (dict, object, slice, SimpleNamespace, *_SEQUENCES):
+            return True
+        if holds_numbers(item) or isinstance(item, np.dtype) or is_distribution(item):
+            return True
+        if kind is np.ufunc:
+            return "(vectorized)" not in item.__name__
+        is_named = isinstance(item, type | ModuleType | FunctionType | type(np.sum))
+        if inspect.isbuiltin(item):
+            return isinstance(item.__self__, ModuleType | None)
+        owner = item if is_named else kind
+        package = _module_of(owner).partition(".")[0]
+        if package in _STATELESS or package in ("abc", "enum"):  # But not a decorator's wrapper.
+            return is_named and is_library(getattr(item, "__wrapped__", item))
+        return package == "talweg" or self.is_users(owner)
+
     def _of_function(self, function: FunctionType) -> Members:
-        if is_library(function):
-            return {}
+        code, scope = function.__code__, function.__globals__
         found: Members = {
-            "__defaults__": function.__defaults__,
-            "__kwdefaults__": function.__kwdefaults__,
+            name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__")
         }
         if self.is_users(function):
-            scope = function.__globals__
-            found |= {("global", n): scope[n] for n in names_in(function.__code__) if n in scope}
+            found |= {("global", name): scope[name] for name in names_in(code) if name in scope}
+            found |= {("import", name): sys.modules.get(name) for name in _imports(code)}
         for i, cell in enumerate(function.__closure__ or ()):
             try:
                 found["cell", i] = cell.cell_contents
             except ValueError:  # The variable has no value yet.
                 continue
-        return found | {
-            ("attribute", name): item
-            for name, item in vars(function).items()
-            if name != "__wrapped__"
-        }
+        return found | {("attribute", name): item for name, item in vars(function).items()}
 
     def _of_class(self, kind: type) -> Members:
         found = self._named(vars(kind)) | {"__bases__": kind.__bases__}
-        is_made = not self.names.isdisjoint(
-            [kind.__name__, "__init__", "__class__", "type", "replace"]
-        )
+        makers = [kind.__name__, *_CONSTRUCTORS, "__class__", "type", "replace"]
+        is_made = not self.names.isdisjoint(makers) or classmethod in map(type, found.values())
         # These name every attribute, and would draw them all in.
-        for name in (
-            "__repr__",
-            "__str__",
-            "__eq__",
-            *(() if is_made else ("__init__", "__post_init__")),
-        ):
+        for name in ("__repr__", "__str__", "__eq__", *(() if is_made else _CONSTRUCTORS)):
             found.pop(name, None)
         return found
 
     def _attributes(self, item: Any) -> Members:
         kind = type(item)
-        if kind.__module__ == "builtins":
-            return {}
-        found = {"__class__": kind, **self._named(getattr(item, "__dict__", {}))}
+        found = {"__class__": kind, **self._named(vars(item) if kind.__dictoffset__ else {})}
         for base in kind.__mro__:
             for name, slot in self._named(vars(base)).items() if "__slots__" in vars(base) else ():
                 if type(slot) is MemberDescriptorType and hasattr(item, name):
@@ -150,36 +166,43 @@ class Reach:
         return found
 
     def _named(self, attributes: Any) -> Members:
-        names, takes_all = self.names, not self.names.isdisjoint(_BY_ANY_NAME)
-        return {
-            name: item
-            for name, item in list(attributes.items())
-            if (
-                type(item) is FunctionType
-                if name[:2] == "__" == name[-2:]
-                else takes_all or name in names
-            )
-        }
+        """Return the attributes that code names, and the special methods, which it need not."""
+        takes_all = not self.names.isdisjoint(_ANY_ATTRIBUTE)
+
+        def is_read(name: str, item: Any) -> bool:
+            is_special = str(name).startswith("__") and name.endswith("__")
+            return type(item) is FunctionType if is_special else takes_all or name in self.names
+
+        return {name: item for name, item in list(attributes.items()) if is_read(name, item)}
 
 
 def is_constant(item: Any) -> bool:
-    """Whether this is a formula, or a function that reads only libraries, as most do."""
+    """Whether this is a formula, or a function that reads only NumPy and its like, as most do."""
     if type(item) is not FunctionType:
-        return type(item).__module__.startswith("talweg.") and hasattr(item, "constant_parts")
-    if item.__closure__ or item.__defaults__ or item.__kwdefaults__:
+        return _module_of(type(item)).startswith("talweg.") and hasattr(item, "constant_parts")
+    code, scope = item.__code__, item.__globals__
+    if item.__closure__ or item.__defaults__ or item.__kwdefaults__ or vars(item):
         return False
-    read = map(item.__globals__.__getitem__, item.__globals__.keys() & names_in(item.__code__))
-    return all(
-        type(part) is np.ufunc or (type(part) is ModuleType and is_library(part)) for part in read
-    )
+    if _imports(code) or not names_in(code).isdisjoint(_ANY_VARIABLE):
+        return False
+    return all(_is_stateless(scope[name]) for name in scope.keys() & names_in(code))
+
+
+def _imports(code: CodeType) -> list[str]:
+    return [name for name in imports_in(code) if name.partition(".")[0] not in _STATELESS]
+
+
+def _is_stateless(item: Any) -> bool:
+    if type(item) is np.ufunc:
+        return "(vectorized)" not in item.__name__
+    return type(item) is ModuleType and item.__name__.partition(".")[0] in _STATELESS
 
 
 def holds_numbers(item: Any) -> bool:
     """Whether this is an array, or an object of a numerical library that is little more."""
-    is_frozen = type(item).__module__.startswith("scipy.stats.") and type(item).__name__.endswith(
-        "frozen"
-    )
-    return isinstance(item, np.ndarray) or is_data(item) or is_frozen
+    module, name = _module_of(type(item)), type(item).__name__
+    is_frozen = module.startswith("scipy.stats.") and name.endswith("frozen")
+    return isinstance(item, np.ndarray) or is_frozen or is_data(item)
 
 
 @lru_cache(maxsize=1024)
@@ -191,10 +214,3 @@ def _module_of(item: Any) -> str:
     if type(item) is FunctionType:
         return str(item.__globals__.get("__name__"))
     return str(item.__name__ if isinstance(item, ModuleType) else item.__module__)
-
-
-@lru_cache(maxsize=1024)
-def names_in(code: CodeType) -> frozenset[str]:
-    """Return the globals and attributes that `code` names, also in functions that it defines."""
-    inner = [names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
-    return frozenset(code.co_names).union(*inner)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.trace.record import arguments, calls, storage
+from talweg.trace.cpython import failed_assumption
+from talweg.trace.record import arguments, operators, storage, tracers  # noqa: F401
 from talweg.trace.record.tracers import Array, Scalar
 from talweg.trace.sandbox.boundary import Sandbox, TraceAgain
 from talweg.trace.tape import DATA, PARAMETERS, TAPE, Tape, Untraceable, refuse, refuse_error
@@ -30,6 +31,8 @@ def trace(call: Call, new_tape: Callable[[], Tape] = Tape) -> Tape:
 
     Raises Untraceable, having had no effect, if there can be none.
     """
+    if assumption := failed_assumption():
+        raise Untraceable(f"runs on a Python that lacks {assumption}")
     may_fork = True
     while True:
         tape = new_tape()
@@ -70,11 +73,11 @@ def _varying(tape: Tape, value: Any) -> Any:
     array = storage.read_only(np.asarray(value))
     tape.data.append(array.view(np.uint8) if array.dtype == bool else array)
     entry = (DATA, tape.data[-1].dtype, array.shape, array.strides, True)
-    return calls.record(tape, entry, array if array.ndim else array[()])
+    return tracers.record(tape, entry, array if array.ndim else array[()])
 
 
 def _as_last_entry(tape: Tape, result: Any) -> Any:
-    value = np.asarray(calls.real(result, []))
+    value = np.asarray(tracers.real(result, []))
     if value.dtype.kind not in "fiub":
         refuse("does not return real numbers")
-    return calls.record(tape, (np.positive, arguments.operand(tape, result)), value[()])
+    return tracers.record(tape, (np.positive, arguments.operand(tape, result)), value[()])

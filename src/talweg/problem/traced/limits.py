@@ -53,7 +53,7 @@ class Limits:
         return self._bound[program][1]
 
     def corrected(
-        self, value: Derivative, derivative: Derivative, x: Floats, plain: Floats
+        self, value: Derivative, derivative: Derivative, x: Floats, plain: Floats, order: int = 2
     ) -> Floats:
         """Return the limit of `derivative` at x, or its `plain` value where there is none.
 
@@ -71,10 +71,16 @@ class Limits:
             ways.append(
                 ways[0] * np.resize([1.0, 0.25, 0.5], len(x))
             )  # In a corner, it may differ.
-            limits = np.array([_limit(derivative, x, way) for way in ways])
-            limit, size = limits.mean(axis=0), _size(limits)
-            exists = np.ptp(limits, axis=0) <= _AGREEMENT * size
-            return np.where(exists & ~(abs(limit - plain) <= _AGREEMENT * size), limit, plain)
+            found = np.full_like(plain, np.nan)
+            # Close by, the rounding of a second derivative can pass for a limit.
+            for distances in (_DISTANCES[::-1], _DISTANCES)[order == 1 :]:
+                limits = np.array([_limit(derivative, x, way, distances) for way in ways])
+                limit, error = limits.mean(axis=0), _AGREEMENT * _size(limits)
+                limit = np.where(abs(limit - plain) <= error, plain, limit)
+                found = np.where(np.isnan(found) & (np.ptp(limits, axis=0) <= error), limit, found)
+                if not np.isnan(found).any():
+                    break
+            return np.where(np.isnan(found), plain, found)
 
     def _directions(self, x: Floats) -> Iterator[Floats]:
         """Yield steps to several sides that differ in every variable and stay within the bounds."""
@@ -116,10 +122,10 @@ def _is_continuous(value: Derivative, x: Floats, way: Floats) -> bool:
     return bool(near <= far / 2 or near <= _DISTANCES[0] * np.abs(here).max())
 
 
-def _limit(derivative: Derivative, x: Floats, way: Floats) -> Floats:
+def _limit(derivative: Derivative, x: Floats, way: Floats, distances: tuple[float, ...]) -> Floats:
     """Return the limit along `way`, with NaN where there is none."""
     limit: Any = np.nan
-    for distance in _DISTANCES:
+    for distance in distances:
         near, middle, far = (derivative(x + k * distance * way) for k in (1, 2, 4))
         first, second = 2 * near - middle, 2 * middle - far  # Richardson's extrapolation.
         is_settled = abs(first - second) <= _AGREEMENT * abs(first)

@@ -23,7 +23,6 @@ _VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Requ
 _SQUARES = int(Request.SQUARES)
 _JACOBIANS = frozenset([int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)])
 _MOST_COPIED = 1 << 17  # Bytes of data, so that thousands of results fit in memory.
-DISAGREES = "gives values that differ from its trace's, through hidden state or heavy rounding"
 
 
 class Path:
@@ -168,10 +167,16 @@ class Path:
 
     def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
         """Whether the real function's value at x is `ours`, but for rounding."""
+        if self.function.single:  # Single precision overflows where the real function does not.
+            if not math.isfinite(ours):
+                return True
+            x = x.astype(np.float64)
         if real is None:
             real = real_value(self.function, x)
         if type(ours) is float and abs(real - ours) <= self._tolerance * abs(ours):
             return True
+        if type(ours) is float and not (real < math.inf or ours < math.inf):
+            return True  # NaN and infinity both say that the point is undefined.
         if np.shape(real) != np.shape(ours):
             return False
         if type(ours) is np.ndarray and real.tobytes() == ours.tobytes():

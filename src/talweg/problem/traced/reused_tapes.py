@@ -6,7 +6,7 @@ the next call. If it is also proved to treat each row on its own, then the tape 
 for any number of rows, and large data need never pass through NumPy all at once.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,6 +25,7 @@ from talweg.problem.traced.separability import (
     sample_of,
     trace_rows,
 )
+from talweg.problem.traced.trace_cache import TraceCache
 from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import DATA, GUARD, Tape, Untraceable
 
@@ -32,12 +33,11 @@ LARGE = 10_000
 """From this many rows on, a sample is quicker than a call on all of them."""
 
 _BLOCK = 1 << 14  # Rows, whose intermediate arrays then stay in the cache.
-_MOST_KEPT = 128
 _MOST_BYTES = 1 << 16  # Of what a model sees.
 _LONGEST_KEPT = 400  # Entries. A longer function loops over its data, which is best left plain.
 _SQUARES = int(Request.SQUARES)
 
-_kept: dict[Hashable, tuple[Any, Tape | None]] = {}
+_kept = TraceCache[tuple[Tape | None]](128)
 
 
 class SquaresPath(Path):
@@ -88,16 +88,13 @@ def kept_path(function: Function, x: Floats, model: Any) -> Path | None:
 
     `model` is all that the function sees beside its `args`, which must be float64 arrays.
     """
-    if (marks := marks_of(model)) is None:
-        return None
     args, code = function.args, getattr(model, "__code__", None)
     slot = (id(code), len(x), *[(array.shape, array.strides) for array in args])
-    known, tape = _kept.get(slot, (None, None))
-    if known != marks:
-        tape = _general_tape(function, x)
-        if len(_kept) >= _MOST_KEPT:
-            _kept.clear()
-        _kept[slot] = marks, tape
+    if (found := _kept.get(slot, model)) is None:
+        if (marks := marks_of(model)) is None:
+            return None
+        _kept.put(slot, marks, _MOST_BYTES, found := (_general_tape(function, x),))
+    (tape,) = found
     return None if tape is None else _KeptPath(function, x, _with_data(tape, args))
 
 

@@ -1,63 +1,97 @@
-"""Spares the trace when a function is solved again with nothing changed but its start.
+"""Spares the trace when a function is solved again, and nothing that it reads has changed.
 
 A trace of a Python loop costs ten plain calls, which is more than the search. The answer is still
 checked against the real function.
 """
 
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from talweg.native.kernel import Floats
 from talweg.problem.function import Function
 from talweg.problem.traced.path import Path
 from talweg.trace.fingerprint import fingerprint
 
-_MOST_FUNCTIONS = 32
+T = TypeVar("T")
+
 _BYTES_PER_ENTRY = 4000  # Copying more would cost as much as tracing.
 _MOST_BYTES = 4 << 20
 
 
-class _Memory(NamedTuple):
+class _Entry(NamedTuple):
     marks: list[Any]
     budget: int
-    path: Path
-    """With copies of its data, and without its function and translation."""
-    translation: Any  # A weak reference: the cache of translations has the last word on those.
+    value: Any
 
 
-_memories: dict[Any, _Memory] = {}
+class TraceCache(Generic[T]):
+    """Keeps up to `limit` things learnt from traces, each for as long as its function is the same.
+
+    An entry has a `slot`, which is quick to compute, and the fingerprint of what the function
+    reads, its `inputs`.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._entries = limit, dict[Hashable, _Entry]()
+        _CACHES.append(self)
+
+    def get(self, slot: Hashable, inputs: Any) -> T | None:
+        entry = self._entries.get(slot)
+        is_current = entry is not None and fingerprint(inputs, entry.budget) == entry.marks
+        return entry.value if entry is not None and is_current else None
+
+    def put(self, slot: Hashable, marks: list[Any], budget: int, value: T) -> None:
+        """Keep a value, given the fingerprint of its inputs and the `budget` for taking that."""
+        if len(self._entries) >= self._limit:
+            self._entries.clear()
+        self._entries[slot] = _Entry(marks, budget, value)
+
+    def drop(self, slot: Hashable) -> None:
+        self._entries.pop(slot, None)
 
 
-def _slot(function: Function) -> Any:
-    return id(getattr(function.fun, "__code__", type(function.fun))), function.layout.size
+_CACHES: list[TraceCache[Any]] = []
 
 
-def _marks(function: Function, budget: int) -> list[Any] | None:
-    marks = fingerprint((function.fun, function.args), budget)
-    return marks and [function.layout, function.sign, function.vector, *marks]
+def clear() -> None:
+    """Empty all caches, as a benchmark does to time a trace."""
+    for cache in _CACHES:
+        cache._entries.clear()
 
 
-def recall(function: Function, x: Floats) -> Path | None:
+# A path with copies of its data, and a weak reference to its translation: the cache of
+# translations has the last word on those.
+_paths = TraceCache[tuple[Path, Any, tuple[Any, ...]]](32)
+
+
+def cached_path(function: Function, x: Floats) -> Path | None:
     """Return the path of an earlier solve, if it is sure to be what a trace at x would give."""
-    memory = _memories.get(_slot(function))
-    translation = memory and memory.translation()
-    if not memory or not translation or _marks(function, memory.budget) != memory.marks:
+    if (found := _paths.get(_slot(function), (function.fun, function.args))) is None:
         return None
-    path = memory.path.revived(function, translation)
+    if (translation := found[1]()) is None or found[2] != _form(function):
+        return None
+    path = found[0].revived(function, translation)
     return path if not translation.can_decline or path.compiled(x) is not None else None
 
 
-def remember(path: Path) -> None:
+def keep_path(path: Path) -> None:
     """Keep a path that has passed its check, if that is cheap."""
     function, budget = path.function, min(_BYTES_PER_ENTRY * path.length, _MOST_BYTES)
     if type(path) is not Path or function.varying or sum(path.data_sizes()) > budget:
         return
-    if (marks := _marks(function, budget)) is not None:
-        if len(_memories) >= _MOST_FUNCTIONS:
-            _memories.clear()
-        translation = weakref.ref(path.translation)
-        _memories[_slot(function)] = _Memory(marks, budget, path.preserved(), translation)
+    if (marks := fingerprint((function.fun, function.args), budget)) is not None:
+        value = path.preserved(), weakref.ref(path.translation), _form(function)
+        _paths.put(_slot(function), marks, budget, value)
 
 
-def forget(function: Function) -> None:
-    _memories.pop(_slot(function), None)
+def drop_path(function: Function) -> None:
+    _paths.drop(_slot(function))
+
+
+def _slot(function: Function) -> Hashable:
+    return id(getattr(function.fun, "__code__", type(function.fun))), function.layout.size
+
+
+def _form(function: Function) -> tuple[Any, ...]:
+    return function.layout, function.sign, function.vector

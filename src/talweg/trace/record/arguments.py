@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph.elementwise import is_simple_exponent
-from talweg.trace.record import calls, storage, tracers
+from talweg.trace.record import storage, tracers
 from talweg.trace.rules import table
 from talweg.trace.tape import FIXED, NUMBER, Tape, refuse
 
@@ -18,12 +18,20 @@ def operand(tape: Tape, item: Any) -> int:
         tape.numbers.append(item)
         return NUMBER
     if not isinstance(item, tracers.Tracer):
-        item = calls.call(np.array, item)
+        item = _as_array(tape, item)
     if item.is_live:
         return item.ref
     if item.as_data is None:
         item.as_data = storage.enter(tape, item.value, item)
     return item.as_data
+
+
+def _as_array(tape: Tape, item: Any) -> Any:
+    live: list[Any] = []
+    value, rule = tracers.run(np.array, tracers.real(item, live)), table.find(np.array)
+    if not live:
+        return tracers.constant(tape, value)
+    return tracers.record(tape, (rule, *of_call(tape, rule, (item,), {})), value)
 
 
 def of_elementwise(tape: Tape, ufunc: Any, items: tuple[Any, ...]) -> list[Any]:
@@ -71,12 +79,12 @@ def _encode(tape: Tape, item: Any, role: table.Role, numbers: list[float]) -> An
         kind = tuple if isinstance(item, tuple) else list
         return kind, *[_encode(tape, part, role, numbers) for part in item]
     if type(item) is slice and role is table.Role.STEERS:
-        item = calls.real(item, [])
+        item = tracers.real(item, [])
         return slice, item.start, item.stop, item.step
     if role is table.Role.STEERS or not isinstance(item, float | int | complex | np.number):
         if role is table.Role.ELEMENTS and not isinstance(item, str | None):
             return operand(tape, item)
-        return FIXED, calls.real(item, [])
+        return FIXED, tracers.real(item, [])
     if isinstance(item, complex | np.complexfloating):
         return operand(tape, item)
     if role is table.Role.ELEMENTS or isinstance(item, float | np.floating):

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.libraries import name_of
+from talweg.trace.libraries import is_labelled, name_of
 from talweg.trace.record import (
     calls,
-    foreign_data,
     frames,
     indexing,
     live_columns,
@@ -60,12 +59,12 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
     if name in _DESCRIBING:
         if tracer.tape.follows_rows and name in ("shape", "size", "nbytes", "index"):
             return tracer.tape.describe(tracer, name)
-        return calls.constant(tracer.tape, getattr(value, name))
+        return tracers.constant(tracer.tape, getattr(value, name))
     if type(value) is np.ndarray or type(tracer) is tracers.Scalar:
         return _of_array(tracer, name)
     if name == "dot":
         return partial(calls.call, operator.matmul, tracer)
-    found = frames.attribute(tracer, name) if foreign_data.is_labelled(value) else None
+    found = frames.attribute(tracer, name) if is_labelled(value) else None
     return _of_data(tracer, name) if found is None else found
 
 
@@ -115,7 +114,7 @@ def _as_python(item: Any) -> Any:
 
 def _labels(value: Any) -> Any:
     """Return the names by which a table or a record array offers its parts as attributes."""
-    if foreign_data.is_labelled(value):
+    if is_labelled(value):
         return [label for label in value.keys() if not hasattr(type(value), str(label))]  # noqa: SIM118
     return value.dtype.names or () if isinstance(value, np.recarray) else ()
 
@@ -130,9 +129,9 @@ def _of_data(tracer: Any, name: str) -> Any:
         refuse(f"uses `{name}` of {name_of(value)}")
     found = getattr(value, name)
     if type(found) is np.ndarray:
-        return calls.constant(tracer.tape, storage.read_only(found))
+        return tracers.constant(tracer.tape, storage.read_only(found))
     if not hasattr(found, "__self__"):
-        return calls.constant(tracer.tape, found)
+        return tracers.constant(tracer.tape, found)
 
     def method(*args: Any, **keywords: Any) -> Any:
         if keywords.get("inplace"):

@@ -6,26 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.libraries import is_sparse, name_of
+from talweg.trace.libraries import ATOMS, is_labelled, is_sparse, name_of
 from talweg.trace.record import (
     aliasing,
     arguments,
     foreign_data,
-    forks,
-    frames,
-    indexing,
     storage,
     tracers,
 )
+from talweg.trace.record.tracers import Proxy, constant, real, record, run
 from talweg.trace.rules import table
-from talweg.trace.rules.elementwise import CAN_RAISE, CASTS
-from talweg.trace.tape import ITEM, TAPE, Tape, refuse, refuse_error
-
-ATOMS = frozenset(
-    [float, int, bool, complex, str, bytes, range, type(None), type(...)]
-    + [kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)]
-)
-"""Types whose values cannot change, and hold nothing that can."""
+from talweg.trace.rules.elementwise import CAN_RAISE, CASTS, ufunc_for
+from talweg.trace.tape import TAPE, Tape, refuse, refuse_error
 
 _ON_TRUTHS = {
     np.add: np.logical_or,
@@ -34,81 +26,6 @@ _ON_TRUTHS = {
     np.bitwise_xor: np.logical_xor,
     np.invert: np.logical_not,
 }
-
-
-class Proxy:
-    """Stands for an object from outside the trace, which it holds as `__real__`."""
-
-    __slots__ = ()
-    __real__: Any
-
-    def __passed__(self) -> Any:
-        """Return what a library function gets in its place."""
-        refuse(f"hands {name_of(self.__real__)} to a library function")
-
-
-def run(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    try:
-        return function(*args, **keywords)
-    except Exception as error:
-        refuse_error(error)
-
-
-def real(item: Any, live: list[Any]) -> Any:
-    """Return `item` as the user's function would have it, and add its live parts to `live`."""
-    kind = type(item)
-    if kind in ATOMS:
-        return item
-    if isinstance(item, tracers.Tracer):
-        if item.is_live:
-            live.append(item)
-        return item.value
-    if isinstance(item, tuple):
-        return tuple([real(part, live) for part in item])
-    if isinstance(item, list):
-        return list(item) if ATOMS.issuperset(map(type, item)) else [real(p, live) for p in item]
-    if isinstance(item, dict):
-        return {key: real(part, live) for key, part in item.items()}
-    if kind is slice:
-        parts = (item.start, item.stop, item.step)
-        return slice(*[operator.index(p) if isinstance(p, tracers.Tracer) else p for p in parts])
-    if isinstance(item, Proxy):
-        return item.__passed__()
-    if isinstance(item, type | np.dtype | set | frozenset):
-        return item
-    refuse(f"hands {name_of(item)} to a library function")
-
-
-def constant(tape: Tape, value: Any) -> Any:
-    """Return what a library made from data, as the traced function may have it."""
-    kind = type(value)
-    if kind in ATOMS or isinstance(value, np.dtype | slice):
-        return value
-    if isinstance(value, np.ndarray) and (kind is not np.ndarray or value.dtype.kind in "OV"):
-        refuse(f"makes an array of the type {value.dtype if kind is np.ndarray else kind.__name__}")
-    if isinstance(value, tuple | list):
-        return _like(value, [constant(tape, part) for part in value])
-    if kind is dict:
-        return {key: constant(tape, part) for key, part in value.items()}
-    return tracers.Array(tape, value)
-
-
-def _like(sequence: Any, items: list[Any]) -> Any:
-    return getattr(sequence, "_make", type(sequence))(items)
-
-
-def record(tape: Tape, entry: tuple[Any, ...], value: Any) -> Any:
-    """Write `entry` on the tape, and return its result `value` as a live tracer."""
-    ref = tape.add(entry, value)
-    if type(value) is np.ndarray or (type(value) not in ATOMS and foreign_data.is_labelled(value)):
-        return tracers.Array(tape, value, ref)
-    if isinstance(value, (tuple, list)):
-        return _like(value, [record(tape, (ITEM, ref, i), part) for i, part in enumerate(value)])
-    if type(value) not in ATOMS or type(value) is str:
-        refuse(f"makes {name_of(value)} from the parameters")
-    scalar = object.__new__(tracers.Scalar)
-    scalar.tape, scalar.value, scalar.ref = tape, value, ref
-    return scalar
 
 
 def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
@@ -130,8 +47,8 @@ _DIVIDING = frozenset([np.floor_divide, np.remainder, np.fmod, np.reciprocal, np
 def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
     """Return `function(*items)`, which the tape knows as `ufunc`."""
     tape, values, live, plain = TAPE.get(), [], False, True
-    if tape.predicate is not None and function in CAN_RAISE and forks.are_numbers(items):
-        return forks.without_raising(function, items)
+    if tape.predicate is not None and function in CAN_RAISE and are_numbers(items):
+        return _without_raising(function, items)
     for item in items:
         kind = type(item)
         if kind in tracers.REAL_NUMBERS:
@@ -141,7 +58,7 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
             if item.ref is None:
                 plain = plain and type(item.value) is np.ndarray
             live = live or item.ref is not None or item.is_live
-        elif kind is indexing.Selection:
+        elif isinstance(item, tracers.Array):  # A selection by a mask.
             return item.combine(function, ufunc, items)
         elif isinstance(item, Proxy) and function is not ufunc:
             return NotImplemented  # The user's class may have the reflected operator.
@@ -165,13 +82,33 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
     return within_range(result, ufunc)
 
 
+def are_numbers(items: tuple[Any, ...]) -> bool:
+    return all(type(item) is tracers.Scalar or type(item) in tracers.REAL_NUMBERS for item in items)
+
+
+def _without_raising(function: Any, items: tuple[Any, ...]) -> Any:
+    """Apply one of the functions that can raise, on the condition that it would not."""
+    tape, ufunc = TAPE.get(), ufunc_for(function)
+    if function is operator.pow and type(items[1]) is int and items[1] >= 0:
+        return elementwise(lambda a, b: a**b, ufunc, *items)
+    result = elementwise(ufunc, ufunc, *items)
+    is_python = all(type(real(item, [])) in (float, int) for item in items)
+    if is_python or function.__module__ == "math":
+        assert tape.predicate is not None
+        is_finite = elementwise(np.isfinite, np.isfinite, result)
+        if not elementwise(np.less_equal, np.less_equal, tape.predicate(), is_finite):
+            refuse("raises an error in arithmetic")
+        return elementwise(float, np.positive, result)
+    return result
+
+
 def within_range(tracer: Any, ufunc: Any = None) -> Any:
     """Return the result of arithmetic, on the condition that integers neither wrap nor divide by 0.
 
     Sums and products in int64 are taken not to overflow, as counts and indices never do.
     """
     value = tracer.value
-    is_frame = getattr(value, "ndim", 0) == 2 and foreign_data.is_labelled(value)
+    is_frame = getattr(value, "ndim", 0) == 2 and is_labelled(value)
     for dtype in set(value.dtypes) if is_frame else [getattr(value, "dtype", _FLOAT)]:
         if dtype.kind in "iu" and (dtype != np.int64 or ufunc in _DIVIDING):
             if is_frame or not isinstance(dtype, np.dtype):
@@ -200,6 +137,8 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return call_as(function, function, args, keywords)
 
 
+TABLE_METHODS: dict[Any, Callable[..., Any]] = {}
+"""For the functions that NumPy hands to a method of pandas. `frames` fills it in."""
 _COMMONEST = frozenset([np.sum, np.mean, np.linalg.norm])
 _FINDING = frozenset([np.where, np.nonzero, np.flatnonzero, np.argwhere])
 
@@ -214,10 +153,9 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
         if keywords.get("output") is not None:
             refuse(f"has {name_of(known_as)} write into an array")
         if (out := keywords.pop("out", None)) is not None:
-            indexing.write(out, ..., call_as(function, known_as, args, keywords), "same_kind")
-            return out
+            return _into(out, call_as(function, known_as, args, keywords))
     elif len(args) == 1 and isinstance(array := args[0], tracers.Array):
-        if type(array) is indexing.Selection:
+        if type(array) is not tracers.Array:
             if (total := array.reduce(function, known_as)) is not None:
                 return total
         elif known_as in _COMMONEST and array.ref is not None and type(array.value) is np.ndarray:
@@ -229,11 +167,11 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
         storage.prepare_to_write(args[0], bool(live))
         live += [args[0]] * args[0].is_live
     if live and len(args) == 1 and known_as in _FINDING:
-        live, values = [], [indexing.settled(args[0] != 0)]
+        live, values = [], [settled(args[0] != 0)]
     if not live or known_as in table.SHAPE_ONLY:
         return _on_data(tape, run(function, *values, **named), values)
-    if known_as in frames.AS_METHODS and args and foreign_data.is_labelled(values[0]):
-        return frames.AS_METHODS[known_as](*args, **keywords)
+    if known_as in TABLE_METHODS and args and is_labelled(values[0]):
+        return TABLE_METHODS[known_as](*args, **keywords)
     if (rule := table.find(known_as)) is None:
         return tape.sandbox.look_inside(known_as, args, keywords)
 
@@ -257,6 +195,25 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
     if "dtype" in keywords or rule.casts or is_truth:
         return _cast(tape, result, dtype, live)
     return result if rule.moves or isinstance(result, tuple | list) else within_range(result)
+
+
+def _into(out: Any, result: Any) -> Any:
+    if not isinstance(out, tracers.Array):
+        refuse("writes to something that is not an array")
+    if not np.can_cast(np.result_type(real(result, [])), out.value.dtype, "same_kind"):
+        refuse(f"writes to an array of the type {out.value.dtype}, which cannot hold the result")
+    out[...] = result
+    return out
+
+
+def settled(key: Any) -> Any:
+    """Return the real `key`, on the condition that its live parts stay as they are."""
+    live: list[Any] = []
+    real_key = real(key, live)
+    for part in live:
+        now = tracers.Array(part.tape, np.array(part.value))
+        bool(call(np.all, elementwise(np.equal, np.equal, part, now)))
+    return real_key
 
 
 def _on_data(tape: Tape, value: Any, given: list[Any]) -> Any:

@@ -34,7 +34,7 @@ class _ThroughLiveValues:
 def make_curve(kind: Any, *args: Any, **keywords: Any) -> Any:
     """Call one of SciPy's interpolators that are `LINEAR_IN_VALUES`."""
     live: list[Any] = []
-    values: Any = calls.real(args[1], live) if args[1:] else None
+    values: Any = tracers.real(args[1], live) if args[1:] else None
     if not live or np.ndim(values) != 1 or len(values) > _MOST_VALUES:
         return calls.call(kind, *args, **keywords)
     if not calls.call(np.all, calls.elementwise(np.isfinite, np.isfinite, args[1])):
@@ -46,7 +46,7 @@ def make_curve(kind: Any, *args: Any, **keywords: Any) -> Any:
 
 def call_curve(tracer: Any, *args: Any, **keywords: Any) -> Any:
     curve, live = tracer.value, list[Any]()
-    calls.real(args, live)
+    tracers.real(args, live)
     if isinstance(curve, np.poly1d):
         return calls.call(np.polyval, tracer.coeffs, *args)
     pieces = _pieces(curve) if live and len(args) == 1 and not keywords else None

@@ -1,36 +1,19 @@
 """Data that are not plain arrays. Tables align on labels and skip NaN; sparse matrices multiply."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
-from talweg.trace.libraries import is_sparse, name_of
-from talweg.trace.record import calls, tracers
+from talweg.trace.libraries import is_labelled, is_sparse, name_of
+from talweg.trace.record import tracers
 from talweg.trace.rules import table
 from talweg.trace.tape import refuse
 
-_DATA_MODULES = ("scipy.sparse._", "scipy.interpolate.", "numpy.polynomial.", "pandas.core.index")
 _SKIPPING_NAN = {
     np.sum: np.nansum, np.mean: np.nanmean, np.var: np.nanvar, np.std: np.nanstd,
     np.max: np.nanmax, np.min: np.nanmin, np.prod: np.nanprod,
     np.argmax: np.nanargmax, np.argmin: np.nanargmin, np.any: table.NAN_ANY,
 }  # fmt: skip
-
-
-def is_labelled(value: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
-
-
-def is_data(value: Any) -> bool:
-    """Whether `value` is a table, a sparse matrix, a polynomial or an interpolator."""
-    module = type(value).__module__
-    return (
-        is_labelled(value)
-        or isinstance(value, np.poly1d | np.recarray)
-        or module.startswith(_DATA_MODULES)
-    )
 
 
 def require_aligned(result: Any, operands: list[Any]) -> None:
@@ -54,7 +37,7 @@ def adapt(
     rule: table.Rule, args: tuple[Any, ...], keywords: dict[str, Any], result: Any
 ) -> tuple[table.Rule, tuple[Any, ...], dict[str, Any]]:
     """Return the call on plain arrays that gives the same `result` as one on other data."""
-    values = [calls.real(item, []) for item in args]
+    values = [tracers.real(item, []) for item in args]
     if is_labelled(result) and "index" in keywords:
         require_aligned(result, values)
         return rule, args, {}  # The labels are in the real value, and of no concern to the graph.

@@ -4,7 +4,6 @@ Code from `sandbox.rewriting` calls these. While a side runs, the tape's `predic
 really would. Whatever cannot be merged ends the trace, which is then made again with guards.
 """
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.record import calls, storage, tracers
-from talweg.trace.rules.elementwise import select, ufunc_for
+from talweg.trace.rules.elementwise import select
 from talweg.trace.tape import TAPE, refuse
 
 UNSET = object()
@@ -21,10 +20,6 @@ UNSET = object()
 
 def _is_undecided(test: Any) -> bool:
     return type(test) is tracers.Scalar
-
-
-def are_numbers(items: tuple[Any, ...]) -> bool:
-    return all(type(item) is tracers.Scalar or type(item) in tracers.REAL_NUMBERS for item in items)
 
 
 def _logic(ufunc: np.ufunc, *tests: Any) -> Any:
@@ -85,9 +80,9 @@ def merge(test: Any, first: Any, second: Any) -> Any:
         return second
     if type(first) is tuple and type(second) is tuple and len(first) == len(second):
         return tuple(merge(test, *pair) for pair in zip(first, second))
-    if are_numbers((first, second)):
+    if calls.are_numbers((first, second)):
         return calls.choose(select, lambda: test, (first, second), test, first, second)
-    values = [calls.real(side, []) for side in (first, second)]
+    values = [tracers.real(side, []) for side in (first, second)]
     if not all(type(value) is np.ndarray and value.shape == values[0].shape for value in values):
         refuse("leaves unlike things on the two sides of a branch")
     merged = calls.call(np.where, test, first, second)
@@ -133,18 +128,3 @@ def store(item: Any, container: Any, key: Any) -> None:
     if predicate is not None and not isinstance(container, tracers.Array):
         item = merge(predicate(), item, container[key])
     container[key] = item
-
-
-def without_raising(function: Any, items: tuple[Any, ...]) -> Any:
-    """Apply one of the functions that can raise, on the condition that it would not."""
-    tape, ufunc = TAPE.get(), ufunc_for(function)
-    if function is operator.pow and type(items[1]) is int and items[1] >= 0:
-        return calls.elementwise(lambda a, b: a**b, ufunc, *items)
-    result = calls.elementwise(ufunc, ufunc, *items)
-    is_python = all(type(calls.real(item, [])) in (float, int) for item in items)
-    if is_python or function.__module__ == "math":
-        assert tape.predicate is not None
-        if not _logic(np.less_equal, tape.predicate(), _logic(np.isfinite, result)):
-            refuse("raises an error in arithmetic")
-        return calls.elementwise(float, np.positive, result)
-    return result

@@ -107,10 +107,10 @@ def _clip(labelled: Any, lower: Any = None, upper: Any = None) -> Any:
         none if limit is None else _filled(limit, none)
         for limit, none in ((lower, -np.inf), (upper, np.inf))
     )
-    if any(np.ndim(calls.real(limit, [])) for limit in (low, high)):
+    if any(np.ndim(tracers.real(limit, [])) for limit in (low, high)):
         if labelled.value.ndim > 1:
             refuse("clips a table to limits that are not numbers")
-        foreign_data.require_aligned(labelled.value, calls.real([lower, upper], []))
+        foreign_data.require_aligned(labelled.value, tracers.real([lower, upper], []))
     else:
         low, high = (calls.elementwise(f, f, low, high) for f in (np.minimum, np.maximum))
     raised = calls.elementwise(np.maximum, np.maximum, labelled, low)
@@ -132,7 +132,7 @@ def _running(labelled: Any, combine: np.ufunc, neutral: float, axis: Any = None)
 
 
 def _where(series: Any, cond: Any, other: Any = np.nan) -> Any:
-    foreign_data.require_aligned(series.value, calls.real([cond, other], []))
+    foreign_data.require_aligned(series.value, tracers.real([cond, other], []))
     return series_like(calls.call(np.where, cond, series, other), series)
 
 
@@ -141,10 +141,10 @@ class _Groups:
 
     def __init__(self, series: Any, by: Any) -> None:
         live: list[Any] = []
-        keys = calls.real(by, live)
+        keys = tracers.real(by, live)
         if live:
             refuse("groups a table by values that depend on the parameters")
-        groups = calls.run(series.value.groupby, keys)
+        groups = tracers.run(series.value.groupby, keys)
         self._series, self._sizes = series, tracers.Array(series.tape, groups.size())
         self._numbers = tracers.Array(series.tape, groups.ngroup().to_numpy())
 
@@ -173,12 +173,12 @@ _METHODS: dict[str, Any] = {
     "groupby": _Groups,
 }
 
-AS_METHODS: dict[Any, Any] = {
+# NumPy hands these to the methods of a table, which treat NaN in their own way.
+calls.TABLE_METHODS |= {
     np.cumsum: lambda labelled, axis=None: _running(labelled, *_RUNNING["cumsum"], axis),
     np.cumprod: lambda labelled, axis=None: _running(labelled, *_RUNNING["cumprod"], axis),
     np.clip: _clip,
 }
-"""NumPy hands these to the methods of a table, which treat NaN in their own way."""
 
 
 class _Indexer:
@@ -186,6 +186,6 @@ class _Indexer:
         self._labelled, self._name = labelled, name
 
     def __getitem__(self, key: Any) -> Any:
-        key, value = indexing.settled(key), self._labelled.value
-        picked = calls.run(operator.getitem, getattr(value, self._name), key)
+        key, value = calls.settled(key), self._labelled.value
+        picked = tracers.run(operator.getitem, getattr(value, self._name), key)
         return indexing.take(self._labelled, foreign_data.positions(value, key, self._name), picked)

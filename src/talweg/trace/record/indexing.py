@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from talweg.trace.libraries import is_labelled
 from talweg.trace.record import (
     arguments,
     calls,
     foreign_data,
-    live_columns,
     storage,
     tracers,
 )
@@ -24,27 +24,25 @@ from talweg.trace.tape import ASSIGN, FIXED, refuse
 
 def read(array: "tracers.Array", key: Any) -> Any:
     """Return `array[key]`."""
-    if type(array.value) is live_columns.WithColumns:
-        return array.value.column(key)
     tape = array.tape
     live: list[Any] = []
-    real_key = calls.real(key, live)
-    value = calls.run(operator.getitem, array.value, real_key)
+    real_key = tracers.real(key, live)
+    value = tracers.run(operator.getitem, array.value, real_key)
     if not live and not array.is_live:
-        return calls.constant(tape, value)
+        return tracers.constant(tape, value)
     if _is_live_mask(key, array):
         return Selection(_whole(array), _whole(key), value)
     if type(array.value) is not np.ndarray:
-        return take(array, foreign_data.positions(array.value, settled(key)), value)
+        return take(array, foreign_data.positions(array.value, calls.settled(key)), value)
     if isinstance(key, tracers.Array) and np.asarray(real_key).dtype.kind in "iu":
         rows = (table.find(np.take), arguments.operand(tape, array), arguments.operand(tape, key))
-        return calls.record(tape, (*rows, (FIXED, 0)), value)
+        return tracers.record(tape, (*rows, (FIXED, 0)), value)
     if live and np.size(value) and (gapped := _with_gaps(key)):
         return calls.call(picking.pick, array, *gapped)
     if live:
-        real_key = settled(key)
+        real_key = calls.settled(key)
     if not array.is_live:
-        return calls.constant(tape, value)
+        return tracers.constant(tape, value)
     parts = real_key if type(real_key) is tuple else (real_key,)
     for part in parts:
         if hasattr(part, "ndim") and part.ndim:
@@ -52,22 +50,20 @@ def read(array: "tracers.Array", key: Any) -> Any:
                 real_key = _as_tracers(tape, real_key)
                 break
             return take(array, picking.flat_positions(array.value.shape, real_key), value)
-    return calls.record(tape, (table.GET, array.ref, arguments.fixed(tape, real_key)), value)
+    return tracers.record(tape, (table.GET, array.ref, arguments.fixed(tape, real_key)), value)
 
 
 def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
     """Do `array[key] = item`."""
     if not isinstance(array, tracers.Array):
         refuse("writes to something that is not an array")
-    if type(key) is str and live_columns.add_column(array, key, item):
-        return None
     tape = array.tape
     if tape.predicate is not None:
         item = calls.call(np.where, tape.predicate(), item, array[key])
     if _is_live_mask(key, array):
         if type(item) is Selection and item.is_by(key):
             return write(array, ..., calls.call(np.where, key, item.whole, array))
-        if np.ndim(calls.real(item, [])) == 0:
+        if np.ndim(tracers.real(item, [])) == 0:
             return write(array, ..., calls.call(np.where, key, item, array))
     if (
         type(array.value) is np.ndarray
@@ -75,19 +71,19 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
         and _is_put(array, key, item)
     ):
         return write(array, ..., calls.call(picking.put, array, gapped[0], item, *gapped[1:]))
-    real_key = key if type(key) is int else settled(key)
+    real_key = key if type(key) is int else calls.settled(key)
     if isinstance(item, tuple | list):
         item = calls.call(np.array, item)
     live: list[Any] = []
-    value = calls.real(item, live)
+    value = tracers.real(item, live)
     if live and type(item) is Selection:
         item.ref  # noqa: B018 - its elements must be known before the array changes
     source = None if live or not array.is_live else arguments.operand(tape, _detached(item))
     storage.prepare_to_write(array, bool(live))
     if casting == "unsafe":
-        calls.run(operator.setitem, array.value, real_key, value)
+        tracers.run(operator.setitem, array.value, real_key, value)
     else:
-        calls.run(np.copyto, array.value, value, casting)
+        tracers.run(np.copyto, array.value, value, casting)
     if array.is_live:
         dtype = array.value.dtype
         if live:
@@ -123,16 +119,6 @@ def _is_live_mask(key: Any, array: "tracers.Array") -> bool:
     return mask.dtype == np.bool_ and mask.shape == np.shape(array.value)
 
 
-def settled(key: Any) -> Any:
-    """Return the real `key`, on the condition that its live parts stay as they are."""
-    live: list[Any] = []
-    real_key = calls.real(key, live)
-    for part in live:
-        now = tracers.Array(part.tape, np.array(part.value))
-        bool(calls.call(np.all, calls.elementwise(np.equal, np.equal, part, now)))
-    return real_key
-
-
 def _with_gaps(key: Any) -> list[Any]:
     """Return a key with a live array of integers as a pattern and its indices, or else nothing."""
     parts = key if type(key) is tuple else (key,)
@@ -143,7 +129,7 @@ def _with_gaps(key: Any) -> list[Any]:
     for part in parts:
         if part is None or part is ... or type(part) is slice:
             pattern.append(part)
-        elif np.asarray(calls.real(part, [])).dtype.kind in "iu":
+        elif np.asarray(tracers.real(part, [])).dtype.kind in "iu":
             pattern.append(picking.GAP)
             indices.append(part if isinstance(part, tracers.Tracer) else calls.call(np.array, part))
         else:
@@ -153,15 +139,15 @@ def _with_gaps(key: Any) -> list[Any]:
 
 def _is_put(array: "tracers.Array", key: Any, item: Any) -> bool:
     """Whether a write is of real numbers, and either of one or to places that all differ."""
-    places = calls.run(picking.flat_positions, array.value.shape, calls.real(key, []))
-    is_plain = np.size(calls.real(item, [])) == 1 or len(np.unique(places)) == places.size
+    places = tracers.run(picking.flat_positions, array.value.shape, tracers.real(key, []))
+    is_plain = np.size(tracers.real(item, [])) == 1 or len(np.unique(places)) == places.size
     return is_plain and places.size > 0 and array.value.dtype.kind != "c"
 
 
 def take(array: "tracers.Array", positions: np.ndarray, value: Any) -> Any:
     tape = array.tape
     entry = (table.find(np.take), arguments.operand(tape, array), storage.enter(tape, positions))
-    return calls.record(tape, entry, value)
+    return tracers.record(tape, entry, value)
 
 
 def _whole(array: "tracers.Array") -> "tracers.Array":
@@ -186,7 +172,7 @@ class Selection(tracers.Array):
     @property
     def ref(self) -> int:
         if self._ref is None:
-            self._ref = take(self.whole, np.flatnonzero(settled(self.mask)), self.picked).ref
+            self._ref = take(self.whole, np.flatnonzero(calls.settled(self.mask)), self.picked).ref
         return self._ref
 
     @property
@@ -204,7 +190,7 @@ class Selection(tracers.Array):
         """Return `function(*items)`, an elementwise operation of which this is an operand."""
         selections = [item for item in items if type(item) is Selection]
         others = [item for item in items if type(item) is not Selection]
-        if any(np.ndim(calls.real(item, [])) for item in others) or not all(
+        if any(np.ndim(tracers.real(item, [])) for item in others) or not all(
             selection.is_by(self.mask) for selection in selections
         ):
             taken = [
@@ -212,18 +198,18 @@ class Selection(tracers.Array):
             ]
             return calls.elementwise(function, ufunc, *taken)
         picked = [
-            item.picked if type(item) is Selection else calls.real(item, []) for item in items
+            item.picked if type(item) is Selection else tracers.real(item, []) for item in items
         ]
         wholes = [item.whole if type(item) is Selection else item for item in items]
         with np.errstate(all="ignore"):
             whole = calls.elementwise(function, ufunc, *wholes)
-        return Selection(whole, self.mask, calls.run(function, *picked))
+        return Selection(whole, self.mask, tracers.run(function, *picked))
 
     def reduce(self, function: Any, known_as: Any) -> Any:
         """Return the sum or the mean, or None for any other function."""
         if self._ref is not None or known_as not in (np.sum, np.mean):
             return None
-        if foreign_data.is_labelled(self.picked):
+        if is_labelled(self.picked):
             return None
         total = calls.call(np.sum, calls.call(np.where, self.mask, self.whole, 0.0))
         return total if known_as is np.sum else total / calls.call(np.sum, self.mask)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from talweg.trace.libraries import is_labelled
 from talweg.trace.record import calls, foreign_data, frames, tracers
 from talweg.trace.tape import refuse
 
@@ -17,7 +18,7 @@ class WithColumns:
 
     def add(self, name: str, column: Any) -> None:
         model = tracers.Array(self._frame.tape, self._frame.value.index.to_series())
-        if foreign_data.is_labelled(getattr(column, "value", None)):
+        if is_labelled(getattr(column, "value", None)):
             foreign_data.require_aligned(model.value, [column.value])
             self._added[name] = +column
         else:
@@ -50,10 +51,10 @@ class _GroupedColumns:
 def make_frame(data: Any = None, *args: Any, **keywords: Any) -> Any:
     """`pd.DataFrame`, which may be given a dict with live columns."""
     kind, live = sys.modules["pandas"].DataFrame, list[Any]()
-    real = calls.real(data, live)
+    real = tracers.real(data, live)
     if not live or not isinstance(data, dict) or args or keywords:
         return calls.call(kind, data, *args, **keywords)
-    rows = calls.run(kind, index=calls.run(kind, real).index)
+    rows = tracers.run(kind, index=tracers.run(kind, real).index)
     frame = tracers.Array(live[0].tape, WithColumns(tracers.Array(live[0].tape, rows)))
     for name, column in data.items():
         frame[name] = column
@@ -65,7 +66,7 @@ def add_column(tracer: Any, name: Any, column: Any) -> bool:
     tape, value = tracer.tape, tracer.value
     if not isinstance(name, str) or tape.predicate is not None or tape.sandbox.is_outside(value):
         return False
-    if foreign_data.is_labelled(value) and value.ndim == 2 and not tracer.is_live:
+    if is_labelled(value) and value.ndim == 2 and not tracer.is_live:
         tracer.value = value = WithColumns(tracers.Array(tape, value))
     if type(value) is WithColumns:
         value.add(name, column)

@@ -4,18 +4,26 @@ They are not copied, unless the function later overwrites one of its own. And on
 parameter into such an array, every view of the same memory becomes live.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from talweg.trace.tape import DATA, FEW, WINDOW, Tape, refuse
 
-if TYPE_CHECKING:
-    from talweg.trace.record.tracers import Array
-
 MAX_HELD = 256 << 20
 _FEW = 16
 _READ_IN_PLACE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.uint8)))
+
+
+class Tracer(Protocol):
+    """What this module needs of an array's tracer."""
+
+    tape: Tape
+    value: Any
+    ref: Any
+
+    @property
+    def is_live(self) -> bool: ...
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -24,7 +32,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
+def enter(tape: Tape, value: Any, tracer: Tracer | None = None) -> int:
     """Put an array on the tape as data, and return its ref."""
     array = np.asarray(value)
     if array.dtype.kind == "c":
@@ -50,7 +58,7 @@ def enter(tape: Tape, value: Any, tracer: "Array | None" = None) -> int:
     return tape.add((DATA, array.dtype, array.shape, array.strides, False), array)
 
 
-def prepare_to_write(target: "Array", live: bool) -> None:
+def prepare_to_write(target: Tracer, live: bool) -> None:
     """Keep what the tape has read from `target`, and make it live if that is being written."""
     tape, value = target.tape, target.value
     if type(value) is not np.ndarray:
@@ -75,7 +83,7 @@ def prepare_to_write(target: "Array", live: bool) -> None:
         join(target)
 
 
-def join(tracer: "Array") -> bool:
+def join(tracer: Tracer) -> bool:
     """Make `tracer` live if its memory has been written with parameters, and return whether."""
     tape, value = tracer.tape, tracer.value
     if type(value) is not np.ndarray or id(owner_of(value)) not in tape.written:

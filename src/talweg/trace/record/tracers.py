@@ -3,24 +3,21 @@
 A tracer carries the real value, so shapes, types and errors are NumPy's own. It is *live* if it
 depends on the parameters, and only then is anything written on the tape. Data are tracers too,
 though not live, so that `X.dot(w)` and `out[i] = w[0]` come our way.
+Their operators and methods record calls, and are added by `operators`.
 """
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from talweg.graph.elementwise import is_simple_exponent
-from talweg.trace.rules import table
-from talweg.trace.rules.elementwise import CAN_RAISE
-from talweg.trace.tape import ASSIGN, ELEMENT, FIXED, GUARD, NUMBER, Tape, refuse, refuse_error
+from talweg.trace.libraries import ATOMS, is_labelled, name_of
+from talweg.trace.record import storage
+from talweg.trace.tape import GUARD, ITEM, Tape, refuse, refuse_error
 
 REAL_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_])
-_WHOLE = frozenset([int, type(None)])
-_FLOAT = np.dtype(np.float64)
-_new = object.__new__
 
 
 class Tracer:
@@ -32,33 +29,26 @@ class Tracer:
     ref: Any
     tape: Tape
     value: Any
+    # What `operators` adds, as far as our own code uses it.
+    __getitem__: Callable[..., Any]
+    __setitem__: Callable[..., None]
+    __iter__: Any
+    __index__: Callable[..., int]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @property
     def is_live(self) -> bool:
         return True
 
-    def __getattr__(self, name: str) -> Any:
-        return attributes.look_up(self, name)
-
     def __bool__(self) -> bool:
-        truth = calls.run(bool, self.value)
+        truth = run(bool, self.value)
         if self.is_live:
             self.tape.sandbox.note_branch(sys._getframe(1))
             self.tape.add((GUARD, self.ref, truth))
         return truth
-
-    def _settled(self, convert: Callable[[Any], int]) -> int:
-        """Return a whole number, on the condition that it stays the same."""
-        whole = calls.run(convert, self.value)
-        if self.is_live:
-            bool(calls.elementwise(np.trunc, np.trunc, self) == whole)
-        return whole
-
-    def __int__(self) -> int:
-        return self._settled(int)
-
-    def __index__(self) -> int:
-        return self._settled(operator.index)
 
     def _escapes(self, *_: Any, **__: Any) -> NoReturn:
         refuse("hands a value that depends on the parameters to code that cannot be traced")
@@ -72,27 +62,6 @@ class Tracer:
     __float__ = __complex__ = __array__ = __reduce_ex__ = _escapes
     __str__ = __repr__ = __format__ = _as_text
 
-    def __neg__(self) -> Any:
-        return calls.elementwise(operator.neg, np.negative, self)
-
-    def __pos__(self) -> Any:
-        return calls.elementwise(operator.pos, np.positive, self)
-
-    def __abs__(self) -> Any:
-        return calls.elementwise(abs, np.absolute, self)
-
-    def __invert__(self) -> Any:
-        return calls.elementwise(operator.invert, np.invert, self)
-
-    def __divmod__(self, other: Any) -> Any:
-        return operator.floordiv(self, other), operator.mod(self, other)
-
-    def __matmul__(self, other: Any) -> Any:
-        return calls.call(operator.matmul, self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return calls.call(operator.matmul, other, self)
-
 
 class Scalar(Tracer):
     """A number that depends on the parameters. It is no subclass of float, or it could escape."""
@@ -100,17 +69,6 @@ class Scalar(Tracer):
     __slots__ = ()
 
     __iter__ = None  # Or Python would iterate by `__getitem__`.
-
-    def __getitem__(self, key: Any) -> Any:
-        calls.run(operator.getitem, self.value, calls.real(key, []))
-        return calls.call(np.array, self)[key]
-
-    def __round__(self, digits: int | None = None) -> Any:
-        if digits is None:
-            return calls.elementwise(round, np.rint, self)
-        if type(self.value) is float and operator.mul(self, 10.0**digits) % 1 == 0.5:
-            refuse("rounds a tie, which Python decides by digits that NumPy does not look at")
-        return calls.call(np.round, self, digits)
 
 
 class Array(Tracer):
@@ -135,179 +93,77 @@ class Array(Tracer):
         self.tape.fix_length(self)
         return len(self.value)
 
-    def __iter__(self) -> Iterator[Any]:
-        self.tape.fix_length(self)
-        value = self.value
-        if type(value) is not np.ndarray:
-            return iter(calls.call(list, self) if self.ref is None else calls.call(np.array, self))
-        if self.ref is None and value.ndim == 1 and not value.flags.writeable and not self.is_live:
-            return iter(value)
-        return map(self.__getitem__, range(len(value)))
 
-    def __imatmul__(self, other: Any) -> Any:
-        indexing.write(self, ..., self @ other, "same_kind")
-        return self
+class Proxy:
+    """Stands for an object from outside the trace, which it holds as `__real__`."""
 
-    def __contains__(self, item: Any) -> bool:
-        return calls.call(operator.contains, self, item)
+    __slots__ = ()
+    __real__: Any
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return curves.call_curve(self, *args, **keywords)
-
-    def __getitem__(self, key: Any) -> Any:
-        value, tape = self.value, self.tape
-        if type(key) is not int or type(value) is not np.ndarray or value.ndim != 1:
-            if type(key) is slice and self.ref is not None and type(value) is np.ndarray:
-                start, stop, step = key.start, key.stop, key.step
-                if type(start) in _WHOLE and type(stop) in _WHOLE and type(step) in _WHOLE:
-                    part = value[key]
-                    return Array(
-                        tape,
-                        part,
-                        tape.add((table.GET, self.ref, (slice, start, stop, step)), part),
-                    )
-            return indexing.read(self, key)
-        if self.ref is None and not (tape.written and storage.join(self)):
-            return value[key]
-        if self.stamp != tape.writes:
-            self.stamp, self.elements = tape.writes, {}
-        element = self.elements.get(key)
-        if element is None:
-            element = self.elements[key] = _new(Scalar)
-            element.tape, element.value = tape, value[key]
-            element.ref = tape.add((ELEMENT, self.ref, key), element.value)
-        return element
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        array, tape = self.value, self.tape
-        is_one_live_float = type(key) is int and type(value) is Scalar and self.ref is not None
-        if is_one_live_float and isinstance(value.value, float) and _takes_floats(array, tape):
-            array[key] = value.value
-            tape.writes += 1
-            tape.add((ASSIGN, self.ref, (FIXED, key), value.ref), value.value)
-        else:
-            indexing.write(self, key, value)
+    def __passed__(self) -> Any:
+        """Return what a library function gets in its place."""
+        refuse(f"hands {name_of(self.__real__)} to a library function")
 
 
-def _takes_floats(array: Any, tape: Tape) -> bool:
-    is_plain = type(array) is np.ndarray and tape.predicate is None
-    return is_plain and array.dtype.char == "d" and array.flags.writeable
+def run(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    try:
+        return function(*args, **keywords)
+    except Exception as error:
+        refuse_error(error)
 
 
-def _general(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    if reflected:
-        return lambda self, other: calls.elementwise(function, ufunc, other, self)
-    return lambda self, other: calls.elementwise(function, ufunc, self, other)
+def real(item: Any, live: list[Any]) -> Any:
+    """Return `item` as the user's function would have it, and add its live parts to `live`."""
+    kind = type(item)
+    if kind in ATOMS:
+        return item
+    if isinstance(item, Tracer):
+        if item.is_live:
+            live.append(item)
+        return item.value
+    if isinstance(item, tuple):
+        return tuple([real(part, live) for part in item])
+    if isinstance(item, list):
+        return list(item) if ATOMS.issuperset(map(type, item)) else [real(p, live) for p in item]
+    if isinstance(item, dict):
+        return {key: real(part, live) for key, part in item.items()}
+    if kind is slice:
+        parts = (item.start, item.stop, item.step)
+        return slice(*[operator.index(p) if isinstance(p, Tracer) else p for p in parts])
+    if isinstance(item, Proxy):
+        return item.__passed__()
+    if isinstance(item, type | np.dtype | set | frozenset):
+        return item
+    refuse(f"hands {name_of(item)} to a library function")
 
 
-def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    """Return `_general` cut down for two numbers, where loops spend most of a trace."""
-    general = _general(function, ufunc, reflected)
-    can_raise = function in CAN_RAISE
-    on_floats = function if can_raise else ufunc
-    is_power = ufunc is np.power and not reflected
-
-    def method(self: Scalar, other: Any) -> Any:
-        tape = self.tape
-        if can_raise and tape.predicate is not None:
-            return general(self, other)
-        if type(other) is Scalar:
-            number, ref = other.value, other.ref
-        elif type(other) in REAL_NUMBERS:
-            number = other
-            ref = (FIXED, float(other)) if is_power and is_simple_exponent(other) else NUMBER
-        else:
-            return general(self, other)
-        try:
-            value = function(number, self.value) if reflected else function(self.value, number)
-        except Exception as error:
-            refuse_error(error)
-        if type(value) is np.float64:
-            what = ufunc
-        elif type(value) is float:
-            what = on_floats
-        elif isinstance(value, np.integer):
-            return general(self, other)
-        else:
-            what = calls.variant(tape, function, ufunc, value)
-        if ref is NUMBER:
-            tape.numbers.append(number)
-        result = _new(Scalar)
-        result.tape, result.value = tape, value
-        result.ref = len(tape.entries)  # This is `tape.add`, without the cost of a call.
-        tape.entries.append((what, ref, self.ref) if reflected else (what, self.ref, ref))
-        if result.ref >= tape.limit:
-            tape.alarm(value)
-        return result
-
-    return method
+def constant(tape: Tape, value: Any) -> Any:
+    """Return what a library made from data, as the traced function may have it."""
+    kind = type(value)
+    if kind in ATOMS or isinstance(value, np.dtype | slice):
+        return value
+    if isinstance(value, np.ndarray) and (kind is not np.ndarray or value.dtype.kind in "OV"):
+        refuse(f"makes an array of the type {value.dtype if kind is np.ndarray else kind.__name__}")
+    if isinstance(value, tuple | list):
+        return _like(value, [constant(tape, part) for part in value])
+    if kind is dict:
+        return {key: constant(tape, part) for key, part in value.items()}
+    return Array(tape, value)
 
 
-def _on_floats(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    """Return `_general` cut down for a live array of floats, with a number or another."""
-    general = _general(function, ufunc, reflected)
-    is_power = ufunc is np.power and not reflected
-
-    def method(self: Array, other: Any) -> Any:
-        tape, kind = self.tape, type(other)
-        if type(self) is not Array or self.ref is None or type(self.value) is not np.ndarray:
-            return general(self, other)
-        if kind in REAL_NUMBERS:
-            operand = other
-            ref = (FIXED, float(other)) if is_power and is_simple_exponent(other) else NUMBER
-        elif (kind is Array or kind is Scalar) and other.ref is not None:
-            operand, ref = other.value, other.ref
-        else:
-            return general(self, other)
-        try:
-            value = function(operand, self.value) if reflected else function(self.value, operand)
-        except Exception as error:
-            refuse_error(error)
-        if type(value) is not np.ndarray or value.dtype is not _FLOAT:
-            return general(self, other)
-        if ref is NUMBER:
-            tape.numbers.append(operand)
-        entry = (ufunc, ref, self.ref) if reflected else (ufunc, self.ref, ref)
-        return Array(tape, value, tape.add(entry, value))
-
-    return method
+def _like(sequence: Any, items: list[Any]) -> Any:
+    return getattr(sequence, "_make", type(sequence))(items)
 
 
-def _in_place(function: Any, ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
-    def method(self: Array, other: Any) -> Any:
-        result = calls.elementwise(function, ufunc, self, other)
-        if foreign_data.is_labelled(self.value) and not self.tape.sandbox.is_outside(self.value):
-            if self.tape.predicate is None:
-                self.value, self.ref, self.as_data = result.value, result.ref, None
-                return self
-        indexing.write(self, ..., result, "same_kind")
-        return self
-
-    return method
-
-
-_ARITHMETIC = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
-    "floordiv": np.floor_divide, "mod": np.remainder,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-}  # fmt: skip
-_FLOATING = ("add", "sub", "mul", "truediv", "pow")
-_COMPARISONS = {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
-    "eq": np.equal, "ne": np.not_equal,
-}  # fmt: skip
-
-for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
-    _function = getattr(operator, f"__{_name}__")
-    for _class, _make in (
-        (Scalar, _between_numbers),
-        (Array, _on_floats if _name in _FLOATING else _general),
-    ):
-        setattr(_class, f"__{_name}__", _make(_function, _ufunc, False))
-        if _name in _ARITHMETIC:
-            setattr(_class, f"__r{_name}__", _make(_function, _ufunc, True))
-    if _name in _ARITHMETIC:
-        setattr(Array, f"__i{_name}__", _in_place(_function, _ufunc))
-
-# These make tracers in turn, so they are imported once the classes exist.
-from talweg.trace.record import attributes, calls, curves, foreign_data, indexing, storage  # noqa: E402
+def record(tape: Tape, entry: tuple[Any, ...], value: Any) -> Any:
+    """Write `entry` on the tape, and return its result `value` as a live tracer."""
+    ref = tape.add(entry, value)
+    if type(value) is np.ndarray or (type(value) not in ATOMS and is_labelled(value)):
+        return Array(tape, value, ref)
+    if isinstance(value, (tuple, list)):
+        return _like(value, [record(tape, (ITEM, ref, i), part) for i, part in enumerate(value)])
+    if type(value) not in ATOMS or type(value) is str:
+        refuse(f"makes {name_of(value)} from the parameters")
+    scalar = object.__new__(Scalar)
+    scalar.tape, scalar.value, scalar.ref = tape, value, ref
+    return scalar

@@ -78,7 +78,7 @@ class RowTape(Tape):
 
     def describe(self, tracer: Any, name: str) -> Any:
         if (a := self._form_of(tracer)).axis is None:
-            return calls.constant(self, getattr(tracer.value, name))
+            return tracers.constant(self, getattr(tracer.value, name))
         if name not in ("shape", "size"):
             refuse(NUMBER_OF_ROWS)
         self.numbers.append(length := a.shape[a.axis])
@@ -98,7 +98,7 @@ class RowTape(Tape):
             lengths = rest[0] if type(rest[0]) in (list, tuple) else rest
             if (axis := self._row_axis(lengths)) is not None and len(rest) in (1, len(lengths)):
                 if self._form_of(first).axis is not None:
-                    shape = list(np.reshape(first.value, calls.real(lengths, [])).shape)
+                    shape = list(np.reshape(first.value, tracers.real(lengths, [])).shape)
                     shape[axis] = -1
                     return calls.call(np.reshape, first, tuple(shape), **keywords)
         if function is np.broadcast_to and rest and self._row_axis(rest[0]) is not None:
@@ -112,7 +112,7 @@ class RowTape(Tape):
             first = rest.pop()
         is_counter = function is np.arange and not rest and not keywords
         if (is_counter or function in _FILLED) and (axis := self._row_axis(first)) is not None:
-            value = calls.run(function, *calls.real(args, []), **calls.real(keywords, []))
+            value = tracers.run(function, *tracers.real(args, []), **tracers.real(keywords, []))
             return self._make(Form(value.shape, axis, is_counter=is_counter), value)
         return None
 
@@ -123,7 +123,7 @@ class RowTape(Tape):
         n = next(filter(self.is_length, counts))
         ones = [1 if count is n else count for count in counts]
         once = calls.call(function, array, ones if is_listed else 1, *rest[1:], **keywords)
-        whole = calls.run(function, *calls.real([array, *rest], []), **keywords)
+        whole = tracers.run(function, *tracers.real([array, *rest], []), **keywords)
         if self._form_of(array).axis is not None or is_listed > (function is np.tile):
             return None
         shape = [own if own == m else n for own, m in zip(once.value.shape, whole.shape)]
@@ -141,7 +141,9 @@ class RowTape(Tape):
             return array.shape[rest[0] if rest else keywords["axis"]]
         if function not in _FILLED or "shape" in keywords or rest[1:]:
             refuse(NUMBER_OF_ROWS)
-        value = calls.run(function, array.value, *calls.real(rest, []), **calls.real(keywords, []))
+        value = tracers.run(
+            function, array.value, *tracers.real(rest, []), **tracers.real(keywords, [])
+        )
         return self._make(Form(a.shape, a.axis, a.order), value)
 
     def _row_axis(self, shape: Any) -> int | None:
@@ -156,7 +158,7 @@ class RowTape(Tape):
 
     def _declare(self, form: Form, entry: tuple[Any, ...], value: Any) -> Any:
         self._declared = form
-        return calls.record(self, entry, value)
+        return tracers.record(self, entry, value)
 
     def _form_of(self, tracer: Any) -> Form:
         """Return the form of something whose shape is asked for, which it must therefore have."""

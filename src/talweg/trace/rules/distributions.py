@@ -20,6 +20,7 @@ from talweg.trace.rules.reductions import total
 from talweg.trace.rules.table import computes
 
 Formula = Callable[..., Node]
+_HUGE = float(np.finfo(float).max)
 _INF, _LOG_2, _LOG_ROOT_2PI = math.inf, math.log(2), math.log(2 * math.pi) / 2
 
 
@@ -143,7 +144,9 @@ _ROWS = {
         valid=np.isfinite,
     ),
     "expon": _by_log_tail(lambda z: -z, lambda z: -z),
-    "rayleigh": _by_log_tail(lambda z: np.log(z) - z * z / 2, lambda z: -z * z / 2, is_open=True),
+    "rayleigh": _by_log_tail(
+        lambda z: sp.xlogy(1, np.minimum(z, _HUGE)) - z * z / 2, lambda z: -z * z / 2
+    ),
     "weibull_min": _by_log_tail(
         lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, lambda z, c: -(z**c)
     ),
@@ -262,8 +265,12 @@ def _evaluate(distribution: Any, method: str, *args: Any, **keywords: Any) -> No
         if method != plain:
             inside = inside if getattr(row, method) else np.log(inside)
             ends = (-_INF, 0.0) if plain == "cdf" else (0.0, -_INF)
-        below = z < low if is_discrete else z <= low
-        result = where(below, ends[0], where(z >= high, ends[1], inside))
+        # At an end, a formula that gives the value there also has the slope from inside.
+        below = (z < low) + (0 if is_discrete else np.equal(z, low) * np.not_equal(inside, ends[0]))
+        above = (z > high) + np.equal(z, high) * (
+            1 if is_discrete else np.not_equal(inside, ends[1])
+        )
+        result = where(below > 0, ends[0], where(above > 0, ends[1], inside))
     return where((scale > 0) * row.valid(*shapes) * np.equal(z, z), result, math.nan)
 
 

@@ -6,12 +6,11 @@ side effect and sees no hidden state, and nothing of the user's is ever patched.
 """
 
 import builtins
-import dis
 import enum
 import inspect
 import sys
 from collections import OrderedDict, defaultdict
-from functools import lru_cache, partial
+from functools import partial
 from types import (
     CellType,
     CodeType,
@@ -25,9 +24,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from talweg.trace.libraries import name_of
-from talweg.trace.record import foreign_data, forks, storage, tracers
-from talweg.trace.record.calls import ATOMS, Proxy
+from talweg.trace.cpython import is_plain_class, lasting_write
+from talweg.trace.libraries import ATOMS, is_data, is_library, name_of
+from talweg.trace.record import forks, storage, tracers
+from talweg.trace.record.tracers import Proxy
 from talweg.trace.sandbox import library, objects, rewriting, substitutes
 from talweg.trace.tape import TAPE, Line, Namespace, Tape, Untraceable, refuse
 
@@ -200,14 +200,14 @@ class Sandbox:
             return substitutes.vectorize(self.admit(item.pyfunc), item.otypes)
         if kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("frozen"):
             return library.frozen_distribution(item, self.admit) or library.Opaque(item)
-        if foreign_data.is_data(item):
+        if is_data(item):
             return tracers.Array(self._tape, item)
         if kind is ModuleType and not is_library(item):
             return objects.Instance(item)
         if issubclass(kind, type) and (item is objects.SimpleNamespace or not is_library(item)):
-            return objects.Class(item) if objects.is_plain_class(item) else library.Opaque(item)
+            return objects.Class(item) if is_plain_class(item) else library.Opaque(item)
         if kind is objects.SimpleNamespace or not (is_library(kind) or inspect.isroutine(item)):
-            return objects.Instance(item) if objects.is_plain_class(kind) else library.Opaque(item)
+            return objects.Instance(item) if is_plain_class(kind) else library.Opaque(item)
         inside = substitutes.seeded_generator(item) or library.stand_in(item)
         is_lasting = kind is not MethodType and not isinstance(
             getattr(item, "__self__", None), np.ufunc
@@ -237,7 +237,7 @@ class Sandbox:
 
     def _copy_function(self, function: FunctionType, is_shared: bool = True) -> Any:
         code, scope = function.__code__, function.__globals__
-        if (write := _lasting_write(code, code.co_freevars)) is not None:
+        if (write := lasting_write(code, code.co_freevars)) is not None:
             return lambda *args, **keywords: refuse(*write)
         if id(scope) in self._admitted:
             inside = self._admitted[id(scope)][1]
@@ -281,33 +281,3 @@ def _only_where_taken(function: FunctionType) -> Any:
 
     checked.__dict__ = function.__dict__
     return checked
-
-
-def is_library(item: Any) -> bool:
-    if type(item) is FunctionType:  # Its `__module__` may be borrowed from one that it wraps.
-        module = item.__globals__.get("__name__")
-    else:
-        module = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")
-    package = str(module).partition(".")[0]
-    return package in library.PACKAGES
-
-
-_WRITES = {
-    dis.opmap[f"{verb}_{scope}"] for verb in ("STORE", "DELETE") for scope in ("GLOBAL", "DEREF")
-}
-
-
-@lru_cache(maxsize=4096)
-def _lasting_write(code: CodeType, outside: tuple[str, ...]) -> tuple[str, Line] | None:
-    """Return where `code` sets a global, or one of the variables `outside`, if it does."""
-    if not _WRITES.isdisjoint(code.co_code[::2]):
-        for step in dis.get_instructions(code):
-            if step.opcode in _WRITES and ("GLOBAL" in step.opname or step.argval in outside):
-                line = Line(code.co_filename, getattr(step.positions, "lineno", 0))
-                return f"sets the variable `{step.argval}`, which outlives the call", line
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            shared = tuple(name for name in inner.co_freevars if name in outside)
-            if (write := _lasting_write(inner, shared)) is not None:
-                return write
-    return None

@@ -13,13 +13,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from talweg.trace.libraries import is_distribution, name_of
-from talweg.trace.record import calls, curves, live_columns
+from talweg.trace.record import calls, curves, live_columns, tracers
 from talweg.trace.rules import table
 from talweg.trace.rules.elementwise import ARITY
 from talweg.trace.tape import TAPE, refuse
-
-PACKAGES = frozenset(["numpy", "scipy", "pandas", *sys.stdlib_module_names])
-"""Their functions are never copied."""
 
 _PURE_MODULES = tuple(
     """math. cmath. numpy.linalg. numpy.fft. numpy.polynomial. numpy.lib.scimath.
@@ -36,7 +33,7 @@ _IMPURE = frozenset(
 )
 
 
-class Opaque(calls.Proxy):
+class Opaque(tracers.Proxy):
     """Something that a trace cannot use. Merely naming it, in a branch not taken, is harmless."""
 
     __slots__ = ("__real__",)
@@ -51,7 +48,7 @@ class Opaque(calls.Proxy):
         refuse(f"uses `{name}` of {name_of(self.__real__)}")
 
 
-def use_refused(self: calls.Proxy, *args: Any) -> NoReturn:
+def use_refused(self: tracers.Proxy, *args: Any) -> NoReturn:
     refuse(f"uses {name_of(self.__real__)}")
 
 
@@ -66,7 +63,7 @@ for _name in [*SPECIAL_METHODS, "__setattr__"]:
     setattr(Opaque, _name, use_refused)
 
 
-class Function(calls.Proxy):
+class Function(tracers.Proxy):
     """A library function or type, called with real values and recorded."""
 
     __slots__ = ("__real__", "_call")
@@ -86,7 +83,7 @@ class Function(calls.Proxy):
         return TAPE.get().sandbox.admit(getattr(self.__real__, name))
 
     def __or__(self, other: Any) -> Any:
-        return self.__real__ | calls.real(other, [])
+        return self.__real__ | tracers.real(other, [])
 
     def __ror__(self, other: Any) -> Any:
         return other | self.__real__
@@ -117,7 +114,7 @@ class Elementwise(Function):
         operands = args[: self._arity]
         with np.errstate(**({} if chosen is True else {"all": "ignore"})):  # type: ignore[arg-type]
             if dtype is not None:  # It selects a loop, to whose types the operands are cast.
-                calls.run(function, *calls.real(operands, []), dtype=calls.real(dtype, []))
+                tracers.run(function, *tracers.real(operands, []), dtype=tracers.real(dtype, []))
                 if np.dtype(dtype).kind != "b":
                     operands = tuple(calls.call(np.array, a, dtype=dtype)[()] for a in operands)
             result = self(*operands)
@@ -129,7 +126,7 @@ class Elementwise(Function):
         return out
 
 
-class Module(calls.Proxy):
+class Module(tracers.Proxy):
     """A module of one of the `PACKAGES`. What is the same in every trace is looked up once."""
 
     def __init__(self, real: ModuleType) -> None:
@@ -159,7 +156,7 @@ class _Indexed(Function):
         return calls.call(self.__real__.__getitem__, key)
 
 
-class _Distribution(calls.Proxy):
+class _Distribution(tracers.Proxy):
     """A distribution of `scipy.stats`, perhaps frozen with parameters."""
 
     _METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf".split()

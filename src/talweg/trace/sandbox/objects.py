@@ -6,25 +6,11 @@ from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespac
 from typing import Any
 
 from talweg.trace.libraries import name_of
-from talweg.trace.record import calls
+from talweg.trace.record import tracers
 from talweg.trace.sandbox.library import SPECIAL_METHODS
 from talweg.trace.tape import TAPE, refuse
 
-_WRITTEN_IN_PYTHON = 1 << 9  # A type's flag for living on the heap.
-_IMMUTABLE = 1 << 8  # Set on heap types that are written in C.
 _MISSING = object()
-
-
-def is_plain_class(kind: type) -> bool:
-    """Whether all that an object of this class does is in Python code that can be copied."""
-    if kind is SimpleNamespace:
-        return True
-    return all(
-        base.__flags__ & (_WRITTEN_IN_PYTHON | _IMMUTABLE) == _WRITTEN_IN_PYTHON
-        and not isinstance(vars(base).get("__getattribute__"), FunctionType)
-        for base in kind.__mro__[:-1]
-        if base is not tuple and base.__module__ != "typing"
-    )
 
 
 def _find(classes: Any, name: str) -> Any:
@@ -64,7 +50,7 @@ def _of_named_tuple(found: Any, items: Any, make: Any) -> Any:
     }.get(function.__name__)
 
 
-class Instance(calls.Proxy):
+class Instance(tracers.Proxy):
     """An object or a module from outside the trace, which may be read but not changed."""
 
     __slots__ = ("__real__",)
@@ -146,7 +132,7 @@ def copy_of(original: Instance, copy_part: Callable[[Any], Any]) -> Instance | N
     return twin
 
 
-class Class(calls.Proxy):
+class Class(tracers.Proxy):
     """One of the user's classes."""
 
     __slots__ = ("__real__",)

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from talweg.trace.libraries import name_of
+from talweg.trace.libraries import ATOMS, PACKAGES, name_of
 from talweg.trace.record import calls, tracers
 from talweg.trace.sandbox import objects
-from talweg.trace.sandbox.library import PACKAGES, Function
+from talweg.trace.sandbox.library import Function
 from talweg.trace.tape import TAPE, Untraceable, refuse
 
 TRANSPARENT = [
@@ -44,7 +44,7 @@ def _underlying(item: Any) -> Any:
         return tuple(map(_underlying, item))
     if isinstance(item, tracers.Tracer):
         return item.value
-    return item.__real__ if isinstance(item, calls.Proxy) else item
+    return item.__real__ if isinstance(item, tracers.Proxy) else item
 
 
 def _type(item: Any) -> Any:
@@ -98,7 +98,7 @@ def _truth(builtin: Any, of_array: Any, items: Any) -> Any:
 def _import(name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0) -> Any:
     if name not in sys.modules and name.partition(".")[0] not in PACKAGES:
         refuse(f"imports {name}")
-    return TAPE.get().sandbox.admit(calls.run(__import__, name, {}, None, names, level))
+    return TAPE.get().sandbox.admit(tracers.run(__import__, name, {}, None, names, level))
 
 
 def _errstate(**actions: str) -> Any:
@@ -126,7 +126,7 @@ def _seeded(make: Any, seed: Any = None) -> Any:
 def _copy(item: Any, deep: bool = False) -> Any:
     if isinstance(item, tracers.Array):
         return item.copy()
-    if type(item) is tracers.Scalar or type(item) in calls.ATOMS:
+    if type(item) is tracers.Scalar or type(item) in ATOMS:
         return item
     part = functools.partial(_copy, deep=True) if deep else lambda part: part
     if isinstance(item, dict):
@@ -141,7 +141,7 @@ def _copy(item: Any, deep: bool = False) -> Any:
 def _fields(item: Any) -> dict[str, Any]:
     """Return the fields of a dataclass, which must be numbers or arrays, as copies."""
     found = {f.name: getattr(item, f.name) for f in dataclasses.fields(_underlying(item))}
-    if not all(isinstance(v, tracers.Tracer) or type(v) in calls.ATOMS for v in found.values()):
+    if not all(isinstance(v, tracers.Tracer) or type(v) in ATOMS for v in found.values()):
         refuse(f"takes apart {name_of(_underlying(item))} that holds other objects")
     return _copy(found, deep=True)
 
@@ -160,7 +160,7 @@ def _each(function: Any, argument_lists: Any, dtype: Any = None) -> Any:
     finally:
         tape.keeps_types = before
     results = [first, *itertools.starmap(function, lists)]
-    return calls.call(np.array, results, dtype=dtype or np.asarray(calls.real(first, [])).dtype)
+    return calls.call(np.array, results, dtype=dtype or np.asarray(tracers.real(first, [])).dtype)
 
 
 def vectorize(function: Any, otypes: Any = None) -> Any:
@@ -193,7 +193,7 @@ def _polynomial(
 ) -> Any:
     """A polynomial, which can only be called if its coefficients are live."""
     live: list[Any] = []
-    calls.real(coefficients, live)
+    tracers.real(coefficients, live)
     if live and not args and not keywords:
         return lambda x: calls.call(
             np.polyval, highest_first(calls.call(np.array, coefficients)), x
@@ -221,7 +221,7 @@ def _piecewise(x: Any, conditions: Any, pieces: Any, *args: Any, **keywords: Any
                 raise
             tape.refusal = None  # NumPy does not call a piece that has no elements.
             bool(mask.any())
-    return result.reshape(np.shape(calls.real(x, [])))
+    return result.reshape(np.shape(tracers.real(x, [])))
 
 
 def _nan_to_num(array: Any, copy: bool = True, *args: Any, **keywords: Any) -> Any:

@@ -1,0 +1,112 @@
+"""What tracing takes from the internals of CPython: bytecode, the flags of types, and globals.
+
+`failed_assumption` tries them before the first trace. If one does not hold, nothing is traced.
+"""
+
+import dis
+import sys
+from collections import deque
+from functools import cache, lru_cache
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+from talweg.trace.tape import Line
+
+_WRITTEN_IN_PYTHON = 1 << 9  # A type's flag for living on the heap.
+_IMMUTABLE = 1 << 8  # Set on heap types that are written in C.
+_WRITES = {
+    dis.opmap[f"{verb}_{scope}"] for verb in ("STORE", "DELETE") for scope in ("GLOBAL", "DEREF")
+}
+
+
+@lru_cache(maxsize=4096)
+def lasting_write(code: CodeType, outside: tuple[str, ...]) -> tuple[str, Line] | None:
+    """Return where `code` sets a global, or one of the variables `outside`, if it does."""
+    if not _WRITES.isdisjoint(code.co_code[::2]):
+        for step in dis.get_instructions(code):
+            if step.opcode in _WRITES and ("GLOBAL" in step.opname or step.argval in outside):
+                line = Line(code.co_filename, getattr(step.positions, "lineno", 0))
+                return f"sets the variable `{step.argval}`, which outlives the call", line
+    for inner in _inner(code):
+        shared = tuple(name for name in inner.co_freevars if name in outside)
+        if (write := lasting_write(inner, shared)) is not None:
+            return write
+    return None
+
+
+def is_plain_class(kind: type) -> bool:
+    """Whether all that an object of this class does is in Python code that can be copied."""
+    if kind is SimpleNamespace:
+        return True
+    return all(
+        base.__flags__ & (_WRITTEN_IN_PYTHON | _IMMUTABLE) == _WRITTEN_IN_PYTHON
+        and not isinstance(vars(base).get("__getattribute__"), FunctionType)
+        for base in kind.__mro__[:-1]
+        if base is not tuple and base.__module__ != "typing"
+    )
+
+
+@lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> frozenset[str]:
+    """Return the globals and attributes that `code` names, also in functions that it defines."""
+    return frozenset(code.co_names).union(*map(names_in, _inner(code)))
+
+
+@lru_cache(maxsize=1024)
+def globals_in(code: CodeType) -> tuple[str, ...]:
+    """Return the globals that `code` reads, in a fixed order."""
+    return _operands(code, ("LOAD_GLOBAL", "LOAD_NAME"))
+
+
+@lru_cache(maxsize=1024)
+def imports_in(code: CodeType) -> tuple[str, ...]:
+    return _operands(code, ("IMPORT_NAME",))
+
+
+def _operands(code: CodeType, instructions: tuple[str, ...]) -> tuple[str, ...]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in instructions]
+    nested = [name for inner in _inner(code) for name in _operands(inner, instructions)]
+    return tuple(dict.fromkeys(own + nested))
+
+
+def _inner(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if type(constant) is CodeType]
+
+
+class _Echo(dict[str, Any]):
+    def __missing__(self, name: str) -> str:
+        return name
+
+
+def _reads() -> Any:
+    return sys
+
+
+def _writes() -> None:
+    global _unused
+    import sys as _unused
+
+
+@cache
+def failed_assumption() -> str:
+    """Return the first assumption that this Python does not meet, or nothing."""
+    assumptions = {
+        "globals that are looked up on demand": lambda: (
+            FunctionType(_reads.__code__, _Echo())() == "sys"
+        ),
+        "bytecode that shows what is read and written": lambda: (
+            globals_in(_reads.__code__) == imports_in(_writes.__code__) == ("sys",)
+            and lasting_write(_writes.__code__, ())
+            and not lasting_write(_reads.__code__, ())
+        ),
+        "flags that tell which classes are written in Python": lambda: (
+            is_plain_class(Line) and not is_plain_class(deque) and not is_plain_class(_Echo)
+        ),
+    }
+    for assumption, holds in assumptions.items():
+        try:
+            if not holds():
+                return assumption
+        except (AttributeError, NameError, TypeError):
+            return assumption
+    return ""

@@ -12,10 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from talweg.types import FilePath
+
 if sys.platform != "win32":
     import fcntl
-
-FilePath = str | os.PathLike[str]
 
 PICTURES = (".png", ".svg", ".pdf")
 

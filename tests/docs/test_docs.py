@@ -1,21 +1,20 @@
 """The examples of the manual run, and its links lead somewhere."""
 
 import re
-import runpy
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
 from talweg.methods.registry import find_method
+from tests.docs.public_names import PUBLIC_NAMES
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [page for page in PAGES if not page.name.startswith("tour")]  # See test_tour.py.
 
 
-@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
@@ -26,7 +25,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert text.startswith("# ")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -44,6 +43,9 @@ def test_the_methods_that_run_for_those_of_scipy():
     assert len(said) == 15 and said == {name: find_method(name).name for name in said}
 
 
-def test_the_api_reference_is_current():
-    script = runpy.run_path(str(ROOT / "docs" / "api.py"))
-    assert script["page"]() == script["PAGE"].read_text("utf-8"), "Run `python docs/api.py`."
+def test_every_public_name_is_in_the_reference():
+    text = "".join(page.read_text("utf-8") for page in (ROOT / "docs" / "reference").glob("*.md"))
+    listed = [resolve_name(name) for name in re.findall(r"^::: (\S+)$", text, re.MULTILINE)]
+    missing = [f"::: {name}" for name in PUBLIC_NAMES if resolve_name(name) not in listed]
+    assert not missing, "Add these lines to the pages in docs/reference."
+    assert len(set(listed)) == len(listed), "A name is listed twice."

@@ -4,7 +4,7 @@ exclude_docs: |
   __pycache__/
 
 nav:
-  - index.md
+  - Home: index.md
   - First steps:
       - getting-started.md
       - from-scipy.md
@@ -74,11 +74,10 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             filters: ["!^_"]
-            inherited_members: true
             members_order: source
-            merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_heading: true
             show_root_full_path: false
             show_signature_annotations: true

@@ -7,7 +7,7 @@ import pytest
 
 import talweg as tw
 from talweg.fitting import starts
-from talweg.lab.runs.terrain import Terrain
+from talweg.lab.runs.benchmark import Benchmark
 from talweg.plotting.style import off_screen
 from talweg.problem.evaluator import Evaluator
 
@@ -39,18 +39,18 @@ def broken(*_):
 @pytest.mark.parametrize("trace", [None, False])
 @pytest.mark.parametrize("fun", [raises, turns_complex])
 def test_an_objection_leaves_a_hole_in_a_picture(fun, trace):
-    terrain = Terrain(fun, [1.0], constraints={"type": "ineq", "fun": fun}, trace=trace)
-    np.testing.assert_array_equal(terrain.values(POINTS), [2, np.nan, 3])
-    np.testing.assert_array_equal(terrain.margins(POINTS)[0].ravel(), [-2, np.nan, -3])
+    benchmark = Benchmark(fun, [1.0], constraints={"type": "ineq", "fun": fun}, trace=trace)
+    np.testing.assert_array_equal(benchmark.values(POINTS), [2, np.nan, 3])
+    np.testing.assert_array_equal(benchmark.violations(POINTS)[0].ravel(), [-2, np.nan, -3])
 
 
-@pytest.mark.parametrize("view", [Terrain.values, Terrain.margins])
+@pytest.mark.parametrize("view", [Benchmark.values, Benchmark.violations])
 def test_a_fault_in_the_evaluator_is_no_hole(monkeypatch, view):
-    terrain = Terrain(raises, [1.0], constraints={"type": "ineq", "fun": raises}, trace=False)
-    view(terrain, POINTS)
+    benchmark = Benchmark(raises, [1.0], constraints={"type": "ineq", "fun": raises}, trace=False)
+    view(benchmark, POINTS)
     monkeypatch.setattr("talweg.problem.budget.Watch.check", broken)
     with pytest.raises(ValueError, match="fault"):
-        view(terrain, POINTS)
+        view(benchmark, POINTS)
 
 
 def test_the_search_for_a_start_passes_over_objections_and_not_over_faults(monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 
 import talweg as tw
 from benchmarks.harness import Table, duration, once, seconds
-from talweg.lab.views.scene import prepare
+from talweg.lab.views.scene import build_scene
 
 Rows = Iterator[list[str]]
 
@@ -53,20 +53,20 @@ def basin_maps() -> Rows:
 
 def thinning() -> Rows:
     method = tw.Momentum(lr=1e-5, momentum=0.9999)
-    race = tw.compare("bowl", methods=[method], options={"maxiter": 100_000})
-    path = race[0].history.x
-    scene = prepare(race.terrain, race.laps)
-    track = scene.tracks[0]
+    comparison = tw.compare("bowl", methods=[method], options={"maxiter": 100_000})
+    path = comparison[0].history.x
+    scene = build_scene(comparison.benchmark, comparison.runs)
+    polyline = scene.polylines[0]
     # Each iterate against the segment that stands for it, in widths of the picture.
-    segment = np.searchsorted(track.steps, np.arange(len(path)), "right").clip(
-        1, len(track.steps) - 1
+    segment = np.searchsorted(polyline.steps, np.arange(len(path)), "right").clip(
+        1, len(polyline.steps) - 1
     )
-    start, along = track.points[segment - 1], np.diff(track.points, axis=0)[segment - 1]
+    start, along = polyline.points[segment - 1], np.diff(polyline.points, axis=0)[segment - 1]
     share = np.sum((path - start) * along, axis=1) / np.sum(along**2, axis=1)
     gaps = (path - start - share.clip(0, 1)[:, None] * along) / np.diff(scene.window).ravel()
     pixels = 1000 * np.linalg.norm(gaps, axis=1).max()
-    kept = f"{len(track.points):,} points, off by {pixels:.2f} pixels in 1,000"
-    work = f"An orbiting path of {race[0].nit:,} steps, thinned"
+    kept = f"{len(polyline.points):,} points, off by {pixels:.2f} pixels in 1,000"
+    work = f"An orbiting path of {comparison[0].nit:,} steps, thinned"
     yield [work, kept, _target("under 1 pixel", pixels < 1)]
 
 

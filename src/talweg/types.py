@@ -46,6 +46,9 @@ HessianLike: TypeAlias = Callable[..., Any] | str
 """A function for the Hessian or its product with a vector, or the name of a finite-difference
 scheme."""
 
+DataLike: TypeAlias = ArrayLike | tuple[ArrayLike, ...]
+"""Data with a row for each sample: an array, or a tuple of arrays."""
+
 Args: TypeAlias = tuple[Any, ...] | object
 """Further arguments of a function. Anything but a tuple is a single argument."""
 

@@ -18,7 +18,9 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning:numpydoc")
 def parse(item):
     text = inspect.cleandoc(item.__doc__ or "")
     assert text, "There is no docstring."
-    assert not re.search(r"^(Args|Attributes|Returns|Raises):$", text, re.M), "This is Google style."
+    assert not re.search(r"^(Args|Attributes|Returns|Raises):$", text, re.M), (
+        "This is Google style."
+    )
     return NumpyDocString(text)
 
 

@@ -22,9 +22,9 @@ def make(page, folder):
 def test_the_tour_is_made_and_its_claims_hold(tmp_path):
     made = make("tour.md", tmp_path)
     assert made["rates"].verdicts.tolist() == ["minimum"] * 3 + ["diverged"]
-    assert made["pushes"].best == {"momentum": 0.75}
+    assert made["momenta"].best == {"momentum": 0.75}
     assert [result.nit for result in made["ahead"]] == [317, 228]
-    assert np.isnan(made["memories"].iterations[:, 0]).all()
+    assert np.isnan(made["decays"].iterations[:, 0]).all()
     values = made["zigzag"]["exact"].history.fun
     assert values[1:10] / values[:9] == pytest.approx(4 / 9)
     assert [result.nit for result in made["flat"]] == [17452, 297]

@@ -18,8 +18,8 @@ import talweg as tw
 from talweg.lab.functions import rosenbrock, well
 from talweg.lab.runs.stopwatch import clock
 from talweg.lab.views.convergence import convergence
-from talweg.lab.views.relief import BANDS, Relief
-from talweg.lab.views.scene import prepare
+from talweg.lab.views.height_scale import BANDS, HeightScale
+from talweg.lab.views.scene import build_scene
 from talweg.plotting.thinning import TOLERANCE, thin
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -27,12 +27,12 @@ pytestmark = pytest.mark.filterwarnings("error")
 GD = tw.GradientDescent
 
 
-def scene_of(race, **options):
-    return prepare(race.terrain, race.laps, **options)
+def scene_of(comparison, **options):
+    return build_scene(comparison.benchmark, comparison.runs, **options)
 
 
 @pytest.fixture(scope="module")
-def race():
+def comparison():
     return tw.compare(rosenbrock, methods=[GD(lr=0.001), GD(lr=0.01), "bfgs"])
 
 
@@ -58,30 +58,32 @@ def test_noise_is_thinned_to_the_limit():
     assert len(thin(np.random.default_rng(0).random((100_000, 2)), most=500)) <= 500
 
 
-def test_contours_reach_into_a_valley_and_leave_a_plateau_flat(race):
+def test_contours_reach_into_a_valley_and_leave_a_plateau_flat(comparison):
     levels = np.arange(1, BANDS) / BANDS
-    valley = scene_of(race)
-    assert np.sum(levels < valley.relief.height(np.array(4.0))) >= 5 and valley.values.max() > 500
+    valley = scene_of(comparison)
+    assert np.sum(levels < valley.scale.height(np.array(4.0))) >= 5 and valley.values.max() > 500
     flat = scene_of(tw.compare(well, methods=[GD(lr=0.1)], box=(-2.5, 2.5)))
-    assert levels.max() < flat.relief.height(np.array(0.99))
+    assert levels.max() < flat.scale.height(np.array(0.99))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @example([0.0, 5.88463175851049e16, -0.25])
 @given(st.lists(st.floats(width=32), min_size=1, max_size=30))
 def test_any_values_get_an_ordered_scale(values):
-    relief = Relief.of(np.array(values))
-    heights, labels = relief.ticks()
-    assert np.allclose(relief.height(np.array(labels, dtype=float)), heights, atol=0.02)
-    assert (np.diff(relief.height(np.sort([v for v in values if np.isfinite(v)]))) >= 0).all()
+    scale = HeightScale.of(np.array(values))
+    heights, labels = scale.ticks()
+    assert np.allclose(scale.height(np.array(labels, dtype=float)), heights, atol=0.02)
+    assert (np.diff(scale.height(np.sort([v for v in values if np.isfinite(v)]))) >= 0).all()
 
 
-def test_a_diverging_method_moves_no_axis(race):
+def test_a_diverging_method_moves_no_axis(comparison):
     calm = tw.compare(rosenbrock, methods=[GD(lr=0.001), "bfgs"])
-    assert race[1].verdict == "diverged"
-    assert np.array_equal(scene_of(race).window, scene_of(calm).window)
+    assert comparison[1].verdict == "diverged"
+    assert np.array_equal(scene_of(comparison).window, scene_of(calm).window)
     assert scene_of(calm).contains(np.concatenate([r.history.x for r in calm])).all()
-    assert convergence(race.terrain, race.laps, "value", "iterations").y.limits[1] < 1e8
+    assert (
+        convergence(comparison.benchmark, comparison.runs, "value", "iterations").y.limits[1] < 1e8
+    )
 
 
 def drawn(plot, **options):
@@ -91,19 +93,19 @@ def drawn(plot, **options):
 
 
 @pytest.mark.parametrize("against", ["iterations", "evaluations", "time"])
-def test_each_curve_ends_at_the_numbers_of_the_table(race, against):
-    ax, lines = drawn(race.plot_value, against=against)
+def test_each_curve_ends_at_the_numbers_of_the_table(comparison, against):
+    ax, lines = drawn(comparison.plot_value, against=against)
     unit = {"time (µs)": 1e-6, "time (ms)": 1e-3}.get(ax.get_xlabel(), 1)
-    for line, row, result in zip(lines, race.table.rows, race, strict=True):
+    for line, row, result in zip(lines, comparison.table.rows, comparison, strict=True):
         assert line[-1, 0] * unit == pytest.approx(row[against.replace("time", "seconds")])
         assert line[-1, 1] == pytest.approx(row["value"], rel=1e-6, abs=0)
         assert (np.diff(line[:, 0]) >= 0).all() and result.history.seconds[-1] == row["seconds"]
 
 
 def test_a_thinned_curve_keeps_true_points_and_its_shape():
-    race = tw.compare("x^2 + 5y^2", [5, 5], [tw.Momentum(lr=0.001, momentum=0.995)])
-    chart = convergence(race.terrain, race.laps, "gradient", "iterations", most=1000)
-    curve, truth = chart.curves[0], race[0].history.gradient_norm
+    comparison = tw.compare("x^2 + 5y^2", [5, 5], [tw.Momentum(lr=0.001, momentum=0.995)])
+    chart = convergence(comparison.benchmark, comparison.runs, "gradient", "iterations", most=1000)
+    curve, truth = chart.curves[0], comparison[0].history.gradient_norm
     assert len(curve.x) <= 1000 < len(truth) / 4
     assert np.array_equal(curve.y, truth[curve.x.astype(int)])
     line = np.column_stack([chart.x.shares(curve.x), chart.y.shares(curve.y)])
@@ -126,8 +128,8 @@ def test_what_falls_below_the_best_minimum_is_not_drawn_above_it():
 
 
 def test_a_run_down_to_underflow_is_drawn():
-    race = tw.compare("x^2 + y^2", [1, 1], [GD(lr=0.1)], options={"tol": 0, "maxiter": 5000})
-    ax, (line,) = drawn(race.plot_value)
+    comparison = tw.compare("x^2 + y^2", [1, 1], [GD(lr=0.1)], options={"tol": 0, "maxiter": 5000})
+    ax, (line,) = drawn(comparison.plot_value)
     (point,) = line[np.abs(line[:, 0] - 1000).argmin(keepdims=True)]
     assert point[1] == pytest.approx(2 * 0.64 ** point[0], rel=1e-9, abs=0)
     assert ax.get_ylim()[0] < point[1]
@@ -150,18 +152,18 @@ def test_compiling_is_left_out_of_a_history(monkeypatch):
     assert seconds == 1 and result.history.seconds == pytest.approx([1 / 3, 2 / 3, 1])
 
 
-def test_a_race_without_histories_is_drawn_only_if_it_repeats():
+def test_a_comparison_without_histories_is_drawn_only_if_it_repeats():
     def bowl(x):
         return (x[0] - centre) ** 2
 
     centre = 1
-    race = tw.compare(bowl, methods="bfgs", starts=[[x] for x in range(4, 25)], trace=False).races[
-        0
-    ]
-    assert race.recorded[0].result.history.seconds[-1] == race.table.rows[0]["seconds"]
+    comparison = tw.compare(
+        bowl, methods="bfgs", starts=[[x] for x in range(4, 25)], trace=False
+    ).races[0]
+    assert comparison.recorded[0].result.history.seconds[-1] == comparison.table.rows[0]["seconds"]
     centre = 2
     with pytest.raises(ValueError, match="a second run ends elsewhere"):
-        race.plot_value(Figure().add_subplot())
+        comparison.plot_value(Figure().add_subplot())
 
 
 def test_a_sweep_shows_zero_steps_as_zero():
@@ -187,15 +189,17 @@ def test_learning_curves_hold_every_completed_run_and_end_at_the_times_of_the_ta
     )
 
 
-def test_the_grid_holds_the_function_and_the_tracks_its_iterates(race):
-    scene = scene_of(race, side=21)
+def test_the_grid_holds_the_function_and_the_polylines_its_iterates(comparison):
+    scene = scene_of(comparison, side=21)
     assert scene.values[3, 17] == pytest.approx(rosenbrock(np.array([scene.x[17], scene.y[3]])))
-    track = scene.tracks[0]
-    assert len(track.points) < 400 < race[0].nit
-    assert np.array_equal(track.points, race[0].history.x[track.steps])
-    assert set(scene.moments) <= set(track.steps)
+    polyline = scene.polylines[0]
+    assert len(polyline.points) < 400 < comparison[0].nit
+    assert np.array_equal(polyline.points, comparison[0].history.x[polyline.steps])
+    assert set(scene.frames) <= set(polyline.steps)
     assert scene.start.tolist() == [[-1.2, 1]]
-    assert all(start == [-1.2, 1] for start in scene_of(race, side=21, zoom=30).start.tolist())
+    assert all(
+        start == [-1.2, 1] for start in scene_of(comparison, side=21, zoom=30).start.tolist()
+    )
 
 
 def test_the_function_is_never_called_outside_its_bounds_and_may_fail_inside():
@@ -206,50 +210,53 @@ def test_the_function_is_never_called_outside_its_bounds_and_may_fail_inside():
         return x[0] ** 2 + x[1] ** 2
 
     seen = []
-    race = tw.compare(fragile, [3, 2], [GD(lr=0.1)], bounds=[(1, None), (None, None)])
-    scene = scene_of(race, side=31, box=(-1, 4))
+    comparison = tw.compare(fragile, [3, 2], [GD(lr=0.1)], bounds=[(1, None), (None, None)])
+    scene = scene_of(comparison, side=31, box=(-1, 4))
     assert min(seen) == 1
-    assert np.array_equal(scene.beyond[0] > 0, scene.x < 1 - 1e-9)
+    assert np.array_equal(scene.violation[0] > 0, scene.x < 1 - 1e-9)
     assert np.array_equal(np.isnan(scene.values[:, -1]), scene.y < -0.1)
 
 
 def test_infeasible_regions_and_equalities_are_marked():
-    race = tw.compare("x + y", [0, 1], "sqp", constraints=["x^2 + y^2 <= 2", "y = 2x"])
-    scene = scene_of(race, side=40, box=(-2, 2))
+    comparison = tw.compare("x + y", [0, 1], "sqp", constraints=["x^2 + y^2 <= 2", "y = 2x"])
+    scene = scene_of(comparison, side=40, box=(-2, 2))
     x, y = np.meshgrid(scene.x, scene.y)
-    assert np.array_equal(scene.beyond > 0, x**2 + y**2 > 2)
+    assert np.array_equal(scene.violation > 0, x**2 + y**2 > 2)
     assert np.allclose(np.abs(scene.equalities[0]), np.abs(y - 2 * x))
-    assert race.plot(Figure().add_subplot()).get_legend().texts[-1].get_text() == "equality"
+    assert comparison.plot(Figure().add_subplot()).get_legend().texts[-1].get_text() == "equality"
 
 
 def test_many_variables_get_the_principal_plane_or_a_slice():
-    race = tw.compare("a^2 + b^2 + 3c^2 + 3d^2", [1, 2, 3, 4], [GD(lr=0.05)])
-    track, path = scene_of(race).tracks[0], race[0].history.x  # It lies in one plane.
-    lengths = np.linalg.norm(np.diff(path[track.steps], axis=0), axis=1)
-    assert np.allclose(np.linalg.norm(np.diff(track.points, axis=0), axis=1), lengths)
-    cut = scene_of(race, variables=["d", "a"])
-    assert cut.names == ("d", "a") and cut.tracks[0].points[0].tolist() == [4, 1]
+    comparison = tw.compare("a^2 + b^2 + 3c^2 + 3d^2", [1, 2, 3, 4], [GD(lr=0.05)])
+    polyline, path = (
+        scene_of(comparison).polylines[0],
+        comparison[0].history.x,
+    )  # It lies in one plane.
+    lengths = np.linalg.norm(np.diff(path[polyline.steps], axis=0), axis=1)
+    assert np.allclose(np.linalg.norm(np.diff(polyline.points, axis=0), axis=1), lengths)
+    cut = scene_of(comparison, variables=["d", "a"])
+    assert cut.names == ("d", "a") and cut.polylines[0].points[0].tolist() == [4, 1]
 
 
-def test_a_method_keeps_its_colour(race):
+def test_a_method_keeps_its_colour(comparison):
     other = tw.compare("bowl", methods=["bfgs", "adam", "gd"])
-    assert (other.colours[0], other.colours[2]) == (race.colours[2], race.colours[0])
-    assert len(set(race.colours)) == 3
-    for draw in (race.plot_paths, race.plot_value, race.plot_gradient):
+    assert (other.colours[0], other.colours[2]) == (comparison.colours[2], comparison.colours[0])
+    assert len(set(comparison.colours)) == 3
+    for draw in (comparison.plot_paths, comparison.plot_value, comparison.plot_gradient):
         lines = draw(Figure().add_subplot()).get_lines()
-        assert set(race.colours) <= {line.get_color() for line in lines}
+        assert set(comparison.colours) <= {line.get_color() for line in lines}
 
 
-def test_each_figure_takes_axes_and_leaves_matplotlib_as_it_was(race, tmp_path):
+def test_each_figure_takes_axes_and_leaves_matplotlib_as_it_was(comparison, tmp_path):
     from matplotlib import pyplot
 
     before = dict(matplotlib.rcParams), pyplot.get_fignums()
-    for name in race.figures:
+    for name in comparison.figures:
         ax = Figure().add_subplot(projection="3d" if name == "surface" else None)
-        assert getattr(race, f"plot_{name}")(ax) is ax
-    race.save(tmp_path / "a.pdf", "value", against="time")
+        assert getattr(comparison, f"plot_{name}")(ax) is ax
+    comparison.save(tmp_path / "a.pdf", "value", against="time")
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
-    assert "data:image/png" in race._repr_html_()
+    assert "data:image/png" in comparison._repr_html_()
     assert (dict(matplotlib.rcParams), pyplot.get_fignums()) == before
 
 
@@ -265,25 +272,25 @@ def test_each_figure_takes_axes_and_leaves_matplotlib_as_it_was(race, tmp_path):
     ],
 )
 def test_awkward_problems_are_drawn_without_a_warning(fun, x0, tmp_path):
-    race = tw.compare(fun, x0, ["gd", "bfgs", GD(lr=1e3)], options={"maxiter": 2000})
-    scene = scene_of(race, side=11)
+    comparison = tw.compare(fun, x0, ["gd", "bfgs", GD(lr=1e3)], options={"maxiter": 2000})
+    scene = scene_of(comparison, side=11)
     assert np.isfinite(scene.window).all() and (np.diff(scene.window) > 0).all()
-    assert scene.contains(scene.tracks[1].points[0])
+    assert scene.contains(scene.polylines[1].points[0])
     for name in ("paths", "value"):
-        race.save(tmp_path / "a.png", name)
-    assert 'id="map"' in race.to_html()
+        comparison.save(tmp_path / "a.png", name)
+    assert 'id="map"' in comparison.to_html()
 
 
 def test_markup_in_labels_stays_text(tmp_path):
     label = r"_$\notmath$ <b>&"
-    race = tw.compare("bowl", methods={label: GD(lr=0.1)}, title="$x_$ \x07")
+    comparison = tw.compare("bowl", methods={label: GD(lr=0.1)}, title="$x_$ \x07")
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        race.save(tmp_path / "a.svg")
+        comparison.save(tmp_path / "a.svg")
     assert label in {text.text for text in ET.parse(tmp_path / "a.svg").iter()}
-    assert "<b>&" not in race._repr_html_()
+    assert "<b>&" not in comparison._repr_html_()
 
 
-def test_a_gif_replays_the_race(tmp_path):
+def test_a_gif_replays_the_runs(tmp_path):
     tw.compare("bowl", methods=[GD(lr=0.1)], options={"maxiter": 6}).save(tmp_path / "a.gif")
     with Image.open(tmp_path / "a.gif") as animation:
         assert animation.n_frames == 7

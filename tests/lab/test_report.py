@@ -49,7 +49,7 @@ def visit(browser):
     assert len([url for url in requests if not url.startswith(("data:", "blob:"))]) == 1
 
 
-def test_the_first_command_writes_a_report_that_replays_the_race(talweg, visit, tmp_path):  # noqa: F811
+def test_the_first_command_writes_a_report_that_replays_the_runs(talweg, visit, tmp_path):  # noqa: F811
     outcome = talweg("compare", "rosenbrock", "--out", "report.html")
     assert outcome.status == 0 and outcome.out.count(" minimum") == 6
     assert (tmp_path / "report.html").stat().st_size < 6e6
@@ -59,7 +59,7 @@ def test_the_first_command_writes_a_report_that_replays_the_race(talweg, visit, 
 
     newton = "document.getElementById('map').data.find(trace => trace.name == 'newton')"
     assert page.evaluate(f"{newton}.x.at(-1)") == pytest.approx(1)
-    page.locator("#moment").fill("2")
+    page.locator("#frame").fill("2")
     assert page.locator("#step").inner_text() == "step 2"
     page.wait_for_function(f"() => {newton}.customdata.join() == '0,1,2'")
     page.locator("input[value=end]").check()
@@ -152,16 +152,16 @@ RACES = {
 
 @pytest.mark.parametrize(("fun", "x0", "methods", "baseline"), RACES.values(), ids=RACES)
 def test_every_drawn_point_is_one_of_the_history(visit, tmp_path, fun, x0, methods, baseline):
-    race = tw.compare(fun, x0, methods)
-    race.save(tmp_path / "a.html")
+    comparison = tw.compare(fun, x0, methods)
+    comparison.save(tmp_path / "a.html")
     page = visit(tmp_path / "a.html")
-    assert page.locator("#step").inner_text() == f"step {max(r.nit for r in race):,}"
+    assert page.locator("#step").inner_text() == f"step {max(r.nit for r in comparison):,}"
     for against, column in {"iterations": "nit", "evaluations": "nfev", "time": "seconds"}.items():
         for name in ("value", "gradient"):
             drawn = chart(page, name, against)
             unit = in_seconds(1, drawn["names"][0].split()[1]) if against == "time" else 1
-            for curve, lap in zip(drawn["curves"], race.laps, strict=True):
-                history, told = lap.result.history, np.array(curve["told"], float)
+            for curve, run in zip(drawn["curves"], comparison.runs, strict=True):
+                history, told = run.result.history, np.array(curve["told"], float)
                 work = getattr(history, column) / unit
                 level = history.fun - baseline if name == "value" else history.gradient_norm
                 rows = np.searchsorted(work, told[:, 0])
@@ -172,17 +172,17 @@ def test_every_drawn_point_is_one_of_the_history(visit, tmp_path, fun, x0, metho
                     is_moved = (true == 0) & (kind == "log")
                     assert np.array_equal(placed != true, is_moved)
                     assert (np.array(placed)[is_moved] < true[true > 0].min(initial=np.inf)).all()
-                assert curve["isMarked"] or (lap.ran_away and lap.result.nit > 0)
+                assert curve["isMarked"] or (run.has_diverged and run.result.nit > 0)
 
 
 def test_the_map_tells_true_values_far_from_zero(visit, tmp_path):
-    race = tw.compare("(x - 1000)^2 + 5y^2 - 1e6", [1005, 5], [GD(lr=0.01)])
-    race.save(tmp_path / "a.html")
+    comparison = tw.compare("(x - 1000)^2 + 5y^2 - 1e6", [1005, 5], [GD(lr=0.01)])
+    comparison.save(tmp_path / "a.html")
     page = visit(tmp_path / "a.html")
     point, value = hover(page, "map", 1001, 4).split(": ")
     x, y = map(float, point.strip("()").split(","))
     assert float(value) == pytest.approx((x - 1000) ** 2 + 5 * y**2 - 1e6, abs=0.02)
-    page.locator("#moment").fill("12")
+    page.locator("#frame").fill("12")
     step = int(page.locator("#step").inner_text().split()[1])
     head = "document.getElementById('map').data.findLast(trace => trace.name.startsWith('gd'))"
     page.wait_for_function(f"() => {head}.customdata[0] == {step}")
@@ -214,10 +214,10 @@ def test_the_serialiser_refuses_what_it_does_not_know(item):
 def test_markup_stays_text_in_the_report(visit, tmp_path):
     label = "</script><b>a</b> %{x} $y$ &amp;"
     name = "<i>x</i>"
-    race = tw.compare(
+    comparison = tw.compare(
         f"(`{name}` - 1)^2", {name: 3}, {label: "bfgs"}, bounds=[(2, None)], title=label
     )
-    race.save(tmp_path / "a.html")
+    comparison.save(tmp_path / "a.html")
     page = visit(tmp_path / "a.html")
     assert page.title() == page.locator("h1").inner_text() == f"{label} from (3)"
     assert label in page.locator("#map .legendtext").all_text_contents()
@@ -240,8 +240,10 @@ def test_several_problems_get_a_profile(talweg, visit, tmp_path):  # noqa: F811
 
 def test_the_commands(talweg, tmp_path):  # noqa: F811
     methods = ["--method", "gd:lr=0.1", "--method", "adam:lr=0.7"]
-    raced = talweg("compare", "x^2 + 5y^2", "--start", "5,5", *methods, "--out", "a.png", "--json")
-    assert [row["iterations"] for row in raced.json["rows"]] == [73, 280]
+    compared = talweg(
+        "compare", "x^2 + 5y^2", "--start", "5,5", *methods, "--out", "a.png", "--json"
+    )
+    assert [row["iterations"] for row in compared.json["rows"]] == [73, 280]
     swept = talweg(
         "sweep", "bowl", "--method", "momentum", "--vary", "momentum=0,0.5,0.9", "--json"
     )

@@ -22,19 +22,19 @@ GD = tw.GradientDescent
 
 
 @pytest.fixture(scope="module")
-def race():
+def comparison():
     return tw.compare("bowl", methods=[GD(lr=0.01), ("adam", {"lr": 0.7}), GD(lr=0.21), "bfgs"])
 
 
-def test_a_race_gives_the_reference_counts_and_survives_a_divergence(race):
-    rows = race.table.rows
+def test_a_comparison_gives_the_reference_counts_and_survives_a_divergence(comparison):
+    rows = comparison.table.rows
     assert [row["iterations"] for row in rows[:2]] == [798, 280]
     assert [row["verdict"] for row in rows] == ["minimum", "minimum", "diverged", "minimum"]
     assert [row["rate"] for row in rows] == [0.01, 0.7, 0.21, None]
-    assert rows[0]["distance"] == pytest.approx(np.linalg.norm(race[0].x))
+    assert rows[0]["distance"] == pytest.approx(np.linalg.norm(comparison[0].x))
     assert all(row["seconds"] > 0 for row in rows)
-    assert race["adam"] is race["adam (lr=0.7)"] is race[1]
-    assert "largest safe rate is 0.2" in " ".join(repr(race).split())
+    assert comparison["adam"] is comparison["adam (lr=0.7)"] is comparison[1]
+    assert "largest safe rate is 0.2" in " ".join(repr(comparison).split())
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1.0, 1e6])
@@ -49,10 +49,10 @@ def test_a_tuned_rate_is_near_the_best_at_any_scale(scale):
 
 @pytest.mark.parametrize("name", ["gd", "momentum", "adam"])
 def test_the_rate_in_the_table_repeats_the_run_and_beats_a_grid(name):
-    race = tw.compare(rosenbrock, methods=[name])
-    rate = float(race.table.cells()[1][1])
+    comparison = tw.compare(rosenbrock, methods=[name])
+    rate = float(comparison.table.cells()[1][1])
     rates = tw.sweep(rosenbrock, method=name, vary={"lr": [rate, 1e-4, 1e-3, 1e-2, 0.1, 1]})
-    assert rates.iterations[0] == race[0].nit == np.nanmin(rates.iterations)
+    assert rates.iterations[0] == comparison[0].nit == np.nanmin(rates.iterations)
 
 
 def test_only_a_rate_that_was_left_open_is_tuned():
@@ -69,27 +69,31 @@ def test_functions_of_any_kind_and_structure():
 
     calls, start = [], {"a": 3.0, "b": np.zeros(2)}
     known = [{"a": 1, "b": [2, 2]}]
-    race = tw.compare(untraceable, start, {"mine": "bfgs", "slow": "gd"}, args=(2,), minima=known)
-    assert list(race.results) == ["mine", "slow"]
-    assert all(row["distance"] < 1e-4 for row in race.table.rows)
-    assert race.to_json()["variables"] == ["a", "b[0]", "b[1]"]
+    comparison = tw.compare(
+        untraceable, start, {"mine": "bfgs", "slow": "gd"}, args=(2,), minima=known
+    )
+    assert list(comparison.results) == ["mine", "slow"]
+    assert all(row["distance"] < 1e-4 for row in comparison.table.rows)
+    assert comparison.to_json()["variables"] == ["a", "b[0]", "b[1]"]
     assert not start["b"].any()
 
 
 def test_a_known_minimum_outside_the_bounds_is_not_measured_to():
-    race = tw.compare(himmelblau, methods=["bfgs"], bounds={"x": (None, 0)})
-    assert len(race.terrain.minima) == 2 and (race.terrain.minima[:, 0] < 0).all()
+    comparison = tw.compare(himmelblau, methods=["bfgs"], bounds={"x": (None, 0)})
+    assert len(comparison.benchmark.minima) == 2 and (comparison.benchmark.minima[:, 0] < 0).all()
 
 
 @pytest.mark.parametrize(
     "method", [GD(lr=0.01), GD(lr=0.19), tw.Momentum(lr=0.01, momentum=0.5), tw.Nesterov(lr=0.02)]
 )
 def test_theory_predicts_the_rate_of_convergence(method):
-    race = tw.compare("bowl", methods=[method], options={"tol": 1e-100})
-    norms = race[0].history.gradient_norm
+    comparison = tw.compare("bowl", methods=[method], options={"tol": 1e-100})
+    norms = comparison[0].history.gradient_norm
     half = len(norms) // 2
     measured = math.log(norms[-1] / norms[half]) / (len(norms) - 1 - half)
-    assert math.log(predicted_factor(race.terrain, race.laps[0])) == pytest.approx(measured, 0.03)
+    assert math.log(predicted_factor(comparison.benchmark, comparison.runs[0])) == pytest.approx(
+        measured, 0.03
+    )
 
 
 def test_a_performance_profile_counts_failures_as_never_solved():
@@ -106,9 +110,9 @@ def test_a_performance_profile_counts_failures_as_never_solved():
 
 def test_random_starts_are_seeded_and_in_the_box():
     first, again = (tw.compare("himmelblau", methods="bfgs", starts=25) for _ in range(2))
-    starts = np.array([race.start for race in first.races])
+    starts = np.array([comparison.start for comparison in first.races])
     assert starts.shape == (25, 2) and np.abs(starts).max() < 5
-    assert np.array_equal(starts, [race.start for race in again.races])
+    assert np.array_equal(starts, [comparison.start for comparison in again.races])
     assert first.races[0][0].history is None
     assert np.array_equal(first.races[0].recorded[0].result.history.x[-1], first.races[0][0].x)
 
@@ -125,7 +129,7 @@ def test_a_sweep_holds_one_tuned_rate_and_splits_the_betas():
     runs = tw.sweep("bowl", method="adam", vary={"beta1": [0.5, 0.9], "beta2": [0.99]})
     methods = [result.run.method for result in runs.results.flat]
     assert [method.betas for method in methods] == [(0.5, 0.99), (0.9, 0.99)]
-    assert methods[0].lr == methods[1].lr == tw.compare("bowl", methods="adam").laps[0].entrant.rate
+    assert methods[0].lr == methods[1].lr == tw.compare("bowl", methods="adam").runs[0].solver.rate
 
 
 def test_basins_agree_with_single_solves():
@@ -147,15 +151,17 @@ def test_basins_count_undefined_starts_and_leave_out_forbidden_ones():
     assert (found.labels[:, :4] == -1).all()
 
 
-def test_exports_hold_the_same_numbers(race, tmp_path):
+def test_exports_hold_the_same_numbers(comparison, tmp_path):
     for suffix in ("csv", "json", "md", "tex"):
-        race.save(tmp_path / f"race.{suffix}")
-    data = json.loads((tmp_path / "race.json").read_text(), parse_constant=pytest.fail)
-    rows = list(csv.DictReader(io.StringIO((tmp_path / "race.csv").read_text("utf-8"))))
+        comparison.save(tmp_path / f"comparison.{suffix}")
+    data = json.loads((tmp_path / "comparison.json").read_text(), parse_constant=pytest.fail)
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "comparison.csv").read_text("utf-8"))))
     assert data["version"] == 1
     assert [float(row["value"]) for row in rows] == [row["value"] for row in data["rows"]]
-    assert [row["value"] for row in data["rows"]] == [result.fun for result in race]
-    assert all("798" in (tmp_path / f"race.{kind}").read_text("utf-8") for kind in ("md", "tex"))
+    assert [row["value"] for row in data["rows"]] == [result.fun for result in comparison]
+    assert all(
+        "798" in (tmp_path / f"comparison.{kind}").read_text("utf-8") for kind in ("md", "tex")
+    )
 
 
 def test_text_stays_text_in_every_format():
@@ -196,11 +202,11 @@ def test_bad_input_is_named(call, words):
         call()
 
 
-def test_threads_may_race_and_save_at_once(tmp_path):
+def test_threads_may_compare_and_save_at_once(tmp_path):
     def work(i):
-        race = tw.compare(f"x^2 + {i}*y^2", [5, 5], [GD(lr=0.1)])
-        race.save(tmp_path / f"{i}.png", "value")
-        return race[0].nit
+        comparison = tw.compare(f"x^2 + {i}*y^2", [5, 5], [GD(lr=0.1)])
+        comparison.save(tmp_path / f"{i}.png", "value")
+        return comparison[0].nit
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(work, [3, 4, 5])) == [73] * 3
@@ -215,15 +221,15 @@ def test_no_plotting_library_is_loaded_until_something_is_drawn():
 
 
 @pytest.mark.parametrize("trace", [None, False])
-def test_a_race_and_its_grid_do_not_depend_on_the_clock(monkeypatch, trace):
-    def race():
+def test_a_comparison_and_its_grid_do_not_depend_on_the_clock(monkeypatch, trace):
+    def comparison():
         found = tw.compare("bowl", methods=["gd", "adam"], trace=trace)
         rows = [row | {"seconds": None} for row in found.table.rows]
-        return rows, found.terrain.affordable(200)
+        return rows, found.benchmark.grid_side(200)
 
-    expected, ticks = race(), itertools.count(time.perf_counter())
+    expected, ticks = comparison(), itertools.count(time.perf_counter())
     monkeypatch.setattr(time, "perf_counter", lambda: next(ticks))  # Each look takes a second.
-    assert race() == expected
+    assert comparison() == expected
 
 
 def test_a_limit_of_evaluations_holds_for_each_trial():
@@ -232,8 +238,8 @@ def test_a_limit_of_evaluations_holds_for_each_trial():
         return rosenbrock.fun(x)
 
     calls = []
-    race = tw.compare(counted, [-1.2, 1], ["gd"], options={"maxfev": 50})
-    assert race[0].verdict == "budget" and len(calls) < 60 * 50
+    comparison = tw.compare(counted, [-1.2, 1], ["gd"], options={"maxfev": 50})
+    assert comparison[0].verdict == "budget" and len(calls) < 60 * 50
 
 
 def test_short_trials_of_a_black_box_do_not_settle_on_an_unstable_rate():

@@ -1,6 +1,16 @@
-"""The lab: comparisons, sweeps and basins, with their tables, figures and reports.
+"""The lab: comparisons, sweeps and basins of attraction, with their tables, figures and reports.
 
-A call runs `entrants` on a `terrain`, and returns a `study` of their `laps`. Its paths become a
-`scene` and its progress a `convergence` chart, which `drawing` hands to Matplotlib and `report`
-to Plotly. Neither library is loaded until something is drawn.
+Each part imports only from those below it.
+
+studies
+    The public calls and their results.
+figures, report
+    Renderers: Matplotlib for pictures, and Plotly for HTML. Neither is loaded until it draws.
+views
+    What a picture or a table shows, as plain data: a `Scene` of paths, a `Chart`, a `Table`.
+runs
+    A `Solver` (a method with its options) is tuned and run on a `Benchmark` (a problem with its
+    known minima), which gives a `TimedRun`.
+functions, plane
+    The classic test functions, and the plane through the variables that a picture shows.
 """

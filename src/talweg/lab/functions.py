@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from talweg.errors import unknown_name
 from talweg.methods.options import POSITIVE, numbers, whole
@@ -25,12 +26,18 @@ Point = tuple[float, ...]
 class Landscape:
     """A test function with what is known of it. Call it, or its `fun`, on an array.
 
-    Attributes:
-        formula: The function of x and y as text that `minimize` accepts, or a sum over i.
-        box: The usual (low, high) of each variable.
-        start: The usual starting point.
-        minima: The global minima. At each, the value is 0.
-        parameters: What `using` can change.
+    Attributes
+    ----------
+    formula : str
+        The function of x and y as text that `minimize` accepts, or a sum over i.
+    box : tuple
+        The usual (low, high) of each variable.
+    start : tuple of float
+        The usual starting point.
+    minima : tuple
+        The global minima. At each, the value is 0.
+    parameters : dict
+        What `using` can change.
     """
 
     name: str
@@ -41,7 +48,7 @@ class Landscape:
     minima: tuple[Point, ...]
     parameters: Mapping[str, float] = field(default_factory=dict)
 
-    def __call__(self, x: Floats) -> Any:
+    def __call__(self, x: Floats) -> float:
         return self.fun(x)
 
     @property
@@ -56,7 +63,7 @@ class Landscape:
         fun, names = self.fun, self.names
         return lambda named: fun(np.array([named[key] for key in names]))
 
-    def distance(self, x: Any) -> float:
+    def distance(self, x: ArrayLike) -> float:
         """Return the distance from x to the nearest global minimum, or NaN if there is none."""
         distances = (float(np.linalg.norm(np.subtract(x, minimum))) for minimum in self.minima)
         return min(distances, default=np.nan)
@@ -135,7 +142,7 @@ def _make_rosenbrock(a: float, b: float, n: int) -> Landscape:
     return Landscape("rosenbrock", fun, formula, box, start, (minimum,), {"a": a, "b": b, "n": n})
 
 
-def _make_rugged(plane: Landscape, formula: str, n: int) -> Landscape:
+def _make_multimodal(plane: Landscape, formula: str, n: int) -> Landscape:
     """Return a function of 2 variables in n instead, with all of them alike."""
     n = whole(1).check("n", n)
     box, start, minima = plane.box[:1] * n, plane.start[:1] * n, ((0.0,) * n,)
@@ -207,9 +214,11 @@ _FAMILIES: dict[str, Callable[..., Landscape]] = {
     "bowl": _make_bowl,
     "rosenbrock": _make_rosenbrock,
     "ackley": partial(
-        _make_rugged, ackley, "20 + e - 20*exp(-0.2*sqrt(mean(x[i]^2))) - exp(mean(cos(2*pi*x[i])))"
+        _make_multimodal,
+        ackley,
+        "20 + e - 20*exp(-0.2*sqrt(mean(x[i]^2))) - exp(mean(cos(2*pi*x[i])))",
     ),
-    "rastrigin": partial(_make_rugged, rastrigin, "sum(10 + x[i]^2 - 10*cos(2*pi*x[i]))"),
+    "rastrigin": partial(_make_multimodal, rastrigin, "sum(10 + x[i]^2 - 10*cos(2*pi*x[i]))"),
 }
 
 

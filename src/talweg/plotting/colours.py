@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from itertools import cycle
 
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#d5dbe1"
-GROUND = ("#fffef9", "#eef1ec", "#d3dee2", "#aec2d1", "#8aa3bd")
-"""The landscape from low to high. It is pale, so that paths stand out on it."""
-CONTOUR, FORBIDDEN = "#6b8299", "#52525b"
+HEIGHT_COLOURS = ("#fffef9", "#eef1ec", "#d3dee2", "#aec2d1", "#8aa3bd")
+"""The filled contours from low to high. They are pale, so that paths stand out."""
+CONTOUR, INFEASIBLE, UNDEFINED = "#6b8299", "#52525b", "#e4e4e7"
 
 _OF_METHOD = {
     "bfgs": "#0072b2",

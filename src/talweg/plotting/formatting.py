@@ -1,7 +1,9 @@
 """Numbers, points, times and users' text, as tables and figures show them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from numpy.typing import NDArray
 
 LARGEST = 1e200
 """An axis holds nothing larger, so that its margins and ticks stay in the range of floats."""
@@ -12,6 +14,11 @@ def one_line(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
+def shortened(text: str, most: int) -> str:
+    """Return `text` on one line of at `most` so many characters."""
+    return one_line(text if len(text) <= most else text[: most - 1] + "…")
+
+
 def count(number: float) -> str:
     return f"{number:,.0f}"
 
@@ -20,14 +27,18 @@ def digits(places: int) -> Callable[[float], str]:
     return lambda number: f"{number + 0.0:.{places}g}"
 
 
-def spell_value(value: float) -> str:
-    """Spell a value of the objective, with fewer digits if it is all but zero."""
+def format_value(value: float) -> str:
+    """Format a value of the objective, with fewer digits if it is all but zero."""
     return digits(2 if abs(value) < 1e-9 else 7)(value)
 
 
-def spell_point(x: Any) -> str:
-    numbers = [digits(4)(number) for number in x[:4]]
-    return f"({', '.join(numbers)}{', ...' * (len(x) > 4)})"
+def format_tuple(items: Sequence[str] | NDArray[Any], format: Callable[..., str] = str) -> str:
+    """Return the first few `items` in brackets."""
+    return f"({', '.join(map(format, items[:4]))}{', ...' * (len(items) > 4)})"
+
+
+def format_point(x: NDArray[Any]) -> str:
+    return format_tuple(x, digits(4))
 
 
 def unit_of_time(seconds: float) -> tuple[str, float]:

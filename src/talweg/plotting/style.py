@@ -14,7 +14,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from talweg.files import FilePath, replacing
 from talweg.plotting.colours import INK, MUTED, RULE
-from talweg.plotting.formatting import one_line
+from talweg.plotting.formatting import shortened
 
 DPI = 150
 SIZE = (8.6, 5.6)
@@ -70,8 +70,7 @@ def widened(size: tuple[float, float], labels: Iterable[str]) -> tuple[float, fl
 
 def literal(text: str, most: int = 60) -> str:
     """Return users' text, shortened to `most` characters, as Matplotlib will show it unchanged."""
-    text = one_line(text)
-    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
+    return shortened(text, most).replace("$", r"\$")
 
 
 def name_axes(ax: Axes, title: str, x: str, y: str) -> None:

@@ -50,7 +50,7 @@ def compare(
     as_json: bool,
     **shared: Any,
 ) -> None:
-    """Race methods on a function, and draw how each one goes.
+    """Compare methods on a function, and draw how each one goes.
 
     For example: talweg compare rosenbrock --out report.html
 
@@ -70,7 +70,7 @@ def compare(
         ]
         problems: list[Any] = [(task.fun, task.x0) for task in tasks]
         fun, x0 = (problems, None) if is_several else problems[0]
-        race = talweg.compare(
+        comparison = talweg.compare(
             fun,
             x0,
             methods=[read_method(text) for text in methods] or None,
@@ -80,7 +80,7 @@ def compare(
             minima=[read_point(text, "--minimum") for text in minima] or None,
             **study.read_shared(**shared),
         )
-    study.finish(race, as_json, out, figure=figure, against=against)
+    study.finish(comparison, as_json, out, figure=figure, against=against)
 
 
 def _check_against(against: str, is_curve: bool) -> None:

@@ -1,4 +1,4 @@
-"""A race replayed as an animated GIF."""
+"""The paths of a comparison, replayed as an animated GIF."""
 
 from typing import Any
 
@@ -7,14 +7,20 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from talweg.files import FilePath, replacing
-from talweg.lab.figures.drawing import draw_ground, draw_landmarks, draw_track, explain, scene_axes
+from talweg.lab.figures.drawing import (
+    add_key,
+    draw_background,
+    draw_polyline,
+    draw_start_and_minima,
+    scene_axes,
+)
 from talweg.lab.views.scene import Scene
 from talweg.plotting.colours import INK
 from talweg.plotting.style import RENDERING, off_screen
 
 _DPI = 100
 _EXACT = 64
-_MILLISECONDS, _LAST_MILLISECONDS = 7000, 2500  # For the race, and for a look at its end.
+_MILLISECONDS, _LAST_MILLISECONDS = 7000, 2500  # For the replay, and for a look at its end.
 
 
 def save_animation(scene: Scene, path: FilePath) -> None:
@@ -38,8 +44,8 @@ def save_animation(scene: Scene, path: FilePath) -> None:
 def _frames(scene: Scene) -> list[Image.Image]:
     with off_screen():
         ax = scene_axes(scene)
-    draw_ground(scene, ax)
-    explain(scene, ax)
+    draw_background(scene, ax)
+    add_key(scene, ax)
     figure = ax.figure
     figure.set(dpi=_DPI, facecolor="white")
     canvas = FigureCanvasAgg(figure)
@@ -49,15 +55,15 @@ def _frames(scene: Scene) -> list[Image.Image]:
     width, height = canvas.get_width_height()
     crop = (max(left, 0), max(height - top, 0), min(right, width), min(height - bottom, height))
 
-    drawn = [(scene.tracks[i], *draw_track(scene.tracks[i], ax)) for i in scene.order]
+    drawn = [(scene.polylines[i], *draw_polyline(scene.polylines[i], ax)) for i in scene.order]
     plate = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "boxstyle": "round"}
     clock = ax.text(0.025, 0.97, "", transform=ax.transAxes, va="top", color=INK, bbox=plate)
-    artists = [line for _, *lines in drawn for line in lines] + draw_landmarks(scene, ax)
+    artists = [line for _, *lines in drawn for line in lines] + draw_start_and_minima(scene, ax)
     artists.sort(key=lambda artist: artist.zorder)
     frames = []
-    for step in scene.moments:
-        for track, line, head in drawn:
-            reached = track.points[: track.until(step)]
+    for step in scene.frames:
+        for polyline, line, head in drawn:
+            reached = polyline.points[: polyline.until(step)]
             line.set_data(*reached.T)
             head.set_data(*reached[-1:].T)
         clock.set_text(f"step {step:,}")

@@ -11,9 +11,9 @@ from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 
 from talweg.lab.views.convergence import Chart
-from talweg.lab.views.relief import BANDS
-from talweg.lab.views.scene import Scene, Track
-from talweg.plotting.colours import CONTOUR, FORBIDDEN, GROUND, INK, MUTED, RULE
+from talweg.lab.views.height_scale import BANDS
+from talweg.lab.views.scene import Polyline, Scene
+from talweg.plotting.colours import CONTOUR, HEIGHT_COLOURS, INFEASIBLE, INK, MUTED, RULE, UNDEFINED
 from talweg.plotting.style import (
     SIZE,
     SMALL,
@@ -26,13 +26,13 @@ from talweg.plotting.style import (
     widened,
 )
 
-_GROUND = LinearSegmentedColormap.from_list("ground", GROUND)
+_HEIGHT_MAP = LinearSegmentedColormap.from_list("height", HEIGHT_COLOURS)
 _LEVELS = np.linspace(0, 1, BANDS + 1)
 _START = {"marker": "o", "ms": 10, "mfc": "white", "mec": INK, "mew": 1.6, "ls": ""}
 _MINIMUM = {"marker": "*", "ms": 13, "mfc": "white", "mec": INK, "mew": 1.0, "ls": ""}
 _ZERO = {"color": MUTED, "lw": 0.8, "ls": ":", "zorder": 1.5}
 _ZERO_LABEL = {"color": MUTED, "size": SMALL, "va": "bottom"}
-_SHADE = to_rgba(FORBIDDEN, 0.35)
+_SHADE = to_rgba(INFEASIBLE, 0.35)
 _SHADOW = np.array([0.3, 0.24, 0.16])  # A bluish one.
 _LABEL = 36  # Characters.
 
@@ -40,21 +40,23 @@ _LABEL = 36  # Characters.
 def draw_paths(scene: Scene, ax: Axes | None, legend: bool = True) -> Axes:
     """Draw the paths on the contours, or on the curve of a function of one variable."""
     ax = scene_axes(scene, ax)
-    draw_ground(scene, ax)
+    draw_background(scene, ax)
     for i in scene.order:
-        draw_track(scene.tracks[i], ax)
-    draw_landmarks(scene, ax)
+        draw_polyline(scene.polylines[i], ax)
+    draw_start_and_minima(scene, ax)
     if legend:
-        explain(scene, ax)
+        add_key(scene, ax)
     return ax
 
 
 def scene_axes(scene: Scene, ax: Axes | None = None) -> Axes:
-    lines = (line for track in scene.tracks for line in (track.label[:_LABEL], track.outcome))
+    lines = (
+        line for polyline in scene.polylines for line in (polyline.label[:_LABEL], polyline.outcome)
+    )
     return new_axes(ax, widened(SIZE, lines), grid=scene.is_curve)
 
 
-def draw_ground(scene: Scene, ax: Axes) -> None:
+def draw_background(scene: Scene, ax: Axes) -> None:
     """Draw all but the paths, and fix the limits."""
     x, y = scene.x, scene.y
     ax.set(xlim=scene.window[0], ylim=scene.window[1])
@@ -62,52 +64,58 @@ def draw_ground(scene: Scene, ax: Axes) -> None:
     ax.locator_params(nbins=6)
     if scene.is_curve:
         ax.plot(x, scene.values[0], color=CONTOUR, lw=2.2)
-        if scene.beyond is not None:
+        if scene.violation is not None:
             across = ax.get_xaxis_transform()
-            ax.fill_between(x, 0, 1, scene.beyond[0] > 0, fc=_SHADE, transform=across)
+            ax.fill_between(x, 0, 1, scene.violation[0] > 0, fc=_SHADE, transform=across)
         return
     if scene.is_to_scale:
         ax.set_aspect("equal")
-    ax.set_facecolor("#e4e4e7")  # Where the function is undefined.
+    ax.set_facecolor(UNDEFINED)
     heights = np.clip(scene.heights, -1, 2)
     if np.isfinite(heights).any():
         ax.contourf(
-            x, y, heights, [-2, *_LEVELS[1:-1], 3], colors=_GROUND(_LEVELS[:-1] + 0.5 / BANDS)
+            x, y, heights, [-2, *_LEVELS[1:-1], 3], colors=_HEIGHT_MAP(_LEVELS[:-1] + 0.5 / BANDS)
         )
         if np.nanmax(heights) > np.nanmin(heights):
             ax.contour(x, y, heights, _LEVELS[1:-1], colors=CONTOUR, linewidths=0.45, alpha=0.6)
-    if scene.beyond is not None:
-        ax.contourf(x, y, scene.beyond, [0, np.inf], colors=[_SHADE])
-    for field, dashes in [(scene.beyond, "solid"), *((off, "dashed") for off in scene.equalities)]:
+    if scene.violation is not None:
+        ax.contourf(x, y, scene.violation, [0, np.inf], colors=[_SHADE])
+    for field, dashes in [
+        (scene.violation, "solid"),
+        *((off, "dashed") for off in scene.equalities),
+    ]:
         if field is not None and (field < 0).any() and (field > 0).any():
-            ax.contour(x, y, field, [0], colors=FORBIDDEN, linewidths=1.3, linestyles=dashes)
+            ax.contour(x, y, field, [0], colors=INFEASIBLE, linewidths=1.3, linestyles=dashes)
 
 
-def draw_track(track: Track, ax: Axes) -> tuple[Line2D, Line2D]:
+def draw_polyline(polyline: Polyline, ax: Axes) -> tuple[Line2D, Line2D]:
     """Draw a path, and return its line and the marker at its end."""
-    (line,) = ax.plot(*track.points.T, **_look(track), zorder=3)
-    (end,) = ax.plot(*track.points[-1:].T, **_head(track), zorder=4)
+    (line,) = ax.plot(*polyline.points.T, **_line_style(polyline), zorder=3)
+    (end,) = ax.plot(*polyline.points[-1:].T, **_end_marker_style(polyline), zorder=4)
     return line, end
 
 
-def draw_landmarks(scene: Scene, ax: Axes) -> list[Line2D]:
+def draw_start_and_minima(scene: Scene, ax: Axes) -> list[Line2D]:
     return ax.plot(*scene.start.T, **_START, zorder=3.5) + ax.plot(
         *scene.minima.T, **_MINIMUM, zorder=5
     )
 
 
-def explain(scene: Scene, ax: Axes, with_scale: bool = True) -> None:
+def add_key(scene: Scene, ax: Axes, with_scale: bool = True) -> None:
     """Add the scale of the contours, and a legend."""
-    handles: list[Any] = [Line2D([], [], **_look(track)) for track in scene.tracks]
-    between = "\n" if len(scene.tracks) <= 7 else ": "
-    labels = [f"{literal(track.label, _LABEL)}{between}{track.outcome}" for track in scene.tracks]
+    handles: list[Any] = [Line2D([], [], **_line_style(polyline)) for polyline in scene.polylines]
+    between = "\n" if len(scene.polylines) <= 7 else ": "
+    labels = [
+        f"{literal(polyline.label, _LABEL)}{between}{polyline.outcome}"
+        for polyline in scene.polylines
+    ]
     others = {
         "start": scene.contains(scene.start).any() and Line2D([], [], **_START),
         "known minimum": scene.contains(scene.minima).any() and Line2D([], [], **_MINIMUM),
-        "not allowed": scene.beyond is not None and Patch(fc=_SHADE),
+        "not allowed": scene.violation is not None and Patch(fc=_SHADE),
         "equality": bool(scene.equalities)
         and ax.name != "3d"
-        and Line2D([], [], color=FORBIDDEN, ls="--"),
+        and Line2D([], [], color=INFEASIBLE, ls="--"),
     }
     shown = {label: handle for label, handle in others.items() if handle}
     if with_scale and not scene.is_curve:
@@ -124,10 +132,10 @@ def draw_surface(scene: Scene, ax: Any, legend: bool = True) -> Any:
     elif getattr(ax, "name", "") != "3d":
         raise TypeError("A surface needs 3-D axes, as from `figure.add_subplot(projection='3d')`.")
     ax.computed_zorder = False  # Matplotlib would hide whole paths behind the surface.
-    colours, scene = _lit(scene), scene.for_surface()
+    colours, scene = _hillshaded(scene), scene.for_surface()
     heights = np.clip(scene.heights, 0, 1)
-    if scene.beyond is not None:
-        colours[scene.beyond > 0] += _SHADE[3] * (_SHADE[:3] - colours[scene.beyond > 0])
+    if scene.violation is not None:
+        colours[scene.violation > 0] += _SHADE[3] * (_SHADE[:3] - colours[scene.violation > 0])
     x, y = np.meshgrid(scene.x, scene.y)
     if np.isfinite(heights).any():
         ax.plot_surface(
@@ -139,17 +147,17 @@ def draw_surface(scene: Scene, ax: Any, legend: bool = True) -> Any:
             linewidth=0.3,
             rasterized=True,
         )
-    for track in (scene.tracks[i] for i in scene.order):
-        line, _ = scene.on_surface(track)
-        ax.plot(*line.T, **_look(track) | {"marker": ""}, zorder=3)
-        dots = scene.lifted(track.points)
-        ax.plot(*dots[-1:].T, **_head(track), zorder=4)
-        if track.is_dotted:
-            ax.plot(*dots.T, **_look(track) | {"ls": "", "path_effects": []}, zorder=3)
+    for polyline in (scene.polylines[i] for i in scene.order):
+        line, _ = scene.on_surface(polyline)
+        ax.plot(*line.T, **_line_style(polyline) | {"marker": ""}, zorder=3)
+        dots = scene.lifted(polyline.points)
+        ax.plot(*dots[-1:].T, **_end_marker_style(polyline), zorder=4)
+        if polyline.is_dotted:
+            ax.plot(*dots.T, **_line_style(polyline) | {"ls": "", "path_effects": []}, zorder=3)
     ax.plot(*scene.lifted(scene.start).T, **_START, zorder=3.5)
     ax.plot(*scene.lifted(scene.minima).T, **_MINIMUM, zorder=5)
     ax.set(xlim=scene.window[0], ylim=scene.window[1], zlim=(0, 1))
-    ax.set_zticks(*scene.relief.ticks(4))
+    ax.set_zticks(*scene.scale.ticks(4))
     name_axes(ax, scene.title, *scene.names)
     ax.set_zlabel("value", color=INK, labelpad=6)
     ax.view_init(elev=52, azim=-72)
@@ -162,7 +170,7 @@ def draw_surface(scene: Scene, ax: Any, legend: bool = True) -> Any:
     ax.locator_params(axis="y", nbins=5)
     ax.grid(False)
     if legend:
-        explain(scene, ax, with_scale=False)
+        add_key(scene, ax, with_scale=False)
         ax.get_legend().set_bbox_to_anchor((1.08, 0.95))
     return ax
 
@@ -196,25 +204,25 @@ def draw_chart(chart: Chart, ax: Axes | None, legend: bool = True, steps: bool =
     return ax
 
 
-def _look(track: Track) -> dict[str, Any]:
+def _line_style(polyline: Polyline) -> dict[str, Any]:
     halo = withStroke(linewidth=2.6, foreground="white", alpha=0.65)
     return {
-        "color": track.colour,
+        "color": polyline.colour,
         "lw": 1.5,
-        "marker": track.marker if track.is_dotted else "",
+        "marker": polyline.marker if polyline.is_dotted else "",
         "ms": 3.4,
         "solid_joinstyle": "round",
         "path_effects": [halo],
     }
 
 
-def _head(track: Track) -> dict[str, Any]:
-    return {"marker": track.marker, "ms": 7.5, "mfc": track.colour, "mec": "white", "ls": ""}
+def _end_marker_style(polyline: Polyline) -> dict[str, Any]:
+    return {"marker": polyline.marker, "ms": 7.5, "mfc": polyline.colour, "mec": "white", "ls": ""}
 
 
-def _lit(scene: Scene) -> Any:
+def _hillshaded(scene: Scene) -> Any:
     """Return the colours of the map's contours, with a light from one side."""
-    bands = _GROUND.resampled(BANDS)(np.nan_to_num(scene.heights, nan=1.0))[..., :3]
+    bands = _HEIGHT_MAP.resampled(BANDS)(np.nan_to_num(scene.heights, nan=1.0))[..., :3]
     heights = np.nan_to_num(np.clip(scene.for_surface().heights, 0, 1), nan=1.0)
     cell = 2 / len(heights)
     shadow = 1 - LightSource(azdeg=240, altdeg=60).hillshade(heights, dx=cell, dy=cell)
@@ -222,6 +230,6 @@ def _lit(scene: Scene) -> Any:
 
 
 def _add_scale(scene: Scene, ax: Axes) -> None:
-    colours = ScalarMappable(Normalize(0, 1), _GROUND.resampled(BANDS))
-    heights, labels = scene.relief.ticks()
+    colours = ScalarMappable(Normalize(0, 1), _HEIGHT_MAP.resampled(BANDS))
+    heights, labels = scene.scale.ticks()
     add_scale(ax, colours, "value").set_ticks(heights, labels=labels)

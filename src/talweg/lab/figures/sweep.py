@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -19,9 +19,10 @@ from matplotlib.ticker import (
 )
 
 from talweg.lab.figures.drawing import draw_paths
-from talweg.lab.runs.entrants import spell
-from talweg.lab.runs.timed_runs import RUNAWAY
-from talweg.lab.views.relief import round_numbers
+from talweg.lab.runs.solvers import format_setting
+from talweg.lab.runs.timed_runs import DIVERGENT
+from talweg.lab.views.height_scale import round_numbers
+from talweg.lab.views.maps import SweepMap
 from talweg.lab.views.scene import Scene
 from talweg.plotting.colours import INK, MUTED
 from talweg.plotting.formatting import count
@@ -35,49 +36,48 @@ from talweg.plotting.style import (
     new_figure,
 )
 
-if TYPE_CHECKING:
-    from talweg.lab.studies.sweep import Sweep
-
 _PANEL = 2.9  # Inches.
 _ALARM, _NO_MINIMUM = "#b91c1c", "#f1f1f3"
 _STEPS = "steps to a minimum"
 
 
-def draw_overview(sweep: "Sweep", scene: Scene, shape: tuple[int, ...]) -> Axes:
+def draw_overview(sweep: SweepMap, scene: Scene, shape: tuple[int, ...]) -> Axes:
     rows, columns = _arrangement(shape)
     heights = [rows * _panel_height(scene), 2.8 if len(shape) == 1 else 4.6]
     figure = new_figure((_PANEL * max(columns, 2.5), sum(heights) + 0.4))
     above, below = figure.subfigures(2, height_ratios=heights)
-    draw_panels(sweep, scene, shape, _grid(above, shape))
-    _entitle(figure, sweep)
+    draw_panels(sweep.title, scene, shape, _grid(above, shape))
+    _add_title(figure, sweep.title)
     ax = draw_map(sweep, below.add_subplot())
     ax.set_title("", loc="left")
     return ax
 
 
-def draw_panels(sweep: "Sweep", scene: Scene, shape: tuple[int, ...], axes: Any) -> Any:
+def draw_panels(title: str, scene: Scene, shape: tuple[int, ...], axes: Any) -> Any:
     if axes is None:
         rows, columns = _arrangement(shape)
         figure = new_figure((_PANEL * max(columns, 1.5), rows * _panel_height(scene) + 0.4))
         axes = _grid(figure, shape)
-        _entitle(figure, sweep)
-    elif np.size(axes) != len(scene.tracks):
-        raise ValueError(f"The paths need {len(scene.tracks)} axes, not {np.size(axes)}.")
-    for ax, track in zip(np.ravel(axes), scene.tracks):
-        draw_paths(replace(scene, tracks=[replace(track, marker="o")]), ax, legend=False)
-        colour = _ALARM if track.ran_away else INK
-        ax.set_title(f"{literal(track.label, 34)}\n{track.outcome}", loc="left", size=10, c=colour)
+        _add_title(figure, title)
+    elif np.size(axes) != len(scene.polylines):
+        raise ValueError(f"The paths need {len(scene.polylines)} axes, not {np.size(axes)}.")
+    for ax, polyline in zip(np.ravel(axes), scene.polylines):
+        draw_paths(replace(scene, polylines=[replace(polyline, marker="o")]), ax, legend=False)
+        colour = _ALARM if polyline.has_diverged else INK
+        ax.set_title(
+            f"{literal(polyline.label, 34)}\n{polyline.outcome}", loc="left", size=10, c=colour
+        )
         ax.locator_params(nbins=4)
         if ax.get_subplotspec() is not None:
             ax.label_outer()
     return axes
 
 
-def draw_map(sweep: "Sweep", ax: Axes | None) -> Axes:
-    return _draw_line(sweep, ax) if len(sweep.shape) == 1 else _draw_cells(sweep, ax)
+def draw_map(sweep: SweepMap, ax: Axes | None) -> Axes:
+    return _draw_line(sweep, ax) if len(sweep.values) == 1 else _draw_cells(sweep, ax)
 
 
-def _draw_line(sweep: "Sweep", ax: Axes | None) -> Axes:
+def _draw_line(sweep: SweepMap, ax: Axes | None) -> Axes:
     ((name, values),) = sweep.values.items()
     ax = new_axes(ax, (7.6, 4.0))
     name_axes(ax, sweep.title, name, _STEPS)
@@ -108,7 +108,7 @@ def _draw_line(sweep: "Sweep", ax: Axes | None) -> Axes:
     return ax
 
 
-def _draw_cells(sweep: "Sweep", ax: Axes | None) -> Axes:
+def _draw_cells(sweep: SweepMap, ax: Axes | None) -> Axes:
     (across, columns), (up, rows) = sweep.values.items()
     ax = new_axes(ax, grid=False)
     name_axes(ax, sweep.title, across, up)
@@ -125,17 +125,17 @@ def _draw_cells(sweep: "Sweep", ax: Axes | None) -> Axes:
         for i, j in np.argwhere(np.isfinite(steps)):
             ink = "white" if scale(steps[i, j]) > 0.45 else INK
             ax.text(i, j, count(steps[i, j]), ha="center", va="center", c=ink, size=SMALL)
-    x, y = np.indices(sweep.shape)
-    _mark_failures(sweep, ax, x, y, min(8, 130 / max(sweep.shape)))
+    x, y = np.indices(steps.shape)
+    _mark_failures(sweep, ax, x, y, min(8, 130 / max(steps.shape)))
     return ax
 
 
-def _mark_failures(sweep: "Sweep", ax: Axes, x: Any, y: Any, size: float, **place: Any) -> None:
+def _mark_failures(sweep: SweepMap, ax: Axes, x: Any, y: Any, size: float, **place: Any) -> None:
     """Mark the runs that reached no minimum, with a sign for each verdict."""
     signs, marks = iter("os^vDp<>h"), {}
     for verdict in np.unique(sweep.verdicts[sweep.verdicts != "minimum"]).tolist():
         sign = {"diverged": "x", "unbounded": "+"}.get(verdict) or next(signs)
-        colour, here = _ALARM if verdict in RUNAWAY else MUTED, sweep.verdicts == verdict
+        colour, here = _ALARM if verdict in DIVERGENT else MUTED, sweep.verdicts == verdict
         look = {"color": colour, "mfc": "none", "ms": size, "mew": 0.4 + size / 7, "ls": ""}
         (marks[verdict],) = ax.plot(x[here], y[here], marker=sign, **look, **place)
     if marks:
@@ -158,9 +158,9 @@ def _ticks(values: Sequence[Any]) -> tuple[Any, list[str]]:
     """Return places among evenly spaced `values`, and their labels."""
     if len(values) > 10 and _are_numbers(values) and (np.diff(values) > 0).all():
         numbers = round_numbers(values[0], values[-1], 7, _spans_decades(values))
-        return np.interp(numbers, values, range(len(values))), list(map(spell, numbers))
+        return np.interp(numbers, values, range(len(values))), list(map(format_setting, numbers))
     at = range(0, len(values), math.ceil(len(values) / 10))
-    return at, [literal(spell(values[i], digits=3), 14) for i in at]
+    return at, [literal(format_setting(values[i], digits=3), 14) for i in at]
 
 
 def _are_numbers(values: Sequence[Any]) -> bool:
@@ -191,6 +191,6 @@ def _panel_height(scene: Scene) -> float:
     return 0.95 + (_PANEL - 0.35) * (height / width if scene.is_to_scale else 0.8)
 
 
-def _entitle(figure: Any, sweep: "Sweep") -> None:
-    figure.suptitle(literal(sweep.title, 90), x=0.01, ha="left", color=INK, size=12)
+def _add_title(figure: Any, title: str) -> None:
+    figure.suptitle(literal(title, 90), x=0.01, ha="left", color=INK, size=12)
     figure.get_layout_engine().set(h_pad=0.1)

@@ -1,28 +1,28 @@
-"""How fast a first-order method converges near a minimum, from the curvature there."""
+"""The linear convergence rate of a first-order method, from the Hessian at the minimum."""
 
 import numpy as np
 
-from talweg.lab.runs.terrain import Terrain
-from talweg.lab.runs.timed_runs import Lap
+from talweg.lab.runs.benchmark import Benchmark
+from talweg.lab.runs.timed_runs import TimedRun
 from talweg.methods.first_order.gradient_descent import GradientDescent
 from talweg.methods.first_order.momentum import Momentum, Nesterov
 
 _MOST_VARIABLES = 500
 
 
-def predicted_factor(terrain: Terrain, lap: Lap) -> float | None:
+def predicted_factor(benchmark: Benchmark, run: TimedRun) -> float | None:
     """Return what each late step multiplies the distance to the minimum by, where theory says.
 
     The gradient shrinks by the same factor, and the gap in value by its square. For an exact line
     search it is the worst case. It rests on the Hessian at the minimum, so holds only near there.
     """
-    method, result = lap.entrant.method, lap.result
-    if not isinstance(method, GradientDescent | Momentum) or terrain.size > _MOST_VARIABLES:
+    method, result = run.solver.method, run.result
+    if not isinstance(method, GradientDescent | Momentum) or benchmark.size > _MOST_VARIABLES:
         return None
     is_plain = not method.weight_decay and method.schedule in (None, "constant")
     if not (is_plain and result.success and result.nit > 1) or len(result.finding.held):
         return None
-    hessian = terrain.problem.hessian(result.run.x)
+    hessian = benchmark.problem.hessian(result.run.x)
     if result.finding.is_kinked or not np.isfinite(hessian).all():
         return None
     curvatures = np.linalg.eigvalsh(hessian)
@@ -31,10 +31,10 @@ def predicted_factor(terrain: Terrain, lap: Lap) -> float | None:
         return None
     if isinstance(method, Momentum):
         beta = method.momentum
-        pull = method.lr * (1 - beta if method.averaged else 1) * curvatures
-        # Along each axis of the Hessian, the error obeys e[k+1] = a*e[k] - b*e[k-1].
-        ahead = 1 - pull if isinstance(method, Nesterov) else 1
-        a, b = 1 - pull + beta * ahead, beta * ahead
+        scaled = method.lr * (1 - beta if method.averaged else 1) * curvatures
+        # Along each eigenvector of the Hessian, the error obeys e[k+1] = a*e[k] - b*e[k-1].
+        look_ahead = 1 - scaled if isinstance(method, Nesterov) else 1
+        a, b = 1 - scaled + beta * look_ahead, beta * look_ahead
         root = np.sqrt(a * a - 4 * b + 0j)
         factor = np.maximum(np.abs(a + root), np.abs(a - root)).max() / 2
     elif method.step_rule == "exact":

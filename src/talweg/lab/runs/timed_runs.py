@@ -1,53 +1,38 @@
-"""One method's run in a study."""
+"""One solver's timed run on one problem."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from talweg.lab.runs.entrants import Entrant
-from talweg.lab.runs.terrain import Terrain
-from talweg.lab.views.table import Column
+from talweg.lab.runs.solvers import Solver
 from talweg.native.kernel import Floats
-from talweg.plotting.formatting import count, digits, duration, spell_value
 from talweg.solve.result import Result
 from talweg.verdict.verdict import Verdict
 
-RUNAWAY = (Verdict.DIVERGED, Verdict.UNBOUNDED)
+DIVERGENT = (Verdict.DIVERGED, Verdict.UNBOUNDED)
 
-_ASTRAY = 1e8  # Times the size of the start.
-_COLUMNS = (
-    Column("method", "method"),
-    Column("rate", "rate", digits(6)),
-    Column("tuned", "tuned"),
-    Column("iterations", "iterations", count),
-    Column("evaluations", "evaluations", count),
-    Column("seconds", "time", duration),
-    Column("value", "value", spell_value),
-    Column("distance", "distance", digits(2)),
-    Column("verdict", "verdict"),
-)
+_DIVERGENCE_RATIO = 1e8  # Times the size of the start.
 
 
 @dataclass(frozen=True)
-class Lap:
-    """An entrant's result, the seconds that it took, and the colour in which it is drawn."""
+class TimedRun:
+    """A solver's result, the seconds that it took, and the colour in which it is drawn."""
 
-    entrant: Entrant
+    solver: Solver
     result: Result
     seconds: float
     colour: str
 
     @property
     def label(self) -> str:
-        return self.entrant.label
+        return self.solver.label
 
     @property
-    def ran_away(self) -> bool:
+    def has_diverged(self) -> bool:
         """Whether it ended far away, if only because its budget ran out before it overflowed."""
-        result, run = self.result, self.result.run
-        is_far = np.abs(run.x).max() > _ASTRAY * max(np.abs(self.start).max(), 1.0)
-        return result.verdict in RUNAWAY or bool(is_far and not result.success)
+        result = self.result
+        is_far = np.abs(result.run.x).max() > _DIVERGENCE_RATIO * max(np.abs(self.start).max(), 1.0)
+        return result.verdict in DIVERGENT or bool(is_far and not result.success)
 
     @property
     def start(self) -> Floats:
@@ -59,36 +44,12 @@ class Lap:
         steps = f"{self.result.nit:,} step{'s' * (self.result.nit != 1)}"
         return steps if self.result.success else f"{self.result.verdict} after {steps}"
 
-    def row(self, terrain: Terrain) -> dict[str, Any]:
-        result = self.result
-        return {
-            "method": self.label,
-            "rate": self.entrant.rate,
-            "tuned": self.entrant.is_tuned,
-            "iterations": result.nit,
-            "evaluations": result.nfev,
-            "seconds": self.seconds,
-            "value": result.fun,
-            "distance": terrain.distance(result.run.x),
-            "verdict": str(result.verdict),
-        }
 
-
-def columns_for(rows: list[dict[str, Any]]) -> list[Column]:
-    """Return the columns of `Lap.row`, without those that have nothing to say."""
-    is_empty = {
-        "rate": all(row["rate"] is None for row in rows),
-        "tuned": not any(row["tuned"] for row in rows),
-        "distance": all(row["distance"] != row["distance"] for row in rows),
-    }
-    return [column for column in _COLUMNS if not is_empty.get(column.key)]
-
-
-def best_of(laps: list[Lap]) -> Lap:
+def best_of(runs: list[TimedRun]) -> TimedRun:
     """Return the lowest success, or else the lowest of those that stayed near."""
 
-    def key(lap: Lap) -> tuple[bool, bool, bool, float]:
-        value = lap.result.fun
-        return not lap.result.success, lap.ran_away, value != value, value
+    def key(run: TimedRun) -> tuple[bool, bool, bool, float]:
+        value = run.result.fun
+        return not run.result.success, run.has_diverged, value != value, value
 
-    return min(laps, key=key)
+    return min(runs, key=key)

@@ -2,33 +2,51 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
 
 from talweg.errors import unknown_name
 from talweg.files import FilePath
-from talweg.lab.runs.entrants import RULES, Entrant, is_same_run
+from talweg.lab.plane import Variables
+from talweg.lab.report.pages import Summary, comparison_page
+from talweg.lab.runs.benchmark import Benchmark
 from talweg.lab.runs.progress import Progress
+from talweg.lab.runs.solvers import STOPPING_RULE, Solver, is_same_run
 from talweg.lab.runs.stopwatch import rescale_clock
-from talweg.lab.runs.terrain import Terrain
-from talweg.lab.runs.timed_runs import Lap, columns_for
+from talweg.lab.runs.timed_runs import TimedRun
 from talweg.lab.runs.tuning import tuned
 from talweg.lab.studies.study import Study
-from talweg.lab.views.convergence import convergence
-from talweg.lab.views.plane import Variables
-from talweg.lab.views.scene import ZOOM, prepare
+from talweg.lab.views.convergence import Work, convergence
+from talweg.lab.views.run_table import columns_for, run_row
+from talweg.lab.views.scene import ZOOM, build_scene
 from talweg.lab.views.table import Table
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
-from talweg.plotting.formatting import spell_point
+from talweg.plotting.formatting import format_point
 from talweg.solve.result import Result, plain_data
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Comparison(Study):
-    """A race of methods from one start. Index it by a label or a position for a `Result`.
+    """The runs of several methods from one start. Index it by a label or a position for a `Result`.
 
     Each `plot_` method draws on `ax`, or on new axes, and returns them. `box` gives the limits
     of a picture of the paths. With more than two variables that shows the paths' principal
     plane, or else the slice along two `variables`, through the best point found.
+
+    Attributes
+    ----------
+    title : str
+        The function and the start.
+    start : ndarray
+        The start, as a flat array.
+    results : dict
+        The `Result` of each method, by its label.
+    table : Table
+        The work, value and verdict of each method. `pandas.DataFrame` takes its `rows`.
     """
 
     figures = ("paths", "surface", "zoom", "value", "gradient")
@@ -36,102 +54,101 @@ class Comparison(Study):
 
     def __init__(
         self,
-        terrain: Terrain,
+        benchmark: Benchmark,
         start: Floats,
-        entrants: Sequence[Entrant],
+        solvers: Sequence[Solver],
         progress: Progress,
         record: bool = True,
     ) -> None:
-        self.terrain, self.start = terrain, start
-        self.title = f"{terrain.title} from {spell_point(start)}"
-        self.laps: list[Lap] = []
-        colours = assign_colours(entrant.name for entrant in entrants)
-        for i, (entrant, colour) in enumerate(zip(entrants, colours), 1):
-            work = "tuning and running" if entrant.lacks_rate else "running"
-            progress.say(f"{terrain.title:.40}: {work} {entrant.label} ({i} of {len(entrants)})")
-            entrant = tuned(entrant, terrain, start)
-            self.laps.append(Lap(entrant, *entrant.timed(terrain, start, record), colour))
+        self.benchmark, self.start = benchmark, start
+        self.title = f"{benchmark.title} from {format_point(start)}"
+        self.runs: list[TimedRun] = []
+        colours = assign_colours(solver.name for solver in solvers)
+        for i, (solver, colour) in enumerate(zip(solvers, colours), 1):
+            work = "tuning and running" if solver.needs_tuning else "running"
+            progress.say(f"{benchmark.title:.40}: {work} {solver.label} ({i} of {len(solvers)})")
+            solver = tuned(solver, benchmark, start)
+            self.runs.append(TimedRun(solver, *solver.timed(benchmark, start, record), colour))
 
     @property
-    def recorded(self) -> list[Lap]:
-        """The laps with their histories. Those that kept none are run again."""
-        return [self._replayed(lap) if lap.result.history is None else lap for lap in self.laps]
+    def recorded(self) -> list[TimedRun]:
+        """The runs with their histories. Those that kept none are run again."""
+        return [self._with_history(run) if run.result.history is None else run for run in self.runs]
 
-    def _replayed(self, lap: Lap) -> Lap:
-        result, _ = lap.entrant.clocked(self.terrain, self.start, record=True)
-        if not is_same_run(result, lap.result):
+    def _with_history(self, run: TimedRun) -> TimedRun:
+        result, _ = run.solver.clocked(self.benchmark, self.start, record=True)
+        if not is_same_run(result, run.result):
             raise ValueError(
-                f"The run of {lap.label} cannot be drawn: it kept no history, and a second run "
+                f"The run of {run.label} cannot be drawn: it kept no history, and a second run "
                 "ends elsewhere, as with noise or a maxtime. Compare on this problem alone."
             )
-        rescale_clock(result, lap.seconds)
-        return replace(lap, result=result)
+        rescale_clock(result, run.seconds)
+        return replace(run, result=result)
 
     @property
     def results(self) -> Mapping[str, Result]:
         """The result of each method, by its label."""
-        return {lap.label: lap.result for lap in self.laps}
+        return {run.label: run.result for run in self.runs}
 
     def __getitem__(self, which: str | int) -> Result:
         if not isinstance(which, str):
-            return self.laps[which].result
-        named = [lap.result for lap in self.laps if lap.entrant.name == which]
+            return self.runs[which].result
+        named = [run.result for run in self.runs if run.solver.name == which]
         if which not in self.results and len(named) != 1:
             raise KeyError(str(unknown_name("label", which, self.results)))
         return self.results[which] if which in self.results else named[0]
 
     def __iter__(self) -> Iterator[Result]:
-        return (lap.result for lap in self.laps)
+        return (run.result for run in self.runs)
 
     def __len__(self) -> int:
-        return len(self.laps)
+        return len(self.runs)
 
     @property
     def table(self) -> Table:
-        rows = [lap.row(self.terrain) for lap in self.laps]
+        rows = [run_row(self.benchmark, run) for run in self.runs]
         return Table(columns_for(rows), rows)
 
     @property
     def colours(self) -> list[str]:
-        return [lap.colour for lap in self.laps]
+        return [run.colour for run in self.runs]
 
     @property
     def notes(self) -> list[str]:
-        failures = [lap for lap in self.laps if not lap.result.success]
-        return [*self.rules, *(f"{lap.label}: {lap.result.message}" for lap in failures)]
+        failures = [run for run in self.runs if not run.result.success]
+        return [*self.rules, *(f"{run.label}: {run.result.message}" for run in failures)]
 
     @property
     def rules(self) -> list[str]:
-        """How the race was run, in words."""
-        entrants = [lap.entrant for lap in self.laps]
+        """How the methods were stopped, tuned and timed, in words."""
+        solvers = [run.solver for run in self.runs]
         words = []
-        tolerances = {lap.result.settings.tolerances.gtol for lap in self.laps} - {0.0}
-        if len(tolerances) == 1 and all(e.options["norm"] == RULES["norm"] for e in entrants):
+        tolerances = {run.result.settings.tolerances.gtol for run in self.runs} - {0.0}
+        if len(tolerances) == 1 and all(
+            e.options["norm"] == STOPPING_RULE["norm"] for e in solvers
+        ):
             words.append(
                 f"A method that uses the gradient stops when its norm is below {min(tolerances):g}."
             )
-        if any(entrant.is_tuned for entrant in entrants):
+        if any(solver.is_tuned for solver in solvers):
             words.append("A tuned rate is the best of those tried.")
-        falling = [
-            e.label for e in entrants if e.is_tuned and getattr(e.method, "usual_rate", None)
-        ]
+        falling = [e.label for e in solvers if e.is_tuned and getattr(e.method, "usual_rate", None)]
         if falling:
             words.append(f"That of {' and '.join(falling)} then falls by its schedule.")
         return [" ".join([*words, "Times leave out compiling and tuning."])]
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = super().to_json() | {
-            "variables": list(self.terrain.names),
+            "variables": list(self.benchmark.names),
             "start": plain_data(self.start),
         }
-        for row, lap in zip(data["rows"], self.laps):
-            row |= {"x": plain_data(lap.result.run.x), "message": lap.result.message}
+        for row, run in zip(data["rows"], self.runs):
+            row |= {"x": plain_data(run.result.run.x), "message": run.result.message}
         return data
 
     def to_html(self) -> str:
-        from talweg.lab.report.pages import race_page
-
-        return race_page(self)
+        summary = Summary(self.title, self.summary, self.colours, self.rules)
+        return comparison_page(summary, self.benchmark, self.recorded)
 
     def save(self, path: FilePath, figure: str | None = None, **options: Any) -> None:
         """Write a file of the kind that `path` ends with: as `Study.save` does, or a .gif."""
@@ -143,51 +160,53 @@ class Comparison(Study):
         from talweg.lab.figures.animation import save_animation
 
         options = {"zoom": ZOOM} | options if figure == "zoom" else options
-        save_animation(prepare(self.terrain, self.recorded, **options), path)
+        save_animation(build_scene(self.benchmark, self.recorded, **options), path)
 
     def plot_paths(
         self,
-        ax: Any = None,
+        ax: "Axes | None" = None,
         *,
-        box: Any = None,
+        box: ArrayLike | None = None,
         variables: Variables | None = None,
         legend: bool = True,
-    ) -> Any:
+    ) -> "Axes":
         """Draw the paths on the contours, or on the curve of a function of one variable."""
         from talweg.lab.figures.drawing import draw_paths
 
-        scene = prepare(self.terrain, self.recorded, box=box, variables=variables)
+        scene = build_scene(self.benchmark, self.recorded, box=box, variables=variables)
         return draw_paths(scene, ax, legend)
 
     def plot_zoom(
         self,
-        ax: Any = None,
+        ax: "Axes | None" = None,
         *,
         zoom: float = ZOOM,
         variables: Variables | None = None,
         legend: bool = True,
-    ) -> Any:
+    ) -> "Axes":
         """Draw the surroundings of the best end point, `zoom` times as large as `plot_paths`."""
         from talweg.lab.figures.drawing import draw_paths
 
-        scene = prepare(self.terrain, self.recorded, variables=variables, zoom=zoom)
+        scene = build_scene(self.benchmark, self.recorded, variables=variables, zoom=zoom)
         return draw_paths(scene, ax, legend)
 
     def plot_surface(
         self,
-        ax: Any = None,
+        ax: "Axes | None" = None,
         *,
-        box: Any = None,
+        box: ArrayLike | None = None,
         variables: Variables | None = None,
         legend: bool = True,
-    ) -> Any:
+    ) -> "Axes":
         """Draw the paths on the surface. An `ax` must have `projection="3d"`."""
         from talweg.lab.figures.drawing import draw_surface
 
-        scene = prepare(self.terrain, self.recorded, box=box, variables=variables)
+        scene = build_scene(self.benchmark, self.recorded, box=box, variables=variables)
         return draw_surface(scene, ax, legend)
 
-    def plot_value(self, ax: Any = None, *, against: str = "iterations", **options: Any) -> Any:
+    def plot_value(
+        self, ax: "Axes | None" = None, *, against: Work = "iterations", **options: Any
+    ) -> "Axes":
         """Draw the value against "iterations", "evaluations" or "time".
 
         `theory=False` leaves out the predicted rates, `log` sets the scale of the work, and
@@ -195,20 +214,22 @@ class Comparison(Study):
         """
         return self._plot_chart(ax, "value", against, **options)
 
-    def plot_gradient(self, ax: Any = None, *, against: str = "iterations", **options: Any) -> Any:
+    def plot_gradient(
+        self, ax: "Axes | None" = None, *, against: Work = "iterations", **options: Any
+    ) -> "Axes":
         """Draw the gradient norm of the methods that compute it, as `plot_value` does the value."""
         return self._plot_chart(ax, "gradient", against, **options)
 
     def _plot_chart(
         self,
-        ax: Any,
+        ax: "Axes | None",
         quantity: str,
-        against: str,
+        against: Work,
         theory: bool = True,
         log: bool | None = None,
         legend: bool = True,
-    ) -> Any:
+    ) -> "Axes":
         from talweg.lab.figures.drawing import draw_chart
 
-        chart = convergence(self.terrain, self.recorded, quantity, against, theory, log)
+        chart = convergence(self.benchmark, self.recorded, quantity, against, theory, log)
         return draw_chart(chart, ax, legend)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from talweg.errors import unknown_name
-from talweg.lab.runs.entrants import describe
 from talweg.lab.runs.progress import Progress
+from talweg.lab.runs.solvers import list_methods, make_label, split_options
 from talweg.lab.studies.study import Study
 from talweg.lab.views.table import Column, Table
 from talweg.learn.plan import read_method
@@ -18,16 +18,20 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import count, digits, duration, unit_of_time
+from talweg.types import DataLike, MethodSpecs, PointLike
 from talweg.verdict.verdict import Verdict
 
-_USUAL_METHODS = ("sgd", "momentum", "rmsprop", "adam")
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DEFAULT_METHODS = ("sgd", "momentum", "rmsprop", "adam")
 
 
 def compare_training(
     loss: Callable[..., Any],
-    params: Any,
-    data: Any,
-    methods: Any = _USUAL_METHODS,
+    params: PointLike | Callable[[int], PointLike],
+    data: DataLike,
+    methods: MethodSpecs = _DEFAULT_METHODS,
     seeds: int | Iterable[int] = 5,
     *,
     title: str = "Learning curves",
@@ -36,14 +40,33 @@ def compare_training(
 ) -> "LearningCurves":
     """Train with each method and each seed, to see how fast and how reliably the loss falls.
 
-    Args:
-        loss, data: As for `train`.
-        params: The start, or a function that makes one from a seed.
-        methods: Names, method objects or `(name, options)` pairs; or a dict of them by label.
-            The options may be any of `train`'s, such as `batch_size` or `replace`.
-        seeds: How many, or which. A share that is held out for validation differs with the seed.
-        options: Those of `train` that hold for all methods.
+    Parameters
+    ----------
+    loss : callable
+        As for `train`.
+    params : array_like, dict or callable
+        The start, or a function that makes one from a seed.
+    data : array_like or tuple of array_like
+        As for `train`.
+    methods : list or dict, optional
+        Names, method objects or `(name, options)` pairs; or a dict of them by label. The options
+        may be any of `train`'s, such as `batch_size` or `replace`.
+    seeds : int or iterable of int, default 5
+        How many, or which. A share that is held out for validation differs with the seed.
+    title : str, optional
+        The title of the table and the figures.
+    progress : bool, optional
+        Whether to say what is running once that takes long. By default, at a terminal.
+    **options
+        Those of `train` that hold for all methods.
 
+    Returns
+    -------
+    LearningCurves
+        The trainings, to print, plot or save.
+
+    Examples
+    --------
     >>> import numpy as np, talweg as tw
     >>> X = np.random.default_rng(0).normal(size=(200, 2))
     >>> def loss(w, X, y):
@@ -55,13 +78,11 @@ def compare_training(
     """
     chosen = list(seeds if isinstance(seeds, Iterable) else range(whole(1).check("seeds", seeds)))
     entries = _read_entries(methods)
-    if not chosen or not entries:
-        raise ValueError(
-            f"{'methods' if chosen else 'seeds'} is empty: there is nothing to compare."
-        )
+    if not chosen:
+        raise ValueError("seeds is empty: there is nothing to compare.")
     for name in {"seed", "checkpoint", "method"}.intersection(options):
         raise ValueError(f"The option {name} is for a single training, and not for a comparison.")
-    speaker = Progress(progress)
+    display = Progress(progress)
 
     def run(method: Any, seed: int, **own: Any) -> Training:
         start = params(seed) if callable(params) else params
@@ -69,39 +90,44 @@ def compare_training(
         return train(loss, start, data, method, seed=seed, **own)
 
     # One epoch of what promises to be a long run finds bad options, and compiles off the clock.
-    rehearsal = {"epochs": 10**9, "patience": None, "callback": lambda report: True}
+    warm_up = {"epochs": 10**9, "patience": None, "callback": lambda report: True}
     for method, own in entries.values():
-        run(method, chosen[0], **own | rehearsal)
+        run(method, chosen[0], **own | warm_up)
     runs: dict[str, list[Training]] = {label: [] for label in entries}
     for seed in chosen:
         for label, (method, own) in entries.items():
-            speaker.say(f"{label}, seed {seed}")
+            display.say(f"{label}, seed {seed}")
             runs[label].append(run(method, seed, **own))
             runs[label][-1].continuation = None
     return LearningCurves(title, runs)
 
 
-def _read_entries(methods: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
+def _read_entries(methods: MethodSpecs) -> dict[str, tuple[Any, dict[str, Any]]]:
     """Return each method and its own options, by its label."""
-    if isinstance(methods, str) or not isinstance(methods, Iterable):
-        methods = [methods]
-    labelled = methods.items() if isinstance(methods, Mapping) else [(None, m) for m in methods]
     entries: dict[str, tuple[Any, dict[str, Any]]] = {}
-    for label, asked in labelled:
-        asked, own = asked if isinstance(asked, tuple | list) else (asked, {})
+    for label, spec in list_methods(methods):
+        asked, own = split_options(spec)
         if label is None:
             name, given = read_method(asked, {})[0].name, getattr(asked, "options", {})
             changed = {key: at for key, at in given.items() if at != asked.defaults()[key]}
-            shown = {key: at for key, at in (changed | own).items() if not callable(at)}
-            label = f"{name} ({describe(shown)})" if shown else name
-        label = f"{label} #{len(entries) + 1}" if str(label) in entries else str(label)
+            shown = {key: at for key, at in {**changed, **own}.items() if not callable(at)}
+            label = make_label(name, shown)
+        label = f"{label} #{len(entries) + 1}" if label in entries else label
         entries[label] = asked, dict(own)
     return entries
 
 
 @dataclass(repr=False)
 class LearningCurves(Study):
-    """The result of `compare_training`. `runs` has a list of trainings for each label."""
+    """The result of `compare_training`.
+
+    Attributes
+    ----------
+    title : str
+        The title of the table and the figures.
+    runs : dict
+        For each label, a list with the `Training` of each seed.
+    """
 
     title: str
     runs: Mapping[str, Sequence[Training]]
@@ -132,15 +158,15 @@ class LearningCurves(Study):
             notes += [f"{label}: {run.message}" for run in runs if not run.completed][:1]
         return notes[seeds == 1 :]
 
-    def plot_epochs(self, ax: Any = None, quantity: str = "loss") -> Any:
+    def plot_epochs(self, ax: "Axes | None" = None, quantity: str = "loss") -> "Axes":
         """Draw the "loss" or the "validation_loss" by epoch, and return the axes."""
         return self._plot(ax, quantity, by_time=False)
 
-    def plot_time(self, ax: Any = None, quantity: str = "loss") -> Any:
+    def plot_time(self, ax: "Axes | None" = None, quantity: str = "loss") -> "Axes":
         """Draw the same by the median time at which each epoch ended."""
         return self._plot(ax, quantity, by_time=True)
 
-    def _plot(self, ax: Any, quantity: str, by_time: bool) -> Any:
+    def _plot(self, ax: "Axes | None", quantity: str, by_time: bool) -> "Axes":
         from talweg.learn.plot import QUANTITIES, Band, draw_bands
 
         if quantity not in QUANTITIES:
@@ -185,5 +211,5 @@ def _stacked(curves: Sequence[Floats]) -> Floats:
 def _continued(run: Training, quantity: str, epochs: int) -> Floats:
     """Return a curve of so many `epochs`, past whose end a run keeps its loss, unless it failed."""
     curve = getattr(run.history, quantity)
-    is_lost = not len(curve) or run.verdict in (Verdict.DIVERGED, Verdict.UNDEFINED)
-    return np.append(curve, np.full(epochs - len(curve), np.inf if is_lost else curve[-1]))
+    has_failed = not len(curve) or run.verdict in (Verdict.DIVERGED, Verdict.UNDEFINED)
+    return np.append(curve, np.full(epochs - len(curve), np.inf if has_failed else curve[-1]))

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from talweg.errors import unknown_name
 from talweg.files import PICTURES, FilePath, check_destination, write_text
+from talweg.lab.report.pages import Summary, page
 from talweg.lab.views.table import Table
 from talweg.plotting.formatting import one_line
 from talweg.solve.result import plain_data
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 JSON_VERSION = 1
@@ -55,7 +57,7 @@ class Study(ABC):
         """The colour of each row of the summary, if rows have them."""
         return ()
 
-    def plot(self, ax: Any = None, **options: Any) -> Any:
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Draw the main figure on `ax`, or on new axes, and return them."""
         return getattr(self, f"plot_{self.figures[0]}")(ax, **options)
 
@@ -74,9 +76,7 @@ class Study(ABC):
 
     def to_html(self) -> str:
         """Return a whole page, which needs no network."""
-        from talweg.lab.report.pages import page
-
-        return page(self, self._image())
+        return page(Summary(self.title, self.summary, self.colours, self.notes), self._image())
 
     @classmethod
     def check_save(cls, path: FilePath, figure: str | None = None) -> str:

@@ -4,24 +4,37 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from talweg.lab.runs.entrants import Entrant, check_suits, describe, read_entrant, spell
+from talweg.lab.plane import Variables
+from talweg.lab.runs.benchmark import Benchmark
 from talweg.lab.runs.progress import Progress
-from talweg.lab.runs.terrain import Terrain
-from talweg.lab.runs.timed_runs import Lap, columns_for
+from talweg.lab.runs.solvers import (
+    Solver,
+    check_supports,
+    format_options,
+    format_setting,
+    read_solver,
+)
+from talweg.lab.runs.timed_runs import TimedRun
 from talweg.lab.runs.tuning import tuned
 from talweg.lab.studies.study import Study
-from talweg.lab.views.plane import Variables
-from talweg.lab.views.scene import prepare
+from talweg.lab.views.maps import SweepMap
+from talweg.lab.views.run_table import columns_for, run_row
+from talweg.lab.views.scene import Scene, build_scene
 from talweg.lab.views.table import Column, Table
 from talweg.methods.first_order.adam import Adam
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
-from talweg.plotting.formatting import spell_point
+from talweg.plotting.formatting import format_point
 from talweg.solve.settings import SYNONYMS
+from talweg.types import FunctionLike, MethodSpec, Options, PointLike
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MAX_SETTINGS = 40_000
 
@@ -33,72 +46,99 @@ _LISTED = 40
 
 
 def sweep(
-    fun: Any,
-    x0: Any = None,
-    method: Any = "gd",
+    fun: FunctionLike,
+    x0: PointLike | None = None,
+    method: MethodSpec = "gd",
     *,
     vary: Mapping[str, Iterable[Any]],
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
     progress: bool | None = None,
     **keywords: Any,
 ) -> "Sweep":
     """Run one method with every combination of the values of one or two options.
 
-    `vary` has the values of each option. "beta1" and "beta2" stand for the parts of `betas`.
-    A rate that is neither given nor varied is tuned for the method as given, and then held.
-    The other arguments are those of `compare`.
+    A learning rate that is neither given nor varied is tuned for the method as given, and then
+    kept for all settings.
 
+    Parameters
+    ----------
+    fun : callable, str or Landscape
+        A function, a formula, or a test function or its name.
+    x0 : array_like or dict, optional
+        The start. A test function has a usual one.
+    method : str, Method or tuple, default "gd"
+        A name, a method object or a pair `(name, options)`.
+    vary : dict
+        The values of each option. "beta1" and "beta2" stand for the parts of `betas`.
+    options : dict, optional
+        Options for all runs, such as `tol`, `maxiter` and `maxtime`.
+    progress : bool, optional
+        Whether to say what is running once that takes long. By default, at a terminal.
+    **keywords
+        As for `compare`.
+
+    Returns
+    -------
+    Sweep
+        The runs, in arrays with an axis for each option.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> rates = tw.sweep("bowl", method="gd", vary={"lr": [0.01, 0.1, 0.21]})
     >>> rates.iterations
     array([798.,  73.,  nan])
     """
     display = Progress(progress)
-    entrant, values = read_entrant(method, options), _read_values(vary)
+    solver, values = read_solver(method, options), _read_values(vary)
     settings = [dict(zip(values, at)) for at in product(*values.values())]
-    _changed(entrant, settings[0])  # A misspelt option is refused before any work.
-    terrain = Terrain(fun, x0, **keywords)
-    check_suits(entrant, terrain)
-    if entrant.lacks_rate and not values.keys() & _SETTING_THE_RATE:
-        display.say(f"tuning the rate of {entrant.name}")
-        entrant = tuned(entrant, terrain, terrain.start)
-    entrants = [_changed(entrant, setting) for setting in settings]
-    return Sweep(terrain, entrant, values, entrants, display)
+    _changed(solver, settings[0])  # A misspelt option is refused before any work.
+    benchmark = Benchmark(fun, x0, **keywords)
+    check_supports(solver, benchmark)
+    if solver.needs_tuning and not values.keys() & _SETTING_THE_RATE:
+        display.say(f"tuning the rate of {solver.name}")
+        solver = tuned(solver, benchmark, benchmark.start)
+    solvers = [_changed(solver, setting) for setting in settings]
+    return Sweep(benchmark, solver, values, solvers, display)
 
 
 class Sweep(Study):
     """The runs of a sweep.
 
-    Attributes:
-        values: The values of each option that was varied.
-        results, verdicts: Arrays with an axis for each of those options.
-        iterations: Likewise the steps that it took to reach a minimum, or NaN if none was reached.
+    Attributes
+    ----------
+    values : dict
+        The values of each option that was varied.
+    results, verdicts : ndarray
+        The `Result` and the verdict of each run, with an axis for each of those options.
+    iterations : ndarray
+        Likewise the iterations that it took to reach a minimum, or NaN if none was reached.
     """
 
     figures = ("overview", "paths", "map")
 
     def __init__(
         self,
-        terrain: Terrain,
-        entrant: Entrant,
+        benchmark: Benchmark,
+        solver: Solver,
         values: Mapping[str, Sequence[Any]],
-        entrants: Sequence[Entrant],
+        solvers: Sequence[Solver],
         progress: Progress,
     ) -> None:
-        self.terrain, self.entrant, self.values = terrain, entrant, values
+        self.benchmark, self.solver, self.values = benchmark, solver, values
         self.shape = tuple(map(len, values.values()))
-        self.title = f"{entrant.title} on {terrain.title} from {spell_point(terrain.start)}"
-        (self.colour,) = assign_colours([entrant.name])
+        self.title = f"{solver.title} on {benchmark.title} from {format_point(benchmark.start)}"
+        (self.colour,) = assign_colours([solver.name])
         shown = [_spread(length, _PANELS[len(values)]) for length in self.shape]
-        self._shown = np.arange(len(entrants)).reshape(self.shape)[np.ix_(*shown)]
-        self.laps = []
-        for i, each in enumerate(entrants):
-            progress.say(f"running {each.label} ({i + 1:,} of {len(entrants):,})")
-            run = each.clocked(terrain, terrain.start, record=i in self._shown)
-            self.laps.append(Lap(each, *run, self.colour))
-        self.results = np.fromiter((lap.result for lap in self.laps), object).reshape(self.shape)
-        self.verdicts = np.reshape([str(lap.result.verdict) for lap in self.laps], self.shape)
-        steps = [lap.result.nit if lap.result.success else math.nan for lap in self.laps]
+        self._shown = np.arange(len(solvers)).reshape(self.shape)[np.ix_(*shown)]
+        self.runs = []
+        for i, each in enumerate(solvers):
+            progress.say(f"running {each.label} ({i + 1:,} of {len(solvers):,})")
+            result, seconds = each.clocked(benchmark, benchmark.start, record=i in self._shown)
+            self.runs.append(TimedRun(each, result, seconds, self.colour))
+        self.results = np.fromiter((run.result for run in self.runs), object).reshape(self.shape)
+        self.verdicts = np.reshape([str(run.result.verdict) for run in self.runs], self.shape)
+        steps = [run.result.nit if run.result.success else math.nan for run in self.runs]
         self.iterations: Floats = np.array(steps, dtype=float).reshape(self.shape)
 
     @property
@@ -111,14 +151,16 @@ class Sweep(Study):
 
     @property
     def table(self) -> Table:
-        rows = [lap.row(self.terrain) for lap in self.laps]
+        rows = [run_row(self.benchmark, run) for run in self.runs]
         skipped = ("method", "seconds", "tuned", "rate" if "lr" in self.values else "")
         columns = [column for column in columns_for(rows) if column.key not in skipped]
         rows = [
             dict(zip(self.values, setting)) | {column.key: row[column.key] for column in columns}
             for setting, row in zip(product(*self.values.values()), rows)
         ]
-        return Table([*(Column(name, name, spell) for name in self.values), *columns], rows)
+        return Table(
+            [*(Column(name, name, format_setting) for name in self.values), *columns], rows
+        )
 
     @property
     def summary(self) -> Table:
@@ -132,42 +174,51 @@ class Sweep(Study):
     def notes(self) -> list[str]:
         if (best := self.best) is None:
             return ["No setting reached a minimum."]
-        notes = [f"Fewest steps to a minimum: {describe(best)}."]
-        if len(self.laps) > _LISTED:
+        notes = [f"Fewest steps to a minimum: {format_options(best)}."]
+        if len(self.runs) > _LISTED:
             counts = (f"{n:,} {word}" for word, n in zip(*np.unique_counts(self.verdicts)))
-            notes.append(f"These are the fastest of {len(self.laps):,} runs: {', '.join(counts)}.")
+            notes.append(f"These are the fastest of {len(self.runs):,} runs: {', '.join(counts)}.")
         return notes
 
-    def plot(self, ax: Any = None, **options: Any) -> Any:
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Draw the map on `ax`, or else the overview in a new figure. Return the map's axes."""
         return self.plot_overview(**options) if ax is None else self.plot_map(ax, **options)
 
-    def plot_overview(self, *, box: Any = None, variables: Variables | None = None) -> Any:
+    def plot_overview(
+        self, *, box: ArrayLike | None = None, variables: Variables | None = None
+    ) -> "Axes":
         """Draw the paths and the map in a new figure, and return the map's axes."""
         from talweg.lab.figures.sweep import draw_overview
 
-        return draw_overview(self, self._scene(box, variables), self._shown.shape)
+        return draw_overview(self._map(), self._scene(box, variables), self._shown.shape)
 
     def plot_paths(
-        self, axes: Any = None, *, box: Any = None, variables: Variables | None = None
-    ) -> Any:
+        self,
+        axes: "Sequence[Axes] | NDArray[Any] | None" = None,
+        *,
+        box: ArrayLike | None = None,
+        variables: Variables | None = None,
+    ) -> NDArray[Any]:
         """Draw the paths side by side, each on its own axes, and return the array of those.
 
         Of a long list of values, a few that span it are drawn: 8 of one option, or 4 by 4 of two.
         """
         from talweg.lab.figures.sweep import draw_panels
 
-        return draw_panels(self, self._scene(box, variables), self._shown.shape, axes)
+        return draw_panels(self.title, self._scene(box, variables), self._shown.shape, axes)
 
-    def plot_map(self, ax: Any = None) -> Any:
+    def plot_map(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the steps that each setting needs, and mark those that reach no minimum."""
         from talweg.lab.figures.sweep import draw_map
 
-        return draw_map(self, ax)
+        return draw_map(self._map(), ax)
 
-    def _scene(self, box: Any, variables: Variables | None) -> Any:
-        laps = [self.laps[i] for i in self._shown.flat]
-        return prepare(self.terrain, laps, box=box, variables=variables, side=161)
+    def _map(self) -> SweepMap:
+        return SweepMap(self.title, self.colour, self.values, self.iterations, self.verdicts)
+
+    def _scene(self, box: ArrayLike | None, variables: Variables | None) -> Scene:
+        runs = [self.runs[i] for i in self._shown.flat]
+        return build_scene(self.benchmark, runs, box=box, variables=variables, side=161)
 
 
 def _spread(length: int, most: int) -> list[int]:
@@ -195,9 +246,9 @@ def _read_values(vary: Any) -> dict[str, list[Any]]:
     return values
 
 
-def _changed(entrant: Entrant, setting: dict[str, Any]) -> Entrant:
+def _changed(solver: Solver, setting: dict[str, Any]) -> Solver:
     options = dict(setting)
-    if isinstance(entrant.method, Adam) and options.keys() & _BETAS:
-        options["betas"] = tuple(map(options.pop, _BETAS, entrant.method.betas))
-    changed = read_entrant((entrant.method, options), entrant.options)
-    return replace(changed, label=describe(setting, digits=3))
+    if isinstance(solver.method, Adam) and options.keys() & _BETAS:
+        options["betas"] = tuple(map(options.pop, _BETAS, solver.method.betas))
+    changed = read_solver((solver.method, options), solver.options)
+    return replace(changed, label=format_options(setting, digits=3))

@@ -2,70 +2,81 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from talweg.errors import unknown_name
-from talweg.lab.runs.timed_runs import columns_for
+from talweg.lab.report.pages import Summary, tournament_page
+from talweg.lab.runs.timed_runs import TimedRun
 from talweg.lab.studies.comparison import Comparison
 from talweg.lab.studies.study import Study
-from talweg.lab.views.convergence import Axis, Chart, Curve
+from talweg.lab.views.convergence import WORK, Axis, Chart, Curve, Work, check_work
+from talweg.lab.views.run_table import columns_for
 from talweg.lab.views.table import Column, Table
 from talweg.native.kernel import Floats
 from talweg.plotting.formatting import count, duration
 
-_COSTS = {"iterations": "iterations", "evaluations": "evaluations", "time": "seconds"}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Tournament(Study):
-    """The same methods in several `races`, each a `Comparison`.
+    """The runs of the same methods on several problems.
 
     It prints as a `summary` by method. Its `table` and its files have every run.
+
+    Attributes
+    ----------
+    races : list of Comparison
+        The comparison on each problem.
+    table, summary : Table
+        A row for each run, and a row for each method.
     """
 
     figures = ("profile",)
 
-    def __init__(self, races: Sequence[Comparison]) -> None:
-        self.races = list(races)
-        self._laps = races[0].laps
+    def __init__(self, comparisons: Sequence[Comparison]) -> None:
+        self.races = list(comparisons)
+        self._runs = comparisons[0].runs
         self.title = (
-            f"{len(self._laps)} method{'s' * (len(self._laps) > 1)} on {len(races)} problems"
+            f"{len(self._runs)} method{'s' * (len(self._runs) > 1)} on {len(comparisons)} problems"
         )
 
     @property
     def table(self) -> Table:
         rows = [
-            {"problem": race.title} | dict(row) for race in self.races for row in race.table.rows
+            {"problem": comparison.title} | dict(row)
+            for comparison in self.races
+            for row in comparison.table.rows
         ]
         return Table([Column("problem", "problem"), *columns_for(rows)], rows)
 
     @property
     def summary(self) -> Table:
         """How often each method found a minimum, and its median work where it did."""
-        spells = {"iterations": count, "evaluations": count, "time": duration}
-        costs = {cost: self._costs(cost) for cost in _COSTS}
+        formats = {"iterations": count, "evaluations": count, "time": duration}
+        costs = {cost: self._costs(cost) for cost in WORK}
         ratios, rows = self.ratios(), []
-        for i, lap in enumerate(self._laps):
+        for i, run in enumerate(self._runs):
             solved = np.isfinite(ratios[:, i])
-            row = {"method": lap.label, "solved": solved.sum(), "best": np.sum(ratios[:, i] == 1)}
+            row = {"method": run.label, "solved": solved.sum(), "best": np.sum(ratios[:, i] == 1)}
             for cost, spent in costs.items():
                 row[cost] = np.median(spent[solved, i]) if solved.any() else None
             rows.append(row)
         columns = [Column("method", "method"), Column("solved", "solved", count)]
         columns.append(Column("best", "fewest evaluations", count))
-        return Table(columns + [Column(c, f"median {c}", spells[c]) for c in costs], rows)
+        return Table(columns + [Column(c, f"median {c}", formats[c]) for c in costs], rows)
 
     @property
     def colours(self) -> list[str]:
-        return [lap.colour for lap in self._laps]
+        return [run.colour for run in self._runs]
 
     @property
     def notes(self) -> list[str]:
         solved = "A problem is solved if the verdict is a minimum, which may be a local one."
         return [*self.races[0].rules, f"{solved} Medians are over the solved problems."]
 
-    def ratios(self, against: str = "evaluations") -> Floats:
+    def ratios(self, against: Work = "evaluations") -> Floats:
         """Return each method's work (columns) over the least on each problem (rows).
 
         It is infinite where a method found no minimum.
@@ -74,22 +85,22 @@ class Tournament(Study):
         with np.errstate(invalid="ignore"):
             return np.where(np.isfinite(costs), costs / costs.min(axis=1, keepdims=True), math.inf)
 
-    def profile(self, against: str = "evaluations") -> Chart:
+    def profile(self, against: Work = "evaluations") -> Chart:
         """Return the performance profile of Dolan and Moré (2002)."""
         ratios = self.ratios(against)
         widest = 1.5 * ratios[np.isfinite(ratios)].max(initial=2.0)
         curves = []
-        for lap, own in zip(self._laps, ratios.T):
+        for run, own in zip(self._runs, ratios.T):
             x = np.unique([1.0, *own[np.isfinite(own)], widest])
             shares = np.searchsorted(np.sort(own), x, "right") / len(own)
-            curves.append(Curve(lap.label, lap.colour, x, shares))
+            curves.append(Curve(run.label, run.colour, x, shares))
         across = Axis(f"{against}, as a multiple of the best method's", (1.0, widest), is_log=True)
         up = Axis("share of problems solved", (-0.02, 1.02), is_log=False)
         return Chart(f"Performance profile: {self.title}", across, up, curves)
 
     def plot_profile(
-        self, ax: Any = None, *, against: str = "evaluations", legend: bool = True
-    ) -> Any:
+        self, ax: "Axes | None" = None, *, against: Work = "evaluations", legend: bool = True
+    ) -> "Axes":
         """Draw the share of problems that each method solves within a multiple of the least work.
 
         The work is in "iterations", "evaluations" or "time".
@@ -99,19 +110,15 @@ class Tournament(Study):
         return draw_chart(self.profile(against), ax, legend, steps=True)
 
     def to_html(self) -> str:
-        from talweg.lab.report.pages import tournament_page
+        summary = Summary(self.title, self.summary, self.colours, self.notes)
+        return tournament_page(summary, self.table, {work: self.profile(work) for work in WORK})
 
-        return tournament_page(self)
+    def _costs(self, against: Work) -> Floats:
+        """Return the work of each method (columns) on each problem, or infinity if it failed."""
+        check_work(against)
 
-    def _costs(self, against: str) -> Floats:
-        if against not in _COSTS:
-            raise unknown_name("measure of work", against, _COSTS)
-        return np.array(
-            [
-                [
-                    lap.row(race.terrain)[_COSTS[against]] if lap.result.success else math.inf
-                    for lap in race.laps
-                ]
-                for race in self.races
-            ]
-        )
+        def cost(run: TimedRun) -> float:
+            spent = run.seconds if against == "time" else run.result[WORK[against]]
+            return spent if run.result.success else math.inf
+
+        return np.array([list(map(cost, comparison.runs)) for comparison in self.races])

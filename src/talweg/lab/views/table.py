@@ -28,11 +28,11 @@ _IN_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
 
 
 class Column(NamedTuple):
-    """`key` names the column for programs, and `heading` for people. Text has no `spell`."""
+    """`key` names the column for programs, and `heading` for people. Text has no `format`."""
 
     key: str
     heading: str
-    spell: Callable[[Any], str] | None = None
+    format: Callable[[Any], str] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ class Table:
     def to_markdown(self) -> str:
         lines = self._aligned([list(map(_in_markdown, line)) for line in self.cells()])
         dashes = ["-" * max(3, len(heading) - 1) for heading in lines[0]]
-        rule = [f"{d}:" if column.spell else f":{d}" for d, column in zip(dashes, self.columns)]
+        rule = [f"{d}:" if column.format else f":{d}" for d, column in zip(dashes, self.columns)]
         return "".join(f"| {' | '.join(line)} |\n" for line in (lines[0], rule, *lines[1:]))
 
     def to_latex(self) -> str:
         """Return a `tabular`, which needs no package."""
         escaped = [[cell.translate(str.maketrans(_IN_LATEX)) for cell in c] for c in self.cells()]
         head, *body = (" & ".join(line) + r" \\" for line in self._aligned(escaped))
-        begin = rf"\begin{{tabular}}{{{''.join('r' if c.spell else 'l' for c in self.columns)}}}"
+        begin = rf"\begin{{tabular}}{{{''.join('r' if c.format else 'l' for c in self.columns)}}}"
         return "\n".join(
             [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
         )
@@ -76,14 +76,14 @@ class Table:
             cells, tag = list(map(escape, line)), "td" if i else "th"
             if i and colours:
                 cells[0] = f'<span style="color:{colours[i - 1]}">●</span>&nbsp;{cells[0]}'
-            sides = ("right" if column.spell else "left" for column in self.columns)
+            sides = ("right" if column.format else "left" for column in self.columns)
             row = (f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in zip(sides, cells))
             lines.append(f"<tr>{''.join(row)}</tr>")
         return f"<table><thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody></table>"
 
     def _aligned(self, lines: list[list[str]]) -> list[list[str]]:
         widths = [max(map(len, cells)) for cells in zip(*lines)]
-        pads = [str.rjust if column.spell else str.ljust for column in self.columns]
+        pads = [str.rjust if column.format else str.ljust for column in self.columns]
         return [[pad(cell, w) for pad, cell, w in zip(pads, line, widths)] for line in lines]
 
 
@@ -100,9 +100,9 @@ def csv_lines(columns: Iterable[Sequence[Any]]) -> str:
 def _cell(column: Column, value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, bool) and column.spell is None:
+    if isinstance(value, bool) and column.format is None:
         return "yes" if value else ""
-    return one_line((column.spell or str)(value))
+    return one_line((column.format or str)(value))
 
 
 def _in_markdown(text: str) -> str:

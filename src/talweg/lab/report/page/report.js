@@ -1,11 +1,11 @@
-// Draws the scenes and charts that report.py has prepared. Labels arrive already escaped.
+// Draws the scenes and charts that pages.py has prepared. Labels arrive already escaped.
 "use strict";
 
 const element = (id) => document.getElementById(id);
 const chosen = (name) => document.querySelector(`input[name=${name}]:checked`).value;
 const data = JSON.parse(element("data").textContent, revive);
-const { ink, muted, rule, contour, forbidden } = data.colours;
-const ground = data.ground.map((colour, i) => [i / (data.ground.length - 1), colour]);
+const { ink, muted, rule, contour, infeasible } = data.colours;
+const heightColours = data.heightColours.map((colour, i) => [i / (data.heightColours.length - 1), colour]);
 const font = { family: "system-ui, sans-serif", size: 12, color: ink };
 const legend = { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom" };
 const config = (...buttons) => ({ responsive: true, displaylogo: false, modeBarButtons: [[...buttons, "toImage"]] });
@@ -88,13 +88,13 @@ function drawChart(id, chart) {
 const drawCharts = () => Promise.all(Object.entries(data.charts).map(([id, charts]) => drawChart(id, charts[chosen("against")])));
 
 const quiet = { showlegend: false, hoverinfo: "skip" };
-const shade = `${forbidden}59`;
+const shade = `${infeasible}59`;
 /** A trace that shades where its `z` is positive. */
 const region = {
   type: "contour",
   contours: { start: 0, end: 0, size: 1 },
-  colorscale: [[0, `${forbidden}00`], [1, shade]],
-  line: { color: forbidden, width: 1.5 },
+  colorscale: [[0, `${infeasible}00`], [1, shade]],
+  line: { color: infeasible, width: 1.5 },
   showscale: false,
   ...quiet,
 };
@@ -102,35 +102,35 @@ const region = {
 const pointIn = ({ window: [across, up] }) => `(%{x:${formatFor(across)}}, %{y:${formatFor(up)}})`;
 
 /** Return the traces of the landscape on the map, with its limits. */
-function groundOf(scene) {
+function backgroundOf(scene) {
   const key = (name, look) => ({ x: [null], y: [null], name, ...look });
   const keys = [];
-  if (scene.beyond) keys.push(key("not allowed", { mode: "markers", marker: { symbol: "square", size: 14, color: shade } }));
-  if (scene.equalities.length) keys.push(key("equality", { mode: "lines", line: { color: forbidden, dash: "dash" } }));
+  if (scene.violation) keys.push(key("not allowed", { mode: "markers", marker: { symbol: "square", size: 14, color: shade } }));
+  if (scene.equalities.length) keys.push(key("equality", { mode: "lines", line: { color: infeasible, dash: "dash" } }));
   if (scene.curve) {
     const curve = { x: scene.x, y: scene.curve, mode: "lines", line: { color: contour, width: 3 }, ...quiet };
-    if (!scene.beyond) return [curve];
-    const z = [scene.beyond[0], scene.beyond[0]];
+    if (!scene.violation) return [curve];
+    const z = [scene.violation[0], scene.violation[0]];
     return [{ ...region, x: scene.x, y: scene.window[1], z }, curve, keys[0]];
   }
   const size = 1 / data.bands;
-  const { low, knee, span } = scene.relief;
+  const { low, knee, span } = scene.scale;
   const traces = [{
     type: "contour",
     x: scene.x,
     y: scene.y,
-    z: mapGrid(scene.values, (value) => heightOf(scene.relief, value)),
+    z: mapGrid(scene.values, (value) => heightOf(scene.scale, value)),
     customdata: scene.values,
     hoverongaps: false,
     hovertemplate: `${pointIn(scene)}: %{customdata:${formatFor([low, low + knee * Math.expm1(span)])}}<extra></extra>`,
     contours: { start: size, end: 1 - size / 2, size },
-    colorscale: ground,
+    colorscale: heightColours,
     connectgaps: false,
     line: { color: `${contour}99`, width: 0.6 },
     colorbar: { tickvals: scene.ticks[0], ticktext: scene.ticks[1], thickness: 12, outlinecolor: rule, tickfont: { color: muted } },
   }];
   const grid = { x: everyNth(scene.x, scene.stride), y: everyNth(scene.y, scene.stride) };
-  if (scene.beyond) traces.push({ ...region, ...grid, z: scene.beyond });
+  if (scene.violation) traces.push({ ...region, ...grid, z: scene.violation });
   for (const z of scene.equalities) {
     const lines = { contours: { ...region.contours, coloring: "none" }, line: { ...region.line, dash: "dash" } };
     traces.push({ ...region, ...grid, ...lines, z });
@@ -140,7 +140,7 @@ function groundOf(scene) {
 
 /** Return how many of the points with these `steps` the replay has reached. */
 function reached(steps) {
-  const step = data.moments[element("moment").value];
+  const step = data.frames[element("frame").value];
   return steps.findLastIndex((own) => own <= step) + 1;
 }
 
@@ -148,37 +148,37 @@ const hidden = new Set();
 
 /** Return the traces of a path so far: its line, and a marker at its head. */
 function pathOnMap(scene, rank) {
-  const track = scene.tracks[rank];
-  const count = reached(track.steps);
+  const polyline = scene.polylines[rank];
+  const count = reached(polyline.steps);
   const part = (first) => ({
-    x: count ? track.x.slice(first, count) : [null], // An empty trace would leave the legend.
-    y: count ? track.y.slice(first, count) : [null],
-    customdata: track.steps.slice(first, count),
-    name: track.label,
+    x: count ? polyline.x.slice(first, count) : [null], // An empty trace would leave the legend.
+    y: count ? polyline.y.slice(first, count) : [null],
+    customdata: polyline.steps.slice(first, count),
+    name: polyline.label,
     visible: hidden.has(rank) ? "legendonly" : true,
     hoverlabel: { namelength: -1 },
     hovertemplate: `step %{customdata:,}<br>${pointIn(scene)}`,
   });
-  const marker = { color: track.colour, symbol: track.symbol };
-  const mode = track.dotted ? "lines+markers" : "lines";
+  const marker = { color: polyline.colour, symbol: polyline.symbol };
+  const mode = polyline.dotted ? "lines+markers" : "lines";
   return [
-    { ...part(0), meta: rank, legendrank: rank, mode, line: { color: track.colour, width: 2 }, marker: { ...marker, size: 6 } },
+    { ...part(0), meta: rank, legendrank: rank, mode, line: { color: polyline.colour, width: 2 }, marker: { ...marker, size: 6 } },
     { ...part(count - 1), showlegend: false, mode: "markers", marker: { ...marker, size: 12, line: { color: "white", width: 1 } } },
   ];
 }
 
-function pathOnSurface(track, rank) {
-  const [x, y, heights] = track.draped.xyz.map((column) => column.slice(0, reached(track.draped.steps)));
-  const z = heights.map((height) => height + 0.012); // Just clear of the ground.
+function pathOnSurface(polyline, rank) {
+  const [x, y, heights] = polyline.lifted.xyz.map((column) => column.slice(0, reached(polyline.lifted.steps)));
+  const z = heights.map((height) => height + 0.012); // Just clear of the surface.
   const shared = { type: "scatter3d", visible: !hidden.has(rank), hoverinfo: "skip" };
   return [
-    { ...shared, x, y, z, mode: "lines", line: { color: track.colour, width: 5 } },
-    { ...shared, x: x.slice(-1), y: y.slice(-1), z: z.slice(-1), mode: "markers", marker: { size: 5, color: track.colour } },
+    { ...shared, x, y, z, mode: "lines", line: { color: polyline.colour, width: 5 } },
+    { ...shared, x: x.slice(-1), y: y.slice(-1), z: z.slice(-1), mode: "markers", marker: { size: 5, color: polyline.colour } },
   ];
 }
 
-const grounds = new Map(); // The same objects each time, so that Plotly sees no change in them.
-const once = (key, make) => grounds.get(key) ?? grounds.set(key, make()).get(key);
+const backgrounds = new Map(); // The same objects each time, so that Plotly sees no change in them.
+const once = (key, make) => backgrounds.get(key) ?? backgrounds.set(key, make()).get(key);
 
 function drawMap() {
   const view = chosen("view");
@@ -188,14 +188,14 @@ function drawMap() {
     marker: { symbol, size, color: "white", line: { color: ink, width: 1.5 } },
   });
   const traces = [
-    ...once(view, () => groundOf(scene)),
+    ...once(view, () => backgroundOf(scene)),
     ...scene.order.flatMap((i) => pathOnMap(scene, i)),
     landmark("start", ...scene.start, "circle", 10),
     landmark("known minimum", ...scene.minima, "star", 12),
   ];
   const [xaxis, yaxis] = [0, 1].map((i) => ({ ...axis(scene.names[i], scene.window[i]), showgrid: !!scene.curve, constrain: "domain" }));
   if (scene.toScale) yaxis.scaleanchor = "x";
-  const plot_bgcolor = scene.curve ? "white" : "#e4e4e7";
+  const plot_bgcolor = scene.curve ? "white" : data.colours.undefined;
   const layout = { font, legend, showlegend: true, xaxis, yaxis, plot_bgcolor, uirevision: view, margin: { t: 28, r: 12, b: 50, l: 50 } };
   return Plotly.react("map", traces, layout, flatConfig());
 }
@@ -219,12 +219,12 @@ function drawSurface() {
   if (!element("surface")) return null;
   const unit = everyNth(scene.x.map((_, i) => i / (scene.x.length - 1)), 2);
   const coarse = (change) => everyNth(mapGrid(scene.values, change), 2).map((row) => everyNth(row, 2));
-  const isBeyond = (i, j) => scene.beyond?.[Math.floor(j / scene.stride)][Math.floor(i / scene.stride)] > 0;
+  const isInfeasible = (i, j) => scene.violation?.[Math.floor(j / scene.stride)][Math.floor(i / scene.stride)] > 0;
   const surface = once("surface", () => ({
     type: "surface", x: unit, y: unit,
-    z: coarse((value) => clamp(heightOf(scene.surface.relief, value), 0, 1)),
-    surfacecolor: coarse((value, i, j) => (isBeyond(i, j) ? 2 : Math.min(heightOf(scene.relief, value), 1))),
-    colorscale: [...ground.map(([at, colour]) => [at / 2, colour]), [1, "#8f8f96"]], cmin: 0, cmax: 2, showscale: false, hoverinfo: "skip",
+    z: coarse((value) => clamp(heightOf(scene.surface.scale, value), 0, 1)),
+    surfacecolor: coarse((value, i, j) => (isInfeasible(i, j) ? 2 : Math.min(heightOf(scene.scale, value), 1))),
+    colorscale: [...heightColours.map(([at, colour]) => [at / 2, colour]), [1, "#8f8f96"]], cmin: 0, cmax: 2, showscale: false, hoverinfo: "skip",
     lighting: { ambient: 0.82, diffuse: 0.25, specular: 0.03, roughness: 0.9 },
     contours: { x: { highlight: false }, y: { highlight: false }, z: { show: true, start: 0, end: 1, size: 1 / data.bands, color: contour, highlight: false } },
   }));
@@ -237,15 +237,15 @@ function drawSurface() {
     hovermode: false,
   };
   const layout = { font, scene: space, showlegend: false, uirevision: "kept", margin: { t: 0, r: 0, b: 0, l: 0 } };
-  return Plotly.react("surface", [surface, ...scene.tracks.flatMap(pathOnSurface)], layout, { ...config("resetCameraDefault3d"), scrollZoom: false });
+  return Plotly.react("surface", [surface, ...scene.polylines.flatMap(pathOnSurface)], layout, { ...config("resetCameraDefault3d"), scrollZoom: false });
 }
 
 let isDrawing = false;
 
-/** Show the moment that the slider is at. While it moves on, skip to where it has got to. */
-async function showMoment() {
-  const slider = element("moment");
-  element("step").value = `step ${data.moments[slider.value].toLocaleString("en")}`;
+/** Show the frame that the slider is at. While it moves on, skip to where it has got to. */
+async function showFrame() {
+  const slider = element("frame");
+  element("step").value = `step ${data.frames[slider.value].toLocaleString("en")}`;
   if (isDrawing) return;
   isDrawing = true;
   try {
@@ -266,25 +266,25 @@ function pause() {
 }
 
 async function play() {
-  const slider = element("moment");
+  const slider = element("frame");
   const own = (replay = {});
   element("play").textContent = "Pause";
   if (slider.value === slider.max) slider.value = 0;
   while (replay === own) {
-    await Promise.all([showMoment(), new Promise((resume) => setTimeout(resume, Math.min(400, 7000 / slider.max)))]);
+    await Promise.all([showFrame(), new Promise((resume) => setTimeout(resume, Math.min(400, 7000 / slider.max)))]);
     if (replay !== own) break;
     if (slider.value === slider.max) pause();
     else slider.stepUp();
   }
 }
 
-async function openRace() {
-  const slider = element("moment");
-  slider.max = data.moments.length - 1;
+async function openComparison() {
+  const slider = element("frame");
+  slider.max = data.frames.length - 1;
   slider.value = slider.max;
   if (data.scenes.whole.curve) element("surface").remove();
-  await showMoment();
-  slider.oninput = () => (pause(), showMoment());
+  await showFrame();
+  slider.oninput = () => (pause(), showFrame());
   element("play").onclick = () => (replay ? pause() : play());
   element("view").onchange = drawMap;
   element("map").on("plotly_legenddoubleclick", () => false);
@@ -299,4 +299,4 @@ async function openRace() {
 
 if (data.scenes && !data.charts.gradient) element("gradient").remove();
 element("against").onchange = drawCharts;
-Promise.all([data.scenes && openRace(), drawCharts()]).then(() => (document.body.dataset.ready = "true"));
+Promise.all([data.scenes && openComparison(), drawCharts()]).then(() => (document.body.dataset.ready = "true"));

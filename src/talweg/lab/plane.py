@@ -10,6 +10,7 @@ from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 
 Variables = Sequence[str | int]
+"""Two variables, by name or by position."""
 
 _MARGIN = 0.08
 _ALIKE = 30
@@ -85,6 +86,12 @@ def frame(needed: Floats, wanted: Floats) -> Floats:
         extent = np.maximum(extent, [extent[1], extent[0] / 1.4])
     half = (0.5 + _MARGIN) * extent
     return np.column_stack([(low + high) / 2 - half, (low + high) / 2 + half])
+
+
+def has_equal_aspect(window: Floats) -> bool:
+    """Whether a window can be drawn to scale without becoming a strip."""
+    width, height = np.diff(window).ravel()
+    return bool(0.4 < width / height < 2.5)
 
 
 def _are_alike(extent: Floats) -> bool:

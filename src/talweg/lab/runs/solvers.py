@@ -1,4 +1,4 @@
-"""The methods in a race: how users name them, and how they are run and timed."""
+"""Solvers, or methods with their options: how they are named, run and timed."""
 
 import math
 from collections import Counter
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from talweg.lab.runs.benchmark import Benchmark
 from talweg.lab.runs.stopwatch import clock, rescale_clock
-from talweg.lab.runs.terrain import Terrain
 from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.first_order.gradient_descent import GradientDescent
 from talweg.methods.method import Method
@@ -17,24 +17,25 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Derivatives
 from talweg.solve.result import Result
 from talweg.solve.settings import SYNONYMS, read_settings
+from talweg.types import MethodSpecs, Options
 
-RULES = {"tol": 1e-6, "norm": 2}
-"""What holds for every method in a race, unless the user says otherwise."""
+STOPPING_RULE = {"tol": 1e-6, "norm": 2}
+"""The stopping rule that all solvers share, unless the user says otherwise."""
 
-_WORK_PER_RUN = 2e10  # In the units of `Terrain.cost`, as is the next.
+_WORK_PER_RUN = 2e10  # In the units of `Benchmark.cost`, as is the next.
 _REPEATED_BELOW = 1e8
 _FEWEST_EVALUATIONS = 1000  # Of a run, however costly they are.
 _MOST_FOR_SIMPLEX = 20
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Solver:
     """A method, or None for Talweg's own choice, with the options that are not the method's."""
 
     label: str
     method: Method | None
-    options: Mapping[str, Any]
-    lacks_rate: bool
+    options: Options
+    needs_tuning: bool
     """Whether the method takes a rate, and the user has left it open."""
     is_tuned: bool = False
 
@@ -44,7 +45,7 @@ class Entrant:
 
     @property
     def rate(self) -> float | None:
-        """The rate of the first step, unless a line search or the curvature sets it."""
+        """The learning rate of the first step, unless a line search or the curvature sets it."""
         method = self.method
         return (
             (method.rate or None)
@@ -55,33 +56,35 @@ class Entrant:
     @property
     def title(self) -> str:
         """The label, with any rate that was tuned."""
-        return f"{self.label} (lr={spell(self.rate)}, tuned)" if self.is_tuned else self.label
+        return (
+            f"{self.label} (lr={format_setting(self.rate)}, tuned)" if self.is_tuned else self.label
+        )
 
-    def solve(self, terrain: Terrain, start: Floats, **options: Any) -> Result:
+    def solve(self, benchmark: Benchmark, start: Floats, **options: Any) -> Result:
         options = {"progress": False, **self.options, **options}
         if not any(SYNONYMS.get(name, name) == "maxfev" for name in options):
-            options["maxfev"] = max(_WORK_PER_RUN / terrain.cost, _FEWEST_EVALUATIONS)
+            options["maxfev"] = max(_WORK_PER_RUN / benchmark.cost, _FEWEST_EVALUATIONS)
         with np.errstate(all="ignore"):  # Overflow is to be expected of a method that diverges.
-            return terrain.problem.minimize(start, self.method, options=options)
+            return benchmark.problem.minimize(start, self.method, options=options)
 
-    def timed(self, terrain: Terrain, start: Floats, record: bool) -> tuple[Result, float]:
+    def timed(self, benchmark: Benchmark, start: Floats, record: bool) -> tuple[Result, float]:
         """Return a result, and the least seconds that it takes once compiled."""
-        result, seconds = self.clocked(terrain, start, record)
-        work = result.nfev * terrain.cost + result.nit * terrain.size**2
+        result, seconds = self.clocked(benchmark, start, record)
+        work = result.nfev * benchmark.cost + result.nit * benchmark.size**2
         if work < _REPEATED_BELOW:
             most = 4 if result.derivatives is Derivatives.EXACT else 1  # A black box may be slow.
             repeats = range(min(most, math.ceil(_REPEATED_BELOW / max(work, 1))))
-            runs = [self.clocked(terrain, start, record) for _ in repeats]
+            runs = [self.clocked(benchmark, start, record) for _ in repeats]
             result = runs[-1][0]
             if record:
-                runs += [self.clocked(terrain, start, record=False) for _ in repeats]
+                runs += [self.clocked(benchmark, start, record=False) for _ in repeats]
             seconds = min(taken for again, taken in runs if is_same_run(again, result))
             rescale_clock(result, seconds)
         return result, seconds
 
-    def clocked(self, terrain: Terrain, start: Floats, record: bool) -> tuple[Result, float]:
+    def clocked(self, benchmark: Benchmark, start: Floats, record: bool) -> tuple[Result, float]:
         """Return the result of one run and its seconds, less any that Numba spent compiling."""
-        return clock(lambda: self.solve(terrain, start, record=record))
+        return clock(lambda: self.solve(benchmark, start, record=record))
 
 
 def is_same_run(one: Result, other: Result) -> bool:
@@ -89,17 +92,43 @@ def is_same_run(one: Result, other: Result) -> bool:
     return one.nit == other.nit and np.array_equal(one.run.x, other.run.x, equal_nan=True)
 
 
-def read_entrant(asked: Any, shared: Mapping[str, Any] | None) -> Entrant:
+def split_options(spec: Any) -> tuple[Any, Options]:
+    """Return the method in a `MethodSpec`, and its own options."""
+    is_pair = isinstance(spec, tuple | list) and len(spec) == 2 and isinstance(spec[1], Mapping)
+    return (spec[0], spec[1]) if is_pair else (spec, {})
+
+
+def list_methods(methods: MethodSpecs) -> list[tuple[str | None, Any]]:
+    """Return each `MethodSpec` in `methods`, after its label if the user gave one."""
+    listed: list[tuple[str | None, Any]]
+    if isinstance(methods, Mapping):
+        listed = [(str(label), spec) for label, spec in methods.items()]
+    elif isinstance(methods, str) or not isinstance(methods, Iterable):
+        listed = [(None, methods)]
+    else:
+        listed = [(None, spec) for spec in methods]
+    if not listed:
+        raise ValueError("methods is empty: there is nothing to compare.")
+    return listed
+
+
+def make_label(name: str, options: Options) -> str:
+    return f"{name} ({format_options(options)})" if options else name
+
+
+def read_solver(asked: Any, shared: Options | None) -> Solver:
     """Read a name, a method, or a pair of one of those and its options."""
-    own: Any = {}
-    if isinstance(asked, tuple | list) and len(asked) == 2 and isinstance(asked[1], Mapping):
-        asked, own = asked
+    asked, own = split_options(asked)
     if isinstance(asked, str) and asked.strip().lower() == "default":
         asked = None
     if not isinstance(shared, Mapping | None):
         raise TypeError(f"options must be a dict, not {shared!r:.80}.")
     own = {str(name).lower(): setting for name, setting in own.items()}
-    given = RULES | {str(name).lower(): setting for name, setting in (shared or {}).items()} | own
+    given = (
+        STOPPING_RULE
+        | {str(name).lower(): setting for name, setting in (shared or {}).items()}
+        | own
+    )
     method = read_settings(asked, None, given).method
     defaults = {} if method is None else method.defaults()
     taken = {name.lower() for name in defaults}
@@ -112,52 +141,48 @@ def read_entrant(asked: Any, shared: Mapping[str, Any] | None) -> Entrant:
             for name, setting in method.options.items()
             if not callable(setting) and (setting != defaults[name] or name.lower() in own)
         } | shown
-    name = "default" if method is None else method.name
-    label = f"{name} ({describe(shown)})" if shown else name
-    return Entrant(label, method, rest, not has_rate and _leaves_rate_open(method, asked))
+    label = make_label("default" if method is None else method.name, shown)
+    return Solver(label, method, rest, not has_rate and _leaves_rate_open(method, asked))
 
 
-def read_entrants(
-    methods: Any, shared: Mapping[str, Any] | None, terrain: Terrain
-) -> list[Entrant]:
+def read_solvers(
+    methods: MethodSpecs | None, shared: Options | None, benchmark: Benchmark
+) -> list[Solver]:
     """Read a list of methods, or a dict of them by label, and check that they suit the problem."""
-    if methods is None:
-        methods = _usual_methods(terrain)
-    if isinstance(methods, Mapping):
-        entrants = [replace(read_entrant(methods[key], shared), label=str(key)) for key in methods]
-    else:
-        is_one = isinstance(methods, str) or not isinstance(methods, Iterable)
-        entrants = [read_entrant(asked, shared) for asked in ([methods] if is_one else methods)]
-    if not entrants:
-        raise ValueError("methods is empty: there is nothing to compare.")
+    solvers = []
     seen: Counter[str] = Counter()
-    for i, entrant in enumerate(entrants):
-        check_suits(entrant, terrain)
-        seen[entrant.label] += 1
-        if seen[entrant.label] > 1:
-            entrants[i] = replace(entrant, label=f"{entrant.label} #{seen[entrant.label]}")
-    return entrants
+    for label, spec in list_methods(_default_methods(benchmark) if methods is None else methods):
+        solver = read_solver(spec, shared)
+        check_supports(solver, benchmark)
+        label = solver.label if label is None else label
+        seen[label] += 1
+        solvers.append(
+            replace(solver, label=f"{label} #{seen[label]}" if seen[label] > 1 else label)
+        )
+    return solvers
 
 
-def check_suits(entrant: Entrant, terrain: Terrain) -> None:
+def check_supports(solver: Solver, benchmark: Benchmark) -> None:
     """Raise an error if the method cannot take this problem, so that another would run for it."""
-    if entrant.method is not None:
-        entrant.method.check_size(terrain.size)
-    if terrain.constraints and entrant.name not in ("default", "sqp", "l-bfgs"):
+    if solver.method is not None:
+        solver.method.check_size(benchmark.size)
+    if benchmark.constraints and solver.name not in ("default", "sqp", "l-bfgs"):
         raise ValueError(
-            f"The method {entrant.name} takes no constraints. Those that do are sqp, and "
+            f"The method {solver.name} takes no constraints. Those that do are sqp, and "
             "l-bfgs inside an augmented Lagrangian. Every method takes bounds."
         )
 
 
-def describe(options: Mapping[str, Any], digits: int = 6) -> str:
+def format_options(options: Options, digits: int = 6) -> str:
     """Return options as short text, such as `lr=0.1, betas=0.9,0.99`."""
-    return ", ".join(f"{name}={spell(setting, digits)}" for name, setting in options.items())
+    return ", ".join(
+        f"{name}={format_setting(setting, digits)}" for name, setting in options.items()
+    )
 
 
-def spell(setting: Any, digits: int = 6) -> str:
+def format_setting(setting: Any, digits: int = 6) -> str:
     if isinstance(setting, tuple):
-        return ",".join(spell(part, digits) for part in setting)
+        return ",".join(format_setting(part, digits) for part in setting)
     if isinstance(setting, float):
         is_round = math.isclose(float(f"{setting:.6g}"), setting, rel_tol=1e-11)
         return f"{setting:.{6 if is_round else digits}g}"
@@ -173,9 +198,9 @@ def _leaves_rate_open(method: Method | None, asked: Any) -> bool:
     return isinstance(method, FirstOrder)
 
 
-def _usual_methods(terrain: Terrain) -> list[str]:
-    if terrain.constraints:
+def _default_methods(benchmark: Benchmark) -> list[str]:
+    if benchmark.constraints:
         return ["sqp", "l-bfgs"]
-    if terrain.size > _MOST_FOR_SIMPLEX:
+    if benchmark.size > _MOST_FOR_SIMPLEX:
         return ["gd", "momentum", "adam", "cg", "newton", "l-bfgs"]
     return ["gd", "momentum", "adam", "newton", "bfgs", "nelder-mead"]

@@ -1,4 +1,4 @@
-"""A scale of height on which both a narrow valley and a flat plateau show."""
+"""A linear-logarithmic scale on which both a narrow valley and a flat plateau show."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _NEARLY_LINEAR = 2.0
 
 
 @dataclass(frozen=True)
-class Relief:
+class HeightScale:
     """The height of a value is `log1p((value - low) / knee) / span`, from 0 to 1.
 
     It is linear below the knee and logarithmic above. A valley covers little of a picture and gets
@@ -26,7 +26,7 @@ class Relief:
     span: float
 
     @classmethod
-    def of(cls, values: Floats, median_height: float = 0.7) -> "Relief":
+    def of(cls, values: Floats, median_height: float = 0.7) -> "HeightScale":
         """Return the scale that puts the median of `values` at this height, or above it."""
         finite = values[np.abs(values) < 1e300]
         if not len(finite):

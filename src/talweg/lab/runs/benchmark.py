@@ -1,4 +1,4 @@
-"""The function under study, with all that is known of it."""
+"""A benchmark problem: the function under study, with all that is known of it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,18 +8,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from talweg.blame import is_from_user
 from talweg.errors import unknown_name
 from talweg.lab.functions import FUNCTIONS, Landscape, find_function
-from talweg.lab.views.plane import Variables, slice_plane
+from talweg.lab.plane import Variables, slice_plane
 from talweg.native.kernel import Floats, Integers, kernel
 from talweg.problem.budget import Watch
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at, value
 from talweg.problem.parameters import read_start
-from talweg.solve.inputs import Fun
 from talweg.solve.problem import Problem
+from talweg.types import FunctionLike, PointLike
 
 _KEYWORDS = {
     *("args", "jac", "hess", "hessp", "bounds", "constraints", "trace"),
@@ -38,26 +39,19 @@ def as_landscape(fun: Any) -> Landscape | None:
     return fun if isinstance(fun, Landscape) else None
 
 
-class Terrain:
+class Benchmark:
     """A `Problem`, with the names, the box and the minima that tables and figures show.
 
-    Args:
-        fun: A function, a formula, or a test function or its name.
-        x0: The start. A test function has a usual one.
-        minima: Points that are known to be minima.
-        box: The (low, high) of each variable to draw, or of both axes of a slice.
-        variables: Two of them, along which pictures slice the function.
-        title: What to call the function.
-        keywords: Those of `Problem`, such as `args`, `jac`, `bounds` and `constraints`.
+    The arguments are those of `compare`. Other `keywords` go to `Problem`.
     """
 
     def __init__(
         self,
-        fun: Fun,
-        x0: Any = None,
+        fun: FunctionLike,
+        x0: PointLike | None = None,
         *,
-        minima: Sequence[Any] | None = None,
-        box: Any = None,
+        minima: Sequence[PointLike] | None = None,
+        box: ArrayLike | None = None,
         variables: Variables | None = None,
         title: str | None = None,
         **keywords: Any,
@@ -66,7 +60,7 @@ class Terrain:
             raise unknown_name("argument", name, _KEYWORDS)
         self.landscape = landscape = as_landscape(fun)
         if landscape is not None:
-            landscape, x0 = _fitted(landscape, x0)
+            landscape, x0 = _resized(landscape, x0)
             self.landscape, fun = landscape, landscape.fun
             if _has_names(keywords.get("bounds"), keywords.get("constraints")):
                 fun, x0 = landscape.by_name, dict(zip(landscape.names, x0))
@@ -90,8 +84,9 @@ class Terrain:
         is_slice = variables is not None or (box is not None and self.size > 2)
         plane = slice_plane(self.names, self.start, variables)
         self.variables = plane.names if is_slice else None
-        self.box = None if box is None else np.column_stack([self.start, self.start])
-        if self.box is not None and np.size(box) == 4 and self.size > 1:
+        self.box: Floats | None = None
+        if box is not None and np.size(box) == 4 and self.size > 1:
+            self.box = np.column_stack([self.start, self.start])
             self.box[plane.axes.argmax(axis=1)] = read_box(box, 2)
         elif box is not None:
             self.box = read_box(box, self.size)
@@ -149,8 +144,8 @@ class Terrain:
                 done[0] += 1  # The user never asked for this point: leave a hole in the picture.
         return np.where(np.isfinite(out), out, math.nan)
 
-    def margins(self, points: Floats) -> tuple[Floats, Floats]:
-        """Return how far each row lies beyond each inequality, and off each equality."""
+    def violations(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return each row's violation of each inequality, and its residual in each equality."""
         rows = self._constraint_rows.clone()
         rows.begin(math.inf)
         values = np.full((len(points), rows.size), math.nan)
@@ -162,10 +157,10 @@ class Terrain:
                 except Exception as error:
                     if not is_from_user(error):
                         raise
-            beyond = np.maximum(lower - values, values - upper)
-        return beyond[:, lower < upper], (values - lower)[:, lower == upper]
+            excess = np.maximum(lower - values, values - upper)
+        return excess[:, lower < upper], (values - lower)[:, lower == upper]
 
-    def affordable(self, side: int) -> int:
+    def grid_side(self, side: int) -> int:
         """Return `side`, or less if a square grid of that many values would keep a user waiting."""
         if not self._evaluator.objective.traced:
             return min(side, _UNTRACED_GRID)
@@ -213,7 +208,7 @@ def read_box(box: Any, n: int) -> Floats:
     return pairs
 
 
-def _fitted(landscape: Landscape, x0: Any) -> tuple[Landscape, Any]:
+def _resized(landscape: Landscape, x0: Any) -> tuple[Landscape, Any]:
     """Return a test function in as many variables as x0 has, and x0 as a list."""
     if x0 is None:
         return landscape, landscape.start

@@ -13,7 +13,7 @@ import pytest
 
 import talweg as tw
 from talweg.cli import main
-from talweg.cli.tables import Choices, read_table
+from talweg.cli.tables import ReadOptions, read_table
 
 T = np.arange(12) * 0.25
 Y = (2500 * np.exp(-0.8 * T) + 120 + 20 * np.random.default_rng(0).normal(size=12)).round(2)
@@ -86,7 +86,7 @@ VARIANTS = {
 def test_every_form_of_the_file_gives_the_same_numbers(name, tmp_path):
     content, path = VARIANTS[name], tmp_path / "data"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    table = read_table(str(path), Choices(FORMULA))
+    table = read_table(str(path), ReadOptions(FORMULA))
     found = tw.fit(FORMULA, table, p0=expected().params)
     # Older versions of pandas may round the last bit wrongly.
     np.testing.assert_allclose([found.task.data.x, found.task.data.y], [T, Y], rtol=1e-15)
@@ -173,7 +173,9 @@ def test_a_row_of_totals_and_one_of_gaps_are_named_and_a_blank_one_is_not(fit):
 def test_a_last_group_that_is_called_total_is_data(tmp_path):
     path = tmp_path / "data.csv"
     path.write_text("protein,t\n" + "bound,1\n" * 3 + "total,2\n" * 3)
-    assert read_table(str(path), Choices("protein")).labels("protein").value_counts().tolist() == [
+    assert read_table(str(path), ReadOptions("protein")).labels(
+        "protein"
+    ).value_counts().tolist() == [
         3,
         3,
     ]
@@ -196,7 +198,7 @@ def test_a_last_group_that_is_called_total_is_data(tmp_path):
 def test_spellings_of_a_label(labels, groups, note, tmp_path, capsys):
     path = tmp_path / "data.csv"
     path.write_text("g,t\n" + "".join(f"{g},{t}\n" for g, t in zip(labels, T)), "utf-8")
-    assert read_table(str(path), Choices()).labels("g").unique().tolist() == groups
+    assert read_table(str(path), ReadOptions()).labels("g").unique().tolist() == groups
     said = capsys.readouterr().err
     assert note in said and bool(note) == bool(said)
 

@@ -29,7 +29,7 @@ def plants(count=200, seed=0):
 
 @pytest.fixture(autouse=True)
 def tables(tmp_path):
-    (tmp_path / "plants.csv").write_text(plants() + "lost,,clay,oak,1\nTotal,9999,clay,oak,1\n")
+    (tmp_path / "plants.csv").write_text(plants() + "lost,,clay,oak,1\nTotal,,,,9999\n")
     (tmp_path / "new.csv").write_text("Soil;Height\nclay;85,5\nclay;\nsand;20\nclay;12\n")
 
 

@@ -68,17 +68,17 @@ def spans(rows: Any) -> list[list[int]]:
     return [[int(first), int(last)] for first, last in zip(firsts, lasts)]
 
 
-def spell_rows(rows: Any, comma: str = ",") -> str:
+def format_rows(rows: Any, comma: str = ",") -> str:
     """Return `4,6-9`, as `--skip` takes it, and only the beginning of a long list."""
     runs = [f"{a}" if a == b else f"{a}-{b}" for a, b in spans(rows)]
     return comma.join(runs[:_LISTED_ROWS] + ["..."] * (len(runs) > _LISTED_ROWS))
 
 
-def name_rows(rows: Any) -> str:
+def describe_rows(rows: Any) -> str:
     """Return `row 4`, or `rows 4, 6-9`."""
     if len(rows) < 2:
         return f"row {rows[0]}" if len(rows) else "no rows"
-    listed = spell_rows(rows, ", ")
+    listed = format_rows(rows, ", ")
     return f"rows {listed} {len(rows):,} in all" if listed.endswith(".") else f"rows {listed}"
 
 

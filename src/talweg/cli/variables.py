@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from talweg.cli.output import remark
-from talweg.cli.tables.column import each
+from talweg.cli.tables.column import map_distinct
 from talweg.cli.tables.labels import essence
 from talweg.cli.tables.numbers import is_missing
 from talweg.cli.tables.table import Table
@@ -49,10 +49,12 @@ def choose_features(
     features, useless = [], []
     for name in (name for name in table if name not in unwanted):
         column, most = table.column(name), min(MOST_CLASSES, len(table.rows) / 2)
-        is_few = not column.is_numeric and column.text.reindex(table.rows).nunique() <= 2 * most
+        is_few = (
+            not column.is_numeric and pd.Series(table.select(column.cells)).nunique() <= 2 * most
+        )
         categories = _categories(table, name) if is_few else ()
-        filled = column.numbers.notna() if column.is_numeric else column.text.notna()
-        is_full = filled.reindex(table.rows, fill_value=False).mean() >= 0.5
+        is_filled = ~np.isnan(column.numbers) if column.is_numeric else column.is_filled
+        is_full = table.select(is_filled).mean() >= 0.5
         if is_full and (column.is_numeric or 0 < len(categories) <= most):
             features.append(Variable(name, categories))
         else:
@@ -77,7 +79,9 @@ def _positions(table: Table, name: str, categories: Sequence[str]) -> Floats:
     alike = {essence(text): i for i, text in enumerate(categories) if essences[essence(text)] == 1}
     exact = {"": np.nan} | {text: i for i, text in enumerate(categories)}
     labels = _labels(table, name, exact)
-    positions = each(labels, lambda text: exact.get(text, alike.get(essence(text), -1)), float)
+    positions = map_distinct(
+        labels, lambda text: exact.get(text, alike.get(essence(text), -1)), float
+    )
     if (positions < 0).any():
         row = positions.lt(0).idxmax()
         raise table.error_at(row, name, f"the model was not trained on {labels[row]!r:.60}.")
@@ -89,8 +93,8 @@ def _labels(table: Table, name: str, known: Container[str] = ()) -> Any:
     if table.column(name).is_numeric:
         with suppress(ValueError):  # Labels such as 1, 2 and 3a.
             numbers = pd.Series(table[name], table.rows)
-            return each(numbers, lambda x: "" if np.isnan(x) else f"{x:.15g}")
-    return each(
+            return map_distinct(numbers, lambda x: "" if np.isnan(x) else f"{x:.15g}")
+    return map_distinct(
         table.labels(name, known),
         lambda text: "" if is_missing(text) and text.casefold() != "none" else text,
     )

@@ -54,14 +54,14 @@ def fit(
 
     Exits with 0 on success, 1 without it and 2 on bad input.
     """
-    from talweg.cli.tables import Choices, read_table
+    from talweg.cli.tables import ReadOptions, read_table
 
     if plot is not None and by is not None:
         raise ValueError("--plot draws one fit, so it does not go with --by.")
     check_outputs({"--plot": plot}, [file])
     how["p0"] = None if start is None else read_point(start, "--start")
     how |= {"bounds": _read_sides(bounds), "fixed": _read_fixed(fix), "nan_policy": "omit"}
-    table = read_table(file, Choices(f"{formula} {sigma or ''} {by or ''}", **reading))
+    table = read_table(file, ReadOptions(f"{formula} {sigma or ''} {by or ''}", **reading))
     how["sigma"] = sigma and _checked_sigma(table, sigma)
     if by is None:
         leave(_fit_all(formula, table, how, level, plot, as_json))
@@ -98,7 +98,7 @@ def _fit_all(
     import talweg
 
     found = talweg.fit(formula, table, **how)
-    account = table.account(table.has_gap(found.labels.columns))
+    account = table.report_rows(table.has_gap(found.labels.columns))
     if as_json:
         show_json(found.to_json(level) | account)
     else:
@@ -120,7 +120,7 @@ def _fit_groups(formula: str, table: "Table", how: dict[str, Any], by: str, as_j
     if not any(labels):
         raise ValueError(f"{table.source}: the column {by!r} is empty.")
     fits = talweg.fit_many(formula, table, by=np.where(labels == "", None, labels), **how)
-    account = table.account(table.has_gap(fits.columns) | (labels == ""))
+    account = table.report_rows(table.has_gap(fits.columns) | (labels == ""))
     if as_json:
         show_json(fits.to_json() | {"by": by} | account)
     else:

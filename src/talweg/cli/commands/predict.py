@@ -37,17 +37,17 @@ def predict(model: str, file: str, out: str | None, reading: dict[str, Any], as_
     """
     import numpy as np
 
-    from talweg.cli.tables import Choices, read_table
+    from talweg.cli.tables import ReadOptions, read_table
     from talweg.cli.variables import read_values
     from talweg.learn.model import Model
 
     check_outputs({"--out": out}, [model, file])
     network = Model.load(model)
     names = " ".join(feature.name for feature in network.features)
-    table = read_table(file, Choices(names, **reading))
+    table = read_table(file, ReadOptions(names, **reading))
     values = read_values(table, network.features)
     about = {"version": 1, "target": network.target.name}
-    about |= table.account(np.isnan(values).any(axis=1))
+    about |= table.report_rows(np.isnan(values).any(axis=1))
     blocks = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(values), _ROWS_AT_ONCE))
     found = ({"row": table.rows[at].tolist(), **_predicted(network, values[at])} for at in blocks)
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as output:

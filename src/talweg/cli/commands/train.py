@@ -67,7 +67,7 @@ def train(
     import numpy as np
 
     from talweg.cli import variables
-    from talweg.cli.tables import Choices, read_table
+    from talweg.cli.tables import ReadOptions, read_table
     from talweg.learn.model import fit_model
     from talweg.learn.network import ACTIVATIONS
     from talweg.methods.options import FRACTION, one_of, whole
@@ -78,14 +78,14 @@ def train(
     options |= read_settings(others)
     sizes, activation = _read_sizes(hidden), one_of(*ACTIVATIONS).check("activation", activation)
     task = task and one_of("classify", "regress").check("task", task)
-    table = read_table(file, Choices(" ".join([target, *ignore]), **reading))
+    table = read_table(file, ReadOptions(" ".join([target, *ignore]), ignore, **reading))
     goal = variables.choose_target(table, target, task)
     features, useless = variables.choose_features(table, goal.name, ignore)
     names = [feature.name for feature in features]
     features.sort(key=lambda feature: feature.name.casefold())  # Their order must not matter.
     values = variables.read_values(table, [*features, goal])
     has_gap = np.isnan(values).any(axis=1)
-    account = table.account(has_gap)
+    account = table.report_rows(has_gap)
     random = np.random.default_rng(whole(0).check("seed", seed))
     rows = values[random.permutation(np.flatnonzero(~has_gap))]
     held = math.ceil(FRACTION.check("holdout", holdout) * len(rows))

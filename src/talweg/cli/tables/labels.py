@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from talweg.cli.output import remark
-from talweg.cli.tables.column import each
+from talweg.cli.tables.column import map_distinct
 
 _RARER = 4  # A spelling is a slip if another is at least so many times as common.
 _SHORTEST = 3  # In shorter labels, such as Aa and aa or mM and MM, the case has a meaning.
@@ -21,7 +21,7 @@ def essence(label: str) -> str:
 
 def unify(labels: Any, name: str, known: Container[str]) -> Any:
     """Put rare spellings right, unless they are `known`, and tell the user of each in doubt."""
-    labels = each(labels, partial(unicodedata.normalize, "NFC"))
+    labels = map_distinct(labels, partial(unicodedata.normalize, "NFC"))
     counts, families = labels.value_counts(sort=False).to_dict(), defaultdict(list)
     for label in sorted(filter(None, counts), key=counts.__getitem__, reverse=True):
         families[essence(label)].append(label)
@@ -35,4 +35,4 @@ def unify(labels: Any, name: str, known: Container[str]) -> Any:
     more = [f"Note: that column has {len(notes) - _MOST_NOTES:,} more such spellings."]
     for note in notes[:_MOST_NOTES] + more * (len(notes) > _MOST_NOTES):
         remark(note)
-    return each(labels, lambda label: slips.get(label, label)) if slips else labels
+    return map_distinct(labels, lambda label: slips.get(label, label)) if slips else labels

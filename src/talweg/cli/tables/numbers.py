@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable
+from itertools import filterfalse, islice
 
 _MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing"])
-_VOTES = 25  # Enough for a slip to be outvoted, so that the error names it and not the others.
+_VOTES = 25  # Enough for a typo to be outvoted, so that the error names it and not the others.
 _GROUPING = " '’\u00a0\u2009\u202f"
 
 UNSAVED = "=?"  # Stands for a formula whose value the workbook does not hold.
@@ -19,6 +19,7 @@ def _grammar(mark: str, grouping: str) -> str:
 
 
 _GRAMMARS = {".": re.compile(_grammar(".", ",")), ",": re.compile(_grammar(",", "."))}
+_EITHER = re.compile("|".join([*(g.pattern for g in _GRAMMARS.values()), re.escape(UNSAVED)]))
 _SPELLINGS = {"−": "-", "d": "e", "D": "e", **dict.fromkeys(_GROUPING, "")}
 _PLAIN = {
     ".": str.maketrans(_SPELLINGS | {",": ""}),
@@ -31,13 +32,17 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_GRAMMARS["."].fullmatch(cell) or _GRAMMARS[","].fullmatch(cell)) or cell == UNSAVED
+    return bool(_EITHER.fullmatch(cell))
 
 
 def are_numbers(cells: Iterable[str]) -> bool:
-    """Whether most of the cells that hold anything are numbers."""
-    filled = (cell for cell in map(str.strip, cells) if not is_missing(cell))
-    return sum(1 if is_number(cell) else -1 for cell in filled) > 0
+    """Whether most filled cells are numbers, or numbers take a clear lead among the first."""
+    lead = 0
+    for cell in filterfalse(is_missing, map(str.strip, cells)):
+        lead += 1 if is_number(cell) else -1
+        if lead == _VOTES:
+            break
+    return lead > 0
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
@@ -48,14 +53,18 @@ def decimal_mark(cells: Iterable[str]) -> str:
     return "" if not telling else "." if sum(telling) >= 0 else ","
 
 
-def in_doubt(cells: Sequence[str], shown: set[str], separator: str) -> str | None:
-    """Return a cell like `1,250`, unless its mark is the decimal one that others have `shown`."""
-    marked = list(filter(AMBIGUOUS.fullmatch, cells))
-    has_whole = any(cell.lstrip("-+−0").isdecimal() for cell in cells)
-    if not shown and (separator == "," or (separator != ";" and not has_whole)):
-        shown = {"."}
-    # What writes 1.250 with its last zero would write 750 as 750.000.
-    return next((c for c in marked if {c[-4]} != shown or (has_whole and c[-1] == "0")), None)
+def find_ambiguous(
+    cells: Iterable[str], has_whole: bool, shown: set[str], separator: str
+) -> str | None:
+    """Return a cell like `1,250` that may have thousands, in a column that does not show its mark.
+
+    Beside whole numbers it always may. Otherwise it has decimals if its mark is the one that other
+    columns have `shown`, or else the usual one: a comma between semicolons, and a point elsewhere.
+    """
+    marks = shown or {"," if separator == ";" else "."}
+    return next(
+        (c for c in filter(AMBIGUOUS.fullmatch, cells) if has_whole or {c[-4]} != marks), None
+    )
 
 
 def read_number(cell: str, mark: str) -> float:

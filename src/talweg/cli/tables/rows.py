@@ -1,70 +1,89 @@
-"""Which rows below a header are no data, and why."""
+"""Which rows below a header are data, and why each other one is not."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from talweg.cli.output import name_rows, spell_rows
-from talweg.cli.tables.column import Column, each, where
+from talweg.cli.output import describe_rows, format_rows
+from talweg.cli.tables.column import Column
 from talweg.cli.tables.header import COMMENT
 from talweg.cli.tables.numbers import UNSAVED, is_missing
-from talweg.cli.tables.sheet import Choices, Sheet
+from talweg.cli.tables.sheet import ReadOptions, Sheet
 from talweg.cli.tables.summaries import find_summaries
 
 SUMMARY = "totals or statistics"
 
 
-def sort_rows(sheet: Sheet, columns: Sequence[Column], choices: Choices) -> tuple[Any, dict]:
-    """Return for each row whether it is data, and the others by their reason."""
-    index = sheet.cells.index
-    is_data = pd.Series(~choices.skip(index), index)
-    left_out = {"above the header": np.arange(1, sheet.header.row), "--skip": index[~is_data]}
+def select_rows(sheet: Sheet, columns: Sequence[Column], options: ReadOptions) -> tuple[Any, dict]:
+    """Return a mask of the data, and the other rows of the file by their reason."""
+    header, rows = sheet.header, sheet.cells.index.to_numpy()
+    is_data, is_kept = ~options.skip(rows), options.keep(rows)
+    left_out = {"above the header": np.arange(1, header.row), "--skip": rows[~is_data]}
 
-    def leave(rows: Any, reason: str, doubt: str = "", option: str = "") -> None:
-        rows = index[:0].union(rows)
-        rows = rows[is_data.reindex(rows, fill_value=False) & ~choices.keep(rows)]
-        if doubt and len(rows):
-            option = option or f"--skip {spell_rows(rows)}"
+    def leave_out(where: Any, reason: str, doubt: str = "", option: str = "") -> None:
+        where = np.asarray(where, int)
+        where = where[is_data[where] & ~is_kept[where]]
+        if doubt and len(where):
+            option = option or f"--skip {format_rows(rows[where])}"
             raise ValueError(
-                f"{sheet.source}, {name_rows(rows)}: {doubt}. Give {option} to leave that out, "
-                f"or {option.replace('skip', 'keep')} to use it."
+                f"{sheet.source}, {describe_rows(rows[where])}: {doubt}. Give {option} to leave "
+                f"that out, or {option.replace('skip', 'keep')} to use it."
             )
-        is_data.loc[rows], left_out[reason] = False, rows.union(left_out.get(reason, rows))
+        is_data[where] = False
+        left_out[reason] = np.union1d(left_out.get(reason, rows[:0]), rows[where])
 
-    blank = index[is_data & ~np.any([column.is_filled for column in columns], axis=0)]
-    leave(blank[sheet.counts(blank) == 0] if sheet.counts and len(blank) else blank, "blank")
-    if choices.hidden_rows != "keep":
-        doubt = "" if choices.hidden_rows else "hidden or filtered out"
-        leave(sheet.hidden, "hidden", doubt, "--hidden-rows skip")
-    numeric = [column for column in columns if column.is_numeric]
-    has_number = is_data & (not numeric)
-    for column in numeric:
-        has_number |= is_data & column.numbers.notna()
-    for rows, doubt in _comments(columns[0], has_number):
-        leave(rows, "comment", doubt)
-    inside = (is_data & has_number).idxmax(), (is_data & has_number)[::-1].idxmax()
-    for column in numeric:  # Text in place of numbers, before the first of them or after the last.
-        rows = where(column.words, lambda text: not is_missing(text) and text != UNSAVED)
-        leave(rows[(rows < inside[0]) | (rows > inside[1])], "units or notes")
-    named = [c for c, name in zip(columns, sheet.header.names) if name in sheet.header.mentioned]
-    for rows, doubt in find_summaries(columns, is_data & has_number, named):
-        leave(rows, SUMMARY, doubt)
+    # A cell beyond the header belongs to its line in a text file, and not in a workbook.
+    inside = columns[: len(header.names) + bool(sheet.separator)]
+    is_blank = is_data & ~np.any([column.is_filled for column in inside], axis=0)
+    if sheet.count_cells and is_blank.any():  # pandas empties cells such as NA too.
+        is_blank[is_blank] = sheet.count_cells(rows[is_blank]) == 0
+    leave_out(np.flatnonzero(is_blank), "blank")
+    if options.hidden_rows != "keep":
+        doubt = "" if options.hidden_rows else "hidden or filtered out"
+        hidden = np.flatnonzero(np.isin(rows, sheet.hidden))
+        leave_out(hidden, "hidden", doubt, "--hidden-rows skip")
+
+    numeric = [column for column in inside if column.is_numeric]
+    used = [c for c, name in zip(columns, header.names) if c.is_numeric and name in header.used]
+    # A mostly empty column says nothing about which rows are whole.
+    numbers = [c.numbers for c in used if 2 * c.is_filled.sum() >= is_data.sum()]
+    numbers = numbers or [c.numbers for c in used or numeric] or [np.zeros(len(rows))]
+    has_number = ~np.all([np.isnan(x) for x in numbers], axis=0)
+    is_full = is_data & ~np.any([np.isnan(x) for x in numbers], axis=0)
+    is_full &= ~(inside[-1].is_filled & bool(sheet.separator))
+
+    first = columns[0]  # A full row is no comment without asking, as `#9` may be its label.
+    marked = [i for i in first.containing(["#", "%", "//", "```"]) if COMMENT.match(first[i])]
+    full = [i for i in marked if is_full[i]] if numeric else []
+    leave_out(np.setdiff1d(marked, full), "comment")
+    if 0 < len(full) < is_full.sum():  # If all rows have such a label, they are data.
+        leave_out(full, "comment", f"{first[full[0]]!r:.40} may be a label, or begin a comment")
+
+    # Text in place of numbers, before the first of them or after the last.
+    any_number = is_data & np.any([has_number, *(~np.isnan(c.numbers) for c in numeric)], axis=0)
+    is_outside = np.ones(len(rows), bool)
+    is_outside[any_number.argmax() : len(rows) - any_number[::-1].argmax()] = False
+    for column in (column for column in numeric if column.has_text):
+        words = np.flatnonzero(column.is_word & is_outside)
+        notes = [i for i in words if not is_missing(column[i]) and column[i] != UNSAVED]
+        leave_out(notes, "units or notes")
+
+    names = header.used & {*header.mentioned}
+    named = [c for c, name in zip(columns, header.names) if name in names]
+    labels = {
+        column: column in named and not column.is_numeric
+        for column, right in zip(columns, [*columns[1:], None])
+        if column.has_text and column.is_word.any() and not _is_side_table(column, right, used)
+    }
+    for where, doubt in find_summaries(numbers, labels, is_data & has_number, is_blank, is_kept):
+        leave_out(where, SUMMARY, doubt)
     return is_data, left_out
 
 
-def _comments(first: Column, is_full: Any) -> Iterator[tuple[Any, str]]:
-    """Yield the lines that begin with a mark, and a doubt of those that are full rows like `#9`."""
-    if not len(marked := where(first.words, COMMENT.match)):
-        return
-    full = first.words[is_full[first.words.index]]
-    labels = where(full, re.compile(r"(#|%|//)[^\s#%/]").match)
-    if not is_full.drop(marked).any():  # All rows have such a label.
-        marked = marked.difference(labels if len(labels) else full.index)
-    elif len(labels) and not first.is_numeric:  # But `#s2` after `s1` has been made a comment.
-        shapes = each(full, lambda text: re.sub(r"[\d.,]+", "0", text.lstrip("#%/")))
-        labels = labels[~shapes[labels].isin(shapes.drop(marked, errors="ignore"))]
-        yield labels, f"{''.join(full[labels[:1]])!r:.40} may be a label, or begin a comment"
-    yield marked, ""
+def _is_side_table(names: Column, values: Column | None, used: Sequence[Column]) -> bool:
+    """Whether two sparse columns are a list such as `Mean | 14.1`, whose names title no rows."""
+    if values is None or values in used or not values.is_numeric:
+        return False
+    is_sparse = 2 * names.is_filled.sum() < len(names.is_filled)
+    return is_sparse and np.array_equal(names.is_filled, values.is_filled)

@@ -3,7 +3,6 @@
 import csv
 import re
 import warnings
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress, islice
@@ -42,8 +41,7 @@ class Splitter:
             list(islice(self._text, self.lines_above))
             # Without a line of names, pandas would take the width from the first row.
             self._start = self.separator.join(map(str, range(self.width))) + "\n"
-            self._end, self.lines, self.has_quotes, self.has_zeros = "\n", 0, False, False
-            self._zeros = re.compile(rf"{re.escape(how.get('decimal', '.'))}000(?!\d)")
+            self._end, self.lines, self.has_quotes = "\n", 0, False
             try:
                 frame = pd.read_csv(
                     self,
@@ -66,10 +64,9 @@ class Splitter:
         return frame
 
     def read(self, size: int = -1) -> str:
-        """Serve pandas as a file, and note on the way its lines, any quotes, and any `1.000`."""
-        chunk = self._text.read(size) or "\n" * (self._end[-1] != "\n")
-        self.has_zeros = self.has_zeros or bool(self._zeros.search(self._end + chunk))
-        start, self._start, self._end = self._start, "", (self._end + chunk)[-3:]
+        """Serve pandas as a file, and count its lines and note any quotes on the way."""
+        chunk = self._text.read(size) or "\n" * (self._end != "\n")
+        start, self._start, self._end = self._start, "", chunk[-1:] or self._end
         self.lines += chunk.count("\n")
         self.has_quotes |= '"' in chunk
         return start + chunk.replace("\0", " ")  # pandas would end the cell there.
@@ -77,16 +74,19 @@ class Splitter:
     def __iter__(self) -> Any:
         return iter(self.read().splitlines(keepends=True))
 
-    def check_quotes(self, cells: Any) -> None:
+    def check_quotes(self, cells: Any, fewest_numbers: int) -> None:
         """Refuse quotation marks that seem to have joined cells or rows."""
         joined, edges = self.lines - len(cells), (self.separator, "\n")
         for _, column in cells.select_dtypes(exclude="number").items():
-            for cell, count in Counter(column.to_numpy()).items():
+            for cell in column.to_numpy():
                 if isinstance(cell, str) and (self.separator in cell or "\n" in cell):
-                    joined -= count * cell.count("\n")
+                    joined -= cell.count("\n")
                     pieces = (p.strip() for line in cell.split("\n") for p in self.split(line))
-                    is_row = self.separator in cell and "\n" in cell and any(map(is_number, pieces))
-                    if is_row or (cell.startswith(edges) and cell.endswith(edges)):
+                    # A cell that has swallowed a row holds that row's numbers.
+                    is_row = "\n" in cell and sum(map(is_number, pieces)) >= fewest_numbers
+                    if (is_row and self.separator in cell) or (
+                        cell.startswith(edges) and cell.endswith(edges)
+                    ):
                         raise ValueError(
                             f"{self.source}, row {column.eq(cell).idxmax()}: quotation marks make "
                             f"one cell of {cell!r:.60}. {_LITERAL}"
@@ -94,13 +94,11 @@ class Splitter:
         if joined:
             raise ValueError(f"{self.source}: quotation marks join {joined + 1} lines. {_LITERAL}")
 
-    def counts(self, rows: Any) -> Any:
+    def count_cells(self, rows: Any) -> Any:
         """Return how many cells some rows have, as pandas fills short ones; 0 if they are blank."""
         wanted = np.zeros(self.lines_above + self.lines, bool)
-        wanted[rows - self.rows_above + self.lines_above - 1], blank = (
-            True,
-            f" \t\n{self.separator}",
-        )
+        wanted[rows - self.rows_above + self.lines_above - 1] = True
+        blank = f" \t\n{self.separator}"
         with self.reopen() as text:
             lines = (_QUOTED.sub("_", line).replace('""', "") for line in compress(text, wanted))
             return np.array([len(self.split(x)) if x.strip(blank) else 0 for x in lines])

@@ -1,97 +1,197 @@
-"""Rows that sum up others: totals, subtotals and statistics."""
+"""Summary rows: totals, subtotals and statistics of the data.
+
+A row is a summary if it has the title of a statistic and its numbers are that statistic of the
+rows above. A row that is only unlike the others is reported with a question for the user.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from talweg.cli.tables.column import Column, each, where
+from talweg.cli.tables.column import SAMPLE_SIZE, Column, map_distinct
+from talweg.cli.tables.numbers import is_missing
+from talweg.native.kernel import Floats
+
+Statistics = Sequence[Callable[[Any], Any]]
+Labels = dict[Column, bool]  # The columns with text, and whether the command names each.
 
 _SD = partial(np.std, ddof=1)
-_RARE = {  # These titles are rare as labels, and count among other words too.
-    r"(?:grand |sub[- ]?)?totals?|sum": np.sum,
-    r"mean|average|avg": np.mean,
-    r"median": np.median,
-    r"st(?:andar)?d?[ ._]*(?:dev(?:iation)?|err(?:or)?)|variance": _SD,
+_STATISTICS: dict[str, Statistics] = {  # The words of titles, and the formulas that they may mean.
+    r"s\.?e\.?m?|st(andar)?d?[ ._]*err(or)?": [lambda x: _SD(x) / len(x) ** 0.5],
+    r"s\.?d|std|st(andar)?d?[ ._]*dev(iation|\.?[ps])?|σ": [_SD, np.std],
+    r"var(iance)?": [partial(np.var, ddof=1), np.var],
+    r"cv|rsd": [lambda x: 100 * _SD(x) / x.mean(), lambda x: _SD(x) / x.mean()],
+    r"n|count": [len],
+    r"min(imum)?": [np.min],
+    r"max(imum)?": [np.max],
+    r"range": [np.ptp],
+    r"median": [np.median],
+    r"mean|average|avg": [np.mean],
+    r"(sub)?totals?|sum|overall": [np.sum, np.mean],  # A row of totals may average some columns.
+    r"all|ci|iqr|mode|geomean|lowest|highest|slope|intercept": [],
 }
-_SPREADS = r"s\.?d|std|s\.?e\.?m?|range|cv|rsd|var|mode|iqr|q[13]|(?:25|50|75)%"
-_COMMON = {_SPREADS: _SD, r"min(?:imum)?": np.min, r"max(?:imum)?": np.max, r"n|count": len}
-_STATISTICS = [*_RARE.values(), *_COMMON.values()]
-_TITLE: Any = re.compile(
-    rf"(?:\W*|.*\s)(?:({')|('.join(_RARE)}))\b[.:]?|(?:({')|('.join(_COMMON)}))[.:]?$", re.I
-)
-_CHECKED = 3  # Of rows of one kind, so many of the first and the last are recalculated.
+_TITLES = {
+    re.compile(rf"(?<![\w/.])({words})(?![\w/]|\.\w)"): how for words, how in _STATISTICS.items()
+}
+_KEYWORDS = ("total", "sum", "mean", "average", "avg", "median")  # Rare as labels, unlike Max or N.
+_ENDS_IN_KEYWORD = re.compile(rf"\b(sub)?({'|'.join(_KEYWORDS)})s?\W*$")
+_LONGEST_BLOCK = 16  # Of summary rows: Excel's descriptive statistics have up to so many.
+_LONGEST_TITLE = 5  # Words, as in "Standard error of the mean". More make a remark.
 _ROUNDING = 1e-3  # Numbers are often shown to three digits, and summed with all of theirs.
 
 
 def find_summaries(
-    columns: Sequence[Column], is_data: Any, named: Sequence[Column]
+    numbers: Sequence[Floats], labels: Labels, is_row: Any, is_blank: Any, is_kept: Any
 ) -> Iterator[tuple[Any, str]]:
-    """Yield rows that sum up others, with a sentence if that is in doubt.
+    """Yield the positions of summaries with "", and of possible ones with the reason for doubt.
 
-    A title proves little, as `average` is a grade and `Max` a name, so rows are recalculated.
-    `is_data` marks the rows with numbers, and `named` are the columns that the command mentions.
+    `numbers` are the columns in use. `is_row` marks the rows with numbers, and `is_kept` those
+    that the user calls data.
     """
-    numbers = [column.numbers.to_numpy() for column in columns if column.is_numeric]
-    titles = [column.words[where(column.words, _TITLE.match)] for column in columns]
-    is_plain = is_data & ~is_data.index.isin(np.concatenate([found.index for found in titles]))
-    end, taken, groups = is_plain[::-1].idxmax(), is_data.index[:0], list[Any]()
-    for column, found in zip(columns, (found[is_data[found.index]] for found in titles)):
-        if len(found):  # A title that first appears after the data is judged on its own.
-            kinds = each(found, lambda text: _TITLE.match(text).lastindex - 1, int)
-            is_last = (found.index > end) & ~found.duplicated(keep=False)
-            groups += [(*key, column, some) for key, some in found.groupby([kinds, is_last])]
-    for kind, is_last, column, found in sorted(groups, key=lambda group: group[0]):
-        rows, title, is_rare = found.index, found.iloc[0], kind < len(_RARE)
-        is_group, is_bare = column in named and not column.is_numeric, _TITLE.fullmatch(title)
-        agree = [_agrees(numbers, is_plain, i, _STATISTICS[kind]) for i in _ends(rows)]
-        is_placed = column.is_numeric or (is_last and not (is_group and kind > 0))
-        is_proved = all(agree) and (found.is_unique or not is_group)
-        is_apart = not is_group and (np.diff(rows) > _CHECKED).all()  # Unlike the rows of a class.
-        if is_proved or (is_rare and is_bare and is_placed) or (is_last and (taken > end).any()):
-            taken = taken.union(rows)
+    is_complete = np.all([~np.isnan(x) for x in numbers], axis=0)
+    is_plain = is_row.copy()
+    titles = _titled_rows(numbers, labels, is_row, is_kept)
+    for _, rows in titles:
+        is_plain[rows] = False
+    matches, doubtful = _checker(numbers, is_plain, is_row), {}
+    for title, rows in titles:
+        # A row that lacks one of its numbers cannot be used, whatever it is.
+        if all(matches(i, title) for i in rows if is_complete[i]):
             yield rows, ""
-        elif np.median(agree) or (is_rare and is_apart and (is_bare or is_last)):
-            yield rows, f"{title!r:.40} may be a label, or the title of a summary"
-    rest = is_data & ~is_data.index.isin(taken)
-    if len(taken):  # What follows the last summary, or stands alone between two, may be another.
-        after = rest.index[rest & (rest.index > taken[0])]
-        block = taken.searchsorted(after)
-        is_odd = (block == len(taken)) | (np.bincount(block)[block] == 1)
-        yield after[is_odd], f"after the summary in row {taken[0]}, that may be data or not"
-    # A row without a known title is suspect where data break off, or where its label is missing.
-    is_edge = ~(np.roll(rest, 1) & np.append(rest.iloc[1:], False))
-    for column in (column for column in columns if not column.is_numeric):
-        is_edge |= ~column.is_filled & np.roll(column.is_filled, 1)
-    for i in _ends(rest.index[rest & is_edge]).union(range(end - _CHECKED + 1, end + 1)):
-        for statistic in (np.sum, np.mean):
-            if rest.get(i) and _agrees(numbers, rest, i, statistic, is_titled=False):
-                yield [i], f"each number is the {statistic.__name__} of those above it"
+        else:
+            doubtful |= dict.fromkeys(rows, title)
+    if rows := sorted(doubtful):
+        yield rows, f"{doubtful[rows[0]]!r:.40} may be a label, or the title of a summary"
+    summaries, plain = np.flatnonzero(is_row & ~is_plain), np.flatnonzero(is_plain & is_complete)
+    if len(summaries):  # What follows the last summary, or stands alone between two.
+        after = plain[plain > summaries[0]]
+        block = summaries.searchsorted(after)
+        is_odd = (block == len(summaries)) | (np.bincount(block)[block] == 1)
+        yield after[is_odd], "after a summary, that may be data or a further summary"
+    if len(plain) > 2:
+        yield from _untitled_rows(numbers, labels, plain, is_blank)
 
 
-def _ends(rows: Any) -> Any:
-    return rows[:_CHECKED].union(rows[-_CHECKED:])
+def _statistics(title: str) -> list[Statistics]:
+    """Return the formulas for each word of a title, and nothing for any other text."""
+    is_short = len(title.split()) <= _LONGEST_TITLE
+    return [how for word, how in _TITLES.items() if is_short and word.search(title.lower())]
 
 
-def _agrees(numbers: Any, is_plain: Any, i: int, statistic: Any, is_titled: bool = True) -> bool:
-    """Whether most of a row's numbers are a statistic: of all rows above, or of the last block."""
-    at = is_plain.index.get_loc(i)
-    above, filled = is_plain.to_numpy()[:at], [x for x in numbers if not np.isnan(x[at])]
-    starts = np.flatnonzero(np.diff(above, prepend=False) & above)
-    for start in {*starts[:1], *starts[-1:]}:
-        agreed: list[bool] = []
-        for column in filled:
-            if agreed.count(False) >= len(filled) / 2:
-                break
-            x, value = column[start:at][above[start:] & ~np.isnan(column[start:at])], column[at]
-            if len(x) > 1 and not x.min() == value == x.max():  # That agrees with anything.
-                digits = len(np.format_float_positional(value).partition(".")[2])
-                slack = max(_ROUNDING * abs(value), 0.5 * 10.0**-digits * (is_titled or digits > 0))
-                # 0, 1, 2, 3 and 1, 2, 4, 8 are series, whose last terms are all but sums.
-                is_series = not is_titled and (np.count_nonzero(x) < 3 or value == 2 * x[-1])
-                agreed.append(abs(statistic(x) - value) <= slack and not is_series)
-        if sum(agreed) > max(len(agreed) / 2, not is_titled):  # One may agree by chance.
+def _pattern(label: str) -> str:
+    """Return what the labels of a series share: `s0` for `s1` and `s12`."""
+    return re.sub(r"\d+", "0", label.strip())
+
+
+def _titled_rows(
+    numbers: Sequence[Floats], labels: Labels, is_row: Any, is_kept: Any
+) -> list[tuple[str, Any]]:
+    """Return each title with its rows. The same word as a name or a class is no title."""
+    is_plain, found = is_row.copy(), []
+    for column, is_named in labels.items():
+        for rows in _candidates(column, is_row & ~is_kept):
+            title, spacing = column[rows[0]], np.diff(rows).min(initial=len(is_row))
+            if spacing > 2 and _statistics(title):  # A summary is of two rows or more.
+                has_keyword = any(word in title.lower() for word in _KEYWORDS)
+                recurs = len(rows) > 1 and (is_named or spacing == 3 or not has_keyword)
+                may_be_class = recurs or (is_named and np.sum not in chain(*_statistics(title)))
+                found.append((title, rows, may_be_class, has_keyword))
+                is_plain[rows] = False
+    matches, body = _checker(numbers, is_plain, is_row), np.flatnonzero(is_plain)
+
+    def is_title(title: str, rows: Any, may_be_class: bool, has_keyword: bool) -> bool:
+        is_inside = len(body) and body[0] < rows[0] and rows[-1] < body[-1]
+        if not may_be_class and (not is_inside or _ENDS_IN_KEYWORD.search(title.lower())):
             return True
-    return False
+        return (has_keyword or may_be_class) and matches(rows[0], title)
+
+    return [group[:2] for group in found if is_title(*group)]
+
+
+def _candidates(column: Column, is_row: Any) -> Iterator[Any]:
+    """Yield the rows of each label with a keyword, or near either end with any word for a title."""
+    rows, is_found = np.flatnonzero(is_row), np.zeros_like(is_row)
+    is_found[column.containing(_KEYWORDS)] = True
+    ends = [*rows[:_LONGEST_BLOCK], *rows[-_LONGEST_BLOCK:]]
+    for cell in {column.cells[i] for i in ends if _statistics(column[i])}:
+        is_found |= column.cells == cell
+    found = np.flatnonzero(is_found & is_row)
+    patterns = map_distinct(pd.Series(column.cells[found], dtype=object), _pattern)
+    yield from (found[at] for at in patterns.groupby(patterns).indices.values())
+
+
+def _checker(numbers: Sequence[Floats], is_plain: Any, is_row: Any) -> Callable[[int, str], bool]:
+    """Return the test of whether a row sums up the block above it, or at the end all blocks."""
+    plain = np.flatnonzero(is_plain)
+    starts = np.append(0, plain.searchsorted(np.flatnonzero(is_row & ~is_plain)))
+
+    def matches(row: int, title: str) -> bool:
+        stop, statistics = plain.searchsorted(row), [*chain(*_statistics(title))]
+        block = plain[starts[starts.searchsorted(stop) - 1] : stop]
+        candidates = [block, plain] if stop == len(plain) else [block]
+        return any(_is_statistic(numbers, row, rows, statistics) for rows in candidates)
+
+    return matches
+
+
+def _is_statistic(numbers: Sequence[Floats], row: int, of: Any, statistics: Statistics) -> bool:
+    """Whether each number in `row` is one of the `statistics` of those rows, to its digits."""
+    varies = False  # A constant column equals its own mean, and so proves nothing.
+    for column in (column for column in numbers if not np.isnan(column[row])):
+        x, value = column[of][~np.isnan(column[of])], column[row]
+        decimals = len(np.format_float_positional(value).partition(".")[2])
+        # Half a unit of the last digit, but two digits at least must agree, or chance would do.
+        slack = np.clip(0.5 * 10.0**-decimals, _ROUNDING * abs(value), 0.05 * abs(value))
+        with np.errstate(all="ignore"):
+            if len(x) < 2 or not any(abs(f(x) - value) <= slack for f in statistics):
+                return False
+        varies |= not x.min() == value == x.max()
+    return varies
+
+
+def _untitled_rows(
+    numbers: Sequence[Floats], labels: Labels, rows: Any, is_blank: Any
+) -> Iterator[tuple[Any, str]]:
+    """Yield those of the `rows` that are unlike the others, and in what way."""
+    first, last = rows[:SAMPLE_SIZE], rows[-SAMPLE_SIZE:]
+    for column in (column for column, is_named in labels.items() if not is_named):
+        texts = [column[i] if column.is_word[i] and not is_missing(column[i]) else "" for i in last]
+        counts = Counter(map(_pattern, texts))
+        # Two labels, such as Q1 and Q3, are too few for a series of their own.
+        is_odd = [counts[_pattern(text)] <= 2 and texts.count(text) == 1 for text in texts]
+        size = [*is_odd[::-1], False].index(False)
+        is_new = size and texts[-1] and np.sum(column.cells == column.cells[last[-1]]) == 1
+        if is_new and 2 * size < len(texts) and not any(is_odd[1:-size]):
+            yield last[-size:], f"{texts[-size]!r:.40} is unlike the rest of its column"
+        # Among names, which have no pattern, only the numbers can tell.
+        suspects = [(i, rows[rows < i]) for i in last[len(last) - min(size, _LONGEST_BLOCK) :]]
+        if sum(_pattern(column[i]) == _pattern(column[first[0]]) for i in first) == 1:
+            suspects.append((rows[0], rows[1:]))
+        for i, others in suspects if len(numbers) > 1 else ():  # One column may agree by chance.
+            if _is_statistic(numbers, i, others, [np.sum, np.mean]):
+                yield [i], "its numbers are the sums or means of other rows"
+    blocks = np.diff(np.unique([0, *rows.searchsorted(np.flatnonzero(is_blank)), len(rows)]))
+    if len(blocks) > 1 and blocks[-1] <= _LONGEST_BLOCK and 2 * blocks[-1] < np.median(blocks[:-1]):
+        yield rows[-blocks[-1] :], "set apart by a blank row, that may be data or a summary"
+    if len(numbers) > 1:
+        yield _running_totals(numbers, rows), "its numbers are the sums of the rows above"
+
+
+def _running_totals(numbers: Sequence[Floats], rows: Any) -> Any:
+    """Return the rows that are the sum of all above them, and over twice the largest of those.
+
+    Terms of a series such as 1, 2, 3, 6, 12 are such sums too, but at most double.
+    """
+    is_total = np.ones(len(rows) - 1, bool)
+    for x in (column[rows] for column in numbers):
+        is_total &= abs(x[1:]) > 2 * np.maximum.accumulate(abs(x[:-1]))
+        if not is_total.any():
+            break
+        is_total &= abs(x[:-1].cumsum() - x[1:]) <= _ROUNDING * abs(x[1:])
+    return rows[1:][is_total]

@@ -11,13 +11,13 @@ import pandas as pd
 
 from talweg.cli.tables.header import COMMENT, EXAMINED, NO_TABLE, SPACES, find_header
 from talweg.cli.tables.numbers import are_numbers, decimal_mark, is_missing
-from talweg.cli.tables.sheet import Choices, Header, Sheet
+from talweg.cli.tables.sheet import Header, ReadOptions, Sheet
 from talweg.cli.tables.splitter import Splitter
 
 _AS_TEXT = {"dtype": object, "na_filter": False}
 
 
-def read_text(source: str, reopen: Callable[[], Any], choices: Choices) -> Sheet:
+def read_text(source: str, reopen: Callable[[], Any], options: ReadOptions) -> Sheet:
     """Split the text at the separator that gives the best header."""
 
     def decoded() -> Any:
@@ -29,16 +29,16 @@ def read_text(source: str, reopen: Callable[[], Any], choices: Choices) -> Sheet
         raise ValueError(f"{source} is empty.")
     found, faults = [], []
     for separator in ("\t", ";", "|", ",", SPACES):
-        file = Splitter(source, decoded, separator, choices.quotes)
+        file = Splitter(source, decoded, separator, options.quotes)
         file.width = max(len(file.split(line)) for line in lines)
         try:
             head = file.frame(nrows=EXAMINED, **_AS_TEXT)
         except pd.errors.ParserError as error:  # Also a wrong separator may open a quotation.
             faults.append((file.width, str(error)))
             continue
-        if header := find_header(head, choices, separator):
+        if header := find_header(head, options, separator):
             rank = len(header.names) > 1, len(header.mentioned)
-            found.append((rank, partial(_sheet, file, header, head, choices)))
+            found.append((rank, partial(_sheet, file, header, head, options)))
     if faults and not any(rank[0] for rank, _ in found):
         raise ValueError(max(faults)[1])
     if not found:
@@ -46,15 +46,15 @@ def read_text(source: str, reopen: Callable[[], Any], choices: Choices) -> Sheet
     return max(found, key=lambda candidate: candidate[0])[1]()
 
 
-def _sheet(file: Splitter, header: Header, head: Any, choices: Choices) -> Sheet:
-    """The first rows say which columns are numbers. Any whose mark is not sure are read again."""
+def _sheet(file: Splitter, header: Header, head: Any, options: ReadOptions) -> Sheet:
+    """Infer the types from the first rows, and reread as text where the decimal mark is unsure."""
     file.rows_above, file.width = header.row, len(header.names) + 1  # The spare shows long rows.
     file.lines_above = header.row + "".join(head[: header.row].to_numpy().flat).count("\n")
-    head = head[(head.index > header.row) & ~choices.skip(head.index)].to_numpy()
+    head = head[(head.index > header.row) & ~options.skip(head.index)].to_numpy()
     rows = (map(str.strip, row[: file.width]) for row in head if not COMMENT.match(row[0]))
     samples = dict(enumerate(zip(*rows)))
     texts = {i for i, cells in samples.items() if any(cells) and not are_numbers(cells)}
-    marks = {i: choices.decimal or decimal_mark(samples[i]) for i in samples.keys() - texts}
+    marks = {i: options.decimal or decimal_mark(samples[i]) for i in samples.keys() - texts}
     mark = min(filter(None, marks.values()), default="")
     gaps = {
         i: ["", *filter(is_missing, samples[i] if i in marks else ())] for i in range(file.width)
@@ -62,20 +62,22 @@ def _sheet(file: Splitter, header: Header, head: Any, choices: Choices) -> Sheet
     cells = file.frame(dtype=dict.fromkeys(texts, object), na_values=gaps, decimal=mark or ".")
     fixed = re.compile(rf"-?\d+[{mark or '_'}]\d+").fullmatch  # As in 1.250, 2.500, 3.750.
     sure = texts | {i for i in marks if marks[i] == mark != "" or all(map(fixed, samples[i]))}
-    if again := [i for i, c in cells.items() if i not in sure and not _is_whole(c, file.has_zeros)]:
-        cells[again] = file.frame(usecols=again, **_AS_TEXT)
-    if file.has_quotes and not choices.quotes:
-        file.check_quotes(cells)
+    sure |= {i for i in {*cells} - sure if cells[i].dtype.kind in "iu" or not cells[i].count()}
+    # Gaps make floats of whole numbers, and so would `1.000`.
+    if whole := {
+        i for i in {*cells} - sure if cells[i].dtype == float and not cells[i].mod(1).any()
+    }:
+        zeros = re.compile(rf"[{mark or '.'}]000(?!\d)")
+        with file.reopen() as text:
+            blocks = iter(partial(text.readlines, io.DEFAULT_BUFFER_SIZE), [])
+            sure |= set() if any(zeros.search("".join(lines)) for lines in blocks) else whole
+    if again := sorted({*cells} - sure):
+        cells[again] = file.frame(usecols=again, dtype=object, na_values=[""])
+    if file.has_quotes and not options.quotes:
+        file.check_quotes(cells, fewest_numbers=1 + (sum(any(samples[i]) for i in marks) > 1))
 
-    def written(i: int) -> Any:
+    def as_written(i: int) -> Any:
         return cells[i] if i in {*texts, *again} else file.frame(usecols=[i], **_AS_TEXT)[i]
 
-    counts = file.counts if file.lines == len(cells) else None
-    return Sheet(file.source, header, cells, written, file.separator, mark, counts)
-
-
-def _is_whole(cells: Any, has_zeros: bool) -> bool:
-    """Whether numbers had no decimal mark. Gaps make floats of them, and so would `1.000`."""
-    if cells.dtype.kind != "f":
-        return cells.dtype.kind in "iu"
-    return not cells.count() or (not has_zeros and cells.dropna().mod(1).eq(0).all())
+    counts = file.count_cells if file.lines == len(cells) else None
+    return Sheet(file.source, header, cells, as_written, file.separator, mark, counts)

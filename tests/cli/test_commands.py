@@ -12,7 +12,7 @@ import pytest
 
 import talweg as tw
 from talweg.cli import main
-from talweg.cli.readers import read_bounds, read_method, read_point
+from talweg.cli.parsing import read_bounds, read_method, read_point
 from talweg.methods.registry import METHODS
 
 ROSENBROCK = "(1-x)^2 + 100*(y-x^2)^2"
@@ -239,7 +239,7 @@ def test_version(talweg):
 def test_help_loads_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "talweg", "minimize", "--help"]
     done = subprocess.run(command, capture_output=True, check=True)
-    assert b"Where to start" in done.stdout
+    assert b"The initial point" in done.stdout
     assert b"numpy" not in done.stderr
 
 

@@ -52,7 +52,7 @@ def test_a_linear_model_predicts_in_the_units_of_the_table(talweg):
     assert [row["prediction"] for row in rows] == pytest.approx([1256.5, None, 1110, 1036], abs=0.2)
 
 
-def test_a_category_of_the_model_is_no_slip_however_rare(talweg):
+def test_a_category_of_the_model_is_no_typo_however_rare(talweg):
     Path("genes.csv").write_text("gene,size\n" + "Shh,1\nSHH,5\n" * 20)
     Path("few.csv").write_text("gene,id\n" + "Shh,1\n" * 9 + "SHH,2\n")
     linear = ["--task", "regress", "--hidden", "0", "--method", "l-bfgs"]

@@ -80,6 +80,10 @@ SAME = {
     "no last remark": "x,y,note\n" + rows("{},{},n/a", slice(1)) + rows("{},{},ok", slice(1, None)),
     "a last error left off": "x,y,err\n" + rows("{},{},0.1", slice(7)) + "8,17.5\n",
     "a number in a cell of two lines": "x,y,note\n" + rows('{},{},"rinsed, 2\nagain"'),
+    "wells": "id,x,y\n"
+    + rows("A{0},{0},{1}", slice(4))
+    + rows("B{0},{0},{1}", slice(4, 7))
+    + "C1,8,17.5\n",
     "blocks of data": FIRST + "\n" + SECOND,
     "a remark like a title": "x,y,note\n" + rows("{},{},").replace("7,\n", "7,mean of two\n"),
     "many comments": "x,y\n" + rows("# a\n# b\n{},{}"),

@@ -1,4 +1,4 @@
-"""The `talweg` command: arguments in, views of a result out.
+"""The `talweg` command: it parses arguments, calls the library and prints the result.
 
 `commands` has a file for each, and `tables` reads users' data. The modules beside them hold what
 several commands share. None loads NumPy until a command runs, so that help comes at once.
@@ -32,19 +32,19 @@ _OBJECTS_PER_COLLECTION = 500_000
 )
 @click.version_option(__version__, message="talweg %(version)s")
 def app() -> None:
-    """Minimise a formula or a Python function, and say honestly what was found."""
+    """Minimise a formula or a Python function, fit data, and compare methods."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit."""
     if arguments is None:
-        _take_over_process()
+        _configure_process()
     # Click would expand the `*` of a formula on Windows.
     app(arguments, prog_name="talweg", windows_expand_args=False)
 
 
-def _take_over_process() -> None:
-    # Searching the libraries' objects for garbage, as they load and at the exit, would take a
+def _configure_process() -> None:
+    # Garbage collection while the libraries load, and again at exit, would take a
     # quarter of a short command's time.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 import click
 
 from talweg.cli.output import show_error
-from talweg.cli.user_code import blame
+from talweg.cli.user_code import describe_user_error
 
 
 class Status(IntEnum):
-    """What the command exits with."""
+    """The exit status."""
 
     SUCCESS = 0
     NO_SUCCESS = 1
@@ -19,7 +19,7 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
-def leave(success: bool) -> NoReturn:
+def exit_with(success: bool) -> NoReturn:
     sys.exit(Status.SUCCESS if success else Status.NO_SUCCESS)
 
 
@@ -30,13 +30,14 @@ class Command(click.Command):
         options = [option for option in self.get_params(ctx) if isinstance(option, click.Option)]
         is_flag = {name: option.is_flag for option in options for name in option.opts}
 
-        def shield(previous: str, argument: str) -> str:
+        def escape(previous: str, argument: str) -> str:
+            """Put a space before a positional argument that Click would take for an option."""
             is_option = argument in is_flag or argument.startswith("--")
             is_value = not is_flag.get(previous, True)
-            needs_shield = argument.startswith("-") and argument != "-"
-            return f" {argument}" if needs_shield and not (is_option or is_value) else argument
+            has_minus = argument.startswith("-") and argument != "-"
+            return f" {argument}" if has_minus and not (is_option or is_value) else argument
 
-        return super().parse_args(ctx, list(map(shield, ["", *args], args)))
+        return super().parse_args(ctx, list(map(escape, ["", *args], args)))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -46,7 +47,7 @@ class Command(click.Command):
         except BrokenPipeError:  # As after `| head`. Click ends quietly.
             raise
         except (Exception, SystemExit) as error:
-            message = blame(error)
+            message = describe_user_error(error)
             if not message and not isinstance(error, ValueError | TypeError | OSError):
                 raise
             show_error(message or str(error))

@@ -11,20 +11,20 @@ import click
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def option(names: str, metavar: str, meaning: str, **settings: Any) -> Decorator:
+def option(names: str, metavar: str, help_text: str, **settings: Any) -> Decorator:
     """Declare an option that takes a value. The last of the `names` may be its parameter's."""
     if settings.get("multiple"):
-        meaning += " May be repeated."
+        help_text += " May be repeated."
     return click.option(
-        *names.split(), metavar=metavar, help=meaning, show_default=True, **settings
+        *names.split(), metavar=metavar, help=help_text, show_default=True, **settings
     )
 
 
-def flag(names: str, meaning: str) -> Decorator:
-    return click.option(*names.split(), is_flag=True, help=meaning)
+def flag(names: str, help_text: str) -> Decorator:
+    return click.option(*names.split(), is_flag=True, help=help_text)
 
 
-def together(*decorators: Decorator) -> Decorator:
+def combine(*decorators: Decorator) -> Decorator:
     """Declare several options at once."""
 
     def declare(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,27 +41,27 @@ OBJECTIVE_HELP = (
 )
 FILE_HELP = "FILE is a table with a header: CSV, TSV, text or xlsx, or - for standard input."
 
-START = option("--start", "POINT", "Where to start: -1.2,1 or x=-1.2,y=1.")
+START = option("--start", "POINT", "The initial point: -1.2,1 or x=-1.2,y=1.")
 BOUNDS = option(
-    "--bounds", "RANGES", "x=0:1,y=2: by name, 0:1,2: in order, or 0:1 for all.", multiple=True
+    "--bounds", "RANGES", "As x=0:1,y=2: by name, 0:1,2: in order, or 0:1 for all.", multiple=True
 )
 CONSTRAINTS = option(
     "--subject-to constraints", "RELATION", 'A constraint, as "x^2 + y^2 <= 1".', multiple=True
 )
 
 
-def _of_table(names: str, metavar: str, meaning: str, **settings: Any) -> Decorator:
-    """Declare an option that reaches its command in the dict `reading`."""
+def _table_option(names: str, metavar: str, help_text: str, **settings: Any) -> Decorator:
+    """Declare an option that reaches its command in the dict `table_options`."""
 
-    def gather(context: click.Context, parameter: click.Parameter, value: Any) -> None:
-        reading = context.params.setdefault("reading", {})
-        reading.update({} if value is None else {parameter.name: value})
+    def collect(context: click.Context, parameter: click.Parameter, value: Any) -> None:
+        chosen = context.params.setdefault("table_options", {})
+        chosen.update({} if value is None else {parameter.name: value})
 
-    return option(names, metavar, meaning, callback=gather, expose_value=False, **settings)
+    return option(names, metavar, help_text, callback=collect, expose_value=False, **settings)
 
 
-def _rows(text: str) -> Callable[[Any], Any]:
-    """Return the test of which rows in an array are among `4,7-9,20-`."""
+def _parse_rows(text: str) -> Callable[[Any], Any]:
+    """Parse `4,7-9,20-` into a function that maps row numbers to a mask."""
     found = [re.fullmatch(r"\s*(\d{1,9})(-(\d{0,9}))?\s*", item) for item in text.split(",")]
     rows = [range(int(m[1]), 1 + int(m[3] or 10**9 if m[2] else m[1])) for m in found if m]
     if len(rows) < len(found) or not all(rows):
@@ -69,19 +69,16 @@ def _rows(text: str) -> Callable[[Any], Any]:
     return lambda some: reduce(or_, ((some >= r.start) & (some < r.stop) for r in rows))
 
 
-TABLE = together(
-    _of_table("--sheet", "NAME", "In an xlsx file. By default, the visible one that fits."),
-    _of_table("--skip", "ROWS", "Rows of the file to leave out, as 4,7-9,20-.", type=_rows),
-    _of_table("--keep", "ROWS", "Rows that are data, whatever they look like.", type=_rows),
-    _of_table("--decimal", ".|,", "The decimal mark.", type=click.Choice([".", ","])),
-    _of_table(
-        "--quotes",
-        "csv|text",
-        'Whether " encloses cells, or is mere text.',
-        type=click.Choice(["csv", "text"]),
-    ),
-    _of_table(
-        "--hidden-rows", "skip|keep", "Of an xlsx file.", type=click.Choice(["skip", "keep"])
-    ),
+def _table_choice(name: str, choices: str, help_text: str) -> Decorator:
+    return _table_option(name, choices, help_text, type=click.Choice(choices.split("|")))
+
+
+TABLE = combine(
+    _table_option("--sheet", "NAME", "The xlsx sheet. By default, the visible one that fits."),
+    _table_option("--skip", "ROWS", "Rows to leave out, as 4,7-9,20-.", type=_parse_rows),
+    _table_option("--keep", "ROWS", "Rows that are data, however they look.", type=_parse_rows),
+    _table_choice("--decimal", ".|,", "The decimal mark."),
+    _table_choice("--quotes", "csv|text", 'Whether " is the quote character or ordinary text.'),
+    _table_choice("--hidden-rows", "skip|keep", "Whether to use the hidden rows of an xlsx sheet."),
 )
 JSON = flag("--json as_json", "Print JSON, and nothing else.")

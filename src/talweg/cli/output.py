@@ -21,13 +21,13 @@ def show(text: str, *, stderr: bool = False) -> None:
     click.echo(text, sys.stderr if stderr else sys.stdout, color=colour)
 
 
-def remark(text: str) -> None:
-    """Print what is no part of the result."""
+def show_note(text: str) -> None:
+    """Print a message to standard error."""
     show(text, stderr=True)
 
 
 def show_error(message: str) -> None:
-    remark(f"{click.style('Error:', 'red', bold=True)} {message}")
+    show_note(f"{click.style('Error:', 'red', bold=True)} {message}")
 
 
 def show_json(data: Any) -> None:
@@ -60,7 +60,7 @@ def bold(text: str) -> str:
 
 
 def spans(rows: Any) -> list[list[int]]:
-    """Return the first and the last of each run in an array of rising numbers."""
+    """Return the first and the last of each run of consecutive numbers in a sorted array."""
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
         return [[int(rows[0]), int(rows[-1])]]
     starts = (rows[1:] != rows[:-1] + 1).nonzero()[0] + 1
@@ -82,6 +82,6 @@ def describe_rows(rows: Any) -> str:
     return f"rows {listed} {len(rows):,} in all" if listed.endswith(".") else f"rows {listed}"
 
 
-def prints_aside(as_json: bool) -> AbstractContextManager[Any]:
-    """Keep what the user's function prints out of the JSON."""
+def redirect_prints(as_json: bool) -> AbstractContextManager[Any]:
+    """Redirect the user's prints to standard error while standard output is for JSON."""
     return redirect_stdout(sys.stderr if as_json else sys.stdout)

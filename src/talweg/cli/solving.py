@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from talweg.cli.command import leave
-from talweg.cli.output import prints_aside, show_fields, show_json
+from talweg.cli.command import exit_with
+from talweg.cli.output import redirect_prints, show_fields, show_json
 
 if TYPE_CHECKING:
     from talweg.solve.result import Result
@@ -18,7 +18,7 @@ _LISTED = 50
 def solving(as_json: bool) -> Iterator[None]:
     """Keep the user's prints out of the JSON, and on Ctrl-C show the result so far."""
     try:
-        with prints_aside(as_json):
+        with redirect_prints(as_json):
             yield
     except KeyboardInterrupt as interrupt:
         if (result := getattr(interrupt, "result", None)) is not None:
@@ -27,9 +27,9 @@ def solving(as_json: bool) -> Iterator[None]:
 
 
 def finish(result: "Result", as_json: bool) -> NoReturn:
-    """Show `result`, and exit with the status that it deserves."""
+    """Show `result`, and exit with 0 only if it is a success."""
     _show(result, as_json)
-    leave(result.success)
+    exit_with(result.success)
 
 
 def _show(result: "Result", as_json: bool) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from talweg.cli.options import option, together
-from talweg.cli.output import bold, prints_aside, remark, show, show_json, show_table, wrapped
-from talweg.cli.readers import read_bounds, read_settings
+from talweg.cli.options import combine, option
+from talweg.cli.output import bold, redirect_prints, show, show_json, show_note, show_table, wrapped
+from talweg.cli.parsing import read_bounds, read_settings
 
 if TYPE_CHECKING:
     from talweg.lab.studies.study import Study
@@ -16,19 +16,19 @@ OUT = option(
     "A report (.html), a figure (.png, .svg, .pdf) or the table (.csv, .json, .md, .tex).",
     multiple=True,
 )
-SHARED = together(
-    option("--box", "RANGES", "What to draw: -2:2,-1:3, or -5:5 for all."),
-    option("--slice variables", "NAMES", "Two of many variables to draw, as x1,x3."),
-    option("--tol", "X", "The tolerance at which to stop. By default 1e-6.", type=float),
-    option("--maxiter", "N", "The most steps of a run.", type=float),
-    option("--option others", "NAME=VALUE", "For all runs, such as maxtime=5.", multiple=True),
+STUDY_OPTIONS = combine(
+    option("--box", "RANGES", "The plotted region: -2:2,-1:3, or -5:5 for all."),
+    option("--slice variables", "NAMES", "The two variables to plot, as x1,x3."),
+    option("--tol", "X", "The stopping tolerance. By default 1e-6.", type=float),
+    option("--maxiter", "N", "Maximum iterations per run.", type=float),
+    option("--option others", "NAME=VALUE", "An option for all runs, as maxtime=5.", multiple=True),
 )
 
 
-def read_shared(
+def read_study_options(
     box: str | None, variables: str | None, others: Sequence[str], **limits: float | None
 ) -> dict[str, Any]:
-    """Return the `SHARED` options as the keywords of a study."""
+    """Return the `STUDY_OPTIONS` as the keywords of a study."""
     ranges = None if box is None else read_bounds([box], "--box")
     if isinstance(ranges, dict):
         raise ValueError("--box takes ranges in the order of the axes, without names: -2:2,-1:3.")
@@ -60,9 +60,9 @@ def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) 
         _show(study)
     drawing = {key: setting for key, setting in drawing.items() if setting is not None}
     for path in paths:
-        with prints_aside(as_json):
+        with redirect_prints(as_json):
             study.save(path, **drawing if is_picture(path) else {})
-        remark(f"Wrote {path}")
+        show_note(f"Wrote {path}")
 
 
 def _show(study: "Study") -> None:

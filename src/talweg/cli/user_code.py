@@ -23,7 +23,7 @@ def load_function(path: Path, name: str) -> Callable[..., Any]:
     try:
         spec.loader.exec_module(module)
     except (SyntaxError, OSError) as error:
-        raise ValueError(blame(error) or f"Cannot import {path}: {error}") from None
+        raise ValueError(describe_user_error(error) or f"Cannot import {path}: {error}") from None
     functions = {key: item for key, item in vars(module).items() if callable(item)}
     if name in functions:
         return functions[name]
@@ -35,8 +35,8 @@ def load_function(path: Path, name: str) -> Callable[..., Any]:
     raise unknown_name("function", name, own)
 
 
-def blame(error: BaseException) -> str | None:
-    """Return a report of `error` if it arose in the user's file or in something called from it."""
+def describe_user_error(error: BaseException) -> str | None:
+    """Return the line and message of `error` if its traceback includes the user's file."""
     filename = getattr(sys.modules.get(_MODULE), "__file__", None)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
     if not frames:

@@ -8,19 +8,19 @@ import click
 from talweg.cli import study
 from talweg.cli.command import Command
 from talweg.cli.options import BOUNDS, JSON, OBJECTIVE_HELP, option
-from talweg.cli.output import prints_aside
-from talweg.cli.readers import read_method
-from talweg.cli.task import Task, read_task
+from talweg.cli.output import redirect_prints
+from talweg.cli.parsing import read_method
+from talweg.cli.problem import ProblemArguments, read_problem
 
 
 @click.command(cls=Command, epilog=OBJECTIVE_HELP)
 @click.argument("objective")
-@option("--method", "NAME", "As newton or gd:lr=0.01. By default bfgs; l-bfgs if wide.")
+@option("--method", "NAME", "As newton or gd:lr=0.01. By default bfgs; l-bfgs if large.")
 @study.OUT
-@option("--size", "N", "The starts along a side. By default up to 512.", type=int)
-@option("--start", "POINT", "For a slice: where the others start.")
+@option("--size", "N", "Grid points per side. By default up to 512.", type=int)
+@option("--start", "POINT", "With --slice: the other variables' initial values.")
 @BOUNDS
-@study.SHARED
+@study.STUDY_OPTIONS
 @JSON
 def basins(
     objective: str,
@@ -30,9 +30,9 @@ def basins(
     start: str | None,
     bounds: Sequence[str],
     as_json: bool,
-    **shared: Any,
+    **study_options: Any,
 ) -> None:
-    """Map which minimum a method reaches from each start.
+    """Map the basins of attraction: which minimum a method reaches from each start.
 
     For example: talweg basins himmelblau --method newton --out basins.png
 
@@ -41,19 +41,22 @@ def basins(
     import talweg
 
     study.check_files(talweg.Basins, out)
-    with prints_aside(as_json):
-        task = read_task(objective, start, bounds, keep_landscape=True, needs_point=False)
-        chosen = read_method(_usual_method(task) if method is None else method)
-        found = talweg.basins(
-            **task._asdict(), method=chosen, size=size, **study.read_shared(**shared)
+    with redirect_prints(as_json):
+        problem = read_problem(objective, start, bounds, keep_landscape=True, needs_point=False)
+        chosen = read_method(_default_method(problem) if method is None else method)
+        result = talweg.basins(
+            **problem._asdict(),
+            method=chosen,
+            size=size,
+            **study.read_study_options(**study_options),
         )
-    study.finish(found, as_json, out)
+    study.finish(result, as_json, out)
 
 
-def _usual_method(task: Task) -> str:
+def _default_method(problem: ProblemArguments) -> str:
     """Return the quasi-Newton method that `minimize` would begin with."""
     from talweg.solve.sizes import default_method
     from talweg.trace.formula import Formula
 
-    variables = task.x0 or (Formula(task.fun).names if isinstance(task.fun, str) else ())
+    variables = problem.x0 or (Formula(problem.fun).names if isinstance(problem.fun, str) else ())
     return default_method(len(variables)).name

@@ -8,19 +8,19 @@ import click
 from talweg.cli import study
 from talweg.cli.command import Command
 from talweg.cli.options import BOUNDS, CONSTRAINTS, JSON, OBJECTIVE_HELP, option
-from talweg.cli.output import prints_aside
-from talweg.cli.readers import read_method, read_point
-from talweg.cli.task import read_task
+from talweg.cli.output import redirect_prints
+from talweg.cli.parsing import read_method, read_point
+from talweg.cli.problem import read_problem
 from talweg.errors import unknown_name
 
 
 @click.command(cls=Command, epilog=f"{OBJECTIVE_HELP} Several give performance profiles.")
 @click.argument("objectives", metavar="OBJECTIVE...", nargs=-1, required=True)
-@option("--start points", "POINT", "Where to start: -1.2,1 or x=-1.2,y=1.", multiple=True)
+@option("--start points", "POINT", "The initial point: -1.2,1 or x=-1.2,y=1.", multiple=True)
 @option(
     "--method methods",
     "NAME",
-    "As bfgs or adam:lr=0.7. A rate that is not given is tuned.",
+    "As bfgs or adam:lr=0.7. A learning rate that is not given is tuned.",
     multiple=True,
 )
 @study.OUT
@@ -29,12 +29,12 @@ from talweg.errors import unknown_name
     "NAME",
     "What a picture shows: paths, surface, zoom, value or gradient. A .gif replays the paths.",
 )
-@option("--against", "WORK", "For curves: iterations, evaluations or time.")
-@option("--starts", "N", "Use so many random starts from the box.", type=int)
+@option("--against", "WORK", "The x axis of convergence curves: iterations, evaluations or time.")
+@option("--starts", "N", "The number of random starts in the box.", type=int)
 @option("--minimum minima", "POINT", "A known minimum, to measure distances to.", multiple=True)
 @BOUNDS
 @CONSTRAINTS
-@study.SHARED
+@study.STUDY_OPTIONS
 @JSON
 def compare(
     objectives: Sequence[str],
@@ -48,9 +48,9 @@ def compare(
     bounds: Sequence[str],
     constraints: Sequence[str],
     as_json: bool,
-    **shared: Any,
+    **study_options: Any,
 ) -> None:
-    """Race methods on a function, and draw how each one goes.
+    """Compare methods on a function, and plot their paths and convergence.
 
     For example: talweg compare rosenbrock --out report.html
 
@@ -62,25 +62,25 @@ def compare(
     study.check_files(talweg.Tournament if is_several else talweg.Comparison, out, figure)
     if against is not None:
         _check_against(against, is_curve=is_several or figure in ("value", "gradient"))
-    with prints_aside(as_json):
-        tasks = [
-            read_task(objective, point, bounds, constraints, keep_landscape=True)
+    with redirect_prints(as_json):
+        problems = [
+            read_problem(objective, point, bounds, constraints, keep_landscape=True)
             for objective in objectives
             for point in points or [None]
         ]
-        problems: list[Any] = [(task.fun, task.x0) for task in tasks]
-        fun, x0 = (problems, None) if is_several else problems[0]
-        race = talweg.compare(
+        pairs: list[Any] = [(problem.fun, problem.x0) for problem in problems]
+        fun, x0 = (pairs, None) if is_several else pairs[0]
+        comparison = talweg.compare(
             fun,
             x0,
             methods=[read_method(text) for text in methods] or None,
             starts=starts,
-            bounds=tasks[0].bounds,
-            constraints=tasks[0].constraints,
+            bounds=problems[0].bounds,
+            constraints=problems[0].constraints,
             minima=[read_point(text, "--minimum") for text in minima] or None,
-            **study.read_shared(**shared),
+            **study.read_study_options(**study_options),
         )
-    study.finish(race, as_json, out, figure=figure, against=against)
+    study.finish(comparison, as_json, out, figure=figure, against=against)
 
 
 def _check_against(against: str, is_curve: bool) -> None:

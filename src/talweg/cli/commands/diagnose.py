@@ -6,8 +6,8 @@ import click
 
 from talweg.cli.command import Command
 from talweg.cli.options import BOUNDS, CONSTRAINTS, JSON, OBJECTIVE_HELP, option
+from talweg.cli.problem import read_problem
 from talweg.cli.solving import finish, solving
-from talweg.cli.task import read_task
 
 
 @click.command(cls=Command, epilog=OBJECTIVE_HELP)
@@ -25,7 +25,7 @@ def diagnose(
     tol: float | None,
     as_json: bool,
 ) -> None:
-    """Say what kind of point this is, whoever found it.
+    """Test a given point for optimality, and classify it.
 
     For example: talweg diagnose "x^2 - y^2" --at 0,0
 
@@ -34,8 +34,8 @@ def diagnose(
     import talweg
 
     with solving(as_json):
-        task = read_task(objective, at, bounds, constraints, option="--at")
+        problem = read_problem(objective, at, bounds, constraints, option="--at")
         result = talweg.diagnose(
-            task.fun, task.x0, bounds=task.bounds, constraints=task.constraints, tol=tol
+            problem.fun, problem.x0, bounds=problem.bounds, constraints=problem.constraints, tol=tol
         )
     finish(result, as_json)

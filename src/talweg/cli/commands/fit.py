@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from talweg.cli.command import Command, leave
+from talweg.cli.command import Command, exit_with
 from talweg.cli.destinations import check_outputs
 from talweg.cli.options import FILE_HELP, JSON, TABLE, flag, option
 from talweg.cli.output import show, show_json, show_table
-from talweg.cli.readers import read_bounds, read_point
+from talweg.cli.parsing import read_bounds, read_point
 
 if TYPE_CHECKING:
     from talweg.batch.fitting.result import FitBatch
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 @click.command(cls=Command, epilog=FILE_HELP)
 @click.argument("file")
 @click.argument("formula")
-@option("--start", "VALUES", "As a=1,b=0.5. What is not given is searched for.")
+@option("--start", "VALUES", "Initial values, as a=1,b=0.5. The others are searched for.")
 @option("--sigma", "COLUMN", "The standard deviation of each response.")
-@flag("--absolute-sigma", "Take sigma as it is, not as relative weights.")
-@option("--bounds", "RANGES", "As a=0:10,b=0: or 0: for all.", multiple=True)
-@option("--fix", "VALUES", "Parameters to hold, as c=0.")
-@option("--by", "COLUMN", "Fit each group of rows on its own.")
-@option("--loss", "NAME", "Against outliers: soft_l1, huber, cauchy, arctan.", default="linear")
-@option("--f-scale", "X", "The residual from which the loss gives way.", default=1.0)
-@option("--level", "P", "Of the intervals and band.", default=0.95)
+@flag("--absolute-sigma", "Treat sigma as absolute, not as relative weights.")
+@option("--bounds", "RANGES", "Bounds, as a=0:10,b=0: or 0: for all.", multiple=True)
+@option("--fix", "VALUES", "Fixed parameters, as c=0.")
+@option("--by", "COLUMN", "Fit each group of rows separately.")
+@option("--loss", "NAME", "A robust loss: soft_l1, huber, cauchy, arctan.", default="linear")
+@option("--f-scale", "X", "The residual at which a robust loss sets in.", default=1.0)
+@option("--level", "P", "The confidence level of the intervals and band.", default=0.95)
 @TABLE
 @option("--plot", "FILE", "Draw the data, fit and residuals: .png, .svg or .pdf.")
 @JSON
@@ -41,10 +41,10 @@ def fit(
     fix: str | None,
     by: str | None,
     level: float,
-    reading: dict[str, Any],
+    table_options: dict[str, Any],
     plot: str | None,
     as_json: bool,
-    **how: Any,
+    **keywords: Any,
 ) -> None:
     """Fit a formula to a table, with error bars.
 
@@ -59,16 +59,17 @@ def fit(
     if plot is not None and by is not None:
         raise ValueError("--plot draws one fit, so it does not go with --by.")
     check_outputs({"--plot": plot}, [file])
-    how["p0"] = None if start is None else read_point(start, "--start")
-    how |= {"bounds": _read_sides(bounds), "fixed": _read_fixed(fix), "nan_policy": "omit"}
-    table = read_table(file, ReadOptions(f"{formula} {sigma or ''} {by or ''}", **reading))
-    how["sigma"] = sigma and _checked_sigma(table, sigma)
+    keywords["p0"] = None if start is None else read_point(start, "--start")
+    keywords |= {"bounds": _read_fit_bounds(bounds), "fixed": _read_fixed(fix)}
+    keywords["nan_policy"] = "omit"
+    table = read_table(file, ReadOptions(f"{formula} {sigma or ''} {by or ''}", **table_options))
+    keywords["sigma"] = sigma and _checked_sigma(table, sigma)
     if by is None:
-        leave(_fit_all(formula, table, how, level, plot, as_json))
-    leave(_fit_groups(formula, table, how, table.find(by), as_json))
+        exit_with(_fit_all(formula, table, keywords, level, plot, as_json))
+    exit_with(_fit_groups(formula, table, keywords, table.find(by), as_json))
 
 
-def _read_sides(texts: Sequence[str]) -> Any:
+def _read_fit_bounds(texts: Sequence[str]) -> Any:
     """Return ranges by name, or in order as (lower, upper)."""
     ranges = read_bounds(texts)
     return ranges if isinstance(ranges, dict) else tuple(zip(*ranges)) or None
@@ -93,25 +94,32 @@ def _checked_sigma(table: "Table", name: str) -> str:
 
 
 def _fit_all(
-    formula: str, table: "Table", how: dict[str, Any], level: float, plot: str | None, as_json: bool
+    formula: str,
+    table: "Table",
+    keywords: dict[str, Any],
+    level: float,
+    plot: str | None,
+    as_json: bool,
 ) -> bool:
     import talweg
 
-    found = talweg.fit(formula, table, **how)
-    account = table.report_rows(table.has_gap(found.labels.columns))
+    result = talweg.fit(formula, table, **keywords)
+    rows_report = table.report_rows(table.has_gap(result.labels.columns))
     if as_json:
-        show_json(found.to_json(level) | account)
+        show_json(result.to_json(level) | rows_report)
     else:
-        show(found.report(level))
+        show(result.report(level))
     if plot is not None:
         from talweg.plotting.style import off_screen, save_figure
 
         with off_screen():
-            save_figure(found.plot(level), plot)
-    return found.success
+            save_figure(result.plot(level), plot)
+    return result.success
 
 
-def _fit_groups(formula: str, table: "Table", how: dict[str, Any], by: str, as_json: bool) -> bool:
+def _fit_groups(
+    formula: str, table: "Table", keywords: dict[str, Any], by: str, as_json: bool
+) -> bool:
     import numpy as np
 
     import talweg
@@ -119,10 +127,10 @@ def _fit_groups(formula: str, table: "Table", how: dict[str, Any], by: str, as_j
     labels = table.labels(by).to_numpy()
     if not any(labels):
         raise ValueError(f"{table.source}: the column {by!r} is empty.")
-    fits = talweg.fit_many(formula, table, by=np.where(labels == "", None, labels), **how)
-    account = table.report_rows(table.has_gap(fits.columns) | (labels == ""))
+    fits = talweg.fit_many(formula, table, by=np.where(labels == "", None, labels), **keywords)
+    rows_report = table.report_rows(table.has_gap(fits.columns) | (labels == ""))
     if as_json:
-        show_json(fits.to_json() | {"by": by} | account)
+        show_json(fits.to_json() | {"by": by} | rows_report)
     else:
         _show_groups(fits, by)
     return bool(fits.success.all())
@@ -139,7 +147,8 @@ def _show_groups(fits: "FitBatch", by: str) -> None:
     estimates = [zip(fits.params[name].tolist(), fits.errors[name].tolist()) for name in fits.names]
     for i, (label, *parameters) in enumerate(zip(groups, *estimates)):
         if math.isfinite(fits.chi_square[i]):
-            cells = [*map(_estimate, parameters), f"{fits.chi_square[i]:.6g}", f"{fits.dof[i]:.0f}"]
+            cells = [_format_estimate(*parameter) for parameter in parameters]
+            cells += [f"{fits.chi_square[i]:.6g}", f"{fits.dof[i]:.0f}"]
         else:
             cells = [""] * (len(parameters) + 2)
         rows.append({c.key: cell for c, cell in zip(columns, [label, *cells, fits.verdict[i]])})
@@ -150,6 +159,5 @@ def _show_groups(fits: "FitBatch", by: str) -> None:
         show(f"{one_line(groups[i])}: {error}")
 
 
-def _estimate(parameter: tuple[float, float]) -> str:
-    value, error = parameter
+def _format_estimate(value: float, error: float) -> str:
     return f"{value:.7g}" if math.isnan(error) else f"{value + 0.0:.7g} ± {error:.3g}"

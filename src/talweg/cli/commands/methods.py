@@ -23,17 +23,17 @@ def methods(name: str | None, as_json: bool) -> None:
     if name is not None:
         method = find_method(name)
         if as_json:
-            show_json(_facts(method))
+            show_json(_as_json(method))
         else:
             _describe(method)
     elif as_json:
-        show_json([_facts(method) for method in METHODS.values()])
+        show_json([_as_json(method) for method in METHODS.values()])
     else:
         show_fields({method.name: method.summary() for method in METHODS.values()})
         show("\nFor a method's rule and options: talweg methods NAME")
 
 
-def _facts(method: "type[Method]") -> dict[str, Any]:
+def _as_json(method: "type[Method]") -> dict[str, Any]:
     return {
         "name": method.name,
         "aliases": method.aliases,
@@ -46,7 +46,9 @@ def _facts(method: "type[Method]") -> dict[str, Any]:
 
 def _describe(method: "type[Method]") -> None:
     allowed = {f.name: f.metadata["allowed"].words for f in fields(method) if f.metadata}
-    settings = {key: f"{key}={_typed(default)}" for key, default in method.defaults().items()}
+    settings = {
+        key: f"{key}={_format_option(default)}" for key, default in method.defaults().items()
+    }
     width = max(map(len, settings.values()), default=0)
     options = [f"{text:{width}}  {allowed.get(key, '')}" for key, text in settings.items()]
     rows = {
@@ -59,6 +61,6 @@ def _describe(method: "type[Method]") -> None:
     show_fields(rows)
 
 
-def _typed(value: Any) -> str:
+def _format_option(value: Any) -> str:
     """Return an option's value as `--method` takes it."""
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()

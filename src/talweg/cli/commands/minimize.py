@@ -7,28 +7,28 @@ import click
 
 from talweg.cli.command import Command
 from talweg.cli.options import BOUNDS, CONSTRAINTS, JSON, OBJECTIVE_HELP, START, flag, option
-from talweg.cli.readers import read_method, read_settings
+from talweg.cli.parsing import read_method, read_settings
+from talweg.cli.problem import read_global_problem, read_problem
 from talweg.cli.solving import finish, solving
-from talweg.cli.task import read_global_task, read_task
 
 
 @click.command(cls=Command, epilog=OBJECTIVE_HELP)
 @click.argument("objective")
 @START
-@option("--method", "NAME", "As bfgs or adam:lr=0.7. See 'talweg methods'. By default, chosen.")
+@option("--method", "NAME", "As bfgs or adam:lr=0.7. See 'talweg methods'. Default: automatic.")
 @flag("--maximize", "Look for a maximum.")
 @BOUNDS
 @CONSTRAINTS
 @flag("--global is_global", "Search all of --bounds, and list the minima found.")
-@option("--starts", "N", "With --global: how many starts; 200 by default.", type=int)
-@option("--seed", "N", "With --global: fixes the random numbers.", type=int)
-@option("--tol", "X", "Stop early, at this tolerance.", type=float)
-@option("--gtol", "X", "Stop at a gradient this small.", type=float)
-@option("--xtol", "X", "Stop at a step this small.", type=float)
-@option("--ftol", "X", "Stop at a change in value this small.", type=float)
-@option("--maxiter", "N", "The most steps.", type=float)
-@option("--maxfev", "N", "The most evaluations.", type=float)
-@option("--maxtime", "SECONDS", "The longest time.", type=float)
+@option("--starts", "N", "With --global: the number of starts, 200 by default.", type=int)
+@option("--seed", "N", "With --global: the random seed.", type=int)
+@option("--tol", "X", "Stop early, at this overall tolerance.", type=float)
+@option("--gtol", "X", "The tolerance on the gradient norm.", type=float)
+@option("--xtol", "X", "The tolerance on the step size.", type=float)
+@option("--ftol", "X", "The tolerance on the change in value.", type=float)
+@option("--maxiter", "N", "Maximum number of iterations.", type=float)
+@option("--maxfev", "N", "Maximum number of function evaluations.", type=float)
+@option("--maxtime", "SECONDS", "The time limit.", type=float)
 @option("--option others", "NAME=VALUE", "Any other option of talweg.minimize.", multiple=True)
 @JSON
 def minimize(
@@ -56,16 +56,17 @@ def minimize(
 
     name, options = (None, {}) if method is None else read_method(method)
     options |= read_settings(others, **limits)
-    how: dict[str, Any] = {"method": name, "tol": tol, "options": options}
-    spread = read_settings((), starts=starts, seed=seed)
-    if spread and not is_global:
-        raise ValueError(f"--{next(iter(spread))} goes with --global.")
+    keywords: dict[str, Any] = {"method": name, "tol": tol, "options": options}
+    sampling = read_settings((), starts=starts, seed=seed)
+    if sampling and not is_global:
+        raise ValueError(f"--{next(iter(sampling))} goes with --global.")
     with solving(as_json):
         if is_global:
-            task = read_global_task(objective, start, bounds, constraints)
-            how |= {**spread, "maximize": maximize}
-            result: talweg.Result = talweg.multistart(**task._asdict(), **how)
+            problem = read_global_problem(objective, start, bounds, constraints)
+            keywords |= {**sampling, "maximize": maximize}
+            result: talweg.Result = talweg.multistart(**problem._asdict(), **keywords)
         else:
-            task = read_task(objective, start, bounds, constraints)
-            result = (talweg.maximize if maximize else talweg.minimize)(**task._asdict(), **how)
+            problem = read_problem(objective, start, bounds, constraints)
+            solve = talweg.maximize if maximize else talweg.minimize
+            result = solve(**problem._asdict(), **keywords)
     finish(result, as_json)

@@ -16,7 +16,7 @@ from talweg.files import replacing
 if TYPE_CHECKING:
     from talweg.learn.model import Model
 
-_ROWS_AT_ONCE = 8192
+_CHUNK_ROWS = 8192
 
 Columns = dict[str, list[Any]]
 
@@ -24,10 +24,12 @@ Columns = dict[str, list[Any]]
 @click.command(cls=Command, epilog=f"MODEL is from 'talweg train --save'. {FILE_HELP}")
 @click.argument("model")
 @click.argument("file")
-@option("--out", "FILE", "Write here, and not to standard output.")
+@option("--out", "FILE", "Write to this file instead of standard output.")
 @TABLE
 @JSON
-def predict(model: str, file: str, out: str | None, reading: dict[str, Any], as_json: bool) -> None:
+def predict(
+    model: str, file: str, out: str | None, table_options: dict[str, Any], as_json: bool
+) -> None:
     """Apply a saved model to a table, whose columns are found by name.
 
     For example: talweg predict model.npz new.csv --out predictions.csv
@@ -44,34 +46,36 @@ def predict(model: str, file: str, out: str | None, reading: dict[str, Any], as_
     check_outputs({"--out": out}, [model, file])
     network = Model.load(model)
     names = " ".join(feature.name for feature in network.features)
-    table = read_table(file, ReadOptions(names, **reading))
+    table = read_table(file, ReadOptions(names, **table_options))
     values = read_values(table, network.features)
-    about = {"version": 1, "target": network.target.name}
-    about |= table.report_rows(np.isnan(values).any(axis=1))
-    blocks = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(values), _ROWS_AT_ONCE))
-    found = ({"row": table.rows[at].tolist(), **_predicted(network, values[at])} for at in blocks)
+    metadata = {"version": 1, "target": network.target.name}
+    metadata |= table.report_rows(np.isnan(values).any(axis=1))
+    blocks = (slice(i, i + _CHUNK_ROWS) for i in range(0, len(values), _CHUNK_ROWS))
+    chunks = (
+        {"row": table.rows[at].tolist(), **_predict_chunk(network, values[at])} for at in blocks
+    )
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as output:
-        for text in _as_json(found, about) if as_json else _as_csv(found):
+        for text in _as_json(chunks, metadata) if as_json else _as_csv(chunks):
             output.write(text.encode())
         output.flush()
 
 
-def _predicted(network: "Model", values: Any) -> Columns:
+def _predict_chunk(network: "Model", values: Any) -> Columns:
     """Return the predictions for some rows, with None where a row has a gap."""
     import numpy as np
 
-    found, classes = network.predict(np.nan_to_num(values)), network.target.categories
+    output, classes = network.predict(np.nan_to_num(values)), network.target.categories
     if classes:
-        labels = np.array([_spelt(label) for label in classes], object)
-        columns = {"prediction": labels[found.argmax(axis=1)], "probability": found.max(axis=1)}
+        labels = np.array([_as_integer(label) for label in classes], object)
+        columns = {"prediction": labels[output.argmax(axis=1)], "probability": output.max(axis=1)}
     else:
-        columns = {"prediction": found[:, 0]}
-    is_known = ~np.isnan(values).any(axis=1) & np.isfinite(found).all(axis=1)
+        columns = {"prediction": output[:, 0]}
+    is_known = ~np.isnan(values).any(axis=1) & np.isfinite(output).all(axis=1)
     nothing = np.array(None)
     return {key: np.where(is_known, column, nothing).tolist() for key, column in columns.items()}
 
 
-def _spelt(label: str) -> str | int:
+def _as_integer(label: str) -> str | int:
     """Return a class that is a whole number as one, so that -1 is not taken for a formula."""
     return int(label) if label.removeprefix("-").isdecimal() and str(int(label)) == label else label
 
@@ -85,6 +89,6 @@ def _as_csv(blocks: Iterator[Columns]) -> Iterator[str]:
         yield csv_lines(columns.values())
 
 
-def _as_json(blocks: Iterator[Columns], about: dict[str, Any]) -> Iterator[str]:
+def _as_json(blocks: Iterator[Columns], metadata: dict[str, Any]) -> Iterator[str]:
     rows = [dict(zip(columns, row)) for columns in blocks for row in zip(*columns.values())]
-    yield json.dumps(about | {"rows": rows}) + "\n"
+    yield json.dumps(metadata | {"rows": rows}) + "\n"

@@ -8,9 +8,9 @@ import click
 from talweg.cli import study
 from talweg.cli.command import Command
 from talweg.cli.options import BOUNDS, JSON, OBJECTIVE_HELP, START, option
-from talweg.cli.output import prints_aside
-from talweg.cli.readers import read_method, read_values
-from talweg.cli.task import read_task
+from talweg.cli.output import redirect_prints
+from talweg.cli.parsing import read_method, read_values
+from talweg.cli.problem import read_problem
 
 
 @click.command(cls=Command, epilog=OBJECTIVE_HELP)
@@ -27,7 +27,7 @@ from talweg.cli.task import read_task
 @study.OUT
 @option("--figure", "NAME", "What a picture shows: paths, or map alone.")
 @BOUNDS
-@study.SHARED
+@study.STUDY_OPTIONS
 @JSON
 def sweep(
     objective: str,
@@ -38,7 +38,7 @@ def sweep(
     figure: str | None,
     bounds: Sequence[str],
     as_json: bool,
-    **shared: Any,
+    **study_options: Any,
 ) -> None:
     """Run one method with many values of one or two options.
 
@@ -52,9 +52,12 @@ def sweep(
     values = dict(read_values(text, "--vary") for text in vary)
     if len(values) != len(vary) or len(values) > 2:
         raise ValueError("--vary takes one option, or two different ones.")
-    with prints_aside(as_json):
-        task = read_task(objective, start, bounds, keep_landscape=True)
+    with redirect_prints(as_json):
+        problem = read_problem(objective, start, bounds, keep_landscape=True)
         runs = talweg.sweep(
-            **task._asdict(), method=read_method(method), vary=values, **study.read_shared(**shared)
+            **problem._asdict(),
+            method=read_method(method),
+            vary=values,
+            **study.read_study_options(**study_options),
         )
     study.finish(runs, as_json, out, figure=figure)

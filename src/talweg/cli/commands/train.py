@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from talweg.cli.command import Command, leave
+from talweg.cli.command import Command, exit_with
 from talweg.cli.destinations import check_outputs
 from talweg.cli.options import FILE_HELP, JSON, TABLE, option
-from talweg.cli.output import remark, show_fields, show_json
-from talweg.cli.readers import read_method, read_settings
+from talweg.cli.output import show_fields, show_json, show_note
+from talweg.cli.parsing import read_method, read_settings
 
 if TYPE_CHECKING:
     from talweg.learn.model import Model
@@ -23,22 +23,26 @@ _LEVELS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40
 
 @click.command(cls=Command, epilog=FILE_HELP)
 @click.argument("file")
-@option("--target", "COLUMN", "What to predict.", required=True)
-@option("--hidden", "SIZES", "Of the hidden layers, as 64,32. 0 for none.", default="64")
+@option("--target", "COLUMN", "The column to predict.", required=True)
+@option("--hidden", "SIZES", "Hidden layer sizes, as 64,32. 0 for none.", default="64")
 @option("--activation", "NAME", "relu, tanh, logistic or identity.", default="relu")
 @option(
     "--task", "NAME", "classify or regress. By default, text and a few whole numbers are classes."
 )
-@option("--ignore", "COLUMN", "Not a feature.", multiple=True)
-@option("--method", "NAME", "As l-bfgs or nesterov:lr=0.01.", default="adam:lr=0.003")
-@option("--epochs", "N", "The most passes over the data.", default=500)
-@option("--batch-size", "N", "Rows in a step. By default 32.", type=int)
-@option("--holdout", "SHARE", "Of the rows, kept apart for the score.", default=0.2)
-@option("--seed", "N", "For the split, start and order.", default=0)
-@option("--option others", "NAME=VALUE", "Any other of talweg.train, as patience=5.", multiple=True)
+@option("--ignore", "COLUMN", "A column that is no feature.", multiple=True)
+@option(
+    "--method", "NAME", "The optimiser, as l-bfgs or nesterov:lr=0.01.", default="adam:lr=0.003"
+)
+@option("--epochs", "N", "Maximum number of epochs.", default=500)
+@option("--batch-size", "N", "Rows per minibatch. By default 32.", type=int)
+@option("--holdout", "SHARE", "The fraction of rows held out for testing.", default=0.2)
+@option("--seed", "N", "Seeds the split, initial weights and shuffling.", default=0)
+@option(
+    "--option others", "NAME=VALUE", "Another option of talweg.train, as patience=5.", multiple=True
+)
 @TABLE
-@option("--save", "FILE", "Keep the model, for 'talweg predict'.")
-@option("--plot", "FILE", "Draw the curves: .png, .svg or .pdf.")
+@option("--save", "FILE", "Save the model, for 'talweg predict'.")
+@option("--plot", "FILE", "Draw the learning curves: .png, .svg or .pdf.")
 @JSON
 def train(
     file: str,
@@ -53,7 +57,7 @@ def train(
     holdout: float,
     seed: int,
     others: Sequence[str],
-    reading: dict[str, Any],
+    table_options: dict[str, Any],
     save: str | None,
     plot: str | None,
     as_json: bool,
@@ -78,35 +82,35 @@ def train(
     options |= read_settings(others)
     sizes, activation = _read_sizes(hidden), one_of(*ACTIVATIONS).check("activation", activation)
     task = task and one_of("classify", "regress").check("task", task)
-    table = read_table(file, ReadOptions(" ".join([target, *ignore]), ignore, **reading))
-    goal = variables.choose_target(table, target, task)
-    features, useless = variables.choose_features(table, goal.name, ignore)
+    table = read_table(file, ReadOptions(" ".join([target, *ignore]), ignore, **table_options))
+    response = variables.choose_target(table, target, task)
+    features, unused = variables.choose_features(table, response.name, ignore)
     names = [feature.name for feature in features]
     features.sort(key=lambda feature: feature.name.casefold())  # Their order must not matter.
-    values = variables.read_values(table, [*features, goal])
+    values = variables.read_values(table, [*features, response])
     has_gap = np.isnan(values).any(axis=1)
-    account = table.report_rows(has_gap)
+    rows_report = table.report_rows(has_gap)
     random = np.random.default_rng(whole(0).check("seed", seed))
     rows = values[random.permutation(np.flatnonzero(~has_gap))]
-    held = math.ceil(FRACTION.check("holdout", holdout) * len(rows))
-    if len(rows) - held < _FEWEST_ROWS:
+    n_test = math.ceil(FRACTION.check("holdout", holdout) * len(rows))
+    if len(rows) - n_test < _FEWEST_ROWS:
         gaps = np.isnan(values).sum(axis=0)
-        worst = f" The column {[*features, goal][gaps.argmax()].name!r} has most gaps."
+        worst = f" The column {[*features, response][gaps.argmax()].name!r} has most gaps."
         raise ValueError(
-            f"{table.source} leaves {len(rows) - held} complete rows to train on, and at least "
+            f"{table.source} leaves {len(rows) - n_test} complete rows to train on, and at least "
             f"{_FEWEST_ROWS} are needed.{worst if gaps.any() else ''}"
         )
-    model, result = fit_model(features, goal, rows[held:], sizes, activation, seed, options)
-    facts = {"version": 1, "success": result.success, "verdict": result.verdict}
-    facts |= {"completed": result.completed, "message": result.message}
-    facts |= {"method": result.method, "epochs": result.epochs}
-    facts |= {"target": goal.name, "classes": goal.categories or None}
-    facts |= {"features": names, "unused_columns": useless}
-    facts |= {"training_rows": len(rows) - held, "held_out_rows": held}
-    facts |= account | {"score": model.score(rows[:held])}
-    _show(facts, model, result, as_json)
+    model, result = fit_model(features, response, rows[n_test:], sizes, activation, seed, options)
+    report = {"version": 1, "success": result.success, "verdict": result.verdict}
+    report |= {"completed": result.completed, "message": result.message}
+    report |= {"method": result.method, "epochs": result.epochs}
+    report |= {"target": response.name, "classes": response.categories or None}
+    report |= {"features": names, "unused_columns": unused}
+    report |= {"training_rows": len(rows) - n_test, "held_out_rows": n_test}
+    report |= rows_report | {"score": model.score(rows[:n_test])}
+    _show(report, model, result, as_json)
     _write(model, result, save, plot)
-    leave(result.completed)
+    exit_with(result.completed)
 
 
 def _read_sizes(text: str) -> list[int]:
@@ -118,33 +122,36 @@ def _read_sizes(text: str) -> list[int]:
     return [int(item) for item in items]
 
 
-def _show(facts: dict[str, Any], model: "Model", result: "Training", as_json: bool) -> None:
+def _show(report: dict[str, Any], model: "Model", result: "Training", as_json: bool) -> None:
     from talweg.plotting.formatting import one_line
     from talweg.solve.result import plain_data
 
     curves = {"loss": result.history.loss, "validation_loss": result.history.validation_loss}
     if as_json:
-        show_json(plain_data(facts | curves))
+        show_json(plain_data(report | curves))
         return
-    score, classes = facts["score"], model.target.categories
+    score, classes = report["score"], model.target.categories
     if classes:
         kind = f"one of {len(classes)} classes"
-        said = f"accuracy {score['accuracy']:.1%}; the commonest class has {score['baseline']:.1%}"
+        metrics = (
+            f"accuracy {score['accuracy']:.1%}; the majority class has {score['baseline']:.1%}"
+        )
     else:
-        kind, said = "a number", f"R² {score['r2']:.4f}, root mean square error {score['rmse']:.4g}"
+        kind = "a number"
+        metrics = f"R² {score['r2']:.4f}, root mean square error {score['rmse']:.4g}"
     sizes = [len(model.layers[0][0]), *(len(biases) for _, biases in model.layers)]
     fields = {
         "target": f"{model.target.name}, {kind}",
         "network": f"{'-'.join(map(str, sizes))}, from {len(model.features)} columns",
-        "not used": ", ".join(facts["unused_columns"]),
-        "training": f"{result.method} on {facts['training_rows']:,} rows. {result.message}",
-        **{name.replace("_", " "): _sketch(curve) for name, curve in curves.items()},
-        "held out": f"{facts['held_out_rows']:,} rows: {said}",
+        "not used": ", ".join(report["unused_columns"]),
+        "training": f"{result.method} on {report['training_rows']:,} rows. {result.message}",
+        **{name.replace("_", " "): _sparkline(curve) for name, curve in curves.items()},
+        "held out": f"{report['held_out_rows']:,} rows: {metrics}",
     }
     show_fields({label: one_line(text) for label, text in fields.items()})
 
 
-def _sketch(curve: Any) -> str:
+def _sparkline(curve: Any) -> str:
     """Return a learning curve in one line, on a logarithmic scale."""
     import numpy as np
 
@@ -166,11 +173,11 @@ def _write(model: "Model", result: "Training", save: str | None, plot: str | Non
         with off_screen():
             title = f"Learning {model.target.name} by {result.method}"
             save_figure(plot_training(result, title=title).figure, plot)
-        remark(f"Wrote {plot}")
+        show_note(f"Wrote {plot}")
     if save is None:
-        remark("To keep the model, give --save model.npz.")
+        show_note("To keep the model, give --save model.npz.")
     elif result.completed:
         model.save(save)
-        remark(f"Wrote {save}")
+        show_note(f"Wrote {save}")
     else:
-        remark(f"The training failed, so {save} was not written.")
+        show_note(f"The training failed, so {save} was not written.")

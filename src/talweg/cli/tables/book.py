@@ -8,7 +8,7 @@ from xml.etree.ElementTree import iterparse
 import numpy as np
 import pandas as pd
 
-from talweg.cli.output import remark
+from talweg.cli.output import show_note
 from talweg.cli.tables.header import EXAMINED, NO_TABLE, find_header
 from talweg.cli.tables.numbers import UNSAVED
 from talweg.cli.tables.sheet import Header, ReadOptions, Sheet
@@ -75,7 +75,7 @@ def _sheet(source: str, book: Any, name: str, header: Header) -> Sheet:
         if header.row < top < bottom and left <= len(header.names) and top in rows:
             values[top:bottom, left - 1][is_own[top:bottom]] = values[top - 1, left - 1]
     if len(book.sheet_names) > 1:
-        remark(f"Note: the sheets {[n for n in book.sheet_names if n != name]} are not read.")
+        show_note(f"Note: the sheets {[n for n in book.sheet_names if n != name]} are not read.")
     cells = pd.DataFrame(values, rows, dtype=object)[header.row :]
     return Sheet(f"{source}, sheet {name!r}", header, cells, cells.get, name=name, hidden=hidden)
 

@@ -18,7 +18,7 @@ SAMPLE_SIZE = 200  # So many cells show a column's type or pattern, despite a fe
 def map_distinct(cells: Any, function: Callable[[Any], Any], dtype: type = object) -> Any:
     """Map a Series, calling `function` once for each distinct cell."""
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    values = np.fromiter(map(function, distinct.tolist()), dtype)
+    values: Any = np.fromiter(map(function, distinct.tolist()), dtype)
     return pd.Series(values[codes], cells.index, dtype)
 
 

@@ -65,7 +65,7 @@ def select_rows(sheet: Sheet, columns: Sequence[Column], options: ReadOptions) -
     is_outside = np.ones(len(rows), bool)
     is_outside[any_number.argmax() : len(rows) - any_number[::-1].argmax()] = False
     for column in (column for column in numeric if column.has_text):
-        words = np.flatnonzero(column.is_word & is_outside)
+        words = np.flatnonzero(column.is_word & is_outside).tolist()
         notes = [i for i in words if not is_missing(column[i]) and column[i] != UNSAVED]
         leave_out(notes, "units or notes")
 

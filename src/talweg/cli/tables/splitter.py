@@ -35,7 +35,7 @@ class Splitter:
     def split(self, line: str) -> list[str]:
         return line.split(None if self.separator == SPACES else self.separator)
 
-    def frame(self, **how: Any) -> Any:
+    def frame(self, **keywords: Any) -> Any:
         """Return a row for each of the file's, blank ones too, cut or filled to `width`."""
         with self.reopen() as self._text, warnings.catch_warnings(action="ignore"):
             list(islice(self._text, self.lines_above))
@@ -51,7 +51,7 @@ class Splitter:
                     keep_default_na=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,
-                    **{"usecols": range(self.width)} | _EXACT | how,
+                    **{"usecols": range(self.width)} | _EXACT | keywords,
                 )
             except pd.errors.ParserError as error:
                 if "read(nbytes) on source failed" in str(error):  # How pandas reports Ctrl-C.

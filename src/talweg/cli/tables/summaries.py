@@ -59,7 +59,7 @@ def find_summaries(
     titles = _titled_rows(numbers, labels, is_row, is_kept)
     for _, rows in titles:
         is_plain[rows] = False
-    matches, doubtful = _checker(numbers, is_plain, is_row), {}
+    matches, doubtful = _checker(numbers, is_plain, is_row), dict[int, str]()
     for title, rows in titles:
         # A row that lacks one of its numbers cannot be used, whatever it is.
         if all(matches(i, title) for i in rows if is_complete[i]):
@@ -167,7 +167,8 @@ def _untitled_rows(
         is_odd = [counts[_pattern(text)] <= 2 and texts.count(text) == 1 for text in texts]
         size = [*is_odd[::-1], False].index(False)
         is_new = size and texts[-1] and np.sum(column.cells == column.cells[last[-1]]) == 1
-        if is_new and 2 * size < len(texts) and not any(is_odd[1:-size]):
+        is_next_series = "0" in _pattern(texts[-1]) and len(counts) > 2  # As C1 is after A12, B12.
+        if is_new and not is_next_series and 2 * size < len(texts) and not any(is_odd[1:-size]):
             yield last[-size:], f"{texts[-size]!r:.40} is unlike the rest of its column"
         # Among names, which have no pattern, only the numbers can tell.
         suspects = [(i, rows[rows < i]) for i in last[len(last) - min(size, _LONGEST_BLOCK) :]]

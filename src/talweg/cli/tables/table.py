@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from talweg.cli.output import describe_rows, format_rows, remark, spans
+from talweg.cli.output import describe_rows, format_rows, show_note, spans
 from talweg.cli.tables.column import Column, map_distinct, stripped
 from talweg.cli.tables.header import NO_TABLE, SPACES
-from talweg.cli.tables.labels import unify
+from talweg.cli.tables.labels import merge_spellings
 from talweg.cli.tables.numbers import AMBIGUOUS, UNSAVED, find_ambiguous, is_missing, is_number
 from talweg.cli.tables.rows import SUMMARY, select_rows
 from talweg.cli.tables.sheet import ReadOptions, Sheet
@@ -97,7 +97,7 @@ class Table(Mapping[str, Floats]):
             text = stripped(cells[self._kept])
             for row in text.index[text.isin(_REFUSED)]:
                 raise self.error_at(row, name, _REFUSED[text[row]])
-            self._labels[name] = unify(text, name, known)
+            self._labels[name] = merge_spellings(text, name, known)
         return self._labels[name]
 
     def has_gap(self, names: Iterable[str]) -> Any:
@@ -110,11 +110,13 @@ class Table(Mapping[str, Floats]):
         self._check_lengths(used)
         reasons = self._left_out | {"gaps": gaps}
         left_out = {why: rows for why, rows in reasons.items() if len(rows)}
-        remark(f"{self.source}: using {describe_rows(used)}; the header is row {sheet.header.row}.")
+        show_note(
+            f"{self.source}: using {describe_rows(used)}; the header is row {sheet.header.row}."
+        )
         for why, rows in left_out.items():
-            remark(f"Left out: {describe_rows(rows)} ({why}).")
-        table = {"sheet": sheet.name, "header_row": sheet.header.row, "used": spans(used)}
-        table["left_out"] = {why: spans(rows) for why, rows in left_out.items()}
+            show_note(f"Left out: {describe_rows(rows)} ({why}).")
+        table: dict[str, Any] = {"sheet": sheet.name, "header_row": sheet.header.row}
+        table |= {"used": spans(used), "left_out": {why: spans(r) for why, r in left_out.items()}}
         omitted = np.union1d(gaps, left_out.get(SUMMARY, gaps))
         return {"omitted_rows": omitted.tolist(), "table": table}
 

@@ -1,4 +1,4 @@
-"""The small notations of the options: numbers, points, bounds and methods."""
+"""Parsers for the values of options: numbers, points, bounds and methods."""
 
 import math
 import re

@@ -1,11 +1,11 @@
-"""The problem that a command is given: its arguments, and what they mean together."""
+"""The objective, initial point, bounds and constraints of a command."""
 
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from talweg.cli.readers import Point, read_bounds, read_options, read_point
+from talweg.cli.parsing import Point, read_bounds, read_options, read_point
 from talweg.cli.user_code import load_function
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
 
 
-class Task(NamedTuple):
+class ProblemArguments(NamedTuple):
     """The arguments that describe a problem, as `talweg.minimize` takes them."""
 
     fun: Callable[..., Any] | str
@@ -23,7 +23,7 @@ class Task(NamedTuple):
     constraints: Sequence[str]
 
 
-def read_task(
+def read_problem(
     objective: str,
     point: str | None,
     bounds: Sequence[str],
@@ -32,7 +32,7 @@ def read_task(
     option: str = "--start",
     keep_landscape: bool = False,
     needs_point: bool = True,
-) -> Task:
+) -> ProblemArguments:
     """Return the problem that the arguments describe. `point` was given as this `option`.
 
     With `keep_landscape`, a test function comes whole, with its box and its minima.
@@ -44,48 +44,48 @@ def read_task(
         fun = load_function(Path(file["path"]).expanduser(), file["name"] or "")
         if x0 is None and needs_point:
             raise ValueError(f"Give a number for each variable, as in {option} 1,1.")
-    elif _names_test_function(objective, is_limited=bool(bounds or constraints)):
+    elif _is_test_function(objective, is_constrained=bool(bounds or constraints)):
         fun, x0 = _test_function(objective, x0, option)
         if not keep_landscape:
             fun = fun.by_name if isinstance(x0, dict) else fun.fun
     elif x0 is not None or needs_point:
-        x0 = _by_name(objective, x0, constraints, option)
+        x0 = _named_point(objective, x0, constraints, option)
     box = read_bounds(bounds) if bounds else None
     if isinstance(box, list) and len(box) == 1 and x0 is not None:
         box *= len(x0)
-    return Task(fun, x0, box, constraints)
+    return ProblemArguments(fun, x0, box, constraints)
 
 
-def read_global_task(
+def read_global_problem(
     objective: str,
     point: str | None,
     bounds: Sequence[str],
     constraints: Sequence[str],
-) -> Task:
-    """Return the problem for a search of a box, which needs no point. A test function has a box."""
+) -> ProblemArguments:
+    """Return the problem for a global search, which needs bounds and no initial point."""
     from talweg.lab.functions import find_function
     from talweg.trace.formula import Formula
 
     objective, box = objective.strip(), read_bounds(bounds)
     is_file = _FILE.fullmatch(objective)
-    if not is_file and _names_test_function(objective, is_limited=bool(bounds or constraints)):
-        task = read_task(objective, point, bounds, constraints)
+    if not is_file and _is_test_function(objective, is_constrained=bool(bounds or constraints)):
+        problem = read_problem(objective, point, bounds, constraints)
         name, _, settings = objective.partition(":")
-        usual = find_function(name).using(**read_options(settings, name)).box
-        n = len(task.x0 or ())  # A start may have set the number of variables.
-        return task._replace(bounds=task.bounds or (usual * n)[:n])
+        default_box = find_function(name).using(**read_options(settings, name)).box
+        n = len(problem.x0 or ())  # A start may have set the number of variables.
+        return problem._replace(bounds=problem.bounds or (default_box * n)[:n])
     if not box:
         raise ValueError("--global needs a box to search, as in --bounds x=-5:5,y=0:1.")
-    if point is None:  # Any will do: it is moved within the bounds.
+    if point is None:  # Any point will do, as it is clipped to the bounds.
         names = () if is_file else Formula(objective).names
         if isinstance(box, dict):
             point = ",".join(f"{name}=1" for name in dict.fromkeys([*names, *box]))
         else:
             point = ",".join("1" * (len(box) if len(box) > 1 else len(names) or 1))
-    return read_task(objective, point, bounds, constraints)
+    return read_problem(objective, point, bounds, constraints)
 
 
-def _names_test_function(objective: str, *, is_limited: bool) -> bool:
+def _is_test_function(objective: str, *, is_constrained: bool) -> bool:
     """Whether this is a test function, or a lone word that can only be a misspelling of one."""
     from talweg.lab.functions import FUNCTIONS
     from talweg.trace.formula import Formula
@@ -93,11 +93,13 @@ def _names_test_function(objective: str, *, is_limited: bool) -> bool:
     word = objective.partition(":")[0]
     if word.lower() in FUNCTIONS:
         return True
-    return not is_limited and len(word) > 3 and word.isalpha() and Formula(word).names == (word,)
+    return (
+        not is_constrained and len(word) > 3 and word.isalpha() and Formula(word).names == (word,)
+    )
 
 
 def _test_function(objective: str, x0: Point | None, option: str) -> tuple["Landscape", Point]:
-    """Return a function such as `rosenbrock:b=1`, and the point: by default, its usual start."""
+    """Return a function such as `rosenbrock:b=1`, and the point: by default, its standard start."""
     from talweg.lab.functions import find_function
 
     name, _, settings = objective.partition(":")
@@ -112,7 +114,7 @@ def _test_function(objective: str, x0: Point | None, option: str) -> tuple["Land
     return landscape, dict(zip(names, point)) if is_named else point  # type: ignore[arg-type]
 
 
-def _by_name(formula: str, x0: Point | None, constraints: Sequence[str], option: str) -> Point:
+def _named_point(formula: str, x0: Point | None, constraints: Sequence[str], option: str) -> Point:
     """Return the point with the names of the formula's variables, so that results have them."""
     from talweg.trace.formula import Formula, objective_function
 

@@ -29,7 +29,7 @@ def plants(count=200, seed=0):
 
 @pytest.fixture(autouse=True)
 def tables(tmp_path):
-    (tmp_path / "plants.csv").write_text(plants() + "lost,,clay,oak,1\nTotal,9999,clay,oak,1\n")
+    (tmp_path / "plants.csv").write_text(plants() + "lost,,clay,oak,1\nTotal,,,,9999\n")
     (tmp_path / "new.csv").write_text("Soil;Height\nclay;85,5\nclay;\nsand;20\nclay;12\n")
 
 
@@ -52,7 +52,7 @@ def test_a_linear_model_predicts_in_the_units_of_the_table(talweg):
     assert [row["prediction"] for row in rows] == pytest.approx([1256.5, None, 1110, 1036], abs=0.2)
 
 
-def test_a_category_of_the_model_is_no_slip_however_rare(talweg):
+def test_a_category_of_the_model_is_no_typo_however_rare(talweg):
     Path("genes.csv").write_text("gene,size\n" + "Shh,1\nSHH,5\n" * 20)
     Path("few.csv").write_text("gene,id\n" + "Shh,1\n" * 9 + "SHH,2\n")
     linear = ["--task", "regress", "--hidden", "0", "--method", "l-bfgs"]

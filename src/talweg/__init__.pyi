@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this list too.
 from .batch.fitting.fit import fit_many as fit_many
+from .batch.fitting.result import FitBatch as FitBatch
 from .batch.minimize import minimize_many as minimize_many
 from .batch.result import BatchResult as BatchResult
 from .batch.rows import Each as Each
@@ -7,19 +8,27 @@ from .errors import DomainError as DomainError
 from .errors import TraceError as TraceError
 from .fitting.curves import curve_fit as curve_fit
 from .fitting.curves import fit as fit
+from .fitting.least_squares import LeastSquaresResult as LeastSquaresResult
 from .fitting.least_squares import least_squares as least_squares
 from .fitting.result import Fit as Fit
+from .fitting.sharded import ShardedFit as ShardedFit
+from .global_search.minima import GlobalResult as GlobalResult
+from .global_search.minima import Minimum as Minimum
 from .global_search.multistart import multistart as multistart
 from .lab.studies.basins import Basins as Basins
 from .lab.studies.basins import basins as basins
 from .lab.studies.compare import compare as compare
 from .lab.studies.comparison import Comparison as Comparison
+from .lab.studies.learning import LearningCurves as LearningCurves
 from .lab.studies.learning import compare_training as compare_training
+from .lab.studies.study import Study as Study
 from .lab.studies.sweep import Sweep as Sweep
 from .lab.studies.sweep import sweep as sweep
 from .lab.studies.tournament import Tournament as Tournament
+from .lab.views.table import Table as Table
 from .learn.completion.complete import complete_matrix as complete_matrix
 from .learn.completion.result import Completion as Completion
+from .learn.result import Curve as Curve
 from .learn.result import Training as Training
 from .learn.train import train as train
 from .methods.constrained.sqp import SQP as SQP
@@ -42,11 +51,13 @@ from .methods.newton.newton import Newton as Newton
 from .methods.quasi_newton.bfgs import BFGS as BFGS
 from .methods.quasi_newton.lbfgs import LBFGS as LBFGS
 from .problem.evaluator import Derivatives as Derivatives
+from .results import BaseResult as BaseResult
 from .solve.diagnose import diagnose as diagnose
 from .solve.minimize import maximize as maximize
 from .solve.minimize import minimize as minimize
 from .solve.problem import Problem as Problem
 from .solve.result import Result as Result
+from .verdict.finding import Finding as Finding
 from .verdict.verdict import Verdict as Verdict
 
 __version__: str

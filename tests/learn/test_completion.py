@@ -7,7 +7,6 @@ import pytest
 from scipy import sparse
 
 import talweg as tw
-from talweg.learn.result import Ending
 from talweg.verdict.verdict import Verdict
 
 
@@ -93,15 +92,6 @@ def test_noisy_entries_succeed_at_a_minimum_and_not_where_a_tiny_rate_gains_noth
 def test_a_loose_fit_says_nothing_of_the_penalty():
     M, i, j = sample([3, 2, 1])
     assert tw.complete_matrix(i, j, M[i, j], tol=0.5).verdict == "unverified"
-
-
-@pytest.mark.parametrize(("rank", "verdict"), [(3, "minimum"), (2, "unverified")])
-def test_an_old_pickle_keeps_its_success_only_with_an_exact_fit(rank, verdict):
-    M, i, j = sample([3, 2, 1])
-    old = tw.complete_matrix(i, j, M[i, j], rank)
-    old.success, old.verdict = True, Ending.CONVERGED
-    new = pickle.loads(pickle.dumps(old))
-    assert new.verdict is Verdict(verdict) and new.success == (verdict == "minimum")
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 4), (40, 30)])

@@ -5,7 +5,6 @@ import pickle
 import threading
 import time
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ from scipy import sparse
 import talweg as tw
 from talweg.learn import data as data_module
 from talweg.learn import whole
-from talweg.learn.result import Ending
 from talweg.verdict.verdict import Verdict
 
 RANDOM = np.random.default_rng(0)
@@ -352,29 +350,6 @@ def test_maxtime_holds_for_the_tests_too(monkeypatch):
     monkeypatch.setattr(whole, "assess", endless)
     result = tw.train(squares, START, (X, y), "l-bfgs", maxtime=0.5)
     assert result.verdict == "budget" and np.array_equal(result.x, expected)
-
-
-def test_a_pickle_from_before_completed_opens_and_goes_on():
-    old = pickle.loads((Path(__file__).parents[1] / "samples" / "training.pickle").read_bytes())
-    assert old.verdict is Verdict.BUDGET and old.completed and not old.success
-    assert tw.train(squares, old, (X[:, :2], y)).completed
-
-
-@pytest.mark.parametrize(
-    ("ending", "success", "verdict"),
-    [
-        ("converged", True, "unverified"),
-        ("stalled", True, "stalled"),
-        ("diverged", False, "diverged"),
-    ],
-)
-def test_an_old_success_reads_as_completed(ending, success, verdict):
-    old = tw.train(squares, START, (X, y), "l-bfgs")
-    assert pickle.loads(pickle.dumps(old)).success
-    old.success, old.verdict = success, Ending(ending)
-    del old.completed
-    new = pickle.loads(pickle.dumps(old))
-    assert new.verdict is Verdict(verdict) and (new.completed, new.success) == (success, False)
 
 
 @pytest.mark.parametrize(

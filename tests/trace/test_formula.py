@@ -3,7 +3,6 @@
 import math
 import pickle
 from collections import namedtuple
-from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -317,10 +316,3 @@ def test_any_text_is_a_number_or_a_formula_error(text):
     except FormulaError:
         return
     assert isinstance(function(np.ones(len(formula.names))), float)
-
-
-def test_a_stored_formula_opens():
-    stored = pickle.loads((Path(__file__).parents[1] / "samples" / "formula.pickle").read_bytes())
-    for function in (stored, pickle.loads(pickle.dumps(stored))):
-        assert function.names == ("y", "z", "x")
-        assert function([0.5, 7.0, 3.0]) == pytest.approx(18 - np.sin(0.5))

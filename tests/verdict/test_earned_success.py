@@ -1,10 +1,8 @@
 """Families of points whose nature is known by construction, in random units, places and axes."""
 
 import itertools
-import pickle
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -187,15 +185,6 @@ def test_messages_do_not_depend_on_units_or_advise_going_on_after_a_blow_up():
     assert "condition number 1," in tw.minimize("x^2 + 1e12 (y-1)^2", [1, 2]).message
     options = {"lr": 0.3, "maxiter": 8}
     assert "go on" not in tw.minimize("x^2 + 5y^2", [5, 5], method="gd", options=options).message
-
-
-@pytest.mark.parametrize("name", ["result", "fit", "constrained"])
-def test_a_pickle_with_the_first_kind_of_finding_opens(name):
-    old = pickle.loads((Path(__file__).parents[1] / "samples" / f"{name}.pickle").read_bytes())
-    assert old.success and "local minimum" in old.message
-    assert pickle.loads(pickle.dumps(old)).message == old.message
-    if name == "result":  # Of (x - 1)² + 5(y - x)².
-        assert old.finding.condition == pytest.approx(np.linalg.cond([[6, -5], [-5, 5]]), 1e-3)
 
 
 T = np.linspace(0, 5, 40)

@@ -9,15 +9,44 @@ import numpy as np
 from talweg.batch.outcomes import CODES, VERDICTS
 from talweg.batch.report import Report
 from talweg.batch.rows import Shape
-from talweg.native.kernel import Floats
-from talweg.problem.parameters import Layout
+from talweg.errors import DomainError, TraceError
+from talweg.native.kernel import Floats, Integers
+from talweg.problem.parameters import LAYOUT, Layout
+from talweg.results import BaseResult
+from talweg.storage.schema import Codec, Data, Schema, public_class
 from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas
 
 
-class BatchResult:
+def _restore_codes(data: Data) -> np.ndarray:
+    return np.array([CODES[Verdict(word)] for word in data["words"]], np.uint8)[data["codes"]]
+
+
+def _store_error(error: Exception) -> Any:
+    """Return one of our errors as the name of its public class, or else as a built-in one."""
+    if type(error) in (DomainError, TraceError):
+        return type(error).__name__, error.args
+    if type(error).__module__.startswith("talweg."):
+        builtin = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
+        return builtin(str(error))
+    return error
+
+
+def _restore_error(data: Any) -> Exception:
+    return public_class(data[0])(*data[1]) if type(data) is tuple else data
+
+
+_WORDS = tuple(map(str, VERDICTS))
+_CODES = Codec(lambda codes: {"codes": codes, "words": _WORDS}, _restore_codes)
+_EXCEPTIONS = Codec(
+    lambda errors: {problem: _store_error(error) for problem, error in errors.items()},
+    lambda data: {problem: _restore_error(error) for problem, error in data.items()},
+)
+
+
+class BatchResult(BaseResult):
     """The outcomes of many problems, in arrays whose leading axes are those of the batch.
 
     Attributes:
@@ -29,6 +58,19 @@ class BatchResult:
         shape: The leading shape.
         exceptions: The first that the function raised, by the flat index of the problem.
     """
+
+    fun: Floats
+    nit: Integers
+    nfev: Integers
+
+    _kind = "BatchResult"
+    _schema = Schema(
+        """shape layout x=_x fun verdicts=_codes nit nfev exceptions alone=_alone why_slow=_why_slow
+        unexamined=_unexamined""",
+        layout=LAYOUT,
+        verdicts=_CODES,
+        exceptions=_EXCEPTIONS,
+    )
 
     def __init__(self, report: Report, shape: Shape, layout: Layout) -> None:
         outcomes = report.outcomes
@@ -61,7 +103,7 @@ class BatchResult:
         """Return a table with a row for each problem, indexed by its place in the batch."""
         import pandas
 
-        words = pandas.Categorical.from_codes(self._codes.ravel(), list(map(str, VERDICTS)))
+        words = pandas.Categorical.from_codes(self._codes.ravel(), _WORDS)
         columns = [*self._columns(), ("success", self.success.ravel()), ("verdict", words)]
         columns += [("nit", self.nit.ravel()), ("nfev", self.nfev.ravel())]
         return table_of(columns, self._index())
@@ -79,7 +121,11 @@ class BatchResult:
         """Return a row of numbers for each problem in the structure of the starts."""
         return _build(self.layout, flat, self.shape)
 
-    def __repr__(self) -> str:
+    def _json_fields(self) -> dict[str, Any]:
+        errors = {problem: str(error) for problem, error in self.exceptions.items()}
+        return self._pick("shape x fun success verdict nit nfev") | {"exceptions": errors}
+
+    def summary(self) -> list[tuple[str, str]]:
         count = self._codes.size
         shape = f" in the shape {self.shape}" if len(self.shape) > 1 else ""
         verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.counts.items())
@@ -95,7 +141,10 @@ class BatchResult:
             )
         for problem, error in list(self.exceptions.items())[:1]:
             lines.append(f"Problem {problem} raised {type(error).__name__}: {error}")
-        return "\n".join(fill(line, 88) for line in lines)
+        return [("verdicts", lines[0]), *(("note", line) for line in lines[1:])]
+
+    def __repr__(self) -> str:
+        return "\n".join(fill(sentence, 88) for _, sentence in self.summary())
 
 
 def table_of(columns: list[tuple[str, Any]], index: Any = None) -> "pandas.DataFrame":

@@ -1,7 +1,7 @@
 """What the estimators share: reading input, and training a network by a solver."""
 
 import warnings
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -19,7 +19,10 @@ from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, whole
 from talweg.methods.registry import find_method
+from talweg.methods.stored import METHOD
 from talweg.problem.masks import refuse_masked
+from talweg.storage import VERSION, restore
+from talweg.storage.schema import Data
 from talweg.verdict.verdict import Verdict
 
 _USUAL_BATCH = 200
@@ -56,6 +59,15 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if not type(self).__module__.startswith("talweg."):
+            return super().__reduce_ex__(protocol)  # A subclass may have a state of its own.
+        data = self.__getstate__() | {"solver": METHOD.store(self.solver)}
+        return restore, (f"estimators.{type(self).__name__}", VERSION, data)
+
+    def _restore(self, data: Data) -> None:
+        self.__setstate__(data | {"solver": METHOD.restore(data["solver"])})
 
     def _read(self, X: Any, *y: Any, **options: Any) -> Any:
         for name, given in zip("Xy", (X, *y)):

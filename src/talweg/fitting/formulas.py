@@ -69,8 +69,12 @@ def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collec
     predictors = tuple(data.values())
     x = stack_columns(table, predictors) if predictors else np.zeros(np.shape(ydata))
     labels = Labels(predictors, left or "y", text, tuple(dict.fromkeys([*used, *predictors])))
-    model = partial(_evaluate, formula.of_dict(), tuple(data), names)
-    return Bound(model, names, x, ydata, sigma, labels)
+    return Bound(formula_model(formula, tuple(data), names), names, x, ydata, sigma, labels)
+
+
+def formula_model(formula: Formula, predictors: tuple[str, ...], names: tuple[str, ...]) -> Model:
+    """Return a formula as a function of x, whose rows are the `predictors`, and of parameters."""
+    return partial(_evaluate, formula.of_dict(), predictors, names)
 
 
 def _table(xdata: Any) -> Mapping[str, Floats]:

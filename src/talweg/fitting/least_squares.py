@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -22,6 +21,7 @@ from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.callback import Callback
 from talweg.solve.inputs import read_function
 from talweg.solve.result import Result
+from talweg.storage.schema import Data
 from talweg.verdict.verdict import Verdict
 
 _MAX_STORED = 1_000_000
@@ -47,6 +47,9 @@ class LeastSquaresResult(Result):
     """
 
     extras = ("cost", "grad", "optimality", "active_mask")
+
+    _kind = "LeastSquaresResult"
+    _transient = (*Result._transient, "_residuals", "_trace")
 
     def __init__(self, result: Result, residuals: Function, trace: bool | None) -> None:
         vars(self).update(vars(result))
@@ -100,14 +103,12 @@ class LeastSquaresResult(Result):
         vars(scalar).update(vars(self), fun=self.cost)
         return [("cost" if label == "fun" else label, text) for label, text in scalar.summary()]
 
-    def to_json(self) -> dict[str, Any]:
-        twin = copy(self)
-        twin.jac = self.jac if isinstance(self.jac, np.ndarray) else None
-        return Result.to_json(twin)
+    def _json_fields(self) -> dict[str, Any]:
+        fields = super()._json_fields()
+        return fields if isinstance(self.jac, np.ndarray) else fields | {"jac": None}
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {"jac": self.jac} | super().__getstate__()
-        return state | {"jac": None} if hasattr(self.jac, "matvec") else state
+    def _store(self) -> Data:
+        return super()._store() | {"jac": None if hasattr(self.jac, "matvec") else self.jac}
 
 
 def least_squares(

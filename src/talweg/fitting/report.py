@@ -1,54 +1,73 @@
-"""A fit in words and as JSON."""
+"""A fit in words."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from talweg.solve.result import plain_data
+from talweg.native.kernel import Floats
 
-if TYPE_CHECKING:
-    from talweg.fitting.result import Fit
-
-JSON_VERSION = 1
 _LISTED = 10
 _NOTABLE = 0.1
 """How many correlations a report lists, and the least that it does."""
 
-_AS_THEY_ARE = """
-    success verdict message covariance correlation undetermined fixed at_bound chi_square
-    reduced_chi_square r_squared dof points omitted derivatives nit nfev
-""".split()
+
+class Report(NamedTuple):
+    """The facts of a fit, named as in `Fit`, with confidence `intervals` at a `level`."""
+
+    title: str
+    success: bool
+    verdict: str
+    message: str
+    params: dict[str, float]
+    errors: dict[str, float]
+    level: float
+    intervals: dict[str, tuple[float, float]]
+    correlation: Floats
+    undetermined: tuple[str, ...]
+    fixed: tuple[str, ...]
+    at_bound: tuple[str, ...]
+    chi_square: float
+    reduced_chi_square: float
+    r_squared: float
+    dof: int
+    points: int
+    omitted: int
+    columns: tuple[Any, ...]
+    absolute_sigma: bool
+    is_weighted: bool
+
+    def text(self) -> str:
+        title = f"Fit of {self.title}"
+        title = title if self.success else f"NO FIT of {self.title} ({self.verdict})"
+        left_out = f", {self.omitted:,} left out for missing values" if self.omitted else ""
+        lines = [title, f"{self.points:,} points{left_out}; {self.dof:,} degrees of freedom"]
+        if self.columns:
+            lines.append(f"Columns: {', '.join(map(str, self.columns))}")
+        header = ["parameter", "value", "standard error", f"{100 * self.level:g}% interval", ""]
+        table = _aligned([header, *_parameters(self)])
+        statistics = _aligned([*_statistics(self), *_correlations(self)])
+        notes = [fill(note, 88, break_on_hyphens=False) for note in _notes(self)]
+        return "\n\n".join("\n".join(block) for block in (lines, table, statistics, notes))
+
+    def summary(self) -> list[tuple[str, str]]:
+        rows = [("verdict", str(self.verdict)), ("model", self.title)]
+        for name, value, error, _, remark in _parameters(self):
+            rows.append((name, value + f" ± {error}" * bool(error) + f", {remark}" * bool(remark)))
+        return [*rows, *_statistics(self), ("message", self.message)]
 
 
-def as_json(fit: "Fit", level: float) -> dict[str, Any]:
-    fields = {"version": JSON_VERSION, "x": fit.params, "stderr": fit.errors}
-    fields |= {"level": level, "intervals": fit.intervals(level)}
-    return plain_data(fields | {name: getattr(fit, name) for name in _AS_THEY_ARE})
-
-
-def as_text(fit: "Fit", level: float) -> str:
-    labels = fit.labels
-    heading = f"Fit of {fit.title}" if fit.success else f"NO FIT of {fit.title} ({fit.verdict})"
-    left_out = f", {fit.omitted:,} left out for missing values" if fit.omitted else ""
-    lines = [heading, f"{fit.points:,} points{left_out}; {fit.dof:,} degrees of freedom"]
-    if labels.columns:
-        lines.append(f"Columns: {', '.join(map(str, labels.columns))}")
-    header = ["parameter", "value", "standard error", f"{100 * level:g}% interval", ""]
-    statistics = [
-        ["chi-square", f"{fit.chi_square:.7g}"],
-        ["reduced chi-square", f"{fit.reduced_chi_square:.7g}"],
-        ["R²", f"{fit.r_squared:.8g}"],
-        *_correlations(fit),
+def _statistics(fit: Report) -> list[tuple[str, str]]:
+    return [
+        ("chi-square", f"{fit.chi_square:.7g}"),
+        ("reduced chi-square", f"{fit.reduced_chi_square:.7g}"),
+        ("R²", f"{fit.r_squared:.8g}"),
     ]
-    notes = [fill(note, 88, break_on_hyphens=False) for note in _notes(fit)]
-    blocks = (lines, _aligned([header, *_parameters(fit, level)]), _aligned(statistics), notes)
-    return "\n\n".join("\n".join(block) for block in blocks)
 
 
-def _parameters(fit: "Fit", level: float) -> Iterator[list[str]]:
-    errors, intervals = fit.errors, fit.intervals(level)
+def _parameters(fit: Report) -> Iterator[list[str]]:
+    errors, intervals = fit.errors, fit.intervals
     for name, value in fit.params.items():
         error, (low, high) = errors[name], intervals[name]
         digits = _digits(value, error)
@@ -69,14 +88,14 @@ def _digits(value: float, error: float) -> int:
     return min(max(7, 3 + math.ceil(math.log10(abs(value)) - math.log10(error))), 15)
 
 
-def _correlations(fit: "Fit") -> Iterator[list[str]]:
-    matrix, names = fit.correlation, fit.names
+def _correlations(fit: Report) -> Iterator[list[str]]:
+    matrix, names = fit.correlation, list(fit.params)
     pairs = [pair for pair in combinations(range(len(names)), 2) if abs(matrix[pair]) >= _NOTABLE]
     for i, j in sorted(pairs, key=lambda pair: -abs(matrix[pair]))[:_LISTED]:
         yield [f"correlation of {names[i]} and {names[j]}", f"{matrix[i, j]:+.4f}"]
 
 
-def _notes(fit: "Fit") -> Iterator[str]:
+def _notes(fit: Report) -> Iterator[str]:
     yield fit.message
     if not fit.success:
         return
@@ -85,14 +104,14 @@ def _notes(fit: "Fit") -> Iterator[str]:
         yield f"Poorly determined, with a standard error above the value: {', '.join(weak)}."
     if fit.at_bound:
         yield "At a bound, a standard error is only a rough guide."
-    if fit.task.absolute_sigma:
+    if fit.absolute_sigma:
         yield "The errors take sigma as it was given."
     elif not fit.dof:
         yield "With as many parameters as points, no scatter is left to give errors."
-    elif fit.task.data.weights is not None or fit.task.data.whitener is not None:
+    elif fit.is_weighted:
         yield "The errors take sigma as relative weights, and their size from the scatter."
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def _aligned(rows: list[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -11,27 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from talweg.fitting import report
 from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.data import as_floats
 from talweg.fitting.formulas import Labels
+from talweg.fitting.model import try_model
+from talweg.fitting.report import Report
 from talweg.fitting.signature import call_by_name
-from talweg.fitting.solving import parts_of
+from talweg.fitting.solving import Spread, parts_of
+from talweg.fitting.stored import TASK
 from talweg.fitting.task import Solution, Task
+from talweg.methods.stored import HISTORY
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.masks import nan_filled
+from talweg.results import BaseResult, as_json
+from talweg.storage.schema import Data, record
 from talweg.trace.snapshot import Snapshot
+from talweg.verdict.verdict import Verdict
 
 _MAX_COPIED = 1_000_000
 """Points. Up to so many, a fit keeps a copy of its data, which the user is then free to change."""
 _MODEL_BYTES, _BYTES_PER_POINT = 1 << 20, 256
 """How much a fit copies of what its model reads. Many fits may each read a row of one array."""
 _SAME = 1e-6  # A model in float32 rounds to a tenth of this.
+_SMOOTH = 1000  # Points of a drawn curve.
 
 
-class Fit:
+class Fit(BaseResult):
     """A fitted model with its uncertainties. Print it for a report.
 
     Attributes:
@@ -46,6 +53,22 @@ class Fit:
         points, omitted: How many points were used, and how many were left out as NaN or masked.
         success, verdict, message, derivatives, nit, nfev, history: As for `minimize`.
     """
+
+    success: bool
+    verdict: Verdict
+    nit: int
+    nfev: int
+
+    _kind = "Fit"
+    _transient = ("task", "_given_model")
+    _schema = BaseResult._schema.extended(
+        """names parameters=_p by_name=_by_name labels covariance variance=_variance spread=_spread
+        fixed at_bound undetermined chi_square reduced_chi_square r_squared dof points omitted
+        history witness=_witness""",
+        labels=record(Labels, "predictors response formula columns"),
+        spread=record(Spread, "inverse directions counted"),
+        history=HISTORY,
+    )
 
     _witness: float | None = None
     """The weighted squares, if the user can still change the data or what the model reads."""
@@ -87,13 +110,17 @@ class Fit:
         elif not model.is_whole:
             self._witness = self._squares(task.misfits(self._p))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _store(self) -> Data:
         """Pickle finds a function by its name, so it stores the model and not the copy."""
-        state = dict(vars(self))
+        data = super()._store() | {"task": TASK.store(replace(self.task, model=self._given_model))}
         if self._witness is None:
-            state["_witness"] = self._squares(self.task.misfits(self._p))
-        state["task"] = replace(self.task, model=state.pop("_given_model", self.task.model))
-        return state
+            data["witness"] = self._squares(self.task.misfits(self._p))
+        return data
+
+    def _restore(self, data: Data) -> None:
+        super()._restore(data)
+        self.task = TASK.restore(data["task"])
+        self._given_model = self.task.model
 
     @cached_property
     def r_squared(self) -> float:
@@ -117,7 +144,7 @@ class Fit:
         return dict(zip(self.names, np.sqrt(self.covariance.diagonal()).tolist()))
 
     @property
-    def x(self) -> Any:
+    def x(self) -> Any:  # type: ignore[override]
         return self.params if self._by_name else self._p.copy()
 
     @property
@@ -191,21 +218,70 @@ class Fit:
         """Return a Matplotlib figure of the data, the fit with its band, and the residuals."""
         from talweg.fitting.plot import plot_fit
 
-        return plot_fit(self, level)
+        data, labels = self.task.data, self.labels
+        y, residuals = data.y.ravel(), self.residuals.ravel()
+        if hasattr(data.x, "__array__") and np.shape(data.x) == y.shape:  # One predictor.
+            x, along = np.asarray(data.x, dtype=float), str((*labels.predictors, "x")[0])
+            curve = self._curve(x, level)
+        else:
+            x, along, curve = y - residuals, f"fitted {labels.response}", None
+        names = self.title if self.success else f"No fit: {self.title}", along, labels.response
+        return plot_fit(x, y, residuals, data.weights, curve, level, names)
 
     def report(self, level: float = 0.95) -> str:
         """Return the text that printing shows, with confidence intervals at this level."""
-        return report.as_text(self, level)
+        return self._report(level).text()
 
     def to_json(self, level: float = 0.95) -> dict[str, Any]:
         """Return the fit as plain data for `json.dumps`, with None for NaN and infinity."""
-        return report.as_json(self, level)
+        return as_json(self._json_fields(level))
+
+    def summary(self) -> list[tuple[str, str]]:
+        return self._report(0.95).summary()
+
+    def _json_fields(self, level: float = 0.95) -> dict[str, Any]:
+        fields = {"x": self.params, "stderr": self.errors}
+        fields |= {"level": level, "intervals": self.intervals(level)}
+        return fields | self._pick(
+            """success verdict message covariance correlation undetermined fixed at_bound chi_square
+            reduced_chi_square r_squared dof points omitted derivatives nit nfev"""
+        )
+
+    def _report(self, level: float) -> Report:
+        data = self.task.data
+        return Report(
+            level=level,
+            intervals=self.intervals(level),
+            columns=self.labels.columns,
+            absolute_sigma=self.task.absolute_sigma,
+            is_weighted=data.weights is not None or data.whitener is not None,
+            **self._pick(
+                """title success verdict message params errors correlation undetermined fixed
+                at_bound chi_square reduced_chi_square r_squared dof points omitted"""
+            ),
+        )
 
     def __repr__(self) -> str:
         return self.report()
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(self.report())}</pre>'
+
+    def _curve(self, x: Floats, level: float) -> tuple[Floats, ...]:
+        """Return a fine grid if the model takes one, or else x, with the values and the band."""
+        fitted, order = self.task.data.y - self.residuals, np.argsort(x)
+        some = order[np.linspace(0, len(x) - 1, min(len(x), _SMOOTH)).astype(int)]
+        grid = np.union1d(np.linspace(x.min(), x.max(), _SMOOTH), x[some])
+        # It may hold data of its own, or depend on the spacing.
+        values = try_model(self.task.model, grid, self._p)
+        if values is not None and values.shape in (grid.shape, ()):
+            values = np.resize(values, grid.shape)
+            if np.allclose(
+                values[np.searchsorted(grid, x[some])], fitted[some], 1e-6, 1e-9 * np.ptp(fitted)
+            ):
+                return grid, values, *self.band(grid, level)
+        low, high = self.band(level=level)
+        return x[order], fitted[order], low[order], high[order]
 
     def _squares(self, misfits: Floats) -> float:
         return float(np.sum(self.task.data.weigh(misfits) ** 2))

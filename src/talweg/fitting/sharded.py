@@ -35,6 +35,8 @@ _SAMPLE = 2000
 class ShardedFit(Fit):
     """A fit that holds only a sample of its data, which `plot` draws."""
 
+    _kind = "ShardedFit"
+
     @property
     def residuals(self) -> Floats:
         raise ValueError("The data are in Dask arrays: compute the residuals there, from `params`.")

@@ -25,9 +25,6 @@ from talweg.verdict.finding import Finding
 
 _ANY = Tolerances()
 
-Converged = Finding
-"""The name that pickles of the first version give the finding of a fit."""
-
 
 def solve_squares(
     evaluator: SquaresEvaluator,

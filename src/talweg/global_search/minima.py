@@ -7,6 +7,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats, Integers
 from talweg.solve.result import Result
+from talweg.storage.schema import record
 
 if TYPE_CHECKING:
     import pandas
@@ -48,6 +49,14 @@ class GlobalResult(Result):
     """
 
     extras = ("minima", "chance_of_more", "starts", "hops")
+
+    _kind = "GlobalResult"
+    _schema = Result._schema.extended(
+        "census=_census",
+        census=record(
+            Census, "x fun reached from_starts starts hops unsettled novelty is_cut_short"
+        ),
+    )
 
     def __init__(self, best: Result, census: Census) -> None:
         vars(self).update(vars(best), extras=(*best.extras, *GlobalResult.extras))

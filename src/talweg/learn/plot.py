@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.learn.result import Training
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import LARGEST
@@ -25,14 +24,17 @@ class Band(NamedTuple):
     completed: Sequence[bool]
 
 
-def plot_training(result: Training, ax: Any = None, title: str = "") -> Any:
-    """Draw the training loss and the validation loss of one result."""
-    curves = []
-    for (quantity, name), colour in zip(QUANTITIES.items(), assign_colours(["bfgs", "gd"])):
-        if (values := getattr(result.history, quantity)) is not None:
-            epochs = np.arange(1, len(values) + 1)
-            curves.append(Band(name, colour, epochs, values[None], [result.completed]))
-    return draw_bands(ax, title or f"Training by {result.method}", ("epoch", "loss"), curves)
+def plot_training(
+    ax: Any, title: str, loss: Floats, validation_loss: Floats | None, completed: bool
+) -> Any:
+    """Draw the training loss and the validation loss of one training, by epoch."""
+    epochs, colours = np.arange(1, len(loss) + 1), assign_colours(["bfgs", "gd"])
+    curves = [
+        Band(name, colour, epochs, values[None], [completed])
+        for name, colour, values in zip(QUANTITIES.values(), colours, (loss, validation_loss))
+        if values is not None
+    ]
+    return draw_bands(ax, title, ("epoch", "loss"), curves)
 
 
 def draw_bands(ax: Any, title: str, names: tuple[str, str], bands: Sequence[Band]) -> Any:

@@ -1,33 +1,20 @@
 """What `train` returns."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from talweg.learn.state import MEMORY_VERSION
+from talweg.methods.stored import METHOD
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.evaluator import Derivatives
+from talweg.results import BaseResult
+from talweg.storage.schema import Codec, Data, record
 from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class Ending(StrEnum):
-    """The verdicts that pickles of earlier releases hold. New results have a `Verdict`."""
-
-    BUDGET = "budget"
-    STALLED = "stalled"
-    CONVERGED = "converged"
-    INTERRUPTED = "interrupted"
-    DIVERGED = "diverged"
-    UNDEFINED = "undefined"
-
-    @property
-    def verdict(self) -> Verdict:
-        """The same in the common vocabulary. A point that had converged was never tested."""
-        return Verdict.UNVERIFIED if self is Ending.CONVERGED else Verdict(self.value)
 
 
 class Outcome(NamedTuple):
@@ -58,11 +45,6 @@ class Curve:
     nit: Integers | None = None
     stride: int = 1
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self.x is not None and self.nit is None:  # Earlier releases kept every step.
-            vars(self)["nit"] = np.arange(len(self.x))
-
 
 class Report(NamedTuple):
     """What a callback gets after each epoch. The first `epoch` is 1."""
@@ -80,8 +62,21 @@ class Continuation(NamedTuple):
     memory: Floats
 
 
+def _store_continuation(continuation: Continuation) -> Data:
+    method, memory = continuation
+    version = MEMORY_VERSION, method.memory_version
+    return {"method": METHOD.store(method), "memory": memory, "memory_version": version}
+
+
+def _restore_continuation(data: Data) -> Continuation:
+    """Return the method, with an empty memory if that is now laid out otherwise."""
+    method = METHOD.restore(data["method"])
+    fits = data["memory_version"] == (MEMORY_VERSION, method.memory_version)
+    return Continuation(method, data["memory"] if fits else np.empty(0))
+
+
 @dataclass(repr=False)
-class Training:
+class Training(BaseResult):
     """The parameters that `train` found, and how it came by them.
 
     Attributes
@@ -120,28 +115,37 @@ class Training:
     history: Curve
     continuation: Continuation | None = field(default=None, compare=False)
 
+    _label_width = len("validation loss")
+    _kind = "Training"
+    _schema = BaseResult._schema.extended(
+        "validation_loss completed method epochs history continuation",
+        history=record(Curve, "loss validation_loss seconds x nit stride"),
+        continuation=Codec(_store_continuation, _restore_continuation),
+    )
+
     @property
     def params(self) -> Any:
         return self.x
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(ending := state["verdict"], Ending):  # Its `success` meant `completed`.
-            self.success, self.completed, self.verdict = False, state["success"], ending.verdict
-
-    def __repr__(self) -> str:
+    def summary(self) -> list[tuple[str, str]]:
         rows = {
-            "verdict": self.verdict,
-            "message": self.message.replace("\n", "\n" + " " * 17),
+            "verdict": str(self.verdict),
+            "message": self.message,
             "loss": f"{self.fun:.6g}",
             "validation loss": self.validation_loss is not None and f"{self.validation_loss:.6g}",
             "method": f"{self.method}, with {self.derivatives} derivatives",
             "work": f"{self.epochs:,} epochs, {self.nit:,} steps",
         }
-        return "\n".join(f"{label:>15}  {text}" for label, text in rows.items() if text)
+        return [(label, text) for label, text in rows.items() if text]
+
+    def _json_fields(self) -> dict[str, Any]:
+        return self._pick(
+            "x fun validation_loss success completed verdict message method derivatives epochs nit"
+        )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curve, and return the axes."""
         from talweg.learn.plot import plot_training
 
-        return plot_training(self, ax)
+        curve, title = self.history, f"Training by {self.method}"
+        return plot_training(ax, title, curve.loss, curve.validation_loss, self.completed)

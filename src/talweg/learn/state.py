@@ -10,6 +10,9 @@ from talweg.learn.stepping import HEAD, LINE, STEPS
 from talweg.native.kernel import Floats
 from talweg.native.memory import aligned_zeros
 
+MEMORY_VERSION = 1
+"""Raise it when `State.memory` is laid out anew, so that pickled trainings restart from their x."""
+
 
 class Epoch(NamedTuple):
     """What is known at the end of an epoch."""

@@ -26,6 +26,7 @@ from talweg.problem.parameters import Layout
 from talweg.solve.policy import assess
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
+from talweg.verdict.messages import explain
 from talweg.verdict.verdict import Verdict
 
 _LEAST_PASSES = 20  # Over the data, that a search is expected to make.
@@ -204,7 +205,7 @@ def _verify(trainer: Trainer, end: Searched) -> tuple[Verdict, str]:
     except KeyboardInterrupt as interrupt:
         trainer.hand_over(interrupt)
         raise
-    evidence = finding.explain(trainer.loss.function.layout, 1.0)
+    evidence = explain(finding, trainer.loss.function.layout, 1.0)
     if (curvature := trainer.plan.curvature) not in (None, 1):
         evidence += f" These figures are for the parameters times √curvature = {curvature**0.5:g}."
     return finding.verdict, evidence

@@ -32,6 +32,8 @@ class Method:
     """If not, no gradient is asked for, and the method itself applies `xtol` and `ftol`."""
     stopping: ClassVar[Mapping[str, float]] = {}
     """The tolerances that hold when a user chooses the method and does not give them."""
+    memory_version: ClassVar[int] = 1
+    """Raise it when `run` lays out its memory anew, so that pickled runs restart from their x."""
     run: ClassVar[Callable[..., int]]
     """The kernel `run(objective, progress, memory, n, options)`, which calls `drive`."""
 

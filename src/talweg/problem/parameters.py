@@ -10,6 +10,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.masks import refuse_masked
+from talweg.storage.schema import Codec, each, record
 
 _FLOAT = np.dtype(np.float64)
 
@@ -89,6 +90,10 @@ class Layout:
         for key, part in zip(self.keys, self.parts):
             named = isinstance(key, str) and not prefix
             yield from part.names(key if named else f"{prefix or 'x'}[{key!r}]")
+
+
+_PART = Codec(lambda part: LAYOUT.store(part), lambda data: LAYOUT.restore(data))
+LAYOUT: Codec = record(Layout, "size shape container keys parts labels", parts=each(_PART))
 
 
 def read_start(x0: Any) -> tuple[Layout, Floats]:

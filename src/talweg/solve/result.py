@@ -1,24 +1,24 @@
 """What a solve found. Text, HTML and JSON are all views of this one object."""
 
-import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from html import escape
-from textwrap import fill
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run
+from talweg.methods.stored import HISTORY, METHOD, RUN, TOLERANCES
 from talweg.problem.evaluator import Evaluator
+from talweg.problem.parameters import LAYOUT
+from talweg.results import BaseResult
 from talweg.solve.hess_inv.inverse import Inverse
 from talweg.solve.hess_inv.sources import Remains
 from talweg.solve.settings import Settings
+from talweg.storage.schema import Data, Schema, record
 from talweg.verdict.finding import Finding
+from talweg.verdict.messages import explain
 from talweg.verdict.verdict import Verdict
-
-JSON_VERSION = 1
 
 _FIELDS = (
     *("x", "fun", "jac", "hess_inv", "success", "status", "message"),
@@ -29,6 +29,8 @@ _LISTED = "".join(["hess", "_inv"])
 _KEYS = tuple(_LISTED if name == _LISTED else name for name in _FIELDS)
 _SHOWN = 12
 """How many numbers of a vector a summary shows."""
+
+_INVERSE = Schema("matrix=_matrix is_free is_bounded was_kept=_was_kept is_smooth=_is_smooth")
 
 # 0 to 3 and 99 mean what they do for SciPy's BFGS.
 _STATUS = {
@@ -47,7 +49,7 @@ _STATUS = {
 }
 
 
-class Result(Mapping[str, Any]):
+class Result(BaseResult, Mapping[str, Any]):
     """The outcome of a solve. Each field is an attribute and a key, as in SciPy's result.
 
     Attributes:
@@ -77,6 +79,19 @@ class Result(Mapping[str, Any]):
 
     remains: Remains | None = None
     """What `hess_inv` is to be measured from."""
+
+    nit: int
+    nfev: int
+
+    _kind = "Result"
+    _transient = ("run", "remains", "_inverse_hessian")
+    _schema = BaseResult._schema.extended(
+        "jac njev nhev method why_not_exact sign layout extras finding history settings",
+        layout=LAYOUT,
+        history=HISTORY,
+        # These are all that a continuation keeps.
+        settings=record(Settings, "method tolerances", method=METHOD, tolerances=TOLERANCES),
+    )
 
     def __init__(
         self, evaluator: Evaluator, run: Run, finding: Finding, history: Any = None
@@ -122,11 +137,11 @@ class Result(Mapping[str, Any]):
         return self.run.method.name
 
     @property
-    def success(self) -> bool:
+    def success(self) -> bool:  # type: ignore[override]
         return self.finding.verdict is Verdict.MINIMUM
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Verdict:  # type: ignore[override]
         return self.finding.verdict if self.sign > 0 else self.finding.verdict.mirrored
 
     @property
@@ -135,7 +150,7 @@ class Result(Mapping[str, Any]):
 
     @cached_property
     def message(self) -> str:
-        return f"{self.finding.explain(self.layout, self.sign)} {self.why_not_exact}".strip()
+        return f"{explain(self.finding, self.layout, self.sign)} {self.why_not_exact}".strip()
 
     def __getitem__(self, name: str) -> Any:
         if name not in _FIELDS and name not in self.extras:
@@ -161,18 +176,29 @@ class Result(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(_FIELDS) + len(self.extras)
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._inverse()
-        return vars(self)
+    def _store(self) -> Data:
+        inverse = _INVERSE.store(self._inverse().__getstate__())
+        run = None if self.run is self.finding.run else RUN.store(self.run)
+        data = super()._store() | {"method": self.method, "run": run, "inverse": inverse}
+        if type(vars(self).get("hess_inv")) is np.ndarray:
+            data["attributes"]["hess_inv"] = self.hess_inv
+        return data
+
+    def _restore(self, data: Data) -> None:
+        super()._restore(data)
+        self.run = self.finding.run if data["run"] is None else RUN.restore(data["run"])
+        vars(self._inverse()).update(_INVERSE.restore(data["inverse"]))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        self._inverse()  # Copies share it, since it holds the function.
+        return super().__deepcopy__(memo)
 
     # Mapping would compare the arrays, which has no single answer.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def to_json(self) -> dict[str, Any]:
-        """Return the result as plain data for `json.dumps`, with None for NaN and infinity."""
-        names = (name for name in self if name not in ("hess_inv", "history"))
-        return {"version": JSON_VERSION} | {name: plain_data(self[name]) for name in names}
+    def _json_fields(self) -> dict[str, Any]:
+        return {name: self[name] for name in self if name not in ("hess_inv", "history")}
 
     def summary(self) -> list[tuple[str, str]]:
         """Return the labelled lines that printing the result shows."""
@@ -187,24 +213,6 @@ class Result(Mapping[str, Any]):
             ("derivatives", str(self.derivatives)),
             ("message", self.message),
         ]
-
-    def __repr__(self) -> str:
-        rows = self.summary()
-        width = max(len(label) for label, _ in rows)
-        margin = " " * (width + 2)
-        blocks = []
-        for label, text in rows:
-            lines = [fill(line, 88 - width, break_on_hyphens=False) for line in text.splitlines()]
-            blocks.append(f"{label:>{width}}: " + "\n".join(lines).replace("\n", "\n" + margin))
-        return "\n".join(blocks)
-
-    def _repr_html_(self) -> str:
-        rows = "".join(
-            f'<tr><th style="text-align:right;vertical-align:top">{escape(label)}</th>'
-            f'<td style="text-align:left;white-space:pre-wrap">{escape(text)}</td></tr>'
-            for label, text in self.summary()
-        )
-        return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
 
 def _count(number: int, noun: str) -> str:
@@ -227,18 +235,3 @@ def _brief(item: Any) -> str:
 
 def _abridged(parts: list[str]) -> str:
     return ", ".join(parts if len(parts) <= _SHOWN else [*parts[: _SHOWN - 1], "...", parts[-1]])
-
-
-def plain_data(item: Any) -> Any:
-    """Return `item` in the types that JSON has."""
-    if hasattr(item, "_asdict"):
-        item = item._asdict()
-    if isinstance(item, np.ndarray | np.generic):
-        item = item.tolist()
-    if isinstance(item, Mapping):
-        return {str(key): plain_data(part) for key, part in item.items()}
-    if isinstance(item, tuple | list):
-        return [plain_data(part) for part in item]
-    if isinstance(item, float) and not math.isfinite(item):
-        return None
-    return str(item) if isinstance(item, str) else item

@@ -9,14 +9,16 @@ import numpy as np
 
 from talweg.methods.run import Run
 from talweg.methods.search import Stop
+from talweg.methods.stored import RUN, STOP
 from talweg.native.kernel import Floats
-from talweg.problem.parameters import Layout
+from talweg.storage import Stored
+from talweg.storage.schema import Codec, Data, Schema, each, record
 from talweg.verdict.sections import ACTIVE, CONVEX
 from talweg.verdict.site import Outcome, Site, view_site
 from talweg.verdict.verdict import Test, Verdict
 
-VERSION = 2
-"""Of a pickled finding. The first had no such field."""
+UNJUDGED = (Verdict.BUDGET, Verdict.INTERRUPTED)
+"""The verdicts on a search that was cut short, whose end was not tested."""
 
 VERDICTS = {
     Outcome.OPEN: Verdict.UNVERIFIED,
@@ -48,7 +50,16 @@ class WrongSlope(NamedTuple):
     measured: float
 
 
-class Finding:
+class Evidence(NamedTuple):
+    """What a message needs to know about the constraints."""
+
+    active: tuple[str, ...]
+    violation: float
+    broken: tuple[str, ...]
+    remarks: list[str]
+
+
+class Finding(Stored):
     """What is known of the point at which `run` ended. Variables are counted in their flat order.
 
     All of it describes the function that is minimised, which for `maximize` is the negated one.
@@ -101,6 +112,30 @@ class Finding:
     work: Floats | None = None
     """Of a test along all axes, from which `held` and `root` are read if they are wanted."""
 
+    evidence: Evidence | None = None
+    """On the constraints, if there are any."""
+    inner: "Finding | None" = None
+    """Under constraints, the finding on the augmented Lagrangian, if one was made."""
+    is_asked = False
+    """Whether a constrained point was given, and not the end of a search."""
+
+    _kind = "Finding"
+    _transient = ("work",)
+    _schema = Schema(
+        """verdict run stop tests outcome lower nearest remaining newton_length noise descent
+        direction flat undetermined cliffs stepped held root wrong_slopes is_kinked is_noisy
+        is_fading is_pole is_approximate checked cause safe_rate extras evidence inner is_asked""",
+        verdict=Codec(str, Verdict),
+        run=RUN,
+        stop=STOP,
+        tests=each(Codec(str, Test)),
+        outcome=Codec(lambda code: Outcome(code).name.lower(), lambda word: Outcome[word.upper()]),
+        lower=record(Point, "x value"),
+        nearest=record(Point, "x value"),
+        wrong_slopes=each(record(WrongSlope, "variable given measured")),
+        evidence=record(Evidence, "active violation broken remarks"),
+    )
+
     def __init__(self, verdict: Verdict, run: Run | None = None) -> None:
         self.verdict = verdict
         if run is not None:
@@ -137,41 +172,12 @@ class Finding:
         lengths = np.hypot.reduce(self.root, axis=0)
         return _squared_condition(self.root[:, lengths > 0] / lengths[lengths > 0])
 
-    def explain(self, layout: Layout, sign: float) -> str:
-        """Return the evidence and the next step in words, for the function times `sign`."""
-        from talweg.verdict.messages import Message
-
-        return Message(self, layout, sign).text()
-
     def _site(self) -> Site:
         assert self.work is not None
         return view_site(self.work)
 
-    def __getstate__(self) -> dict[str, Any]:
-        read = {"held": self.held, "root": self.root, "outcome": int(self.outcome)}
-        return vars(self) | read | {"work": None, "version": VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.pop("version", 1) == 1:
-            state.pop("spread", None)
-            if (work := state.pop("_work", None)) is not None:
-                state |= _read_first_work(work, state["run"].n)
-        vars(self).update(state)
-
-
-BowlFinding = Finding
-"""The name that pickles of the first version give a finding with a `_work`."""
-
-
-def _read_first_work(work: Floats, n: int) -> dict[str, Any]:
-    """Read the reduction, then a step, the pivots D and a matrix Y, with Y'D⁻¹Y the Hessian."""
-    rows = work[1:].reshape(-1, n)
-    pivots, is_free = rows[1], rows[1] > 0
-    root = np.zeros((np.count_nonzero(is_free), n))
-    factor = rows[2 : 2 + n][np.ix_(is_free, is_free)] / np.sqrt(pivots[is_free, None])
-    root[:, is_free] = np.linalg.pinv(factor, rcond=0.0).T if np.isfinite(factor).all() else np.nan
-    held, remaining = np.flatnonzero(pivots == 0).tolist(), float(work[0])
-    return {"root": root, "held": held, "remaining": remaining, "is_approximate": remaining > 0}
+    def _store(self) -> Data:
+        return super()._store() | {"held": self.held, "root": self.root}  # In place of `work`.
 
 
 def _squared_condition(root: Floats | None) -> float:

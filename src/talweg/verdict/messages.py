@@ -10,7 +10,7 @@ from talweg.methods.method import Method
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
-from talweg.verdict.finding import Finding
+from talweg.verdict.finding import UNJUDGED, Evidence, Finding
 from talweg.verdict.verdict import Test, Verdict
 
 _LISTED = 6
@@ -20,6 +20,52 @@ _MINIMISING = {"best": "minimum", "worst": "maximum", "better": "lower", "on": "
 _MINIMISING |= {"improves": "falls", "worsens": "rises", "improve": "lower"}
 _MAXIMISING = {"best": "maximum", "worst": "minimum", "better": "higher", "on": "up", "off": "down"}
 _MAXIMISING |= {"improves": "rises", "worsens": "falls", "improve": "raise"}
+
+
+def explain(finding: Finding, layout: Layout, sign: float) -> str:
+    """Return the evidence and the next step in words, for the function times `sign`."""
+    if (evidence := finding.evidence) is None:
+        return Message(finding, layout, sign).text()
+    sentences = [*_under_constraints(finding, evidence, layout, sign), *evidence.remarks]
+    return " ".join(filter(None, sentences))
+
+
+def _under_constraints(
+    finding: Finding, evidence: Evidence, layout: Layout, sign: float
+) -> Iterator[str]:
+    (active, violation, broken, _), inner = evidence, finding.inner
+    best = "minimum" if sign > 0 else "maximum"
+    if finding.verdict is Verdict.INFEASIBLE and finding.is_asked:
+        yield "This point is infeasible."
+    elif finding.verdict is Verdict.INFEASIBLE:
+        verb = "cannot hold" if len(broken) == 1 else "cannot all hold"
+        names = list(layout.names())
+        within = f" within the bounds on {listed([names[i] for i in finding.held])}"
+        yield f"The problem is infeasible: {listed(broken)} {verb}{within * bool(finding.held)}."
+        yield f"This point violates the constraints least, by {violation:.3g}."
+        yield "Check their signs, or loosen one."
+        yield "If they are not convex, another start may help."
+        return
+    elif inner is not None and inner.cause and finding.verdict is not Verdict.UNVERIFIED:
+        yield "" if finding.verdict is Verdict.MINIMUM else f"This is not a {best}."
+        yield inner.cause
+    elif inner is not None:
+        yield explain(inner, layout, sign)
+    elif finding.verdict is Verdict.MINIMUM:
+        within = "within the tolerance"
+        exactly = within if has_met_tolerance(finding) else "as nearly as rounding allows"
+        yield f"Found a local {best}, {exactly}:"
+        yield "no direction within the constraints improves it."
+    elif broken and finding.verdict is Verdict.STALLED:
+        yield f"This is not a {best}, because it is not feasible."
+    else:
+        yield Message(finding, layout, sign).text()
+    if broken:
+        yield f"It violates {listed(broken)}, by up to {violation:.3g}."
+    elif finding.verdict in UNJUDGED:
+        yield f"The largest violation of a constraint is {violation:.3g}."
+    else:
+        yield f"Active: {listed(active)}." if active else "No constraint is active."
 
 
 class Message:

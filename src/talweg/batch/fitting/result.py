@@ -11,7 +11,6 @@ from talweg.batch.result import BatchResult
 from talweg.batch.rows import Shape
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
-from talweg.solve.result import JSON_VERSION, plain_data
 
 
 class FitBatch(BatchResult):
@@ -29,6 +28,11 @@ class FitBatch(BatchResult):
 
     groups: list[Any] | None = None
     columns: tuple[Any, ...] = ()
+
+    _kind = "FitBatch"
+    _schema = BatchResult._schema.extended(
+        "names by_name=_by_name covariance dof chi_square groups columns"
+    )
 
     def __init__(self, report: Report, shape: Shape, layout: Layout, by_name: bool) -> None:
         super().__init__(report, shape, layout)
@@ -61,8 +65,7 @@ class FitBatch(BatchResult):
     def reduced_chi_square(self) -> Floats:
         return self.chi_square / np.where(self.dof > 0, self.dof, np.nan)
 
-    def to_json(self) -> dict[str, Any]:
-        """Return plain data for `json.dumps`, with None for NaN and infinity."""
+    def _json_fields(self) -> dict[str, Any]:
         n, fits = len(self.names), []
         others = (self.chi_square, self.dof, self.success, self.verdict)
         rows = zip(self._x, self._stderr.reshape(-1, n), *map(np.ravel, others))
@@ -72,7 +75,7 @@ class FitBatch(BatchResult):
             fit |= {"chi_square": chi_square, "dof": int(dof) if dof >= 0 else None}
             fit |= {"success": success, "verdict": verdict}
             fits.append(fit | {"error": str(self.exceptions[i])} if i in self.exceptions else fit)
-        return plain_data({"version": JSON_VERSION, "success": self.success.all(), "fits": fits})
+        return {"success": self.success.all(), "fits": fits}
 
     @cached_property
     def _stderr(self) -> Floats:

@@ -120,7 +120,7 @@ def _read_sizes(text: str) -> list[int]:
 
 def _show(facts: dict[str, Any], model: "Model", result: "Training", as_json: bool) -> None:
     from talweg.plotting.formatting import one_line
-    from talweg.solve.result import plain_data
+    from talweg.results import plain_data
 
     curves = {"loss": result.history.loss, "validation_loss": result.history.validation_loss}
     if as_json:
@@ -165,7 +165,8 @@ def _write(model: "Model", result: "Training", save: str | None, plot: str | Non
 
         with off_screen():
             title = f"Learning {model.target.name} by {result.method}"
-            save_figure(plot_training(result, title=title).figure, plot)
+            losses = result.history.loss, result.history.validation_loss
+            save_figure(plot_training(None, title, *losses, result.completed).figure, plot)
         remark(f"Wrote {plot}")
     if save is None:
         remark("To keep the model, give --save model.npz.")

@@ -20,7 +20,8 @@ from talweg.lab.views.table import Table
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import spell_point
-from talweg.solve.result import Result, plain_data
+from talweg.results import plain_data
+from talweg.solve.result import Result
 
 
 class Comparison(Study):

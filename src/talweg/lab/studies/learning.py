@@ -18,6 +18,7 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import count, digits, duration, unit_of_time
+from talweg.storage.schema import Schema
 from talweg.verdict.verdict import Verdict
 
 _USUAL_METHODS = ("sgd", "momentum", "rmsprop", "adam")
@@ -105,6 +106,9 @@ class LearningCurves(Study):
 
     title: str
     runs: Mapping[str, Sequence[Training]]
+
+    _kind = "LearningCurves"
+    _schema = Schema("title runs")
 
     figures = ("epochs", "time")
 

@@ -1,7 +1,7 @@
 """What the results of the lab share: a table, a figure, and the files that hold them."""
 
 import json
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
@@ -14,19 +14,17 @@ from talweg.errors import unknown_name
 from talweg.files import PICTURES, FilePath, check_destination, write_text
 from talweg.lab.views.table import Table
 from talweg.plotting.formatting import one_line
-from talweg.solve.result import plain_data
+from talweg.results import BaseResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-JSON_VERSION = 1
 
 
 def is_picture(path: FilePath) -> bool:
     return Path(path).suffix.lower() in (*PICTURES, ".gif")
 
 
-class Study(ABC):
+class Study(BaseResult):
     """A result that prints as a table, shows itself in Jupyter, and saves itself."""
 
     figures: ClassVar[Sequence[str]]
@@ -41,7 +39,7 @@ class Study(ABC):
         """The numbers. Its `rows` are dicts, as `pandas.DataFrame` takes them."""
 
     @property
-    def summary(self) -> Table:
+    def summary(self) -> Table:  # type: ignore[override]
         """The table that is shown, where the whole would be too long."""
         return self.table
 
@@ -68,9 +66,16 @@ class Study(ABC):
     def to_latex(self) -> str:
         return self.table.to_latex()
 
-    def to_json(self) -> dict[str, Any]:
-        """Return plain data for `json.dumps`, with None for NaN and infinity."""
-        return plain_data({"version": JSON_VERSION, "title": self.title, "rows": self.table.rows})
+    def _json_fields(self) -> dict[str, Any]:
+        return {"title": self.title, "rows": self.table.rows}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not hasattr(self, "_kind"):
+            raise TypeError(
+                f"A {type(self).__name__} cannot be pickled, since it holds a compiled problem. "
+                "Use its save or to_json, or pickle the results of its runs."
+            )
+        return super().__reduce__()
 
     def to_html(self) -> str:
         """Return a whole page, which needs no network."""

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from talweg.learn.completion.entries import products, read_indices, require_within
-from talweg.learn.result import Ending
 from talweg.native.kernel import Floats, Integers
+from talweg.results import BaseResult
 from talweg.verdict.verdict import Verdict
 
 
 @dataclass(repr=False)
-class Completion:
+class Completion(BaseResult):
     """A matrix that is known everywhere, as `U @ V.T`.
 
     Attributes
@@ -41,6 +41,12 @@ class Completion:
     _factors: tuple[Any, Any]  # With a row for each of the rows and columns that are kept.
     _kept: tuple[Integers, Integers]
 
+    _label_width = len("residual")
+    _kind = "Completion"
+    _schema = BaseResult._schema.extended(
+        "shape residual regularization history factors=_factors kept=_kept"
+    )
+
     @property
     def U(self) -> Floats:
         return self._whole(0)
@@ -55,7 +61,7 @@ class Completion:
         return self._factors[0].shape[1]
 
     @property
-    def nit(self) -> int:
+    def nit(self) -> int:  # type: ignore[override]
         return len(self.history)
 
     def predict(self, rows: Any, cols: Any) -> Any:
@@ -80,19 +86,14 @@ class Completion:
         whole[self._kept[side]] = factor.toarray() if sparse.issparse(factor) else factor
         return whole
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(ending := state["verdict"], Ending):
-            # Of the results of earlier releases, only an exact fit carries its own evidence.
-            is_exact = not self.regularization and "within tol" in self.message
-            self.success = self.success and is_exact
-            self.verdict = Verdict.MINIMUM if self.success else ending.verdict
+    def summary(self) -> list[tuple[str, str]]:
+        return [
+            ("verdict", str(self.verdict)),
+            ("message", self.message),
+            ("matrix", f"{self.shape[0]:,} × {self.shape[1]:,}, of rank {self.rank}"),
+            ("residual", f"{self.residual:.3g}"),
+        ]
 
-    def __repr__(self) -> str:
-        rows = {
-            "verdict": self.verdict,
-            "message": self.message,
-            "matrix": f"{self.shape[0]:,} × {self.shape[1]:,}, of rank {self.rank}",
-            "residual": f"{self.residual:.3g}",
-        }
-        return "\n".join(f"{label:>8}  {text}" for label, text in rows.items())
+    def _json_fields(self) -> dict[str, Any]:
+        """Leave out the factors, which have a row even for each empty row of a vast matrix."""
+        return self._pick("shape rank success verdict message residual regularization nit")

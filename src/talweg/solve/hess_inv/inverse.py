@@ -126,6 +126,8 @@ class Inverse:
     def estimate(self) -> Any:
         """Return the method's estimate, if it keeps one, and warn that it is no more."""
         run = self.run
+        if not run.progress.started:
+            return None
         with np.errstate(all="ignore"):
             estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
             if estimate is None or not np.isfinite(estimate @ np.ones(run.n)).all():

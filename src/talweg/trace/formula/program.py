@@ -1,7 +1,7 @@
 """A formula as a list of steps in postfix order, and the loop that runs them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -59,15 +59,6 @@ class FormulaFunction:
         used = {step: places[step] for step in steps if isinstance(step, str)}
         operations = {key: tuple(step) for step, key in keys.items()}
         return cls(text, tuple(places), tuple(keys.get(s, s) for s in steps), operations, used)
-
-    def __setstate__(self, state: list[Any]) -> None:
-        """Restore a pickle. One without `operations` has them among its steps."""
-        if len(state) == 4:
-            text, names, steps, places = state
-            keyed = self.of(text, steps, places)
-            state = [text, names, keyed.steps, keyed.operations, places]
-        for field, value in zip(fields(self), state):
-            object.__setattr__(self, field.name, value)
 
     @property
     def constant_parts(self) -> tuple[Any, ...]:

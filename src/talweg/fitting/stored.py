@@ -1,0 +1,44 @@
+"""What a fit needs of its task to predict, as the plain data that its pickle holds."""
+
+from functools import partial
+from typing import Any
+
+from talweg.fitting.data import Data
+from talweg.fitting.formulas import formula_model
+from talweg.fitting.options import read_tuning
+from talweg.fitting.signature import Model, call_by_name
+from talweg.fitting.task import Task
+from talweg.problem.bounds import Box
+from talweg.problem.parameters import LAYOUT
+from talweg.storage.schema import Codec, record
+from talweg.trace.formula import Formula, FormulaFunction
+
+
+def _store_model(model: Model) -> dict[str, Any]:
+    """Return the text of a formula, or the user's function and what it takes by keyword."""
+    if isinstance(model, partial) and model.args:
+        inner, *rest = model.args
+        if isinstance(inner, FormulaFunction):
+            return {"formula": inner.text, "predictors": rest[0], "parameters": rest[1]}
+        if model.func is call_by_name:
+            return {"function": inner, "keywords": rest[0]}
+    return {"function": model, "keywords": ()}
+
+
+def _restore_model(data: dict[str, Any]) -> Model:
+    if "formula" in data:
+        predictors, names = data["predictors"], data["parameters"]
+        return formula_model(Formula(data["formula"], (*predictors, *names)), predictors, names)
+    function, keywords = data["function"], data["keywords"]
+    return partial(call_by_name, function, keywords) if keywords else function
+
+
+TASK = record(
+    Task,
+    "model data layout box options=tuning absolute_sigma",
+    model=Codec(_store_model, _restore_model),
+    data=record(Data, "x y weights whitener omitted"),
+    layout=LAYOUT,
+    box=record(Box, "lower upper"),
+    options=Codec(lambda tuning: {"trace": tuning.settings.trace}, partial(read_tuning, None)),
+)

@@ -16,6 +16,9 @@ import talweg as tw
 from talweg import storage
 from talweg.estimators import MLPRegressor
 from talweg.learn import result as training
+from talweg.methods.stored import STOP
+from talweg.storage import legacy
+from talweg.verdict.verdict import Test
 from tests.storage import cases
 from tests.storage.cases import CASES, START, T, X, Y, leaves, steps
 
@@ -82,6 +85,23 @@ def test_a_twin_reads_the_same(name, twin_of):
     np.testing.assert_equal(leaves(read(twin)), leaves(read(original)))
     if isinstance(original, tw.BaseResult):
         assert json.dumps(twin.to_json(), allow_nan=False) == json.dumps(original.to_json())
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_every_attribute_of_ours_is_in_a_schema(name):
+    """One that is new or renamed would otherwise enter the format unnoticed."""
+    result = made(name)
+    known = {"note", "hess_inv", *getattr(result, "extras", ())}
+    for item in (result, getattr(result, "finding", None)):
+        if isinstance(item, storage.Stored):
+            assert item._store()["attributes"].keys() <= known
+
+
+def test_the_names_and_words_of_version_1_keep_their_meaning():
+    assert set(tw.Finding._schema.attributes) <= {*dir(tw.Finding), "verdict", "run"}
+    assert [STOP.store(STOP.restore(word)) for word in legacy._STOPS] == legacy._STOPS
+    tests = "KKT,reduced Hessian,Lanczos,Gauss-Newton model,noise,profiles,kinks,steps"
+    assert set(tests.split(",")) <= set(Test)
 
 
 def test_every_result_is_exported_and_has_a_case():

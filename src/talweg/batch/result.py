@@ -86,11 +86,11 @@ class BatchResult(BaseResult):
         return self._build(self._x)
 
     @cached_property
-    def success(self) -> np.ndarray:
+    def success(self) -> np.ndarray:  # type: ignore[override]
         return self._codes == CODES[Verdict.MINIMUM]
 
     @cached_property
-    def verdict(self) -> np.ndarray:
+    def verdict(self) -> np.ndarray:  # type: ignore[override]
         return np.array(VERDICTS, object)[self._codes]
 
     @property

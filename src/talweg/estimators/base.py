@@ -63,11 +63,11 @@ class Estimator(BaseEstimator):
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if not type(self).__module__.startswith("talweg."):
             return super().__reduce_ex__(protocol)  # A subclass may have a state of its own.
-        data = self.__getstate__() | {"solver": METHOD.store(self.solver)}
+        data = vars(self) | {"solver": METHOD.store(self.solver)}
         return restore, (f"estimators.{type(self).__name__}", VERSION, data)
 
     def _restore(self, data: Data) -> None:
-        self.__setstate__(data | {"solver": METHOD.restore(data["solver"])})
+        self.__dict__.update(data, solver=METHOD.restore(data["solver"]))
 
     def _read(self, X: Any, *y: Any, **options: Any) -> Any:
         for name, given in zip("Xy", (X, *y)):

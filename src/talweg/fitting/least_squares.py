@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,11 +50,13 @@ class LeastSquaresResult(Result):
 
     _kind = "LeastSquaresResult"
     _transient = (*Result._transient, "_residuals", "_trace")
+    _residuals: Function | None = None
+    """The function, until `jac` has been computed."""
 
     def __init__(self, result: Result, residuals: Function, trace: bool | None) -> None:
         vars(self).update(vars(result))
         x, box = self.run.x, residuals.box
-        self._residuals: Function | None = residuals
+        self._residuals = residuals
         self._trace = trace
         with np.errstate(all="ignore"):
             self.fun = BlackBox(residuals, Objective()).values(x)  # type: ignore[assignment]
@@ -106,6 +108,10 @@ class LeastSquaresResult(Result):
     def _json_fields(self) -> dict[str, Any]:
         fields = super()._json_fields()
         return fields if isinstance(self.jac, np.ndarray) else fields | {"jac": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self._residuals)] = self._residuals  # The user's data may be vast, or hold a lock.
+        return super().__deepcopy__(memo)
 
     def _store(self) -> Data:
         return super()._store() | {"jac": None if hasattr(self.jac, "matvec") else self.jac}

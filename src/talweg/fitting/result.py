@@ -144,7 +144,7 @@ class Fit(BaseResult):
         return dict(zip(self.names, np.sqrt(self.covariance.diagonal()).tolist()))
 
     @property
-    def x(self) -> Any:  # type: ignore[override]
+    def x(self) -> Any:
         return self.params if self._by_name else self._p.copy()
 
     @property
@@ -240,7 +240,7 @@ class Fit(BaseResult):
         return self._report(0.95).summary()
 
     def _json_fields(self, level: float = 0.95) -> dict[str, Any]:
-        fields = {"x": self.params, "stderr": self.errors}
+        fields: dict[str, Any] = {"x": self.params, "stderr": self.errors}
         fields |= {"level": level, "intervals": self.intervals(level)}
         return fields | self._pick(
             """success verdict message covariance correlation undetermined fixed at_bound chi_square

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class Result(BaseResult, Mapping[str, Any]):
     nfev: int
 
     _kind = "Result"
-    _transient = ("run", "remains", "_inverse_hessian")
+    _transient: ClassVar[tuple[str, ...]] = ("run", "remains", "_inverse_hessian")
     _schema = BaseResult._schema.extended(
         "jac njev nhev method why_not_exact sign layout extras finding history settings",
         layout=LAYOUT,
@@ -109,7 +109,7 @@ class Result(BaseResult, Mapping[str, Any]):
                 self[name] = value
 
     @cached_property
-    def fun(self) -> float:
+    def fun(self) -> float:  # type: ignore[override]
         return self.sign * self.run.value + 0.0  # Adding zero turns -0.0 into 0.0.
 
     @cached_property
@@ -149,7 +149,7 @@ class Result(BaseResult, Mapping[str, Any]):
         return _STATUS[self.finding.verdict]
 
     @cached_property
-    def message(self) -> str:
+    def message(self) -> str:  # type: ignore[override]
         return f"{explain(self.finding, self.layout, self.sign)} {self.why_not_exact}".strip()
 
     def __getitem__(self, name: str) -> Any:
@@ -179,7 +179,8 @@ class Result(BaseResult, Mapping[str, Any]):
     def _store(self) -> Data:
         inverse = _INVERSE.store(self._inverse().__getstate__())
         run = None if self.run is self.finding.run else RUN.store(self.run)
-        data = super()._store() | {"method": self.method, "run": run, "inverse": inverse}
+        data = super()._store()
+        data.update(method=self.method, run=run, inverse=inverse)
         if type(vars(self).get("hess_inv")) is np.ndarray:
             data["attributes"]["hess_inv"] = self.hess_inv
         return data

@@ -120,16 +120,15 @@ class Finding(Stored):
     """Whether a constrained point was given, and not the end of a search."""
 
     _kind = "Finding"
-    _transient = ("work",)
+    _transient = ("work", "outcome")
     _schema = Schema(
-        """verdict run stop tests outcome lower nearest remaining newton_length noise descent
+        """verdict run stop tests lower nearest remaining newton_length noise descent
         direction flat undetermined cliffs stepped held root wrong_slopes is_kinked is_noisy
         is_fading is_pole is_approximate checked cause safe_rate extras evidence inner is_asked""",
         verdict=Codec(str, Verdict),
         run=RUN,
         stop=STOP,
         tests=each(Codec(str, Test)),
-        outcome=Codec(lambda code: Outcome(code).name.lower(), lambda word: Outcome[word.upper()]),
         lower=record(Point, "x value"),
         nearest=record(Point, "x value"),
         wrong_slopes=each(record(WrongSlope, "variable given measured")),

@@ -207,7 +207,7 @@ class Basins(Study):
         return Table(columns, rows)
 
     @property
-    def summary(self) -> Table:
+    def summary(self) -> Table:  # type: ignore[override]
         table, listed = self._outcomes(), min(_LISTED, len(self.minima))
         return Table(table.columns, [*table.rows[:listed], *table.rows[len(self.minima) :]])
 

@@ -121,7 +121,7 @@ class Sweep(Study):
         return Table([*(Column(name, name, spell) for name in self.values), *columns], rows)
 
     @property
-    def summary(self) -> Table:
+    def summary(self) -> Table:  # type: ignore[override]
         table = self.table
         if len(table.rows) <= _LISTED:
             return table

@@ -41,7 +41,7 @@ class Tournament(Study):
         return Table([Column("problem", "problem"), *columns_for(rows)], rows)
 
     @property
-    def summary(self) -> Table:
+    def summary(self) -> Table:  # type: ignore[override]
         """How often each method found a minimum, and its median work where it did."""
         spells = {"iterations": count, "evaluations": count, "time": duration}
         costs = {cost: self._costs(cost) for cost in _COSTS}

@@ -2,10 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.callback import Callback
 from talweg.solve.inputs import read_function
 from talweg.solve.result import Result
+from talweg.storage.schema import Data
 from talweg.verdict.verdict import Verdict
 
 _MAX_STORED = 1_000_000
@@ -48,10 +48,15 @@ class LeastSquaresResult(Result):
 
     extras = ("cost", "grad", "optimality", "active_mask")
 
+    _kind = "LeastSquaresResult"
+    _transient = (*Result._transient, "_residuals", "_trace")
+    _residuals: Function | None = None
+    """The function, until `jac` has been computed."""
+
     def __init__(self, result: Result, residuals: Function, trace: bool | None) -> None:
         vars(self).update(vars(result))
         x, box = self.run.x, residuals.box
-        self._residuals: Function | None = residuals
+        self._residuals = residuals
         self._trace = trace
         with np.errstate(all="ignore"):
             self.fun = BlackBox(residuals, Objective()).values(x)  # type: ignore[assignment]
@@ -100,14 +105,16 @@ class LeastSquaresResult(Result):
         vars(scalar).update(vars(self), fun=self.cost)
         return [("cost" if label == "fun" else label, text) for label, text in scalar.summary()]
 
-    def to_json(self) -> dict[str, Any]:
-        twin = copy(self)
-        twin.jac = self.jac if isinstance(self.jac, np.ndarray) else None
-        return Result.to_json(twin)
+    def _json_fields(self) -> dict[str, Any]:
+        fields = super()._json_fields()
+        return fields if isinstance(self.jac, np.ndarray) else fields | {"jac": None}
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {"jac": self.jac} | super().__getstate__()
-        return state | {"jac": None} if hasattr(self.jac, "matvec") else state
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self._residuals)] = self._residuals  # The user's data may be vast, or hold a lock.
+        return super().__deepcopy__(memo)
+
+    def _store(self) -> Data:
+        return super()._store() | {"jac": None if hasattr(self.jac, "matvec") else self.jac}
 
 
 def least_squares(

@@ -124,7 +124,7 @@ def _read_sizes(text: str) -> list[int]:
 
 def _show(report: dict[str, Any], model: "Model", result: "Training", as_json: bool) -> None:
     from talweg.plotting.formatting import one_line
-    from talweg.solve.result import plain_data
+    from talweg.results import plain_data
 
     curves = {"loss": result.history.loss, "validation_loss": result.history.validation_loss}
     if as_json:
@@ -172,7 +172,8 @@ def _write(model: "Model", result: "Training", save: str | None, plot: str | Non
 
         with off_screen():
             title = f"Learning {model.target.name} by {result.method}"
-            save_figure(plot_training(result, title=title).figure, plot)
+            losses = result.history.loss, result.history.validation_loss
+            save_figure(plot_training(None, title, *losses, result.completed).figure, plot)
         show_note(f"Wrote {plot}")
     if save is None:
         show_note("To keep the model, give --save model.npz.")

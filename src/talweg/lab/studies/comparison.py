@@ -24,7 +24,8 @@ from talweg.lab.views.table import Table
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import format_point
-from talweg.solve.result import Result, plain_data
+from talweg.results import plain_data
+from talweg.solve.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -163,7 +163,7 @@ class Sweep(Study):
         )
 
     @property
-    def summary(self) -> Table:
+    def summary(self) -> Table:  # type: ignore[override]
         table = self.table
         if len(table.rows) <= _LISTED:
             return table

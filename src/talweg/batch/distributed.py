@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from talweg.batch.engine import Engine
-from talweg.batch.problems import Batch
+from talweg.batch.problems import ProblemSet
 from talweg.batch.report import Report
 from talweg.batch.rows import Rows
 from talweg.cluster.parcel import Parcel
@@ -39,7 +39,7 @@ class Cluster(Engine):
         self._template: Any = None
         self._size, self._evaluations = _FIRST_PART, 0
 
-    def search(self, batch: Batch, report: Report, check: bool = True) -> None:
+    def search(self, batch: ProblemSet, report: Report, check: bool = True) -> None:
         client, taken, most = self._client, 0, batch.most_within(_PART_BYTES)
         if self._template is None:
             # A task, unlike scattered data, can be had again when its worker is lost.
@@ -67,7 +67,7 @@ class Cluster(Engine):
             if running:
                 client.cancel(list(running))
 
-    def _submit(self, batch: Batch, which: Integers) -> Any:
+    def _submit(self, batch: ProblemSet, which: Integers) -> Any:
         template, count, inputs = self._template, len(which), batch.inputs_of(which)
         if any(rows and rows.dtype == object and not rows.is_ragged for rows in inputs):
             # Objects must travel with the function, or each would get its own copy of a class.
@@ -82,12 +82,12 @@ class Cluster(Engine):
         self._size = max(1, min(int(_PART_SECONDS / seconds * count), 16 * max(count, self._size)))
 
 
-def _kept(parcel: Parcel[Batch]) -> Parcel[Batch]:
+def _kept(parcel: Parcel[ProblemSet]) -> Parcel[ProblemSet]:
     return parcel
 
 
 def _solve_part(
-    template: Parcel[Batch],
+    template: Parcel[ProblemSet],
     count: int,
     inputs: list[Rows],
     seconds: float,

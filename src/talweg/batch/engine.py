@@ -12,7 +12,7 @@ import numpy as np
 
 from talweg.batch.loop import is_possible
 from talweg.batch.outcomes import CODES, Open, Outcomes
-from talweg.batch.problems import Batch, Plan
+from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.report import MAX_ERRORS, Report
 from talweg.batch.threads import Crew
 from talweg.batch.worker import Worker
@@ -26,14 +26,14 @@ from talweg.verdict.verdict import Verdict
 _SLICE_BYTES, _SLICE_PROBLEMS = 1 << 22, 1 << 13
 _TRACE_ATTEMPTS = 4
 _CHECKED = 4  # Problems in each block.
-_LEARNING_ROUNDS, _TEACHERS = 4, 32
+_TRACING_ROUNDS, _PILOTS = 4, 32
 _REMEMBERED, _MOST_SETUPS = 1000, 32
 
 
 class _Setup:
     """What is ready for data of one shape: paths and a worker for each thread, or why not."""
 
-    plan: Plan
+    strategy: NativeStrategy
 
     def __init__(self) -> None:
         self.workers: dict[int, Worker] = {}
@@ -62,7 +62,7 @@ class Engine:
     def seconds_left(self) -> float:
         return max(0.0, self.watch.started + self.watch.maxtime - time.perf_counter())
 
-    def search(self, batch: Batch, report: Report, check: bool = True) -> None:
+    def search(self, batch: ProblemSet, report: Report, check: bool = True) -> None:
         """Solve every problem, though some may stay DOUBTFUL, and `check` a sample of them."""
         outcomes, setup = report.outcomes, self._setup
         if batch.in_stages is not None:
@@ -85,7 +85,7 @@ class Engine:
             for problem in outcomes.find(block, Open.WAITING, Open.OFF_PATH).tolist():
                 self.solve_alone(batch, report, problem)
 
-    def examine(self, batch: Batch, report: Report, most: float | None = None) -> None:
+    def examine(self, batch: ProblemSet, report: Report, most: float | None = None) -> None:
         """Solve doubtful problems again on their own: all of them, or at `most` so many.
 
         Any that are left are unverified.
@@ -97,8 +97,8 @@ class Engine:
             for problem in batch.by_urgency(doubtful, outcomes).tolist():
                 if left <= 0:
                     break
-                if (twin := seen.setdefault(batch.digest(problem), problem)) != problem:
-                    outcomes.copy(twin, problem)  # Dead pixels are all alike.
+                if (duplicate := seen.setdefault(batch.digest(problem), problem)) != problem:
+                    outcomes.copy(duplicate, problem)  # Dead pixels are all alike.
                     self._crew.look(0)
                     continue
                 if len(seen) > _REMEMBERED:
@@ -109,7 +109,7 @@ class Engine:
             codes[doubtful] = CODES[Verdict.UNVERIFIED]
             report.unexamined += len(doubtful)
 
-    def solve_alone(self, batch: Batch, report: Report, problem: int) -> None:
+    def solve_alone(self, batch: ProblemSet, report: Report, problem: int) -> None:
         """Solve one problem in Python. If it fails, it fails alone."""
         start, verdict = batch.starts_of(np.array([problem]))[0], Verdict.UNDEFINED
         self._crew.look(0)
@@ -133,7 +133,7 @@ class Engine:
                     raise
         report.outcomes.give_up(problem, start, verdict)
 
-    def _search_by_shape(self, batch: Batch, report: Report) -> None:
+    def _search_by_shape(self, batch: ProblemSet, report: Report) -> None:
         for which, part in batch.by_shape():
             shapes = tuple((rows.item_shape, rows.dtype) for rows in part.data.values())
             if len(self._by_shape) >= _MOST_SETUPS:
@@ -144,46 +144,48 @@ class Engine:
             finally:
                 report.absorb(which, own)
 
-    def _prepare(self, batch: Batch) -> None:
+    def _prepare(self, batch: ProblemSet) -> None:
         before, setup = time.perf_counter(), self._setup
         batch.require_native()
         setup.paths = [_trace(batch)]
-        setup.plan = batch.plan(setup.paths[0])
-        setup.workers[0] = Worker(batch, setup.plan, setup.paths, self._crew.look)
+        setup.strategy = batch.strategy(setup.paths[0])
+        setup.workers[0] = Worker(batch, setup.strategy, setup.paths, self._crew.look)
         self.watch.started += time.perf_counter() - before  # Compiling is not searching.
 
-    def _solve_natively(self, batch: Batch, outcomes: Outcomes, block: range) -> None:
+    def _solve_natively(self, batch: ProblemSet, outcomes: Outcomes, block: range) -> None:
         setup = self._setup
 
         def worker(thread: int) -> Worker:
             if thread not in setup.workers:
-                setup.workers[thread] = Worker(batch, setup.plan, setup.paths, self._crew.look)
+                setup.workers[thread] = Worker(batch, setup.strategy, setup.paths, self._crew.look)
             found = setup.workers[thread]
             found.batch, found.outcomes = batch, outcomes
             return found
 
         which, first = np.arange(block.start, block.stop), worker(0)
         most = min(batch.most_within(_SLICE_BYTES), _SLICE_PROBLEMS)
-        for _ in range(_LEARNING_ROUNDS):
+        for _ in range(_TRACING_ROUNDS):
             self._crew.share(which, lambda thread: worker(thread).solve, most)
             if not len(which := outcomes.find(block, Open.OFF_PATH)):
                 return
-            for teacher in _spread(len(which), _TEACHERS):
-                first.solve(which[teacher : teacher + 1], learn=True)
+            for pilot in _low_discrepancy(len(which), _PILOTS):
+                first.solve(which[pilot : pilot + 1], learn=True)
             if len(first.paths) == len(setup.paths):
                 return
             setup.paths, setup.workers = [path.clone() for path in first.paths], {0: first}
 
     def _check(self, outcomes: Outcomes, block: range) -> None:
         finite = np.flatnonzero(np.isfinite(outcomes.fun[block.start : block.stop]))
-        sample = block.start + finite[_spread(len(finite), _CHECKED)]
+        sample = block.start + finite[_low_discrepancy(len(finite), _CHECKED)]
         if not all(map(self._setup.workers[0].agrees, sample.tolist())):
             raise Untraceable(DISAGREES)
 
 
-def _trace(batch: Batch) -> Path:
+def _trace(batch: ProblemSet) -> Path:
     """Trace the function, on a problem whose numbers are finite if one is soon found."""
-    finite = (problem for problem in _spread(batch.count, 256) if _is_finite(batch, problem))
+    finite = (
+        problem for problem in _low_discrepancy(batch.count, 256) if _is_finite(batch, problem)
+    )
     refusal = None
     for _ in range(_TRACE_ATTEMPTS):
         problem = next(finite, 0)
@@ -200,12 +202,12 @@ def _trace(batch: Batch) -> Path:
     raise refusal
 
 
-def _is_finite(batch: Batch, problem: int) -> bool:
+def _is_finite(batch: ProblemSet, problem: int) -> bool:
     inputs = (batch.starts, *batch.data.values())
     return all(np.isfinite(rows[problem]).all() for rows in inputs if rows.is_numeric)
 
 
-def _spread(count: int, most: int) -> list[int]:
+def _low_discrepancy(count: int, most: int) -> list[int]:
     """Return at `most` so many numbers below `count`, of which any first few lie far apart."""
     if count <= most:
         return list(range(count))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from talweg.batch import triage
+from talweg.batch import policy
+from talweg.batch.executor import Executor
 from talweg.batch.inputs import (
     Leading,
     read_boxes,
@@ -14,8 +15,7 @@ from talweg.batch.inputs import (
     shared_box,
 )
 from talweg.batch.outcomes import Outcomes
-from talweg.batch.place import Place
-from talweg.batch.problems import Batch, Plan
+from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.result import BatchResult
 from talweg.batch.rows import Each, Shape, common_shape, real_array
 from talweg.fitting.signature import is_named
@@ -69,9 +69,9 @@ def minimize_many(
     >>> batch.x.ravel().round(6), batch.success
     (array([-1.,  1.,  1.]), array([ True,  True,  True]))
     """
-    place, settings = Place(threads, client, examine), read_settings(method, tol, options)
+    executor, settings = Executor(threads, client, examine), read_settings(method, tol, options)
     batch, shape = read_batch(fun, starts, args, jac, hess, hessp, bounds, constraints, settings)
-    return place.solve(batch, lambda report: BatchResult(report, shape, batch.function.layout))
+    return executor.solve(batch, lambda report: BatchResult(report, shape, batch.function.layout))
 
 
 def read_batch(
@@ -127,7 +127,7 @@ def read_batch(
     return batch, shape
 
 
-class Minimizations(Batch):
+class Minimizations(ProblemSet):
     """Problems for `minimize`."""
 
     constraints: Any = ()
@@ -139,7 +139,7 @@ class Minimizations(Batch):
         if self.function.layout.size > sizes.MAX_NATIVE:
             raise Untraceable(f"has more than {sizes.MAX_NATIVE} variables")
 
-    def plan(self, path: Path) -> Plan:
+    def strategy(self, path: Path) -> NativeStrategy:
         settings, n = self.settings, self.function.layout.size
         residuals, named = path.translation.residual_count, settings.method
         attempts = (
@@ -147,7 +147,9 @@ class Minimizations(Batch):
             if named is None
             else (Attempt(named, sizes.UNLIMITED),)
         )
-        return Plan(attempts, settings.tolerances, named is None, residuals > 2 * n, triage.run)
+        return NativeStrategy(
+            attempts, settings.tolerances, named is None, residuals > 2 * n, policy.run
+        )
 
     def result_of(self, problem: int, seconds: float) -> Result:
         function, x = self.problem(problem)

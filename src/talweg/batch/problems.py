@@ -25,10 +25,10 @@ from talweg.solve.sizes import Attempt
 from talweg.trace.tape import Untraceable
 
 
-class Plan(NamedTuple):
+class NativeStrategy(NamedTuple):
     """How to solve one problem without Python.
 
-    `judge(tools, x0, stop, extra)` is a kernel that takes over after the first attempt, returns
+    `judge(workspace, x0, stop, extra)` is a kernel that takes over after the first attempt, returns
     the code of a verdict, and leaves the problem's `extra` outcome at the beginning of that array.
     """
 
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
         return (Request.SQUARES if is_squares else Request.GRADIENT).value
 
 
-class Batch(ABC):
+class ProblemSet(ABC):
     """`count` problems. In the `args` of `function`, each of `Rows` stands for a problem's item.
 
     `boxes` holds a row of lower and a row of upper bounds, and replaces the function's own box.
@@ -76,7 +76,7 @@ class Batch(ABC):
         return Path(self.problem(problem)[0], x)
 
     @abstractmethod
-    def plan(self, path: Path) -> Plan:
+    def strategy(self, path: Path) -> NativeStrategy:
         """Return how to solve these problems natively, given a first path."""
 
     def finish(self, which: Integers, data: Sequence[Any], outcomes: Outcomes) -> None:  # noqa: B027

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from talweg.batch.outcomes import CODES, Open, Outcomes
-from talweg.batch.problems import Batch
+from talweg.batch.problems import ProblemSet
 from talweg.native.kernel import Integers
 from talweg.verdict.verdict import Verdict
 
@@ -17,7 +17,7 @@ MAX_ERRORS = 100
 class Report:
     """What has become of the problems of a batch so far."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: ProblemSet) -> None:
         self.outcomes = Outcomes.blank(batch.count, batch.function.layout.size, batch.extra)
         self.alone = 0
         """How many problems were solved one by one, in Python."""
@@ -49,7 +49,7 @@ class Report:
         part.alone = min(self.alone, len(part.outcomes.codes))
         return part
 
-    def close(self, batch: Batch, verdict: Verdict) -> None:
+    def close(self, batch: ProblemSet, verdict: Verdict) -> None:
         """Give this verdict to every problem that has none."""
         outcomes = self.outcomes
         for block in outcomes.blocks():

@@ -7,9 +7,9 @@ from ctypes import addressof, c_int64
 import numpy as np
 
 from talweg.batch import loop
+from talweg.batch.linker import Linker
 from talweg.batch.outcomes import CODES, Open, Outcomes
-from talweg.batch.problems import Batch, Plan
-from talweg.batch.toolbox import Toolbox
+from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.native.calling import address_of_kernel
 from talweg.native.kernel import Floats, Integers
 from talweg.native.tables import Frame
@@ -37,18 +37,22 @@ class Worker:
     """
 
     def __init__(
-        self, batch: Batch, plan: Plan, paths: Sequence[Path], look: Callable[[int], None]
+        self,
+        batch: ProblemSet,
+        plan: NativeStrategy,
+        paths: Sequence[Path],
+        look: Callable[[int], None],
     ) -> None:
         self.batch, self.plan, self.look = batch, plan, look
         self.paths, self._requests = [path.clone() for path in paths], {plan.first_request}
         self._objective = Objective(server=id(self), traced=1)
         n, settings = batch.function.layout.size, batch.settings
         self._x0, self._extra = np.zeros(n), np.empty(plan.extra_length)
-        self._toolbox = toolbox = Toolbox(plan, self._objective, n)
+        self._linker = linker = Linker(plan, self._objective, n)
         self._slice = loop.Slice(
-            toolbox.first.address,
+            linker.first.address,
             address_of_kernel(plan.judge, 0, self._x0, 0, self._extra),
-            addressof(toolbox.tools),
+            addressof(linker.workspace),
             addressof(self._objective),
             int(min(settings.maxfev, 2**62)),
         )
@@ -81,7 +85,7 @@ class Worker:
         unlinked = which[self.outcomes.codes[which] == Open.UNLINKED]
         self.batch.finish(which, blocks[loop.DATA :], self.outcomes)
         if len(unlinked):
-            self._toolbox.link_more()
+            self._linker.link_more()
             self.solve(unlinked, learn)
 
     def agrees(self, problem: int) -> bool:

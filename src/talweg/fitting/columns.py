@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from talweg.errors import unknown_name
-from talweg.fitting.data import as_floats
+from talweg.fitting.observations import as_floats
 from talweg.native.kernel import Floats
 from talweg.problem.masks import is_masked, with_masks
 from talweg.trace.formula.tokens import plain

@@ -10,10 +10,11 @@ import numpy as np
 
 from talweg.cluster.lazy import holds_lazy
 from talweg.errors import DomainError, unknown_name
-from talweg.fitting.data import read_data, require_same_order
 from talweg.fitting.losses import read_loss
 from talweg.fitting.model import named_layout, probe_of
-from talweg.fitting.options import UNBOUNDED, read_sides, read_tuning
+from talweg.fitting.observations import read_data, require_same_order
+from talweg.fitting.problem import FitProblem, Solution
+from talweg.fitting.settings import UNBOUNDED, read_fit_settings, read_lower_upper
 from talweg.fitting.signature import (
     Model,
     by_labels,
@@ -23,7 +24,6 @@ from talweg.fitting.signature import (
     names_in,
     parameter_names,
 )
-from talweg.fitting.task import Solution, Task
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.masks import refuse_masked
@@ -78,9 +78,9 @@ def curve_fit(
     data = read_data(xdata, ydata, sigma, nan_policy, probe_of(f, start))
     box = None
     if bounds is not UNBOUNDED:
-        box = read_sides(bounds, layout, parameter_names(f, layout.size))
-    tuning, robust = read_tuning(method, options), read_loss(loss, f_scale)
-    task = Task(f, data, layout, box, tuning, absolute_sigma, robust, _read_jac(jac))
+        box = read_lower_upper(bounds, layout, parameter_names(f, layout.size))
+    tuning, robust = read_fit_settings(method, options), read_loss(loss, f_scale)
+    task = FitProblem(f, data, layout, box, tuning, absolute_sigma, robust, _read_jac(jac))
     if p0 is None:
         solution = _solve_from_ones(task, callback)
     else:
@@ -177,9 +177,9 @@ def fit(
         if name in fixed and name not in (p0 or ()):
             start[names.index(name)] = default
     data = read_data(xdata, ydata, sigma, nan_policy, probe_of(model, start))
-    box = _with_fixed(read_sides(bounds, layout, names), fixed, names, start)
-    tuning, robust = read_tuning(None, options), read_loss(loss, f_scale)
-    task = Task(model, data, layout, box, tuning, absolute_sigma, robust, _read_jac(jac))
+    box = _with_fixed(read_lower_upper(bounds, layout, names), fixed, names, start)
+    tuning, robust = read_fit_settings(None, options), read_loss(loss, f_scale)
+    task = FitProblem(model, data, layout, box, tuning, absolute_sigma, robust, _read_jac(jac))
     if box is not None:
         start = np.where(box.lower == box.upper, box.lower, np.clip(start, *box))
     if np.isnan(start).any():
@@ -206,14 +206,14 @@ def _read_jac(jac: Any) -> Model | None:
     return None
 
 
-def _solve_from_ones(task: Task, callback: Callback | None) -> Solution:
+def _solve_from_ones(task: FitProblem, callback: Callback | None) -> Solution:
     """Start where SciPy does, and search for a start if that gives no fit or a degenerate one."""
     from talweg.fitting.starts import find_start, plain_start
 
     n, first = task.layout.size, None
     with suppress(DomainError):
         first = task.solve(plain_start(task.box, n), callback)
-        is_sound = first.result.success and np.isfinite(first.spread).all()
+        is_sound = first.result.success and np.isfinite(first.unscaled).all()
         if is_sound or first.result.verdict in ("budget", "interrupted"):
             return first
     second = task.solve(find_start(task, np.full(n, np.nan)), callback)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.fitting.columns import column_for, find_column, stack_columns
-from talweg.fitting.data import as_floats
+from talweg.fitting.observations import as_floats
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
 from talweg.problem.masks import is_masked, with_masks
@@ -28,7 +28,7 @@ class Labels(NamedTuple):
     columns: tuple[Any, ...] = ()
 
 
-class Bound(NamedTuple):
+class BoundFormula(NamedTuple):
     model: Model
     names: tuple[str, ...]
     x: Floats
@@ -37,7 +37,9 @@ class Bound(NamedTuple):
     labels: Labels
 
 
-def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]) -> Bound:
+def bind_formula(
+    text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]
+) -> BoundFormula:
     """Return the model and its data. The `declared` names are parameters, whatever the table has.
 
     `xdata` is a table, or else an array that the formula calls x. `ydata` and `sigma` may name
@@ -70,7 +72,7 @@ def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collec
     x = stack_columns(table, predictors) if predictors else np.zeros(np.shape(ydata))
     labels = Labels(predictors, left or "y", text, tuple(dict.fromkeys([*used, *predictors])))
     model = partial(_evaluate, formula.of_dict(), tuple(data), names)
-    return Bound(model, names, x, ydata, sigma, labels)
+    return BoundFormula(model, names, x, ydata, sigma, labels)
 
 
 def _table(xdata: Any) -> Mapping[str, Floats]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from talweg.fitting.losses import Loss, read_loss
-from talweg.fitting.options import UNBOUNDED, read_sides, read_tuning
-from talweg.fitting.solving import solve_squares
+from talweg.fitting.losses import RobustLoss, read_loss
+from talweg.fitting.settings import UNBOUNDED, read_fit_settings, read_lower_upper
+from talweg.fitting.strategy import solve_squares
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
@@ -161,14 +161,17 @@ def least_squares(
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
     limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
-    tuning, robust = read_tuning(method, limits | dict(options or {})), read_loss(loss, f_scale)
+    tuning, robust = (
+        read_fit_settings(method, limits | dict(options or {})),
+        read_loss(loss, f_scale),
+    )
     scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args, jac=jac)
     if scalar.jac is True:
         raise TypeError("jac must be a function that returns the Jacobian, not True.")
     jac = jac if callable(jac) else None
     if kwargs:
         fun, jac = partial(fun, **kwargs), jac and partial(jac, **kwargs)
-    box = read_sides(bounds, scalar.layout)
+    box = read_lower_upper(bounds, scalar.layout)
     x = x if box is None else np.clip(x, *box)
     residuals = replace(scalar, fun=fun, jac=jac, box=box, vector=True)
 
@@ -196,7 +199,7 @@ def least_squares(
     return result
 
 
-def _softened(residuals: Function, loss: Loss | None) -> Function:
+def _softened(residuals: Function, loss: RobustLoss | None) -> Function:
     return residuals if loss is None else loss.apply(residuals)
 
 

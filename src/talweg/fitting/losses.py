@@ -16,7 +16,7 @@ from talweg.problem.residuals import call_with_jacobian
 OfSquare = Callable[[Any], Any]
 
 
-class Loss(NamedTuple):
+class RobustLoss(NamedTuple):
     """A residual r costs `scale² * rho(z)`, where z = (r / scale)².
 
     `share` is rho(z) / z, written so that it and its derivative are right at z = 0.
@@ -73,22 +73,22 @@ def _huber_share(z: Any) -> Any:
 
 
 LOSSES = {
-    "soft_l1": Loss(
+    "soft_l1": RobustLoss(
         lambda z: 2 / (1 + np.sqrt(1 + z)),
         lambda z: (1 + z) ** -0.5,
         lambda z: -0.5 * (1 + z) ** -1.5,
     ),
-    "huber": Loss(
+    "huber": RobustLoss(
         _huber_share,
         lambda z: np.maximum(z, 1.0) ** -0.5,
         lambda z: np.where(z > 1, -0.5 * np.maximum(z, 1.0) ** -1.5, 0.0),
     ),
-    "cauchy": Loss(
+    "cauchy": RobustLoss(
         lambda z: np.where(z < 1e-8, 1 - z / 2, np.log1p(z) / z),
         lambda z: 1 / (1 + z),
         lambda z: -1 / (1 + z) ** 2,
     ),
-    "arctan": Loss(
+    "arctan": RobustLoss(
         lambda z: np.where(z < 1e-8, 1.0, np.arctan(z) / z),
         lambda z: 1 / (1 + z**2),
         lambda z: -2 * z / (1 + z**2) ** 2,
@@ -96,7 +96,7 @@ LOSSES = {
 }
 
 
-def read_loss(loss: Any, f_scale: float) -> Loss | None:
+def read_loss(loss: Any, f_scale: float) -> RobustLoss | None:
     """Return the loss that SciPy's arguments describe, or None for plain squares."""
     if loss == "linear":
         return None
@@ -108,7 +108,7 @@ def read_loss(loss: Any, f_scale: float) -> Loss | None:
     return LOSSES[loss]._replace(scale=scale)
 
 
-def _own(rho: OfSquare, scale: float) -> Loss:
+def _own(rho: OfSquare, scale: float) -> RobustLoss:
     """Return the loss of a function that gives its value and two derivatives as three rows."""
     if (shape := np.shape(rho(np.array([0.5, 2.0])))) != (3, 2):
         raise ValueError(
@@ -120,4 +120,4 @@ def _own(rho: OfSquare, scale: float) -> Loss:
         rows = rho(z)
         return np.where(z < 1e-8, rows[1] - z * rows[2] / 2, rows[0] / z)
 
-    return Loss(share, lambda z: rho(z)[1], lambda z: rho(z)[2], scale)
+    return RobustLoss(share, lambda z: rho(z)[1], lambda z: rho(z)[2], scale)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.fitting.data import Data
+from talweg.fitting.observations import Observations
 from talweg.fitting.predictors import Probe
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
@@ -20,7 +20,11 @@ from talweg.trace.tape import Untraceable
 
 
 def residual_function(
-    model: Model, data: Data, layout: Layout, box: Box | None = None, jac: Model | None = None
+    model: Model,
+    data: Observations,
+    layout: Layout,
+    box: Box | None = None,
+    jac: Model | None = None,
 ) -> Function:
     """Return the weighted misfits of `model(x, *p)`. Its args are x, y and any weights."""
     ranks, indices = (0, data.y.ndim), range(layout.size)
@@ -47,19 +51,19 @@ def residual_function(
     return Function(residuals, layout, args, 1.0, box, jac and jacobian, vector=True)
 
 
-def row_axes(data: Data) -> RowAxes | None:
+def row_axes(data: Observations) -> RowAxes | None:
     """Return where the rows lie in the args of `residual_function`, if a sample would pay."""
     if data.y.size < LARGE or data.whitener is not None or (axis := data.row_axis) is None:
         return None
     return {0: axis, 1: 0} if data.weights is None else {0: axis, 1: 0, 2: 0}
 
 
-def is_pointwise(model: Model, data: Data, axis: int, p: Floats) -> bool:
+def is_pointwise(model: Model, data: Observations, axis: int, p: Floats) -> bool:
     """Whether the model's value at a point owes nothing to the other points, or their number.
 
     The points run along this `axis` of x. A model that branches is not known to be so for every p.
     """
-    residuals = residual_function(model, Data(data.x, data.y), Layout(len(p), p.shape))
+    residuals = residual_function(model, Observations(data.x, data.y), Layout(len(p), p.shape))
     try:
         return not prove_rowwise(residuals, {0: axis, 1: 0}, p).branches
     except Untraceable:
@@ -79,7 +83,7 @@ def try_model(model: Model, x: Any, p: Floats) -> Floats | None:
         return None
 
 
-def try_misfits(model: Model, data: Data, p: Floats) -> Floats | None:
+def try_misfits(model: Model, data: Observations, p: Floats) -> Floats | None:
     """Return the model less the data, or None if it objects or has no value for each point."""
     values = try_model(model, data.x, p)
     if values is None or values.shape not in (data.y.shape, ()):
@@ -88,7 +92,7 @@ def try_misfits(model: Model, data: Data, p: Floats) -> Floats | None:
         return values - data.y
 
 
-def without_labels(model: Model, data: Data, p: Floats) -> Data:
+def without_labels(model: Model, data: Observations, p: Floats) -> Observations:
     """Return the data with an array for a pandas Series, if that is all the same to the model.
 
     Only arrays can be traced on a sample. A Series has its own `std`, for one, so the model must
@@ -105,7 +109,7 @@ def without_labels(model: Model, data: Data, p: Floats) -> Data:
     return data
 
 
-def require_matching(model: Model, data: Data, p: Floats) -> None:
+def require_matching(model: Model, data: Observations, p: Floats) -> None:
     """Raise an error that names the cause if the model's values are not one for each point."""
     x, y = data.x, data.y
     with np.errstate(all="ignore"):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from talweg.fitting.data import Data
 from talweg.fitting.model import is_pointwise
+from talweg.fitting.observations import Observations
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
 from talweg.problem.traced.reused_tapes import marks_of
@@ -17,17 +17,17 @@ _SHORTEST = 32
 _MOST_MODELS = 64
 
 
-def pad(data: Data) -> Data:
+def pad(data: Observations) -> Observations:
     """Return the data with their last point repeated, up to 1 or 1.5 times a power of two."""
     m = len(data.y)
     step = max(_SHORTEST, 1 << m.bit_length() >> 2)
     rows = np.arange(-(-m // step) * step)
     weights = np.zeros(len(rows))
     weights[:m] = 1.0 if data.weights is None else data.weights
-    return Data(data.x.take(rows, -1, mode="clip"), data.y.take(rows, mode="clip"), weights)
+    return Observations(data.x.take(rows, -1, mode="clip"), data.y.take(rows, mode="clip"), weights)
 
 
-def can_pad(model: Model, data: Data, p: Floats) -> bool:
+def can_pad(model: Model, data: Observations, p: Floats) -> bool:
     """Whether points that are added leave the model's values at the others as they are."""
     is_aligned = data.y.shape == data.x.shape[-1:]
     return is_aligned and is_pointwise(model, data, data.x.ndim - 1, p)
@@ -45,7 +45,7 @@ class _History:
 _histories: dict[int, _History] = {}
 
 
-def pad_if_lengths_vary(model: Model, data: Data, p: Floats) -> Data:
+def pad_if_lengths_vary(model: Model, data: Observations, p: Floats) -> Observations:
     """Return padded data if this is one of many calls, each with its own number of points."""
     key, shape = id(getattr(model, "__code__", None)), data.x.shape
     history = _histories.get(key)

@@ -13,11 +13,11 @@ import numpy as np
 
 from talweg.fitting import report
 from talweg.fitting.columns import find_column, stack_columns
-from talweg.fitting.data import as_floats
 from talweg.fitting.formulas import Labels
+from talweg.fitting.observations import as_floats
+from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.signature import call_by_name
-from talweg.fitting.solving import parts_of
-from talweg.fitting.task import Solution, Task
+from talweg.fitting.strategy import unpack_covariance
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
@@ -50,7 +50,7 @@ class Fit:
     _witness: float | None = None
     """The weighted squares, if the user can still change the data or what the model reads."""
 
-    def __init__(self, task: Task, solution: Solution, by_name: bool, labels: Labels) -> None:
+    def __init__(self, task: FitProblem, solution: Solution, by_name: bool, labels: Labels) -> None:
         result, data, n = solution.result, task.data, task.layout.size
         model = Snapshot(task.model, _MODEL_BYTES + _BYTES_PER_POINT * data.y.size)
         self._given_model = task.model
@@ -59,7 +59,7 @@ class Fit:
         task = replace(task, model=model.copy, data=data)
         self.task, self.labels, self._by_name = task, labels, by_name
         self._p, self._variance = result.run.x.copy(), solution.variance
-        self._spread = parts_of(solution.spread, n)
+        self._spread = unpack_covariance(solution.unscaled, n)
         self.success, self.verdict = result.success, result.verdict
         self.derivatives = result.derivatives
         self.nit, self.nfev, self.history = result.nit, result.nfev, result.history

@@ -13,14 +13,14 @@ from talweg.cluster.lazy import is_lazy
 from talweg.cluster.shards import Shard, ShardedEvaluator, Shards, as_dask_array
 from talweg.cluster.shares import Shares, shares_at
 from talweg.fitting.curves import fit
-from talweg.fitting.data import Data, as_floats, read_data
 from talweg.fitting.formulas import bind_formula
 from talweg.fitting.model import residual_function
-from talweg.fitting.options import read_tuning
+from talweg.fitting.observations import Observations, as_floats, read_data
+from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.result import Fit
+from talweg.fitting.settings import read_fit_settings
 from talweg.fitting.signature import names_in
-from talweg.fitting.solving import measure_spread, solve_squares
-from talweg.fitting.task import Solution, Task
+from talweg.fitting.strategy import solve_squares, unscaled_covariance
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
@@ -81,7 +81,7 @@ class _Reader(NamedTuple):
         in_x = np.isnan(np.moveaxis(x, self.axis, 0)).reshape(len(y), -1).any(axis=1)
         return ~(in_x | np.isnan(y) | (sigma is not None and np.isnan(sigma)))
 
-    def data(self, *arrays: np.ndarray) -> Data | None:
+    def data(self, *arrays: np.ndarray) -> Observations | None:
         """Return a shard's data, or None if all its points are left out."""
         x, y, sigma = self._columns(*arrays)
         if self.omits and not (kept := self._is_whole(x, y, sigma)).all():
@@ -118,21 +118,21 @@ def fit_shards(
     # The proof is of the model alone: a Jacobian of the user's may assume all the points.
     how["jac"] = None
     first = fit(model, x, y, sigma=sigma, options={"maxiter": 0}, **how)
-    task, p0 = replace(first.task, tuning=read_tuning(None, options)), first.params
+    task, p0 = replace(first.task, tuning=read_fit_settings(None, options)), first.params
     start = np.array(list(p0.values()))
     residuals = residual_function(task.model, task.data, task.layout, task.box)
     rows = dict.fromkeys(range(len(residuals.args)), 0) | {0: axis % task.data.x.ndim}
     shares = partial(_shares_at, residuals, rows, shards.sizes)
     evaluator: Any = ShardedEvaluator(squares_of(residuals), start, shards, shares)
 
-    shards.open(partial(_open, replace(task, data=Data(None, np.empty(0))), reader))
+    shards.open(partial(_open, replace(task, data=Observations(None, np.empty(0))), reader))
     totals = np.array(shards.ask(_summarise, reader))
     result = solve_squares(evaluator, start, task.tuning, callback)
 
     points, omitted, weights, means, variations = totals.T
     dof = int(points.sum()) - task.free
     variance = 1.0 if task.absolute_sigma else result.run.value / dof if dof else math.inf
-    solution = Solution(result, measure_spread(evaluator, result), variance, dof)
+    solution = Solution(result, unscaled_covariance(evaluator, result), variance, dof)
     found = ShardedFit(task, solution, isinstance(first.x, dict), first.labels)
     found.points, found.omitted = int(points.sum()), int(omitted.sum())
     variation = variations.sum() + weights @ (means - np.average(means, weights=weights)) ** 2
@@ -171,7 +171,7 @@ def _shares_at(residuals: Function, rows: RowAxes, sizes: Sequence[int], p: Floa
     return shares_at(squares_of(residuals), rows, sizes, p)
 
 
-def _open(task: Task, reader: _Reader, p: Floats, *arrays: np.ndarray) -> Evaluator | None:
+def _open(task: FitProblem, reader: _Reader, p: Floats, *arrays: np.ndarray) -> Evaluator | None:
     data = reader.data(*arrays)
     return None if data is None else replace(task, data=data).evaluator(p)
 

@@ -19,7 +19,7 @@ _UNSAID = (
 )
 
 
-class Call(NamedTuple):
+class CallingConvention(NamedTuple):
     """A model's parameters. The first `positional` go by position, and the rest by name."""
 
     names: tuple[str, ...]
@@ -57,12 +57,14 @@ def parameter_names(model: Model, count: int | None) -> tuple[str, ...]:
     return (*names[:count], *(f"{rest}[{i}]" for i in range(count - len(names))))
 
 
-def call_in_order(model: Model, count: int) -> Call:
+def call_in_order(model: Model, count: int) -> CallingConvention:
     """Return the call for a start of so many numbers."""
-    return Call(parameter_names(model, count), count)
+    return CallingConvention(parameter_names(model, count), count)
 
 
-def call_with_names(model: Model, started: Sequence[str], others: Collection[str]) -> Call:
+def call_with_names(
+    model: Model, started: Sequence[str], others: Collection[str]
+) -> CallingConvention:
     """Return the call for a start that names the `started`, where bounds or `fixed` name `others`.
 
     An argument with a default keeps it unless it is named. If that would leave nothing to fit,
@@ -96,7 +98,9 @@ def call_with_names(model: Model, started: Sequence[str], others: Collection[str
             f"The model takes {skipped[0]} by position, before parameters that are to be fitted. "
             f"Give it a value, as in fixed={{{skipped[0]!r}: ...}}."
         )
-    return Call((*names, *unknown), leading, {n: defaults[n] for n in names if n in defaults})
+    return CallingConvention(
+        (*names, *unknown), leading, {n: defaults[n] for n in names if n in defaults}
+    )
 
 
 def names_in(*given: Any) -> list[Any]:

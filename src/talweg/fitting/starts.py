@@ -13,11 +13,11 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.blame import is_from_user
-from talweg.fitting.data import Data
 from talweg.fitting.model import require_matching, try_misfits
+from talweg.fitting.observations import Observations
+from talweg.fitting.problem import FitProblem
 from talweg.fitting.suggestions import predictors_of, suggestions
-from talweg.fitting.symmetry import aliases, oddness, plainest_twin, rounding_of
-from talweg.fitting.task import Task
+from talweg.fitting.symmetry import aliases, canonical_equivalent, preference_penalty, rounding_of
 from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
@@ -41,7 +41,7 @@ def plain_start(box: Box | None, n: int) -> Floats:
     return np.select([low & high, low, high], [lower / 2 + upper / 2, lower + 1, upper - 1], 1.0)
 
 
-def find_start(task: Task, known: Floats) -> Floats:
+def find_start(task: FitProblem, known: Floats) -> Floats:
     """Return `known` with a value in place of each NaN."""
     task.check_size()
     n, is_open = len(known), np.isnan(known)
@@ -62,13 +62,13 @@ def find_start(task: Task, known: Floats) -> Floats:
             break
     if not ranked:
         return plain
-    best = search.plainest(ranked)
+    best = search.canonical_form(ranked)
     for x in predictors_of(task.data):
         best = search.without_aliases(best, x)
     return best
 
 
-def _on_fewer_rows(task: Task, p: Floats) -> Task:
+def _on_fewer_rows(task: FitProblem, p: Floats) -> FitProblem:
     """Return the task on a random sample of many rows, if the model treats rows one by one."""
     data, axis = task.data, task.data.row_axis
     if axis is None or len(data.y) <= max(_MOST_ROWS, 20 * len(p)):
@@ -77,8 +77,8 @@ def _on_fewer_rows(task: Task, p: Floats) -> Task:
     rows = np.random.default_rng(0).choice(len(data.y), count - 2, replace=False)
     rows = np.unique([*rows, data.y.argmin(), data.y.argmax()])
     weights = None if data.weights is None else data.weights[rows]
-    fewer = Data(np.take(data.x, rows, axis), data.y[rows], weights)
-    half = Data(np.take(data.x, rows[1::2], axis), data.y[rows[1::2]])
+    fewer = Observations(np.take(data.x, rows, axis), data.y[rows], weights)
+    half = Observations(np.take(data.x, rows[1::2], axis), data.y[rows[1::2]])
     # The model may hold further data of the full length.
     of_fewer, of_half = (try_misfits(task.model, sample, p) for sample in (fewer, half))
     if of_fewer is None or of_half is None:
@@ -98,7 +98,7 @@ def _forgiving() -> Iterator[None]:
 
 
 class _Search:
-    def __init__(self, task: Task, known: Floats, plain: Floats) -> None:
+    def __init__(self, task: FitProblem, known: Floats, plain: Floats) -> None:
         self.box, self.known, self.is_open = task.box, known, np.isnan(known)
         self.random = np.random.default_rng(0)
         self.turn_to(evaluator := task.evaluator(plain))
@@ -143,11 +143,11 @@ class _Search:
                     ends.append((run.value, run.x.copy()))
         return sorted(ends, key=lambda end: end[0])
 
-    def plainest(self, ranked: Ranked) -> Floats:
+    def canonical_form(self, ranked: Ranked) -> Floats:
         """Of the points that fit equally well, return one with small and positive parameters."""
         level = ranked[0][0] * (1 + 1e-7) + self.zero
-        best = min((p for value, p in ranked if value <= level), key=oddness)
-        return plainest_twin(best, self.box, self._value, level)
+        best = min((p for value, p in ranked if value <= level), key=preference_penalty)
+        return canonical_equivalent(best, self.box, self._value, level)
 
     def _value(self, p: Floats) -> float:
         with _forgiving():
@@ -164,7 +164,7 @@ class _Search:
                 for value, q in self.rank([alias], _FULLY):
                     has_stayed = abs(q[j] - alias[j]) < 1e-3 * min(abs(q[j] - p[j]), abs(q[j]))
                     if value <= level and has_stayed:
-                        p = self.plainest([(value, q)])
+                        p = self.canonical_form([(value, q)])
         return p
 
 

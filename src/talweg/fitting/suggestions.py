@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from talweg.fitting.data import Data
+from talweg.fitting.observations import Observations
 from talweg.fitting.predictors import numeric_parts
 from talweg.native.kernel import Floats
 
 
-def predictors_of(data: Data) -> list[Floats]:
+def predictors_of(data: Observations) -> list[Floats]:
     """Return the first few predictors that have a number for each point."""
     m = data.y.size
     arrays = [part for part in numeric_parts(data.x).values() if part.size % m == 0]
@@ -18,7 +18,7 @@ def predictors_of(data: Data) -> list[Floats]:
     return [row for part in arrays for row in part.reshape(-1, m).astype(float)][:20]
 
 
-def suggestions(data: Data, random: np.random.Generator, count: int = 1000) -> Floats:
+def suggestions(data: Observations, random: np.random.Generator, count: int = 1000) -> Floats:
     """Return values that a parameter may have: a place, a width, a rate, a height or a number."""
 
     def spread(size: float, lowest: float, highest: float) -> Floats:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from talweg.fitting.data import Data
 from talweg.fitting.model import try_misfits
-from talweg.fitting.task import Task
+from talweg.fitting.observations import Observations
+from talweg.fitting.problem import FitProblem
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 
 
-def plainest(task: Task, p: Floats) -> Floats:
+def canonical_form(task: FitProblem, p: Floats) -> Floats:
     """Return p, or a point that fits as well with smaller and more positive parameters."""
 
     def squares(q: Floats) -> float:
@@ -26,10 +26,12 @@ def plainest(task: Task, p: Floats) -> Floats:
 
     if 0 <= p.min() <= p.max() <= math.pi:
         return p
-    return plainest_twin(p, task.box, squares, squares(p) * (1 + 1e-7) + rounding_of(task.data))
+    return canonical_equivalent(
+        p, task.box, squares, squares(p) * (1 + 1e-7) + rounding_of(task.data)
+    )
 
 
-def plainest_twin(
+def canonical_equivalent(
     p: Floats, box: Box | None, value: Callable[[Floats], float], level: float
 ) -> Floats:
     """Return what other signs and phases can make of p, with a `value` at about `level`.
@@ -37,40 +39,42 @@ def plainest_twin(
     `value` gives NaN where the model objects.
     """
 
-    def is_level(twin: Floats) -> bool:
-        return value(twin) <= level * (1 + 1e-4)
+    def is_level(equivalent: Floats) -> bool:
+        return value(equivalent) <= level * (1 + 1e-4)
 
     def may_be_phase(j: int) -> bool:
         turn = math.tau * (np.arange(len(p)) == j)
-        for twin in (p + turn, p - turn):
-            if box is None or box.lower[j] <= twin[j] <= box.upper[j]:
-                return is_level(twin)
+        for equivalent in (p + turn, p - turn):
+            if box is None or box.lower[j] <= equivalent[j] <= box.upper[j]:
+                return is_level(equivalent)
         return box is not None and box.upper[j] - box.lower[j] >= math.pi
 
     is_phase = np.array([may_be_phase(j) for j in range(len(p))])
     shifts = np.vstack([np.zeros(len(p)), math.pi * np.eye(len(p))[is_phase]])
     weights = np.where(is_phase, 1e-3, 1.0)  # Any phase will do for a positive amplitude.
     for _ in range(3 * len(p)):
-        twins = (_signs(len(p))[:, None] * p + shifts).reshape(-1, len(p))
+        equivalents = (_signs(len(p))[:, None] * p + shifts).reshape(-1, len(p))
         if is_phase.any():  # Bounds may want it about zero, or above.
-            turns = np.rint(twins / math.tau), np.floor(twins / math.tau)
-            twins = np.vstack([twins - is_phase * math.tau * whole for whole in turns])
-        is_plainer = oddness(twins, weights) < oddness(p, weights) - 1e-9
+            turns = np.rint(equivalents / math.tau), np.floor(equivalents / math.tau)
+            equivalents = np.vstack([equivalents - is_phase * math.tau * whole for whole in turns])
+        is_plainer = (
+            preference_penalty(equivalents, weights) < preference_penalty(p, weights) - 1e-9
+        )
         if box is not None:
-            is_plainer &= (twins == np.clip(twins, *box)).all(axis=1)
-        if (twin := next(filter(is_level, twins[is_plainer]), None)) is None:
+            is_plainer &= (equivalents == np.clip(equivalents, *box)).all(axis=1)
+        if (equivalent := next(filter(is_level, equivalents[is_plainer]), None)) is None:
             break
-        p = twin
+        p = equivalent
     return p
 
 
-def rounding_of(data: Data) -> float:
+def rounding_of(data: Observations) -> float:
     """Return a sum of squares that rounding alone may leave."""
     y = data.weigh(data.y)
     return 1e-24 * float(y @ y)
 
 
-def oddness(p: Floats, weights: Floats | float = 1.0) -> Any:
+def preference_penalty(p: Floats, weights: Floats | float = 1.0) -> Any:
     """Return a measure, along the last axis, that grows with large and with negative parameters."""
     return (weights * (np.log1p(abs(p)) + (p < 0))).sum(axis=-1)
 

@@ -1,4 +1,4 @@
-"""The course of a global search: starts, hops, and a census of where they ended."""
+"""The course of a global search: multistart, differential evolution, and clustering."""
 
 import math
 import time
@@ -20,7 +20,7 @@ from talweg.problem.evaluator import Evaluator
 from talweg.solve.result import Result
 from talweg.verdict.verdict import Verdict
 
-MAX_HOPS = 200_000
+MAX_TRIALS = 200_000
 """Unless more are asked for."""
 RUGGED = 0.01
 """The share of the starts that must end at a point of their own for hops to follow."""
@@ -51,14 +51,17 @@ class Exploration:
         x, fun = self._search(self.batch.starts.take(np.arange(self.batch.count)))
         self.reports[0].raise_if_broken()
         labels = self._merged(self._labels(x, fun), self.reports[0].outcomes)
-        is_rugged = np.count_nonzero(self._tally(labels)[1] == 1) > RUGGED * len(fun)
-        left, leaders = MAX_HOPS * is_rugged if hops is None else hops, _leaders(labels, fun)
+        is_rugged = np.count_nonzero(self._count_labels(labels)[1] == 1) > RUGGED * len(fun)
+        left, leaders = (
+            MAX_TRIALS * is_rugged if hops is None else hops,
+            _representatives(labels, fun),
+        )
         if left and len(leaders):
             population = Population(x[leaders], fun[leaders], self.box, random)
             while left and not (hops is None and population.is_settled):
-                starts = population.hop()[:left]
+                starts = population.trial_vectors()[:left]
                 left -= len(starts)
-                population.learn(*self._search(starts))
+                population.select(*self._search(starts))
         self.is_finished = True
 
     def conclude(self, seconds: float) -> GlobalResult:
@@ -70,7 +73,7 @@ class Exploration:
             labels = self._merged(labels, ends)
         best = self._examine(ends, labels, time.perf_counter() + seconds)
         best.nit, best.nfev = int(ends.nit.sum()), int(ends.nfev.sum())
-        return GlobalResult(best, self._census(ends, labels))
+        return GlobalResult(best, self._distinct_minima(ends, labels))
 
     def _batch_from(self, starts: Floats) -> Minimizations:
         rows = Rows(starts, 1, (len(starts),))
@@ -105,7 +108,7 @@ class Exploration:
 
     def _merged(self, labels: Integers, ends: Outcomes) -> Integers:
         """Join neighbours with no rise between them, as flat minima or loose tolerances leave."""
-        leaders = _leaders(labels, ends.fun)
+        leaders = _representatives(labels, ends.fun)
         leaders = leaders[np.isin(ends.codes[leaders], (_MINIMUM, _DOUBTFUL))]
         near = _NEAR * self._widths
         leaders = leaders[np.argsort(group(ends.x[leaders], near), kind="stable")]
@@ -127,10 +130,10 @@ class Exploration:
 
     def _examine(self, ends: Outcomes, labels: Integers, deadline: float) -> Result:
         """Solve in full the lowest search, and the doubtful ones that matter. Return the best."""
-        leaders, starts = _leaders(labels, ends.fun), np.concatenate(self._starts)
+        leaders, starts = _representatives(labels, ends.fun), np.concatenate(self._starts)
         is_proven = np.isin(labels[leaders], labels[ends.codes == _MINIMUM])
         is_doubtful = (ends.codes[leaders] == _DOUBTFUL) & ~is_proven
-        is_common = self._tally(labels)[1][labels[leaders]] > 1
+        is_common = self._count_labels(labels)[1][labels[leaders]] > 1
         # Where searches stop on a plateau or along a ring, each does so at a point of its own.
         rare, common = (leaders[is_doubtful & kind] for kind in (~is_common, is_common))
         chosen = [*leaders[:1], *rare[:_RARE], *common[:_COMMON]] or [0]
@@ -157,14 +160,14 @@ class Exploration:
         if labels[end] >= 0 and is_there.any():
             labels[same] = labels[is_there.argmax()]
 
-    def _tally(self, labels: Integers) -> tuple[Integers, Integers]:
+    def _count_labels(self, labels: Integers) -> tuple[Integers, Integers]:
         """Return how many of all searches, and how many of the starts, have each label."""
         size, first = labels.max() + 2, labels[: self.batch.count]
         return np.bincount(labels + 1)[1:], np.bincount(first + 1, minlength=size)[1:]
 
-    def _census(self, ends: Outcomes, labels: Integers) -> Census:
-        starts, (reached, from_starts) = self.batch.count, self._tally(labels)
-        leaders = _leaders(np.where(ends.codes == _MINIMUM, labels, -1), ends.fun)
+    def _distinct_minima(self, ends: Outcomes, labels: Integers) -> Census:
+        starts, (reached, from_starts) = self.batch.count, self._count_labels(labels)
+        leaders = _representatives(np.where(ends.codes == _MINIMUM, labels, -1), ends.fun)
         found = labels[leaders]
         candidates = np.union1d(found, labels[(ends.codes == _DOUBTFUL) & (labels >= 0)])
         return Census(
@@ -186,7 +189,7 @@ class Exploration:
         return f"{sum(map(len, self._starts)):,} searches, best value {best:.9g}"
 
 
-def _leaders(labels: Integers, fun: Floats) -> Integers:
+def _representatives(labels: Integers, fun: Floats) -> Integers:
     """Return the lowest member of each group, in rising order."""
     order = np.argsort(fun, kind="stable")
     order = order[labels[order] >= 0]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from talweg.batch.executor import Executor, attach_result
 from talweg.batch.inputs import refuse_single_options
 from talweg.batch.minimize import Minimizations
-from talweg.batch.place import Place, attach_result
 from talweg.batch.rows import Each, Rows
 from talweg.global_search.exploration import Exploration
 from talweg.global_search.minima import GlobalResult
@@ -47,8 +47,8 @@ def multistart(
 ) -> GlobalResult:
     """Look for the lowest minimum of `fun(x, *args)` in a box, and list all minima that are met.
 
-    Local searches begin at space-filling points. If these keep ending at new minima, hops between
-    the lowest follow. No search can prove that it has found the global minimum: the message says
+    Local searches begin at space-filling points. If these keep ending at new minima, differential
+    evolution follows. No search can prove that it has found the global minimum: the message says
     how likely others are. The other arguments are those of `minimize_many`.
 
     Args:
@@ -56,7 +56,7 @@ def multistart(
         starts: How many space-filling points to start from.
         seed: Fixes the random numbers.
         x0: One of the starts, which also gives the variables their structure.
-        hops: How many hops to make. By default, as many as it takes for the best value to stand.
+        hops: Trials of differential evolution. By default, as many as it takes to converge.
         maximize: Looks for the highest maximum instead.
 
     >>> import talweg as tw
@@ -64,7 +64,7 @@ def multistart(
     >>> len(result.minima), result.success
     (4, True)
     """
-    place, settings = Place(threads, client), read_settings(method, tol, options)
+    executor, settings = Executor(threads, client), read_settings(method, tol, options)
     refuse_single_options(settings)
     starts = whole(1).check("starts", starts)
     hops = None if hops is None else whole(0).check("hops", hops)
@@ -81,7 +81,7 @@ def multistart(
     inputs = Rows(points, 1, (len(points),)), Rows(np.array(box), 0, ())
     batch = Minimizations(function, len(points), *inputs, replace(settings, disp=False))
     batch.constraints = constraints
-    with place.engine(settings) as engine:
+    with executor.engine(settings) as engine:
         exploration = Exploration(engine, batch, box)
         try:
             exploration.carry_out(hops, random)

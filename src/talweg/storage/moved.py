@@ -58,6 +58,10 @@ _MOVED = {
     "solve.constrained_search": "solve.constrained.search",
     "solve.interior_search": "solve.constrained.interior_search",
     "many.shards": "cluster.shards",
+    "fitting.task": "fitting.problem",
+    "fitting.data": "fitting.observations",
+    "fitting.options": "fitting.settings",
+    "fitting.solving": "fitting.strategy",
     "many.sharded_fit": "fitting.sharded",
     "many.exploration": "global_search.exploration",
     "many.hops": "global_search.differential_evolution",
@@ -69,12 +73,12 @@ _MOVED = {
     "many.loop": "batch.loop",
     "many.minimize": "batch.minimize",
     "many.outcomes": "batch.outcomes",
-    "many.place": "batch.place",
+    "many.place": "batch.executor",
     "many.report": "batch.report",
     "many.result": "batch.result",
     "many.rows": "batch.rows",
     "many.threads": "batch.threads",
-    "many.triage": "batch.triage",
+    "many.triage": "batch.policy",
     "many.worker": "batch.worker",
     "many.fits": "batch.fitting.fits",
     "many.data_sets": "batch.fitting.data_sets",
@@ -98,6 +102,13 @@ _MOVED = {
     "lab.table": "lab.views.table",
 }
 
+_RENAMED = {
+    "fitting.task": {"Task": "FitProblem"},
+    "fitting.data": {"Data": "Observations"},
+    "fitting.options": {"Tuning": "FitSettings"},
+    "fitting.solving": {"Spread": "CovarianceFactors"},
+}
+
 
 class _Finder:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
@@ -111,6 +122,8 @@ class _Finder:
     def exec_module(self, module: ModuleType) -> None:
         home = import_module("talweg." + _MOVED[module.__name__.removeprefix("talweg.")])
         vars(module).update({k: v for k, v in vars(home).items() if not k.startswith("__")})
+        for old, new in _RENAMED.get(module.__name__.removeprefix("talweg."), {}).items():
+            setattr(module, old, getattr(home, new))
 
 
 def install() -> None:

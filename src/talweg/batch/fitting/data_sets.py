@@ -7,7 +7,7 @@ import numpy as np
 
 from talweg.batch.inputs import Leading
 from talweg.batch.rows import Derived, Each, Rows, Shape, real_array
-from talweg.fitting.data import as_floats
+from talweg.fitting.observations import as_floats
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.masks import is_masked, is_missing, with_masks
 

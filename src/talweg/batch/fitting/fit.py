@@ -7,27 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from talweg.batch.executor import Executor
 from talweg.batch.fitting import data_sets
 from talweg.batch.fitting.data_sets import DataSets
-from talweg.batch.fitting.fits import Fits
+from talweg.batch.fitting.fits import FitProblems
 from talweg.batch.fitting.parameters import Parameters, read_parameters
 from talweg.batch.fitting.result import FitBatch
-from talweg.batch.fitting.warm_starts import borrow_starts
+from talweg.batch.fitting.warm_starts import solve_with_warm_starts
 from talweg.batch.inputs import refuse_single_options
-from talweg.batch.place import Place
 from talweg.batch.report import Report
 from talweg.batch.rows import Each, Shape, common_shape
 from talweg.errors import unknown_name
 from talweg.fitting.columns import find_column
-from talweg.fitting.data import Data, require_same_order
-from talweg.fitting.formulas import Bound, bind_formula
+from talweg.fitting.formulas import BoundFormula, bind_formula
 from talweg.fitting.losses import read_loss
 from talweg.fitting.model import (
     named_layout,
     require_matching,
     residual_function,
 )
-from talweg.fitting.options import read_tuning
+from talweg.fitting.observations import Observations, require_same_order
+from talweg.fitting.problem import FitProblem
+from talweg.fitting.settings import read_fit_settings
 from talweg.fitting.signature import (
     Model,
     by_labels,
@@ -37,7 +38,6 @@ from talweg.fitting.signature import (
     is_named,
     names_in,
 )
-from talweg.fitting.task import Task
 from talweg.problem.residuals import squares_of
 
 
@@ -82,7 +82,7 @@ def fit_many(
     array([[3. , 0.5],
            [3. , 0.7]])
     """
-    place, tuning = Place(threads, client, examine), read_tuning(None, options)
+    executor, tuning = Executor(threads, client, examine), read_fit_settings(None, options)
     refuse_single_options(tuning.settings)
     if nan_policy not in (None, "propagate", "omit"):
         raise unknown_name("nan_policy", nan_policy, ["propagate", "omit"])
@@ -126,17 +126,17 @@ def fit_many(
         raise ValueError(f"There are {len(groups):,} groups, but parameters for {shape}.")
 
     layout, args = named_layout(names), sets.arguments(shape, nan_policy == "omit")
-    example = Data(None, np.empty((1,) * max(len(args[1].item_shape), 1)))
+    example = Observations(None, np.empty((1,) * max(len(args[1].item_shape), 1)))
     function = replace(squares_of(residual_function(model, example, layout)), args=args)
     starts, boxes = parameters.starts, parameters.boxes
     inputs = starts.rows(shape, float), boxes and boxes.rows(shape, float)
-    batch = Fits(function, math.prod(shape), *inputs, tuning.settings)
-    batch.task = Task(
+    batch = FitProblems(function, math.prod(shape), *inputs, tuning.settings)
+    batch.task = FitProblem(
         model, example, layout, None, tuning, absolute_sigma, read_loss(loss, f_scale)
     )
     batch.unknown, batch.omit = parameters.unknown, nan_policy == "omit"
     if batch.unknown.any():
-        batch.in_stages = borrow_starts
+        batch.in_stages = solve_with_warm_starts
     if batch.count and args[1].is_ragged:
         batch.share_lengths()
     elif batch.count:
@@ -147,7 +147,7 @@ def fit_many(
         fits.groups, fits.columns = None if groups is None else list(groups), columns
         return fits
 
-    return place.solve(batch, present)
+    return executor.solve(batch, present)
 
 
 def _read_labels(by: Any, table: Any) -> Any:
@@ -175,7 +175,7 @@ def _read_sets(
     return data_sets.side_by_side(x, y, sigma, suits)
 
 
-def _bind(text: str, x: Any, y: Any, sigma: Any, declared: list[str]) -> Bound:
+def _bind(text: str, x: Any, y: Any, sigma: Any, declared: list[str]) -> BoundFormula:
     """Return the model of a formula, its names, and the data as that model takes them."""
     if hasattr(x, "keys") and getattr(x, "ndim", 2) == 2:
         return bind_formula(text, x, y, sigma, declared)
@@ -185,10 +185,10 @@ def _bind(text: str, x: Any, y: Any, sigma: Any, declared: list[str]) -> Bound:
     return bound._replace(x=x, y=y, sigma=sigma)
 
 
-def _check_sizes(batch: Fits) -> None:
+def _check_sizes(batch: FitProblems) -> None:
     """Raise the errors that every fit would."""
     function, start = batch.problem(0)
-    data = Data(*function.args[:2])
+    data = Observations(*function.args[:2])
     box = function.box if batch.boxes and batch.boxes.is_shared else None
     replace(batch.task, data=data, box=box).check_size()
     if np.isfinite(start).all():

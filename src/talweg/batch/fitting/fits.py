@@ -1,30 +1,24 @@
 """Many fits of one model, as a batch."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from talweg.batch import triage
+from talweg.batch.fitting.judge import judge
 from talweg.batch.outcomes import CODES, Open, Outcomes
-from talweg.batch.problems import Batch, Plan
+from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.rows import Rows, as_slice
 from talweg.errors import DomainError
 from talweg.fitting.covariance import covariance
-from talweg.fitting.data import Data, read_data
 from talweg.fitting.model import probe_of
+from talweg.fitting.observations import Observations, read_data
 from talweg.fitting.padding import OWN_LENGTHS, can_pad, pad
 from talweg.fitting.predictors import has_points
+from talweg.fitting.problem import FitProblem
 from talweg.fitting.starts import find_start
-from talweg.fitting.task import Task
-from talweg.methods.runner import advance, handle_at, prepare, search_of
-from talweg.methods.search import Stop, progress_at
-from talweg.native.calling import call_kernel
-from talweg.native.kernel import Floats, Integers, kernel
-from talweg.native.pointers import floats_at
-from talweg.native.vectors import fill
+from talweg.native.kernel import Floats, Integers
 from talweg.problem.bounds import Box
 from talweg.problem.traced.path import Path
 from talweg.problem.traced.reused_tapes import SquaresPath
@@ -35,37 +29,16 @@ from talweg.verdict.verdict import Verdict
 DOF, CHI_SQUARE = -2, -1
 """Where these lie in a fit's `extra` outcome, after its covariance."""
 
-_MINIMUM, _UNDEFINED = CODES[Verdict.MINIMUM], CODES[Verdict.UNDEFINED]
+_UNDEFINED = CODES[Verdict.UNDEFINED]
 
 
-@kernel
-def judge(address: int, x0: Floats, stop: int, extra: Floats) -> int:
-    """Do as `triage.run` does, and put the inverse of J'J in `extra`."""
-    tools, n = triage.tools_at(address), len(x0)
-    handle = handle_at(tools.attempts[0])
-    search = search_of(handle, tools.objective, n)
-    steps, code = search.progress.nit, triage.judge(tools, address, x0, stop)
-    if code == _MINIMUM and (stop != Stop.ROUNDING.value or search.progress.nit != steps):
-        if not tools.standing:
-            return Open.UNLINKED.value
-        handle = handle_at(tools.standing)  # The first search no longer has the model at the end.
-        prepare(handle, search.x)
-        advance(handle, tools.objective, n)
-    if code == _MINIMUM and progress_at(handle.progress).started:
-        memory = floats_at(handle.memory, handle.length)
-        call_kernel(tools.covariance, (tools.objective, handle.progress, memory, n, extra))
-    else:
-        fill(extra, math.inf)
-    return code
-
-
-class Fits(Batch):
+class FitProblems(ProblemSet):
     """Problems for `fit`. The function is the sum of squares, and its args x, y and any weights.
 
     `task` has all that the fits share. `unknown` marks the parameters that have no start.
     """
 
-    task: Task
+    task: FitProblem
     unknown: np.ndarray
     omit: bool
     is_padded = False
@@ -85,9 +58,9 @@ class Fits(Batch):
             raise Untraceable("has too many parameters, or not one value for each point")
         return path
 
-    def plan(self, path: Path) -> Plan:
+    def strategy(self, path: Path) -> NativeStrategy:
         n, attempts = self.function.layout.size, squares_attempts(self.task.tuning.method)
-        return Plan(
+        return NativeStrategy(
             attempts, self.settings.tolerances, True, True, judge, covariance, 2 * n * n + n
         )
 
@@ -128,10 +101,10 @@ class Fits(Batch):
         function, p = self.problem(int(np.argmax(lengths)))
         x, y = function.args[:2]
         is_whole = np.isfinite(y) & np.isfinite(x).reshape(-1, len(y)).all(axis=0)
-        example, p = Data(x[..., is_whole], y[is_whole]), np.nan_to_num(p, nan=1.0)
+        example, p = Observations(x[..., is_whole], y[is_whole]), np.nan_to_num(p, nan=1.0)
         if is_whole.any() and can_pad(self.task.model, example, p):
             items = zip(*(rows.items() for rows in self.function.args))
-            padded = zip(*(pad(Data(*own))[:3] for own in items))
+            padded = zip(*(pad(Observations(*own))[:3] for own in items))
             self.function = replace(self.function, args=tuple(map(Rows.of_items, padded)))
             self.is_padded = True
 
@@ -142,13 +115,13 @@ class Fits(Batch):
         started.unknown, started.in_stages = np.zeros_like(self.unknown), None
         return started
 
-    def task_of(self, problem: int) -> Task:
+    def fit_problem(self, problem: int) -> FitProblem:
         args = (arg[problem] if isinstance(arg, Rows) else arg for arg in self.function.args)
         box = None if self.boxes is None else Box(*self.boxes[problem])
         return replace(self.task, data=self._data(*args), box=box)
 
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        task, start = self.task_of(problem), self.starts_of(np.array([problem]))[0].copy()
+        task, start = self.fit_problem(problem), self.starts_of(np.array([problem]))[0].copy()
         settings = replace(self.settings, maxtime=seconds, progress=False)
         task.tuning, data = task.tuning._replace(settings=settings), task.data
         if self.unknown.any():
@@ -164,7 +137,7 @@ class Fits(Batch):
             squares,
         )
 
-    def _data(self, x: Any, y: Floats, weights: Floats | None = None) -> Data:
+    def _data(self, x: Any, y: Floats, weights: Floats | None = None) -> Observations:
         if not np.isfinite(y).all() or (weights is not None and np.isnan(weights).any()):
             raise DomainError
         if self.is_padded and weights is not None and weights.any():
@@ -174,4 +147,4 @@ class Fits(Batch):
             probe = probe_of(self.task.model, np.ones(self.function.layout.size))
             with np.errstate(divide="ignore"):
                 return read_data(x, np.where(weights, y, np.nan), 1 / weights, "omit", probe)
-        return Data(x, y, weights)
+        return Observations(x, y, weights)

@@ -8,7 +8,7 @@ import numpy as np
 from talweg.batch.inputs import Leading
 from talweg.batch.rows import Each, Shape, common_shape, real_array
 from talweg.errors import unknown_name
-from talweg.fitting.options import refuse_pairs
+from talweg.fitting.settings import refuse_pairs
 from talweg.fitting.signature import is_named, names_in
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import read_bounds

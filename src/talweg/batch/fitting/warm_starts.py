@@ -1,4 +1,4 @@
-"""Starts for fits that were given none, borrowed from data sets that have been searched in full.
+"""Warm starts for fits that were given no start, from pilot data sets that are searched in full.
 
 A search for a start costs as much as a thousand fits. So what it finds is tried on the other data
 sets. Those fits stand if full searches cannot improve on the worst of them.
@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from talweg.batch.engine import Engine
-from talweg.batch.fitting.fits import DOF, Fits
+from talweg.batch.fitting.fits import DOF, FitProblems
 from talweg.batch.outcomes import CODES, Open, Outcomes
 from talweg.batch.report import Report
 from talweg.fitting.predictors import numeric_parts
-from talweg.fitting.symmetry import oddness, plainest
-from talweg.fitting.task import Task
+from talweg.fitting.problem import FitProblem
+from talweg.fitting.symmetry import canonical_form, preference_penalty
 from talweg.native.kernel import Floats, Integers
 from talweg.verdict.verdict import Verdict
 
@@ -27,23 +27,25 @@ _MEASURES, _SHARE = 4, 0
 _MINIMUM = CODES[Verdict.MINIMUM]
 
 
-def borrow_starts(engine: Engine, fits: Fits, report: Report) -> None:
+def solve_with_warm_starts(engine: Engine, fits: FitProblems, report: Report) -> None:
     """Solve all `fits`, searching for the starts of as few as will do."""
     most, may_borrow = fits.most_within(_BLOCK_BYTES), True
     for first in range(0, fits.count, most):
         left = np.arange(first, min(first + most, fits.count))
         while may_borrow and len(left) > _MEASURES:
-            teacher, left = left[[len(left) // 2]], np.delete(left, len(left) // 2)
-            engine.solve_alone(fits, report, int(teacher[0]))
-            own = report.part(teacher)
-            if _is_plausible(_measure_all(fits, teacher, own.outcomes)):
-                may_borrow = _teach(engine, fits, report, own.outcomes.x[0], left)
+            pilot, left = left[[len(left) // 2]], np.delete(left, len(left) // 2)
+            engine.solve_alone(fits, report, int(pilot[0]))
+            own = report.part(pilot)
+            if _is_plausible(_measure_all(fits, pilot, own.outcomes)):
+                may_borrow = _warm_start(engine, fits, report, own.outcomes.x[0], left)
                 left = left[report.outcomes.codes[left] == Open.WAITING]
         for problem in left.tolist():
             engine.solve_alone(fits, report, problem)
 
 
-def _teach(engine: Engine, fits: Fits, report: Report, p: Floats, left: Integers) -> bool:
+def _warm_start(
+    engine: Engine, fits: FitProblems, report: Report, p: Floats, left: Integers
+) -> bool:
     """Settle the fits that the start p suits. Return False if the model has deceptive minima."""
     step = len(left) // _TRIAL + 1
     if step > 1 and not _is_plausible(_try(engine, fits, left[::step], p)[1]).any():
@@ -69,11 +71,11 @@ def _teach(engine: Engine, fits: Fits, report: Report, p: Floats, left: Integers
 
 def _is_as_good(ours: Outcomes, i: int, searched: Outcomes, j: int, measures: Floats) -> bool:
     is_as_low = ours.fun[i] <= searched.fun[j] * (1 + 1e-6) or measures[i, _SHARE] <= _EXACT
-    return is_as_low and oddness(ours.x[i]) <= oddness(searched.x[j]) + 1e-3
+    return is_as_low and preference_penalty(ours.x[i]) <= preference_penalty(searched.x[j]) + 1e-3
 
 
-def _try(engine: Engine, fits: Fits, which: Integers, p: Floats) -> tuple[Report, Floats]:
-    """Return the fits of some data sets from p, in their plainest form, and their measures."""
+def _try(engine: Engine, fits: FitProblems, which: Integers, p: Floats) -> tuple[Report, Floats]:
+    """Return the fits of some data sets from p, in their canonical form, and their measures."""
 
     def solve(which: Integers, starts: Floats) -> Report:
         started = fits.starting_at(which, starts)
@@ -102,20 +104,20 @@ def _is_plausible(measures: Floats) -> np.ndarray:
 
 
 def _measure_all(
-    fits: Fits, which: Integers, outcomes: Outcomes, plain: Floats | None = None
+    fits: FitProblems, which: Integers, outcomes: Outcomes, plain: Floats | None = None
 ) -> Floats:
-    """Return a row of measures for each fit, and put its plainest form in `plain`."""
+    """Return a row of measures for each fit, and put its canonical form in `plain`."""
     measures = np.full((len(which), _MEASURES), math.inf)
     for i in np.flatnonzero(_is_sound(outcomes)).tolist():
-        task, p = fits.task_of(which[i]), outcomes.x[i]
+        task, p = fits.fit_problem(which[i]), outcomes.x[i]
         measures[i, :-1] = _misfit(task, p, outcomes.extra[i, DOF])
         if plain is not None and measures[i, _SHARE] <= _MOST_UNEXPLAINED:
-            plain[i] = plainest(task, p)
-    measures[:, -1] = oddness(outcomes.x if plain is None else plain)
+            plain[i] = canonical_form(task, p)
+    measures[:, -1] = preference_penalty(outcomes.x if plain is None else plain)
     return measures
 
 
-def _misfit(task: Task, p: Floats, dof: float) -> tuple[float, float, float]:
+def _misfit(task: FitProblem, p: Floats, dof: float) -> tuple[float, float, float]:
     """Return the share of the variation that a fit leaves, its variance, and its pattern.
 
     The last is 1 for white noise, and more if neighbours miss alike. Each shows some missed signal

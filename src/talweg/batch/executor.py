@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from talweg.batch.engine import Engine
-from talweg.batch.problems import Batch
+from talweg.batch.problems import ProblemSet
 from talweg.batch.report import Report
 from talweg.methods.options import check_options, option, whole
 from talweg.native.pool import THREADS
@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Place:
+class Executor:
     """So many `threads` here, or the workers of a Dask `client`."""
 
     threads: int | None = option(None, whole(1, 1024))
@@ -35,7 +35,7 @@ class Place:
 
         return Cluster(self.client, self.threads or 1, settings, thorough)
 
-    def solve(self, batch: Batch, present: Callable[[Report], R]) -> R:
+    def solve(self, batch: ProblemSet, present: Callable[[Report], R]) -> R:
         """Return the result of a batch. On Ctrl-C, the exception has it as its `result`."""
         report, is_thorough = Report(batch), self.examine is None
         try:

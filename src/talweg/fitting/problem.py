@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.errors import DomainError
-from talweg.fitting.data import Data
-from talweg.fitting.losses import Loss
+from talweg.fitting.losses import RobustLoss
 from talweg.fitting.model import (
     named_layout,
     require_matching,
@@ -17,10 +16,11 @@ from talweg.fitting.model import (
     row_axes,
     without_labels,
 )
-from talweg.fitting.options import Tuning
+from talweg.fitting.observations import Observations
 from talweg.fitting.padding import pad_if_lengths_vary
+from talweg.fitting.settings import FitSettings
 from talweg.fitting.signature import Model, parameter_names
-from talweg.fitting.solving import measure_spread, solve_squares
+from talweg.fitting.strategy import solve_squares, unscaled_covariance
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
@@ -33,17 +33,17 @@ from talweg.solve.result import Result
 
 
 class Solution(NamedTuple):
-    """A solve, with the `spread` from `measure_spread` and the `variance` that scales it."""
+    """A solve, with the `unscaled` from `unscaled_covariance` and the `variance` that scales it."""
 
     result: Result
-    spread: Floats
+    unscaled: Floats
     variance: float
     dof: int
 
     @property
     def covariance(self) -> Floats:
         n = self.result.run.n
-        inverse = self.spread[: n * n].reshape(n, n)
+        inverse = self.unscaled[: n * n].reshape(n, n)
         if 0 < self.variance < math.inf:
             return inverse * self.variance
         if self.variance == 0:
@@ -54,7 +54,7 @@ class Solution(NamedTuple):
     def why_infinite(self, names: Sequence[str]) -> str:
         """Return why some errors are infinite, as a clause."""
         n, stepped = self.result.run.n, self.result.finding.stepped
-        lost = np.flatnonzero(np.isinf(self.spread[: n * n : n + 1])).tolist()
+        lost = np.flatnonzero(np.isinf(self.unscaled[: n * n : n + 1])).tolist()
         reasons = {
             "the data do not determine {}": [j for j in lost if j not in stepped],
             "the model depends on {} only in steps": [j for j in lost if j in stepped],
@@ -66,14 +66,14 @@ class Solution(NamedTuple):
 
 
 @dataclass(slots=True)
-class Task:
+class FitProblem:
     model: Model
-    data: Data
+    data: Observations
     layout: Layout
     box: Box | None
-    tuning: Tuning
+    tuning: FitSettings
     absolute_sigma: bool = False
-    loss: Loss | None = None
+    loss: RobustLoss | None = None
     jac: Model | None = None
 
     @property
@@ -93,7 +93,7 @@ class Task:
                 "For more, use least_squares."
             )
 
-    def evaluator(self, p: Floats, loss: Loss | None = None) -> SquaresEvaluator:
+    def evaluator(self, p: Floats, loss: RobustLoss | None = None) -> SquaresEvaluator:
         data, model = self.data, None
         is_plain = type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.whitener is None
         if is_plain and data.y.size < LARGE:
@@ -124,13 +124,13 @@ class Task:
         dof = points - self.free
         if loss is None or self.absolute_sigma:
             variance = 1.0 if self.absolute_sigma else result.run.value / dof if dof else math.inf
-            return Solution(result, measure_spread(evaluator, result), variance, dof)
+            return Solution(result, unscaled_covariance(evaluator, result), variance, dof)
         p = result.run.x
-        spread = measure_spread(self.evaluator(p), result, is_own=False)
+        unscaled = unscaled_covariance(self.evaluator(p), result, is_own=False)
         r = self.data.weigh(self.misfits(p))
         if points < len(r):
             r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
-        return Solution(result, spread, loss.variance(r, self.free), dof)
+        return Solution(result, unscaled, loss.variance(r, self.free), dof)
 
     def misfits(self, p: Floats) -> Floats:
         """Return the model less the data."""

@@ -1,4 +1,4 @@
-"""Least squares in so many variables that a dense Gauss-Newton step is dear, or out of reach."""
+"""Large-scale least squares, where a dense Gauss-Newton step is costly or out of reach."""
 
 import math
 from typing import TYPE_CHECKING
@@ -25,13 +25,13 @@ FIRST_STEPS = 500
 _IN_DOUBT = (Verdict.STALLED, Verdict.UNVERIFIED)
 
 
-def find_wide(
+def solve_large_scale(
     solve: Solve, evaluator: SquaresEvaluator, method: GaussNewton, x0: Floats
 ) -> tuple[Run, Finding] | None:
     """Return the end of a solve, unless dense steps should go on from `solve.run`, or from x0."""
     n, settings = len(x0), solve.settings
     if evaluator.has_sparse_jacobian(x0):
-        return _find_sparsely(solve, evaluator.linearize, method, x0, x0)
+        return _solve_sparse(solve, evaluator.linearize, method, x0, x0)
     if n > MAX_VARIABLES and not evaluator.objective.traced:
         return find_minimum(solve, x0)
     is_limited = settings.maxfev < math.inf or settings.tolerances.maxiter < Tolerances.maxiter
@@ -40,8 +40,8 @@ def find_wide(
     # L-BFGS gets the time of one dense step. If that is not enough, little is lost.
     steps = int((n * evaluator.work + n**3 / 4) / (evaluator.work + 30 * n))
     run = solve.try_for(min(steps, FIRST_STEPS), LBFGS(), x0)
-    if _is_unfinished(solve, run) and (linearize := _traced_sparsely(evaluator, run.x, x0)):
-        return _find_sparsely(solve, linearize, method, run.x.copy(), x0)
+    if _is_unfinished(solve, run) and (linearize := _sparse_linearization(evaluator, run.x, x0)):
+        return _solve_sparse(solve, linearize, method, run.x.copy(), x0)
     if _is_unfinished(solve, run) and n > MAX_VARIABLES:
         run.tolerances = settings.tolerances
         return conclude(solve, solve.follow(run), x0)
@@ -57,7 +57,7 @@ def _is_unfinished(solve: Solve, run: Run) -> bool:
     return run.stop in (Stop.STALLED, Stop.ITERATIONS) and not solve.is_spent
 
 
-def _traced_sparsely(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
+def _sparse_linearization(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
     """Return what gives the residuals and their exact Jacobian, if that is sparse near x."""
     from talweg.problem.sparse.derivatives import generic_point, sparse_jacobian
 
@@ -67,7 +67,7 @@ def _traced_sparsely(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Lin
     return jacobian and (lambda z: (rows.values(z), jacobian(z)))
 
 
-def _find_sparsely(
+def _solve_sparse(
     solve: Solve, linearize: "Linearize", method: GaussNewton, x: Floats, x0: Floats
 ) -> tuple[Run, Finding] | None:
     from talweg.solve.sparse_squares import descend_sparsely

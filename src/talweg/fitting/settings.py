@@ -24,15 +24,15 @@ _OURS = ("maxiter", "maxfev", "maxtime", "record", "progress", "trace")
 _KNOWN = (*_OURS, "max_nfev", "verbose", "ftol", "xtol", "gtol", *_WITHOUT_EFFECT)
 
 
-class Tuning(NamedTuple):
+class FitSettings(NamedTuple):
     settings: Settings
     method: GaussNewton
 
 
-_DEFAULT = Tuning(read_settings(None, None, None), SQUARES)
+_DEFAULT = FitSettings(read_settings(None, None, None), SQUARES)
 
 
-def read_tuning(method: str | None, options: Mapping[str, Any] | None) -> Tuning:
+def read_fit_settings(method: str | None, options: Mapping[str, Any] | None) -> FitSettings:
     """Return how to search. SciPy's three methods all stand for ours."""
     if method is not None and str(method).lower() not in _METHODS:
         raise unknown_name("method", method, _METHODS)
@@ -49,12 +49,12 @@ def read_tuning(method: str | None, options: Mapping[str, Any] | None) -> Tuning
         del ours["maxfev"]
     settings = read_settings(None, None, ours)
     if given.keys().isdisjoint(("ftol", "xtol", "gtol")):
-        return Tuning(settings, SQUARES)
+        return FitSettings(settings, SQUARES)
     ftol, xtol, gtol = (NOT_NEGATIVE.check(n, given.get(n, 0.0)) for n in ("ftol", "xtol", "gtol"))
-    return Tuning(settings, GaussNewton(fall=max(ftol, gtol**2), stride=xtol))
+    return FitSettings(settings, GaussNewton(fall=max(ftol, gtol**2), stride=xtol))
 
 
-def read_sides(bounds: Any, layout: Layout, names: tuple[str, ...] = ()) -> Box | None:
+def read_lower_upper(bounds: Any, layout: Layout, names: tuple[str, ...] = ()) -> Box | None:
     """Return the box for `(lower, upper)`, SciPy's `Bounds`, or `(low, high)` pairs by name."""
     if bounds is UNBOUNDED or bounds is None:
         return None

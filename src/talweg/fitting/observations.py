@@ -24,7 +24,7 @@ _BLOCK = 1 << 16
 _BAND = 64  # Columns of a matrix that are compared with its rows while both are in the cache.
 
 
-class Data(NamedTuple):
+class Observations(NamedTuple):
     """Predictors x, as the model takes them, and responses y. Neither is copied without need."""
 
     x: Any
@@ -73,7 +73,7 @@ class Data(NamedTuple):
 
 def read_data(
     xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None, probe: Probe | None = None
-) -> Data:
+) -> Observations:
     """Return the data, or say what is wrong with them.
 
     `probe` tells which columns of a table the model reads. The others may have gaps.
@@ -85,7 +85,7 @@ def read_data(
     deviations = None if sigma is None else _read_sigma(sigma, y)
     size = y.size
     if nan_policy == "omit":
-        x, y, deviations = _without_nan(_plainest(x, probe), y, deviations, probe)
+        x, y, deviations = _without_nan(_as_array_if_same(x, probe), y, deviations, probe)
     elif nan_policy is not None and nan_policy != "raise":
         raise unknown_name("nan_policy", nan_policy, _POLICIES)
     else:
@@ -100,14 +100,14 @@ def read_data(
             _require_unmasked(part, name)
             _require_finite(numbers_of(part), name)
     if deviations is None:
-        return Data(x, y, None, None, size - y.size)
+        return Observations(x, y, None, None, size - y.size)
     if deviations.shape != y.shape:
-        return Data(x, y, None, _whitener(deviations), size - y.size)
+        return Observations(x, y, None, _whitener(deviations), size - y.size)
     if not deviations.min() > 0:
         place, entry = _first(~(deviations > 0), deviations)
         hint = " A sigma of zero would give that point an infinite weight." if entry == 0 else ""
         raise ValueError(f"sigma must be positive, but sigma{place} is {entry:g}.{hint}")
-    return Data(x, y, 1 / deviations, None, size - y.size)
+    return Observations(x, y, 1 / deviations, None, size - y.size)
 
 
 def as_floats(values: Any, name: str) -> Floats:
@@ -151,7 +151,7 @@ def _predictors(xdata: Any) -> Any:
         return xdata
 
 
-def _plainest(x: Any, probe: Probe | None) -> Any:
+def _as_array_if_same(x: Any, probe: Probe | None) -> Any:
     """Return a pandas object as an array, which is quicker, unless that matters to the model."""
     if not hasattr(x, "iloc"):
         return x

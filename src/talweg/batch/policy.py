@@ -33,8 +33,8 @@ _UNDEFINED, _PLATEAU = CODES[Verdict.UNDEFINED], CODES[Verdict.PLATEAU]
 _DOUBTFUL, _UNLINKED, _WAITING = Open.DOUBTFUL.value, Open.UNLINKED.value, Open.WAITING.value
 
 
-class Tools(Structure):
-    """The addresses of what one thread works with. The rarer tools may be 0 at first."""
+class Workspace(Structure):
+    """The addresses of what one thread works with. The rarer ones may be 0 at first."""
 
     _fields_ = (
         ("objective", c_int64),
@@ -69,107 +69,113 @@ class Tools(Structure):
     )
 
 
-tools_at = record_at(Tools)
+workspace_at = record_at(Workspace)
 
 
 @kernel
 def run(address: int, x0: Floats, stop: int, extra: Floats) -> int:
     """Return the code of a problem whose first search has ended, and leave its end there."""
-    return judge(tools_at(address), address, x0, stop)
+    return judge(workspace_at(address), address, x0, stop)
 
 
 @helper
-def judge(tools: Tools, address: int, x0: Floats, stop: int) -> int:
-    if _is_strict(tools, 0, x0, stop):
+def judge(workspace: Workspace, address: int, x0: Floats, stop: int) -> int:
+    if _is_strict(workspace, 0, x0, stop):
         return _MINIMUM
-    code = _failure(tools, handle_at(tools.attempts[0]), x0, stop)
-    if code != _WAITING and (tools.attempt_count == 1 or code in (_BUDGET, _MINIMUM, _UNLINKED)):
+    code = _failure(workspace, handle_at(workspace.attempts[0]), x0, stop)
+    if code != _WAITING and (
+        workspace.attempt_count == 1 or code in (_BUDGET, _MINIMUM, _UNLINKED)
+    ):
         return code
-    return call_kernel(tools.pursue, (address, x0, stop)) if tools.pursue else _UNLINKED
+    return call_kernel(workspace.pursue, (address, x0, stop)) if workspace.pursue else _UNLINKED
 
 
 @kernel
 def pursue(address: int, x0: Floats, stop: int) -> int:
     """Do as `run` does, for a first search that has not ended at a strict minimum."""
-    tools, n = tools_at(address), len(x0)
-    first = handle_at(tools.attempts[0])
-    end, best, code = search_of(first, tools.objective, n), 0, _WAITING
+    workspace, n = workspace_at(address), len(x0)
+    first = handle_at(workspace.attempts[0])
+    end, best, code = search_of(first, workspace.objective, n), 0, _WAITING
     if not end.progress.started:
         return _DOUBTFUL if math.isfinite(end.progress.value) else _UNDEFINED
-    tools.steps, tools.least_noise = end.progress.nit, 0.0
+    workspace.steps, workspace.least_noise = end.progress.nit, 0.0
     lowest = end.progress.value
-    for k in range(1, tools.attempt_count):
-        later = _go(tools, tools.attempts[k], x0)
-        value = progress_at(handle_at(tools.latest).progress).value
+    for k in range(1, workspace.attempt_count):
+        later = _go(workspace, workspace.attempts[k], x0)
+        value = progress_at(handle_at(workspace.latest).progress).value
         if moves.is_no_worse(value, lowest):
-            if _is_strict(tools, k, x0, later):
+            if _is_strict(workspace, k, x0, later):
                 best, code = k, _MINIMUM
                 break
             if value < lowest:
                 best, stop, lowest = k, later, value
-    tools.latest = tools.attempts[best]
-    if code == _WAITING and tools.may_move:
-        if tools.attempt_count > 1 and stop in (Stop.STALLED.value, Stop.ITERATIONS.value):
-            stop = _resume(tools, tools.resume, n)
-        code = _conclude(tools, tools.resume, x0, stop)
+    workspace.latest = workspace.attempts[best]
+    if code == _WAITING and workspace.may_move:
+        if workspace.attempt_count > 1 and stop in (Stop.STALLED.value, Stop.ITERATIONS.value):
+            stop = _resume(workspace, workspace.resume, n)
+        code = _conclude(workspace, workspace.resume, x0, stop)
     elif code == _WAITING:
-        code, tools.latest = _assess_named(tools, first, x0, stop), tools.attempts[0]
-    found = search_of(handle_at(tools.latest), tools.objective, n)
+        code, workspace.latest = _assess_named(workspace, first, x0, stop), workspace.attempts[0]
+    found = search_of(handle_at(workspace.latest), workspace.objective, n)
     copy(found.x, end.x)
-    end.progress.value, end.progress.nit = found.progress.value, tools.steps
-    return code if tools.steps < tools.maxiter or not tools.may_move else _DOUBTFUL
+    end.progress.value, end.progress.nit = found.progress.value, workspace.steps
+    return code if workspace.steps < workspace.maxiter or not workspace.may_move else _DOUBTFUL
 
 
 @inlined
-def _work(tools: Tools) -> Floats:
-    return floats_at(tools.work, tools.work_length)
+def _work(workspace: Workspace) -> Floats:
+    return floats_at(workspace.work, workspace.work_length)
 
 
 @helper
-def _go(tools: Tools, address: int, start: Floats) -> int:
+def _go(workspace: Workspace, address: int, start: Floats) -> int:
     """Search from `start`, which may lie in the handle's own memory. Return the `Stop`."""
-    handle, kept, tools.latest = handle_at(address), floats_at(tools.kept, len(start)), address
+    handle, kept, workspace.latest = (
+        handle_at(address),
+        floats_at(workspace.kept, len(start)),
+        address,
+    )
     copy(start, kept)
     prepare(handle, kept)
-    stop = advance(handle, tools.objective, len(start))
-    tools.steps += search_of(handle, tools.objective, len(start)).progress.nit
+    stop = advance(handle, workspace.objective, len(start))
+    workspace.steps += search_of(handle, workspace.objective, len(start)).progress.nit
     return stop
 
 
 @helper
-def _settle(tools: Tools, handle: Handle, x0: Floats, stop: int, may_move: int) -> int:
+def _settle(workspace: Workspace, handle: Handle, x0: Floats, stop: int, may_move: int) -> int:
     memory = floats_at(handle.memory, handle.length)
-    given = tools.objective, handle.progress, memory, x0, _work(tools)
-    return call_kernel(tools.settle, (*given, stop, may_move, 1, tools.quadratic))
+    given = workspace.objective, handle.progress, memory, x0, _work(workspace)
+    return call_kernel(workspace.settle, (*given, stop, may_move, 1, workspace.quadratic))
 
 
 @helper
-def _is_strict(tools: Tools, k: int, x0: Floats, stop: int) -> bool:
+def _is_strict(workspace: Workspace, k: int, x0: Floats, stop: int) -> bool:
     """Whether the tests for the common case pass the end of attempt k."""
-    handle = handle_at(tools.attempts[k])
-    if k >= tools.first_squares and stop == Stop.ROUNDING.value:
+    handle = handle_at(workspace.attempts[k])
+    if k >= workspace.first_squares and stop == Stop.ROUNDING.value:
         memory = floats_at(handle.memory, handle.length)
-        if call_kernel(tools.squares, (tools.objective, handle.progress, memory, len(x0))):
+        if call_kernel(workspace.squares, (workspace.objective, handle.progress, memory, len(x0))):
             return True
-    return _is_settled(tools, handle, x0, stop, tools.may_move)
+    return _is_settled(workspace, handle, x0, stop, workspace.may_move)
 
 
 @helper
-def _is_settled(tools: Tools, handle: Handle, x0: Floats, stop: int, may_move: int) -> bool:
-    has_converged = stop < Stop.UNBOUNDED.value and tools.settle != 0
-    return has_converged and _settle(tools, handle, x0, stop, may_move) == STRICT
+def _is_settled(workspace: Workspace, handle: Handle, x0: Floats, stop: int, may_move: int) -> bool:
+    has_converged = stop < Stop.UNBOUNDED.value and workspace.settle != 0
+    return has_converged and _settle(workspace, handle, x0, stop, may_move) == STRICT
 
 
 @helper
-def _failure(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
+def _failure(workspace: Workspace, handle: Handle, x0: Floats, stop: int) -> int:
     """Return the code of a search that did not converge, or WAITING if its end must be tested."""
-    search = search_of(handle, tools.objective, len(x0))
+    search = search_of(handle, workspace.objective, len(x0))
     f = search.progress.value
-    if stop == Stop.ITERATIONS.value and search.progress.nit >= tools.maxiter:
-        if len(x0) > ALWAYS_DENSE or not tools.settle:
-            return _BUDGET if tools.settle else _UNLINKED
-        is_strict = _settle(tools, handle, x0, stop, 0) == STRICT
-        return _MINIMUM if is_strict and not notes_at(tools.work).reduction else _BUDGET
+    if stop == Stop.ITERATIONS.value and search.progress.nit >= workspace.maxiter:
+        if len(x0) > ALWAYS_DENSE or not workspace.settle:
+            return _BUDGET if workspace.settle else _UNLINKED
+        is_strict = _settle(workspace, handle, x0, stop, 0) == STRICT
+        return _MINIMUM if is_strict and not notes_at(workspace.work).reduction else _BUDGET
     if stop == Stop.UNBOUNDED.value and not search.progress.started:
         return _UNDEFINED
     if stop == Stop.UNBOUNDED.value and is_out_of_range(f, largest(search.x), largest(x0)):
@@ -180,58 +186,58 @@ def _failure(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
 
 
 @helper
-def _examine(tools: Tools, search: Search, x0: Floats, stop: int) -> int:
+def _examine(workspace: Workspace, search: Search, x0: Floats, stop: int) -> int:
     """Return the `Outcome` of the thorough tests, or DOUBTFUL or UNLINKED."""
-    n, work = len(x0), _work(tools)
+    n, work = len(x0), _work(workspace)
     if math.isnan(search.g[0]):
         value_and_gradient(search.objective, search.x, search.g)
-    given = tools.objective, search.x, search.g, x0, work
-    notes = notes_at(tools.work)
+    given = workspace.objective, search.x, search.g, x0, work
+    notes = notes_at(workspace.work)
     begin(notes, search.progress.value, n, n, True, allowed_slack(search.progress, stop))
-    notes.least_noise = tools.least_noise
-    outcome = call_kernel(tools.scales, (*given, 0)) or call_kernel(tools.quadratic, given)
+    notes.least_noise = workspace.least_noise
+    outcome = call_kernel(workspace.scales, (*given, 0)) or call_kernel(workspace.quadratic, given)
     if notes.is_noisy or notes.has_jumps or notes.is_gradient_wrong:
         return _DOUBTFUL
     if needs_profiles(notes, outcome):
-        method = tools.shor if notes.is_kinked else tools.smooth
+        method = workspace.shor if notes.is_kinked else workspace.smooth
         if not method:
             return _UNLINKED
-        valley = floats_at(tools.valley, tools.valley_length)
-        outcome = call_kernel(tools.profile, (*given, valley, method))
+        valley = floats_at(workspace.valley, workspace.valley_length)
+        outcome = call_kernel(workspace.profile, (*given, valley, method))
     return _DOUBTFUL if outcome == OPEN else outcome
 
 
 @helper
-def _conclude(tools: Tools, resume: int, x0: Floats, stop: int) -> int:
+def _conclude(workspace: Workspace, resume: int, x0: Floats, stop: int) -> int:
     """Go on from any lower point than the `latest` search has reached, and return the code."""
     for rounds in range(MAX_ROUNDS):
-        handle = handle_at(tools.latest)
-        code = _failure(tools, handle, x0, stop)
-        if code == _WAITING and rounds and _is_settled(tools, handle, x0, stop, 1):
+        handle = handle_at(workspace.latest)
+        code = _failure(workspace, handle, x0, stop)
+        if code == _WAITING and rounds and _is_settled(workspace, handle, x0, stop, 1):
             code = _MINIMUM
         if code == _WAITING:
-            code = _move_on(tools, handle, x0, stop)
+            code = _move_on(workspace, handle, x0, stop)
         if code != _WAITING:
             return code
         stop = Stop.NOT_YET.value
-        if not notes_at(tools.work).has_kink:
-            stop = _resume(tools, resume, len(x0))
+        if not notes_at(workspace.work).has_kink:
+            stop = _resume(workspace, resume, len(x0))
     return _DOUBTFUL
 
 
 @helper
-def _resume(tools: Tools, resume: int, n: int) -> int:
-    return _go(tools, resume, search_of(handle_at(tools.latest), tools.objective, n).x)
+def _resume(workspace: Workspace, resume: int, n: int) -> int:
+    return _go(workspace, resume, search_of(handle_at(workspace.latest), workspace.objective, n).x)
 
 
 @helper
-def _move_on(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
+def _move_on(workspace: Workspace, handle: Handle, x0: Floats, stop: int) -> int:
     """Test the end of a search thoroughly. Return its code, or WAITING at a lower point."""
-    search = search_of(handle, tools.objective, len(x0))
-    outcome = _examine(tools, search, x0, stop)
+    search = search_of(handle, workspace.objective, len(x0))
+    outcome = _examine(workspace, search, x0, stop)
     if outcome >= _WAITING:
         return outcome
-    site = open_site(tools.objective, search.x, search.g, x0, _work(tools))
+    site = open_site(workspace.objective, search.x, search.g, x0, _work(workspace))
     move = moves.choose(site, search, stop, outcome, True)
     if move == POLISH:
         moves.polish(site, search)
@@ -241,23 +247,23 @@ def _move_on(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
         return _DOUBTFUL if move == LOOK_AHEAD else _CODES[outcome]
     add_scaled(site.lowest, -1.0, search.x, site.point)
     if moves.is_last_digits(reach(site, site.point), site.notes.reduction, site.notes.descent):
-        tools.least_noise = max(tools.least_noise, site.notes.reduction)
+        workspace.least_noise = max(workspace.least_noise, site.notes.reduction)
     copy(site.lowest, search.x)
     fill(search.g, math.nan)
-    search.progress.value, tools.steps = site.notes.lowest, tools.steps + 1
+    search.progress.value, workspace.steps = site.notes.lowest, workspace.steps + 1
     notes, sizes = site.notes, (largest(site.lowest), largest(x0))
     outcome = moves.beyond_range(notes.lowest, *sizes, notes.reduction, notes.descent)
     return _CODES[outcome] if outcome else _WAITING
 
 
 @helper
-def _assess_named(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
+def _assess_named(workspace: Workspace, handle: Handle, x0: Floats, stop: int) -> int:
     """Return the code of a method that the user has named, within its tolerance."""
-    search = search_of(handle, tools.objective, len(x0))
-    outcome = _examine(tools, search, x0, stop)
+    search = search_of(handle, workspace.objective, len(x0))
+    outcome = _examine(workspace, search, x0, stop)
     if outcome >= _WAITING:
         return outcome
-    site = open_site(tools.objective, search.x, search.g, x0, _work(tools))
+    site = open_site(workspace.objective, search.x, search.g, x0, _work(workspace))
     move, has_lower = (
         moves.choose(site, search, stop, outcome, False),
         site.notes.lowest < site.notes.value,
@@ -266,13 +272,13 @@ def _assess_named(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
     if move == ACCEPT or outcome in (STRICT, DEGENERATE):
         return _MINIMUM
     if move == LOOK_AHEAD:
-        ahead, steps = handle_at(tools.ahead), tools.steps
-        further = _go(tools, tools.ahead, site.lowest)
-        found, is_valley = _MINIMUM, not _is_settled(tools, ahead, x0, further, 1)
+        ahead, steps = handle_at(workspace.ahead), workspace.steps
+        further = _go(workspace, workspace.ahead, site.lowest)
+        found, is_valley = _MINIMUM, not _is_settled(workspace, ahead, x0, further, 1)
         if is_valley:
-            found = _conclude(tools, tools.ahead, x0, further)
-        end, tools.steps = search_of(ahead, tools.objective, len(x0)), steps
-        site = open_site(tools.objective, search.x, search.g, x0, _work(tools))
+            found = _conclude(workspace, workspace.ahead, x0, further)
+        end, workspace.steps = search_of(ahead, workspace.objective, len(x0)), steps
+        site = open_site(workspace.objective, search.x, search.g, x0, _work(workspace))
         site.notes.value, site.notes.descent = search.progress.value, math.nan
         if found >= _WAITING or found == _PLATEAU:
             return found

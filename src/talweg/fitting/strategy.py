@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.fitting.covariance import covariance
-from talweg.fitting.options import Tuning
-from talweg.fitting.wide import find_wide
+from talweg.fitting.large_scale import solve_large_scale
+from talweg.fitting.settings import FitSettings
 from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
@@ -32,19 +32,21 @@ Converged = Finding
 def solve_squares(
     evaluator: SquaresEvaluator,
     x0: Floats,
-    tuning: Tuning,
+    tuning: FitSettings,
     callback: Callback | None = None,
     offers_hessian: bool = False,
 ) -> Result:
     """Minimise the sum of squares from x0."""
     solve = Solve(evaluator, tuning.settings, callback)
-    return solve.carry_out(partial(_find_least, evaluator, tuning.method), x0, offers_hessian)
+    return solve.carry_out(
+        partial(_levenberg_marquardt, evaluator, tuning.method), x0, offers_hessian
+    )
 
 
-def _find_least(
+def _levenberg_marquardt(
     evaluator: SquaresEvaluator, method: GaussNewton, solve: Solve, x0: Floats
 ) -> tuple[Run, Finding]:
-    if len(x0) > MAX_PLAIN_SQUARES and (found := find_wide(solve, evaluator, method, x0)):
+    if len(x0) > MAX_PLAIN_SQUARES and (found := solve_large_scale(solve, evaluator, method, x0)):
         return found
     start = x0 if solve.run is None else solve.run.x.copy()
     return try_in_turn(solve, squares_attempts(method), start, x0)
@@ -56,7 +58,7 @@ def _describe(evaluator: Evaluator, run: Run) -> Floats:
     return out
 
 
-class Spread(NamedTuple):
+class CovarianceFactors(NamedTuple):
     """The inverse of J'J and its parts, as `covariance.covariance` describes them."""
 
     inverse: Floats
@@ -64,7 +66,7 @@ class Spread(NamedTuple):
     counted: Floats
 
 
-def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = True) -> Floats:
+def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: bool = True) -> Floats:
     """Return what `covariance.covariance` says at the end of a solve.
 
     `is_own` says that the solve was one of this evaluator. If J is not finite, all is infinite.
@@ -80,12 +82,12 @@ def measure_spread(evaluator: SquaresEvaluator, result: Result, is_own: bool = T
             return np.concatenate([np.full(n * n, np.inf), np.eye(n).ravel(), np.zeros(n)])
     out = _describe(evaluator, run)
     if result.finding.is_fading:  # On the way to infinity, J may still be regular.
-        inverse, lost = parts_of(out, n).inverse, result.finding.undetermined
+        inverse, lost = unpack_covariance(out, n).inverse, result.finding.undetermined
         is_free = inverse.diagonal() != 0
         inverse[np.ix_(lost, is_free)] = inverse[np.ix_(is_free, lost)] = np.inf
     return out
 
 
-def parts_of(spread: Floats, n: int) -> Spread:
-    rows = spread.reshape(2 * n + 1, n)
-    return Spread(rows[:n], rows[n:-1], rows[-1])
+def unpack_covariance(unscaled: Floats, n: int) -> CovarianceFactors:
+    rows = unscaled.reshape(2 * n + 1, n)
+    return CovarianceFactors(rows[:n], rows[n:-1], rows[-1])

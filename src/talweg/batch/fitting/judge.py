@@ -1,0 +1,38 @@
+"""The verdict and the unscaled covariance of one fit in a batch, in machine code."""
+
+import math
+
+from talweg.batch import policy
+from talweg.batch.outcomes import CODES, Open
+from talweg.methods.runner import advance, handle_at, prepare, search_of
+from talweg.methods.search import Stop, progress_at
+from talweg.native.calling import call_kernel
+from talweg.native.kernel import Floats, kernel
+from talweg.native.pointers import floats_at
+from talweg.native.vectors import fill
+from talweg.verdict.verdict import Verdict
+
+_MINIMUM = CODES[Verdict.MINIMUM]
+
+
+@kernel
+def judge(address: int, x0: Floats, stop: int, extra: Floats) -> int:
+    """Do as `policy.run` does, and put the inverse of J'J in `extra`."""
+    workspace, n = policy.workspace_at(address), len(x0)
+    handle = handle_at(workspace.attempts[0])
+    search = search_of(handle, workspace.objective, n)
+    steps, code = search.progress.nit, policy.judge(workspace, address, x0, stop)
+    if code == _MINIMUM and (stop != Stop.ROUNDING.value or search.progress.nit != steps):
+        if not workspace.standing:
+            return Open.UNLINKED.value
+        handle = handle_at(
+            workspace.standing
+        )  # The first search lacks the J of this end.
+        prepare(handle, search.x)
+        advance(handle, workspace.objective, n)
+    if code == _MINIMUM and progress_at(handle.progress).started:
+        memory = floats_at(handle.memory, handle.length)
+        call_kernel(workspace.covariance, (workspace.objective, handle.progress, memory, n, extra))
+    else:
+        fill(extra, math.inf)
+    return code

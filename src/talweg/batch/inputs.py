@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.batch.rows import Each, Rows, Shape, common_shape, real_array
+from talweg.batch.rows import Each, Rows, Shape
 from talweg.fitting.signature import is_named
 from talweg.problem.bounds import Box
+from talweg.problem.broadcasting import common_shape, real_array
 from talweg.problem.masks import nan_filled, refuse_masked
 from talweg.solve.settings import Settings
 

@@ -17,12 +17,13 @@ from talweg.batch.inputs import (
 from talweg.batch.outcomes import Outcomes
 from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.result import BatchResult
-from talweg.batch.rows import Each, Shape, common_shape, real_array
+from talweg.batch.rows import Each, Shape
 from talweg.fitting.signature import is_named
 from talweg.methods.method import Method
+from talweg.problem.broadcasting import common_shape, real_array
 from talweg.problem.traced.path import Path
 from talweg.solve import sizes
-from talweg.solve.inputs import Fun, Hess, Jac, read_function
+from talweg.solve.inputs import Fun, Hess, Jac, point_of, read_function
 from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
 from talweg.solve.result import Result
@@ -88,7 +89,7 @@ def read_batch(
     """Return the batch that the arguments of `minimize_many` describe, and its shape."""
     refuse_single_options(settings)
     args = args if isinstance(args, tuple) else (args,)
-    axes = 0
+    starts, axes = point_of(starts), 0
     if not is_named(starts) and not isinstance(starts, Each):
         starts = real_array(starts, "starts")
         axes = max(starts.ndim - 1, 0)

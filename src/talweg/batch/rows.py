@@ -152,28 +152,6 @@ def as_slice(which: Integers) -> slice | Integers:
     return slice(which[0], which[-1] + 1) if is_run else which
 
 
-def common_shape(shapes: Mapping[str, Shape]) -> Shape:
-    """Return the shape of a batch whose inputs, by name, have these leading shapes."""
-    try:
-        return np.broadcast_shapes(*shapes.values())
-    except ValueError:
-        told = ", ".join(f"{name} for {shape}" for name, shape in shapes.items() if shape)
-        raise ValueError(f"The inputs are for different numbers of problems: {told}.") from None
-
-
-def real_array(items: Any, what: str) -> np.ndarray:
-    """Return `items` as an array of real numbers, without copying one."""
-    try:
-        array = with_masks(items)
-        if array.dtype.kind == "O":
-            array = nan_filled(array)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{what} must be an array of real numbers: {error}") from None
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"{what} must hold real numbers, not {array.dtype.name}.")
-    return array
-
-
 def _readable(dtype: np.dtype) -> np.dtype:
     """Return the nearest type that compiled code reads, if there is one that loses nothing."""
     native = dtype.newbyteorder("=")

@@ -45,7 +45,7 @@ def bind_formula(
     `xdata` is a table, or else an array that the formula calls x. `ydata` and `sigma` may name
     columns.
     """
-    table = xdata if hasattr(xdata, "keys") and getattr(xdata, "ndim", 2) == 2 else _table(xdata)
+    table = xdata if _is_table(xdata) else _table(xdata)
     columns, used = list(table.keys()), []
     if isinstance(sigma, str):
         used.append(find_column(sigma, columns))
@@ -73,6 +73,30 @@ def bind_formula(
     labels = Labels(predictors, left or "y", text, tuple(dict.fromkeys([*used, *predictors])))
     model = partial(_evaluate, formula.of_dict(), tuple(data), names)
     return BoundFormula(model, names, x, ydata, sigma, labels)
+
+
+def bind_formula_to_batch(
+    text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]
+) -> BoundFormula:
+    """Do as `bind_formula` does, but leave arrays as they are, with any leading axes."""
+    if _is_table(xdata):
+        return bind_formula(text, xdata, ydata, sigma, declared)
+    # Several predictors are x[0], x[1] and so on, along the first axis of one data set's x.
+    rows = range(max(map(int, re.findall(r"\bx\[(\d{1,4})\]", text)), default=-1) + 1)
+    example = np.ones((len(rows), 1) if rows else 1)
+    bound = bind_formula(text, example, None if ydata is None else np.ones(1), None, declared)
+    if rows:
+        used = [int(name[2:-1]) for name in bound.labels.predictors]
+        bound = bound._replace(model=partial(_on_rows, bound.model, used))
+    return bound._replace(x=xdata, y=ydata, sigma=sigma)
+
+
+def _on_rows(model: Model, rows: list[int], x: Any, *parameters: Any) -> Any:
+    return model(x[rows[0]] if len(rows) == 1 else [x[i] for i in rows], *parameters)
+
+
+def _is_table(xdata: Any) -> bool:
+    return hasattr(xdata, "keys") and getattr(xdata, "ndim", 2) == 2
 
 
 def _table(xdata: Any) -> Mapping[str, Floats]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from talweg.fitting.losses import RobustLoss, read_loss
-from talweg.fitting.settings import UNBOUNDED, read_fit_settings, read_lower_upper
+from talweg.fitting.settings import UNBOUNDED, read_fit_settings, read_lower_upper, read_options
 from talweg.fitting.strategy import solve_squares
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
@@ -20,7 +20,7 @@ from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.callback import Callback
-from talweg.solve.inputs import read_function
+from talweg.solve.inputs import read_function, read_jacobian
 from talweg.solve.result import Result
 from talweg.verdict.verdict import Verdict
 
@@ -161,14 +161,9 @@ def least_squares(
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
     limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
-    tuning, robust = (
-        read_fit_settings(method, limits | dict(options or {})),
-        read_loss(loss, f_scale),
-    )
-    scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args, jac=jac)
-    if scalar.jac is True:
-        raise TypeError("jac must be a function that returns the Jacobian, not True.")
-    jac = jac if callable(jac) else None
+    tuning = read_fit_settings(method, limits | read_options(options))
+    robust, jac = read_loss(loss, f_scale), read_jacobian(jac)
+    scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args)
     if kwargs:
         fun, jac = partial(fun, **kwargs), jac and partial(jac, **kwargs)
     box = read_lower_upper(bounds, scalar.layout)
@@ -194,7 +189,7 @@ def least_squares(
         found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
         found.nfev += grouped.calls.nfev
     result = LeastSquaresResult(found, residuals, trace)
-    if verbose:
+    if verbose or tuning.disp:
         print(result)
     return result
 

@@ -47,15 +47,15 @@ class RobustLoss(NamedTuple):
         """Return half the derivative of the loss by each residual."""
         return self.slope((r / self.scale) ** 2) * r
 
-    def variance(self, r: Floats, free: int) -> float:
-        """Return what multiplies the inverse of J'J in the covariance, by Huber's formula."""
+    def effective_squares(self, r: Floats, free: int) -> float:
+        """Return what takes the place of chi-square in the covariance, by Huber's formula."""
         z, m = (r / self.scale) ** 2, len(r)
         curvatures = self.slope(z) + 2 * z * self.bend(z)
         mean = float(np.mean(curvatures))
-        if not mean > 0 or m <= free:
+        if not mean > 0:
             return math.inf
         correction = 1 + free / m * float(np.var(curvatures)) / mean**2
-        return (correction / mean) ** 2 * float(np.sum(self.influence(r) ** 2)) / (m - free)
+        return (correction / mean) ** 2 * float(np.sum(self.influence(r) ** 2))
 
 
 def _scale_rows(factors: Floats, J: Any) -> Any:

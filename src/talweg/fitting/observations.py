@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.errors import unknown_name
 from talweg.fitting.predictors import (
     Probe,
     arrays_in,
@@ -18,7 +17,6 @@ from talweg.fitting.predictors import (
 from talweg.native.kernel import Floats
 from talweg.problem.masks import is_masked, nan_filled, with_masks
 
-_POLICIES = ("raise", "omit")
 _OMIT = " To leave such points out, pass nan_policy='omit'."
 _BLOCK = 1 << 16
 _BAND = 64  # Columns of a matrix that are compared with its rows while both are in the cache.
@@ -72,7 +70,7 @@ class Observations(NamedTuple):
 
 
 def read_data(
-    xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None, probe: Probe | None = None
+    xdata: Any, ydata: Any, sigma: Any, omit: bool = False, probe: Probe | None = None
 ) -> Observations:
     """Return the data, or say what is wrong with them.
 
@@ -84,10 +82,8 @@ def read_data(
         raise ValueError("ydata is empty: there is nothing to fit.")
     deviations = None if sigma is None else _read_sigma(sigma, y)
     size = y.size
-    if nan_policy == "omit":
+    if omit:
         x, y, deviations = _without_nan(_as_array_if_same(x, probe), y, deviations, probe)
-    elif nan_policy is not None and nan_policy != "raise":
-        raise unknown_name("nan_policy", nan_policy, _POLICIES)
     else:
         for name, given in (("ydata", ydata), ("xdata", xdata), ("sigma", sigma)):
             if type(given) is not np.ndarray and (name != "xdata" or type(x) is np.ndarray):
@@ -219,6 +215,13 @@ def _without_nan(
     if sigma is not None:
         sigma = sigma[kept] if sigma.ndim == 1 else sigma[np.ix_(kept, kept)]
     return take_points(x, kept), y[kept], sigma
+
+
+def require_no_nan(values: np.ndarray, name: str) -> None:
+    """Raise an error that gives the place of the first NaN or masked entry. Nothing is copied."""
+    _require_unmasked(values, name)
+    if values.size and np.isnan(values.min()):
+        raise ValueError(f"{name}{_first(np.isnan(values), values)[0]} is NaN.{_OMIT}")
 
 
 def _require_unmasked(values: Any, name: str) -> None:

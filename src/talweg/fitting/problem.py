@@ -1,6 +1,5 @@
 """A model, its data and its limits: what `curve_fit` and `fit` both solve."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +19,8 @@ from talweg.fitting.observations import Observations
 from talweg.fitting.padding import pad_if_lengths_vary
 from talweg.fitting.settings import FitSettings
 from talweg.fitting.signature import Model, parameter_names
-from talweg.fitting.strategy import solve_squares, unscaled_covariance
+from talweg.fitting.strategy import solve_squares
+from talweg.fitting.uncertainty import scale_covariance, unscaled_covariance
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
@@ -33,23 +33,13 @@ from talweg.solve.result import Result
 
 
 class Solution(NamedTuple):
-    """A solve, with the `unscaled` from `unscaled_covariance` and the `variance` that scales it."""
+    """A solve, with what `unscaled_covariance` and `scale_covariance` make of it."""
 
     result: Result
     unscaled: Floats
+    covariance: Floats
     variance: float
     dof: int
-
-    @property
-    def covariance(self) -> Floats:
-        n = self.result.run.n
-        inverse = self.unscaled[: n * n].reshape(n, n)
-        if 0 < self.variance < math.inf:
-            return inverse * self.variance
-        if self.variance == 0:
-            return np.where(np.isfinite(inverse), 0.0, np.inf)
-        is_free = inverse.diagonal() != 0
-        return np.where(np.outer(is_free, is_free), np.inf, 0.0)
 
     def why_infinite(self, names: Sequence[str]) -> str:
         """Return why some errors are infinite, as a clause."""
@@ -121,16 +111,23 @@ class FitProblem:
         except (ValueError, TypeError) as error:
             self._explain(error, p0)
             raise
-        dof = points - self.free
         if loss is None or self.absolute_sigma:
-            variance = 1.0 if self.absolute_sigma else result.run.value / dof if dof else math.inf
-            return Solution(result, unscaled_covariance(evaluator, result), variance, dof)
-        p = result.run.x
-        unscaled = unscaled_covariance(self.evaluator(p), result, is_own=False)
-        r = self.data.weigh(self.misfits(p))
-        if points < len(r):
-            r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
-        return Solution(result, unscaled, loss.variance(r, self.free), dof)
+            unscaled, squares = unscaled_covariance(evaluator, result), result.run.value
+        else:
+            p = result.run.x
+            unscaled = unscaled_covariance(self.evaluator(p), result, is_own=False)
+            r = self.data.weigh(self.misfits(p))
+            if points < len(r):
+                r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
+            squares = loss.effective_squares(r, self.free)
+        return self.solution(result, unscaled, squares, points)
+
+    def solution(self, result: Result, unscaled: Floats, squares: float, points: int) -> Solution:
+        """Return the solution of a fit to so many `points`, whose residuals leave `squares`."""
+        n, dof = self.layout.size, points - self.free
+        inverse = unscaled[: n * n].reshape(n, n)
+        scaled = scale_covariance(inverse, squares, dof, self.absolute_sigma, result.success)
+        return Solution(result, unscaled, *scaled, dof)
 
     def misfits(self, p: Floats) -> Floats:
         """Return the model less the data."""

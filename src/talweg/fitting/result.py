@@ -17,7 +17,7 @@ from talweg.fitting.formulas import Labels
 from talweg.fitting.observations import as_floats
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.signature import call_by_name
-from talweg.fitting.strategy import unpack_covariance
+from talweg.fitting.uncertainty import unpack_covariance
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
@@ -67,8 +67,6 @@ class Fit:
         self.points, self.omitted, self.dof = data.points, data.omitted, solution.dof
 
         self.covariance = solution.covariance
-        if not self.success:
-            self.covariance[np.isfinite(self.covariance) & (self._spread.inverse != 0)] = np.nan
         lower, upper = task.box or (-np.inf, np.inf)
         self.fixed = self._named(lower == upper) if task.box else ()
         self.at_bound = self._named((self._p == lower) != (self._p == upper))

@@ -12,15 +12,16 @@ import numpy as np
 from talweg.cluster.lazy import is_lazy
 from talweg.cluster.shards import Shard, ShardedEvaluator, Shards, as_dask_array
 from talweg.cluster.shares import Shares, shares_at
-from talweg.fitting.curves import fit
+from talweg.fitting.arguments import FitArguments
 from talweg.fitting.formulas import bind_formula
 from talweg.fitting.model import residual_function
 from talweg.fitting.observations import Observations, as_floats, read_data
-from talweg.fitting.problem import FitProblem, Solution
+from talweg.fitting.problem import FitProblem
 from talweg.fitting.result import Fit
 from talweg.fitting.settings import read_fit_settings
-from talweg.fitting.signature import names_in
-from talweg.fitting.strategy import solve_squares, unscaled_covariance
+from talweg.fitting.starts import find_start
+from talweg.fitting.strategy import solve_squares
+from talweg.fitting.uncertainty import unscaled_covariance
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
@@ -30,6 +31,7 @@ from talweg.solve.callback import Callback
 from talweg.trace.tape import Untraceable
 
 _SAMPLE = 2000
+_NO_STEPS = read_fit_settings(None, {"maxiter": 0})
 
 
 class ShardedFit(Fit):
@@ -87,39 +89,32 @@ class _Reader(NamedTuple):
         if self.omits and not (kept := self._is_whole(x, y, sigma)).all():
             x, y = np.compress(kept, x, self.axis), y[kept]
             sigma = None if sigma is None else sigma[kept]
-        if len(y) == 1:  # NumPy treats that length apart, so the point gets a twin of no weight.
+        if len(y) == 1:  # NumPy treats that length apart, so the point gets a copy of no weight.
             x, y = x.repeat(2, self.axis), y.repeat(2)
             sigma = np.array([1.0 if sigma is None else sigma[0], np.inf])
         return read_data(x, y, sigma) if len(y) else None
 
 
 def fit_shards(
-    model: Any,
-    xdata: Any,
-    ydata: Any,
-    sigma: Any,
-    callback: Callback | None,
-    options: Mapping[str, Any] | None,
-    **how: Any,
+    arguments: FitArguments, xdata: Any, ydata: Any, sigma: Any, callback: Callback | None
 ) -> Fit:
-    """Do as `fit` does. A fit to a sample of the rows reads the arguments and finds the start."""
-    if how["loss"] != "linear":
+    """Do as `fit` does. A sample of the rows binds the model and gives the start."""
+    if arguments.loss is not None:
         raise ValueError("A robust loss does not go with Dask arrays. Give its sum to `minimize`.")
-    declared = (*names_in(how["p0"], how["bounds"]), *how["fixed"])
+    model, declared = arguments.model, tuple(arguments.declared)
     formula = model if isinstance(model, str) else None
     shards, names, others = _cut(xdata, ydata, sigma)
     if formula is None and "xdata" not in names:
         raise TypeError("With Dask arrays, a function's xdata must be one array, or several alike.")
     axis = shards.axes[names.index("xdata")] if formula is None else -1
-    reader = _Reader(formula, names, others, declared, axis, how["nan_policy"] == "omit")
+    reader = _Reader(formula, names, others, declared, axis, arguments.nan_policy == "omit")
     if not (sample := shards.sample(_SAMPLE, reader.is_whole if reader.omits else None)):
         raise ValueError("Every point holds NaN: there is nothing to fit.")
-    x, y, sigma = reader.arguments(*sample)
+    bound = arguments.bind(*reader.arguments(*sample))
     # The proof is of the model alone: a Jacobian of the user's may assume all the points.
-    how["jac"] = None
-    first = fit(model, x, y, sigma=sigma, options={"maxiter": 0}, **how)
-    task, p0 = replace(first.task, tuning=read_fit_settings(None, options)), first.params
-    start = np.array(list(p0.values()))
+    task, start = arguments.single_problem(bound._replace(jac=None))
+    on_sample = replace(task, tuning=_NO_STEPS)  # It raises if the model does not suit the data.
+    start = on_sample.solve(find_start(on_sample, start)).result.run.x.copy()
     residuals = residual_function(task.model, task.data, task.layout, task.box)
     rows = dict.fromkeys(range(len(residuals.args)), 0) | {0: axis % task.data.x.ndim}
     shares = partial(_shares_at, residuals, rows, shards.sizes)
@@ -130,10 +125,9 @@ def fit_shards(
     result = solve_squares(evaluator, start, task.tuning, callback)
 
     points, omitted, weights, means, variations = totals.T
-    dof = int(points.sum()) - task.free
-    variance = 1.0 if task.absolute_sigma else result.run.value / dof if dof else math.inf
-    solution = Solution(result, unscaled_covariance(evaluator, result), variance, dof)
-    found = ShardedFit(task, solution, isinstance(first.x, dict), first.labels)
+    unscaled = unscaled_covariance(evaluator, result)
+    solution = task.solution(result, unscaled, result.run.value, int(points.sum()))
+    found = ShardedFit(task, solution, arguments.by_name, bound.labels)
     found.points, found.omitted = int(points.sum()), int(omitted.sum())
     variation = variations.sum() + weights @ (means - np.average(means, weights=weights)) ** 2
     found.r_squared = 1 - found.chi_square / variation if variation else math.nan

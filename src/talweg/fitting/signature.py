@@ -112,7 +112,7 @@ def fixed_names(fixed: Any) -> Any:
     """Return the argument `fixed` as a dict or a list."""
     if isinstance(fixed, Mapping):
         return fixed
-    return [] if fixed is None else [fixed] if isinstance(fixed, str) else list(fixed)
+    return [fixed] if isinstance(fixed, str) else list(fixed)
 
 
 def by_labels(values: Any, model: Any) -> Any:

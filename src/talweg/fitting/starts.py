@@ -43,8 +43,10 @@ def plain_start(box: Box | None, n: int) -> Floats:
 
 def find_start(task: FitProblem, known: Floats) -> Floats:
     """Return `known` with a value in place of each NaN."""
-    task.check_size()
     n, is_open = len(known), np.isnan(known)
+    if not is_open.any():
+        return known
+    task.check_size()
     plain = np.where(is_open, plain_start(task.box, n), known)
     task = _on_fewer_rows(task, plain)
     require_matching(task.model, task.data, plain)

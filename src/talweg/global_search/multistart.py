@@ -19,7 +19,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, as_pairs
 from talweg.problem.budget import OutOfTime
 from talweg.problem.function import Function
-from talweg.solve.inputs import Fun, Jac, read_function
+from talweg.solve.inputs import Fun, Jac, Seed, read_function, read_seed
 from talweg.solve.settings import read_settings
 
 MAX_NUMBERS = 50_000_000
@@ -31,7 +31,7 @@ def multistart(
     fun: Fun,
     bounds: Any,
     starts: int = 200,
-    seed: int | np.random.Generator | None = 0,
+    seed: Seed = 0,
     *,
     args: Any = (),
     x0: Any = None,
@@ -73,7 +73,7 @@ def multistart(
     function, first = read_function(fun, example, args, sign, jac, None, None, bounds, constraints)
     if any(isinstance(arg, Each) for arg in function.args):
         raise TypeError("A global search is for one function: its args take no Each.")
-    box, random = _finite_box(function), _generator(seed)
+    box, random = _finite_box(function), read_seed(seed)
     points = _space_filling(box, starts, random)
     if x0 is not None:
         points[-1] = first
@@ -95,11 +95,6 @@ def multistart(
     if settings.disp:
         print(result)
     return result
-
-
-def _generator(seed: Any) -> np.random.Generator:
-    is_number = not (seed is None or isinstance(seed, np.random.Generator))
-    return np.random.default_rng(whole(0).check("seed", seed) if is_number else seed)
 
 
 def _example(bounds: Any) -> Any:

@@ -1,9 +1,9 @@
 """The options of `train`, checked and sorted out."""
 
 import math
-import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from talweg.methods.first_order.gradient_descent import GradientDescent
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, option, whole
 from talweg.methods.registry import METHODS
+from talweg.solve.inputs import Seed, read_seed
 from talweg.solve.settings import SYNONYMS, Settings, read_settings
 
 _FOR_ALL = ("maxtime", "progress", "record", "trace")
@@ -98,7 +99,7 @@ def read_method(asked: Any, options: Mapping[str, Any]) -> tuple[Method, Setting
 
 
 def read_plan(
-    method: Any, options: Mapping[str, Any], dtype: Any, seed: int | None, **others: Any
+    method: Any, options: Mapping[str, Any], dtype: Any, seed: Seed, **others: Any
 ) -> Plan:
     options = dict(options)
     schedule = options.pop("schedule") if callable(options.get("schedule")) else None
@@ -107,7 +108,7 @@ def read_plan(
     chosen, settings = read_method(method, options)
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
-    seed = secrets.randbits(52) if seed is None else seed
+    seed = seed if isinstance(seed, Real) else int(read_seed(seed).integers(2**52))
     # A line search cannot tell values apart in single precision.
     precision = np.dtype(dtype if is_stochastic(chosen) else np.float64)
     plan = Plan(chosen, settings, precision, schedule, seed=seed, **others)

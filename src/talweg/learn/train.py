@@ -23,6 +23,7 @@ from talweg.methods.options import FRACTION
 from talweg.native.kernel import Floats
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout, read_start
+from talweg.solve.inputs import Jac, Seed, read_jac
 
 
 def train(
@@ -32,7 +33,7 @@ def train(
     method: str | Method | None = None,
     batch_size: int | None = None,
     epochs: int | None = None,
-    seed: int | None = 0,
+    seed: Seed = 0,
     *,
     replace: bool = False,
     shuffle: bool = True,
@@ -44,7 +45,7 @@ def train(
     checkpoint: FilePath | None = None,
     checkpoint_every: float = 10.0,
     callback: Callback | None = None,
-    jac: Callable[..., Any] | bool | None = None,
+    jac: Jac = None,
     options: Mapping[str, Any] | None = None,
     **more_options: Any,
 ) -> Training:
@@ -93,9 +94,9 @@ def train(
     """
     if not callable(loss):
         raise TypeError(f"loss must be a function of the parameters and a batch, not {loss!r:.80}.")
-    for name, given in (("callback", callback), ("jac", None if isinstance(jac, bool) else jac)):
-        if given is not None and not callable(given):
-            raise TypeError(f"{name} must be a function, not {given!r:.80}.")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, not {callback!r:.80}.")
+    jac = None if isinstance(jac := read_jac(jac), str) else jac
     earlier = None
     if isinstance(params, Training):
         params, earlier = params.x, params.continuation
@@ -121,7 +122,7 @@ def train(
         plan = with_saved_seed(plan, checkpoint)
     rows, held_out = _split(read_data(data), validation, plan.seed)
     state = _first_state(plan, x0, earlier)
-    function = Function(loss, layout, jac=jac or None, single=plan.dtype == np.float32)
+    function = Function(loss, layout, jac=jac, single=plan.dtype == np.float32)
     batches = Loss(function, state.x, plan.settings.trace)
     sources = [] if callback is None else _sources(data, validation, rows, held_out)
     plan = plan.for_data(rows, state.steps)

@@ -33,6 +33,11 @@ def read_bounds(bounds: Any, layout: Layout, names: Sequence[str] = ()) -> Box |
     if names and layout.container is None:
         layout = Layout(layout.size, (), dict, tuple(names), (Layout(1),) * layout.size)
     lower, upper = _read(bounds, layout, "bounds")
+    return checked_box(lower, upper, layout)
+
+
+def checked_box(lower: Floats, upper: Floats, layout: Layout) -> Box | None:
+    """Return the box, or None if it bounds nothing. Raise an error if it is empty."""
     possible = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
     if not possible.all():
         i = int(possible.argmin())
@@ -181,11 +186,7 @@ def _sides(low: Any, high: Any, layout: Layout, where: str) -> Floats:
     """Return two rows from a low and a high side, each a number, an array or None."""
     rows = np.empty((2, layout.size))
     for row, side, missing in zip(rows, (low, high), (-np.inf, np.inf)):
-        refuse_masked(side, where)
-        try:
-            numbers = _numbers(_array(in_order(side, layout.keys or layout.labels)), missing)
-        except (TypeError, ValueError):
-            raise TypeError(f"{where} must hold numbers or None, not {side!r:.80}.") from None
+        numbers = read_side(side, layout.keys or layout.labels, missing, where)
         if numbers.size in (1, layout.size):
             layout.require_aligned(numbers, f"A side of {where}")
             row[:] = numbers.ravel()
@@ -197,6 +198,15 @@ def _sides(low: Any, high: Any, layout: Layout, where: str) -> Floats:
                 f"but there are {layout.size} variables."
             )
     return rows
+
+
+def read_side(side: Any, names: Sequence[Any], missing: float, where: str) -> Floats:
+    """Return lower or upper bounds as an array of their own shape, with `missing` for None."""
+    refuse_masked(side, where)
+    try:
+        return _numbers(_array(in_order(side, names)), missing)
+    except (TypeError, ValueError):
+        raise TypeError(f"{where} must hold numbers or None, not {side!r:.80}.") from None
 
 
 def _numbers(array: Any, missing: Any) -> Floats:

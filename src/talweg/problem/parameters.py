@@ -95,7 +95,7 @@ def read_start(x0: Any) -> tuple[Layout, Floats]:
     """Return the layout of a starting point and a flat copy of it, or say what is wrong."""
     if type(x0) is np.ndarray or not _is_container(x0):
         array = real_numbers(x0, "x0")
-        layout, flat = _array_layout(array.shape or (1,)), array.ravel()
+        layout, flat = array_layout(array.shape or (1,)), array.ravel()
     else:
         layout = _layout(x0, "x0")
         flat = layout.flatten(x0, "x0") if layout.size else np.empty(0)
@@ -112,7 +112,7 @@ def in_order(values: Any, names: Sequence[Any]) -> Any:
     return values.loc[list(names)] if is_named and set(values.index) == set(names) else values
 
 
-def require_finite(flat: Floats, layout: Layout) -> None:
+def require_finite(flat: Floats, layout: Layout, what: str = "x0") -> None:
     """Raise an error that names the first variable that is NaN or infinite."""
     if len(flat) < 32 and math.isfinite(sum(flat.tolist())):  # Much quicker than NumPy here.
         return
@@ -120,11 +120,11 @@ def require_finite(flat: Floats, layout: Layout) -> None:
     if not finite.all():
         first = int(finite.argmin())
         name = list(layout.names())[first]
-        raise ValueError(f"x0 must be finite, but {name} starts at {flat[first]}.")
+        raise ValueError(f"{what} must be finite, but {name} starts at {flat[first]}.")
 
 
 @lru_cache(maxsize=256)
-def _array_layout(shape: tuple[int, ...]) -> Layout:
+def array_layout(shape: tuple[int, ...]) -> Layout:
     return Layout(math.prod(shape), shape)
 
 
@@ -141,7 +141,7 @@ def _is_container(item: Any) -> bool:
 
 def _layout(item: Any, where: str) -> Layout:
     if not _is_container(item):
-        return _array_layout(real_numbers(item, where).shape)
+        return array_layout(real_numbers(item, where).shape)
     if isinstance(item, Mapping):
         container: type = dict
         keys, items = tuple(item), list(item.values())

@@ -15,7 +15,7 @@ from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
-from talweg.solve.inputs import Fun, Jac, read_function
+from talweg.solve.inputs import Fun, Jac, point_of, read_function
 from talweg.solve.policy import assess, fill_gradient
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
@@ -50,8 +50,7 @@ def diagnose(
     saddle
     """
     settings = read_settings(None, tol, options)
-    if isinstance(x, Mapping) and hasattr(x, "x") and hasattr(x, "success"):
-        x = x.x
+    x = point_of(x)
     function, point = read_function(fun, x, args, 1.0, jac, None, None, bounds, constraints)
     given = function.layout.flatten(x, "x")
     _require_inside(function, given, point)

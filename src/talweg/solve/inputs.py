@@ -1,12 +1,14 @@
 """The arguments that describe a problem, checked and put together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import read_bounds
 from talweg.problem.function import Function
@@ -16,6 +18,7 @@ from talweg.trace.formula import objective_function
 Fun = Callable[..., Any] | str
 Jac = Callable[..., Any] | bool | str | None
 Hess = Callable[..., Any] | None
+Seed = int | np.random.Generator | None
 
 _DIFFERENCES = ("2-point", "3-point", "cs")
 
@@ -37,7 +40,7 @@ def read_function(
             f"The objective must be a function or a formula, not {fun!r:.80}. "
             "Pass the function itself, without calling it."
         )
-    layout, x = read_start(x0)
+    layout, x = read_start(point_of(x0))
     if isinstance(fun, str):
         if not isinstance(args, tuple) or args:
             raise TypeError("A formula takes no args. Write their values into it.")
@@ -48,19 +51,40 @@ def read_function(
     if box is not None:
         x = np.clip(x, *box)
     if jac is not None or hess is not None or hessp is not None:
-        jac, hess, hessp = _read_jac(jac), _read_hess("hess", hess), _read_hess("hessp", hessp)
+        jac, hess, hessp = read_jac(jac), _read_hess("hess", hess), _read_hess("hessp", hessp)
     args = args if isinstance(args, tuple) else (args,)
     return Function(fun, layout, args, sign, box, jac, hess, hessp), x
 
 
-def _read_jac(jac: Any) -> Jac:
+def point_of(x0: Any) -> Any:
+    """Return the point of a result, Talweg's or SciPy's, and anything else as it is."""
+    return x0.x if hasattr(x0, "success") and isinstance(x0, Mapping) and hasattr(x0, "x") else x0
+
+
+def read_seed(seed: Seed) -> np.random.Generator:
+    """Return the generator for a seed. None draws a new one."""
+    is_plain = isinstance(seed, Real | str)
+    return np.random.default_rng(whole(0).check("seed", seed) if is_plain else seed)
+
+
+def read_jacobian(jac: Any) -> Callable[..., Any] | None:
+    """Return the user's function for a Jacobian, or None if Talweg is to differentiate."""
+    if jac is None:
+        return None
+    if (jac := read_jac(jac, "Jacobian")) is True:
+        raise TypeError("jac must be a function that returns the Jacobian, not True.")
+    return jac if callable(jac) else None
+
+
+def read_jac(jac: Any, returns: str = "gradient") -> Jac:
+    """Return None, True, a function, or one of SciPy's names for finite differences."""
     if isinstance(jac, bool | np.bool_):
         return True if jac else None
     if isinstance(jac, str):
         if jac not in _DIFFERENCES:
             raise unknown_name("jac", jac, _DIFFERENCES)
     elif jac is not None and not callable(jac):
-        raise TypeError(f"jac must be a function that returns the gradient, not {jac!r:.80}.")
+        raise TypeError(f"jac must be a function that returns the {returns}, not {jac!r:.80}.")
     return jac
 
 

@@ -18,6 +18,7 @@ from talweg.problem.budget import CalledOff, OutOfEvaluations, OutOfSteps, OutOf
 from talweg.problem.evaluator import Evaluator
 from talweg.solve.callback import Callback, Observer
 from talweg.solve.hess_inv.sources import remains_of
+from talweg.solve.inputs import point_of
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings, settings_to_continue
 from talweg.verdict.finding import Finding
@@ -47,7 +48,7 @@ def read_call(
     """Return the start and the settings of a call, whose `x0` may be a result to continue."""
     if type(x0) is Result:
         return x0.x, settings_to_continue(x0.run, x0.settings, method, tol, options)
-    return x0, read_settings(method, tol, options)
+    return point_of(x0), read_settings(method, tol, options)
 
 
 @lru_cache(maxsize=256)

@@ -103,10 +103,10 @@ _MOVED = {
 }
 
 _RENAMED = {
-    "fitting.task": {"Task": "FitProblem"},
-    "fitting.data": {"Data": "Observations"},
-    "fitting.options": {"Tuning": "FitSettings"},
-    "fitting.solving": {"Spread": "CovarianceFactors"},
+    "fitting.task.Task": ("fitting.problem", "FitProblem"),
+    "fitting.data.Data": ("fitting.observations", "Observations"),
+    "fitting.options.Tuning": ("fitting.settings", "FitSettings"),
+    "fitting.solving.Spread": ("fitting.uncertainty", "CovarianceFactors"),
 }
 
 
@@ -122,8 +122,9 @@ class _Finder:
     def exec_module(self, module: ModuleType) -> None:
         home = import_module("talweg." + _MOVED[module.__name__.removeprefix("talweg.")])
         vars(module).update({k: v for k, v in vars(home).items() if not k.startswith("__")})
-        for old, new in _RENAMED.get(module.__name__.removeprefix("talweg."), {}).items():
-            setattr(module, old, getattr(home, new))
+        for old, (place, name) in _RENAMED.items():
+            if old.rpartition(".")[0] == module.__name__.removeprefix("talweg."):
+                setattr(module, old.split(".")[-1], getattr(import_module(f"talweg.{place}"), name))
 
 
 def install() -> None:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.batch.inputs import Leading
-from talweg.batch.rows import Derived, Each, Rows, Shape, real_array
-from talweg.fitting.observations import as_floats
+from talweg.batch.rows import Derived, Each, Rows, Shape
+from talweg.fitting.observations import as_floats, require_no_nan
 from talweg.native.kernel import Floats, Integers
+from talweg.problem.broadcasting import real_array
 from talweg.problem.masks import is_masked, is_missing, with_masks
 
 
@@ -23,6 +24,15 @@ class DataSets(NamedTuple):
     def shapes(self) -> dict[str, Shape]:
         named = zip(("xdata", "ydata", "sigma"), self)
         return {name: item.shape for name, item in named if isinstance(item, Leading)}
+
+    def require_no_nan(self) -> None:
+        for name, item in zip(("xdata", "ydata", "sigma"), self):
+            array = item.array if isinstance(item, Leading) else item
+            if isinstance(array, np.ndarray) and array.dtype == object:
+                for i, own in enumerate(array):
+                    require_no_nan(own, f"{name}[{i}]")
+            elif isinstance(array, np.ndarray) and not array.dtype.names:
+                require_no_nan(array, name)
 
     def arguments(self, shape: Shape, omit: bool) -> tuple[Any, ...]:
         """Return x, y and any weights. To `omit` a NaN is to give its point the weight 0."""

@@ -11,33 +11,22 @@ from talweg.batch.executor import Executor
 from talweg.batch.fitting import data_sets
 from talweg.batch.fitting.data_sets import DataSets
 from talweg.batch.fitting.fits import FitProblems
-from talweg.batch.fitting.parameters import Parameters, read_parameters
 from talweg.batch.fitting.result import FitBatch
 from talweg.batch.fitting.warm_starts import solve_with_warm_starts
-from talweg.batch.inputs import refuse_single_options
+from talweg.batch.inputs import Leading, read_boxes, refuse_single_options
 from talweg.batch.report import Report
-from talweg.batch.rows import Each, Shape, common_shape
-from talweg.errors import unknown_name
+from talweg.batch.rows import Each, Shape
+from talweg.fitting.arguments import BoundModel, FitArguments
 from talweg.fitting.columns import find_column
-from talweg.fitting.formulas import BoundFormula, bind_formula
-from talweg.fitting.losses import read_loss
 from talweg.fitting.model import (
-    named_layout,
     require_matching,
     residual_function,
 )
 from talweg.fitting.observations import Observations, require_same_order
-from talweg.fitting.problem import FitProblem
-from talweg.fitting.settings import read_fit_settings
 from talweg.fitting.signature import (
     Model,
-    by_labels,
-    call_in_order,
-    call_with_names,
-    fixed_names,
-    is_named,
-    names_in,
 )
+from talweg.problem.broadcasting import common_shape
 from talweg.problem.residuals import squares_of
 
 
@@ -73,7 +62,7 @@ def fit_many(
             A missing start is searched for, or borrowed from a data set that fits alike.
         by: Splits one long data set into groups: a column of the table, or a label for each point.
         nan_policy: "omit" leaves out the points that are NaN or masked. By default their fit is
-            undefined.
+            undefined, and "raise" makes them an error.
 
     >>> import numpy as np, talweg as tw
     >>> t = np.arange(5.0)
@@ -82,59 +71,40 @@ def fit_many(
     array([[3. , 0.5],
            [3. , 0.7]])
     """
-    executor, tuning = Executor(threads, client, examine), read_fit_settings(None, options)
-    refuse_single_options(tuning.settings)
-    if nan_policy not in (None, "propagate", "omit"):
-        raise unknown_name("nan_policy", nan_policy, ["propagate", "omit"])
+    executor = Executor(threads, client, examine)
+    p0, bounds, fixed = map(_without_each, (p0, _as_sides(bounds), fixed))
+    how = absolute_sigma, loss, f_scale, None, nan_policy, options
+    arguments = FitArguments(model, p0, bounds, fixed, *how, batched=True)
+    settings = replace(arguments.settings.settings, disp=arguments.settings.disp)
+    refuse_single_options(settings)
     labels = _read_labels(by, xdata)
     groups = None if labels is None else data_sets.find_groups(labels)
-    by_name = bool(names_in(p0)) or (p0 is None and isinstance(model, str))
-    p0, bounds = by_labels(p0, model), by_labels(bounds, model)
-    fixed = fixed_names(by_labels(fixed, model))
-    started, others = names_in(p0), [*names_in(bounds), *fixed]
     if labels is not None:
         require_same_order(xdata=xdata, ydata=ydata, sigma=sigma, by=labels)
     elif hasattr(ydata, "columns"):
         tables = {"xdata": xdata, "ydata": ydata, "sigma": sigma, "p0": p0}
         require_same_order(**{name: t for name, t in tables.items() if hasattr(t, "columns")})
-    columns: tuple[Any, ...] = ()
-    if isinstance(model, str):
-        bound = _bind(model, xdata, ydata, sigma, [*started, *others])
-        model, names, xdata, ydata, sigma, called = bound
-        columns = called.columns
-    elif not callable(model):
-        raise TypeError(f"The model must be a function or a formula, not {model!r:.80}.")
-    elif ydata is None:
-        raise TypeError("ydata is missing. Only a formula can find it in a table.")
-    else:
-        if p0 is None or is_named(p0):
-            call = call_with_names(model, started, others)
-        else:
-            values = p0.items if isinstance(p0, Each) else p0
-            call = call_in_order(model, (np.shape(values) or (1,))[-1])
-        model, names = call.adapt(model), call.names
-        if kept := {n: v for n, v in call.defaults.items() if n in fixed and n not in started}:
-            p0 = {name: p0[name] for name in started} | kept
-    parameters = read_parameters(p0, bounds, fixed, names)
-    if labels is not None and np.shape(ydata) != (len(labels),):
+    bound = arguments.bind(xdata, ydata, sigma)
+    if labels is not None and np.shape(bound.y) != (len(labels),):
         raise ValueError(
-            f"by has {len(labels):,} labels, but ydata has the shape {np.shape(ydata)}."
+            f"by has {len(labels):,} labels, but ydata has the shape {np.shape(bound.y)}."
         )
-    sets = _read_sets(model, xdata, ydata, sigma, groups, parameters)
-    shape = common_shape(sets.shapes | parameters.shapes)
+    sets, (start, box, unknown) = _read_sets(bound, groups), bound.parameters
+    if nan_policy == "raise":
+        sets.require_no_nan()
+    starts = Leading(start, start.ndim - 1)
+    boxes = box and Leading(np.stack(box, axis=-2), box.lower.ndim - 1)
+    shape = common_shape(sets.shapes | {"p0": starts.shape, "bounds": boxes.shape if boxes else ()})
     if groups is not None and shape != (len(groups),):
         raise ValueError(f"There are {len(groups):,} groups, but parameters for {shape}.")
 
-    layout, args = named_layout(names), sets.arguments(shape, nan_policy == "omit")
+    layout, args = bound.layout, sets.arguments(shape, nan_policy == "omit")
     example = Observations(None, np.empty((1,) * max(len(args[1].item_shape), 1)))
-    function = replace(squares_of(residual_function(model, example, layout)), args=args)
-    starts, boxes = parameters.starts, parameters.boxes
+    function = replace(squares_of(residual_function(bound.model, example, layout)), args=args)
     inputs = starts.rows(shape, float), boxes and boxes.rows(shape, float)
-    batch = FitProblems(function, math.prod(shape), *inputs, tuning.settings)
-    batch.task = FitProblem(
-        model, example, layout, None, tuning, absolute_sigma, read_loss(loss, f_scale)
-    )
-    batch.unknown, batch.omit = parameters.unknown, nan_policy == "omit"
+    batch = FitProblems(function, math.prod(shape), *inputs, settings)
+    batch.task = arguments.problem(bound, example, None)
+    batch.unknown, batch.omit = np.array(unknown), nan_policy == "omit"
     if batch.unknown.any():
         batch.in_stages = solve_with_warm_starts
     if batch.count and args[1].is_ragged:
@@ -143,11 +113,31 @@ def fit_many(
         _check_sizes(batch)
 
     def present(report: Report) -> FitBatch:
-        fits = FitBatch(report, shape, layout, by_name)
-        fits.groups, fits.columns = None if groups is None else list(groups), columns
+        fits = FitBatch(report, shape, layout, arguments.by_name)
+        fits.groups, fits.columns = None if groups is None else list(groups), bound.labels.columns
         return fits
 
     return executor.solve(batch, present)
+
+
+def _as_sides(bounds: Any) -> Any:
+    """Return the pairs inside an `Each`, as `minimize_many` takes them, as `(lower, upper)`."""
+    if not isinstance(bounds, Each):
+        return bounds
+    pairs = bounds.as_array(1)[0]
+    boxes = read_boxes(bounds, pairs.shape[-2:][0], pairs.ndim - 2).array
+    return boxes[..., 0, :], boxes[..., 1, :]
+
+
+def _without_each(given: Any, depth: int = 2) -> Any:
+    """Return `p0`, `bounds` or `fixed` without the markers that their leading axes do not need."""
+    if isinstance(given, Each):
+        return given.items
+    if depth and isinstance(given, Mapping):
+        return {name: _without_each(item, depth - 1) for name, item in given.items()}
+    if depth and type(given) in (tuple, list) and len(given) == 2:
+        return type(given)(_without_each(side, 0) for side in given)
+    return given
 
 
 def _read_labels(by: Any, table: Any) -> Any:
@@ -158,13 +148,14 @@ def _read_labels(by: Any, table: Any) -> Any:
     return by
 
 
-def _read_sets(
-    model: Model, x: Any, y: Any, sigma: Any, groups: dict[Any, Any] | None, parameters: Parameters
-) -> DataSets:
+def _read_sets(bound: BoundModel, groups: dict[Any, Any] | None) -> DataSets:
+    x, y, sigma, starts = bound.x, bound.y, bound.sigma, bound.parameters.start
+    first = starts[(0,) * (starts.ndim - 1)] if starts.size else np.ones(bound.layout.size)
+
     def suits(predictors: Any, shape: Shape) -> bool:
         try:
             with np.errstate(all="ignore"):
-                return np.shape(model(predictors, *parameters.example)) == shape
+                return np.shape(bound.model(predictors, *np.nan_to_num(first, nan=1.0))) == shape
         except (ValueError, LookupError, TypeError):
             return False
 
@@ -173,16 +164,6 @@ def _read_sets(
     if data_sets.is_ragged(items := y.items if isinstance(y, Each) else y):
         return data_sets.joined(x, items, sigma)
     return data_sets.side_by_side(x, y, sigma, suits)
-
-
-def _bind(text: str, x: Any, y: Any, sigma: Any, declared: list[str]) -> BoundFormula:
-    """Return the model of a formula, its names, and the data as that model takes them."""
-    if hasattr(x, "keys") and getattr(x, "ndim", 2) == 2:
-        return bind_formula(text, x, y, sigma, declared)
-    bound = bind_formula(
-        text, {"x": np.ones(1)}, np.ones(1) if y is not None else y, None, declared
-    )
-    return bound._replace(x=x, y=y, sigma=sigma)
 
 
 def _check_sizes(batch: FitProblems) -> None:

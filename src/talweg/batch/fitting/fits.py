@@ -18,6 +18,7 @@ from talweg.fitting.padding import OWN_LENGTHS, can_pad, pad
 from talweg.fitting.predictors import has_points
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.starts import find_start
+from talweg.fitting.uncertainty import scale_covariance
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.bounds import Box
 from talweg.problem.traced.path import Path
@@ -65,7 +66,7 @@ class FitProblems(ProblemSet):
         )
 
     def finish(self, which: Integers, data: Sequence[Any], outcomes: Outcomes) -> None:
-        """Scale the covariances, as `Solution` does for one fit."""
+        """Scale the covariances."""
         n, has_weights = self.function.layout.size, len(self.function.args) > 2
         weights_or_y = data[-1].reshape(len(data[-1]), -1)
         points = np.count_nonzero(weights_or_y, axis=1) if has_weights else weights_or_y.shape[1]
@@ -77,14 +78,9 @@ class FitProblems(ProblemSet):
         if self.omit:  # What is not finite may be at a point that is to be left out.
             codes[codes == _UNDEFINED] = Open.DOUBTFUL
         codes[dof < 0] = _UNDEFINED
-        if not self.task.absolute_sigma:
-            with np.errstate(all="ignore"):
-                variances = np.where(dof > 0, squares / dof, np.inf)
-                odd = np.flatnonzero((variances == 0) | (variances == np.inf))
-                inverses = extra[odd]
-                extra *= variances[:, None]
-            is_kept = (inverses == 0) | np.isinf(inverses)  # Fixed, or undetermined.
-            extra[odd] = np.where(is_kept, inverses, variances[odd, None])
+        inverses = extra[:, :DOF].reshape(-1, n, n)
+        scaled = scale_covariance(inverses, squares, dof, self.task.absolute_sigma)[0]
+        extra[:, :DOF] = scaled.reshape(-1, n * n)
         extra[:, DOF], extra[:, CHI_SQUARE] = dof, squares
         if rows is which:
             outcomes.extra[rows], outcomes.codes[rows] = extra, codes
@@ -122,7 +118,7 @@ class FitProblems(ProblemSet):
 
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
         task, start = self.fit_problem(problem), self.starts_of(np.array([problem]))[0].copy()
-        settings = replace(self.settings, maxtime=seconds, progress=False)
+        settings = replace(self.settings, maxtime=seconds, progress=False, disp=False)
         task.tuning, data = task.tuning._replace(settings=settings), task.data
         if self.unknown.any():
             start = find_start(task, np.where(self.unknown, np.nan, start))
@@ -131,11 +127,8 @@ class FitProblems(ProblemSet):
         extra, squares = outcomes.extra[problem], solution.result.fun
         if task.loss is not None:
             squares = np.sum(data.weigh(task.misfits(solution.result.run.x)) ** 2)
-        extra[:DOF], extra[DOF], extra[CHI_SQUARE] = (
-            solution.covariance.ravel(),
-            solution.dof,
-            squares,
-        )
+        extra[:DOF] = solution.covariance.ravel()
+        extra[DOF], extra[CHI_SQUARE] = solution.dof, squares
 
     def _data(self, x: Any, y: Floats, weights: Floats | None = None) -> Observations:
         if not np.isfinite(y).all() or (weights is not None and np.isnan(weights).any()):
@@ -146,5 +139,5 @@ class FitProblems(ProblemSet):
         if self.omit and weights is not None and y.ndim == 1 and has_points(x, len(y)):
             probe = probe_of(self.task.model, np.ones(self.function.layout.size))
             with np.errstate(divide="ignore"):
-                return read_data(x, np.where(weights, y, np.nan), 1 / weights, "omit", probe)
+                return read_data(x, np.where(weights, y, np.nan), 1 / weights, True, probe)
         return Observations(x, y, weights)

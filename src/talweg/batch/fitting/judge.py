@@ -25,9 +25,7 @@ def judge(address: int, x0: Floats, stop: int, extra: Floats) -> int:
     if code == _MINIMUM and (stop != Stop.ROUNDING.value or search.progress.nit != steps):
         if not workspace.standing:
             return Open.UNLINKED.value
-        handle = handle_at(
-            workspace.standing
-        )  # The first search lacks the J of this end.
+        handle = handle_at(workspace.standing)  # The first search lacks the J of this end.
         prepare(handle, search.x)
         advance(handle, workspace.objective, n)
     if code == _MINIMUM and progress_at(handle.progress).started:

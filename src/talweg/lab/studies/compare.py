@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from talweg.lab.runs.entrants import read_entrants
 from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.terrain import Terrain
@@ -13,6 +11,7 @@ from talweg.lab.studies.comparison import Comparison
 from talweg.lab.studies.tournament import Tournament
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats
+from talweg.solve.inputs import Seed, read_seed
 
 MAX_RACES = 10_000
 
@@ -27,7 +26,7 @@ def compare(
     starts: Any = None,
     options: Mapping[str, Any] | None = None,
     progress: bool | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     **keywords: Any,
 ) -> Any:
     """Race methods on a function, and return a `Comparison` to print, plot or save.
@@ -76,11 +75,11 @@ def compare(
     return Tournament(races) if is_several or starts is not None else races[0]
 
 
-def _read_starts(terrain: Terrain, starts: Any, seed: int) -> list[Floats]:
+def _read_starts(terrain: Terrain, starts: Any, seed: Seed) -> list[Floats]:
     if starts is None:
         return [terrain.start]
     if isinstance(starts, Integral):
         count = whole(1, MAX_RACES).check("starts", starts)
         low, high = terrain.region().T
-        return list(np.random.default_rng(seed).uniform(low, high, (count, terrain.size)))
+        return list(read_seed(seed).uniform(low, high, (count, terrain.size)))
     return [terrain.inside(terrain.flatten(start, "A start")) for start in starts]

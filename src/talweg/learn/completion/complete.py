@@ -15,6 +15,7 @@ from talweg.learn.trainer import counted
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, NOT_NEGATIVE, whole
 from talweg.methods.search import Stop
+from talweg.solve.inputs import Seed, read_seed
 from talweg.solve.settings import read_settings
 from talweg.verdict.verdict import Verdict
 
@@ -33,7 +34,7 @@ def complete_matrix(
     method: str | Method | None = None,
     tol: float = 1e-10,
     maxiter: int = 3000,
-    seed: int = 0,
+    seed: Seed = 0,
     options: Mapping[str, Any] | None = None,
 ) -> Completion:
     """Fill in a matrix from some of its entries, in time and memory that follow their number.
@@ -80,7 +81,7 @@ def complete_matrix(
         settings.method,
         NOT_NEGATIVE.check("tol", tol),
         whole(1).check("maxiter", maxiter),
-        np.random.default_rng(whole(0).check("seed", seed)),
+        read_seed(seed),
         Bar("completing", None, settings.progress),
         [np.zeros((length, 0)) for length in entries.shape[: 1 if symmetric else 2]],
     )

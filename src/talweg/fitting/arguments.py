@@ -1,0 +1,137 @@
+"""The arguments of `curve_fit`, `fit` and `fit_many`, read in one place."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.errors import unknown_name
+from talweg.fitting.formulas import Labels, bind_formula, bind_formula_to_batch
+from talweg.fitting.losses import read_loss
+from talweg.fitting.model import named_layout, probe_of
+from talweg.fitting.observations import Observations, read_data, require_same_order
+from talweg.fitting.parameters import ParameterReader, Parameters, read_values
+from talweg.fitting.problem import FitProblem
+from talweg.fitting.settings import UNBOUNDED, read_fit_settings
+from talweg.fitting.signature import (
+    Model,
+    by_labels,
+    call_in_order,
+    call_with_names,
+    fixed_names,
+    is_named,
+    names_in,
+    parameter_names,
+)
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+from talweg.problem.parameters import Layout, array_layout
+from talweg.solve.inputs import read_jacobian
+
+_UNLABELLED = Labels()
+
+
+class BoundModel(NamedTuple):
+    """A function `model(x, *p)` with its parameters, and the data in the form that it takes."""
+
+    model: Model
+    jac: Model | None
+    layout: Layout
+    parameters: Parameters
+    x: Any
+    y: Any
+    sigma: Any
+    labels: Labels
+
+
+class FitArguments:
+    """All that a call says but for its data, whose columns decide the parameters of a formula.
+
+    If `batched`, the values in `p0`, `bounds` and `fixed` may have leading axes.
+    """
+
+    def __init__(
+        self,
+        model: Model | str,
+        p0: Any,
+        bounds: Any,
+        fixed: Mapping[str, Any] | Iterable[str] | None,
+        absolute_sigma: bool,
+        loss: Any,
+        f_scale: float,
+        jac: Model | str | None,
+        nan_policy: str | None,
+        options: Mapping[str, Any] | None,
+        method: str | None = None,
+        batched: bool = False,
+    ) -> None:
+        if not callable(model) and not isinstance(model, str):
+            raise TypeError(f"The model must be a function or a formula, not {model!r:.80}.")
+        policies = ("propagate", "raise", "omit") if batched else ("raise", "omit")
+        if nan_policy is not None and nan_policy not in policies:
+            raise unknown_name("nan_policy", nan_policy, policies)
+        self.model, self.jac, self.batched = model, read_jacobian(jac), batched
+        self.by_name = isinstance(model, str) if p0 is None else is_named(p0)
+        """Whether the result gives `x` as a dict."""
+        self.p0 = read_values(by_labels(p0, model), batched)
+        self.bounds = None if bounds is UNBOUNDED else by_labels(bounds, model)
+        self.fixed = [] if fixed is None else fixed_names(by_labels(fixed, model))
+        self.absolute_sigma, self.loss = absolute_sigma, read_loss(loss, f_scale)
+        self.nan_policy, self.settings = nan_policy, read_fit_settings(method, options)
+
+    @property
+    def declared(self) -> list[str]:
+        """The names that are parameters, whatever the columns or the defaults of the model."""
+        return [*names_in(self.p0, self.bounds), *self.fixed]
+
+    def bind(self, x: Any, y: Any, sigma: Any) -> BoundModel:
+        """Return the model of `fit` and `fit_many`, by a formula's columns or by its signature."""
+        model, jac, p0, labels = self.model, self.jac, self.p0, _UNLABELLED
+        if not self.batched:
+            require_same_order(xdata=x, ydata=y, sigma=sigma)
+        if isinstance(model, str):
+            bind = bind_formula_to_batch if self.batched else bind_formula
+            model, names, x, y, sigma, labels = bind(model, x, y, sigma, self.declared)
+        elif y is None:
+            raise TypeError("ydata is missing. Only a formula can find it in a table.")
+        else:
+            if isinstance(p0, dict):
+                call = call_with_names(model, list(p0), self.declared)
+                p0 = {
+                    name: call.defaults[name] for name in self.fixed if name in call.defaults
+                } | p0
+            else:
+                call = call_in_order(model, p0.shape[-1])
+            model, jac, names = call.adapt(model), jac and call.adapt(jac), call.names
+        layout = named_layout(names)
+        return BoundModel(model, jac, layout, self._parameters(p0, layout), x, y, sigma, labels)
+
+    def bind_by_position(self, x: Any, y: Any, sigma: Any) -> BoundModel:
+        """Return the model of `curve_fit`, which without a start fits every positional argument."""
+        model, p0 = self.model, self.p0
+        assert callable(model)
+        count = None if isinstance(p0, dict) else len(p0)
+        if count and self.bounds is None:  # To read the names would take a fifth of a small fit.
+            layout = array_layout((count,))
+        else:
+            layout = named_layout(parameter_names(model, count))
+        parameters = self._parameters(p0, layout)
+        return BoundModel(model, self.jac, layout, parameters, x, y, sigma, _UNLABELLED)
+
+    def problem(self, bound: BoundModel, data: Observations, box: Box | None) -> FitProblem:
+        how = self.settings, self.absolute_sigma, self.loss, bound.jac
+        return FitProblem(bound.model, data, bound.layout, box, *how)
+
+    def single_problem(self, bound: BoundModel) -> tuple[FitProblem, Floats]:
+        """Return the problem of one fit, and a start within the bounds that is NaN if unknown."""
+        start, box, unknown = bound.parameters
+        if box is not None:
+            start = np.clip(start, *box)
+        if any(unknown):
+            start = np.where(unknown, np.nan, start)
+        probe = probe_of(bound.model, start)
+        data = read_data(bound.x, bound.y, bound.sigma, self.nan_policy == "omit", probe)
+        return self.problem(bound, data, box), start
+
+    def _parameters(self, p0: Any, layout: Layout) -> Parameters:
+        return ParameterReader(layout, self.batched).read(p0, self.bounds, self.fixed)

@@ -1,0 +1,88 @@
+"""The covariance of fitted parameters: the inverse of J'J, and the variance that scales it."""
+
+import math
+from ctypes import addressof
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.fitting.covariance import covariance
+from talweg.methods.least_squares.gauss_newton import GaussNewton
+from talweg.methods.run import Run, Tolerances
+from talweg.methods.search import Stop
+from talweg.native.kernel import Floats
+from talweg.problem.budget import Watch
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.residuals import SquaresEvaluator
+from talweg.solve.result import Result
+from talweg.solve.sizes import STANDING
+
+_ANY = Tolerances()
+
+
+def _describe(evaluator: Evaluator, run: Run) -> Floats:
+    out = np.empty(run.n * (2 * run.n + 1))
+    covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, run.n, out)
+    return out
+
+
+class CovarianceFactors(NamedTuple):
+    """The inverse of J'J and its parts, as `covariance.covariance` describes them."""
+
+    inverse: Floats
+    directions: Floats
+    counted: Floats
+
+
+def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: bool = True) -> Floats:
+    """Return what `covariance.covariance` says at the end of a solve.
+
+    `is_own` says that the solve was one of this evaluator. If J is not finite, all is infinite.
+    """
+    run, n = result.run, result.run.n
+    if not (is_own and type(run.method) is GaussNewton and run.stop is Stop.ROUNDING):
+        evaluator.begin(Watch(np.inf, np.inf, progress=False))
+        if result.finding.is_noisy:
+            evaluator.expect_noise()
+        run = Run(STANDING, run.x.copy(), _ANY)
+        run.advance(evaluator)
+        if not run.progress.started:
+            return np.concatenate([np.full(n * n, np.inf), np.eye(n).ravel(), np.zeros(n)])
+    out = _describe(evaluator, run)
+    if result.finding.is_fading:  # On the way to infinity, J may still be regular.
+        inverse, lost = unpack_covariance(out, n).inverse, result.finding.undetermined
+        is_free = inverse.diagonal() != 0
+        inverse[np.ix_(lost, is_free)] = inverse[np.ix_(is_free, lost)] = np.inf
+    return out
+
+
+def unpack_covariance(unscaled: Floats, n: int) -> CovarianceFactors:
+    rows = unscaled.reshape(2 * n + 1, n)
+    return CovarianceFactors(rows[:n], rows[n:-1], rows[-1])
+
+
+def scale_covariance(
+    inverse: Floats, squares: Any, dof: Any, absolute_sigma: bool, success: Any = True
+) -> tuple[Floats, Any]:
+    """Return the covariance, and the residual variance by which it differs from `inverse`.
+
+    `inverse` is that of J'J, zero for a fixed parameter and infinite for an undetermined one. Those
+    entries stand whatever the variance is, and without `success` the others are NaN. For many
+    fits, it has leading axes, which `squares`, `dof` and `success` share.
+    """
+    if absolute_sigma:
+        squares, dof = 1.0, 1
+    if inverse.ndim == 2 and success and dof > 0 and 0 < squares / dof < math.inf:
+        return inverse * (squares / dof), squares / dof  # What follows would slow a small fit.
+    with np.errstate(all="ignore"):
+        variance = np.where(dof > 0, np.divide(squares, dof), np.inf)
+        variance = np.broadcast_to(variance, inverse.shape[:-2])
+        covariance = inverse * variance[..., None, None]
+    is_exact, is_unknown = variance == 0, ~(variance < np.inf)
+    covariance[is_exact] = np.where(np.isfinite(inverse[is_exact]), 0.0, np.inf)
+    is_free = inverse[is_unknown].diagonal(axis1=1, axis2=2) != 0
+    covariance[is_unknown] = np.where(is_free[:, None] & is_free[:, :, None], np.inf, 0.0)
+    if not np.all(success):
+        has_failed = np.logical_not(success)[..., None, None]
+        covariance[has_failed & np.isfinite(covariance) & (inverse != 0)] = np.nan
+    return covariance, variance if variance.ndim else float(variance)

@@ -1,0 +1,30 @@
+"""Inputs with leading axes that run over the problems of a batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from talweg.problem.masks import nan_filled, with_masks
+
+
+def common_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """Return the shape of a batch whose inputs, by name, have these leading shapes."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        told = ", ".join(f"{name} for {shape}" for name, shape in shapes.items() if shape)
+        raise ValueError(f"The inputs are for different numbers of problems: {told}.") from None
+
+
+def real_array(items: Any, what: str) -> np.ndarray:
+    """Return `items` as an array of real numbers, without copying one."""
+    try:
+        array = with_masks(items)
+        if array.dtype.kind == "O":
+            array = nan_filled(array)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{what} must be an array of real numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{what} must hold real numbers, not {array.dtype.name}.")
+    return array

@@ -19,7 +19,6 @@ from talweg.fitting.signature import (
     call_in_order,
     call_with_names,
     fixed_names,
-    is_named,
     names_in,
     parameter_names,
 )
@@ -71,9 +70,10 @@ class FitArguments:
         if nan_policy is not None and nan_policy not in policies:
             raise unknown_name("nan_policy", nan_policy, policies)
         self.model, self.jac, self.batched = model, read_jacobian(jac), batched
-        self.by_name = isinstance(model, str) if p0 is None else is_named(p0)
-        """Whether the result gives `x` as a dict."""
         self.p0 = read_values(by_labels(p0, model), batched)
+        is_named = type(self.p0) is dict and getattr(p0, "ndim", 2) == 2  # Not a Series.
+        self.by_name = isinstance(model, str) if p0 is None else is_named
+        """Whether the result gives `x` as a dict."""
         self.bounds = None if bounds is UNBOUNDED else by_labels(bounds, model)
         self.fixed = [] if fixed is None else fixed_names(by_labels(fixed, model))
         self.absolute_sigma, self.loss = absolute_sigma, read_loss(loss, f_scale)

@@ -60,10 +60,11 @@ def curve_fit(
     """
     if not callable(f):
         raise TypeError(f"The model must be a function, not {f!r:.80}. For a formula, use `fit`.")
-    if isinstance(p0, Mapping) or hasattr(p0, "columns"):
-        raise TypeError("curve_fit takes p0 as a list. For parameters by name, use `fit`.")
-    p0 = p0.to_numpy() if hasattr(p0, "iloc") else p0  # SciPy goes by position.
-    how = absolute_sigma, loss, f_scale, jac, nan_policy, options, method
+    if hasattr(p0, "keys"):
+        if getattr(p0, "ndim", 2) != 1:
+            raise TypeError("curve_fit takes p0 as a list. For parameters by name, use `fit`.")
+        p0 = p0.to_numpy()  # SciPy takes a Series by position.
+    how = absolute_sigma, loss, f_scale, jac, nan_policy, options or None, method
     arguments = FitArguments(f, p0, bounds, None, *how)
     problem, start = arguments.single_problem(arguments.bind_by_position(xdata, ydata, sigma))
     solution = _solve_from_ones(problem, callback) if p0 is None else problem.solve(start, callback)

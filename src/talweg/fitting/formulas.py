@@ -81,9 +81,10 @@ def bind_formula_to_batch(
     """Do as `bind_formula` does, but leave arrays as they are, with any leading axes."""
     if _is_table(xdata):
         return bind_formula(text, xdata, ydata, sigma, declared)
-    # Several predictors are x[0], x[1] and so on, along the first axis of one data set's x.
-    rows = range(max(map(int, re.findall(r"\bx\[(\d{1,4})\]", text)), default=-1) + 1)
-    example = np.ones((len(rows), 1) if rows else 1)
+    # Several predictors are x[0], x[1] and so on. Beside a plain x, those are parameters.
+    indices = re.findall(r"\bx\b(?:\[(\d{1,4})\])?", _sides(text)[1])
+    rows = max(map(int, indices)) + 1 if indices and all(indices) else 0
+    example = np.ones((rows, 1) if rows else 1)
     bound = bind_formula(text, example, None if ydata is None else np.ones(1), None, declared)
     if rows:
         used = [int(name[2:-1]) for name in bound.labels.predictors]
@@ -92,6 +93,11 @@ def bind_formula_to_batch(
 
 
 def _on_rows(model: Model, rows: list[int], x: Any, *parameters: Any) -> Any:
+    if x.ndim < 2 or x.shape[0] <= max(rows, default=0):
+        raise ValueError(
+            f"The formula reads x[{max(rows, default=0)}], so xdata needs a row for each "
+            f"predictor, but for one data set it has the shape {x.shape}."
+        )
     return model(x[rows[0]] if len(rows) == 1 else [x[i] for i in rows], *parameters)
 
 

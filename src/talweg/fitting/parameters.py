@@ -106,20 +106,24 @@ class ParameterReader(NamedTuple):
 
     def _by_name(self, values: Mapping[str, Any], default: float, what: str) -> Floats:
         """Return the `values` in order, with a `default` for those that are not named."""
-        columns = {name: self._column(values[name], f"{what}[{name!r}]") for name in values}
-        shapes = {f"{what}[{name!r}]": own.shape for name, own in columns.items() if own.ndim}
-        array = np.full((*(common_shape(shapes) if shapes else ()), self.layout.size), default)
-        for name, column in columns.items():
-            array[..., self._position(name)] = column
-        return array
+        columns: list[Any] = [default] * self.layout.size
+        shapes = {}
+        for name, value in values.items():
+            if not isinstance(value, float | int):
+                value = self._column(value, where := f"{what}[{name!r}]")
+                if value.ndim:
+                    shapes[where] = value.shape
+            columns[self._position(name)] = value
+        if not shapes:
+            return np.array(columns, float)
+        common_shape(shapes)
+        return np.stack(np.broadcast_arrays(*columns), axis=-1, dtype=float)
 
     def _column(self, value: Any, what: str) -> np.ndarray:
         column = _numbers(value, what)
-        if self.batched or not column.ndim:
-            return column
-        if column.size != 1:
+        if not self.batched and column.size != 1:
             raise ValueError(f"{what} must be a number, not {value!r:.60}.")
-        return column.reshape(())
+        return column if self.batched else column.reshape(())
 
     def _position(self, name: str) -> int:
         if name not in (names := self.layout.labels):
@@ -148,7 +152,8 @@ def read_values(p0: Any, batched: bool) -> dict[str, Any] | np.ndarray:
 
 def _numbers(values: Any, what: str) -> np.ndarray:
     array = real_array(values, what)
-    refuse_masked(array, what)
+    if type(array) is not np.ndarray:
+        refuse_masked(array, what)
     return np.asarray(array)
 
 

@@ -39,12 +39,15 @@ def read_fit_settings(method: str | None, options: Mapping[str, Any] | None) -> 
     """Return how to search. SciPy's three methods all stand for ours."""
     if method is not None and str(method).lower() not in _METHODS:
         raise unknown_name("method", method, _METHODS)
-    if not (given := read_options(options)):
+    if options is None:
         return _DEFAULT
+    given = read_options(options)
     for name in given:
         if name not in _KNOWN:
             raise unknown_name("option", name, _KNOWN)
     given = {name: value for name, value in given.items() if value is not None}
+    if not given:
+        return _DEFAULT
     ours = {name: given[name] for name in _OURS if name in given}
     if "max_nfev" in given:
         ours["maxfev"] = given["max_nfev"]

@@ -26,5 +26,6 @@ def real_array(items: Any, what: str) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise TypeError(f"{what} must be an array of real numbers: {error}") from None
     if array.dtype.kind not in "fiub":
-        raise TypeError(f"{what} must hold real numbers, not {array.dtype.name}.")
+        kind = "text" if array.dtype.kind in "SU" else array.dtype.name
+        raise TypeError(f"{what} must hold real numbers, not {kind}.")
     return array

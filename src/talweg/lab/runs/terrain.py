@@ -18,7 +18,7 @@ from talweg.problem.budget import Watch
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at, value
 from talweg.problem.parameters import read_start
-from talweg.solve.inputs import Fun
+from talweg.solve.inputs import Fun, point_of
 from talweg.solve.problem import Problem
 
 _KEYWORDS = {
@@ -66,7 +66,7 @@ class Terrain:
             raise unknown_name("argument", name, _KEYWORDS)
         self.landscape = landscape = as_landscape(fun)
         if landscape is not None:
-            landscape, x0 = _fitted(landscape, x0)
+            landscape, x0 = _fitted(landscape, point_of(x0))
             self.landscape, fun = landscape, landscape.fun
             if _has_names(keywords.get("bounds"), keywords.get("constraints")):
                 fun, x0 = landscape.by_name, dict(zip(landscape.names, x0))

@@ -97,9 +97,8 @@ class FitArguments:
         else:
             if isinstance(p0, dict):
                 call = call_with_names(model, list(p0), self.declared)
-                p0 = {
-                    name: call.defaults[name] for name in self.fixed if name in call.defaults
-                } | p0
+                kept = {name: call.defaults[name] for name in self.fixed if name in call.defaults}
+                p0 = kept | p0
             else:
                 call = call_in_order(model, p0.shape[-1])
             model, jac, names = call.adapt(model), jac and call.adapt(jac), call.names

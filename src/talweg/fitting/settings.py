@@ -1,4 +1,4 @@
-"""SciPy's bounds and tuning arguments for least squares, in Talweg's terms."""
+"""SciPy's bounds and options for least squares, in Talweg's terms."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace

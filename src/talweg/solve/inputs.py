@@ -58,7 +58,8 @@ def read_function(
 
 def point_of(x0: Any) -> Any:
     """Return the point of a result, Talweg's or SciPy's, and anything else as it is."""
-    return x0.x if hasattr(x0, "success") and isinstance(x0, Mapping) and hasattr(x0, "x") else x0
+    is_result = isinstance(x0, Mapping) and "success" in x0 and hasattr(x0, "x")
+    return x0["x"] if is_result else x0
 
 
 def read_seed(seed: Seed) -> np.random.Generator:

@@ -18,14 +18,9 @@ from talweg.batch.report import Report
 from talweg.batch.rows import Each, Shape
 from talweg.fitting.arguments import BoundModel, FitArguments
 from talweg.fitting.columns import find_column
-from talweg.fitting.model import (
-    require_matching,
-    residual_function,
-)
+from talweg.fitting.model import require_matching, residual_function
 from talweg.fitting.observations import Observations, require_same_order
-from talweg.fitting.signature import (
-    Model,
-)
+from talweg.fitting.signature import Model
 from talweg.problem.broadcasting import common_shape
 from talweg.problem.residuals import squares_of
 
@@ -59,7 +54,7 @@ def fit_many(
             or a list of arrays of any lengths.
         xdata, sigma: As for one data set, or with the leading axes of `ydata` as well.
         p0, bounds, fixed: Likewise. By name, each value is a number or one for each data set.
-            A missing start is searched for, or borrowed from a data set that fits alike.
+            A missing start is searched for, or warm-started from a data set that fits alike.
         by: Splits one long data set into groups: a column of the table, or a label for each point.
         nan_policy: "omit" leaves out the points that are NaN or masked. By default their fit is
             undefined, and "raise" makes them an error.

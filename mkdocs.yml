@@ -29,6 +29,7 @@ nav:
       - tour-learning.md
   - Reference:
       - command-line.md
+      - arguments.md
       - api.md
       - reference/solving.md
       - reference/methods.md

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from talweg.batch import triage
+from talweg.batch import policy
+from talweg.batch.executor import Executor
 from talweg.batch.inputs import (
     Leading,
     read_boxes,
@@ -14,15 +15,15 @@ from talweg.batch.inputs import (
     shared_box,
 )
 from talweg.batch.outcomes import Outcomes
-from talweg.batch.place import Place
-from talweg.batch.problems import Batch, Plan
+from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.result import BatchResult
-from talweg.batch.rows import Each, Shape, common_shape, real_array
+from talweg.batch.rows import Each, Shape
 from talweg.fitting.signature import is_named
 from talweg.methods.method import Method
+from talweg.problem.broadcasting import common_shape, real_array
 from talweg.problem.traced.path import Path
 from talweg.solve import sizes
-from talweg.solve.inputs import Fun, Hess, Jac, read_function
+from talweg.solve.inputs import Fun, Hess, Jac, point_of, read_function
 from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
 from talweg.solve.result import Result
@@ -69,9 +70,9 @@ def minimize_many(
     >>> batch.x.ravel().round(6), batch.success
     (array([-1.,  1.,  1.]), array([ True,  True,  True]))
     """
-    place, settings = Place(threads, client, examine), read_settings(method, tol, options)
+    executor, settings = Executor(threads, client, examine), read_settings(method, tol, options)
     batch, shape = read_batch(fun, starts, args, jac, hess, hessp, bounds, constraints, settings)
-    return place.solve(batch, lambda report: BatchResult(report, shape, batch.function.layout))
+    return executor.solve(batch, lambda report: BatchResult(report, shape, batch.function.layout))
 
 
 def read_batch(
@@ -88,7 +89,7 @@ def read_batch(
     """Return the batch that the arguments of `minimize_many` describe, and its shape."""
     refuse_single_options(settings)
     args = args if isinstance(args, tuple) else (args,)
-    axes = 0
+    starts, axes = point_of(starts), 0
     if not is_named(starts) and not isinstance(starts, Each):
         starts = real_array(starts, "starts")
         axes = max(starts.ndim - 1, 0)
@@ -127,7 +128,7 @@ def read_batch(
     return batch, shape
 
 
-class Minimizations(Batch):
+class Minimizations(ProblemSet):
     """Problems for `minimize`."""
 
     constraints: Any = ()
@@ -139,7 +140,7 @@ class Minimizations(Batch):
         if self.function.layout.size > sizes.MAX_NATIVE:
             raise Untraceable(f"has more than {sizes.MAX_NATIVE} variables")
 
-    def plan(self, path: Path) -> Plan:
+    def strategy(self, path: Path) -> NativeStrategy:
         settings, n = self.settings, self.function.layout.size
         residuals, named = path.translation.residual_count, settings.method
         attempts = (
@@ -147,7 +148,9 @@ class Minimizations(Batch):
             if named is None
             else (Attempt(named, sizes.UNLIMITED),)
         )
-        return Plan(attempts, settings.tolerances, named is None, residuals > 2 * n, triage.run)
+        return NativeStrategy(
+            attempts, settings.tolerances, named is None, residuals > 2 * n, policy.run
+        )
 
     def result_of(self, problem: int, seconds: float) -> Result:
         function, x = self.problem(problem)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.fitting.columns import column_for, find_column, stack_columns
-from talweg.fitting.data import as_floats
+from talweg.fitting.observations import as_floats
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
 from talweg.problem.masks import is_masked, with_masks
@@ -28,7 +28,7 @@ class Labels(NamedTuple):
     columns: tuple[Any, ...] = ()
 
 
-class Bound(NamedTuple):
+class BoundFormula(NamedTuple):
     model: Model
     names: tuple[str, ...]
     x: Floats
@@ -37,13 +37,15 @@ class Bound(NamedTuple):
     labels: Labels
 
 
-def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]) -> Bound:
+def bind_formula(
+    text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]
+) -> BoundFormula:
     """Return the model and its data. The `declared` names are parameters, whatever the table has.
 
     `xdata` is a table, or else an array that the formula calls x. `ydata` and `sigma` may name
     columns.
     """
-    table = xdata if hasattr(xdata, "keys") and getattr(xdata, "ndim", 2) == 2 else _table(xdata)
+    table = xdata if _is_table(xdata) else _table(xdata)
     columns, used = list(table.keys()), []
     if isinstance(sigma, str):
         used.append(find_column(sigma, columns))
@@ -69,12 +71,42 @@ def bind_formula(text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collec
     predictors = tuple(data.values())
     x = stack_columns(table, predictors) if predictors else np.zeros(np.shape(ydata))
     labels = Labels(predictors, left or "y", text, tuple(dict.fromkeys([*used, *predictors])))
-    return Bound(formula_model(formula, tuple(data), names), names, x, ydata, sigma, labels)
+    return BoundFormula(formula_model(formula, tuple(data), names), names, x, ydata, sigma, labels)
 
 
 def formula_model(formula: Formula, predictors: tuple[str, ...], names: tuple[str, ...]) -> Model:
     """Return a formula as a function of x, whose rows are the `predictors`, and of parameters."""
     return partial(_evaluate, formula.of_dict(), predictors, names)
+
+
+def bind_formula_to_batch(
+    text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]
+) -> BoundFormula:
+    """Do as `bind_formula` does, but leave arrays as they are, with any leading axes."""
+    if _is_table(xdata):
+        return bind_formula(text, xdata, ydata, sigma, declared)
+    # Several predictors are x[0], x[1] and so on. Beside a plain x, those are parameters.
+    indices = re.findall(r"\bx\b(?:\[(\d{1,4})\])?", _sides(text)[1])
+    rows = max(map(int, indices)) + 1 if indices and all(indices) else 0
+    example = np.ones((rows, 1) if rows else 1)
+    bound = bind_formula(text, example, None if ydata is None else np.ones(1), None, declared)
+    if rows:
+        used = [int(name[2:-1]) for name in bound.labels.predictors]
+        bound = bound._replace(model=partial(_on_rows, bound.model, used))
+    return bound._replace(x=xdata, y=ydata, sigma=sigma)
+
+
+def _on_rows(model: Model, rows: list[int], x: Any, *parameters: Any) -> Any:
+    if x.ndim < 2 or x.shape[0] <= max(rows, default=0):
+        raise ValueError(
+            f"The formula reads x[{max(rows, default=0)}], so xdata needs a row for each "
+            f"predictor, but for one data set it has the shape {x.shape}."
+        )
+    return model(x[rows[0]] if len(rows) == 1 else [x[i] for i in rows], *parameters)
+
+
+def _is_table(xdata: Any) -> bool:
+    return hasattr(xdata, "keys") and getattr(xdata, "ndim", 2) == 2
 
 
 def _table(xdata: Any) -> Mapping[str, Floats]:

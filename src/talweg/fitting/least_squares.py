@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from talweg.fitting.losses import Loss, read_loss
-from talweg.fitting.options import UNBOUNDED, read_sides, read_tuning
-from talweg.fitting.solving import solve_squares
+from talweg.fitting.losses import RobustLoss, read_loss
+from talweg.fitting.settings import UNBOUNDED, read_fit_settings, read_lower_upper, read_options
+from talweg.fitting.strategy import solve_squares
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
@@ -19,7 +19,7 @@ from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.callback import Callback
-from talweg.solve.inputs import read_function
+from talweg.solve.inputs import read_function, read_jacobian
 from talweg.solve.result import Result
 from talweg.storage.schema import Data
 from talweg.verdict.verdict import Verdict
@@ -168,14 +168,12 @@ def least_squares(
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
     limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
-    tuning, robust = read_tuning(method, limits | dict(options or {})), read_loss(loss, f_scale)
-    scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args, jac=jac)
-    if scalar.jac is True:
-        raise TypeError("jac must be a function that returns the Jacobian, not True.")
-    jac = jac if callable(jac) else None
+    tuning = read_fit_settings(method, limits | read_options(options))
+    robust, jac = read_loss(loss, f_scale), read_jacobian(jac)
+    scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args)
     if kwargs:
         fun, jac = partial(fun, **kwargs), jac and partial(jac, **kwargs)
-    box = read_sides(bounds, scalar.layout)
+    box = read_lower_upper(bounds, scalar.layout)
     x = x if box is None else np.clip(x, *box)
     residuals = replace(scalar, fun=fun, jac=jac, box=box, vector=True)
 
@@ -198,12 +196,12 @@ def least_squares(
         found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
         found.nfev += grouped.calls.nfev
     result = LeastSquaresResult(found, residuals, trace)
-    if verbose:
+    if verbose or tuning.disp:
         print(result)
     return result
 
 
-def _softened(residuals: Function, loss: Loss | None) -> Function:
+def _softened(residuals: Function, loss: RobustLoss | None) -> Function:
     return residuals if loss is None else loss.apply(residuals)
 
 

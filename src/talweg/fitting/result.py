@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from talweg.fitting.columns import find_column, stack_columns
-from talweg.fitting.data import as_floats
 from talweg.fitting.formulas import Labels
 from talweg.fitting.model import try_misfits, try_model
+from talweg.fitting.observations import as_floats
+from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.report import Report
 from talweg.fitting.signature import call_by_name
-from talweg.fitting.solving import Spread, parts_of
 from talweg.fitting.stored import TASK
-from talweg.fitting.task import Solution, Task
+from talweg.fitting.uncertainty import CovarianceFactors, unpack_covariance
 from talweg.methods.stored import HISTORY
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
@@ -66,14 +66,14 @@ class Fit(BaseResult):
         fixed at_bound undetermined chi_square reduced_chi_square r_squared dof points omitted
         history witness=_witness""",
         labels=record(Labels, "predictors response formula columns"),
-        spread=record(Spread, "inverse directions counted"),
+        spread=record(CovarianceFactors, "inverse directions counted"),
         history=HISTORY,
     )
 
     _witness: float | None = None
     """The weighted squares, if the user can still change the data or what the model reads."""
 
-    def __init__(self, task: Task, solution: Solution, by_name: bool, labels: Labels) -> None:
+    def __init__(self, task: FitProblem, solution: Solution, by_name: bool, labels: Labels) -> None:
         result, data, n = solution.result, task.data, task.layout.size
         model = Snapshot(task.model, _MODEL_BYTES + _BYTES_PER_POINT * data.y.size)
         self._given_model = task.model
@@ -87,7 +87,7 @@ class Fit(BaseResult):
             task = replace(task, model=model.copy)
         self.task, self.labels, self._by_name = task, labels, by_name
         self._p, self._variance = result.run.x.copy(), solution.variance
-        self._spread = parts_of(solution.spread, n)
+        self._spread = unpack_covariance(solution.unscaled, n)
         self.success, self.verdict = result.success, result.verdict
         self.derivatives = result.derivatives
         self.nit, self.nfev, self.history = result.nit, result.nfev, result.history
@@ -95,8 +95,6 @@ class Fit(BaseResult):
         self.points, self.omitted, self.dof = data.points, data.omitted, solution.dof
 
         self.covariance = solution.covariance
-        if not self.success:
-            self.covariance[np.isfinite(self.covariance) & (self._spread.inverse != 0)] = np.nan
         lower, upper = task.box or (-np.inf, np.inf)
         self.fixed = self._named(lower == upper) if task.box else ()
         self.at_bound = self._named((self._p == lower) != (self._p == upper))

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from talweg.fitting.data import Data
 from talweg.fitting.formulas import formula_model
-from talweg.fitting.options import read_tuning
+from talweg.fitting.observations import Observations
+from talweg.fitting.problem import FitProblem
+from talweg.fitting.settings import read_fit_settings
 from talweg.fitting.signature import Model, call_by_name
-from talweg.fitting.task import Task
 from talweg.problem.bounds import Box
 from talweg.problem.parameters import LAYOUT
 from talweg.storage.schema import Codec, record
@@ -34,11 +34,13 @@ def _restore_model(data: dict[str, Any]) -> Model:
 
 
 TASK = record(
-    Task,
+    FitProblem,
     "model data layout box options=tuning absolute_sigma",
     model=Codec(_store_model, _restore_model),
-    data=record(Data, "x y weights whitener omitted"),
+    data=record(Observations, "x y weights whitener omitted"),
     layout=LAYOUT,
     box=record(Box, "lower upper"),
-    options=Codec(lambda tuning: {"trace": tuning.settings.trace}, partial(read_tuning, None)),
+    options=Codec(
+        lambda tuning: {"trace": tuning.settings.trace}, partial(read_fit_settings, None)
+    ),
 )

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, overload
 
-import numpy as np
-
 from talweg.lab.runs.benchmark import Benchmark
 from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.solvers import read_solvers
@@ -13,6 +11,7 @@ from talweg.lab.studies.comparison import Comparison
 from talweg.lab.studies.tournament import Tournament
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats
+from talweg.solve.inputs import read_seed
 from talweg.types import FunctionLike, MethodSpecs, Options, PointLike, SeedLike
 
 MAX_PROBLEMS = 10_000
@@ -122,5 +121,5 @@ def _read_starts(benchmark: Benchmark, starts: Any, seed: SeedLike) -> list[Floa
     if isinstance(starts, Integral):
         count = whole(1, MAX_PROBLEMS).check("starts", starts)
         low, high = benchmark.region().T
-        return list(np.random.default_rng(seed).uniform(low, high, (count, benchmark.size)))
+        return list(read_seed(seed).uniform(low, high, (count, benchmark.size)))
     return [benchmark.inside(benchmark.flatten(start, "A start")) for start in starts]

@@ -1,6 +1,5 @@
 """A model, its data and its limits: what `curve_fit` and `fit` both solve."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.errors import DomainError
-from talweg.fitting.data import Data
-from talweg.fitting.losses import Loss
+from talweg.fitting.losses import RobustLoss
 from talweg.fitting.model import (
     named_layout,
     require_matching,
@@ -17,10 +15,12 @@ from talweg.fitting.model import (
     row_axes,
     without_labels,
 )
-from talweg.fitting.options import Tuning
+from talweg.fitting.observations import Observations
 from talweg.fitting.padding import pad_if_lengths_vary
+from talweg.fitting.settings import FitSettings
 from talweg.fitting.signature import Model, parameter_names
-from talweg.fitting.solving import measure_spread, solve_squares
+from talweg.fitting.strategy import solve_squares
+from talweg.fitting.uncertainty import scale_covariance, unscaled_covariance
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
@@ -33,28 +33,18 @@ from talweg.solve.result import Result
 
 
 class Solution(NamedTuple):
-    """A solve, with the `spread` from `measure_spread` and the `variance` that scales it."""
+    """A solve, with what `unscaled_covariance` and `scale_covariance` make of it."""
 
     result: Result
-    spread: Floats
+    unscaled: Floats
+    covariance: Floats
     variance: float
     dof: int
-
-    @property
-    def covariance(self) -> Floats:
-        n = self.result.run.n
-        inverse = self.spread[: n * n].reshape(n, n)
-        if 0 < self.variance < math.inf:
-            return inverse * self.variance
-        if self.variance == 0:
-            return np.where(np.isfinite(inverse), 0.0, np.inf)
-        is_free = inverse.diagonal() != 0
-        return np.where(np.outer(is_free, is_free), np.inf, 0.0)
 
     def why_infinite(self, names: Sequence[str]) -> str:
         """Return why some errors are infinite, as a clause."""
         n, stepped = self.result.run.n, self.result.finding.stepped
-        lost = np.flatnonzero(np.isinf(self.spread[: n * n : n + 1])).tolist()
+        lost = np.flatnonzero(np.isinf(self.unscaled[: n * n : n + 1])).tolist()
         reasons = {
             "the data do not determine {}": [j for j in lost if j not in stepped],
             "the model depends on {} only in steps": [j for j in lost if j in stepped],
@@ -66,14 +56,14 @@ class Solution(NamedTuple):
 
 
 @dataclass(slots=True)
-class Task:
+class FitProblem:
     model: Model
-    data: Data
+    data: Observations
     layout: Layout
     box: Box | None
-    tuning: Tuning
+    tuning: FitSettings
     absolute_sigma: bool = False
-    loss: Loss | None = None
+    loss: RobustLoss | None = None
     jac: Model | None = None
 
     @property
@@ -93,7 +83,7 @@ class Task:
                 "For more, use least_squares."
             )
 
-    def evaluator(self, p: Floats, loss: Loss | None = None) -> SquaresEvaluator:
+    def evaluator(self, p: Floats, loss: RobustLoss | None = None) -> SquaresEvaluator:
         data, model = self.data, None
         is_plain = type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.whitener is None
         if is_plain and data.y.size < LARGE:
@@ -121,16 +111,23 @@ class Task:
         except (ValueError, TypeError) as error:
             self._explain(error, p0)
             raise
-        dof = points - self.free
         if loss is None or self.absolute_sigma:
-            variance = 1.0 if self.absolute_sigma else result.run.value / dof if dof else math.inf
-            return Solution(result, measure_spread(evaluator, result), variance, dof)
-        p = result.run.x
-        spread = measure_spread(self.evaluator(p), result, is_own=False)
-        r = self.data.weigh(self.misfits(p))
-        if points < len(r):
-            r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
-        return Solution(result, spread, loss.variance(r, self.free), dof)
+            unscaled, squares = unscaled_covariance(evaluator, result), result.run.value
+        else:
+            p = result.run.x
+            unscaled = unscaled_covariance(self.evaluator(p), result, is_own=False)
+            r = self.data.weigh(self.misfits(p))
+            if points < len(r):
+                r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
+            squares = loss.effective_squares(r, self.free)
+        return self.solution(result, unscaled, squares, points)
+
+    def solution(self, result: Result, unscaled: Floats, squares: float, points: int) -> Solution:
+        """Return the solution of a fit to so many `points`, whose residuals leave `squares`."""
+        n, dof = self.layout.size, points - self.free
+        inverse = unscaled[: n * n].reshape(n, n)
+        scaled = scale_covariance(inverse, squares, dof, self.absolute_sigma, result.success)
+        return Solution(result, unscaled, *scaled, dof)
 
     def misfits(self, p: Floats) -> Floats:
         """Return the model less the data."""

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.errors import unknown_name
 from talweg.fitting.predictors import (
     Probe,
     arrays_in,
@@ -18,13 +17,12 @@ from talweg.fitting.predictors import (
 from talweg.native.kernel import Floats
 from talweg.problem.masks import is_masked, nan_filled, with_masks
 
-_POLICIES = ("raise", "omit")
 _OMIT = " To leave such points out, pass nan_policy='omit'."
 _BLOCK = 1 << 16
 _BAND = 64  # Columns of a matrix that are compared with its rows while both are in the cache.
 
 
-class Data(NamedTuple):
+class Observations(NamedTuple):
     """Predictors x, as the model takes them, and responses y. Neither is copied without need."""
 
     x: Any
@@ -72,8 +70,8 @@ class Data(NamedTuple):
 
 
 def read_data(
-    xdata: Any, ydata: Any, sigma: Any, nan_policy: str | None = None, probe: Probe | None = None
-) -> Data:
+    xdata: Any, ydata: Any, sigma: Any, omit: bool = False, probe: Probe | None = None
+) -> Observations:
     """Return the data, or say what is wrong with them.
 
     `probe` tells which columns of a table the model reads. The others may have gaps.
@@ -84,10 +82,8 @@ def read_data(
         raise ValueError("ydata is empty: there is nothing to fit.")
     deviations = None if sigma is None else _read_sigma(sigma, y)
     size = y.size
-    if nan_policy == "omit":
-        x, y, deviations = _without_nan(_plainest(x, probe), y, deviations, probe)
-    elif nan_policy is not None and nan_policy != "raise":
-        raise unknown_name("nan_policy", nan_policy, _POLICIES)
+    if omit:
+        x, y, deviations = _without_nan(_as_array_if_same(x, probe), y, deviations, probe)
     else:
         for name, given in (("ydata", ydata), ("xdata", xdata), ("sigma", sigma)):
             if type(given) is not np.ndarray and (name != "xdata" or type(x) is np.ndarray):
@@ -100,14 +96,14 @@ def read_data(
             _require_unmasked(part, name)
             _require_finite(numbers_of(part), name)
     if deviations is None:
-        return Data(x, y, None, None, size - y.size)
+        return Observations(x, y, None, None, size - y.size)
     if deviations.shape != y.shape:
-        return Data(x, y, None, _whitener(deviations), size - y.size)
+        return Observations(x, y, None, _whitener(deviations), size - y.size)
     if not deviations.min() > 0:
         place, entry = _first(~(deviations > 0), deviations)
         hint = " A sigma of zero would give that point an infinite weight." if entry == 0 else ""
         raise ValueError(f"sigma must be positive, but sigma{place} is {entry:g}.{hint}")
-    return Data(x, y, 1 / deviations, None, size - y.size)
+    return Observations(x, y, 1 / deviations, None, size - y.size)
 
 
 def as_floats(values: Any, name: str) -> Floats:
@@ -151,7 +147,7 @@ def _predictors(xdata: Any) -> Any:
         return xdata
 
 
-def _plainest(x: Any, probe: Probe | None) -> Any:
+def _as_array_if_same(x: Any, probe: Probe | None) -> Any:
     """Return a pandas object as an array, which is quicker, unless that matters to the model."""
     if not hasattr(x, "iloc"):
         return x
@@ -219,6 +215,13 @@ def _without_nan(
     if sigma is not None:
         sigma = sigma[kept] if sigma.ndim == 1 else sigma[np.ix_(kept, kept)]
     return take_points(x, kept), y[kept], sigma
+
+
+def require_no_nan(values: np.ndarray, name: str) -> None:
+    """Raise an error that gives the place of the first NaN or masked entry. Nothing is copied."""
+    _require_unmasked(values, name)
+    if values.size and np.isnan(values.min()):
+        raise ValueError(f"{name}{_first(np.isnan(values), values)[0]} is NaN.{_OMIT}")
 
 
 def _require_unmasked(values: Any, name: str) -> None:

@@ -1,0 +1,42 @@
+"""One least-squares solve: which searches run, and the verdict on their end."""
+
+from functools import partial
+
+from talweg.fitting.large_scale import solve_large_scale
+from talweg.fitting.settings import FitSettings
+from talweg.methods.least_squares.gauss_newton import GaussNewton
+from talweg.methods.run import Run
+from talweg.native.kernel import Floats
+from talweg.problem.residuals import SquaresEvaluator
+from talweg.solve.callback import Callback
+from talweg.solve.policy import try_in_turn
+from talweg.solve.result import Result
+from talweg.solve.sizes import MAX_PLAIN_SQUARES, squares_attempts
+from talweg.solve.solving import Solve
+from talweg.verdict.finding import Finding
+
+Converged = Finding
+"""The name that pickles of the first version give the finding of a fit."""
+
+
+def solve_squares(
+    evaluator: SquaresEvaluator,
+    x0: Floats,
+    tuning: FitSettings,
+    callback: Callback | None = None,
+    offers_hessian: bool = False,
+) -> Result:
+    """Minimise the sum of squares from x0."""
+    solve = Solve(evaluator, tuning.settings, callback)
+    return solve.carry_out(
+        partial(_levenberg_marquardt, evaluator, tuning.method), x0, offers_hessian
+    )
+
+
+def _levenberg_marquardt(
+    evaluator: SquaresEvaluator, method: GaussNewton, solve: Solve, x0: Floats
+) -> tuple[Run, Finding]:
+    if len(x0) > MAX_PLAIN_SQUARES and (found := solve_large_scale(solve, evaluator, method, x0)):
+        return found
+    start = x0 if solve.run is None else solve.run.x.copy()
+    return try_in_turn(solve, squares_attempts(method), start, x0)

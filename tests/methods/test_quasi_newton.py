@@ -119,7 +119,7 @@ def test_equal_bounds_fix_a_variable(method):
 
 def estimate_of(result):
     run = result.run
-    return run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
+    return run.method.inverse_hessian(run.state, run.n)
 
 
 @each_method

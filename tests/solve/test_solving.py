@@ -14,8 +14,8 @@ from talweg.lab.functions import bowl, rosenbrock
 from talweg.methods import history as recording
 from talweg.problem import budget
 from talweg.problem.evaluator import Evaluator
+from talweg.solve.assessment import assess
 from talweg.solve.inputs import read_function
-from talweg.solve.policy import assess
 from talweg.solve.settings import read_settings
 from talweg.solve.solving import Solve
 

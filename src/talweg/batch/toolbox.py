@@ -13,7 +13,7 @@ from talweg.methods.runner import Runner
 from talweg.native.calling import address_of_kernel
 from talweg.problem.objective import Objective
 from talweg.solve import moves, sizes
-from talweg.solve.policy import address_of_quadratic
+from talweg.solve.assessment import address_of_quadratic
 from talweg.solve.solving import at_most
 from talweg.verdict import squares
 from talweg.verdict.site import work_length

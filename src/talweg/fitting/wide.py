@@ -10,14 +10,15 @@ from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import SquaresEvaluator
-from talweg.solve.policy import conclude, find_minimum
+from talweg.solve.assessment import conclude
+from talweg.solve.policy import find_minimum
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
 from talweg.verdict.subject import sizes_of
 from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
-    from talweg.solve.sparse_squares import Linearize
+    from talweg.methods.least_squares.sparse_gauss_newton import Linearize
 
 FIRST_STEPS = 500
 """Of L-BFGS, after which a traced Jacobian is searched for a sparse pattern."""
@@ -70,7 +71,12 @@ def _traced_sparsely(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Lin
 def _find_sparsely(
     solve: Solve, linearize: "Linearize", method: GaussNewton, x: Floats, x0: Floats
 ) -> tuple[Run, Finding] | None:
-    from talweg.solve.sparse_squares import descend_sparsely
+    from talweg.methods.least_squares.sparse_gauss_newton import (
+        SPARSE_GAUSS_NEWTON,
+        descend_sparsely,
+    )
 
-    run = descend_sparsely(solve, linearize, x, method.fall, method.stride)
+    run = solve.search(SPARSE_GAUSS_NEWTON, x, Tolerances(maxiter=0))
+    run.tolerances = solve.settings.tolerances
+    descend_sparsely(run, solve.evaluator, linearize, solve.jump, method.fall, method.stride)
     return None if run.stop is Stop.STALLED and run.n <= MAX_VARIABLES else conclude(solve, run, x0)

@@ -23,7 +23,7 @@ from talweg.problem.budget import OutOfTime
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
-from talweg.solve.policy import assess
+from talweg.solve.assessment import assess
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
 from talweg.verdict.verdict import Verdict
@@ -97,7 +97,7 @@ def search(
     evaluator, run = Evaluator(function, z, trace=False), Run(method, z, tolerances)
     evaluator.sources = []  # The function is our own, so none of its errors is passed over.
     if curvatures is not None and isinstance(method, BFGS | LBFGS):
-        method.prime(run.memory[2 * len(z) :], len(z), np.ones(len(z)))
+        method.prime(run.state, len(z), np.ones(len(z)))
     try:
         run.advance(evaluator, show)
     finally:

@@ -1,8 +1,10 @@
-"""The Cholesky factor of a matrix that should be positive definite."""
+"""The Cholesky factorisation, and solves with its lower triangular factor."""
 
 import math
 
+from talweg.methods.lapack import LARGE, PANEL, cholesky_panel
 from talweg.native.kernel import Floats, helper, summing
+from talweg.native.pointers import call_python
 from talweg.native.vectors import dot
 from talweg.problem.objective import Objective, Request, ask
 
@@ -14,17 +16,19 @@ _LONG = 32
 def factor_lower(L: Floats, floor: float, objective: Objective | None = None) -> bool:
     """Replace the lower triangle of L by its factor, and return whether that exists.
 
-    Each pivot must keep more than the share `floor` of its diagonal entry.
+    Each pivot must keep more than the share `floor` of its diagonal entry. The upper triangle
+    may be overwritten.
     """
     n, done = len(L), 0
+    if n >= LARGE and is_dense(L):
+        return factor_by_lapack(L, floor, objective)
     for i in range(n):
         if i % 4 == 0:
             stay_responsive(objective, i, L[i])
             done = i if _LONG <= i <= n - 4 else 0
             solve_four_rows(L[:done], L[i : i + 4])
-        row, first = L[i], 0
-        while first < i and row[first] == 0:  # These stay zeros, which makes a band cheap.
-            first += 1
+        row = L[i]
+        first = leading_zeros(row[:i])  # These stay zeros, which makes a band cheap.
         for j in range(max(first, done), i):
             row[j] = (row[j] - dot(row[first:j], L[j][first:])) * (1 / L[j, j])
         pivot = row[i] - dot(row[first:i], row[first:])
@@ -32,6 +36,52 @@ def factor_lower(L: Floats, floor: float, objective: Objective | None = None) ->
             return False
         row[i] = math.sqrt(pivot)
     return True
+
+
+@helper
+def leading_zeros(row: Floats) -> int:
+    count = 0
+    while count < len(row) and row[count] == 0:
+        count += 1
+    return count
+
+
+@helper
+def is_dense(L: Floats) -> bool:
+    """Whether the envelope of L holds half of a full factorisation's n³/3 operations, or more."""
+    operations = 0
+    for i in range(len(L)):
+        operations += (i - leading_zeros(L[i][:i])) ** 2
+    return 6 * operations >= len(L) ** 3
+
+
+@helper
+def factor_by_lapack(L: Floats, floor: float, objective: Objective | None) -> bool:
+    for first in range(0, len(L), PANEL):
+        stay_responsive(objective, first, L[first])
+        if not call_python(cholesky_panel(), first, (L,)):
+            return False
+    for i in range(len(L)):
+        diagonal = dot(L[i][: i + 1], L[i])  # Of the matrix that was given.
+        if not L[i, i] * L[i, i] > floor * diagonal:
+            return False
+    return True
+
+
+@helper
+def forward_substitute(L: Floats, b: Floats) -> None:
+    """Replace b by the solution of L x = b. Only the first `len(b)` rows of L count."""
+    for i in range(len(b)):
+        b[i] = (b[i] - dot(b[:i], L[i])) / L[i, i]
+
+
+@helper
+def back_substitute(L: Floats, b: Floats) -> None:
+    """Replace b by the solution of L'x = b. Only the first `len(b)` rows of L count."""
+    for i in range(len(b) - 1, -1, -1):
+        solved = b[i] = b[i] / L[i, i]
+        for k in range(i):
+            b[k] -= solved * L[i, k]
 
 
 @summing

@@ -72,6 +72,16 @@ class Run:
         return self.memory[start : start + self.n]
 
     @property
+    def lacks_gradient(self) -> bool:
+        """Whether `gradient` begins with NaN. This makes no view, and so is quicker."""
+        return math.isnan(self.memory.item(self.progress.offset + self.n))
+
+    @property
+    def state(self) -> Floats:
+        """The memory that the method has reserved, which only it knows how to read."""
+        return self.memory[2 * self.n :]
+
+    @property
     def value(self) -> float:
         return self.progress.value
 

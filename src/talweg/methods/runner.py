@@ -42,7 +42,7 @@ class Runner:
         run, options = Run(method, x, tolerances), method.packed
         self._primed = None
         if inverses is not None:
-            method.prime(run.memory[2 * run.n :], run.n, inverses)  # type: ignore[attr-defined]
+            method.prime(run.state, run.n, inverses)  # type: ignore[attr-defined]
             self._primed = run.memory.copy()
         self.run, self._options = run, options.copy()
         self._blank = Progress.from_buffer_copy(run.progress)

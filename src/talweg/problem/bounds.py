@@ -1,4 +1,4 @@
-"""Bounds on the variables, from the forms in which users give them."""
+"""Bounds on the variables: the forms in which users give them, and points within them."""
 
 from collections.abc import Mapping, Sequence
 from math import inf
@@ -19,6 +19,25 @@ class Box(NamedTuple):
 
     lower: Floats
     upper: Floats
+
+
+def clip(x: Floats, box: Box | None) -> Floats:
+    """Return the nearest point within the bounds."""
+    return x if box is None else np.clip(x, *box)
+
+
+def perturb(x: Floats, step: Floats, box: Box | None) -> Floats:
+    """Return x + step within the bounds. A variable that a bound blocks steps the other way."""
+    ahead = clip(x + step, box)
+    return np.where(ahead == x, clip(x - step, box), ahead)
+
+
+def push_inside(x: Floats, box: Box | None, depths: Floats) -> Floats:
+    """Return x, moved to so far inside the bounds if there is room."""
+    if box is None:
+        return x
+    depths = np.minimum(depths, (box.upper - box.lower) / 4)
+    return np.clip(x, box.lower + depths, box.upper - depths)
 
 
 def read_bounds(bounds: Any, layout: Layout, names: Sequence[str] = ()) -> Box | None:

@@ -15,8 +15,8 @@ from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
+from talweg.solve.assessment import assess, fill_gradient
 from talweg.solve.inputs import Fun, Jac, read_function
-from talweg.solve.policy import assess, fill_gradient
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
 from talweg.solve.sizes import default_method

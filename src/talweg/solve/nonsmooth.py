@@ -17,7 +17,7 @@ from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.traced.smoothing import Smoothing
-from talweg.solve.policy import assess
+from talweg.solve.assessment import assess
 from talweg.solve.settings import Settings
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
@@ -88,8 +88,7 @@ def _descend(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) ->
         slope = inner.search(_LBFGS, x, Tolerances(maxiter=0)).progress.slope
         run = Run(_LBFGS, x, replace(_INNER, gtol=slope / 100 if slope < math.inf else 0.0))
         if last is not None and last.nit:
-            n = run.n
-            _LBFGS.prime(run.memory[2 * n :], n, _LBFGS.diagonal(last.memory[2 * n :], n))
+            _LBFGS.prime(run.state, run.n, _LBFGS.diagonal(last.state, run.n))
         return inner.follow(run)
 
 

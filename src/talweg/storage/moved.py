@@ -56,6 +56,8 @@ _MOVED = {
     "problem.watch": "problem.budget",
     "solve.constrained": "solve.constrained.strategy",
     "solve.constrained_search": "solve.constrained.search",
+    "solve.sparse_squares": "methods.least_squares.sparse_gauss_newton",
+    "verdict.site": "verdict.local_model",
     "solve.interior_search": "solve.constrained.interior_search",
     "many.shards": "cluster.shards",
     "many.sharded_fit": "fitting.sharded",

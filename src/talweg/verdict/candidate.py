@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from talweg.methods.run import Run
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.noise import measure_noise
+from talweg.problem.bounds import clip
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.subject import sizes_of
@@ -46,8 +47,7 @@ class Candidate:
 
     def inside(self, z: Floats) -> Floats:
         """Return the nearest point within the bounds."""
-        box = self.evaluator.function.box
-        return z if box is None else np.clip(z, *box)
+        return clip(z, self.evaluator.function.box)
 
     @cached_property
     def sizes(self) -> Floats:

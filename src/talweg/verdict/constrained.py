@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.methods.constrained.sqp import SQP
-from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
 from talweg.verdict.candidate import Candidate
 from talweg.verdict.finding import Finding
@@ -15,33 +14,6 @@ from talweg.verdict.messages import has_met_tolerance, listed
 from talweg.verdict.verdict import Test, Verdict
 
 _UNJUDGED = (Verdict.BUDGET, Verdict.INTERRUPTED)
-
-
-def wrong_derivative(candidate: Candidate) -> str:
-    """Return a sentence on a derivative that the user gave and the values contradict, if any."""
-    evaluator, x, sizes = candidate.evaluator, candidate.run.x, candidate.sizes
-    function = evaluator.function
-
-    def suspects() -> Iterator[tuple[str, Floats, Floats]]:
-        yield from candidate.constraints.given_jacobians(x)
-        if function.gives_gradient:
-            both = candidate.run.gradient, evaluator.blackbox.sharp_gradient(x)
-            yield "the objective", function.sign * both[0][None], function.sign * both[1][None]
-
-    if function.box is not None:
-        sizes = np.where(function.box.lower < function.box.upper, sizes, 0.0)
-    for name, given, measured in suspects():
-        scales = np.maximum(np.abs(given), np.abs(measured)) @ sizes
-        errors = np.nan_to_num(np.abs(given - measured) * sizes / scales[:, None])
-        row, i = np.unravel_index(errors.argmax(), errors.shape)
-        if errors[row, i] > 1e-4:
-            where = name if len(given) == 1 else f"{name}[{row}]"
-            return (
-                f"The jac of {where} is wrong: for {list(function.layout.names())[i]} it gives "
-                f"{given[row, i]:.6g}, where the slope is {measured[row, i]:.6g}. "
-                "Correct it, or leave it out."
-            )
-    return ""
 
 
 class Evidence(NamedTuple):

@@ -82,8 +82,9 @@ def run(
         sizes[i] = max(abs(x[i]), typical(x0[i]))
     height, f = leverage(search.g, sizes), search.progress.value
     copy(search.g, g)
-    fill(each[0], 0.0)
-    fill(each[1], 0.0)
+    multipliers, penalties, targets = each[0], each[1], each[2]
+    fill(multipliers, 0.0)
+    fill(penalties, 0.0)
     for j in range(terms.m):
         span, multiplier = leverage(state.J[j], sizes), state.multipliers[j]
         lower, upper = state.rows.lower[j], state.rows.upper[j]
@@ -91,13 +92,16 @@ def run(
         if not abs(excess(state.rows, j, state.c[j])) <= rounding:
             return False
         if lower == upper or abs(multiplier) * span > math.sqrt(EPS) * (height + state.pace.height):
-            each[2, j] = lower if multiplier > 0 else upper
-            if not abs(state.c[j] - each[2, j]) <= rounding:
+            targets[j] = lower if multiplier > 0 else upper
+            if not abs(state.c[j] - targets[j]) <= rounding:
                 return False
-            each[0, j], each[1, j] = multiplier, STIFFNESS * (height + state.pace.height) / span**2
-            gap = state.c[j] - each[2, j]
-            f += (each[1, j] * gap / 2 - multiplier) * gap
-            add_scaled(g, each[1, j] * gap - multiplier, state.J[j], g)
+            multipliers[j], penalties[j] = (
+                multiplier,
+                STIFFNESS * (height + state.pace.height) / span**2,
+            )
+            gap = state.c[j] - targets[j]
+            f += (penalties[j] * gap / 2 - multiplier) * gap
+            add_scaled(g, penalties[j] * gap - multiplier, state.J[j], g)
 
     notes = notes_at(address_of(work))
     begin(notes, f, n, n, True, slack)

@@ -10,7 +10,7 @@ import numpy as np
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
-from talweg.problem.bounds import Box
+from talweg.problem.bounds import Box, clip
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.finding import Point
 
@@ -53,7 +53,7 @@ class Subject(NamedTuple):
 
     def inside(self, z: Floats) -> Floats:
         """Return the nearest point within the bounds."""
-        return z if self.box is None else np.clip(z, *self.box)
+        return clip(z, self.box)
 
     def value(self, z: Floats) -> float:
         """Return the value at the nearest point within the bounds, or infinity if there is none."""

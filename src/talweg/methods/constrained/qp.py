@@ -11,7 +11,12 @@ import math
 from enum import IntEnum
 from typing import NamedTuple
 
-from talweg.methods.cholesky import factor_lower, stay_responsive
+from talweg.methods.cholesky import (
+    back_substitute,
+    factor_lower,
+    forward_substitute,
+    stay_responsive,
+)
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, Integers, helper, inlined
 from talweg.native.pointers import address_of, integers_at
@@ -99,7 +104,7 @@ def solve_qp(
         sign, gap = math.copysign(1.0, gap), abs(gap)
         while True:
             freedom = express(qp, A, k, 10 * accuracy + 1e-11)
-            back_substitute(qp, r)
+            back_substitute(qp.R, r[: qp.size[0]])
             leaving, t = -1, gap / freedom
             for j in range(qp.size[0]):
                 other = qp.active[j]
@@ -219,29 +224,22 @@ def drop(qp: QP, position: int) -> None:
 def solve_with_active(qp: QP, g: Floats) -> None:
     """Set d and u to the solution with the active limits as equalities."""
     q, d, w = qp.size[0], qp.d, qp.w
+    for j in range(q):
+        w[j] = limit(qp, qp.active[j], qp.side[qp.active[j]])
+    forward_substitute(qp.R, w[:q])
     fill(d, 0.0)
     for j in range(len(d)):
         slope = dot(qp.Z[j], g)
         if j < q:
-            k = qp.active[j]
-            w[j] = (limit(qp, k, qp.side[k]) - dot(w[:j], qp.R[j])) / qp.R[j, j]
             qp.u[j] = w[j] + slope
         else:
             w[j] = -slope
         add_to(d, w[j], qp.Z[j])
-    back_substitute(qp, qp.u)
+    back_substitute(qp.R, qp.u[:q])
     for j in range(q):
         k = qp.active[j]
         if k < len(d):
             d[k] = limit(qp, k, qp.side[k])
-
-
-@helper
-def back_substitute(qp: QP, v: Floats) -> None:
-    """Replace the first q entries of v by the weights with which the rows of R add up to them."""
-    for j in range(qp.size[0] - 1, -1, -1):
-        v[j] /= qp.R[j, j]
-        add_to(v[:j], -v[j], qp.R[j])
 
 
 @helper

@@ -8,6 +8,7 @@ See Nocedal and Wright, "Numerical Optimization", chapter 18.
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def try_step(state: State, search: Search) -> Stop:
     """Plan a step, and take it unless it is futile or fails."""
     x, g, progress, pace, rows = search.x, search.g, search.progress, state.pace, state.rows
     d, Bd = state.path[0], state.path[1]
-    pace.settled, share = 0, 1.0
+    share = 1.0
     while True:
         outcome = plan(state, search, state.c, share, d, Bd)
         if outcome != Outcome.INCONSISTENT or share == 0:
@@ -120,7 +121,6 @@ def try_step(state: State, search: Search) -> Stop:
     if exhausted or pace.idle >= patience or in_scales(state, x, d, 1e-2) <= precision:
         stop = Stop.ROUNDING
     if stop != Stop.NOT_YET:
-        pace.settled = share == 1 and len(state.c) > 0
         return stop
 
     merit = progress.value + penalty
@@ -254,11 +254,18 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     return drive(start, step, reserve_state(search, options), search)
 
 
-def read_standing(search: Run, m: int) -> tuple[Floats, Floats, Floats]:
+class Estimates(NamedTuple):
+    """The first three arrays of a `State`."""
+
+    c: Floats
+    multipliers: Floats
+    scales: Floats
+
+
+def read_iterate(run: Run, m: int) -> Estimates:
     """Return views of the values and multipliers of the m rows, and of the variables' scales."""
-    memory, first = search.memory, 2 * search.n
-    middle, last = first + m, first + 2 * m
-    return memory[first:middle], memory[middle:last], memory[last : last + search.n]
+    state = run.state
+    return Estimates(state[:m], state[m : 2 * m], state[2 * m : 2 * m + run.n])
 
 
 @dataclass(frozen=True, repr=False)

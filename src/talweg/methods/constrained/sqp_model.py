@@ -25,7 +25,7 @@ class Pace(Structure):
         ("radius", c_double),  # the longest next step, in scales
         ("least_gain", c_double),  # the least that a step has promised since the merit last fell
         ("guessing", c_int64),  # whether H is a guess, of unknown magnitude
-        ("settled", c_int64),  # whether the search ended with the factors of a consistent program
+        ("padding", c_int64),  # unused, but stored runs have the next fields behind it
         ("restarts", c_int64),
         ("age", c_int64),  # steps since the last guess
         ("idle", c_int64),  # steps since the merit fell or the promise halved

@@ -39,9 +39,10 @@ _LEDGER, _JOB = sizeof(Ledger) // 8, sizeof(Job) // 8
 
 
 class Descent(NamedTuple):
-    """Steps alternate between the first 2n floats of the memory and the next, to save copying."""
+    """Steps alternate between the search's own x and g and a `spare` pair, to save copying."""
 
     update: Callable[..., None]
+    spare: int  # its address
     foot: Floats  # the last point from which the value rose above the first
     ledger: Ledger
     job: int  # the address of a Job
@@ -53,12 +54,12 @@ class Descent(NamedTuple):
 @inlined
 def open_descent(search: Search, update: Callable[..., None], options: Floats) -> Descent:
     n = len(search.x)
-    vector(search, 2 * n)
+    spare = address_of(vector(search, 2 * n))
     foot, ledger = vector(search, n), ledger_at(address_of(vector(search, _LEDGER)))
     job, carries = address_of(vector(search, _JOB)), matrix(search, PARTS, CARRIED)
     vector(search, -search.progress.reserved % 8)  # The moments begin on a cache line.
     moments = matrix(search, int(options[MOMENTS]), n)
-    return Descent(update, foot, ledger, job, carries, moments, options)
+    return Descent(update, spare, foot, ledger, job, carries, moments, options)
 
 
 @cache
@@ -73,12 +74,6 @@ def kernel_for(update: Callable[..., None]) -> Callable[..., int]:
     return kernel(run)
 
 
-def landmarks(memory: Floats, n: int, offset: int) -> tuple[Floats, Floats | None]:
-    """Return the spare point of a descent that has this `memory`, and its `foot` if it is set."""
-    climbed = Ledger.from_buffer(memory.data, 8 * 5 * n).climbed
-    return memory[2 * n - offset :][:n], memory[4 * n : 5 * n] if climbed else None
-
-
 @helper
 def start(state: Descent, search: Search) -> None:
     ledger, value = state.ledger, search.progress.value
@@ -91,7 +86,7 @@ def start(state: Descent, search: Search) -> None:
 def descend(state: Descent, search: Search) -> Stop:
     """Take the step that the rule prescribes."""
     n, options = len(search.x), state.options
-    spare = address_of(search.memory) + 8 * (2 * n - search.progress.offset)
+    spare = state.spare - 8 * search.progress.offset  # The pair that is not the current one.
     x, g = floats_at(spare, n), floats_at(spare + 8 * n, n)
     if not state.ledger.proposed:
         rate = options[RATE] or state.ledger.rate

@@ -13,6 +13,7 @@ from talweg.methods.first_order.update import RATE, WEIGHT_DECAY, Move, go, grad
 from talweg.methods.options import FRACTION, POSITIVE, one_of, option
 from talweg.methods.search import Search, open_search
 from talweg.native.kernel import Floats, helper, kernel
+from talweg.native.pointers import floats_at
 
 EXACT = 1e-9
 """The share of the slope that an exact line search may leave."""
@@ -28,8 +29,8 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
 def choose_rate(state: Descent, search: Search) -> None:
     """Start, with the rate 1/L if none is given."""
     if state.options[RATE] == 0:
-        n = len(search.x)
-        L = largest_curvature(search.objective, search.x, state.foot, search.memory[2 * n : 3 * n])
+        scratch = floats_at(state.spare, len(search.x))
+        L = largest_curvature(search.objective, search.x, state.foot, scratch)
         L += state.options[WEIGHT_DECAY]
         state.ledger.rate = 1 / L if 0 < L < math.inf else 1.0
     start(state, search)

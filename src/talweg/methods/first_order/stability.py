@@ -1,16 +1,29 @@
 """The evidence that a failed run of a first-order method leaves behind."""
 
 from ctypes import addressof
+from typing import NamedTuple
 
 import numpy as np
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.descent import landmarks
+from talweg.methods.first_order.descent import Ledger
 from talweg.methods.first_order.power_iteration import largest_curvature
 from talweg.methods.run import Run
 from talweg.native.kernel import Floats, kernel
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at
+
+
+class Landmarks(NamedTuple):
+    proposal: Floats  # the point that the rule would go to next
+    foot: Floats | None  # as in `Descent`, if it is set
+
+
+def landmarks(run: Run) -> Landmarks:
+    """Read the memory of a descent, as `open_descent` lays it out."""
+    x, _, spare_x, _, foot = run.memory[: 5 * run.n].reshape(5, run.n)
+    ledger = Ledger.from_buffer(run.memory.data, 5 * x.nbytes)
+    return Landmarks(x if run.progress.offset else spare_x, foot if ledger.climbed else None)
 
 
 def safe_rate(evaluator: Evaluator, run: Run) -> tuple[float, float] | None:
@@ -23,7 +36,7 @@ def safe_rate(evaluator: Evaluator, run: Run) -> tuple[float, float] | None:
     if not isinstance(method, FirstOrder) or method.largest_safe_rate(1.0) is None:
         return None
     used, decay = method.rate or np.inf, method.weight_decay
-    for x in (run.x0, landmarks(run.memory, run.n, run.progress.offset)[1]):
+    for x in (run.x0, landmarks(run).foot):
         if x is not None:
             curvature = _curvature(addressof(evaluator.objective), x, *np.empty((2, run.n))) + decay
             rate = method.largest_safe_rate(curvature) if 0 < curvature < np.inf else None
@@ -36,7 +49,7 @@ def refused_point(run: Run) -> Floats:
     """Return the point at which a run found NaN: the next, if it follows an update rule."""
     follows_rule = isinstance(run.method, FirstOrder) and run.method.follows_rule
     if follows_rule and run.progress.started and np.isfinite(run.gradient).all():
-        return landmarks(run.memory, run.n, run.progress.offset)[0]
+        return landmarks(run).proposal
     return run.x
 
 

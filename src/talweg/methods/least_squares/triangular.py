@@ -9,8 +9,10 @@ A column that depends on those before it gets a row of zeros.
 
 import math
 
+from talweg.methods.lapack import LARGE, cholesky_augmented, invert_triangle, qr_stacked
 from talweg.native.kernel import Floats, helper, inlined, summing
-from talweg.native.pointers import address_of, floats_at
+from talweg.native.pointers import address_of, call_python, floats_at
+from talweg.native.vectors import largest
 
 SAFE = 1e-7
 """The least share of a column's square that must survive for its pivot to keep 8 digits."""
@@ -29,6 +31,8 @@ def cholesky(sums: Floats, negligible: Floats, R: Floats) -> bool:
     Column j depends on the others if what they leave of it is no longer than `negligible[j]`.
     """
     n, is_safe = len(R), True
+    if n >= LARGE and is_factorised_by_lapack(sums, negligible, R):
+        return True
     for j in range(n):
         for i in range(n + 1):
             R[j, i] = sums[j, i] if i >= j else 0.0
@@ -45,10 +49,30 @@ def cholesky(sums: Floats, negligible: Floats, R: Floats) -> bool:
     return is_safe
 
 
+@helper
+def is_factorised_by_lapack(sums: Floats, negligible: Floats, R: Floats) -> bool:
+    """Try to set R as `cholesky` does, which succeeds if every pivot is safe."""
+    n = len(R)
+    for j in range(n):
+        for i in range(n + 1):
+            R[j, i] = sums[j, i] if i >= j else 0.0
+    is_safe = call_python(cholesky_augmented(), n, (R,)) != 0
+    for j in range(n):
+        is_safe &= R[j, j] > max(math.sqrt(SAFE * sums[j, j]), negligible[j])
+    return is_safe
+
+
 @summing
 def invert(U: Floats, T: Floats) -> None:
     """Set the square T to the inverse of the triangle in U, in which zero stands for one."""
     n = len(T)
+    if n >= LARGE:
+        for j in range(n):
+            for i in range(n):
+                T[j, i] = U[j, i] if i > j else 0.0
+            T[j, j] = U[j, j] or 1.0
+        call_python(invert_triangle(), n, (T,))
+        return
     for j in range(n - 1, -1, -1):
         for i in range(n):
             T[j, i] = i == j
@@ -88,7 +112,10 @@ def solve_damped(R: Floats, damping: Floats, p: Floats, W: Floats, E: Floats) ->
             W[j, i], E[j, i] = 0.0 if is_held else R[j, i], 0.0
             W[j, n] += R[j, i] * p[i] if is_held else 0.0
         E[j, j] = 1.0 if damping[j] == math.inf else damping[j]
-    for j in range(n):
+    by_lapack = n >= LARGE and largest(damping) > 0  # Without damping there is nothing to merge.
+    if by_lapack:
+        call_python(qr_stacked(), n, (W, E))
+    for j in range(0 if by_lapack else n):
         below = 0.0
         for k in range(j + 1):
             below += E[j, k] * E[j, k]

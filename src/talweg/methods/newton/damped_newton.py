@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from talweg.methods.damping import damping_factor
 from talweg.methods.driver import drive, gradient_norm
 from talweg.methods.line_search import FAR, noise_in, place, sharpen_gradient
 from talweg.methods.method import Method
@@ -86,7 +87,7 @@ def damp_until_it_falls(state: State, search: Search, mu: float, size: float) ->
                 # Where values can no longer tell, the gradient does.
                 if (falls and (slope < math.inf or f == -math.inf)) or slope < 0.5 * norm(g):
                     rho = (f0 - f) / promise if falls else 1.0
-                    state.mu[0] = mu * max(1 / 3, 1 - (2 * rho - 1) ** 3)
+                    state.mu[0] = mu * damping_factor(rho, 1 / 3)
                     move(search, f, s, y)
                     return Stop.NOT_YET
             if is_lost:

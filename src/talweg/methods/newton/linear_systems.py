@@ -2,11 +2,18 @@
 
 import math
 
-from talweg.methods.cholesky import factor_lower, stay_responsive
+from talweg.methods.cholesky import (
+    back_substitute,
+    factor_lower,
+    forward_substitute,
+    stay_responsive,
+)
 from talweg.methods.driver import is_blocked
+from talweg.methods.lapack import LARGE, PANEL, lu_panel
 from talweg.methods.search import Search
 from talweg.native.kernel import Floats, helper
-from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, largest
+from talweg.native.pointers import call_python
+from talweg.native.vectors import EPS, add_scaled, copy, fill, largest
 from talweg.problem.objective import Objective, bounds, hessian, is_bounded
 
 MAX_VARIABLES = 10_000
@@ -47,11 +54,9 @@ def solve_shifted(
     if not factor_lower(L, EPS, objective):
         return False
     for i in range(n):
-        d[i] = -(g[i] + dot(d[:i], L[i])) * (1 / L[i, i])
-    for i in range(n - 1, -1, -1):
-        solved = d[i] = d[i] * (1 / L[i, i])
-        for k in range(i):
-            d[k] -= solved * L[i, k]
+        d[i] = -g[i]
+    forward_substitute(L, d)
+    back_substitute(L, d)
     return True
 
 
@@ -61,8 +66,13 @@ def solve_any(H: Floats, g: Floats, d: Floats, objective: Objective | None = Non
     n = len(g)
     for i in range(n):
         d[i] = -g[i]
+    if n >= LARGE:
+        for first in range(0, n, PANEL):
+            stay_responsive(objective, first, d)
+            if not call_python(lu_panel(), first, (H, d)):
+                return False
+        return math.isfinite(largest(d))
     for k in range(n):
-        stay_responsive(objective, k, d)
         pivot = k
         for i in range(k + 1, n):
             pivot = i if abs(H[i, k]) > abs(H[pivot, k]) else pivot

@@ -14,7 +14,7 @@ from talweg.methods.driver import drive
 from talweg.methods.method import Method
 from talweg.methods.runner import Handle
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
-from talweg.native.kernel import Floats, helper, kernel
+from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.random import uniform
 from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, matvec, norm
@@ -43,7 +43,14 @@ class Pace(Structure):
     )
 
 
+class Priming(Structure):
+    """What a search is told before it begins, beside the widths."""
+
+    _fields_ = (("noise", c_double), ("uses_gradient", c_double))
+
+
 _pace_at, _PACE = record_at(Pace), sizeof(Pace) // 8
+_priming_at, _PRIMING = record_at(Priming), sizeof(Priming) // 8
 
 
 class State(NamedTuple):
@@ -184,13 +191,19 @@ def _subgradient(state: State, search: Search, share: float, out: Floats) -> Non
     matvec(B, state.gradient, out)
 
 
+@inlined
+def _reserve_priming(search: Search) -> tuple[Floats, Priming]:
+    widths = vector(search, len(search.x))
+    return widths, _priming_at(address_of(vector(search, _PRIMING)))
+
+
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    widths, given = vector(search, n), vector(search, 2)
+    widths, given = _reserve_priming(search)
     B, v = matrix(search, n, n), matrix(search, 7, n)
     pace = _pace_at(address_of(vector(search, _PACE)))
-    noise, uses_gradient = (given[0], given[1] != 0) if len(memory) else (0.0, False)
+    noise, uses_gradient = (given.noise, given.uses_gradient != 0) if len(memory) else (0.0, False)
     state = State(B, widths, v[0], v[1], v[2], v[3], v[4], v[5], v[6], pace, noise, uses_gradient)
     return drive(start, step, state, search)
 
@@ -202,10 +215,11 @@ def prime(handle: Handle, widths: Floats, factor: float, noise: float, uses_grad
     Without a gradient, it takes differences in the dilated space.
     """
     n = len(widths)
-    state = floats_at(handle.memory + 16 * n, n + 2)
+    memory = floats_at(handle.memory, handle.length)
+    own_widths, given = _reserve_priming(open_search(0, handle.progress, memory, n))
     for i in range(n):
-        state[i] = factor * abs(widths[i])
-    state[n], state[n + 1] = noise, uses_gradient
+        own_widths[i] = factor * abs(widths[i])
+    given.noise, given.uses_gradient = noise, uses_gradient
 
 
 @dataclass(frozen=True, repr=False)

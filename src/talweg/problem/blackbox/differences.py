@@ -21,7 +21,7 @@ from talweg.problem.blackbox.stencils import (
     three_points,
     typical_sizes,
 )
-from talweg.problem.bounds import Box
+from talweg.problem.bounds import Box, clip
 
 REMEMBERED = 128
 """More points than one line search tries, so that its origin is still known after it fails."""
@@ -244,5 +244,5 @@ class Differences:
         corner = x.copy()
         corner[i] += along_i[side]
         corner[j] += along_j[side]
-        change = self.value(corner if self.box is None else np.clip(corner, *self.box)) - f
+        change = self.value(clip(corner, self.box)) - f
         return (change - along_i[2 + side] - along_j[2 + side]) / along_i[side] / along_j[side]

@@ -13,7 +13,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.vectors import EPS
-from talweg.problem.bounds import Box
+from talweg.problem.bounds import Box, clip
 
 OFFSETS = np.array([0.23, 0.37, 0.46, 0.62, 0.71, 0.89, 1.0])
 """Uneven, so that no periodic noise keeps in step, and on one side, to stay clear of a kink."""
@@ -51,7 +51,7 @@ def measure_noise(
 
     def sample(_: None, length: float, values: list[float]) -> None:
         points = x + OFFSETS[:, None] * (length * direction)
-        values[:] = [value(point) for point in (points if box is None else np.clip(points, *box))]
+        values[:] = [value(point) for point in clip(points, box)]
 
     with np.errstate(all="ignore"):
         absolute, relative, _ = estimate.py_func(sample, None, [])  # type: ignore[attr-defined]

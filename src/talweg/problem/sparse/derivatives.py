@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import stencils
-from talweg.problem.bounds import Box
+from talweg.problem.bounds import Box, push_inside
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.sparse.patterns import SparseMeasure, Times, find_pattern
@@ -21,17 +21,9 @@ Hessian = Callable[[Floats, Floats], Any]
 def generic_point(x: Floats, sizes: Floats, box: Box | None) -> Floats:
     """Return a point near x, and off the bounds, at which no derivative vanishes by chance."""
     shares = 1 + np.random.default_rng(0).random((2, len(x)))
-    return within(
+    return push_inside(
         x * (1 + shares[0] / 100) + (x == 0) * shares[0] * sizes / 100, box, shares[1] * sizes / 100
     )
-
-
-def within(x: Floats, box: Box | None, depths: Floats) -> Floats:
-    """Return x, moved to so far inside the bounds if there is room."""
-    if box is None:
-        return x
-    depths = np.minimum(depths, (box.upper - box.lower) / 4)
-    return np.clip(x, box.lower + depths, box.upper - depths)
 
 
 def sparse_jacobian(source: Any, x: Floats, sizes: Floats) -> Jacobian | None:

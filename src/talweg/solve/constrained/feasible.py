@@ -19,12 +19,12 @@ from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.constraints.lagrangian import Lagrangian, SlackLagrangian
 from talweg.problem.evaluator import Derivatives
-from talweg.solve.policy import address_of_quadratic, assess, subject_at
+from talweg.solve.assessment import address_of_quadratic, assess, subject_at
 from talweg.solve.solving import Solve
 from talweg.solve.tolerance import DIGITS
 from talweg.verdict import lagrangian
 from talweg.verdict.candidate import Candidate
-from talweg.verdict.constrained import wrong_derivative
+from talweg.verdict.constrained_derivatives import wrong_derivative
 from talweg.verdict.finding import Finding, Point
 from talweg.verdict.site import Outcome, work_length
 from talweg.verdict.stairs import Stairs

@@ -1,26 +1,24 @@
 """Where the interior-point method starts, and how it starts again after a failure or a saddle."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from talweg.methods.constrained.interior_point import InteriorPoint
+from talweg.methods.python_method import PythonMethod
 from talweg.methods.sparse_systems import SparseSystems
 from talweg.native.kernel import Floats
+from talweg.problem.bounds import push_inside
 from talweg.problem.sparse.derivatives import (
     Hessian,
     Jacobian,
     generic_point,
     sparse_hessian,
     sparse_rows,
-    within,
 )
-from talweg.solve.interior import InteriorPoint
-from talweg.solve.standing import Standing
+from talweg.solve.constrained.iterates import Iterates
 from talweg.verdict.candidate import SHRINKAGE, Candidate
-
-if TYPE_CHECKING:
-    from talweg.solve.constrained.search import ConstrainedSearch
+from talweg.verdict.constrained_derivatives import derivatives_match
 
 FAR, NEAR = 1e-2, 1e-8
 """The first barrier for any start, and for one that is thought to be near a minimum."""
@@ -28,11 +26,11 @@ MAX_ESCAPES = 3
 MAX_GROWTHS = 4
 
 
-class _InteriorPoint(Standing):
+class _InteriorPoint(PythonMethod):
     name = "interior-point"
 
 
-def search_inside(search: "ConstrainedSearch", is_near: bool) -> bool:
+def search_inside(search: Iterates, is_near: bool) -> bool:
     """Go on from the latest candidate, and return whether that converged."""
     start = search.latest
     x = start.run.x.copy()
@@ -53,8 +51,12 @@ def search_inside(search: "ConstrainedSearch", is_near: bool) -> bool:
             search.move(end.run.x.copy(), end.multipliers)
             break
         steps = again
-    search.latest.is_strict_minimum = not steps.is_bent and steps.is_at_strict_minimum()
-    run = search.latest.run
+    end, run = search.latest, search.latest.run
+    end.is_strict_minimum = (
+        not (steps.is_bent or end.broken)
+        and steps.is_second_order_sufficient()
+        and derivatives_match(end, steps.J)
+    )
     return search.constraints.confirm(run.x) and search.evaluator.confirm(run.x, run.value)
 
 
@@ -73,7 +75,7 @@ def _with_fitting_scales(start: Candidate) -> Candidate:
     )
 
 
-def _sparse_derivatives(search: "ConstrainedSearch") -> tuple[Jacobian, Hessian] | None:
+def _sparse_derivatives(search: Iterates) -> tuple[Jacobian, Hessian] | None:
     """Return the derivatives, if they are sparse and their systems can be factorised."""
     sizes, weights = (
         search.latest.sizes,
@@ -90,7 +92,7 @@ def _sparse_derivatives(search: "ConstrainedSearch") -> tuple[Jacobian, Hessian]
 
 
 def _follow(
-    search: "ConstrainedSearch",
+    search: Iterates,
     derivatives: tuple[Jacobian, Hessian],
     x: Floats,
     barrier: float,
@@ -99,12 +101,12 @@ def _follow(
     """Return the method at the end of its steps from x, unless they fail."""
     for _ in range(MAX_GROWTHS):
         depths = min(math.sqrt(barrier), 0.01) * search.latest.sizes
-        search.stand_at(within(x, search.evaluator.function.box, depths), _InteriorPoint())
+        search.stand_at(push_inside(x, search.evaluator.function.box, depths), _InteriorPoint())
         start = search.latest
         if not (math.isfinite(start.run.value) and np.isfinite(start.values).all()):
             break
         steps = InteriorPoint(start, search.move, derivatives, barrier, is_soft)
-        if steps.carry_out():
+        if steps.solve():
             return steps
         if not steps.has_outgrown:
             break

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from talweg.errors import DomainError
-from talweg.methods.constrained.sqp import SQP, read_standing
+from talweg.methods.constrained.sqp import SQP, read_iterate
 from talweg.methods.method import Method
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
@@ -15,11 +14,11 @@ from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.constraints.lagrangian import Lagrangian
 from talweg.problem.evaluator import Derivatives
+from talweg.solve.constrained.iterates import Iterates
 from talweg.solve.policy import find_minimum
 from talweg.solve.settings import Settings
-from talweg.solve.sizes import EASY_SQP, MANY_ROWS, MAX_RESTORED, MAX_SQP, default_method
+from talweg.solve.sizes import EASY_SQP, MANY_ROWS, MAX_RESTORED, MAX_SQP
 from talweg.solve.solving import Solve, at_most
-from talweg.verdict.candidate import SHRINKAGE, Candidate
 from talweg.verdict.subject import sizes_of
 from talweg.verdict.verdict import Verdict
 
@@ -29,20 +28,16 @@ NEGLIGIBLE = 1e-8
 """A violation below this share of a row's span is no proof that the row cannot hold."""
 
 _EXACTLY, _BOTTOMS = Tolerances(), (Verdict.MINIMUM, Verdict.PLATEAU)
-_SQP, _NO_STEP, _INNER = SQP(), Tolerances(maxiter=0), Tolerances(maxiter=20_000)
+_SQP, _INNER = SQP(), Tolerances(maxiter=20_000)
 
 
-class ConstrainedSearch:
+class ConstrainedSearch(Iterates):
     """The searches of one solve that began at x0. Each leaves its end in `latest`."""
 
-    latest: Candidate
     used_lagrangian = False
 
     def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
-        self.solve, self.evaluator = solve, solve.evaluator
-        self.constraints, self.x0 = constraints, x0
-        constraints.begin(solve.watch.maxtime)
-        solve.follow_changes(constraints.evaluators)
+        super().__init__(solve, constraints, x0)
         named, n, m = type(solve.settings.method), len(x0), constraints.size
         # A step of SQP costs O(n³). But many equations, such as those of a discretised motion,
         # make the augmented Lagrangian slower still.
@@ -75,7 +70,7 @@ class ConstrainedSearch:
             if constraints.confirm(run.x):
                 break
             x = run.x.copy()
-        values, multipliers, scales = read_standing(run, constraints.size)
+        values, multipliers, scales = read_iterate(run, constraints.size)
         if is_first and any(
             value in (0, 1) and not multiplier
             for value, multiplier in zip(values.tolist(), multipliers.tolist())
@@ -88,28 +83,6 @@ class ConstrainedSearch:
         self._note(run, values, multipliers, scales)
         if run.stop is Stop.ITERATIONS and self.solve.is_spent:
             raise OutOfSteps
-
-    def stand_at(self, x: Floats, method: Method | None = None) -> None:
-        """Make x the latest candidate, by a run of no steps. Any multipliers stay as they are."""
-        is_first = self.solve.run is None
-        run = self.solve.search(method or self._inner_method(), x, _NO_STEP)
-        run.move(x, run.value, run.gradient)
-        run.progress.slope = math.nan  # That of the objective alone means nothing here.
-        values = self.constraints.values(x)
-        if is_first:
-            self._require_defined(values)
-            self.constraints.require_margins(x, values)
-            self._note(run, values, np.zeros(len(values)), _first_scales(x))
-        else:
-            self._note(run, values, self.latest.multipliers, self.latest.scales)
-
-    def move(self, x: Floats, multipliers: Floats) -> Candidate:
-        """Take the latest run to x, as one more step, and return the new candidate."""
-        run, gradient = self.latest.run, np.empty_like(x)
-        value, values = self.evaluator.value_and_gradient(x, gradient), self.constraints.values(x)
-        self.solve.jump(run, x, value, gradient)
-        self._note(run, values, multipliers, self.latest.scales)
-        return self.latest
 
     def follow_lagrangian(self, with_rescues: bool, by_values: bool = False) -> None:
         """Minimise augmented Lagrangians, with ever better multipliers, from the latest point.
@@ -172,33 +145,9 @@ class ConstrainedSearch:
         slight = NEGLIGIBLE if len(x) <= EASY_SQP else 100 * NEGLIGIBLE  # A wide search is rougher.
         return x, is_settled and least > slight**2
 
-    def nudged(self, x: Floats, reach: float, seed: int = 0) -> Floats:
-        """Return a point within the bounds that differs from x by about `reach` of its sizes."""
-        inside = self.latest.inside
-        sizes = np.maximum(np.abs(x), np.minimum(self.latest.scales, sizes_of(x, self.x0)))
-        step = reach * sizes * np.random.default_rng(seed).standard_normal(len(x))
-        return inside(np.where(inside(x + step) == x, x - step, x + step))
-
-    def note_end(self) -> None:
-        """Make the point at which the solve was cut short the latest candidate."""
-        run, constraints = self.solve.run, self.constraints
-        assert run is not None
-        constraints.begin(math.inf)  # They are evaluated there even if the time is up.
-        multipliers = np.zeros(constraints.size)
-        if type(run.method) is SQP:
-            multipliers = read_standing(run, constraints.size)[1]
-        elif hasattr(self, "latest"):
-            multipliers = self.latest.multipliers
-        self._note(run, constraints.values(run.x), multipliers, sizes_of(run.x, self.x0))
-
-    def rescale(self) -> None:
-        """Take the scales afresh from the latest point, and forget the multipliers."""
-        run, values = self.latest.run, self.latest.values
-        self._note(run, values, np.zeros(len(values)), _first_scales(run.x))
-
     def _search_inside(self, x: Floats, is_near: bool) -> bool:
         """Search by the interior-point method, and return whether it applies and gets there."""
-        from talweg.solve.constrained.interior_search import search_inside
+        from talweg.solve.constrained.interior_search import search_inside  # Imports SciPy.
 
         self.stand_at(x)
         start = self.latest
@@ -207,10 +156,6 @@ class ConstrainedSearch:
         if not self._may_go_inside:
             self.latest = start
         return self._may_go_inside
-
-    def _inner_method(self) -> Method:
-        named = self.solve.settings.method
-        return named if type(named) is LBFGS else default_method(len(self.x0))
 
     def _minimize(
         self,
@@ -230,21 +175,3 @@ class ConstrainedSearch:
             self._credit -= run.nit
             verdict = Verdict.UNBOUNDED if run.stop is Stop.UNBOUNDED else Verdict.STALLED
         return run, verdict
-
-    def _note(self, run: Run, values: Floats, multipliers: Floats, scales: Floats) -> None:
-        self.latest = Candidate(
-            self.evaluator, self.constraints, run, self.x0, values, multipliers, scales
-        )
-
-    def _require_defined(self, values: Floats) -> None:
-        if not np.isfinite(values).all():
-            row = int(np.isfinite(values).argmin())
-            cause = self.constraints.explain_undefined(self.x0, row) or "Start where it is finite."
-            name = self.constraints.names([row])[0]
-            raise DomainError(f"{name} is {values[row]} at the starting point.\n{cause}")
-
-
-def _first_scales(x: Floats) -> Floats:
-    """Return scales near the usual one: a start that is small by chance would stiffen its rows."""
-    sizes = sizes_of(x, x)
-    return SHRINKAGE * np.minimum(np.maximum(sizes, np.median(sizes)), 1e3 * sizes)

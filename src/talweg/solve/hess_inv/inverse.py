@@ -127,7 +127,7 @@ class Inverse:
         """Return the method's estimate, if it keeps one, and warn that it is no more."""
         run = self.run
         with np.errstate(all="ignore"):
-            estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
+            estimate = run.method.inverse_hessian(run.state, run.n)
             if estimate is None or not np.isfinite(estimate @ np.ones(run.n)).all():
                 return None
         warnings.warn(_GONE, RuntimeWarning, stacklevel=5)

@@ -9,34 +9,40 @@ from typing import Any
 
 import numpy as np
 
+from talweg.methods.damping import damping_factor
 from talweg.methods.least_squares.normal_equations import NormalEquations
-from talweg.methods.run import Run, Tolerances
+from talweg.methods.python_method import PythonMethod
+from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.solve.solving import Solve
-from talweg.solve.standing import Standing
+from talweg.problem.bounds import clip
+from talweg.problem.evaluator import Evaluator
 
 MAX_STEPS = 200
 LEAST_DAMPING = 4 * EPS
 
 Linearize = Callable[[Floats], tuple[Floats, Any]]
 """Returns the residuals and their Jacobian at a point."""
+Accept = Callable[[Run, Floats, float], None]
+"""Moves a run to a point with its value, as one step."""
 
 
-class _SparseGaussNewton(Standing):
+class _SparseGaussNewton(PythonMethod):
     name = "gauss-newton"
 
 
+SPARSE_GAUSS_NEWTON = _SparseGaussNewton()
+
+
 def descend_sparsely(
-    solve: Solve, linearize: Linearize, x0: Floats, fall: float, stride: float
-) -> Run:
-    """Return a run from x0. Its `stop` is STALLED if it has not converged.
+    run: Run, evaluator: Evaluator, linearize: Linearize, accept: Accept, fall: float, stride: float
+) -> None:
+    """Advance a run whose start has been evaluated. Its `stop` is STALLED if it has not converged.
 
     It ends early once an undamped step changes the squares, or x, by the share `fall` or `stride`.
     """
-    run = solve.search(_SparseGaussNewton(), x0, Tolerances(maxiter=0))
-    run.tolerances, steps = solve.settings.tolerances, _Steps(solve, linearize, run)
+    steps = _Steps(run, evaluator, linearize, accept)
     stop = Stop.NOT_YET if math.isfinite(run.value) else run.stop
     while not stop and run.nit < MAX_STEPS:
         x, f = run.x.copy(), run.value
@@ -49,20 +55,22 @@ def descend_sparsely(
             elif run.progress.step_length <= run.progress.xtol:
                 stop = Stop.STEP
     run.finish(stop or Stop.STALLED)
-    return run
 
 
 class _Steps:
     """Moves `run`, and keeps what one step learns for the next."""
 
-    def __init__(self, solve: Solve, linearize: Linearize, run: Run) -> None:
-        self.solve, self.linearize, self.run = solve, linearize, run
-        self.equations = NormalEquations(lambda: solve.watch.check(1))
+    def __init__(
+        self, run: Run, evaluator: Evaluator, linearize: Linearize, accept: Accept
+    ) -> None:
+        self.run, self.evaluator, self.linearize, self.accept = run, evaluator, linearize, accept
+        watch = evaluator.watch
+        self.equations = NormalEquations(lambda: None if watch is None else watch.check(1))
         self.damping, self.last_promise = 1e-4, math.inf
 
     def take_one(self) -> Stop:
         """Raise the damping until a step lowers the squares, or return why none does."""
-        run, equations, evaluator = self.run, self.equations, self.solve.evaluator
+        run, equations, evaluator = self.run, self.equations, self.evaluator
         x, f, box = run.x.copy(), run.value, evaluator.function.box
         r, J = self.linearize(x)
         equations.take(J)
@@ -72,8 +80,8 @@ class _Steps:
             is_free = ((x > box.lower) | (g < 0)) & ((x < box.upper) | (g > 0))
         noise, is_first = 4 * EPS * f + 100 * EPS * EPS * _dot(equations.diagonal * x, x), True
         for growth in 2.0 ** np.arange(1, 12):
-            trial = x + equations.step(g, self.damping, is_free)
-            p = (trial := trial if box is None else np.clip(trial, *box)) - x
+            trial = clip(x + equations.step(g, self.damping, is_free), box)
+            p = trial - x
             promise = -2 * _dot(g, p) - _dot(moved := J @ p, moved)
             is_faint = abs(promise) < 1000 * noise
             if abs(promise) <= noise or (is_faint and promise > 0.9 * self.last_promise):
@@ -86,9 +94,8 @@ class _Steps:
                 fall = f - (value := evaluator.value(trial))
                 is_blind = is_faint and abs(fall) < 1000 * noise  # Values cannot judge.
                 if fall > 0 or is_blind:
-                    self.solve.jump(run, trial, value)
-                    share = 1 - (2 * min(fall / promise, 1.0) - 1) ** 3
-                    self.damping *= 1.0 if is_blind else max(share, 0.01)
+                    self.accept(run, trial, value)
+                    self.damping *= 1.0 if is_blind else damping_factor(fall / promise, 0.01)
                     self.damping, self.last_promise = max(self.damping, LEAST_DAMPING), promise
                     return Stop.NOT_YET
             self.damping, is_first = self.damping * growth, False

@@ -1,4 +1,4 @@
-"""A run for a method whose steps are made in Python, by `Solve.jump`."""
+"""The base of the methods whose steps are made in Python."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,8 @@ from talweg.native.kernel import Floats
 
 
 @dataclass(frozen=True, repr=False)
-class Standing(LBFGS):
-    """Evaluates the start and holds the point. A subclass gives the `name` that results show."""
+class PythonMethod(LBFGS):
+    """Its kernel only evaluates the start. A subclass gives the `name` that results show."""
 
     memory: int = 1
 

@@ -7,17 +7,18 @@ if constraints are redundant. All constants are for variables, rows and an objec
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from talweg.methods.run import Run
 from talweg.methods.sparse_systems import Inverse, SparseSystems
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
+from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.constraints.sides import Sides
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.sparse.derivatives import Hessian, Jacobian
-from talweg.verdict.candidate import Candidate
-from talweg.verdict.smoothness import is_smooth_as_modelled
 
 LEAST_BARRIER = 1e-20
 LEAST_GIVE, MOST_GIVE = 1e-11, 1e-8
@@ -35,6 +36,24 @@ MAX_STEPS = 300
 MAX_SETBACKS = 30
 
 
+class PrimalDualPoint(Protocol):
+    """The point of a run, with the values and the multipliers of the constraints there."""
+
+    run: Run
+    evaluator: Evaluator
+    constraints: Constraints
+    values: Floats
+    multipliers: Floats
+
+    @property
+    def sizes(self) -> Floats:
+        """The scale of each variable."""
+
+    @property
+    def leverage(self) -> float:
+        """The objective's first-order change over those scales."""
+
+
 class Step(NamedTuple):
     x: Floats
     slacks: Floats
@@ -42,7 +61,7 @@ class Step(NamedTuple):
 
 
 class InteriorPoint:
-    """Steps from a candidate within its bounds, by `move(x, multipliers)`, which returns the next.
+    """Steps from a point within its bounds, by `move(x, multipliers)`, which returns the next.
 
     Each side has a slack, which is its margin once it holds, and a force, which is its multiplier.
     Both are positive for an inequality, whose slack starts no lower than the root of the `barrier`.
@@ -59,8 +78,8 @@ class InteriorPoint:
 
     def __init__(
         self,
-        start: Candidate,
-        move: Callable[[Floats, Floats], Candidate],
+        start: PrimalDualPoint,
+        move: Callable[[Floats, Floats], PrimalDualPoint],
         derivatives: tuple[Jacobian, Hessian],
         barrier: float,
         is_soft: bool,
@@ -79,22 +98,22 @@ class InteriorPoint:
         self.barrier, self.is_soft, self.give = barrier, is_soft, LEAST_GIVE
         self.caution, self.last_shift, self.length = barrier, 0.0, math.inf
         self.filter: list[tuple[float, float]] = []
-        self.most_miss = 10 * max(1.0, np.abs(_misses(self.margins, self.slacks)).sum())
+        self.most_miss = 10 * max(1.0, np.abs(_residuals(self.margins, self.slacks)).sum())
 
-    def carry_out(self) -> bool:
+    def solve(self) -> bool:
         """Take steps, and return whether they have converged."""
         setbacks, earlier = 0, math.inf
         for _ in range(MAX_STEPS * (1 + 2 * self.is_soft)):
             extent = max(float(np.abs(self.run.x / self.sizes).max()), CLEAR)
             is_settled, self.has_outgrown = self._lower_barrier(extent), extent > 1e4
-            if self.has_outgrown or (step := self._plan()) is None:
+            if self.has_outgrown or (step := self._newton_step()) is None:
                 return False
             self.length = float(np.abs(step.x / self.sizes).max()) / extent
             if is_settled and not 1e-12 < self.length < 0.9 * earlier:
-                self._land()
+                self._fix_active_set()
                 return True
             earlier = self.length if is_settled else math.inf
-            t = self._advance(step)
+            t = self._filter_line_search(step)
             is_setback = t < 1e-3 or self.last_shift * self.is_bent > 1e6
             setbacks = setbacks + 1 if is_setback else max(setbacks - 1, 0)
             if not t or setbacks > MAX_SETBACKS or (np.abs(self.forces) > BOUNDLESS).any():
@@ -102,16 +121,14 @@ class InteriorPoint:
             self._differentiate()
         return False
 
-    def is_at_strict_minimum(self) -> bool:
-        """Whether the steps have ended in a bowl, among the sides that hold firmly."""
+    def is_second_order_sufficient(self) -> bool:
+        """Whether the steps have ended where the reduced Hessian is positive definite."""
         sides, is_firm = self.sides, self.forces > CLEAR
         is_firm[sides.inequalities :] = True
-        if self.length > CLEAR or self.here.broken:
+        if self.length > CLEAR:
             return False
         # Springs that are any stiffer would drown the curvature in their rounding.
-        if self._factor(is_firm * CLEAR / (10 * EPS), -CLEAR) is None:
-            return False
-        return is_smooth_as_modelled(self.here, self.J)
+        return self._factor(is_firm * CLEAR / (10 * EPS), -CLEAR) is not None
 
     @property
     def _gives(self) -> Floats:
@@ -125,7 +142,7 @@ class InteriorPoint:
         x = self.run.x.copy()
         self.J, self.H = self.jacobian(x), self.hessian(x, self.here.multipliers)
 
-    def _slopes(self, forces: Floats) -> Floats:
+    def _lagrangian_gradient(self, forces: Floats) -> Floats:
         """Return the gradient of the Lagrangian with these forces."""
         rows, bounds = self.sides.pulls(forces)
         slopes = self.run.gradient / self.height - self.J.T @ rows - bounds
@@ -138,8 +155,8 @@ class InteriorPoint:
             max(1.0, float(np.abs(self.forces).sum()) / max(len(self.forces), 1)),
         )
         error = max(
-            np.abs(self._slopes(self.forces) * self.sizes).max() / strength,
-            np.abs(_misses(self._yielded(), self.slacks)).max(initial=0.0) / max(extent, 1.0),
+            np.abs(self._lagrangian_gradient(self.forces) * self.sizes).max() / strength,
+            np.abs(_residuals(self._yielded(), self.slacks)).max(initial=0.0) / max(extent, 1.0),
         )
         product = (self.slacks * self.forces[:k]).max(initial=0.0)
         least = LEAST_BARRIER * min(extent, 1.0) ** 2
@@ -155,7 +172,7 @@ class InteriorPoint:
                 break
         return False
 
-    def _plan(self) -> Step | None:
+    def _newton_step(self) -> Step | None:
         """Return Newton's step towards the solution for the present barrier."""
         sides, k, s, z = self.sides, self.sides.inequalities, self.slacks, self.forces
         give, lack, shift = self._gives, self._yielded(), self.caution
@@ -170,7 +187,7 @@ class InteriorPoint:
             self.last_shift = shift
             if not self.is_bent:  # The rounding of stiff rows has drowned a slight curvature.
                 self.give, self.last_shift = min(10 * self.give, MOST_GIVE), 0.0
-        dx = inverse(-self._slopes(z - lack / give)) * sides.is_free
+        dx = inverse(-self._lagrangian_gradient(z - lack / give)) * sides.is_free
         dz = -(lack + sides.changes(self.J @ dx, dx)) / give
         ds = (self.barrier - s * (z[:k] + dz[:k])) / z[:k]
         return Step(dx, ds, dz) if np.isfinite(dz).all() and np.isfinite(dx).all() else None
@@ -185,16 +202,16 @@ class InteriorPoint:
         diagonal = np.where(self.sides.is_free, bounds + shift / self.sizes**2, 1e300)
         return self.systems.factor(self.J, rows, diagonal, self.H / self.height)
 
-    def _advance(self, step: Step) -> float:
+    def _filter_line_search(self, step: Step) -> float:
         """Go as far along `step` as the filter accepts, and return that share of it."""
         here, sides, k, z = self.here, self.sides, self.sides.inequalities, self.forces
-        now = self._rate(self.run.value, self.margins, self.slacks)
+        now = self._filter_entry(self.run.value, self.margins, self.slacks)
         blur = 100 * EPS * (here.leverage + abs(self.run.value)) / self.height
-        t = room = _room(self.slacks, step.slacks)
+        t = room = _fraction_to_boundary(self.slacks, step.slacks)
         while True:
             x, slacks = sides.inside(self.run.x + t * step.x), self.slacks + t * step.slacks
             margins = sides.margins(here.constraints.values(x), x)
-            miss, merit = self._rate(here.evaluator.value(x), margins, slacks)
+            miss, merit = self._filter_entry(here.evaluator.value(x), margins, slacks)
             is_better = self.length < 10 * CLEAR or all(
                 merit <= other + blur or miss < (1 - 1e-5 * t) * missed - EPS * len(margins)
                 for missed, other in (now, *self.filter)
@@ -206,21 +223,21 @@ class InteriorPoint:
         if merit > now[1] + blur:
             self.filter.append(now)
         self.caution = max(self.caution * (0.1 if t == room else room / t / 2), LEAST_SHIFT)
-        z[:k] += _room(z[:k], step.forces[:k]) * step.forces[:k]
+        z[:k] += _fraction_to_boundary(z[:k], step.forces[:k]) * step.forces[:k]
         z[k:] = -margins[k:] / self._gives[k:] if self.is_soft else z[k:] + t * step.forces[k:]
         self.margins, self.slacks = margins, slacks
         self.here = self.move(x, self.height * sides.pulls(z)[0])
         return t
 
-    def _rate(self, value: float, margins: Floats, slacks: Floats) -> tuple[float, float]:
+    def _filter_entry(self, value: float, margins: Floats, slacks: Floats) -> tuple[float, float]:
         """Return how far a point misses the rows, and its merit. Springs count towards that."""
         merit = value / self.height - self.barrier * float(np.log(slacks).sum())
-        misses = _misses(margins, slacks)
+        misses = _residuals(margins, slacks)
         if self.is_soft:
             return 0.0, merit + float(np.sum(misses * misses)) / (2 * self.barrier)
         return float(np.abs(misses).sum()), merit
 
-    def _land(self) -> None:
+    def _fix_active_set(self) -> None:
         """Put variables on the bounds that hold them, and free the sides that hold nothing."""
         sides, z = self.sides, self.forces
         z[np.flatnonzero(z[: sides.inequalities] < self.slacks)] = 0.0
@@ -230,10 +247,10 @@ class InteriorPoint:
         self.here = self.move(x, self.height * sides.pulls(z)[0])
 
 
-def _room(positive: Floats, step: Floats) -> float:
+def _fraction_to_boundary(positive: Floats, step: Floats) -> float:
     """Return the longest share of `step`, up to all, that stops short of zero."""
     return 1 / max(1.0, float((-step / positive).max(initial=0.0)) / 0.999)
 
 
-def _misses(margins: Floats, slacks: Floats) -> Floats:
+def _residuals(margins: Floats, slacks: Floats) -> Floats:
     return np.concatenate([margins[: len(slacks)] - slacks, margins[len(slacks) :]])

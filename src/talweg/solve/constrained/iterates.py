@@ -1,0 +1,99 @@
+"""The sequence of iterates of a constrained solve, which all its searches extend."""
+
+import math
+
+import numpy as np
+
+from talweg.errors import DomainError
+from talweg.methods.constrained.sqp import SQP, read_iterate
+from talweg.methods.method import Method
+from talweg.methods.quasi_newton.lbfgs import LBFGS
+from talweg.methods.run import Run, Tolerances
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import perturb
+from talweg.problem.constraints.blocks import Constraints
+from talweg.solve.sizes import default_method
+from talweg.solve.solving import Solve
+from talweg.verdict.candidate import SHRINKAGE, Candidate
+from talweg.verdict.subject import sizes_of
+
+_NO_STEP = Tolerances(maxiter=0)
+
+
+class Iterates:
+    """The `latest` iterate of a solve that began at x0, and the ways to replace it."""
+
+    latest: Candidate
+
+    def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
+        self.solve, self.evaluator = solve, solve.evaluator
+        self.constraints, self.x0 = constraints, x0
+        constraints.begin(solve.watch.maxtime)
+        solve.follow_changes(constraints.evaluators)
+
+    def stand_at(self, x: Floats, method: Method | None = None) -> None:
+        """Make x the latest candidate, by a run of no steps. Any multipliers stay as they are."""
+        is_first = self.solve.run is None
+        run = self.solve.search(method or self._inner_method(), x, _NO_STEP)
+        run.move(x, run.value, run.gradient)
+        run.progress.slope = math.nan  # That of the objective alone means nothing here.
+        values = self.constraints.values(x)
+        if is_first:
+            self._require_defined(values)
+            self.constraints.require_margins(x, values)
+            self._note(run, values, np.zeros(len(values)), initial_scales(x))
+        else:
+            self._note(run, values, self.latest.multipliers, self.latest.scales)
+
+    def move(self, x: Floats, multipliers: Floats) -> Candidate:
+        """Take the latest run to x, as one more step, and return the new candidate."""
+        run, gradient = self.latest.run, np.empty_like(x)
+        value, values = self.evaluator.value_and_gradient(x, gradient), self.constraints.values(x)
+        self.solve.jump(run, x, value, gradient)
+        self._note(run, values, multipliers, self.latest.scales)
+        return self.latest
+
+    def nudged(self, x: Floats, reach: float, seed: int = 0) -> Floats:
+        """Return a point within the bounds that differs from x by about `reach` of its sizes."""
+        sizes = np.maximum(np.abs(x), np.minimum(self.latest.scales, sizes_of(x, self.x0)))
+        step = reach * sizes * np.random.default_rng(seed).standard_normal(len(x))
+        return perturb(x, step, self.evaluator.function.box)
+
+    def note_end(self) -> None:
+        """Make the point at which the solve was cut short the latest candidate."""
+        run, constraints = self.solve.run, self.constraints
+        assert run is not None
+        constraints.begin(math.inf)  # They are evaluated there even if the time is up.
+        multipliers = np.zeros(constraints.size)
+        if type(run.method) is SQP:
+            multipliers = read_iterate(run, constraints.size).multipliers
+        elif hasattr(self, "latest"):
+            multipliers = self.latest.multipliers
+        self._note(run, constraints.values(run.x), multipliers, sizes_of(run.x, self.x0))
+
+    def rescale(self) -> None:
+        """Take the scales afresh from the latest point, and forget the multipliers."""
+        run, values = self.latest.run, self.latest.values
+        self._note(run, values, np.zeros(len(values)), initial_scales(run.x))
+
+    def _inner_method(self) -> Method:
+        named = self.solve.settings.method
+        return named if type(named) is LBFGS else default_method(len(self.x0))
+
+    def _note(self, run: Run, values: Floats, multipliers: Floats, scales: Floats) -> None:
+        self.latest = Candidate(
+            self.evaluator, self.constraints, run, self.x0, values, multipliers, scales
+        )
+
+    def _require_defined(self, values: Floats) -> None:
+        if not np.isfinite(values).all():
+            row = int(np.isfinite(values).argmin())
+            cause = self.constraints.explain_undefined(self.x0, row) or "Start where it is finite."
+            name = self.constraints.names([row])[0]
+            raise DomainError(f"{name} is {values[row]} at the starting point.\n{cause}")
+
+
+def initial_scales(x: Floats) -> Floats:
+    """Return scales near the usual one: a start that is small by chance would stiffen its rows."""
+    sizes = sizes_of(x, x)
+    return SHRINKAGE * np.minimum(np.maximum(sizes, np.median(sizes)), 1e3 * sizes)

@@ -6,7 +6,7 @@ from ctypes import Structure, c_int64
 from numba import types
 
 from talweg.batch.outcomes import CODES, Bytes, Open
-from talweg.methods.runner import advance, handle_at, prepare, search_of
+from talweg.methods.runner import advance, prepare, search_of, solver_at
 from talweg.methods.search import Stop
 from talweg.native.calling import call_kernel
 from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
@@ -28,7 +28,7 @@ class Slice(Structure):
     """What one thread needs for the problems that it has taken."""
 
     _fields_ = (
-        ("method", c_int64),  # the address of the first attempt's `Handle`
+        ("method", c_int64),  # the address of the first attempt's `CompiledSolver`
         ("judge", c_int64),
         ("tools", c_int64),
         ("objective", c_int64),
@@ -60,7 +60,7 @@ def run(
 ) -> int:
     """Solve the problems `which` from `done` on, and return how many evaluations that took."""
     own, n, spent = _slice_at(address), len(x0), 0
-    objective, method = objective_at(own.objective), handle_at(own.method)
+    objective, method = objective_at(own.objective), solver_at(own.method)
     while own.done < len(which) and spent < own.allowance:
         code, stop = own.cut, Stop.NOT_YET.value
         own.cut = Open.WAITING.value
@@ -116,7 +116,7 @@ def _set_out(own: Slice, feeds: Integers, frames: Integers, x0: Floats) -> int:
                 code = _INFEASIBLE
         if code == Open.WAITING.value:
             project(objective, x0)
-    prepare(handle_at(own.method), x0)
+    prepare(solver_at(own.method), x0)
     return code
 
 

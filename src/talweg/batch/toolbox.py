@@ -16,7 +16,7 @@ from talweg.solve import moves, sizes
 from talweg.solve.assessment import address_of_quadratic
 from talweg.solve.solving import at_most
 from talweg.verdict import squares
-from talweg.verdict.site import work_length
+from talweg.verdict.local_model import work_length
 
 _FLOATS, _EXACTLY = np.empty(0), Tolerances()
 

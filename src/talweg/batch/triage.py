@@ -8,7 +8,7 @@ import math
 from ctypes import Structure, c_double, c_int64
 
 from talweg.batch.outcomes import CODES, Open
-from talweg.methods.runner import Handle, advance, handle_at, prepare, search_of
+from talweg.methods.runner import CompiledSolver, advance, prepare, search_of, solver_at
 from talweg.methods.search import Search, Stop, progress_at
 from talweg.native.calling import call_kernel
 from talweg.native.kernel import Floats, helper, inlined, kernel
@@ -20,8 +20,8 @@ from talweg.solve.moves import ACCEPT, DEGENERATE, LOOK_AHEAD, OPEN, POLISH, RES
 from talweg.solve.sizes import ALWAYS_DENSE, MAX_ROUNDS
 from talweg.solve.tolerance import allowed_slack, is_out_of_range
 from talweg.verdict.finding import VERDICTS
+from talweg.verdict.local_model import Outcome, begin, info_at, open_model, reach
 from talweg.verdict.quadratic import needs_profiles
-from talweg.verdict.site import Outcome, begin, notes_at, open_site, reach
 from talweg.verdict.verdict import Verdict
 
 MOST_ATTEMPTS = 4
@@ -44,7 +44,7 @@ class Tools(Structure):
         ("least_noise", c_double),  # for that problem
         ("attempt_count", c_int64),
         ("first_squares", c_int64),  # the first of the attempts that is by Gauss-Newton steps
-        # The `Handle` of each method
+        # The `CompiledSolver` of each method
         ("latest", c_int64),
         ("attempts", c_int64 * MOST_ATTEMPTS),
         ("resume", c_int64),
@@ -82,7 +82,7 @@ def run(address: int, x0: Floats, stop: int, extra: Floats) -> int:
 def judge(tools: Tools, address: int, x0: Floats, stop: int) -> int:
     if _is_strict(tools, 0, x0, stop):
         return _MINIMUM
-    code = _failure(tools, handle_at(tools.attempts[0]), x0, stop)
+    code = _failure(tools, solver_at(tools.attempts[0]), x0, stop)
     if code != _WAITING and (tools.attempt_count == 1 or code in (_BUDGET, _MINIMUM, _UNLINKED)):
         return code
     return call_kernel(tools.pursue, (address, x0, stop)) if tools.pursue else _UNLINKED
@@ -92,7 +92,7 @@ def judge(tools: Tools, address: int, x0: Floats, stop: int) -> int:
 def pursue(address: int, x0: Floats, stop: int) -> int:
     """Do as `run` does, for a first search that has not ended at a strict minimum."""
     tools, n = tools_at(address), len(x0)
-    first = handle_at(tools.attempts[0])
+    first = solver_at(tools.attempts[0])
     end, best, code = search_of(first, tools.objective, n), 0, _WAITING
     if not end.progress.started:
         return _DOUBTFUL if math.isfinite(end.progress.value) else _UNDEFINED
@@ -100,7 +100,7 @@ def pursue(address: int, x0: Floats, stop: int) -> int:
     lowest = end.progress.value
     for k in range(1, tools.attempt_count):
         later = _go(tools, tools.attempts[k], x0)
-        value = progress_at(handle_at(tools.latest).progress).value
+        value = progress_at(solver_at(tools.latest).progress).value
         if moves.is_no_worse(value, lowest):
             if _is_strict(tools, k, x0, later):
                 best, code = k, _MINIMUM
@@ -114,7 +114,7 @@ def pursue(address: int, x0: Floats, stop: int) -> int:
         code = _conclude(tools, tools.resume, x0, stop)
     elif code == _WAITING:
         code, tools.latest = _assess_named(tools, first, x0, stop), tools.attempts[0]
-    found = search_of(handle_at(tools.latest), tools.objective, n)
+    found = search_of(solver_at(tools.latest), tools.objective, n)
     copy(found.x, end.x)
     end.progress.value, end.progress.nit = found.progress.value, tools.steps
     return code if tools.steps < tools.maxiter or not tools.may_move else _DOUBTFUL
@@ -128,7 +128,7 @@ def _work(tools: Tools) -> Floats:
 @helper
 def _go(tools: Tools, address: int, start: Floats) -> int:
     """Search from `start`, which may lie in the handle's own memory. Return the `Stop`."""
-    handle, kept, tools.latest = handle_at(address), floats_at(tools.kept, len(start)), address
+    handle, kept, tools.latest = solver_at(address), floats_at(tools.kept, len(start)), address
     copy(start, kept)
     prepare(handle, kept)
     stop = advance(handle, tools.objective, len(start))
@@ -137,7 +137,7 @@ def _go(tools: Tools, address: int, start: Floats) -> int:
 
 
 @helper
-def _settle(tools: Tools, handle: Handle, x0: Floats, stop: int, may_move: int) -> int:
+def _settle(tools: Tools, handle: CompiledSolver, x0: Floats, stop: int, may_move: int) -> int:
     memory = floats_at(handle.memory, handle.length)
     given = tools.objective, handle.progress, memory, x0, _work(tools)
     return call_kernel(tools.settle, (*given, stop, may_move, 1, tools.quadratic))
@@ -146,7 +146,7 @@ def _settle(tools: Tools, handle: Handle, x0: Floats, stop: int, may_move: int) 
 @helper
 def _is_strict(tools: Tools, k: int, x0: Floats, stop: int) -> bool:
     """Whether the tests for the common case pass the end of attempt k."""
-    handle = handle_at(tools.attempts[k])
+    handle = solver_at(tools.attempts[k])
     if k >= tools.first_squares and stop == Stop.ROUNDING.value:
         memory = floats_at(handle.memory, handle.length)
         if call_kernel(tools.squares, (tools.objective, handle.progress, memory, len(x0))):
@@ -155,13 +155,13 @@ def _is_strict(tools: Tools, k: int, x0: Floats, stop: int) -> bool:
 
 
 @helper
-def _is_settled(tools: Tools, handle: Handle, x0: Floats, stop: int, may_move: int) -> bool:
+def _is_settled(tools: Tools, handle: CompiledSolver, x0: Floats, stop: int, may_move: int) -> bool:
     has_converged = stop < Stop.UNBOUNDED.value and tools.settle != 0
     return has_converged and _settle(tools, handle, x0, stop, may_move) == STRICT
 
 
 @helper
-def _failure(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
+def _failure(tools: Tools, handle: CompiledSolver, x0: Floats, stop: int) -> int:
     """Return the code of a search that did not converge, or WAITING if its end must be tested."""
     search = search_of(handle, tools.objective, len(x0))
     f = search.progress.value
@@ -169,7 +169,7 @@ def _failure(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
         if len(x0) > ALWAYS_DENSE or not tools.settle:
             return _BUDGET if tools.settle else _UNLINKED
         is_strict = _settle(tools, handle, x0, stop, 0) == STRICT
-        return _MINIMUM if is_strict and not notes_at(tools.work).reduction else _BUDGET
+        return _MINIMUM if is_strict and not info_at(tools.work).reduction else _BUDGET
     if stop == Stop.UNBOUNDED.value and not search.progress.started:
         return _UNDEFINED
     if stop == Stop.UNBOUNDED.value and is_out_of_range(f, largest(search.x), largest(x0)):
@@ -186,7 +186,7 @@ def _examine(tools: Tools, search: Search, x0: Floats, stop: int) -> int:
     if math.isnan(search.g[0]):
         value_and_gradient(search.objective, search.x, search.g)
     given = tools.objective, search.x, search.g, x0, work
-    notes = notes_at(tools.work)
+    notes = info_at(tools.work)
     begin(notes, search.progress.value, n, n, True, allowed_slack(search.progress, stop))
     notes.least_noise = tools.least_noise
     outcome = call_kernel(tools.scales, (*given, 0)) or call_kernel(tools.quadratic, given)
@@ -205,7 +205,7 @@ def _examine(tools: Tools, search: Search, x0: Floats, stop: int) -> int:
 def _conclude(tools: Tools, resume: int, x0: Floats, stop: int) -> int:
     """Go on from any lower point than the `latest` search has reached, and return the code."""
     for rounds in range(MAX_ROUNDS):
-        handle = handle_at(tools.latest)
+        handle = solver_at(tools.latest)
         code = _failure(tools, handle, x0, stop)
         if code == _WAITING and rounds and _is_settled(tools, handle, x0, stop, 1):
             code = _MINIMUM
@@ -214,24 +214,24 @@ def _conclude(tools: Tools, resume: int, x0: Floats, stop: int) -> int:
         if code != _WAITING:
             return code
         stop = Stop.NOT_YET.value
-        if not notes_at(tools.work).has_kink:
+        if not info_at(tools.work).has_kink:
             stop = _resume(tools, resume, len(x0))
     return _DOUBTFUL
 
 
 @helper
 def _resume(tools: Tools, resume: int, n: int) -> int:
-    return _go(tools, resume, search_of(handle_at(tools.latest), tools.objective, n).x)
+    return _go(tools, resume, search_of(solver_at(tools.latest), tools.objective, n).x)
 
 
 @helper
-def _move_on(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
+def _move_on(tools: Tools, handle: CompiledSolver, x0: Floats, stop: int) -> int:
     """Test the end of a search thoroughly. Return its code, or WAITING at a lower point."""
     search = search_of(handle, tools.objective, len(x0))
     outcome = _examine(tools, search, x0, stop)
     if outcome >= _WAITING:
         return outcome
-    site = open_site(tools.objective, search.x, search.g, x0, _work(tools))
+    site = open_model(tools.objective, search.x, search.g, x0, _work(tools))
     move = moves.choose(site, search, stop, outcome, True)
     if move == POLISH:
         moves.polish(site, search)
@@ -240,40 +240,40 @@ def _move_on(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
     if move != RESUME:
         return _DOUBTFUL if move == LOOK_AHEAD else _CODES[outcome]
     add_scaled(site.lowest, -1.0, search.x, site.point)
-    if moves.is_last_digits(reach(site, site.point), site.notes.reduction, site.notes.descent):
-        tools.least_noise = max(tools.least_noise, site.notes.reduction)
+    if moves.is_last_digits(reach(site, site.point), site.info.reduction, site.info.descent):
+        tools.least_noise = max(tools.least_noise, site.info.reduction)
     copy(site.lowest, search.x)
     fill(search.g, math.nan)
-    search.progress.value, tools.steps = site.notes.lowest, tools.steps + 1
-    notes, sizes = site.notes, (largest(site.lowest), largest(x0))
+    search.progress.value, tools.steps = site.info.lowest, tools.steps + 1
+    notes, sizes = site.info, (largest(site.lowest), largest(x0))
     outcome = moves.beyond_range(notes.lowest, *sizes, notes.reduction, notes.descent)
     return _CODES[outcome] if outcome else _WAITING
 
 
 @helper
-def _assess_named(tools: Tools, handle: Handle, x0: Floats, stop: int) -> int:
+def _assess_named(tools: Tools, handle: CompiledSolver, x0: Floats, stop: int) -> int:
     """Return the code of a method that the user has named, within its tolerance."""
     search = search_of(handle, tools.objective, len(x0))
     outcome = _examine(tools, search, x0, stop)
     if outcome >= _WAITING:
         return outcome
-    site = open_site(tools.objective, search.x, search.g, x0, _work(tools))
+    site = open_model(tools.objective, search.x, search.g, x0, _work(tools))
     move, has_lower = (
         moves.choose(site, search, stop, outcome, False),
-        site.notes.lowest < site.notes.value,
+        site.info.lowest < site.info.value,
     )
-    code = _CODES[moves.reported(outcome, stop, site.notes.has_kink != 0)]
+    code = _CODES[moves.reported(outcome, stop, site.info.has_kink != 0)]
     if move == ACCEPT or outcome in (STRICT, DEGENERATE):
         return _MINIMUM
     if move == LOOK_AHEAD:
-        ahead, steps = handle_at(tools.ahead), tools.steps
+        ahead, steps = solver_at(tools.ahead), tools.steps
         further = _go(tools, tools.ahead, site.lowest)
         found, is_valley = _MINIMUM, not _is_settled(tools, ahead, x0, further, 1)
         if is_valley:
             found = _conclude(tools, tools.ahead, x0, further)
         end, tools.steps = search_of(ahead, tools.objective, len(x0)), steps
-        site = open_site(tools.objective, search.x, search.g, x0, _work(tools))
-        site.notes.value, site.notes.descent = search.progress.value, math.nan
+        site = open_model(tools.objective, search.x, search.g, x0, _work(tools))
+        site.info.value, site.info.descent = search.progress.value, math.nan
         if found >= _WAITING or found == _PLATEAU:
             return found
         if found == _MINIMUM and moves.is_within(

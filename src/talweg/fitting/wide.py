@@ -14,7 +14,7 @@ from talweg.solve.assessment import conclude
 from talweg.solve.policy import find_minimum
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
-from talweg.verdict.subject import sizes_of
+from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:

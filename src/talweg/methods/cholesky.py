@@ -2,7 +2,7 @@
 
 import math
 
-from talweg.methods.lapack import LARGE, PANEL, cholesky_panel
+from talweg.methods.lapack import LARGE_CHOLESKY, PANEL, cholesky_panel
 from talweg.native.kernel import Floats, helper, summing
 from talweg.native.pointers import call_python
 from talweg.native.vectors import dot
@@ -20,7 +20,7 @@ def factor_lower(L: Floats, floor: float, objective: Objective | None = None) ->
     may be overwritten.
     """
     n, done = len(L), 0
-    if n >= LARGE and is_dense(L):
+    if n >= LARGE_CHOLESKY and is_dense(L):
         return factor_by_lapack(L, floor, objective)
     for i in range(n):
         if i % 4 == 0:

@@ -19,7 +19,9 @@ from talweg.native.foreign import routine
 from talweg.native.kernel import Floats
 
 LARGE = 200
-"""The number of rows from which LAPACK is clearly faster than the kernels' own loops."""
+"""The number of rows from which LAPACK, on one thread, is faster than the kernels' own loops."""
+LARGE_CHOLESKY = 1500
+"""The same for `cholesky.factor_lower`, whose loop is blocked and wins while L fits the cache."""
 PANEL = 256
 """The rows that one call finishes. Between calls, a kernel sees to the clock and Ctrl-C."""
 _REFLECTORS = 32  # That are applied together: LAPACK's default block size for QR.
@@ -43,7 +45,7 @@ def _for_kernels(function: Callable[..., float]) -> Any:
 
         return types.int64(), build
 
-    address.function = function
+    address.function = function  # The symbol alone would not keep it alive.
     return address
 
 

@@ -14,7 +14,7 @@ from talweg.problem.objective import objective_at
 _PROGRESS_WORDS = sizeof(Progress) // 8
 
 
-class Handle(Structure):
+class CompiledSolver(Structure):
     """The addresses of a method's kernel and of what it works on."""
 
     _fields_ = (
@@ -30,11 +30,11 @@ class Handle(Structure):
     )
 
 
-handle_at = record_at(Handle)
+solver_at = record_at(CompiledSolver)
 
 
 class Runner:
-    """Owns what a `Handle` points at. A quasi-Newton method may start from `inverses`."""
+    """Owns what a `CompiledSolver` points at. A quasi-Newton method may start from `inverses`."""
 
     def __init__(
         self, method: Method, x: Floats, tolerances: Tolerances, inverses: Floats | None = None
@@ -46,42 +46,42 @@ class Runner:
             self._primed = run.memory.copy()
         self.run, self._options = run, options.copy()
         self._blank = Progress.from_buffer_copy(run.progress)
-        self.handle = Handle(
+        self.solver = CompiledSolver(
             address_of_kernel(method.run, 0, 0, run.memory, run.n, options),
             *(self._options.ctypes.data, len(options), run.memory.ctypes.data, len(run.memory)),
             0 if self._primed is None else self._primed.ctypes.data,
             method.name == "shor",
             *map(addressof, (run.progress, self._blank)),
         )
-        self.address = addressof(self.handle)
+        self.address = addressof(self.solver)
 
 
 @helper
-def prepare(handle: Handle, start: Floats) -> None:
+def prepare(solver: CompiledSolver, start: Floats) -> None:
     """Make ready for a search from `start`."""
-    memory = floats_at(handle.memory, handle.length)
-    if handle.primed:
-        copy(floats_at(handle.primed, handle.length), memory)
+    memory = floats_at(solver.memory, solver.length)
+    if solver.primed:
+        copy(floats_at(solver.primed, solver.length), memory)
     else:
         fill(memory, 0.0)
     copy(start, memory)
     blank, words = (
-        integers_at(handle.blank, _PROGRESS_WORDS),
-        integers_at(handle.progress, _PROGRESS_WORDS),
+        integers_at(solver.blank, _PROGRESS_WORDS),
+        integers_at(solver.progress, _PROGRESS_WORDS),
     )
     for j in range(_PROGRESS_WORDS):
         words[j] = blank[j]
 
 
 @helper
-def advance(handle: Handle, objective: int, n: int) -> int:
+def advance(solver: CompiledSolver, objective: int, n: int) -> int:
     """Search until the method stops, and return that `Stop`."""
-    memory = floats_at(handle.memory, handle.length)
-    options = floats_at(handle.options, handle.option_count)
-    return call_kernel(handle.kernel, (objective, handle.progress, memory, n, options))
+    memory = floats_at(solver.memory, solver.length)
+    options = floats_at(solver.options, solver.option_count)
+    return call_kernel(solver.kernel, (objective, solver.progress, memory, n, options))
 
 
 @inlined
-def search_of(handle: Handle, objective: int, n: int) -> Search:
-    memory = floats_at(handle.memory, handle.length)
-    return search_in(objective_at(objective), progress_at(handle.progress), memory, n)
+def search_of(solver: CompiledSolver, objective: int, n: int) -> Search:
+    memory = floats_at(solver.memory, solver.length)
+    return search_in(objective_at(objective), progress_at(solver.progress), memory, n)

@@ -30,8 +30,8 @@ from talweg.solve.tolerance import (
 from talweg.verdict import quadratic, squares
 from talweg.verdict.finding import VERDICTS, Finding, Point
 from talweg.verdict.judge import judge
-from talweg.verdict.site import Notes, Outcome, work_length
-from talweg.verdict.subject import Subject, sizes_of
+from talweg.verdict.local_model import ModelInfo, Outcome, work_length
+from talweg.verdict.local_problem import LocalProblem, sizes_of
 from talweg.verdict.verdict import Test, Verdict
 
 # Plain names, as each look-up in an enum costs a tenth of a quick test.
@@ -39,7 +39,7 @@ _MINIMUM, _DIFFERENCES = Verdict.MINIMUM, Derivatives.DIFFERENCES
 _QUICK, _GAUSS_NEWTON = (Test.KKT, Test.HESSIAN), (Test.KKT, Test.GAUSS_NEWTON)
 _FAILED = frozenset((Stop.ITERATIONS, Stop.UNBOUNDED, Stop.DIVERGED, Stop.UNDEFINED))
 _ROUNDS = range(sizes.MAX_ROUNDS)
-_REDUCTION = Notes.reduction.offset // 8
+_REDUCTION = ModelInfo.reduction.offset // 8
 
 
 def conclude(solve: Solve, run: Run, x0: Floats, least_noise: float = 0.0) -> tuple[Run, Finding]:
@@ -96,8 +96,8 @@ def assess(
         return finding
     is_tested = math.isnan(descent) and stop not in _FAILED and _is_small(evaluator, run.n)
     is_tested |= least_noise > 0
-    subject = subject_at(evaluator, run, x0, stop)
-    finding = judge(subject._replace(descent=descent, least_noise=least_noise), is_tested)
+    problem = local_problem_at(evaluator, run, x0, stop)
+    finding = judge(problem._replace(descent=descent, least_noise=least_noise), is_tested)
     finding.run, finding.stop = run, stop
     early, lower = is_early(run.progress, stop), finding.lower
     near = False
@@ -194,14 +194,16 @@ def _is_small(evaluator: Evaluator, n: int) -> bool:
     return n <= sizes.ALWAYS_DENSE or sizes.is_always_dense(n, evaluator.objective.cost)
 
 
-def subject_at(evaluator: Evaluator, run: Run, x0: Floats, stop: Stop = Stop.NOT_YET) -> Subject:
+def local_problem_at(
+    evaluator: Evaluator, run: Run, x0: Floats, stop: Stop = Stop.NOT_YET
+) -> LocalProblem:
     """Return the end of `run`, for the tests."""
     has_gradient = evaluator.derivatives is not _DIFFERENCES
     if has_gradient and run.lacks_gradient:
         fill_gradient(evaluator, run)
     effort = sizes.effort_for(evaluator, run.n, is_asked=not run.nit)
     point = run.x, run.value, run.gradient if has_gradient else None, x0, evaluator.function.box
-    return Subject(evaluator, *point, effort, allowed_slack(run.progress, stop))
+    return LocalProblem(evaluator, *point, effort, allowed_slack(run.progress, stop))
 
 
 def _is_near(

@@ -14,7 +14,15 @@ from talweg.native.pointers import address_of
 from talweg.native.vectors import EPS, copy, fill
 from talweg.problem.objective import objective_at, value_and_gradient
 from talweg.solve.tolerance import allowed_slack, is_early, is_near, is_out_of_range, nudge
-from talweg.verdict.site import Outcome, Site, begin, descent, evaluate, notes_at, open_site
+from talweg.verdict.local_model import (
+    LocalModel,
+    Outcome,
+    begin,
+    descent,
+    evaluate,
+    info_at,
+    open_model,
+)
 from talweg.verdict.thresholds import MISFIT
 
 OPEN, STRICT, DEGENERATE, NEWTON, SLOPE = (outcome.value for outcome in list(Outcome)[:5])
@@ -105,16 +113,16 @@ def settle(
     search = search_in(objective_at(objective), progress_at(progress), memory, n)
     if uses_gradient and math.isnan(search.g[0]):  # The method used none.
         value_and_gradient(search.objective, search.x, search.g)
-    notes, slack = notes_at(address_of(work)), allowed_slack(search.progress, stop)
+    info, slack = info_at(address_of(work)), allowed_slack(search.progress, stop)
     for _ in range(_NEWTON_STEPS):
-        begin(notes, search.progress.value, n, n, uses_gradient != 0, slack)
+        begin(info, search.progress.value, n, n, uses_gradient != 0, slack)
         outcome = call_kernel(quadratic, (objective, search.x, search.g, x0, work))
-        site = open_site(objective, search.x, search.g, x0, work)
+        model = open_model(objective, search.x, search.g, x0, work)
         if outcome != NEWTON and outcome != STRICT:
             break
-        move = choose(site, search, stop, outcome, may_move != 0)
+        move = choose(model, search, stop, outcome, may_move != 0)
         if move == POLISH or (move == RESUME and not is_early(search.progress, stop)):
-            polish(site, search)
+            polish(model, search)
         elif move != ACCEPT:
             break
         if move != RESUME:
@@ -124,34 +132,36 @@ def settle(
 
 
 @helper
-def choose(site: Site, search: Search, stop: int, outcome: int, may_move: bool) -> int:
-    """Return the `Move` for a site that has been tested. An accepted one keeps its `reduction`."""
-    notes, early, near = site.notes, is_early(search.progress, stop), False
+def choose(model: LocalModel, search: Search, stop: int, outcome: int, may_move: bool) -> int:
+    """Return the `Move` for a model that has been tested. An accepted one keeps its `reduction`."""
+    info, early, near = model.info, is_early(search.progress, stop), False
     if is_tolerant(outcome, may_move, early):
-        near = is_within(site, search, stop, site.lowest, notes.lowest, outcome == SLOPE)
-    move = next_move(outcome, may_move, early, near, notes.newton_length)
-    notes.reduction = notes.value - notes.lowest if outcome != STRICT and move != POLISH else 0.0
+        near = is_within(model, search, stop, model.lowest, info.lowest, outcome == SLOPE)
+    move = next_move(outcome, may_move, early, near, info.newton_length)
+    info.reduction = info.value - info.lowest if outcome != STRICT and move != POLISH else 0.0
     return move
 
 
 @helper
-def is_within(site: Site, search: Search, stop: int, z: Floats, f: float, is_valley: bool) -> bool:
+def is_within(
+    model: LocalModel, search: Search, stop: int, z: Floats, f: float, is_valley: bool
+) -> bool:
     """Whether the point z, of value f, lies within the tolerance of a search."""
     progress, fall = search.progress, search.progress.value - f
-    if is_near(progress, stop, site.x0, search.x, z, (fall, 0.0, 0.0), is_valley):
+    if is_near(progress, stop, model.x0, search.x, z, (fall, 0.0, 0.0), is_valley):
         return True  # Without any further call.
-    nudge(z, site.point)
-    last_digit = evaluate(site, site.point, site.edge_gradient, False) - f
-    falls = fall, descent(site) + site.notes.value - progress.value, last_digit
-    return is_near(progress, stop, site.x0, search.x, z, falls, is_valley)
+    nudge(z, model.point)
+    last_digit = evaluate(model, model.point, model.edge_gradient, False) - f
+    falls = fall, descent(model) + model.info.value - progress.value, last_digit
+    return is_near(progress, stop, model.x0, search.x, z, falls, is_valley)
 
 
 @helper
-def polish(site: Site, search: Search) -> None:
+def polish(model: LocalModel, search: Search) -> None:
     """Take the Newton step that the test has just evaluated."""
-    if site.notes.has_newton_point:
-        copy(site.lowest, search.x)
-        copy(site.gradient, search.g)
-        search.progress.value = site.notes.lowest
-        if not site.notes.uses_gradient:
+    if model.info.has_newton_point:
+        copy(model.lowest, search.x)
+        copy(model.gradient, search.g)
+        search.progress.value = model.info.lowest
+        if not model.info.uses_gradient:
             fill(search.g, math.nan)

@@ -34,7 +34,7 @@ _LBFGS, _INNER = LBFGS(), Tolerances(maxiter=5000)
 _BLURRED, _FAILED = (Stop.ROUNDING, Stop.STALLED), (Stop.UNBOUNDED, Stop.UNDEFINED)
 
 
-def follow_kinks(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
+def minimize_by_smoothing(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
     """Return the run, with its finding if it has reached a minimum."""
     run = solve.try_for(FIRST_STEPS, _LBFGS, x0)
     if run.stop in _FAILED or solve.is_spent or not solve.evaluator.objective.traced:

@@ -15,7 +15,7 @@ from talweg.problem.bounds import perturb
 from talweg.problem.evaluator import Evaluator
 from talweg.solve import moves, sizes
 from talweg.solve.assessment import assess, conclude, quick_minimum, restart
-from talweg.solve.nonsmooth import follow_kinks
+from talweg.solve.nonsmooth import minimize_by_smoothing
 from talweg.solve.sizes import Attempt
 from talweg.solve.solving import CUT_SHORT, Solve
 from talweg.solve.tolerance import (
@@ -34,7 +34,7 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
         return run, assess(solve, run, x0, run.stop, may_move=False)
     plan = sizes.attempts(len(x0), evaluator.residual_count, evaluator.objective.traced)
     if len(plan) == 1 and len(x0) > sizes.MAX_PLAIN_KINKS and evaluator.has_kinks:
-        run, finding = follow_kinks(solve, x0)
+        run, finding = minimize_by_smoothing(solve, x0)
         if (
             finding is None
             and not solve.is_spent

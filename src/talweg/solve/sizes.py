@@ -12,7 +12,7 @@ from talweg.methods.method import Method
 from talweg.methods.quasi_newton.bfgs import BFGS
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.problem.evaluator import Derivatives, Evaluator
-from talweg.verdict.subject import Effort
+from talweg.verdict.local_problem import Effort
 
 # Methods
 MAX_BFGS = 100  # Beyond, its matrix costs more than the steps that it saves.

@@ -9,69 +9,71 @@ import math
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import add_scaled, copy, dot, fill
 from talweg.verdict.conjugate import conjugate, count_free
+from talweg.verdict.local_model import LocalModel, has_fallen, reach, rescale, rise_beyond, room
 from talweg.verdict.sections import CONVEX, MOST_PROBES, descend
-from talweg.verdict.site import Site, has_fallen, reach, rescale, rise_beyond, room
 from talweg.verdict.thresholds import CLEAR, FAR, MISFIT
 
 
 @helper
-def search_cone(site: Site, u: Floats, Su: Floats, v: Floats) -> None:
+def search_cone(model: LocalModel, u: Floats, Su: Floats, v: Floats) -> None:
     """Seek a lower point in the cone. The three arrays are scratch space.
 
     The directions of the variables on bounds become the cone's edges, and their rows of Y hold S.
     """
-    first, n = count_free(site), len(site.x)
-    _find_edges(site, first)
+    first, n = count_free(model), len(model.x)
+    _find_edges(model, first)
     for k in range(first, n):
-        _measure_row(site, k, first, u)
+        _measure_row(model, k, first, u)
     for start in range(first, n):
         for share in (0.0, 1.0):  # From the edge itself, and from the middle of the cone.
-            if _slide(site, first, start, share, u, Su) < 0 and not has_fallen(site):
+            if _slide(model, first, start, share, u, Su) < 0 and not has_fallen(model):
                 fill(v, 0.0)
                 for k in range(first, n):
-                    add_scaled(v, u[k], site.V[int(site.order[k])], v)
-                descend(site, min(1.0, FAR / reach(site, v)), v)
+                    add_scaled(v, u[k], model.V[int(model.order[k])], v)
+                descend(model, min(1.0, FAR / reach(model, v)), v)
 
 
 @helper
-def _find_edges(site: Site, first: int) -> None:
+def _find_edges(model: LocalModel, first: int) -> None:
     """Lead each variable off its bound, with the free ones following, to a like curvature."""
     least = math.inf
-    for k in range(first, len(site.x)):
-        i = int(site.order[k])
-        section = conjugate(site, i, first)
-        site.curvatures[i] = section.ahead + section.behind if section.shape == CONVEX else math.nan
-        least = min(least, site.curvatures[i])
-    for k in range(first, len(site.x)):
-        i = int(site.order[k])
-        factor = math.sqrt(max(least, CLEAR * site.notes.noise) / site.curvatures[i])
-        factor = min(FAR / reach(site, site.V[i]), factor if factor > 0 else 1.0)
-        rescale(site.V[i], factor if room(site, i)[1] else -factor)
-        rescale(site.Y[i], factor if room(site, i)[1] else -factor)
-        add_scaled(site.x, 1.0, site.V[i], site.point)
-        site.rises[i] = rise_beyond(site, site.gradient, False)
+    for k in range(first, len(model.x)):
+        i = int(model.order[k])
+        section = conjugate(model, i, first)
+        model.curvatures[i] = (
+            section.ahead + section.behind if section.shape == CONVEX else math.nan
+        )
+        least = min(least, model.curvatures[i])
+    for k in range(first, len(model.x)):
+        i = int(model.order[k])
+        factor = math.sqrt(max(least, CLEAR * model.info.noise) / model.curvatures[i])
+        factor = min(FAR / reach(model, model.V[i]), factor if factor > 0 else 1.0)
+        rescale(model.V[i], factor if room(model, i)[1] else -factor)
+        rescale(model.Y[i], factor if room(model, i)[1] else -factor)
+        add_scaled(model.x, 1.0, model.V[i], model.point)
+        model.rises[i] = rise_beyond(model, model.gradient, False)
 
 
 @helper
-def _measure_row(site: Site, k: int, first: int, row: Floats) -> None:
-    i = int(site.order[k])
-    for other in range(first, len(site.x)):
-        j = int(site.order[other])
+def _measure_row(model: LocalModel, k: int, first: int, row: Floats) -> None:
+    i = int(model.order[k])
+    for other in range(first, len(model.x)):
+        j = int(model.order[other])
         if other < k:
-            row[other] = site.Y[j, k]
+            row[other] = model.Y[j, k]
         elif other == k:
-            row[other] = 2 * site.rises[i]
-        elif site.notes.uses_gradient and site.curvatures[i] > 0:
-            row[other] = dot(site.Y[i], site.V[j])
+            row[other] = 2 * model.rises[i]
+        elif model.info.uses_gradient and model.curvatures[i] > 0:
+            row[other] = dot(model.Y[i], model.V[j])
         else:
-            add_scaled(site.x, 1.0, site.V[i], site.point)
-            add_scaled(site.point, 1.0, site.V[j], site.point)
-            row[other] = rise_beyond(site, site.gradient, False) - site.rises[i] - site.rises[j]
-    copy(row, site.Y[i])
+            add_scaled(model.x, 1.0, model.V[i], model.point)
+            add_scaled(model.point, 1.0, model.V[j], model.point)
+            row[other] = rise_beyond(model, model.gradient, False) - model.rises[i] - model.rises[j]
+    copy(row, model.Y[i])
 
 
 @helper
-def _slide(site: Site, first: int, start: int, share: float, u: Floats, Su: Floats) -> float:
+def _slide(model: LocalModel, first: int, start: int, share: float, u: Floats, Su: Floats) -> float:
     """Lower u'Su by coordinate descent, with u[start] = 1 and u ≥ 0, and return its value."""
     n, value = len(u), 0.0
     fill(u, 0.0)
@@ -79,14 +81,14 @@ def _slide(site: Site, first: int, start: int, share: float, u: Floats, Su: Floa
     for sweep in range(MOST_PROBES):
         before = value
         for k in range(first, n):
-            S = site.Y[int(site.order[k])]
+            S = model.Y[int(model.order[k])]
             change = (1.0 if k == start else share) if sweep == 0 else 0.0
             if sweep and k != start:
-                change = max(-Su[k] / max(S[k], site.notes.noise), -u[k])
+                change = max(-Su[k] / max(S[k], model.info.noise), -u[k])
             if change:
                 value += change * (2 * Su[k] + change * S[k])
                 u[k] += change
                 add_scaled(Su[first:], change, S[first:], Su[first:])
-        if value < -site.notes.noise or (sweep and before - value <= MISFIT**2 * abs(value)):
+        if value < -model.info.noise or (sweep and before - value <= MISFIT**2 * abs(value)):
             break
     return value

@@ -8,8 +8,8 @@ import numpy as np
 
 from talweg.methods.constrained.sqp import SQP
 from talweg.problem.parameters import Layout
-from talweg.verdict.candidate import Candidate
 from talweg.verdict.finding import Finding
+from talweg.verdict.iterate import Iterate
 from talweg.verdict.messages import has_met_tolerance, listed
 from talweg.verdict.verdict import Test, Verdict
 
@@ -32,15 +32,15 @@ class ConstrainedFinding(Finding):
     """Whether the point was given, and not the end of a search."""
 
     def __init__(
-        self, verdict: Verdict, candidate: Candidate, inner: Finding | None, remarks: list[str]
+        self, verdict: Verdict, iterate: Iterate, inner: Finding | None, remarks: list[str]
     ) -> None:
-        constraints, values, run = candidate.constraints, candidate.values, candidate.run
+        constraints, values, run = iterate.constraints, iterate.values, iterate.run
         self.verdict, self.run, self.inner = verdict, run, inner
         if inner is not None:
             self.tests = inner.tests
         elif verdict is Verdict.MINIMUM:
             self.tests = (Test.KKT, Test.HESSIAN)
-        multipliers = candidate.multipliers.copy()
+        multipliers = iterate.multipliers.copy()
         broken: list[int] = []
         is_plain = inner is None and verdict is Verdict.MINIMUM and type(run.method) is SQP
         if is_plain:  # The common case, without NumPy's cost.
@@ -54,11 +54,11 @@ class ConstrainedFinding(Finding):
             violation = float(np.abs(constraints.excess(values)).max(initial=0.0))
             tight = np.flatnonzero(multipliers).tolist()
             if verdict not in _UNJUDGED:  # Otherwise nothing more may be evaluated.
-                broken, tight = candidate.broken, np.flatnonzero(candidate.is_tight).tolist()
-                multipliers[~candidate.is_tight] = 0.0
+                broken, tight = iterate.broken, np.flatnonzero(iterate.is_tight).tolist()
+                multipliers[~iterate.is_tight] = 0.0
         if verdict is Verdict.INFEASIBLE:
             multipliers[:] = math.nan
-            if (box := candidate.evaluator.function.box) is not None:
+            if (box := iterate.evaluator.function.box) is not None:
                 self.held = np.flatnonzero((run.x == box.lower) | (run.x == box.upper)).tolist()
         active = constraints.names(tight)
         self.evidence = Evidence(active, violation, constraints.names(broken), remarks)

@@ -7,28 +7,28 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.verdict.candidate import Candidate
+from talweg.verdict.iterate import Iterate
 
 PROBE = 1e-6
 """The share of their sizes by which the variables move."""
 
 
-def derivatives_match(candidate: Candidate, J: Any) -> bool:
+def derivatives_match(iterate: Iterate, J: Any) -> bool:
     """Whether a central difference confirms the gradient, the Hessian and the sparse Jacobian J.
 
     It does not at a ridge or a jump, or if a derivative that the user gave is wrong.
     """
-    evaluator, constraints, run = candidate.evaluator, candidate.constraints, candidate.run
+    evaluator, constraints, run = iterate.evaluator, iterate.constraints, iterate.run
     x, shares = run.x, np.random.default_rng(0).random(run.n) - 0.5
-    v = PROBE * candidate.sizes * (shares + np.copysign(0.5, shares))
+    v = PROBE * iterate.sizes * (shares + np.copysign(0.5, shares))
     if (box := evaluator.function.box) is not None:
         v[np.minimum(x - box.lower, box.upper - x) < 1000 * np.abs(v)] = 0.0
     g, ahead, behind = np.where(v, run.gradient, 0.0), np.empty_like(x), np.empty_like(x)
     rise = evaluator.value_and_gradient(x + v, ahead) - evaluator.value_and_gradient(x - v, behind)
-    if not abs(rise - 2 * np.sum(g * v)) <= 1e3 * EPS * (abs(run.value) + candidate.leverage):
+    if not abs(rise - 2 * np.sum(g * v)) <= 1e3 * EPS * (abs(run.value) + iterate.leverage):
         return False
     change = constraints.values(x + v) - constraints.values(x - v)
-    allowed = 1e-6 * (abs(J) @ np.abs(v)) + 1e3 * EPS * candidate.terms
+    allowed = 1e-6 * (abs(J) @ np.abs(v)) + 1e3 * EPS * iterate.terms
     if not (np.abs(change - 2 * (J @ v)) <= allowed).all():
         return False
     turn = np.where(v, evaluator.hessian_times(x, v) * v, 0.0)
@@ -37,15 +37,15 @@ def derivatives_match(candidate: Candidate, J: Any) -> bool:
     return bool((misfit >= -0.01 * np.abs(turn) - blur).all())
 
 
-def wrong_derivative(candidate: Candidate) -> str:
+def wrong_derivative(iterate: Iterate) -> str:
     """Return a sentence on a derivative that the user gave and the values contradict, if any."""
-    evaluator, x, sizes = candidate.evaluator, candidate.run.x, candidate.sizes
+    evaluator, x, sizes = iterate.evaluator, iterate.run.x, iterate.sizes
     function = evaluator.function
 
     def suspects() -> Iterator[tuple[str, Floats, Floats]]:
-        yield from candidate.constraints.given_jacobians(x)
+        yield from iterate.constraints.given_jacobians(x)
         if function.gives_gradient:
-            both = candidate.run.gradient, evaluator.blackbox.sharp_gradient(x)
+            both = iterate.run.gradient, evaluator.blackbox.sharp_gradient(x)
             yield "the objective", function.sign * both[0][None], function.sign * both[1][None]
 
     if function.box is not None:

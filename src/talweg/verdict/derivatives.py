@@ -7,33 +7,33 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Derivatives
 from talweg.verdict.finding import WrongSlope
-from talweg.verdict.subject import Subject
+from talweg.verdict.local_problem import LocalProblem
 from talweg.verdict.thresholds import MATTERS, MISFIT, WIDTH
 
 MOST_NAMED = 100
 
 
-def wrong_slopes(subject: Subject, noise: float) -> list[WrongSlope]:
+def wrong_slopes(problem: LocalProblem, noise: float) -> list[WrongSlope]:
     """Compare the user's gradient with central differences, a little way from x.
 
     At x itself, a slope that is wrong by a factor vanishes too. The variables are halved until
     single ones are left, so a few among many cost few calls.
     """
-    if subject.evaluator.derivatives is not Derivatives.GIVEN:
+    if problem.evaluator.derivatives is not Derivatives.GIVEN:
         return []
-    (lower, upper), x = subject.limits, subject.x
-    steps = np.where(upper - x >= x - lower, 1.0, -1.0) * subject.sizes
+    (lower, upper), x = problem.limits, problem.x
+    steps = np.where(upper - x >= x - lower, 1.0, -1.0) * problem.sizes
     steps *= WIDTH * np.random.default_rng(0).uniform(0.5, 1.0, len(x))
-    steps = (subject.inside(x + 2 * steps) - x) / 2
+    steps = (problem.inside(x + 2 * steps) - x) / 2
     found, waiting = list[WrongSlope](), [np.flatnonzero(steps)]
     while waiting and len(found) < MOST_NAMED:
         some, v = waiting.pop(), np.zeros_like(x)
         v[some] = steps[some]
-        if len(some) > 1 and _disagree(*_slopes(subject, v), MISFIT**2 / len(some), noise):
+        if len(some) > 1 and _disagree(*_slopes(problem, v), MISFIT**2 / len(some), noise):
             waiting += np.array_split(some, 2)[::-1]
         elif len(some) == 1:
             # A kink may lie within one difference, but hardly within two.
-            pairs = [_slopes(subject, share * v) for share in (1.0, MISFIT)]
+            pairs = [_slopes(problem, share * v) for share in (1.0, MISFIT)]
             if _disagree(*pairs[0], MISFIT**2, noise) and _disagree(*pairs[1], MISFIT**2, 0.0):
                 found.append(WrongSlope(int(some[0]), *np.divide(pairs[0], v[some[0]]).tolist()))
     return found
@@ -43,9 +43,9 @@ def _disagree(given: float, measured: float, share: float, noise: float) -> bool
     return abs(given - measured) > share * abs(measured) + MATTERS * noise
 
 
-def _slopes(subject: Subject, v: Floats) -> tuple[float, float]:
+def _slopes(problem: LocalProblem, v: Floats) -> tuple[float, float]:
     """Return the slope along v at x + v, by the gradient and by the values."""
     g = np.empty_like(v)
-    subject.evaluator.value_and_gradient(subject.x + v, g)
-    measured = subject.value(subject.x + 1.5 * v) - subject.value(subject.x + 0.5 * v)
+    problem.evaluator.value_and_gradient(problem.x + v, g)
+    measured = problem.value(problem.x + 1.5 * v) - problem.value(problem.x + 0.5 * v)
     return float(g[v != 0] @ v[v != 0]), measured if math.isfinite(measured) else math.nan

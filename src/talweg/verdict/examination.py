@@ -1,4 +1,4 @@
-"""Runs the kernels of the tests on one subject, and reads their evidence."""
+"""Runs the kernels of the tests on one problem, and reads their evidence."""
 
 from ctypes import addressof
 
@@ -10,10 +10,10 @@ from talweg.methods.runner import Runner
 from talweg.native.kernel import Floats
 from talweg.verdict import lanczos, profile, quadratic, scales
 from talweg.verdict.finding import VERDICTS, Finding, Point
-from talweg.verdict.lanczos import Doubt, Stage
+from talweg.verdict.lanczos import Stage, Termination
+from talweg.verdict.local_model import ModelInfo, Outcome, begin, view_model, work_length
+from talweg.verdict.local_problem import LocalProblem, unit
 from talweg.verdict.sections import FLAT, JUMP, LEVEL
-from talweg.verdict.site import Notes, Outcome, begin, view_site, work_length
-from talweg.verdict.subject import Subject, unit
 from talweg.verdict.thresholds import FAR, MISFIT
 from talweg.verdict.valley import Course, valley_length
 from talweg.verdict.verdict import Test
@@ -27,115 +27,115 @@ class Examination:
 
     checked: int | None = None
 
-    def __init__(self, subject: Subject, is_dense: bool, is_thorough: bool) -> None:
-        self.subject, self.is_dense, x = subject, is_dense, subject.x
-        rank, is_lean = len(x) if is_dense else 1, not (is_dense or is_thorough or subject.box)
+    def __init__(self, problem: LocalProblem, is_dense: bool, is_thorough: bool) -> None:
+        self.problem, self.is_dense, x = problem, is_dense, problem.x
+        rank, is_lean = len(x) if is_dense else 1, not (is_dense or is_thorough or problem.box)
         self.work = np.empty(work_length(len(x), rank, is_lean))
-        self.notes = notes = Notes.from_buffer(self.work.data)
-        begin(notes, subject.f, len(x), rank, subject.g is not None, subject.slack)
-        notes.is_lean, notes.descent = is_lean, subject.descent
-        notes.trusts_gradient = subject.trusts_gradient
-        notes.least_noise = max(subject.least_noise, subject.step)
-        self.site, self.tests, self.flat = view_site(self.work), list[Test](), list[Floats]()
-        g = x if subject.g is None else subject.g
-        self._arguments = addressof(subject.evaluator.objective), x, g, subject.x0, self.work
+        self.info = info = ModelInfo.from_buffer(self.work.data)
+        begin(info, problem.f, len(x), rank, problem.g is not None, problem.slack)
+        info.is_lean, info.descent = is_lean, problem.descent
+        info.trusts_gradient = problem.trusts_gradient
+        info.least_noise = max(problem.least_noise, problem.step)
+        self.model, self.tests, self.flat = view_model(self.work), list[Test](), list[Floats]()
+        g = x if problem.g is None else problem.g
+        self._arguments = addressof(problem.evaluator.objective), x, g, problem.x0, self.work
 
     def measure_noise(self, ignores_scatter: bool = False) -> int:
         """Make the tests thorough, and return POLE or OPEN."""
         self.tests.append(Test.NOISE)
-        with self.subject.in_force():
+        with self.problem.in_force():
             outcome = scales.run(*self._arguments, int(ignores_scatter))
-        self.notes.is_noisy |= self.subject.step > 0
+        self.info.is_noisy |= self.problem.step > 0
         return outcome
 
     def test(self) -> int:
         """Return the `Outcome`. A jump or a wrong gradient leaves it open, as a quick test may."""
         self.tests += [Test.KKT, Test.HESSIAN if self.is_dense else Test.LANCZOS]
-        with self.subject.in_force():
+        with self.problem.in_force():
             return self._test_directions(False) if self.is_dense else self._test_by_lanczos()
 
     def finding(self, outcome: int) -> Finding:
-        notes, site, subject = self.notes, self.site, self.subject
+        info, model, problem = self.info, self.model, self.problem
         finding = Finding(VERDICTS[Outcome(outcome)])
         finding.outcome, finding.tests, finding.checked = outcome, self.tests, self.checked
-        finding.noise, finding.is_noisy = notes.noise, bool(notes.is_noisy)
-        finding.descent, finding.is_pole = notes.descent, outcome == Outcome.POLE
+        finding.noise, finding.is_noisy = info.noise, bool(info.is_noisy)
+        finding.descent, finding.is_pole = info.descent, outcome == Outcome.POLE
         if Test.KKT not in self.tests:
             return finding
-        finding.is_kinked, finding.newton_length = bool(notes.has_kink), notes.newton_length
-        finding.work, finding.remaining = self.work if self.is_dense else None, notes.reduction
+        finding.is_kinked, finding.newton_length = bool(info.has_kink), info.newton_length
+        finding.work, finding.remaining = self.work if self.is_dense else None, info.reduction
         if not self.is_dense:
             finding.held = self._held
-        elif notes.has_jumps:
-            finding.cliffs = np.flatnonzero(site.shapes == JUMP).tolist()
+        elif info.has_jumps:
+            finding.cliffs = np.flatnonzero(model.shapes == JUMP).tolist()
         if outcome in WITH_LOWER:
-            way = np.subtract(site.lowest, subject.x, out=site.point)  # Memory is dear if wide.
+            way = np.subtract(model.lowest, problem.x, out=model.point)  # Memory is dear if wide.
             finding.direction = unit(way, out=way)
-            finding.remaining = notes.value - notes.lowest
-        if outcome in WITH_LOWER or (outcome == Outcome.STRICT and notes.has_newton_point):
-            finding.lower = Point(site.lowest, notes.lowest)
+            finding.remaining = info.value - info.lowest
+        if outcome in WITH_LOWER or (outcome == Outcome.STRICT and info.has_newton_point):
+            finding.lower = Point(model.lowest, info.lowest)
         elif outcome == Outcome.TAIL:
-            finding.is_fading, finding.direction = True, unit(site.lowest)
+            finding.is_fading, finding.direction = True, unit(model.lowest)
             finding.undetermined = self._involved([finding.direction])
         if outcome in _PASSED:
             finding.flat, finding.undetermined = self.flat, self._involved(self.flat)
         return finding
 
     def _test_directions(self, is_suspect: bool) -> int:
-        """Test the site's directions. One that `is_suspect` needs a profile, whatever it shows."""
-        notes, site = self.notes, self.site
+        """Test the model's directions. One that `is_suspect` needs a profile, whatever it shows."""
+        info, model = self.info, self.model
         outcome = quadratic.run(*self._arguments)
         if is_suspect and outcome == Outcome.STRICT:
             outcome = Outcome.OPEN
-        if quadratic.needs_profiles(notes, outcome):
+        if quadratic.needs_profiles(info, outcome):
             outcome = self._follow_profiles()
-            self.flat += map(unit, site.V[(site.shapes == LEVEL) | (site.shapes == FLAT)])
+            self.flat += map(unit, model.V[(model.shapes == LEVEL) | (model.shapes == FLAT)])
         return outcome
 
     def _follow_profiles(self) -> int:
-        subject, effort, is_kinked = self.subject, self.subject.effort, self.notes.is_kinked
+        problem, effort, is_kinked = self.problem, self.problem.effort, self.info.is_kinked
         self.tests += [
             t for t in (Test.PROFILE, Test.KINKS)[: 1 + is_kinked] if t not in self.tests
         ]
         if is_kinked and effort.kink_steps:
-            runner = Runner(Shor(), subject.x, Tolerances(maxiter=effort.kink_steps))
+            runner = Runner(Shor(), problem.x, Tolerances(maxiter=effort.kink_steps))
         else:
             inverses = None
             if not self.is_dense and hasattr(effort.method, "prime"):
-                inverses = np.where(self.site.widths, self.site.widths, subject.sizes) ** 2
-                inverses /= self.notes.curvature
-            runner = Runner(effort.method, subject.x, Tolerances(maxiter=effort.steps), inverses)
-        memory = np.empty(valley_length(len(subject.x)))
+                inverses = np.where(self.model.widths, self.model.widths, problem.sizes) ** 2
+                inverses /= self.info.curvature
+            runner = Runner(effort.method, problem.x, Tolerances(maxiter=effort.steps), inverses)
+        memory = np.empty(valley_length(len(problem.x)))
         outcome = profile.run(*self._arguments, memory, runner.address)
         if Course.from_buffer(memory.data).is_cut_short and not (self.is_dense or is_kinked):
             self.checked = effort.products
         return outcome
 
     def _test_by_lanczos(self) -> int:
-        subject, notes, n = self.subject, self.notes, len(self.subject.x)
-        budget, outcome = subject.effort.products, int(Outcome.STRICT)
-        steps, axes = np.empty(n, np.float32), np.empty((6, n if subject.g is None else 0))
-        notes.reduction = 0.0
+        problem, info, n = self.problem, self.info, len(self.problem.x)
+        budget, outcome = problem.effort.products, int(Outcome.STRICT)
+        steps, axes = np.empty(n, np.float32), np.empty((6, n if problem.g is None else 0))
+        info.reduction = 0.0
         for stage in Stage:
-            if stage is Stage.PATH and not notes.is_thorough:
+            if stage is Stage.PATH and not info.is_thorough:
                 continue
-            doubt = lanczos.run(*self._arguments, steps, axes, stage.value, budget)
-            self._held = np.flatnonzero(steps == 0).tolist() if subject.box else ()
-            if doubt == Doubt.TRUNCATED:
-                if subject.effort.may_be_dense:
+            termination = lanczos.run(*self._arguments, steps, axes, stage.value, budget)
+            self._held = np.flatnonzero(steps == 0).tolist() if problem.box else ()
+            if termination == Termination.TRUNCATED:
+                if problem.effort.may_be_dense:
                     return Outcome.OPEN
                 self.checked = budget
-            if doubt == Doubt.SINGULAR and not notes.is_thorough:
+            if termination == Termination.SINGULAR and not info.is_thorough:
                 return Outcome.OPEN
-            if doubt != Doubt.EMPTY:
-                is_suspect = doubt == Doubt.SINGULAR or (
-                    notes.is_thorough and stage is Stage.WEAKEST
+            if termination != Termination.EMPTY:
+                is_suspect = termination == Termination.SINGULAR or (
+                    info.is_thorough and stage is Stage.WEAKEST
                 )
                 found = self._test_directions(is_suspect)
                 if found == Outcome.NEWTON and stage is not Stage.NEWTON:
                     continue  # The whole Newton step will do better.
                 outcome = found if found != Outcome.STRICT else outcome
-                if found not in _PASSED or notes.is_kinked:
+                if found not in _PASSED or info.is_kinked:
                     break
         return outcome
 
@@ -143,11 +143,11 @@ class Examination:
         """Return the variables that move by a fair share of their size along any direction."""
         if not directions:
             return []
-        moves, x = np.abs(directions), np.abs(self.subject.x)
-        most = (moves / self.subject.sizes).max(axis=1, keepdims=True)
+        moves, x = np.abs(directions), np.abs(self.problem.x)
+        most = (moves / self.problem.sizes).max(axis=1, keepdims=True)
         least = FAR * MISFIT * most
         # One that has shrunk towards zero goes by its own digits, unless those are all rounding.
-        is_moved = (moves > least * self.subject.sizes) | (
+        is_moved = (moves > least * self.problem.sizes) | (
             (least * x < moves) & (FAR * moves < most * x)
         )
         return np.flatnonzero(is_moved.any(axis=0)).tolist()

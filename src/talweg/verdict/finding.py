@@ -11,8 +11,8 @@ from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
+from talweg.verdict.local_model import LocalModel, Outcome, view_model
 from talweg.verdict.sections import ACTIVE, CONVEX
-from talweg.verdict.site import Outcome, Site, view_site
 from talweg.verdict.verdict import Test, Verdict
 
 VERSION = 2
@@ -143,9 +143,9 @@ class Finding:
 
         return Message(self, layout, sign).text()
 
-    def _site(self) -> Site:
+    def _site(self) -> LocalModel:
         assert self.work is not None
-        return view_site(self.work)
+        return view_model(self.work)
 
     def __getstate__(self) -> dict[str, Any]:
         read = {"held": self.held, "root": self.root, "outcome": int(self.outcome)}

@@ -16,7 +16,7 @@ from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, fill
 from talweg.problem.constraints.rows import add_row_gradients, excess, open_rows, row_values
-from talweg.verdict.site import Outcome, begin, notes_at, typical
+from talweg.verdict.local_model import Outcome, begin, info_at, typical
 from talweg.verdict.thresholds import CLEAR, VISIBLE, WIDTH
 
 STIFFNESS = VISIBLE
@@ -91,22 +91,24 @@ def run(
         rounding = CLEAR * EPS * (span + abs(state.c[j]))
         if not abs(excess(state.rows, j, state.c[j])) <= rounding:
             return False
-        if lower == upper or abs(multiplier) * span > math.sqrt(EPS) * (height + state.pace.height):
+        if lower == upper or abs(multiplier) * span > math.sqrt(EPS) * (
+            height + state.status.height
+        ):
             targets[j] = lower if multiplier > 0 else upper
             if not abs(state.c[j] - targets[j]) <= rounding:
                 return False
             multipliers[j], penalties[j] = (
                 multiplier,
-                STIFFNESS * (height + state.pace.height) / span**2,
+                STIFFNESS * (height + state.status.height) / span**2,
             )
             gap = state.c[j] - targets[j]
             f += (penalties[j] * gap / 2 - multiplier) * gap
             add_scaled(g, penalties[j] * gap - multiplier, state.J[j], g)
 
-    notes = notes_at(address_of(work))
-    begin(notes, f, n, n, True, slack)
-    notes.noise += EPS * height
-    notes.penalty, notes.multipliers = penalty, address_of(space)
+    info = info_at(address_of(work))
+    begin(info, f, n, n, True, slack)
+    info.noise += EPS * height
+    info.penalty, info.multipliers = penalty, address_of(space)
     outcome = call_kernel(quadratic, (objective, x, g, x0, work))
-    is_near = outcome == Outcome.NEWTON.value and notes.newton_length <= min(slack / WIDTH, 1.0)
+    is_near = outcome == Outcome.NEWTON.value and info.newton_length <= min(slack / WIDTH, 1.0)
     return outcome == Outcome.STRICT.value or is_near

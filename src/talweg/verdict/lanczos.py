@@ -18,8 +18,16 @@ from talweg.native.pointers import address_of, singles_at
 from talweg.native.random import nonzero
 from talweg.native.vectors import EPS, copy, fill
 from talweg.verdict.active import probe_bound
+from talweg.verdict.local_model import (
+    LocalModel,
+    open_model,
+    reach,
+    rescale,
+    rise_beyond,
+    room,
+    size_of,
+)
 from talweg.verdict.sections import CONVEX, LONGEST, resolve
-from talweg.verdict.site import Site, open_site, reach, rescale, rise_beyond, room, size_of
 from talweg.verdict.thresholds import CLEAR, FAR, MATTERS, MISFIT, STRIDE, VISIBLE, WIDTH
 
 Singles = NDArray[np.float32]
@@ -41,10 +49,10 @@ class Stage(IntEnum):
     NEWTON = 3
 
 
-class Doubt(IntEnum):
-    """What is known of the direction that was found."""
+class Termination(IntEnum):
+    """How the Lanczos process ended, which says what is known of its direction."""
 
-    NONE = 0
+    CONVERGED = 0
     EMPTY = 1  # There is none.
     TRUNCATED = 2  # The budget ran out.
     SINGULAR = 3  # It has next to no curvature, or the function is no parabola along it.
@@ -75,76 +83,78 @@ def run(
     stage: int,
     budget: int,
 ) -> int:
-    """Put a direction in V[0], from at most `budget` products, and return its `Doubt`."""
-    site, n = open_site(objective, x, g, x0, work), len(x)
-    first, site.notes.has_newton_point = address_of(site.lowest), 0
-    krylov, v = Krylov(scales, singles_at(first, n), singles_at(first + 4 * n, n), axes), site.V[0]
+    """Put a direction in V[0], from at most `budget` products, and return its `Termination`."""
+    model, n = open_model(objective, x, g, x0, work), len(x)
+    first, model.info.has_newton_point = address_of(model.lowest), 0
+    krylov, v = Krylov(scales, singles_at(first, n), singles_at(first + 4 * n, n), axes), model.V[0]
     if stage == Stage.NONLINEAR.value:
-        doubt = _balance(site, krylov) if site.notes.uses_gradient else _probe_axes(site, krylov)
-        for i in range(len(site.widths)):
-            site.widths[i] = _step(site, krylov, i)
+        termination = (
+            _balance(model, krylov) if model.info.uses_gradient else _probe_axes(model, krylov)
+        )
+        for i in range(len(model.widths)):
+            model.widths[i] = _step(model, krylov, i)
     elif stage == Stage.PATH.value:
         for i in range(n):
             v[i] = x[i] - x0[i] if scales[i] else 0.0
-        doubt = Doubt.NONE.value
+        termination = Termination.CONVERGED.value
     else:
-        doubt = _solve(site, krylov, stage == Stage.WEAKEST.value, budget)
+        termination = _solve(model, krylov, stage == Stage.WEAKEST.value, budget)
     longest = 0.0
     for i in range(n):
-        longest = max(longest, abs(v[i]) / _step(site, krylov, i) if scales[i] else 0.0)
+        longest = max(longest, abs(v[i]) / _step(model, krylov, i) if scales[i] else 0.0)
     if not 0 < longest < math.inf:
-        return Doubt.EMPTY.value if longest == 0 else Doubt.SINGULAR.value
-    rescale(v, min(1 / longest, LONGEST / reach(site, v)))
-    return doubt
+        return Termination.EMPTY.value if longest == 0 else Termination.SINGULAR.value
+    rescale(v, min(1 / longest, LONGEST / reach(model, v)))
+    return termination
 
 
 @helper
-def _step(site: Site, krylov: Krylov, i: int) -> float:
-    return krylov.scales[i] * size_of(site, i)
+def _step(model: LocalModel, krylov: Krylov, i: int) -> float:
+    return krylov.scales[i] * size_of(model, i)
 
 
 @helper
-def _probe_axes(site: Site, krylov: Krylov) -> int:
+def _probe_axes(model: LocalModel, krylov: Krylov) -> int:
     """Scale each variable by its own section. The direction mixes those that are no parabola."""
-    v, least, doubt = site.V[0], math.inf, Doubt.EMPTY.value
+    v, least, termination = model.V[0], math.inf, Termination.EMPTY.value
     widths, rises = krylov.axes[0], krylov.axes[1]
     slopes, curvatures = krylov.axes[2], krylov.axes[3]
     fill(v, 0.0)
     for i in range(len(v)):
         widths[i] = curvatures[i] = 0.0
-        if math.isnan(probe_bound(site, i)[1]):
-            v[i] = WIDTH * size_of(site, i)
-            section = resolve(site, v, v[:0])
+        if math.isnan(probe_bound(model, i)[1]):
+            v[i] = WIDTH * size_of(model, i)
+            section = resolve(model, v, v[:0])
             widths[i], rises[i], slopes[i], v[i] = v[i], section.ahead, section.slope / v[i], 0.0
             if section.shape == CONVEX:
                 curvatures[i] = section.ahead + section.behind
                 least = min(least, curvatures[i])
-    site.notes.curvature = least if least < math.inf else CLEAR * site.notes.noise
+    model.info.curvature = least if least < math.inf else CLEAR * model.info.noise
     for i in range(len(v)):
         shrinkage = math.sqrt(least / curvatures[i]) if curvatures[i] else 1.0
-        krylov.scales[i] = shrinkage * widths[i] / size_of(site, i)
+        krylov.scales[i] = shrinkage * widths[i] / size_of(model, i)
         if widths[i] and not curvatures[i]:
-            v[i], doubt = widths[i] * nonzero(i, 0), Doubt.SINGULAR.value
-    return doubt
+            v[i], termination = widths[i] * nonzero(i, 0), Termination.SINGULAR.value
+    return termination
 
 
 @helper
-def _balance(site: Site, krylov: Krylov) -> int:
+def _balance(model: LocalModel, krylov: Krylov) -> int:
     """Scale the variables until a random step changes all slopes about equally.
 
     The direction is that step, or else what it and half a step back show not to be linear.
     """
-    scales, p, v, n = krylov.scales, krylov.p, site.V[0], len(site.x)
+    scales, p, v, n = krylov.scales, krylov.p, model.V[0], len(model.x)
     for i in range(n):
-        scales[i] = 0.0 if _is_held(site, i) else WIDTH
+        scales[i] = 0.0 if _is_held(model, i) else WIDTH
     mean = 0.0
     for attempt in range(MOST_BALANCINGS):
         for i in range(n):
             p[i] = nonzero(i, attempt)
-        _times(site, krylov, 1.0)
+        _times(model, krylov, 1.0)
         total, free, outliers = 0.0, 0, 0.0
         for i in range(n):
-            v[i] = site.gradient[i]
+            v[i] = model.gradient[i]
             total, free = total + abs(v[i]), free + (scales[i] != 0)
         mean = total / free
         for i in range(n):
@@ -157,32 +167,34 @@ def _balance(site: Site, krylov: Krylov) -> int:
             if v[i] and not mean / STRIDE < abs(v[i]) < mean * STRIDE:
                 factor = min(max(math.sqrt(mean / abs(v[i])), 1 / VISIBLE), VISIBLE)
                 scales[i] = min(scales[i] * factor, LONGEST)
-    site.notes.curvature = mean if 0 < mean < math.inf else CLEAR * site.notes.noise
-    _times(site, krylov, -0.5)
+    model.info.curvature = mean if 0 < mean < math.inf else CLEAR * model.info.noise
+    _times(model, krylov, -0.5)
     is_linear = mean > 0
     for i in range(n):
-        v[i] = (v[i] - site.gradient[i]) / mean
+        v[i] = (v[i] - model.gradient[i]) / mean
         is_linear &= abs(v[i]) <= MISFIT
     if is_linear:
-        _scale_by_diagonal(site, krylov)
-        if site.objective.traced:  # There is no gradient of the user's to check against the values.
+        _scale_by_diagonal(model, krylov)
+        if (
+            model.objective.traced
+        ):  # There is no gradient of the user's to check against the values.
             fill(v, 0.0)
-            return Doubt.NONE.value
+            return Termination.CONVERGED.value
     for i in range(n):
-        v[i] = (p[i] if is_linear or not 0 < mean < math.inf else v[i]) * _step(site, krylov, i)
-    return (Doubt.NONE if is_linear else Doubt.SINGULAR).value
+        v[i] = (p[i] if is_linear or not 0 < mean < math.inf else v[i]) * _step(model, krylov, i)
+    return (Termination.CONVERGED if is_linear else Termination.SINGULAR).value
 
 
 @helper
-def _scale_by_diagonal(site: Site, krylov: Krylov) -> None:
+def _scale_by_diagonal(model: LocalModel, krylov: Krylov) -> None:
     """Given one product, take another. A diagonal that both show dominates: make it 1."""
-    scales, first, p, mean = krylov.scales, krylov.r, krylov.p, site.notes.curvature
+    scales, first, p, mean = krylov.scales, krylov.r, krylov.p, model.info.curvature
     for i in range(len(p)):
-        first[i], p[i] = site.gradient[i] / (mean * p[i]), nonzero(i, MOST_BALANCINGS)
-    _times(site, krylov, WIDTH)
+        first[i], p[i] = model.gradient[i] / (mean * p[i]), nonzero(i, MOST_BALANCINGS)
+    _times(model, krylov, WIDTH)
     alike = free = 0
     for i in range(len(p)):
-        is_alike = 0 < first[i] / 2 < site.gradient[i] / (mean * p[i]) < 2 * first[i]
+        is_alike = 0 < first[i] / 2 < model.gradient[i] / (mean * p[i]) < 2 * first[i]
         first[i] = first[i] if is_alike else 1.0
         alike, free = alike + is_alike, free + (scales[i] != 0)
     for i in range(len(p) * (alike >= (1 - FAR) * free)):
@@ -190,85 +202,89 @@ def _scale_by_diagonal(site: Site, krylov: Krylov) -> None:
 
 
 @helper
-def _is_held(site: Site, i: int) -> bool:
+def _is_held(model: LocalModel, i: int) -> bool:
     """Whether the gradient presses variable i against a bound, as near as the value can tell."""
-    below, above = room(site, i)
-    gap, force, width = min(below, above), site.g[i], WIDTH * size_of(site, i)
+    below, above = room(model, i)
+    gap, force, width = min(below, above), model.g[i], WIDTH * size_of(model, i)
     force = force if below < above else -force
-    is_there = gap == 0 or (gap <= MISFIT * width and force * gap <= MATTERS * site.notes.noise)
-    return below == 0 == above or (is_there and force * width > VISIBLE * site.notes.noise)
+    is_there = gap == 0 or (gap <= MISFIT * width and force * gap <= MATTERS * model.info.noise)
+    return below == 0 == above or (is_there and force * width > VISIBLE * model.info.noise)
 
 
 @helper
-def _times(site: Site, krylov: Krylov, t: float) -> None:
-    """Set `site.gradient` to the scaled Hessian times p, from the slopes a step t p away."""
-    x, z, out, axes = site.x, site.point, site.gradient, krylov.axes
+def _times(model: LocalModel, krylov: Krylov, t: float) -> None:
+    """Set `model.gradient` to the scaled Hessian times p, from the slopes a step t p away."""
+    x, z, out, axes = model.x, model.point, model.gradient, krylov.axes
     for i in range(len(x)):
-        z[i] = x[i] + t * krylov.p[i] * _step(site, krylov, i)
-    if site.notes.uses_gradient:
-        rise_beyond(site, out, True)
+        z[i] = x[i] + t * krylov.p[i] * _step(model, krylov, i)
+    if model.info.uses_gradient:
+        rise_beyond(model, out, True)
         for i in range(len(x)):
             out[i] = (
-                (out[i] - site.g[i]) * (_step(site, krylov, i) / t) if krylov.scales[i] else 0.0
+                (out[i] - model.g[i]) * (_step(model, krylov, i) / t) if krylov.scales[i] else 0.0
             )
         return
     there, scratch = axes[4], axes[5]
     copy(z, there)
-    rise = rise_beyond(site, scratch, False)
+    rise = rise_beyond(model, scratch, False)
     for i in range(len(x)):
         out[i] = 0.0
         if axes[0, i]:
             copy(there, z)
             z[i] += axes[0, i]
-            mixed = rise_beyond(site, scratch, False) - rise - axes[1, i]
-            out[i] = mixed / axes[0, i] * _step(site, krylov, i) / t
+            mixed = rise_beyond(model, scratch, False) - rise - axes[1, i]
+            out[i] = mixed / axes[0, i] * _step(model, krylov, i) / t
 
 
 @helper
-def _solve(site: Site, krylov: Krylov, is_random: bool, budget: int) -> int:
-    """Run conjugate gradients on a random vector or on the gradient, and return the `Doubt`."""
-    r, p, d, Hp, n = krylov.r, krylov.p, site.V[0], site.gradient, len(site.x)
-    is_exact = site.notes.uses_gradient != 0
+def _solve(model: LocalModel, krylov: Krylov, is_random: bool, budget: int) -> int:
+    """Run conjugate gradients on a random vector or the gradient, and return a `Termination`."""
+    r, p, d, Hp, n = krylov.r, krylov.p, model.V[0], model.gradient, len(model.x)
+    is_exact = model.info.uses_gradient != 0
     top = 0.0
     for i in range(n):
-        slope = site.g[i] if is_exact else krylov.axes[2, i]
-        entry = nonzero(i, 3) if is_random else -slope * _step(site, krylov, i)
+        slope = model.g[i] if is_exact else krylov.axes[2, i]
+        entry = nonzero(i, 3) if is_random else -slope * _step(model, krylov, i)
         d[i] = entry if krylov.scales[i] else 0.0
         top = max(top, abs(d[i]))
     for i in range(n * (top > 0)):
         r[i] = p[i] = d[i] / top
     fill(d, 0.0)
-    square, greatest, energy, doubt = _dot(r, r), 0.0, 0.0, Doubt.TRUNCATED.value
+    square, greatest, energy, termination = _dot(r, r), 0.0, 0.0, Termination.TRUNCATED.value
     goal, floor = CHANCE**2 * (1.0 if is_random else square), SINGULAR if is_exact else WIDTH
     if not is_random:  # A residual below this could not move a variable by a share of its probe.
-        goal = max(goal, (MISFIT**2 / (top * site.notes.compliance)) ** 2)
-        doubt, budget = (Doubt.NONE.value, 0) if square <= goal else (doubt, budget)
+        goal = max(goal, (MISFIT**2 / (top * model.info.compliance)) ** 2)
+        termination, budget = (
+            (Termination.CONVERGED.value, 0) if square <= goal else (termination, budget)
+        )
     for _ in range(budget * (top > 0)):
         length = _dot(p, p)
         # Gradients allow a step of √eps, which keeps the products linear.
-        share = WIDTH if is_exact and not site.notes.is_noisy else 1.0
-        _times(site, krylov, share * math.sqrt(n / length))
+        share = WIDTH if is_exact and not model.info.is_noisy else 1.0
+        _times(model, krylov, share * math.sqrt(n / length))
         curvature = _dot(p, Hp)
         greatest = max(greatest, curvature / length)
         if not curvature > floor * greatest * length:
             for i in range(n * (is_random or not energy)):
                 d[i] = p[i]
-            doubt = Doubt.SINGULAR.value
+            termination = Termination.SINGULAR.value
             break
         alpha = square / curvature
         energy, before, square = energy + alpha * square, square, _update(r, p, d, Hp, alpha)
         if square <= goal:
-            doubt = Doubt.NONE.value
+            termination = Termination.CONVERGED.value
             break
         for i in range(n):
             p[i] = r[i] + square / before * p[i]
     if is_random:
-        site.notes.compliance = math.sqrt(_dot(d, d)) if doubt == Doubt.NONE.value else math.inf
+        model.info.compliance = (
+            math.sqrt(_dot(d, d)) if termination == Termination.CONVERGED.value else math.inf
+        )
     if is_random and energy < floor * greatest * _dot(d, d):
-        doubt = Doubt.SINGULAR.value
+        termination = Termination.SINGULAR.value
     for i in range(n):
-        d[i] *= _step(site, krylov, i)
-    return doubt
+        d[i] *= _step(model, krylov, i)
+    return termination
 
 
 @summing

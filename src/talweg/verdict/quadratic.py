@@ -18,6 +18,20 @@ from talweg.verdict.conjugate import (
     follows_a_parabola,
     is_weakly_active,
 )
+from talweg.verdict.local_model import (
+    LocalModel,
+    ModelInfo,
+    Outcome,
+    evaluate,
+    has_fallen,
+    open_model,
+    reach,
+    rise_beyond,
+    rise_within,
+    room,
+    size_of,
+    typical,
+)
 from talweg.verdict.sections import (
     ACTIVE,
     CONCAVE,
@@ -32,69 +46,55 @@ from talweg.verdict.sections import (
     resolve,
     try_zeros,
 )
-from talweg.verdict.site import (
-    Notes,
-    Outcome,
-    Site,
-    evaluate,
-    has_fallen,
-    open_site,
-    reach,
-    rise_beyond,
-    rise_within,
-    room,
-    size_of,
-    typical,
-)
 from talweg.verdict.thresholds import CLEAR, FAR, MATTERS, MISFIT, STRIDE, VISIBLE
 
 
 @kernel
 def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats) -> int:
     """Return an `Outcome`. With a rank below n, only the direction in V[0] is tested."""
-    site = open_site(objective, x, g, x0, work)
-    notes, is_dense = site.notes, site.notes.rank == len(x)
-    notes.lowest, notes.reduction, notes.newton_length = notes.value, math.nan, 0.0
-    notes.has_jumps = notes.is_gradient_wrong = notes.has_newton_point = 0
-    fill(site.shapes, UNKNOWN)
-    notes.is_kinked = notes.has_kink = is_dense and not find_active(site)
+    model = open_model(objective, x, g, x0, work)
+    info, is_dense = model.info, model.info.rank == len(x)
+    info.lowest, info.reduction, info.newton_length = info.value, math.nan, 0.0
+    info.has_jumps = info.is_gradient_wrong = info.has_newton_point = 0
+    fill(model.shapes, UNKNOWN)
+    info.is_kinked = info.has_kink = is_dense and not find_active(model)
     for _ in range(PASSES):
-        noise, kind = notes.noise, _read_sections(site)
+        noise, kind = info.noise, _read_sections(model)
         if kind == Outcome.OPEN.value:
             return kind
-        if notes.noise > noise:  # A section has found steps of rounding, which spoil those before.
-            notes.lowest = notes.value
-            notes.is_kinked = notes.has_kink = notes.has_jumps = 0
-        elif has_fallen(site):
-            try_zeros(site)
-            return name_fall(site, kind)
-        _plan_newton_step(site)
-        if notes.noise == noise and not (is_dense and _activate_crossed_bounds(site)):
+        if info.noise > noise:  # A section has found steps of rounding, which spoil those before.
+            info.lowest = info.value
+            info.is_kinked = info.has_kink = info.has_jumps = 0
+        elif has_fallen(model):
+            try_zeros(model)
+            return name_fall(model, kind)
+        _plan_newton_step(model)
+        if info.noise == noise and not (is_dense and _activate_crossed_bounds(model)):
             break
-    return _test_model(site)
+    return _test_model(model)
 
 
 @helper
-def needs_profiles(notes: Notes, outcome: int) -> bool:
+def needs_profiles(info: ModelInfo, outcome: int) -> bool:
     """Whether `profile.run` comes next. Among kinks, a straight descent leads nowhere far."""
-    is_open = outcome == Outcome.OPEN.value or (outcome == Outcome.SLOPE.value and notes.is_kinked)
-    return is_open and notes.is_thorough != 0 and not (notes.has_jumps or notes.is_gradient_wrong)
+    is_open = outcome == Outcome.OPEN.value or (outcome == Outcome.SLOPE.value and info.is_kinked)
+    return is_open and info.is_thorough != 0 and not (info.has_jumps or info.is_gradient_wrong)
 
 
 @helper
-def name_fall(site: Site, outcome: int) -> int:
+def name_fall(model: LocalModel, outcome: int) -> int:
     """Return `outcome`, or PLATEAU if the way to the lowest point begins level.
 
     So does a high power, but that shows on both sides at once.
     """
-    if not len(site.edge):
+    if not len(model.edge):
         return outcome
-    add_scaled(site.lowest, -1.0, site.x, site.edge)
-    t = first = FAR / STRIDE / reach(site, site.edge)
+    add_scaled(model.lowest, -1.0, model.x, model.edge)
+    t = first = FAR / STRIDE / reach(model, model.edge)
     while t < STRIDE:
-        ahead = abs(rise_within(site, min(t, 1.0), site.edge))
-        behind = abs(rise_within(site, -min(t, 1.0), site.edge))
-        if not ahead + behind < VISIBLE * site.notes.noise:
+        ahead = abs(rise_within(model, min(t, 1.0), model.edge))
+        behind = abs(rise_within(model, -min(t, 1.0), model.edge))
+        if not ahead + behind < VISIBLE * model.info.noise:
             is_even = ahead >= MISFIT * behind and behind >= MISFIT * ahead
             return outcome if t == first or is_even else Outcome.PLATEAU.value
         t *= STRIDE
@@ -102,174 +102,176 @@ def name_fall(site: Site, outcome: int) -> int:
 
 
 @helper
-def _read_sections(site: Site) -> int:
+def _read_sections(model: LocalModel) -> int:
     """Resolve and descend each direction. Return what a fall would mean, or OPEN to give up."""
-    notes, is_dense = site.notes, site.notes.rank == len(site.x)
-    is_stationary, concave, k, fresh = True, 0, 0, _sort(site)
+    info, is_dense = model.info, model.info.rank == len(model.x)
+    is_stationary, concave, k, fresh = True, 0, 0, _sort(model)
     free = fresh
-    while k < notes.rank:
-        i = int(site.order[k])
-        if site.shapes[i] != ACTIVE:
-            section = conjugate(site, i, k) if is_dense else resolve(site, site.V[0], site.x[:0])
-            if section.shape == FLAT and k + 1 < fresh and follows_a_parabola(site, k):
+    while k < info.rank:
+        i = int(model.order[k])
+        if model.shapes[i] != ACTIVE:
+            section = (
+                conjugate(model, i, k) if is_dense else resolve(model, model.V[0], model.x[:0])
+            )
+            if section.shape == FLAT and k + 1 < fresh and follows_a_parabola(model, k):
                 for j in range(k + 1, free):  # As by pivoting: later ones may take its curvature.
-                    site.order[j - 1], site.order[j] = site.order[j], i
+                    model.order[j - 1], model.order[j] = model.order[j], i
                 fresh -= 1
                 continue
-            _note(site, i, section)
-            if notes.is_gradient_wrong or (section.shape > CONCAVE and not notes.is_thorough):
+            _note(model, i, section)
+            if info.is_gradient_wrong or (section.shape > CONCAVE and not info.is_thorough):
                 return Outcome.OPEN.value
-            is_stationary &= _is_stationary(site, i, section)
+            is_stationary &= _is_stationary(model, i, section)
             concave += section.shape == CONCAVE or max(section.ahead, section.behind) < 0
             if section.shape != CONVEX:
-                _descend_section(site, site.V[i], section)
+                _descend_section(model, model.V[i], section)
         k += 1
     if not is_stationary:
         return Outcome.SLOPE.value
-    return Outcome.MAXIMUM.value if concave == len(site.x) else Outcome.SADDLE.value
+    return Outcome.MAXIMUM.value if concave == len(model.x) else Outcome.SADDLE.value
 
 
 @helper
-def _sort(site: Site) -> int:
+def _sort(model: LocalModel) -> int:
     """Put the variables in order, and return how many of them a thorough test may reorder.
 
     Those on weakly active bounds come last. Before them come those that have grown most, since
     along a tail it is they that go on growing.
     """
-    order, is_sorted = site.order, site.notes.is_thorough and len(site.order) == len(site.x)
+    order, is_sorted = model.order, model.info.is_thorough and len(model.order) == len(model.x)
     for i in range(len(order)):
         k = i
-        while is_sorted and k and _growth(site, int(order[k - 1])) > _growth(site, i):
+        while is_sorted and k and _growth(model, int(order[k - 1])) > _growth(model, i):
             order[k], k = order[k - 1], k - 1
         order[k] = i
-    return count_free(site) if is_sorted else 0
+    return count_free(model) if is_sorted else 0
 
 
 @helper
-def _growth(site: Site, i: int) -> float:
-    return math.inf if is_weakly_active(site, i) else size_of(site, i) / typical(site.x0[i])
+def _growth(model: LocalModel, i: int) -> float:
+    return math.inf if is_weakly_active(model, i) else size_of(model, i) / typical(model.x0[i])
 
 
 @helper
-def _note(site: Site, i: int, section: Section) -> None:
-    site.shapes[i], site.slopes[i], site.rises[i] = section.shape, section.slope, section.ahead
-    site.curvatures[i] = section.ahead + section.behind
-    site.notes.has_kink |= section.shape == KINK
-    site.notes.is_kinked |= site.notes.has_kink
-    site.notes.has_jumps |= section.shape == JUMP
+def _note(model: LocalModel, i: int, section: Section) -> None:
+    model.shapes[i], model.slopes[i], model.rises[i] = section.shape, section.slope, section.ahead
+    model.curvatures[i] = section.ahead + section.behind
+    model.info.has_kink |= section.shape == KINK
+    model.info.is_kinked |= model.info.has_kink
+    model.info.has_jumps |= section.shape == JUMP
 
 
 @helper
-def _is_stationary(site: Site, i: int, section: Section) -> bool:
+def _is_stationary(model: LocalModel, i: int, section: Section) -> bool:
     slope, fall = abs(section.slope), -min(section.ahead, section.behind)
-    if slope <= MATTERS * site.notes.noise:
+    if slope <= MATTERS * model.info.noise:
         return True
     if section.shape <= CONCAVE:
-        return slope * reach(site, site.V[i]) <= site.notes.slack * abs(site.curvatures[i])
+        return slope * reach(model, model.V[i]) <= model.info.slack * abs(model.curvatures[i])
     return slope <= fall / 2  # Higher powers, or a ridge, make most of the fall.
 
 
 @helper
-def _descend_section(site: Site, v: Floats, section: Section) -> None:
+def _descend_section(model: LocalModel, v: Floats, section: Section) -> None:
     """Follow a section that leads down. A bound may block its lower side."""
-    noise = site.notes.noise
+    noise = model.info.noise
     side = 1.0 if section.ahead < section.behind or math.isnan(section.behind) else -1.0
     falls = section.ahead < -noise or section.behind < -noise
     if falls or abs(section.slope) > MATTERS * noise:
-        descend(site, side, v)
-        if falls and not has_fallen(site):
-            descend(site, -side, v)
+        descend(model, side, v)
+        if falls and not has_fallen(model):
+            descend(model, -side, v)
 
 
 @helper
-def _plan_newton_step(site: Site) -> None:
+def _plan_newton_step(model: LocalModel) -> None:
     """Put the Newton step along the convex directions in `lowest`."""
-    notes = site.notes
-    notes.lowest, notes.reduction = notes.value, 0.0
-    fill(site.lowest, 0.0)
-    for i in range(notes.rank):
-        if site.shapes[i] == CONVEX:
-            share = site.slopes[i] / site.curvatures[i]
-            add_scaled(site.lowest, -share, site.V[i], site.lowest)
-            notes.reduction += share * site.slopes[i] / 2
+    info = model.info
+    info.lowest, info.reduction = info.value, 0.0
+    fill(model.lowest, 0.0)
+    for i in range(info.rank):
+        if model.shapes[i] == CONVEX:
+            share = model.slopes[i] / model.curvatures[i]
+            add_scaled(model.lowest, -share, model.V[i], model.lowest)
+            info.reduction += share * model.slopes[i] / 2
 
 
 @helper
-def _activate_crossed_bounds(site: Site) -> bool:
+def _activate_crossed_bounds(model: LocalModel) -> bool:
     """Hold the variables on a bound that the Newton step presses against, if it barely matters.
 
     Their multipliers are positive, but were too small to be seen alone.
     """
-    found, noise = False, site.notes.noise
-    if not (MATTERS * noise < site.notes.reduction < CLEAR**2 * noise and _is_convex(site)):
+    found, noise = False, model.info.noise
+    if not (MATTERS * noise < model.info.reduction < CLEAR**2 * noise and _is_convex(model)):
         return False
-    for i in range(len(site.x)):
-        below, above = room(site, i)
-        is_pressed = (below == 0 and site.lowest[i] < 0) or (above == 0 and site.lowest[i] > 0)
-        if is_pressed and site.shapes[i] == CONVEX:
-            site.shapes[i], found = ACTIVE, True
+    for i in range(len(model.x)):
+        below, above = room(model, i)
+        is_pressed = (below == 0 and model.lowest[i] < 0) or (above == 0 and model.lowest[i] > 0)
+        if is_pressed and model.shapes[i] == CONVEX:
+            model.shapes[i], found = ACTIVE, True
     return found
 
 
 @helper
-def _is_convex(site: Site) -> bool:
-    return largest(site.shapes) <= CONVEX
+def _is_convex(model: LocalModel) -> bool:
+    return largest(model.shapes) <= CONVEX
 
 
 @helper
-def _test_model(site: Site) -> int:
+def _test_model(model: LocalModel) -> int:
     """Return the outcome for a point from which no section has led down."""
-    notes, step, least = site.notes, site.lowest, math.inf
-    is_convex = _is_convex(site) and not notes.is_kinked
-    for i in range(notes.rank):
-        least = min(least, site.curvatures[i]) if site.shapes[i] == CONVEX else least
-    if is_convex and not _holds_between_directions(site, least):
-        notes.is_kinked, is_convex = 1, False
-    if not (is_convex or notes.is_thorough):
+    info, step, least = model.info, model.lowest, math.inf
+    is_convex = _is_convex(model) and not info.is_kinked
+    for i in range(info.rank):
+        least = min(least, model.curvatures[i]) if model.shapes[i] == CONVEX else least
+    if is_convex and not _holds_between_directions(model, least):
+        info.is_kinked, is_convex = 1, False
+    if not (is_convex or info.is_thorough):
         return Outcome.OPEN.value
 
     # Beside a curved valley, the slope across lends a curvature along it, up to this reduction.
-    notes.newton_length = math.sqrt(2 * notes.reduction / least)
-    is_stationary = notes.reduction <= MATTERS * notes.noise
-    if is_stationary and not (notes.reduction > 0 and (notes.uses_gradient or notes.is_thorough)):
+    info.newton_length = math.sqrt(2 * info.reduction / least)
+    is_stationary = info.reduction <= MATTERS * info.noise
+    if is_stationary and not (info.reduction > 0 and (info.uses_gradient or info.is_thorough)):
         return (Outcome.STRICT if is_convex else Outcome.OPEN).value
     # Within the probes the model is known to hold. Beyond them, this value must confirm it.
-    add_scaled(site.x, 1.0, step, site.point)
-    rise = evaluate(site, site.point, site.gradient, notes.uses_gradient != 0) - notes.value
-    error = abs(rise + notes.reduction) - MATTERS * notes.noise
-    holds = error <= allowed_misfit(site) * (notes.reduction + least)
+    add_scaled(model.x, 1.0, step, model.point)
+    rise = evaluate(model, model.point, model.gradient, info.uses_gradient != 0) - info.value
+    error = abs(rise + info.reduction) - MATTERS * info.noise
+    holds = error <= allowed_misfit(model) * (info.reduction + least)
     if is_stationary or (is_convex and holds):
         # The model places the minimum more finely than a comparison of values can.
-        if rise <= (MATTERS * notes.noise if notes.uses_gradient or notes.is_noisy else 0.0):
-            copy(site.point, site.lowest)
-            notes.lowest = notes.value + rise
-            notes.has_newton_point = 1
+        if rise <= (MATTERS * info.noise if info.uses_gradient or info.is_noisy else 0.0):
+            copy(model.point, model.lowest)
+            info.lowest = info.value + rise
+            info.has_newton_point = 1
         if not is_convex:
             return Outcome.OPEN.value
-        return (Outcome.NEWTON if has_fallen(site) else Outcome.STRICT).value
-    descend(site, 1.0, step)
-    if notes.value - notes.lowest > (MATTERS * notes.noise if notes.is_thorough else least):
-        try_zeros(site)
+        return (Outcome.NEWTON if has_fallen(model) else Outcome.STRICT).value
+    descend(model, 1.0, step)
+    if info.value - info.lowest > (MATTERS * info.noise if info.is_thorough else least):
+        try_zeros(model)
         return Outcome.SLOPE.value
-    notes.is_kinked |= not holds  # Something that the probes did not reach is in the way.
+    info.is_kinked |= not holds  # Something that the probes did not reach is in the way.
     return Outcome.OPEN.value
 
 
 @helper
-def _holds_between_directions(site: Site, least: float) -> bool:
+def _holds_between_directions(model: LocalModel, least: float) -> bool:
     """Whether the model predicts one step along all directions, far shorter than their probes."""
-    notes, count, predicted = site.notes, 0, 0.0
+    info, count, predicted = model.info, 0, 0.0
     # A quick test must allow for more noise than it knows of.
-    curvature = min(least, max(0.0 if notes.is_thorough else least / CLEAR, CLEAR * notes.noise))
-    copy(site.x, site.point)
-    for i in range(notes.rank):
-        if site.shapes[i] == CONVEX:
-            t = math.sqrt(curvature / site.curvatures[i])
-            add_scaled(site.point, t, site.V[i], site.point)
-            count, predicted = count + 1, predicted + t * site.slopes[i] + curvature / 2
+    curvature = min(least, max(0.0 if info.is_thorough else least / CLEAR, CLEAR * info.noise))
+    copy(model.x, model.point)
+    for i in range(info.rank):
+        if model.shapes[i] == CONVEX:
+            t = math.sqrt(curvature / model.curvatures[i])
+            add_scaled(model.point, t, model.V[i], model.point)
+            count, predicted = count + 1, predicted + t * model.slopes[i] + curvature / 2
     if not count:
         return True
-    error = abs(rise_beyond(site, site.gradient, False) - predicted)
+    error = abs(rise_beyond(model, model.gradient, False) - predicted)
     return error <= count * (
-        allowed_misfit(site) * curvature + MATTERS * (notes.noise + EPS * abs(predicted))
+        allowed_misfit(model) * curvature + MATTERS * (info.noise + EPS * abs(predicted))
     )

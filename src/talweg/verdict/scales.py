@@ -7,12 +7,12 @@ from talweg.native.pointers import floats_at, zeroed_space
 from talweg.native.random import nonzero
 from talweg.native.vectors import EPS, add_scaled, copy
 from talweg.problem.blackbox.noise import OFFSETS, describe, estimate, heading
-from talweg.verdict.site import (
+from talweg.verdict.local_model import (
+    LocalModel,
     Outcome,
-    Site,
     descent,
     evaluate,
-    open_site,
+    open_model,
     reach,
     room,
     size_of,
@@ -33,148 +33,152 @@ def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats, is_smoot
 
     If the function `is_smooth`, any scatter is its shape, and only rounding is noise.
     """
-    site = open_site(objective, x, g, x0, work)
-    notes = site.notes
-    notes.is_thorough, notes.trusts_gradient = 1, notes.trusts_gradient or site.objective.traced
-    descent(site)
-    if _is_random(site):
+    model = open_model(objective, x, g, x0, work)
+    info = model.info
+    info.is_thorough, info.trusts_gradient = 1, info.trusts_gradient or model.objective.traced
+    descent(model)
+    if _is_random(model):
         return Outcome.OPEN.value
-    f, height = notes.value, abs(_displace(site, x, FAR, site.point))
-    notes.rounding = CLEAR * EPS * height if height > 0 else 0.0
+    f, height = info.value, abs(_displace(model, x, FAR, model.point))
+    info.rounding = CLEAR * EPS * height if height > 0 else 0.0
     noise = aside = (
-        max(TINY, EPS * abs(f), _grain(site, x, f)) if is_smooth else noise_at(site, x, f)
+        max(TINY, EPS * abs(f), _grain(model, x, f)) if is_smooth else noise_at(model, x, f)
     )
     if noise > max(CLEAR * EPS * abs(f), TINY) and not is_smooth:
         # Noise is everywhere, unlike the shape of a narrow minimum. Rounding grows with the terms.
-        aside = noise_at(site, site.lowest, _displace(site, x, STRIDE * WIDTH, site.lowest))
+        aside = noise_at(model, model.lowest, _displace(model, x, STRIDE * WIDTH, model.lowest))
         if math.isnan(height + aside):  # The domain may end on that side.
-            aside = noise_at(site, site.lowest, _displace(site, x, -STRIDE * WIDTH, site.lowest))
-        noise = min(noise, max(STRIDE * aside, _grain(site, x, f)))
-        notes.is_noisy = noise > max(notes.rounding, CLEAR * EPS * abs(f))
-    notes.noise = max(noise, notes.least_noise)
-    is_pole = _is_pit(site, aside) or _falls_as_a_logarithm(site, aside)
+            aside = noise_at(
+                model, model.lowest, _displace(model, x, -STRIDE * WIDTH, model.lowest)
+            )
+        noise = min(noise, max(STRIDE * aside, _grain(model, x, f)))
+        info.is_noisy = noise > max(info.rounding, CLEAR * EPS * abs(f))
+    info.noise = max(noise, info.least_noise)
+    is_pole = _is_pit(model, aside) or _falls_as_a_logarithm(model, aside)
     return (Outcome.POLE if is_pole else Outcome.OPEN).value
 
 
 @helper
-def noise_at(site: Site, z: Floats, f: float) -> float:
+def noise_at(model: LocalModel, z: Floats, f: float) -> float:
     """Return the error in the values near z, where the value is f."""
     values = floats_at(_space_for_values(), _POINTS)
-    _sample((site, z, 1.0), CLEAR * EPS, values)  # So short a line shows only rounding.
-    noise = max(TINY, _grain(site, z, f), describe(values)[0])
+    _sample((model, z, 1.0), CLEAR * EPS, values)  # So short a line shows only rounding.
+    noise = max(TINY, _grain(model, z, f), describe(values)[0])
     # Small variables of their own scale get a longer line, as 1 + x keeps few of their digits.
-    own = STRIDE**2 if _has_own_scale(site, z, f, noise) else 0.0
-    absolute, relative, rounding = estimate(_sample, (site, z, own), values)
+    own = STRIDE**2 if _has_own_scale(model, z, f, noise) else 0.0
+    absolute, relative, rounding = estimate(_sample, (model, z, own), values)
     # Where terms cancel inside a square, its rounding goes with the root of the value.
     return max(noise, absolute, relative * abs(f), rounding * math.sqrt(abs(f)))
 
 
 @helper
-def _has_own_scale(site: Site, z: Floats, f: float, noise: float) -> bool:
+def _has_own_scale(model: LocalModel, z: Floats, f: float, noise: float) -> bool:
     """Whether variables far below their first sizes matter, unlike those that belong at zero."""
     has_shrunk = False
     for i in range(len(z)):
-        is_small = 0 < abs(z[i]) < FAR**2 * typical(site.x0[i])
-        site.point[i], has_shrunk = z[i] * (1 + is_small * FAR), has_shrunk or is_small
+        is_small = 0 < abs(z[i]) < FAR**2 * typical(model.x0[i])
+        model.point[i], has_shrunk = z[i] * (1 + is_small * FAR), has_shrunk or is_small
     if not has_shrunk:
         return False
-    change = abs(evaluate(site, site.point, site.gradient, False) - f)
+    change = abs(evaluate(model, model.point, model.gradient, False) - f)
     return change > CLEAR * max(noise, EPS * abs(f))
 
 
 @helper
-def _sample(line: tuple[Site, Floats, float], length: float, values: Floats) -> None:
+def _sample(line: tuple[LocalModel, Floats, float], length: float, values: Floats) -> None:
     """Fill in the values along a line. Its lengths are shares of the sizes, or of `own` times x."""
-    site, start, own = line
+    model, start, own = line
     for k in range(_POINTS):
         for i in range(len(start)):
-            below, above = room(site, i)
-            size = max(abs(start[i]), typical(site.x0[i]))
+            below, above = room(model, i)
+            size = max(abs(start[i]), typical(model.x0[i]))
             size = min(size, own * abs(start[i])) if own else size
-            step = heading(i, size, below + (start[i] - site.x[i]), above - (start[i] - site.x[i]))
-            site.point[i] = start[i] + OFFSETS[k] * length * step
-        values[k] = evaluate(site, site.point, site.gradient, False)
+            step = heading(
+                i, size, below + (start[i] - model.x[i]), above - (start[i] - model.x[i])
+            )
+            model.point[i] = start[i] + OFFSETS[k] * length * step
+        values[k] = evaluate(model, model.point, model.gradient, False)
 
 
 @helper
-def _grain(site: Site, z: Floats, f: float) -> float:
+def _grain(model: LocalModel, z: Floats, f: float) -> float:
     """Return how much the value changes when the variables change in their last bits."""
     grain = 0.0
     for seed in range(2):
         least = math.inf  # Of the two sides, one may lie beyond a jump.
         for side in (-2 * EPS, 2 * EPS):
             for i in range(len(z)):
-                size = abs(z[i]) or WIDTH * typical(site.x0[i])  # Zero gets the bits of a probe.
-                site.point[i] = z[i] + side * size * nonzero(i, seed)
-            least = min(least, abs(evaluate(site, site.point, site.gradient, False) - f))
+                size = abs(z[i]) or WIDTH * typical(model.x0[i])  # Zero gets the bits of a probe.
+                model.point[i] = z[i] + side * size * nonzero(i, seed)
+            least = min(least, abs(evaluate(model, model.point, model.gradient, False) - f))
         grain = max(grain, least if least < math.inf else 0.0)
     return grain
 
 
 @helper
-def _displace(site: Site, z: Floats, share: float, out: Floats) -> float:
+def _displace(model: LocalModel, z: Floats, share: float, out: Floats) -> float:
     """Move each variable by about this share of its size, and return the value there."""
     for i in range(len(z)):
-        out[i] = z[i] + share * size_of(site, i) * nonzero(i, 0)
-    return evaluate(site, out, site.gradient, False)
+        out[i] = z[i] + share * size_of(model, i) * nonzero(i, 0)
+    return evaluate(model, out, model.gradient, False)
 
 
 @inlined
-def _value_again(site: Site) -> float:
-    copy(site.x, site.point)
-    return evaluate(site, site.point, site.gradient, False)
+def _value_again(model: LocalModel) -> float:
+    copy(model.x, model.point)
+    return evaluate(model, model.point, model.gradient, False)
 
 
 @helper
-def _is_random(site: Site) -> bool:
+def _is_random(model: LocalModel) -> bool:
     """Take the value afresh. If it differs from call to call, take its mean and its scatter."""
-    notes, first = site.notes, _value_again(site)
-    if first == notes.value or math.isnan(first):
+    info, first = model.info, _value_again(model)
+    if first == info.value or math.isnan(first):
         return False
-    notes.value, total, squares = first, 0.0, 0.0  # The search's came from another program or time.
+    info.value, total, squares = first, 0.0, 0.0  # The search's came from another program or time.
     for _ in range(1, REPEATS):
-        change = _value_again(site) - first
+        change = _value_again(model) - first
         total, squares = total + change, squares + change * change
         if not squares > 0:
             return False
-    notes.value += total / REPEATS
+    info.value += total / REPEATS
     scatter = math.sqrt((squares - total * total / REPEATS) / (REPEATS - 1))
-    notes.noise = max(scatter, EPS * abs(first))
-    notes.is_random = notes.is_noisy = 1
+    info.noise = max(scatter, EPS * abs(first))
+    info.is_random = info.is_noisy = 1
     return True
 
 
 @helper
-def _is_pit(site: Site, noise: float) -> bool:
+def _is_pit(model: LocalModel, noise: float) -> bool:
     """Whether x lies in a pit so narrow that only rounding gives it a bottom.
 
     A likelihood has one wherever a width can collapse onto a single datum. The last few digits of
     the variables then hold a fair share of the value and of the search's descent.
     """
-    least = max(MISFIT * max(descent(site), abs(site.notes.value)), VISIBLE * noise)
-    rise = _rise_by_digits(site, CLEAR * EPS) if descent(site) else 0.0
-    if not (rise > least and _rise_by_digits(site, -CLEAR * EPS) > least):
+    least = max(MISFIT * max(descent(model), abs(model.info.value)), VISIBLE * noise)
+    rise = _rise_by_digits(model, CLEAR * EPS) if descent(model) else 0.0
+    if not (rise > least and _rise_by_digits(model, -CLEAR * EPS) > least):
         return False
     # Sides that go on rising may be those of a bowl, if the search began all but at its bottom.
-    add_scaled(site.x, -1.0, site.x0, site.point)
-    has_moved = reach(site, site.point) > FAR
-    return has_moved or not _rise_by_digits(site, VISIBLE * CLEAR * EPS) > MATTERS * rise
+    add_scaled(model.x, -1.0, model.x0, model.point)
+    has_moved = reach(model, model.point) > FAR
+    return has_moved or not _rise_by_digits(model, VISIBLE * CLEAR * EPS) > MATTERS * rise
 
 
 @helper
-def _falls_as_a_logarithm(site: Site, noise: float) -> bool:
+def _falls_as_a_logarithm(model: LocalModel, noise: float) -> bool:
     """Whether each of the last digits of x gains as much as the one before, on either side."""
     for share in (-VISIBLE * EPS, VISIBLE * EPS):
-        near, middle = _rise_by_digits(site, share), _rise_by_digits(site, VISIBLE * share)
+        near, middle = _rise_by_digits(model, share), _rise_by_digits(model, VISIBLE * share)
         if middle - near > VISIBLE * noise and near > 0:
-            gain = _rise_by_digits(site, CLEAR * share) - middle
+            gain = _rise_by_digits(model, CLEAR * share) - middle
             if VISIBLE * noise < gain < (1 + MATTERS * MISFIT) * (middle - near):
                 return True
     return False
 
 
 @helper
-def _rise_by_digits(site: Site, share: float) -> float:
-    for i in range(len(site.x)):
-        site.point[i] = site.x[i] * (1 + share * nonzero(i, 0))
-    return evaluate(site, site.point, site.gradient, False) - site.notes.value
+def _rise_by_digits(model: LocalModel, share: float) -> float:
+    for i in range(len(model.x)):
+        model.point[i] = model.x[i] * (1 + share * nonzero(i, 0))
+    return evaluate(model, model.point, model.gradient, False) - model.info.value

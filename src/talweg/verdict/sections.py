@@ -7,8 +7,8 @@ from typing import NamedTuple
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import EPS, add_scaled
 from talweg.problem.objective import project
-from talweg.verdict.site import (
-    Site,
+from talweg.verdict.local_model import (
+    LocalModel,
     evaluate,
     reach,
     remember,
@@ -52,18 +52,18 @@ class Section(NamedTuple):
 
 
 @helper
-def resolve(site: Site, v: Floats, y: Floats) -> Section:
+def resolve(model: LocalModel, v: Floats, y: Floats) -> Section:
     """Scale v until the section along it is a clear parabola, or is just visibly none.
 
     With gradients, y becomes the Hessian times v, unless it is empty.
     """
-    notes, t, shrinkage, most = site.notes, 1.0, 1.0, 0.0
+    info, t, shrinkage, most = model.info, 1.0, 1.0, 0.0
     short, long, beyond = 0.0, math.inf, math.nan  # Lengths that show too little, and too much.
     for _ in range(MOST_PROBES):
-        section, length, noise = read(site, v, y), reach(site, v), notes.noise
+        section, length, noise = read(model, v, y), reach(model, v), info.noise
         change, is_parabola = _change(section), section.shape <= CONCAVE
         # Where a shorter probe would still be clear, it should give a finer model.
-        is_rough = notes.is_thorough and MISFIT**2 * change < section.misfit > CLEAR * noise
+        is_rough = info.is_thorough and MISFIT**2 * change < section.misfit > CLEAR * noise
         if change < CLEAR * noise and long == math.inf and length < (1 - MISFIT) * LONGEST:
             short = t if change < VISIBLE * noise else short
             factor = min(2 * math.sqrt(CLEAR * noise / change), STRIDE, LONGEST / length)
@@ -71,122 +71,122 @@ def resolve(site: Site, v: Floats, y: Floats) -> Section:
             return _as(LEVEL, section)
         elif is_parabola and change >= VISIBLE * noise and not is_rough:
             return section
-        elif not notes.is_thorough:
+        elif not info.is_thorough:
             break
         elif change < VISIBLE * noise:
             short, factor = t, math.sqrt(long / t)
-        elif change <= (math.sqrt(STRIDE) * VISIBLE if notes.is_noisy else CLEAR) * noise:
+        elif change <= (math.sqrt(STRIDE) * VISIBLE if info.is_noisy else CLEAR) * noise:
             return section
         else:
             long, beyond, most, shrinkage = t, change, max(most, change), shrinkage / STRIDE
-            aimed = math.sqrt((2 if notes.is_noisy else STRIDE) * VISIBLE * noise / change)
+            aimed = math.sqrt((2 if info.is_noisy else STRIDE) * VISIBLE * noise / change)
             factor = max(shrinkage, math.sqrt(short / t), min(aimed, 0.5) if aimed > 0 else 0.0)
         if long < (1 + MISFIT / STRIDE) * short or length < EPS**3:
-            section = _read_edge(site, v, y, long / t, beyond)
-            if not (section.shape == JUMP and beyond < max(most / CLEAR, notes.rounding)):
+            section = _read_edge(model, v, y, long / t, beyond)
+            if not (section.shape == JUMP and beyond < max(most / CLEAR, info.rounding)):
                 return section
-            notes.noise, short, long, factor = beyond, 0.0, math.inf, 1.0  # A step of rounding.
+            info.noise, short, long, factor = beyond, 0.0, math.inf, 1.0  # A step of rounding.
         rescale(v, factor)
         t *= factor
     return _as(UNKNOWN, section)
 
 
 @helper
-def read(site: Site, v: Floats, y: Floats) -> Section:
+def read(model: LocalModel, v: Floats, y: Floats) -> Section:
     """Return the section along v, from two gradients if a quick test has them, or four values."""
-    notes, has_product = site.notes, site.notes.uses_gradient != 0 and len(y) > 0
-    ahead = _rise(site, 1.0, v, y if has_product else site.gradient, has_product)
-    behind = _rise(site, -1.0, v, site.gradient, has_product)
+    info, has_product = model.info, model.info.uses_gradient != 0 and len(y) > 0
+    ahead = _rise(model, 1.0, v, y if has_product else model.gradient, has_product)
+    behind = _rise(model, -1.0, v, model.gradient, has_product)
     curvature, given, moving, error = ahead + behind, 0.0, 0, 0.0
-    for i in range(len(v) * notes.uses_gradient):
+    for i in range(len(v) * info.uses_gradient):
         if has_product:
-            change = (y[i] - site.gradient[i]) / 2  # A slope may be infinite on a bound.
+            change = (y[i] - model.gradient[i]) / 2  # A slope may be infinite on a bound.
             y[i] = change if v[i] != 0 or abs(change) < math.inf else 0.0
             error += y[i] * v[i]
         if v[i] != 0:
-            given, moving = given + site.g[i] * v[i], moving + 1
+            given, moving = given + model.g[i] * v[i], moving + 1
     error = abs(error - curvature) if has_product else 0.0
-    blur = MATTERS * (notes.noise + EPS * abs(ahead - behind))
+    blur = MATTERS * (info.noise + EPS * abs(ahead - behind))
     parabola = CONVEX if curvature > 0 else CONCAVE
-    if has_product and not notes.is_thorough:
+    if has_product and not info.is_thorough:
         misfit = error + abs(ahead - behind - 2 * given)
         fits = misfit <= MISFIT * abs(curvature) + blur
         return Section(parabola if fits else UNKNOWN, ahead, behind, given, misfit)
 
-    near = _rise(site, 0.5, v, site.gradient, False)
-    back = _rise(site, -0.5, v, site.gradient, False)
+    near = _rise(model, 0.5, v, model.gradient, False)
+    back = _rise(model, -0.5, v, model.gradient, False)
     slope = (8 * (near - back) - (ahead - behind)) / 6  # Richardson's, free of the cubic term.
     misfit = abs(curvature - 4 * (near + back)) + abs(ahead - behind - 2 * (near - back))
     if abs(curvature) + misfit <= blur:
         return Section(LEVEL, (ahead - behind) / 2, (behind - ahead) / 2, slope, 0.0)
-    if not misfit <= allowed_misfit(site) * abs(curvature) + blur:
+    if not misfit <= allowed_misfit(model) * abs(curvature) + blur:
         # Over half the length, a kink keeps half of its rise and a parabola a quarter.
         is_kink = 3 * abs(near + back) > abs(curvature) + blur > misfit / 2
         # A slope that bends abruptly has one nearby.
-        is_kink |= abs(slope) > abs(curvature) + misfit and reach(site, v) < STRIDE * WIDTH
-        is_kink &= reach(site, v) < FAR
+        is_kink |= abs(slope) > abs(curvature) + misfit and reach(model, v) < STRIDE * WIDTH
+        is_kink &= reach(model, v) < FAR
         return Section(KINK if is_kink else FLAT, ahead, behind, slope, misfit)
-    if notes.uses_gradient and abs(curvature) >= VISIBLE * notes.noise:
+    if info.uses_gradient and abs(curvature) >= VISIBLE * info.noise:
         allowed = MISFIT * (abs(slope) + abs(curvature) / moving) + misfit + blur
         if abs(given - slope) <= allowed and error <= 2 * MISFIT * abs(curvature) + blur:
             slope = given
-        elif notes.trusts_gradient and not notes.is_noisy:  # Then it is one of several.
+        elif info.trusts_gradient and not info.is_noisy:  # Then it is one of several.
             return Section(KINK, ahead, behind, slope, misfit)
         else:
-            notes.is_gradient_wrong = 1
+            info.is_gradient_wrong = 1
     return Section(parabola, ahead, behind, slope, misfit)
 
 
 @helper
-def allowed_misfit(site: Site) -> float:
+def allowed_misfit(model: LocalModel) -> float:
     """Noise calls for probes so wide that no function is quite a parabola. A kink still fails."""
-    return MATTERS * MISFIT if site.notes.is_noisy else MISFIT
+    return MATTERS * MISFIT if model.info.is_noisy else MISFIT
 
 
 @helper
-def try_zeros(site: Site) -> None:
+def try_zeros(model: LocalModel) -> None:
     """No digit is ever the last on the way to a minimum at zero, so try zero itself."""
-    if site.notes.is_thorough and zero_tiny(site, site.lowest, site.point):
-        rise = evaluate(site, site.point, site.gradient, False) - site.notes.value
-        remember(site, site.point, rise)
+    if model.info.is_thorough and zero_tiny(model, model.lowest, model.point):
+        rise = evaluate(model, model.point, model.gradient, False) - model.info.value
+        remember(model, model.point, rise)
 
 
 @helper
-def zero_tiny(site: Site, z: Floats, out: Floats) -> bool:
+def zero_tiny(model: LocalModel, z: Floats, out: Floats) -> bool:
     """Set `out` to z with zeros for variables far below their sizes. Return whether it has any."""
     found = False
     for i in range(len(z)):
-        is_tiny = 0 < abs(z[i]) < WIDTH * typical(site.x0[i])
+        is_tiny = 0 < abs(z[i]) < WIDTH * typical(model.x0[i])
         out[i], found = 0.0 if is_tiny else z[i], found or is_tiny
     return found
 
 
 @helper
-def descend(site: Site, t: float, v: Floats) -> None:
+def descend(model: LocalModel, t: float, v: Floats) -> None:
     """Seek the lowest point along v within the bounds, starting with the step t."""
-    noise, best = site.notes.noise, rise_within(site, t, v)
+    noise, best = model.info.noise, rise_within(model, t, v)
     for _ in range(MOST_PROBES):
         if best <= MATTERS * noise:
             break
         t /= 4
-        best = rise_within(site, t, v)
+        best = rise_within(model, t, v)
     if not best < -noise:
         return
     for attempt in range(MOST_PROBES):
         longer = t * 2.0 ** (1 + attempt // 8)  # A fall without end must get out of range.
-        further = rise_within(site, longer, v)
+        further = rise_within(model, longer, v)
         if not further < best - noise:
             break
         t, best = longer, further
-    add_scaled(site.x, t, v, site.point)
-    project(site.objective, site.point)
-    remember(site, site.point, best)
+    add_scaled(model.x, t, v, model.point)
+    project(model.objective, model.point)
+    remember(model, model.point, best)
 
 
 @helper
-def _rise(site: Site, t: float, v: Floats, g: Floats, wants_gradient: bool) -> float:
-    add_scaled(site.x, t, v, site.point)
-    return rise_beyond(site, g, wants_gradient)
+def _rise(model: LocalModel, t: float, v: Floats, g: Floats, wants_gradient: bool) -> float:
+    add_scaled(model.x, t, v, model.point)
+    return rise_beyond(model, g, wants_gradient)
 
 
 @helper
@@ -201,7 +201,7 @@ def _as(shape: int, section: Section) -> Section:
 
 
 @helper
-def _read_edge(site: Site, v: Floats, y: Floats, factor: float, beyond: float) -> Section:
+def _read_edge(model: LocalModel, v: Floats, y: Floats, factor: float, beyond: float) -> Section:
     """Tell a jump from the onset of a slope, where the change at `factor * v` is abrupt.
 
     A little further on, a slope has grown and a jump has not.
@@ -210,10 +210,10 @@ def _read_edge(site: Site, v: Floats, y: Floats, factor: float, beyond: float) -
     shape = FLAT
     for _ in range(2):  # A second step may follow the first, but hardly a third.
         rescale(v, 1 + MISFIT)
-        section = read(site, v, y)
+        section = read(model, v, y)
         if math.isnan(beyond):  # A valley may end at the edge of the domain, away from the point.
-            return _as(LEVEL if reach(site, v) > WIDTH else JUMP, section)
+            return _as(LEVEL if reach(model, v) > WIDTH else JUMP, section)
         shape, beyond = shape if _change(section) > 1.5 * beyond else JUMP, _change(section)
-    if shape == FLAT and abs(section.slope) > beyond and reach(site, v) < STRIDE * WIDTH:
+    if shape == FLAT and abs(section.slope) > beyond and reach(model, v) < STRIDE * WIDTH:
         shape = KINK
     return _as(shape, section)

@@ -15,7 +15,7 @@ from talweg.methods.search import open_search
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import EPS, dot
-from talweg.verdict.site import typical
+from talweg.verdict.local_model import typical
 from talweg.verdict.thresholds import FAR, TINY, VISIBLE
 
 
@@ -28,14 +28,14 @@ def run(objective: int, progress: int, memory: Floats, n: int) -> int:
     search = open_search(objective, progress, memory, n)
     state = reserve_state(search, memory)
     x, x0, model = search.x, state.x0, state.model
-    if not state.notes.has_converged:
+    if not state.status.has_converged:
         return 0
     hold_blocked(search.objective, x, state.sums, model, state.p)
     solve_damped(model.R, model.damping, state.p, model.W, model.E)
     T = floats_at(address_of(state.other), (n, n))
     invert(model.W, T)
     visible = VISIBLE * noise_in(state, x)
-    is_linear = abs(trace_of(state) / state.notes.first_trace - 1) <= math.sqrt(EPS)
+    is_linear = abs(trace_of(state) / state.status.first_trace - 1) <= math.sqrt(EPS)
     for j in range(n):
         if model.damping[j] == math.inf:
             continue

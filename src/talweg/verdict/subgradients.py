@@ -9,31 +9,31 @@ import math
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.verdict.site import Outcome, Site
-from talweg.verdict.subject import Subject
+from talweg.verdict.local_model import LocalModel, Outcome
+from talweg.verdict.local_problem import LocalProblem
 from talweg.verdict.thresholds import CLEAR, MATTERS, MISFIT, STRIDE
 
 MOST_SAMPLES = 200
 """Each solves a least-squares problem over all before it."""
 
 
-def is_stationary(subject: Subject, site: Site) -> int:
-    """Return DEGENERATE if it is, SLOPE with the site's `lowest` point if not, or UNSETTLED."""
+def is_stationary(problem: LocalProblem, model: LocalModel) -> int:
+    """Return DEGENERATE if it is, SLOPE with the model's `lowest` point if not, or UNSETTLED."""
     from scipy.optimize import nnls
 
-    x, notes, random = subject.x, site.notes, np.random.default_rng(0)
-    (lower, upper), widths = subject.limits, np.abs(site.widths)
+    x, info, random = problem.x, model.info, np.random.default_rng(0)
+    (lower, upper), widths = problem.limits, np.abs(model.widths)
     step = widths * random.uniform(-1, 1, len(x))
-    if subject.g is not None:  # Exact gradients can be sampled as near as the values are clear.
-        while subject.value(x + step) - notes.value > CLEAR * notes.noise:
+    if problem.g is not None:  # Exact gradients can be sampled as near as the values are clear.
+        while problem.value(x + step) - info.value > CLEAR * info.noise:
             step, widths = step / 2, widths / 2
     samples: list[Floats] = []
     for _ in range(MOST_SAMPLES // 2):
-        for z in (subject.inside(x + step), subject.inside(x - step)):
-            if (value := subject.value(z)) < notes.value - MATTERS * notes.noise:
-                site.lowest[:], notes.lowest = z, value
+        for z in (problem.inside(x + step), problem.inside(x - step)):
+            if (value := problem.value(z)) < info.value - MATTERS * info.noise:
+                model.lowest[:], info.lowest = z, value
                 return Outcome.SLOPE
-            samples.append(_slopes(subject, z, widths))
+            samples.append(_slopes(problem, z, widths))
         G = np.transpose(samples)
         if not 0 < (steepest := np.abs(G).max()) < math.inf:
             break
@@ -43,20 +43,20 @@ def is_stationary(subject: Subject, site: Site) -> int:
         )[0]
         shortest = G @ (weights / weights.sum())
         shortest[((x <= lower) & (shortest > 0)) | ((x >= upper) & (shortest < 0))] = 0.0
-        if (longest := np.abs(shortest).max()) <= notes.noise:
+        if (longest := np.abs(shortest).max()) <= info.noise:
             return Outcome.DEGENERATE
         step = widths * (MISFIT * random.uniform(-1, 1, len(x)) - shortest / longest)
     return Outcome.UNSETTLED
 
 
-def _slopes(subject: Subject, z: Floats, widths: Floats) -> Floats:
+def _slopes(problem: LocalProblem, z: Floats, widths: Floats) -> Floats:
     """Return by how much a step of each variable's width would change the value at z."""
     g = np.zeros_like(z)
-    if subject.g is not None:
-        subject.evaluator.value_and_gradient(z, g)
+    if problem.g is not None:
+        problem.evaluator.value_and_gradient(z, g)
         return np.where(widths, g * widths, 0.0)
     for i in np.flatnonzero(widths).tolist():
         v = np.zeros_like(z)
         v[i] = STRIDE * widths[i]
-        g[i] = (subject.value(z + v) - subject.value(z - v)) / (2 * STRIDE)
+        g[i] = (problem.value(z + v) - problem.value(z - v)) / (2 * STRIDE)
     return g

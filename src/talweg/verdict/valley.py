@@ -11,7 +11,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from talweg.methods.nonsmooth import shor
-from talweg.methods.runner import advance, handle_at, prepare, search_of
+from talweg.methods.runner import advance, prepare, search_of, solver_at
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, floats_at, record_at, zeroed_space
@@ -19,9 +19,9 @@ from talweg.native.references import by_reference
 from talweg.native.vectors import EPS, add_scaled, copy, dot
 from talweg.problem.blackbox.noise import OFFSETS, describe
 from talweg.verdict.conjugate import PASSES
+from talweg.verdict.local_model import LocalModel, evaluate, reach, remember, typical
 from talweg.verdict.scales import noise_at
 from talweg.verdict.sections import CONVEX, FLAT, LEVEL, MOST_PROBES, zero_tiny
-from talweg.verdict.site import Site, evaluate, reach, remember, typical
 from talweg.verdict.thresholds import CLEAR, FAR, MATTERS, MISFIT, STRIDE, VISIBLE
 
 RANGE = -math.log(EPS)
@@ -50,7 +50,7 @@ class Onset(IntEnum):
 class Course(Structure):
     _fields_ = (
         ("objective", c_int64),
-        ("method", c_int64),  # the address of the `Handle` that minimises
+        ("method", c_int64),  # the address of the `CompiledSolver` that minimises
         ("held", c_int64),  # the variable
         ("side", c_double),  # 1 or -1
         ("distance", c_double),  # of the base
@@ -97,20 +97,20 @@ def open_valley(memory: Floats, n: int) -> Valley:
 
 
 @helper
-def set_out(site: Site, valley: Valley, v: Floats, held: int, side: float) -> None:
+def set_out(model: LocalModel, valley: Valley, v: Floats, held: int, side: float) -> None:
     """Begin at x, to go along v or against it. The first station lies a step v away."""
-    course, size = valley.course, math.hypot(site.x[held], typical(site.x0[held]))
-    course.held, course.side, course.noise = held, side, site.notes.noise
+    course, size = valley.course, math.hypot(model.x[held], typical(model.x0[held]))
+    course.held, course.side, course.noise = held, side, model.info.noise
     course.stretch = 0.0
     course.is_sloping = course.is_curved = course.is_bent = 0
     course.distance, course.further = 0.0, min(abs(v[held]) / size, FAR / 2)
-    copy(site.x, valley.base)
+    copy(model.x, valley.base)
     for i in range(len(v)):
         valley.tangent[i] = v[i] / v[held]
 
 
 @helper
-def follow(site: Site, valley: Valley, level: float, is_persistent: bool) -> int:
+def follow(model: LocalModel, valley: Valley, level: float, is_persistent: bool) -> int:
     """Go on from the base until the profile falls, or visibly rises by `level`. Return the `Side`.
 
     A valley that needs a search at each station is followed only out of the neighbourhood. Along a
@@ -118,20 +118,22 @@ def follow(site: Site, valley: Valley, level: float, is_persistent: bool) -> int
     again, or is back at its start and its first size. If the caller `is_persistent`, it goes on.
     """
     course = valley.course
-    i, here = course.held, _coordinate(site, course.held, site.x[course.held])
-    inward = max(-course.side * here, course.side * (_coordinate(site, i, site.x0[i]) - here), 0.0)
-    searched = inward + 2 * DOUBLING if _has_grown(site, i) or site.notes.is_kinked else FAR
+    i, here = course.held, _coordinate(model, course.held, model.x[course.held])
+    inward = max(
+        -course.side * here, course.side * (_coordinate(model, i, model.x0[i]) - here), 0.0
+    )
+    searched = inward + 2 * DOUBLING if _has_grown(model, i) or model.info.is_kinked else FAR
     while course.distance < inward + RANGE:
         may_search = course.distance < searched or not course.is_curved or is_persistent
-        rise = visit(site, valley, course.further, may_search)
+        rise = visit(model, valley, course.further, may_search)
         if not may_search and rise > VISIBLE * course.noise:
             break
         # Far away, a search may have picked out the luckiest rounding error of very many.
         if rise < -(MATTERS if course.further < FAR else 1 / MISFIT) * course.noise:
-            if course.further > FAR and not -rise > MATTERS * _scatter_behind(site, valley):
+            if course.further > FAR and not -rise > MATTERS * _scatter_behind(model, valley):
                 course.rise = math.nan  # The function has lost its digits, as by underflow.
                 return Side.UNDEFINED.value
-            _go_down(site, valley, rise)
+            _go_down(model, valley, rise)
             return Side.FALLS.value
         if not rise <= max(level, VISIBLE * course.noise):
             course.rise = rise
@@ -140,12 +142,12 @@ def follow(site: Site, valley: Valley, level: float, is_persistent: bool) -> int
         course.stretch = course.further if rise <= VISIBLE * course.noise else course.stretch
         if place == valley.limits[int(course.side > 0), course.held]:
             return Side.BOUNDED.value
-        _move_on(site, valley)
+        _move_on(model, valley)
     return Side.LEVEL.value
 
 
 @helper
-def find_onset(site: Site, valley: Valley) -> int:
+def find_onset(model: LocalModel, valley: Valley) -> int:
     """Return the `Onset` of a profile that has set out.
 
     Near a minimum, or at the edge of a region where it is constant, a function grows as a power
@@ -154,12 +156,14 @@ def find_onset(site: Site, valley: Valley) -> int:
     VISIBLE, and those halfway and as far again must confirm that growth.
     """
     course, i = valley.course, valley.course.held
-    follow(site, valley, 0.0, False)  # This learns the noise on the way.
+    follow(model, valley, 0.0, False)  # This learns the noise on the way.
     first = low = second = high = math.nan
     for _ in range(PASSES):
         level = VISIBLE * course.noise
-        first, low = _cross(site, valley, level)
-        second, high = (first, low) if low > STRIDE * level else _cross(site, valley, VISIBLE * low)
+        first, low = _cross(model, valley, level)
+        second, high = (
+            (first, low) if low > STRIDE * level else _cross(model, valley, VISIBLE * low)
+        )
         if not (low > STRIDE * level or high > STRIDE * VISIBLE * low):
             break
         course.noise, high = high, math.nan  # Terms cancel here, and leave steps of rounding.
@@ -169,10 +173,10 @@ def find_onset(site: Site, valley: Valley) -> int:
     for is_geometric in range(1 + (0 < ratio < 1)):
         middle = first * math.sqrt(ratio) if is_geometric else (first + second) / 2
         third = second * ratio if is_geometric else 2 * second - first
-        beyond = visit(site, valley, _distance(site, i, third), True) / high
+        beyond = visit(model, valley, _distance(model, i, third), True) / high
         # A power of nine or less falls short of this, and a Gaussian tail does not.
         if not 1 < beyond <= growth ** (2 / 3):
-            between = visit(site, valley, _distance(site, i, middle), True) / low
+            between = visit(model, valley, _distance(model, i, middle), True) / low
             if 1 < beyond < growth**2 and growth ** (1 / 3) < between < growth ** (2 / 3):
                 return Onset.FADING.value
             onset = Onset.UNCLEAR.value
@@ -180,57 +184,57 @@ def find_onset(site: Site, valley: Valley) -> int:
 
 
 @helper
-def visit(site: Site, valley: Valley, distance: float, may_search: bool) -> float:
+def visit(model: LocalModel, valley: Valley, distance: float, may_search: bool) -> float:
     """Return the rise of the profile at this distance, and leave its point in `station`.
 
     If the course `holds_flat`, the other variables without curvature stay as they are predicted.
     """
     course, z, i = valley.course, valley.station, valley.course.held
     place = min(
-        max(_place(site, i, course.side * distance), valley.limits[0, i]), valley.limits[1, i]
+        max(_place(model, i, course.side * distance), valley.limits[0, i]), valley.limits[1, i]
     )
     add_scaled(valley.base, place - valley.base[i], valley.tangent, z)
     z[i], course.widening = place, abs(place - valley.base[i])
-    rise = evaluate(site, z, site.gradient, False) - site.notes.value
+    rise = evaluate(model, z, model.gradient, False) - model.info.value
     if abs(rise) <= MATTERS * course.noise:
         return rise
-    _hold(site, valley, i, course.holds_flat != 0)
+    _hold(model, valley, i, course.holds_flat != 0)
     # Where flat variables are free, an axis would put the search on a ridge.
     may_use_axes = course.holds_flat or distance > FAR
     if may_use_axes:  # Along a valley that curves, the tangent may mislead.
         copy(valley.base, valley.better)
-        rise = _keep_better(site, valley, rise)
-    predicted, rise = rise, _correct(site, valley, rise)
-    if rise > MATTERS * course.noise and may_use_axes and zero_tiny(site, z, valley.better):
-        rise = _keep_better(site, valley, rise)
+        rise = _keep_better(model, valley, rise)
+    predicted, rise = rise, _correct(model, valley, rise)
+    if rise > MATTERS * course.noise and may_use_axes and zero_tiny(model, z, valley.better):
+        rise = _keep_better(model, valley, rise)
     if rise > MATTERS * course.noise and may_search:
-        before, rise = rise, minimise(site, valley, rise)
+        before, rise = rise, minimise(model, valley, rise)
         course.is_curved |= rise < before / 2 and before > VISIBLE * course.noise
     release(valley)
     course.is_bent |= rise < predicted / 2
     if abs(rise) > MATTERS * course.noise:
-        noise = noise_at(site, z, site.notes.value + rise)
+        noise = noise_at(model, z, model.info.value + rise)
         course.noise = max(course.noise, noise) if rise <= VISIBLE * noise else course.noise
     return rise
 
 
 @helper
-def _hold(site: Site, valley: Valley, i: int, holds_flat: bool) -> None:
+def _hold(model: LocalModel, valley: Valley, i: int, holds_flat: bool) -> None:
     """Fix variable i where it is at the station, and perhaps all that have no curvature."""
-    for j in range(len(site.x)):
-        if j == i or (holds_flat and len(site.shapes) == len(site.x) and is_flat(site, j)):
+    for j in range(len(model.x)):
+        if j == i or (holds_flat and len(model.shapes) == len(model.x) and is_flat(model, j)):
             valley.lower[j] = valley.upper[j] = valley.station[j]
 
 
 @helper
-def _has_grown(site: Site, i: int) -> bool:
+def _has_grown(model: LocalModel, i: int) -> bool:
     """Whether variable i is large enough for a tail, as even exp(-x) shows until x is 36."""
-    return abs(site.x[i]) > STRIDE * typical(site.x0[i])
+    return abs(model.x[i]) > STRIDE * typical(model.x0[i])
 
 
 @helper
-def is_flat(site: Site, i: int) -> bool:
-    return site.shapes[i] == LEVEL or site.shapes[i] == FLAT
+def is_flat(model: LocalModel, i: int) -> bool:
+    return model.shapes[i] == LEVEL or model.shapes[i] == FLAT
 
 
 @helper
@@ -240,10 +244,10 @@ def release(valley: Valley) -> None:
 
 
 @helper
-def minimise(site: Site, valley: Valley, rise: float) -> float:
+def minimise(model: LocalModel, valley: Valley, rise: float) -> float:
     """Run the method from the station, where the value has this rise, and return the new rise."""
-    course, n = valley.course, len(site.x)
-    method, free = handle_at(course.method), 0
+    course, n = valley.course, len(model.x)
+    method, free = solver_at(course.method), 0
     for i in range(n):
         free += valley.lower[i] < valley.upper[i]
     if not free:
@@ -251,17 +255,17 @@ def minimise(site: Site, valley: Valley, rise: float) -> float:
     prepare(method, valley.station)
     if method.takes_widths:
         widening = max(
-            reach(site, valley.tangent) * course.widening / reach(site, site.widths), 1.0
+            reach(model, valley.tangent) * course.widening / reach(model, model.widths), 1.0
         )
-        shor.prime(method, site.widths, widening, course.noise, site.notes.uses_gradient != 0)
+        shor.prime(method, model.widths, widening, course.noise, model.info.uses_gradient != 0)
     course.is_cut_short |= advance(method, course.objective, n) == Stop.ITERATIONS.value
     copy(search_of(method, course.objective, n).x, valley.better)
-    return _keep_better(site, valley, rise)
+    return _keep_better(model, valley, rise)
 
 
 @helper
-def _keep_better(site: Site, valley: Valley, rise: float) -> float:
-    other = evaluate(site, valley.better, site.gradient, False) - site.notes.value
+def _keep_better(model: LocalModel, valley: Valley, rise: float) -> float:
+    other = evaluate(model, valley.better, model.gradient, False) - model.info.value
     if other < rise or math.isnan(rise):
         copy(valley.better, valley.station)
         return other
@@ -269,23 +273,23 @@ def _keep_better(site: Site, valley: Valley, rise: float) -> float:
 
 
 @helper
-def _correct(site: Site, valley: Valley, rise: float) -> float:
+def _correct(model: LocalModel, valley: Valley, rise: float) -> float:
     """Take Newton steps with the Hessian at x, which knows the ravines that a method must learn."""
     z, step, is_stepwise = valley.station, valley.better, False
-    for _ in range(MOST_PROBES if len(site.shapes) == len(z) and not math.isnan(rise) else 0):
-        if site.notes.uses_gradient:
-            evaluate(site, z, site.edge_gradient, True)
+    for _ in range(MOST_PROBES if len(model.shapes) == len(z) and not math.isnan(rise) else 0):
+        if model.info.uses_gradient:
+            evaluate(model, z, model.edge_gradient, True)
         before = rise
         copy(z, step)
         for j in range(len(z)):
-            if site.shapes[j] == CONVEX:
-                t = math.sqrt(max(abs(rise), CLEAR * valley.course.noise) / site.curvatures[j])
-                slope = _slope(site, z, min(t, 1.0), site.V[j])
-                add_scaled(step, -slope / site.curvatures[j], site.V[j], step)
+            if model.shapes[j] == CONVEX:
+                t = math.sqrt(max(abs(rise), CLEAR * valley.course.noise) / model.curvatures[j])
+                slope = _slope(model, z, min(t, 1.0), model.V[j])
+                add_scaled(step, -slope / model.curvatures[j], model.V[j], step)
                 if is_stepwise:
-                    rise = _keep_better(site, valley, rise)
+                    rise = _keep_better(model, valley, rise)
                     copy(z, step)
-        rise = _keep_better(site, valley, rise)
+        rise = _keep_better(model, valley, rise)
         if not before - rise > max(valley.course.noise, abs(before) / 2):
             if is_stepwise or rise <= MATTERS * valley.course.noise:
                 break
@@ -294,38 +298,38 @@ def _correct(site: Site, valley: Valley, rise: float) -> float:
 
 
 @helper
-def _slope(site: Site, z: Floats, t: float, v: Floats) -> float:
+def _slope(model: LocalModel, z: Floats, t: float, v: Floats) -> float:
     """Return the slope at z along v, from the gradient or from values a step t to each side."""
-    if site.notes.uses_gradient:
-        return dot(site.edge_gradient, v)
-    add_scaled(z, t, v, site.point)
-    ahead = evaluate(site, site.point, site.gradient, False)
-    add_scaled(z, -t, v, site.point)
-    return (ahead - evaluate(site, site.point, site.gradient, False)) / (2 * t)
+    if model.info.uses_gradient:
+        return dot(model.edge_gradient, v)
+    add_scaled(z, t, v, model.point)
+    ahead = evaluate(model, model.point, model.gradient, False)
+    add_scaled(z, -t, v, model.point)
+    return (ahead - evaluate(model, model.point, model.gradient, False)) / (2 * t)
 
 
 @helper
-def _scatter_behind(site: Site, valley: Valley) -> float:
+def _scatter_behind(model: LocalModel, valley: Valley) -> float:
     """Return the scatter of the values over the last stretch of the way to the station."""
     values = floats_at(_space_for_values(), len(OFFSETS))
     for k in range(len(values)):
-        add_scaled(site.x, -1.0, valley.station, site.point)
-        add_scaled(valley.station, FAR**2 * OFFSETS[k], site.point, site.point)
-        values[k] = evaluate(site, site.point, site.gradient, False)
+        add_scaled(model.x, -1.0, valley.station, model.point)
+        add_scaled(valley.station, FAR**2 * OFFSETS[k], model.point, model.point)
+        values[k] = evaluate(model, model.point, model.gradient, False)
     return describe(values)[0]
 
 
 @helper
-def _move_on(site: Site, valley: Valley) -> None:
+def _move_on(model: LocalModel, valley: Valley) -> None:
     """Make the station the base, and choose how far the next one lies."""
     course = valley.course
     _rebase(valley, course.further)
     # A station at a kink costs a whole search, and a parabola cannot hide between two of those.
-    stride = STRIDE if site.notes.is_kinked else math.sqrt(STRIDE)
+    stride = STRIDE if model.info.is_kinked else math.sqrt(STRIDE)
     # From the variable's own size on it is doubled, and far out the factor grows.
     longest = max(DOUBLING, course.distance / MATTERS)
     course.further = min(stride * course.distance, course.distance + longest)
-    start = _distance(site, course.held, site.x0[course.held])
+    start = _distance(model, course.held, model.x0[course.held])
     if course.distance < start < course.further:  # What the search came down must not be passed.
         course.further = start
 
@@ -342,13 +346,13 @@ def _rebase(valley: Valley, distance: float) -> None:
 
 
 @helper
-def _go_down(site: Site, valley: Valley, rise: float) -> None:
+def _go_down(model: LocalModel, valley: Valley, rise: float) -> None:
     """Follow a profile for as long as it falls, and note whether it did so ever more steeply."""
     course = valley.course
     for stations in range(MOST_PROBES):
-        remember(site, valley.station, rise)
-        _move_on(site, valley)
-        further = visit(site, valley, course.further, True)
+        remember(model, valley.station, rise)
+        _move_on(model, valley)
+        further = visit(model, valley, course.further, True)
         if stations == 0:
             course.is_sloping = not further < 1.5 * rise * course.further / course.distance
         if not further < rise - MATTERS * course.noise or course.distance > RANGE:
@@ -357,10 +361,10 @@ def _go_down(site: Site, valley: Valley, rise: float) -> None:
 
 
 @helper
-def _cross(site: Site, valley: Valley, level: float) -> tuple[float, float]:
+def _cross(model: LocalModel, valley: Valley, level: float) -> tuple[float, float]:
     """Return where the profile first rises by about `level`, and its rise there. Or else NaN."""
     course = valley.course
-    if not level > 0 or follow(site, valley, level, True) not in (
+    if not level > 0 or follow(model, valley, level, True) not in (
         Side.RISES.value,
         Side.UNDEFINED.value,
     ):
@@ -368,7 +372,7 @@ def _cross(site: Site, valley: Valley, level: float) -> tuple[float, float]:
     place, found, high = valley.station[course.held], course.rise, course.further
     while not found <= 2 * level and high - course.distance > math.sqrt(EPS) * high:
         middle = (course.distance + high) / 2
-        rise = visit(site, valley, middle, course.is_curved != 0)
+        rise = visit(model, valley, middle, course.is_curved != 0)
         if rise <= level:
             _rebase(valley, middle)
         else:
@@ -378,19 +382,19 @@ def _cross(site: Site, valley: Valley, level: float) -> tuple[float, float]:
 
 
 @helper
-def _coordinate(site: Site, i: int, place: float) -> float:
-    return math.asinh(place / typical(site.x0[i]))
+def _coordinate(model: LocalModel, i: int, place: float) -> float:
+    return math.asinh(place / typical(model.x0[i]))
 
 
 @helper
-def _distance(site: Site, i: int, place: float) -> float:
-    return abs(_coordinate(site, i, place) - _coordinate(site, i, site.x[i]))
+def _distance(model: LocalModel, i: int, place: float) -> float:
+    return abs(_coordinate(model, i, place) - _coordinate(model, i, model.x[i]))
 
 
 @helper
-def _place(site: Site, i: int, distance: float) -> float:
+def _place(model: LocalModel, i: int, distance: float) -> float:
     """Return the value of variable i at this distance from x, without cancellation."""
-    unit, start = typical(site.x0[i]), _coordinate(site, i, site.x[i])
+    unit, start = typical(model.x0[i]), _coordinate(model, i, model.x[i])
     if abs(distance) > 1:
         return unit * math.sinh(start + distance)
-    return site.x[i] + 2 * unit * math.cosh(start + distance / 2) * math.sinh(distance / 2)
+    return model.x[i] + 2 * unit * math.cosh(start + distance / 2) * math.sinh(distance / 2)

@@ -19,7 +19,7 @@ from talweg.fitting.padding import OWN_LENGTHS, can_pad, pad
 from talweg.fitting.predictors import has_points
 from talweg.fitting.starts import find_start
 from talweg.fitting.task import Task
-from talweg.methods.runner import advance, handle_at, prepare, search_of
+from talweg.methods.runner import advance, prepare, search_of, solver_at
 from talweg.methods.search import Stop, progress_at
 from talweg.native.calling import call_kernel
 from talweg.native.kernel import Floats, Integers, kernel
@@ -42,13 +42,13 @@ _MINIMUM, _UNDEFINED = CODES[Verdict.MINIMUM], CODES[Verdict.UNDEFINED]
 def judge(address: int, x0: Floats, stop: int, extra: Floats) -> int:
     """Do as `triage.run` does, and put the inverse of J'J in `extra`."""
     tools, n = triage.tools_at(address), len(x0)
-    handle = handle_at(tools.attempts[0])
+    handle = solver_at(tools.attempts[0])
     search = search_of(handle, tools.objective, n)
     steps, code = search.progress.nit, triage.judge(tools, address, x0, stop)
     if code == _MINIMUM and (stop != Stop.ROUNDING.value or search.progress.nit != steps):
         if not tools.standing:
             return Open.UNLINKED.value
-        handle = handle_at(tools.standing)  # The first search no longer has the model at the end.
+        handle = solver_at(tools.standing)  # The first search no longer has the model at the end.
         prepare(handle, search.x)
         advance(handle, tools.objective, n)
     if code == _MINIMUM and progress_at(handle.progress).started:

@@ -15,13 +15,13 @@ import numpy as np
 from talweg.methods.constrained.qp import Outcome, add_to
 from talweg.methods.constrained.sqp_model import (
     State,
-    guess,
+    damped_bfgs_update,
     in_scales,
-    learn,
     leverage,
-    plan,
     read_multipliers,
     reserve_state,
+    reset_hessian,
+    solve_subproblem,
 )
 from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.line_search import noise_in, sharpen_gradient
@@ -50,33 +50,40 @@ PATIENCE = 3
 
 @helper
 def start(state: State, search: Search) -> None:
-    state.pace.token, state.pace.first_size = -1.0, largest(search.x)
+    state.status.token, state.status.first_size = -1.0, largest(search.x)
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    pace, x = state.pace, search.x
-    if pace.token != state.rows.token:  # A continued search may have been given other constraints.
+    status, x = state.status, search.x
+    if (
+        status.token != state.rows.token
+    ):  # A continued search may have been given other constraints.
         value_and_gradient(search.objective, x, search.g)
         row_values(state.rows, x, state.c)
         if not (math.isfinite(largest(state.c)) and linearize(state, x, search.g, state.J)):
             return Stop.UNDEFINED
-        pace.token, pace.restarts, pace.idle, pace.least_gain = state.rows.token, 0, 0, math.inf
+        status.token, status.restarts, status.idle, status.least_gain = (
+            state.rows.token,
+            0,
+            0,
+            math.inf,
+        )
     if len(state.c) == 0 and starts_on_plateau(search):
         return Stop.ROUNDING
     afresh = state.H[0, 0] == 0
     while True:
         if afresh:
-            guess(state, search)
+            reset_hessian(state, search)
         stop = try_step(state, search)
         if stop != Stop.ROUNDING and stop != Stop.STALLED:
             return stop
-        afresh, pace.idle = pace.guessing != 0, 0
+        afresh, status.idle = status.guessing != 0, 0
         if not sharpen_gradient(search, state.trial[1]):
-            guessed_in_vain = pace.guessing and pace.restarts > 0
-            if stop == Stop.ROUNDING or guessed_in_vain or pace.restarts >= MAX_RESTARTS:
+            guessed_in_vain = status.guessing and status.restarts > 0
+            if stop == Stop.ROUNDING or guessed_in_vain or status.restarts >= MAX_RESTARTS:
                 return stop
-            afresh, pace.restarts = True, pace.restarts + 1
+            afresh, status.restarts = True, status.restarts + 1
 
 
 @helper
@@ -89,15 +96,19 @@ def linearize(state: State, x: Floats, g: Floats, J: Floats) -> bool:
 @helper
 def try_step(state: State, search: Search) -> Stop:
     """Plan a step, and take it unless it is futile or fails."""
-    x, g, progress, pace, rows = search.x, search.g, search.progress, state.pace, state.rows
+    x, g, progress, status, rows = search.x, search.g, search.progress, state.status, state.rows
     d, Bd = state.path[0], state.path[1]
     share = 1.0
     while True:
-        outcome = plan(state, search, state.c, share, d, Bd)
+        outcome = solve_subproblem(state, search, state.c, share, d, Bd)
         if outcome != Outcome.INCONSISTENT or share == 0:
             break
         share = share / 3 if share > 0.01 else 0.0
-    if outcome != Outcome.SOLVED or pace.setbacks > MAX_SETBACKS or pace.age > 500 + 50 * len(x):
+    if (
+        outcome != Outcome.SOLVED
+        or status.setbacks > MAX_SETBACKS
+        or status.age > 500 + 50 * len(x)
+    ):
         return Stop.STALLED
     read_multipliers(state)
 
@@ -110,15 +121,15 @@ def try_step(state: State, search: Search) -> Stop:
     gain, stride = share * penalty - dot(g, d), in_scales(state, x, d, 1.0)
     progress.slope = norm(Bd) if progress.norm == 2 else largest(Bd)
 
-    if largest(x) > 1e40 * max(pace.first_size, 1.0) or progress.value < -1e200:
+    if largest(x) > 1e40 * max(status.first_size, 1.0) or progress.value < -1e200:
         return Stop.UNBOUNDED if share == 1 else Stop.DIVERGED
     stop = tolerance_met(search) if is_feasible else Stop.NOT_YET
     by_differences = search.objective.differenced != 0
-    exhausted = gain <= noise and is_feasible and by_differences and not pace.guessing
+    exhausted = gain <= noise and is_feasible and by_differences and not status.guessing
     is_wide = len(x) > FEW
     precision = 1e-10 if (by_differences or is_wide) and is_feasible else 1e-14
     patience = 3 * PATIENCE if is_wide and not by_differences else PATIENCE
-    if exhausted or pace.idle >= patience or in_scales(state, x, d, 1e-2) <= precision:
+    if exhausted or status.idle >= patience or in_scales(state, x, d, 1e-2) <= precision:
         stop = Stop.ROUNDING
     if stop != Stop.NOT_YET:
         return stop
@@ -127,19 +138,19 @@ def try_step(state: State, search: Search) -> Stop:
     # Next to the solution the values are blurred, and exact slopes know better.
     blur = 4 * noise
     if stride < 1e-6 and not by_differences:
-        blur += 1e-12 * (abs(merit) + leverage(g, x) + pace.height * EPS**0.5)
+        blur += 1e-12 * (abs(merit) + leverage(g, x) + status.height * EPS**0.5)
     t, f, lower_merit = search_path(
-        state, search, merit, gain, blur, min(pace.radius / stride, 1.0)
+        state, search, merit, gain, blur, min(status.radius / stride, 1.0)
     )
     if t == 0:
         return Stop.STALLED
-    if lower_merit < merit - 4 * noise or abs(gain) < pace.least_gain / 2:
-        pace.idle, pace.least_gain = 0, abs(gain)
+    if lower_merit < merit - 4 * noise or abs(gain) < status.least_gain / 2:
+        status.idle, status.least_gain = 0, abs(gain)
     else:
-        pace.idle += 1
+        status.idle += 1
     is_setback = share < 1 or (t < 0.02 and t * stride < 0.1) or (t < 1 and stride < 1e-7)
-    pace.setbacks = pace.setbacks + 3 if is_setback else max(pace.setbacks - 1, 0)
-    pace.radius, pace.age = max(10 * t * stride, 10.0), pace.age + 1
+    status.setbacks = status.setbacks + 3 if is_setback else max(status.setbacks - 1, 0)
+    status.radius, status.age = max(10 * t * stride, 10.0), status.age + 1
     move(state, search, t, f)
     return Stop.NOT_YET
 
@@ -200,7 +211,7 @@ def search_path(
                 return t, f, tried
             tried = math.nan
         curved_away = trial == 0 and t == 1 and penalty_rise > 0.1 * abs(tried - merit)
-        if curved_away and bend_path(state, search):
+        if curved_away and second_order_correction(state, search):
             continue
         if t * gain <= blur and math.isfinite(tried):
             break
@@ -213,12 +224,15 @@ def search_path(
 
 
 @helper
-def bend_path(state: State, search: Search) -> bool:
+def second_order_correction(state: State, search: Search) -> bool:
     """Correct the path for the curvature that the constraints showed at its end, if that works."""
     d, Bd, e, Be, c = state.path[0], state.path[1], state.path[2], state.path[3], state.trial_c
     for j in range(len(c)):
         c[j] -= dot(d, state.J[j])
-    if math.isfinite(largest(c)) and plan(state, search, c, 1.0, e, Be) == Outcome.SOLVED:
+    if (
+        math.isfinite(largest(c))
+        and solve_subproblem(state, search, c, 1.0, e, Be) == Outcome.SOLVED
+    ):
         add_to(e, -1.0, d)
         add_to(Be, -1.0, Bd)
         if in_scales(state, search.x, e, 1.0) <= in_scales(state, search.x, d, 1.0):
@@ -244,7 +258,7 @@ def move(state: State, search: Search, t: float, f: float) -> None:
         state.weights[j] = weight(state, j)
     copy(state.trial_c, state.c)
     search.progress.value, search.progress.step_length = f, norm(s)
-    learn(state, s, y, Bs)
+    damped_bfgs_update(state, s, y, Bs)
 
 
 @kernel

@@ -15,7 +15,7 @@ from talweg.problem.constraints.rows import Rows, excess, open_rows
 from talweg.problem.objective import bounds, is_bounded
 
 
-class Pace(Structure):
+class SQPStatus(Structure):
     """How an SQP search has been getting on."""
 
     _fields_ = (
@@ -33,8 +33,8 @@ class Pace(Structure):
     )
 
 
-pace_at = record_at(Pace)
-PACE_LENGTH = sizeof(Pace) // 8
+status_at = record_at(SQPStatus)
+STATUS_LENGTH = sizeof(SQPStatus) // 8
 
 
 class State(NamedTuple):
@@ -53,7 +53,7 @@ class State(NamedTuple):
     scratch: Floats
     qp: QP
     rows: Rows
-    pace: Pace
+    status: SQPStatus
 
 
 @inlined
@@ -64,7 +64,7 @@ def reserve_state(search: Search, table: Floats) -> State:
     J, H, weights = matrix(search, m, n), matrix(search, n, n), vector(search, m)
     path, trial = matrix(search, 4, n), matrix(search, 2, n)
     trial_c, trial_J, scratch = vector(search, m), matrix(search, m, n), vector(search, n + m)
-    qp, pace = reserve_qp(search, n, m), pace_at(address_of(vector(search, PACE_LENGTH)))
+    qp, status = reserve_qp(search, n, m), status_at(address_of(vector(search, STATUS_LENGTH)))
     return State(
         c,
         multipliers,
@@ -79,7 +79,7 @@ def reserve_state(search: Search, table: Floats) -> State:
         scratch,
         qp,
         rows,
-        pace,
+        status,
     )
 
 
@@ -102,13 +102,13 @@ def in_scales(state: State, x: Floats, d: Floats, floor: float) -> float:
 
 
 @helper
-def guess(state: State, search: Search) -> None:
+def reset_hessian(state: State, search: Search) -> None:
     """Choose the scales from x and the slopes there, and make H a diagonal to match.
 
     A variable's scale lies between its magnitude and the change in it that would matter to the
     objective or to some constraint. Within that range it is the nearest to 1.
     """
-    x, g, scales, rows, pace = search.x, search.g, state.scales, state.rows, state.pace
+    x, g, scales, rows, status = search.x, search.g, state.scales, state.rows, state.status
     fill(scales, math.inf)
     for j in range(len(state.c) + 1):
         row = g if j == len(state.c) else state.J[j]
@@ -129,7 +129,7 @@ def guess(state: State, search: Search) -> None:
     for i in range(len(x)):
         # At zero only the slopes tell of large units. They may be small by chance, so every other
         # guess distrusts them.
-        in_large_units = x[i] == 0 and 1e3 < scales[i] < 1e14 * usual and pace.restarts % 2 == 0
+        in_large_units = x[i] == 0 and 1e3 < scales[i] < 1e14 * usual and status.restarts % 2 == 0
         if not in_large_units:
             scales[i] = max(abs(x[i]), min(scales[i], usual if x[i] == 0 else 1.0))
         if is_bounded(search.objective):
@@ -138,19 +138,27 @@ def guess(state: State, search: Search) -> None:
             if lower[i] == upper[i]:
                 continue
         height = max(height, abs(g[i]) * scales[i])
-    pace.height = height or pace.height or abs(search.progress.value) or 1.0
+    status.height = height or status.height or abs(search.progress.value) or 1.0
     longest = largest(scales)
     for i in range(len(x)):
         length = min(longest, 30 * scales[i])  # Scales that differ a little mostly do so by chance.
         fill(state.H[i], 0.0)
-        state.H[i, i] = length / pace.height * length
+        state.H[i, i] = length / status.height * length
     fill(state.weights, 0.0)
-    pace.age = 0
-    pace.guessing, pace.idle, pace.setbacks, pace.least_gain, pace.radius = 1, 0, 0, math.inf, 10.0
+    status.age = 0
+    status.guessing, status.idle, status.setbacks, status.least_gain, status.radius = (
+        1,
+        0,
+        0,
+        math.inf,
+        10.0,
+    )
 
 
 @helper
-def plan(state: State, search: Search, c: Floats, share: float, d: Floats, Bd: Floats) -> Outcome:
+def solve_subproblem(
+    state: State, search: Search, c: Floats, share: float, d: Floats, Bd: Floats
+) -> Outcome:
     """Find the step d that would remove this `share` of the violations of c, and B times it."""
     x, qp, rows, n = search.x, state.qp, state.rows, len(search.x)
     lower, upper = bounds(search.objective, n)
@@ -186,7 +194,7 @@ def read_multipliers(state: State) -> None:
 
 
 @helper
-def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
+def damped_bfgs_update(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     """Update H for the step s, over which the Lagrangian's gradient changed by y.
 
     Powell's damping mixes B s into y, so that B stays positive definite. As in BFGS, H is first
@@ -196,7 +204,7 @@ def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     sy, sBs = dot(s, y), dot(s, Bs)
     if not sBs > 0:
         return
-    measured = sy > 1e-6 * sBs and state.pace.guessing != 0
+    measured = sy > 1e-6 * sBs and state.status.guessing != 0
     if sy < 0.2 * sBs and not measured:
         theta = 0.8 * sBs / (sBs - sy)
         for i in range(len(s)):
@@ -208,4 +216,4 @@ def learn(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     if measured:
         scale = 4 * sBs / sy if len(s) <= FEW else sy / yHy
     update_inverse_hessian(state.H, s, Hy, sy, yHy, scale, 1.0)
-    state.pace.guessing = 0
+    state.status.guessing = 0

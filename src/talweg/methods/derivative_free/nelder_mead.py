@@ -21,7 +21,7 @@ FAR = 1e150
 """A simplex that walks downhill this far has found no bottom."""
 
 
-class Ledger(Structure):
+class SimplexStatus(Structure):
     _fields_ = (
         ("m", c_int64),  # how many variables are free; the simplex has one vertex more
         ("known", c_int64),  # how many vertices, in their order, have been evaluated
@@ -32,12 +32,12 @@ class Ledger(Structure):
     )
 
 
-ledger_at = record_at(Ledger)
-_LEDGER = sizeof(Ledger) // 8
+status_at = record_at(SimplexStatus)
+_STATUS = sizeof(SimplexStatus) // 8
 
 
 class Simplex(NamedTuple):
-    ledger: Ledger
+    status: SimplexStatus
     vertices: Floats
     values: Floats
     order: Integers  # of the vertices, from the best to the worst
@@ -57,9 +57,9 @@ def start(simplex: Simplex, search: Search) -> None:
     for i in range(n):
         simplex.edges[i] = options[SIZE] * (search.x[i] or 1.0)
     surround(simplex, search, 1.0)
-    simplex.ledger.goal = math.inf
+    simplex.status.goal = math.inf
     if len(options) > GIVEN:
-        simplex.ledger.m, simplex.ledger.known = n, 0
+        simplex.status.m, simplex.status.known = n, 0
         for j in range(n + 1):
             simplex.order[j] = j
             copy(options[GIVEN + j * n : GIVEN + (j + 1) * n], simplex.vertices[j])
@@ -67,20 +67,20 @@ def start(simplex: Simplex, search: Search) -> None:
 
 @helper
 def step(simplex: Simplex, search: Search) -> Stop:
-    ledger, progress = simplex.ledger, search.progress
-    if ledger.known > ledger.m:
-        if 0 < ledger.deadline <= progress.nit and progress.value >= ledger.goal:
+    status, progress = simplex.status, search.progress
+    if status.known > status.m:
+        if 0 < status.deadline <= progress.nit and progress.value >= status.goal:
             return Stop.STEP
         stop = has_collapsed(simplex, search)
         if stop == Stop.NOT_YET:
             replace_worst(simplex, search)
         elif not restart(simplex, search, stop):
             return stop
-    while ledger.known <= ledger.m:
-        j = simplex.order[ledger.known]
+    while status.known <= status.m:
+        j = simplex.order[status.known]
         simplex.values[j] = height(search, simplex.vertices[j])
-        rank(simplex, ledger.known)
-        ledger.known, ledger.drift = ledger.known + 1, ledger.m
+        rank(simplex, status.known)
+        status.known, status.drift = status.known + 1, status.m
     best = simplex.order[0]
     if simplex.values[best] < progress.value:
         copy(simplex.vertices[best], search.x)
@@ -91,12 +91,12 @@ def step(simplex: Simplex, search: Search) -> Stop:
 @helper
 def replace_worst(simplex: Simplex, search: Search) -> None:
     """Reflect, expand or contract the worst vertex; failing that, shrink towards the best."""
-    ledger, vertices, values, order, total, _, reflected, trial, options = simplex
-    m = ledger.m
+    status, vertices, values, order, total, _, reflected, trial, options = simplex
+    m = status.m
     # The classic coefficients, those of 2 variables, need fewer values up to 4.
     dimension = m if options[ADAPTIVE] and m > 4 else 2
     expansion, contraction = 1 + 2 / dimension, 0.75 - 0.5 / dimension
-    if ledger.drift >= m:
+    if status.drift >= m:
         add_up(simplex)
     worst, f_worst = vertices[order[m]], values[order[m]]
 
@@ -117,14 +117,14 @@ def replace_worst(simplex: Simplex, search: Search) -> None:
         total[i] += new[i] - worst[i]
         worst[i] = new[i]
     values[order[m]] = f_new
-    ledger.drift += 1
+    status.drift += 1
     rank(simplex, m)
 
 
 @helper
 def look_across(simplex: Simplex, search: Search, t: float, out: Floats) -> float:
     """Put `c + t*(c - worst)` in `out`, with c the centre of the others, and return its height."""
-    m = simplex.ledger.m
+    m = simplex.status.m
     worst, share = simplex.vertices[simplex.order[m]], 1 / m
     for i in range(len(out)):
         centre = (simplex.total[i] - worst[i]) * share
@@ -154,25 +154,25 @@ def rank(simplex: Simplex, place: int) -> None:
 @helper
 def add_up(simplex: Simplex) -> None:
     fill(simplex.total, 0.0)
-    for j in range(simplex.ledger.m + 1):
+    for j in range(simplex.status.m + 1):
         for i in range(len(simplex.total)):
             simplex.total[i] += simplex.vertices[j, i]
-    simplex.ledger.drift = 0
+    simplex.status.drift = 0
 
 
 @helper
 def shrink(simplex: Simplex, factor: float) -> None:
     vertices, best = simplex.vertices, simplex.order[0]
-    for j in range(simplex.ledger.m + 1):
+    for j in range(simplex.status.m + 1):
         for i in range(vertices.shape[1]):
             vertices[j, i] = vertices[best, i] + factor * (vertices[j, i] - vertices[best, i])
-    simplex.ledger.known = 1
+    simplex.status.known = 1
 
 
 @helper
 def has_collapsed(simplex: Simplex, search: Search) -> Stop:
     """Return STEP if the simplex meets the tolerances, and ROUNDING if it can get no smaller."""
-    progress, m = search.progress, simplex.ledger.m
+    progress, m = search.progress, simplex.status.m
     xtol, ftol, lowest = progress.xtol, progress.ftol, simplex.values[simplex.order[0]]
     spread = simplex.values[simplex.order[m]] - lowest
     is_level = spread <= ftol if ftol > 0 else xtol > 0
@@ -195,7 +195,7 @@ def reach(simplex: Simplex, first: int) -> tuple[float, float]:
     """
     best = simplex.vertices[simplex.order[0]]
     size = share = 0.0
-    for place in range(first, simplex.ledger.m + 1):
+    for place in range(first, simplex.status.m + 1):
         vertex = simplex.vertices[simplex.order[place]]
         for i in range(len(best)):
             distance = abs(vertex[i] - best[i])
@@ -211,17 +211,17 @@ def restart(simplex: Simplex, search: Search, stop: Stop) -> bool:
     A simplex can go flat short of the minimum, above all at kinks and bounds. The first restart
     is small, and brief if the user's tolerances are met, so that it costs little where all is well.
     """
-    ledger, progress, m = simplex.ledger, search.progress, simplex.ledger.m
+    status, progress, m = simplex.status, search.progress, simplex.status.m
     lowest = progress.value
-    may_restart = ledger.restarts < simplex.options[RESTARTS] and m > 0
-    if stop == Stop.UNBOUNDED or lowest >= ledger.goal or not may_restart:
+    may_restart = status.restarts < simplex.options[RESTARTS] and m > 0
+    if stop == Stop.UNBOUNDED or lowest >= status.goal or not may_restart:
         return False
     spread = simplex.values[simplex.order[m]] - lowest
     noise = max(progress.ftol, 8 * EPS * abs(lowest), spread if spread < math.inf else 0.0)
-    ledger.restarts, ledger.goal = ledger.restarts + 1, lowest - 2 * noise
-    ledger.deadline = progress.nit + m + 2 if stop == Stop.STEP else 0
-    factor = min(max(reach(simplex, 1)[1], 1e-14) * 30.0**ledger.restarts, 1.0)
-    surround(simplex, search, factor if ledger.restarts % 2 == 0 else -factor)
+    status.restarts, status.goal = status.restarts + 1, lowest - 2 * noise
+    status.deadline = progress.nit + m + 2 if stop == Stop.STEP else 0
+    factor = min(max(reach(simplex, 1)[1], 1e-14) * 30.0**status.restarts, 1.0)
+    surround(simplex, search, factor if status.restarts % 2 == 0 else -factor)
     return True
 
 
@@ -246,14 +246,14 @@ def surround(simplex: Simplex, search: Search, factor: float) -> None:
         vertices[m, i] += edge
         simplex.order[m] = m
     simplex.order[0], simplex.values[0] = 0, search.progress.value
-    simplex.ledger.m, simplex.ledger.known = m, 1
+    simplex.status.m, simplex.status.known = m, 1
 
 
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
     simplex = Simplex(
-        ledger_at(address_of(vector(search, _LEDGER))),
+        status_at(address_of(vector(search, _STATUS))),
         matrix(search, n + 1, n),
         vector(search, n + 1),
         integers_at(address_of(vector(search, n + 1)), n + 1),

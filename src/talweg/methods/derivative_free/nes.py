@@ -23,7 +23,7 @@ FAR = 1e150
 """A mean that walks downhill this far has found no bottom."""
 
 
-class Ledger(Structure):
+class PopulationStatus(Structure):
     _fields_ = (
         ("restarts", c_int64),
         ("idle", c_int64),  # generations since the mean last reached a new low
@@ -33,14 +33,14 @@ class Ledger(Structure):
     )
 
 
-ledger_at = record_at(Ledger)
-_LEDGER = sizeof(Ledger) // 8
+status_at = record_at(PopulationStatus)
+_STATUS = sizeof(PopulationStatus) // 8
 
 
 class State(NamedTuple):
     """Samples are `mean + A @ z`, with z standard normal."""
 
-    ledger: Ledger
+    status: PopulationStatus
     mean: Floats
     A: Floats
     G: Floats
@@ -69,7 +69,7 @@ def start(state: State, search: Search) -> None:
             scale = width / 4 if 0 < width < 400 * scale else scale
         state.scales[i] = state.options[SIGMA] or scale
     copy(x, state.champion)
-    state.ledger.record = math.inf
+    state.status.record = math.inf
     scatter(state)
 
 
@@ -80,22 +80,22 @@ def scatter(state: State) -> None:
     for i in range(len(state.mean)):
         fill(state.A[i], 0.0)
         state.A[i, i] = state.scales[i]
-    state.ledger.lowest, state.ledger.idle, state.ledger.ended = math.inf, 0, 0
+    state.status.lowest, state.status.idle, state.status.ended = math.inf, 0, 0
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    ledger, progress, n = state.ledger, search.progress, len(search.x)
-    if ledger.ended == Stop.UNBOUNDED.value:
+    status, progress, n = state.status, search.progress, len(search.x)
+    if status.ended == Stop.UNBOUNDED.value:
         return Stop.UNBOUNDED
-    if ledger.ended:
-        if ledger.restarts >= state.options[RESTARTS] or is_confirmed(state):
-            return Stop.STEP if ledger.ended == Stop.STEP.value else Stop.ROUNDING
+    if status.ended:
+        if status.restarts >= state.options[RESTARTS] or is_confirmed(state):
+            return Stop.STEP if status.ended == Stop.STEP.value else Stop.ROUNDING
         copy(search.x, state.champion)
-        ledger.record, ledger.restarts = progress.value, ledger.restarts + 1
+        status.record, status.restarts = progress.value, status.restarts + 1
         scatter(state)
 
-    size = population(state.options, n, ledger.restarts)
+    size = population(state.options, n, status.restarts)
     z, values, utilities = state.z[:size], state.values[:size], state.utilities[:size]
     draw(z, int(state.options[SEED]), progress.nit)
     width = 0.0
@@ -114,16 +114,16 @@ def step(state: State, search: Search) -> Stop:
     if f < math.inf:
         copy(state.ahead, state.mean)
         reshape(state, z, utilities)
-        is_ahead = f < ledger.record
+        is_ahead = f < status.record
         copy(state.point if is_ahead else state.champion, search.x)
-        progress.value = f if is_ahead else ledger.record
+        progress.value = f if is_ahead else status.record
     else:  # The mean stays where the function is defined, and looks nearer by.
         for i in range(n):
             add_scaled(state.A[i], -0.25, state.A[i], state.A[i])
     progress.step_length = width
-    ledger.idle = 0 if f < ledger.lowest else ledger.idle + 1
-    ledger.lowest = min(f, ledger.lowest)
-    ledger.ended = has_ended(state, search, width, spread).value
+    status.idle = 0 if f < status.lowest else status.idle + 1
+    status.lowest = min(f, status.lowest)
+    status.ended = has_ended(state, search, width, spread).value
     return Stop.NOT_YET
 
 
@@ -139,15 +139,15 @@ def has_ended(state: State, search: Search, width: float, spread: float) -> Stop
     for i in range(n):
         blur = 8 * EPS * (abs(state.mean[i]) + state.scales[i])
         is_blurred &= dot(state.A[i], state.A[i]) <= blur * blur
-    is_flat = spread <= 4 * EPS * abs(state.ledger.lowest) < math.inf
-    is_lost_in_noise = state.ledger.idle > 100 + 30 * n
+    is_flat = spread <= 4 * EPS * abs(state.status.lowest) < math.inf
+    is_lost_in_noise = state.status.idle > 100 + 30 * n
     return Stop.ROUNDING if is_blurred or is_flat or is_lost_in_noise else Stop.NOT_YET
 
 
 @helper
 def is_confirmed(state: State) -> bool:
     """Return whether a restart has ended where the best population before it did."""
-    agrees = state.ledger.restarts > 0
+    agrees = state.status.restarts > 0
     for i in range(len(state.point)):
         agrees &= abs(state.point[i] - state.champion[i]) <= 1e-4 * state.scales[i]
     return agrees
@@ -254,7 +254,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     search = open_search(objective, progress, memory, n)
     most = population(options, n, int(options[RESTARTS]))
     state = State(
-        ledger_at(address_of(vector(search, _LEDGER))),
+        status_at(address_of(vector(search, _STATUS))),
         vector(search, n),
         matrix(search, n, n),
         matrix(search, n, n),

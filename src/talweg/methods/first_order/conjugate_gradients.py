@@ -8,13 +8,13 @@ from talweg.methods.line_search import sharpen_gradient, slope_along
 from talweg.methods.options import FRACTION, option
 from talweg.methods.quasi_newton.base import (
     MAX_RESTARTS,
-    Pace,
+    LineSearchStatus,
     QuasiNewton,
     free_gradient,
-    look_along,
     move,
-    reserve_pace,
-    set_out,
+    reserve_status,
+    search_along,
+    start_status,
 )
 from talweg.methods.search import Search, Stop, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
@@ -23,7 +23,7 @@ from talweg.problem.objective import is_bounded
 
 
 class State(NamedTuple):
-    pace: Pace  # `guessing` says that d is a guess, after which nothing is left to try
+    status: LineSearchStatus  # `guessing`: d is a guess, after which nothing is left to try
     d: Floats  # the next step to try
     s: Floats
     y: Floats
@@ -34,7 +34,7 @@ class State(NamedTuple):
 
 @helper
 def start(state: State, search: Search) -> None:
-    set_out(state.pace, search)
+    start_status(state.status, search)
     go_downhill(state, search, 1.0)
 
 
@@ -45,29 +45,29 @@ def go_downhill(state: State, search: Search, length: float) -> None:
     factor = -length / norm(state.d)
     for i in range(len(state.d)):
         state.d[i] *= factor
-    state.pace.guessing = 1
+    state.status.guessing = 1
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    pace, d, s, y, g, c1, c2 = state
+    status, d, s, y, g, c1, c2 = state
     if starts_on_plateau(search):
         return Stop.ROUNDING
     patience, failure = 20 + 2 * len(d), Stop.STALLED
     while True:
-        stop, f = look_along(pace, search, d, c1, c2, patience, s, y)
+        stop, f = search_along(status, search, d, c1, c2, patience, s, y)
         if stop == Stop.NOT_YET:
             break
         if stop == Stop.UNBOUNDED:
             return stop
         failure = stop if stop == Stop.ROUNDING else failure
-        if sharpen_gradient(search, s) or (stop == Stop.STALLED and not pace.guessing):
+        if sharpen_gradient(search, s) or (stop == Stop.STALLED and not status.guessing):
             go_downhill(state, search, search.progress.step_length or 1.0)
-        elif pace.guessing or pace.idle >= patience or pace.restarts >= MAX_RESTARTS:
+        elif status.guessing or status.idle >= patience or status.restarts >= MAX_RESTARTS:
             return failure
         else:  # The step may be too short to show a gain, if the last line curved far more.
             add_scaled(d, 1e6, d, d)
-            pace.guessing, pace.restarts = 1, pace.restarts + 1
+            status.guessing, status.restarts = 1, status.restarts + 1
     move(search, f, s, y)
 
     free_gradient(search, g)
@@ -85,7 +85,7 @@ def step(state: State, search: Search) -> Stop:
         t = -slope / dot(d, d) * (dot(s, s) / sy)
         for i in range(len(d)):
             d[i] *= t
-        pace.guessing = 0
+        status.guessing = 0
     else:
         go_downhill(state, search, search.progress.step_length)
     return Stop.NOT_YET
@@ -95,7 +95,7 @@ def step(state: State, search: Search) -> Stop:
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
     d, s, y, free = vector(search, n), vector(search, n), vector(search, n), vector(search, n)
-    state = State(reserve_pace(search), d, s, y, free, options[0], options[1])
+    state = State(reserve_status(search), d, s, y, free, options[0], options[1])
     return drive(start, step, state, search)
 
 

@@ -21,7 +21,7 @@ from talweg.problem.objective import project, value_and_gradient
 RISE, GROWTH = 1e6, 1e3
 
 
-class Ledger(Structure):
+class DescentStatus(Structure):
     """The scalars of a descent."""
 
     _fields_ = (
@@ -34,8 +34,8 @@ class Ledger(Structure):
     )
 
 
-ledger_at = record_at(Ledger)
-_LEDGER, _JOB = sizeof(Ledger) // 8, sizeof(Job) // 8
+status_at = record_at(DescentStatus)
+_STATUS, _JOB = sizeof(DescentStatus) // 8, sizeof(Job) // 8
 
 
 class Descent(NamedTuple):
@@ -44,7 +44,7 @@ class Descent(NamedTuple):
     update: Callable[..., None]
     spare: int  # its address
     foot: Floats  # the last point from which the value rose above the first
-    ledger: Ledger
+    status: DescentStatus
     job: int  # the address of a Job
     carries: Floats  # the first row is the rule's `carry`, and the others are for threads
     moments: Floats
@@ -55,11 +55,11 @@ class Descent(NamedTuple):
 def open_descent(search: Search, update: Callable[..., None], options: Floats) -> Descent:
     n = len(search.x)
     spare = address_of(vector(search, 2 * n))
-    foot, ledger = vector(search, n), ledger_at(address_of(vector(search, _LEDGER)))
+    foot, status = vector(search, n), status_at(address_of(vector(search, _STATUS)))
     job, carries = address_of(vector(search, _JOB)), matrix(search, PARTS, CARRIED)
     vector(search, -search.progress.reserved % 8)  # The moments begin on a cache line.
     moments = matrix(search, int(options[MOMENTS]), n)
-    return Descent(update, spare, foot, ledger, job, carries, moments, options)
+    return Descent(update, spare, foot, status, job, carries, moments, options)
 
 
 @cache
@@ -76,10 +76,10 @@ def kernel_for(update: Callable[..., None]) -> Callable[..., int]:
 
 @helper
 def start(state: Descent, search: Search) -> None:
-    ledger, value = state.ledger, search.progress.value
-    ledger.first_value, rate = value, state.options[RATE] or ledger.rate
-    ledger.first_size = max(largest(search.x), 1.0, rate)
-    ledger.first_fall = max(abs(value), rate * dot(search.g, search.g))
+    status, value = state.status, search.progress.value
+    status.first_value, rate = value, state.options[RATE] or status.rate
+    status.first_size = max(largest(search.x), 1.0, rate)
+    status.first_fall = max(abs(value), rate * dot(search.g, search.g))
 
 
 @helper
@@ -88,8 +88,8 @@ def descend(state: Descent, search: Search) -> Stop:
     n, options = len(search.x), state.options
     spare = state.spare - 8 * search.progress.offset  # The pair that is not the current one.
     x, g = floats_at(spare, n), floats_at(spare + 8 * n, n)
-    if not state.ledger.proposed:
-        rate = options[RATE] or state.ledger.rate
+    if not state.status.proposed:
+        rate = options[RATE] or state.status.rate
         move = plan_move(search.x, search.g, x, rate, options, search.progress.nit)
         if move.rate == 0:
             return Stop.STALLED
@@ -97,7 +97,7 @@ def descend(state: Descent, search: Search) -> Stop:
             update_in_parts(state, search, rate, x)
         else:
             state.update(move, state.moments, state.carries[0], options[OWN:])
-        state.ledger.proposed = 1
+        state.status.proposed = 1
     return arrive(state, search, x, g)
 
 
@@ -116,10 +116,10 @@ def update_in_parts(state: Descent, search: Search, rate: float, out: Floats) ->
 @helper
 def arrive(state: Descent, search: Search, x: Floats, g: Floats) -> Stop:
     """Evaluate the spare point x, and make it the current one unless the run is lost."""
-    ledger, progress = state.ledger, search.progress
+    status, progress = state.status, search.progress
     project(search.objective, x)
     value = value_and_gradient(search.objective, x, g)
-    if not value <= ledger.first_value:
+    if not value <= status.first_value:
         stop = judge_rise(state, search, x, value)
         if stop != Stop.NOT_YET:
             return stop
@@ -128,20 +128,20 @@ def arrive(state: Descent, search: Search, x: Floats, g: Floats) -> Stop:
         add_scaled(x, -1.0, search.x, search.g)
         progress.step_length = norm(search.g)
     progress.value, progress.offset = value, 2 * len(x) - progress.offset
-    ledger.proposed = 0
+    status.proposed = 0
     return Stop.NOT_YET
 
 
 @helper
 def judge_rise(state: Descent, search: Search, x: Floats, value: float) -> Stop:
     """Return whether a step to x, where the value is NaN or above the first, ends the run."""
-    ledger, before = state.ledger, search.progress.value
-    if before <= ledger.first_value:
+    status, before = state.status, search.progress.value
+    if before <= status.first_value:
         copy(search.x, state.foot)
-        ledger.climbed = 1
-    has_grown = not largest(x) < GROWTH * ledger.first_size
-    has_risen = not value - ledger.first_value < RISE * ledger.first_fall
-    is_climbing = before > ledger.first_value and not value <= before
+        status.climbed = 1
+    has_grown = not largest(x) < GROWTH * status.first_size
+    has_risen = not value - status.first_value < RISE * status.first_fall
+    is_climbing = before > status.first_value and not value <= before
     if value == math.inf or (has_grown and has_risen and is_climbing):
         return Stop.DIVERGED
     return Stop.UNDEFINED if math.isnan(value) else Stop.NOT_YET

@@ -32,7 +32,7 @@ def choose_rate(state: Descent, search: Search) -> None:
         scratch = floats_at(state.spare, len(search.x))
         L = largest_curvature(search.objective, search.x, state.foot, scratch)
         L += state.options[WEIGHT_DECAY]
-        state.ledger.rate = 1 / L if 0 < L < math.inf else 1.0
+        state.status.rate = 1 / L if 0 < L < math.inf else 1.0
     start(state, search)
 
 

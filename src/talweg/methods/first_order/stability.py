@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.descent import Ledger
+from talweg.methods.first_order.descent import DescentStatus
 from talweg.methods.first_order.power_iteration import largest_curvature
 from talweg.methods.run import Run
 from talweg.native.kernel import Floats, kernel
@@ -22,8 +22,8 @@ class Landmarks(NamedTuple):
 def landmarks(run: Run) -> Landmarks:
     """Read the memory of a descent, as `open_descent` lays it out."""
     x, _, spare_x, _, foot = run.memory[: 5 * run.n].reshape(5, run.n)
-    ledger = Ledger.from_buffer(run.memory.data, 5 * x.nbytes)
-    return Landmarks(x if run.progress.offset else spare_x, foot if ledger.climbed else None)
+    status = DescentStatus.from_buffer(run.memory.data, 5 * x.nbytes)
+    return Landmarks(x if run.progress.offset else spare_x, foot if status.climbed else None)
 
 
 def safe_rate(evaluator: Evaluator, run: Run) -> tuple[float, float] | None:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from talweg.methods.driver import drive
 from talweg.methods.line_search import FAR, change_towards, noise_in, place, sharpen_gradient
 from talweg.methods.quasi_newton.base import (
-    Pace,
+    LineSearchStatus,
     free_gradient,
-    look_along,
     move,
-    reserve_pace,
-    set_out,
+    reserve_status,
+    search_along,
+    start_status,
 )
 from talweg.methods.search import Search, Stop, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
@@ -23,7 +23,7 @@ PATIENCE = 5_000
 
 
 class State(NamedTuple):
-    pace: Pace
+    status: LineSearchStatus
     last_rate: Floats  # of length 1
     d: Floats
     s: Floats
@@ -36,12 +36,12 @@ class State(NamedTuple):
 
 @helper
 def start(state: State, search: Search) -> None:
-    set_out(state.pace, search)
+    start_status(state.status, search)
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    pace, last_rate, d, s, y, lr, c1, c2, shrink = state
+    status, last_rate, d, s, y, lr, c1, c2, shrink = state
     while True:
         free_gradient(search, d)
         slope = norm(d)
@@ -51,7 +51,7 @@ def step(state: State, search: Search) -> Stop:
         if shrink:
             stop, f = backtrack(search, d, c1, shrink, s, y)
         else:
-            stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
+            stop, f = search_along(status, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
         if stop == Stop.UNBOUNDED or not sharpen_gradient(search, s):
@@ -86,7 +86,7 @@ def backtrack(
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    pace, last_rate = reserve_pace(search), vector(search, 1)
+    status, last_rate = reserve_status(search), vector(search, 1)
     d, s, y = vector(search, n), vector(search, n), vector(search, n)
-    state = State(pace, last_rate, d, s, y, options[0], options[1], options[2], options[3])
+    state = State(status, last_rate, d, s, y, options[0], options[1], options[2], options[3])
     return drive(start, step, state, search)

@@ -18,7 +18,7 @@ from talweg.methods.least_squares.linear_model import (
     sum_products,
     weighted_norm,
 )
-from talweg.methods.least_squares.triangular import flat, predicted_fall, solve_damped
+from talweg.methods.least_squares.triangular import flat, predicted_reduction, solve_damped
 from talweg.methods.least_squares.variable_projection import find_linear, solve_linear
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, POSITIVE, option, whole
@@ -39,11 +39,11 @@ _DISTURBANCE = 1e-4
 symmetry that would hold the steps on the ridge of a saddle, and is too slight to slow them."""
 
 
-class Notes(Structure):
+class TrustRegionStatus(Structure):
     _fields_ = (
         ("has_converged", c_double),
         ("is_factorised", c_int64),  # whether the model is that at x
-        ("is_separated", c_int64),  # whether the linear variables have been looked for
+        ("is_projecting", c_int64),  # whether variable projection has begun
         ("refusals", c_int64),  # of steps that would have lost a variable
         ("first_trace", c_double),  # of J'J, which stays as it is if the residuals are linear
         ("radius", c_double),
@@ -52,11 +52,11 @@ class Notes(Structure):
     )
 
 
-_notes_at, _NOTES = record_at(Notes), sizeof(Notes) // 8
+_status_at, _STATUS = record_at(TrustRegionStatus), sizeof(TrustRegionStatus) // 8
 
 
 class State(NamedTuple):
-    notes: Notes
+    status: TrustRegionStatus
     model: Model
     sums: Floats  # of [J r]'[J r] at x
     there: Floats  # the same at the trial point
@@ -74,11 +74,11 @@ class State(NamedTuple):
 @inlined
 def reserve_state(search: Search, options: Floats) -> State:
     n = len(search.x)
-    notes, model = _notes_at(address_of(vector(search, _NOTES))), reserve_model(search, n)
+    status, model = _status_at(address_of(vector(search, _STATUS))), reserve_model(search, n)
     sums, there = matrix(search, n + 1, n + 1), matrix(search, n + 1, n + 1)
     other, v = matrix(search, n, n + 1), matrix(search, 7, n)
     return State(
-        notes, model, sums, there, other, v[0], v[1], v[2], v[3], v[4], v[5], v[6], options
+        status, model, sums, there, other, v[0], v[1], v[2], v[3], v[4], v[5], v[6], options
     )
 
 
@@ -87,12 +87,12 @@ def move(state: State, search: Search, f: float) -> None:
     """Make the trial point, where the value is f, the current one."""
     n, sums = len(search.x), state.sums
     copy(flat(state.there), flat(sums))
-    slope = state.notes.slope = 1 + sums[n, 0]
+    slope = state.status.slope = 1 + sums[n, 0]
     for j in range(n):
         state.p[j], search.x[j] = state.trial[j] - search.x[j], state.trial[j]
         search.g[j] = 2 * slope * sums[j, n]
     search.progress.value, search.progress.step_length = f, norm(state.p)
-    state.notes.is_factorised = 0
+    state.status.is_factorised = 0
 
 
 @helper
@@ -103,27 +103,27 @@ def start(state: State, search: Search) -> None:
 @helper
 def step(state: State, search: Search) -> Stop:
     """The `promise` is the fall that the undamped step predicts, and `noise` the squares' error."""
-    notes, model, sums, p = state.notes, state.model, state.sums, state.p
+    status, model, sums, p = state.status, state.model, state.sums, state.p
     objective, x, n = search.objective, search.x, len(search.x)
-    if not notes.is_factorised:
+    if not status.is_factorised:
         factorise(objective, x, sums, model)
         for j in range(n):
             # Moré never lowers a scale, which a start that is wrong by 1e40 makes useless.
             state.scales[j] = max(model.lengths[j], 0.5 * state.scales[j])
-        notes.is_factorised = 1
+        status.is_factorised = 1
     hold_blocked(objective, x, sums, model, p)
     promise = solve_damped(model.R, model.damping, p, model.W, model.E)
     squares, rounding, noise = sums[n, n], rounding_in(x, model.lengths), noise_in(state, x)
     has_converged = promise <= max(1e-25 * squares, rounding * rounding / 16)
     # Once the values cannot tell a better point, the promises do, for as long as they shrink.
-    has_converged |= 0 < 0.98 * notes.promise <= promise <= 100 * noise
+    has_converged |= 0 < 0.98 * status.promise <= promise <= 100 * noise
     if has_converged or is_near_enough(state, search, promise):
-        notes.has_converged = True
+        status.has_converged = True
         return Stop.ROUNDING
-    if not notes.is_separated and search.progress.nit >= state.options[_PATIENCE]:
-        if separate(state, search):
+    if not status.is_projecting and search.progress.nit >= state.options[_PATIENCE]:
+        if start_variable_projection(state, search):
             return Stop.NOT_YET
-    return step_in_region(state, search, promise, noise)
+    return trust_region_step(state, search, promise, noise)
 
 
 @helper
@@ -156,7 +156,7 @@ def is_near_enough(state: State, search: Search, promise: float) -> bool:
         stride = max(stride, abs(p[j] / x[j]) if p[j] else 0.0)
     if promise <= state.options[_FALL] * squares or stride <= state.options[_STRIDE]:
         return True
-    rate = math.sqrt(promise / state.notes.promise) if state.notes.promise > promise else 1.0
+    rate = math.sqrt(promise / state.status.promise) if state.status.promise > promise else 1.0
     tolerance = 1e-9 if search.objective.differenced else 5e-12
     if promise > 1e-12 * squares or stride > 1e-7 or stride * rate > tolerance:
         return False
@@ -164,29 +164,29 @@ def is_near_enough(state: State, search: Search, promise: float) -> bool:
     copy(state.trial, x)
     for j in range(n):
         for i in range(n):
-            search.g[j] += 2 * state.notes.slope * state.sums[min(i, j), max(i, j)] * p[i]
+            search.g[j] += 2 * state.status.slope * state.sums[min(i, j), max(i, j)] * p[i]
     return True
 
 
 @helper
-def separate(state: State, search: Search) -> bool:
+def start_variable_projection(state: State, search: Search) -> bool:
     """Find the linear variables, and return whether solving for them gave a step."""
     objective, n = search.objective, len(search.x)
     find_linear(objective, search.x, state.sums, state.trial, state.there, state.linear)
     copy(search.x, state.trial)
     copy(flat(state.sums), flat(state.there))
-    f = settle(state, search, search.progress.value, 1e-3 * state.sums[n, n])
-    state.notes.is_separated = 1
+    f = project_linear(state, search, search.progress.value, 1e-3 * state.sums[n, n])
+    state.status.is_projecting = 1
     if not state.there[n, n] < state.sums[n, n] or math.isnan(f):
         return False
     move(state, search, f)
     fill(state.scales, 0.0)
-    state.notes.radius = state.notes.promise = 0.0
+    state.status.radius = state.status.promise = 0.0
     return True
 
 
 @helper
-def settle(state: State, search: Search, f: float, worthwhile: float) -> float:
+def project_linear(state: State, search: Search, f: float, worthwhile: float) -> float:
     """Solve for the linear variables at the trial point, and return the value that it then has."""
     model, n = state.model, len(search.x)
     there = Model(state.other, model.lengths, model.W, model.E, model.damping, model.spare)
@@ -206,54 +206,54 @@ def settle(state: State, search: Search, f: float, worthwhile: float) -> float:
 
 
 @helper
-def step_in_region(state: State, search: Search, promise: float, noise: float) -> Stop:
+def trust_region_step(state: State, search: Search, promise: float, noise: float) -> Stop:
     """Shrink the trust region until a step lowers the squares, and take that step."""
-    notes, model, p, weights = state.notes, state.model, state.p, state.weights
+    status, model, p, weights = state.status, state.model, state.p, state.weights
     objective, x, n = search.objective, search.x, len(search.x)
     squares, is_separable = state.sums[n, n], largest(state.linear) != 0
-    weigh(state, x)
-    if notes.radius == 0:
-        notes.radius = state.options[_RADIUS] * (weighted_norm(weights, x) or math.sqrt(squares))
+    scale_trust_region(state, x)
+    if status.radius == 0:
+        status.radius = state.options[_RADIUS] * (weighted_norm(weights, x) or math.sqrt(squares))
     is_first, is_first_step = True, search.progress.nit <= (state.options[_PATIENCE] == 0)
-    while notes.radius > 0:
+    while status.radius > 0:
         hold_blocked(objective, x, state.sums, model, p)
-        damping = damping_for_radius(model, weights, notes.radius, p)
+        damping = damping_for_radius(model, weights, status.radius, p)
         length = weighted_norm(weights, p)
         for j in range(n if is_first_step else 0):
             p[j] *= 1 - _DISTURBANCE * abs(uniform(j, 0))
         step_within(objective, x, model, p, state.trial)
-        predicted = predicted_fall(model.R, p)
+        predicted = predicted_reduction(model.R, p)
         is_blind = promise <= 100 * noise and is_first  # The values cannot judge this step.
         if not (predicted > noise or (is_blind and damping == 0)):
-            if not is_first or damping == 0 or notes.radius > 1e300:
+            if not is_first or damping == 0 or status.radius > 1e300:
                 break
-            notes.radius *= 10  # It may be the radius that holds it back.
+            status.radius *= 10  # It may be the radius that holds it back.
             continue
         is_first = False
 
-        f = try_trial(state, search, is_separable or is_blind)
+        f = evaluate_trial(state, search, is_separable or is_blind)
         if is_separable and not is_blind:
-            f = settle(state, search, f, 0.05 * predicted)
+            f = project_linear(state, search, f, 0.05 * predicted)
         fall = -math.inf if math.isnan(f) else squares - state.there[n, n]
         ratio = 1.0 if is_blind and fall > -10 * noise else fall / max(predicted, noise)
-        if ratio > 0 and notes.refusals < _MOST_REFUSALS and loses_variable(state, n):
-            ratio, notes.refusals = 0.0, notes.refusals + 1
+        if ratio > 0 and status.refusals < _MOST_REFUSALS and loses_variable(state, n):
+            ratio, status.refusals = 0.0, status.refusals + 1
         if ratio < 0.25:
-            notes.radius = min(notes.radius, length) * (0.5 if ratio > -1 else 0.25)
+            status.radius = min(status.radius, length) * (0.5 if ratio > -1 else 0.25)
         elif ratio > 0.75:
-            notes.radius = max(notes.radius, length * (10 if abs(ratio - 1) < 1e-3 else 2))
+            status.radius = max(status.radius, length * (10 if abs(ratio - 1) < 1e-3 else 2))
         if ratio > 1e-4:
-            notes.promise = promise if damping == 0 else 0.0
+            status.promise = promise if damping == 0 else 0.0
             move(state, search, f)
             return Stop.NOT_YET
     if promise > max(100 * noise, 1e-14 * squares):
         return Stop.STALLED
-    notes.has_converged = True
+    status.has_converged = True
     return Stop.ROUNDING
 
 
 @helper
-def weigh(state: State, x: Floats) -> None:
+def scale_trust_region(state: State, x: Floats) -> None:
     """Set the weights that shape the trust region. A linear variable has none.
 
     By its scale alone, a variable that hardly matters here could leap to where it never will
@@ -269,7 +269,7 @@ def weigh(state: State, x: Floats) -> None:
 
 
 @helper
-def try_trial(state: State, search: Search, needs_sums: bool) -> float:
+def evaluate_trial(state: State, search: Search, needs_sums: bool) -> float:
     """Return the value at the trial point. Dear derivatives are skipped if it is no lower."""
     objective, n = search.objective, len(search.x)
     if not (needs_sums or objective.frames[_SQUARES]):
@@ -303,7 +303,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
             f = search.progress.value = value(search.objective, search.x)
             return (Stop.STALLED if math.isfinite(f) else Stop.UNDEFINED).value
         record(search)
-        state.notes.first_trace = trace_of(state)
+        state.status.first_trace = trace_of(state)
         search.progress.started = 1
     stop = drive(start, step, state, search)
     if stop == Stop.GRADIENT.value and search.progress.slope == 0:
@@ -316,10 +316,10 @@ class GaussNewton(Method):
     """Levenberg-Marquardt for a sum of squares, with the trust region of Moré (1978).
 
     The first region has `radius` times the size of the start. If the search has not ended after
-    `patience` steps, the linear variables are found and from then on solved for at every point,
-    which straightens the valleys that they cause. The search stops early if the undamped step
-    would lower the squares by less than the share `fall`, or change no variable by more than the
-    share `stride`.
+    `patience` steps, the linear variables are found and from then on solved for at every point.
+    This variable projection straightens the valleys that they cause. The search stops early if the
+    undamped step would lower the squares by less than the share `fall`, or change no variable by
+    more than the share `stride`.
     """
 
     radius: float = option(1.0, POSITIVE)
@@ -336,6 +336,6 @@ class GaussNewton(Method):
         self.require_at_most(MAX_VARIABLES, n)
 
     def inverse_hessian(self, state: Floats, n: int) -> Floats:
-        R = state[_NOTES : _NOTES + n * (n + 1)].reshape(n, n + 1)[:, :n]
+        R = state[_STATUS : _STATUS + n * (n + 1)].reshape(n, n + 1)[:, :n]
         root = np.linalg.pinv(R, rcond=0.0)
-        return root @ root.T / (2 * Notes.from_buffer_copy(state.data).slope)
+        return root @ root.T / (2 * TrustRegionStatus.from_buffer_copy(state.data).slope)

@@ -153,7 +153,7 @@ def divide_by_transpose(W: Floats, b: Floats) -> None:
 
 
 @summing
-def predicted_fall(R: Floats, p: Floats) -> float:
+def predicted_reduction(R: Floats, p: Floats) -> float:
     """Return |z|² - |R p + z|²."""
     n, fall = len(p), 0.0
     for j in range(n):

@@ -1,4 +1,4 @@
-"""Variables that the residuals depend on linearly, which need no search: one solve sets them.
+"""Variable projection: one solve sets the variables that the residuals depend on linearly.
 
 They are found by trying, which serves traced functions and black boxes alike.
 """
@@ -6,7 +6,7 @@ They are found by trying, which serves traced functions and black boxes alike.
 import math
 
 from talweg.methods.least_squares.linear_model import Model, hold_blocked, step_within, sum_products
-from talweg.methods.least_squares.triangular import cholesky, predicted_fall, solve_damped
+from talweg.methods.least_squares.triangular import cholesky, predicted_reduction, solve_damped
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import copy, fill
 from talweg.problem.objective import Objective, Request, project
@@ -56,4 +56,4 @@ def solve_linear(
     cholesky(sums, model.spare, model.R)
     solve_damped(model.R, model.damping, p, model.W, model.E)
     step_within(objective, x, model, p, to)
-    return predicted_fall(model.R, p)
+    return predicted_reduction(model.R, p)

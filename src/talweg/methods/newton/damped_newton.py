@@ -10,7 +10,13 @@ from talweg.methods.line_search import FAR, noise_in, place, sharpen_gradient
 from talweg.methods.method import Method
 from talweg.methods.newton.linear_systems import MAX_VARIABLES, free_hessian, solve_shifted
 from talweg.methods.options import POSITIVE, option
-from talweg.methods.quasi_newton.base import Pace, free_gradient, move, reserve_pace, set_out
+from talweg.methods.quasi_newton.base import (
+    LineSearchStatus,
+    free_gradient,
+    move,
+    reserve_status,
+    start_status,
+)
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.vectors import EPS, add_scaled, dot, fill, largest, norm
@@ -20,7 +26,7 @@ PATIENCE = 200
 
 
 class State(NamedTuple):
-    pace: Pace
+    status: LineSearchStatus
     mu: Floats  # of length 1; zero until the first Hessian gives it a scale
     H: Floats
     L: Floats
@@ -33,15 +39,15 @@ class State(NamedTuple):
 
 @helper
 def start(state: State, search: Search) -> None:
-    set_out(state.pace, search)
+    start_status(state.status, search)
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    pace, progress, before = state.pace, search.progress, search.progress.value
+    status, progress, before = state.status, search.progress, search.progress.value
     if largest(search.x) > FAR:
         return Stop.UNBOUNDED
-    if pace.idle >= PATIENCE:
+    if status.idle >= PATIENCE:
         return Stop.ROUNDING
     sharpen_gradient(search, state.s)  # Cheap beside a Hessian from differences.
     size = free_hessian(search, state.H, state.d)
@@ -51,16 +57,16 @@ def step(state: State, search: Search) -> Stop:
             fill(state.H[i], 0.0)
     free_gradient(search, state.g)
     mu = state.mu[0] or state.damping * size or norm(state.g)
-    stop = damp_until_it_falls(state, search, mu, size)
+    stop = damped_step(state, search, mu, size)
     # At a singular minimum of value 0, steps can go on gaining nothing that matters.
-    is_slight = before - progress.value <= EPS * EPS * (pace.first_value - progress.value)
-    is_short = progress.step_length <= 1e-8 * (pace.first_size or largest(search.x))
-    pace.idle = pace.idle + 1 if is_slight and is_short else 0
+    is_slight = before - progress.value <= EPS * EPS * (status.first_value - progress.value)
+    is_short = progress.step_length <= 1e-8 * (status.first_size or largest(search.x))
+    status.idle = status.idle + 1 if is_slight and is_short else 0
     return stop
 
 
 @helper
-def damp_until_it_falls(state: State, search: Search, mu: float, size: float) -> Stop:
+def damped_step(state: State, search: Search, mu: float, size: float) -> Stop:
     """Raise mu until a step lowers the value, take that step, and revise mu by how well it did."""
     _, _, H, L, g, d, s, y, _ = state
     objective, f0 = search.objective, search.progress.value
@@ -101,7 +107,9 @@ def damp_until_it_falls(state: State, search: Search, mu: float, size: float) ->
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
     H, L, v = matrix(search, n, n), matrix(search, n, n), matrix(search, 4, n)
-    state = State(reserve_pace(search), vector(search, 1), H, L, v[0], v[1], v[2], v[3], options[0])
+    state = State(
+        reserve_status(search), vector(search, 1), H, L, v[0], v[1], v[2], v[3], options[0]
+    )
     return drive(start, step, state, search)
 
 

@@ -61,7 +61,7 @@ def solve_shifted(
 
 
 @helper
-def solve_any(H: Floats, g: Floats, d: Floats, objective: Objective | None = None) -> bool:
+def solve_by_lu(H: Floats, g: Floats, d: Floats, objective: Objective | None = None) -> bool:
     """Solve `H d = -g` by elimination, which ruins H, or return False if H is singular."""
     n = len(g)
     for i in range(n):

@@ -11,17 +11,17 @@ from talweg.methods.method import Method
 from talweg.methods.newton.linear_systems import (
     MAX_VARIABLES,
     free_hessian,
-    solve_any,
+    solve_by_lu,
     solve_shifted,
 )
 from talweg.methods.options import FLAG, option
 from talweg.methods.quasi_newton.base import (
-    Pace,
+    LineSearchStatus,
     free_gradient,
-    look_along,
     move,
-    reserve_pace,
-    set_out,
+    reserve_status,
+    search_along,
+    start_status,
 )
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, inlined, kernel
@@ -34,7 +34,7 @@ C1, C2, PATIENCE = 1e-4, 0.9, 3
 
 
 class State(NamedTuple):
-    pace: Pace
+    status: LineSearchStatus
     first_slope: Floats  # of length 1
     H: Floats  # without rows if the method is matrix-free, as is L
     L: Floats
@@ -47,7 +47,7 @@ class State(NamedTuple):
 
 @helper
 def start(state: State, search: Search) -> None:
-    set_out(state.pace, search)
+    start_status(state.status, search)
     free_gradient(search, state.g)
     state.first_slope[0] = norm(state.g)
 
@@ -60,7 +60,7 @@ def pure_step(state: State, search: Search) -> Stop:
     free_gradient(search, g)
     if not math.isfinite(free_hessian(search, H, d)):
         return Stop.UNDEFINED
-    if not solve_any(H, g, d, objective):
+    if not solve_by_lu(H, g, d, objective):
         return Stop.STALLED
     is_tiny = norm(d) <= 1e-8 * norm(search.x)
     is_futile = is_tiny or abs(dot(g, d)) <= noise_in(objective, progress.value)
@@ -79,15 +79,19 @@ def pure_step(state: State, search: Search) -> Stop:
 @helper
 def safe_step(state: State, search: Search) -> Stop:
     """Search along the Newton step of a Hessian that has been made positive definite."""
-    pace, _, H, _, g, d, s, y, _ = state
+    status, _, H, _, g, d, s, y, _ = state
     if starts_on_plateau(search):
         return Stop.ROUNDING
     while True:
         free_gradient(search, g)
-        if not (aim_by_factoring(state, search) if len(H) else aim_by_products(state, search)):
+        if not (
+            modified_newton_direction(state, search)
+            if len(H)
+            else newton_cg_direction(state, search)
+        ):
             fill(d, 0.0)  # The curvature is of no help.
             add_scaled(d, -1 / norm(g), g, d)
-        stop, f = look_along(pace, search, d, C1, C2, PATIENCE, s, y)
+        stop, f = search_along(status, search, d, C1, C2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             move(search, f, s, y)
         if stop in (Stop.NOT_YET, Stop.UNBOUNDED) or not sharpen_gradient(search, s):
@@ -95,7 +99,7 @@ def safe_step(state: State, search: Search) -> Stop:
 
 
 @helper
-def aim_by_factoring(state: State, search: Search) -> bool:
+def modified_newton_direction(state: State, search: Search) -> bool:
     """Solve for d, with a multiple of the identity added to the Hessian if it needs one."""
     objective, H, L, g, d = search.objective, state.H, state.L, state.g, state.d
     size = free_hessian(search, H, d)
@@ -116,7 +120,7 @@ def aim_by_factoring(state: State, search: Search) -> bool:
 
 
 @helper
-def aim_by_products(state: State, search: Search) -> bool:
+def newton_cg_direction(state: State, search: Search) -> bool:
     """Solve for d by conjugate gradients: roughly at first, and up to any negative curvature."""
     _, first_slope, _, _, g, d, p, Hp, r = state
     fill(d, 0.0)
@@ -142,9 +146,9 @@ def aim_by_products(state: State, search: Search) -> bool:
 
 @inlined
 def open_state(search: Search, n: int, rows: int) -> State:
-    pace, first_slope = reserve_pace(search), vector(search, 1)
+    status, first_slope = reserve_status(search), vector(search, 1)
     H, L, v = matrix(search, rows, n), matrix(search, rows, n), matrix(search, 5, n)
-    return State(pace, first_slope, H, L, v[0], v[1], v[2], v[3], v[4])
+    return State(status, first_slope, H, L, v[0], v[1], v[2], v[3], v[4])
 
 
 @kernel

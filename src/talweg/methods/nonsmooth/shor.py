@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from talweg.methods.driver import drive
 from talweg.methods.method import Method
-from talweg.methods.runner import Handle
+from talweg.methods.runner import CompiledSolver
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.pointers import address_of, floats_at, record_at
@@ -33,7 +33,7 @@ DIFFERENCE = 1e-4
 longer one it is central, which is still a subgradient if it does."""
 
 
-class Pace(Structure):
+class ShorStatus(Structure):
     _fields_ = (
         ("value", c_double),  # at z
         ("h", c_double),  # the step, in the dilated space
@@ -49,7 +49,7 @@ class Priming(Structure):
     _fields_ = (("noise", c_double), ("uses_gradient", c_double))
 
 
-_pace_at, _PACE = record_at(Pace), sizeof(Pace) // 8
+_status_at, _STATUS = record_at(ShorStatus), sizeof(ShorStatus) // 8
 _priming_at, _PRIMING = record_at(Priming), sizeof(Priming) // 8
 
 
@@ -65,60 +65,64 @@ class State(NamedTuple):
     trial: Floats
     inside: Floats
     gradient: Floats
-    pace: Pace
+    status: ShorStatus
     noise: float
     uses_gradient: bool
 
 
 @helper
 def start(state: State, search: Search) -> None:
-    pace, n = state.pace, len(search.x)
+    status, n = state.status, len(search.x)
     lower, upper = bounds(search.objective, n)
     for i in range(n):
         is_fixed = is_bounded(search.objective) and lower[i] == upper[i]
         state.B[i, i] = 0.0 if is_fixed else state.widths[i]
     copy(search.x, state.z)
-    pace.value, pace.h, pace.steepness = search.progress.value, 1.0, state.noise
+    status.value, status.h, status.steepness = search.progress.value, 1.0, state.noise
     _subgradient(state, search, math.sqrt(DIFFERENCE), state.slopes)
-    pace.steepness = max(norm(state.slopes), state.noise)
+    status.steepness = max(norm(state.slopes), state.noise)
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    B, _, z, slopes, across, d, trial, _, _, pace, noise, _ = state
+    B, _, z, slopes, across, d, trial, _, _, status, noise, _ = state
     slope, lowest = norm(slopes), search.progress.value
-    is_circling = pace.idle > 6 * len(z) + 10  # As it can along a curved kink, at one height.
+    is_circling = status.idle > 6 * len(z) + 10  # As it can along a curved kink, at one height.
     if is_circling or not 0 < slope < math.inf:
-        pace.quiet, pace.idle, pace.h = pace.quiet + (not is_circling), 0, pace.h / DILATION**2
-        if pace.quiet > QUIET:
+        status.quiet, status.idle, status.h = (
+            status.quiet + (not is_circling),
+            0,
+            status.h / DILATION**2,
+        )
+        if status.quiet > QUIET:
             return Stop.ROUNDING if slope == 0 else Stop.STALLED
         copy(search.x, z)  # A level spot or an undefined one may have a slope beside it.
         for i in range(len(z)):
-            add_scaled(z, pace.h * uniform(i, search.progress.nit), B[i], z)
-        pace.value = _value(state, search, z)
+            add_scaled(z, status.h * uniform(i, search.progress.nit), B[i], z)
+        status.value = _value(state, search, z)
         _subgradient(state, search, DIFFERENCE, slopes)
         return Stop.NOT_YET
 
     _combine(B, slopes, -1 / slope, d)
     for stride in range(MOST_STRIDES + 1):
-        add_scaled(z, pace.h, d, trial)
+        add_scaled(z, status.h, d, trial)
         f = _value(state, search, trial)
         if stride == MOST_STRIDES or f == -math.inf:
             return Stop.STALLED
         if not f < math.inf:
-            pace.h /= 2
+            status.h /= 2
             continue
-        has_fallen, pace.value = f < pace.value, f
+        has_fallen, status.value = f < status.value, f
         copy(trial, z)
         if not has_fallen:
-            pace.h *= SHORTEN if stride == 0 else 1.0
+            status.h *= SHORTEN if stride == 0 else 1.0
             break
-        pace.h *= 1.0 if stride < 2 else LENGTHEN if stride < 8 else 2.0
+        status.h *= 1.0 if stride < 2 else LENGTHEN if stride < 8 else 2.0
 
-    clarity = pace.h * slope / max(noise, EPS * abs(search.progress.value))
-    pace.quiet = pace.quiet + 1 if clarity < 2 else 0
-    pace.idle = 0 if search.progress.value < lowest else pace.idle + 1
-    if pace.quiet >= QUIET + len(z) // 2:
+    clarity = status.h * slope / max(noise, EPS * abs(search.progress.value))
+    status.quiet = status.quiet + 1 if clarity < 2 else 0
+    status.idle = 0 if search.progress.value < lowest else status.idle + 1
+    if status.quiet >= QUIET + len(z) // 2:
         return Stop.ROUNDING
     _subgradient(state, search, min(max(DIFFERENCE, 30 / clarity), 1 / DILATION), across)
     _dilate(B, slopes, across, d)
@@ -163,14 +167,14 @@ def _value(state: State, search: Search, z: Floats) -> float:
         search.progress.value = f
     for i in range(len(z)):
         if z[i] != state.inside[i]:
-            f += state.pace.steepness * abs(z[i] - state.inside[i]) / state.widths[i]
+            f += state.status.steepness * abs(z[i] - state.inside[i]) / state.widths[i]
     return f
 
 
 @helper
 def _subgradient(state: State, search: Search, share: float, out: Floats) -> None:
     """Set `out` to the slopes at z along the rows of B. A difference spans this `share` of h."""
-    B, z, t = state.B, state.z, share * state.pace.h
+    B, z, t = state.B, state.z, share * state.status.h
     if not state.uses_gradient:
         for i in range(len(z)):
             add_scaled(z, t, B[i], state.trial)
@@ -179,13 +183,13 @@ def _subgradient(state: State, search: Search, share: float, out: Floats) -> Non
             if B[i, i] and share > DIFFERENCE:
                 out[i] = (out[i] - _value(state, search, state.trial)) / (2 * t)
             elif B[i, i]:
-                out[i] = (out[i] - state.pace.value) / t
+                out[i] = (out[i] - state.status.value) / t
         return
     copy(z, state.inside)
     project(search.objective, state.inside)
     value_and_gradient(search.objective, state.inside, state.gradient)
     for i in range(len(z)):
-        back = math.copysign(state.pace.steepness / state.widths[i], z[i] - state.inside[i])
+        back = math.copysign(state.status.steepness / state.widths[i], z[i] - state.inside[i])
         slope = state.gradient[i] if z[i] == state.inside[i] else back
         state.gradient[i] = slope if B[i, i] else 0.0
     matvec(B, state.gradient, out)
@@ -202,21 +206,23 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     search = open_search(objective, progress, memory, n)
     widths, given = _reserve_priming(search)
     B, v = matrix(search, n, n), matrix(search, 7, n)
-    pace = _pace_at(address_of(vector(search, _PACE)))
+    status = _status_at(address_of(vector(search, _STATUS)))
     noise, uses_gradient = (given.noise, given.uses_gradient != 0) if len(memory) else (0.0, False)
-    state = State(B, widths, v[0], v[1], v[2], v[3], v[4], v[5], v[6], pace, noise, uses_gradient)
+    state = State(B, widths, v[0], v[1], v[2], v[3], v[4], v[5], v[6], status, noise, uses_gradient)
     return drive(start, step, state, search)
 
 
 @helper
-def prime(handle: Handle, widths: Floats, factor: float, noise: float, uses_gradient: bool) -> None:
+def prime(
+    solver: CompiledSolver, widths: Floats, factor: float, noise: float, uses_gradient: bool
+) -> None:
     """Give a search that is prepared the scales of its variables, and the noise to stop at.
 
     Without a gradient, it takes differences in the dilated space.
     """
     n = len(widths)
-    memory = floats_at(handle.memory, handle.length)
-    own_widths, given = _reserve_priming(open_search(0, handle.progress, memory, n))
+    memory = floats_at(solver.memory, solver.length)
+    own_widths, given = _reserve_priming(open_search(0, solver.progress, memory, n))
     for i in range(n):
         own_widths[i] = factor * abs(widths[i])
     given.noise, given.uses_gradient = noise, uses_gradient

@@ -42,7 +42,7 @@ class QuasiNewton(Method):
             raise ValueError(f"c1 must be below c2, but they are {self.c1} and {self.c2}.")
 
 
-class Pace(Structure):
+class LineSearchStatus(Structure):
     """How a quasi-Newton search has been getting on."""
 
     _fields_ = (
@@ -61,19 +61,19 @@ class Pace(Structure):
     )
 
 
-pace_at = record_at(Pace)
-PACE_LENGTH = sizeof(Pace) // 8
+status_at = record_at(LineSearchStatus)
+STATUS_LENGTH = sizeof(LineSearchStatus) // 8
 
 
 @inlined
-def reserve_pace(search: Search) -> Pace:
-    return pace_at(address_of(vector(search, PACE_LENGTH)))
+def reserve_status(search: Search) -> LineSearchStatus:
+    return status_at(address_of(vector(search, STATUS_LENGTH)))
 
 
 @helper
-def set_out(pace: Pace, search: Search) -> None:
-    pace.first_value = pace.restart_value = pace.least_value = search.progress.value
-    pace.first_size, pace.least_gain = largest(search.x), math.inf
+def start_status(status: LineSearchStatus, search: Search) -> None:
+    status.first_value = status.restart_value = status.least_value = search.progress.value
+    status.first_size, status.least_gain = largest(search.x), math.inf
 
 
 @helper
@@ -90,7 +90,7 @@ def free_gradient(search: Search, out: Floats) -> None:
 
 
 @helper
-def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
+def guess_diagonal(status: LineSearchStatus, search: Search, out: Floats) -> None:
     """Set `out` to the diagonal of a first inverse Hessian, whose step is of a sensible length.
 
     A variable counts as being in larger units than the most sensitive one if both its size and
@@ -106,7 +106,7 @@ def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
     if unit == 0:
         unit = min(abs(f) / steepest, 1.0) if f != 0 else 1.0
 
-    allowed, pace.boldness = pace.boldness - 1 if pace.boldness else BLIND, EVEN
+    allowed, status.boldness = status.boldness - 1 if status.boldness else BLIND, EVEN
     size = longest = slope = 0.0
     for i in range(len(x)):
         g = abs(out[i]) / steepest
@@ -116,7 +116,7 @@ def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
             # Among many slopes, a few are sure to be tiny by chance.
             scale, chance, boldness = 1 / g, 1e3 * max(len(x), 10), BLIND
         if boldness <= allowed and chance < scale < 1e100:
-            pace.boldness = max(pace.boldness, boldness)
+            status.boldness = max(status.boldness, boldness)
         else:
             scale = 1.0
         out[i] = scale * scale
@@ -132,12 +132,19 @@ def guess_diagonal(pace: Pace, search: Search, out: Floats) -> None:
     factor = max(length / longest, visible) / steepest
     for i in range(len(x)):
         out[i] *= factor
-    pace.guessing, pace.idle, pace.least_gain = 1, 0, math.inf
+    status.guessing, status.idle, status.least_gain = 1, 0, math.inf
 
 
 @helper
-def look_along(
-    pace: Pace, search: Search, d: Floats, c1: float, c2: float, patience: int, x: Floats, g: Floats
+def search_along(
+    status: LineSearchStatus,
+    search: Search,
+    d: Floats,
+    c1: float,
+    c2: float,
+    patience: int,
+    x: Floats,
+    g: Floats,
 ) -> tuple[Stop, float]:
     """Search along the quasi-Newton step d as `wolfe_search` does, unless it is futile.
 
@@ -146,28 +153,32 @@ def look_along(
     objective, f = search.objective, search.progress.value
     gain = -slope_along(objective, search.x, search.g, d)
     noise = noise_in(objective, f)
-    if f > pace.least_value + 1e4 * noise:  # The search is being continued on other data.
-        pace.least_value = f
-    if gain >= 0 and not pace.guessing:
-        if pace.idle >= patience or gain <= (noise if objective.differenced else EPS * noise):
+    if f > status.least_value + 1e4 * noise:  # The search is being continued on other data.
+        status.least_value = f
+    if gain >= 0 and not status.guessing:
+        if status.idle >= patience or gain <= (noise if objective.differenced else EPS * noise):
             return Stop.ROUNDING, f
         precision, origin = (1e-9, 0.1) if objective.differenced else (digits(search), 1e-2)
-        if gain <= precision * precision * (pace.first_value - f):
-            size = max(largest(search.x), origin * pace.first_size)
+        if gain <= precision * precision * (status.first_value - f):
+            size = max(largest(search.x), origin * status.first_size)
             if largest(d) <= precision * size:
                 return Stop.ROUNDING, f
     stop, lower, t = wolfe_search(search, d, -gain, c1, c2, x, g)
-    if pace.guessing and pace.boldness == BLIND and t < 1e-3 and stop == Stop.NOT_YET:
+    if status.guessing and status.boldness == BLIND and t < 1e-3 and stop == Stop.NOT_YET:
         return Stop.STALLED, f  # A slope was small by chance.
     if stop == Stop.NOT_YET:
-        if lower < pace.least_value - 2 * noise or gain < pace.least_gain / 2:
-            pace.idle, pace.least_gain, pace.least_value = 0, gain, min(lower, pace.least_value)
+        if lower < status.least_value - 2 * noise or gain < status.least_gain / 2:
+            status.idle, status.least_gain, status.least_value = (
+                0,
+                gain,
+                min(lower, status.least_value),
+            )
         else:
-            pace.idle += 1
+            status.idle += 1
         # Some functions, such as -log(x), fall for ever by steps that each look like the last.
         if search.progress.nit % 32 == 31:
-            distance = largest(x) / max(pace.first_size, 1.0)
-            if f - lower > 1e-6 * (pace.first_value - f):
+            distance = largest(x) / max(status.first_size, 1.0)
+            if f - lower > 1e-6 * (status.first_value - f):
                 stop = Stop.UNBOUNDED if distance > 1e100 else stop
             elif distance > 1e40:
                 stop = Stop.ROUNDING
@@ -185,17 +196,19 @@ def digits(search: Search) -> float:
 
 
 @helper
-def second_opinion(pace: Pace, search: Search, stop: Stop, d: Floats, scratch: Floats) -> int:
+def second_opinion(
+    status: LineSearchStatus, search: Search, stop: Stop, d: Floats, scratch: Floats
+) -> int:
     """Return what to do when there is a reason to `stop` instead of taking the step d."""
     if stop == Stop.UNBOUNDED:
         return GIVE_UP
     objective, f = search.objective, search.progress.value
     gain = -slope_along(objective, search.x, search.g, d)
-    noise, pace.idle = noise_in(objective, f), 0
+    noise, status.idle = noise_in(objective, f), 0
     if sharpen_gradient(search, scratch):
         # What was learnt from gradients that were mostly noise is worthless.
-        misled = objective.noise > max(1e4 * noise, 1e-3 * gain, 1e-12 * (pace.first_value - f))
-        return GUESS_AGAIN if pace.guessing or misled else TRY_AGAIN
+        misled = objective.noise > max(1e4 * noise, 1e-3 * gain, 1e-12 * (status.first_value - f))
+        return GUESS_AGAIN if status.guessing or misled else TRY_AGAIN
 
     # An estimate that is far too small promises nothing, although the slopes are steep.
     free_gradient(search, scratch)
@@ -204,12 +217,12 @@ def second_opinion(pace: Pace, search: Search, stop: Stop, d: Floats, scratch: F
         leverage += abs(scratch[i] * search.x[i])
     steep = leverage > 1e-5 * abs(f) + 100 * math.sqrt(noise) * math.sqrt(abs(f))
     timid = steep and abs(f) > max(1e3 * gain, 1e-6 * leverage)
-    has_fallen = pace.restart_value - f > max(1e-6 * abs(f), 16 * noise)
-    worth_a_guess = (stop == Stop.STALLED or timid) and (has_fallen or pace.boldness != EVEN)
-    if not worth_a_guess or pace.restarts >= MAX_RESTARTS or largest(scratch) == 0:
+    has_fallen = status.restart_value - f > max(1e-6 * abs(f), 16 * noise)
+    worth_a_guess = (stop == Stop.STALLED or timid) and (has_fallen or status.boldness != EVEN)
+    if not worth_a_guess or status.restarts >= MAX_RESTARTS or largest(scratch) == 0:
         return GIVE_UP
-    pace.restarts += 1
-    pace.restart_value = f
+    status.restarts += 1
+    status.restart_value = f
     return GUESS_AGAIN
 
 
@@ -225,13 +238,15 @@ def move(search: Search, f: float, s: Floats, y: Floats) -> None:
 
 
 @helper
-def steepening(pace: Pace, search: Search, fall: float, s: Floats, sy: float) -> float:
+def steepening(
+    status: LineSearchStatus, search: Search, fall: float, s: Floats, sy: float
+) -> float:
     """Return the curvature at the end of the step s just taken, relative to its mean along s.
 
     The gradients give the mean, and the `fall` in value reveals the rest (Biggs, 1971).
     """
     f = search.progress.value
-    if not sy > 1e6 * noise_in(search.objective, f) + 1e-11 * (pace.restart_value - f):
+    if not sy > 1e6 * noise_in(search.objective, f) + 1e-11 * (status.restart_value - f):
         return 1.0
     ratio = 6 * (fall + dot(search.g, s)) / sy - 2
     return min(max(ratio, 0.5), 2.0) if math.isfinite(ratio) else 1.0

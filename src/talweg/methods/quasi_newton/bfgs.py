@@ -10,15 +10,15 @@ from talweg.methods.driver import drive, is_blocked
 from talweg.methods.quasi_newton.base import (
     GIVE_UP,
     GUESS_AGAIN,
-    Pace,
+    LineSearchStatus,
     QuasiNewton,
     free_gradient,
     guess_diagonal,
-    look_along,
     move,
-    reserve_pace,
+    reserve_status,
+    search_along,
     second_opinion,
-    set_out,
+    start_status,
     steepening,
 )
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
@@ -37,16 +37,16 @@ class State(NamedTuple):
     d: Floats
     s: Floats
     y: Floats
-    pace: Pace
+    status: LineSearchStatus
     c1: float
     c2: float
 
 
 @helper
 def start(state: State, search: Search) -> None:
-    set_out(state.pace, search)
+    start_status(state.status, search)
     if state.H[0, 0] == 0:  # Otherwise the caller has primed it.
-        guess_diagonal(state.pace, search, state.guess)
+        guess_diagonal(state.status, search, state.guess)
         adopt_guess(state)
 
 
@@ -59,7 +59,7 @@ def adopt_guess(state: State) -> None:
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    H, held, guess, d, s, y, pace, c1, c2 = state
+    H, held, guess, d, s, y, status, c1, c2 = state
     bounded = is_bounded(search.objective)
     while True:
         g = search.g
@@ -68,16 +68,16 @@ def step(state: State, search: Search) -> Stop:
             free_gradient(search, y)
             g = y
         for i in range(len(d)):
-            d[i] = -guess[i] * g[i] if pace.guessing else -dot(H[i], g)
-        stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
+            d[i] = -guess[i] * g[i] if status.guessing else -dot(H[i], g)
+        stop, f = search_along(status, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
-        opinion = second_opinion(pace, search, stop, d, s)
+        opinion = second_opinion(status, search, stop, d, s)
         if opinion == GIVE_UP:
             return stop
         if opinion == GUESS_AGAIN:
-            guess_diagonal(pace, search, guess)
-    if pace.guessing:  # Only now, so that a guess that leads nowhere does not cost the estimate.
+            guess_diagonal(status, search, guess)
+    if status.guessing:  # Only now, so that a guess that leads nowhere does not cost the estimate.
         adopt_guess(state)
         if bounded:
             hold_and_release(H, held, search, d)
@@ -90,13 +90,13 @@ def step(state: State, search: Search) -> Stop:
     if 0 < sy < math.inf and 0 < yHy < math.inf:
         # The update is slow to mend an H that is too small. So H is scaled up whenever it proves
         # so (Al-Baali, 1998), and a guess is scaled to err on the large side.
-        factor = steepening(pace, search, fall, s, sy)
+        factor = steepening(status, search, fall, s, sy)
         shortfall = sy / (factor * yHy)
-        scale = 4 * shortfall if pace.guessing else max(shortfall, 1.0)
+        scale = 4 * shortfall if status.guessing else max(shortfall, 1.0)
         update_inverse_hessian(H, s, d, sy, yHy, scale, factor)
         for i in range(len(y) * bounded):
             held[i] *= scale
-        pace.guessing = 0
+        status.guessing = 0
     return stop
 
 
@@ -144,7 +144,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     search = open_search(objective, progress, memory, n)
     H, held, guess = matrix(search, n, n), vector(search, n), vector(search, n)
     d, s, y = vector(search, n), vector(search, n), vector(search, n)
-    state = State(H, held, guess, d, s, y, reserve_pace(search), options[0], options[1])
+    state = State(H, held, guess, d, s, y, reserve_status(search), options[0], options[1])
     return drive(start, step, state, search)
 
 

@@ -13,16 +13,16 @@ from talweg.methods.options import option, whole
 from talweg.methods.quasi_newton.base import (
     GIVE_UP,
     GUESS_AGAIN,
-    PACE_LENGTH,
-    Pace,
+    STATUS_LENGTH,
+    LineSearchStatus,
     QuasiNewton,
     free_gradient,
     guess_diagonal,
-    look_along,
     move,
-    reserve_pace,
+    reserve_status,
+    search_along,
     second_opinion,
-    set_out,
+    start_status,
     steepening,
 )
 from talweg.methods.search import Progress, Search, Stop, matrix, open_search, vector
@@ -53,7 +53,7 @@ _spare_progress = zeroed_space(sizeof(Progress))
 class State(NamedTuple):
     """The history is a ring of pairs. Its next row holds the line search's trial point."""
 
-    pace: Pace
+    status: LineSearchStatus
     D: Floats  # the diagonal from which the estimate of the inverse Hessian starts
     S: Floats  # the steps
     Y: Floats  # the changes in gradient
@@ -69,55 +69,55 @@ class State(NamedTuple):
 
 @helper
 def start(state: State, search: Search) -> None:
-    set_out(state.pace, search)
+    start_status(state.status, search)
     if state.D[0] == 0:  # Otherwise the caller has primed it.
-        guess_diagonal(state.pace, search, state.D)
+        guess_diagonal(state.status, search, state.D)
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    pace, D, S, Y, _, _, _, d, c1, c2, _, _ = state
+    status, D, S, Y, _, _, _, d, c1, c2, _, _ = state
     while True:
-        if not pace.aimed:
-            aim(state, search)
-            pace.aimed = 1
-            if pace.count == len(S):
-                pace.oldest, pace.count = row(state, 1), pace.count - 1
-        s, y = S[row(state, pace.count)][: len(d)], Y[row(state, pace.count)][: len(d)]
-        stop, f = look_along(pace, search, d, c1, c2, PATIENCE, s, y)
+        if not status.aimed:
+            lbfgs_direction(state, search)
+            status.aimed = 1
+            if status.count == len(S):
+                status.oldest, status.count = row(state, 1), status.count - 1
+        s, y = S[row(state, status.count)][: len(d)], Y[row(state, status.count)][: len(d)]
+        stop, f = search_along(status, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
-        opinion = second_opinion(pace, search, stop, d, s)
-        pace.aimed = 0
+        opinion = second_opinion(status, search, stop, d, s)
+        status.aimed = 0
         if opinion == GIVE_UP:
             return stop
         if opinion == GUESS_AGAIN:
-            pace.count = 0
-            guess_diagonal(pace, search, D)
+            status.count = 0
+            guess_diagonal(status, search, D)
     fall = search.progress.value - f
     move(search, f, s, y)
-    factor = steepening(pace, search, fall, s, dot(s, y))
-    pace.aimed = 0
+    factor = steepening(status, search, fall, s, dot(s, y))
+    status.aimed = 0
     if update_diagonal(D, s, y, factor, d):
-        pace.guessing, pace.count = 0, pace.count + 1
+        status.guessing, status.count = 0, status.count + 1
     return stop
 
 
 @helper
 def row(state: State, age: int) -> int:
     """Return the row of the pair that comes `age` places after the oldest."""
-    place = state.pace.oldest + age
+    place = state.status.oldest + age
     return place - len(state.S) if place >= len(state.S) else place
 
 
 @helper
-def aim(state: State, search: Search) -> None:
+def lbfgs_direction(state: State, search: Search) -> None:
     """Set d to -H g.
 
     This is the two-loop recursion, with its inner products taken from R, so that it reads the
     steps twice and the changes in gradient once, whatever the diagonal.
     """
-    R, alpha, beta, count = state.R, state.alpha, state.beta, state.pace.count
+    R, alpha, beta, count = state.R, state.alpha, state.beta, state.status.count
     newest = row(state, max(count - 1, 0))
     free_gradient(search, state.d)
     over_all_variables(state, search, MEASURE)
@@ -139,7 +139,7 @@ def aim(state: State, search: Search) -> None:
 
 @helper
 def over_all_variables(state: State, search: Search, stage: int) -> None:
-    """Do one stage of `aim`, on every core if it is wide, and leave its sums in alpha and beta."""
+    """Do one stage of the direction, on every core if it is wide, with sums in alpha and beta."""
     progress, m = search.progress, len(state.S)
     parts = PARTS if progress.task else 1
     if progress.task:
@@ -159,7 +159,7 @@ def over_all_variables(state: State, search: Search, stage: int) -> None:
 def over_some_variables(
     state: State, search: Search, stage: int, first: int, end: int, sums: Floats
 ) -> None:
-    D, S, Y, count, m = state.D, state.S, state.Y, state.pace.count, len(state.S)
+    D, S, Y, count, m = state.D, state.S, state.Y, state.status.count, len(state.S)
     newest = Y[row(state, max(count - 1, 0))]
     fill(sums, 0.0)
     for a in range(first, end, BLOCK):
@@ -202,7 +202,7 @@ def two_dots(s: Floats, a: Floats, b: Floats) -> tuple[float, float]:
 @summing
 def subtract_rows(state: State, history: Floats, first: int, block: Floats) -> None:
     """Subtract the rows of `history`, weighted by alpha, from a block that starts at `first`."""
-    alpha, last = state.alpha, state.pace.count - 1
+    alpha, last = state.alpha, state.status.count - 1
     for k in range(0, last + 1, 3):  # Three at a time, to load and store the block less often.
         u = history[row(state, k)][first:]
         v = history[row(state, min(k + 1, last))][first:]
@@ -239,13 +239,13 @@ def update_diagonal(D: Floats, s: Floats, y: Floats, factor: float, Bs: Floats) 
 @inlined
 def reserve(search: Search, options: Floats) -> State:
     n, m = len(search.x), int(options[2])
-    pace, width = reserve_pace(search), n + -n % LINE
+    status, width = reserve_status(search), n + -n % LINE
     vector(search, -search.progress.reserved % LINE)
     D, S, Y = vector(search, width)[:n], matrix(search, m, width), matrix(search, m, width)
     d, R = vector(search, n), matrix(search, m, m)
     alpha, beta, sums = vector(search, m + 2), vector(search, m), matrix(search, PARTS, 2 * m)
     job = integers_at(address_of(vector(search, 4)), 4)
-    return State(pace, D, S, Y, R, alpha, beta, d, options[0], options[1], sums, job)
+    return State(status, D, S, Y, R, alpha, beta, d, options[0], options[1], sums, job)
 
 
 @kernel
@@ -297,9 +297,9 @@ class LBFGS(QuasiNewton):
         """Return a SciPy `LinearOperator`, which also has `todense()`."""
         from talweg.methods.quasi_newton.lbfgs_operator import InverseHessian
 
-        pace, m = Pace.from_buffer_copy(state[:PACE_LENGTH].tobytes()), self.memory
+        status, m = LineSearchStatus.from_buffer_copy(state[:STATUS_LENGTH].tobytes()), self.memory
         vectors = self._vectors(state, n)
-        rows = (pace.oldest + np.arange(pace.count)) % m
+        rows = (status.oldest + np.arange(status.count)) % m
         return InverseHessian(vectors[0].copy(), vectors[1 + rows], vectors[1 + m + rows])
 
     def prime(self, state: Floats, n: int, H: Floats) -> None:
@@ -312,5 +312,5 @@ class LBFGS(QuasiNewton):
 
     def _vectors(self, state: Floats, n: int) -> Floats:
         """Return the rows D, S and Y, where `run` has reserved them."""
-        first, width = PACE_LENGTH + -(2 * n + PACE_LENGTH) % LINE, n + -n % LINE
+        first, width = STATUS_LENGTH + -(2 * n + STATUS_LENGTH) % LINE, n + -n % LINE
         return state[first : first + (2 * self.memory + 1) * width].reshape(-1, width)[:, :n]

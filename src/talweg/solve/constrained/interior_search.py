@@ -17,8 +17,8 @@ from talweg.problem.sparse.derivatives import (
     sparse_rows,
 )
 from talweg.solve.constrained.iterates import Iterates
-from talweg.verdict.candidate import SHRINKAGE, Candidate
 from talweg.verdict.constrained_derivatives import derivatives_match
+from talweg.verdict.iterate import SHRINKAGE, Iterate
 
 FAR, NEAR = 1e-2, 1e-8
 """The first barrier for any start, and for one that is thought to be near a minimum."""
@@ -31,7 +31,7 @@ class _InteriorPoint(PythonMethod):
 
 
 def search_inside(search: Iterates, is_near: bool) -> bool:
-    """Go on from the latest candidate, and return whether that converged."""
+    """Go on from the latest iterate, and return whether that converged."""
     start = search.latest
     x = start.run.x.copy()
     search.latest = start = _with_fitting_scales(start)
@@ -60,7 +60,7 @@ def search_inside(search: Iterates, is_near: bool) -> bool:
     return search.constraints.confirm(run.x) and search.evaluator.confirm(run.x, run.value)
 
 
-def _with_fitting_scales(start: Candidate) -> Candidate:
+def _with_fitting_scales(start: Iterate) -> Iterate:
     """Return `start` with scales that reach the rows that it misses, and fit within the bounds."""
     constraints, run, scales = start.constraints, start.run, start.scales
     misses = np.abs(constraints.excess(start.values))
@@ -70,7 +70,7 @@ def _with_fitting_scales(start: Candidate) -> Candidate:
     if (box := start.evaluator.function.box) is not None:
         widths = box.upper - box.lower
         scales = np.where(widths > 0, np.minimum(scales, SHRINKAGE * widths), scales)
-    return Candidate(
+    return Iterate(
         start.evaluator, constraints, run, start.x0, start.values, start.multipliers, scales
     )
 

@@ -14,8 +14,8 @@ from talweg.problem.bounds import perturb
 from talweg.problem.constraints.blocks import Constraints
 from talweg.solve.sizes import default_method
 from talweg.solve.solving import Solve
-from talweg.verdict.candidate import SHRINKAGE, Candidate
-from talweg.verdict.subject import sizes_of
+from talweg.verdict.iterate import SHRINKAGE, Iterate
+from talweg.verdict.local_problem import sizes_of
 
 _NO_STEP = Tolerances(maxiter=0)
 
@@ -23,7 +23,7 @@ _NO_STEP = Tolerances(maxiter=0)
 class Iterates:
     """The `latest` iterate of a solve that began at x0, and the ways to replace it."""
 
-    latest: Candidate
+    latest: Iterate
 
     def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
         self.solve, self.evaluator = solve, solve.evaluator
@@ -32,7 +32,7 @@ class Iterates:
         solve.follow_changes(constraints.evaluators)
 
     def stand_at(self, x: Floats, method: Method | None = None) -> None:
-        """Make x the latest candidate, by a run of no steps. Any multipliers stay as they are."""
+        """Make x the latest iterate, by a run of no steps. Any multipliers stay as they are."""
         is_first = self.solve.run is None
         run = self.solve.search(method or self._inner_method(), x, _NO_STEP)
         run.move(x, run.value, run.gradient)
@@ -45,8 +45,8 @@ class Iterates:
         else:
             self._note(run, values, self.latest.multipliers, self.latest.scales)
 
-    def move(self, x: Floats, multipliers: Floats) -> Candidate:
-        """Take the latest run to x, as one more step, and return the new candidate."""
+    def move(self, x: Floats, multipliers: Floats) -> Iterate:
+        """Take the latest run to x, as one more step, and return the new iterate."""
         run, gradient = self.latest.run, np.empty_like(x)
         value, values = self.evaluator.value_and_gradient(x, gradient), self.constraints.values(x)
         self.solve.jump(run, x, value, gradient)
@@ -60,7 +60,7 @@ class Iterates:
         return perturb(x, step, self.evaluator.function.box)
 
     def note_end(self) -> None:
-        """Make the point at which the solve was cut short the latest candidate."""
+        """Make the point at which the solve was cut short the latest iterate."""
         run, constraints = self.solve.run, self.constraints
         assert run is not None
         constraints.begin(math.inf)  # They are evaluated there even if the time is up.
@@ -81,7 +81,7 @@ class Iterates:
         return named if type(named) is LBFGS else default_method(len(self.x0))
 
     def _note(self, run: Run, values: Floats, multipliers: Floats, scales: Floats) -> None:
-        self.latest = Candidate(
+        self.latest = Iterate(
             self.evaluator, self.constraints, run, self.x0, values, multipliers, scales
         )
 

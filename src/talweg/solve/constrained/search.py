@@ -19,7 +19,7 @@ from talweg.solve.policy import find_minimum
 from talweg.solve.settings import Settings
 from talweg.solve.sizes import EASY_SQP, MANY_ROWS, MAX_RESTORED, MAX_SQP
 from talweg.solve.solving import Solve, at_most
-from talweg.verdict.subject import sizes_of
+from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.verdict import Verdict
 
 MAX_OUTER_STEPS = 40
@@ -90,9 +90,9 @@ class ConstrainedSearch(Iterates):
         `with_rescues` gives each to the default strategy, which copes with kinks and noise.
         `by_values` ignores the derivatives, which may be those of the noise.
         """
-        constraints, candidate, self.used_lagrangian = self.constraints, self.latest, True
-        run, spans, penalties = candidate.run, candidate.spans, candidate.penalties(10.0)
-        multipliers = np.zeros(len(spans)) if with_rescues else candidate.multipliers
+        constraints, iterate, self.used_lagrangian = self.constraints, self.latest, True
+        run, spans, penalties = iterate.run, iterate.spans, iterate.penalties(10.0)
+        multipliers = np.zeros(len(spans)) if with_rescues else iterate.multipliers
         method = None if with_rescues else self._inner_method()
         earlier, stiffenings = np.full(len(spans), math.inf), 0
         for _ in range(MAX_OUTER_STEPS):

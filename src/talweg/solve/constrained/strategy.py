@@ -22,7 +22,7 @@ from talweg.solve.solving import CUT_SHORT, Solve, cut_short
 from talweg.solve.tolerance import DIGITS, SOLVERS_ROUNDING, is_early
 from talweg.verdict.constrained import ConstrainedFinding
 from talweg.verdict.finding import Finding
-from talweg.verdict.subject import sizes_of
+from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
 
@@ -39,7 +39,7 @@ def find_constrained_minimum(
         if is_strict_minimum(search.latest):
             return _conclude(search, Verdict.MINIMUM)
         with np.errstate(all="ignore"):
-            return _Rescue(search).carry_out()
+            return _Recovery(search).carry_out()
     except CUT_SHORT as limit:
         search.note_end()
         reason = cut_short(search.latest.run, limit)
@@ -70,7 +70,7 @@ def judge_constrained_point(
     return run, finding
 
 
-class _Rescue:
+class _Recovery:
     """Goes on from a search whose end is in doubt, until there is a verdict to stand by."""
 
     def __init__(self, search: ConstrainedSearch) -> None:
@@ -102,8 +102,8 @@ class _Rescue:
 
     def _go_on(self) -> Verdict | Finding | None:
         """Search once more and return None, or return how the solve ends."""
-        search, candidate = self.search, self.search.latest
-        run = candidate.run
+        search, iterate = self.search, self.search.latest
+        run = iterate.run
         if run.stop in (Stop.UNBOUNDED, Stop.DIVERGED):
             return self._return_from_afar()
         if run.stop is Stop.UNDEFINED or not math.isfinite(run.value):
@@ -111,9 +111,9 @@ class _Rescue:
                 return Verdict.UNDEFINED if self.best is None else Verdict.STALLED
             self.was_nudged = True
             search.search(search.nudged(run.x, 1e-6))  # A slope may be infinite on a bound.
-        elif candidate.broken and is_early(run.progress, run.stop):
+        elif iterate.broken and is_early(run.progress, run.stop):
             search.search(run.x.copy())
-        elif candidate.broken:
+        elif iterate.broken:
             return self._restore(run.x.copy())
         else:
             return self._descend()
@@ -150,10 +150,10 @@ class _Rescue:
 
     def _descend(self) -> Verdict | Finding | None:
         """Judge a feasible point, and go on from it if there is a way down."""
-        search, candidate = self.search, self.search.latest
-        run, inner = candidate.run, judge_feasible(candidate)
+        search, iterate = self.search, self.search.latest
+        run, inner = iterate.run, judge_feasible(iterate)
         is_minimum = inner.verdict is Verdict.MINIMUM
-        rounding = CLEAR * EPS * (abs(run.value) + candidate.leverage)
+        rounding = CLEAR * EPS * (abs(run.value) + iterate.leverage)
         is_rough = inner.nearest is not None and inner.remaining > rounding
         has_tried_all = self.best is not None and self.tried_rescues
         if is_minimum and (not is_rough or has_tried_all or is_early(run.progress, run.stop)):
@@ -163,9 +163,9 @@ class _Rescue:
         is_first = self.best is None
         has_fallen = self.best is None or run.value < self.best[0] - 1e-9 * abs(run.value)
         if self.best is None or run.value <= self.best[0]:
-            self.best = run.value, run.x.copy(), candidate.multipliers.copy()
+            self.best = run.value, run.x.copy(), iterate.multipliers.copy()
         if is_minimum and is_first and inner.nearest is not None:
-            moved = search.move(inner.nearest.x, candidate.multipliers)
+            moved = search.move(inner.nearest.x, iterate.multipliers)
             if (np.abs(search.constraints.excess(moved.values)) > CLEAR * EPS * moved.terms).any():
                 search.search(inner.nearest.x)
             return None
@@ -179,7 +179,7 @@ class _Rescue:
             x = run.x.copy()
             search.search(inner.lower.x)
             self.short_descents += bool(
-                (np.abs(search.latest.run.x - x) < 0.01 * candidate.sizes).all()
+                (np.abs(search.latest.run.x - x) < 0.01 * iterate.sizes).all()
             )
         elif not self.tried_rescues:
             self._follow_lagrangian(by_values=(inner.is_noisy or creeps) and run.n <= 50)

@@ -12,7 +12,7 @@ from talweg.problem.blackbox.noise import measure_noise
 from talweg.problem.bounds import clip
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.evaluator import Evaluator
-from talweg.verdict.subject import sizes_of
+from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.thresholds import WIDTH
 
 FEASIBLE = 1e-9
@@ -23,7 +23,7 @@ MOST_MEASURED = 20
 """Of how many rows that narrowly miss their limits the noise is measured."""
 
 
-class Candidate:
+class Iterate:
     """The point at which `run` ended, with the values and the multipliers of the constraints.
 
     `scales` are the lengths over which the variables matter, and x0 is where the solve began.

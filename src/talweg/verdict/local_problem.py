@@ -25,7 +25,7 @@ class Effort(NamedTuple):
     kink_steps: int  # of one by Shor's method, or 0 if there are too many variables for it
 
 
-class Subject(NamedTuple):
+class LocalProblem(NamedTuple):
     """The point x with the value f, where a search from x0 has ended. g is its gradient, if any."""
 
     evaluator: Evaluator
@@ -60,13 +60,13 @@ class Subject(NamedTuple):
         f = self.evaluator.value(self.inside(z))
         return f if abs(f) < math.inf else math.inf
 
-    def by_values(self, function: Callable[[Floats], float] | None = None) -> "Subject":
-        """Return the subject without its gradient, and perhaps with a stand-in for its values."""
+    def by_values(self, function: Callable[[Floats], float] | None = None) -> "LocalProblem":
+        """Return the problem without its gradient, and perhaps with a stand-in for its values."""
         evaluator = self.evaluator.derived(function or self.evaluator.value, self.x, box=self.box)
         return self._replace(evaluator=evaluator, g=None)
 
-    def holding(self, variables: list[int], z: Floats) -> "Subject":
-        """Return the subject with these variables fixed where they are in z."""
+    def holding(self, variables: list[int], z: Floats) -> "LocalProblem":
+        """Return the problem with these variables fixed where they are in z."""
         box = self.limits
         box.lower[variables] = box.upper[variables] = z[variables]
         return self._replace(box=box)

@@ -1,6 +1,6 @@
 """Variables in which a function is piecewise constant, as counts and rounded values are.
 
-No slope or curvature says anything about these, so their treads are polled value by value.
+No slope or curvature says anything about these, so their pieces are polled value by value.
 """
 
 import math
@@ -10,29 +10,29 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.verdict.finding import Point
+from talweg.verdict.local_problem import LocalProblem
 from talweg.verdict.sections import LONGEST
-from talweg.verdict.subject import Subject
 from talweg.verdict.thresholds import CLEAR, FAR, STRIDE
 
 NARROWEST = 8 * float(np.finfo(np.float32).eps)
-"""The narrowest tread, as a share of the variable's size. Those of float32 count as noise."""
+"""The narrowest piece, as a share of the variable's size. Those of float32 count as noise."""
 POLLS = 64
 """Along one variable on each side, and in random directions for each variable."""
 
 
-class Stairs:
+class PiecewiseConstant:
     """The variables along which the value stays exactly that at x for a stretch, and then jumps.
 
     Steps that are lost beside the function's whole change are the `rounding` of a smooth function.
     The others are `coarse`.
     """
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.sizes, self.f = subject, subject.sizes, subject.value(subject.x)
+    def __init__(self, problem: LocalProblem) -> None:
+        self.problem, self.sizes, self.f = problem, problem.sizes, problem.value(problem.x)
         self.rounding, self.coarse = 0.0, list[int]()
         self._widths: dict[int, float] = {}
-        self._next_treads: list[Floats] = []
-        self._free = np.flatnonzero(np.less(*subject.limits)).tolist()
+        self._next_pieces: list[Floats] = []
+        self._free = np.flatnonzero(np.less(*problem.limits)).tolist()
         for i in self._free:
             if not (self._change(i, NARROWEST) and self._change(i, -NARROWEST)):
                 self._read(i)
@@ -42,11 +42,11 @@ class Stairs:
         """Whether no variable has a slope."""
         return len(self._widths) == len(self._free)
 
-    def lowest_tread(self) -> Point | None:
-        """Poll at distances from one tread to many sizes, and return any lower point."""
-        subject, random = self.subject, np.random.default_rng(0)
-        best = Point(subject.x, self.f)
-        for furthest in (LONGEST, 1 / FAR):  # The nearest treads first, which keep the signs.
+    def lowest_piece(self) -> Point | None:
+        """Poll at distances from one piece to many sizes, and return any lower point."""
+        problem, random = self.problem, np.random.default_rng(0)
+        best = Point(problem.x, self.f)
+        for furthest in (LONGEST, 1 / FAR):  # The nearest pieces first, which keep the signs.
             for i, width in self._widths.items() if best.value == self.f else ():
                 distances = self.sizes[i] * np.geomspace(min(width / 2, FAR), furthest, POLLS)
                 shares = np.append(np.geomspace(1 / CLEAR, 1, POLLS - 1), 0.0)
@@ -56,19 +56,19 @@ class Stairs:
         stepped, widths = list(self._widths), np.array(list(self._widths.values()))
         if best.value == self.f and len(stepped) > 1:
             shape = POLLS * min(len(stepped), int(STRIDE)), len(stepped)
-            trials, shares = np.tile(subject.x, (shape[0], 1)), random.random((shape[0], 1))
+            trials, shares = np.tile(problem.x, (shape[0], 1)), random.random((shape[0], 1))
             trials[:, stepped] += self.sizes[stepped] * widths**shares * random.normal(size=shape)
             best = self._lowest(best, trials)
         return self._if_lower(best)
 
     def lowest_neighbour(self) -> Point | None:
-        """Return any lower point on a next tread, once the smooth variables have adapted to it."""
-        treads = self._next_treads[: int(STRIDE)]
-        ends = (self.subject.holding(self.coarse, z).minimise(z) for z in treads)
+        """Return any lower point on a next piece, once the smooth variables have adapted to it."""
+        pieces = self._next_pieces[: int(STRIDE)]
+        ends = (self.problem.holding(self.coarse, z).minimise(z) for z in pieces)
         return self._if_lower(min(ends, key=lambda end: end.value))
 
     def _lowest(self, best: Point, trials: Floats) -> Point:
-        points = (Point(z, self.subject.value(z)) for z in self.subject.inside(trials))
+        points = (Point(z, self.problem.value(z)) for z in self.problem.inside(trials))
         return min([best, *points], key=lambda point: point.value)
 
     def _if_lower(self, point: Point) -> Point | None:
@@ -89,10 +89,10 @@ class Stairs:
             self.rounding = max(self.rounding, step)
         else:
             self.coarse.append(i)
-            self._next_treads += [self._shifted(i, offset) for offset, _ in jumps]
+            self._next_pieces += [self._shifted(i, offset) for offset, _ in jumps]
 
     def _edge(self, i: int, side: float) -> tuple[float, float]:
-        """Return where the tread ends, and the jump there: zero for none, NaN for a slope."""
+        """Return where the piece ends, and the jump there: zero for none, NaN for a slope."""
         level, risen = 0.0, NARROWEST
         while not (jump := self._change(i, side * risen)):
             if risen > 1 / FAR:
@@ -115,10 +115,10 @@ class Stairs:
 
     def _change(self, i: int, distance: float) -> float:
         z = self._shifted(i, distance)
-        is_blocked = z[i] == self.subject.x[i] and abs(distance) == NARROWEST
-        return math.inf if is_blocked else abs(self.subject.value(z) - self.f)
+        is_blocked = z[i] == self.problem.x[i] and abs(distance) == NARROWEST
+        return math.inf if is_blocked else abs(self.problem.value(z) - self.f)
 
     def _shifted(self, i: int, distance: float) -> Floats:
-        z = self.subject.x.copy()
+        z = self.problem.x.copy()
         z[i] += distance * self.sizes[i]
-        return self.subject.inside(z)
+        return self.problem.inside(z)

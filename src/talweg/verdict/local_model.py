@@ -1,4 +1,4 @@
-"""The point under test as kernels see it: what is known of it, and how to evaluate around it."""
+"""The quadratic model that kernels measure at the point under test, and its evaluations."""
 
 import math
 from ctypes import Structure, c_double, c_int64, sizeof
@@ -44,7 +44,7 @@ class Outcome(IntEnum):
     UNSETTLED = 12  # the evidence could not be had
 
 
-class Notes(Structure):
+class ModelInfo(Structure):
     """The numbers that the tests are given, and those that they find."""
 
     _fields_ = (
@@ -62,12 +62,12 @@ class Notes(Structure):
         ("least_noise", c_double),  # what is to count as noise, whatever is measured
         ("rounding", c_double),  # the most that cancelling terms may leave of it
         ("descent", c_double),  # f(x0) - f(x), or NaN until it is needed
-        ("lowest", c_double),  # the value at `Site.lowest`
+        ("lowest", c_double),  # the value at `LocalModel.lowest`
         ("reduction", c_double),  # that the Newton step predicts
         ("curvature", c_double),  # along one of the `widths`, if Lanczos has made them alike
         ("compliance", c_double),  # about a bound on the inverse Hessian, in those widths
         ("newton_length", c_double),  # of that step, in probes of the least curvature
-        ("has_newton_point", c_int64),  # whether `Site.lowest` is its end, and no worse than x
+        ("has_newton_point", c_int64),  # whether the lowest point is its end, and no worse than x
         ("is_noisy", c_int64),
         ("is_random", c_int64),
         ("is_kinked", c_int64),  # whether there are signs of a kink
@@ -77,10 +77,10 @@ class Notes(Structure):
     )
 
 
-notes_at, NOTES = record_at(Notes), sizeof(Notes) // 8
+info_at, INFO = record_at(ModelInfo), sizeof(ModelInfo) // 8
 
 
-class Site(NamedTuple):
+class LocalModel(NamedTuple):
     """The point x, with the gradient g, at which a search from x0 has ended. None of them changes.
 
     The rows of V are the directions tested, each as long as its probe. The arrays from `shapes`
@@ -88,7 +88,7 @@ class Site(NamedTuple):
     """
 
     objective: Objective
-    notes: Notes
+    info: ModelInfo
     x: Floats
     g: Floats
     x0: Floats
@@ -109,43 +109,43 @@ class Site(NamedTuple):
 
 
 def work_length(n: int, rank: int, is_lean: bool = False) -> int:
-    return NOTES + 6 * rank + (3 + rank) * n * (1 if is_lean else 2)
+    return INFO + 6 * rank + (3 + rank) * n * (1 if is_lean else 2)
 
 
 @inlined
-def open_site(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats) -> Site:
-    """Lay out `work_length` floats, which begin with the `Notes`."""
-    notes, n = notes_at(address_of(work)), len(x)
-    rank, width = notes.rank, 0 if notes.is_lean else n
-    each = floats_at(address_of(work) + 8 * NOTES, (6, rank))
+def open_model(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats) -> LocalModel:
+    """Lay out `work_length` floats, which begin with the `ModelInfo`."""
+    info, n = info_at(address_of(work)), len(x)
+    rank, width = info.rank, 0 if info.is_lean else n
+    each = floats_at(address_of(work) + 8 * INFO, (6, rank))
     rows = floats_at(address_of(each) + 48 * rank, (3, n))
     V = floats_at(address_of(rows) + 24 * n, (rank, n))
     more = floats_at(address_of(V) + 8 * rank * n, (3, width))
     Y = floats_at(address_of(more) + 24 * width, (rank, width))
-    given = objective_at(objective), notes, x, g, x0, rows[0], rows[1], rows[2], V
+    given = objective_at(objective), info, x, g, x0, rows[0], rows[1], rows[2], V
     found = each[0], each[1], each[2], each[3], each[4], each[5]
-    return by_reference(Site(*given, *found, more[0], more[1], more[2], Y))
+    return by_reference(LocalModel(*given, *found, more[0], more[1], more[2], Y))
 
 
-def view_site(work: Floats) -> Site:
-    """Do as `open_site` does, in Python and for the arrays in the work space alone."""
-    notes = Notes.from_buffer(work.data)
-    rank, first, nothing = notes.rank, NOTES + 6 * notes.rank, work[:0]
-    each, rows = work[NOTES:first].reshape(6, rank), work[first:].reshape(-1, notes.n)
-    more = np.empty((3 + rank, 0)) if notes.is_lean else rows[3 + rank :]
-    given = Objective(), notes, nothing, nothing, nothing
-    return Site._make([*given, *rows[:3], rows[3 : 3 + rank], *each, *more[:3], more[3:]])
+def view_model(work: Floats) -> LocalModel:
+    """Do as `open_model` does, in Python and for the arrays in the work space alone."""
+    info = ModelInfo.from_buffer(work.data)
+    rank, first, nothing = info.rank, INFO + 6 * info.rank, work[:0]
+    each, rows = work[INFO:first].reshape(6, rank), work[first:].reshape(-1, info.n)
+    more = np.empty((3 + rank, 0)) if info.is_lean else rows[3 + rank :]
+    given = Objective(), info, nothing, nothing, nothing
+    return LocalModel._make([*given, *rows[:3], rows[3 : 3 + rank], *each, *more[:3], more[3:]])
 
 
 @helper
-def begin(notes: Notes, f: float, n: int, rank: int, uses_gradient: bool, slack: float) -> None:
+def begin(info: ModelInfo, f: float, n: int, rank: int, uses_gradient: bool, slack: float) -> None:
     """Prepare for a quick test, which takes the noise to be the rounding of the value f."""
-    notes.value, notes.n, notes.rank = f, n, rank
-    notes.uses_gradient, notes.slack = uses_gradient, slack
-    notes.noise, notes.least_noise, notes.descent = max(EPS * abs(f), TINY), 0.0, math.nan
-    notes.rounding, notes.trusts_gradient, notes.has_kink = 0.0, 0, 0
-    notes.is_lean = notes.is_thorough = notes.is_noisy = notes.is_random = notes.penalty = 0
-    notes.is_kinked = notes.has_jumps = notes.is_gradient_wrong = notes.has_newton_point = 0
+    info.value, info.n, info.rank = f, n, rank
+    info.uses_gradient, info.slack = uses_gradient, slack
+    info.noise, info.least_noise, info.descent = max(EPS * abs(f), TINY), 0.0, math.nan
+    info.rounding, info.trusts_gradient, info.has_kink = 0.0, 0, 0
+    info.is_lean = info.is_thorough = info.is_noisy = info.is_random = info.penalty = 0
+    info.is_kinked = info.has_jumps = info.is_gradient_wrong = info.has_newton_point = 0
 
 
 @helper
@@ -155,17 +155,17 @@ def typical(start: float) -> float:
 
 
 @helper
-def size_of(site: Site, i: int) -> float:
+def size_of(model: LocalModel, i: int) -> float:
     """Return a first guess at the scale of variable i, from which probes adapt."""
-    return max(abs(site.x[i]), typical(site.x0[i]))
+    return max(abs(model.x[i]), typical(model.x0[i]))
 
 
 @helper
-def reach(site: Site, v: Floats) -> float:
+def reach(model: LocalModel, v: Floats) -> float:
     """Return the most that the step v moves a variable, as a share of its size."""
     most = 0.0
     for i in range(len(v)):
-        most = max(most, abs(v[i]) / size_of(site, i))
+        most = max(most, abs(v[i]) / size_of(model, i))
     return most
 
 
@@ -176,53 +176,53 @@ def rescale(v: Floats, factor: float) -> None:
 
 
 @helper
-def evaluate(site: Site, z: Floats, g: Floats, wants_gradient: bool) -> float:
+def evaluate(model: LocalModel, z: Floats, g: Floats, wants_gradient: bool) -> float:
     """Move z within the bounds and return f(z), or NaN. g gets the gradient, or may be ruined.
 
     An infinite value counts as undefined, since it may be no more than an overflow.
     """
-    objective, notes = site.objective, site.notes
+    objective, info = model.objective, model.info
     if not largest(z) < math.inf:
         return math.nan
     project(objective, z)
     wants_gradient |= objective.traced != 0 and objective.frames[_VALUE] == 0
     f = ask(objective, _GRADIENT if wants_gradient else _VALUE, z, z, g)
-    if notes.penalty:
-        call_kernel(notes.penalty, (notes.multipliers, z, g, int(wants_gradient)))
-        f += floats_at(notes.multipliers, 1)[0]
+    if info.penalty:
+        call_kernel(info.penalty, (info.multipliers, z, g, int(wants_gradient)))
+        f += floats_at(info.multipliers, 1)[0]
     return f if abs(f) < math.inf else math.nan
 
 
 @helper
-def rise_within(site: Site, t: float, v: Floats) -> float:
+def rise_within(model: LocalModel, t: float, v: Floats) -> float:
     """Return f(z) - f(x), where z is x + t v moved within the bounds, and is left in `point`."""
-    add_scaled(site.x, t, v, site.point)
-    return evaluate(site, site.point, site.gradient, False) - site.notes.value
+    add_scaled(model.x, t, v, model.point)
+    return evaluate(model, model.point, model.gradient, False) - model.info.value
 
 
 @helper
-def rise_beyond(site: Site, g: Floats, wants_gradient: bool) -> float:
+def rise_beyond(model: LocalModel, g: Floats, wants_gradient: bool) -> float:
     """Return f(point) - f(x). Beyond a bound, f is extrapolated as a parabola. Ruins `point`."""
-    z, edge, f = site.point, site.edge, site.notes.value
-    if is_inside(site, z):
-        return evaluate(site, z, g, wants_gradient) - f
+    z, edge, f = model.point, model.edge, model.info.value
+    if is_inside(model, z):
+        return evaluate(model, z, g, wants_gradient) - f
     copy(z, edge)
-    near = evaluate(site, edge, g, wants_gradient) - f
+    near = evaluate(model, edge, g, wants_gradient) - f
     for i in range(len(z)):
         z[i] = edge[i] - (z[i] - edge[i])
         edge[i] = z[i] + (z[i] - edge[i])
-    if not is_inside(site, edge):
+    if not is_inside(model, edge):
         return math.nan
-    middle = evaluate(site, z, site.edge_gradient, wants_gradient) - f
+    middle = evaluate(model, z, model.edge_gradient, wants_gradient) - f
     for i in range(len(z) * wants_gradient):
-        g[i] += g[i] - site.edge_gradient[i]
-    return 3 * (near - middle) + (evaluate(site, edge, site.edge_gradient, False) - f)
+        g[i] += g[i] - model.edge_gradient[i]
+    return 3 * (near - middle) + (evaluate(model, edge, model.edge_gradient, False) - f)
 
 
 @helper
-def is_inside(site: Site, z: Floats) -> bool:
-    if is_bounded(site.objective):
-        lower, upper = bounds(site.objective, len(z))
+def is_inside(model: LocalModel, z: Floats) -> bool:
+    if is_bounded(model.objective):
+        lower, upper = bounds(model.objective, len(z))
         for i in range(len(z)):
             if z[i] < lower[i] or z[i] > upper[i]:
                 return False
@@ -230,32 +230,32 @@ def is_inside(site: Site, z: Floats) -> bool:
 
 
 @helper
-def room(site: Site, i: int) -> tuple[float, float]:
+def room(model: LocalModel, i: int) -> tuple[float, float]:
     """Return how far variable i may move down, and how far up."""
-    if not is_bounded(site.objective):
+    if not is_bounded(model.objective):
         return math.inf, math.inf
-    lower, upper = bounds(site.objective, len(site.x))
-    return site.x[i] - lower[i], upper[i] - site.x[i]
+    lower, upper = bounds(model.objective, len(model.x))
+    return model.x[i] - lower[i], upper[i] - model.x[i]
 
 
 @helper
-def remember(site: Site, z: Floats, rise: float) -> None:
+def remember(model: LocalModel, z: Floats, rise: float) -> None:
     """Keep z if it is the lowest point so far."""
-    if site.notes.value + rise < site.notes.lowest:
-        site.notes.lowest = site.notes.value + rise
-        copy(z, site.lowest)
+    if model.info.value + rise < model.info.lowest:
+        model.info.lowest = model.info.value + rise
+        copy(z, model.lowest)
 
 
 @helper
-def has_fallen(site: Site) -> bool:
-    return site.notes.value - site.notes.lowest > MATTERS * site.notes.noise
+def has_fallen(model: LocalModel) -> bool:
+    return model.info.value - model.info.lowest > MATTERS * model.info.noise
 
 
 @helper
-def descent(site: Site) -> float:
+def descent(model: LocalModel) -> float:
     """Return by how much the search has lowered the value."""
-    if math.isnan(site.notes.descent):
-        copy(site.x0, site.point)
-        fall = evaluate(site, site.point, site.gradient, False) - site.notes.value
-        site.notes.descent = fall if fall > 0 else 0.0
-    return site.notes.descent
+    if math.isnan(model.info.descent):
+        copy(model.x0, model.point)
+        fall = evaluate(model, model.point, model.gradient, False) - model.info.value
+        model.info.descent = fall if fall > 0 else 0.0
+    return model.info.descent

@@ -192,3 +192,60 @@ def test_with_many_variables_it_is_an_operator(has_jac):
     result = tw.minimize(lambda x: weights @ np.cosh(x - 1), np.zeros(20_000), jac=jac)
     assert isinstance(result.hess_inv, LinearOperator)
     np.testing.assert_allclose(result.hess_inv @ weights, 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("has_jac", [False, True])
+@pytest.mark.parametrize(("centre", "width"), [(6563, 0.01), (2459000.5, 0.01), (1, 1e-8)])
+def test_steps_follow_a_narrow_minimum(centre, width, has_jac):
+    def fun(x):
+        return np.log1p(((x[0] - centre) / width) ** 2) + x[1] ** 2
+
+    def jac(x):
+        return np.array([2 * (x[0] - centre) / (width**2 + (x[0] - centre) ** 2), 2 * x[1]])
+
+    start, given = [centre + 0.4 * width, 1], {"jac": jac} if has_jac else {}
+    result, H = tw.minimize(fun, start, options=BLACK_BOX, **given), np.diag([2 / width**2, 2])
+    assert_inverts(result, H, 1e-3)
+    problem = tw.Problem(fun, start, trace=False, **given)
+    np.testing.assert_allclose(problem.hessian(result.x).diagonal(), H.diagonal(), rtol=1e-3)
+    np.testing.assert_allclose(problem.hessian_times(result.x, [1, 0])[0], H[0, 0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("jac", [None, lambda x: 1e7 - 10 / x])
+def test_steps_follow_a_minimum_far_below_the_start(jac):
+    result = tw.minimize(
+        lambda x: 1e7 * x[0] - 10 * np.log(x[0]),
+        [0.1],
+        jac=jac,
+        bounds=[(1e-12, 1)],
+        options=BLACK_BOX,
+    )
+    assert_inverts(result, [[1e13]], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("same", "n"),
+    [
+        (lambda p: np.clip(p, 0, 1), 1),
+        (abs, 2),
+        (lambda p: np.sqrt(p) ** 2, 2),
+        (lambda p: np.maximum(p, 0), 1200),
+    ],
+)
+def test_at_an_edge_on_a_bound_it_is_the_limit_from_within(same, n):
+    result = tw.minimize(lambda x: np.sum((same(x) + 1) ** 2), np.full(n, 0.5), bounds=[(0, 1)] * n)
+    np.testing.assert_allclose(result.hess_inv @ np.ones(n), 0.5, rtol=1e-5)
+
+
+def test_products_resolve_nearly_collinear_variables_but_not_redundant_ones():
+    t = np.linspace(0, 20, 40)
+    X, y = np.c_[np.ones(40), 1e7 + t], 0.1 * t + np.cos(t)
+    result = tw.minimize(lambda x: np.sum((X @ x - y) ** 2) / 2, [0, 0])
+    variances = [1 / 40 + (1e7 + 10) ** 2 / (40 * t.var()), 1 / (40 * t.var())]
+    np.testing.assert_allclose(result.hess_inv.diagonal(), variances, rtol=1e-5)
+    X = np.c_[t, np.cos(t), 0.3 * t + 0.7 * np.cos(t)]
+    for steps in (1, 1000):
+        result = tw.minimize(
+            lambda x: np.sum((X @ x - y) ** 2), [0, 0, 0], options={"maxiter": steps}
+        )
+        assert np.isinf(result.hess_inv).all()

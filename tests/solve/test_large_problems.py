@@ -8,6 +8,7 @@ from scipy import optimize, sparse
 
 import talweg as tw
 from talweg.methods.cholesky import factor_lower
+from talweg.methods.lapack import LARGE_CHOLESKY, PANEL
 from talweg.native.kernel import kernel
 
 
@@ -270,3 +271,34 @@ def test_many_peaks_have_the_errors_that_scipy_finds(peaks):
     ours, theirs = tw.curve_fit(peaks, t, y, p0), optimize.curve_fit(peaks, t, y, p0, ftol=1e-14)
     np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-6)
     np.testing.assert_allclose(ours[1], theirs[1], atol=1e-4 * theirs[1].max())
+
+
+def test_lapack_factorises_as_the_kernel_does():
+    n = LARGE_CHOLESKY
+    A = np.eye(n) + np.cos(np.subtract.outer(np.arange(n), np.arange(n)))
+    L = A.copy()
+    assert FACTOR(L)
+    np.testing.assert_allclose(np.tril(L), np.linalg.cholesky(A), atol=1e-10)
+    A[-1, -1] = -1.0
+    assert not FACTOR(A)
+
+
+def test_large_steps_by_lapack_are_right():
+    n, random = PANEL + 30, np.random.default_rng(0)
+    A, x = random.normal(size=(n + 20, n)) / np.sqrt(n), random.normal(size=n)
+    H = A[:n] + A[:n].T  # Indefinite, so the elimination must pivot.
+    saddle = tw.minimize(
+        lambda z: (z - x) @ H @ (z - x),
+        np.zeros(n),
+        method=tw.Newton(pure=True),
+        options={"maxiter": 1},
+    )
+    np.testing.assert_allclose(saddle.x, x, atol=1e-8)
+    y = np.tanh(A @ x / 3)
+    fit = tw.least_squares(
+        lambda z: np.tanh(A @ z) - y,
+        np.full(n, 0.01),
+        jac=lambda z: A / np.cosh(A @ z)[:, None] ** 2,
+    )
+    assert fit.success and fit.nit < 30
+    np.testing.assert_allclose(fit.x, x / 3, atol=1e-9)

@@ -29,11 +29,15 @@ def value_and_gradient(evaluator: Evaluator, x: Floats) -> tuple[float, Floats]:
 
 
 def hessian(evaluator: Evaluator, x: Floats) -> Floats:
+    if not evaluator.objective.traced:
+        return evaluator.blackbox.hessian(x, confirm=True)
     limit = evaluator.with_limits(x, 2, evaluator.hessian(x), evaluator.hessian)
     return _without_nan(limit, evaluator, x)
 
 
 def hessian_times(evaluator: Evaluator, x: Floats, v: Floats) -> Floats:
+    if not evaluator.objective.traced:
+        return evaluator.blackbox.hessian_times(x, v, confirm=True)
     times = partial(evaluator.hessian_times, v=v)
     return evaluator.with_limits(x, 2, times(x), times)
 

@@ -9,6 +9,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import stencils
 from talweg.problem.blackbox.differences import STRIDE, Differences
+from talweg.problem.blackbox.step_selection import confirmed_product
 from talweg.problem.function import Function, as_number
 from talweg.problem.masks import is_masked
 from talweg.problem.objective import Objective
@@ -81,14 +82,13 @@ class BlackBox:
         known = dict([self._first or self._best, self._best, self._last])
         return [(point, value) for point, value in known.items() if math.isfinite(value)]
 
-    def size_steps(self, x0: Floats, x: Floats | None) -> Differences:
+    def size_steps(self, x0: Floats, x: Floats | None) -> None:
         """Take the variables' sizes from the start x0, and fit the steps to the curvature at x."""
         differences, self._typical = self._start_differences(x0), stencils.typical_sizes(x0)
         if x is not None:
             self.sharp_gradient(x)
             fitted = np.array(differences.central_steps)
             self._steps = np.where(fitted > 0, fitted, self._plain_steps(x))
-        return differences
 
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
         """Return the value at x, which is reused if just computed, with the gradient in `out`."""
@@ -134,7 +134,8 @@ class BlackBox:
             differences.measure_noise(x, value)
         return differences.noise.at(value)
 
-    def hessian_times(self, x: Floats, v: Floats) -> Floats:
+    def hessian_times(self, x: Floats, v: Floats, confirm: bool = False) -> Floats:
+        """Return the Hessian times v. With `confirm`, shorter steps check any differences."""
         function = self.function
         if function.hessp is not None:
             self.nhev += 1
@@ -144,20 +145,22 @@ class BlackBox:
             return function.sign * np.asarray(self._given_hessian(x) @ v, dtype=float).ravel()
         if function.gives_gradient:
             steps = self._plain_steps(x) if self._steps is None else self._steps
-            return stencils.derivative_along(self._given_gradient, x, v, steps, function.box)
+            along = confirmed_product if confirm else stencils.derivative_along
+            return along(self._given_gradient, x, v, steps, function.box)
         differences = self._differences or self._start_differences(x)
-        return differences.hessian_times(x, self._known_value(x), v)
+        return differences.hessian_times(x, self._known_value(x), v, confirm)
 
-    def hessian(self, x: Floats) -> Floats:
+    def hessian(self, x: Floats, confirm: bool = False) -> Floats:
         function = self.function
         if function.hess is not None:
             given = self._given_hessian(x)
             return function.sign * np.asarray(dense(given), dtype=float)
         if function.hessp is not None or function.gives_gradient:
-            rows = np.array([self.hessian_times(x, unit) for unit in np.eye(len(x))])
+            rows = np.array([self.hessian_times(x, unit, confirm) for unit in np.eye(len(x))])
             return (rows + rows.T) / 2
         differences = self._differences or self._start_differences(x)
-        return differences.hessian(x, self._known_value(x))
+        measure = differences.confirmed_hessian if confirm else differences.hessian
+        return measure(x, self._known_value(x))
 
     def values(self, x: Floats) -> Floats:
         """Return the values of a vector function at x, as a flat array."""

@@ -7,6 +7,7 @@ along its variable, and the differences become central.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from operator import mul
 
 import numpy as np
@@ -21,6 +22,7 @@ from talweg.problem.blackbox.stencils import (
     three_points,
     typical_sizes,
 )
+from talweg.problem.blackbox.step_selection import ROUNDING_UNITS, Selection, select_step
 from talweg.problem.bounds import Box, clip
 
 REMEMBERED = 128
@@ -59,13 +61,14 @@ class Differences:
         # The recent points, each with its sharp gradient if it has one.
         self._answers: dict[bytes, list[float] | None] = {}
         self._leverage = 0.0
+        self._confirmed: tuple[bytes, Floats, list[Selection]] | None = None
 
     def assume_precision(self, precision: float) -> None:
         """Take the values to have this relative error, until it is measured."""
         self.noise = Noise(relative=precision)
 
     def forget_gradients(self) -> None:
-        self._answers = dict.fromkeys(self._answers)
+        self._answers, self._confirmed = dict.fromkeys(self._answers), None
 
     def gradient(self, x: Floats, f: float) -> list[float]:
         """Return the gradient at x, where the value is f. Fixed variables get zero."""
@@ -102,10 +105,13 @@ class Differences:
 
     def hessian(self, x: Floats, f: float) -> Floats:
         """Return the Hessian at x from n(n + 1) values, beside those that fit the steps."""
-        steps, H = self._hessian_steps(x, f).tolist(), np.zeros((len(x), len(x)))
+        return self._second_differences(x, f, self._hessian_steps(x, f))
+
+    def _second_differences(self, x: Floats, f: float, steps: Floats) -> Floats:
+        H = np.zeros((len(x), len(x)))
         stencils: dict[int, Stencil] = {}
         for i in self.free:
-            along_i = three_points(self.value, x, f, i, steps[i], self.box)
+            along_i = three_points(self.value, x, f, i, steps.item(i), self.box)
             if along_i is None:
                 H[i, i] = math.nan
                 continue
@@ -118,19 +124,30 @@ class Differences:
             stencils[i] = along_i
         return H
 
-    def clear_hessian(self, x: Floats, f: float) -> Floats:
-        """Return the Hessian at x, with zero for each entry that the noise could have made."""
-        H, steps = self.hessian(x, f), self._hessian_steps(x, f)
-        if self.box is not None:
-            steps = np.minimum(steps, np.maximum(self.box.upper - x, x - self.box.lower) / 2)
-        slopes = np.abs(self.sharp_gradient(x, f))
-        error = self.noise.at(f) + EPS * float(slopes @ (np.abs(x) + steps))
-        # A second difference adds up the errors of four values.
-        return np.where(np.abs(H) * steps * steps[:, None] <= 4 * error, 0.0, H)
+    def confirmed_hessian(self, x: Floats, f: float) -> Floats:
+        """Return the Hessian at x from steps that shorter ones confirm.
 
-    def hessian_times(self, x: Floats, f: float, v: Floats) -> Floats:
-        """Return the Hessian at x times v, from 4n values."""
-        steps = self._hessian_steps(x, f)
+        An entry that the noise could have made is zero. A curvature that shorter steps
+        contradict is NaN, unless there is noise to explain that.
+        """
+        steps, selections = self._confirmed_steps(x, f)
+        H, slopes = self._second_differences(x, f, steps), np.abs(self.sharp_gradient(x, f))
+        is_confirmed = np.array([selection.is_confirmed for selection in selections])
+        # A confirmed curvature shows that its step is clear of the noise, whatever was measured.
+        noise = np.where(np.outer(is_confirmed, is_confirmed), EPS * abs(f), self.noise.at(f))
+        error = noise + EPS * float(slopes @ (np.abs(x) + steps))
+        # A second difference adds up the errors of four values.
+        is_noise = np.abs(H) * steps * steps[:, None] <= 4 * error
+        for i, selection in enumerate(selections):
+            if selection.is_confirmed:
+                is_noise[i, i] = False
+            elif not self.noise.absolute:
+                H[i, i] = 0.0 if selection.vanishes else math.nan
+        return np.where(is_noise, 0.0, H)
+
+    def hessian_times(self, x: Floats, f: float, v: Floats, confirm: bool = False) -> Floats:
+        """Return the Hessian at x times v, from 4n values beside any that `confirm` the steps."""
+        steps = self._confirmed_steps(x, f)[0] if confirm else self._hessian_steps(x, f)
 
         def gradient(point: Floats) -> Floats:
             centre, slopes = self.value(point.copy()), np.zeros(len(x))
@@ -236,6 +253,26 @@ class Differences:
         fitted = np.array(self.central_steps)
         steps = np.where(fitted > 0, fitted, CENTRAL * np.maximum(np.abs(x), self.typical))
         return np.maximum(steps * (4 if self.noise.absolute else 16), 1e-7 * np.abs(x))
+
+    def _confirmed_steps(self, x: Floats, f: float) -> tuple[Floats, list[Selection]]:
+        if self._confirmed is None or self._confirmed[0] != x.tobytes():
+            steps = self._hessian_steps(x, f)
+            if self.box is not None:
+                steps = np.minimum(steps, np.maximum(self.box.upper - x, x - self.box.lower) / 2)
+            selections = [
+                select_step(partial(self._curvature, x, f, i, h))
+                for i, h in enumerate(steps.tolist())
+            ]
+            self._confirmed = x.tobytes(), steps * [found.share for found in selections], selections
+        return self._confirmed[1:]
+
+    def _curvature(self, x: Floats, f: float, i: int, h: float, share: float) -> tuple[float, bool]:
+        """Return the curvature from the step `share * h`, and whether no shorter one could tell."""
+        is_last = share * h <= ROUNDING_UNITS * EPS * abs(x.item(i))
+        if (stencil := three_points(self.value, x, f, i, share * h, self.box)) is None:
+            return math.nan, is_last
+        rounding = EPS * (abs(f) + abs(stencil.change_a) + abs(stencil.change_b))
+        return stencil.curvature, is_last or stencil.bend <= ROUNDING_UNITS * rounding
 
     def _mixed(
         self, x: Floats, f: float, i: int, j: int, along_i: Stencil, along_j: Stencil, side: int

@@ -121,7 +121,7 @@ class Inverse:
         with np.errstate(all="ignore"):
             if (opened := source.open(self._noise)) is None:
                 raise ValueError(_CHANGED)
-            return self.sign * solve(opened.hessian_times, columns, self.is_free, source.accuracy)
+            return self.sign * solve(opened.hessian_times, columns, self.is_free, opened.accuracy)
 
     def estimate(self) -> Any:
         """Return the method's estimate, if it keeps one, and warn that it is no more."""
@@ -166,19 +166,18 @@ class Inverse:
         if not np.isfinite(H).all():
             matrix = self._from_verdict()
             return np.full((n, n), math.nan) if matrix is None else matrix
-        is_valley, accuracy = len(self.finding.flat) > 0, source.accuracy
+        is_valley, accuracy = len(self.finding.flat) > 0, opened.accuracy
         if is_valley:  # The search leaves a gradient of about √ε, and a curvature in proportion.
             accuracy = max(accuracy, VISIBLE * math.sqrt(EPS))
         spectrum, matrix = Spectrum.of(H), np.zeros((n, n))
         matrix[free] = spectrum.inverse(accuracy)
-        if isinstance(opened, Called) and opened.by_values and not is_valley:
-            if spectrum.is_flat(math.sqrt(accuracy)).any():
-                # Half the digits are lost. Along the eigenvectors, steps can suit each curvature.
-                directions = np.zeros((n, len(H)))
-                directions[self.is_free] = spectrum.V / spectrum.units[:, None]
-                W, H = opened.hessian_along(directions)
-                if np.isfinite(H).all() and not (better := Spectrum.of(H)).is_flat(accuracy).any():
-                    matrix = W @ better.inverse(accuracy) @ W.T
+        if not is_valley and spectrum.is_flat(math.sqrt(accuracy)).any():
+            # Half the digits are lost. Along the eigenvectors, no curvature hides another.
+            directions = np.zeros((n, len(H)))
+            directions[self.is_free] = spectrum.V / spectrum.units[:, None]
+            W, H = opened.hessian_along(directions)
+            if np.isfinite(H).all() and not (better := Spectrum.of(H)).is_flat(accuracy).any():
+                matrix = W @ better.inverse(accuracy) @ W.T
         return self.sign * (matrix + matrix.T) / 2 + 0.0
 
     def _from_verdict(self) -> Floats | None:

@@ -1,8 +1,10 @@
 """What a finished solve keeps of its function, from which the Hessian can be measured later."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +14,13 @@ from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.blackbox.differences import Differences
+from talweg.problem.blackbox.stencils import typical_sizes
 from talweg.problem.bounds import Box
 from talweg.problem.evaluator import HESSIAN_TIMES, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 from talweg.problem.parameters import Layout
+from talweg.problem.traced.limits import Limits
 from talweg.solve.sizes import MAX_INVERTED
 from talweg.verdict.thresholds import VISIBLE
 
@@ -25,6 +29,8 @@ Remains = tuple[Any, ...]
 
 _SAME = 1e-10
 """Values that agree so closely are those of one function, as in the check of a trace."""
+_REPEATABLE = 1e-3
+"""Curvatures from products that round differently agree so closely, unless they are noise."""
 _ENTRY_COST = 2e4  # Nanoseconds to make a program, for each entry of its tape.
 
 
@@ -36,7 +42,7 @@ def remains_of(evaluator: Evaluator, run: Run, x0: Floats) -> Remains:
     ):
         path = evaluator.path
         resting = path.resting or path.rest(run.x)
-        return Traced, function.box, resting, path.translation, evaluator.objective.cost
+        return Traced, function.box, x0, resting, path.translation, evaluator.objective.cost
     witnesses = dict(evaluator.blackbox.witnesses()) or {run.x.tobytes(): run.value}
     return Called, function.box, function, x0, list(witnesses.items())
 
@@ -46,11 +52,13 @@ class Traced:
 
     accuracy = 1e3 * EPS
     """The error in the Hessian, as a share of its largest eigenvalue: that of long sums."""
+    _limits: Limits | None = None  # Is set if the chain rule errs at x.
 
     def __init__(
-        self, x: Floats, box: Box | None, resting: Any, translation: Any, work: float
+        self, x: Floats, box: Box | None, x0: Floats, resting: Any, translation: Any, work: float
     ) -> None:
         self.x, self._translation, (self._path, self._witness) = x, translation, resting
+        self._box, self._x0 = box, x0
         self.cost = _ENTRY_COST * self._path.length + 2 * len(x) * work
         """About how many nanoseconds the whole Hessian takes."""
 
@@ -59,19 +67,60 @@ class Traced:
         opened = copy(self)
         function = Function(float, Layout(len(self.x)))  # A path only asks what kind it is.
         opened._path = self._path.revived(function, self._translation)
-        if self._witness is None:
-            return opened
-        point, value = self._witness
-        return opened if _is_same(opened._path.compiled(point), value, noise) else None
+        if self._witness is not None:
+            point, value = self._witness
+            if not _is_same(opened._path.compiled(point), value, noise):
+                return None
+        opened._prepare_limits()
+        return opened
 
     def hessian_times(self, v: Floats) -> Floats:
-        product, binding = np.full(len(v), math.nan), self._path.binding(HESSIAN_TIMES)
-        binding.program.compile_if_hot()
-        binding(self.x, v, product)
-        return product
+        return self._at_x(partial(self._product, v))
 
     def hessian(self) -> Floats:
-        return np.array([self.hessian_times(unit) for unit in np.eye(len(self.x))])
+        return self._at_x(partial(self._products, np.eye(len(self.x))))
+
+    def hessian_along(self, directions: Floats) -> tuple[Floats, Floats]:
+        """Return these columns W, and W'HW from products with them, or NaN if rounding made it.
+
+        Products keep the slight curvatures that are lost in the entries of H.
+        """
+        H, again = (
+            self._at_x(partial(self._products, scale * directions.T)) @ directions / scale
+            for scale in (1.0, math.e)
+        )
+        units = np.sqrt(np.abs(H.diagonal()))
+        is_repeated = (np.abs(H - again) <= _REPEATABLE * units * units[:, None]).all()
+        return directions, H if is_repeated else np.array(math.nan)
+
+    def _prepare_limits(self) -> None:
+        """Take limits from now on if x lies at an edge where they differ from the chain rule."""
+        limits, counter = Limits(self._x0, self._box), self._translation.edge_counter(2)
+        if counter is not None and limits.is_at_edge(self._path, counter, self.x):
+            v = np.cos(np.arange(len(self.x)))
+            plain, self._limits = self.hessian_times(v), limits
+            if np.array_equal(self.hessian_times(v), plain, equal_nan=True):
+                self._limits = None
+            else:  # A limit is extrapolated from a distance of √ε or more.
+                self.accuracy = 10 * math.sqrt(EPS)
+
+    def _at_x(self, derivative: Callable[[Floats], Floats]) -> Floats:
+        plain = derivative(self.x)
+        if self._limits is None:
+            return plain
+        return self._limits.corrected(self._value, derivative, self.x, plain)
+
+    def _value(self, z: Floats) -> float:
+        return math.nan if (value := self._path.compiled(z)) is None else value
+
+    def _product(self, v: Floats, z: Floats) -> Floats:
+        product, binding = np.full(len(v), math.nan), self._path.binding(HESSIAN_TIMES)
+        binding.program.compile_if_hot()
+        binding(z, np.ascontiguousarray(v), product)
+        return product
+
+    def _products(self, rows: Floats, z: Floats) -> Floats:
+        return np.array([self._product(v, z) for v in rows])
 
 
 class Called:
@@ -79,7 +128,6 @@ class Called:
 
     cost = math.inf
     _blackbox: BlackBox
-    _differences: Differences
 
     def __init__(
         self,
@@ -93,9 +141,9 @@ class Called:
             function = replace(function, jac=None)
         self.x, self._function, self._x0, self._witnesses = x, function, x0, witnesses
         self._is_given = function.hess is not None or function.hessp is not None
-        self.by_values = not (self._is_given or function.gives_gradient)
+        self._by_values = not (self._is_given or function.gives_gradient)
         # A difference keeps two thirds of the digits, and a second difference half of them.
-        kept = 1 / 2 if self.by_values else 1 if self._is_given else 2 / 3
+        kept = 1 / 2 if self._by_values else 1 if self._is_given else 2 / 3
         self.accuracy = max(Traced.accuracy, 10 * EPS**kept)
 
     def open(self, noise: float) -> Self | None:
@@ -111,21 +159,24 @@ class Called:
                 return None
         if not self._is_given:
             fitted = self.x if len(self.x) <= MAX_INVERTED else None  # It takes 2n calls or more.
-            opened._differences = blackbox.size_steps(self._x0, fitted)
+            blackbox.size_steps(self._x0, fitted)
         return opened
 
     def hessian_times(self, v: Floats) -> Floats:
-        return self._blackbox.hessian_times(self.x, v)
+        return self._blackbox.hessian_times(self.x, v, confirm=True)
 
     def hessian(self) -> Floats:
-        if self.by_values:
-            return self._differences.clear_hessian(self.x, self._blackbox.value(self.x))
-        return self._blackbox.hessian(self.x)
+        return self._blackbox.hessian(self.x, confirm=True)
 
     def hessian_along(self, directions: Floats) -> tuple[Floats, Floats]:
-        """Return W, these columns at the size of the variables, and W'HW by differences along W."""
+        """Return W, these columns at the size of the variables, and W'HW by differences along W.
+
+        That is NaN if the user gave a derivative, and so does not expect n² calls of the function.
+        """
         x, box = self.x, self._function.box
-        sizes = np.maximum(np.abs(x), self._differences.typical)
+        if not self._by_values:
+            return directions, np.array(math.nan)
+        sizes = np.maximum(np.abs(x), typical_sizes(self._x0))
         W = directions / np.abs(directions / sizes[:, None]).max(axis=0)
 
         def value(z: Floats) -> float:
@@ -134,7 +185,9 @@ class Called:
             return self._blackbox.value(point) if is_inside else math.nan
 
         origin = np.zeros(W.shape[1])
-        return W, Differences(value, origin, None, None, None).clear_hessian(origin, value(origin))
+        return W, Differences(value, origin, None, None, None).confirmed_hessian(
+            origin, value(origin)
+        )
 
 
 def _is_same(now: float | None, then: float, noise: float) -> bool:

@@ -18,9 +18,7 @@ from talweg.solve.assessment import assess, conclude, quick_minimum, restart
 from talweg.solve.nonsmooth import minimize_by_smoothing
 from talweg.solve.sizes import Attempt
 from talweg.solve.solving import CUT_SHORT, Solve
-from talweg.solve.tolerance import (
-    DIGITS,
-)
+from talweg.solve.tolerance import DIGITS
 from talweg.verdict.finding import Finding
 
 _STALLED = Stop.STALLED  # A look-up in an enum costs a tenth of a quick test.

@@ -63,12 +63,8 @@ def step(state: State, search: Search) -> Stop:
         row_values(state.rows, x, state.c)
         if not (math.isfinite(largest(state.c)) and linearize(state, x, search.g, state.J)):
             return Stop.UNDEFINED
-        status.token, status.restarts, status.idle, status.least_gain = (
-            state.rows.token,
-            0,
-            0,
-            math.inf,
-        )
+        status.token, status.restarts = state.rows.token, 0
+        status.idle, status.least_gain = 0, math.inf
     if len(state.c) == 0 and starts_on_plateau(search):
         return Stop.ROUNDING
     afresh = state.H[0, 0] == 0

@@ -146,13 +146,8 @@ def reset_hessian(state: State, search: Search) -> None:
         state.H[i, i] = length / status.height * length
     fill(state.weights, 0.0)
     status.age = 0
-    status.guessing, status.idle, status.setbacks, status.least_gain, status.radius = (
-        1,
-        0,
-        0,
-        math.inf,
-        10.0,
-    )
+    status.guessing, status.idle, status.setbacks = 1, 0, 0
+    status.least_gain, status.radius = math.inf, 10.0
 
 
 @helper

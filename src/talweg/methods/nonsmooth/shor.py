@@ -89,11 +89,8 @@ def step(state: State, search: Search) -> Stop:
     slope, lowest = norm(slopes), search.progress.value
     is_circling = status.idle > 6 * len(z) + 10  # As it can along a curved kink, at one height.
     if is_circling or not 0 < slope < math.inf:
-        status.quiet, status.idle, status.h = (
-            status.quiet + (not is_circling),
-            0,
-            status.h / DILATION**2,
-        )
+        status.quiet, status.idle = status.quiet + (not is_circling), 0
+        status.h = status.h / DILATION**2
         if status.quiet > QUIET:
             return Stop.ROUNDING if slope == 0 else Stop.STALLED
         copy(search.x, z)  # A level spot or an undefined one may have a slope beside it.

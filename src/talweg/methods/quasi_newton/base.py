@@ -168,11 +168,8 @@ def search_along(
         return Stop.STALLED, f  # A slope was small by chance.
     if stop == Stop.NOT_YET:
         if lower < status.least_value - 2 * noise or gain < status.least_gain / 2:
-            status.idle, status.least_gain, status.least_value = (
-                0,
-                gain,
-                min(lower, status.least_value),
-            )
+            status.idle, status.least_gain = 0, gain
+            status.least_value = min(lower, status.least_value)
         else:
             status.idle += 1
         # Some functions, such as -log(x), fall for ever by steps that each look like the last.

@@ -160,13 +160,14 @@ class Inverse:
         try:
             if (opened := source.open(self._noise)) is None:
                 return None
-            H = opened.hessian()[free]
+            source = opened
+            H = source.hessian()[free]
         except Untraceable:  # Its program is too large to compile.
             H = np.array(math.nan)
         if not np.isfinite(H).all():
             matrix = self._from_verdict()
             return np.full((n, n), math.nan) if matrix is None else matrix
-        is_valley, accuracy = len(self.finding.flat) > 0, opened.accuracy
+        is_valley, accuracy = len(self.finding.flat) > 0, source.accuracy
         if is_valley:  # The search leaves a gradient of about √ε, and a curvature in proportion.
             accuracy = max(accuracy, VISIBLE * math.sqrt(EPS))
         spectrum, matrix = Spectrum.of(H), np.zeros((n, n))
@@ -175,7 +176,7 @@ class Inverse:
             # Half the digits are lost. Along the eigenvectors, no curvature hides another.
             directions = np.zeros((n, len(H)))
             directions[self.is_free] = spectrum.V / spectrum.units[:, None]
-            W, H = opened.hessian_along(directions)
+            W, H = source.hessian_along(directions)
             if np.isfinite(H).all() and not (better := Spectrum.of(H)).is_flat(accuracy).any():
                 matrix = W @ better.inverse(accuracy) @ W.T
         return self.sign * (matrix + matrix.T) / 2 + 0.0

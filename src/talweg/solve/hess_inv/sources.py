@@ -185,9 +185,8 @@ class Called:
             return self._blackbox.value(point) if is_inside else math.nan
 
         origin = np.zeros(W.shape[1])
-        return W, Differences(value, origin, None, None, None).confirmed_hessian(
-            origin, value(origin)
-        )
+        differences = Differences(value, origin, None, None, None)
+        return W, differences.confirmed_hessian(origin, value(origin))
 
 
 def _is_same(now: float | None, then: float, noise: float) -> bool:

@@ -249,3 +249,12 @@ def test_products_resolve_nearly_collinear_variables_but_not_redundant_ones():
             lambda x: np.sum((X @ x - y) ** 2), [0, 0, 0], options={"maxiter": steps}
         )
         assert np.isinf(result.hess_inv).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_differences_lend_no_curvature_to_redundant_variables(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(20, 2)) @ random.normal(size=(2, 3))
+    y, options = random.normal(size=20), BLACK_BOX | {"maxiter": 2}
+    result = tw.minimize(lambda x: np.sum((X @ x - y) ** 2), [1, 1, 1], options=options)
+    assert np.isinf(result.hess_inv.diagonal()).any()

@@ -72,14 +72,14 @@ def factor_by_lapack(L: Floats, floor: float, objective: Objective | None) -> bo
 def forward_substitute(L: Floats, b: Floats) -> None:
     """Replace b by the solution of L x = b. Only the first `len(b)` rows of L count."""
     for i in range(len(b)):
-        b[i] = (b[i] - dot(b[:i], L[i])) / L[i, i]
+        b[i] = (b[i] - dot(b[:i], L[i])) * (1 / L[i, i])
 
 
 @helper
 def back_substitute(L: Floats, b: Floats) -> None:
     """Replace b by the solution of L'x = b. Only the first `len(b)` rows of L count."""
     for i in range(len(b) - 1, -1, -1):
-        solved = b[i] = b[i] / L[i, i]
+        solved = b[i] = b[i] * (1 / L[i, i])
         for k in range(i):
             b[k] -= solved * L[i, k]
 

@@ -178,7 +178,10 @@ class Inverse:
             directions[self.is_free] = spectrum.V / spectrum.units[:, None]
             W, H = source.hessian_along(directions)
             if np.isfinite(H).all() and not (better := Spectrum.of(H)).is_flat(accuracy).any():
-                matrix = W @ better.inverse(accuracy) @ W.T
+                refined = W @ better.inverse(accuracy) @ W.T
+                # An error in an eigenvector lends it a curvature of that error's square.
+                inflation = np.abs(refined[free].diagonal()) * spectrum.units**2
+                matrix = refined if inflation.max() < accuracy**-2 else matrix
         return self.sign * (matrix + matrix.T) / 2 + 0.0
 
     def _from_verdict(self) -> Floats | None:

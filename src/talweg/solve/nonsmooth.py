@@ -17,7 +17,7 @@ from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.traced.smoothing import Smoothing
-from talweg.solve.policy import assess
+from talweg.solve.assessment import assess
 from talweg.solve.settings import Settings
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
@@ -34,7 +34,7 @@ _LBFGS, _INNER = LBFGS(), Tolerances(maxiter=5000)
 _BLURRED, _FAILED = (Stop.ROUNDING, Stop.STALLED), (Stop.UNBOUNDED, Stop.UNDEFINED)
 
 
-def follow_kinks(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
+def minimize_by_smoothing(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
     """Return the run, with its finding if it has reached a minimum."""
     run = solve.try_for(FIRST_STEPS, _LBFGS, x0)
     if run.stop in _FAILED or solve.is_spent or not solve.evaluator.objective.traced:
@@ -88,8 +88,7 @@ def _descend(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) ->
         slope = inner.search(_LBFGS, x, Tolerances(maxiter=0)).progress.slope
         run = Run(_LBFGS, x, replace(_INNER, gtol=slope / 100 if slope < math.inf else 0.0))
         if last is not None and last.nit:
-            n = run.n
-            _LBFGS.prime(run.memory[2 * n :], n, _LBFGS.diagonal(last.memory[2 * n :], n))
+            _LBFGS.prime(run.state, run.n, _LBFGS.diagonal(last.state, run.n))
         return inner.follow(run)
 
 

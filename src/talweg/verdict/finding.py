@@ -13,8 +13,8 @@ from talweg.methods.stored import RUN, STOP
 from talweg.native.kernel import Floats
 from talweg.storage import Stored
 from talweg.storage.schema import Codec, Data, Schema, each, record
+from talweg.verdict.local_model import LocalModel, Outcome, view_model
 from talweg.verdict.sections import ACTIVE, CONVEX
-from talweg.verdict.site import Outcome, Site, view_site
 from talweg.verdict.verdict import Test, Verdict
 
 UNJUDGED = (Verdict.BUDGET, Verdict.INTERRUPTED)
@@ -171,9 +171,9 @@ class Finding(Stored):
         lengths = np.hypot.reduce(self.root, axis=0)
         return _squared_condition(self.root[:, lengths > 0] / lengths[lengths > 0])
 
-    def _site(self) -> Site:
+    def _site(self) -> LocalModel:
         assert self.work is not None
-        return view_site(self.work)
+        return view_model(self.work)
 
     def _store(self) -> Data:
         return super()._store() | {"held": self.held, "root": self.root}  # In place of `work`.

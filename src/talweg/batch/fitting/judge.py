@@ -4,7 +4,7 @@ import math
 
 from talweg.batch import policy
 from talweg.batch.outcomes import CODES, Open
-from talweg.methods.runner import advance, handle_at, prepare, search_of
+from talweg.methods.runner import advance, prepare, search_of, solver_at
 from talweg.methods.search import Stop, progress_at
 from talweg.native.calling import call_kernel
 from talweg.native.kernel import Floats, kernel
@@ -19,13 +19,13 @@ _MINIMUM = CODES[Verdict.MINIMUM]
 def judge(address: int, x0: Floats, stop: int, extra: Floats) -> int:
     """Do as `policy.run` does, and put the inverse of J'J in `extra`."""
     workspace, n = policy.workspace_at(address), len(x0)
-    handle = handle_at(workspace.attempts[0])
+    handle = solver_at(workspace.attempts[0])
     search = search_of(handle, workspace.objective, n)
     steps, code = search.progress.nit, policy.judge(workspace, address, x0, stop)
     if code == _MINIMUM and (stop != Stop.ROUNDING.value or search.progress.nit != steps):
         if not workspace.standing:
             return Open.UNLINKED.value
-        handle = handle_at(workspace.standing)  # The first search lacks the J of this end.
+        handle = solver_at(workspace.standing)  # The first search lacks the J of this end.
         prepare(handle, search.x)
         advance(handle, workspace.objective, n)
     if code == _MINIMUM and progress_at(handle.progress).started:

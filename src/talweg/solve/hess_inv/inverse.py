@@ -121,7 +121,7 @@ class Inverse:
         with np.errstate(all="ignore"):
             if (opened := source.open(self._noise)) is None:
                 raise ValueError(_CHANGED)
-            return self.sign * solve(opened.hessian_times, columns, self.is_free, source.accuracy)
+            return self.sign * solve(opened.hessian_times, columns, self.is_free, opened.accuracy)
 
     def estimate(self) -> Any:
         """Return the method's estimate, if it keeps one, and warn that it is no more."""
@@ -129,7 +129,7 @@ class Inverse:
         if not run.progress.started:
             return None
         with np.errstate(all="ignore"):
-            estimate = run.method.inverse_hessian(run.memory[2 * run.n :], run.n)
+            estimate = run.method.inverse_hessian(run.state, run.n)
             if estimate is None or not np.isfinite(estimate @ np.ones(run.n)).all():
                 return None
         warnings.warn(_GONE, RuntimeWarning, stacklevel=5)
@@ -162,7 +162,8 @@ class Inverse:
         try:
             if (opened := source.open(self._noise)) is None:
                 return None
-            H = opened.hessian()[free]
+            source = opened
+            H = source.hessian()[free]
         except Untraceable:  # Its program is too large to compile.
             H = np.array(math.nan)
         if not np.isfinite(H).all():
@@ -173,14 +174,16 @@ class Inverse:
             accuracy = max(accuracy, VISIBLE * math.sqrt(EPS))
         spectrum, matrix = Spectrum.of(H), np.zeros((n, n))
         matrix[free] = spectrum.inverse(accuracy)
-        if isinstance(opened, Called) and opened.by_values and not is_valley:
-            if spectrum.is_flat(math.sqrt(accuracy)).any():
-                # Half the digits are lost. Along the eigenvectors, steps can suit each curvature.
-                directions = np.zeros((n, len(H)))
-                directions[self.is_free] = spectrum.V / spectrum.units[:, None]
-                W, H = opened.hessian_along(directions)
-                if np.isfinite(H).all() and not (better := Spectrum.of(H)).is_flat(accuracy).any():
-                    matrix = W @ better.inverse(accuracy) @ W.T
+        if not is_valley and spectrum.is_flat(math.sqrt(accuracy)).any():
+            # Half the digits are lost. Along the eigenvectors, no curvature hides another.
+            directions = np.zeros((n, len(H)))
+            directions[self.is_free] = spectrum.V / spectrum.units[:, None]
+            W, H = source.hessian_along(directions)
+            if np.isfinite(H).all() and not (better := Spectrum.of(H)).is_flat(accuracy).any():
+                refined = W @ better.inverse(accuracy) @ W.T
+                # An error in an eigenvector lends it a curvature of that error's square.
+                inflation = np.abs(refined[free].diagonal()) * spectrum.units**2
+                matrix = refined if inflation.max() < accuracy**-2 else matrix
         return self.sign * (matrix + matrix.T) / 2 + 0.0
 
     def _from_verdict(self) -> Floats | None:

@@ -15,7 +15,7 @@ from talweg.native.calling import call_kernel
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, fill
-from talweg.problem.constraints.rows import add_row_gradients, excess, open_rows, row_values
+from talweg.problem.constraints.rows import HEADER, add_row_gradients, excess, open_rows, row_values
 from talweg.verdict.site import Outcome, begin, notes_at, typical
 from talweg.verdict.thresholds import CLEAR, VISIBLE, WIDTH
 
@@ -40,7 +40,8 @@ def terms_length(n: int, m: int) -> int:
 def add_terms(address: int, z: Floats, g: Floats, wants_gradient: int) -> int:
     """Set the `value` of the terms at z, and add their gradient to g if that is wanted."""
     terms = _terms_at(address)
-    rows, each = open_rows(floats_at(terms.table, 1)), floats_at(address + 8 * _TERMS, (4, terms.m))
+    rows = open_rows(floats_at(terms.table, HEADER))
+    each = floats_at(address + 8 * _TERMS, (4, terms.m))
     multipliers, penalties, targets, c = each[0], each[1], each[2], each[3]
     row_values(rows, z, c)
     terms.value = 0.0

@@ -1,4 +1,4 @@
-"""Turns sweeps of tasks into the tables that the runtime walks."""
+"""Turns sweeps of statements into the tables that the runtime walks."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ from talweg.graph.movement import strides_of
 from talweg.graph.node import Unsupported
 from talweg.native import foreign
 from talweg.native.compiler import Code
-from talweg.native.fusion import Plan
+from talweg.native.fusion import FusionPlan
 from talweg.native.instructions import (
     BAND,
     END,
@@ -29,9 +29,9 @@ from talweg.native.instructions import (
 from talweg.native.interpreter import STRIP, address_of_interpreter
 from talweg.native.lanes import WIDTH, target
 from talweg.native.pool import THREADS
+from talweg.native.statements import Buffer, Loop, Region, Routine, Scalars, Statement, Use
 from talweg.native.sweeps import Sweep, form_sweeps
 from talweg.native.tables import MAX_AXES, Access, Kind, Stage, Step
-from talweg.native.tasks import Buffer, Loop, Region, Routine, Scalars, Task, Use
 
 _LARGE_FILL = 1 << 16
 _SHORT_ROW = 64
@@ -54,7 +54,7 @@ class Assembly:
     the nanoseconds that the interpreter takes over each. `cost` is that of a whole run.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: FusionPlan) -> None:
         self._plan = plan
         self._kept: list[Any] = [plan.kept]
         self._stages: list[tuple[Sweep, list[tuple[Step, Code | None]]]] = []
@@ -64,13 +64,13 @@ class Assembly:
         self.savings: dict[Code, float] = defaultdict(float)
         """The nanoseconds of a run that compiling each code would save."""
         self.cost = 0.0
-        for sweep in form_sweeps(plan.tasks):
+        for sweep in form_sweeps(plan.statements):
             self._add_sweep(sweep)
 
         self.stages = (Stage * len(self._stages))()
         self.is_swept = any(sweep.rows > 1 for sweep, _ in self._stages)
         self.is_threaded = any(sweep.chunks > sweep.waves for sweep, _ in self._stages)
-        self.is_threaded |= any(isinstance(t, Routine) and t.is_threaded for t in plan.tasks)
+        self.is_threaded |= any(isinstance(t, Routine) and t.is_threaded for t in plan.statements)
         for i, (sweep, steps) in enumerate(self._stages):
             table = (Step * len(steps))(*(step for step, _ in steps))
             sizes = (sweep.rows, sweep.block, sweep.chunk, sweep.waves)
@@ -96,24 +96,26 @@ class Assembly:
         for buffer in sorted(sweep.local, key=lambda buffer: buffer.size):
             blocks = Buffer(THREADS * sweep.block * (buffer.size // sweep.rows), dtype=buffer.dtype)
             buffer.start = self._plan.pin(blocks)
-        totals: list[Task] = []
-        private = {task: self._privatise(sweep, task, totals) for task in sweep.tasks}
-        axes: dict[Task, list[_Axis]] = {
-            t: self._axes(sweep, t) for t in sweep.tasks if isinstance(t, Loop)
+        totals: list[Statement] = []
+        private = {
+            statement: self._privatise(sweep, statement, totals) for statement in sweep.statements
+        }
+        axes: dict[Statement, list[_Axis]] = {
+            t: self._axes(sweep, t) for t in sweep.statements if isinstance(t, Loop)
         }
         steps = self._plain_steps() if sweep.rows == 1 else []
-        for task in sweep.tasks:
-            step, code = self._step(sweep, task, axes.get(task, []), private[task])
-            for (buffer, *_), mode in task.uses:
+        for statement in sweep.statements:
+            step, code = self._step(sweep, statement, axes.get(statement, []), private[statement])
+            for (buffer, *_), mode in statement.uses:
                 if mode != "read" and buffer.filling is not None and buffer not in self._filled:
                     self._add_fill(sweep, buffer, steps)
             steps.append((step, code))
         if sweep.rows > 1:
             self._stages.append((sweep, steps))
         if totals:
-            self._add_sweep(Sweep(tasks=totals))
+            self._add_sweep(Sweep(statements=totals))
 
-    def _privatise(self, sweep: Sweep, loop: Task, totals: list[Task]) -> dict[int, int]:
+    def _privatise(self, sweep: Sweep, loop: Statement, totals: list[Statement]) -> dict[int, int]:
         """Give each chunk its own sums over rows, and add loops that total them to `totals`.
 
         Returns the size of one chunk's sums for each use that was redirected.
@@ -160,46 +162,54 @@ class Assembly:
         return axes + [_Axis(1, [0] * len(loop.uses)) for _ in range(2 - len(axes))]
 
     def _step(
-        self, sweep: Sweep, task: Task, axes: list[_Axis], private: dict[int, int]
+        self, sweep: Sweep, statement: Statement, axes: list[_Axis], private: dict[int, int]
     ) -> tuple[Step, Code | None]:
-        if isinstance(task, Scalars):
+        if isinstance(statement, Scalars):
             step = Step(Kind.SCALARS, address_of_interpreter(False), extents=(1, 1), blocked=-1)
-            if task.table is not None:
-                self.cost += 1.5 * len(task.table)
-                self._kept.append(np.vstack([task.table, np.full(FIELDS, END, np.int32)]))
+            if statement.table is not None:
+                self.cost += 1.5 * len(statement.table)
+                self._kept.append(np.vstack([statement.table, np.full(FIELDS, END, np.int32)]))
                 step.code = self._kept[-1].ctypes.data
                 return step, None
-            cost = 1.5 * len(task.code) + 1
-            return self._with_code(step, [*task.code, (END, 0, 0, 0, 0, 0)], cost, cost)
-        accesses = (Access * len(task.uses))()
-        for i, (region, mode) in enumerate(task.uses):
-            per_row = region.strides[sweep.axis(task)] if sweep.rows > 1 and region.strides else 0
+            cost = 1.5 * len(statement.code) + 1
+            return self._with_code(step, [*statement.code, (END, 0, 0, 0, 0, 0)], cost, cost)
+        accesses = (Access * len(statement.uses))()
+        for i, (region, mode) in enumerate(statement.uses):
+            per_row = (
+                region.strides[sweep.axis(statement)] if sweep.rows > 1 and region.strides else 0
+            )
             strides = [axis.strides[i] for axis in axes]
-            if isinstance(task, Routine) and mode == "set":
-                strides = [0, 0, task.stride]
+            if isinstance(statement, Routine) and mode == "set":
+                strides = [0, 0, statement.stride]
             accesses[i] = self._access(sweep, region, strides, per_row, private.get(i, 0))
         step = Step(accesses=self._keep(accesses), count=len(accesses), axes=len(axes))
-        if isinstance(task, Routine):
-            self.cost += 200 + task.cost / 20
+        if isinstance(statement, Routine):
+            self.cost += 200 + statement.cost / 20
             step.kind, step.axes, step.extents, step.blocked = (
                 Kind.PROPAGATE,
                 3,
-                (1, 1, task.repeats),
+                (1, 1, statement.repeats),
                 -1,
             )
-            if task.name != "propagate":
-                step.kind, step.function = Kind.ROUTINE, foreign.routine(task.name)
+            if statement.name != "propagate":
+                step.kind, step.function = Kind.ROUTINE, foreign.routine(statement.name)
             return step, None
-        assert isinstance(task, Loop)
-        cost = 10 + -(-math.prod(task.shape) // WIDTH) * (len(task.code) + task.cost / 3)
+        assert isinstance(statement, Loop)
+        cost = 10 + -(-math.prod(statement.shape) // WIDTH) * (
+            len(statement.code) + statement.cost / 3
+        )
         step.kind, step.function = Kind.LOOP, address_of_interpreter(True)
         step.extents = tuple(axis.extent for axis in axes)
         step.blocked = next((i for i, axis in enumerate(axes) if axis.blocked), -1)
-        runs = math.prod(task.shape) / (sweep.block if axes[0].blocked else axes[0].extent or 1)
-        vectors = math.prod(task.shape) / WIDTH
-        looking_up = 15 * runs + len(task.code) * (1.2 * (runs + vectors / STRIP) + 0.4 * vectors)
+        runs = math.prod(statement.shape) / (
+            sweep.block if axes[0].blocked else axes[0].extent or 1
+        )
+        vectors = math.prod(statement.shape) / WIDTH
+        looking_up = 15 * runs + len(statement.code) * (
+            1.2 * (runs + vectors / STRIP) + 0.4 * vectors
+        )
         threads = THREADS if sweep.chunks > sweep.waves else 1
-        return self._with_code(step, _vectorise(task, axes), cost, looking_up / threads)
+        return self._with_code(step, _vectorise(statement, axes), cost, looking_up / threads)
 
     def _with_code(
         self, step: Step, instructions: list[Any], cost: float, saving: float

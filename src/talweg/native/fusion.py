@@ -1,11 +1,11 @@
-"""Cuts a graph into tasks, fusing all the elementwise work that can share a loop.
+"""Cuts a graph into statements, fusing all the elementwise work that can share a loop.
 
-Each node joins the earliest task that can compute it. A result reaches memory only if a task
-other than its own needs it.
+Each node joins the earliest statement that can compute it. A result reaches memory only if a
+statement other than its own needs it.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,10 @@ from talweg.graph.movement import (
 from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancestors
 from talweg.graph.sorting import ORDER
 from talweg.graph.unrolled import UNROLLED
-from talweg.native import foreign, routines
+from talweg.native import foreign
 from talweg.native.instructions import ARITHMETIC, FIELDS, FLOAT, NEUTRAL, OPCODES
+from talweg.native.statements import Buffer, Loop, Region, Scalars, Statement
 from talweg.native.tables import MAX_COMPILED, MAX_REGISTERS, Frame
-from talweg.native.tasks import Buffer, Loop, Region, Scalars, Task
 
 _COSTS = {"divide": 4, "sqrt": 6, "exp": 20, "expm1": 20, "log": 30, "log1p": 35, "tanh": 30}
 _COSTS |= {"sin": 35, "cos": 35, "gather": 10, "scatter": 15}
@@ -37,11 +37,12 @@ _LONG_LOOP = MAX_REGISTERS // 2
 _LONG_ARRAY = 256
 
 
-class Plan:
-    """The tasks that compute `outputs` from `inputs`, and what they need in the frame.
+class FusionPlan:
+    """The statements that compute `outputs` from `inputs`, and what they need in the frame.
 
     Both say where nodes are. `first_free` and `first_word` are the first float of the
-    workspace and the first word of the frame that the plan may take for itself.
+    workspace and the first word of the frame that the plan may take for itself. An operation that
+    cannot be fused is added by its lowering rule: `rules[op](plan, node, *operands)`.
     """
 
     def __init__(
@@ -51,15 +52,16 @@ class Plan:
         first_free: int,
         first_word: int,
         dtype: np.dtype,
+        rules: Mapping[Op, Callable[..., None]],
     ) -> None:
-        self.tasks: list[Task] = []
+        self.statements: list[Statement] = []
         self.work_size = first_free
         self.constants: dict[int, float] = {}
         self.words: list[int] = []
         self.kept: list[np.ndarray] = []
         """Arrays whose addresses are among the `words`."""
         self._first_word = first_word
-        self._inputs = inputs
+        self._inputs, self._rules = inputs, rules
         self.dtype = dtype
         self._targets = _direct_targets(outputs)
         self._ready: dict[Node, int] = {}  # The first level that can read a node from memory.
@@ -79,7 +81,7 @@ class Plan:
         for node, buffer in outputs:
             if node not in self._regions or self._regions[node].buffer is not buffer:
                 self._write(self._same.get(node, node), Region(buffer, 0, strides_of(node.shape)))
-        self.tasks.sort(key=lambda task: task.level)
+        self.statements.sort(key=lambda statement: statement.level)
 
     def _add(self, node: Node) -> None:
         op, operands = node.op, node.operands
@@ -105,11 +107,8 @@ class Plan:
             self._emit(loop, "scatter", values, loop.use(Region(buffer), "add"), indices)
         elif op is UNROLLED:
             self._add_listing(node, operands[0])
-        elif op is linalg.REPORT:
-            self._regions[node] = routines.report(self._regions[operands[0]].buffer, self)
-            self._ready[node] = self._ready[operands[0]]
         else:
-            routines.RULES[op](self, node, *operands)
+            self._rules[op](self, node, *operands)
 
     # Scalars
 
@@ -154,7 +153,7 @@ class Plan:
     def _block(self, level: int) -> Scalars:
         if level not in self._blocks:
             self._blocks[level] = Scalars(level)
-            self.tasks.append(self._blocks[level])
+            self.statements.append(self._blocks[level])
         return self._blocks[level]
 
     def _slot(self, node: Node) -> int:
@@ -202,7 +201,7 @@ class Plan:
         loop = self._open.get((level, shape))
         if loop is None or len(loop.code) > _LONG_LOOP:
             loop = self._open[level, shape] = Loop(level, shape=shape)
-            self.tasks.append(loop)
+            self.statements.append(loop)
         return loop
 
     def _register(self, loop: Loop, node: Node) -> int:
@@ -277,7 +276,7 @@ class Plan:
         buffer = self._targets.get(node)
         if buffer is None or (buffer.dtype != FLOAT and node not in self._narrow):
             buffer = Buffer(node.size, dtype=self.dtype if node in self._narrow else FLOAT)
-        self._regions[node], self._ready[node] = Region(buffer, 0, strides_of(node.shape)), ready
+        self.locate(node, Region(buffer, 0, strides_of(node.shape)), ready)
         return buffer
 
     def region(self, node: Node) -> Region:
@@ -318,11 +317,14 @@ class Plan:
     def ready(self, node: Node) -> int:
         return self._ready[node]
 
-    def call(self, node: Node, routine: Task, result: Buffer) -> None:
-        """Add a task that leaves `node` in `result`."""
-        self.tasks.append(routine)
-        self._regions[node] = Region(result, 0, strides_of(node.shape))
-        self._ready[node] = routine.level + 1
+    def call(self, node: Node, routine: Statement, result: Buffer) -> None:
+        """Add a statement that leaves `node` in `result`."""
+        self.statements.append(routine)
+        self.locate(node, Region(result, 0, strides_of(node.shape)), routine.level + 1)
+
+    def locate(self, node: Node, region: Region, ready: int) -> None:
+        """Note that `node` can be read in `region` from level `ready` on."""
+        self._regions[node], self._ready[node] = region, ready
 
     def literal(self, array: np.ndarray) -> Buffer:
         self.kept.append(array)

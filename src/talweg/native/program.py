@@ -10,14 +10,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from talweg.graph.node import Node, Unsupported
-from talweg.native import compiler, pool, runtime
+from talweg.native import compiler, pool, routines, runtime
 from talweg.native.assembler import Assembly
-from talweg.native.fusion import Plan
+from talweg.native.fusion import FusionPlan
 from talweg.native.kernel import Floats, kernel
 from talweg.native.memory import aligned_empty
 from talweg.native.pointers import address_of, call, floats_at
+from talweg.native.statements import Buffer
 from talweg.native.tables import MAX_COMPILED, Frame, Header, Slot
-from talweg.native.tasks import Buffer
 
 MAX_WORKSPACE = 1 << 29
 """Floats of intermediate results (4 GiB)."""
@@ -59,7 +59,8 @@ class Program:
         outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]
         if out is not None:
             outputs.append((out, Buffer(out.size, Frame.OUT, 0, dtype)))
-        plan = Plan(outputs, where, Slot.NUMBERS + numbers, Frame.DATA + len(dtypes), dtype)
+        first_free, first_word = Slot.NUMBERS + numbers, Frame.DATA + len(dtypes)
+        plan = FusionPlan(outputs, where, first_free, first_word, dtype, routines.RULES)
         self._assembly = assembly = Assembly(plan)
         if plan.work_size > MAX_WORKSPACE:
             raise Unsupported(f"its intermediate results need over {MAX_WORKSPACE >> 27} GiB")

@@ -5,18 +5,15 @@ its buffer ends with its report: `info` and the row swaps, as 32-bit integers.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from talweg.graph import linalg, sorting
 from talweg.graph.node import Node, Op
 from talweg.graph.unrolled import PROPAGATE
+from talweg.native.fusion import FusionPlan
 from talweg.native.instructions import FLOAT
-from talweg.native.tasks import Buffer, Region, Routine, Use
-
-if TYPE_CHECKING:
-    from talweg.native.fusion import Plan
+from talweg.native.statements import Buffer, Region, Routine, Use
 
 _WORTH_THREADS = 1 << 22
 """OpenBLAS threads even a tiny `dtrsm`, and then crawls whenever another core is busy."""
@@ -27,7 +24,7 @@ Argument = str | int | float | np.floating | Use
 
 
 def _call(
-    plan: "Plan", node: Node, name: str, level: int, cost: int, *arguments: Argument
+    plan: FusionPlan, node: Node, name: str, level: int, cost: int, *arguments: Argument
 ) -> Routine:
     """Add a call whose result is in the first argument that it sets."""
     routine = Routine(level, name=name, cost=cost)
@@ -48,42 +45,46 @@ def _call(
     return routine
 
 
-def report(factors: Buffer, plan: "Plan") -> Region:
+def _report_in(factors: Buffer, plan: FusionPlan) -> Region:
     """Return the report at the end of a buffer of factors."""
     n = int(np.sqrt(factors.size))
     start = 2 * (plan.pin(factors) + n * n)
     return Region(Buffer(n + 1, 0, start, np.dtype(np.int32), writers=factors.writers), 0, (1,))
 
 
-def _factors(plan: "Plan", a: Node) -> tuple[Region, int, Use, Use]:
+def _report(plan: FusionPlan, node: Node, factors: Node) -> None:
+    plan.locate(node, _report_in(plan.region(factors).buffer, plan), plan.ready(factors))
+
+
+def _factors(plan: FusionPlan, a: Node) -> tuple[Region, int, Use, Use]:
     """Copy `a` to be factored. Returns it, its level, and the places of `info` and the swaps."""
     factors, level = plan.copy(a, Buffer(a.size + a.shape[0] // 2 + 1))
-    integers = report(factors.buffer, plan).buffer
+    integers = _report_in(factors.buffer, plan).buffer
     return factors, level, Use(Region(integers, 0)), Use(Region(integers, 1))
 
 
-def _cholesky(plan: "Plan", node: Node, a: Node) -> None:
+def _cholesky(plan: FusionPlan, node: Node, a: Node) -> None:
     n = a.shape[0]
     factors, level, info, _ = _factors(plan, a)
     _call(plan, node, "dpotrf", level, n**3 // 3, "U", n, Use(factors, "set"), n, info)
 
 
-def _lu(plan: "Plan", node: Node, a: Node) -> None:
+def _lu(plan: FusionPlan, node: Node, a: Node) -> None:
     n = a.shape[0]
     factors, level, info, swaps = _factors(plan, a)
     _call(plan, node, "dgetrf", level, n**3, n, n, Use(factors, "set"), n, swaps, info)
 
 
-def _solve(plan: "Plan", node: Node, a: Node, rows: Node, lu: Node) -> None:
+def _solve(plan: FusionPlan, node: Node, a: Node, rows: Node, lu: Node) -> None:
     (k, n), factors = rows.shape, plan.region(lu)
     x, level = plan.copy(rows, Buffer(rows.size))
-    swaps, info = Region(report(factors.buffer, plan).buffer, 1), Region(Buffer(1))
+    swaps, info = Region(_report_in(factors.buffer, plan).buffer, 1), Region(Buffer(1))
     matrices = (Use(factors), n, Use(swaps), Use(x, "set"), n, Use(info, "set"))
     level = max(level, plan.ready(lu))
     _call(plan, node, "dgetrs", level, 2 * k * n * n, "N" if node.detail else "T", n, k, *matrices)
 
 
-def _solve_lower(plan: "Plan", node: Node, lower: Node, rows: Node) -> None:
+def _solve_lower(plan: FusionPlan, node: Node, lower: Node, rows: Node) -> None:
     k, n = rows.shape
     (matrix, ready), (x, level) = plan.contiguous(lower), plan.copy(rows, Buffer(rows.size))
     level, cost, form = max(level, ready), k * n * n, ("U", "N" if node.detail else "T", "N", n)
@@ -95,7 +96,7 @@ def _solve_lower(plan: "Plan", node: Node, lower: Node, rows: Node) -> None:
         row_by_row.repeats, row_by_row.stride = k, n
 
 
-def _eigenpairs(plan: "Plan", node: Node, a: Node) -> None:
+def _eigenpairs(plan: FusionPlan, node: Node, a: Node) -> None:
     n = a.shape[0]
     pairs, level = plan.copy(a, Buffer(node.size))
     sizes = 1 + 6 * n + 2 * n * n, 3 + 5 * n
@@ -105,7 +106,7 @@ def _eigenpairs(plan: "Plan", node: Node, a: Node) -> None:
     _call(plan, node, "dsyevd", level, 20_000 + 30 * n**3, "V", "L", n, *results, *scratch)
 
 
-def _sorting(plan: "Plan", node: Node, a: Node) -> None:
+def _sorting(plan: FusionPlan, node: Node, a: Node) -> None:
     from talweg.native import sorts
 
     length, is_order = a.shape[-1], node.op is sorting.ORDER
@@ -119,14 +120,14 @@ def _sorting(plan: "Plan", node: Node, a: Node) -> None:
     _call(plan, node, node.op.name, level, (400 if is_order else 120) * a.size, record, *arrays)
 
 
-def _propagate(plan: "Plan", node: Node, weights: Node, seeds: Node) -> None:
+def _propagate(plan: FusionPlan, node: Node, weights: Node, seeds: Node) -> None:
     edges = np.ascontiguousarray(node.detail.rows, np.int64)
     (factors, ready), (out, level) = plan.contiguous(weights), plan.copy(seeds, Buffer(seeds.size))
     arrays = Use(Region(plan.literal(edges))), Use(factors), Use(out, "set")
     _call(plan, node, "propagate", max(level, ready), 30 * len(edges), *arrays).repeats = len(edges)
 
 
-def _operand(plan: "Plan", a: Node, dtype: np.dtype) -> tuple[str, Use, int, int]:
+def _operand(plan: FusionPlan, a: Node, dtype: np.dtype) -> tuple[str, Use, int, int]:
     """Return whether BLAS must transpose `a`, where it is, its leading dimension and its level."""
     region, (rows, columns) = plan.region(a), a.shape
     down, across = region.strides or (0, 0)
@@ -138,7 +139,7 @@ def _operand(plan: "Plan", a: Node, dtype: np.dtype) -> tuple[str, Use, int, int
     return "N", Use(region), columns, level
 
 
-def _matmul(plan: "Plan", node: Node, a: Node, b: Node) -> None:
+def _matmul(plan: FusionPlan, node: Node, a: Node, b: Node) -> None:
     (m, k), n, product = a.shape, b.shape[1], plan.result(node, 0)
     from talweg.native import products
 
@@ -153,7 +154,7 @@ def _matmul(plan: "Plan", node: Node, a: Node, b: Node) -> None:
     return None
 
 
-def _tiled_product(plan: "Plan", node: Node, a: Node, b: Node, product: Buffer) -> None:
+def _tiled_product(plan: FusionPlan, node: Node, a: Node, b: Node, product: Buffer) -> None:
     from talweg.native import products
 
     (m, k), n, dtype = a.shape, b.shape[1], product.dtype
@@ -175,6 +176,7 @@ RULES: dict[Op, Callable[..., None]] = {
     linalg.MATMUL: _matmul,
     linalg.CHOLESKY: _cholesky,
     linalg.LU: _lu,
+    linalg.REPORT: _report,
     linalg.EIGENPAIRS: _eigenpairs,
     PROPAGATE: _propagate,
     sorting.SORTED: _sorting,

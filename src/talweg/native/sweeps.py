@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from talweg.graph.node import Shape
 from talweg.native.lanes import WIDTH
-from talweg.native.tasks import Buffer, Loop, Region, Scalars, Task
+from talweg.native.statements import Buffer, Loop, Region, Scalars, Statement
 
 _LARGE = 100_000  # Simple instructions on single elements, of which 25 take a nanosecond.
 _WORTH_THREADS = 800_000
@@ -25,10 +25,10 @@ _LONG_RUN = 512
 
 @dataclass(eq=False)
 class Sweep:
-    """Tasks that run in order on each block of `rows`. With one row, they simply run."""
+    """Statements that run in order on each block of `rows`. With one row, they simply run."""
 
     rows: int = 1
-    tasks: list[Task] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list)
     block: int = 1
     chunk: int = 1
     waves: int = 1
@@ -39,50 +39,56 @@ class Sweep:
     def chunks(self) -> int:
         return -(-self.rows // self.chunk)
 
-    def axis(self, loop: Task) -> int:
+    def axis(self, loop: Statement) -> int:
         assert isinstance(loop, Loop)
         return loop.shape.index(self.rows)
 
-    def is_shared(self, loop: Task, region: Region) -> bool:
+    def is_shared(self, loop: Statement, region: Region) -> bool:
         """Whether all rows write to the same elements, so that each chunk needs its own."""
         return region.strides is None or region.strides[self.axis(loop)] == 0
 
 
-def form_sweeps(tasks: list[Task]) -> list[Sweep]:
-    """Return sweeps that do all of `tasks`, in an order in which they can run."""
-    loops = [task for task in tasks if isinstance(task, Loop)]
+def form_sweeps(statements: list[Statement]) -> list[Sweep]:
+    """Return sweeps that do all of `statements`, in an order in which they can run."""
+    loops = [statement for statement in statements if isinstance(statement, Loop)]
     lengths = {max(loop.shape) for loop in loops if _work(loop) >= _LARGE}
     lengths = {length for length in lengths if length >= _FEWEST_ROWS}
     if not lengths:
-        return [Sweep(tasks=tasks)]
-    rows = dict.fromkeys(tasks, 1) | {
+        return [Sweep(statements=statements)]
+    rows = dict.fromkeys(statements, 1) | {
         loop: max(lengths.intersection(loop.shape), default=1) for loop in loops
     }
-    by_row: dict[tuple[Task, Buffer], bool] = defaultdict(lambda: True)
-    for task in tasks:
-        for region, _ in task.uses:
-            by_row[task, region.buffer] &= _is_by_row(task, region, rows[task])
+    by_row: dict[tuple[Statement, Buffer], bool] = defaultdict(lambda: True)
+    for statement in statements:
+        for region, _ in statement.uses:
+            by_row[statement, region.buffer] &= _is_by_row(statement, region, rows[statement])
 
-    # In each phase, the small tasks run first and then a sweep for each number of rows.
-    phases: dict[Task, int] = {}
+    # In each phase, the small statements run first and then a sweep for each number of rows.
+    phases: dict[Statement, int] = {}
     groups: dict[tuple[int, int], Sweep] = {}
     scalars_phase = 0  # Scalar blocks hand each other registers, which are not among their uses.
-    for task in tasks:
-        phase = scalars_phase if isinstance(task, Scalars) else 0
-        for (buffer, *_), mode in task.uses:
-            for writer in buffer.writers if mode == "read" or not isinstance(task, Loop) else ():
+    for statement in statements:
+        phase = scalars_phase if isinstance(statement, Scalars) else 0
+        for (buffer, *_), mode in statement.uses:
+            for writer in (
+                buffer.writers if mode == "read" or not isinstance(statement, Loop) else ()
+            ):
                 if writer in phases:
-                    together = by_row[task, buffer] and by_row[writer, buffer]
-                    waits = rows[writer] > 1 and not (together and rows[writer] == rows[task])
+                    together = by_row[statement, buffer] and by_row[writer, buffer]
+                    waits = rows[writer] > 1 and not (together and rows[writer] == rows[statement])
                     phase = max(phase, phases[writer] + waits)
-        phases[task] = phase
-        scalars_phase = phase if isinstance(task, Scalars) else scalars_phase
-        groups.setdefault((phase, rows[task]), Sweep(rows[task])).tasks.append(task)
+        phases[statement] = phase
+        scalars_phase = phase if isinstance(statement, Scalars) else scalars_phase
+        groups.setdefault((phase, rows[statement]), Sweep(rows[statement])).statements.append(
+            statement
+        )
 
     users: dict[Buffer, set[tuple[int, int] | None]] = defaultdict(set)
-    for task in tasks:
-        for (buffer, *_), _ in task.uses:
-            users[buffer].add((phases[task], rows[task]) if by_row[task, buffer] else None)
+    for statement in statements:
+        for (buffer, *_), _ in statement.uses:
+            users[buffer].add(
+                (phases[statement], rows[statement]) if by_row[statement, buffer] else None
+            )
     for buffer, (key, *others) in users.items():
         if key is not None and not others and buffer.start is None:
             groups[key].local.add(buffer)
@@ -92,8 +98,8 @@ def form_sweeps(tasks: list[Task]) -> list[Sweep]:
     return [groups[key] for key in sorted(groups)]
 
 
-def _work(task: Task) -> int:
-    return math.prod(task.shape) * task.cost if isinstance(task, Loop) else 0
+def _work(statement: Statement) -> int:
+    return math.prod(statement.shape) * statement.cost if isinstance(statement, Loop) else 0
 
 
 def _reach(region: Region, shape: Shape, axis: int) -> tuple[int, int]:
@@ -103,13 +109,13 @@ def _reach(region: Region, shape: Shape, axis: int) -> tuple[int, int]:
     return lowest, lowest + sum(map(abs, spans))
 
 
-def _is_by_row(task: Task, region: Region, rows: int) -> bool:
-    """Whether row i of a task touches only part i of a buffer that is cut into `rows` parts."""
-    if rows == 1 or not isinstance(task, Loop) or region.strides is None:
+def _is_by_row(statement: Statement, region: Region, rows: int) -> bool:
+    """Whether row i of a statement touches only part i of a buffer cut into `rows` parts."""
+    if rows == 1 or not isinstance(statement, Loop) or region.strides is None:
         return False
-    axis = task.shape.index(rows)
+    axis = statement.shape.index(rows)
     stride = region.strides[axis]
-    lowest, highest = _reach(region, task.shape, axis)
+    lowest, highest = _reach(region, statement.shape, axis)
     return stride * rows == region.buffer.size and lowest >= 0 and highest < stride
 
 
@@ -118,7 +124,7 @@ def _divide(sweep: Sweep) -> None:
     row_bytes: dict[Buffer, int] = defaultdict(int)
     shared_size, by_columns = 1, False
     written: dict[Buffer, list[tuple[int, int, int]]] = defaultdict(list)
-    for loop in sweep.tasks:
+    for loop in sweep.statements:
         assert isinstance(loop, Loop)
         for region, mode in loop.uses:
             buffer, _, strides = region
@@ -134,7 +140,7 @@ def _divide(sweep: Sweep) -> None:
                 axis = sweep.axis(loop)
                 written[buffer].append((strides[axis], *_reach(region, loop.shape, axis)))
 
-    work = sum(map(_work, sweep.tasks))
+    work = sum(map(_work, sweep.statements))
     chunks = min(_MOST_CHUNKS, 4 * work // _WORTH_THREADS, max(2, work // (64 * shared_size)))
     chunks = 1 if work < _WORTH_THREADS else chunks - chunks % 2
     if by_columns and chunks > 2:

@@ -1,4 +1,4 @@
-"""The pieces of work that a graph is cut into, and the memory that they share."""
+"""The statements that a graph is lowered to, and the memory that they share."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Buffer:
     """What it must hold before its first writer, if that cannot simply overwrite it."""
     written_once: bool = True
     """Whether no two writers share an element, and together they cover it."""
-    writers: list["Task"] = field(default_factory=list)
+    writers: list["Statement"] = field(default_factory=list)
 
 
 class Region(NamedTuple):
@@ -34,15 +34,15 @@ class Region(NamedTuple):
 
 
 class Use(NamedTuple):
-    """How a task uses a region: it may "read" or "set" it, "add" to it or "max" into it."""
+    """How a statement uses a region: it may "read" or "set" it, "add" to it or "max" into it."""
 
     region: Region
     mode: str = "read"
 
 
 @dataclass(eq=False, slots=True)
-class Task:
-    """A task reads only what tasks of a lower `level` write, or earlier ones of its own."""
+class Statement:
+    """It reads only what statements of a lower `level` write, or earlier ones of its own."""
 
     level: int
     uses: list[Use] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Task:
 
 
 @dataclass(eq=False, slots=True)
-class Scalars(Task):
+class Scalars(Statement):
     """Straight code on single numbers, whose registers are the floats of the workspace."""
 
     code: list[tuple[int, ...]] = field(default_factory=list)
@@ -64,7 +64,7 @@ class Scalars(Task):
 
 
 @dataclass(eq=False, slots=True)
-class Loop(Task):
+class Loop(Statement):
     """Elementwise code over `shape`.
 
     Its instructions have keys for opcodes. Loads and stores are plain "load" and "store" until
@@ -79,7 +79,7 @@ class Loop(Task):
 
 
 @dataclass(eq=False, slots=True)
-class Routine(Task):
+class Routine(Statement):
     """A call of BLAS or LAPACK, or "propagate", whose arguments are the regions in `uses`."""
 
     name: str = ""

@@ -1,14 +1,17 @@
 """The machine code on disk is only ever a saving: whatever befalls it, a kernel gives its value."""
 
+import ast
 import os
 import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import pytest
 
+from talweg.native import kernel as kernels
 from talweg.native.kernel import kernel
 
 SOURCE = """
@@ -162,3 +165,49 @@ def test_closures_from_concurrent_processes_stay_apart(script, folder):
     subprocess.run([sys.executable, script, "up", "down"], check=True)
     assert len(written) == 4
     assert {path: path.stat().st_mtime_ns for path in files_in(folder)} == written
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from talweg.part import a, b",
+        "from talweg.part import a as first, b as second",
+        "from talweg.part import (\n    a,  # A remark.\n    b,\n)",
+        "from talweg.part.b import name",
+        "from talweg.part.a import name_from_b",
+        "from talweg.part import name_from_b",
+        "import talweg.part.b",
+        "def closure():\n    from talweg.part.b import name",
+    ],
+)
+def test_a_change_in_an_imported_module_changes_the_stamp(tmp_path, monkeypatch, statement):
+    (part := tmp_path / "talweg" / "part").mkdir(parents=True)
+    (part.parent / "user.py").write_text(statement)
+    for module in ("a", "__init__"):
+        passes_on = "from talweg.part.b import name as name_from_b" * ("from_b" in statement)
+        (part / f"{module}.py").write_text(passes_on)
+    monkeypatch.setattr(kernels, "_SOURCES", str(tmp_path))
+    for name in ("_read", "_is_package"):
+        monkeypatch.setattr(kernels, name, getattr(kernels, name).__wrapped__)
+    stamps = set()
+    for source in ("name = 1", "name = 2"):
+        (part / "b.py").write_text(source)
+        stamps.add(kernels._stamp.__wrapped__("talweg.user"))
+    assert len(stamps) == 2
+
+
+def test_the_search_for_imports_finds_all_that_python_parses():
+    root = Path(kernels._SOURCES)
+    paths = {
+        ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (root / "talweg").rglob("*.py")
+    }
+    for module, path in paths.items():
+        parsed = set()
+        for node in ast.parse(path.read_bytes()).body:
+            if isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import."
+                parsed |= {node.module, *(f"{node.module}.{name.name}" for name in node.names)}
+            elif isinstance(node, ast.Import):
+                parsed |= {name.name for name in node.names}
+        assert parsed & paths.keys() <= set(kernels._read(module).imports), module

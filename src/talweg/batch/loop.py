@@ -8,7 +8,7 @@ from numba import types
 from talweg.batch.outcomes import CODES, Bytes, Open
 from talweg.methods.runner import advance, handle_at, prepare, search_of
 from talweg.methods.search import Stop
-from talweg.native.calling import call_kernel
+from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
 from talweg.native.pointers import address_of, call, floats_at, integers_at, record_at
 from talweg.native.tables import Frame

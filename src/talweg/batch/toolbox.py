@@ -10,7 +10,7 @@ from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.method import Method
 from talweg.methods.run import Tolerances
 from talweg.methods.runner import Runner
-from talweg.native.calling import address_of_kernel
+from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.problem.objective import Objective
 from talweg.solve import moves, sizes
 from talweg.solve.policy import address_of_quadratic

@@ -10,7 +10,7 @@ from ctypes import Structure, c_double, c_int64
 from talweg.batch.outcomes import CODES, Open
 from talweg.methods.runner import Handle, advance, handle_at, prepare, search_of
 from talweg.methods.search import Search, Stop, progress_at
-from talweg.native.calling import call_kernel
+from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.pointers import floats_at, record_at
 from talweg.native.vectors import add_scaled, copy, fill, largest

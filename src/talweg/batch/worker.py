@@ -10,7 +10,7 @@ from talweg.batch import loop
 from talweg.batch.outcomes import CODES, Open, Outcomes
 from talweg.batch.problems import Batch, Plan
 from talweg.batch.toolbox import Toolbox
-from talweg.native.calling import address_of_kernel
+from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.native.kernel import Floats, Integers
 from talweg.native.tables import Frame
 from talweg.problem.budget import OutOfEvaluations

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import special as sp
 
 from talweg.graph.elementwise import chain, composed, logistic, plus_zero, primitive, where
@@ -13,8 +14,19 @@ from talweg.graph.node import Node
 Partial = Callable[..., Node]
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_2PI = math.sqrt(2 * math.pi)
-hurwitz_zeta = sp._ufuncs._zeta
+
+
+class _UfuncProbe(np.ndarray):
+    """An operand for which a ufunc returns itself, so that it needs no private name."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, *operands: Any, **options: Any) -> np.ufunc:
+        return ufunc
+
+
+hurwitz_zeta = sp.zeta(np.ones(1).view(_UfuncProbe), 1.0)
 """The ufunc behind `scipy.special.zeta(s, q)`."""
+if not isinstance(hurwitz_zeta, np.ufunc):
+    raise ImportError(f"Talweg needs a ufunc behind zeta, but SciPy {scipy.__version__} has none.")
 
 
 def _by_order(ufunc: np.ufunc, scale: Callable[[Node], Any], position: int = 0) -> Partial:

@@ -8,9 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
 from talweg.native.lanes import HALF_WORD, POINTER, call_intrinsic
-from talweg.native.pointers import address_of, call, call_python, floats_at, integers_at, record_at
+from talweg.native.pointers import address_of, call, floats_at, integers_at, record_at
 from talweg.native.pool import share
 from talweg.native.tables import Frame
 from talweg.problem.objective import Request

@@ -10,8 +10,9 @@ from numba import types
 
 from talweg.learn.feeding import copy_bytes, evaluate, feed_at
 from talweg.methods.first_order.update import CARRIED, OWN, RATE, plan_move
+from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
-from talweg.native.pointers import address_of, call_python, floats_at, record_at, singles_at
+from talweg.native.pointers import address_of, floats_at, record_at, singles_at
 from talweg.native.pool import share
 from talweg.native.vectors import largest, norm
 from talweg.problem.objective import Request

@@ -1,7 +1,6 @@
 """The path of a solve, recorded by compiled code in bounded memory."""
 
 import ctypes
-import sys
 from ctypes import Structure, addressof, c_int64
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from numba import types
 from talweg.methods.driver import gradient_norm
 from talweg.methods.run import Run
 from talweg.methods.search import progress_at
+from talweg.native.internals.cpython import CLOCK_RETURNS, address_of_clock
 from talweg.native.kernel import Floats, Integers, address_of_function, helper
 from talweg.native.pointers import address_of, call, floats_at, integers_at, record_at
 from talweg.native.vectors import copy
@@ -84,16 +84,11 @@ class Logbook(Structure):
 logbook_at = record_at(Logbook)
 
 
-_CLOCK_RETURNS = sys.version_info < (3, 13)
-_CLOCK = "_PyTime_GetPerfCounter" if _CLOCK_RETURNS else "PyTime_PerfCounterRaw"
-"""The C function behind `time.perf_counter`, in nanoseconds. It needs no GIL."""
-
-
 @helper
 def now(clock: int, scratch: Floats) -> float:
     """Return `time.perf_counter()`."""
     returned = call(clock, (address_of(scratch),))
-    return 1e-9 * (returned if _CLOCK_RETURNS else integers_at(address_of(scratch), 1)[0])
+    return 1e-9 * (returned if CLOCK_RETURNS else integers_at(address_of(scratch), 1)[0])
 
 
 def note(logbook: int, x_address: int, g_address: int) -> int:
@@ -127,7 +122,7 @@ class Recorder:
         self.table = np.empty((capacity + 1, _X + n))  # Only the pages written take up memory.
         self.book = Logbook(
             table=self.table.ctypes.data,
-            clock=ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value,
+            clock=address_of_clock(),
             n=n,
             capacity=capacity,
             stride=1,

@@ -5,7 +5,7 @@ from ctypes import Structure, addressof, c_int64, sizeof
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Progress, Search, progress_at, search_in
-from talweg.native.calling import address_of_kernel, call_kernel
+from talweg.native.internals.numba_calls import address_of_kernel, call_kernel
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import floats_at, integers_at, record_at
 from talweg.native.vectors import copy, fill

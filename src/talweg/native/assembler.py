@@ -10,7 +10,6 @@ import numpy as np
 
 from talweg.graph.movement import strides_of
 from talweg.graph.node import Unsupported
-from talweg.native import foreign
 from talweg.native.compiler import Code
 from talweg.native.fusion import FusionPlan
 from talweg.native.instructions import (
@@ -26,8 +25,9 @@ from talweg.native.instructions import (
     Route,
     Stepping,
 )
+from talweg.native.internals.numba_core import target
 from talweg.native.interpreter import STRIP, address_of_interpreter
-from talweg.native.lanes import WIDTH, target
+from talweg.native.lanes import WIDTH
 from talweg.native.pool import THREADS
 from talweg.native.statements import Buffer, Loop, Region, Routine, Scalars, Statement, Use
 from talweg.native.sweeps import Sweep, form_sweeps
@@ -185,14 +185,8 @@ class Assembly:
         step = Step(accesses=self._keep(accesses), count=len(accesses), axes=len(axes))
         if isinstance(statement, Routine):
             self.cost += 200 + statement.cost / 20
-            step.kind, step.axes, step.extents, step.blocked = (
-                Kind.PROPAGATE,
-                3,
-                (1, 1, statement.repeats),
-                -1,
-            )
-            if statement.name != "propagate":
-                step.kind, step.function = Kind.ROUTINE, foreign.routine(statement.name)
+            step.kind, step.function = Kind.ROUTINE, statement.address
+            step.axes, step.extents, step.blocked = 3, (1, 1, statement.repeats), -1
             return step, None
         assert isinstance(statement, Loop)
         cost = 10 + -(-math.prod(statement.shape) // WIDTH) * (

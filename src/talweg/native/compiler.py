@@ -1,6 +1,5 @@
 """Machine code for particular steps or a whole program, to replace the interpreter."""
 
-import os
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core.compiler_lock import global_compiler_lock
 
 from talweg.native.instructions import (
     ARITHMETIC,
@@ -25,7 +23,8 @@ from talweg.native.instructions import (
     Route,
     Stepping,
 )
-from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, joined, target, word
+from talweg.native.internals.numba_core import compiler_lock, target
+from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, joined, word
 from talweg.native.tables import MAX_REGISTERS, Access, Frame, Kind, Slot, Step
 
 Instruction: TypeAlias = tuple[int, int, int, int, int, int]
@@ -298,7 +297,7 @@ class MachineCode:
     def __init__(self, source: Any, keys: Sequence[Hashable]) -> None:
         text, names = str(source), [f.name for f in source.functions if f.blocks]
         triple, cpu, features = target()
-        with global_compiler_lock:
+        with compiler_lock:
             machine = llvm.Target.from_triple(triple).create_target_machine(
                 cpu=cpu, features=features, opt=2, jit=True
             )
@@ -314,22 +313,3 @@ class MachineCode:
 def _release(engine: Any, context: Any) -> None:
     engine.close()
     context.close()
-
-
-def _hold_compilers() -> None:
-    """Have a fork wait for any thread that compiles, which would never finish in the child."""
-    global_compiler_lock.acquire()
-    llvm.ffi.lib._lock.__enter__()
-
-
-def _release_compilers() -> None:
-    llvm.ffi.lib._lock.__exit__()
-    global_compiler_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_hold_compilers,
-        after_in_parent=_release_compilers,
-        after_in_child=_release_compilers,
-    )

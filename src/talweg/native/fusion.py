@@ -25,8 +25,8 @@ from talweg.graph.movement import (
 from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancestors
 from talweg.graph.sorting import ORDER
 from talweg.graph.unrolled import UNROLLED
-from talweg.native import foreign
 from talweg.native.instructions import ARITHMETIC, FIELDS, FLOAT, NEUTRAL, OPCODES
+from talweg.native.internals.numpy_ufuncs import ufunc_loop
 from talweg.native.statements import Buffer, Loop, Region, Scalars, Statement
 from talweg.native.tables import MAX_COMPILED, MAX_REGISTERS, Frame
 
@@ -220,7 +220,7 @@ class FusionPlan:
         """Return the key of the instruction for `op`, and the word of the frame that it needs."""
         if op.name in ARITHMETIC:
             return op.name, 0
-        signature, addresses = foreign.ufunc_loop(op)
+        signature, addresses = ufunc_loop(op)
         if op not in self._ufuncs:
             self._ufuncs[op] = self._first_word + len(self.words)
             self.words += addresses

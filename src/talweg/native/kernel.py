@@ -5,31 +5,53 @@ division by zero gives an infinity rather than an exception.
 """
 
 import hashlib
+import os
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from talweg.native.disk_cache import keep_on_disk
-from talweg.native.pipeline import HelperPipeline, KernelPipeline
+from talweg.native.internals import InternalsError
+from talweg.native.internals.numba_core import CHECKS_BOUNDS, WITHOUT_RUNTIME
+
+try:
+    from talweg.native.internals.numba_pipeline import FOR_HELPERS, FOR_KERNELS
+except InternalsError as error:
+    warnings.warn(f"{error} Kernels compile and run more slowly.", RuntimeWarning, stacklevel=1)
+    FOR_HELPERS, FOR_KERNELS = {}, {}
+
+try:
+    from talweg.native.internals.numba_cache import cached_cfunc, keep_on_disk
+except InternalsError as error:
+    # Not Numba's own cache, in which concurrent processes can mix up the code of closures.
+    warnings.warn(f"{error} Kernels compile in every process.", RuntimeWarning, stacklevel=1)
+
+    def cached_cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+        return numba.cfunc(signature, **options)(function)
+
+    def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
+        pass
+
 
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SOURCES = Path(__file__).parents[2]
-_IMPORT = re.compile(rb"^from (talweg[\w.]*) import (\w+)?", re.MULTILINE)
+_C_OPTIONS = WITHOUT_RUNTIME | {"error_model": "numpy"}
+_OPTIONS = _C_OPTIONS | {"no_cfunc_wrapper": True}
+_SOURCES = str(Path(__file__).parents[2])
+# A search, since parsing would take longer than all the rest of a start.
+_IMPORT = re.compile(rb"(?:from +(talweg[\w.]*) +import +(\([^)]*|[^\n]*)|import +(talweg[\w.]*))")
 
 
 def kernel(function: F) -> F:
@@ -37,7 +59,7 @@ def kernel(function: F) -> F:
 
     It runs without the GIL.
     """
-    compiled = numba.njit(nogil=True, pipeline_class=KernelPipeline, **_OPTIONS)(_stamped(function))
+    compiled = numba.njit(nogil=True, **FOR_KERNELS, **_OPTIONS)(_stamped(function))
     if function.__module__.startswith("talweg."):  # Of others we cannot tell when they are stale.
         keep_on_disk(compiled, function)
     return compiled
@@ -45,14 +67,12 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Let kernels call `function`. Called from Python, it stays a plain Python function."""
-    return register_jitable(pipeline_class=HelperPipeline, **_OPTIONS)(function)
+    return register_jitable(**FOR_HELPERS, **_OPTIONS)(function)
 
 
 def summing(function: F) -> F:
     """Like `helper`, for a loop whose additions may be reordered to fill vector registers."""
-    return register_jitable(
-        pipeline_class=HelperPipeline, fastmath={"reassoc", "contract"}, **_OPTIONS
-    )(function)
+    return register_jitable(fastmath={"reassoc", "contract"}, **FOR_HELPERS, **_OPTIONS)(function)
 
 
 def inlined(function: F) -> F:
@@ -66,12 +86,7 @@ def inlined(function: F) -> F:
 @cache
 def address_of_function(function: Callable[..., Any], signature: Any) -> int:
     """Compile `function` with the C calling convention, and return its address."""
-    options = {"_nrt": False, "error_model": "numpy"}
-    compiled: Any = CFunc(
-        _stamped(function), (signature.args, signature.return_type), {}, options, KernelPipeline
-    )
-    keep_on_disk(compiled, function)
-    compiled.compile()
+    compiled = cached_cfunc(_stamped(function), signature, **FOR_KERNELS, **_C_OPTIONS)
     _alive.append(compiled)
     return compiled.address
 
@@ -80,30 +95,61 @@ _alive: list[object] = []
 
 
 def _stamped(function: F) -> F:
-    """Name `function` after all the source that it can reach.
+    """Name `function` after all the source that it can reach, and whether bounds are checked.
 
     Numba's cache watches only a function's own file, and would keep stale code when a helper
     in another file changes.
     """
-    reached, waiting = set(), [function.__module__]
-    while waiting:
-        module = waiting.pop()
-        if module not in reached:
-            reached.add(module)
-            waiting += _read(module)[1]
-    digest = hashlib.sha256(b"".join(_read(module)[0] for module in sorted(reached)))
-    function.__qualname__ += "_" + digest.hexdigest()[:12]
+    function.__qualname__ += "_" + _stamp(function.__module__) + "_checked" * CHECKS_BOUNDS
     return function
 
 
 @cache
-def _read(module: str) -> tuple[bytes, list[str]]:
-    """Return a digest of one of our modules, and the names that may be modules it imports."""
-    path = _SOURCES.joinpath(*module.split(".")).with_suffix(".py")
-    source = path.read_bytes() if path.is_file() else b""
-    imports = [(parent.decode(), name.decode()) for parent, name in _IMPORT.findall(source)]
-    modules = [module for parent, name in imports for module in (parent, f"{parent}.{name}")]
-    return hashlib.sha256(source).digest(), modules
+def _stamp(module: str) -> str:
+    # Indented imports count in the kernel's own module, whose locals a closure sees, and in this.
+    reached, waiting = set(), [module, *_read(module).indented, *_read(__name__).indented]
+    while waiting:
+        if (name := waiting.pop()) not in reached:
+            reached.add(name)
+            waiting += _read(name).imports
+    digests = b"".join(_read(name).digest for name in sorted(reached))
+    return hashlib.sha256(digests).hexdigest()[:12]
+
+
+class _Source(NamedTuple):
+    """The digest of one of our modules, and names that include all of ours that it imports."""
+
+    digest: bytes
+    imports: list[str]
+    indented: list[str]
+
+
+@cache
+def _read(module: str) -> _Source:
+    path = _path(module) + (f"{os.sep}__init__.py" if _is_package(module) else ".py")
+    text = Path(path).read_bytes() if os.path.isfile(path) else b""
+    source = _Source(hashlib.sha256(text).digest(), [], [])
+    for match in _IMPORT.finditer(text):
+        margin = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()]
+        if margin.strip():  # An example in a docstring.
+            continue
+        parent, found = (
+            (match[1] or match[3]).decode(),
+            source.indented if margin else source.imports,
+        )
+        found.append(parent)
+        if match[2] and _is_package(parent):
+            found += [f"{parent}.{name}" for name in re.findall(r"\w+", match[2].decode())]
+    return source
+
+
+def _path(module: str) -> str:
+    return os.path.join(_SOURCES, *module.split("."))
+
+
+@cache
+def _is_package(module: str) -> bool:
+    return os.path.isdir(_path(module))
 
 
 class _CompileNotice(event.Listener):

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from llvmlite import ir
+
+from talweg.native.internals.numba_core import target
 
 WIDTH = 8
 """Lanes in a vector, on every CPU, so that sums are always taken in the same order."""
@@ -13,14 +14,6 @@ WIDTH = 8
 BIT, BYTE, HALF_WORD, WORD = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 SINGLE, DOUBLE = ir.FloatType(), ir.DoubleType()
 POINTER = ir.PointerType()
-
-
-@cache
-def target() -> tuple[str, str, str]:
-    """Return the triple, the CPU and the features that Numba compiles for, and so do we."""
-    from numba.core.registry import cpu_target
-
-    return cpu_target.target_context.codegen().magic_tuple()
 
 
 def call_intrinsic(builder: Any, name: str, result: Any, *args: Any) -> Any:

@@ -9,7 +9,8 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
+
+from talweg.native.internals import relying_on
 
 _WORD = ir.IntType(64)
 
@@ -20,6 +21,7 @@ def _array_at(element: Any) -> Callable[..., Any]:
         lengths = shape if isinstance(shape, types.BaseTuple) else (shape,)
         array_type = types.Array(element, len(lengths), "C")
 
+        @relying_on("Numba")
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             extents = cgutils.unpack_tuple(builder, args[1]) if lengths is shape else [args[1]]
             strides = [size := _WORD(element.bitwidth // 8)]
@@ -27,7 +29,9 @@ def _array_at(element: Any) -> Callable[..., Any]:
                 strides.insert(0, builder.mul(strides[0], extent))
             array = context.make_array(array_type)(context, builder)
             data = builder.inttoptr(args[0], array.data.type)
-            populate_array(array, data, extents, strides, itemsize=size, meminfo=None)
+            context.populate_array(
+                array, data=data, shape=extents, strides=strides, itemsize=size, meminfo=None
+            )
             return array._getvalue()
 
         return array_type(types.int64, shape), build
@@ -96,39 +100,3 @@ def call(typing: Any, address: Any, words: Any) -> Any:
         return builder.call(target, cgutils.unpack_tuple(builder, args[1]))
 
     return types.int64(types.int64, types.UniTuple(types.int64, len(words))), build
-
-
-@intrinsic
-def call_python(typing: Any, address: Any, code: Any, arrays: Any) -> Any:
-    """Call the Python object at `address` with an integer and a memoryview of each array.
-
-    Takes the GIL meanwhile, returns the float that comes back, and lets an exception through.
-    The caller keeps the object alive.
-    """
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        python = context.get_python_api(builder)
-        from_memory = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(python.pyobj, [_WORD, _WORD, cgutils.int32_t]),
-            "PyMemoryView_FromMemory",
-        )
-        writable = cgutils.int32_t(0x200)
-        gil = python.gil_ensure()
-        objects = [python.long_from_longlong(args[1])]
-        for kind, value in zip(arrays, cgutils.unpack_tuple(builder, args[2])):
-            array = context.make_array(kind)(context, builder, value)
-            start, size = builder.ptrtoint(array.data, _WORD), builder.mul(array.nitems, _WORD(8))
-            objects.append(builder.call(from_memory, [start, size, writable]))
-        answer = python.call_function_objargs(builder.inttoptr(args[0], python.pyobj), objects)
-        for made in objects:
-            python.decref(made)
-        with builder.if_then(cgutils.is_null(builder, answer), likely=False):
-            python.gil_release(gil)
-            context.call_conv.return_exc(builder)
-        number = python.float_as_double(answer)
-        python.decref(answer)
-        python.gil_release(gil)
-        return number
-
-    return types.float64(types.int64, types.int64, arrays), build

@@ -7,6 +7,7 @@ a worker to wake, so a solve is right with none: when another has the pool, or a
 import ctypes
 import os
 import threading
+import warnings
 from collections.abc import Callable
 from ctypes import Structure, c_int64
 from typing import Any
@@ -14,6 +15,8 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
+from talweg.native.internals import InternalsError
+from talweg.native.internals.cpython import Threads
 from talweg.native.kernel import address_of_function, helper
 from talweg.native.lanes import WORD
 from talweg.native.pointers import call, record_at
@@ -131,7 +134,6 @@ def _count_threads() -> int:
 
 THREADS = _count_threads()
 POOL = Pool()
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(POOL))  # Workers outlive this module at exit.
 _starting = threading.Lock()
 
 
@@ -139,20 +141,18 @@ def start_workers() -> None:
     """Start the workers, unless they are running."""
     if POOL.workers == THREADS - 1 or not _starting.acquire(blocking=False):
         return
-
-    def api(name: str, *arguments: Any) -> Any:
-        return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((name, ctypes.pythonapi))
-
+    try:
+        threads = Threads()
+    except InternalsError as error:
+        warnings.warn(f"{error} Large stages run on one thread.", RuntimeWarning, stacklevel=1)
+        return
     serve = address_of_function(_serve, types.int64(types.int64))
-    acquire = api("PyThread_acquire_lock", ctypes.c_void_p, ctypes.c_int)
-    POOL.acquire = ctypes.cast(acquire, ctypes.c_void_p).value
-    POOL.release = ctypes.cast(api("PyThread_release_lock"), ctypes.c_void_p).value
+    POOL.acquire, POOL.release = threads.acquire, threads.release
     for worker in range(1, THREADS):
-        POOL.alarms[worker] = api("PyThread_allocate_lock")()
-        acquire(POOL.alarms[worker], 1)
+        POOL.alarms[worker] = threads.held_lock()
     POOL.workers = THREADS - 1
     for _ in range(1, THREADS):
-        api("PyThread_start_new_thread", *[ctypes.c_void_p] * 2)(serve, ctypes.addressof(POOL))
+        threads.start(serve, POOL)
 
 
 def _forget_workers() -> None:

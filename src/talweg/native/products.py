@@ -14,6 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from talweg.native import pool
+from talweg.native.internals.numba_core import target
 from talweg.native.kernel import address_of_function, inlined
 from talweg.native.lanes import (
     DOUBLE,
@@ -24,16 +25,16 @@ from talweg.native.lanes import (
     counting,
     stack,
     suffix,
-    target,
     word,
 )
-from talweg.native.pointers import call, integers_at, record_at
+from talweg.native.pointers import call, floats_at, integers_at, record_at, singles_at
 
 WORTH_THREADS = 1 << 20
 """Multiplications."""
 
 _MOST = 1 << 27  # Beyond so many, packing pays, and BLAS is faster.
 _DEPTH = 128  # Terms that are summed in registers, so that their part of B stays in the cache.
+_LINE = 8  # Doubles in a cache line.
 _FEATURES = target()[2].split(",")
 _VECTOR = 64 if "+avx512f" in _FEATURES else 32  # Bytes.
 _WIDE = _VECTOR // 16  # Vectors in a row of a tile that fills the registers.
@@ -218,6 +219,42 @@ def _multiply(address: int, a: int, b: int, c: int) -> int:
         for part in range(parts):
             call(product.task, (address, space, 0, part, 0))
     return 0
+
+
+@inlined
+def _transpose(array_at: Callable[..., Any], sizes: int, source: int, out: int) -> int:
+    """Copy B from Fortran order into C order, for a cache line of its columns at a time.
+
+    A plain loop reads from all columns at once, which then compete for a few sets of the cache if
+    they lie a power of two apart.
+    """
+    inner, columns, stride = integers_at(sizes, 3)
+    transposed, B = array_at(source, (columns, stride)), array_at(out, (inner, columns))
+    whole = columns - columns % _LINE
+    for first in range(0, whole, _LINE):
+        for i in range(inner):
+            for j in range(_LINE):
+                B[np.uint64(i), np.uint64(first + j)] = transposed[
+                    np.uint64(first + j), np.uint64(i)
+                ]
+    for j in range(whole, columns):
+        for i in range(inner):
+            B[i, j] = transposed[j, i]
+    return 0
+
+
+def _transpose_singles(sizes: int, source: int, out: int) -> int:
+    return _transpose(singles_at, sizes, source, out)
+
+
+def _transpose_doubles(sizes: int, source: int, out: int) -> int:
+    return _transpose(floats_at, sizes, source, out)
+
+
+def address_of_transpose(dtype: np.dtype) -> int:
+    """Return that of the routine `transpose([inner, columns, stride], source, B)`."""
+    function = _transpose_singles if dtype == np.float32 else _transpose_doubles
+    return address_of_function(function, types.int64(*[types.int64] * 3))
 
 
 def address_of_multiply() -> int:

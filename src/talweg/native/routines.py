@@ -5,8 +5,10 @@ its buffer ends with its report: `info` and the row swaps, as 32-bit integers.
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
+from numba.extending import get_cython_function_address
 
 from talweg.graph import linalg, sorting
 from talweg.graph.node import Node, Op
@@ -23,11 +25,18 @@ _WORTH_COPYING = 1 << 18
 Argument = str | int | float | np.floating | Use
 
 
+@cache
+def _from_scipy(name: str) -> int:
+    library = "blas" if name in ("dgemm", "sgemm", "dtrsm", "dtrsv") else "lapack"
+    return get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+
+
 def _call(
-    plan: FusionPlan, node: Node, name: str, level: int, cost: int, *arguments: Argument
+    plan: FusionPlan, node: Node, function: str | int, level: int, cost: int, *arguments: Argument
 ) -> Routine:
-    """Add a call whose result is in the first argument that it sets."""
-    routine = Routine(level, name=name, cost=cost)
+    """Add a call, by name or by address, whose result is in the first argument that it sets."""
+    address = _from_scipy(function) if isinstance(function, str) else function
+    routine = Routine(level, address=address, cost=cost)
     constants = np.zeros(len(arguments))
     table = plan.literal(constants)
     for i, argument in enumerate(arguments):
@@ -110,21 +119,22 @@ def _sorting(plan: FusionPlan, node: Node, a: Node) -> None:
     from talweg.native import sorts
 
     length, is_order = a.shape[-1], node.op is sorting.ORDER
-    record = Use(Region(plan.literal(sorts.describe(a.size // length, length, is_order))))
-    if is_order:
-        values, level = plan.contiguous(a)
-        arrays = [Use(values), Use(Region(Buffer(a.size)), "set")]
-    else:
-        values, level = plan.copy(a, Buffer(a.size))
-        arrays = [Use(values, "set")]
-    _call(plan, node, node.op.name, level, (400 if is_order else 120) * a.size, record, *arrays)
+    (record, padded), (values, level) = sorts.describe(a.size // length, length), plan.contiguous(a)
+    written = [Use(Region(Buffer(size)), "set") for size in [a.size] + [padded] * (1 + is_order)]
+    arrays = Use(Region(plan.literal(record))), Use(values), *written
+    cost = (400 if is_order else 120) * a.size
+    _call(plan, node, sorts.address_of_sort(is_order), level, cost, *arrays)
 
 
 def _propagate(plan: FusionPlan, node: Node, weights: Node, seeds: Node) -> None:
+    from talweg.native import propagation
+
     edges = np.ascontiguousarray(node.detail.rows, np.int64)
     (factors, ready), (out, level) = plan.contiguous(weights), plan.copy(seeds, Buffer(seeds.size))
-    arrays = Use(Region(plan.literal(edges))), Use(factors), Use(out, "set")
-    _call(plan, node, "propagate", max(level, ready), 30 * len(edges), *arrays).repeats = len(edges)
+    sizes = np.array([len(edges), weights.size, seeds.size], np.int64)
+    tables = [Use(Region(plan.literal(table))) for table in (sizes, edges)]
+    arrays, address = (*tables, Use(factors), Use(out, "set")), propagation.address_of_propagate()
+    _call(plan, node, address, max(level, ready), 30 * len(edges), *arrays)
 
 
 def _operand(plan: FusionPlan, a: Node, dtype: np.dtype) -> tuple[str, Use, int, int]:
@@ -161,11 +171,16 @@ def _tiled_product(plan: FusionPlan, node: Node, a: Node, b: Node, product: Buff
     form_a, in_a, lead_a, level_a = _operand(plan, a, dtype)
     form_b, in_b, lead_b, level_b = _operand(plan, b, dtype)
     if form_b == "T":
-        copied, level_b = plan.copy(b, Buffer(b.size, dtype=dtype))
-        in_b, lead_b = Use(copied), n
+        packed = Region(Buffer(b.size, dtype=dtype))
+        packing = Routine(level_b, address=products.address_of_transpose(dtype), cost=5 * b.size)
+        sizes = plan.literal(np.array([k, n, lead_b], np.int64))
+        for use in (Use(Region(sizes)), in_b, Use(packed, "set")):
+            packing.use(*use)
+        plan.statements.append(packing)
+        in_b, lead_b, level_b = Use(packed), n, level_b + 1
     strides = (lead_a, 1, lead_b) if form_a == "N" else (1, lead_a, lead_b)
     record = plan.literal(products.describe((m, k, n), strides, dtype))
-    routine = Routine(max(level_a, level_b), name="product", cost=m * n * k)
+    routine = Routine(max(level_a, level_b), address=products.address_of_multiply(), cost=m * n * k)
     routine.is_threaded = routine.cost >= products.WORTH_THREADS
     for use in (Use(Region(record)), in_a, in_b, Use(Region(product), "set")):
         routine.use(*use)

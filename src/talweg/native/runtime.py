@@ -6,7 +6,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from talweg.native.kernel import Floats, Integers, address_of_function, helper
+from talweg.native.kernel import address_of_function, helper
 from talweg.native.lanes import stack
 from talweg.native.pointers import call, floats_at, integers_at, record_at, singles_at
 from talweg.native.pool import share
@@ -72,10 +72,6 @@ def _run_block(stage: Any, frame: int, first: int, rows: int, chunk: int, thread
             fill(floats_at(p[0], _extent(step, 0, rows)), step.filling)
         elif step.kind == Kind.CLEAR_SINGLES.value:
             fill(singles_at(p[0], _extent(step, 0, rows)), 0.0)
-        elif step.kind == Kind.PROPAGATE.value:
-            _propagate(
-                integers_at(p[0], (step.extents[2], 3)), floats_at(p[1], 0), floats_at(p[2], 0)
-            )
         else:
             extents = _extent(step, 1, rows), _extent(step, 0, rows)
             more, plane = True, 0
@@ -88,14 +84,6 @@ def _run_block(stage: Any, frame: int, first: int, rows: int, chunk: int, thread
                     call(step.function, (step.code, frame, step.accesses, space, *extents))
                 plane += 1
                 more = step.axes > 2 and _advance(step, p, plane, rows)
-
-
-@helper
-def _propagate(edges: Integers, weights: Floats, out: Floats) -> None:
-    for i in range(len(edges)):
-        weight, flow = weights[edges[i, 0]], out[edges[i, 1]]
-        if weight != 0 and flow != 0:  # As in `chain`, zero times anything is zero.
-            out[edges[i, 2]] += weight * flow
 
 
 @helper

@@ -80,9 +80,9 @@ class Loop(Statement):
 
 @dataclass(eq=False, slots=True)
 class Routine(Statement):
-    """A call of BLAS or LAPACK, or "propagate", whose arguments are the regions in `uses`."""
+    """A call of BLAS, LAPACK or a kernel of ours, whose arguments are the regions in `uses`."""
 
-    name: str = ""
+    address: int = 0
     is_threaded: bool = field(default=False, kw_only=True)
     """Whether it shares its work with the pool."""
     cost: int = 0

@@ -42,8 +42,7 @@ class Kind(IntEnum):
     LOOP = 1
     FILL = 2
     ROUTINE = 3
-    PROPAGATE = 4  # see `graph.unrolled`
-    CLEAR_SINGLES = 5
+    CLEAR_SINGLES = 4
 
 
 class Access(Structure):

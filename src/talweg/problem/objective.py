@@ -9,8 +9,9 @@ Any evaluation may raise: the user's own error, Ctrl-C, or a limit of time or ev
 from ctypes import Structure, c_double, c_int64
 from enum import IntEnum
 
+from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, helper
-from talweg.native.pointers import address_of, call, call_python, floats_at, record_at
+from talweg.native.pointers import address_of, call, floats_at, record_at
 from talweg.native.vectors import fill
 
 

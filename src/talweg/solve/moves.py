@@ -8,7 +8,7 @@ import math
 from enum import IntEnum
 
 from talweg.methods.search import Search, Stop, progress_at, search_in
-from talweg.native.calling import call_kernel
+from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of
 from talweg.native.vectors import EPS, copy, fill

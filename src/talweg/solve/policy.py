@@ -13,7 +13,7 @@ import numpy as np
 from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
-from talweg.native.calling import address_of_kernel
+from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.solve import moves, sizes

@@ -11,7 +11,7 @@ from ctypes import Structure, c_double, c_int64, sizeof
 
 from talweg.methods.constrained.sqp_model import leverage, reserve_state
 from talweg.methods.search import open_search
-from talweg.native.calling import call_kernel
+from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, fill

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.native.calling import call_kernel
+from talweg.native.internals.numba_calls import call_kernel
+from talweg.native.internals.numba_references import by_reference
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, floats_at, record_at
-from talweg.native.references import by_reference
 from talweg.native.vectors import EPS, add_scaled, copy, largest
 from talweg.problem.objective import (
     Objective,

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from talweg.methods.nonsmooth import shor
 from talweg.methods.runner import advance, handle_at, prepare, search_of
 from talweg.methods.search import Stop
+from talweg.native.internals.numba_references import by_reference
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, floats_at, record_at, zeroed_space
-from talweg.native.references import by_reference
 from talweg.native.vectors import EPS, add_scaled, copy, dot
 from talweg.problem.blackbox.noise import OFFSETS, describe
 from talweg.verdict.conjugate import PASSES

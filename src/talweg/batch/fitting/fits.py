@@ -21,7 +21,7 @@ from talweg.fitting.starts import find_start
 from talweg.fitting.task import Task
 from talweg.methods.runner import advance, handle_at, prepare, search_of
 from talweg.methods.search import Stop, progress_at
-from talweg.native.calling import call_kernel
+from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, Integers, kernel
 from talweg.native.pointers import floats_at
 from talweg.native.vectors import fill

@@ -11,8 +11,8 @@ import numpy as np
 from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.first_order.update import Move, go, gradient
 from talweg.methods.options import POSITIVE, option
+from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, helper
-from talweg.native.pointers import call_python
 
 
 @helper

@@ -14,7 +14,7 @@ from talweg.methods.constrained.sqp import SQP
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
-from talweg.native.calling import address_of_kernel
+from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.constraints.lagrangian import Lagrangian, SlackLagrangian

@@ -6,6 +6,8 @@ from typing import Any
 from numba import from_dtype, types
 from numba.extending import intrinsic
 
+from talweg.native.internals import relying_on
+
 
 def address_of_kernel(kernel: Any, *examples: Any) -> int:
     """Compile or load `kernel` for integers and flat arrays like these, and return its address."""
@@ -20,7 +22,8 @@ def _address(kernel: Any, dtypes: tuple[Any, ...]) -> int:
     compiled = kernel.overloads[signature]
     if types.unliteral(compiled.signature.return_type) != types.int64:
         raise TypeError(f"{kernel.__name__} does not return an integer.")
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    with relying_on("Numba"):
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
 @intrinsic
@@ -28,6 +31,7 @@ def call_kernel(typing: Any, address: Any, arguments: Any) -> Any:
     """Call the kernel at `address` with a tuple of arguments. An exception passes through."""
     kinds = [types.unliteral(kind) for kind in arguments]
 
+    @relying_on("Numba")
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         convention = context.call_conv
         function = convention.get_function_type(types.int64, kinds)

@@ -7,15 +7,35 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from talweg.native.internals import relying_on, require
+
+with relying_on("Numba"):
+    from numba.core.caching import FunctionCache, IndexDataCacheFile
+    from numba.core.ccallback import CFunc
+
+    require(FunctionCache, "load_overload", "save_overload", "_load_overload", "_save_overload")
+    require(IndexDataCacheFile, "load", "save", "_dump", "_open_for_write")
+    require(IndexDataCacheFile, "_data_path", "_data_name")
+    require(CFunc, "compile", "address")
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
+@relying_on("Numba")
 def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
     """Give Numba's `compiled` form of `function` a cache, if there is a folder to write in."""
+    require(compiled, "_cache")
     with suppress(RuntimeError, OSError):  # There is none: compile once per process instead.
         compiled._cache = _Cache(function)
+
+
+def cached_cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """Like `numba.cfunc`, which compiles before it could be given our cache."""
+    pipeline = [options.pop("pipeline_class")] if "pipeline_class" in options else []
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, options, *pipeline)
+    keep_on_disk(compiled, function)
+    compiled.compile()
+    return compiled
 
 
 class _Cache(FunctionCache):
@@ -23,6 +43,7 @@ class _Cache(FunctionCache):
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+        require(self._cache_file, "_index_name", "_source_stamp", "_version")
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Return the code, or None to have it compiled and saved again.

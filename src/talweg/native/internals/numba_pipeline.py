@@ -8,8 +8,17 @@ unused arguments LLVM is free to drop. This compiles faster, and small searches 
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+
+from talweg.native.internals import relying_on, require
+
+with relying_on("Numba"):
+    from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
+    from numba.core.compiler import Compiler
+
+    require(JITCodeLibrary, "_optimize_final_module", "_finalize_final_module")
+    require(JITCodeLibrary, "_finalize_dynamic_globals", "enable_object_caching")
+    require(JITCPUCodegen, "_module_pass_manager")
+    require(Compiler, "compile_extra")
 
 
 class _HelperLibrary(JITCodeLibrary):
@@ -20,6 +29,7 @@ class _HelperLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         pass
 
+    @relying_on("Numba")
     def _finalize_final_module(self) -> None:
         # Numba stores each function's environment in a global, so these alone are loaded.
         whole = self._final_module
@@ -33,6 +43,7 @@ class _HelperLibrary(JITCodeLibrary):
 
 
 class _KernelLibrary(JITCodeLibrary):
+    @relying_on("Numba")
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr and "talweg" in function.name:
@@ -51,9 +62,13 @@ class _Pipeline(Compiler):
         return super().compile_extra(function)
 
 
-class HelperPipeline(_Pipeline):
+class _HelperPipeline(_Pipeline):
     library = _HelperLibrary
 
 
-class KernelPipeline(_Pipeline):
+class _KernelPipeline(_Pipeline):
     library = _KernelLibrary
+
+
+FOR_HELPERS = {"pipeline_class": _HelperPipeline}
+FOR_KERNELS = {"pipeline_class": _KernelPipeline}

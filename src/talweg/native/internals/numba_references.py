@@ -8,7 +8,6 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
     intrinsic,
@@ -16,6 +15,13 @@ from numba.extending import (
     models,
     register_model,
 )
+
+from talweg.native.internals import relying_on, require
+
+with relying_on("Numba"):
+    from numba.core.typing.templates import AttributeTemplate
+
+    require(AttributeTemplate, "resolve")
 
 
 class _Reference(types.Type):

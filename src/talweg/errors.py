@@ -12,6 +12,13 @@ class TraceError(ValueError):
     """Exact derivatives were demanded of a function that cannot be traced."""
 
 
+def attach_result(interrupt: KeyboardInterrupt, result: object) -> None:
+    """Let Ctrl-C carry the result so far. That of an outer call replaces that of an inner."""
+    if not hasattr(interrupt, "result"):
+        interrupt.add_note("The result so far is this exception's `result`.")
+    interrupt.result = result  # type: ignore[attr-defined]
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> ValueError:
     """Return the error for a misspelt `name`, which offers the nearest of the `known` ones."""
     choices = sorted(known)

@@ -291,7 +291,7 @@ def test_ctrl_c_ends_every_thread_and_keeps_what_is_done(maxiter):
 
 
 def test_a_terminal_shows_progress(capsys, monkeypatch):
-    monkeypatch.setattr("talweg.problem.budget.PATIENCE", 0.0)
+    monkeypatch.setattr("talweg.progress.DELAY", 0.0)
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     tw.minimize_many(lambda x: time.sleep(0) or x @ x, np.ones((3, 1)))

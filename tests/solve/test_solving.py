@@ -12,7 +12,6 @@ import pytest
 import talweg as tw
 from talweg.lab.functions import bowl, rosenbrock
 from talweg.methods import history as recording
-from talweg.problem import budget
 from talweg.problem.evaluator import Evaluator
 from talweg.solve.inputs import read_function
 from talweg.solve.policy import assess
@@ -139,7 +138,7 @@ def test_a_terminal_sees_the_progress_of_a_long_run(monkeypatch):
 
     terminal = Terminal()
     monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(budget, "PATIENCE", 0.01)
+    monkeypatch.setattr("talweg.progress.DELAY", 0.01)
     monkeypatch.setenv("TERM", "xterm")
     options = {"maxiter": 20, "trace": False}
     tw.minimize(lambda x: time.sleep(1e-3) or bowl(x), [5, 5], method="adam", options=options)

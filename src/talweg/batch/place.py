@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from talweg.batch.engine import Engine
 from talweg.batch.problems import Batch
 from talweg.batch.report import Report
+from talweg.errors import attach_result
 from talweg.methods.options import check_options, option, whole
 from talweg.native.pool import THREADS
 from talweg.problem.budget import OutOfTime
@@ -54,9 +55,3 @@ class Place:
         if batch.settings.disp:
             print(result)
         return result
-
-
-def attach_result(interrupt: KeyboardInterrupt, result: Any) -> None:
-    if not hasattr(interrupt, "result"):
-        interrupt.add_note("The result so far is this exception's `result`.")
-    interrupt.result = result  # type: ignore[attr-defined]

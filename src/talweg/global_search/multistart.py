@@ -9,8 +9,9 @@ import numpy as np
 
 from talweg.batch.inputs import refuse_single_options
 from talweg.batch.minimize import Minimizations
-from talweg.batch.place import Place, attach_result
+from talweg.batch.place import Place
 from talweg.batch.rows import Each, Rows
+from talweg.errors import attach_result
 from talweg.global_search.exploration import Exploration
 from talweg.global_search.minima import GlobalResult
 from talweg.methods.method import Method

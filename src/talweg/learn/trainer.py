@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from talweg.errors import attach_result
 from talweg.learn.batches import Change, Loss
 from talweg.learn.data import Data
 from talweg.learn.plan import Plan
-from talweg.learn.progress import Bar
 from talweg.learn.result import Continuation, Curve, Outcome, Report, Training
 from talweg.learn.source import Source
 from talweg.learn.state import Epoch, State
 from talweg.learn.trajectory import Trajectory
 from talweg.native.kernel import Floats
 from talweg.problem.traced.path import DISAGREES
+from talweg.progress import Bar
 from talweg.verdict.verdict import Verdict
 
 Callback = Callable[[Report], Any]
@@ -241,8 +242,7 @@ class Trainer:
         """Give Ctrl-C the result so far, without any further pass over the data."""
         outcome = Outcome(Verdict.INTERRUPTED, f"Interrupted at step {self.state.steps:,}.", False)
         held_out = None if self.held_out is None else math.nan
-        interrupt.result = self._result(outcome, math.nan, held_out)  # type: ignore[attr-defined]
-        interrupt.add_note("The result so far is this exception's `result`.")
+        attach_result(interrupt, self._result(outcome, math.nan, held_out))
 
     def _result(self, outcome: Outcome, value: float, held_out: float | None) -> Training:
         state, epochs = self.state, self.state.epochs

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from talweg.native.internals import InternalsError
 from talweg.native.internals.numba_core import CHECKS_BOUNDS, WITHOUT_RUNTIME
+from talweg.progress import at_terminal
 
 try:
     from talweg.native.internals.numba_pipeline import FOR_HELPERS, FOR_KERNELS
@@ -159,7 +160,7 @@ class _CompileNotice(event.Listener):
 
     def on_start(self, compilation: event.Event) -> None:
         ours = str(compilation.data["dispatcher"].py_func.__module__).startswith("talweg.")
-        if ours and not self.shown and sys.stderr is not None and sys.stderr.isatty():
+        if ours and not self.shown and at_terminal():
             self.shown = True
             print("Talweg is compiling for this machine, once per method...", file=sys.stderr)
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from talweg.errors import DomainError
+from talweg.errors import DomainError, attach_result
 from talweg.methods.history import Recorder
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
@@ -171,9 +171,9 @@ class Solve:
             result = self._cut_short(limit)
         except KeyboardInterrupt as interrupt:
             if self.run is not None:
-                interrupt.result = result = self._cut_short(interrupt)  # type: ignore[attr-defined]
+                result = self._cut_short(interrupt)
                 result.remains = remains_of(self.evaluator, result.run, x0)
-                interrupt.add_note("The result so far is this exception's `result`.")
+                attach_result(interrupt, result)
             raise
         finally:
             self.watch.describe = str  # A cycle would keep the run's memory from being freed.

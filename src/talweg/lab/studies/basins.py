@@ -9,7 +9,6 @@ import numpy as np
 from talweg.batch.minimize import minimize_many
 from talweg.global_search.grouping import group
 from talweg.lab.runs.entrants import Entrant, check_suits, read_entrant
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.terrain import Terrain, as_landscape, read_box
 from talweg.lab.runs.tuning import tuned_for_all
 from talweg.lab.studies.study import Study
@@ -20,6 +19,7 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats, Integers
 from talweg.plotting.colours import PALETTE
 from talweg.plotting.formatting import count, spell_point, spell_value
+from talweg.progress import Progress
 from talweg.trace.formula import Formula
 
 MAX_SIZE = 4096

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from talweg.lab.runs.entrants import read_entrants
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.terrain import Terrain
 from talweg.lab.studies.comparison import Comparison
 from talweg.lab.studies.tournament import Tournament
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats
+from talweg.progress import Progress
 
 MAX_RACES = 10_000
 

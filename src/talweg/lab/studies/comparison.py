@@ -7,7 +7,6 @@ from typing import Any
 from talweg.errors import unknown_name
 from talweg.files import FilePath
 from talweg.lab.runs.entrants import RULES, Entrant, is_same_run
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.stopwatch import rescale_clock
 from talweg.lab.runs.terrain import Terrain
 from talweg.lab.runs.timed_runs import Lap, columns_for
@@ -20,6 +19,7 @@ from talweg.lab.views.table import Table
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import spell_point
+from talweg.progress import Progress
 from talweg.solve.result import Result, plain_data
 
 

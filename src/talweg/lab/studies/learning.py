@@ -8,7 +8,6 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.lab.runs.entrants import describe
-from talweg.lab.runs.progress import Progress
 from talweg.lab.studies.study import Study
 from talweg.lab.views.table import Column, Table
 from talweg.learn.plan import read_method
@@ -18,6 +17,7 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import count, digits, duration, unit_of_time
+from talweg.progress import Progress
 from talweg.verdict.verdict import Verdict
 
 _USUAL_METHODS = ("sgd", "momentum", "rmsprop", "adam")

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from talweg.lab.runs.entrants import Entrant, check_suits, describe, read_entrant, spell
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.terrain import Terrain
 from talweg.lab.runs.timed_runs import Lap, columns_for
 from talweg.lab.runs.tuning import tuned
@@ -21,6 +20,7 @@ from talweg.methods.first_order.adam import Adam
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import spell_point
+from talweg.progress import Progress
 from talweg.solve.settings import SYNONYMS
 
 MAX_SETTINGS = 40_000

@@ -10,11 +10,11 @@ from talweg.learn.completion.entries import Entries, read_entries
 from talweg.learn.completion.factors import balanced
 from talweg.learn.completion.result import Completion
 from talweg.learn.completion.search import Search
-from talweg.learn.progress import Bar
 from talweg.learn.trainer import counted
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, NOT_NEGATIVE, whole
 from talweg.methods.search import Stop
+from talweg.progress import Bar
 from talweg.solve.settings import read_settings
 from talweg.verdict.verdict import Verdict
 

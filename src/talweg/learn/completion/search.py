@@ -18,7 +18,6 @@ from talweg.learn.batches import Loss
 from talweg.learn.completion.entries import Entries, products
 from talweg.learn.completion.factors import Factors, balanced, curvatures, directions, extended
 from talweg.learn.data import even_size, read_data
-from talweg.learn.progress import Bar
 from talweg.learn.whole import Searched, search
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
@@ -27,6 +26,7 @@ from talweg.native.kernel import Floats
 from talweg.native.lanes import WIDTH
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
+from talweg.progress import Bar
 from talweg.verdict.verdict import Verdict
 
 _ROUND = 6  # Steps between two looks at the rank, and in the first run at the final rank.

@@ -51,8 +51,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _C_OPTIONS = WITHOUT_RUNTIME | {"error_model": "numpy"}
 _OPTIONS = _C_OPTIONS | {"no_cfunc_wrapper": True}
 _SOURCES = str(Path(__file__).parents[2])
-# A search, since parsing would take longer than all the rest of a start.
-_IMPORT = re.compile(rb"(?:from +(talweg[\w.]*) +import +(\([^)]*|[^\n]*)|import +(talweg[\w.]*))")
+# A search, since parsing would slow every start. A test holds it to what Python parses.
+_IMPORT = re.compile(rb" (talweg[\w.]*)(?: import (\([^)]*|.*))?")
 
 
 def kernel(function: F) -> F:
@@ -131,12 +131,12 @@ def _read(module: str) -> _Source:
     text = Path(path).read_bytes() if os.path.isfile(path) else b""
     source = _Source(hashlib.sha256(text).digest(), [], [])
     for match in _IMPORT.finditer(text):
-        margin = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()]
-        if margin.strip():  # An example in a docstring.
+        keyword = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()]
+        if keyword.lstrip() not in (b"from", b"import"):
             continue
         parent, found = (
-            (match[1] or match[3]).decode(),
-            source.indented if margin else source.imports,
+            match[1].decode(),
+            source.indented if keyword[:1] == b" " else source.imports,
         )
         found.append(parent)
         if match[2] and _is_package(parent):

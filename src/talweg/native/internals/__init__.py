@@ -18,7 +18,7 @@ def mismatch(library: str, cause: object) -> str:
     version = (
         sys.version.split()[0] if library == "Python" else sys.modules[library.lower()].__version__
     )
-    return f"the internals of {library} {version} differ from what Talweg expects ({cause})"
+    return f"{library} {version} differs inside from what Talweg expects ({cause})"
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def relying_on(library: str) -> Iterator[None]:
     except InternalsError:
         raise
     except (ImportError, AttributeError) as error:
-        raise InternalsError(f"{mismatch(library, error).replace('the', 'The', 1)}.") from error
+        raise InternalsError(f"{mismatch(library, error)}.") from error
 
 
 def require(owner: object, *names: str) -> None:

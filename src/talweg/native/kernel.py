@@ -134,10 +134,8 @@ def _read(module: str) -> _Source:
         keyword = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()]
         if keyword.lstrip() not in (b"from", b"import"):
             continue
-        parent, found = (
-            match[1].decode(),
-            source.indented if keyword[:1] == b" " else source.imports,
-        )
+        parent = match[1].decode()
+        found = source.indented if keyword.startswith(b" ") else source.imports
         found.append(parent)
         if match[2] and _is_package(parent):
             found += [f"{parent}.{name}" for name in re.findall(r"\w+", match[2].decode())]

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from talweg import progress as display
+import talweg.progress as display
 
 
 class OutOfEvaluations(BaseException):

@@ -3,8 +3,8 @@
 import math
 
 from talweg.methods.lapack import LARGE_CHOLESKY, PANEL, cholesky_panel
+from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, helper, summing
-from talweg.native.pointers import call_python
 from talweg.native.vectors import dot
 from talweg.problem.objective import Objective, Request, ask
 

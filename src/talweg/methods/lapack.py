@@ -15,7 +15,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
 
-from talweg.native.foreign import routine
+from  import routine
 from talweg.native.kernel import Floats
 
 LARGE = 200

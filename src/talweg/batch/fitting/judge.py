@@ -6,7 +6,7 @@ from talweg.batch import policy
 from talweg.batch.outcomes import CODES, Open
 from talweg.methods.runner import advance, prepare, search_of, solver_at
 from talweg.methods.search import Stop, progress_at
-from talweg.native.calling import call_kernel
+from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, kernel
 from talweg.native.pointers import floats_at
 from talweg.native.vectors import fill

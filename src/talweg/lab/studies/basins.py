@@ -10,7 +10,6 @@ from talweg.batch.minimize import minimize_many
 from talweg.global_search.grouping import group
 from talweg.lab.plane import Plane, Variables, slice_plane
 from talweg.lab.runs.benchmark import Benchmark, as_landscape, read_box
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.solvers import Solver, check_supports, read_solver
 from talweg.lab.runs.tuning import tuned_for_starts
 from talweg.lab.studies.study import Study
@@ -21,6 +20,7 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats, Integers
 from talweg.plotting.colours import PALETTE
 from talweg.plotting.formatting import count, format_point, format_tuple, format_value
+from talweg.progress import Progress
 from talweg.trace.formula import Formula
 from talweg.types import FunctionLike, MethodSpec, Options, PointLike
 

@@ -5,12 +5,12 @@ from numbers import Integral
 from typing import Any, overload
 
 from talweg.lab.runs.benchmark import Benchmark
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.solvers import read_solvers
 from talweg.lab.studies.comparison import Comparison
 from talweg.lab.studies.tournament import Tournament
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats
+from talweg.progress import Progress
 from talweg.solve.inputs import read_seed
 from talweg.types import FunctionLike, MethodSpecs, Options, PointLike, SeedLike
 

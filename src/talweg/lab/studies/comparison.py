@@ -11,7 +11,6 @@ from talweg.files import FilePath
 from talweg.lab.plane import Variables
 from talweg.lab.report.pages import Summary, comparison_page
 from talweg.lab.runs.benchmark import Benchmark
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.solvers import STOPPING_RULE, Solver, is_same_run
 from talweg.lab.runs.stopwatch import rescale_clock
 from talweg.lab.runs.timed_runs import TimedRun
@@ -24,6 +23,7 @@ from talweg.lab.views.table import Table
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import format_point
+from talweg.progress import Progress
 from talweg.results import plain_data
 from talweg.solve.result import Result
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from talweg.errors import unknown_name
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.solvers import list_methods, make_label, split_options
 from talweg.lab.studies.study import Study
 from talweg.lab.views.table import Column, Table
@@ -18,6 +17,7 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import count, digits, duration, unit_of_time
+from talweg.progress import Progress
 from talweg.storage.schema import Schema
 from talweg.types import DataLike, MethodSpecs, PointLike
 from talweg.verdict.verdict import Verdict

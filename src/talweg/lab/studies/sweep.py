@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from talweg.lab.plane import Variables
 from talweg.lab.runs.benchmark import Benchmark
-from talweg.lab.runs.progress import Progress
 from talweg.lab.runs.solvers import (
     Solver,
     check_supports,
@@ -30,6 +29,7 @@ from talweg.methods.first_order.adam import Adam
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import format_point
+from talweg.progress import Progress
 from talweg.solve.settings import SYNONYMS
 from talweg.types import FunctionLike, MethodSpec, Options, PointLike
 

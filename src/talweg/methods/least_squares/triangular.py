@@ -10,8 +10,9 @@ A column that depends on those before it gets a row of zeros.
 import math
 
 from talweg.methods.lapack import LARGE, cholesky_augmented, invert_triangle, qr_stacked
+from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, helper, inlined, summing
-from talweg.native.pointers import address_of, call_python, floats_at
+from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import largest
 
 SAFE = 1e-7

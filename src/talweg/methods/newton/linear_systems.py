@@ -11,8 +11,8 @@ from talweg.methods.cholesky import (
 from talweg.methods.driver import is_blocked
 from talweg.methods.lapack import LARGE, PANEL, lu_panel
 from talweg.methods.search import Search
+from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, helper
-from talweg.native.pointers import call_python
 from talweg.native.vectors import EPS, add_scaled, copy, fill, largest
 from talweg.problem.objective import Objective, bounds, hessian, is_bounded
 

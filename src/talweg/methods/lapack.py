@@ -15,8 +15,8 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
 
-from  import routine
 from talweg.native.kernel import Floats
+from talweg.native.routines import address_of_routine
 
 LARGE = 200
 """The number of rows from which LAPACK, on one thread, is faster than the kernels' own loops."""
@@ -59,7 +59,9 @@ def _call(name: str, *arguments: Any) -> None:
             return argument.encode()
         return byref(c_double(argument) if isinstance(argument, float) else c_int(argument))
 
-    CFUNCTYPE(None, *[c_void_p] * len(arguments))(routine(name))(*map(reference, arguments))
+    CFUNCTYPE(None, *[c_void_p] * len(arguments))(address_of_routine(name))(
+        *map(reference, arguments)
+    )
 
 
 def _succeeds(name: str, *arguments: Any) -> bool:

@@ -26,7 +26,8 @@ Argument = str | int | float | np.floating | Use
 
 
 @cache
-def _from_scipy(name: str) -> int:
+def address_of_routine(name: str) -> int:
+    """Return the address of one of the BLAS or LAPACK routines that SciPy carries."""
     library = "blas" if name in ("dgemm", "sgemm", "dtrsm", "dtrsv") else "lapack"
     return get_cython_function_address(f"scipy.linalg.cython_{library}", name)
 
@@ -35,7 +36,7 @@ def _call(
     plan: FusionPlan, node: Node, function: str | int, level: int, cost: int, *arguments: Argument
 ) -> Routine:
     """Add a call, by name or by address, whose result is in the first argument that it sets."""
-    address = _from_scipy(function) if isinstance(function, str) else function
+    address = address_of_routine(function) if isinstance(function, str) else function
     routine = Routine(level, address=address, cost=cost)
     constants = np.zeros(len(arguments))
     table = plan.literal(constants)

@@ -103,9 +103,20 @@ np.sum((np.tile(w, (len(y), 1)) - X) ** 2) + np.sum((np.repeat(w[0], len(y)) - y
 np.trace((X * w).T @ X) + np.sum(np.diag((X * w).T @ X))
 t = np.zeros(len(y)); t.fill(w[0]); u = np.empty_like(r); np.copyto(u, r); t @ u
 np.sum(np.abs(np.exp(1j * r) - 1) ** 2)
+np.sum(np.concatenate([r, 10 * w]) ** 2)
+a = np.r_[w, r, 2.0, y]; a @ np.tanh(a) + np.linalg.norm(np.append(r, w)) ** 2
+np.sum((np.vstack([X, 3 * M]) @ w - np.hstack([y, np.zeros(3)])) ** 2) / len(y)
+np.sum((np.append(r, w) / len(y)) ** 2) + w[0] * len(np.append(r, w))
+np.sum(np.tile(np.vstack([X * w, M]).ravel(), 2) ** 2)
+a = np.append(r, w); np.sum(np.concatenate([a, y]) ** 2) + np.sum(np.ones_like(a))
+np.sum(r**2 * np.isin(np.round(y), [0, 1, 2]) + np.isin(k, columns, invert=True) * r)
+np.sum(w[np.digitize(y, [0, 1])] * y)
+r[y > 0] = 2 * r[y > 0]; r @ r
+t = np.empty_like(r); m = abs(r) < 1; t[m] = r[m] ** 2; t[~m] = abs(r[~m]); t.sum()
+np.sum((r[y > 0] - X[:, 0][y > 0]) ** 2)
 """.strip().splitlines()
 
-ENTANGLED = """
+NOT_SEPARABLE = """
 np.sum(r[:500] ** 2)
 np.sum(r[-100:] ** 2)
 np.sum(r[::2] ** 2)
@@ -137,6 +148,23 @@ np.sum(r.reshape(-1, 1, order="F") * y)
 np.sum(np.outer(r, r))
 np.sum(np.cumsum(r))
 np.mean(np.append(r, w))
+a = np.append(r, w); a @ a / len(a)
+np.append(r, w) @ np.append(w, r)
+np.append(r, w) @ np.append(values=r, arr=w)
+np.append(r, y) @ np.append(r, as_long_as_the_sample)
+np.sum(np.append(r, w)[:-3])
+np.sum(np.append(r, r.sum()) ** 2)
+np.mean(np.vstack([X, M * w]).ravel())
+np.mean(np.concatenate([np.append(r, w), y]))
+np.sum(r * np.isin(k, k[y > 2]))
+np.sum(r * np.isin(1, k))
+np.sum(r * np.isin(np.arange(len(y)), [0, 1]))
+np.sum(r * np.digitize(y / len(y), [0.01]))
+np.sum(r[y > -9] * y[y > -9.5])
+m = y > -9; a = r[m]; m &= y > -9.5; np.sum(a * y[m])
+t = y * 1; a = r[t > -9]; v = t[:]; v *= 1.01; np.sum(a * y[t > -9])
+np.sum(np.vectorize(lambda t: t * t)(r))
+np.sum(np.apply_along_axis(lambda row: row @ w, 1, X))
 np.mean(r[r > 0])
 np.average(r, weights=y**2)
 np.sum(r, initial=5.0)
@@ -175,7 +203,7 @@ def test_a_sum_over_rows_is_accepted_and_adds_up(text):
     assert by_shards(fun) == pytest.approx(fun(W.copy(), *DATA), rel=1e-10)
 
 
-@pytest.mark.parametrize("text", ENTANGLED)
+@pytest.mark.parametrize("text", NOT_SEPARABLE)
 def test_anything_else_is_refused_by_the_proof_alone(text, monkeypatch):
     monkeypatch.setattr("talweg.cluster.shares._check_values", lambda *_: None)
     with pytest.raises(NotASum):
@@ -188,6 +216,7 @@ np.sum({a}, axis=0, keepdims=True); np.dot({a}, {b}); {a} @ {b}; np.inner({a}, {
 np.ravel({a}); {a}[:, None]; {a}[None]; {a}[..., 0]; {a}[:500]; {a}[..., :2]; {a}[..., ::-1];
 {a}.reshape(-1, 3); {a}.reshape(3, -1); {a}.reshape(len({a}), -1); {a} / len({b}); {a} * {b}.size;
 np.stack([{a}, {b}]); np.stack([{a}, {b}], -1); np.concatenate([{a}, {b}]); np.c_[{a}, {b}];
+np.append({a}, {b}); np.hstack([{b}, {a}]); np.r_[{a}, 1.0]; np.isin({a} // 1, [0, 1]) * 1.0;
 np.vstack([{a}, {b}]); np.cumsum({a}, -1); np.sort({a}, 0); np.roll({a}, 1, -1); np.tile({a}, 2);
 np.repeat({a}, 2, -1); np.ones({a}.shape); np.ones_like({a}); np.squeeze({a}); {a}[k]; {a}[..., k];
 {a}[np.arange(len(k)), k]; np.take({a}, [0, 1], -1); np.linalg.norm({a}) ** 2; {a} ** 2;

@@ -12,7 +12,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.function import Function
-from talweg.trace.rows.forms import NUMBER_OF_ROWS, POSITIONS, UNLIKE, ZERO, Form
+from talweg.trace.rows.domain import MIXES_ROWS, NUMBER_OF_ROWS, POSITIONS, ZERO, AbstractValue
 from talweg.trace.rows.proof import RowTape
 from talweg.trace.tape import Untraceable
 from talweg.trace.tracing import Call, trace
@@ -44,15 +44,15 @@ def sample_of(function: Function, rows: RowAxes) -> Function:
 
 
 def trace_rows(sample: Function, rows: RowAxes, x: Floats) -> RowTape:
-    """Return the tape of a sample, with the form of each entry, or raise Untraceable."""
+    """Return the tape of a sample, with the abstract value of each entry, or raise Untraceable."""
     call = Call(sample.fun, x, sample.layout.build, sample.args, tuple(rows))
     tape: Any = trace(call, partial(RowTape, list(rows.values())))
     return tape
 
 
-def is_plain_sum(form: Form) -> bool:
+def is_plain_sum(abstract: AbstractValue) -> bool:
     """Whether a value has a term for each row, and nothing else."""
-    return form.totals == ZERO and not form.powers
+    return abstract.totals == ZERO and not abstract.powers
 
 
 def prove_rowwise(function: Function, rows: RowAxes, x: Floats) -> RowTape:
@@ -61,11 +61,11 @@ def prove_rowwise(function: Function, rows: RowAxes, x: Floats) -> RowTape:
     Raises Untraceable, with the reason, if there is none.
     """
     tape = trace_rows(sample_of(function, rows), rows, x)
-    form = tape.outcome()
-    if form.is_counter:
+    abstract = tape.outcome()
+    if abstract.is_arange:
         raise Untraceable(POSITIONS)
-    if (form.shape, form.axis, form.order) != ((SAMPLE,), 0, None):
-        raise Untraceable(UNLIKE)
-    if form.powers != ZERO:
+    if (abstract.shape, abstract.axis, abstract.layout) != ((SAMPLE,), 0, None):
+        raise Untraceable(MIXES_ROWS)
+    if abstract.powers != ZERO:
         raise Untraceable(NUMBER_OF_ROWS.removesuffix(" other than as a factor"))
     return tape

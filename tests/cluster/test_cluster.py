@@ -12,12 +12,15 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
+from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp
 
 import talweg as tw
 from talweg.batch import distributed as cluster
+from talweg.cluster.probes import Prober
 from talweg.lab.functions import himmelblau, rastrigin, rosenbrock
+from talweg.problem.bounds import Box
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((3000, 3))
@@ -208,6 +211,7 @@ def client(tmp_path_factory):
 HELPER = """
 import abc, dataclasses, functools, threading, typing
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 k, calls, table, array, lock = 1.0, 0, {"k": 1.0, "of": abc}, np.ones(2), threading.Lock()
 
@@ -246,6 +250,31 @@ def cached():
 def imported():
     from NAME import k
     return k
+
+curve = CubicSpline([0, 1, 2], [1.0, 1.0, 1.0])
+
+@functools.cache
+def level():
+    return float(curve(1))
+
+def imported_curve():
+    import NAME
+    return NAME.curve(1.0)
+
+class Instrument:
+    def __init__(self):
+        self.lock, self.calls, self.history, self.gain = threading.Lock(), 0, [], None
+    def read(self):
+        self.calls += 1
+        self.history.append(self.calls)
+        self.gain = self.gain or 1.0
+        return self.gain * k
+
+instrument = Instrument()
+
+@functools.cache
+def unit():
+    return 1.0
 """
 
 
@@ -276,10 +305,26 @@ def centres_in(module):
     ]
 
 
+OTHER_FUNCTION = "A worker does not compute the function that this process has"
+
+
+@pytest.mark.parametrize("box", [None, Box(np.array([0.0, 3.0]), np.array([1.0, 3.0]))])
+def test_probes_allow_for_rounding_and_no_more(box):
+    def prober(shift=0.0, dtype=float):
+        return Prober(lambda x: np.sum((x.astype(dtype) - dtype(0.3 + shift)) ** 2), box)
+
+    for probe in prober().around(np.array([1.0, 3.0])):
+        prober(1e-15).require(probe, True)
+        prober(dtype=np.float32).require(probe, True)
+        with pytest.raises(ValueError, match=OTHER_FUNCTION):
+            prober(1e-7).require(probe, True)
+
+
 class TestSettingsOnACluster:
     def test_workers_compute_the_function_that_the_client_has(self, client, tmp_path):
         module = write_helper(client, tmp_path, "own_helper")
         del module.lock, module.locked, module.cached, module.imported  # These cannot be sent.
+        del module.level, module.unit, module.imported_curve, module.instrument
         for k in (7.0, -2.0):
             set_all(module, k)
             module.counted()
@@ -310,6 +355,7 @@ class TestSettingsOnACluster:
         own = write_helper(client, tmp_path, "third_helper")
         installed = write_helper(client, tmp_path / "site-packages", "installed_helper")
         centres = [own.locked, own.cached, own.imported, centres_in(own)[4], *centres_in(installed)]
+        centres += [lambda: own.instrument.read()] * 2  # What it changes itself is no setting.
 
         def solve(centre):
             return tw.minimize_many(lambda x: (x[0] - centre()) ** 2, [[0.0]], client=client)
@@ -320,9 +366,76 @@ class TestSettingsOnACluster:
         assert solve(installed.counted).success.all()
         set_all(own, 7.0)
         set_all(installed, 7.0)
-        for centre in centres:
-            with pytest.raises(ValueError, match=r"_helper\.\S+, which differs on a worker"):
+        for centre in (own.locked, own.cached, own.imported, lambda: installed.k):
+            with pytest.raises(ValueError, match=r"_helper\.k, which differs on a worker"):
                 solve(centre)
+        for centre in centres:
+            with pytest.raises(ValueError, match=f"differs on a worker|{OTHER_FUNCTION}"):
+                solve(centre)
+        assert solve(lambda: own.k * own.unit()).x[0] == pytest.approx([7])
+
+    def test_a_setting_that_no_inspection_finds_shows_in_the_values(
+        self, client, tmp_path, monkeypatch
+    ):
+        module, name = write_helper(client, tmp_path, "hidden_helper"), "hidden_helper"
+        module.k, module.curve = 7.0, CubicSpline([0, 1, 2], [7.0, 7.0, 7.0])
+        monkeypatch.setenv("TALWEG_TEST_CENTRE", "7")
+
+        def variable():
+            return float(os.environ.get("TALWEG_TEST_CENTRE", 1))
+
+        def by_name():
+            return importlib.import_module(name).k
+
+        for centre in (module.level, module.imported_curve, by_name, variable):
+            with pytest.raises(ValueError, match=OTHER_FUNCTION):
+                tw.minimize_many(lambda x, c=centre: (x[0] - c()) ** 2, [[4.0]], client=client)
+        limit = {"type": "ineq", "fun": lambda x: x[0] - variable()}
+        y, curve = np.tile(T[:9], (3, 1)), module.imported_curve
+        for solve in (
+            lambda: tw.minimize_many(lambda x: x @ x, [[9.0]], constraints=limit, client=client),
+            lambda: tw.multistart(lambda x: (x[0] - variable()) ** 2, [(0, 9)], client=client),
+            lambda: tw.fit_many(lambda t, a: a * variable() * t, T[:9], y, [0], client=client),
+            lambda: tw.fit_many(lambda t, a: a * variable() * t, T[:9], y, client=client),
+            lambda: tw.fit(lambda t, a: a * curve() * t, lazy(T), lazy(T), [0]),
+            lambda: tw.minimize(lambda w, t: np.sum((w[0] * curve() - t) ** 2), [0], (lazy(T),)),
+        ):
+            with pytest.raises(ValueError, match=OTHER_FUNCTION):
+                solve()
+
+    def test_a_setting_that_matters_only_at_the_answer(self, client, tmp_path):
+        module = write_helper(client, tmp_path, "late_helper")
+        module.curve, limit = CubicSpline([0, 1, 2], [7.0, 7.0, 7.0]), module.imported_curve
+
+        def fun(x, t=0.0):
+            return np.sum((x[0] - 5 - 0 * t) ** 2) + 1e5 * np.maximum(x[0] - limit(), 0)
+
+        with pytest.raises(ValueError, match=OTHER_FUNCTION):
+            tw.minimize_many(fun, [[-3.0]], client=client)
+        with pytest.raises(ValueError, match=OTHER_FUNCTION):
+            tw.minimize(fun, [-3.0], (lazy(T),))
+
+    def test_functions_that_are_random_or_run_only_on_workers(self, client):
+        def noisy(x):
+            return (x[0] - 2) ** 2 + 1e-6 * np.random.default_rng().standard_normal()
+
+        def remote(x):
+            return (x[0] - 2 * bool(get_worker())) ** 2
+
+        for fun in (noisy, remote):
+            batch = tw.minimize_many(fun, np.zeros((4, 1)), client=client)
+            np.testing.assert_allclose(batch.x, 2, atol=0.05)
+
+    def test_the_client_makes_few_calls_and_keeps_to_the_bounds(self, client):
+        seen = []
+
+        def fun(x):
+            seen.append(float(x[0]))
+            return (x[0] - 2) ** 2
+
+        tw.minimize_many(fun, np.zeros((2, 1)), bounds=[(0, 1)], client=client)
+        assert 4 <= len(seen) <= 7
+        assert 0 <= min(seen) <= max(seen) <= 1
 
     def test_another_version_on_the_workers(self, client, tmp_path):
         own = write_helper(client, tmp_path, "edited_helper")
@@ -331,7 +444,10 @@ class TestSettingsOnACluster:
             exec("def centre(): return 3 * k", vars(module))
         batch = tw.minimize_many(lambda x: (x[0] - own.centre()) ** 2, [[0.0]], client=client)
         assert batch.x[0] == pytest.approx([3])
-        with pytest.raises(ValueError, match=r"upgraded_helper\.centre"):
+        exec("@functools.cache\ndef cached(): return 3 * k", vars(own))
+        with pytest.raises(ValueError, match=r"edited_helper\.cached"):
+            tw.minimize_many(lambda x: (x[0] - own.cached()) ** 2, [[0.0]], client=client)
+        with pytest.raises(ValueError, match=OTHER_FUNCTION):
             tw.minimize_many(lambda x: (x[0] - installed.centre()) ** 2, [[0.0]], client=client)
 
 
@@ -358,11 +474,13 @@ class TestOnACluster:
         ours = tw.fit_many(decay, T[::250], y, [1, 1], client=client, **how)
         assert ours.to_frame().equals(tw.fit_many(decay, T[::250], y, [1, 1], **how).to_frame())
 
-    def test_an_untraceable_function_runs_in_both_workers(self, client):
-        batch = tw.minimize_many(
-            lambda x: (x[0] - os.getpid()) ** 2, np.zeros((200, 1)), client=client
-        )
-        assert set(batch.x.round().ravel()) == set(client.run(os.getpid).values())
+    def test_an_untraceable_function_runs_in_both_workers(self, client, tmp_path):
+        def fun(x):
+            (tmp_path / str(os.getpid())).touch()
+            return (x[0] - 2) ** 2
+
+        np.testing.assert_allclose(tw.minimize_many(fun, np.zeros((200, 1)), client=client).x, 2)
+        assert {int(file.name) for file in tmp_path.iterdir()} > {*client.run(os.getpid).values()}
 
     def test_multistart_gives_the_local_minima(self, client):
         box = [(-4, 6)] * 2

@@ -12,7 +12,7 @@ from scipy import linalg, special, stats
 from scipy.spatial.distance import cdist
 
 import talweg as tw
-from talweg.cluster.shares import NotASum, copies, shares_at
+from talweg.cluster.weights import NotASum, copies, weights_at
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
 from talweg.problem.traced.separability import SAMPLE, on_rows
@@ -39,11 +39,11 @@ def program(text):
 
 def by_shards(fun):
     function = Function(fun, Layout(3, (3,)), DATA)
-    shares, ends = shares_at(function, ROWS, SIZES, W), np.cumsum([0, *SIZES])
+    weights, ends = weights_at(function, ROWS, SIZES, W), np.cumsum([0, *SIZES])
     parts = [on_rows(function, ROWS, slice(*own)) for own in pairwise(ends)]
-    parts += [copies(function, ROWS, i + 1) for i in range(len(shares.of_copies))]
+    parts += [copies(function, ROWS, i + 1) for i in range(len(weights.of_copies))]
     values = [np.ravel(fun(W.copy(), *part.args))[0] for part in parts]
-    return np.dot([*shares.of_shards, *shares.of_copies], values)
+    return np.dot([*weights.of_shards, *weights.of_copies], values)
 
 
 SEPARABLE = """
@@ -205,7 +205,7 @@ def test_a_sum_over_rows_is_accepted_and_adds_up(text):
 
 @pytest.mark.parametrize("text", NOT_SEPARABLE)
 def test_anything_else_is_refused_by_the_proof_alone(text, monkeypatch):
-    monkeypatch.setattr("talweg.cluster.shares._check_values", lambda *_: None)
+    monkeypatch.setattr("talweg.cluster.weights._check_values", lambda *_: None)
     with pytest.raises(NotASum):
         by_shards(program(text))
 
@@ -247,7 +247,7 @@ def check_random_program(choices):
             continue
     text = "; ".join([*lines, f"np.sum({names[-1]}) + np.sum({names[-2]}) + w @ w"])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("talweg.cluster.shares._check_values", lambda *_: None)
+        patch.setattr("talweg.cluster.weights._check_values", lambda *_: None)
         try:
             ours = by_shards(fun := program(text))
         except NotASum:

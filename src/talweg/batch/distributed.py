@@ -2,13 +2,17 @@
 
 Dask schedules them, and runs again whatever a lost worker had. Only the function and its inputs
 travel: each worker traces and compiles for its own processor.
+
+Before its first part, each worker must reproduce the client's value near a start. It sends its own
+values at an answer with its 1st, 2nd, 4th, ... part, which the client must reproduce in turn.
 """
 
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +20,8 @@ from talweg.batch.engine import Engine
 from talweg.batch.problems import Batch
 from talweg.batch.report import Report
 from talweg.batch.rows import Rows
-from talweg.cluster.parcel import Parcel
+from talweg.cluster.probes import Probe, Prober
+from talweg.cluster.serialisation import Serialised
 from talweg.native.kernel import Integers
 from talweg.problem.budget import OutOfTime
 from talweg.solve.settings import Settings
@@ -26,6 +31,27 @@ _PART_SECONDS = 0.5
 _PART_BYTES = 1 << 22  # Dask warns of larger tasks.
 _FIRST_PART = 32
 _AHEAD = 3  # Parts for each thread, so that none waits for its next.
+_PROBED_STARTS = 3  # A problem may have NaN for data, or a start outside the function's domain.
+_PROBING_SECONDS, _PROBING_SHARE = 1.0, 0.1
+"""Beyond this much of the time, one client that checks answers would hold up many workers."""
+
+
+@dataclass
+class _Template:
+    """A worker's copy of a batch, into which it puts the inputs of each part."""
+
+    batch: Batch
+    solved: int = 0
+    """Parts with an answer."""
+
+
+class _Solved(NamedTuple):
+    """The report on a part, how long it took, and any probes around the answer to one problem."""
+
+    report: Report
+    seconds: float
+    problem: int = 0
+    probes: tuple[Probe, ...] = ()
 
 
 class Cluster(Engine):
@@ -38,13 +64,13 @@ class Cluster(Engine):
         self._client, self._threads, self._thorough = client, threads, thorough
         self._template: Any = None
         self._size, self._evaluations = _FIRST_PART, 0
+        self._runs_here, self._probing_seconds = False, 0.0
 
     def search(self, batch: Batch, report: Report, check: bool = True) -> None:
         client, taken, most = self._client, 0, batch.most_within(_PART_BYTES)
-        if self._template is None:
+        if self._template is None and batch.count:
             # A task, unlike scattered data, can be had again when its worker is lost.
-            empty = batch.with_inputs(0, batch.inputs_of(np.arange(0)))
-            self._template = client.submit(_kept, Parcel(empty).sealed(), pure=False)
+            self._template = client.submit(_kept, self._serialise(batch), pure=False)
         running: dict[Any, Integers] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
         slots, counted = 1, 0.0
@@ -61,41 +87,72 @@ class Cluster(Engine):
                     future.add_done_callback(finished.put)
                 with suppress(Empty):
                     future = finished.get(timeout=0.1)
-                    self._receive(report, running.pop(future), *future.result())
+                    self._receive(batch, report, running.pop(future), future.result())
                 self.watch.check(self._evaluations + 1)
         finally:
             if running:
                 client.cancel(list(running))
 
+    def _serialise(self, batch: Batch) -> Serialised[_Template]:
+        """Return the template, with a check of the function near the start of one problem."""
+        for problem in np.unique(np.linspace(0, batch.count - 1, _PROBED_STARTS, dtype=int)):
+            one = batch.with_inputs(1, batch.inputs_of(np.array([problem])))
+            prober, start = _prober(one, 0), np.nan_to_num(one.problem(0)[1], nan=1.0)
+            if (probe := prober.near(start)).is_finite:
+                self._runs_here = True
+                check = partial(prober.require, probe, is_from_client=True)
+                return Serialised(_Template(one), check).pickled()
+        return Serialised(_Template(one)).pickled()
+
     def _submit(self, batch: Batch, which: Integers) -> Any:
-        template, count, inputs = self._template, len(which), batch.inputs_of(which)
+        count, inputs = len(which), batch.inputs_of(which)
+        part: Any = inputs
         if any(rows and rows.dtype == object and not rows.is_ragged for rows in inputs):
             # Objects must travel with the function, or each would get its own copy of a class.
-            template, inputs = Parcel(batch.with_inputs(count, inputs)).sealed(), []
-        task = (template, count, inputs, self.seconds_left, self._threads, self._thorough)
+            part = Serialised(batch.with_inputs(count, inputs)).pickled()
+        task = (self._template, count, part, self.seconds_left, self._threads, self._thorough)
         return self._client.submit(_solve_part, *task, pure=False)
 
-    def _receive(self, report: Report, which: Integers, part: Report, seconds: float) -> None:
-        report.absorb(which, part)
-        count = len(which)
-        self._evaluations += int(part.outcomes.nfev.sum())
-        self._size = max(1, min(int(_PART_SECONDS / seconds * count), 16 * max(count, self._size)))
+    def _receive(self, batch: Batch, report: Report, which: Integers, solved: _Solved) -> None:
+        self._check_answer(batch, int(which[solved.problem]), solved.probes)
+        report.absorb(which, solved.report)
+        self._evaluations += int(solved.report.outcomes.nfev.sum())
+        ideal = int(_PART_SECONDS / solved.seconds * len(which))
+        self._size = max(1, min(ideal, 16 * max(len(which), self._size)))
+
+    def _check_answer(self, batch: Batch, problem: int, probes: tuple[Probe, ...]) -> None:
+        began = time.perf_counter()
+        allowed = _PROBING_SECONDS + _PROBING_SHARE * (began - self.watch.started)
+        if not probes or self._probing_seconds > allowed:
+            return
+        prober = _prober(batch, problem)
+        # A function that needs what only the workers have raises here, wherever it is called.
+        self._runs_here = self._runs_here or prober.at(probes[0].x).values is not None
+        for probe in probes if self._runs_here else ():
+            prober.require(probe, is_from_client=False)
+        self._probing_seconds += time.perf_counter() - began
 
 
-def _kept(parcel: Parcel[Batch]) -> Parcel[Batch]:
-    return parcel
+def _prober(batch: Batch, problem: int) -> Prober:
+    return Prober(partial(batch.values_at, problem), batch.problem(problem)[0].box)
+
+
+def _kept(template: Serialised[_Template]) -> Serialised[_Template]:
+    return template
 
 
 def _solve_part(
-    template: Parcel[Batch],
+    serialised: Serialised[_Template],
     count: int,
-    inputs: list[Rows],
+    part: list[Rows] | Serialised[Batch],
     seconds: float,
     threads: int,
     thorough: bool,
-) -> tuple[Report, float]:
-    """Return the report on a part, and how long it took."""
-    batch = template.contents.with_inputs(count, inputs) if inputs else template.contents
+) -> _Solved:
+    template = serialised.contents
+    batch = (
+        part.contents if isinstance(part, Serialised) else template.batch.with_inputs(count, part)
+    )
     report = Report(batch)
     with Engine(threads, replace(batch.settings, maxtime=seconds, progress=False)) as engine:
         try:
@@ -104,4 +161,11 @@ def _solve_part(
                 engine.examine(batch, report)
         except OutOfTime:
             report.close(batch, Verdict.BUDGET)
-    return report, time.perf_counter() - engine.watch.started
+    solved = _Solved(report, time.perf_counter() - engine.watch.started)
+    if len(answered := np.flatnonzero(np.isfinite(report.outcomes.fun))):
+        template.solved = number = template.solved + 1
+        if number.bit_count() == 1:
+            problem = int(answered[len(answered) // 2])
+            probes = _prober(batch, problem).around(report.outcomes.x[problem].copy())
+            return solved._replace(problem=problem, probes=tuple(probes))
+    return solved

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from talweg.batch import triage
 from talweg.batch.inputs import (
     Leading,
@@ -20,6 +22,9 @@ from talweg.batch.result import BatchResult
 from talweg.batch.rows import Each, Shape, common_shape, real_array
 from talweg.fitting.signature import is_named
 from talweg.methods.method import Method
+from talweg.native.kernel import Floats
+from talweg.problem.constraints.forms import read_blocks
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.traced.path import Path
 from talweg.solve import sizes
 from talweg.solve.inputs import Fun, Hess, Jac, read_function
@@ -148,6 +153,13 @@ class Minimizations(Batch):
             else (Attempt(named, sizes.UNLIMITED),)
         )
         return Plan(attempts, settings.tolerances, named is None, residuals > 2 * n, triage.run)
+
+    def values_at(self, problem: int, x: Floats) -> Floats:
+        function = self.problem(problem)[0]
+        value = function.fun(function.layout.build(x.copy()), *function.args)
+        blocks = read_blocks(self.constraints or [], function, x, False)
+        rows = [block.source.values(x) for block in blocks if isinstance(block.source, Evaluator)]
+        return np.hstack([value[0] if function.jac is True else value, *rows])
 
     def result_of(self, problem: int, seconds: float) -> Result:
         function, x = self.problem(problem)

@@ -86,6 +86,10 @@ class Batch(ABC):
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
         """Solve one problem by the call for a single one, within a time, and note its outcome."""
 
+    @abstractmethod
+    def values_at(self, problem: int, x: Floats) -> Any:
+        """Return what the user's functions give for one problem at x, from plain calls."""
+
     def by_urgency(self, doubtful: Integers, outcomes: Outcomes) -> Integers:
         """Return doubtful problems in the order in which to examine them."""
         return doubtful[np.argsort(outcomes.fun[doubtful], kind="stable")]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from talweg.cluster.lazy import is_lazy
-from talweg.cluster.parcel import Parcel
-from talweg.cluster.shards import Shard, ShardedEvaluator, Shards
-from talweg.cluster.shares import copies, shares_at
+from talweg.cluster.serialisation import Serialised
+from talweg.cluster.shards import Opener, Shard, ShardedEvaluator, Shards, prober_of
+from talweg.cluster.weights import copies, weights_at
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
@@ -35,11 +35,14 @@ def sharded_evaluator(function: Function, x0: Floats, trace: bool | None) -> Eva
 
     def shard_of_copies(count: int) -> Shard:
         few = copies(sample, rows, count)
-        return Shard(Parcel(opener), *(few.args[position] for position in rows))
+        return Shard(
+            Serialised(Opener(opener, prober_of(sample))),
+            *(few.args[position] for position in rows),
+        )
 
-    shares = partial(shares_at, sample, rows, shards.sizes)
-    evaluator = ShardedEvaluator(function, x0, shards, shares, shard_of_copies)
-    shards.open(opener)
+    weights = partial(weights_at, sample, rows, shards.sizes)
+    evaluator = ShardedEvaluator(sample, x0, shards, weights, shard_of_copies)
+    evaluator.open(opener)
     return evaluator
 
 

@@ -6,31 +6,39 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 
-from talweg.cluster.parcel import Parcel
-from talweg.cluster.shares import Shares
+from talweg.cluster.probes import Probe, Prober
+from talweg.cluster.serialisation import Serialised
+from talweg.cluster.weights import Weights
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
+from talweg.problem.traced.path import real_value
 
 _SAMPLED_SHARDS = 8
 _FEWEST_ROWS = 64
 """Smaller chunks are joined: they are not worth a task, and NumPy treats a length of 1 apart."""
 
-Opener = Callable[..., Evaluator | None]
-"""Returns an evaluator, given a first point and a shard's arrays, or None if no row is of use."""
+
+class Opener(NamedTuple):
+    """All that a worker needs of the function."""
+
+    evaluator_for: Callable[..., Evaluator | None]
+    """Takes a first point and a shard's arrays. Returns None if no row is of use."""
+    prober: Prober
+    """Evaluates the function on the sample of rows."""
 
 
 class Shard:
     """Some rows, with an evaluator that is made where they lie, for that machine."""
 
-    def __init__(self, opener: Parcel[Opener], *arrays: np.ndarray) -> None:
+    def __init__(self, opener: Serialised[Opener], *arrays: np.ndarray) -> None:
         self.opener, self.arrays = opener, [np.asanyarray(array) for array in arrays]
         self._evaluators: list[Evaluator | None] = []
         self._lock = threading.Lock()
@@ -49,8 +57,13 @@ class Shard:
                 out[-1] = evaluator.answer(request, x, v, out[:-1])
         return out
 
-    def confirm(self, x: Floats) -> tuple[bool, str]:
-        """Return whether the trace holds at x, and why the derivatives are not exact."""
+    def confirm(self, x: Floats, probes: Sequence[Probe]) -> tuple[bool, str]:
+        """Return whether the trace holds at x, and why the derivatives are not exact.
+
+        Raises ValueError if the function here differs from the client's `probes`.
+        """
+        for probe in probes:
+            self.opener.contents.prober.require(probe, is_from_client=True)
         with self._lock:
             if (evaluator := self._opened(x := np.array(x))) is None:
                 return True, ""
@@ -58,7 +71,7 @@ class Shard:
 
     def _opened(self, x: Floats) -> Evaluator | None:
         if not self._evaluators:
-            self._evaluators.append(self.opener.contents(x, *self.arrays))
+            self._evaluators.append(self.opener.contents.evaluator_for(x, *self.arrays))
         return self._evaluators[0]
 
 
@@ -106,10 +119,9 @@ class Shards:
     def _blocks(self) -> list[tuple[Any, ...]]:
         return list(zip(*(array.to_delayed().ravel() for array in self._arrays)))
 
-    def open(self, opener: Opener) -> None:
+    def open(self, opener: Serialised[Opener]) -> None:
         """Make the shards. A cluster keeps them, and makes again those of a worker that is lost."""
-        parcel = Parcel(opener) if self.client is None else Parcel(opener).sealed()
-        shared = dask.delayed(parcel)
+        shared = dask.delayed(opener if self.client is None else opener.pickled())
         self._shards = [dask.delayed(Shard)(shared, *own) for own in self._blocks()]
         if self.client is not None:
             self._shards = self.client.compute(self._shards)
@@ -162,11 +174,15 @@ def as_dask_array(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
 
 
+def prober_of(sample: Function) -> Prober:
+    return Prober(partial(real_value, sample), sample.box)
+
+
 class ShardedEvaluator(Evaluator):
     """Evaluates a weighted sum of what `shards` answer.
 
-    `shares_at(x)` returns the weights, or raises if there are none. `copies(k)` is a shard in this
-    process that holds k copies of a few rows.
+    The args of `function` hold a sample of the rows. `weights_at(x)` returns the weights, or raises
+    if there are none. `copies(k)` is a shard in this process that holds k copies of a few rows.
     """
 
     def __init__(
@@ -174,11 +190,12 @@ class ShardedEvaluator(Evaluator):
         function: Function,
         x0: Floats,
         shards: Shards,
-        shares_at: Callable[[Floats], Shares],
+        weights_at: Callable[[Floats], Weights],
         copies: Callable[[int], Shard] | None = None,
     ) -> None:
-        self._shards, self._shares_at, self._shares = shards, shares_at, shares_at(x0)
+        self._shards, self._weights_at, self._weights = shards, weights_at, weights_at(x0)
         self._copies: Any = copies and cache(copies)
+        self._prober, self._start = prober_of(function), x0.copy()
         self._why_not_exact, layout = "", function.layout
 
         def value_and_gradient(parameters: Any) -> tuple[float, Floats]:
@@ -192,6 +209,11 @@ class ShardedEvaluator(Evaluator):
 
         given: dict[str, Any] = {"jac": True, "hess": None, "hessp": hessian_times}
         super().__init__(replace(function, fun=value_and_gradient, args=(), **given), x0, False)
+
+    def open(self, evaluator_for: Callable[..., Evaluator | None]) -> None:
+        """Make the shards. Each worker first shows that it has this process's function."""
+        check = partial(self._prober.require, self._prober.near(self._start), is_from_client=True)
+        self._shards.open(Serialised(Opener(evaluator_for, self._prober), check))
 
     @property
     def derivatives(self) -> Derivatives:
@@ -210,8 +232,8 @@ class ShardedEvaluator(Evaluator):
     def confirm(self, x: Floats, value: float = math.nan) -> bool:
         if not math.isfinite(value):
             return True
-        self._shares_at(x)
-        answers = self._shards.ask(Shard.confirm, x.copy())
+        self._weights_at(x)
+        answers = self._shards.ask(Shard.confirm, x.copy(), self._prober.around(x.copy()))
         self._why_not_exact = max(why for _, why in answers)
         return all(holds for holds, _ in answers)
 
@@ -226,10 +248,10 @@ class ShardedEvaluator(Evaluator):
         return total[-1]
 
     def _total(self, request: int, x: Floats, v: Floats, length: int) -> Floats:
-        shares = self._shares if self._shares.is_everywhere else self._shares_at(x)
+        weights = self._weights if self._weights.is_everywhere else self._weights_at(x)
         question = (int(request), x.copy(), v.copy(), length)
         answers = self._shards.ask(Shard.answer, *question)
-        answers += [self._copies(k + 1).answer(*question) for k in range(len(shares.of_copies))]
-        weights = [*shares.of_shards, *shares.of_copies]
+        answers += [self._copies(k + 1).answer(*question) for k in range(len(weights.of_copies))]
+        factors = [*weights.of_shards, *weights.of_copies]
         with np.errstate(all="ignore"):
-            return sum(map(np.multiply, weights, answers), np.zeros(length + 1))
+            return sum(map(np.multiply, factors, answers), np.zeros(length + 1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from talweg.cluster.lazy import is_lazy
 from talweg.cluster.shards import Shard, ShardedEvaluator, Shards, as_dask_array
-from talweg.cluster.shares import Shares, shares_at
+from talweg.cluster.weights import Weights, weights_at
 from talweg.fitting.curves import fit
 from talweg.fitting.data import Data, as_floats, read_data
 from talweg.fitting.formulas import bind_formula
@@ -122,10 +122,10 @@ def fit_shards(
     start = np.array(list(p0.values()))
     residuals = residual_function(task.model, task.data, task.layout, task.box)
     rows = dict.fromkeys(range(len(residuals.args)), 0) | {0: axis % task.data.x.ndim}
-    shares = partial(_shares_at, residuals, rows, shards.sizes)
-    evaluator: Any = ShardedEvaluator(squares_of(residuals), start, shards, shares)
+    weigh = partial(_weights_at, residuals, rows, shards.sizes)
+    evaluator: Any = ShardedEvaluator(squares_of(residuals), start, shards, weigh)
 
-    shards.open(partial(_open, replace(task, data=Data(None, np.empty(0))), reader))
+    evaluator.open(partial(_open, replace(task, data=Data(None, np.empty(0))), reader))
     totals = np.array(shards.ask(_summarise, reader))
     result = solve_squares(evaluator, start, task.tuning, callback)
 
@@ -159,7 +159,7 @@ def _cut(xdata: Any, ydata: Any, sigma: Any) -> tuple[Shards, tuple[Any, ...], d
     return Shards({str(name): array for name, array in cut.items()}, axes), tuple(cut), others
 
 
-def _shares_at(residuals: Function, rows: RowAxes, sizes: Sequence[int], p: Floats) -> Shares:
+def _weights_at(residuals: Function, rows: RowAxes, sizes: Sequence[int], p: Floats) -> Weights:
     """Raise unless the model treats each point on its own."""
     try:
         prove_rowwise(residuals, rows, p)
@@ -168,7 +168,7 @@ def _shares_at(residuals: Function, rows: RowAxes, sizes: Sequence[int], p: Floa
             f"With Dask arrays, the model must compute each point from that point's x alone. "
             f"That cannot be shown, because {refusal}."
         ) from None
-    return shares_at(squares_of(residuals), rows, sizes, p)
+    return weights_at(squares_of(residuals), rows, sizes, p)
 
 
 def _open(task: Task, reader: _Reader, p: Floats, *arrays: np.ndarray) -> Evaluator | None:

@@ -147,6 +147,9 @@ class Fits(Batch):
         box = None if self.boxes is None else Box(*self.boxes[problem])
         return replace(self.task, data=self._data(*args), box=box)
 
+    def values_at(self, problem: int, x: Floats) -> Any:
+        return self.task.model(self.task_of(problem).data.x, *x)
+
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
         task, start = self.task_of(problem), self.starts_of(np.array([problem]))[0].copy()
         settings = replace(self.settings, maxtime=seconds, progress=False)

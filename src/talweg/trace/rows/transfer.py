@@ -51,7 +51,8 @@ def _unknown(call: Call) -> AbstractValue:
 _JOIN = partial(shapes.move, joins=True)
 _TAKE_ARANGE = (indexing.getitem, indexing.pick, indexing.put, indexing.take, shapes.move)
 _NUMPY: dict[str, Transfer] = {
-    "clip round nan_to_num isclose sinc real imag angle select broadcast_arrays": elementwise.pointwise,
+    """clip round nan_to_num isclose sinc real imag angle select
+    broadcast_arrays""": elementwise.pointwise,
     "where": elementwise.where,
     "polyval searchsorted": partial(elementwise.at_points, 1),
     "interp polynomial.polynomial.polyval": partial(elementwise.at_points, 0),

@@ -1,8 +1,8 @@
 """How the values of a function on shards of rows add up to its value on all of them.
 
 On n rows, a function that passes the proof is `n**d * S + sum(n**p * a[p])`, where S is a sum over
-the rows and the a[p] do not depend on them. Weights of `(N / n)**d` give each shard's S its due.
-What they leave wrong with the other terms is mended by calls on copies of a few rows.
+the rows and the a[p] do not depend on them. Weights of `(N / n)**d` add up the shards' S rightly.
+The other terms are corrected by evaluations on copies of a few rows.
 """
 
 import math
@@ -33,7 +33,7 @@ class NotASum(ValueError):
         )
 
 
-class Shares(NamedTuple):
+class Weights(NamedTuple):
     """A weight for each shard, and for the function on 1, 2, ... copies of a few rows."""
 
     of_shards: Sequence[float]
@@ -42,21 +42,21 @@ class Shares(NamedTuple):
     """Whether they hold at every point, as they do if the function takes no branch."""
 
 
-def shares_at(function: Function, rows: RowAxes, sizes: Sequence[int], x: Floats) -> Shares:
-    """Return the shares of shards of these `sizes`, or raise NotASum. The args hold a sample."""
+def weights_at(function: Function, rows: RowAxes, sizes: Sequence[int], x: Floats) -> Weights:
+    """Return the weights of shards of these `sizes`, or raise NotASum. The args hold a sample."""
     sample = sample_of(function, rows)
     try:
         tape = trace_rows(sample, rows, x)
-        form = tape.outcome()
-        if form.axis is not None:
+        result = tape.outcome()
+        if result.axis is not None:
             raise Untraceable("returns a value for each row, and not their sum")
-        if len(form.totals) > 1:
+        if len(result.totals) > 1:
             raise Untraceable("mixes sums and means")
-        power, others = min(form.totals, default=-1.0), sorted(form.powers)
+        power, others = min(result.totals, default=-1.0), sorted(result.powers)
         _check_values(sample, rows, x, power, others)
     except Untraceable as refusal:
         raise NotASum(refusal) from None
-    return _shares(power, others, sizes)._replace(is_everywhere=not tape.branches)
+    return _weights(power, others, sizes)._replace(is_everywhere=not tape.branches)
 
 
 def copies(function: Function, rows: RowAxes, count: int) -> Function:
@@ -64,33 +64,33 @@ def copies(function: Function, rows: RowAxes, count: int) -> Function:
     return on_rows(sample_of(function, rows), rows, np.tile(np.arange(FEW), count))
 
 
-def _shares(d: float, powers: Sequence[float], sizes: Sequence[int]) -> Shares:
+def _weights(d: float, powers: Sequence[float], sizes: Sequence[int]) -> Weights:
     n = np.array(sizes, dtype=float)
     weights = (n.sum() / n) ** d
     # On copies of the same rows, S grows as n does. Terms of that power are right already.
     wrong = [p for p in powers if p != d + 1] if len(n) > 1 else []
     if not wrong:
-        return Shares(weights.tolist())
+        return Weights(weights.tolist())
     missing = [n.sum() ** p - weights @ n**p for p in wrong]
     vandermonde = (FEW * np.arange(1.0, len(wrong) + 2)) ** np.array([*wrong, d + 1])[:, None]
-    return Shares(weights.tolist(), np.linalg.solve(vandermonde, [*missing, 0.0]).tolist())
+    return Weights(weights.tolist(), np.linalg.solve(vandermonde, [*missing, 0.0]).tolist())
 
 
 def _check_values(
     sample: Function, rows: RowAxes, x: Floats, d: float, powers: Sequence[float]
 ) -> None:
-    """Hold the proof against the real function, on a sample that is cut in two."""
+    """Check the proof against the real function, on a partition of a sample in two."""
     cut = SAMPLE // 3
-    shares = _shares(d, powers, [cut, SAMPLE - cut])
+    weights = _weights(d, powers, [cut, SAMPLE - cut])
     parts = [on_rows(sample, rows, half) for half in (slice(cut), slice(cut, None))]
-    parts += [copies(sample, rows, i + 1) for i in range(len(shares.of_copies))]
-    weights = [*shares.of_shards, *shares.of_copies, -1.0]
+    parts += [copies(sample, rows, i + 1) for i in range(len(weights.of_copies))]
+    signed = [*weights.of_shards, *weights.of_copies, -1.0]
 
     def differs_at(point: Floats) -> bool:
         point = point if sample.box is None else np.clip(point, *sample.box)
-        terms = [w * real_value(part, point) for w, part in zip(weights, [*parts, sample])]
+        terms = [w * real_value(part, point) for w, part in zip(signed, [*parts, sample])]
         return abs(sum(terms)) > _TOLERANCE * sum(map(abs, terms))
 
-    # At a perfect fit the values are all rounding, so a point beside it must bear that out.
+    # At a perfect fit the values are all rounding, so a point beside it must confirm it.
     if differs_at(x) and differs_at(x + 0.01 * np.where(x, x, 1.0)):
         raise Untraceable("gives values on parts of a sample that do not add up")

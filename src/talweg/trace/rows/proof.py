@@ -66,7 +66,7 @@ class RowTape(Tape):
         self._abstract: list[AbstractValue | NotSeparable] = []
         self._sharing: dict[int, tuple[Any, list[int]]] = {}  # Memory, and the refs that view it.
         self._values: list[Any] = []
-        self._numbering = ValueNumbering()
+        self._numbering = ValueNumbering(self, self._values)
         self._declared: AbstractValue | None = None
 
     @property
@@ -109,7 +109,7 @@ class RowTape(Tape):
         if function in table.SHAPE_ONLY and isinstance(first, tracers.Array):
             return self._by_shape(function, first, rest, keywords)
         if function is np.all and type(first) is tracers.Array and not rest and not keywords:
-            return np.True_ if first.ref in self._numbering.tautologies else None
+            return np.True_ if self._numbering.is_tautology(first.ref) else None
         if function in _LOOKUPS and len(rest) == 1 and _LOOKUPS[function].issuperset(keywords):
             return self._look_up(function, first, rest[0], keywords)
         if function in _RESHAPING and rest:
@@ -203,7 +203,7 @@ class RowTape(Tape):
         if self.is_full:
             entries.too_long(value)
         self._values.append(value)
-        self._numbering.add(self.entries[-1], self._values, self.numbers)
+        self._numbering.note_entry()
         abstract, self._declared = self._declared, None
         shape = getattr(
             value[0] if isinstance(value, list | tuple) and value else value, "shape", ()
@@ -324,9 +324,9 @@ class RowTape(Tape):
         viewers = self._viewers(self._values[ref])
         if (written := self.written.get(id(storage.owner_of(self._values[ref])))) is not None:
             viewers = [*viewers, written[0]]
-        self._numbering.forget(ref)
+        self._numbering.note_write(ref)
         for other in viewers:
-            self._numbering.forget(other)
+            self._numbering.note_write(other)
             if isinstance(before := self._abstract[other], NotSeparable):
                 continue
             if isinstance(after, NotSeparable):

@@ -11,49 +11,60 @@ import numpy as np
 
 from talweg.trace.rules import table
 from talweg.trace.rules.elementwise import CASTS
-from talweg.trace.tape import NUMBER
+from talweg.trace.tape import NUMBER, Tape
 
 _COPYING = (np.array, CASTS["?"])
 
 
 class ValueNumbering:
-    """Gives entries of a tape the same number if they are sure to have the same value."""
+    """Gives entries of a tape the same number if they are sure to have the same value.
 
-    def __init__(self) -> None:
+    Few functions need it, so it works only when asked. `values` are the results of the entries.
+    """
+
+    def __init__(self, tape: Tape, values: Sequence[Any]) -> None:
+        self._entries, self._constants, self._values = tape.entries, tape.numbers, values
+        self._events: list[tuple[int, int | None]] = []
         self._of_refs: dict[int, object] = {}
         self._of_expressions: dict[Hashable, object] = {}
-        self.tautologies: set[int] = set()
-        """The refs of masks that are true everywhere."""
+        self._tautologies: set[int] = set()
 
-    def add(self, entry: tuple[Any, ...], values: Sequence[Any], numbers: Sequence[float]) -> None:
-        """Number the latest entry, given the tape's `values` and `numbers` up to and with it."""
-        ref, (what, *arguments) = len(values) - 1, entry
-        if values[ref] is None or isinstance(what, str):
-            return
+    def note_entry(self) -> None:
+        self._events.append((len(self._entries) - 1, len(self._constants)))
 
-        def is_mask(argument: Any) -> bool:
-            value = values[argument] if type(argument) is int and argument != NUMBER else None
-            return type(value) is np.ndarray and value.dtype == bool
+    def note_write(self, ref: int) -> None:
+        self._events.append((ref, None))
 
-        if table.function_of(entry) in _COPYING and len(arguments) == 1 and is_mask(arguments[0]):
-            self._of_refs[ref] = self._number(arguments[0], values)
+    def is_tautology(self, ref: int | None) -> bool:
+        """Whether a mask is true everywhere, whatever the data."""
+        for changed, constants_end in self._events:
+            if constants_end is None:
+                self._of_refs.pop(changed, None)
+                self._tautologies.discard(changed)
+            elif self._values[changed] is not None:
+                self._add(changed, constants_end)
+        self._events.clear()
+        return ref in self._tautologies
+
+    def _add(self, ref: int, constants_end: int) -> None:
+        what, *arguments = entry = self._entries[ref]
+        are_masks = all(map(self._is_mask, arguments))
+        if table.function_of(entry) in _COPYING and len(arguments) == 1 and are_masks:
+            self._of_refs[ref] = self._number(arguments[0])
         elif isinstance(what, np.ufunc):
-            constants = iter(numbers[len(numbers) - arguments.count(NUMBER) :])
-            operands = [
-                repr(next(constants)) if a == NUMBER else self._number(a, values) for a in arguments
-            ]
+            own = iter(self._constants[constants_end - arguments.count(NUMBER) : constants_end])
+            operands = [repr(next(own)) if a == NUMBER else self._number(a) for a in arguments]
             self._of_refs[ref] = self._of_expressions.setdefault((what, *operands), object())
-            if what is np.equal and all(map(is_mask, arguments)) and operands[0] is operands[1]:
-                self.tautologies.add(ref)
+            if what is np.equal and are_masks and operands[0] is operands[1]:
+                self._tautologies.add(ref)
 
-    def forget(self, ref: int) -> None:
-        """Hear that an array has been written to."""
-        self._of_refs.pop(ref, None)
-        self.tautologies.discard(ref)
+    def _is_mask(self, argument: Any) -> bool:
+        value = self._values[argument] if type(argument) is int and argument != NUMBER else None
+        return type(value) is np.ndarray and value.dtype == bool
 
-    def _number(self, argument: Any, values: Sequence[Any]) -> Hashable:
+    def _number(self, argument: Any) -> Hashable:
         if type(argument) is not int:
             return argument
-        if values[argument] is None:  # The tape does not hold it, and so hears of no write to it.
+        if self._values[argument] is None:  # The tape does not hold it, so no write is noted.
             return object()
         return self._of_refs.setdefault(argument, object())

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from talweg.batch import policy
 from talweg.batch.executor import Executor
 from talweg.batch.inputs import (
@@ -20,7 +22,10 @@ from talweg.batch.result import BatchResult
 from talweg.batch.rows import Each, Shape
 from talweg.fitting.signature import is_named
 from talweg.methods.method import Method
+from talweg.native.kernel import Floats
 from talweg.problem.broadcasting import common_shape, real_array
+from talweg.problem.constraints.forms import read_blocks
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.traced.path import Path
 from talweg.solve import sizes
 from talweg.solve.inputs import Fun, Hess, Jac, point_of, read_function
@@ -151,6 +156,13 @@ class Minimizations(ProblemSet):
         return NativeStrategy(
             attempts, settings.tolerances, named is None, residuals > 2 * n, policy.run
         )
+
+    def values_at(self, problem: int, x: Floats) -> Floats:
+        function = self.problem(problem)[0]
+        value = function.fun(function.layout.build(x.copy()), *function.args)
+        blocks = read_blocks(self.constraints or [], function, x, False)
+        rows = [block.source.values(x) for block in blocks if isinstance(block.source, Evaluator)]
+        return np.hstack([value[0] if function.jac is True else value, *rows])
 
     def result_of(self, problem: int, seconds: float) -> Result:
         function, x = self.problem(problem)

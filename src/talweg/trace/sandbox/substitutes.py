@@ -221,7 +221,7 @@ def _piecewise(x: Any, conditions: Any, pieces: Any, *args: Any, **keywords: Any
                 raise
             tape.refusal = None  # NumPy does not call a piece that has no elements.
             bool(mask.any())
-    return result.reshape(np.shape(tracers.real(x, [])))
+    return result.reshape(calls.call(np.shape, x))
 
 
 def _nan_to_num(array: Any, copy: bool = True, *args: Any, **keywords: Any) -> Any:
@@ -237,7 +237,7 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
         float: _float,
         complex: functools.partial(calls.call, complex),
         sum: _sum,
-        math.fsum: sum,
+        math.fsum: _sum,
         max: functools.partial(_extreme, max, operator.gt),
         min: functools.partial(_extreme, min, operator.lt),
         any: functools.partial(_truth, any, np.any),

@@ -10,9 +10,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
-from talweg.types import FilePath
+FilePath: TypeAlias = str | os.PathLike[str]
+"""The path of a file."""
 
 if sys.platform != "win32":
     import fcntl

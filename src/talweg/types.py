@@ -4,7 +4,6 @@ As in `numpy.typing`, a name that ends in `Like` covers every form that a functi
 An argument that may be left out is annotated as, for instance, `BoundsLike | None`.
 """
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -85,6 +84,3 @@ Seed: TypeAlias = int | None
 
 SeedLike: TypeAlias = Seed | np.random.Generator
 """A seed, or a generator to draw from."""
-
-FilePath: TypeAlias = str | os.PathLike[str]
-"""The path of a file."""

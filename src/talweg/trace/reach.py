@@ -7,6 +7,7 @@ history that an object keeps, or a large array beside the one in use, is left al
 import inspect
 import sys
 from collections import deque
+from contextlib import suppress
 from functools import lru_cache, partial
 from types import (
     CodeType,
@@ -23,6 +24,7 @@ import numpy as np
 
 from talweg.trace.cpython import imports_in, names_in
 from talweg.trace.libraries import ATOMS, PACKAGES, is_data, is_distribution, is_library
+from talweg.trace.sandbox.library import SPECIAL_METHODS
 
 Members = dict[Any, Any]
 
@@ -44,6 +46,8 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 _SEQUENCES = (tuple, list, set, frozenset, deque)
 _CONSTRUCTORS = ("__init__", "__post_init__")
+_IMPLICIT = frozenset([*SPECIAL_METHODS, *_CONSTRUCTORS, "__call__", "__get__", "__getattr__"])
+"""Methods that run without being named. Those for pickling and printing lead all over a package."""
 
 
 class Reach:
@@ -152,7 +156,13 @@ class Reach:
         makers = [kind.__name__, *_CONSTRUCTORS, "__class__", "type", "replace"]
         is_made = not self.names.isdisjoint(makers) or classmethod in map(type, found.values())
         # These name every attribute, and would draw them all in.
-        for name in ("__repr__", "__str__", "__eq__", *(() if is_made else _CONSTRUCTORS)):
+        for name in (
+            "__repr__",
+            "__str__",
+            "__format__",
+            "__eq__",
+            *(() if is_made else _CONSTRUCTORS),
+        ):
             found.pop(name, None)
         return found
 
@@ -161,8 +171,9 @@ class Reach:
         found = {"__class__": kind, **self._named(vars(item) if kind.__dictoffset__ else {})}
         for base in kind.__mro__:
             for name, slot in self._named(vars(base)).items() if "__slots__" in vars(base) else ():
-                if type(slot) is MemberDescriptorType and hasattr(item, name):
-                    found[name] = slot.__get__(item)
+                if type(slot) is MemberDescriptorType:
+                    with suppress(AttributeError):  # The slot may be empty.
+                        found[name] = slot.__get__(item)
         return found
 
     def _named(self, attributes: Any) -> Members:
@@ -170,8 +181,9 @@ class Reach:
         takes_all = not self.names.isdisjoint(_ANY_ATTRIBUTE)
 
         def is_read(name: str, item: Any) -> bool:
-            is_special = str(name).startswith("__") and name.endswith("__")
-            return type(item) is FunctionType if is_special else takes_all or name in self.names
+            if str(name).startswith("__") and name.endswith("__"):
+                return type(item) is FunctionType and (name in _IMPLICIT or name in self.names)
+            return takes_all or name in self.names
 
         return {name: item for name, item in list(attributes.items()) if is_read(name, item)}
 

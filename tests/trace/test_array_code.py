@@ -381,7 +381,7 @@ def test_discrete_distributions(expression):
 
 def filled(x):
     out = np.zeros((4, 6))
-    row = out[1]  # A view made before anything is live.
+    row = out[1]  # A view made before anything is active.
     out[:, 0] = x[:4]
     row[2:] = x[4:8] ** 2
     out[3, 5] = x[8]

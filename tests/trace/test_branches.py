@@ -1,4 +1,4 @@
-"""Branches on the parameters: guards, new paths, and forks in loops."""
+"""Branches on the parameters: guards, new paths, and if-conversion in loops."""
 
 import math
 
@@ -103,7 +103,7 @@ def ramp(x, knee):
     return 0.0 if x < knee else (x - knee) ** 2
 
 
-FORKING = [
+PREDICATED = [
     early_returns, accumulates, fills_an_array, appends, continues, moves_a_state, conditional,
     reads_what_it_appends,
     lambda p: sum((y - p[0] * x) ** 2 if x > p[1] else y for x, y in zip(XS, YS)),
@@ -111,7 +111,7 @@ FORKING = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("fun", FORKING)
+@pytest.mark.parametrize("fun", PREDICATED)
 def test_one_trace_holds_on_both_sides_of_every_branch(fun):
     evaluator = check(fun, [1.3, 0.83])
     for point in np.random.default_rng(0).normal(1, 1, (5, 2)):
@@ -147,7 +147,7 @@ def one_sided(p):
 
 
 @pytest.mark.parametrize("fun", [appends_on_one_side, appends_in_a_helper])
-def test_branches_that_cannot_fork_still_give_the_minimum(fun):
+def test_branches_that_cannot_be_predicated_still_give_the_minimum(fun):
     result = tw.minimize(fun, [0, 0])
     assert result.success
     np.testing.assert_allclose(result.x, tw.minimize(one_sided, [0, 0]).x, rtol=1e-6)

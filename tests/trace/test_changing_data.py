@@ -156,8 +156,8 @@ def test_objective_and_constraints_read_the_same_data(is_black_box):
 
 
 @pytest.mark.parametrize("make", CHANGES)
-@pytest.mark.parametrize("door", ["minimize", "Problem", "black box"])
-def test_a_change_in_a_callback_is_seen(make, door):
+@pytest.mark.parametrize("entry_point", ["minimize", "Problem", "black box"])
+def test_a_change_in_a_callback_is_seen(make, entry_point):
     (fun, change), steps = make(), []
 
     def callback(x):
@@ -165,10 +165,10 @@ def test_a_change_in_a_callback_is_seen(make, door):
         if len(steps) == 1:
             change()
 
-    if door == "Problem":
+    if entry_point == "Problem":
         result = tw.Problem(fun, [0.0, 0.0]).minimize(callback=callback)
     else:
-        options = {"trace": door == "minimize"}
+        options = {"trace": entry_point == "minimize"}
         result = tw.minimize(fun, [0.0, 0.0], callback=callback, options=options)
     assert result.success and result.fun == pytest.approx(fun(result.x))
     np.testing.assert_allclose(result.x, NEW, rtol=1e-6)

@@ -1,4 +1,4 @@
-"""Tracing checks what it assumes of CPython, and gives way if that does not hold."""
+"""Tracing checks what it assumes of CPython, and uses a black box if that does not hold."""
 
 import pytest
 
@@ -11,7 +11,7 @@ def test_this_python_meets_the_assumptions():
     assert not cpython.failed_assumption()
 
 
-@pytest.mark.parametrize(("name", "broken"), [("_WRITTEN_IN_PYTHON", 1 << 40), ("_Echo", dict)])
+@pytest.mark.parametrize(("name", "broken"), [("_HEAP_TYPE", 1 << 40), ("_Echo", dict)])
 def test_a_broken_assumption_leaves_a_black_box(monkeypatch, request, name, broken):
     monkeypatch.setattr(cpython, name, broken)
     cpython.failed_assumption.cache_clear()

@@ -53,7 +53,7 @@ def test_one_trace_serves_other_positions(pick):
     assert_gradient(g, lambda x: loss(layout.build(x), y), x)
 
 
-def test_a_position_out_of_range_leaves_the_path():
+def test_a_position_out_of_range_fails_a_guard():
     layout, x = read_start(np.ones((2, 3)))
     y = np.array([0, 1])
     path = Path(Function(lambda a, y: a[[0, 1], y].sum(), layout, (y,), varying=(0,)), x)

@@ -26,6 +26,6 @@ def test_the_reference_shortens_its_step_until_it_is_right(function, expected):
     assert slope(function, np.ones(1), np.ones(1), 1e-4) == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_reference_gives_no_slope_at_a_kink():
+def test_the_reference_gives_no_derivative_at_a_kink():
     with pytest.raises(Inconclusive):
         slope(lambda x: abs(x[0] - 1), np.ones(1), np.ones(1), 1e-4)

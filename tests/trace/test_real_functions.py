@@ -1,4 +1,4 @@
-"""Functions as users write them: traced when that is sound, and otherwise called for real."""
+"""Functions as users write them: traced when that is sound, and otherwise called as a black box."""
 
 import copy
 import dataclasses
@@ -373,7 +373,7 @@ def test_the_message_names_the_operation_and_its_line(fun, cause):
         lambda x: np.fft.fft(np.full(6000, x[0] - 1))[0].real / 6000,
     ],
 )
-def test_where_a_rule_does_not_hold_the_real_function_is_minimised(extra):
+def test_where_a_rule_does_not_hold_the_users_function_is_minimised(extra):
     result = tw.minimize(lambda x: bowl(x) + extra(x) ** 2, START)
     assert result.x == pytest.approx([1, 2], abs=1e-6)
     assert result.derivatives == "finite differences"
@@ -475,7 +475,7 @@ def test_a_loop_that_would_fill_the_memory_is_a_black_box(monkeypatch):
     monkeypatch.setattr(translate, "MAX_ELEMENTS", 10_000)
     with pytest.raises(tw.TraceError, match="10,000 elements in all"):
         tw.Problem(diffuses, [1, 1], (200, 150), trace=True)
-    monkeypatch.setattr(storage, "MAX_HELD", 1000)
+    monkeypatch.setattr(storage, "MAX_RETAINED_BYTES", 1000)
     with pytest.raises(tw.TraceError, match="new data in a loop"):
         tw.Problem(lambda p: sum(np.sum(p * np.sin(k * T)) for k in range(60)), [1], trace=True)
 

@@ -179,7 +179,7 @@ def test_derivatives_of_each_ufunc(ufunc):
 
 
 @pytest.mark.parametrize("function", [f for f in ARITY if f.__module__ == "math"], ids=named)
-def test_functions_of_math_give_way_where_they_raise(function):
+def test_functions_of_math_fall_back_where_they_raise(function):
     arity = ARITY[function]
     start = [1.7] if function is math.acosh else [0.6, 0.3][:arity]
     points = grid(arity, EDGES + EXTREME)
@@ -445,7 +445,7 @@ def test_singularities_that_cancel(fun):
     assert_none(wrong_derivatives(fun, [0.6, 0.3], grid(2, [0.0, 1.0, 0.5]), tolerance=1e-4))
 
 
-def test_on_a_bound_a_kink_has_the_slope_of_its_inner_side():
+def test_on_a_bound_a_kink_has_the_derivative_of_its_inner_side():
     def fun(p):
         return (
             np.clip(p[0], 0, 1) * 2
@@ -468,7 +468,7 @@ def test_kinks_keep_their_subgradients_and_poles_their_infinities():
 
 @pytest.mark.parametrize("sigma", [1e-2, 1e-4, 1e-7, 1e-12])
 @pytest.mark.parametrize("gamma", [1.0, 1e-3])
-def test_slopes_of_a_narrow_voigt_profile(sigma, gamma):
+def test_derivatives_of_a_narrow_voigt_profile(sigma, gamma):
     point = [0.5, sigma, gamma]
     with mp.workdps(80):
         slopes = [float(mp.diff(voigt, point, order)) for order in np.eye(3, dtype=int).tolist()]

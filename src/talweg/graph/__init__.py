@@ -1,3 +1,3 @@
-"""Array operations as a graph, with derivatives as transforms from graph to graph."""
+"""The computational graph of array operations, and automatic differentiation as its transforms."""
 
 from talweg.graph import elementwise  # noqa: F401 - fills the table that nodes look ufuncs up in

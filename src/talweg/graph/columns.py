@@ -1,4 +1,4 @@
-"""The columns of a Jacobian, each as a node, by one forward sweep that drops what is zero."""
+"""Sparse forward mode: the columns of a Jacobian as nodes, without the structural zeros."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from talweg.graph.movement import ASSEMBLE, VIEW, Part, assemble, broadcast_to, 
 from talweg.graph.node import Node, ancestors
 
 Columns = dict[int, Node]
-"""The derivative by each element of x that a node depends on. Each broadcasts to its shape."""
+"""The derivative with respect to each element of x that a node depends on, up to broadcasting."""
 
 
 def dependents(outputs: list[Node], x: Node) -> list[Node]:
@@ -21,11 +21,11 @@ def dependents(outputs: list[Node], x: Node) -> list[Node]:
 
 
 def columns(outputs: list[Node], x: Node) -> list[Columns]:
-    """Return the columns of the Jacobian of each of `outputs` by the flat vector x."""
+    """Return the columns of the Jacobian of each of `outputs` with respect to the flat vector x."""
     order = dependents(outputs, x)[1:]
     known = {x: {j: x.graph.node(unit) for j, unit in enumerate(np.eye(x.size))}}
     if not all(node.op.elementwise or node.op in (VIEW, ASSEMBLE) for node in order):
-        # Only the reverse sweep knows the other operations.
+        # The other operations have only reverse-mode rules.
         return [{j: jacobian_times(y, x, unit) for j, unit in known[x].items()} for y in outputs]
     for node in order:
         operands = [known.get(operand, {}) for operand in node.operands]
@@ -68,6 +68,6 @@ def _of_elementwise(node: Node, operands: list[Columns]) -> Columns:
         if rule is not None and own:
             partial = node.graph.node(rule(*node.operands[: len(rules)], node))
             for j, column in own.items():
-                share = chain(column, partial)
-                result[j] = result[j] + share if j in result else share
+                term = chain(column, partial)
+                result[j] = result[j] + term if j in result else term
     return result

@@ -1,6 +1,6 @@
-"""Derivatives as transforms from graph to graph.
+"""Reverse-mode automatic differentiation, as a transform from graph to graph.
 
-Only the reverse sweep reads the rules. Forward mode and higher orders are sweeps over sweeps.
+Only the reverse sweep reads the rules. Jacobian-vector and Hessian-vector products apply it twice.
 """
 
 from collections.abc import Callable
@@ -13,9 +13,10 @@ from talweg.graph.node import Node, ancestors
 def times_jacobian(
     y: Node, x: Node, weights: Node, stops_at: Callable[[Node, int, Node], bool] | None = None
 ) -> Node:
-    """Return `weights @ dy/dx`, shaped like x. `weights` is shaped like y.
+    """Return the vector-Jacobian product `weights @ dy/dx`, shaped like x.
 
-    `stops_at(node, position, cotangent)` may keep the sweep from going on to an operand.
+    `weights` is shaped like y. Where `stops_at(node, position, cotangent)` is true, the cotangent
+    is not propagated to that operand.
     """
     order = ancestors([y])
     active = {x}
@@ -41,11 +42,11 @@ def times_jacobian(
         for position, operand in enumerate(node.operands):
             if operand not in active or (stops_at and stops_at(node, position, cotangent)):
                 continue
-            if (share := _pull_back(node, position, cotangent)) is not None:
-                if isinstance(share, Part):
-                    parts.setdefault(operand, []).append(share)
+            if (term := _pull_back(node, position, cotangent)) is not None:
+                if isinstance(term, Part):
+                    parts.setdefault(operand, []).append(term)
                 else:
-                    wholes[operand] = wholes[operand] + share if operand in wholes else share
+                    wholes[operand] = wholes[operand] + term if operand in wholes else term
     return collect(x) or x.graph.constant(0.0, x.shape)
 
 
@@ -55,14 +56,14 @@ def _pull_back(node: Node, position: int, cotangent: Node) -> Node | Part | None
     if op is ASSEMBLE:
         return view(cotangent, operand.shape, node.detail[position])
     if op.elementwise:
-        share = unsummed(node, position, cotangent)
-        return None if share is None else sum_to(share, operand.shape)
+        term = unsummed(node, position, cotangent)
+        return None if term is None else sum_to(term, operand.shape)
     rule = op.rules[position] if position < len(op.rules) else None
     return None if rule is None else rule(node, cotangent)
 
 
 def unsummed(node: Node, position: int, cotangent: Node) -> Node | None:
-    """Return an elementwise node's share for an operand, before any broadcasting is undone."""
+    """Return an elementwise node's term of an operand's cotangent, before undoing broadcasting."""
     rules = node.op.rules
     if position >= len(rules) or (rule := rules[position]) is None:
         return None
@@ -78,7 +79,7 @@ def gradient(y: Node, x: Node) -> Node:
 
 
 def jacobian_times(y: Node, x: Node, v: Node) -> Node:
-    """Return `dy/dx @ v`, shaped like y."""
+    """Return the Jacobian-vector product `dy/dx @ v`, as the transpose of reverse mode."""
     weights = y.graph.input(("weights", y), y.shape)  # The result no longer depends on them.
     return times_jacobian(times_jacobian(y, x, weights), weights, v)
 

@@ -1,8 +1,8 @@
-"""Where the chain rule may miss a derivative that exists.
+"""Detects singular points, where the chain rule may miss a derivative that exists.
 
-At an edge a partial derivative is infinite or jumps, and the whole function may still be smooth:
-`exp(log(p))` has the slope 1 at p = 0, where the chain rule meets 0 * inf, and `cosh(abs(x))` has
-the curvature 1 at x = 0, where `abs` is given the slope 0.
+There a partial derivative is infinite or discontinuous, though the whole function may be smooth:
+`exp(log(p))` has the derivative 1 at p = 0, where the chain rule meets 0 * inf, and `cosh(abs(x))`
+has the second derivative 1 at x = 0, where `abs` is given the derivative 0.
 """
 
 import math
@@ -16,14 +16,14 @@ from talweg.graph.node import Node
 from talweg.graph.unrolled import UNROLLED
 
 Table = dict[str, Callable[..., Node]]
-"""For an operation, a function of its operands and its result that is zero at its edges."""
+"""For an operation, a function of its operands and result that is zero at its singular points."""
 
 
 def _rows(names: str, distance: Callable[..., Node]) -> Table:
     return dict.fromkeys(names.split(), distance)
 
 
-def _off_poles(x: Node) -> Node:
+def _distance_to_pole(x: Node) -> Node:
     """The gamma function has its poles at 0, -1, -2..."""
     return np.maximum(x, np.remainder(x, 1))
 
@@ -41,22 +41,22 @@ _SINGULAR: Table = {
     **_rows("xlog1py", lambda a, b, out: 1 + b),
     **_rows("rel_entr kl_div", lambda x, y, out: x * y),
     **_rows("hypot", lambda a, b, out: out),
-    **_rows("poch", lambda a, m, out: _off_poles(a)),
-    **_rows("binom", lambda n, k, out: _off_poles(k + 1) * _off_poles(n - k + 1)),
-    **_rows("beta", lambda a, b, out: _off_poles(a + b)),
+    **_rows("poch", lambda a, m, out: _distance_to_pole(a)),
+    **_rows("binom", lambda n, k, out: _distance_to_pole(k + 1) * _distance_to_pole(n - k + 1)),
+    **_rows("beta", lambda a, b, out: _distance_to_pole(a + b)),
     **_rows("equal not_equal", lambda a, b, out: a - b),  # As in `where(x == 0, 1, sin(x) / x)`.
 }
 _KINKED: Table = _SINGULAR | {
     **_rows("absolute sign copysign", lambda x, *_: x),
     **_rows("maximum minimum less less_equal", lambda a, b, out: a - b),
 }
-"""A smooth function that is made of kinks gets the right slope, but not the right curvature."""
+"""A smooth function composed of kinks gets the right gradient, but not the right Hessian."""
 
 
 def count_edges(y: Node, x: Node, order: int) -> Node:
-    """Return how many operations between x and y lie at an edge, for derivatives of this order.
+    """Return a weighted count of the operations from x to y that are singular at this order.
 
-    Each node has a weight of its own, so that one edge does not pass for another.
+    Each node has its own weight, so that different singular points give different counts.
     """
     table, total = _SINGULAR if order == 1 else _KINKED, x.graph.constant(0.0)
     varying = set(dependents([y, *x.graph.failures], x))
@@ -74,20 +74,20 @@ def count_edges(y: Node, x: Node, order: int) -> Node:
 
 
 def _differentiated(y: Node, varying: set[Node], table: Table) -> list[Node]:
-    """Return the nodes that derivatives pass through, and the comparisons that steer them."""
+    """Return the nodes that derivatives pass through, and the comparisons that select them."""
     # A guard compares the condition of an `if` with zero.
     guards = [failure for failure in y.graph.failures if failure.op.name in ("equal", "not_equal")]
     tests = [
         guard.operands[0] if _compares(guard.operands[0], _KINKED) else guard for guard in guards
     ]
-    found, waiting = dict.fromkeys([y, *(test for test in tests if _compares(test, table))]), [y]
-    while waiting:
-        node = waiting.pop()
+    found, worklist = dict.fromkeys([y, *(test for test in tests if _compares(test, table))]), [y]
+    while worklist:
+        node = worklist.pop()
         rules = [True] * len(node.operands) if node.op is ASSEMBLE else node.op.rules
         for operand, rule in zip(node.operands, rules):
             if (rule or _compares(operand, table)) and operand in varying and operand not in found:
                 found[operand] = None
-                waiting.append(operand)
+                worklist.append(operand)
     return [node for node in found if node in varying]
 
 

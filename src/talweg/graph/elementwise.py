@@ -77,7 +77,7 @@ def _simpler_product(a: Node, b: Node) -> Node | None:
 
 
 def _simpler_square(x: Node) -> Node | None:
-    """Let a square undo a magnitude, whose kink at zero would hide the square's curvature."""
+    """Simplify the square of a magnitude, whose kink at zero would give a wrong Hessian."""
     if x.op.name == "absolute":
         return np.square(x.operands[0])
     if x.op.name == "hypot":
@@ -92,15 +92,15 @@ def _simpler_square(x: Node) -> Node | None:
 
 def _is_sum_of_squares(x: Node) -> bool:
     """Whether x is one, or a mean of them, and so is never negative."""
-    waiting, seen = [x], set[Node]()
-    while waiting:
-        node = waiting.pop()
+    worklist, seen = [x], set[Node]()
+    while worklist:
+        node = worklist.pop()
         name, operands = node.op.name, node.operands
         if node in seen or name == "square" or (name == "multiply" and operands[0] is operands[1]):
             continue
         if node.op in (VIEW, ASSEMBLE) or name in ("add", "divide"):
             seen.add(node)
-            waiting += operands
+            worklist += operands
         elif not (node.op is CONSTANT and node.detail > 0):
             return False
     return True
@@ -137,12 +137,12 @@ def is_simple_exponent(exponent: float) -> bool:
     return abs(exponent) <= LARGEST_WHOLE_POWER and (exponent % 1 == 0 or abs(exponent) == 0.5)
 
 
-def _share_of_larger(a: Node, b: Node) -> Node:
+def _max_derivative(a: Node, b: Node) -> Node:
     """Return 1 where a is the larger, and a half at a tie, as central differences would."""
     return where(a > b, 1.0, where(a < b, 0.0, 0.5))
 
 
-def logistic_slope(x: Node) -> Node:
+def _logistic_derivative(x: Node) -> Node:
     """Return p * (1 - p) for p = 1 / (1 + exp(-x)), without cancellation in the tails."""
     tail = np.exp(-abs(x))
     return tail / np.square(1 + tail)
@@ -190,10 +190,10 @@ primitive(
 primitive(np.copysign, lambda a, b, out: np.sign(a) * np.copysign(1.0, b), None)
 primitive(np.hypot, lambda a, b, out: chain(a, 1 / out), lambda a, b, out: chain(b, 1 / out))
 primitive(
-    np.maximum, lambda a, b, out: _share_of_larger(a, b), lambda a, b, out: _share_of_larger(b, a)
+    np.maximum, lambda a, b, out: _max_derivative(a, b), lambda a, b, out: _max_derivative(b, a)
 )
 primitive(
-    np.minimum, lambda a, b, out: _share_of_larger(b, a), lambda a, b, out: _share_of_larger(a, b)
+    np.minimum, lambda a, b, out: _max_derivative(b, a), lambda a, b, out: _max_derivative(a, b)
 )
 primitive(np.remainder, lambda a, b, out: 1, lambda a, b, out: -np.floor_divide(a, b))
 primitive(np.fmod, lambda a, b, out: 1, lambda a, b, out: -np.rint((a - out) / b))
@@ -226,15 +226,16 @@ primitive(
 primitive(np.sinh, lambda x, out: np.cosh(x))
 primitive(np.cosh, lambda x, out: np.sinh(x))
 # Not 1 - out**2, which cancels to zero once tanh rounds to 1.
-primitive(np.tanh, lambda x, out: 4 * logistic_slope(x + x))
+primitive(np.tanh, lambda x, out: 4 * _logistic_derivative(x + x))
 primitive(np.arcsinh, lambda x, out: 1 / np.hypot(x, 1.0))
 primitive(np.arccosh, lambda x, out: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 primitive(np.arctanh, lambda x, out: 1 / ((1 - x) * (1 + x)))
 
-for _steps in (np.sign, np.floor, np.ceil, np.rint, np.trunc):
-    primitive(_steps, None)
-for _jumps in (np.less, np.less_equal, np.equal, np.not_equal, np.floor_divide):
-    primitive(_jumps, None, None)
+# These are piecewise constant.
+for _unary in (np.sign, np.floor, np.ceil, np.rint, np.trunc):
+    primitive(_unary, None)
+for _binary in (np.less, np.less_equal, np.equal, np.not_equal, np.floor_divide):
+    primitive(_binary, None, None)
 
 _where = primitive(
     lambda condition, a, b: a if condition else b,
@@ -255,12 +256,12 @@ chain: Callable[..., Node] = primitive(
 """The product of the chain rule, in which zero times anything is zero.
 
 So a NaN in the branch that `where` did not take never reaches the gradient, and `sqrt(x**2)`
-has the subgradient 0 at its tip. Where 0 * inf has another limit, see `graph.edges`.
+has the subgradient 0 at x = 0. Where 0 * inf has another limit, see `graph.edges`.
 """
 
 logistic: Callable[..., Node] = primitive(
     lambda x: 1 / (1 + np.exp(-x)),
-    lambda x, out: logistic_slope(x),
+    lambda x, out: _logistic_derivative(x),
     value=_logistic,
     name="logistic",
 )

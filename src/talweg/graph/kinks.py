@@ -1,4 +1,4 @@
-"""The terms w|u| of a sum, as in a lasso or a hinge loss, and that sum with them rounded off."""
+"""Finds the nonsmooth terms w|u| of a sum, as in a lasso or a hinge loss, and smooths them."""
 
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from talweg.graph.movement import Part, Place, assemble, broadcast_to, strides_o
 from talweg.graph.node import Node
 from talweg.graph.terms import terms_of
 
-_MOST_KINKS = 64  # Arrays of them.
+_MAX_KINK_ARRAYS = 64
 
 
 class Kink(NamedTuple):
-    """The term `weight * abs(gap)`. Both have one shape. A negative weight makes a ridge."""
+    """The term `weight * abs(gap)`. Both have one shape. A negative weight makes it concave."""
 
     gap: Node
     weight: Node
@@ -33,7 +33,7 @@ def find_kinks(y: Node, x: Node) -> list[Kink]:
             continue
         weights[gap] = weights[gap] + weight if gap in weights else weight
     kinks = [Kink(gap, broadcast_to(weight, gap.shape)) for gap, weight in weights.items()]
-    return kinks if len(kinks) <= _MOST_KINKS else []
+    return kinks if len(kinks) <= _MAX_KINK_ARRAYS else []
 
 
 def _places(kinks: list[Kink], row: int) -> list[Place]:
@@ -53,15 +53,15 @@ def gaps_and_weights(kinks: list[Kink]) -> Node:
 
 
 def rounded_off(y: Node, kinks: list[Kink], settings: Node) -> Node:
-    """Return y with a parabola under each kink. `settings` has all tilts and then all widths.
+    """Return y with each convex kink as its augmented Lagrangian, a shifted Huber function.
 
-    |u| is the largest p*u for p between -1 and 1. Here p pays for straying from the tilt, so the
-    result is never above y, and equals it where u is zero or the tilt is the sign of u.
-    Ridges stay as they are.
+    `settings` has all multipliers and then all widths. |u| is the maximum of p*u for p in [-1, 1].
+    Here the proximal term width * (p - multiplier)² / 2 is subtracted first, so the result is never
+    above y, and equals it where u is zero or the multiplier is the sign of u.
     """
     for (gap, weight), *places in zip(kinks, _places(kinks, 0), _places(kinks, 1)):
-        tilt, width = (view(settings, gap.shape, place) for place in places)
-        p = np.minimum(np.maximum(tilt + gap / width, -1.0), 1.0)
-        change = p * gap - abs(gap) - width * np.square(p - tilt) / 2
+        multiplier, width = (view(settings, gap.shape, place) for place in places)
+        p = np.minimum(np.maximum(multiplier + gap / width, -1.0), 1.0)
+        change = p * gap - abs(gap) - width * np.square(p - multiplier) / 2
         y = y + sum_to(np.maximum(weight, 0.0) * change, ())
     return y

@@ -80,7 +80,7 @@ def slogdet(a: Node) -> tuple[Node, Node]:
 
 
 def eigenpairs(a: Node) -> tuple[Node, Node]:
-    """Return the rising eigenvalues of a finite symmetric matrix, and its eigenvectors as rows.
+    """Return the ascending eigenvalues of a finite symmetric matrix, and its eigenvectors as rows.
 
     Derivatives beyond the first of the values hold only where no two of them are equal.
     """
@@ -127,8 +127,8 @@ def _eigenpairs_rule(node: Node, cotangent: Node) -> Node:
     # the columns of V and Fᵢⱼ = 1 / (λⱼ - λᵢ), Ā = V (diag(λ̄) + F ∘ VᵀV̄) Vᵀ.
     (values, rows), (of_values, of_rows) = _unpacked(node), _unpacked(cotangent)
     gaps = values - reshape(values, (values.size, 1))
-    turns = chain(matmul(rows, transpose(of_rows)), 1 / gaps)
-    middle = where(node.graph.node(np.eye(values.size)), of_values, turns)
+    rotation = chain(matmul(rows, transpose(of_rows)), 1 / gaps)
+    middle = where(node.graph.node(np.eye(values.size)), of_values, rotation)
     return matmul(transpose(rows), matmul(middle, rows))
 
 
@@ -138,8 +138,8 @@ def _right_side_rule(node: Node, cotangent: Node) -> Node:
 
 
 def _matrix_rule(node: Node, cotangent: Node) -> Node:
-    pulled = _right_side_rule(node, cotangent)
-    left, right = (node, pulled) if node.detail else (pulled, node)
+    adjoint = _right_side_rule(node, cotangent)
+    left, right = (node, adjoint) if node.detail else (adjoint, node)
     return matmul(transpose(-left), right)
 
 

@@ -1,7 +1,7 @@
-"""Primitives that move elements about or combine them, and the shape helpers built on them.
+"""Data movement and reductions: strided views, assemblies, gather and scatter.
 
 A view reads a strided pattern and an assembly adds parts into strided patterns, so each is the
-other's derivative. With strides of zero, they broadcast and sum.
+other's adjoint. With strides of zero, they broadcast and sum.
 """
 
 import math
@@ -121,7 +121,7 @@ def sliced(a: Node, axis: int, start: int | None, stop: int | None, step: int = 
     return view(a, *_slice(a.shape, axis, slice(start, stop, step)))
 
 
-def interlace(axis: int, pieces: Sequence[tuple[slice, Node]]) -> Node:
+def interleave(axis: int, pieces: Sequence[tuple[slice, Node]]) -> Node:
     """Return the array whose slices along `axis` are these pieces, which fill it exactly."""
     lengths = list(pieces[0][1].shape)
     lengths[axis] = sum(piece.shape[axis] for _, piece in pieces)
@@ -132,7 +132,7 @@ def interlace(axis: int, pieces: Sequence[tuple[slice, Node]]) -> Node:
 def join(axis: int, *pieces: Node) -> Node:
     """Return `np.concatenate(pieces, axis)`."""
     ends = np.cumsum([piece.shape[axis] for piece in pieces]).tolist()
-    return interlace(axis, [(slice(e - p.shape[axis], e), p) for p, e in zip(pieces, ends)])
+    return interleave(axis, [(slice(e - p.shape[axis], e), p) for p, e in zip(pieces, ends)])
 
 
 def differences(a: Node, axis: int = 0) -> Node:
@@ -147,10 +147,10 @@ def sum_to(a: Node, shape: Shape) -> Node:
     return assemble(shape, [Part(a, spread(strides_of(shape), a.shape))])
 
 
-def give_way(where: Node) -> None:
-    """Leave to the real function all points at which some element of `where` is not zero.
+def fall_back_where(where: Node) -> None:
+    """Fall back to the user's function at all points where some element of `where` is not zero.
 
-    What does not vary is the same at every point, so the check of the trace has seen it.
+    An inactive condition is the same at every point, so the check of the trace has covered it.
     """
     if where.varies:
         where.graph.failures.append(failure := sum_to(where, ()))
@@ -185,8 +185,8 @@ def _clipped(indices: Node, size: int) -> Node:
 
 
 def _share_among_ties(node: Node, cotangent: Node) -> Node:
-    wins = np.equal(node.operands[0], node)
-    return wins * (cotangent / sum_to(wins, node.shape))
+    is_largest = np.equal(node.operands[0], node)
+    return is_largest * (cotangent / sum_to(is_largest, node.shape))
 
 
 VIEW = Op("view", (lambda node, cotangent: Part(cotangent, node.detail),))

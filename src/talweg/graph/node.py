@@ -1,4 +1,4 @@
-"""Nodes, the operations that make them, and the graph that holds each only once."""
+"""Nodes, primitives and the graph, which eliminates common subexpressions by hash-consing."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -29,7 +29,7 @@ class Op:
     compute: Callable[..., Any] | None = None
     """What an elementwise operation means: a ufunc, or a function of floats."""
     stand_in: bool = False
-    """Whether the value is simply that of one more operand, which derivatives pass over."""
+    """Whether an extra last operand supplies the value. Differentiation ignores that operand."""
 
     def __repr__(self) -> str:
         return self.name
@@ -55,7 +55,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[["Node", Any
 
 
 class Node:
-    """An array of float64 that a graph computes. Truth is 1 and falsehood 0.
+    """An array of float64 that a graph computes. Booleans are 1 and 0.
 
     Operators and NumPy's ufuncs apply to nodes; but `==` is identity, so write `np.equal`.
     """
@@ -70,7 +70,7 @@ class Node:
         self.size = math.prod(shape) if shape else 1
         self.index = len(graph.nodes)
         self.varies = False
-        """Whether it depends on anything but data that stay as they were traced."""
+        """Whether it is active: it depends on more than data that stay as they were traced."""
         for operand in operands:
             if operand.varies:
                 self.varies = True
@@ -101,19 +101,19 @@ class Node:
 
 
 class Graph:
-    """Nodes in an order in which they can be computed. Equal computations share one node."""
+    """Nodes in topological order. Equal computations share one node."""
 
     def __init__(self, variables: int = 0, is_for_a_loop: bool = False) -> None:
         self.variables = variables
-        """How many there are, which is how many plain calls a gradient by differences takes."""
+        """Their number, which is the cost of a finite-difference gradient in function calls."""
         self.is_for_a_loop = is_for_a_loop
-        """Whether it will be cut into scalar operations, so that it must not call a routine."""
+        """Whether it will be scalarised, so that it must not call a library routine."""
         self.nodes: dict[tuple[Any, ...], Node] = {}
         self.literals: list[np.ndarray] = []
         self.failures: list[Node] = []
-        """Scalars that are 0 wherever the graph describes the function that it came from."""
+        """The guards: scalars that are 0 wherever the graph equals the function that was traced."""
         self.edge_cases: set[Node] = set()
-        """Those of the `failures` that are no branch, but a rule that gives way at an edge."""
+        """The `failures` that come from `fall_back_where`, and not from a branch."""
 
     def make(self, op: Op, operands: tuple[Node, ...], shape: Shape, detail: Any = None) -> Node:
         key = (op, operands, shape, detail)
@@ -151,10 +151,10 @@ class Graph:
 def ancestors(outputs: Iterable[Node]) -> list[Node]:
     """Return `outputs` and all that they are computed from, operands first."""
     found = set(outputs)
-    waiting = list(found)
-    while waiting:
-        for operand in waiting.pop().operands:
+    worklist = list(found)
+    while worklist:
+        for operand in worklist.pop().operands:
             if operand not in found:
                 found.add(operand)
-                waiting.append(operand)
+                worklist.append(operand)
     return sorted(found, key=lambda node: node.index)

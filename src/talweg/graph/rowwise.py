@@ -1,7 +1,7 @@
-"""The Jacobian of many rows from one reverse sweep, where each row is computed on its own.
+"""The Jacobian of many independent rows from one reverse sweep, as for per-example gradients.
 
-The variables reach the rows through a few quantities u that all rows share. If the sweep does not
-add up what the rows owe to those, it leaves G = dy/du, and the Jacobian is G @ du/dx.
+The rows depend on the variables only through a few shared quantities u. A sweep that does not sum
+the rows' cotangents of u yields G = dy/du, and the Jacobian is G @ du/dx.
 """
 
 from talweg.graph.derivatives import times_jacobian, unsummed
@@ -10,15 +10,15 @@ from talweg.graph.node import Node
 
 
 class _Mixed(Exception):
-    """The variables reach the rows in another way."""
+    """The rows do not depend on the variables in that form."""
 
 
 def rowwise_factors(y: Node, x: Node) -> tuple[Node, Node] | None:
     """Return G transposed and flat, and u, for the vector y.
 
-    Rows that meet each other, as in a difference, may go unnoticed: the product must be checked.
+    Coupling between rows, as in a difference, may go undetected: the product must be checked.
     """
-    m, slopes, shared = y.size, list[Node](), list[Node]()
+    m, partials, shared = y.size, list[Node](), list[Node]()
 
     def stops_at(node: Node, position: int, cotangent: Node) -> bool:
         operand = node.operands[position]
@@ -26,15 +26,15 @@ def rowwise_factors(y: Node, x: Node) -> tuple[Node, Node] | None:
             raise _Mixed
         if operand.size >= m:
             return False
-        slope: Node | None
+        partial: Node | None
         if node.op is VIEW:
-            slope, spread = cotangent, node
+            partial, spread = cotangent, node
         elif node.op.elementwise:
-            slope, spread = unsummed(node, position, cotangent), broadcast_to(operand, node.shape)
+            partial, spread = unsummed(node, position, cotangent), broadcast_to(operand, node.shape)
         else:
             raise _Mixed
-        if slope is not None:
-            slopes.append(reshape(_rows_last(broadcast_to(slope, node.shape), m), (node.size,)))
+        if partial is not None:
+            partials.append(reshape(_rows_last(broadcast_to(partial, node.shape), m), (node.size,)))
             rows = _rows_last(spread, m)
             shared.append(reshape(sliced(rows, rows.ndim - 1, 0, 1), (node.size // m,)))
         return True
@@ -44,7 +44,7 @@ def rowwise_factors(y: Node, x: Node) -> tuple[Node, Node] | None:
     except _Mixed:
         return None
     count = sum(part.size for part in shared)
-    return (join(0, *slopes), join(0, *shared)) if 0 < count <= 4 * x.size else None
+    return (join(0, *partials), join(0, *shared)) if 0 < count <= 4 * x.size else None
 
 
 def _rows_last(a: Node, m: int) -> Node:

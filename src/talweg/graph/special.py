@@ -1,4 +1,4 @@
-"""The rows for `scipy.special`. Importing this module adds them to those of `elementwise`."""
+"""Primitives and derivatives for `scipy.special`, registered when this module is imported."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from talweg.graph.elementwise import chain, composed, logistic, plus_zero, primi
 from talweg.graph.node import Node
 
 Partial = Callable[..., Node]
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 _ROOT_2PI = math.sqrt(2 * math.pi)
 
 
@@ -39,24 +39,26 @@ def _by_order(ufunc: np.ufunc, scale: Callable[[Node], Any], position: int = 0) 
     def partial(*operands: Node) -> Node:
         before, a, after = operands[:position], operands[position], operands[position + 1 : -1]
         h = np.exp2(np.floor(np.log2(scale(a)) - 8.5))  # A power of two, so that a + h is exact.
-        rises = [
+        differences = [
             ufunc(*before, a + k * h, *after) - ufunc(*before, a - k * h, *after)
             for k in (1, 2, 3, 4)
         ]
-        return (672 * rises[0] - 168 * rises[1] + 32 * rises[2] - 3 * rises[3]) / (840 * h)
+        return (
+            672 * differences[0] - 168 * differences[1] + 32 * differences[2] - 3 * differences[3]
+        ) / (840 * h)
 
     return partial
 
 
 def _by_shape(ufunc: np.ufunc, position: int = 0) -> Partial:
-    """A shape a has a pole at zero, and a large one acts over distances of sqrt(a)."""
+    """Like `_by_order`, for a shape a, which has a pole at zero and a length scale of sqrt(a)."""
     return _by_order(ufunc, lambda a: a / np.sqrt(1 + a), position)
 
 
-def _bessel(ufunc: np.ufunc, slope: Partial) -> None:
+def _bessel(ufunc: np.ufunc, derivative: Partial) -> None:
     by_order = _by_order(ufunc, lambda v: 1.0)
     # At x = 0 it is constant in positive orders, and the stencil may reach infinite ones.
-    primitive(ufunc, lambda v, x, out: where(np.equal(x, 0), 0.0, by_order(v, x, out)), slope)
+    primitive(ufunc, lambda v, x, out: where(np.equal(x, 0), 0.0, by_order(v, x, out)), derivative)
 
 
 def from_log(log: Node) -> Node:
@@ -96,23 +98,27 @@ def log_student_density(df: Node, t: Node) -> Node:
     return where(df < math.inf, finite, -t * t / 2 - math.log(_ROOT_2PI))
 
 
-def _far_slope(u: Node) -> Node:
+def _asymptotic_series(u: Node) -> Node:
     """Return u + 3u² + 15u³..., to rounding for |u| < 1 / (2 * 60²).
 
-    The slopes of erfcx and of Dawson's integral are differences that cancel to this in the tails.
+    The derivatives of erfcx and of Dawson's integral are differences that cancel to this far out.
     """
     return u * (1 + 3 * u * (1 + 5 * u * (1 + 7 * u * (1 + 9 * u))))
 
 
-def _erfcx_slope(x: Node, out: Node) -> Node:
-    return where(x > 60, _ERF_SLOPE * _far_slope(-0.5 / (x * x)), 2 * x * out - _ERF_SLOPE)
+def _erfcx_derivative(x: Node, out: Node) -> Node:
+    return where(
+        x > 60,
+        _TWO_OVER_ROOT_PI * _asymptotic_series(-0.5 / (x * x)),
+        2 * x * out - _TWO_OVER_ROOT_PI,
+    )
 
 
-def _dawson_slope(x: Node, out: Node) -> Node:
-    return where(abs(x) > 60, -_far_slope(0.5 / (x * x)), 1 - 2 * x * out)
+def _dawson_derivative(x: Node, out: Node) -> Node:
+    return where(abs(x) > 60, -_asymptotic_series(0.5 / (x * x)), 1 - 2 * x * out)
 
 
-def _rgamma_slope(x: Node, out: Node) -> Node:
+def _rgamma_derivative(x: Node, out: Node) -> Node:
     # By the reflection formula, which has no pole where 1 / gamma has its zeros.
     reflected = sp.gamma(1 - x) * np.cos(math.pi * x) - sp.psi(1 - x) * out
     return where(x < 0.5, reflected, -sp.psi(x) * out)
@@ -148,35 +154,31 @@ def _divergence(x: Node, y: Node) -> Node:
 def _box_cox(ufunc: np.ufunc, log: np.ufunc, offset: float) -> None:
     def by_power(x: Node, power: Node, out: Node) -> Node:
         exponent = power * log(x)
-        inside = log(x) ** 2 * _exprel_slope(exponent, sp.exprel(exponent))
+        inside = log(x) ** 2 * _exprel_derivative(exponent, sp.exprel(exponent))
         return where(exponent > -math.inf, inside, power**-2)
 
     primitive(ufunc, lambda x, power, out: (offset + x) ** (power - 1), by_power)
 
 
-def _exprel_slope(x: Node, out: Node) -> Node:
+def _exprel_derivative(x: Node, out: Node) -> Node:
     series = 1 / 2 + x * (1 / 3 + x * (1 / 8 + x * (1 / 30 + x * (1 / 144 + x / 840))))
     return where(abs(x) < 0.01, series, (np.exp(x) - out) / x)
 
 
-primitive(sp.erf, lambda x, out: _ERF_SLOPE * np.exp(-x * x))
-primitive(sp.erfc, lambda x, out: -_ERF_SLOPE * np.exp(-x * x))
-primitive(sp.erfcx, _erfcx_slope)
-primitive(sp.erfi, lambda x, out: _ERF_SLOPE * np.exp(x * x))
-primitive(sp.erfinv, lambda x, out: np.exp(out * out) / _ERF_SLOPE)
-primitive(sp.erfcinv, lambda x, out: -np.exp(out * out) / _ERF_SLOPE)
-primitive(sp.dawsn, _dawson_slope)
+primitive(sp.erf, lambda x, out: _TWO_OVER_ROOT_PI * np.exp(-x * x))
+primitive(sp.erfc, lambda x, out: -_TWO_OVER_ROOT_PI * np.exp(-x * x))
+primitive(sp.erfcx, _erfcx_derivative)
+primitive(sp.erfi, lambda x, out: _TWO_OVER_ROOT_PI * np.exp(x * x))
+primitive(sp.erfinv, lambda x, out: np.exp(out * out) / _TWO_OVER_ROOT_PI)
+primitive(sp.erfcinv, lambda x, out: -np.exp(out * out) / _TWO_OVER_ROOT_PI)
+primitive(sp.dawsn, _dawson_derivative)
 primitive(sp.ndtr, lambda x, out: np.exp(-x * x / 2) / _ROOT_2PI)
 primitive(sp.log_ndtr, lambda x, out: 2 / (_ROOT_2PI * sp.erfcx(-x / math.sqrt(2))))
 primitive(sp.ndtri, lambda x, out: _ROOT_2PI * np.exp(out * out / 2))
-primitive(
-    sp.stdtr,
-    _by_shape(sp.stdtr),
-    lambda df, t, out: np.exp(log_student_density(df, t)),
-)
+primitive(sp.stdtr, _by_shape(sp.stdtr), lambda df, t, out: np.exp(log_student_density(df, t)))
 
 primitive(sp.gamma, lambda x, out: out * sp.psi(x))
-primitive(sp.rgamma, _rgamma_slope)
+primitive(sp.rgamma, _rgamma_derivative)
 primitive(sp.gammaln, lambda x, out: sp.psi(x))
 primitive(sp.loggamma, lambda x, out: sp.psi(x))
 primitive(sp.psi, lambda x, out: hurwitz_zeta(2.0, x))
@@ -215,7 +217,7 @@ primitive(
 )
 primitive(sp.exp1, lambda x, out: -np.exp(-x) / x)
 primitive(sp.expi, lambda x, out: np.exp(x) / x)
-primitive(sp.exprel, _exprel_slope)
+primitive(sp.exprel, _exprel_derivative)
 
 primitive(sp.j0, lambda x, out: -sp.j1(x))
 primitive(sp.j1, lambda x, out: (sp.j0(x) - sp.jv(2.0, x)) / 2)
@@ -238,7 +240,7 @@ _bessel(sp.kve, lambda v, x, out: out - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 
 def _in_inverse_square(
     coefficients: list[float], x: Node, y: Node, scale: Any
 ) -> tuple[Node, Node]:
-    """Return the parts of the polynomial with these rising coefficients, at scale / (x + iy)²."""
+    """Return the parts of a polynomial with ascending coefficients, at scale / (x + iy)²."""
     inverse = 1 / (x * x + y * y)
     size = scale * inverse
     real, imag = size * ((x - y) * (x + y) * inverse), size * (-2 * x * y * inverse)
@@ -249,7 +251,7 @@ def _in_inverse_square(
     return a * real + b, a * imag
 
 
-def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:
+def _faddeeva_derivative(x: Node, y: Node) -> tuple[Node, Node]:
     """Return the parts of w'(z) = 2i / sqrt(pi) - 2 z w(z), at z = x + iy.
 
     That loses |z|² in accuracy, so from |z| = 30 on, where exp(-z²) has underflowed on the real
@@ -259,27 +261,29 @@ def _faddeeva_slope(x: Node, y: Node) -> tuple[Node, Node]:
     series = _in_inverse_square([0, 1, 3, 15, 105, 945, 10395], x, y, 0.5)
     is_far = (x * x + y * y > 900) * (x * x + y * y < math.inf) * (y >= 0)
     return (
-        where(is_far, _ERF_SLOPE * series[1], -2 * (x * real - y * imag)),
-        where(is_far, -_ERF_SLOPE * series[0], _ERF_SLOPE - 2 * (x * imag + y * real)),
+        where(is_far, _TWO_OVER_ROOT_PI * series[1], -2 * (x * real - y * imag)),
+        where(
+            is_far, -_TWO_OVER_ROOT_PI * series[0], _TWO_OVER_ROOT_PI - 2 * (x * imag + y * real)
+        ),
     )
 
 
 faddeeva_real = primitive(
     lambda x, y: sp.wofz(complex(x, y)).real,
-    lambda x, y, out: _faddeeva_slope(x, y)[0],
-    lambda x, y, out: -_faddeeva_slope(x, y)[1],
+    lambda x, y, out: _faddeeva_derivative(x, y)[0],
+    lambda x, y, out: -_faddeeva_derivative(x, y)[1],
     name="wofz.real",
 )
 faddeeva_imag = primitive(
     lambda x, y: sp.wofz(complex(x, y)).imag,
-    lambda x, y, out: _faddeeva_slope(x, y)[1],
-    lambda x, y, out: _faddeeva_slope(x, y)[0],
+    lambda x, y, out: _faddeeva_derivative(x, y)[1],
+    lambda x, y, out: _faddeeva_derivative(x, y)[0],
     name="wofz.imag",
 )
 
 
 def _voigt(x: Node, sigma: Node, gamma: Node) -> Node:
-    """Beyond 1000 sigma it is a Lorentzian and two corrections, whose slopes do not cancel."""
+    """Beyond 1000 sigma it is a Lorentzian and two corrections, whose derivatives do not cancel."""
     width, squared = sigma * math.sqrt(2), x * x + gamma * gamma
     near = faddeeva_real(x / width, gamma / width) / (sigma * _ROOT_2PI)
     real, imag = _in_inverse_square([1, 1, 3], x, gamma, sigma * sigma)

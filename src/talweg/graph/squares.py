@@ -1,4 +1,4 @@
-"""Finds the residuals in a sum of squares, and sums their products for Gauss and Newton."""
+"""Detects least-squares structure in a graph, and builds the Gauss-Newton normal equations."""
 
 from itertools import permutations
 from typing import NamedTuple
@@ -8,14 +8,7 @@ import numpy as np
 from talweg.graph.columns import columns, dependents
 from talweg.graph.derivatives import gradient
 from talweg.graph.elementwise import chain
-from talweg.graph.movement import (
-    Part,
-    Place,
-    assemble,
-    broadcast_to,
-    reshape,
-    view,
-)
+from talweg.graph.movement import Part, Place, assemble, broadcast_to, reshape, view
 from talweg.graph.node import CONSTANT, Node
 from talweg.graph.terms import terms_of
 
@@ -54,7 +47,7 @@ def find_squares(y: Node, x: Node) -> Squares | None:
 
 
 def _residuals(total: Node, active: set[Node]) -> list[Node]:
-    """Return the arrays whose squares add up to what varies of `total`, or none."""
+    """Return the arrays whose squares add up to the active part of `total`, or []."""
 
     def square_in(node: Node) -> tuple[Node, Node | float] | None:
         square = _as_square(node, active)

@@ -1,8 +1,8 @@
-"""A long run of scalar operations, such as a Python loop leaves, as one node.
+"""A *listing*: a straight-line scalar program (Wengert list) from an unrolled loop, as one node.
 
-A node for each operation would cost microseconds to make, differentiate and plan. Here they are
+A node for each operation would cost microseconds to make, differentiate and schedule. Here they are
 rows of an integer array. Their partial derivatives are array code, one group for each kind of
-operation, and what is left of the chain rule is a sparse triangular solve.
+operation, and the reverse sweep is then a sparse triangular solve.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from talweg.graph.elementwise import chain
-from talweg.graph.movement import broadcast_to, interlace, sliced, take
+from talweg.graph.movement import broadcast_to, interleave, sliced, take
 from talweg.graph.node import Node, Op
 
 
@@ -28,7 +28,7 @@ class Listing:
 
 @dataclass(eq=False)
 class Edges:
-    """Rows `(weight, source, target)` for `out[target] += weights[weight] * out[source]`."""
+    """The edges `(weight, source, target)` of `out[target] += weights[weight] * out[source]`."""
 
     rows: np.ndarray
 
@@ -66,7 +66,7 @@ def _unrolled_rule(registers: Node, cotangent: Node) -> Node:
     if links:
         edges = np.column_stack([np.arange(count), np.concatenate(links)])
         last_first = np.argsort(-edges[:, 1], kind="stable")
-        cotangent = propagate(interlace(0, partials), cotangent, Edges(edges[last_first]))
+        cotangent = propagate(interleave(0, partials), cotangent, Edges(edges[last_first]))
     return sliced(cotangent, 0, 0, first)
 
 

@@ -1,4 +1,4 @@
-"""Notices when something that a function reads has been changed, as by a callback."""
+"""Change detection, by identity and checksum, for the data that a function can read."""
 
 import operator
 import pickle
@@ -11,38 +11,39 @@ from talweg.trace.reach import Reach, holds_numbers
 from talweg.trace.record.storage import owner_of
 
 _SMALL = 1 << 14
-"""Bytes that are quicker to check than a callback is to call."""
+"""Up to this many bytes, a checksum costs less than a call of the callback."""
 
 
 class Monitor:
-    """Watches what `item` can read. If a `writer` is named, no other code will change it.
+    """Detects changes to what `item` can read, such as those made by a callback.
 
-    Large arrays are then checked only if the writer can reach them. For `packages`, see `Reach`.
+    If `writer` is given, it is the only code that runs between checks, so large arrays are checked
+    only if it can reach them. For `packages`, see `Reach`.
     """
 
     def __init__(self, item: Any, packages: frozenset[str] | None, writer: Any = None) -> None:
         self._item, self._packages, self._writer = item, packages, writer
-        self._look()
+        self._record_state()
 
     @property
     def sees_all(self) -> bool:
-        """If not, a black box may read something that is not watched."""
+        """Whether every reachable object is watched. A black box may read those that are not."""
         return self._reach.is_complete
 
     def has_changed(self) -> bool:
-        """Return whether anything has changed since the last time that this was asked."""
+        """Return whether anything has changed since the previous call."""
         members = self._reach.members
         is_same = all(
-            _are_identical(members(holder), before) for holder, before in self._holders
+            _are_identical(members(container), before) for container, before in self._containers
         ) and all(_checksum(data) == before for data, before in self._data)
         if not is_same:
-            self._look()
+            self._record_state()
         return not is_same
 
-    def _look(self) -> None:
+    def _record_state(self) -> None:
         self._reach = reach = Reach(self._item, self._packages)
         found = reach.objects.values()
-        self._holders = [
+        self._containers = [
             (item, reach.members(item))
             for item in found
             if type(item) is not tuple
@@ -52,7 +53,7 @@ class Monitor:
         if self._writer is not None and not all(map(_is_small, data)):
             within = Reach(self._writer, frozenset(reach.packages)).objects.values()
             owners = [owner_of(item) for item in within if holds_numbers(item)]
-            if all(type(owner) is np.ndarray for owner in owners):  # A table may hold any memory.
+            if all(type(owner) is np.ndarray for owner in owners):  # A frame may share any memory.
                 reached = set(map(id, owners))
                 data = [
                     item

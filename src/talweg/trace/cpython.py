@@ -1,6 +1,6 @@
-"""What tracing takes from the internals of CPython: bytecode, the flags of types, and globals.
+"""The internals of CPython that tracing relies on: bytecode, type flags and lazy globals.
 
-`failed_assumption` tries them before the first trace. If one does not hold, nothing is traced.
+`failed_assumption` tests them before the first trace. If one does not hold, nothing is traced.
 """
 
 import dis
@@ -12,34 +12,34 @@ from typing import Any
 
 from talweg.trace.tape import Line
 
-_WRITTEN_IN_PYTHON = 1 << 9  # A type's flag for living on the heap.
-_IMMUTABLE = 1 << 8  # Set on heap types that are written in C.
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, set on heap types that are written in C.
 _WRITES = {
     dis.opmap[f"{verb}_{scope}"] for verb in ("STORE", "DELETE") for scope in ("GLOBAL", "DEREF")
 }
 
 
 @lru_cache(maxsize=4096)
-def lasting_write(code: CodeType, outside: tuple[str, ...]) -> tuple[str, Line] | None:
-    """Return where `code` sets a global, or one of the variables `outside`, if it does."""
+def nonlocal_write(code: CodeType, outside: tuple[str, ...]) -> tuple[str, Line] | None:
+    """Return the reason and line if `code` assigns to a global or a closure variable `outside`."""
     if not _WRITES.isdisjoint(code.co_code[::2]):
         for step in dis.get_instructions(code):
             if step.opcode in _WRITES and ("GLOBAL" in step.opname or step.argval in outside):
                 line = Line(code.co_filename, getattr(step.positions, "lineno", 0))
                 return f"sets the variable `{step.argval}`, which outlives the call", line
-    for inner in _inner(code):
+    for inner in nested_code(code):
         shared = tuple(name for name in inner.co_freevars if name in outside)
-        if (write := lasting_write(inner, shared)) is not None:
+        if (write := nonlocal_write(inner, shared)) is not None:
             return write
     return None
 
 
 def is_plain_class(kind: type) -> bool:
-    """Whether all that an object of this class does is in Python code that can be copied."""
+    """Whether all the behaviour of this class is Python code, which can be copied."""
     if kind is SimpleNamespace:
         return True
     return all(
-        base.__flags__ & (_WRITTEN_IN_PYTHON | _IMMUTABLE) == _WRITTEN_IN_PYTHON
+        base.__flags__ & (_HEAP_TYPE | _IMMUTABLE) == _HEAP_TYPE
         and not isinstance(vars(base).get("__getattribute__"), FunctionType)
         for base in kind.__mro__[:-1]
         if base is not tuple and base.__module__ != "typing"
@@ -49,7 +49,7 @@ def is_plain_class(kind: type) -> bool:
 @lru_cache(maxsize=1024)
 def names_in(code: CodeType) -> frozenset[str]:
     """Return the globals and attributes that `code` names, also in functions that it defines."""
-    return frozenset(code.co_names).union(*map(names_in, _inner(code)))
+    return frozenset(code.co_names).union(*map(names_in, nested_code(code)))
 
 
 @lru_cache(maxsize=1024)
@@ -65,11 +65,12 @@ def imports_in(code: CodeType) -> tuple[str, ...]:
 
 def _operands(code: CodeType, instructions: tuple[str, ...]) -> tuple[str, ...]:
     own = [step.argval for step in dis.get_instructions(code) if step.opname in instructions]
-    nested = [name for inner in _inner(code) for name in _operands(inner, instructions)]
+    nested = [name for inner in nested_code(code) for name in _operands(inner, instructions)]
     return tuple(dict.fromkeys(own + nested))
 
 
-def _inner(code: CodeType) -> list[CodeType]:
+def nested_code(code: CodeType) -> list[CodeType]:
+    """Return the functions, lambdas and comprehensions that `code` defines."""
     return [constant for constant in code.co_consts if type(constant) is CodeType]
 
 
@@ -89,15 +90,15 @@ def _writes() -> None:
 
 @cache
 def failed_assumption() -> str:
-    """Return the first assumption that this Python does not meet, or nothing."""
+    """Return the first assumption that this Python does not meet, or an empty string."""
     assumptions = {
         "globals that are looked up on demand": lambda: (
             FunctionType(_reads.__code__, _Echo())() == "sys"
         ),
         "bytecode that shows what is read and written": lambda: (
             globals_in(_reads.__code__) == imports_in(_writes.__code__) == ("sys",)
-            and lasting_write(_writes.__code__, ())
-            and not lasting_write(_reads.__code__, ())
+            and nonlocal_write(_writes.__code__, ())
+            and not nonlocal_write(_reads.__code__, ())
         ),
         "flags that tell which classes are written in Python": lambda: (
             is_plain_class(Line) and not is_plain_class(deque) and not is_plain_class(_Echo)

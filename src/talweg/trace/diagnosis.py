@@ -1,4 +1,4 @@
-"""Finds the line of the user's code behind an entry of the tape, by tracing again."""
+"""Error locations: traces again to find the line of the user's code behind a tape entry."""
 
 import linecache
 import sys
@@ -10,29 +10,40 @@ import numpy as np
 
 from talweg.trace.libraries import name_of
 from talweg.trace.rules import table
-from talweg.trace.tape import ASSIGN, DATA, FEW, NUMBER, Line, Namespace, Tape, Untraceable, refuse
+from talweg.trace.tape import (
+    ASSIGN,
+    DATA,
+    FEW,
+    NUMBER,
+    PARAMETERS,
+    Line,
+    Namespace,
+    Tape,
+    Untraceable,
+    refuse,
+)
 from talweg.trace.tracing import Call, trace
 
-_NEEDS = {
+_DOMAINS = {
     **dict.fromkeys(["log", "log2", "log10"], "a positive argument"),
     **dict.fromkeys(["arcsin", "arccos", "arctanh"], "an argument between -1 and 1"),
     "sqrt": "an argument that is not negative",
     "log1p": "an argument above -1",
     "arccosh": "an argument of 1 or more",
 }
-_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
-_TRANSLATORS = (
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
+_LOWERINGS = (
     "talweg.trace.tracing._as_last_entry",
     "talweg.trace.sandbox.substitutes.",
-    "talweg.trace.record.curves.",
-    "talweg.trace.record.forks.merge",
-    "talweg.trace.record.frames.",
+    "talweg.trace.record.interpolants.",
+    "talweg.trace.record.predication.merge",
+    "talweg.trace.record.pandas_methods.",
     "talweg.trace.record.indexing.Selection.reduce",
     "talweg.trace.record.indexing.read",
     "talweg.trace.record.indexing.write",
     "talweg.trace.record.live_columns.",
 )
-"""The code that records what the user wrote as other operations, which no message may name."""
+"""The code that lowers the user's operations to others, which no message may name."""
 
 
 def refusal_at(ref: int, reason: str, call: Call) -> Untraceable:
@@ -40,7 +51,7 @@ def refusal_at(ref: int, reason: str, call: Call) -> Untraceable:
 
     def new_tape() -> Tape:
         tape = Tape()
-        tape.limit, tape.alarm = ref, lambda value: refuse(reason)
+        tape.limit, tape.on_limit = ref, lambda value: refuse(reason)
         return tape
 
     try:
@@ -50,31 +61,31 @@ def refusal_at(ref: int, reason: str, call: Call) -> Untraceable:
     return Untraceable(reason)
 
 
-class _Witness(Tape):
-    """A tape that keeps the value and the line of each entry, and the numbers up to it."""
+class _AnnotatedTape(Tape):
+    """A tape that notes for each entry its value, its line, and the count of numbers so far."""
 
     def __init__(self) -> None:
         super().__init__()
         self.notes: list[tuple[np.ndarray, Line | None, int]] = []
-        self.translated: set[int] = set()
-        """The refs of the entries that one of the `_TRANSLATORS` wrote."""
-        self.limit, self.alarm = 0, self._note
+        self.lowered: set[int] = set()
+        """The refs of the entries that one of the `_LOWERINGS` wrote."""
+        self.limit, self.on_limit = 0, self._note
 
     def _note(self, value: Any) -> None:
-        if _is_translating():
-            self.translated.add(len(self.notes))
+        if _is_lowering():
+            self.lowered.add(len(self.notes))
         is_numeric = value is not None and not isinstance(value, tuple | list)
         self.notes.append(
             (np.array(value if is_numeric else np.nan), Line.running(), len(self.numbers))
         )
 
 
-def _is_translating() -> bool:
-    """Whether one of the `_TRANSLATORS` stands between the user's code and the caller."""
+def _is_lowering() -> bool:
+    """Whether one of the `_LOWERINGS` has been called since the user's innermost frame."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and not isinstance(frame.f_globals, Namespace):
         name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
-        if name.startswith(_TRANSLATORS):
+        if name.startswith(_LOWERINGS):
             return True
         frame = frame.f_back
     return False
@@ -84,41 +95,38 @@ def explain_undefined(call: Call) -> str:
     """Return where the NaN or infinity that `call` ends with came from, or "" if it is unknown."""
     try:
         trace(call)  # It may be too long to keep notes on.
-        tape: Any = trace(call, _Witness)
+        tape: Any = trace(call, _AnnotatedTape)
     except Untraceable:
         return ""
     values, lines, numbers = zip(*tape.notes)
 
-    def is_bad(ref: int) -> bool:
+    def is_nonfinite(ref: int) -> bool:
         return values[ref].dtype.kind in "fc" and not np.isfinite(values[ref]).all()
 
-    # Walk back from the result: a NaN that `where` threw away is not the one to blame.
+    # Search backwards from the result, so that a NaN that `where` discarded is not blamed.
     ref = len(values) - 1
-    if not is_bad(ref):
+    if not is_nonfinite(ref):
         return ""
-    while (culprit := next(filter(is_bad, _sources(tape.entries, ref)), None)) is not None:
-        user, ref = ref, culprit
+    while (culprit := next(filter(is_nonfinite, _sources(tape.entries, ref)), None)) is not None:
+        consumer, ref = ref, culprit
         if tape.entries[ref][0] in (DATA, FEW):
             first = np.argwhere(~np.isfinite(values[ref]))[0].tolist()
-            return (
-                f"{_quote(lines[user])}The data used there hold {values[ref][*first]} at {first}."
-            )
+            finding = f"The data used there hold {values[ref][*first]} at {first}."
+            return _quote(lines[consumer]) + finding
     what, *arguments = tape.entries[ref]
     constants = tape.numbers[numbers[ref - 1] : numbers[ref]]
-    if ref in tape.translated or isinstance(what, str):
+    if ref in tape.lowered or isinstance(what, str):
         return _quote(lines[ref]) + _without_operation(constants, values[ref], lines[ref])
     given = iter(constants)
-    operands = [
-        argument[-1]
-        if type(argument) is tuple
-        else next(given)
-        if argument < 0
-        else values[argument]
-        for argument in (arguments if isinstance(what, np.ufunc) else ())
-    ]
-    return _quote(lines[ref]) + _operation(
-        table.function_of(tape.entries[ref]), operands, values[ref]
-    )
+
+    def value_of(argument: Any) -> Any:
+        if type(argument) is tuple:
+            return argument[-1]
+        return next(given) if argument == NUMBER else values[argument]
+
+    operands = list(map(value_of, arguments)) if isinstance(what, np.ufunc) else []
+    function = table.function_of(tape.entries[ref])
+    return _quote(lines[ref]) + _operation(function, operands, values[ref])
 
 
 def _sources(entries: list[tuple[Any, ...]], ref: int) -> Iterator[int]:
@@ -129,7 +137,7 @@ def _sources(entries: list[tuple[Any, ...]], ref: int) -> Iterator[int]:
     for own, entry in enumerate(entries[first:ref], first):
         if entry[0] == ASSIGN and entry[1] in direct:
             yield own if entry[3] == NUMBER else entry[3]
-    yield from (source for source in direct if what != "parameters" and source < ref)
+    yield from (source for source in direct if what != PARAMETERS and source < ref)
 
 
 def _refs(arguments: Any) -> Iterator[int]:
@@ -161,10 +169,8 @@ def _operation(what: Any, operands: list[Any], result: np.ndarray) -> str:
     if not operands:
         return f"{name_of(what)} gives {result.flat[first]} there."
     shown = [f"{np.broadcast_to(operand, result.shape).flat[first]:.6g}" for operand in operands]
-    call = (
-        f" {_SIGNS[name]} ".join(shown)
-        if name in _SIGNS
-        else f"{name_of(what)}({', '.join(shown)})"
-    )
-    need = f": it needs {_NEEDS[name]}" if name in _NEEDS else ""
+    call = f"{name_of(what)}({', '.join(shown)})"
+    if name in _OPERATORS:
+        call = f" {_OPERATORS[name]} ".join(shown)
+    need = f": it needs {_DOMAINS[name]}" if name in _DOMAINS else ""
     return f"{call} gives {result.flat[first]}{need}."

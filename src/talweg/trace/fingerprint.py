@@ -1,7 +1,7 @@
-"""A copy of everything that a traced function could read, to tell that none of it has changed.
+"""The key of the trace cache: a fingerprint of everything that a traced function can read.
 
 A trace has no side effects and sees only what the sandbox admits, so equal fingerprints give equal
-traces. A fingerprint holds values and code, but none of the user's objects.
+traces. A fingerprint holds values and code, but no reference to the user's objects.
 """
 
 from collections.abc import Callable
@@ -14,11 +14,11 @@ import numpy as np
 from talweg.trace.cpython import globals_in, imports_in, is_plain_class
 from talweg.trace.libraries import ATOMS, is_library
 
-_OBJECT = 200  # What looking at one object costs, in bytes of array.
+_OBJECT_COST = 200  # The cost of visiting one object, in bytes of array copied.
 
 
 class _Unknown(Exception):
-    """The function can reach too much, or something that is not understood."""
+    """The budget is spent, or an object of an unknown kind is reachable."""
 
 
 def fingerprint(item: Any, budget: int) -> list[Any] | None:
@@ -28,29 +28,29 @@ def fingerprint(item: Any, budget: int) -> list[Any] | None:
         walk.visit(item)
     except (_Unknown, ValueError, RecursionError):  # An empty cell raises ValueError.
         return None
-    return walk.marks
+    return walk.tokens
 
 
 class _Walk:
-    __slots__ = ("_budget", "_seen", "marks")
+    __slots__ = ("_budget", "_seen", "tokens")
 
     def __init__(self, budget: int) -> None:
-        self.marks: list[Any] = []
+        self.tokens: list[Any] = []
         self._budget = budget
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def visit(self, item: Any) -> None:
-        kind, marks = type(item), self.marks
+        kind, tokens = type(item), self.tokens
         if kind in ATOMS:
-            marks += (kind, item)
+            tokens += (kind, item)
             return
         if id(item) in self._seen:
-            marks.append(self._seen[id(item)][0])
+            tokens.append(self._seen[id(item)][0])
             return
-        self._seen[id(item)] = len(marks), item
-        self._spend(item.nbytes + _OBJECT if kind is np.ndarray else _OBJECT)
+        self._seen[id(item)] = len(tokens), item
+        self._spend(item.nbytes + _OBJECT_COST if kind is np.ndarray else _OBJECT_COST)
         if kind is np.ndarray and not item.dtype.hasobject:
-            marks += (item.dtype.str, item.shape, item.strides, item.tobytes())
+            tokens += (item.dtype.str, item.shape, item.strides, item.tobytes())
         elif kind in (tuple, list, set, frozenset):
             self._each(kind, item)
         elif kind is dict:
@@ -71,18 +71,18 @@ class _Walk:
             raise _Unknown
 
     def _each(self, kind: Any, items: Any) -> None:
-        self._spend(len(items) * _OBJECT // 4)
-        self.marks += (kind, len(items))
+        self._spend(len(items) * _OBJECT_COST // 4)
+        self.tokens += (kind, len(items))
         kinds = list(map(type, items))
         if ATOMS.issuperset(kinds):
-            self.marks += (kinds, list(items))
+            self.tokens += (kinds, list(items))
             return
         for item in items:
             self.visit(item)
 
     def _function(self, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
-        self.marks.append(code)
+        self.tokens.append(code)
         if imports_in(code):
             raise _Unknown
         for name in globals_in(code):
@@ -98,11 +98,11 @@ class _Walk:
         is_named = isinstance(item, _NAMED)
         is_ours = isinstance(item, type) and item.__module__.startswith("talweg.")
         if is_ours or (is_named and is_library(item)) or _is_compiled(item):
-            self.marks.append(_Identity(item))
+            self.tokens.append(_Identity(item))
         elif type(item).__module__.startswith("talweg.") and hasattr(item, "constant_parts"):
-            self.marks += item.constant_parts
+            self.tokens += item.constant_parts
         elif isinstance(item, type) and is_plain_class(item):
-            self.marks.append(item.__qualname__)
+            self.tokens.append(item.__qualname__)
             members = {name: m for name, m in vars(item).items() if _is_behaviour(name, m)}
             self._each(type, (item.__bases__, members))
         else:
@@ -118,7 +118,7 @@ class _Walk:
 
 
 class _Identity:
-    """Stands for a part of a library, whose own `==` might mean something else."""
+    """Compares a library's object by identity, since its own `==` might mean something else."""
 
     __slots__ = ("item",)
 

@@ -11,10 +11,10 @@ ATOMS = frozenset(
     [float, int, bool, complex, str, bytes, range, type(None), type(...)]
     + [kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)]
 )
-"""Types whose values cannot change, and hold nothing that can."""
+"""Immutable types that hold no references to mutable objects."""
 
 PACKAGES = frozenset(["numpy", "scipy", "pandas", *sys.stdlib_module_names])
-"""Their functions are never copied."""
+"""The libraries whose functions the sandbox wraps, and does not copy."""
 
 _DATA_MODULES = ("scipy.sparse._", "scipy.interpolate.", "numpy.polynomial.", "pandas.core.index")
 
@@ -29,12 +29,13 @@ def is_sparse(item: Any) -> bool:
 
 
 def is_labelled(value: Any) -> bool:
+    """Whether `value` is a pandas Series or DataFrame, which this package calls a table."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
 def is_data(value: Any) -> bool:
-    """Whether `value` is a table, a sparse matrix, a polynomial or an interpolator."""
+    """Whether `value` is a pandas object, a sparse matrix, a polynomial or an interpolator."""
     module = str(type(value).__module__)
     return (
         is_labelled(value)

@@ -1,7 +1,7 @@
-"""Finds all that a function can read: its globals, closures and arguments, and what those hold.
+"""Reachability analysis: the globals, closures and arguments of a function, and their contents.
 
-Of modules, classes and objects, only the attributes that some code names are followed. So the
-history that an object keeps, or a large array beside the one in use, is left alone.
+Of modules, classes and objects, only the attributes that some reachable code names are followed.
+So a history that an object keeps, or a large array beside the one in use, is left out.
 """
 
 import inspect
@@ -30,7 +30,7 @@ Members = dict[Any, Any]
 
 _ANY_ATTRIBUTE = frozenset(["getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"])
 _ANY_VARIABLE = frozenset(["globals", "locals", "eval", "exec", "query"])
-"""Code that names one of these can read what it does not name."""
+"""Code that uses one of these can read attributes or variables by reflection."""
 _STATELESS = frozenset(
     """builtins cmath collections copy dataclasses functools itertools math numpy operator pandas
     scipy statistics typing warnings""".split()
@@ -47,17 +47,17 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 _SEQUENCES = (tuple, list, set, frozenset, deque)
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _IMPLICIT = frozenset([*SPECIAL_METHODS, *_CONSTRUCTORS, "__call__", "__get__", "__getattr__"])
-"""Methods that run without being named. Those for pickling and printing lead all over a package."""
+"""Methods that are called implicitly. Pickling and printing would reach whole packages."""
 
 
 class Reach:
-    """The `objects` that `root` can read, by their ids.
+    """The `objects` reachable from `root`, by their ids.
 
-    The globals and the classes of installed packages are left out, as no concern of the user's,
-    unless they are among the `packages`. If that is None, only those of `PACKAGES` are.
+    The globals and classes of installed packages are not followed, unless they are among the
+    `packages`. If that is None, all are followed except those of `PACKAGES`.
 
-    It `is_complete` unless it has met something that it cannot look into, such as a lock or an
-    estimator. A trace cannot either, so that matters only for a black box.
+    `is_complete` is false if an opaque object was met, such as a lock or an estimator. A trace
+    cannot use one either, so this matters only for a black box.
     """
 
     def __init__(self, root: Any, packages: frozenset[str] | None = frozenset()) -> None:
@@ -65,21 +65,21 @@ class Reach:
         self.names = set[str]()
         self.objects: dict[int, Any] = {}
         self.is_complete = True
-        waiting, known_names, with_attributes = [root], 0, []
-        while waiting:
-            item = waiting.pop()
+        worklist, known_names, with_attributes = [root], 0, []
+        while worklist:
+            item = worklist.pop()
             if type(item) not in ATOMS and id(item) not in self.objects:
                 self.objects[id(item)] = item
-                self.is_complete &= self._is_understood(item)
+                self.is_complete &= self._is_transparent(item)
                 if type(item) is FunctionType and not is_library(item):
                     self.names.update(names_in(item.__code__))
                 elif type(item) not in (tuple, list, dict, np.ndarray):
                     with_attributes.append(item)
                 members = self.members(item).values()
-                waiting += () if ATOMS.issuperset(map(type, members)) else members
-            if not waiting and len(self.names) > known_names:
+                worklist += () if ATOMS.issuperset(map(type, members)) else members
+            if not worklist and len(self.names) > known_names:
                 known_names = len(self.names)
-                waiting = [m for item in with_attributes for m in self.members(item).values()]
+                worklist = [m for item in with_attributes for m in self.members(item).values()]
         self.is_complete &= self.names.isdisjoint(_ANY_VARIABLE)
 
     def members(self, item: Any) -> Members:
@@ -96,9 +96,9 @@ class Reach:
         if inspect.isbuiltin(item):
             return {"__self__": item.__self__}
         if isinstance(item, ModuleType):
-            return self._named(vars(item)) if self.is_users(item) else {}
+            return self._named(vars(item)) if self.is_user_code(item) else {}
         if isinstance(item, type):
-            return self._of_class(item) if self.is_users(item) else {}
+            return self._of_class(item) if self.is_user_code(item) else {}
         found: Members = {}
         if isinstance(item, dict | MappingProxyType):
             pairs = list(dict.items(item) if isinstance(item, dict) else item.items())
@@ -108,8 +108,8 @@ class Reach:
             found = dict(enumerate(item))
         return found if kind.__module__ == "builtins" else found | self._attributes(item)
 
-    def is_users(self, item: Any) -> bool:
-        """Whether a function, a class or a module is the user's to change."""
+    def is_user_code(self, item: Any) -> bool:
+        """Whether a function, a class or a module counts as user code, which may change."""
         module = _module_of(item)
         package = module.partition(".")[0]
         if package in PACKAGES or package == "talweg":
@@ -119,7 +119,7 @@ class Reach:
         self.packages.add(package)
         return True
 
-    def _is_understood(self, item: Any) -> bool:
+    def _is_transparent(self, item: Any) -> bool:
         kind = type(item)
         if kind in _WRAPPERS or kind in (dict, object, slice, SimpleNamespace, *_SEQUENCES):
             return True
@@ -134,14 +134,14 @@ class Reach:
         package = _module_of(owner).partition(".")[0]
         if package in _STATELESS or package in ("abc", "enum"):  # But not a decorator's wrapper.
             return is_named and is_library(getattr(item, "__wrapped__", item))
-        return package == "talweg" or self.is_users(owner)
+        return package == "talweg" or self.is_user_code(owner)
 
     def _of_function(self, function: FunctionType) -> Members:
         code, scope = function.__code__, function.__globals__
         found: Members = {
             name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__")
         }
-        if self.is_users(function):
+        if self.is_user_code(function):
             found |= {("global", name): scope[name] for name in names_in(code) if name in scope}
             found |= {("import", name): sys.modules.get(name) for name in _imports(code)}
         for i, cell in enumerate(function.__closure__ or ()):
@@ -153,16 +153,13 @@ class Reach:
 
     def _of_class(self, kind: type) -> Members:
         found = self._named(vars(kind)) | {"__bases__": kind.__bases__}
-        makers = [kind.__name__, *_CONSTRUCTORS, "__class__", "type", "replace"]
-        is_made = not self.names.isdisjoint(makers) or classmethod in map(type, found.values())
-        # These name every attribute, and would draw them all in.
-        for name in (
-            "__repr__",
-            "__str__",
-            "__format__",
-            "__eq__",
-            *(() if is_made else _CONSTRUCTORS),
-        ):
+        instantiators = [kind.__name__, *_CONSTRUCTORS, "__class__", "type", "replace"]
+        is_instantiated = not self.names.isdisjoint(instantiators) or classmethod in map(
+            type, found.values()
+        )
+        # These name every attribute, and would make them all reachable.
+        unused = ("__repr__", "__str__", "__format__", "__eq__")
+        for name in unused if is_instantiated else unused + _CONSTRUCTORS:
             found.pop(name, None)
         return found
 
@@ -177,7 +174,7 @@ class Reach:
         return found
 
     def _named(self, attributes: Any) -> Members:
-        """Return the attributes that code names, and the special methods, which it need not."""
+        """Return the attributes that code names, and the special methods that run implicitly."""
         takes_all = not self.names.isdisjoint(_ANY_ATTRIBUTE)
 
         def is_read(name: str, item: Any) -> bool:
@@ -189,7 +186,7 @@ class Reach:
 
 
 def is_constant(item: Any) -> bool:
-    """Whether this is a formula, or a function that reads only NumPy and its like, as most do."""
+    """Whether this is a formula, or a function that reads only stateless libraries."""
     if type(item) is not FunctionType:
         return _module_of(type(item)).startswith("talweg.") and hasattr(item, "constant_parts")
     code, scope = item.__code__, item.__globals__
@@ -211,7 +208,7 @@ def _is_stateless(item: Any) -> bool:
 
 
 def holds_numbers(item: Any) -> bool:
-    """Whether this is an array, or an object of a numerical library that is little more."""
+    """Whether this is an array, a frozen distribution, or other numerical data."""
     module, name = _module_of(type(item)), type(item).__name__
     is_frozen = module.startswith("scipy.stats.") and name.endswith("frozen")
     return isinstance(item, np.ndarray) or is_frozen or is_data(item)

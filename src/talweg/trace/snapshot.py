@@ -1,4 +1,4 @@
-"""A copy of a function with all that it can read, which later changes by the user do not reach."""
+"""A deep copy of a function and all that it can read, isolated from the user's later changes."""
 
 import copy
 import enum
@@ -23,16 +23,16 @@ from talweg.trace.libraries import ATOMS, is_library
 from talweg.trace.reach import Members, Reach, holds_numbers, is_constant
 
 T = TypeVar("T")
-_MADE_BY_PYTHON = ("__dict__", "__weakref__", "__bases__", "_abc_impl")
-_OF_A_MODULE = ("__name__", "__builtins__", "__package__")
+_GENERATED_ATTRIBUTES = ("__dict__", "__weakref__", "__bases__", "_abc_impl")
+_MODULE_ATTRIBUTES = ("__name__", "__builtins__", "__package__")
 
 
 class Snapshot(Generic[T]):
-    """`copy` stands for `item` as it is now.
+    """Holds a deep `copy` of `item` in its present state.
 
-    What cannot be copied is shared, as are data beyond a `budget` of bytes. The snapshot then is
-    not `whole`, and may not even behave as the item does. For `packages` and `is_complete`, see
-    `Reach`.
+    Objects that cannot be copied are shared, as are data beyond a `budget` of bytes. Then
+    `is_whole` is false, and the copy may not even behave as the item does. For `packages` and
+    `is_complete`, see `Reach`.
     """
 
     def __init__(
@@ -63,10 +63,10 @@ class _Copier:
         self.is_whole = False
         return item
 
-    def _members(self, item: Any, twin: Any = None) -> Members:
-        """Return copies of the members of `item`, in which `twin` stands for the item itself."""
-        if twin is not None:
-            self._copies[id(item)] = twin
+    def _members(self, item: Any, clone: Any = None) -> Members:
+        """Return copies of the members of `item`, with `clone` for references to itself."""
+        if clone is not None:
+            self._copies[id(item)] = clone
         return {key: self.copy(member) for key, member in self.reach.members(item).items()}
 
     def _make(self, item: Any) -> Any:
@@ -74,9 +74,9 @@ class _Copier:
         if kind is FunctionType:
             return item if is_library(item) else self._function(item)
         if isinstance(item, ModuleType):
-            return self._module(item) if self.reach.is_users(item) else item
+            return self._module(item) if self.reach.is_user_code(item) else item
         if isinstance(item, type):
-            return self._class(item) if self.reach.is_users(item) else item
+            return self._class(item) if self.reach.is_user_code(item) else item
         if holds_numbers(item):
             return self._data(item)
         if kind in (tuple, set, frozenset):
@@ -88,9 +88,9 @@ class _Copier:
         if kind in (MethodType, property, staticmethod, classmethod):
             return kind(*self._members(item).values())
         if kind is np.vectorize:
-            twin = copy.copy(item)
-            twin.pyfunc, twin._ufunc = self.copy(item.pyfunc), {}
-            return twin
+            clone = copy.copy(item)
+            clone.pyfunc, clone._ufunc = self.copy(item.pyfunc), {}
+            return clone
         if kind is SimpleNamespace or not is_library(kind):
             return self._instance(item)
         members = self.reach.members(item).items()
@@ -99,12 +99,12 @@ class _Copier:
 
     def _function(self, function: FunctionType) -> FunctionType:
         scope, closure = function.__globals__, function.__closure__ or ()
-        if self.reach.is_users(function):
-            own = {name: scope[name] for name in scope.keys() & set(_OF_A_MODULE)}
+        if self.reach.is_user_code(function):
+            own = {name: scope[name] for name in scope.keys() & set(_MODULE_ATTRIBUTES)}
             scope = self._scopes.setdefault(id(scope), own)
         cells = [self._copies.setdefault(id(cell), CellType()) for cell in closure]
-        twin = FunctionType(function.__code__, scope, function.__name__, None, tuple(cells))
-        for key, member in self._members(function, twin).items():
+        clone = FunctionType(function.__code__, scope, function.__name__, None, tuple(cells))
+        for key, member in self._members(function, clone).items():
             match key:
                 case ("global", name):
                     scope[name] = member
@@ -113,13 +113,13 @@ class _Copier:
                 case ("import", _):  # The statement will get the module itself.
                     self.is_whole &= member is not None and is_library(member)
                 case ("attribute", name) | str(name):
-                    setattr(twin, name, member)
-        return twin
+                    setattr(clone, name, member)
+        return clone
 
     def _module(self, module: ModuleType) -> ModuleType:
-        twin = ModuleType(module.__name__)
-        vars(twin).update(vars(module) | self._members(module, twin))
-        return twin
+        clone = ModuleType(module.__name__)
+        vars(clone).update(vars(module) | self._members(module, clone))
+        return clone
 
     def _class(self, kind: type) -> type:
         hooks = [base for base in kind.__mro__ if "__init_subclass__" in vars(base)]
@@ -127,21 +127,23 @@ class _Copier:
         if not (is_usual and self._is_ordinary(kind)):
             return kind if _is_plain_enum(kind) else self._share(kind)
         bases = tuple(map(self.copy, kind.__bases__))
-        if id(kind) in self._copies:  # A method of a base has named it.
+        if id(kind) in self._copies:  # Copied meanwhile, through a method of a base.
             return self._copies[id(kind)]
-        shell = {
+        namespace = {
             name: vars(kind)[name] for name in vars(kind).keys() & {"__slots__", "__orig_bases__"}
         }
-        twin = type(kind)(kind.__name__, bases, shell)
-        for name, member in (vars(kind) | self._members(kind, twin)).items():
-            if name not in _MADE_BY_PYTHON and type(member) is not MemberDescriptorType:
-                setattr(twin, name, member)
-        return twin
+        clone = type(kind)(kind.__name__, bases, namespace)
+        for name, member in (vars(kind) | self._members(kind, clone)).items():
+            if name not in _GENERATED_ATTRIBUTES and type(member) is not MemberDescriptorType:
+                setattr(clone, name, member)
+        return clone
 
     def _is_ordinary(self, kind: type) -> bool:
-        """Whether objects of this class are their attributes, and own nothing such as a device."""
+        """Whether instances are defined by their attributes, and own no external resource."""
         is_known = all(
-            is_library(base) or self.reach.is_users(base) or base.__module__.startswith("talweg.")
+            is_library(base)
+            or self.reach.is_user_code(base)
+            or base.__module__.startswith("talweg.")
             for base in kind.__mro__
         )
         is_unique = issubclass(kind, enum.Enum | BaseException) or hasattr(kind, "__del__")
@@ -152,50 +154,50 @@ class _Copier:
         if not self._is_ordinary(kind):
             return item if _is_plain_enum(kind) else self._share(item)
         new_kind = self.copy(kind)
-        if id(item) in self._copies:  # A method has named it.
+        if id(item) in self._copies:  # Copied meanwhile, through one of its methods.
             return self._copies[id(item)]
         if isinstance(item, tuple):
-            twin = tuple.__new__(new_kind, map(self.copy, item))
+            clone = tuple.__new__(new_kind, map(self.copy, item))
         else:
-            twin = kind() if kind is SimpleNamespace else object.__new__(new_kind)
+            clone = kind() if kind is SimpleNamespace else object.__new__(new_kind)
         state: Any = object.__getstate__(item)
         attributes, slots = state if type(state) is tuple else (state, None)
-        copies = self._members(item, twin)
+        copies = self._members(item, clone)
         for name, member in (attributes or {}).items():
-            vars(twin)[name] = copies.get(name, member)
+            vars(clone)[name] = copies.get(name, member)
         for name, member in (slots or {}).items():
-            object.__setattr__(twin, name, copies.get(name, member))
-        return twin
+            object.__setattr__(clone, name, copies.get(name, member))
+        return clone
 
     def _container(self, item: Any) -> Any:
-        if not self._affords(8 * len(item)):
+        if not self._reserve(8 * len(item)):
             return self._share(item)
-        twin = self._copies[id(item)] = copy.copy(item)
+        clone = self._copies[id(item)] = copy.copy(item)
         if isinstance(item, dict):
-            twin.clear()
-            twin.update([(self.copy(key), self.copy(member)) for key, member in item.items()])
+            clone.clear()
+            clone.update([(self.copy(key), self.copy(member)) for key, member in item.items()])
         elif not ATOMS.issuperset(map(type, item)):
-            twin.clear()
-            twin.extend(map(self.copy, item))
-        return twin
+            clone.clear()
+            clone.extend(map(self.copy, item))
+        return clone
 
     def _data(self, item: Any) -> Any:
         if type(item) is np.memmap and item.mode == "r":  # It need not fit in memory.
             return item
         if type(item) is np.ndarray and 0 in item.strides and item.size > 1:
-            once = item[tuple(slice(None if stride else 1) for stride in item.strides)]
-            return np.broadcast_to(once.copy("K"), item.shape)
+            distinct = item[tuple(slice(None if stride else 1) for stride in item.strides)]
+            return np.broadcast_to(distinct.copy("K"), item.shape)
         size = item.nbytes if isinstance(item, np.ndarray) else 8 * getattr(item, "size", 0)
-        if not self._affords(size) or not ATOMS.issuperset(
-            map(type, self.reach.members(item).values())
-        ):
+        member_types = map(type, self.reach.members(item).values())
+        if not self._reserve(size) or not ATOMS.issuperset(member_types):
             return self._share(item)
         try:
             return item.copy("K") if type(item) is np.ndarray else copy.deepcopy(item)
         except TypeError:  # As for the `loc` of a table.
             return self._share(item)
 
-    def _affords(self, size: float) -> bool:
+    def _reserve(self, size: float) -> bool:
+        """Take `size` bytes from the budget if it has them, and return whether it had."""
         is_affordable = size <= self._budget
         self._budget -= size * is_affordable
         return is_affordable

@@ -1,12 +1,15 @@
-"""The record of one call of the user's function.
+"""The tape: the operations of one call of the user's function, in the order of execution.
 
-An entry is a tuple `(what, *arguments)`, and its index is the *ref* of its result. The user's
-numbers and arrays are kept apart from the entries, which therefore describe only structure, and
-are the key under which machine code is cached.
+An entry is a tuple `(what, *arguments)`, and its index is the *ref* of its result. Constants
+(`numbers`) and arrays (`data`) are kept apart from the entries, which therefore describe only
+structure, and are the key under which machine code is cached.
 
 An argument is a ref, NUMBER for the next of the numbers, or a tuple that starts with its kind:
 `(FIXED, value)`, `(list, *items)`, `(tuple, *items)`, `(slice, start, stop, step)`,
 `(np.ndarray, dtype, shape, bytes)` or `(dict, *(name, argument))` for keywords.
+
+A value is *active* if it depends on the parameters; identifiers say `live`. An argument is *static*
+if it is part of the structure, as an axis or a shape is.
 """
 
 import sys
@@ -27,17 +30,17 @@ FIXED = "fixed"
 
 # What an entry can be, apart from a function that has a rule.
 PARAMETERS = "parameters"  # (size)
-DATA = "data"  # (dtype, shape, strides, whether it is live): the next of the arrays
+DATA = "data"  # (dtype, shape, strides, whether it is active): the next of the arrays
 FEW = "few"  # (shape): a very small array, as the next of the numbers
 WINDOW = "window"  # (ref, offset, shape, strides): a view of an array that came as data
 ELEMENT = "element"  # (ref, integer)
 ASSIGN = "assign"  # (ref, key, value)
 ITEM = "item"  # (ref, position): one of the results of a function
-GUARD = "guard"  # (ref, truth): a branch was taken
+GUARD = "guard"  # (ref, truth): the outcome of a branch, which the compiled code checks
 
 
 class Namespace(dict[str, Any]):
-    """The globals of the copies of the user's functions, by which their frames are known."""
+    """The globals of a sandboxed function. Its type identifies the stack frames being traced."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Line:
 
 
 class Untraceable(BaseException):
-    """Ends a trace. The user's `except` may swallow it, so the tape remembers it as well."""
+    """Aborts a trace. The user's `except` may swallow it, so the tape stores it as well."""
 
     def __init__(self, reason: str, line: Line | None = None) -> None:
         super().__init__(reason, line)
@@ -76,17 +79,18 @@ class Untraceable(BaseException):
 
 
 class Tape:
-    """What one call did to the parameters."""
+    """The operations of one call on active values, and the state of their recording."""
 
     __slots__ = (
-        "alarm", "appended", "data", "entries", "held", "is_coarse", "keeps_types", "limit",
-        "numbers", "predicate", "refusal", "result", "sandbox", "used", "writes", "written",
+        "active_buffers", "appended", "data", "entries", "is_coarse", "keeps_types", "limit",
+        "numbers", "on_limit", "predicate", "readers", "refusal", "result", "retained_bytes",
+        "sandbox", "writes",
     )  # fmt: skip
 
     follows_rows = False
-    """Whether it takes the number of rows in the data for unknown (see `trace.rows`)."""
+    """Whether the number of rows in the data is symbolic (see `trace.rows`)."""
     builtins: ClassVar[dict[str, Any]] = {}
-    """Those that the function gets in place of the sandbox's."""
+    """Builtins that override the sandbox's."""
 
     def __init__(self) -> None:
         self.entries: list[tuple[Any, ...]] = []
@@ -98,19 +102,19 @@ class Tape:
         self.keeps_types = False
         """Whether the type of a result matters, so that a choice of int or float is a branch."""
         self.predicate: Callable[[], Any] | None = None
-        """Says where the code that is running really would, on a side of a fork."""
+        """Inside a predicated branch, returns the condition under which it is taken."""
         self.appended: Any = None
-        """What that side has appended to lists."""
+        """The lists to which that branch has appended."""
         self.limit = MAX_ENTRIES
-        self.alarm: Callable[[Any], None] = too_long
-        """Gets the result of each entry from the `limit` on."""
-        self.held = 0
+        self.on_limit: Callable[[Any], None] = too_long
+        """Called with the result of each entry from the `limit` on."""
+        self.retained_bytes = 0
         """Bytes of arrays that the function made, and that the tape keeps alive as data."""
         self.writes = 0
-        self.used: dict[int, list[tuple[int, Any]]] = {}
-        """For memory that the function made: the data that lie in it, and their tracers."""
-        self.written: dict[int, tuple[int, np.ndarray]] = {}
-        """For such memory that has since had parameters written into it: its ref."""
+        self.readers: dict[int, list[tuple[int, Any]]] = {}
+        """By the id of a buffer that the function allocated: its indices in `data` and tracers."""
+        self.active_buffers: dict[int, tuple[int, np.ndarray]] = {}
+        """By the id of such a buffer, once it holds active values: its ref and itself."""
         self.sandbox: Any = None
         self.result: Any = None
 
@@ -125,7 +129,7 @@ class Tape:
         """Return an attribute that shows a length, such as `shape`, if it `follows_rows`."""
 
     def fix_length(self, tracer: Any) -> None:
-        """Hear that Python is about to get the length of an array as a plain integer."""
+        """Note that the length of an array is about to be specialised to a plain integer."""
 
     def call_with_rows(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Make a call that takes or gives the number of rows, and return None for any other."""
@@ -135,7 +139,7 @@ class Tape:
         ref = len(self.entries)
         self.entries.append(entry)
         if ref >= self.limit:
-            self.alarm(value)
+            self.on_limit(value)
         return ref
 
 
@@ -143,14 +147,14 @@ TAPE: ContextVar[Tape] = ContextVar("tape")
 
 
 def refuse(reason: str, line: Line | None = None) -> NoReturn:
-    """End the trace, because the function does what `reason` says: "calls print"."""
+    """Abort the trace. `reason` completes "the function ...", as in "calls print"."""
     tape = TAPE.get()
     tape.refusal = tape.refusal or Untraceable(reason, line or Line.running())
     raise tape.refusal
 
 
 def refuse_error(error: Exception) -> NoReturn:
-    """End the trace at an error, which may be the tracer's own and so must not be handled."""
+    """Abort the trace at an exception. Tracing may have caused it, so it must not be caught."""
     if "read-only" in str(error):
         refuse("writes to an array that outlives the call")
     refuse(f"raises {type(error).__name__}: {error}")

@@ -1,4 +1,4 @@
-"""Runs a copy of the user's function on tracers."""
+"""Tracing by operator overloading: calls a sandboxed copy of the user's function on tracers."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,10 +13,10 @@ from talweg.trace.tape import DATA, PARAMETERS, TAPE, Tape, Untraceable, refuse,
 
 
 class Call(NamedTuple):
-    """`fun(structure(x), *args)`, to be traced.
+    """The call `fun(structure(x), *args)`, to be traced.
 
-    The `varying` positions of `args` hold arrays that others will replace without a new trace.
-    They are live like the parameters, and are the first of the tape's data.
+    The `varying` positions of `args` hold arrays that will be replaced without a new trace. They
+    are active like the parameters, and come first in the tape's data.
     """
 
     fun: Callable[..., Any]
@@ -29,21 +29,21 @@ class Call(NamedTuple):
 def trace(call: Call, new_tape: Callable[[], Tape] = Tape) -> Tape:
     """Return a tape whose last entry is the result of `call`.
 
-    Raises Untraceable, having had no effect, if there can be none.
+    Raises Untraceable, with no side effect, if the call cannot be traced.
     """
     if assumption := failed_assumption():
         raise Untraceable(f"runs on a Python that lacks {assumption}")
-    may_fork = True
+    may_predicate = True
     while True:
         tape = new_tape()
-        sandbox = Sandbox(tape, may_fork)
+        sandbox = Sandbox(tape, may_predicate)
         _record(call, tape, sandbox)
         if tape.refusal is None:
             return tape
         if type(tape.refusal) is not TraceAgain:
-            if not sandbox.has_forks or tape.is_full:
+            if not sandbox.has_predication or tape.is_full:
                 raise tape.refusal.with_traceback(None)
-            may_fork = False  # The obstacle may lie on a side that is not taken.
+            may_predicate = False  # The cause may lie in a branch that is not taken.
 
 
 def _record(call: Call, tape: Tape, sandbox: Sandbox) -> None:
@@ -77,7 +77,7 @@ def _varying(tape: Tape, value: Any) -> Any:
 
 
 def _as_last_entry(tape: Tape, result: Any) -> Any:
-    value = np.asarray(tracers.real(result, []))
+    value = np.asarray(tracers.unwrap(result, []))
     if value.dtype.kind not in "fiub":
         refuse("does not return real numbers")
     return tracers.record(tape, (np.positive, arguments.operand(tape, result)), value[()])

@@ -1,11 +1,6 @@
-"""Formulas as people type them, read without `eval` into functions that can be traced."""
+"""Formulas in mathematical notation, parsed without `eval` into functions that can be traced."""
 
-from talweg.trace.formula.binding import (
-    Formula,
-    Relation,
-    constraint_functions,
-    objective_function,
-)
+from talweg.trace.formula.binding import Formula, Relation, constraint_functions, objective_function
 from talweg.trace.formula.program import FormulaFunction
 from talweg.trace.formula.tokens import FormulaError
 

@@ -1,4 +1,4 @@
-"""Formulas matched to a starting point: which of its numbers each name stands for."""
+"""Name binding: maps each variable of a formula to an element of the starting point."""
 
 import math
 import operator
@@ -21,14 +21,30 @@ _INDEXED = re.compile(r"(\w+)\[(\d+(?:, \d+)*)\]")
 class Formula:
     """An expression in named variables.
 
-    `names` has the variables in the order that a flat array follows: that of a leading
-    `f(x, y) =`, or else alphabetical, with `x2` before `x10`. The `declared` names are variables
-    even if they spell a constant (`e`) or a product (`xy`).
+    Parameters
+    ----------
+    text : str
+        The formula.
+    declared : iterable of str, optional
+        Names that are variables even if they spell a constant (`e`) or a product (`xy`).
 
-    >>> bowl = Formula("x² + 5y²")
-    >>> bowl.names
+    Attributes
+    ----------
+    names : tuple of str
+        The variables in the order of a flat array: that of a leading `f(x, y) =`, or else
+        alphabetical, with `x2` before `x10`.
+
+    Raises
+    ------
+    FormulaError
+        If the text cannot be parsed, or is ambiguous.
+
+    Examples
+    --------
+    >>> formula = Formula("x² + 5y²")
+    >>> formula.names
     ('x', 'y')
-    >>> print(bowl.of_dict()({"x": 1, "y": 2}), bowl.of_array()([1, 2]))
+    >>> print(formula.of_dict()({"x": 1, "y": 2}), formula.of_array()([1, 2]))
     21.0 21.0
     """
 
@@ -50,7 +66,7 @@ class Formula:
 
 
 class Relation(NamedTuple):
-    """The constraint that `function` is zero, or else at least zero."""
+    """The constraint `function == 0` if it `is_equality`, and otherwise `function >= 0`."""
 
     text: str
     function: FormulaFunction
@@ -64,7 +80,7 @@ def objective_function(text: str, x0: Any, constraints: Any = ()) -> FormulaFunc
     """
     listed = constraints if isinstance(constraints, list | tuple) else [constraints]
     texts = tuple(item for item in listed if isinstance(item, str))
-    return _objective_function(text, _outline(x0), texts)
+    return _objective_function(text, _layout(x0), texts)
 
 
 def constraint_functions(texts: Iterable[str], x0: Any, objective: Any = None) -> list[Relation]:
@@ -76,26 +92,26 @@ def constraint_functions(texts: Iterable[str], x0: Any, objective: Any = None) -
     x ≤ 1 has the margin -2.0
     """
     names = objective.names if isinstance(objective, FormulaFunction) else ()
-    return list(_constraint_functions(tuple(texts), _outline(x0), names))
+    return list(_constraint_functions(tuple(texts), _layout(x0), names))
 
 
-class _Outline(NamedTuple):
-    """All that matters here of a starting point: an array's `shape`, or named `parts`."""
+class _Layout(NamedTuple):
+    """The hashable structure of a starting point: an array's `shape`, or named `parts`."""
 
     shape: Shape = ()
     names: tuple[str, ...] = ()
     parts: tuple[tuple[Any, Shape], ...] = ()  # the key and the shape that go with each name
 
 
-def _outline(x0: Any) -> _Outline:
+def _layout(x0: Any) -> _Layout:
     if isinstance(x0, Mapping):
         names, items = tuple(x0), tuple(x0.items())
     elif hasattr(x0, "_fields"):
         names, items = x0._fields, tuple(enumerate(x0))
     else:
-        return _Outline(shape=_shape(x0) or (1,))
+        return _Layout(shape=_shape(x0) or (1,))
     parts = tuple((key, _shape(part)) for key, part in items)
-    return _Outline(names=tuple(plain(str(name)) for name in names), parts=parts)
+    return _Layout(names=tuple(plain(str(name)) for name in names), parts=parts)
 
 
 def _shape(part: Any) -> Shape:
@@ -109,7 +125,7 @@ def _shape(part: Any) -> Shape:
 
 
 @lru_cache(maxsize=128)
-def _objective_function(text: str, start: _Outline, texts: tuple[str, ...]) -> FormulaFunction:
+def _objective_function(text: str, start: _Layout, texts: tuple[str, ...]) -> FormulaFunction:
     objective = parse(text, start.names)
     if not objective.variables and not texts:
         raise FormulaError(f"The formula {text!r:.80} has no variables.")
@@ -120,7 +136,7 @@ def _objective_function(text: str, start: _Outline, texts: tuple[str, ...]) -> F
 
 @lru_cache(maxsize=128)
 def _constraint_functions(
-    texts: tuple[str, ...], start: _Outline, names: tuple[str, ...]
+    texts: tuple[str, ...], start: _Layout, names: tuple[str, ...]
 ) -> tuple[Relation, ...]:
     constraints = [parse(text, start.names or names, is_constraint=True) for text in texts]
     places = _places(constraints, start, names) if constraints else {}
@@ -142,7 +158,7 @@ def _objective(parsed: Parsed, places: dict[str, Place]) -> FormulaFunction:
     return FormulaFunction.of(parsed.text, parsed.sides[0].steps, places)
 
 
-def _places(formulas: list[Parsed], start: _Outline, order: tuple[str, ...]) -> dict[str, Place]:
+def _places(formulas: list[Parsed], start: _Layout, order: tuple[str, ...]) -> dict[str, Place]:
     """Return where in the parameters each variable lies. `order` is that of a flat start."""
     if start.parts:
         places: dict[str, Place] = {}

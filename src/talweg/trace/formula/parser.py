@@ -1,4 +1,4 @@
-"""The grammar of formulas. Where readers would disagree on a meaning, it asks for parentheses.
+"""A recursive-descent parser for formulas. Ambiguous notation is an error.
 
 formula = [word "(" words ")" "="] sum {("<=" | ">=" | "=") sum}
 sum     = product {("+" | "-") product}
@@ -82,7 +82,7 @@ def _take_heading(tokens: list[Token]) -> tuple[tuple[str, ...], list[Token]]:
 
 
 class _Parser:
-    """Recursive descent, each rule adding its steps to `steps`."""
+    """One method for each rule of the grammar, which appends postfix code to `steps`."""
 
     def __init__(self, text: str, tokens: list[Token]) -> None:
         self.text, self.tokens = text, tokens
@@ -309,6 +309,5 @@ def _is(token: Token, *signs: str) -> bool:
 
 
 def _starts_operand(token: Token) -> bool:
-    return token.kind in (Kind.NUMBER, Kind.VARIABLE, Kind.FUNCTION) or _is(
-        token, *_CLOSERS, *_ROOTS
-    )
+    is_opener = _is(token, *_CLOSERS, *_ROOTS)
+    return is_opener or token.kind in (Kind.NUMBER, Kind.VARIABLE, Kind.FUNCTION)

@@ -1,4 +1,4 @@
-"""A formula as a list of steps in postfix order, and the loop that runs them."""
+"""A formula as postfix code, and the stack machine that evaluates it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _PLAIN_DATA = (float, int, list, tuple, np.generic, np.ndarray)
 
 
 def append_operation(steps: list[Step], function: Callable[..., Any], arity: int) -> None:
-    """Add an operation to `steps`, or carry it out now if its arguments are all numbers."""
+    """Add an operation to `steps`, or fold it if its arguments are all constants."""
     arguments = steps[-arity:]
     if all(isinstance(argument, float) for argument in arguments):
         with np.errstate(all="ignore"):
@@ -62,7 +62,7 @@ class FormulaFunction:
 
     @property
     def constant_parts(self) -> tuple[Any, ...]:
-        """All that decides what it computes, for a fingerprint to hold as it is."""
+        """The immutable parts that determine the function, and serve as its fingerprint."""
         return self.text, self.steps, self.operations, self.places
 
     def __call__(self, parameters: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The text of a formula as tokens, with every way of typing a sign reduced to one."""
+"""The tokeniser of formulas, which normalises the spellings of each operator."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""What each word of a formula is: a variable, a constant, a function, or several run together."""
+"""Classifies each word of a formula: a variable, a constant, a function or an implicit product."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -60,17 +60,17 @@ def _split(word: str, after: Token, factors: set[str]) -> list[str] | None:
         return None
     if _NUMBERED_LETTERS.fullmatch(word):
         return _LETTER.findall(word)
-    # tails[i] spells word[i:], if anything does.
-    tails: dict[int, list[str]] = {len(word): []}
+    # suffixes[i] spells word[i:], if anything does.
+    suffixes: dict[int, list[str]] = {len(word): []}
     for i in reversed(range(len(word))):
-        for j in sorted(tails, reverse=True):
+        for j in sorted(suffixes, reverse=True):
             piece, is_last = word[i:j], j == len(word)
             is_function = piece in FUNCTIONS and is_last == (after.text == "(")
             is_constant = piece == "pi" or (piece == "e" and is_last and after.text == "^")
             if piece in factors or is_function or is_constant:
-                tails[i] = [piece, *tails[j]]
+                suffixes[i] = [piece, *suffixes[j]]
                 break
-    pieces = tails.get(0, [])
+    pieces = suffixes.get(0, [])
     repeats = len(set(pieces)) < len(pieces)  # Nobody writes x² as `xx`.
     looks_misspelt = after.text == "(" and any(piece in FUNCTIONS for piece in pieces[:-1])
     return pieces if len(pieces) > 1 and not (repeats or looks_misspelt) else None

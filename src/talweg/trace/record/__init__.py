@@ -1,1 +1,1 @@
-"""Tracers, and how what is done to them gets on the tape."""
+"""Tracers, and the overloaded operations that record them on the tape."""

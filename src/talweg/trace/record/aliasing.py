@@ -1,7 +1,7 @@
-"""Results that share memory in NumPy but not in the replay, or the other way round.
+"""Reconciles aliasing: results that are views in NumPy but copies in the replay, or the reverse.
 
-The replay numbers the elements of every array in C order, and only functions that move elements
-return views there. Where that differs from the real call, a write would reach the wrong arrays.
+The replay numbers the elements of every array in C order, and only data movement returns views
+there. Where that differs from NumPy, a write would reach the wrong arrays.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ _RESHAPING = frozenset([np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.fla
 
 
 def reconcile(result: Any, rule: table.Rule, args: list[Any], keywords: dict[str, Any]) -> None:
-    """Make the tape alias as the call did, or else forbid the writes that would tell them apart."""
+    """Make the tape alias as the call did, or forbid the writes that would show a difference."""
     value = result.value
     if rule.function in _RESHAPING:
         if args and type(args[0]) is np.ndarray and not storage.is_in_c_order(args[0]):
@@ -25,7 +25,7 @@ def reconcile(result: Any, rule: table.Rule, args: list[Any], keywords: dict[str
     elif value.base is not None and (rule.casts or not rule.moves):
         if any(storage.owner_of(value) is storage.owner_of(arg) for arg in args):
             result.value = storage.read_only(value)
-    elif not (value.ndim or rule.moves):  # To the replay it is a number, which has no views.
+    elif not (value.ndim or rule.moves):  # The replay treats it as a scalar, without views.
         result.ref = result.tape.add((table.find(np.copy), result.ref), value)
 
 

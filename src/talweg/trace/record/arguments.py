@@ -1,4 +1,4 @@
-"""How the arguments of a call are written on the tape."""
+"""Encodes the arguments of a call for the tape, as operands or as static values."""
 
 import math
 import operator
@@ -22,13 +22,13 @@ def operand(tape: Tape, item: Any) -> int:
     if item.is_live:
         return item.ref
     if item.as_data is None:
-        item.as_data = storage.enter(tape, item.value, item)
+        item.as_data = storage.add_data(tape, item.value, item)
     return item.as_data
 
 
 def _as_array(tape: Tape, item: Any) -> Any:
     live: list[Any] = []
-    value, rule = tracers.run(np.array, tracers.real(item, live)), table.find(np.array)
+    value, rule = tracers.run(np.array, tracers.unwrap(item, live)), table.find(np.array)
     if not live:
         return tracers.constant(tape, value)
     return tracers.record(tape, (rule, *of_call(tape, rule, (item,), {})), value)
@@ -63,9 +63,9 @@ def of_call(tape: Tape, rule: table.Rule, args: Any, keywords: dict[str, Any]) -
 
 
 def _encode(tape: Tape, item: Any, role: table.Role, numbers: list[float]) -> Any:
-    """Return an argument as the tape holds it. What only steers the function is fixed."""
+    """Return an encoded argument. Static arguments are stored in the entry itself."""
     if isinstance(item, tracers.Tracer):
-        if role is not table.Role.STEERS:
+        if role is not table.Role.STATIC:
             return operand(tape, item)
         if item.is_live and type(item) is not tracers.Scalar:
             refuse("indexes or reshapes by values that depend on the parameters")
@@ -74,17 +74,17 @@ def _encode(tape: Tape, item: Any, role: table.Role, numbers: list[float]) -> An
         array = np.asarray(item.value)
         return np.ndarray, array.dtype, array.shape, array.tobytes()
     if isinstance(item, tuple | list):
-        if role is not table.Role.STEERS and item and all(isinstance(i, float) for i in item):
-            return storage.enter(tape, item)
+        if role is not table.Role.STATIC and item and all(isinstance(i, float) for i in item):
+            return storage.add_data(tape, item)
         kind = tuple if isinstance(item, tuple) else list
         return kind, *[_encode(tape, part, role, numbers) for part in item]
-    if type(item) is slice and role is table.Role.STEERS:
-        item = tracers.real(item, [])
+    if type(item) is slice and role is table.Role.STATIC:
+        item = tracers.unwrap(item, [])
         return slice, item.start, item.stop, item.step
-    if role is table.Role.STEERS or not isinstance(item, float | int | complex | np.number):
+    if role is table.Role.STATIC or not isinstance(item, float | int | complex | np.number):
         if role is table.Role.ELEMENTS and not isinstance(item, str | None):
             return operand(tape, item)
-        return FIXED, tracers.real(item, [])
+        return FIXED, tracers.unwrap(item, [])
     if isinstance(item, complex | np.complexfloating):
         return operand(tape, item)
     if role is table.Role.ELEMENTS or isinstance(item, float | np.floating):
@@ -94,9 +94,9 @@ def _encode(tape: Tape, item: Any, role: table.Role, numbers: list[float]) -> An
 
 
 def fixed(tape: Tape, key: Any) -> Any:
-    """Return an index as the tape holds it."""
+    """Return an index, encoded as a static argument."""
     if type(key) is slice and not any(
         isinstance(part, tracers.Tracer) for part in (key.start, key.stop, key.step)
     ):
         return slice, key.start, key.stop, key.step
-    return _encode(tape, key, table.Role.STEERS, [])
+    return _encode(tape, key, table.Role.STATIC, [])

@@ -1,4 +1,4 @@
-"""The attributes and methods of tracers. Any that is not listed here ends the trace."""
+"""The attributes and methods of tracers. Any that is not listed here aborts the trace."""
 
 import operator
 from functools import partial
@@ -7,19 +7,10 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.libraries import is_labelled, name_of
-from talweg.trace.record import (
-    calls,
-    frames,
-    indexing,
-    live_columns,
-    storage,
-    tracers,
-)
+from talweg.trace.record import calls, indexing, live_columns, pandas_methods, storage, tracers
 from talweg.trace.tape import refuse
 
-_DESCRIBING = frozenset(
-    """shape ndim size dtype itemsize nbytes index columns name empty""".split()
-)
+_METADATA = frozenset("""shape ndim size dtype itemsize nbytes index columns name empty""".split())
 _AS_FUNCTIONS = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 _LIKE_FUNCTIONS = frozenset(
     """sum mean prod max min var std any all argmax argmin cumsum cumprod clip round
@@ -38,14 +29,14 @@ _PURE_ON_DATA = frozenset(
     to_numpy toarray tocoo tocsc tocsr tolist transpose unique value_counts values
     var where x y""".split()
 )
-"""Of tables, sparse matrices, splines and the like."""
+"""Side-effect-free attributes of inactive tables, sparse matrices, splines and the like."""
 
 _DRAWS = frozenset(
     """beta binomial choice exponential gamma integers lognormal multivariate_normal
     normal permutation poisson rand randint randn random standard_normal standard_t
     uniform""".split()
 )
-"""Of a generator, which is only ever a tracer if the function seeded it itself."""
+"""Methods of a random generator, which is a tracer only if the function seeded it itself."""
 
 
 def look_up(tracer: "tracers.Tracer", name: str) -> Any:
@@ -56,7 +47,7 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
         return value.groupby if name == "groupby" else value.column(name)
     if name.startswith("__") or not hasattr(value, name):
         raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
-    if name in _DESCRIBING:
+    if name in _METADATA:
         if tracer.tape.follows_rows and name in ("shape", "size", "nbytes", "index"):
             return tracer.tape.describe(tracer, name)
         return tracers.constant(tracer.tape, getattr(value, name))
@@ -64,7 +55,7 @@ def look_up(tracer: "tracers.Tracer", name: str) -> Any:
         return _of_array(tracer, name)
     if name == "dot":
         return partial(calls.call, operator.matmul, tracer)
-    found = frames.attribute(tracer, name) if is_labelled(value) else None
+    found = pandas_methods.attribute(tracer, name) if is_labelled(value) else None
     return _of_data(tracer, name) if found is None else found
 
 
@@ -92,11 +83,11 @@ def _of_array(tracer: Any, name: str) -> Any:
     if name == "tolist":
         return partial(_as_python, tracer)
     if name == "flat":
-        return tracer.ravel() if tracer.value.flags.c_contiguous else _frozen(tracer.flatten())
+        return tracer.ravel() if tracer.value.flags.c_contiguous else _read_only(tracer.flatten())
     refuse(f"uses the array attribute `{name}`")
 
 
-def _frozen(array: "tracers.Array") -> "tracers.Array":
+def _read_only(array: "tracers.Array") -> "tracers.Array":
     array.value = storage.read_only(array.value)
     return array
 

@@ -1,4 +1,4 @@
-"""Makes a library call for real, and writes it on the tape if an argument is live."""
+"""Makes a library call on concrete values, and records it if an argument is active."""
 
 import operator
 from collections.abc import Callable
@@ -7,19 +7,13 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.libraries import ATOMS, is_labelled, is_sparse, name_of
-from talweg.trace.record import (
-    aliasing,
-    arguments,
-    foreign_data,
-    storage,
-    tracers,
-)
-from talweg.trace.record.tracers import Proxy, constant, real, record, run
+from talweg.trace.record import aliasing, arguments, foreign_data, storage, tracers
+from talweg.trace.record.tracers import Proxy, constant, record, run, unwrap
 from talweg.trace.rules import table
 from talweg.trace.rules.elementwise import CAN_RAISE, CASTS, ufunc_for
 from talweg.trace.tape import TAPE, Tape, refuse, refuse_error
 
-_ON_TRUTHS = {
+_ON_BOOLEANS = {
     np.add: np.logical_or,
     np.bitwise_and: np.logical_and,
     np.bitwise_or: np.logical_or,
@@ -29,23 +23,23 @@ _ON_TRUTHS = {
 
 
 def variant(tape: Tape, function: Any, ufunc: Any, value: Any) -> Any:
-    """Return what to write on the tape for an elementwise result, in view of its type."""
+    """Return the operation to record for an elementwise result, which depends on its type."""
     kind = type(value)
     if kind is float or kind is complex:
         return function if function in CAN_RAISE else ufunc
     dtype = getattr(value, "dtype", None)
     if kind is bool or dtype == np.bool_:
-        return _ON_TRUTHS.get(ufunc, ufunc)
+        return _ON_BOOLEANS.get(ufunc, ufunc)
     tape.note_precision(dtype)
     return ufunc
 
 
-_FLOAT, _TRUTH = np.dtype(np.float64), np.dtype(np.bool_)
+_FLOAT, _BOOL = np.dtype(np.float64), np.dtype(np.bool_)
 _DIVIDING = frozenset([np.floor_divide, np.remainder, np.fmod, np.reciprocal, np.power])
 
 
 def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
-    """Return `function(*items)`, which the tape knows as `ufunc`."""
+    """Return `function(*items)`, recorded as `ufunc`."""
     tape, values, live, plain = TAPE.get(), [], False, True
     if tape.predicate is not None and function in CAN_RAISE and are_numbers(items):
         return _without_raising(function, items)
@@ -64,7 +58,7 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
             return NotImplemented  # The user's class may have the reflected operator.
         else:
             found: list[Any] = []
-            values.append(real(item, found))
+            values.append(unwrap(item, found))
             live, plain = live or bool(found), False
     if not plain and function is operator.mul and any(map(is_sparse, values)):
         return call(operator.mul, *items)
@@ -87,12 +81,12 @@ def are_numbers(items: tuple[Any, ...]) -> bool:
 
 
 def _without_raising(function: Any, items: tuple[Any, ...]) -> Any:
-    """Apply one of the functions that can raise, on the condition that it would not."""
+    """Apply a function that can raise in a predicated branch, with a guard that it does not."""
     tape, ufunc = TAPE.get(), ufunc_for(function)
     if function is operator.pow and type(items[1]) is int and items[1] >= 0:
         return elementwise(lambda a, b: a**b, ufunc, *items)
     result = elementwise(ufunc, ufunc, *items)
-    is_python = all(type(real(item, [])) in (float, int) for item in items)
+    is_python = all(type(unwrap(item, [])) in (float, int) for item in items)
     if is_python or function.__module__ == "math":
         assert tape.predicate is not None
         is_finite = elementwise(np.isfinite, np.isfinite, result)
@@ -103,7 +97,7 @@ def _without_raising(function: Any, items: tuple[Any, ...]) -> Any:
 
 
 def within_range(tracer: Any, ufunc: Any = None) -> Any:
-    """Return the result of arithmetic, on the condition that integers neither wrap nor divide by 0.
+    """Return the result of arithmetic, with a guard against integer overflow and division by 0.
 
     Sums and products in int64 are taken not to overflow, as counts and indices never do.
     """
@@ -123,7 +117,7 @@ def choose(function: Any, test: Callable[[], Any], sides: tuple[Any, Any], *item
     If only one of the `sides` is a float, the result is a float whichever is chosen. Otherwise
     what follows would be recorded for integers, and then be run on floats.
     """
-    are_floats = {isinstance(real(side, []), float | np.floating) for side in sides}
+    are_floats = {isinstance(unwrap(side, []), float | np.floating) for side in sides}
     if len(are_floats) == 2 and TAPE.get().keeps_types:
         return sides[0] if test() else sides[1]
     result = elementwise(function, function, *items)
@@ -138,9 +132,9 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 TABLE_METHODS: dict[Any, Callable[..., Any]] = {}
-"""For the functions that NumPy hands to a method of pandas. `frames` fills it in."""
-_COMMONEST = frozenset([np.sum, np.mean, np.linalg.norm])
-_FINDING = frozenset([np.where, np.nonzero, np.flatnonzero, np.argwhere])
+"""For the functions that NumPy dispatches to a method of pandas. `pandas_methods` fills it in."""
+_FAST_PATH = frozenset([np.sum, np.mean, np.linalg.norm])
+_NONZERO_LIKE = frozenset([np.where, np.nonzero, np.flatnonzero, np.argwhere])
 
 
 def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -158,25 +152,25 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
         if type(array) is not tracers.Array:
             if (total := array.reduce(function, known_as)) is not None:
                 return total
-        elif known_as in _COMMONEST and array.ref is not None and type(array.value) is np.ndarray:
+        elif known_as in _FAST_PATH and array.ref is not None and type(array.value) is np.ndarray:
             return record(tape, (table.find(known_as), array.ref), run(function, array.value))
 
     live: list[Any] = []
-    values, named = [real(item, live) for item in args], real(keywords, live)
+    values, named = [unwrap(item, live) for item in args], unwrap(keywords, live)
     if table.writes(known_as):
         storage.prepare_to_write(args[0], bool(live))
         live += [args[0]] * args[0].is_live
-    if live and len(args) == 1 and known_as in _FINDING:
-        live, values = [], [settled(args[0] != 0)]
+    if live and len(args) == 1 and known_as in _NONZERO_LIKE:
+        live, values = [], [concretise(args[0] != 0)]
     if not live or known_as in table.SHAPE_ONLY:
         return _on_data(tape, run(function, *values, **named), values)
     if known_as in TABLE_METHODS and args and is_labelled(values[0]):
         return TABLE_METHODS[known_as](*args, **keywords)
     if (rule := table.find(known_as)) is None:
-        return tape.sandbox.look_inside(known_as, args, keywords)
+        return tape.sandbox.inline(known_as, args, keywords)
 
     value = run(function, *values, **named)
-    if values and value is values[0] and not isinstance(value, int | np.bool_):  # Those are shared.
+    if values and value is values[0] and not isinstance(value, int | np.bool_):  # Interned.
         return args[0]
     if not rule.moves and np.dtype(named.get("dtype") or float).kind not in "fc":
         if any(np.asarray(item.value).dtype.kind in "fc" for item in live):
@@ -191,8 +185,8 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
     tape.note_precision(dtype)
     if type(value) is np.ndarray:
         aliasing.reconcile(result, rule, values, named)
-    is_truth = dtype is _TRUTH and not rule.moves  # A sum or a difference of truths is one too.
-    if "dtype" in keywords or rule.casts or is_truth:
+    is_boolean = dtype is _BOOL and not rule.moves  # A sum or a difference of Booleans is Boolean.
+    if "dtype" in keywords or rule.casts or is_boolean:
         return _cast(tape, result, dtype, live)
     return result if rule.moves or isinstance(result, tuple | list) else within_range(result)
 
@@ -200,16 +194,16 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
 def _into(out: Any, result: Any) -> Any:
     if not isinstance(out, tracers.Array):
         refuse("writes to something that is not an array")
-    if not np.can_cast(np.result_type(real(result, [])), out.value.dtype, "same_kind"):
+    if not np.can_cast(np.result_type(unwrap(result, [])), out.value.dtype, "same_kind"):
         refuse(f"writes to an array of the type {out.value.dtype}, which cannot hold the result")
     out[...] = result
     return out
 
 
-def settled(key: Any) -> Any:
-    """Return the real `key`, on the condition that its live parts stay as they are."""
+def concretise(key: Any) -> Any:
+    """Return the concrete value of `key`, with guards that its active parts keep their values."""
     live: list[Any] = []
-    real_key = real(key, live)
+    real_key = unwrap(key, live)
     for part in live:
         now = tracers.Array(part.tape, np.array(part.value))
         bool(call(np.all, elementwise(np.equal, np.equal, part, now)))
@@ -221,7 +215,7 @@ def _on_data(tape: Tape, value: Any, given: list[Any]) -> Any:
         if value.flags.writeable and any(value is other for other in given[1:]):
             refuse("gives an array for the result without the keyword `out`")
         if value.base is not None and any(map(_is_foreign, given)):
-            value = storage.read_only(value)  # It may be a window on the user's table.
+            value = storage.read_only(value)  # It may be a view of the user's table.
     return constant(tape, value)
 
 

@@ -1,4 +1,7 @@
-"""Data that are not plain arrays. Tables align on labels and skip NaN; sparse matrices multiply."""
+"""Lowers operations on pandas objects and sparse matrices to operations on plain arrays.
+
+Tables (series and data frames) align on labels and skip NaN. Sparse matrices only multiply.
+"""
 
 from typing import Any
 
@@ -37,10 +40,10 @@ def adapt(
     rule: table.Rule, args: tuple[Any, ...], keywords: dict[str, Any], result: Any
 ) -> tuple[table.Rule, tuple[Any, ...], dict[str, Any]]:
     """Return the call on plain arrays that gives the same `result` as one on other data."""
-    values = [tracers.real(item, []) for item in args]
+    values = [tracers.unwrap(item, []) for item in args]
     if is_labelled(result) and "index" in keywords:
         require_aligned(result, values)
-        return rule, args, {}  # The labels are in the real value, and of no concern to the graph.
+        return rule, args, {}  # The concrete value keeps the labels.
     if any(map(is_sparse, values)):
         return _sparse_product(rule, args, values, result)
     if rule.function in _SKIPPING_NAN and is_labelled(values[0]):

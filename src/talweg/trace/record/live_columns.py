@@ -1,4 +1,4 @@
-"""Frames of the function's own making, with columns that depend on the parameters."""
+"""Data frames that the function creates, with active columns."""
 
 import sys
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.libraries import is_labelled
-from talweg.trace.record import calls, foreign_data, frames, tracers
+from talweg.trace.record import calls, foreign_data, pandas_methods, tracers
 from talweg.trace.tape import refuse
 
 
@@ -17,13 +17,13 @@ class WithColumns:
         self._frame, self._added = frame, dict[str, Any]()
 
     def add(self, name: str, column: Any) -> None:
-        model = tracers.Array(self._frame.tape, self._frame.value.index.to_series())
+        template = tracers.Array(self._frame.tape, self._frame.value.index.to_series())
         if is_labelled(getattr(column, "value", None)):
-            foreign_data.require_aligned(model.value, [column.value])
+            foreign_data.require_aligned(template.value, [column.value])
             self._added[name] = +column
         else:
-            self._added[name] = frames.series_like(
-                calls.call(np.broadcast_to, column, len(model)), model
+            self._added[name] = pandas_methods.series_like(
+                calls.call(np.broadcast_to, column, len(template)), template
             )
 
     def column(self, name: Any) -> Any:
@@ -49,9 +49,9 @@ class _GroupedColumns:
 
 
 def make_frame(data: Any = None, *args: Any, **keywords: Any) -> Any:
-    """`pd.DataFrame`, which may be given a dict with live columns."""
+    """`pd.DataFrame`, which may be given a dict with active columns."""
     kind, live = sys.modules["pandas"].DataFrame, list[Any]()
-    real = tracers.real(data, live)
+    real = tracers.unwrap(data, live)
     if not live or not isinstance(data, dict) or args or keywords:
         return calls.call(kind, data, *args, **keywords)
     rows = tracers.run(kind, index=tracers.run(kind, real).index)
@@ -62,7 +62,7 @@ def make_frame(data: Any = None, *args: Any, **keywords: Any) -> Any:
 
 
 def add_column(tracer: Any, name: Any, column: Any) -> bool:
-    """Do `tracer[name] = column` if that is a frame of the function's own, and return whether."""
+    """Do `tracer[name] = column` if the function created that frame, and return whether."""
     tape, value = tracer.tape, tracer.value
     if not isinstance(name, str) or tape.predicate is not None or tape.sandbox.is_outside(value):
         return False

@@ -1,4 +1,4 @@
-"""Gives the tracers their operators, indexing and attributes. Importing this module adds them."""
+"""The overloaded operators, indexing and attributes of tracers, attached when this is imported."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -9,13 +9,21 @@ import numpy as np
 
 from talweg.graph.elementwise import is_simple_exponent
 from talweg.trace.libraries import is_labelled
-from talweg.trace.record import attributes, calls, curves, indexing, live_columns, storage, tracers
+from talweg.trace.record import (
+    attributes,
+    calls,
+    indexing,
+    interpolants,
+    live_columns,
+    storage,
+    tracers,
+)
 from talweg.trace.record.tracers import REAL_NUMBERS, Array, Scalar, Tracer
 from talweg.trace.rules import table
 from talweg.trace.rules.elementwise import CAN_RAISE
 from talweg.trace.tape import ASSIGN, ELEMENT, FIXED, NUMBER, Tape, refuse, refuse_error
 
-_WHOLE = frozenset([int, type(None)])
+_STATIC_BOUNDS = frozenset([int, type(None)])
 _FLOAT = np.dtype(np.float64)
 _new = object.__new__
 
@@ -32,22 +40,22 @@ def _extends(kind: type) -> Callable[[type], None]:
 
 
 @_extends(Tracer)
-class _OfTracer:
+class _TracerMethods:
     def __getattr__(self: Any, name: str) -> Any:
         return attributes.look_up(self, name)
 
-    def _settled(self: Any, convert: Callable[[Any], int]) -> int:
-        """Return a whole number, on the condition that it stays the same."""
-        whole = tracers.run(convert, self.value)
+    def _concretise(self: Any, convert: Callable[[Any], int]) -> int:
+        """Return the concrete integer, with a guard that it keeps its value."""
+        integer = tracers.run(convert, self.value)
         if self.is_live:
-            bool(calls.elementwise(np.trunc, np.trunc, self) == whole)
-        return whole
+            bool(calls.elementwise(np.trunc, np.trunc, self) == integer)
+        return integer
 
     def __int__(self: Any) -> int:
-        return self._settled(int)
+        return self._concretise(int)
 
     def __index__(self: Any) -> int:
-        return self._settled(operator.index)
+        return self._concretise(operator.index)
 
     def __neg__(self: Any) -> Any:
         return calls.elementwise(operator.neg, np.negative, self)
@@ -72,21 +80,21 @@ class _OfTracer:
 
 
 @_extends(Scalar)
-class _OfScalar:
+class _ScalarMethods:
     def __getitem__(self: Any, key: Any) -> Any:
-        tracers.run(operator.getitem, self.value, tracers.real(key, []))
+        tracers.run(operator.getitem, self.value, tracers.unwrap(key, []))
         return calls.call(np.array, self)[key]
 
     def __round__(self: Any, digits: int | None = None) -> Any:
         if digits is None:
             return calls.elementwise(round, np.rint, self)
         if type(self.value) is float and operator.mul(self, 10.0**digits) % 1 == 0.5:
-            refuse("rounds a tie, which Python decides by digits that NumPy does not look at")
+            refuse("calls round at a tie, where Python and NumPy may round differently")
         return calls.call(np.round, self, digits)
 
 
 @_extends(Array)
-class _OfArray:
+class _ArrayMethods:
     def __iter__(self: Any) -> Iterator[Any]:
         self.tape.fix_length(self)
         value = self.value
@@ -104,27 +112,27 @@ class _OfArray:
         return calls.call(operator.contains, self, item)
 
     def __call__(self: Any, *args: Any, **keywords: Any) -> Any:
-        return curves.call_curve(self, *args, **keywords)
+        return interpolants.call_curve(self, *args, **keywords)
 
     def __getitem__(self: Any, key: Any) -> Any:
         value, tape = self.value, self.tape
         if type(key) is not int or type(value) is not np.ndarray or value.ndim != 1:
             if type(key) is slice and self.ref is not None and type(value) is np.ndarray:
                 start, stop, step = key.start, key.stop, key.step
-                if type(start) in _WHOLE and type(stop) in _WHOLE and type(step) in _WHOLE:
-                    part = value[key]
-                    return Array(
-                        tape,
-                        part,
-                        tape.add((table.GET, self.ref, (slice, start, stop, step)), part),
-                    )
+                if (
+                    type(start) in _STATIC_BOUNDS
+                    and type(stop) in _STATIC_BOUNDS
+                    and type(step) in _STATIC_BOUNDS
+                ):
+                    part, entry = value[key], (table.GET, self.ref, (slice, start, stop, step))
+                    return Array(tape, part, tape.add(entry, part))
             if type(value) is live_columns.WithColumns:
                 return value.column(key)
             return indexing.read(self, key)
-        if self.ref is None and not (tape.written and storage.join(self)):
+        if self.ref is None and not (tape.active_buffers and storage.activate_view(self)):
             return value[key]
-        if self.stamp != tape.writes:
-            self.stamp, self.elements = tape.writes, {}
+        if self.version != tape.writes:
+            self.version, self.elements = tape.writes, {}
         element = self.elements.get(key)
         if element is None:
             element = self.elements[key] = _new(Scalar)
@@ -154,8 +162,8 @@ def _general(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, 
     return lambda self, other: calls.elementwise(function, ufunc, self, other)
 
 
-def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    """Return `_general` cut down for two numbers, where loops spend most of a trace."""
+def _on_scalars(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
+    """Return `_general` with a fast path for two scalars, where loops spend most of a trace."""
     general = _general(function, ufunc, reflected)
     can_raise = function in CAN_RAISE
     on_floats = function if can_raise else ufunc
@@ -188,17 +196,17 @@ def _between_numbers(function: Any, ufunc: np.ufunc, reflected: bool) -> Callabl
             tape.numbers.append(number)
         result = _new(Scalar)
         result.tape, result.value = tape, value
-        result.ref = len(tape.entries)  # This is `tape.add`, without the cost of a call.
+        result.ref = len(tape.entries)  # `tape.add`, inlined.
         tape.entries.append((what, ref, self.ref) if reflected else (what, self.ref, ref))
         if result.ref >= tape.limit:
-            tape.alarm(value)
+            tape.on_limit(value)
         return result
 
     return method
 
 
 def _on_floats(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    """Return `_general` cut down for a live array of floats, with a number or another."""
+    """Return `_general` with a fast path for an active float array and a scalar or another such."""
     general = _general(function, ufunc, reflected)
     is_power = ufunc is np.power and not reflected
 
@@ -254,7 +262,7 @@ _COMPARISONS = {
 for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
     _function = getattr(operator, f"__{_name}__")
     for _class, _make in (
-        (Scalar, _between_numbers),
+        (Scalar, _on_scalars),
         (Array, _on_floats if _name in _FLOATING else _general),
     ):
         setattr(_class, f"__{_name}__", _make(_function, _ufunc, False))

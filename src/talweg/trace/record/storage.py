@@ -1,7 +1,7 @@
-"""How arrays that do not depend on the parameters reach the tape.
+"""Puts inactive arrays on the tape as data, with copy-on-write.
 
-They are not copied, unless the function later overwrites one of its own. And once it writes a
-parameter into such an array, every view of the same memory becomes live.
+An array is copied only if the function later overwrites one that it allocated itself. Once it
+writes an active value into such a buffer, every view of that buffer becomes active.
 """
 
 from typing import Any, Protocol
@@ -10,8 +10,10 @@ import numpy as np
 
 from talweg.trace.tape import DATA, FEW, WINDOW, Tape, refuse
 
-MAX_HELD = 256 << 20
+MAX_RETAINED_BYTES = 256 << 20
+"""Bytes of the function's own arrays that the tape may keep alive."""
 _FEW = 16
+"""Arrays of up to this many elements are stored among the tape's numbers."""
 _READ_IN_PLACE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.uint8)))
 
 
@@ -32,16 +34,18 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def enter(tape: Tape, value: Any, tracer: Tracer | None = None) -> int:
+def add_data(tape: Tape, value: Any, tracer: Tracer | None = None) -> int:
     """Put an array on the tape as data, and return its ref."""
     array = np.asarray(value)
     if array.dtype.kind == "c":
-        return tape.add((complex, enter(tape, array.real, tracer), enter(tape, array.imag, tracer)))
+        return tape.add(
+            (complex, add_data(tape, array.real, tracer), add_data(tape, array.imag, tracer))
+        )
     if array.dtype.kind not in "fiub":
         refuse(f"computes with data of the type {array.dtype}")
     flags, is_few = array.flags, 0 < array.size <= _FEW
     if flags.writeable and tracer is not None:
-        tape.used.setdefault(id(owner_of(value)), []).append(
+        tape.readers.setdefault(id(owner_of(value)), []).append(
             (-1 if is_few else len(tape.data), tracer)
         )
     if is_few:
@@ -51,15 +55,15 @@ def enter(tape: Tape, value: Any, tracer: Tracer | None = None) -> int:
         array = array.view(np.uint8)
     if array.dtype not in _READ_IN_PLACE or not flags.aligned:
         array = array.astype(np.float64)
-    tape.held += array.nbytes if array.flags.writeable else 0
-    if tape.held > MAX_HELD and len(tape.data) > 50:
-        refuse(f"makes more than {MAX_HELD >> 20} MiB of new data in a loop")
+    tape.retained_bytes += array.nbytes if array.flags.writeable else 0
+    if tape.retained_bytes > MAX_RETAINED_BYTES and len(tape.data) > 50:
+        refuse(f"makes more than {MAX_RETAINED_BYTES >> 20} MiB of new data in a loop")
     tape.data.append(array)
     return tape.add((DATA, array.dtype, array.shape, array.strides, False), array)
 
 
 def prepare_to_write(target: Tracer, live: bool) -> None:
-    """Keep what the tape has read from `target`, and make it live if that is being written."""
+    """Copy the data on the tape that alias `target`, and activate it if the write is `live`."""
     tape, value = target.tape, target.value
     if type(value) is not np.ndarray:
         refuse("changes a table in place")
@@ -71,7 +75,7 @@ def prepare_to_write(target: Tracer, live: bool) -> None:
         return
     if live and not (owner.flags.forc and owner.itemsize == value.itemsize):
         refuse("writes into an array with an unusual layout")
-    readers = tape.used.pop(id(owner), ())
+    readers = tape.readers.pop(id(owner), ())
     snapshot = owner.copy("K") if readers or live else owner
     for index, reader in readers:
         reader.as_data = None
@@ -79,16 +83,16 @@ def prepare_to_write(target: Tracer, live: bool) -> None:
             layout = (old.shape, old.dtype, snapshot.ravel("K"), _offset(old, owner), old.strides)
             tape.data[index] = np.ndarray(*layout)
     if live:
-        tape.written[id(owner)] = enter(tape, snapshot.ravel("K")), owner
-        join(target)
+        tape.active_buffers[id(owner)] = add_data(tape, snapshot.ravel("K")), owner
+        activate_view(target)
 
 
-def join(tracer: Tracer) -> bool:
-    """Make `tracer` live if its memory has been written with parameters, and return whether."""
+def activate_view(tracer: Tracer) -> bool:
+    """Activate `tracer` if active values were written into its buffer, and return whether."""
     tape, value = tracer.tape, tracer.value
-    if type(value) is not np.ndarray or id(owner_of(value)) not in tape.written:
+    if type(value) is not np.ndarray or id(owner_of(value)) not in tape.active_buffers:
         return False
-    ref, owner = tape.written[id(owner_of(value))]
+    ref, owner = tape.active_buffers[id(owner_of(value))]
     if owner.dtype != value.dtype:
         refuse("views an array as another type")
     strides = tuple(stride // value.itemsize for stride in value.strides)

@@ -1,9 +1,8 @@
-"""What the user's function handles in place of numbers and arrays.
+"""Tracers: the objects that the user's function gets in place of numbers and arrays.
 
-A tracer carries the real value, so shapes, types and errors are NumPy's own. It is *live* if it
-depends on the parameters, and only then is anything written on the tape. Data are tracers too,
-though not live, so that `X.dot(w)` and `out[i] = w[0]` come our way.
-Their operators and methods record calls, and are added by `operators`.
+A tracer carries its concrete value, so shapes, types and errors are NumPy's own. Only operations on
+active tracers are recorded. Data are wrapped as inactive tracers, so that `X.dot(w)` and `out[i] =
+w[0]` are intercepted too. `operators` attaches the overloaded operators and methods.
 """
 
 import operator
@@ -21,10 +20,10 @@ REAL_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np
 
 
 class Tracer:
-    """What numbers and arrays have in common."""
+    """The base of scalar and array tracers. Taking the truth of an active one records a guard."""
 
     __slots__ = ("ref", "tape", "value")
-    __array_ufunc__ = None  # NumPy's scalars then leave `2.0 * tracer` to us.
+    __array_ufunc__ = None  # NumPy's scalars then defer to the reflected operators.
 
     ref: Any
     tape: Tape
@@ -64,7 +63,7 @@ class Tracer:
 
 
 class Scalar(Tracer):
-    """A number that depends on the parameters. It is no subclass of float, or it could escape."""
+    """An active number. It is no subclass of float, or C code could read its value unrecorded."""
 
     __slots__ = ()
 
@@ -74,20 +73,22 @@ class Scalar(Tracer):
 class Array(Tracer):
     """An array, or another object of a numerical library, such as a table or a sparse matrix."""
 
-    __slots__ = ("as_data", "elements", "stamp")
+    __slots__ = ("as_data", "elements", "version")
 
     as_data: int | None
-    """Its ref as data, while it is not live."""
+    """Its ref as data, while it is inactive."""
     elements: dict[int, Any]
-    """Those read so far, good while the tape's count of writes equals `stamp`."""
+    """A cache of the elements read, valid while the tape's count of writes equals `version`."""
 
     def __init__(self, tape: Tape, value: Any, ref: int | None = None) -> None:
         self.tape, self.value, self.ref = tape, value, ref
-        self.as_data, self.stamp = None, -1
+        self.as_data, self.version = None, -1
 
     @property
     def is_live(self) -> bool:
-        return self.ref is not None or (bool(self.tape.written) and storage.join(self))
+        return self.ref is not None or (
+            bool(self.tape.active_buffers) and storage.activate_view(self)
+        )
 
     def __len__(self) -> int:
         self.tape.fix_length(self)
@@ -95,7 +96,7 @@ class Array(Tracer):
 
 
 class Proxy:
-    """Stands for an object from outside the trace, which it holds as `__real__`."""
+    """A proxy for an object from outside the trace, which it holds as `__real__`."""
 
     __slots__ = ()
     __real__: Any
@@ -112,8 +113,8 @@ def run(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         refuse_error(error)
 
 
-def real(item: Any, live: list[Any]) -> Any:
-    """Return `item` as the user's function would have it, and add its live parts to `live`."""
+def unwrap(item: Any, live: list[Any]) -> Any:
+    """Return `item` with concrete values for tracers, and append the active tracers to `live`."""
     kind = type(item)
     if kind in ATOMS:
         return item
@@ -122,11 +123,11 @@ def real(item: Any, live: list[Any]) -> Any:
             live.append(item)
         return item.value
     if isinstance(item, tuple):
-        return tuple([real(part, live) for part in item])
+        return tuple([unwrap(part, live) for part in item])
     if isinstance(item, list):
-        return list(item) if ATOMS.issuperset(map(type, item)) else [real(p, live) for p in item]
+        return list(item) if ATOMS.issuperset(map(type, item)) else [unwrap(p, live) for p in item]
     if isinstance(item, dict):
-        return {key: real(part, live) for key, part in item.items()}
+        return {key: unwrap(part, live) for key, part in item.items()}
     if kind is slice:
         parts = (item.start, item.stop, item.step)
         return slice(*[operator.index(p) if isinstance(p, Tracer) else p for p in parts])
@@ -138,7 +139,7 @@ def real(item: Any, live: list[Any]) -> Any:
 
 
 def constant(tape: Tape, value: Any) -> Any:
-    """Return what a library made from data, as the traced function may have it."""
+    """Return a library's result from inactive arguments, with its arrays as inactive tracers."""
     kind = type(value)
     if kind in ATOMS or isinstance(value, np.dtype | slice):
         return value
@@ -156,7 +157,7 @@ def _like(sequence: Any, items: list[Any]) -> Any:
 
 
 def record(tape: Tape, entry: tuple[Any, ...], value: Any) -> Any:
-    """Write `entry` on the tape, and return its result `value` as a live tracer."""
+    """Write `entry` on the tape, and return its result `value` as an active tracer."""
     ref = tape.add(entry, value)
     if type(value) is np.ndarray or (type(value) not in ATOMS and is_labelled(value)):
         return Array(tape, value, ref)

@@ -1,1 +1,1 @@
-"""A tape becomes a graph. This happens once for each structure of function."""
+"""Translates a tape into a graph, once for each structure of function."""

@@ -1,8 +1,8 @@
-"""Follows elements through NumPy's views, copies and assignments, by numbering them.
+"""Resolves views, copies and assignments by running them on arrays of element ids.
 
-Every element of every node that is moved gets a number. The user's slicing, stacking and
-assigning is then done to arrays of those numbers, by NumPy itself, so whatever aliases there
-aliases here. When arithmetic needs such an array, its numbers are read back as a node.
+Every element of every node that is moved gets an integer id. NumPy itself then does the user's
+slicing, stacking and assigning on arrays of ids, so aliasing is exactly NumPy's. When arithmetic
+needs such an array, it becomes a node again: a strided view if possible, and otherwise a gather.
 """
 
 from bisect import bisect_right
@@ -17,7 +17,7 @@ from talweg.trace.rules.complexes import Complex, Value, parts_of
 
 
 class Elements:
-    """The numbering. Number 0 is a zero, as `np.diag` and `np.pad` need."""
+    """The table of element ids. Id 0 is the constant zero, as `np.diag` and `np.pad` need."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -26,7 +26,7 @@ class Elements:
         self._next = 1
         self.has_complex = False
 
-    def first_number(self, value: Value) -> int:
+    def first_id(self, value: Value) -> int:
         self._values.append(value)
         self._starts.append(self._next)
         self._next += max(value.size, 1)
@@ -34,63 +34,63 @@ class Elements:
         return self._starts[-1]
 
     def reserve(self, finish: Callable[[], Node]) -> int:
-        """Return the first number for a vector of any length, which `finish` makes on demand."""
+        """Return the first id for a vector of any length, which `finish` makes on demand."""
         self._values.append(finish)
         self._starts.append(self._next)
         self._next += 1 << 32
         return self._starts[-1]
 
     def close(self) -> None:
-        """Finish what is reserved, for the sake of its failures."""
-        for which in range(len(self._values)):
-            self._value(which)
+        """Build every reserved vector, so that its guards enter the graph."""
+        for index in range(len(self._values)):
+            self._value(index)
 
-    def _value(self, which: int) -> Value:
-        if callable(self._values[which]):
-            self._values[which] = self._values[which]()
-        return self._values[which]
+    def _value(self, index: int) -> Value:
+        if callable(self._values[index]):
+            self._values[index] = self._values[index]()
+        return self._values[index]
 
-    def number(self, value: Value) -> np.ndarray:
-        """Return a new array of the numbers of the elements of `value`."""
-        first = self.first_number(value)
+    def new_ids(self, value: Value) -> np.ndarray:
+        """Return a new array of the ids of the elements of `value`."""
+        first = self.first_id(value)
         return np.arange(first, first + value.size).reshape(value.shape)
 
-    def element(self, number: int) -> Value:
-        which = bisect_right(self._starts, number) - 1
-        value, place = self._value(which), Place(number - self._starts[which], ())
+    def element(self, element_id: int) -> Value:
+        index = bisect_right(self._starts, element_id) - 1
+        value, place = self._value(index), Place(element_id - self._starts[index], ())
         if type(value) is Node:
             return view(value, (), place) if value.shape else value
         return Complex(*(view(part, (), place) for part in parts_of(value)))
 
-    def read(self, numbers: Any) -> Any:
-        """Return the array whose elements have these numbers."""
-        if type(numbers) is int or numbers.ndim == 0:
-            return self.element(int(numbers))
-        if numbers.size == 0:
-            return self.graph.constant(0.0, numbers.shape)
-        groups = self._groups(numbers)
+    def read(self, ids: Any) -> Any:
+        """Return the array whose elements have these ids."""
+        if type(ids) is int or ids.ndim == 0:
+            return self.element(int(ids))
+        if ids.size == 0:
+            return self.graph.constant(0.0, ids.shape)
+        groups = self._groups(ids)
         reals, imaginaries = zip(*(parts_of(value) for value, _, _ in groups))
-        real = self._gather(numbers.shape, reals, groups)
+        real = self._gather(ids.shape, reals, groups)
         if all(type(value) is Node for value, _, _ in groups):
             return real
-        return Complex(real, self._gather(numbers.shape, imaginaries, groups))
+        return Complex(real, self._gather(ids.shape, imaginaries, groups))
 
-    def _groups(self, numbers: np.ndarray) -> list[tuple[Value, Any, Any]]:
+    def _groups(self, ids: np.ndarray) -> list[tuple[Value, Any, Any]]:
         """Return each value that contributes, with which of its elements go to which positions."""
-        which = bisect_right(self._starts, int(numbers.min())) - 1
-        start, value = self._starts[which], self._value(which)
-        highest = int(numbers.max())
+        index = bisect_right(self._starts, int(ids.min())) - 1
+        start, value = self._starts[index], self._value(index)
+        highest = int(ids.max())
         if highest < start + value.size:
-            return [(value, numbers - start, None)]
-        flat = numbers.ravel()
-        starts = self._starts[which : bisect_right(self._starts, highest)]
+            return [(value, ids - start, None)]
+        flat = ids.ravel()
+        starts = self._starts[index : bisect_right(self._starts, highest)]
         owners = np.searchsorted(starts, flat, side="right") - 1
         order = np.argsort(owners, kind="stable")
         edges = [0, *(np.flatnonzero(np.diff(owners[order])) + 1).tolist(), flat.size]
         groups = []
         for begin, end, owner in zip(edges, edges[1:], owners[order[edges[:-1]]].tolist()):
             positions = order[begin:end] if end - begin > 1 else int(order[begin])
-            groups.append((self._value(which + owner), flat[positions] - starts[owner], positions))
+            groups.append((self._value(index + owner), flat[positions] - starts[owner], positions))
         return groups
 
     def _gather(self, shape: tuple[int, ...], nodes: Any, groups: list[Any]) -> Node:

@@ -1,4 +1,4 @@
-"""Goes through the entries of a tape, and builds the node for each."""
+"""Translates the entries of a tape into nodes, in order."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,20 +9,21 @@ from talweg.graph.movement import Place, reshape, view
 from talweg.graph.node import Graph, Node, Unsupported
 from talweg.trace import tape
 from talweg.trace.libraries import name_of
-from talweg.trace.replay.unrolling import LARGEST_ARRAY, LONGEST, Loop, Template
+from talweg.trace.replay.unrolling import LARGEST_ARRAY, MAX_SCALAR_OPERATIONS, Loop, Template
 from talweg.trace.replay.values import Values, holds_nodes
 from talweg.trace.rules import table
 from talweg.trace.rules.complexes import Complex
 from talweg.trace.rules.elementwise import CAN_RAISE, apply_elementwise
 
 MAX_NODES = 8000
-"""Of the graph of a value, in which a loop over small things counts as one."""
+"""In the graph before differentiation, where a listing counts as one."""
 MAX_ELEMENTS = 20_000_000
 """In all the results of a long tape, since the derivative of a loop must keep them."""
-_LONG = 1000
+_LONG_TAPE = 1000
 
-_SIGN_OF_A_LOOP = 30  # Small operations in a row, with at least so many entries to come:
-_WORTH_UNROLLING = 250
+# A listing opens after `_MIN_RUN` small operations in a row, if `_MIN_LISTING` entries remain.
+_MIN_RUN = 30
+_MIN_LISTING = 250
 
 
 class Untranslatable(Exception):
@@ -34,10 +35,10 @@ class Untranslatable(Exception):
 
 
 class Replay:
-    """The graph of a tape: its `result` as a function of `x`, and where that does not hold.
+    """The graph of a tape: its `result` as a function of `x`, and its guards.
 
-    `off_path` is zero wherever the user's function would do what it did on the tape. Data are
-    flat inputs of `spans` bytes, which start `offsets` bytes from the user's first elements.
+    `off_path` is zero wherever every guard holds, so that the graph equals the user's function.
+    Data are flat inputs of `spans` bytes, starting `offsets` bytes from the user's first elements.
     """
 
     def __init__(self, entries: Sequence[tuple[Any, ...]], numbers: int) -> None:
@@ -49,11 +50,11 @@ class Replay:
         self._values = values = Values(graph, numbers)
         self._templates: dict[tuple[Any, ...], Template | None] = {}
         self._loop: Loop | None = None
-        self._streak, self._patience = 0, _SIGN_OF_A_LOOP
+        self._run, self._min_run = 0, _MIN_RUN
         self._elements_made = self._listed = 0
         # Listings are quick to build, but vector loops are quicker to run.
-        self._small = LARGEST_ARRAY if len(entries) > _LONG else 16
-        self._last_loop = len(entries) - _WORTH_UNROLLING
+        self._max_size = LARGEST_ARRAY if len(entries) > _LONG_TAPE else 16
+        self._last_loop = len(entries) - _MIN_LISTING
         nodes = values.nodes
         try:
             for entry in entries:
@@ -77,21 +78,20 @@ class Replay:
         if is_rule and what.moves:
             moved = _apply(self.graph, what, arguments, self._to_move)
             if what.writes:
-                return values.changed(values.numbers(arguments[0]))
+                return values.changed(values.ids(arguments[0]))
             return values.keep(moved)
         if self._loop is not None:
-            if (numbers := self._add_to_loop(self._loop, what, arguments)) is not None:
-                return values.keep(numbers)
+            if (ids := self._add_to_loop(self._loop, what, arguments)) is not None:
+                return values.keep(ids)
         if len(self.graph.nodes) > MAX_NODES:
             reason = f"needs more than {MAX_NODES:,} array operations in one call"
             raise Untranslatable(len(values.nodes), reason)
-        result = _apply(
-            self.graph, what, arguments, values.array if is_rule and what.stacks else values.node
-        )
+        convert = values.array if is_rule and what.stacks else values.node
+        result = _apply(self.graph, what, arguments, convert)
         if is_rule and what.writes:
-            return values.overwrite(arguments[0], ..., values.numbers_of(result))
+            return values.overwrite(arguments[0], ..., values.new_ids(result))
         self._elements_made += getattr(result, "size", 0)
-        if self._elements_made > MAX_ELEMENTS and self._last_loop > _LONG:
+        if self._elements_made > MAX_ELEMENTS and self._last_loop > _LONG_TAPE:
             reason = f"makes arrays of more than {MAX_ELEMENTS:,} elements in all, in a loop"
             raise Untranslatable(len(values.nodes), reason)
         if len(values.nodes) < self._last_loop:
@@ -99,43 +99,37 @@ class Replay:
         return result
 
     def _to_move(self, argument: Any) -> Any:
-        numbers = self._values.numbers(argument)
-        return np.array(numbers) if type(argument) is int and type(numbers) is int else numbers
+        ids = self._values.ids(argument)
+        return np.array(ids) if type(argument) is int and type(ids) is int else ids
 
     def _look_for_loop(self, result: Any) -> None:
         if self._loop is not None and not self._loop.is_open:
-            self._patience *= 2 if self._loop.length < _WORTH_UNROLLING else 1
-            self._loop, self._streak = None, 0
-        self._streak = self._streak + 1 if getattr(result, "size", 0) <= self._small else 0
-        if self._streak >= self._patience and self._loop is None:
+            self._min_run *= 2 if self._loop.length < _MIN_LISTING else 1
+            self._loop, self._run = None, 0
+        self._run = self._run + 1 if getattr(result, "size", 0) <= self._max_size else 0
+        if self._run >= self._min_run and self._loop is None:
             self._loop = Loop(self._values.elements, self._values.inputs)
 
     def _add_to_loop(self, loop: Loop, what: Any, arguments: tuple[Any, ...]) -> Any:
-        """Add an entry to the open loop if it can be, and return the numbers of its result."""
-        values, numbered = self._values, self._values.numbered
+        """Add an entry to the open loop if it can be, and return the ids of its result."""
+        values, ids_at = self._values, self._values.ids_at
         key = [what]
         for argument in arguments:
             if type(argument) is not int:
                 key.append((None, argument))
-            elif argument < 0 or type(numbered.get(argument)) is int:
+            elif argument < 0 or type(ids_at.get(argument)) is int:
                 key.append(())
             else:
                 key.append(values.shape(argument))
         signature = tuple(key)
         template = self._templates.get(signature) or self._template(signature)
-        if (
-            self._listed > LONGEST
-            or template is None
-            or not loop.is_open
-            or values.elements.has_complex
-        ):
+        has_room = loop.is_open and self._listed <= MAX_SCALAR_OPERATIONS
+        if template is None or not has_room or values.elements.has_complex:
             return None
         inputs = []
         for argument in arguments:
             if type(argument) is int:
-                inputs.append(
-                    numbered[argument] if argument in numbered else values.numbers(argument)
-                )
+                inputs.append(ids_at[argument] if argument in ids_at else values.ids(argument))
         self._listed += template.length
         return loop.add(template, inputs)
 
@@ -159,7 +153,8 @@ class Replay:
             )
             results = result if type(result) is tuple else (result,)
             if all(
-                type(node) is Node and 0 < node.size <= self._small for node in (*results, *inputs)
+                type(node) is Node and 0 < node.size <= self._max_size
+                for node in (*results, *inputs)
             ):
                 self._templates[signature] = Template(inputs, results)
         except Unsupported:
@@ -183,32 +178,27 @@ class Replay:
         values = self._values
         if self._loop is None:
             return values.take(shape)
-        return values.keep(
-            np.reshape([values.numbers(tape.NUMBER) for _ in np.ndindex(shape)], shape)
-        )
+        return values.keep(np.reshape([values.ids(tape.NUMBER) for _ in np.ndindex(shape)], shape))
 
     def _window(self, _: str, ref: int, offset: int, shape: Any, strides: Any) -> None:
-        memory = self._values.numbers(ref)
+        memory = self._values.ids(ref)
         window = np.ndarray(shape, memory.dtype, memory, 8 * offset, [8 * s for s in strides])
         self._values.keep(window)
 
     def _element(self, _: str, ref: int, index: int) -> None:
         values = self._values
-        values.numbered[len(values.nodes)] = values.numbers(ref).item(index)
+        values.ids_at[len(values.nodes)] = values.ids(ref).item(index)
 
     def _assign(self, _: str, ref: int, key: Any, source: int) -> None:
         self._values.assign(ref, self._values.node(key), source)
 
     def _item(self, _: str, ref: int, position: int) -> Any:
         item = self._values.nodes[ref][position]
-        return (
-            self._values.keep(item)
-            if isinstance(item, np.ndarray | np.generic) or type(item) is int
-            else item
-        )
+        holds_ids = isinstance(item, np.ndarray | np.generic) or type(item) is int
+        return self._values.keep(item) if holds_ids else item
 
     def _guard(self, _: str, ref: int, truth: bool) -> None:
-        if ref in self._values.numbered or not isinstance(self._values.nodes[ref], bool):
+        if ref in self._values.ids_at or not isinstance(self._values.nodes[ref], bool):
             self._call(_GUARDS[truth], ref)
 
 
@@ -226,7 +216,7 @@ def _apply(graph: Graph, what: Any, arguments: Sequence[Any], convert: Callable[
     return what.apply(graph, args, {name: convert(item) for name, item in pairs if name != "dtype"})
 
 
-def _requiring(differs: np.ufunc) -> table.Rule:
+def _guard_rule(differs: np.ufunc) -> table.Rule:
     def require(condition: Any) -> Node:
         failure = reshape(differs(condition, 0.0), ())
         failure.graph.failures.append(failure)
@@ -235,7 +225,7 @@ def _requiring(differs: np.ufunc) -> table.Rule:
     return table.Rule("a branch", require, takes_complex=True)
 
 
-_GUARDS = {True: _requiring(np.equal), False: _requiring(np.not_equal)}
+_GUARDS = {True: _guard_rule(np.equal), False: _guard_rule(np.not_equal)}
 _SPECIAL: dict[Any, Any] = {
     tape.PARAMETERS: Replay._parameters,
     tape.DATA: Replay._data,

@@ -1,7 +1,7 @@
-"""Gathers the many small operations of a Python loop into one listing (see `graph.unrolled`).
+"""Collects the small operations of an unrolled loop into one listing (see `graph.unrolled`).
 
-Each kind of entry is translated once, into a template of scalar operations. An entry then costs
-only a note of its operands' element numbers, and NumPy expands all the notes at the end.
+Each kind of entry is scalarised once, into a template. An entry then costs only a record of its
+operands' element ids, and NumPy expands all the templates at the end.
 """
 
 from array import array
@@ -15,13 +15,13 @@ from talweg.graph.unrolled import Listing, unrolled
 from talweg.trace.replay.elements import Elements
 
 LARGEST_ARRAY = 128
-"""Elements in an array that a long loop is still better off treating as so many scalars."""
-LONGEST = 1_000_000
+"""The largest array that is worth scalarising in a long loop."""
+MAX_SCALAR_OPERATIONS = 1_000_000
 """Scalar operations in all the listings of a function, each about 150 bytes."""
 
 
 class Template:
-    """The scalar operations behind `results`, and behind the failures of its graph.
+    """The scalar operations that compute `results`, and the `failures` of their graph.
 
     Registers are numbered from 0 for results, and from -1 downwards for the elements of `inputs`
     and then the constants. Raises Unsupported where the graph is not all arithmetic.
@@ -33,39 +33,38 @@ class Template:
         self.constants: list[float] = []
         self._taken = 0
         self._graph = graph = results[0].graph
-        registers = {node: self._outside(node.shape) for node in inputs}
+        registers = {node: self._external(node.shape) for node in inputs}
         for node in ancestors([*results, *graph.failures]):
             if node.size > 4 * LARGEST_ARRAY:
                 raise Unsupported
             if node not in registers:
                 registers[node] = self._scalars(node, [registers[a] for a in node.operands])
-        self.failures = [self._own(int(registers[failure])) for failure in graph.failures]
+        self.failures = [self._internal(int(registers[failure])) for failure in graph.failures]
         self.results = [self._result(registers[result]) for result in results]
         self.length = len(self.ops)
 
     def _result(self, registers: np.ndarray) -> Any:
-        own = [self._own(register) for register in registers.ravel().tolist()]
+        own = [self._internal(register) for register in registers.ravel().tolist()]
         return np.array(own, int).reshape(registers.shape) if registers.shape else own[0]
 
-    def _outside(self, shape: Shape) -> np.ndarray:
+    def _external(self, shape: Shape) -> np.ndarray:
         first, self._taken = self._taken, self._taken + int(np.prod(shape))
         return -1 - np.arange(first, self._taken).reshape(shape)
 
     def _constant(self, values: Any) -> np.ndarray:
         self.constants += np.ravel(values).tolist()
-        return self._outside(np.shape(values))
+        return self._external(np.shape(values))
 
     def _emit(self, op: Op, *operands: int) -> int:
         self.ops.append(op)
         self.operands.append([*operands, *operands[:1] * (3 - len(operands))])
         return len(self.ops) - 1
 
-    def _own(self, register: int) -> int:
-        return (
-            register
-            if register >= 0
-            else self._emit(_op(np.maximum, self._graph), register, register)
-        )
+    def _internal(self, register: int) -> int:
+        """Return a register that the template computes, copying an external one by max(r, r)."""
+        if register >= 0:
+            return register
+        return self._emit(_op(np.maximum, self._graph), register, register)
 
     def _scalars(self, node: Node, operands: list[np.ndarray]) -> np.ndarray:
         if node.op is CONSTANT:
@@ -82,9 +81,8 @@ class Template:
         combine = _op(np.add if node.op is ASSEMBLE else np.maximum, node.graph)
         totals: dict[int, int] = {}
         for part, place in zip(operands, node.detail):
-            for register, at in zip(
-                part.ravel().tolist(), _positions(part.shape, place).ravel().tolist()
-            ):
+            targets = _positions(part.shape, place).ravel().tolist()
+            for register, at in zip(part.ravel().tolist(), targets):
                 totals[at] = self._emit(combine, totals[at], register) if at in totals else register
         zero = int(self._constant(0.0)) if len(totals) < node.size else 0
         return np.reshape([totals.get(at, zero) for at in range(node.size)], node.shape)
@@ -103,28 +101,28 @@ class _Uses:
 
     def __init__(self) -> None:
         self.firsts = array("q")  # The first register of each use.
-        self.inputs = array("q")  # The element numbers of all their operands.
+        self.inputs = array("q")  # The element ids of all their operands.
 
 
 class Loop:
     """A listing that is still growing. Reading any of its elements as a node closes it."""
 
-    def __init__(self, elements: Elements, numbers: range) -> None:
-        self._elements, self._numbers = elements, numbers
+    def __init__(self, elements: Elements, number_ids: range) -> None:
+        self._elements, self._number_ids = elements, number_ids
         self._uses: dict[Template, _Uses] = {}
         self.length = 0
         self.is_open = True
         self._first = elements.reserve(self._close)
 
     def add(self, template: Template, inputs: list[Any]) -> Any:
-        """Apply a template to the elements with these numbers, and return those of its result."""
+        """Apply a template to the elements with these ids, and return those of its result."""
         uses = self._uses.get(template) or self._uses.setdefault(template, _Uses())
         uses.firsts.append(self.length)
-        for numbers in inputs:
-            if type(numbers) is int:
-                uses.inputs.append(numbers)
+        for ids in inputs:
+            if type(ids) is int:
+                uses.inputs.append(ids)
             else:
-                uses.inputs.frombytes(numbers.astype(np.int64, copy=False).tobytes())
+                uses.inputs.frombytes(ids.astype(np.int64, copy=False).tobytes())
         first, results = self._first + self.length, template.results
         self.length += template.length
         return results[0] + first if len(results) == 1 else tuple(r + first for r in results)
@@ -135,24 +133,24 @@ class Loop:
             return elements.graph.constant(0.0, (0,))
         graph, ops = elements.graph, list({op: None for t in self._uses for op in t.ops})
         kinds, operands = np.empty(self.length, int), np.empty((self.length, 3), int)
-        failures, first_constant = [], elements.first_number(graph.constant(0.0))
+        failures, first_constant = [], elements.first_id(graph.constant(0.0))
         for template, uses in self._uses.items():
             firsts = np.array(uses.firsts)[:, None]
             rows = firsts + np.arange(template.length)
-            constants = [elements.first_number(graph.constant(c)) for c in template.constants]
+            constants = [elements.first_id(graph.constant(c)) for c in template.constants]
             given = np.asarray(uses.inputs).reshape(len(firsts), -1)
-            outside = np.hstack([given, np.tile(np.array(constants, int), (len(firsts), 1))])
-            known = np.hstack([self._first + rows, outside[:, ::-1]])
+            external = np.hstack([given, np.tile(np.array(constants, int), (len(firsts), 1))])
+            known = np.hstack([self._first + rows, external[:, ::-1]])
             kinds[rows] = [ops.index(op) for op in template.ops]
             operands[rows] = known[:, np.array(template.operands, int).reshape(-1, 3)]
             failures.append(rows[:, template.failures].ravel())
 
-        is_outside = (operands < self._first) | (operands >= self._first + self.length)
-        inputs, places = np.unique(operands[is_outside], return_inverse=True)
+        is_external = (operands < self._first) | (operands >= self._first + self.length)
+        inputs, places = np.unique(operands[is_external], return_inverse=True)
         operands += len(inputs) - self._first
-        operands[is_outside] = places
+        operands[is_external] = places
         is_number = np.zeros(len(inputs) + self.length, bool)
-        is_number[: len(inputs)] = (inputs < self._numbers.stop) | (inputs > first_constant)
+        is_number[: len(inputs)] = (inputs < self._number_ids.stop) | (inputs > first_constant)
         registers = unrolled(Listing(ops, kinds, operands, is_number), elements.read(inputs))
         if len(failing := np.concatenate(failures)):
             graph.failures.append(sum_to(take(registers, graph.node(failing + len(inputs))), ()))

@@ -11,10 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from talweg.graph.node import Shape
 from talweg.trace.libraries import name_of
 from talweg.trace.rows import domain
-from talweg.trace.rows.domain import (
-    AbstractValue,
-    NotSeparable,
-)
+from talweg.trace.rows.domain import AbstractValue, NotSeparable
 from talweg.trace.rules import table
 
 

@@ -1,6 +1,6 @@
 """A tape that interprets each entry abstractly as it is written, with the rows' number unknown.
 
-The function runs on a sample. It sees the number of rows only as a live value, so it cannot
+The function runs on a sample. It sees the number of rows only as an active value, so it cannot
 slice, loop or branch by that number without the tape's knowledge.
 """
 
@@ -57,7 +57,7 @@ class RowTape(Tape):
 
     def __init__(self, axes: Sequence[int]) -> None:
         super().__init__()
-        self.limit, self.alarm = 0, self._interpret
+        self.limit, self.on_limit = 0, self._interpret
         self.branches = False
         """Whether the function branches on its parameters, so that the proof holds only nearby."""
         self.holds_length = False
@@ -116,7 +116,7 @@ class RowTape(Tape):
             lengths = rest[0] if type(rest[0]) in (list, tuple) else rest
             if (axis := self._row_axis(lengths)) is not None and len(rest) in (1, len(lengths)):
                 if self._abstract_of(first).axis is not None:
-                    shape = list(np.reshape(first.value, tracers.real(lengths, [])).shape)
+                    shape = list(np.reshape(first.value, tracers.unwrap(lengths, [])).shape)
                     shape[axis] = -1
                     return calls.call(np.reshape, first, tuple(shape), **keywords)
         if function is np.broadcast_to and rest and self._row_axis(rest[0]) is not None:
@@ -125,32 +125,32 @@ class RowTape(Tape):
             spread = calls.call(np.broadcast_to, rest[0], first)
             return calls.call(np.array, spread, *rest[1:], **keywords)
         if function in (np.tile, np.repeat) and rest and self._row_axis(rest[0]) is not None:
-            return self._spread(function, first, rest, keywords)
+            return self._tile_as_broadcast(function, first, rest, keywords)
         if function is np.arange and len(rest) == 1 and type(first) is int and first == 0:
             first = rest.pop()
         is_arange = function is np.arange and not rest and not keywords
         if (is_arange or function in _FILLED) and (axis := self._row_axis(first)) is not None:
-            value = tracers.run(function, *tracers.real(args, []), **tracers.real(keywords, []))
+            value = tracers.run(function, *tracers.unwrap(args, []), **tracers.unwrap(keywords, []))
             return self._make(AbstractValue(value.shape, axis, is_arange=is_arange), value)
         return None
 
     def _look_up(self, function: Any, array: Any, among: Any, keywords: Any) -> Any:
         live: list[Any] = []
-        among, keywords = tracers.real([among, keywords], live)
+        among, keywords = tracers.unwrap([among, keywords], live)
         if live or (a := self._abstract_of(array)).axis is None:
             return None
         if a.is_arange or a.powers != domain.ZERO:
             refuse(POSITIONS if a.is_arange else NUMBER_OF_ROWS)
         return self._make(a, tracers.run(function, array.value, among, **keywords))
 
-    def _spread(self, function: Any, array: Any, rest: list[Any], keywords: Any) -> Any:
+    def _tile_as_broadcast(self, function: Any, array: Any, rest: list[Any], keywords: Any) -> Any:
         """Return copies of an array for each row, if that is no more than broadcasting."""
         is_listed = type(rest[0]) in (list, tuple)
         counts = rest[0] if is_listed else rest[:1]
         n = next(filter(self.is_length, counts))
         ones = [1 if count is n else count for count in counts]
         once = calls.call(function, array, ones if is_listed else 1, *rest[1:], **keywords)
-        whole = tracers.run(function, *tracers.real([array, *rest], []), **keywords)
+        whole = tracers.run(function, *tracers.unwrap([array, *rest], []), **keywords)
         if self._abstract_of(array).axis is not None or is_listed > (function is np.tile):
             return None
         shape = [own if own == m else n for own, m in zip(once.value.shape, whole.shape)]
@@ -169,7 +169,7 @@ class RowTape(Tape):
         if function not in _FILLED or "shape" in keywords or rest[1:]:
             refuse(NUMBER_OF_ROWS)
         value = tracers.run(
-            function, array.value, *tracers.real(rest, []), **tracers.real(keywords, [])
+            function, array.value, *tracers.unwrap(rest, []), **tracers.unwrap(keywords, [])
         )
         return self._make(AbstractValue(a.shape, a.axis, a.layout), value)
 
@@ -211,7 +211,7 @@ class RowTape(Tape):
             value[0] if isinstance(value, list | tuple) and value else value, "shape", ()
         )
         try:
-            self._abstract.append(abstract or self._follow(shape, *self.entries[-1]))
+            self._abstract.append(abstract or self._transfer(shape, *self.entries[-1]))
         except NotSeparable as cause:
             is_inherited = (
                 any(cause is known for known in self._abstract) if cause.square else False
@@ -223,7 +223,7 @@ class RowTape(Tape):
         if type(value) is np.ndarray:
             self._viewers(value).append(len(self._abstract) - 1)
 
-    def _follow(self, shape: Shape, what: Any, *arguments: Any) -> AbstractValue:
+    def _transfer(self, shape: Shape, what: Any, *arguments: Any) -> AbstractValue:
         if type(what) is table.Rule:
             return self._call(what, arguments, shape)
         if type(what) is not str:
@@ -324,7 +324,8 @@ class RowTape(Tape):
             cause.line = cause.line or Line.running()
             after = _without_square(cause)
         viewers = self._viewers(self._values[ref])
-        if (written := self.written.get(id(storage.owner_of(self._values[ref])))) is not None:
+        written = self.active_buffers.get(id(storage.owner_of(self._values[ref])))
+        if written is not None:
             viewers = [*viewers, written[0]]
         self._numbering.note_write(ref)
         for other in viewers:

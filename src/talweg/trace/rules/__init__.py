@@ -1,1 +1,1 @@
-"""What each library function does, in terms of the graph's few primitives."""
+"""Lowering rules: each library function in terms of the graph's primitives."""

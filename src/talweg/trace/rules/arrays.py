@@ -1,4 +1,4 @@
-"""NumPy's functions that choose, compare, round and look up."""
+"""Rules for selection, comparison, rounding, gather and scatter."""
 
 import cmath
 import math
@@ -8,17 +8,11 @@ from typing import Any
 import numpy as np
 
 from talweg.graph.elementwise import where
-from talweg.graph.movement import (
-    broadcast_to,
-    reshape,
-    scatter,
-    sliced,
-    take,
-)
+from talweg.graph.movement import broadcast_to, reshape, scatter, sliced, take
 from talweg.graph.node import UFUNCS, Node, Unsupported
 from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
 from talweg.trace.rules.elementwise import as_real, as_truth
-from talweg.trace.rules.picking import from_the_front
+from talweg.trace.rules.picking import wrap_negative
 from talweg.trace.rules.reductions import every, total
 from talweg.trace.rules.table import computes
 
@@ -27,9 +21,8 @@ _HUGE = float(np.finfo(float).max)
 
 def element(a: Value, index: int) -> Any:
     """Return `a[index]`."""
-    return linear(lambda part: reshape(sliced(part, 0, index, index + 1 or None), part.shape[1:]))(
-        a
-    )
+    stop = index + 1 or None
+    return linear(lambda part: reshape(sliced(part, 0, index, stop), part.shape[1:]))(a)
 
 
 @computes(np.where, takes_complex=True)
@@ -113,7 +106,7 @@ def _distance(p: Node, q: Node) -> Node:
 @computes(np.sinc)
 def _sinc(x: Node) -> Node:
     y = math.pi * x
-    series = 1 - y**2 / 6 * (1 - y**2 / 20 * (1 - y**2 / 42))  # The ratio's slope cancels near 0.
+    series = 1 - y**2 / 6 * (1 - y**2 / 20 * (1 - y**2 / 42))  # The ratio's derivative cancels.
     return where(abs(y) < 0.02, series, np.sin(y) / y)
 
 
@@ -150,7 +143,7 @@ def _take(a: Value, indices: Node, axis: int | None = None) -> Value:
     if axis is not None:
         axis %= a.ndim
         before, length, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]  # type: ignore[assignment]
-    chosen = from_the_front(indices, length)
+    chosen = wrap_negative(indices, length)
     outer, inner = math.prod(before), math.prod(after)
     if outer * inner != 1:
         starts = indices.graph.node(np.arange(outer).reshape(outer, 1, 1) * length)
@@ -158,12 +151,12 @@ def _take(a: Value, indices: Node, axis: int | None = None) -> Value:
     return linear(take)(a, reshape(chosen, (*before, *indices.shape, *after)))
 
 
-@computes(np.add.at, steers=(1,), writes=True)
+@computes(np.add.at, static=(1,), writes=True)
 def _add_at(a: Node, indices: Any, b: Node) -> Node:
     positions = a.graph.node(np.arange(a.size).reshape(a.shape)[indices])
     return a + scatter(broadcast_to(b, positions.shape), positions, a.shape)
 
 
-@computes(np.bincount, steers=(0, "x"))
+@computes(np.bincount, static=(0, "x"))
 def _bincount(x: Any, weights: Node, minlength: int = 0) -> Node:
     return scatter(weights, weights.graph.node(x), (max(int(np.max(x)) + 1, minlength),))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from talweg.graph.elementwise import is_simple_exponent, logistic, plus_zero, where
-from talweg.graph.movement import broadcast_to, give_way
+from talweg.graph.movement import broadcast_to, fall_back_where
 from talweg.graph.node import CONSTANT, Node, Shape, Unsupported
 
 
@@ -56,7 +56,7 @@ def apply(ufunc: Any, operands: list[Value]) -> Value:
     result = _RULES[name](*operands)
     if name in _FOR_FINITE_NUMBERS:
         for z in (*operands, result):
-            give_way(sum(map(np.isinf, parts_of(z))))
+            fall_back_where(sum(map(np.isinf, parts_of(z))))
     return result
 
 
@@ -203,4 +203,4 @@ _RULES: dict[str, Callable[..., Any]] = {
     "isfinite": lambda z: np.isfinite(z.real) * np.isfinite(z.imag),
 }
 _FOR_FINITE_NUMBERS = frozenset("power sqrt exp sinh cosh tanh sin cos tan".split())
-"""The C library has a table of special cases for their infinities, which is left to it."""
+"""The C library has special cases for their infinities, so there the user's function is called."""

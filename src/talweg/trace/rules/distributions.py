@@ -1,4 +1,4 @@
-"""The distributions of `scipy.stats`, one row each, in their standard form."""
+"""The distributions of `scipy.stats`, in standard form (location 0 and scale 1)."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from scipy import stats
 
 from talweg.graph import linalg
 from talweg.graph.elementwise import chain, where
-from talweg.graph.movement import give_way, reshape
+from talweg.graph.movement import fall_back_where, reshape
 from talweg.graph.node import Node, Unsupported
 from talweg.graph.special import from_log, log_student_density
 from talweg.trace.rules.linear_algebra import cholesky
@@ -25,7 +25,7 @@ _INF, _LOG_2, _LOG_ROOT_2PI = math.inf, math.log(2), math.log(2 * math.pi) / 2
 
 
 @dataclass(frozen=True)
-class _Row:
+class _Family:
     """Each formula takes the standardised variable and the shape parameters."""
 
     log_density: Formula
@@ -40,12 +40,12 @@ class _Row:
     """Whether the density is zero at the ends of the support, whatever the formula gives."""
 
 
-def _positive(log_density: Formula, **others: Any) -> _Row:
-    return _Row(log_density, lambda *shapes: (0.0, _INF), **others)
+def _positive(log_density: Formula, **others: Any) -> _Family:
+    return _Family(log_density, lambda *shapes: (0.0, _INF), **others)
 
 
-def _by_log_tail(log_density: Formula, logsf: Formula, low: float = 0.0, **others: Any) -> _Row:
-    return _Row(
+def _by_log_sf(log_density: Formula, logsf: Formula, low: float = 0.0, **others: Any) -> _Family:
+    return _Family(
         log_density,
         lambda *shapes: (low, _INF),
         cdf=lambda *args: -np.expm1(logsf(*args)),
@@ -55,14 +55,14 @@ def _by_log_tail(log_density: Formula, logsf: Formula, low: float = 0.0, **other
     )
 
 
-def _by_log_cdf(log_density: Formula, logcdf: Formula, **others: Any) -> _Row:
+def _by_log_cdf(log_density: Formula, logcdf: Formula, **others: Any) -> _Family:
     cdf, sf = lambda *args: np.exp(logcdf(*args)), lambda *args: -np.expm1(logcdf(*args))
-    return _Row(log_density, cdf=cdf, sf=sf, logcdf=logcdf, **others)
+    return _Family(log_density, cdf=cdf, sf=sf, logcdf=logcdf, **others)
 
 
-def _symmetric(log_density: Formula, cdf: Formula, logcdf: Any = None, **others: Any) -> _Row:
+def _symmetric(log_density: Formula, cdf: Formula, logcdf: Any = None, **others: Any) -> _Family:
     sf, logsf = lambda z, *shapes: cdf(-z, *shapes), logcdf and (lambda z: logcdf(-z))
-    return _Row(log_density, cdf=cdf, sf=sf, logcdf=logcdf, logsf=logsf, **others)
+    return _Family(log_density, cdf=cdf, sf=sf, logcdf=logcdf, logsf=logsf, **others)
 
 
 def _normal(z: Node) -> Node:
@@ -74,7 +74,7 @@ def _gamma(z: Node, a: Node) -> Node:
 
 
 def _log_ratio(z: Node, c: Node) -> Node:
-    """Return log(1 + c z) / c, with its limit and its slope right at c = 0."""
+    """Return log(1 + c z) / c, with the correct limit and derivative at c = 0."""
     u = c * z
     series = z * (1 - u * (1 / 2 - u * (1 / 3 - u / 4)))
     return where(abs(u) < 1e-4, series, where(np.equal(c, 0), z, np.log1p(u) / c))
@@ -90,7 +90,7 @@ def _extreme_value(z: Node, c: Node) -> Node:
     return where((c * z >= 1) * np.not_equal(c, 1) + np.isinf(z), -_INF, inside)
 
 
-def _choose(n: Node, k: Node) -> Node:
+def _log_binomial(n: Node, k: Node) -> Node:
     return sp.gammaln(n + 1) - sp.gammaln(k + 1) - sp.gammaln(n - k + 1)
 
 
@@ -105,7 +105,7 @@ def _is_probability(p: Node) -> Node:
 
 
 def _truncated_normal(z: Node, a: Node, b: Node) -> Node:
-    upper = a > 0  # There the mirror image loses no digits.
+    upper = a > 0  # There, reflecting about 0 avoids cancellation.
     high, low = sp.log_ndtr(where(upper, -a, b)), sp.log_ndtr(where(upper, -b, a))
     return _normal(z) - high - np.log(-np.expm1(low - high))
 
@@ -122,41 +122,41 @@ _ROWS = {
     "logistic": _symmetric(
         lambda z: sp.log_expit(z) + sp.log_expit(-z), sp.expit, sp.log_expit, ppf=sp.logit
     ),
-    "gennorm": _Row(lambda z, b: np.log(b / 2) - sp.gammaln(1 / b) - abs(z) ** b),
-    "skewnorm": _Row(
+    "gennorm": _Family(lambda z, b: np.log(b / 2) - sp.gammaln(1 / b) - abs(z) ** b),
+    "skewnorm": _Family(
         lambda z, a: _LOG_2 + _normal(z) + sp.log_ndtr(chain(a, z)), valid=np.isfinite
     ),
-    "truncnorm": _Row(_truncated_normal, lambda a, b: (a, b), valid=lambda a, b: a < b),
-    "vonmises": _Row(_von_mises, valid=lambda k: k >= 0),
+    "truncnorm": _Family(_truncated_normal, lambda a, b: (a, b), valid=lambda a, b: a < b),
+    "vonmises": _Family(_von_mises, valid=lambda k: k >= 0),
     "gumbel_r": _by_log_cdf(lambda z: -z - np.exp(-z), lambda z: -np.exp(-z)),
-    "gumbel_l": _by_log_tail(lambda z: z - np.exp(z), lambda z: -np.exp(z), -_INF),
+    "gumbel_l": _by_log_sf(lambda z: z - np.exp(z), lambda z: -np.exp(z), -_INF),
     "genextreme": _by_log_cdf(
         _extreme_value,
         lambda z, c: -np.exp(-_log_ratio(z, -c)),
         support=lambda c: (where(c < 0, 1 / c, -_INF), where(c > 0, 1 / c, _INF)),
         valid=np.isfinite,
     ),
-    "genpareto": _Row(
+    "genpareto": _Family(
         lambda z, c: _power_of_ratio(-(c + 1), z, c),
         lambda c: (0.0, where(c < 0, -1 / c, _INF)),
         cdf=lambda z, c: -np.expm1(-_log_ratio(z, c)),
         sf=lambda z, c: np.exp(-_log_ratio(z, c)),
         valid=np.isfinite,
     ),
-    "expon": _by_log_tail(lambda z: -z, lambda z: -z),
-    "rayleigh": _by_log_tail(
+    "expon": _by_log_sf(lambda z: -z, lambda z: -z),
+    "rayleigh": _by_log_sf(
         lambda z: sp.xlogy(1, np.minimum(z, _HUGE)) - z * z / 2, lambda z: -z * z / 2
     ),
-    "weibull_min": _by_log_tail(
+    "weibull_min": _by_log_sf(
         lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, lambda z, c: -(z**c)
     ),
-    "pareto": _by_log_tail(
+    "pareto": _by_log_sf(
         lambda z, b: np.log(b) - (b + 1) * np.log(z), lambda z, b: -b * np.log(z), 1.0
     ),
-    "lomax": _by_log_tail(
+    "lomax": _by_log_sf(
         lambda z, c: np.log(c) - (c + 1) * np.log1p(z), lambda z, c: -c * np.log1p(z)
     ),
-    "fisk": _by_log_tail(
+    "fisk": _by_log_sf(
         lambda z, c: np.log(c) + sp.xlogy(c - 1, where(z < _INF, z, 1.0)) - 2 * np.log1p(z**c),
         lambda z, c: -np.log1p(z**c),
     ),
@@ -193,9 +193,9 @@ _ROWS = {
             - sp.betaln(m / 2, n / 2)
         )
     ),
-    "exponnorm": _Row(lambda z, k: (0.5 / k - z) / k + sp.log_ndtr(z - 1 / k) - np.log(k)),
-    "uniform": _Row(lambda z: 0 * z, lambda: (0.0, 1.0), cdf=lambda z: z, sf=lambda z: 1 - z),
-    "beta": _Row(
+    "exponnorm": _Family(lambda z, k: (0.5 / k - z) / k + sp.log_ndtr(z - 1 / k) - np.log(k)),
+    "uniform": _Family(lambda z: 0 * z, lambda: (0.0, 1.0), cdf=lambda z: z, sf=lambda z: 1 - z),
+    "beta": _Family(
         lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
         lambda a, b: (0.0, 1.0),
         cdf=lambda z, a, b: sp.betainc(a, b, z),
@@ -207,29 +207,29 @@ _ROWS = {
         sf=lambda k, mu: sp.gammainc(k + 1, mu),
         valid=lambda mu: mu >= 0,
     ),
-    "bernoulli": _Row(
+    "bernoulli": _Family(
         lambda k, p: sp.xlogy(1, where(k > 0, p, 1 - p)),
         lambda p: (0.0, 1.0),
         valid=_is_probability,
     ),
-    "binom": _Row(
-        lambda k, n, p: _choose(n, k) + sp.xlogy(k, p) + sp.xlog1py(n - k, -p),
+    "binom": _Family(
+        lambda k, n, p: _log_binomial(n, k) + sp.xlogy(k, p) + sp.xlog1py(n - k, -p),
         lambda n, p: (0.0, n),
         cdf=lambda k, n, p: sp.betainc(n - k, k + 1, 1 - p),
         sf=lambda k, n, p: sp.betainc(k + 1, n - k, p),
         valid=lambda n, p: (n >= 0) * np.equal(n, np.floor(n)) * _is_probability(p),
     ),
     "nbinom": _positive(
-        lambda k, n, p: _choose(n + k - 1, k) + n * np.log(p) + sp.xlog1py(k, -p),
+        lambda k, n, p: _log_binomial(n + k - 1, k) + n * np.log(p) + sp.xlog1py(k, -p),
         valid=lambda n, p: (n > 0) * (p > 0) * (p <= 1),
     ),
-    "geom": _Row(
+    "geom": _Family(
         lambda k, p: sp.xlog1py(k - 1, -p) + np.log(p),
         lambda p: (1.0, _INF),
         valid=lambda p: (p > 0) * (p <= 1),
     ),
-    "betabinom": _Row(
-        lambda k, n, a, b: _choose(n, k) + sp.betaln(k + a, n - k + b) - sp.betaln(a, b),
+    "betabinom": _Family(
+        lambda k, n, a, b: _log_binomial(n, k) + sp.betaln(k + a, n - k + b) - sp.betaln(a, b),
         lambda n, a, b: (0.0, n),
         valid=lambda n, a, b: (n >= 0) * np.equal(n, np.floor(n)) * (a > 0) * (b > 0),
     ),
@@ -237,41 +237,42 @@ _ROWS = {
 
 
 def _evaluate(distribution: Any, method: str, *args: Any, **keywords: Any) -> Node:
-    row, is_discrete = _ROWS[distribution.name], isinstance(distribution, stats.rv_discrete)
+    family, is_discrete = _ROWS[distribution.name], isinstance(distribution, stats.rv_discrete)
     names = (distribution.shapes or "").replace(",", " ").split()
     given = {"loc": 0, "scale": 1} | dict(zip(["x", *names, "loc", "scale"], args))
     given |= {"x" if name in ("k", "q") else name: item for name, item in keywords.items()}
     graph = next(item.graph for item in given.values() if type(item) is Node)
     x, loc, scale, *shapes = (graph.node(given[name]) for name in ("x", "loc", "scale", *names))
-    z, (low, high) = (x - loc) / scale, row.support(*shapes)
+    z, (low, high) = (x - loc) / scale, family.support(*shapes)
     if names[:1] == ["n"]:
-        give_way(np.isinf(shapes[0]))  # No count is infinite, but SciPy has answers for that.
+        fall_back_where(
+            np.isinf(shapes[0])
+        )  # No count is infinite, but SciPy has answers for that.
 
-    if method == "ppf" and row.ppf is not None:
-        result = loc + scale * row.ppf(x)
+    if method == "ppf" and family.ppf is not None:
+        result = loc + scale * family.ppf(x)
     elif method.endswith(("pdf", "pmf")):
-        outside = (z <= low) + (z >= high) if row.is_open else (z < low) + (z > high)
+        outside = (z <= low) + (z >= high) if family.is_open else (z < low) + (z > high)
         outside += z > np.floor(z) if is_discrete else 0
-        log = row.log_density(z, *shapes) - np.log(scale)
+        log = family.log_density(z, *shapes) - np.log(scale)
         beyond, inside = (-_INF, log) if method.startswith("log") else (0.0, from_log(log))
         result = where(outside > 0, beyond, inside)
     else:
         plain = method.removeprefix("log")
-        formula = getattr(row, method) or getattr(row, plain)
+        formula = getattr(family, method) or getattr(family, plain)
         if formula is None:
             raise Unsupported("that is not traced")
         inside = formula(np.floor(z) if is_discrete else z, *shapes)
         ends = (0.0, 1.0) if plain == "cdf" else (1.0, 0.0)
         if method != plain:
-            inside = inside if getattr(row, method) else np.log(inside)
+            inside = inside if getattr(family, method) else np.log(inside)
             ends = (-_INF, 0.0) if plain == "cdf" else (0.0, -_INF)
-        # At an end, a formula that gives the value there also has the slope from inside.
+        # At an end of the support, keep a formula that is exact, for its one-sided derivative.
         below = (z < low) + (0 if is_discrete else np.equal(z, low) * np.not_equal(inside, ends[0]))
-        above = (z > high) + np.equal(z, high) * (
-            1 if is_discrete else np.not_equal(inside, ends[1])
-        )
+        is_wrong_at_high = 1 if is_discrete else np.not_equal(inside, ends[1])
+        above = (z > high) + np.equal(z, high) * is_wrong_at_high
         result = where(below > 0, ends[0], where(above > 0, ends[1], inside))
-    return where((scale > 0) * row.valid(*shapes) * np.equal(z, z), result, math.nan)
+    return where((scale > 0) * family.valid(*shapes) * np.equal(z, z), result, math.nan)
 
 
 for _name in _ROWS:
@@ -287,10 +288,10 @@ def _multivariate_normal(x: Node, mean: Node | None = None, cov: Any = 1) -> Nod
     n = mean.size if mean is not None else cov.shape[0] if cov.ndim else 1
     if cov.ndim < 2:
         cov = np.eye(n) * cov
-    give_way(1 - np.isfinite(cov))
+    fall_back_where(1 - np.isfinite(cov))
     factor, rows = cholesky(cov), reshape(x, (x.size // n, n))
-    white = linalg.solve_lower(factor, rows if mean is None else rows - mean)
-    logs = -total(white**2, 1) / 2 - total(np.log(linalg.diagonal(factor))) - n * _LOG_ROOT_2PI
+    whitened = linalg.solve_lower(factor, rows if mean is None else rows - mean)
+    logs = -total(whitened**2, 1) / 2 - total(np.log(linalg.diagonal(factor))) - n * _LOG_ROOT_2PI
     points = x.shape if n == 1 else x.shape[:-1]
     return reshape(logs, tuple(length for length in points if length != 1))
 

@@ -1,4 +1,4 @@
-"""The entries that operators, ufuncs, conversions and the functions of `math` write.
+"""Lowers operators, ufuncs, casts and the functions of `math` and `cmath`.
 
 They need no rule each: all that is decided here is which row of `graph.elementwise` applies.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph.elementwise import plus_zero, where
-from talweg.graph.movement import give_way
+from talweg.graph.movement import fall_back_where
 from talweg.graph.node import UFUNCS, Graph, Node, Unsupported
 from talweg.trace.rules import complexes, table
 from talweg.trace.rules.complexes import Complex
@@ -59,7 +59,7 @@ def _as_integer(dtype: np.dtype) -> Callable[[Any], Node]:
 
     def as_integer(z: Any) -> Node:
         whole = plus_zero(np.trunc(as_real(z)))
-        give_way(1 - (whole >= limits.min) * (whole < limits.max + 1))  # NumPy wraps around.
+        fall_back_where(1 - (whole >= limits.min) * (whole < limits.max + 1))  # NumPy wraps around.
         return whole
 
     return as_integer

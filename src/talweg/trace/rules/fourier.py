@@ -1,4 +1,4 @@
-"""Fourier transforms, as the small matrix products of Cooley and Tukey's factorisation."""
+"""The mixed-radix Cooley-Tukey FFT, with each stage as a small matrix product."""
 
 import math
 import sys
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import give_way, join, reshape, sliced, transpose
+from talweg.graph.movement import fall_back_where, join, reshape, sliced, transpose
 from talweg.graph.node import Graph, Node, Unsupported
 from talweg.trace.rules.complexes import Complex, Value, linear, parts_of
 from talweg.trace.rules.products import contract
@@ -29,7 +29,7 @@ def _roots(graph: Graph, rows: int, columns: int, order: int, sign: int) -> Comp
 
 
 def _radix(n: int) -> int:
-    """Return the factor of the length n that the first product takes care of."""
+    """Return the radix of the first stage of a transform of length n."""
     factors = [p for p in range(2, min(n, _LARGEST_PRIME) + 1) if n % p == 0]
     if n <= _SHORT:
         return n
@@ -43,7 +43,7 @@ def _transform(z: Value, axis: int, sign: int) -> Any:
     graph, shape = parts_of(z)[0].graph, z.shape
     before, n, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     p = _radix(n)
-    # Element j q + r goes to frequency k + p l: sum over j, turn by k r, and then sum over r.
+    # Element j q + r goes to frequency k + p l: sum over j, apply twiddle factors, sum over r.
     q = n // p
     z = linear(reshape)(z, (before, p, q, after))
     z = contract(z, "bjra", _roots(graph, p, p, p, sign), "jk", "brak")
@@ -63,8 +63,8 @@ def _fft(sign: int, a: Value, n: int | None = None, axis: int = -1, norm: Any = 
     axis %= a.ndim
     n = n or a.shape[axis]
     if max(a.size, n) > _MANY_ELEMENTS and parts_of(a)[0].graph.variables < _FEW_VARIABLES:
-        raise Unsupported("differences are faster for so large a transform and so few variables")
-    give_way(1 - np.isfinite(a))  # Which elements that spoils depends on the factorisation.
+        raise Unsupported("finite differences are faster at this size with so few variables")
+    fall_back_where(1 - np.isfinite(a))  # How NaN and infinity spread depends on the radices.
     divisor = math.sqrt(n) if norm == "ortho" else n if (norm == "forward") == (sign < 0) else 1
     return linear(np.divide)(_transform(_resized(a, n, axis), axis, sign), divisor)
 

@@ -1,4 +1,4 @@
-"""Linear least squares, for matrices of full rank. Any other leaves the path."""
+"""Linear least squares by QR factorisation. A guard fails unless the matrix has full rank."""
 
 import numpy as np
 
@@ -20,14 +20,14 @@ def _factors(a: Node, rcond: Node | float) -> tuple[Node, Node]:
     """
     identity = a.graph.node(np.eye(a.shape[1]))
     first = cholesky(linalg.matmul(transpose(a), a))
-    rough = linalg.solve_lower(first, a)
-    overlaps = linalg.matmul(transpose(rough), rough)
-    second = cholesky(overlaps)
+    first_q = linalg.solve_lower(first, a)
+    gram = linalg.matmul(transpose(first_q), first_q)
+    second = cholesky(gram)
     lower = linalg.matmul(first, second)
     condition_bound = np.sqrt(total(lower**2) * total(linalg.solve_lower(lower, identity) ** 2))
-    is_sound = (total((overlaps - identity) ** 2) < 0.01) * (condition_bound * rcond < 1)
-    a.graph.failures.append(1 - is_sound)
-    return linalg.solve_lower(second, rough), lower
+    is_well_conditioned = (total((gram - identity) ** 2) < 0.01) * (condition_bound * rcond < 1)
+    a.graph.failures.append(1 - is_well_conditioned)
+    return linalg.solve_lower(second, first_q), lower
 
 
 def pseudoinverse(a: Node, rcond: Node | float) -> Node:
@@ -38,14 +38,14 @@ def pseudoinverse(a: Node, rcond: Node | float) -> Node:
 
 
 def fit(a: Node, b: Node, rcond: Node | float) -> tuple[Node, Node, Node, None]:
-    """Return what `lstsq` does, except for the singular values, whose use ends the trace."""
+    """Return what `lstsq` does, except for the singular values, whose use aborts the trace."""
     (m, n), graph = a.shape, a.graph
     if m < n:
         raise Unsupported("that is not traced with fewer equations than unknowns")
     q, lower = _factors(a, rcond)
     x = on_columns(lambda rows: linalg.solve_lower(lower, linalg.matmul(rows, q), True), b)
-    misses = linalg.matmul(a, reshape(x, (n, x.size // n))) - reshape(b, (m, b.size // m))
-    squares = total(misses**2, 0) if m > n else graph.constant(0.0, (0,))
+    residuals = linalg.matmul(a, reshape(x, (n, x.size // n))) - reshape(b, (m, b.size // m))
+    squares = total(residuals**2, 0) if m > n else graph.constant(0.0, (0,))
     return x, squares, graph.constant(n), None
 
 
@@ -59,7 +59,7 @@ def _lstsq(a: Node, b: Node, rcond: Node | None = None) -> tuple[Node, Node, Nod
     return fit(a, b, EPS * max(a.shape) if rcond is None else np.maximum(rcond, EPS))
 
 
-@computes(np.polyfit, steers=(2, "deg"))
+@computes(np.polyfit, static=(2, "deg"))
 def _polyfit(x: Node, y: Node, deg: int, *, w: Node | None = None) -> Node:
     powers = join(1, *(reshape(x**k, (x.size, 1)) for k in range(int(deg), -1, -1)))
     if w is not None:

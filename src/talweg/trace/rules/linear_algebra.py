@@ -1,4 +1,4 @@
-"""`numpy.linalg`. Where it would raise, the graph reports a failure."""
+"""Rules for `numpy.linalg`. A guard fails wherever NumPy would raise."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from talweg.graph.elementwise import where
 from talweg.graph.movement import (
     broadcast_to,
     differences,
-    give_way,
+    fall_back_where,
     join,
     reshape,
     sliced,
@@ -27,7 +27,7 @@ from talweg.trace.rules.products import times
 from talweg.trace.rules.reductions import Axis, axes_of, largest, smallest, total
 from talweg.trace.rules.table import computes
 
-_CLOSEST = 1e-9
+_MIN_EIGENVALUE_GAP = 1e-9
 """The least relative gap between eigenvalues. Second derivatives divide by it."""
 
 
@@ -59,7 +59,7 @@ def solve(a: Node, b: Node) -> Node:
         a.graph.failures.append(linalg.is_singular(a))
         return on_columns(lambda rows: linalg.solve(a, rows), b)
 
-    give_way(1 - np.isfinite(a))  # Which elements that spoils depends on the pivots.
+    fall_back_where(1 - np.isfinite(a))  # How NaN and infinity spread depends on the pivots.
     if b.ndim > 1:
         return each_matrix(solve_one, a, b)
     return each_matrix(lambda matrix: solve_one(matrix, b), a)
@@ -98,9 +98,8 @@ def cholesky(a: Node, *, upper: bool = False) -> Node:
 @computes(np.linalg.slogdet)
 def _slogdet(a: Node) -> tuple[Node, Node]:
     def part(which: int, matrix: Node) -> Node:
-        return (small_matrices if small_matrices.applies_to(matrix) else linalg).slogdet(matrix)[
-            which
-        ]
+        rules = small_matrices if small_matrices.applies_to(matrix) else linalg
+        return rules.slogdet(matrix)[which]
 
     return each_matrix(partial(part, 0), a), each_matrix(partial(part, 1), a)
 
@@ -119,7 +118,7 @@ def eigh(a: Node, UPLO: str = "L") -> tuple[Node, Node]:
     values, rows = linalg.eigenpairs(linalg.symmetric(finite, UPLO.upper() == "L"))
     a.graph.failures += [
         total(a - a),
-        total(differences(values) <= _CLOSEST * largest(abs(values))),
+        total(differences(values) <= _MIN_EIGENVALUE_GAP * largest(abs(values))),
     ]
     return values, transpose(rows)
 
@@ -141,7 +140,7 @@ def _matrix_power(a: Node, n: int) -> Node:
     return times(even, a) if n % 2 else even
 
 
-@computes(np.linalg.norm, steers=(1, "ord"), takes_complex=True)
+@computes(np.linalg.norm, static=(1, "ord"), takes_complex=True)
 def norm(x: Value, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Node:
     a = abs(x) if isinstance(x, Complex) else x
     axes = axes_of(a, axis)

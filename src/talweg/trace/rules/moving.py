@@ -1,4 +1,4 @@
-"""The functions that only move elements about."""
+"""Data-movement functions, which rearrange elements without arithmetic."""
 
 from typing import Any
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph.elementwise import where
-from talweg.graph.movement import differences, give_way, reshape, take, transpose
+from talweg.graph.movement import differences, fall_back_where, reshape, take, transpose
 from talweg.graph.node import Node, Shape, Unsupported
 from talweg.graph.sorting import order_of, sorted_values
 from talweg.trace.rules.reductions import total
@@ -28,7 +28,7 @@ def _searchsorted(a: Node, v: Node, side: str = "left") -> Node:
 
 
 def _rows(a: Node, axis: int | None) -> Node:
-    """Return `a` with `axis` as its last, or flat. Only finite values stay on the traced path."""
+    """Return `a` with `axis` as its last, or flat. A guard requires finite values."""
     if isinstance(axis, tuple):
         raise Unsupported("that is traced along one axis at a time")
     a.graph.failures.append(total(a - a))
@@ -62,7 +62,7 @@ def _argsort(a: Node, axis: int | None = -1, kind: Any = None) -> Node:
 
 @computes(np.quantile)
 def _quantile(a: Node, q: Node, axis: int | None = None) -> Node:
-    give_way(1 - (q >= 0) * (q <= 1))
+    fall_back_where(1 - (q >= 0) * (q <= 1))
     ordered = sorted_values(_rows(a, axis))
     *others, length = ordered.shape
     firsts = a.graph.node(np.arange(0, a.size, length).reshape(others))

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import give_way, reshape, sliced, take
+from talweg.graph.movement import fall_back_where, reshape, sliced, take
 from talweg.graph.node import Node, Unsupported
 from talweg.graph.unrolled import Edges, propagate
 from talweg.trace.rules import fourier
 from talweg.trace.rules.arrays import element
 from talweg.trace.rules.reductions import total
-from talweg.trace.rules.samples import convolve, running_trapezoid, steps, trapezoid
+from talweg.trace.rules.samples import convolve, cumulative_trapezoid, spacings, trapezoid
 from talweg.trace.rules.table import computes, moves
 
 
@@ -20,10 +20,10 @@ def _rosenbrock(x: Node) -> Node:
     return total(100 * (tail - head**2) ** 2 + (1 - head) ** 2, 0)
 
 
-def _length(gaps: Node, metric: str) -> Node:
+def _length(offsets: Node, metric: str) -> Node:
     if metric not in ("euclidean", "sqeuclidean", "cityblock"):
         raise Unsupported(f"the metric {metric!r} is not traced")
-    distances = total(abs(gaps) if metric == "cityblock" else gaps**2, -1)
+    distances = total(abs(offsets) if metric == "cityblock" else offsets**2, -1)
     return np.sqrt(distances) if metric == "euclidean" else distances
 
 
@@ -79,8 +79,8 @@ def _linear_filter(b: Node, a: Node, x: Node) -> Node:
 def _simpson(y: Node, x: Node | None = None, *, dx: Any = 1.0) -> Node:
     if y.ndim != 1 or y.size < 3:
         raise Unsupported("that is traced for a vector of three values or more")
-    h = steps(y, x, dx, 0)
-    give_way(np.equal(h, 0))
+    h = spacings(y, x, dx, 0)
+    fall_back_where(np.equal(h, 0))
     end = (y.size - 1) // 2 * 2
     p, q = sliced(h, 0, 0, end, 2), sliced(h, 0, 1, end, 2)
     left, middle, right = (sliced(y, 0, i, end + i - 1, 2) for i in range(3))
@@ -89,11 +89,8 @@ def _simpson(y: Node, x: Node | None = None, *, dx: Any = 1.0) -> Node:
     )
     if y.size % 2:
         return area
-    p, q, (left, middle, right) = (
-        element(h, -2),
-        element(h, -1),
-        (element(y, i) for i in (-3, -2, -1)),
-    )
+    p, q = element(h, -2), element(h, -1)
+    left, middle, right = (element(y, i) for i in (-3, -2, -1))
     last = (
         right * (2 * q + 3 * p) / (p + q) + middle * (q + 3 * p) / p - left * q * q / (p * (p + q))
     )
@@ -110,7 +107,7 @@ _RULES: dict[str, dict[str, Any]] = {
     "scipy.integrate": {
         "simpson": _simpson,
         "trapezoid": trapezoid,
-        "cumulative_trapezoid": running_trapezoid,
+        "cumulative_trapezoid": cumulative_trapezoid,
     },
     "scipy.spatial.distance": {"euclidean": _euclidean, "cdist": _cdist, "pdist": _pdist},
 }

@@ -1,6 +1,6 @@
-"""Reading and writing at positions that are live, such as `logits[np.arange(n), labels]`.
+"""Gather and scatter with active indices, as in `logits[np.arange(n), labels]`.
 
-A key comes apart into a `pattern`, which is structure, and the arrays that fill its gaps.
+A key is split into a static `pattern`, and index arrays that take the place of each `GAP` in it.
 """
 
 from typing import Any
@@ -31,16 +31,16 @@ def flat_positions(shape: Shape, key: Any) -> np.ndarray:
     return np.ravel_multi_index([np.broadcast_to(grid, shape)[key] for grid in grids], shape)
 
 
-def from_the_front(indices: Node, length: int) -> Node:
-    """Return indices without negative ones. Those out of range leave the path, so NumPy raises."""
+def wrap_negative(indices: Node, length: int) -> Node:
+    """Return indices with negative ones wrapped. Those out of range fail a guard."""
     if indices.varies:
         indices.graph.failures.append(sum_to((indices < -length) + (indices >= length), ()))
     return where(indices < 0, indices + length, indices)
 
 
 def key_of(pattern: tuple[Any, ...], indices: Any) -> tuple[Any, ...]:
-    waiting = iter(indices)
-    return tuple(next(waiting) if part == GAP else part for part in pattern)
+    remaining = iter(indices)
+    return tuple(next(remaining) if part == GAP else part for part in pattern)
 
 
 def _positions(a: Node, pattern: tuple[Any, ...], indices: Any) -> Node:
@@ -60,18 +60,18 @@ def _positions(a: Node, pattern: tuple[Any, ...], indices: Any) -> Node:
         parts[dots : dots + 1] = [slice(None)] * (a.ndim - len(parts) + 1)
     axes = [axis for axis, part in enumerate(parts) if part == GAP]
     offsets: Any = sum(
-        from_the_front(index, a.shape[axis]) * strides_of(a.shape)[axis]
+        wrap_negative(index, a.shape[axis]) * strides_of(a.shape)[axis]
         for axis, index in zip(axes, indices)
     )
     return reshape(offsets, offsets.shape + after) + firsts
 
 
-@computes(pick, steers=(1,))
+@computes(pick, static=(1,))
 def _pick(a: Node, pattern: Any, *indices: Any) -> Node:
     return take(a, _positions(a, pattern, indices))
 
 
-@computes(put, steers=(1,))
+@computes(put, static=(1,))
 def _put(a: Node, pattern: Any, values: Node, *indices: Any) -> Node:
     positions = _positions(a, pattern, indices)
     hits = scatter(a.graph.constant(1.0, positions.shape), positions, a.shape)

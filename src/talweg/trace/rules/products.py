@@ -1,4 +1,4 @@
-"""Products of arrays, all of them contractions in the manner of `einsum`."""
+"""Products of arrays, as tensor contractions with labelled axes like those of `einsum`."""
 
 import math
 import operator

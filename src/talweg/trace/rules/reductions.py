@@ -1,4 +1,4 @@
-"""Sums, products, extremes and moments along axes."""
+"""Reductions and prefix scans along axes: sums, products, extrema and moments."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from talweg.graph.elementwise import chain
 from talweg.graph.elementwise import where as choose
-from talweg.graph.movement import broadcast_to, give_way, interlace, max_to, reshape, sliced, sum_to
+from talweg.graph.movement import (
+    broadcast_to,
+    fall_back_where,
+    interleave,
+    max_to,
+    reshape,
+    sliced,
+    sum_to,
+)
 from talweg.graph.node import Node, Shape
 from talweg.trace.rules.complexes import Value, linear
 from talweg.trace.rules.elementwise import as_truth
@@ -20,9 +28,8 @@ Axis = Any
 
 
 def axes_of(a: Value, axis: Axis) -> Shape:
-    return (
-        tuple(range(a.ndim)) if axis is None or not a.ndim else normalize_axis_tuple(axis, a.ndim)
-    )
+    takes_all = axis is None or not a.ndim
+    return tuple(range(a.ndim)) if takes_all else normalize_axis_tuple(axis, a.ndim)
 
 
 def reduce(onto: Callable[[Node, Shape], Node], a: Node, axis: Axis, keepdims: bool) -> Node:
@@ -30,11 +37,8 @@ def reduce(onto: Callable[[Node, Shape], Node], a: Node, axis: Axis, keepdims: b
     if len(axes) == a.ndim and not keepdims:
         return onto(a, ())
     result = onto(a, tuple(1 if i in axes else n for i, n in enumerate(a.shape)))
-    return (
-        result
-        if keepdims
-        else reshape(result, tuple(n for i, n in enumerate(a.shape) if i not in axes))
-    )
+    remaining = tuple(n for i, n in enumerate(a.shape) if i not in axes)
+    return result if keepdims else reshape(result, remaining)
 
 
 def _count(a: Value, axis: Axis) -> int:
@@ -72,7 +76,7 @@ def _average(
     if weights.shape != a.shape:
         weights = along(weights, a, axis % a.ndim)
     weight = total(weights, axis, keepdims=keepdims)
-    give_way(np.equal(weight, 0))
+    fall_back_where(np.equal(weight, 0))
     average = total(a * weights, axis, keepdims=keepdims) / weight
     return (average, broadcast_to(weight, average.shape)) if returned else average
 
@@ -108,8 +112,8 @@ def _range(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
 def _argmax(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
     counter = a.graph.node(np.arange(_count(a, axis)))
     positions = reshape(counter, a.shape) if axis is None else along(counter, a, axis % a.ndim)
-    wins = np.logical_or(np.equal(a, largest(a, axis, keepdims=True)), np.isnan(a))
-    return smallest(choose(wins, positions, math.inf), axis, keepdims=keepdims)
+    is_largest = np.logical_or(np.equal(a, largest(a, axis, keepdims=True)), np.isnan(a))
+    return smallest(choose(is_largest, positions, math.inf), axis, keepdims=keepdims)
 
 
 @computes(np.argmin)
@@ -144,18 +148,18 @@ def deviation(a: Node, axis: Axis = None, *, ddof: Any = 0, keepdims: bool = Fal
 
 
 def _product_to(a: Node, shape: Shape) -> Node:
-    """Multiply halves together, so that the derivative needs no division and survives zeros."""
+    """Multiply pairwise, so that the derivative needs no division and is right at zeros."""
     if not a.size:
         return a.graph.constant(1.0, shape)
     if not shape:
         return reshape(_product_to(reshape(a, (a.size,)), (1,)), ())
     for axis, final in enumerate(shape):
-        odd_ones = []
+        leftovers = []
         while (length := a.shape[axis]) > final:
             if length % 2:
-                odd_ones.append(sliced(a, axis, -1, None))
+                leftovers.append(sliced(a, axis, -1, None))
             a = sliced(a, axis, 0, length // 2) * sliced(a, axis, length // 2, length // 2 * 2)
-        a = math.prod(odd_ones, start=a)
+        a = math.prod(leftovers, start=a)
     return a
 
 
@@ -165,19 +169,20 @@ def _product(a: Node, axis: Axis = None, dtype: Any = None, *, keepdims: bool = 
 
 
 def scan(combine: Any, a: Node, axis: Axis = None) -> Node:
-    """Return the running `combine` along an axis, by halves: O(n) work in O(log n) loops."""
+    """Return the prefix scan of `combine` along an axis, with O(n) work in O(log n) loops."""
     if axis is None:
         a, axis = reshape(a, (a.size,)), 0
     axis %= a.ndim
     length = a.shape[axis]
     if length < 2:
         return a
-    odd = scan(
-        combine, combine(sliced(a, axis, 0, length - 1, 2), sliced(a, axis, 1, None, 2)), axis
-    )
+    pairs = combine(sliced(a, axis, 0, length - 1, 2), sliced(a, axis, 1, None, 2))
+    odd = scan(combine, pairs, axis)
     even = combine(sliced(odd, axis, 0, (length - 1) // 2), sliced(a, axis, 2, None, 2))
     first = sliced(a, axis, 0, 1)
-    return interlace(axis, [(slice(1), first), (slice(1, None, 2), odd), (slice(2, None, 2), even)])
+    return interleave(
+        axis, [(slice(1), first), (slice(1, None, 2), odd), (slice(2, None, 2), even)]
+    )
 
 
 @computes(np.cumsum, takes_complex=True)
@@ -202,7 +207,7 @@ def exponent_shift(a: Node, axis: Axis) -> Node:
 
 def log_sum_exp(a: Node, axis: Axis = None, b: Node | None = None, keepdims: bool = False) -> Node:
     if b is not None:
-        give_way(1 - np.isfinite(b))
+        fall_back_where(1 - np.isfinite(b))
     top = exponent_shift(a if b is None else choose(np.equal(b, 0), -math.inf, a), axis)
     shift = choose(np.isfinite(top), top, 0.0)
     terms = np.exp(a - shift)
@@ -210,7 +215,7 @@ def log_sum_exp(a: Node, axis: Axis = None, b: Node | None = None, keepdims: boo
     return logs + reshape(shift, logs.shape)
 
 
-def _present(a: Node, axis: Axis, keepdims: bool) -> Node:
+def _count_not_nan(a: Node, axis: Axis, keepdims: bool) -> Node:
     return total(np.equal(a, a), axis, keepdims=keepdims)
 
 
@@ -220,9 +225,9 @@ def _without_nan(function: Any, reduction: Callable[..., Node], neutral: float) 
         filled = choose(np.isnan(a), neutral, a)
         result = reduction(filled, axis, keepdims=keepdims)
         if reduction in (_argmax, _argmin):
-            give_way(every(np.equal(filled, neutral), axis))
+            fall_back_where(every(np.equal(filled, neutral), axis))
         elif math.isinf(neutral):
-            return choose(_present(a, axis, keepdims) > 0, result, math.nan)
+            return choose(_count_not_nan(a, axis, keepdims) > 0, result, math.nan)
         return result
 
 
@@ -247,15 +252,15 @@ computes(min)(lambda a: -_builtin_max(-a))
 
 @computes(np.nanmean)
 def _nanmean(a: Node, axis: Axis = None, *, keepdims: bool = False) -> Node:
-    return total(a, axis, keepdims=keepdims, where=np.equal(a, a)) / _present(a, axis, keepdims)
+    return total(a, axis, keepdims=keepdims, where=np.equal(a, a)) / _count_not_nan(
+        a, axis, keepdims
+    )
 
 
 @computes(np.nanvar)
 def _nanvar(a: Node, axis: Axis = None, *, ddof: Any = 0, keepdims: bool = False) -> Node:
-    squares, freedom = (
-        (a - _nanmean(a, axis, keepdims=True)) ** 2,
-        _present(a, axis, keepdims) - ddof,
-    )
+    squares = (a - _nanmean(a, axis, keepdims=True)) ** 2
+    freedom = _count_not_nan(a, axis, keepdims) - ddof
     summed = total(squares, axis, keepdims=keepdims, where=np.equal(a, a))
     return summed / choose(freedom > 0, freedom, math.nan)
 

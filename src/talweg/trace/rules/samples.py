@@ -11,7 +11,7 @@ from talweg.graph.movement import (
     Place,
     broadcast_to,
     differences,
-    give_way,
+    fall_back_where,
     join,
     reshape,
     sliced,
@@ -46,20 +46,20 @@ def _gradient(f: Node, spacing: Node | None = None, *, axis: int | None = None) 
     if axis is None and f.ndim > 1:
         return tuple(_gradient(f, spacing, axis=i) for i in range(f.ndim))
     axis = (axis or 0) % f.ndim
-    widths = steps(f, spacing if spacing and spacing.ndim else None, spacing or 1.0, axis)
+    widths = spacings(f, spacing if spacing and spacing.ndim else None, spacing or 1.0, axis)
     slopes = differences(f, axis) / widths
     (left, right), (before, after) = (
         (sliced(a, axis, 0, -1), sliced(a, axis, 1, None)) for a in (slopes, widths)
     )
     middle = (sliced(f, axis, 2, None) - sliced(f, axis, 0, -2)) / (before + after)
-    if spacing and spacing.ndim:  # At even steps, the value in the middle may be NaN to no effect.
+    if spacing and spacing.ndim:  # With even spacing, NumPy ignores a NaN at the centre.
         uneven = (left * after + right * before) / (before + after)
         is_even = np.equal(total(np.not_equal(before, after)), 0)
         middle = where(is_even * np.isnan(uneven), middle, uneven)
     return join(axis, sliced(slopes, axis, 0, 1), middle, sliced(slopes, axis, -1, None))
 
 
-def steps(y: Node, x: Node | None, dx: Any, axis: int) -> Node:
+def spacings(y: Node, x: Node | None, dx: Any, axis: int) -> Node:
     if x is None:
         return along(broadcast_to(y.graph.node(dx), (y.shape[axis] - 1,)), y, axis)
     return differences(along(x, y, axis) if x.ndim == 1 else x, axis)
@@ -67,7 +67,7 @@ def steps(y: Node, x: Node | None, dx: Any, axis: int) -> Node:
 
 def _panels(y: Node, x: Node | None, dx: Any, axis: int) -> Node:
     axis %= y.ndim
-    return steps(y, x, dx, axis) * (sliced(y, axis, 1, None) + sliced(y, axis, 0, -1)) / 2
+    return spacings(y, x, dx, axis) * (sliced(y, axis, 1, None) + sliced(y, axis, 0, -1)) / 2
 
 
 @computes(np.trapezoid, *([np.trapz] if hasattr(np, "trapz") else []))
@@ -75,7 +75,7 @@ def trapezoid(y: Node, x: Node | None = None, dx: Any = 1.0, axis: int = -1) -> 
     return total(_panels(y, x, dx, axis), axis)
 
 
-def running_trapezoid(
+def cumulative_trapezoid(
     y: Node, x: Node | None = None, dx: Any = 1.0, axis: int = -1, initial: Node | None = None
 ) -> Node:
     areas = scan(np.add, _panels(y, x, dx, axis), axis)
@@ -121,9 +121,8 @@ def _interp(
     # With an infinity in the table, NumPy takes the first of these that is a number.
     inside = where(np.isnan(from_right) * np.equal(y0, y1) * np.equal(x, x), y0, from_right)
     inside = where(np.isnan(from_left) + np.equal(x, x1), inside, from_left)
-    inside = where(
-        np.isfinite(slope), inside, where(np.equal(x, x1), y1, where(np.equal(x, x0), y0, inside))
-    )
+    at_knots = where(np.equal(x, x1), y1, where(np.equal(x, x0), y0, inside))
+    inside = where(np.isfinite(slope), inside, at_knots)
     inside = where(x > element(xp, -1), right or element(fp, -1), inside)
     return where(x < element(xp, 0), left or element(fp, 0), inside)
 
@@ -143,10 +142,9 @@ def convolve(a: Node, v: Node, mode: str = "full") -> Node:
     a, v = (a, v) if a.size >= v.size else (v, a)
     n, k = a.size, v.size
     if mode != "valid":
-        give_way(1 - np.isfinite(v))  # It would spoil the zeros that pad the signal.
-    first, count = {"full": (0, n + k - 1), "same": ((k - 1) // 2, n), "valid": (k - 1, n - k + 1)}[
-        mode
-    ]
+        fall_back_where(1 - np.isfinite(v))  # It would turn the zero padding into NaN.
+    extents = {"full": (0, n + k - 1), "same": ((k - 1) // 2, n), "valid": (k - 1, n - k + 1)}
+    first, count = extents[mode]
     zeros = a.graph.constant(0.0, (k - 1,))
     return total(view(join(0, zeros, a, zeros), (count, k), Place(first + k - 1, (1, -1))) * v, 1)
 

@@ -15,14 +15,14 @@ from talweg.trace.rules.reductions import Axis, total
 from talweg.trace.rules.table import computes, moves
 
 
-def _checked(check_finite: bool, *arrays: Node) -> None:
+def _guard_finite(check_finite: bool, *arrays: Node) -> None:
     if check_finite:
         arrays[0].graph.failures += [total(a - a) for a in arrays]
 
 
 @computes(sl.solve)
 def _solve(a: Node, b: Node, *, check_finite: bool = True, assume_a: str | None = None) -> Node:
-    _checked(check_finite, a, b)
+    _guard_finite(check_finite, a, b)
     if assume_a in ("pos", "positive definite"):
         return _cho_solve(_cho_factor(a), b)
     if assume_a in ("sym", "symmetric"):
@@ -34,25 +34,25 @@ def _solve(a: Node, b: Node, *, check_finite: bool = True, assume_a: str | None 
 
 @computes(sl.inv)
 def _inverse(a: Node, *, check_finite: bool = True) -> Node:
-    _checked(check_finite, a)
+    _guard_finite(check_finite, a)
     return linear_algebra.inverse(a)
 
 
 @computes(sl.det)
 def _determinant(a: Node, *, check_finite: bool = True) -> Node:
-    _checked(check_finite, a)
+    _guard_finite(check_finite, a)
     return linear_algebra.determinant(a)
 
 
-@computes(sl.norm, steers=(1, "ord"))
+@computes(sl.norm, static=(1, "ord"))
 def _norm(a: Node, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Node:
-    _checked(True, a)
+    _guard_finite(True, a)
     return linear_algebra.norm(a, ord, axis, keepdims)
 
 
 @computes(sl.cholesky)
 def _cholesky(a: Node, lower: bool = False, *, check_finite: bool = True) -> Node:
-    _checked(check_finite, a)
+    _guard_finite(check_finite, a)
     return linear_algebra.cholesky(a, upper=not lower)
 
 
@@ -78,7 +78,7 @@ def _solve_triangular(
     *,
     check_finite: bool = True,
 ) -> Node:
-    _checked(check_finite, a, b)
+    _guard_finite(check_finite, a, b)
     matrix = a if lower else transpose(a)
     if unit_diagonal:
         matrix = linalg.lower_triangle(matrix, 0.0) + np.eye(a.shape[0])
@@ -92,7 +92,7 @@ def _solve_triangular(
 
 @computes(sl.lstsq)
 def _lstsq(a: Node, b: Node, cond: Node | None = None) -> Any:
-    _checked(True, a, b)
+    _guard_finite(True, a, b)
     x, squares, *others = fit(a, b, EPS if cond is None else np.maximum(cond, EPS))
     return x, reshape(squares, b.shape[1:]) if squares.size else squares, *others
 
@@ -109,7 +109,7 @@ def _eigenvalues(a: Node, *, lower: bool = True) -> Node:
 
 @computes(sl.expm)
 def _expm(A: Node) -> Node:
-    """Sum the series for A / 2**12 and square it back, carrying exp - 1 to keep its digits."""
+    """Scaling and squaring, with the Taylor series of exp(A / 2**12) - I to avoid cancellation."""
     if A.ndim != 2:
         raise Unsupported("that is traced for one matrix at a time")
     A.graph.failures.append(1 - (linear_algebra.norm(A, 1) < 2.0**10))

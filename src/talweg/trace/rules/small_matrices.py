@@ -1,6 +1,6 @@
 """Factorisations of very small matrices as plain arithmetic.
 
-A loop that calls LAPACK cannot become one listing, so inside loops these take its place.
+A loop that calls LAPACK cannot become one listing, so loops use these instead.
 """
 
 import math
@@ -37,10 +37,8 @@ def _eliminate(rows: list[list[Node]]) -> tuple[list[Node], Node]:
     for k in range(len(rows)):
         for i in range(k + 1, len(rows)):
             swap, pairs = abs(rows[i][k]) > abs(rows[k][k]), list(zip(rows[k], rows[i]))
-            rows[k], rows[i] = (
-                [where(swap, b, a) for a, b in pairs],
-                [where(swap, *p) for p in pairs],
-            )
+            rows[k] = [where(swap, b, a) for a, b in pairs]
+            rows[i] = [where(swap, a, b) for a, b in pairs]
             sign = where(swap, -sign, sign)
         for i in set(range(len(rows))) - {k}:
             factor = rows[i][k] / rows[k][k]

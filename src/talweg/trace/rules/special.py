@@ -34,6 +34,6 @@ def _zeta(x: Node, q: Node) -> Node:
     return hurwitz_zeta(x, q)
 
 
-@computes(sp.polygamma, steers=(0, "n"))
+@computes(sp.polygamma, static=(0, "n"))
 def _polygamma(n: Any, x: Node) -> Node:
     return sp.psi(x) if n == 0 else -((-1.0) ** n) * sp.gamma(n + 1) * hurwitz_zeta(n + 1.0, x)

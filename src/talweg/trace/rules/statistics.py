@@ -13,7 +13,7 @@ from talweg.trace.rules.table import computes
 @computes(stats.zscore)
 def _standardised(a: Node, axis: Axis = 0, ddof: int = 0) -> Node:
     centre, spread = mean(a, axis, keepdims=True), deviation(a, axis, ddof=ddof, keepdims=True)
-    return (a - centre) / where(spread <= EPS * abs(centre), np.nan, spread)  # It is all rounding.
+    return (a - centre) / where(spread <= EPS * abs(centre), np.nan, spread)  # Only rounding error.
 
 
 @computes(stats.skew)

@@ -1,7 +1,8 @@
-"""The table of rules, and the ways to add one.
+"""The registry of lowering rules.
 
-A function that *computes* has a rule that builds nodes from nodes. One that only *moves*
-elements needs none: it is run on arrays of element numbers (see `replay.elements`).
+A function registered by `computes` has a rule that builds nodes from nodes. A data-movement
+function, registered by `moves`, needs none: it is run on arrays of element ids (see
+`replay.elements`).
 """
 
 import importlib
@@ -25,9 +26,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Role(Enum):
     """What an argument is to a function, which decides how it goes on the tape."""
 
-    OPERAND = 0  # Floats and arrays are inputs; integers, such as axes, are part of the structure.
+    OPERAND = 0  # Floats and arrays are inputs; integers, such as axes, are static.
     ELEMENTS = 1  # All its numbers are inputs.
-    STEERS = 2  # It is part of the structure, whatever it is.
+    STATIC = 2  # It is static, whatever its type.
 
 
 @dataclass(eq=False, slots=True)
@@ -37,20 +38,20 @@ class Rule:
     function: Any
     build: Callable[..., Any]
     special: Collection[int | str] = ()
-    """The arguments that hold elements if it `moves`, and otherwise those that steer."""
+    """The arguments that hold elements if it `moves`, and otherwise the static ones."""
     moves: bool = False
     writes: bool = False
     """Whether it changes its first argument."""
     casts: bool = False
     """Whether its result may be of another type than its elements were."""
     stacks: bool = True
-    """Whether a list of numbers or arrays is one array to it."""
+    """Whether it converts a list of numbers or arrays to one array."""
     takes_complex: bool = False
 
     def role(self, argument: int | str) -> Role:
         if self.moves:
-            return Role.ELEMENTS if argument in self.special else Role.STEERS
-        return Role.STEERS if argument in self.special or argument == "dtype" else Role.OPERAND
+            return Role.ELEMENTS if argument in self.special else Role.STATIC
+        return Role.STATIC if argument in self.special or argument == "dtype" else Role.OPERAND
 
     def apply(self, graph: Graph, args: list[Any], keywords: dict[str, Any]) -> Any:
         if self.moves:
@@ -81,12 +82,12 @@ def writes(function: Any) -> bool:
 
 
 def computes(
-    *functions: Any, steers: Collection[int | str] = (), **kinds: bool
+    *functions: Any, static: Collection[int | str] = (), **kinds: bool
 ) -> Callable[[F], F]:
     """Make the decorated function the rule for `functions`."""
 
     def register(build: F) -> F:
-        rule = Rule(functions[0], build, steers, **kinds)
+        rule = Rule(functions[0], build, static, **kinds)
         _RULES.update(dict.fromkeys(functions, rule))
         return build
 
@@ -103,32 +104,24 @@ def moves(
 
 
 _MODULES = {
-    "numpy": (
-        "moving",
-        "reductions",
-        "arrays",
-        "samples",
-        "products",
-        "linear_algebra",
-        "least_squares",
-    ),
-    "numpy.fft": ("fourier",),
-    "scipy.fft": ("fourier",),
-    "pandas": ("other_libraries",),
-    "scipy.signal": ("other_libraries",),
-    "scipy.special": ("special",),
-    "scipy.linalg": ("scipy_linalg",),
-    "scipy.stats": ("distributions", "statistics"),
-    "scipy.optimize": ("other_libraries",),
-    "scipy.integrate": ("other_libraries",),
-    "scipy.spatial.distance": ("other_libraries",),
+    "numpy": "moving reductions arrays samples products linear_algebra least_squares",
+    "numpy.fft": "fourier",
+    "scipy.fft": "fourier",
+    "pandas": "other_libraries",
+    "scipy.signal": "other_libraries",
+    "scipy.special": "special",
+    "scipy.linalg": "scipy_linalg",
+    "scipy.stats": "distributions statistics",
+    "scipy.optimize": "other_libraries",
+    "scipy.integrate": "other_libraries",
+    "scipy.spatial.distance": "other_libraries",
 }
 """The rules for a library are loaded once the user has imported it and a lookup fails."""
 
 
 def load() -> None:
     for library in [name for name in _MODULES if name in sys.modules]:
-        for name in _MODULES.get(library, ()):
+        for name in _MODULES.get(library, "").split():
             module = importlib.import_module(f"talweg.trace.rules.{name}")
             if hasattr(module, "add_rules"):
                 module.add_rules(library)

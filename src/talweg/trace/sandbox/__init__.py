@@ -1,1 +1,1 @@
-"""What a copy of the user's function sees in place of the world outside it."""
+"""The sandbox: proxies that isolate the traced copy of a function from the rest of the program."""

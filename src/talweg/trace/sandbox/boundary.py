@@ -1,7 +1,7 @@
 """The boundary between the user's program and the copy of their function that is traced.
 
 Everything that the copy can reach comes in through `admit`: functions as copies, data as
-read-only stand-ins, and anything unknown as an object whose use ends the trace. So a trace has no
+read-only proxies, and anything unknown as an object whose use aborts the trace. So a trace has no
 side effect and sees no hidden state, and nothing of the user's is ever patched.
 """
 
@@ -24,11 +24,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from talweg.trace.cpython import is_plain_class, lasting_write
+from talweg.trace.cpython import is_plain_class, nonlocal_write
 from talweg.trace.libraries import ATOMS, is_data, is_library, name_of
-from talweg.trace.record import forks, storage, tracers
+from talweg.trace.record import predication, storage, tracers
 from talweg.trace.record.tracers import Proxy
-from talweg.trace.sandbox import library, objects, rewriting, substitutes
+from talweg.trace.sandbox import if_conversion, library, objects, substitutes
 from talweg.trace.tape import TAPE, Line, Namespace, Tape, Untraceable, refuse
 
 
@@ -41,20 +41,20 @@ def _frozen(kind: type, methods: str) -> Any:
     )
 
 
-_CHANGES = "__setitem__ __delitem__ pop clear "
-_List = _frozen(list, _CHANGES + "append extend insert remove sort reverse __iadd__ __imul__")
-_Dict = _frozen(dict, _CHANGES + "popitem setdefault update __ior__")
-_DefaultDict = _frozen(dict, _CHANGES + "popitem setdefault update __ior__ __missing__")
+_MUTATORS = "__setitem__ __delitem__ pop clear "
+_List = _frozen(list, _MUTATORS + "append extend insert remove sort reverse __iadd__ __imul__")
+_Dict = _frozen(dict, _MUTATORS + "popitem setdefault update __ior__")
+_DefaultDict = _frozen(dict, _MUTATORS + "popitem setdefault update __ior__ __missing__")
 _Set = _frozen(
     set,
     """add discard remove pop clear update difference_update intersection_update
     symmetric_difference_update __ior__ __iand__ __isub__ __ixor__""",
 )
 
-_STAND_INS: dict[int, tuple[Any, Any]] = {
+_LIBRARY_PROXIES: dict[int, tuple[Any, Any]] = {
     id(real): (real, substitute) for real, substitute in substitutes.SUBSTITUTES.items()
 }
-"""For the functions and modules of libraries, which are the same in every trace."""
+"""By id, the proxies for the functions and modules of libraries, which all traces share."""
 
 
 def _builtin(real: Any) -> Any:
@@ -64,15 +64,15 @@ def _builtin(real: Any) -> Any:
 
 
 _BUILTINS = {name: _builtin(real) for name, real in vars(builtins).items()}
-_BUILTINS[rewriting.FORKS] = forks
+_BUILTINS[if_conversion.RUNTIME] = predication
 
-_REPEATS = 8
-_FORKING: dict[CodeType, CodeType] = {}
-"""The rewritten code of functions that have been seen to branch in a loop."""
+_GUARDS_BEFORE_CONVERSION = 8
+_IF_CONVERTED: dict[CodeType, CodeType] = {}
+"""The if-converted code of functions that have been seen to branch in a loop."""
 
 
 class TraceAgain(Untraceable):
-    """Ends a trace that a rewritten function will do better."""
+    """Aborts a trace so that it can be repeated with a function if-converted."""
 
 
 class _Globals(Namespace):
@@ -95,15 +95,22 @@ class _Globals(Namespace):
 
 
 class Sandbox:
-    """What one trace has admitted."""
+    """The objects admitted to one trace, and their proxies."""
 
-    __slots__ = ("_admitted", "_branches", "_functions", "_may_fork", "_tape", "has_forks")
+    __slots__ = (
+        "_admitted",
+        "_branches",
+        "_functions",
+        "_may_predicate",
+        "_tape",
+        "has_predication",
+    )
 
-    def __init__(self, tape: Tape, may_fork: bool) -> None:
-        self._may_fork, self.has_forks = may_fork, False
+    def __init__(self, tape: Tape, may_predicate: bool) -> None:
+        self._may_predicate, self.has_predication = may_predicate, False
         self._branches: dict[tuple[int, int], int] = {}
         self._tape, tape.sandbox = tape, self
-        self._admitted: dict[int, tuple[Any, Any]] = {}  # Holding the object keeps its id its own.
+        self._admitted: dict[int, tuple[Any, Any]] = {}  # The reference prevents reuse of the id.
         self._functions: list[tuple[FunctionType, dict[str, Any]]] = []
 
     def admit(self, item: Any) -> Any:
@@ -111,28 +118,26 @@ class Sandbox:
         kind = type(item)
         if kind in ATOMS:
             return item
-        known = _STAND_INS.get(id(item)) or self._admitted.get(id(item))
+        known = _LIBRARY_PROXIES.get(id(item)) or self._admitted.get(id(item))
         if known is not None:
             return known[1]
         if kind is np.ndarray or kind is np.memmap:
-            usable = item.dtype.kind != "O"
-            inside: Any = (
-                tracers.Array(self._tape, storage.read_only(item))
-                if usable
-                else library.Opaque(item)
-            )
+            if item.dtype.kind == "O":
+                proxy: Any = library.Opaque(item)
+            else:
+                proxy = tracers.Array(self._tape, storage.read_only(item))
         elif kind is tuple:
-            inside = item if ATOMS.issuperset(map(type, item)) else tuple(map(self.admit, item))
+            proxy = item if ATOMS.issuperset(map(type, item)) else tuple(map(self.admit, item))
         elif kind is FunctionType and not is_library(item):
             return self._copy_function(item)
         elif kind in (list, dict, OrderedDict, defaultdict, MappingProxyType):
             return self._copy_container(item)
         else:
-            inside = self._convert(item)
-        self._admitted[id(item)] = item, inside
-        return inside
+            proxy = self._convert(item)
+        self._admitted[id(item)] = item, proxy
+        return proxy
 
-    def look_inside(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def inline(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Call a library function that has no rule, by tracing its Python code like the user's."""
         reason, line = f"calls {name_of(function)}", Line.running()
         source = inspect.unwrap(function)
@@ -150,30 +155,34 @@ class Sandbox:
         return id(item) in self._admitted
 
     def note_branch(self, frame: FrameType) -> None:
-        """Count a guard. Where they repeat, start again with the function rewritten to fork."""
-        place = id(frame.f_code), frame.f_lasti
-        count = self._branches[place] = self._branches.get(place, 0) + 1
-        if count != _REPEATS or not self._may_fork or type(frame.f_globals) is not _Globals:
+        """Count a guard. If its site keeps recurring, if-convert that function and trace again."""
+        site = id(frame.f_code), frame.f_lasti
+        count = self._branches[site] = self._branches.get(site, 0) + 1
+        if (
+            count != _GUARDS_BEFORE_CONVERSION
+            or not self._may_predicate
+            or type(frame.f_globals) is not _Globals
+        ):
             return
         for code in (function.__code__ for function, _ in self._functions):
-            if code not in _FORKING and rewriting.contains(code, frame.f_code):
-                if forking := rewriting.rewritten(code, frame.f_lineno):
-                    if len(_FORKING) >= 512:
-                        _FORKING.clear()
-                    _FORKING[code] = _FORKING[forking] = forking
+            if code not in _IF_CONVERTED and if_conversion.contains(code, frame.f_code):
+                if converted := if_conversion.rewritten(code, frame.f_lineno):
+                    if len(_IF_CONVERTED) >= 512:
+                        _IF_CONVERTED.clear()
+                    _IF_CONVERTED[code] = _IF_CONVERTED[converted] = converted
                     self._tape.refusal = self._tape.refusal or TraceAgain("")
                     raise self._tape.refusal
 
     def close(self) -> None:
-        """Refuse the trace if it set an attribute of a function, and let go of all the copies."""
+        """Refuse the trace if it set an attribute of a function, and release all the copies."""
         changed = [
             function.__name__
             for function, before in self._functions
             if (before or function.__dict__) and _identities(vars(function)) != _identities(before)
         ]
-        for _, inside in self._admitted.values():
-            if type(inside) is _Globals:
-                inside.clear()
+        for _, proxy in self._admitted.values():
+            if type(proxy) is _Globals:
+                proxy.clear()
         self._admitted.clear()
         self._functions.clear()
         self._tape.sandbox = None
@@ -208,49 +217,43 @@ class Sandbox:
             return objects.Class(item) if is_plain_class(item) else library.Opaque(item)
         if kind is objects.SimpleNamespace or not (is_library(kind) or inspect.isroutine(item)):
             return objects.Instance(item) if is_plain_class(kind) else library.Opaque(item)
-        inside = substitutes.seeded_generator(item) or library.stand_in(item)
-        is_lasting = kind is not MethodType and not isinstance(
-            getattr(item, "__self__", None), np.ufunc
-        )
-        if is_lasting and isinstance(inside, library.Function | library.Module):
-            _STAND_INS[id(item)] = item, inside
-        return inside
+        proxy = substitutes.seeded_generator(item) or library.proxy_for(item)
+        owner = getattr(item, "__self__", None)
+        is_cacheable = kind is not MethodType and not isinstance(owner, np.ufunc)
+        if is_cacheable and isinstance(proxy, library.Function | library.Module):
+            _LIBRARY_PROXIES[id(item)] = item, proxy
+        return proxy
 
     def _copy_container(self, item: Any) -> Any:
-        inside = (
-            _List()
-            if type(item) is list
-            else _DefaultDict()
-            if type(item) is defaultdict
-            else _Dict()
-        )
-        self._admitted[id(item)] = item, inside  # It may contain itself.
+        frozen: dict[type, Any] = {list: _List, defaultdict: _DefaultDict}
+        proxy = frozen.get(type(item), _Dict)()
+        self._admitted[id(item)] = item, proxy  # It may contain itself.
         if type(item) is list:
-            list.extend(
-                inside, item if ATOMS.issuperset(map(type, item)) else map(self.admit, item)
-            )
+            is_plain = ATOMS.issuperset(map(type, item))
+            list.extend(proxy, item if is_plain else map(self.admit, item))
         else:
-            dict.update(
-                inside, [(self.admit(key), self.admit(value)) for key, value in item.items()]
-            )
-        return inside
+            pairs = [(self.admit(key), self.admit(value)) for key, value in item.items()]
+            dict.update(proxy, pairs)
+        return proxy
 
     def _copy_function(self, function: FunctionType, is_shared: bool = True) -> Any:
         code, scope = function.__code__, function.__globals__
-        if (write := lasting_write(code, code.co_freevars)) is not None:
+        if (write := nonlocal_write(code, code.co_freevars)) is not None:
             return lambda *args, **keywords: refuse(*write)
         if id(scope) in self._admitted:
-            inside = self._admitted[id(scope)][1]
+            proxy = self._admitted[id(scope)][1]
         else:
-            inside = _Globals(__builtins__=_BUILTINS, __name__=scope.get("__name__"))
-            inside.real, inside.sandbox = scope, self
-            self._admitted[id(scope)] = scope, inside
+            proxy = _Globals(__builtins__=_BUILTINS, __name__=scope.get("__name__"))
+            proxy.real, proxy.sandbox = scope, self
+            self._admitted[id(scope)] = scope, proxy
         closure = function.__closure__ or ()
         cells = tuple([CellType() for _ in closure])
-        forking = _FORKING.get(code) if _FORKING and self._may_fork else None
-        self.has_forks |= forking is not None
-        copy = FunctionType(forking or code, inside, None, None, cells)
-        entry = _only_where_taken(copy) if _FORKING and rewriting.may_mutate(code) else copy
+        converted = _IF_CONVERTED.get(code) if _IF_CONVERTED and self._may_predicate else None
+        self.has_predication |= converted is not None
+        copy = FunctionType(converted or code, proxy, None, None, cells)
+        entry = (
+            _unless_predicated(copy) if _IF_CONVERTED and if_conversion.may_mutate(code) else copy
+        )
         if is_shared:
             self._admitted[id(function)] = function, entry  # It may call itself.
         for cell, original in zip(cells, closure):
@@ -273,7 +276,7 @@ def _identities(attributes: dict[str, Any]) -> dict[str, int]:
     return {name: id(value) for name, value in attributes.items()}
 
 
-def _only_where_taken(function: FunctionType) -> Any:
+def _unless_predicated(function: FunctionType) -> Any:
     def checked(*args: Any, **keywords: Any) -> Any:
         if TAPE.get().predicate is not None:
             refuse(f"calls `{function.__name__}`, which changes objects, on a side of a branch")

@@ -1,4 +1,4 @@
-"""Functions and modules of the numerical libraries, as the traced function sees them.
+"""Recording proxies for the functions and modules of the numerical libraries.
 
 Only code that is known to have no side effect and no hidden state is ever called.
 """
@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from talweg.trace.libraries import is_distribution, name_of
-from talweg.trace.record import calls, curves, live_columns, tracers
+from talweg.trace.record import calls, interpolants, live_columns, tracers
 from talweg.trace.rules import table
 from talweg.trace.rules.elementwise import ARITY
 from talweg.trace.tape import TAPE, refuse
@@ -34,7 +34,7 @@ _IMPURE = frozenset(
 
 
 class Opaque(tracers.Proxy):
-    """Something that a trace cannot use. Merely naming it, in a branch not taken, is harmless."""
+    """A proxy whose use aborts the trace. Merely referring to it is harmless."""
 
     __slots__ = ("__real__",)
 
@@ -64,7 +64,7 @@ for _name in [*SPECIAL_METHODS, "__setattr__"]:
 
 
 class Function(tracers.Proxy):
-    """A library function or type, called with real values and recorded."""
+    """A library function or type, called with concrete values and recorded."""
 
     __slots__ = ("__real__", "_call")
 
@@ -83,7 +83,7 @@ class Function(tracers.Proxy):
         return TAPE.get().sandbox.admit(getattr(self.__real__, name))
 
     def __or__(self, other: Any) -> Any:
-        return self.__real__ | tracers.real(other, [])
+        return self.__real__ | tracers.unwrap(other, [])
 
     def __ror__(self, other: Any) -> Any:
         return other | self.__real__
@@ -107,14 +107,16 @@ class Elementwise(Function):
         if not isinstance(function, np.ufunc):
             return calls.call(function, *args, **keywords)
         out = args[self._arity] if len(args) > self._arity else keywords.pop("out", None)
-        chosen = keywords.pop("where", True)
+        mask = keywords.pop("where", True)
         dtype = keywords.pop("dtype", None)
-        if keywords or (chosen is not True and out is None):
-            return calls.call(function, *args, where=chosen, dtype=dtype, **keywords)
+        if keywords or (mask is not True and out is None):
+            return calls.call(function, *args, where=mask, dtype=dtype, **keywords)
         operands = args[: self._arity]
-        with np.errstate(**({} if chosen is True else {"all": "ignore"})):  # type: ignore[arg-type]
+        with np.errstate(**({} if mask is True else {"all": "ignore"})):  # type: ignore[arg-type]
             if dtype is not None:  # It selects a loop, to whose types the operands are cast.
-                tracers.run(function, *tracers.real(operands, []), dtype=tracers.real(dtype, []))
+                tracers.run(
+                    function, *tracers.unwrap(operands, []), dtype=tracers.unwrap(dtype, [])
+                )
                 if np.dtype(dtype).kind != "b":
                     operands = tuple(calls.call(np.array, a, dtype=dtype)[()] for a in operands)
             result = self(*operands)
@@ -122,7 +124,7 @@ class Elementwise(Function):
             result = calls.call(np.array, result, dtype=dtype)[()]
         if out is None:
             return result
-        out[...] = result if chosen is True else calls.call(np.where, chosen, result, out)
+        out[...] = result if mask is True else calls.call(np.where, mask, result, out)
         return out
 
 
@@ -176,8 +178,8 @@ class _Distribution(tracers.Proxy):
         )
 
 
-def stand_in(real: Any) -> Any:
-    """Return what a trace uses for something that belongs to one of the `PACKAGES`."""
+def proxy_for(real: Any) -> Any:
+    """Return the proxy for an object that belongs to one of the `PACKAGES`."""
     if isinstance(real, ModuleType):
         return Module(real)
     if isinstance(real, np.ufunc):
@@ -194,16 +196,13 @@ def stand_in(real: Any) -> Any:
     if is_distribution(real):
         return _Distribution(real)
     if is_distribution(owner):
-        return (
-            getattr(_Distribution(owner), real.__name__)
-            if real.__name__ in _Distribution._METHODS
-            else Opaque(real)
-        )
+        is_traced = real.__name__ in _Distribution._METHODS
+        return getattr(_Distribution(owner), real.__name__) if is_traced else Opaque(real)
     module, name = getattr(real, "__module__", None) or "", getattr(real, "__name__", "")
     if module in ("math", "cmath") and real in ARITY:
         return Elementwise(real, ARITY[real])
-    if module.startswith("scipy.interpolate") and name in curves.LINEAR_IN_VALUES:
-        return Function(real, partial(curves.make_curve, real))
+    if module.startswith("scipy.interpolate") and name in interpolants.LINEAR_IN_VALUES:
+        return Function(real, partial(interpolants.make_curve, real))
     if module == "pandas" and name == "DataFrame":
         return Function(real, live_columns.make_frame)
     is_table = module.partition(".")[0] == "pandas" and name in _PURE_IN_PANDAS
@@ -213,9 +212,7 @@ def stand_in(real: Any) -> Any:
     if callable(real) and table.find(real):
         return Function(real)
     if module.startswith(("numpy.", "scipy.")) and type(real) is FunctionType:
-        return Function(
-            real, lambda *args, **more: TAPE.get().sandbox.look_inside(real, args, more)
-        )
+        return Function(real, lambda *args, **more: TAPE.get().sandbox.inline(real, args, more))
     return Opaque(real)
 
 
@@ -233,7 +230,7 @@ def _without_overwriting(real: Any) -> Any:
 
 
 def frozen_distribution(real: Any, admit: Any) -> Any:
-    """Return the stand-in for a distribution of `scipy.stats` with its parameters, if it is one."""
+    """Return the proxy for a distribution of `scipy.stats` with its parameters, if it is one."""
     stats: Any = sys.modules["scipy.stats"]
     family: Any = getattr(real, "dist", None)
     if type(real).__name__ == "multivariate_normal_frozen":

@@ -1,4 +1,4 @@
-"""The user's own classes, objects and modules, as the traced function sees them."""
+"""Read-only proxies for the user's own classes, objects and modules."""
 
 import sys
 from collections.abc import Callable
@@ -30,16 +30,14 @@ def _bind(found: Any, proxy: "Instance | None", kind: type) -> Any:
         return MethodType(admit(found.__func__), admit(kind))
     if proxy is not None and isinstance(found, property):
         return admit(found.fget)(proxy)
-    if proxy is not None and type(found).__name__ in (
-        MemberDescriptorType.__name__,
-        "_tuplegetter",
-    ):
+    is_field = type(found) is MemberDescriptorType or type(found).__name__ == "_tuplegetter"
+    if proxy is not None and is_field:
         return admit(found.__get__(proxy.__real__))
     return admit(found)
 
 
 def _of_named_tuple(found: Any, items: Any, make: Any) -> Any:
-    """Return what stands for `_make`, `_replace` or `_asdict`, if `found` is one of them."""
+    """Return a substitute for `_make`, `_replace` or `_asdict`, if `found` is one of them."""
     function = getattr(found, "__func__", found) if type(found) is classmethod else found
     if type(function) is not FunctionType or function.__module__ != "collections":
         return None
@@ -98,8 +96,8 @@ for _name in [*SPECIAL_METHODS, "__call__"]:
     setattr(Instance, _name, _special(_name))
 
 
-class _Made(Instance):
-    """An object that the trace made. Its attributes live here, and the real one stays blank."""
+class _Local(Instance):
+    """An object created during the trace. The proxy holds its attributes; the real one is empty."""
 
     def __setattr__(self, name: str, value: Any = None) -> None:
         classes = type(self.__real__).__mro__
@@ -126,10 +124,10 @@ def copy_of(original: Instance, copy_part: Callable[[Any], Any]) -> Instance | N
         or any(vars(kind).get("__slots__") for kind in own_classes)
     ):
         return None
-    twin = _Made(object.__new__(type(real)))
-    names = vars(original if type(original) is _Made else real)
-    vars(twin).update({name: copy_part(getattr(original, name)) for name in names})
-    return twin
+    clone = _Local(object.__new__(type(real)))
+    names = vars(original if type(original) is _Local else real)
+    vars(clone).update({name: copy_part(getattr(original, name)) for name in names})
+    return clone
 
 
 class Class(tracers.Proxy):
@@ -142,9 +140,8 @@ class Class(tracers.Proxy):
 
     def __getattr__(self, name: str) -> Any:
         found = _find(self.__real__.__mro__, name)
-        return _bind(
-            getattr(self.__real__, name) if found is _MISSING else found, None, self.__real__
-        )
+        found = getattr(self.__real__, name) if found is _MISSING else found
+        return _bind(found, None, self.__real__)
 
     __setattr__ = __delattr__ = Instance.__setattr__
 
@@ -155,7 +152,7 @@ class Class(tracers.Proxy):
         is_ordinary = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
         if not (is_ordinary or kind is SimpleNamespace) or hasattr(kind, "__del__"):
             refuse(f"makes an object of the class {kind.__name__}")
-        made = _Made(kind.__new__(kind))
+        made = _Local(kind.__new__(kind))
         if isinstance(initialise := _find(kind.__mro__, "__init__"), FunctionType):
             _bind(initialise, made, kind)(*args, **keywords)
         else:

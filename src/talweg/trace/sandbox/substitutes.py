@@ -1,4 +1,4 @@
-"""What the traced function gets in place of builtins and of functions that take functions."""
+"""Traceable substitutes for builtins and for higher-order functions such as `np.vectorize`."""
 
 import builtins
 import collections
@@ -36,7 +36,7 @@ TRANSPARENT = [
     }.items()
     for name in names.split()
 ]
-"""These do nothing to their arguments but what Python code could, so they need no substitute."""
+"""These use their arguments only through Python's protocols, so they need no substitute."""
 
 
 def _underlying(item: Any) -> Any:
@@ -75,19 +75,17 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return sum(items, start)
 
 
-def _extreme(builtin: Any, beats: Any, *args: Any, **keywords: Any) -> Any:
-    """`max` or `min`, with no branch where the choice is between numbers."""
+def _extreme(builtin: Any, is_better: Any, *args: Any, **keywords: Any) -> Any:
+    """`max` or `min`, recorded as a selection without a guard if the arguments are numbers."""
     if keywords:
         return builtin(*args, **keywords)
     if len(args) == 1 and _is_vector(args[0]):
         return calls.call(builtin, calls.call(np.asarray, args[0]))
-    items = args if len(args) > 1 else list(args[0])
-    if not items or not all(
-        type(i) is tracers.Scalar or type(i) in tracers.REAL_NUMBERS for i in items
-    ):
+    items = args if len(args) > 1 else tuple(args[0])
+    if not items or not calls.are_numbers(items):
         return builtin(items)
     return functools.reduce(
-        lambda a, b: calls.choose(builtin, lambda: beats(b, a), (b, a), a, b), items
+        lambda a, b: calls.choose(builtin, lambda: is_better(b, a), (b, a), a, b), items
     )
 
 
@@ -103,7 +101,7 @@ def _import(name: str, scope: Any = None, _: Any = None, names: Any = (), level:
 
 def _errstate(**actions: str) -> Any:
     if not {"ignore", "warn"}.issuperset(actions.values()):
-        refuse("has NumPy raise or report floating-point errors")
+        refuse("tells NumPy to raise or report floating-point errors")
     return np.errstate(**actions)  # type: ignore[arg-type]
 
 
@@ -133,8 +131,8 @@ def _copy(item: Any, deep: bool = False) -> Any:
         return {key: part(value) for key, value in item.items()}
     if isinstance(item, list) or type(item) is tuple:
         return (list if isinstance(item, list) else tuple)(map(part, item))
-    if isinstance(item, objects.Instance) and (twin := objects.copy_of(item, part)) is not None:
-        return twin
+    if isinstance(item, objects.Instance) and (clone := objects.copy_of(item, part)) is not None:
+        return clone
     refuse(f"copies {name_of(_underlying(item))}")
 
 
@@ -142,7 +140,7 @@ def _fields(item: Any) -> dict[str, Any]:
     """Return the fields of a dataclass, which must be numbers or arrays, as copies."""
     found = {f.name: getattr(item, f.name) for f in dataclasses.fields(_underlying(item))}
     if not all(isinstance(v, tracers.Tracer) or type(v) in ATOMS for v in found.values()):
-        refuse(f"takes apart {name_of(_underlying(item))} that holds other objects")
+        refuse(f"unpacks {name_of(_underlying(item))} that holds more than numbers and arrays")
     return _copy(found, deep=True)
 
 
@@ -160,11 +158,11 @@ def _each(function: Any, argument_lists: Any, dtype: Any = None) -> Any:
     finally:
         tape.keeps_types = before
     results = [first, *itertools.starmap(function, lists)]
-    return calls.call(np.array, results, dtype=dtype or np.asarray(tracers.real(first, [])).dtype)
+    return calls.call(np.array, results, dtype=dtype or np.asarray(tracers.unwrap(first, [])).dtype)
 
 
 def vectorize(function: Any, otypes: Any = None) -> Any:
-    """`np.vectorize`, as a loop that the trace can see into."""
+    """`np.vectorize`, as a Python loop that can be traced."""
 
     def each(*args: Any) -> Any:
         arrays = calls.call(np.broadcast_arrays, *args)
@@ -191,9 +189,9 @@ def _from_iterable(items: Any, dtype: Any, count: int = -1) -> Any:
 def _polynomial(
     kind: type, highest_first: Any, coefficients: Any, *args: Any, **keywords: Any
 ) -> Any:
-    """A polynomial, which can only be called if its coefficients are live."""
+    """A polynomial, which can only be called if its coefficients are active."""
     live: list[Any] = []
-    tracers.real(coefficients, live)
+    tracers.unwrap(coefficients, live)
     if live and not args and not keywords:
         return lambda x: calls.call(
             np.polyval, highest_first(calls.call(np.array, coefficients)), x
@@ -274,7 +272,7 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
 
 
 def seeded_generator(real: Any) -> Function | None:
-    """Return the substitute for a maker of random generators, if `real` is one."""
+    """Return the substitute for a constructor of random generators, if `real` is one."""
     if name_of(real) in ("np.random.default_rng", "np.random.RandomState"):
         return Function(real, functools.partial(_seeded, real))
     return None

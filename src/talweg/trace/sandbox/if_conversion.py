@@ -1,9 +1,9 @@
-"""Rewrites the `if`s of a function so that a trace can take both sides (see `record.forks`).
+"""If-conversion: rewrites a function's branches for predication (see `record.predication`).
 
-A guard suits a branch that seldom flips. But where a loop branches at each point of the data,
-some guard fails at nearly every step of a search. Such a function is rewritten from its source,
-if that can be had and still matches the code that runs. Branches that do more than assign,
-append, return or continue stay as they are.
+A guard suits a branch whose outcome seldom changes. But where a loop branches at each data point,
+some guard fails at nearly every step of a run. Such a function is rewritten from its source, if
+that is available and still matches its bytecode. Branches that do more than assign, append, return
+or continue keep their guards.
 """
 
 import ast
@@ -15,8 +15,10 @@ from tokenize import TokenError
 from types import CodeType
 from typing import Any
 
-FORKS = "__forks__"
-"""The name by which rewritten code finds `record.forks`."""
+from talweg.trace.cpython import nested_code
+
+RUNTIME = "__predication__"
+"""The name by which rewritten code finds `record.predication`."""
 
 _MUTATORS = frozenset(
     """append appendleft extend insert pop popleft popitem remove clear sort reverse update add
@@ -30,35 +32,29 @@ _RESULT = "__result__"
 
 @lru_cache(maxsize=1024)
 def may_mutate(code: CodeType) -> bool:
-    """Whether `code` may change an object, and so must not run on a side that is not taken."""
+    """Whether `code` may change an object, and so must not run speculatively."""
     stores = {dis.opname[opcode] for opcode in _STORES.intersection(code.co_code[::2])}
     if not code.co_freevars:
         stores.discard("STORE_DEREF")
     return bool(stores or _MUTATORS.intersection(code.co_names)) or any(
-        map(may_mutate, _inner(code))
+        map(may_mutate, nested_code(code))
     )
 
 
-def _inner(code: CodeType) -> list[CodeType]:
-    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-
-
 def contains(code: CodeType, other: CodeType) -> bool:
-    return code is other or any(contains(inner, other) for inner in _inner(code))
+    return code is other or any(contains(inner, other) for inner in nested_code(code))
 
 
 @lru_cache(maxsize=256)
 def rewritten(code: CodeType, line: int) -> CodeType | None:
-    """Return `code` with forks for branches, or None unless the branch on `line` is among them."""
-    if any(may_mutate(inner) and not inner.co_name.startswith("<") for inner in _inner(code)):
+    """Return `code` if-converted, or None if the branch on `line` cannot be converted."""
+    if any(may_mutate(inner) and not inner.co_name.startswith("<") for inner in nested_code(code)):
         return None
     for function in _definitions(code):
-        if _outline(_compile(function, code)) != _outline(code):
+        if _operands(_compile(function, code)) != _operands(code):
             continue
-        if any(
-            isinstance(node, ast.NamedExpr | ast.Nonlocal | ast.Yield)
-            for node in ast.walk(function)
-        ):
+        unconvertible = ast.NamedExpr | ast.Nonlocal | ast.Yield
+        if any(isinstance(node, unconvertible) for node in ast.walk(function)):
             return None
         rewriter = _Rewriter()
         function = rewriter.visit(function)
@@ -81,29 +77,29 @@ def _definitions(code: CodeType) -> list[Any]:
     return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)][:1]
 
 
-def _compile(function: Any, model: CodeType) -> CodeType:
-    """Return the code of `function`, with the same free variables as `model`. Nothing is run."""
-    module: Any = ast.parse(f"def enclosing({', '.join(model.co_freevars)}): pass")
+def _compile(function: Any, original: CodeType) -> CodeType:
+    """Return the code of `function`, with the same free variables as `original`. Nothing is run."""
+    module: Any = ast.parse(f"def enclosing({', '.join(original.co_freevars)}): pass")
     module.body[0].body = [ast.Expr(function) if isinstance(function, ast.Lambda) else function]
-    if isinstance(function, ast.FunctionDef) and function.name not in model.co_freevars:
+    if isinstance(function, ast.FunctionDef) and function.name not in original.co_freevars:
         module.body[0].body.insert(0, ast.Global([function.name]))
     compiled = compile(
-        ast.fix_missing_locations(module), model.co_filename, "exec", dont_inherit=True
+        ast.fix_missing_locations(module), original.co_filename, "exec", dont_inherit=True
     )
-    return _inner(_inner(compiled)[0])[-1]
+    return nested_code(nested_code(compiled)[0])[-1]
 
 
-def _outline(code: CodeType) -> list[Any]:
-    """Return what `code` does, apart from what depends on the text around its source."""
+def _operands(code: CodeType) -> list[Any]:
+    """Return the operands of the bytecode, without what depends on the surrounding source."""
     return [code.co_freevars] + [
-        _outline(step.argval) if isinstance(step.argval, CodeType) else repr(step.argval)
+        _operands(step.argval) if isinstance(step.argval, CodeType) else repr(step.argval)
         for step in dis.get_instructions(code)
         if step.opcode not in dis.hasjrel and step.opname not in ("PUSH_NULL", "EXTENDED_ARG")
     ]
 
 
 def _code(text: str, origin: ast.AST, **parts: Any) -> list[Any]:
-    """Return the statements in our own `text`, with `parts` in place of the names given."""
+    """Parse the template `text`, and substitute `parts` for the names given."""
 
     class Filler(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> Any:
@@ -120,7 +116,7 @@ def _code(text: str, origin: ast.AST, **parts: Any) -> list[Any]:
 
 
 def _expression(text: str, origin: ast.AST, **parts: Any) -> Any:
-    return _code(f"{FORKS}.{text}", origin, **parts)[0].value
+    return _code(f"{RUNTIME}.{text}", origin, **parts)[0].value
 
 
 def _is_append(statement: ast.stmt) -> bool:
@@ -135,70 +131,72 @@ def _is_pure(node: ast.AST) -> bool:
     return _MUTATORS.isdisjoint(names)
 
 
-def _can_fork(statement: Any) -> bool:
-    """Whether a statement may run on a side that is not taken."""
+def _targets(statement: ast.stmt) -> list[Any]:
+    return [n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)]
+
+
+def _can_predicate(statement: Any) -> bool:
+    """Whether a statement may run speculatively, on a side that is not taken."""
     match statement:
         case ast.If(test, body, orelse):
-            return _is_pure(test) and all(map(_can_fork, body + orelse))
+            return _is_pure(test) and all(map(_can_predicate, body + orelse))
         case ast.Assign([ast.Subscript() as target], _) | ast.AugAssign(ast.Subscript() as target):
             return _is_pure(statement) and not any(
                 isinstance(n, ast.Slice) for n in ast.walk(target)
             )
         case ast.Assign() | ast.AugAssign():
-            stored = [
-                n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)
-            ]
+            stored = _targets(statement)
             return _is_pure(statement) and all(isinstance(n, ast.Name | ast.Tuple) for n in stored)
     return isinstance(statement, ast.Pass) or (
         _is_append(statement) and _is_pure(statement.value.args[0])
     )
 
 
-def _without_exits(body: list[Any], leaving: type[ast.stmt]) -> list[Any] | None:
-    """Return `body` with each early `return` or `continue` as an `else`, if all can be forked."""
+def _without_exits(body: list[Any], exit_type: type[ast.stmt]) -> list[Any] | None:
+    """Return `body` with each early `return` or `continue` as an `else`, or None if that fails."""
     for i, statement in enumerate(body):
-        if isinstance(statement, leaving):
+        if isinstance(statement, exit_type):
             value = getattr(statement, "value", None) or ast.Constant(None)
-            text = f"{_RESULT} = VALUE" if leaving is ast.Return else "pass"
+            text = f"{_RESULT} = VALUE" if exit_type is ast.Return else "pass"
             return body[:i] + _code(text, statement, VALUE=value)
         if isinstance(statement, ast.If) and any(
-            isinstance(n, leaving) for n in ast.walk(statement)
+            isinstance(n, exit_type) for n in ast.walk(statement)
         ):
             sides, rest = [statement.body, statement.orelse], body[i + 1 :]
-            if rest and not any(_always_leaves(side, leaving) for side in sides):
+            if rest and not any(_always_exits(side, exit_type) for side in sides):
                 return None
-            ends = [side if _always_leaves(side, leaving) else side + rest for side in sides]
-            first, second = (_without_exits(end, leaving) for end in ends)
+            ends = [side if _always_exits(side, exit_type) else side + rest for side in sides]
+            first, second = (_without_exits(end, exit_type) for end in ends)
             if first is None or second is None:
                 return None
             merged = ast.copy_location(ast.If(statement.test, first, second), statement)
-            return [*body[:i], merged] if _can_fork(merged) else None
+            return [*body[:i], merged] if _can_predicate(merged) else None
     return body
 
 
-def _always_leaves(body: list[Any], leaving: type) -> bool:
+def _always_exits(body: list[Any], exit_type: type) -> bool:
     last = body[-1] if body else None
     if isinstance(last, ast.If):
-        return _always_leaves(last.body, leaving) and _always_leaves(last.orelse, leaving)
-    return isinstance(last, leaving)
+        return _always_exits(last.body, exit_type) and _always_exits(last.orelse, exit_type)
+    return isinstance(last, exit_type)
 
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
-        self.lines: list[int] = []  # Of the tests that have become forks.
-        self._depth = 0  # Of forks around the statement at hand.
+        self.lines: list[int] = []  # Of the tests that have been converted.
+        self._depth = 0  # Of converted branches around the current statement.
         self._assigned: set[str] = set()
 
     def visit_FunctionDef(self, function: ast.FunctionDef) -> Any:
         outer, self._assigned = self._assigned, set()
-        if _always_leaves(function.body, ast.Return) and (
+        if _always_exits(function.body, ast.Return) and (
             body := _without_exits(function.body, ast.Return)
         ):
             function.body = body + _code(f"return {_RESULT}", function.body[-1])
         self.generic_visit(function)
         given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
         for name in self._assigned - given:
-            function.body[:0] = _code(f"{name} = {FORKS}.UNSET", function)
+            function.body[:0] = _code(f"{name} = {RUNTIME}.UNSET", function)
         self._assigned = outer
         return function
 
@@ -207,28 +205,24 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(loop)
 
     def visit_If(self, statement: ast.If) -> Any:
-        if not _can_fork(statement):
+        if not _can_predicate(statement):
             return self.generic_visit(statement)
-        stored = [n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)]
-        inner = {
-            id(n)
-            for c in ast.walk(statement)
-            if isinstance(c, ast.comprehension)
-            for n in ast.walk(c)
-        }
+        stored = _targets(statement)
+        comprehensions = [n for n in ast.walk(statement) if isinstance(n, ast.comprehension)]
+        inner = {id(n) for comprehension in comprehensions for n in ast.walk(comprehension)}
         names = sorted({n.id for n in stored if isinstance(n, ast.Name) and id(n) not in inner})
         self._assigned.update(names)
         self._note(statement.test)
-        fork, variables = f"__fork{len(self.lines)}__", "".join(f"{name}, " for name in names)
+        branch, variables = f"__branch{len(self.lines)}__", "".join(f"{name}, " for name in names)
         test, statement.test = self._test(statement.test), ast.Constant(None)
         self._depth += 1
         self.generic_visit(statement)
         self._depth -= 1
-        text = f"""{fork} = {FORKS}.Fork(TEST, {variables})
-if {fork}.first: FIRST
-({variables}) = {fork}.switch({variables})
-if {fork}.second: SECOND
-({variables}) = {fork}.join({variables})"""
+        text = f"""{branch} = {RUNTIME}.PredicatedIf(TEST, {variables})
+if {branch}.first: FIRST
+({variables}) = {branch}.switch({variables})
+if {branch}.second: SECOND
+({variables}) = {branch}.join({variables})"""
         sides = [side or _code("pass", statement) for side in (statement.body, statement.orelse)]
         return _code(text, statement, TEST=test, FIRST=sides[0], SECOND=sides[1])
 
@@ -236,12 +230,8 @@ if {fork}.second: SECOND
         if not _is_pure(node):
             return self.generic_visit(node)
         self._note(node.test)
-        parts = {
-            "T": self._test(node.test),
-            "A": self.visit(node.body),
-            "B": self.visit(node.orelse),
-        }
-        return _expression("choose(T, lambda: A, lambda: B)", node, **parts)
+        test, first, second = self._test(node.test), self.visit(node.body), self.visit(node.orelse)
+        return _expression("choose(T, lambda: A, lambda: B)", node, T=test, A=first, B=second)
 
     def visit_Expr(self, statement: Any) -> Any:
         self.generic_visit(statement)
@@ -267,7 +257,8 @@ if {fork}.second: SECOND
     def _store(self, statement: ast.stmt, target: ast.expr, value: ast.expr) -> Any:
         if not (self._depth and isinstance(target, ast.Subscript)):
             return statement
-        return _code(f"{FORKS}.store(V, C, K)", statement, V=value, C=target.value, K=target.slice)
+        text = f"{RUNTIME}.store(V, C, K)"
+        return _code(text, statement, V=value, C=target.value, K=target.slice)
 
     def _test(self, test: Any) -> Any:
         """Return a test without the branches that `and`, `or`, `not` and `a < x < b` hide."""

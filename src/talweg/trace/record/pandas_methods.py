@@ -1,4 +1,4 @@
-"""The methods of pandas' tables that are traced."""
+"""The traced methods of pandas' series and data frames, lowered to NumPy operations."""
 
 import operator
 import sys
@@ -15,14 +15,14 @@ ARITHMETIC = {
     "multiply": np.multiply, "div": np.divide,
 }  # fmt: skip
 _LIKE_NUMPY = "sum mean prod max min any all".split()
-_RUNNING = {
+_CUMULATIVE = {
     "cumsum": (np.add, 0.0), "cumprod": (np.multiply, 1.0),
     "cummax": (np.maximum, -np.inf), "cummin": (np.minimum, np.inf),
 }  # fmt: skip
 
 
 def attribute(tracer: Any, name: str) -> Any:
-    """Return an attribute of a table, or None for one that means nothing special on mere data."""
+    """Return an attribute of a table, or None if it is inactive and needs no special handling."""
     kind = type(tracer.value)
 
     def as_numpy(*args: Any, **keywords: Any) -> Any:
@@ -35,13 +35,11 @@ def attribute(tracer: Any, name: str) -> Any:
     if name == "assign":
         return partial(_assign, tracer)
     if name == "clip":
-        return lambda *args, **keywords: calls.call_as(
-            kind.clip, np.clip, (tracer, *args), keywords
-        )
+        return as_numpy
     if not tracer.is_live:
         return None
-    if name in _RUNNING:
-        return partial(_running, tracer, *_RUNNING[name])
+    if name in _CUMULATIVE:
+        return partial(_cumulative, tracer, *_CUMULATIVE[name])
     if name in _LIKE_NUMPY:
         return as_numpy
     if name in ("var", "std"):
@@ -91,8 +89,8 @@ def _assign(frame: Any, /, **columns: Any) -> Any:
 
 
 def _shift(series: Any, periods: int = 1) -> Any:
-    places = np.arange(len(series)) - periods
-    is_known = tracers.Array(series.tape, (places >= 0) & (places < len(series)))
+    sources = np.arange(len(series)) - periods
+    is_known = tracers.Array(series.tape, (sources >= 0) & (sources < len(series)))
     moved = calls.call(np.roll, series.to_numpy(), periods)
     return series_like(calls.call(np.where, is_known, moved, np.nan), series)
 
@@ -102,15 +100,15 @@ def _is_nan(series: Any) -> Any:
 
 
 def _clip(labelled: Any, lower: Any = None, upper: Any = None) -> Any:
-    """A limit that is NaN is none, and two numbers in the wrong order are swapped."""
+    """Clip as pandas does: NaN means no limit, and scalar limits in the wrong order are swapped."""
     low, high = (
         none if limit is None else _filled(limit, none)
         for limit, none in ((lower, -np.inf), (upper, np.inf))
     )
-    if any(np.ndim(tracers.real(limit, [])) for limit in (low, high)):
+    if any(np.ndim(tracers.unwrap(limit, [])) for limit in (low, high)):
         if labelled.value.ndim > 1:
             refuse("clips a table to limits that are not numbers")
-        foreign_data.require_aligned(labelled.value, tracers.real([lower, upper], []))
+        foreign_data.require_aligned(labelled.value, tracers.unwrap([lower, upper], []))
     else:
         low, high = (calls.elementwise(f, f, low, high) for f in (np.minimum, np.maximum))
     raised = calls.elementwise(np.maximum, np.maximum, labelled, low)
@@ -121,27 +119,27 @@ def _filled(values: Any, number: float) -> Any:
     return calls.call(np.where, calls.elementwise(np.isnan, np.isnan, values), number, values)[()]
 
 
-def _running(labelled: Any, combine: np.ufunc, neutral: float, axis: Any = None) -> Any:
-    """A running total down the rows, which passes over NaN and leaves it in place."""
+def _cumulative(labelled: Any, combine: np.ufunc, neutral: float, axis: Any = None) -> Any:
+    """Accumulate down the rows, skipping NaN and leaving it in place."""
     if axis not in (None, 0):
         refuse("takes a running total along the rows of a table")
-    gaps, values = _is_nan(labelled), labelled.to_numpy()
-    totals = calls.call(combine.accumulate, calls.call(np.where, gaps, neutral, values))
+    is_missing, values = _is_nan(labelled), labelled.to_numpy()
+    totals = calls.call(combine.accumulate, calls.call(np.where, is_missing, neutral, values))
     labels = tracers.Array(labelled.tape, type(labelled.value)(0.0, *labelled.value.axes))
-    return labels + calls.call(np.where, gaps, np.nan, totals)
+    return labels + calls.call(np.where, is_missing, np.nan, totals)
 
 
 def _where(series: Any, cond: Any, other: Any = np.nan) -> Any:
-    foreign_data.require_aligned(series.value, tracers.real([cond, other], []))
+    foreign_data.require_aligned(series.value, tracers.unwrap([cond, other], []))
     return series_like(calls.call(np.where, cond, series, other), series)
 
 
 class _Groups:
-    """`series.groupby(keys)`, for a live series and keys that are data."""
+    """`series.groupby(keys)`, for an active series and inactive keys."""
 
     def __init__(self, series: Any, by: Any) -> None:
         live: list[Any] = []
-        keys = tracers.real(by, live)
+        keys = tracers.unwrap(by, live)
         if live:
             refuse("groups a table by values that depend on the parameters")
         groups = tracers.run(series.value.groupby, keys)
@@ -173,10 +171,10 @@ _METHODS: dict[str, Any] = {
     "groupby": _Groups,
 }
 
-# NumPy hands these to the methods of a table, which treat NaN in their own way.
+# NumPy dispatches these to the methods of a table, which treat NaN differently.
 calls.TABLE_METHODS |= {
-    np.cumsum: lambda labelled, axis=None: _running(labelled, *_RUNNING["cumsum"], axis),
-    np.cumprod: lambda labelled, axis=None: _running(labelled, *_RUNNING["cumprod"], axis),
+    np.cumsum: lambda labelled, axis=None: _cumulative(labelled, *_CUMULATIVE["cumsum"], axis),
+    np.cumprod: lambda labelled, axis=None: _cumulative(labelled, *_CUMULATIVE["cumprod"], axis),
     np.clip: _clip,
 }
 
@@ -186,6 +184,6 @@ class _Indexer:
         self._labelled, self._name = labelled, name
 
     def __getitem__(self, key: Any) -> Any:
-        key, value = calls.settled(key), self._labelled.value
+        key, value = calls.concretise(key), self._labelled.value
         picked = tracers.run(operator.getitem, getattr(value, self._name), key)
         return indexing.take(self._labelled, foreign_data.positions(value, key, self._name), picked)

@@ -1,7 +1,8 @@
-"""Runs both sides of a branch on the parameters, and merges what they leave with `where`.
+"""Predicated execution: runs both sides of an active branch, and merges the results by `where`.
 
-Code from `sandbox.rewriting` calls these. While a side runs, the tape's `predicate` says where it
-really would. Whatever cannot be merged ends the trace, which is then made again with guards.
+The code that `sandbox.if_conversion` generates calls these functions. While a side runs, the tape's
+`predicate` gives the condition under which it is taken. Values that cannot be merged abort the
+trace, which is then repeated with guards.
 """
 
 from collections.abc import Callable
@@ -15,10 +16,10 @@ from talweg.trace.rules.elementwise import select
 from talweg.trace.tape import TAPE, refuse
 
 UNSET = object()
-"""The value of a variable that has none yet."""
+"""The value of an unassigned variable."""
 
 
-def _is_undecided(test: Any) -> bool:
+def _is_active(test: Any) -> bool:
     return type(test) is tracers.Scalar
 
 
@@ -26,15 +27,15 @@ def _logic(ufunc: np.ufunc, *tests: Any) -> Any:
     return calls.elementwise(ufunc, ufunc, *tests)
 
 
-class Fork:
-    """One `if` statement, and the variables that it sets."""
+class PredicatedIf:
+    """One `if` statement and the variables that it assigns. An inactive test runs one side only."""
 
     def __init__(self, test: Any, *variables: Any) -> None:
         self._tape = tape = TAPE.get()
-        self._is_open = _is_undecided(test) and not any(
+        self._is_predicated = _is_active(test) and not any(
             isinstance(v, list | dict | set) for v in variables
         )
-        if not self._is_open:
+        if not self._is_predicated:
             self.first = bool(test)
             self.second = not self.first
             return
@@ -44,27 +45,27 @@ class Fork:
         tape.predicate, tape.appended = partial(self._predicate, True), []
 
     def _predicate(self, is_first: bool) -> Any:
-        """Put on the tape where a side runs. Most sides never need that."""
-        own, around = self._test if is_first else negate(self._test), self._outer[0]
-        return own if around is None else _logic(np.logical_and, around(), own)
+        """Record the predicate of a side. This is lazy because most sides never need it."""
+        own, outer = self._test if is_first else negate(self._test), self._outer[0]
+        return own if outer is None else _logic(np.logical_and, outer(), own)
 
-    def _take_back(self) -> list[tuple[list[Any], Any]]:
+    def _undo_appends(self) -> list[tuple[list[Any], Any]]:
         """Undo what a side has appended, and return the lists with those items."""
         return [(items, items.pop()) for items in reversed(self._tape.appended)][::-1]
 
     def switch(self, *variables: Any) -> tuple[Any, ...]:
         """End the first side, and return the variables as they were before it."""
-        if not self._is_open:
+        if not self._is_predicated:
             return variables
-        before, self._variables, self._appended = self._variables, variables, self._take_back()
+        before, self._variables, self._appended = self._variables, variables, self._undo_appends()
         self._tape.predicate, self._tape.appended = partial(self._predicate, False), []
         return before
 
     def join(self, *variables: Any) -> tuple[Any, ...]:
-        """End the second side, and return the variables as the test would have left them."""
-        if not self._is_open:
+        """End the second side, and return the variables of both sides merged by the test."""
+        if not self._is_predicated:
             return variables
-        tape, appended = self._tape, self._take_back()
+        tape, appended = self._tape, self._undo_appends()
         tape.predicate, tape.appended = self._outer
         if [id(items) for items, _ in self._appended] != [id(items) for items, _ in appended]:
             refuse("appends to a list on one side of a branch only")
@@ -82,19 +83,19 @@ def merge(test: Any, first: Any, second: Any) -> Any:
         return tuple(merge(test, *pair) for pair in zip(first, second))
     if calls.are_numbers((first, second)):
         return calls.choose(select, lambda: test, (first, second), test, first, second)
-    values = [tracers.real(side, []) for side in (first, second)]
+    values = [tracers.unwrap(side, []) for side in (first, second)]
     if not all(type(value) is np.ndarray and value.shape == values[0].shape for value in values):
-        refuse("leaves unlike things on the two sides of a branch")
+        refuse("gives a variable different types or shapes on the two sides of a branch")
     merged = calls.call(np.where, test, first, second)
-    merged.value = storage.read_only(merged.value)  # A write would have reached one of the two.
+    merged.value = storage.read_only(merged.value)  # The original aliases one of the two.
     return merged
 
 
 def choose(test: Any, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
     """`first() if test else second()`."""
-    fork = Fork(test, UNSET)
-    (value,) = fork.switch(first() if fork.first else UNSET)
-    return fork.join(second() if fork.second else value)[0]
+    branch = PredicatedIf(test, UNSET)
+    (value,) = branch.switch(first() if branch.first else UNSET)
+    return branch.join(second() if branch.second else value)[0]
 
 
 def both(test: Any, other: Callable[[], Any]) -> Any:
@@ -106,11 +107,11 @@ def either(test: Any, other: Callable[[], Any]) -> Any:
 
 
 def negate(test: Any) -> Any:
-    return _logic(np.logical_not, test) if _is_undecided(test) else not test
+    return _logic(np.logical_not, test) if _is_active(test) else not test
 
 
 def _truth(test: Any) -> Any:
-    return test != 0 if _is_undecided(test) else bool(test)
+    return test != 0 if _is_active(test) else bool(test)
 
 
 def append(items: Any, item: Any) -> None:
@@ -123,7 +124,7 @@ def append(items: Any, item: Any) -> None:
 
 
 def store(item: Any, container: Any, key: Any) -> None:
-    """`container[key] = item`. Arrays see to the predicate themselves."""
+    """`container[key] = item`. Arrays apply the predicate themselves."""
     predicate = TAPE.get().predicate
     if predicate is not None and not isinstance(container, tracers.Array):
         item = merge(predicate(), item, container[key])

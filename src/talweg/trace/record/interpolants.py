@@ -1,4 +1,4 @@
-"""Polynomials and interpolators: of data at live points, or of live values at fixed points."""
+"""Polynomials and interpolants: of data at active points, or of active values at fixed points."""
 
 import sys
 from typing import Any
@@ -10,22 +10,24 @@ from talweg.trace.rules import table
 from talweg.trace.tape import refuse
 
 LINEAR_IN_VALUES = ("interp1d", "CubicSpline", "make_interp_spline", "BSpline")
-_MOST_VALUES = 256
+_MAX_VALUES = 256
 
 
-class _ThroughLiveValues:
-    """An interpolator that is linear in its values: a sum of those through the unit vectors."""
+class _ActiveInterpolant:
+    """An interpolant that is linear in its values, as a combination of its cardinal functions.
+
+    Those are the interpolants of the unit vectors.
+    """
 
     def __init__(self, units: Any, values: Any) -> None:
         self._units, self._values = units, values
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        # The last curve is that through zeros, which shows a `fill_value`.
+        # The last column interpolates zeros, which isolates a `fill_value`.
         curves = self._units(*args, **keywords)
         offset = curves[..., -1]
-        return calls.call(
-            np.asarray, (curves[..., :-1] - offset[..., None]) @ self._values + offset
-        )
+        cardinal = curves[..., :-1] - offset[..., None]
+        return calls.call(np.asarray, cardinal @ self._values + offset)
 
     def __getattr__(self, name: str) -> Any:
         refuse(f"uses `{name}` of a curve that depends on the parameters")
@@ -34,19 +36,19 @@ class _ThroughLiveValues:
 def make_curve(kind: Any, *args: Any, **keywords: Any) -> Any:
     """Call one of SciPy's interpolators that are `LINEAR_IN_VALUES`."""
     live: list[Any] = []
-    values: Any = tracers.real(args[1], live) if args[1:] else None
-    if not live or np.ndim(values) != 1 or len(values) > _MOST_VALUES:
+    values: Any = tracers.unwrap(args[1], live) if args[1:] else None
+    if not live or np.ndim(values) != 1 or len(values) > _MAX_VALUES:
         return calls.call(kind, *args, **keywords)
     if not calls.call(np.all, calls.elementwise(np.isfinite, np.isfinite, args[1])):
         refuse("interpolates values that are not finite")
     units = calls.call(np.eye, len(values), len(values) + 1)
     curves = calls.call(kind, args[0], units, *args[2:], **keywords | {"axis": 0})
-    return _ThroughLiveValues(curves, calls.call(np.array, args[1]))
+    return _ActiveInterpolant(curves, calls.call(np.array, args[1]))
 
 
 def call_curve(tracer: Any, *args: Any, **keywords: Any) -> Any:
     curve, live = tracer.value, list[Any]()
-    tracers.real(args, live)
+    tracers.unwrap(args, live)
     if isinstance(curve, np.poly1d):
         return calls.call(np.polyval, tracer.coeffs, *args)
     pieces = _pieces(curve) if live and len(args) == 1 and not keywords else None
@@ -58,7 +60,7 @@ def call_curve(tracer: Any, *args: Any, **keywords: Any) -> Any:
 
 
 def _pieces(curve: Any) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]] | None:
-    """Return a curve as a piecewise polynomial, with what it does beyond its ends."""
+    """Return the coefficients, knots and extrapolation mode of a piecewise polynomial, or None."""
     scipy: Any = sys.modules.get("scipy.interpolate")
     outside: tuple[Any, ...] = ()
     if scipy is None:
@@ -73,11 +75,8 @@ def _pieces(curve: Any) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]] | None
         curve = getattr(curve, "_spline", None)
     elif isinstance(curve, scipy.UnivariateSpline) and curve.ext == 0:
         curve = scipy.BSpline(*curve._eval_args)
-    if (
-        isinstance(curve, scipy.BSpline)
-        and curve.c.size == len(curve.c)
-        and curve.extrapolate is True
-    ):
+    is_scalar_spline = isinstance(curve, scipy.BSpline) and curve.c.size == len(curve.c)
+    if is_scalar_spline and curve.extrapolate is True:
         whole, k = scipy.PPoly.from_spline((curve.t, curve.c.ravel(), curve.k)), curve.k
         return whole.c[:, k : len(whole.x) - k - 1], whole.x[k : len(whole.x) - k], outside
     if isinstance(curve, scipy.PPoly) and curve.c.ndim == 2 and curve.x[0] < curve.x[-1]:

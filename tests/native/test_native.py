@@ -284,7 +284,7 @@ def test_sums_down_short_rows_keep_their_bits_when_compiled(rows, columns):
 
 
 @pytest.mark.parametrize("shape", [(256,), (287,), (3, 1001), (40_003,)])
-def test_vectors_abreast_keep_their_bits(shape, monkeypatch):
+def test_interleaved_vectors_keep_their_bits(shape, monkeypatch):
     monkeypatch.setattr(assembler, "_HEAVY", 0)
     monkeypatch.setattr(assembler, "target", lambda: ("", "", "+avx512f"))
     a, b = rng.normal(size=shape), rng.normal(size=(*shape[:-1], 1))

@@ -1,4 +1,4 @@
-"""Machine code for particular steps or a whole program, to replace the interpreter."""
+"""The JIT compiler: LLVM code for single steps or a whole program, to replace the interpreter."""
 
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
@@ -10,21 +10,21 @@ from llvmlite import ir
 
 from talweg.native.instructions import (
     ARITHMETIC,
-    BAND,
     FLOAT,
-    HELD,
+    IN_REGISTER,
     LOOP_INSTRUCTIONS,
     NEXT,
     OPCODES,
     ROW,
     SCALAR_INSTRUCTIONS,
     SUM_INTO,
+    UNROLL,
+    AccessPattern,
     Machine,
-    Route,
-    Stepping,
+    Schedule,
 )
 from talweg.native.internals.numba_core import compiler_lock, target
-from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, counting, joined, word
+from talweg.native.lanes import DOUBLE, WIDTH, WORD, Lanes, concatenate, counted_loop, word
 from talweg.native.tables import MAX_REGISTERS, Access, Frame, Kind, Slot, Step
 
 Instruction: TypeAlias = tuple[int, int, int, int, int, int]
@@ -33,16 +33,16 @@ Code: TypeAlias = tuple[Instruction, ...]
 _EMITTERS = {OPCODES[key]: emit for key, emit in (SCALAR_INSTRUCTIONS | LOOP_INSTRUCTIONS).items()}
 _ARITHMETIC = {OPCODES[key]: function for key, function in ARITHMETIC.items()}
 _SERIES = {OPCODES[name] for name in "exp expm1 log log1p sin cos tanh".split()}
-_LOAD = LOOP_INSTRUCTIONS["load", FLOAT, Stepping.ADJACENT]
-_STORE = LOOP_INSTRUCTIONS["store", FLOAT, "set", Stepping.ADJACENT]
+_LOAD = LOOP_INSTRUCTIONS["load", FLOAT, AccessPattern.CONTIGUOUS]
+_STORE = LOOP_INSTRUCTIONS["store", FLOAT, "set", AccessPattern.CONTIGUOUS]
 
 
-def _is_held(instruction: Instruction) -> bool:
-    return instruction[0] == SUM_INTO and instruction[3] == HELD
+def _is_in_register(instruction: Instruction) -> bool:
+    return instruction[0] == SUM_INTO and instruction[3] == IN_REGISTER
 
 
 class _Body(NamedTuple):
-    """The code of a loop: what precedes a row, what each vector does, and what follows."""
+    """The code of a loop: a row's prologue, the body for each vector, and the row's epilogue."""
 
     before: Code
     inner: Code
@@ -50,7 +50,7 @@ class _Body(NamedTuple):
 
 
 class _Compiler(Machine):
-    """Registers are LLVM's values, so no optimiser pass is needed to make the code good."""
+    """Maps virtual registers to SSA values, so LLVM needs no optimisation pass, only codegen."""
 
     def __init__(self, builder: Any, arguments: Any) -> None:
         super().__init__(builder, arguments)
@@ -76,21 +76,21 @@ class _Compiler(Machine):
         """Scalar registers are the floats of the workspace, where other steps read them."""
         return self.base(Frame.WORK.value) + 8 * register
 
-    def _once(self, read: Any, *args: int) -> Lanes:
-        """Read a word that never changes, ahead of all loops."""
+    def _hoisted(self, read: Any, *args: int) -> Lanes:
+        """Hoist the load of an invariant word to the entry block."""
         if (read, args) not in self._known:
             with self.builder.goto_block(self._entry):
                 self._known[read, args] = read(self, *args)
         return self._known[read, args]
 
     def base(self, index: int) -> Lanes:
-        return self._once(Machine.base, index)
+        return self._hoisted(Machine.base, index)
 
     def origin(self, access: int) -> Lanes:
-        return self._once(Machine.origin, access)
+        return self._hoisted(Machine.origin, access)
 
     def stride(self, access: int, axis: int) -> Lanes:
-        return self._once(Machine.stride, access, axis)
+        return self._hoisted(Machine.stride, access, axis)
 
     def emit(self, code: Code, rows: Lanes | int, columns: Any) -> None:
         opcodes = [instruction[0] for instruction in code]
@@ -100,82 +100,82 @@ class _Compiler(Machine):
             return
         first, last = opcodes.index(ROW), opcodes.index(NEXT)
         body = _Body(code[:first], code[first + 1 : last], code[last + 1 : -1])
-        route, done = Route(code[first][1]), word(self.builder, 0)
-        if route is Route.BY_COLUMNS:
+        schedule, done = Schedule(code[first][1]), word(self.builder, 0)
+        if schedule is Schedule.BY_COLUMNS:
             self._emit_by_columns(body, rows, columns)
             return
-        if route is Route.ABREAST:
-            for row in self._counting(rows, 1, {}):
-                self._emit_abreast(body, row, columns)
+        if schedule is Schedule.INTERLEAVED:
+            for row in self._counted_loop(rows, 1, {}):
+                self._emit_interleaved(body, row, columns)
             return
-        if route is Route.IN_BANDS:
-            whole = rows & -BAND
-            for row in self._counting(whole, BAND, {}):
-                self._emit_rows(body, [row + i for i in range(BAND)], columns)
+        if schedule is Schedule.UNROLL_AND_JAM:
+            whole = rows & -UNROLL
+            for row in self._counted_loop(whole, UNROLL, {}):
+                self._emit_rows(body, [row + i for i in range(UNROLL)], columns)
             rows, done = rows - whole, done.like(whole)
-        for row in self._counting(rows, 1, {}):
+        for row in self._counted_loop(rows, 1, {}):
             self._emit_rows(body, [done + row], columns)
 
     def _emit_rows(self, body: _Body, rows: list[Lanes], columns: Any) -> None:
-        """Go along some rows side by side, each with registers of its own."""
+        """Emit one loop along several rows (unroll and jam), each with its own registers."""
 
         def run(code: Code) -> None:
             for i, row in enumerate(rows):
                 self.row, self._bank = row, i * MAX_REGISTERS
-                self._run_holding(code)
+                self._run_accumulating(code)
             self._bank = 0
 
         self.values = {}
         run(body.before)
         for _ in self._vectors(columns):
-            with self._holding(body.inner):
+            with self._accumulators(body.inner):
                 run(body.inner)
         run(body.after)
 
-    def _emit_abreast(self, body: _Body, row: Lanes, columns: Any) -> None:
+    def _emit_interleaved(self, body: _Body, row: Lanes, columns: Any) -> None:
         self.row, self.values = row, {}
         self._run(body.before)
-        whole = columns & -(BAND * WIDTH)
-        for column in self._counting(whole, BAND * WIDTH, self.values):
-            self._run_abreast(body.inner, column)
-        for column in self._counting(columns - whole, WIDTH, self.values):
+        whole = columns & -(UNROLL * WIDTH)
+        for column in self._counted_loop(whole, UNROLL * WIDTH, self.values):
+            self._run_interleaved(body.inner, column)
+        for column in self._counted_loop(columns - whole, WIDTH, self.values):
             self.column = column + whole
             left = columns - self.column
-            self.count = (left < WIDTH).choose(left, WIDTH)
+            self.count = (left < WIDTH).select(left, WIDTH)
             self._run(body.inner)
         self._run(body.after)
 
-    def _run_abreast(self, code: Code, column: Lanes) -> None:
-        """Do arithmetic on BAND vectors as one, and all else on each in turn."""
-        lasting = set(self.values)
-        wide = {register: joined([value] * BAND) for register, value in self.values.items()}
+    def _run_interleaved(self, code: Code, column: Lanes) -> None:
+        """Emit arithmetic on UNROLL vectors as one wide vector, and all else on each in turn."""
+        live_in = set(self.values)
+        wide = {register: concatenate([value] * UNROLL) for register, value in self.values.items()}
         for opcode, d, *fields in code:
             if (function := _ARITHMETIC.get(opcode)) is not None:
                 wide[d] = function(*(wide[r] for r in fields[: function.__code__.co_argcount]))
                 continue
             parts = []
-            for first in range(0, BAND * WIDTH, WIDTH):
+            for first in range(0, UNROLL * WIDTH, WIDTH):
                 self.column, self.count = column + first, None
-                for register in wide.keys() & {d, *fields} - lasting:
+                for register in wide.keys() & {d, *fields} - live_in:
                     self.values[register] = wide[register].shuffle([*range(first, first + WIDTH)])
                 _EMITTERS[opcode](self, d, *fields)
                 parts.append(self.values[d])
             if d not in wide:
-                wide[d] = joined(parts)
-        for register in self.values.keys() - lasting:
+                wide[d] = concatenate(parts)
+        for register in self.values.keys() - live_in:
             del self.values[register]
 
     def _emit_by_columns(self, body: _Body, rows: Lanes | int, columns: Any) -> None:
         for _ in self._vectors(columns):
-            with self._holding(body.inner):
-                for row in self._counting(rows, 1, self.values):
+            with self._accumulators(body.inner):
+                for row in self._counted_loop(rows, 1, self.values):
                     self.row = row
-                    self._run_holding(body.before + body.inner)
+                    self._run_accumulating(body.before + body.inner)
 
     @contextmanager
-    def _holding(self, code: Code) -> Iterator[None]:
-        """Keep sums over rows in registers. In memory, each would wait for the store before it."""
-        accesses = [step[2] for step in code if _is_held(step)]
+    def _accumulators(self, code: Code) -> Iterator[None]:
+        """Scalar replacement: keep sums over rows in registers, so none waits for a store."""
+        accesses = [step[2] for step in code if _is_in_register(step)]
         self.row = word(self.builder, 0)
         for access in accesses:
             _LOAD(self, -1 - access, access)
@@ -184,28 +184,30 @@ class _Compiler(Machine):
         for access in accesses:
             _STORE(self, -1 - access, access)
 
-    def _run_holding(self, code: Code) -> None:
+    def _run_accumulating(self, code: Code) -> None:
         for step in code:
-            if _is_held(step):
+            if _is_in_register(step):
                 self.values[-1 - step[2]] += self.get(step[1])
             else:
                 self._run([step])
 
     def _vectors(self, columns: Any) -> Iterator[None]:
-        """Stand at each whole vector of `columns`, and then at the rest."""
-        whole, lasting = columns & -WIDTH, list(self.values)
-        for column in self._counting(whole, WIDTH, self.values):
+        """Yield within the loop over whole vectors, and again within the masked remainder."""
+        whole, live_in = columns & -WIDTH, list(self.values)
+        for column in self._counted_loop(whole, WIDTH, self.values):
             self.column, self.count = column, None
             yield
-        self.values = {register: self.values[register] for register in lasting}
-        for _ in self._counting(columns - whole, WIDTH, self.values):
+        self.values = {register: self.values[register] for register in live_in}
+        for _ in self._counted_loop(columns - whole, WIDTH, self.values):
             self.column, self.count = self.rows.like(whole), self.rows.like(columns - whole)
             yield
 
-    def _counting(self, stop: Lanes | int, step: int, carried: dict[int, Lanes]) -> Iterator[Lanes]:
+    def _counted_loop(
+        self, stop: Lanes | int, step: int, carried: dict[int, Lanes]
+    ) -> Iterator[Lanes]:
         """Yield the counter of a loop. One that is known to run at most once needs none."""
         if isinstance(stop, Lanes) or stop > step:
-            with counting(self.rows.like(stop), step, carried) as counter:
+            with counted_loop(self.rows.like(stop), step, carried) as counter:
                 yield counter
         elif stop:
             yield word(self.builder, 0)
@@ -216,7 +218,7 @@ class _Compiler(Machine):
 
 
 class _WholeCompiler(_Compiler):
-    """Emits all the steps of a small program as one function, with their layout as constants."""
+    """Emits all the steps of a small program as one function, specialised to their layout."""
 
     def __init__(self, builder: Any, frame: Any, *points: Any) -> None:
         super().__init__(builder, [frame] * 6)
@@ -240,7 +242,7 @@ class _WholeCompiler(_Compiler):
 
     def result(self) -> Lanes:
         on_path = self._slot(Slot.OFF_PATH.value).load(DOUBLE).equals(0.0)
-        return on_path.choose(self.base(Frame.WORK.value), 0)
+        return on_path.select(self.base(Frame.WORK.value), 0)
 
 
 def time_to_compile(code: Code) -> float:
@@ -252,8 +254,9 @@ def time_to_compile(code: Code) -> float:
 
 def length_of(code: Code) -> int:
     """Return the length of `code`, weighted by how often it is emitted."""
-    route = next((Route(instruction[1]) for instruction in code if instruction[0] == ROW), None)
-    return len(code) * {None: 2, Route.IN_BANDS: 12, Route.ABREAST: 7}.get(route, 4)
+    schedule = next((Schedule(d) for opcode, d, *_ in code if opcode == ROW), None)
+    weights = {None: 2, Schedule.UNROLL_AND_JAM: 12, Schedule.INTERLEAVED: 7}
+    return len(code) * weights.get(schedule, 4)
 
 
 def can_be_one_function(step: Step, code: Code | None) -> bool:
@@ -262,9 +265,8 @@ def can_be_one_function(step: Step, code: Code | None) -> bool:
 
 
 def _function(module: Any, words: int) -> tuple[Any, Any]:
-    function = ir.Function(
-        module, ir.FunctionType(WORD, [WORD] * words), f"f{len(module.functions)}"
-    )
+    kind = ir.FunctionType(WORD, [WORD] * words)
+    function = ir.Function(module, kind, f"f{len(module.functions)}")
     function.attributes.add("nounwind")
     return ir.IRBuilder(function.append_basic_block()), function.args
 
@@ -292,7 +294,7 @@ def module_of_program(steps: Sequence[tuple[Step, Code | None]]) -> Any:
 
 
 class MachineCode:
-    """The functions of a module, compiled. Their `addresses`, by key, hold while this lives."""
+    """A module compiled by MCJIT. The functions' `addresses`, by key, hold while this lives."""
 
     def __init__(self, source: Any, keys: Sequence[Hashable]) -> None:
         text, names = str(source), [f.name for f in source.functions if f.blocks]

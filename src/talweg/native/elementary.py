@@ -1,7 +1,7 @@
-"""exp, log, sin, cos, tanh and their kin as vector code.
+"""Vectorised elementary functions: exp, expm1, log, log1p, sin, cos and tanh.
 
-Each reduces its argument to a short interval and sums a Taylor series there, so that every
-coefficient can be checked by eye. Each is within 4 ulp of NumPy, and equal to it at the edges.
+Each does a range reduction and sums a Taylor series, whose coefficients are easy to check. Each
+is within 4 ulp of NumPy, and equal to it at special values.
 """
 
 import math
@@ -11,7 +11,7 @@ from fractions import Fraction
 from talweg.native.lanes import DOUBLE, HALF_WORD, Lanes
 
 _ROUNDER = 1.5 * 2.0**52
-"""Adding this rounds to a whole number, which then stands in the low bits."""
+"""Adding this rounds to an integer, which then stands in the low bits of the mantissa."""
 
 
 def _pieces(digits: str, count: int) -> list[float]:
@@ -30,29 +30,29 @@ _LARGEST_REDUCED_ANGLE = 1e6
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """Sum even and odd powers apart, which halves the wait for the result."""
+    """Horner's rule on even and odd powers apart, which halves the dependency chain."""
     square = x * x
     halves = []
     for terms in (coefficients[0::2], coefficients[1::2]):
         total = x.like(terms[-1])
         for term in terms[-2::-1]:
-            total = total.times_plus(square, term)
+            total = total.fma(square, term)
         halves.append(total)
-    return halves[1].times_plus(x, halves[0])
+    return halves[1].fma(x, halves[0])
 
 
 def _reduce(x: Lanes, period: list[float]) -> tuple[Lanes, Lanes]:
-    """Return the integer k and the small r for which x = k * period + r."""
-    rounded = x.times_plus(1 / sum(period), _ROUNDER)
+    """Range reduction: return the integer k and the small r for which x = k * period + r."""
+    rounded = x.fma(1 / sum(period), _ROUNDER)
     k = rounded - _ROUNDER
     for piece in period:
-        x = k.times_plus(-piece, x)
+        x = k.fma(-piece, x)
     return rounded.bits() - rounded.like(_ROUNDER).bits(), x
 
 
 def _clamp(x: Lanes, low: float, high: float) -> Lanes:
-    x = (x < low).choose(low, x)  # NaN fails both tests and stays.
-    return (x > high).choose(high, x)
+    x = (x < low).select(low, x)  # NaN fails both tests and stays.
+    return (x > high).select(high, x)
 
 
 def _power_of_two(k: Lanes) -> Lanes:
@@ -63,20 +63,20 @@ def _reduced_expm1(x: Lanes) -> tuple[Lanes, Lanes]:
     """Return k and p for which exp(x) = 2**k * (1 + p)."""
     k, r = _reduce(x, _LN2)
     series = _polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
-    return k, (r * r).times_plus(series, r)
+    return k, (r * r).fma(series, r)
 
 
 def exp(x: Lanes) -> Lanes:
     k, p = _reduced_expm1(_clamp(x, -746.0, 710.0))
     half = k >> 1  # In two factors, 2**k overflows and underflows only when the result does.
     first = _power_of_two(half)
-    return p.times_plus(first, first) * _power_of_two(k - half)
+    return p.fma(first, first) * _power_of_two(k - half)
 
 
 def expm1(x: Lanes) -> Lanes:
     k, p = _reduced_expm1(_clamp(x, -50.0, 710.0))
     half = _power_of_two(k - 1)
-    return (abs(x) < 1e-17).choose(x, 2.0 * p.times_plus(half, half - 0.5))
+    return (abs(x) < 1e-17).select(x, 2.0 * p.fma(half, half - 0.5))
 
 
 def tanh(x: Lanes) -> Lanes:
@@ -86,48 +86,48 @@ def tanh(x: Lanes) -> Lanes:
 
 def log(x: Lanes) -> Lanes:
     subnormal = x < 2.0**-1022
-    bits = subnormal.choose(x * 2.0**54, x).bits()
+    bits = subnormal.select(x * 2.0**54, x).bits()
     # x = 2**k * (1 + f), with 1 + f between the square roots of 1/2 and 2.
     exponent = (bits - x.like(math.sqrt(0.5)).bits()) >> 52
     f = (bits - (exponent << 52)).as_float() - 1.0
-    k = exponent.convert("trunc", HALF_WORD).convert("sitofp", DOUBLE) - subnormal.choose(54.0, 0.0)
+    k = exponent.convert("trunc", HALF_WORD).convert("sitofp", DOUBLE) - subnormal.select(54.0, 0.0)
     # log(1 + f) = 2 atanh(s) = f - s * (f - series), in which the large term f is exact.
     s = f / (f + 2.0)
     series = s * s * _polynomial(s * s, [2 / n for n in range(3, 23, 2)])
-    result = k.times_plus(_LN2[0], f + s.times_plus(series - f, k * _LN2[1]))
-    edge = x.equals(0.0).choose(-math.inf, (x < 0.0).choose(math.nan, x))
-    return ((x > 0.0) & (x < math.inf)).choose(result, edge)
+    result = k.fma(_LN2[0], f + s.fma(series - f, k * _LN2[1]))
+    edge = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
+    return ((x > 0.0) & (x < math.inf)).select(result, edge)
 
 
 def log1p(x: Lanes) -> Lanes:
     u = 1.0 + x
-    lost = (x - (u - 1.0)) / u  # What rounding took from u, times the slope of the logarithm.
-    result = log(u) + ((u > 0.0) & (u < math.inf)).choose(lost, 0.0)
-    return x.equals(0.0).choose(x, result)
+    lost = (x - (u - 1.0)) / u  # The rounding error of u, times the logarithm's derivative.
+    result = log(u) + ((u > 0.0) & (u < math.inf)).select(lost, 0.0)
+    return x.equals(0.0).select(x, result)
 
 
 def sin(x: Lanes) -> Lanes:
-    return x.equals(0.0).choose(x, _wave(x, "sin", 0))
+    return x.equals(0.0).select(x, _shifted_sine(x, "sin", 0))
 
 
 def cos(x: Lanes) -> Lanes:
-    return _wave(x, "cos", 1)
+    return _shifted_sine(x, "cos", 1)
 
 
-def _wave(x: Lanes, name: str, quarter_turns: int) -> Lanes:
+def _shifted_sine(x: Lanes, name: str, quarter_turns: int) -> Lanes:
     """Return sin(x + quarter_turns * pi / 2), which the C library calls `name`."""
     k, r = _reduce(x, _HALF_PI)
     k, z = k + quarter_turns, r * r
     taylor = [(-1) ** (n // 2) / math.factorial(n) for n in range(19)]
-    sine = (r * z).times_plus(_polynomial(z, taylor[3::2]), r)
-    cosine = z.times_plus(z.times_plus(_polynomial(z, taylor[4::2]), -0.5), 1.0)
-    unsigned = (k & 1).equals(0).choose(sine, cosine)
+    sine = (r * z).fma(_polynomial(z, taylor[3::2]), r)
+    cosine = z.fma(z.fma(_polynomial(z, taylor[4::2]), -0.5), 1.0)
+    unsigned = (k & 1).equals(0).select(sine, cosine)
     quick = (unsigned.bits() ^ ((k & 2) << 62)).as_float()
 
     builder, huge = x.builder, abs(x) > _LARGEST_REDUCED_ANGLE
     usual = builder.block
     with builder.if_then(huge.any(), likely=False):
-        careful, rare = huge.choose(x.intrinsic(name), quick), builder.block
+        careful, rare = huge.select(x.intrinsic(name), quick), builder.block
     result = builder.phi(x.value.type)
     result.add_incoming(quick.value, usual)
     result.add_incoming(careful.value, rare)

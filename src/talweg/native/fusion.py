@@ -1,7 +1,7 @@
-"""Cuts a graph into statements, fusing all the elementwise work that can share a loop.
+"""Loop fusion: lowers a graph to fused elementwise loops, scalar blocks and library calls.
 
-Each node joins the earliest statement that can compute it. A result reaches memory only if a
-statement other than its own needs it.
+Scheduling is as soon as possible: each node joins the statement of lowest level that can compute
+it. A result stays in a virtual register, and is stored only if another statement needs it.
 """
 
 import math
@@ -40,7 +40,7 @@ _LONG_ARRAY = 256
 class FusionPlan:
     """The statements that compute `outputs` from `inputs`, and what they need in the frame.
 
-    Both say where nodes are. `first_free` and `first_word` are the first float of the
+    Both map nodes to buffers. `first_free` and `first_word` are the first float of the
     workspace and the first word of the frame that the plan may take for itself. An operation that
     cannot be fused is added by its lowering rule: `rules[op](plan, node, *operands)`.
     """
@@ -67,7 +67,7 @@ class FusionPlan:
         self._ready: dict[Node, int] = {}  # The first level that can read a node from memory.
         self._regions: dict[Node, Region] = {}
         self._slots: dict[Node, int] = {}
-        self._homes: dict[Node, Loop] = {}
+        self._producers: dict[Node, Loop] = {}  # The loop that has a node in a register.
         self._open: dict[tuple[int, Shape], Loop] = {}
         self._blocks: dict[int, Scalars] = {}
         self._scalars: set[Node] = set()  # Results that their own block can use at once.
@@ -122,24 +122,22 @@ class FusionPlan:
         self._block(level).code.append((OPCODES[key], slot, *fields, word))
 
     def _add_listing(self, node: Node, inputs: Node) -> None:
+        """Add the straight-line code of an unrolled loop (see `graph.unrolled`)."""
         listing, registers = node.detail, Buffer(node.size)
         first, (region, level) = self.pin(registers), self.copy(inputs, registers)
         code = np.zeros((len(listing.kinds), FIELDS), np.int32)
-        code[:, 1], code[:, 2:5] = (
-            np.arange(inputs.size, node.size) + first,
-            listing.operands + first,
-        )
+        code[:, 1] = np.arange(inputs.size, node.size) + first
+        code[:, 2:5] = listing.operands + first
         for kind, op in enumerate(listing.ops):
             rows = listing.kinds == kind
             key, word = ("maximum", 0) if op.stand_in else self._instruction(op)
             code[rows, 0], code[rows, 5] = OPCODES[key], word
             if op.stand_in:  # Its value is the larger of its last operand and itself.
                 code[rows, 2] = code[rows, 3] = code[rows, 2 + len(op.rules)]
-        block = (
-            Scalars(level, table=code)
-            if len(code) > MAX_COMPILED
-            else Scalars(level, code=list(zip(*code.T.tolist())))
-        )
+        if len(code) > MAX_COMPILED:
+            block = Scalars(level, table=code)
+        else:
+            block = Scalars(level, code=list(zip(*code.T.tolist())))
         block.use(Region(region.buffer), "add")
         self.call(node, block, registers)
 
@@ -168,10 +166,8 @@ class FusionPlan:
         if buffer.base == Frame.WORK and buffer.dtype == FLOAT:
             self._slots[node] = element
         else:
-            fetch = OPCODES["fetch", buffer.dtype]
-            self._block(level).code.append(
-                (fetch, self._define(node, level), buffer.base, element, 0, 0)
-            )
+            fetch, slot = OPCODES["fetch", buffer.dtype], self._define(node, level)
+            self._block(level).code.append((fetch, slot, buffer.base, element, 0, 0))
         return self._slots[node]
 
     # Loops
@@ -181,23 +177,21 @@ class FusionPlan:
             table, level = self.contiguous(operands[0])
             loop = self._loop_for(operands[1:], node.shape, level)
             key, word = "gather", 0
-            fields = [
-                loop.use(Region(table.buffer, table.offset)),
-                self._register(loop, operands[1]),
-            ]
+            access = loop.use(Region(table.buffer, table.offset))
+            fields = [access, self._register(loop, operands[1])]
         else:
             loop = self._loop_for(operands, node.shape)
             key, word = self._instruction(node.op)
             fields = [self._register(loop, operand) for operand in operands]
         loop.registers[node] = len(loop.registers)
         self._emit(loop, key, loop.registers[node], *fields, *[0] * (3 - len(fields)), word)
-        self._homes[node], self._ready[node] = loop, loop.level + 1
+        self._producers[node], self._ready[node] = loop, loop.level + 1
 
     def _loop_for(self, operands: Sequence[Node], shape: Shape, level: int = 0) -> Loop:
         """Return the earliest loop over `shape` that can have these operands and has room."""
         for operand in operands:
-            at_hand = operand in self._homes and operand.shape == shape
-            level = max(level, self._homes[operand].level if at_hand else self._ready[operand])
+            fuses = operand in self._producers and operand.shape == shape
+            level = max(level, self._producers[operand].level if fuses else self._ready[operand])
         loop = self._open.get((level, shape))
         if loop is None or len(loop.code) > _LONG_LOOP:
             loop = self._open[level, shape] = Loop(level, shape=shape)
@@ -205,6 +199,7 @@ class FusionPlan:
         return loop
 
     def _register(self, loop: Loop, node: Node) -> int:
+        """Return the register that holds `node` in a loop, emitting a load if there is none."""
         if node not in loop.registers:
             buffer, offset, strides = self.region(node)
             access = loop.use(Region(buffer, offset, spread(strides or (), loop.shape).strides))
@@ -235,7 +230,7 @@ class FusionPlan:
     def _add_assembly(self, node: Node, parts: tuple[Node, ...]) -> None:
         mode = "max" if node.op is LARGEST else "add"
         buffer = self.result(node, 0)
-        buffer.written_once = _tile(node.size, parts, node.detail)
+        buffer.written_once = _is_partition(node.size, parts, node.detail)
         if not buffer.written_once:
             buffer.filling = NEUTRAL[mode]
         for part, place in zip(parts, node.detail):
@@ -253,7 +248,7 @@ class FusionPlan:
 
     def _write(self, node: Node, region: Region, mode: str = "set") -> int:
         """Have `node` written into `region`, and return the level at which that happens."""
-        if node.size == 1 and node not in self._homes:
+        if node.size == 1 and node not in self._producers:
             slot = self._slot(node)
             block = self._block(self._ready[node] - (node in self._scalars))
             buffer = region.buffer
@@ -262,7 +257,7 @@ class FusionPlan:
             opcode = OPCODES["put", buffer.dtype, "set" if buffer.written_once else mode]
             block.code.append((opcode, slot, buffer.base, self.pin(buffer) + region.offset, 0, 0))
             return block.level
-        loop = self._homes.get(node)
+        loop = self._producers.get(node)
         is_first_copy = region is self._regions.get(node)  # Which only its own loop can make.
         if loop is not None and node.size > _LONG_ARRAY and _would_stall(loop, region):
             loop = self._loop_for([], node.shape, loop.level + 1)
@@ -280,11 +275,11 @@ class FusionPlan:
         return buffer
 
     def region(self, node: Node) -> Region:
-        """Return where `node` can be read, which puts it in memory if it was in a register."""
+        """Return where `node` can be read, spilling it to memory if it was in a register."""
         if node in self._regions:
             return self._regions[node]
         strides = strides_of(node.shape)
-        if node in self._homes:
+        if node in self._producers:
             self.result(node, self._ready[node])
             self._write(node, self._regions[node])
             return self._regions[node]
@@ -304,9 +299,8 @@ class FusionPlan:
     def contiguous(self, node: Node, floats: bool = True) -> tuple[Region, int]:
         """Return `node` in C order, and the first level that can read it there."""
         region = self.region(node)
-        if region.strides == strides_of(node.shape) and (
-            not floats or region.buffer.dtype == FLOAT
-        ):
+        has_type = not floats or region.buffer.dtype == FLOAT
+        if region.strides == strides_of(node.shape) and has_type:
             return region, self._ready[node]
         return self.copy(node, Buffer(node.size))
 
@@ -332,7 +326,7 @@ class FusionPlan:
         return Buffer(array.size, self._first_word + len(self.words) - 1, 0, array.dtype)
 
     def pin(self, buffer: Buffer) -> int:
-        """Return where a buffer starts, having given it a place if it had none."""
+        """Return where a buffer starts, allocating it in the workspace if it has no place yet."""
         if buffer.start is None:
             per_float = FLOAT.itemsize // buffer.dtype.itemsize
             self.work_size += -self.work_size % 8 if buffer.size >= 8 else 0
@@ -344,7 +338,7 @@ class FusionPlan:
 def _would_stall(loop: Loop, region: Region) -> bool:
     """Whether a loop already adds to places just beside these, as a stencil's gradient does.
 
-    A vector load that straddles a store still in flight has to wait for it.
+    Store-to-load forwarding fails for a vector load that straddles a store still in flight.
     """
     return not region.buffer.written_once and any(
         other.buffer is region.buffer and 0 < abs(other.offset - region.offset) < 64
@@ -355,11 +349,11 @@ def _would_stall(loop: Loop, region: Region) -> bool:
 def _direct_targets(outputs: Sequence[tuple[Node, Buffer]]) -> dict[Node, Buffer]:
     """Return the arrays that can be computed right where the caller wants them.
 
-    Those are the outputs, and products that are whole stretches of one, as a layer's gradient is.
+    Those are the outputs, and products that are contiguous parts of one, as a layer's gradient is.
     """
     targets = {node: buffer for node, buffer in outputs if buffer.base != Frame.WORK}
     for node, buffer in list(targets.items()):
-        if node.op is ASSEMBLE and _tile(node.size, node.operands, node.detail):
+        if node.op is ASSEMBLE and _is_partition(node.size, node.operands, node.detail):
             for part, (offset, strides) in zip(node.operands, node.detail):
                 whole = part.operands[0] if part.op is VIEW and part.detail == (0, (1,)) else part
                 if (
@@ -375,20 +369,19 @@ def _direct_targets(outputs: Sequence[tuple[Node, Buffer]]) -> dict[Node, Buffer
 
 
 def _may_be_rounded(nodes: list[Node]) -> set[Node]:
-    """Return the large results that depend on x, but for those that must be found again exactly."""
+    """Return the large active results that may be stored as float32: not those compared exactly."""
     rounded, exact = set[Node](), set[Node]()
     for node in nodes:
-        if (node.op is INPUT and node.detail in ("x", "v")) or not rounded.isdisjoint(
-            node.operands
-        ):
+        is_variable = node.op is INPUT and node.detail in ("x", "v")
+        if is_variable or not rounded.isdisjoint(node.operands):
             rounded.add(node)
         if node.op in (INDEX, LARGEST, ORDER):
             exact.update([node, *node.operands])
     return {node for node in rounded - exact if node.size > 16 and node.op is not SCATTER}
 
 
-def _tile(size: int, parts: Sequence[Node], places: Sequence[Place]) -> bool:
-    """Whether the parts reach each of `size` elements just once, or are a single plain sum."""
+def _is_partition(size: int, parts: Sequence[Node], places: Sequence[Place]) -> bool:
+    """Whether the parts cover each of `size` elements just once, or are a single reduction."""
     shapes = [[n if s else 1 for n, s in zip(p.shape, at.strides)] for p, at in zip(parts, places)]
     if sum(map(math.prod, shapes)) != size:
         return False

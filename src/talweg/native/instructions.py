@@ -26,7 +26,7 @@ from talweg.native.lanes import (
     WORD,
     Lanes,
     call_intrinsic,
-    counting,
+    counted_loop,
     stack,
     suffix,
     vector_of,
@@ -50,31 +50,32 @@ ELEMENTS: dict[np.dtype, tuple[Any, str]] = {
 """The types of data that are read in place, and how each becomes float64."""
 
 
-class Stepping(Enum):
+class AccessPattern(Enum):
     """Where the lanes of a vector lie in memory."""
 
-    SAME = 0
-    ADJACENT = 1
-    APART = 2
+    BROADCAST = 0
+    CONTIGUOUS = 1
+    STRIDED = 2
 
 
-class Route(IntEnum):
-    """How compiled code goes through a loop, as field d of its ROW says. The results are alike."""
+class Schedule(IntEnum):
+    """The loop order of compiled code, in field d of its ROW. All give the same bits."""
 
     BY_ROWS = 0
-    BY_COLUMNS = 1  # down all rows for each vector of columns
-    IN_BANDS = 2  # along BAND rows at once, which keeps more of the memory busy
-    ABREAST = 3  # along BAND vectors at once, as each waits long for its own results
+    BY_COLUMNS = 1  # loop interchange: down all rows for each vector of columns
+    UNROLL_AND_JAM = 2  # UNROLL rows at once, for memory-level parallelism
+    INTERLEAVED = 3  # UNROLL vectors of a row at once, to hide the latency of arithmetic
 
 
-BAND = 4
+UNROLL = 4
+"""The unroll factor."""
 
 
 class Machine(ABC):
     """Emits a function `(code, frame, accesses, pointers, rows, columns)`.
 
     A loop runs `rows` times along `columns`, a vector at a time. `count` is how many lanes of the
-    vector at hand are in use, or None if all are.
+    current vector are in use, or None if all are.
     """
 
     row: Lanes
@@ -116,16 +117,16 @@ class Machine(ABC):
             for lane in range(WIDTH):
                 emit(lane)
         else:
-            with counting(self.count) as counter:
+            with counted_loop(self.count) as counter:
                 emit(counter)
 
 
 def _maximum(a: Lanes, b: Lanes) -> Lanes:
-    return ((a > b) | a.differs(a)).choose(a, b)
+    return ((a > b) | a.differs(a)).select(a, b)
 
 
 def _truth(bits: Lanes) -> Lanes:
-    return bits.choose(1.0, 0.0)
+    return bits.select(1.0, 0.0)
 
 
 def _elementary(name: str) -> Callable[[Lanes], Lanes]:
@@ -138,25 +139,25 @@ ARITHMETIC: dict[str, Callable[..., Lanes]] = {
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
     "divide": lambda a, b: a / b,
-    "chain": lambda a, b: (a.differs(0.0) & b.differs(0.0)).choose(a * b, 0.0),
+    "chain": lambda a, b: (a.differs(0.0) & b.differs(0.0)).select(a * b, 0.0),
     "negative": lambda x: -x,
     "square": lambda x: x * x,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "absolute": lambda x: abs(x),
-    "sign": lambda x: (abs(x) > 0.0).choose(x.like(1.0).intrinsic("copysign", x), abs(x)),
+    "sign": lambda x: (abs(x) > 0.0).select(x.like(1.0).intrinsic("copysign", x), abs(x)),
     "copysign": lambda a, b: a.intrinsic("copysign", b),
     "floor": lambda x: x.intrinsic("floor"),
     "ceil": lambda x: x.intrinsic("ceil"),
     "rint": lambda x: x.intrinsic("rint"),
     "trunc": lambda x: x.intrinsic("trunc"),
     "maximum": _maximum,
-    "minimum": lambda a, b: ((a < b) | a.differs(a)).choose(a, b),
+    "minimum": lambda a, b: ((a < b) | a.differs(a)).select(a, b),
     "less": lambda a, b: _truth(a < b),
     "less_equal": lambda a, b: _truth(a <= b),
     "equal": lambda a, b: _truth(a.equals(b)),
     "not_equal": lambda a, b: _truth(a.differs(b)),
-    "where": lambda condition, a, b: condition.differs(0.0).choose(a, b),
-    "index": lambda i, last: (i > 0.0).choose((i < last).choose(i, last), 0.0),
+    "where": lambda condition, a, b: condition.differs(0.0).select(a, b),
+    "index": lambda i, last: (i > 0.0).select((i < last).select(i, last), 0.0),
     "exp": _elementary("exp"),
     "log": _elementary("log"),
     "sin": _elementary("sin"),
@@ -190,9 +191,8 @@ def _call_ufunc(signature: str, m: Machine, d: Any, a: Any, b: Any, c: Any, e: A
     is_complex = signature in ("real", "imag")
     operands = [m.get(r) for r in (a, b, c)[: 2 if is_complex else len(signature)]]
     lanes = WIDTH if operands[0].is_vector else 1
-    arrays = [
-        m.spare + (128 + 16 * WIDTH * i) for i in range(2 if is_complex else len(operands) + 1)
-    ]
+    array_count = 2 if is_complex else len(operands) + 1
+    arrays = [m.spare + (128 + 16 * WIDTH * i) for i in range(array_count)]
     pointers, strides, count = m.spare, m.spare + 32, m.spare + 64
     for i, array in enumerate(arrays):
         (pointers + 8 * i).store(array)
@@ -234,24 +234,26 @@ def _narrowed(value: Lanes, element: Any) -> Lanes:
     return value if element is DOUBLE else value.convert("fptrunc", element)
 
 
-def _load(dtype: np.dtype, stepping: Stepping, m: Machine, d: Any, access: Any, *_: Any) -> None:
+def _load(
+    dtype: np.dtype, pattern: AccessPattern, m: Machine, d: Any, access: Any, *_: Any
+) -> None:
     element, conversion = ELEMENTS[dtype]
     start = m.row_start(access)
-    if stepping is Stepping.SAME:
+    if pattern is AccessPattern.BROADCAST:
         value = start.load(element).splat()
-    elif stepping is Stepping.ADJACENT:
-        value = _load_adjacent(m, start + m.column * dtype.itemsize, element)
+    elif pattern is AccessPattern.CONTIGUOUS:
+        value = _load_contiguous(m, start + m.column * dtype.itemsize, element)
     else:
         lanes = [word(m.builder, lane) for lane in range(WIDTH)]
         if m.count is not None:
-            lanes = [(m.count > lane).choose(lane, 0) for lane in lanes]
+            lanes = [(m.count > lane).select(lane, 0) for lane in lanes]
         stride = m.stride(access, 0)
         start += m.column * stride
         value = vector_of([(start + lane * stride).load(element) for lane in lanes])
     m.set(d, value.convert(conversion, DOUBLE))
 
 
-def _load_adjacent(m: Machine, address: Lanes, element: Any) -> Lanes:
+def _load_contiguous(m: Machine, address: Lanes, element: Any) -> Lanes:
     kind = ir.VectorType(element, WIDTH)
     if m.count is None:
         return address.load(kind)
@@ -261,19 +263,19 @@ def _load_adjacent(m: Machine, address: Lanes, element: Any) -> Lanes:
 
 
 def _store(
-    dtype: np.dtype, mode: str, stepping: Stepping, m: Machine, a: Any, access: Any, *_: Any
+    dtype: np.dtype, mode: str, pattern: AccessPattern, m: Machine, a: Any, access: Any, *_: Any
 ) -> None:
-    """Store register a. Into a single place goes its first lane, which `_fold` has prepared."""
+    """Store register a. A store of stride 0 takes the first lane, where `_fold` left the sum."""
     value, start, update = m.get(a), m.row_start(access), partial(_update, dtype, mode)
-    if stepping is Stepping.APART:
+    if pattern is AccessPattern.STRIDED:
         stride = m.stride(access, 0)
         m.each_lane(lambda lane: update(start + (m.column + lane) * stride, value.lane(lane)))
-    elif stepping is Stepping.SAME:
+    elif pattern is AccessPattern.BROADCAST:
         update(start, value.lane(0))
     else:
         (element, conversion), address = ELEMENTS[dtype], start + m.column * dtype.itemsize
         if mode != "set":
-            old = _load_adjacent(m, address, element).convert(conversion, DOUBLE)
+            old = _load_contiguous(m, address, element).convert(conversion, DOUBLE)
             value = COMBINE[mode](old, value)
         value = _narrowed(value, element)
         if m.count is None:
@@ -289,12 +291,12 @@ def _begin(mode: str, m: Machine, d: Any, *_: Any) -> None:
 
 
 def _accumulate(mode: str, m: Machine, d: Any, a: Any, *_: Any) -> None:
-    value = m.get(a) if m.count is None else m.mask().choose(m.get(a), NEUTRAL[mode])
+    value = m.get(a) if m.count is None else m.mask().select(m.get(a), NEUTRAL[mode])
     m.set(d, COMBINE[mode](m.get(d), value))
 
 
 def _fold(mode: str, m: Machine, d: Any, *_: Any) -> None:
-    """Combine the lanes of register d, as a fixed tree, into its first."""
+    """Reduce register d horizontally into its first lane, by a fixed tree."""
     value, half = m.get(d), WIDTH
     while half := half // 2:
         value = COMBINE[mode](value, value.shuffle([lane ^ half for lane in range(WIDTH)]))
@@ -331,8 +333,10 @@ SCALAR_INSTRUCTIONS: Emitters = {
 }
 LOOP_INSTRUCTIONS: Emitters = {
     **_SHARED,
-    **{("load", dtype, s): partial(_load, dtype, s) for dtype in ELEMENTS for s in Stepping},
-    **{("store", *write, s): partial(_store, *write, s) for write in _WRITES for s in Stepping},
+    **{("load", dtype, s): partial(_load, dtype, s) for dtype in ELEMENTS for s in AccessPattern},
+    **{
+        ("store", *write, s): partial(_store, *write, s) for write in _WRITES for s in AccessPattern
+    },
     **{("begin", mode): partial(_begin, mode) for mode in NEUTRAL},
     **{("accumulate", mode): partial(_accumulate, mode) for mode in NEUTRAL},
     **{("fold", mode): partial(_fold, mode) for mode in NEUTRAL},
@@ -340,10 +344,10 @@ LOOP_INSTRUCTIONS: Emitters = {
     "scatter": _scatter,
 }
 
-# A loop's code is: what precedes a row, ROW, what each vector does, NEXT, what follows, END.
+# A loop's code is: a row's prologue, ROW, the body for each vector, NEXT, the epilogue, END.
 # A scalar block has only the END.
 END, ROW, NEXT = range(3)
 OPCODES = {key: 3 + i for i, key in enumerate(SCALAR_INSTRUCTIONS | LOOP_INSTRUCTIONS)}
 
-SUM_INTO, HELD = OPCODES["store", FLOAT, "add", Stepping.ADJACENT], 1
-"""With HELD as its field b, this store adds to the same places in every row of its loop."""
+SUM_INTO, IN_REGISTER = OPCODES["store", FLOAT, "add", AccessPattern.CONTIGUOUS], 1
+"""With IN_REGISTER as its field b, this store adds to the same places in every row of its loop."""

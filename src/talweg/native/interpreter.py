@@ -1,6 +1,7 @@
-"""Machine code that runs any block or loop, so that a new function starts without a compile.
+"""A vectorised bytecode interpreter, so that a new function starts without a JIT compile.
 
-It is built from the definitions in `instructions`, once per installation, in Numba's cache.
+Loops are strip-mined, which amortises the dispatch of each instruction. The interpreter is built
+from the definitions in `instructions`, once per installation, and kept in Numba's cache.
 """
 
 from collections.abc import Callable
@@ -18,16 +19,16 @@ from talweg.native.instructions import (
     ROW,
     SCALAR_INSTRUCTIONS,
     VECTOR,
+    AccessPattern,
     Emitters,
     Machine,
-    Stepping,
 )
 from talweg.native.kernel import address_of_function
-from talweg.native.lanes import DOUBLE, HALF_WORD, WIDTH, WORD, Lanes, counting, stack, word
+from talweg.native.lanes import DOUBLE, HALF_WORD, WIDTH, WORD, Lanes, counted_loop, stack, word
 from talweg.native.tables import MAX_REGISTERS, Frame
 
 STRIP = 8
-"""The vectors that an instruction works on before the next is looked up."""
+"""The vectors in a strip: an instruction processes so many before the next is dispatched."""
 
 
 class _Variable:
@@ -55,7 +56,7 @@ class _Interpreter(Machine):
         self._registers = self._first = (
             stack(builder, MAX_REGISTERS * self._size) if vectors else self.base(Frame.WORK.value)
         )
-        self._sums: dict[Any, Lanes] = {}  # A register that stays at hand along the strip.
+        self._sums: dict[Any, Lanes] = {}  # An accumulator, kept in an SSA value along the strip.
 
     def get(self, register: Any) -> Lanes:
         if id(register) in self._sums:
@@ -74,7 +75,7 @@ class _Interpreter(Machine):
         first, left = self.column, self.columns - self.column
         if is_sum:
             self._sums = {id(fields[0]): self.get(fields[0])}
-        with counting(_least(left, strip), WIDTH, self._sums) as offset:
+        with counted_loop(_least(left, strip), WIDTH, self._sums) as offset:
             self._registers, self.column = self._first + 8 * offset, first + offset
             self.count = _least(left - offset, WIDTH)
             emit(self, *fields)
@@ -127,11 +128,11 @@ class _Interpreter(Machine):
 
 
 def _least(a: Lanes, b: Lanes | int) -> Lanes:
-    return (a < b).choose(a, b)
+    return (a < b).select(a, b)
 
 
 def _is_once_a_row(key: Any) -> bool:
-    return key[0] in ("begin", "fold") or (key[0] == "store" and key[-1] is Stepping.SAME)
+    return key[0] in ("begin", "fold") or (key[0] == "store" and key[-1] is AccessPattern.BROADCAST)
 
 
 _SIGNATURE = types.int64(*[types.int64] * 6)

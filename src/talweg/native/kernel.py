@@ -51,7 +51,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _C_OPTIONS = WITHOUT_RUNTIME | {"error_model": "numpy"}
 _OPTIONS = _C_OPTIONS | {"no_cfunc_wrapper": True}
 _SOURCES = str(Path(__file__).parents[2])
-# A search, since parsing would slow every start. A test holds it to what Python parses.
+# A regex, since parsing would slow every start. A test checks it against Python's parser.
 _IMPORT = re.compile(rb" (talweg[\w.]*)(?: import (\([^)]*|.*))?")
 
 
@@ -77,7 +77,7 @@ def summing(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Like `helper`, for one that takes other helpers or returns an array of its own making.
+    """Like `helper`, for a function that takes other helpers or returns an array that it built.
 
     Numba caches the first kind, and allows the second, only when it is inlined.
     """
@@ -96,7 +96,7 @@ _alive: list[object] = []
 
 
 def _stamped(function: F) -> F:
-    """Name `function` after all the source that it can reach, and whether bounds are checked.
+    """Append to the function's name a hash of all source that it imports, and the checks flag.
 
     Numba's cache watches only a function's own file, and would keep stale code when a helper
     in another file changes.

@@ -1,4 +1,4 @@
-"""LLVM values that can be written as arithmetic, one or several lanes wide."""
+"""Operator overloading for scalar and SIMD values in LLVM IR, and helpers to emit loops."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,7 +62,7 @@ class Lanes:
         return Lanes(self.builder, value)
 
     def like(self, other: Any, element: Any = None) -> "Lanes":
-        """Return a Python number in as many lanes as these. Lanes pass through."""
+        """Broadcast a Python number to a constant of this width. Lanes pass through."""
         if isinstance(other, Lanes):
             return other
         return self.wrap(ir.Constant(self._type_with(element or self.element), other))
@@ -74,11 +74,8 @@ class Lanes:
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", True)
     __mul__, __rmul__ = _arithmetic("fmul", "mul"), _arithmetic("fmul", "mul", True)
     __truediv__ = _arithmetic("fdiv", "")
-    __and__, __or__, __xor__ = (
-        _arithmetic("", "and_"),
-        _arithmetic("", "or_"),
-        _arithmetic("", "xor"),
-    )
+    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     equals, differs = _comparison("=="), _comparison("!=")
@@ -94,14 +91,14 @@ class Lanes:
         args = [self.value, *(self.like(other).value for other in others)]
         return self.wrap(call_intrinsic(self.builder, f"llvm.{name}.{suffix(kind)}", kind, *args))
 
-    def times_plus(self, factor: Any, term: Any) -> "Lanes":
+    def fma(self, factor: Any, term: Any) -> "Lanes":
         """Return `self * factor + term`, rounded once if the CPU can."""
         triple, _, features = target()
         if "+fma," in features + "," or triple.startswith(("aarch64", "arm64")):
             return self.intrinsic("fma", factor, term)
         return self * factor + term
 
-    def choose(self, if_set: Any, otherwise: Any) -> "Lanes":
+    def select(self, if_set: Any, otherwise: Any) -> "Lanes":
         """Select by these bits. Two plain numbers are taken as floats."""
         model = next((v for v in (if_set, otherwise) if isinstance(v, Lanes)), None)
         model = model or self.like(0.0, DOUBLE)
@@ -158,12 +155,12 @@ def vector_of(scalars: list[Lanes]) -> Lanes:
     return Lanes(builder, vector)
 
 
-def joined(parts: list[Lanes]) -> Lanes:
+def concatenate(parts: list[Lanes]) -> Lanes:
     """Return one vector with the lanes of all `parts`, whose number is a power of two."""
     if not (half := len(parts) // 2):
         return parts[0]
-    first = joined(parts[:half])
-    return first.shuffle(list(range(2 * first.value.type.count)), joined(parts[half:]))
+    first = concatenate(parts[:half])
+    return first.shuffle(list(range(2 * first.value.type.count)), concatenate(parts[half:]))
 
 
 def stack(builder: Any, size: int) -> Lanes:
@@ -176,12 +173,12 @@ def stack(builder: Any, size: int) -> Lanes:
 
 
 @contextmanager
-def counting(
+def counted_loop(
     stop: Lanes, step: int = 1, carried: dict[Any, Lanes] | None = None
 ) -> Iterator[Lanes]:
     """Emit a loop from 0 up to `stop`, and yield its counter.
 
-    The body may replace the values in `carried`, which hold the last ones afterwards.
+    `carried` holds the loop-carried values. The body may replace them, and the last ones remain.
     """
     builder, carried = stop.builder, {} if carried is None else carried
     before = builder.block

@@ -1,7 +1,7 @@
-"""The threads that help with large stages.
+"""A thread pool in machine code, which runs the chunks of large stages as a parallel for.
 
-They never touch Python. Whoever holds the pool works through the chunks too and never waits for
-a worker to wake, so a solve is right with none: when another has the pool, or after a fork.
+Workers spin and then sleep, and never touch Python. The calling thread takes chunks too and never
+waits for a worker to wake, so it needs none: when another thread has the pool, or after a fork.
 """
 
 import ctypes
@@ -28,10 +28,10 @@ _SPINS = 2_000_000  # About 0.5 ms, after which an idle worker sleeps.
 class Pool(Structure):
     _fields_ = (
         ("held", c_int64),
-        ("unclaimed", c_int64),  # tasks of the job at hand
+        ("unclaimed", c_int64),  # tasks of the current job
         ("finished", c_int64),
-        # The holder takes tasks from the start and workers from the end, so that from one job to
-        # the next each core meets mostly the data that are in its own cache.
+        # The caller takes tasks from the start and workers from the end, for cache affinity
+        # from one job to the next.
         ("from_start", c_int64),
         ("from_end", c_int64),
         ("task", c_int64),  # task(first, second, third, number, thread) does one of them
@@ -40,7 +40,7 @@ class Pool(Structure):
         ("enrolled", c_int64),
         ("acquire", c_int64),  # Python's own portable lock functions, which need no GIL
         ("release", c_int64),
-        ("alarms", c_int64 * MAX_THREADS),  # locks on which workers sleep
+        ("wake_locks", c_int64 * MAX_THREADS),  # locks on which workers sleep
         ("asleep", c_int64 * MAX_THREADS),
     )
 
@@ -66,7 +66,7 @@ def _atomic(emit: Callable[..., Any]) -> Callable[..., int]:
 _read = _atomic(lambda builder, at, _: builder.load_atomic(at, "seq_cst", 8))
 _swap = _atomic(lambda builder, at, new: builder.atomic_rmw("xchg", at, new, "seq_cst"))
 _add = _atomic(lambda builder, at, more: builder.atomic_rmw("add", at, more, "seq_cst"))
-_lower_from = _atomic(
+_compare_and_decrement = _atomic(
     lambda builder, at, seen: builder.extract_value(
         builder.cmpxchg(at, seen, builder.sub(seen, WORD(1)), "seq_cst"), 0
     )
@@ -89,7 +89,7 @@ def share(address: int, task: int, arguments: tuple[int, int, int], count: int) 
     _swap(address + _UNCLAIMED, count)
     for worker in range(1, min(count, pool.workers + 1)):
         if _swap(address + _ASLEEP + 8 * worker, 0):
-            call(pool.release, (pool.alarms[worker],))
+            call(pool.release, (pool.wake_locks[worker],))
     _work(address, 0)
     while _read(address + _FINISHED, 0) < count:
         pass
@@ -104,7 +104,7 @@ def _work(address: int, thread: int) -> bool:
         left = _read(address + _UNCLAIMED, 0)
         if left <= 0:
             return worked
-        if _lower_from(address + _UNCLAIMED, left) == left:
+        if _compare_and_decrement(address + _UNCLAIMED, left) == left:
             # The job cannot change until this task is finished, so now it is safe to read.
             first, second, third = pool.arguments[0], pool.arguments[1], pool.arguments[2]
             number = _add(address + _FROM_END, -1) - 1 if thread else _add(address + _FROM_START, 1)
@@ -120,7 +120,7 @@ def _serve(address: int) -> int:
         while idle < _SPINS:
             idle = 0 if _work(address, thread) else idle + 1
         _swap(address + _ASLEEP + 8 * thread, 1)
-        call(pool.acquire, (pool.alarms[thread], 1))
+        call(pool.acquire, (pool.wake_locks[thread], 1))
     return 0
 
 
@@ -149,7 +149,7 @@ def start_workers() -> None:
     serve = address_of_function(_serve, types.int64(types.int64))
     POOL.acquire, POOL.release = threads.acquire, threads.release
     for worker in range(1, THREADS):
-        POOL.alarms[worker] = threads.held_lock()
+        POOL.wake_locks[worker] = threads.held_lock()
     POOL.workers = THREADS - 1
     for _ in range(1, THREADS):
         threads.start(serve, POOL)

@@ -1,4 +1,4 @@
-"""Products of matrices that fit in the caches, a tile of registers at a time.
+"""A register-tiled matrix product (GEMM), without packing, for matrices that fit in the caches.
 
 At these sizes BLAS spends much of its time packing and waking threads, which then compete with
 the pool's. Here each element is summed in one fixed order, whatever the number of threads.
@@ -22,7 +22,7 @@ from talweg.native.lanes import (
     SINGLE,
     Lanes,
     call_intrinsic,
-    counting,
+    counted_loop,
     stack,
     suffix,
     word,
@@ -30,7 +30,7 @@ from talweg.native.lanes import (
 from talweg.native.pointers import call, floats_at, integers_at, record_at, singles_at
 
 WORTH_THREADS = 1 << 20
-"""Multiplications."""
+"""The number of multiplications from which a product is threaded."""
 
 _MOST = 1 << 27  # Beyond so many, packing pays, and BLAS is faster.
 _DEPTH = 128  # Terms that are summed in registers, so that their part of B stays in the cache.
@@ -50,8 +50,8 @@ class Product(Structure):
         ("a_down", c_int64),
         ("a_across", c_int64),
         ("b_down", c_int64),
-        ("panels", c_int64),  # of columns, times
-        ("bands", c_int64),  # of rows, are the parts that threads may take
+        ("panels", c_int64),  # of columns
+        ("bands", c_int64),  # of rows; each band of each panel is one task
         ("task", c_int64),
         ("pool", c_int64),
     )
@@ -91,7 +91,7 @@ def _tile(
     c: Lanes,
     *sizes: Lanes,
 ) -> None:
-    """Emit the sums of `depth` terms for `height` rows, of which `rows` exist.
+    """Emit the microkernel: the sums of `depth` terms for `height` rows, of which `rows` exist.
 
     A tile that is one vector wide has only `width` bytes of it. If it `adds`, C has earlier terms.
     """
@@ -101,43 +101,40 @@ def _tile(
     kind, numbers = ir.VectorType(element, lanes), ir.VectorType(HALF_WORD, lanes)
     zero = a.wrap(ir.Constant(kind, None))
 
-    def spread(scalar: Lanes) -> Lanes:
+    def broadcast(scalar: Lanes) -> Lanes:
         empty = ir.Constant(ir.VectorType(scalar.element, lanes), None)
-        return a.wrap(builder.insert_element(empty, scalar.value, HALF_WORD(0))).shuffle(
-            [0] * lanes
-        )
+        first = builder.insert_element(empty, scalar.value, HALF_WORD(0))
+        return a.wrap(first).shuffle([0] * lanes)
 
     offsets = a.wrap(ir.Constant(numbers, list(range(0, _VECTOR, size))))
-    mask = (spread(width.convert("trunc", HALF_WORD)) > offsets).value
+    mask = (broadcast(width.convert("trunc", HALF_WORD)) > offsets).value
 
     def load(at: Lanes) -> Lanes:
         if vectors > 1:
             return at.load(kind)
         name = f"llvm.masked.load.{suffix(kind)}.p0"
-        return a.wrap(
-            call_intrinsic(builder, name, kind, at.pointer(), HALF_WORD(1), mask, zero.value)
-        )
+        arguments = at.pointer(), HALF_WORD(1), mask, zero.value
+        return a.wrap(call_intrinsic(builder, name, kind, *arguments))
 
     def store(at: Lanes, value: Lanes) -> None:
         if vectors > 1:
             return at.store(value)
         name = f"llvm.masked.store.{suffix(kind)}.p0"
-        return call_intrinsic(
-            builder, name, ir.VoidType(), value.value, at.pointer(), HALF_WORD(1), mask
-        )
+        arguments = value.value, at.pointer(), HALF_WORD(1), mask
+        return call_intrinsic(builder, name, ir.VoidType(), *arguments)
 
     row_bytes, a_down, a_across, b_down = (
         (product + field.offset).load(a.element)
         for field in (Product.row_bytes, Product.a_down, Product.a_across, Product.b_down)
     )
     # Rows past the end repeat the first, and write the same numbers over it.
-    taken = [(rows > i).choose(word(builder, i), 0) for i in range(height)]
+    taken = [(rows > i).select(word(builder, i), 0) for i in range(height)]
     starts = [a + i * a_down for i in taken]
     sums = {(i, j): zero for i in range(height) for j in range(vectors)}
-    with counting(depth, carried=sums) as term:
+    with counted_loop(depth, carried=sums) as term:
         row_of_b = [load(b + term * b_down + j * _VECTOR) for j in range(vectors)]
         for i, start in enumerate(starts):
-            factor = spread((start + term * a_across).load(element))
+            factor = broadcast((start + term * a_across).load(element))
             for j, vector in enumerate(row_of_b):
                 sums[i, j] = factor.intrinsic("fma", vector, sums[i, j])
     places = {(i, j): c + taken[i] * row_bytes + j * _VECTOR for i, j in sums}
@@ -225,8 +222,8 @@ def _multiply(address: int, a: int, b: int, c: int) -> int:
 def _transpose(array_at: Callable[..., Any], sizes: int, source: int, out: int) -> int:
     """Copy B from Fortran order into C order, for a cache line of its columns at a time.
 
-    A plain loop reads from all columns at once, which then compete for a few sets of the cache if
-    they lie a power of two apart.
+    A plain loop reads from all columns at once, which causes conflict misses if they lie a power
+    of two apart.
     """
     inner, columns, stride = integers_at(sizes, 3)
     transposed, B = array_at(source, (columns, stride)), array_at(out, (inner, columns))
@@ -234,9 +231,8 @@ def _transpose(array_at: Callable[..., Any], sizes: int, source: int, out: int) 
     for first in range(0, whole, _LINE):
         for i in range(inner):
             for j in range(_LINE):
-                B[np.uint64(i), np.uint64(first + j)] = transposed[
-                    np.uint64(first + j), np.uint64(i)
-                ]
+                row, column = np.uint64(i), np.uint64(first + j)
+                B[row, column] = transposed[column, row]
     for j in range(whole, columns):
         for i in range(inner):
             B[i, j] = transposed[j, i]
@@ -252,11 +248,11 @@ def _transpose_doubles(sizes: int, source: int, out: int) -> int:
 
 
 def address_of_transpose(dtype: np.dtype) -> int:
-    """Return that of the routine `transpose([inner, columns, stride], source, B)`."""
+    """Return the address of the routine `transpose([inner, columns, stride], source, B)`."""
     function = _transpose_singles if dtype == np.float32 else _transpose_doubles
     return address_of_function(function, types.int64(*[types.int64] * 3))
 
 
 def address_of_multiply() -> int:
-    """Return that of the routine `multiply(product, A, B, C)`."""
+    """Return the address of the routine `multiply(product, A, B, C)`."""
     return address_of_function(_multiply, types.int64(*[types.int64] * 4))

@@ -1,4 +1,4 @@
-"""A graph as something to run: planned at once, and compiled when that has begun to pay."""
+"""An executable graph, with tiered execution: interpreted at first, JIT-compiled once hot."""
 
 import threading
 from array import array
@@ -28,11 +28,11 @@ _COMPILE_COST = 2e6  # Nanoseconds, beside those for the code.
 _NEGLIGIBLE = 1e-3  # The share of a run below which a step is never worth its compile.
 
 _compiled = WeakValueDictionary[compiler.Code, compiler.MachineCode]()
-"""The steps that living programs have compiled. They serve arrays of any length."""
+"""Compiled steps, shared by all living programs. They serve arrays of any length."""
 
 
 class Program:
-    """Computes a `value` and an array `out`, or declines where `off_path` is not zero.
+    """Computes a `value` and an array `out`. Its guard fails where `off_path` is not zero.
 
     The inputs of the graph are named "x", "v", `("numbers", first)` among so many `numbers`, and
     `("data", i)`, an array of `dtypes[i]`. Like x, v and `out`, large intermediates are stored
@@ -69,10 +69,9 @@ class Program:
         self._small_work: Any = None  # To copy this is quicker than to set up an array of NumPy's.
         if self.work_size <= _SMALL_WORK:
             self._small_work = array("d", self._new_work().tobytes())
-        self._header = Header(
-            addressof(assembly.stages), len(assembly.stages), addressof(pool.POOL)
-        )
-        if assembly.is_swept:
+        stages = assembly.stages
+        self._header = Header(addressof(stages), len(stages), addressof(pool.POOL))
+        if assembly.is_tiled:
             self._header.run_chunk = runtime.address_of_run_chunk()
         self._frame = array("q", [0] * (Frame.DATA + len(dtypes)) + plan.words)
         self._frame[Frame.PROGRAM] = addressof(self._header)
@@ -81,19 +80,18 @@ class Program:
         self._machine_code: list[compiler.MachineCode] = []
         self._compiling = threading.Lock()
 
-        # Those that gain most for their length are compiled, as far as the limit allows.
+        # The steps that save most for their length are compiled, up to the limit.
         self._codes, length = list[compiler.Code](), 0
         lengths = {code: compiler.length_of(code) for code in self._link(assembly.codes)}
-        for code in sorted(
-            lengths, key=lambda code: -assembly.savings[code] / (lengths[code] or 1)
-        ):
+        ranked = sorted(lengths, key=lambda code: -assembly.savings[code] / (lengths[code] or 1))
+        for code in ranked:
             matters = assembly.savings[code] > _NEGLIGIBLE * self.cost
             if matters and length + lengths[code] <= MAX_COMPILED:
                 self._codes.append(code)
                 length += lengths[code]
         saved = sum(assembly.savings[code] for code in self._codes) + 1
         runs = (_COMPILE_COST + sum(map(compiler.time_to_compile, self._codes))) / saved
-        self._patience = runs - 10  # Ten are sure to come.
+        self._compile_threshold = runs - 10  # Ten runs are sure to come.
 
     def _link(self, codes: Iterable[compiler.Code]) -> list[compiler.Code]:
         """Give the steps whatever machine code exists for `codes`, and return those without."""
@@ -108,10 +106,10 @@ class Program:
         return missing
 
     def compile(self) -> None:
-        """Replace the interpreter with specific code. No result changes, even within a solve."""
+        """JIT-compile the program. No result changes, so this is safe even within a solve."""
         if not self._compiling.acquire(blocking=False):  # It is never released.
             return
-        self._patience, self._header.runs, steps = np.inf, -1, self._assembly.only_stage
+        self._compile_threshold, self._header.runs, steps = np.inf, -1, self._assembly.only_stage
         is_short = 0 < sum(compiler.length_of(code or ()) for _, code in steps) <= _MAX_WHOLE
         if is_short and all(compiler.can_be_one_function(*step) for step in steps):
             whole = compiler.MachineCode(compiler.module_of_program(steps), ["whole"])
@@ -124,7 +122,7 @@ class Program:
 
     def compile_if_hot(self, coming: float = 0) -> None:
         """Compile once the runs so far and those `coming` cost about as much as that does."""
-        if self._header.runs + coming > self._patience:
+        if self._header.runs + coming > self._compile_threshold:
             self.compile()
 
     def _new_work(self) -> Floats:
@@ -161,7 +159,7 @@ class Binding:
         self.address = frame.buffer_info()[0]
 
     def __call__(self, x: Floats, v: Floats, out: Floats) -> float | None:
-        """Return the value, having filled `out`, or None if the program declines."""
+        """Return the value, having filled `out`, or None if a guard fails."""
         answered, value = _run(self.program.entry, self.address, x, v, out)
         return value if answered else None
 

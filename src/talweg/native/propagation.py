@@ -1,4 +1,4 @@
-"""The routine for `graph.unrolled.propagate`: a sweep over the edges of an unrolled loop."""
+"""The routine for `graph.unrolled.propagate`: a derivative sweep through an unrolled loop."""
 
 from numba import types
 

@@ -1,4 +1,4 @@
-"""Seeded random numbers for kernels, as a function of their index, so that there is no state."""
+"""A counter-based random number generator for kernels: a function of the index, with no state."""
 
 import math
 

@@ -1,7 +1,7 @@
-"""The library calls that compute the primitives of `graph.linalg` and `graph.sorting`.
+"""Lowering rules for `graph.linalg` and `graph.sorting`: calls of BLAS, LAPACK and our kernels.
 
 Fortran sees the transpose of each of our matrices. A factorisation works in place on a copy, and
-its buffer ends with its report: `info` and the row swaps, as 32-bit integers.
+its buffer ends with its report: LAPACK's `info` and the pivots, as 32-bit integers.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from talweg.native.instructions import FLOAT
 from talweg.native.statements import Buffer, Region, Routine, Use
 
 _WORTH_THREADS = 1 << 22
-"""OpenBLAS threads even a tiny `dtrsm`, and then crawls whenever another core is busy."""
+"""OpenBLAS threads even a tiny `dtrsm`, which is then slow whenever another core is busy."""
 _WORTH_COPYING = 1 << 18
 """Elements of a right factor whose rows are not contiguous. BLAS reads larger ones in place."""
 
@@ -67,7 +67,7 @@ def _report(plan: FusionPlan, node: Node, factors: Node) -> None:
 
 
 def _factors(plan: FusionPlan, a: Node) -> tuple[Region, int, Use, Use]:
-    """Copy `a` to be factored. Returns it, its level, and the places of `info` and the swaps."""
+    """Copy `a` to be factored. Returns it, its level, and the places of `info` and the pivots."""
     factors, level = plan.copy(a, Buffer(a.size + a.shape[0] // 2 + 1))
     integers = _report_in(factors.buffer, plan).buffer
     return factors, level, Use(Region(integers, 0)), Use(Region(integers, 1))
@@ -81,15 +81,15 @@ def _cholesky(plan: FusionPlan, node: Node, a: Node) -> None:
 
 def _lu(plan: FusionPlan, node: Node, a: Node) -> None:
     n = a.shape[0]
-    factors, level, info, swaps = _factors(plan, a)
-    _call(plan, node, "dgetrf", level, n**3, n, n, Use(factors, "set"), n, swaps, info)
+    factors, level, info, pivots = _factors(plan, a)
+    _call(plan, node, "dgetrf", level, n**3, n, n, Use(factors, "set"), n, pivots, info)
 
 
 def _solve(plan: FusionPlan, node: Node, a: Node, rows: Node, lu: Node) -> None:
     (k, n), factors = rows.shape, plan.region(lu)
     x, level = plan.copy(rows, Buffer(rows.size))
-    swaps, info = Region(_report_in(factors.buffer, plan).buffer, 1), Region(Buffer(1))
-    matrices = (Use(factors), n, Use(swaps), Use(x, "set"), n, Use(info, "set"))
+    pivots, info = Region(_report_in(factors.buffer, plan).buffer, 1), Region(Buffer(1))
+    matrices = (Use(factors), n, Use(pivots), Use(x, "set"), n, Use(info, "set"))
     level = max(level, plan.ready(lu))
     _call(plan, node, "dgetrs", level, 2 * k * n * n, "N" if node.detail else "T", n, k, *matrices)
 

@@ -1,4 +1,4 @@
-"""Runs the tables of a program, stage by stage and block by block. It allocates nothing."""
+"""Executes the tables of a program, stage by stage and tile by tile. It allocates nothing."""
 
 from ctypes import sizeof
 from typing import Any
@@ -25,7 +25,7 @@ def _pointer_space(typing: Any) -> Any:
 
 
 def _execute(frame: int, x: int, v: int, out: int) -> int:
-    """Return the address of the value, or 0 if x lies off the path that was traced."""
+    """Return the address of the value, or 0 if a guard fails at x."""
     words = integers_at(frame, Frame.DATA.value)
     header = _header_at(words[Frame.PROGRAM.value])
     if header.whole:
@@ -65,9 +65,8 @@ def _run_block(stage: Any, frame: int, first: int, rows: int, chunk: int, thread
             access = _access_at(step.accesses + i * _ACCESS)
             p[i] = integers_at(frame + 8 * access.base, 1)[0] + access.offset
             if stage.rows > 1:
-                p[i] += (
-                    first * access.per_row + chunk * access.per_chunk + thread * access.per_thread
-                )
+                p[i] += first * access.per_row + chunk * access.per_chunk
+                p[i] += thread * access.per_thread
         if step.kind == Kind.FILL.value:
             fill(floats_at(p[0], _extent(step, 0, rows)), step.filling)
         elif step.kind == Kind.CLEAR_SINGLES.value:

@@ -64,7 +64,7 @@ def _across(low: list[Lanes], high: list[Lanes]) -> None:
     """Compare each lane of one vector with the same of the other."""
     swaps = low[0] > high[0]
     for i, (a, b) in enumerate(zip(low, high)):
-        low[i], high[i] = swaps.choose(b, a), swaps.choose(a, b)
+        low[i], high[i] = swaps.select(b, a), swaps.select(a, b)
 
 
 def _mirrored(low: list[Lanes], high: list[Lanes]) -> None:
@@ -181,6 +181,6 @@ def _order(record: int, values: int, out: int, at_keys: int, at_places: int) -> 
 
 
 def address_of_sort(wants_order: bool) -> int:
-    """Return that of `sort(record, values, out, scratch)`, which takes more scratch for order."""
+    """Return the address of `sort(record, values, out, scratch)`. Order takes more scratch."""
     function, arguments = (_order, 5) if wants_order else (_sort, 4)
     return address_of_function(function, types.int64(*[types.int64] * arguments))

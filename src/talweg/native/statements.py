@@ -1,4 +1,4 @@
-"""The statements that a graph is lowered to, and the memory that they share."""
+"""The intermediate representation that a graph is lowered to: statements and their buffers."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Buffer:
     """None until it is given a place in the workspace."""
     dtype: np.dtype = FLOAT
     filling: float | None = None
-    """What it must hold before its first writer, if that cannot simply overwrite it."""
+    """Its initial value, if its first writer cannot simply overwrite it."""
     written_once: bool = True
     """Whether no two writers share an element, and together they cover it."""
     writers: list["Statement"] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Use(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Statement:
-    """It reads only what statements of a lower `level` write, or earlier ones of its own."""
+    """A unit of scheduling. It depends only on lower levels, and earlier ones of its `level`."""
 
     level: int
     uses: list[Use] = field(default_factory=list)
@@ -56,7 +56,7 @@ class Statement:
 
 @dataclass(eq=False, slots=True)
 class Scalars(Statement):
-    """Straight code on single numbers, whose registers are the floats of the workspace."""
+    """Straight-line scalar code, whose registers are the floats of the workspace."""
 
     code: list[tuple[int, ...]] = field(default_factory=list)
     table: np.ndarray | None = None

@@ -1,18 +1,18 @@
-"""The records that describe a program to the code that runs it.
+"""The C structs that describe a program to the runtime.
 
-A program is a row of stages, each a row of steps. A step is a block of scalar code, a loop, a
-fill or a routine. None holds an address of data: those come from a frame, an array of
-words, so one program serves any number of solves at once.
+A program is a sequence of stages, each a sequence of steps. A step is a block of scalar code, a
+loop, a fill or a routine. None holds an address of data: those come from a frame, an array of
+64-bit words, so one program serves any number of solves at once.
 """
 
 from ctypes import Structure, c_double, c_int64
 from enum import IntEnum
 
 MAX_AXES = 8
-"""Of a loop, after those that can be merged have been."""
+"""Of a loop, after coalescing."""
 
 MAX_REGISTERS = 400
-"""Of a loop. It has at most twice as many accesses."""
+"""Virtual registers of a loop. It has at most twice as many accesses."""
 
 MAX_COMPILED = 2400
 """Weighted instructions of a program. Compiling more would keep Ctrl-C waiting, and gain little."""
@@ -52,7 +52,7 @@ class Access(Structure):
         ("base", c_int64),  # the word of the frame that `offset` counts from
         ("offset", c_int64),
         ("strides", c_int64 * MAX_AXES),  # the vector axis first, then outwards
-        ("per_row", c_int64),  # of the stage, before the block at hand
+        ("per_row", c_int64),  # of the stage, before the current block
         ("per_chunk", c_int64),
         ("per_thread", c_int64),
     )
@@ -73,10 +73,10 @@ class Step(Structure):
 
 
 class Stage(Structure):
-    """Steps that run on one block of rows after another, while the block is in the cache.
+    """A tiled group of steps, which all run on one block of rows while that is in the cache.
 
-    The blocks are grouped in chunks, each with sums of its own, and any thread may take any
-    chunk. Chunk i runs in wave `i % waves`, and waves run in turn.
+    The blocks are grouped in chunks, each with private sums, and any thread may take any chunk.
+    Chunk i runs in wave `i % waves`, and a barrier separates the waves.
     """
 
     _fields_ = (
@@ -96,5 +96,5 @@ class Header(Structure):
         ("pool", c_int64),
         ("run_chunk", c_int64),
         ("whole", c_int64),  # a function that does it all, once a small program is compiled
-        ("runs", c_int64),  # to time the compile; then -1, or threads would fight over it
+        ("runs", c_int64),  # until the JIT compile; then -1, to avoid contention between threads
     )

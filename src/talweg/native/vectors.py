@@ -1,4 +1,4 @@
-"""Vector arithmetic for kernels, which may not allocate as NumPy's operators do."""
+"""BLAS-like vector operations for kernels, which may not allocate as NumPy's operators do."""
 
 import math
 

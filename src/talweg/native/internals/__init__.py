@@ -10,14 +10,13 @@ from contextlib import contextmanager
 
 
 class InternalsError(ImportError):
-    """A library differs inside from the versions that Talweg knows."""
+    """A library's internals differ from those of the versions that Talweg knows."""
 
 
 def mismatch(library: str, cause: object) -> str:
     """Return a clause that names "Numba", "NumPy" or "Python", its version and the `cause`."""
-    version = (
-        sys.version.split()[0] if library == "Python" else sys.modules[library.lower()].__version__
-    )
+    is_python = library == "Python"
+    version = sys.version.split()[0] if is_python else sys.modules[library.lower()].__version__
     return f"{library} {version} differs inside from what Talweg expects ({cause})"
 
 

@@ -67,7 +67,7 @@ _public_clock = _READING(time.perf_counter_ns)
 
 @cache
 def address_of_clock() -> int:
-    """Return that of the C function behind `time.perf_counter`. It is private before 3.13."""
+    """Return the address of the C function behind `perf_counter`. It is private before 3.13."""
     if not CLOCK_RETURNS:
         return _address(_function(_CLOCK))
     if hasattr(ctypes.pythonapi, _CLOCK):

@@ -1,4 +1,4 @@
-"""The machine code of kernels on disk. Whatever is wrong there costs a compile, and no more."""
+"""The disk cache of kernels, with checksums. Any fault in it only costs a recompile."""
 
 import hashlib
 import pickle

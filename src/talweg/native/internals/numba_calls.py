@@ -1,4 +1,4 @@
-"""Lets one kernel call another that is chosen at run time, so that neither is compiled again."""
+"""Indirect calls between kernels, so that neither is recompiled for each choice of callee."""
 
 from functools import cache
 from typing import Any

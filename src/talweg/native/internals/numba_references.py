@@ -55,7 +55,7 @@ def _read_field(context: Any, builder: Any, kind: _Reference, pointer: Any, name
 
 @intrinsic
 def by_reference(typing_context: Any, fields: Any) -> Any:
-    """Return a stand-in for a named tuple, which lasts until the calling function returns."""
+    """Return a reference to a named tuple, valid until the calling function returns."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.alloca_once_value(builder, arguments[0])

@@ -1,9 +1,9 @@
-"""Groups large loops into sweeps, which go through their rows a block at a time.
+"""Loop tiling: groups large loops, which then go through their rows a block at a time.
 
-Loops share a sweep when each row of one needs only the same row of the others. The data then
-pass through the cache once for value and gradient, intermediates never grow past a block, and
-threads can take different rows. Blocks and chunks depend on shapes alone, so the result does not
-depend on the number of threads.
+Loops share a group when each row of one depends only on the same row of the others. The data then
+pass through the cache once for value and gradient, intermediate arrays contract to one block, and
+threads can take different chunks of rows. Blocks and chunks depend on shapes alone, so the result
+does not depend on the number of threads.
 """
 
 import math
@@ -24,8 +24,8 @@ _LONG_RUN = 512
 
 
 @dataclass(eq=False)
-class Sweep:
-    """Statements that run in order on each block of `rows`. With one row, they simply run."""
+class LoopGroup:
+    """Statements that run in order on each block of `rows`. With one row, they are not tiled."""
 
     rows: int = 1
     statements: list[Statement] = field(default_factory=list)
@@ -48,13 +48,13 @@ class Sweep:
         return region.strides is None or region.strides[self.axis(loop)] == 0
 
 
-def form_sweeps(statements: list[Statement]) -> list[Sweep]:
-    """Return sweeps that do all of `statements`, in an order in which they can run."""
+def form_groups(statements: list[Statement]) -> list[LoopGroup]:
+    """Partition `statements` into groups, in an order that respects their dependencies."""
     loops = [statement for statement in statements if isinstance(statement, Loop)]
     lengths = {max(loop.shape) for loop in loops if _work(loop) >= _LARGE}
     lengths = {length for length in lengths if length >= _FEWEST_ROWS}
     if not lengths:
-        return [Sweep(statements=statements)]
+        return [LoopGroup(statements=statements)]
     rows = dict.fromkeys(statements, 1) | {
         loop: max(lengths.intersection(loop.shape), default=1) for loop in loops
     }
@@ -63,38 +63,35 @@ def form_sweeps(statements: list[Statement]) -> list[Sweep]:
         for region, _ in statement.uses:
             by_row[statement, region.buffer] &= _is_by_row(statement, region, rows[statement])
 
-    # In each phase, the small statements run first and then a sweep for each number of rows.
+    # In each phase, the small statements run first and then a group for each number of rows.
     phases: dict[Statement, int] = {}
-    groups: dict[tuple[int, int], Sweep] = {}
+    groups: dict[tuple[int, int], LoopGroup] = {}
     scalars_phase = 0  # Scalar blocks hand each other registers, which are not among their uses.
     for statement in statements:
         phase = scalars_phase if isinstance(statement, Scalars) else 0
         for (buffer, *_), mode in statement.uses:
-            for writer in (
-                buffer.writers if mode == "read" or not isinstance(statement, Loop) else ()
-            ):
+            depends = mode == "read" or not isinstance(statement, Loop)
+            for writer in buffer.writers if depends else ():
                 if writer in phases:
                     together = by_row[statement, buffer] and by_row[writer, buffer]
                     waits = rows[writer] > 1 and not (together and rows[writer] == rows[statement])
                     phase = max(phase, phases[writer] + waits)
         phases[statement] = phase
         scalars_phase = phase if isinstance(statement, Scalars) else scalars_phase
-        groups.setdefault((phase, rows[statement]), Sweep(rows[statement])).statements.append(
-            statement
-        )
+        group = groups.setdefault((phase, rows[statement]), LoopGroup(rows[statement]))
+        group.statements.append(statement)
 
     users: dict[Buffer, set[tuple[int, int] | None]] = defaultdict(set)
     for statement in statements:
         for (buffer, *_), _ in statement.uses:
-            users[buffer].add(
-                (phases[statement], rows[statement]) if by_row[statement, buffer] else None
-            )
+            place = phases[statement], rows[statement]
+            users[buffer].add(place if by_row[statement, buffer] else None)
     for buffer, (key, *others) in users.items():
         if key is not None and not others and buffer.start is None:
             groups[key].local.add(buffer)
-    for sweep in groups.values():
-        if sweep.rows > 1:
-            _divide(sweep)
+    for group in groups.values():
+        if group.rows > 1:
+            _choose_tiles(group)
     return [groups[key] for key in sorted(groups)]
 
 
@@ -119,42 +116,42 @@ def _is_by_row(statement: Statement, region: Region, rows: int) -> bool:
     return stride * rows == region.buffer.size and lowest >= 0 and highest < stride
 
 
-def _divide(sweep: Sweep) -> None:
-    """Choose the sizes of blocks and chunks, and the waves that keep threads apart."""
+def _choose_tiles(group: LoopGroup) -> None:
+    """Choose the sizes of blocks and chunks, and the waves that prevent write conflicts."""
     row_bytes: dict[Buffer, int] = defaultdict(int)
     shared_size, by_columns = 1, False
     written: dict[Buffer, list[tuple[int, int, int]]] = defaultdict(list)
-    for loop in sweep.statements:
+    for loop in group.statements:
         assert isinstance(loop, Loop)
         for region, mode in loop.uses:
             buffer, _, strides = region
-            size = (
-                math.prod(n for n, s in zip(loop.shape, strides) if s) if strides else buffer.size
-            )
-            if sweep.is_shared(loop, region):
+            size = buffer.size
+            if strides:
+                size = math.prod(n for n, s in zip(loop.shape, strides) if s)
+            if group.is_shared(loop, region):
                 shared_size += size if mode != "read" else 0
                 continue
-            by_columns |= size > 4 * sweep.rows and abs((strides or ())[sweep.axis(loop)]) <= 2
-            row_bytes[buffer] = max(row_bytes[buffer], size // sweep.rows * buffer.dtype.itemsize)
+            by_columns |= size > 4 * group.rows and abs((strides or ())[group.axis(loop)]) <= 2
+            row_bytes[buffer] = max(row_bytes[buffer], size // group.rows * buffer.dtype.itemsize)
             if mode != "read" and not buffer.written_once and strides:
-                axis = sweep.axis(loop)
+                axis = group.axis(loop)
                 written[buffer].append((strides[axis], *_reach(region, loop.shape, axis)))
 
-    work = sum(map(_work, sweep.statements))
+    work = sum(map(_work, group.statements))
     chunks = min(_MOST_CHUNKS, 4 * work // _WORTH_THREADS, max(2, work // (64 * shared_size)))
     chunks = 1 if work < _WORTH_THREADS else chunks - chunks % 2
     if by_columns and chunks > 2:
-        chunks = max(2, min(chunks, sweep.rows // _LONG_RUN // 2 * 2))
-    chunk = -(-sweep.rows // chunks)
+        chunks = max(2, min(chunks, group.rows // _LONG_RUN // 2 * 2))
+    chunk = -(-group.rows // chunks)
     blocks = -(-chunk * max(1, sum(row_bytes.values())) // _BLOCK_BYTES)
     if by_columns:
         blocks = min(blocks, max(1, chunk // _LONG_RUN))
-    sweep.block = -(-chunk // (blocks * WIDTH)) * WIDTH
-    sweep.chunk = -(-chunk // WIDTH) * WIDTH
+    group.block = -(-chunk // (blocks * WIDTH)) * WIDTH
+    group.chunk = -(-chunk // WIDTH) * WIDTH
     for writes in written.values():
         strides, lowest, highest = zip(*writes)
         overhang = (max(highest) - min(lowest)) // abs(strides[0])  # In rows.
-        if len(set(strides)) > 1 or overhang >= sweep.chunk:
-            sweep.waves = sweep.chunks
+        if len(set(strides)) > 1 or overhang >= group.chunk:
+            group.waves = group.chunks
         elif overhang:  # Only neighbouring chunks touch the same elements.
-            sweep.waves = min(max(sweep.waves, 2), sweep.chunks)
+            group.waves = min(max(group.waves, 2), group.chunks)

@@ -71,7 +71,7 @@ def test_errors(x0, bounds, error, words):
         read_bounds(bounds, read_start(x0)[0])
 
 
-def test_a_formula_lends_its_names_to_a_flat_start():
+def test_a_formula_gives_its_names_to_a_flat_start():
     result = tw.minimize("(x - 3)^2 + (y - 3)^2", [0, 0], bounds={"y": (None, 1)})
     np.testing.assert_allclose(result.x, [3, 1])
 

@@ -1,4 +1,4 @@
-"""Bounds on the variables: the forms in which users give them, and points within them."""
+"""Bound constraints: parsing the forms that users give, and projection onto the box."""
 
 from collections.abc import Mapping, Sequence
 from math import inf
@@ -22,7 +22,7 @@ class Box(NamedTuple):
 
 
 def clip(x: Floats, box: Box | None) -> Floats:
-    """Return the nearest point within the bounds."""
+    """Return the projection of x onto the box."""
     return x if box is None else np.clip(x, *box)
 
 
@@ -33,7 +33,7 @@ def perturb(x: Floats, step: Floats, box: Box | None) -> Floats:
 
 
 def push_inside(x: Floats, box: Box | None, depths: Floats) -> Floats:
-    """Return x, moved to so far inside the bounds if there is room."""
+    """Return x, moved to at least `depths` inside the bounds, where the box is wide enough."""
     if box is None:
         return x
     depths = np.minimum(depths, (box.upper - box.lower) / 4)
@@ -43,7 +43,7 @@ def push_inside(x: Floats, box: Box | None, depths: Floats) -> Floats:
 def read_bounds(bounds: Any, layout: Layout, names: Sequence[str] = ()) -> Box | None:
     """Return the box that `bounds` describes, or None if it bounds nothing.
 
-    `names` are those of the variables in a flat start, if a formula has named them.
+    `names` are those of the variables in a flat x0, if a formula has named them.
     """
     if bounds is None:
         return None
@@ -73,7 +73,7 @@ def checked_box(lower: Floats, upper: Floats, layout: Layout) -> Box | None:
 
 
 def _short_list(pairs: list[Any]) -> Box | None:
-    """Return the box for a list of plain, valid pairs, much faster than NumPy would. Else None."""
+    """Fast path for a list of valid pairs of Python numbers. Returns None for anything else."""
     lower, upper, is_bounded = [], [], False
     for pair in pairs:
         if type(pair) not in (tuple, list) or len(pair) != 2:
@@ -107,7 +107,7 @@ def _read(bounds: Any, layout: Layout, where: str) -> Floats:
     pairs = as_pairs(items)
     if pairs is not None and _are_for(pairs.shape[:-1], layout):
         rows = np.broadcast_to(pairs.reshape(-1, 2), (layout.size, 2)).T.copy()
-        return _settle(rows, items, layout, where) if len(items) == 2 else rows
+        return _disambiguate(rows, items, layout, where) if len(items) == 2 else rows
     if layout.parts and len(items) == len(layout.parts):
         parts = zip(items, layout.parts, layout.keys)
         return np.hstack([_read(item, part, f"{where}[{key!r}]") for item, part, key in parts])
@@ -130,10 +130,11 @@ def _are_for(shape: tuple[int, ...], layout: Layout) -> bool:
     return lengths in ([], [layout.size], [n for n in layout.shape if n != 1])
 
 
-def _settle(pairs: Floats, items: Any, layout: Layout, where: str) -> Floats:
-    """Return the bounds for two `items` that read as these `pairs`, but may be two sides too.
+def _disambiguate(pairs: Floats, items: Any, layout: Layout, where: str) -> Floats:
+    """Disambiguate two `items`, which parse as these `pairs` but may also be (lower, upper).
 
-    Where SciPy takes the form, it decides. Elsewhere only the usual ways to write each are taken.
+    Where SciPy accepts the form, its reading wins. Otherwise only the conventional spelling of
+    each is accepted.
     """
     given = [item for item in items if item is not None]
     is_whole, is_flat = len(given) == 2, where == "bounds" and len(layout.shape) < 2
@@ -153,6 +154,7 @@ def _settle(pairs: Floats, items: Any, layout: Layout, where: str) -> Floats:
 
 
 def ambiguous(where: str, for_pairs: str) -> ValueError:
+    """Return the error for bounds that parse both as pairs and as (lower, upper)."""
     return ValueError(
         f"{where} may be a (low, high) pair for each variable, or all the lower and then all the "
         f"upper bounds. For pairs, write {for_pairs}. Otherwise write "
@@ -161,6 +163,7 @@ def ambiguous(where: str, for_pairs: str) -> ValueError:
 
 
 def _are_parts(items: Any) -> bool:
+    """Whether the items are `Bounds` objects, one for each part of a structure."""
     return any(hasattr(item, "lb") for item in items)
 
 
@@ -202,7 +205,7 @@ def _by_name(bounds: Mapping[Any, Any], layout: Layout, where: str) -> Floats:
 
 
 def _sides(low: Any, high: Any, layout: Layout, where: str) -> Floats:
-    """Return two rows from a low and a high side, each a number, an array or None."""
+    """Return two rows from the lower and the upper bounds, each a number, an array or None."""
     rows = np.empty((2, layout.size))
     for row, side, missing in zip(rows, (low, high), (-np.inf, np.inf)):
         numbers = read_side(side, layout.keys or layout.labels, missing, where)

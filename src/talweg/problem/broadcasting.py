@@ -1,4 +1,4 @@
-"""Inputs with leading axes that run over the problems of a batch."""
+"""Broadcasting of the inputs of a batch, whose leading axes index its problems."""
 
 from collections.abc import Mapping
 from typing import Any

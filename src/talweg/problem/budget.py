@@ -8,7 +8,7 @@ import talweg.progress as display
 
 
 class OutOfEvaluations(BaseException):
-    """Unwinds a kernel when `maxfev` is spent. Not an Exception, so that no probe swallows it."""
+    """Unwinds a kernel when `maxfev` is spent. Not an Exception, so that no handler swallows it."""
 
 
 class OutOfTime(BaseException):
@@ -20,19 +20,19 @@ class OutOfSteps(BaseException):
 
 
 class CalledOff(BaseException):
-    """Ends a solve whose callback has said so."""
+    """Ends a solve whose callback has asked to stop."""
 
 
 class Watch:
-    """Looks on while one solve runs. `describe` gives the line that a terminal shows."""
+    """Enforces `maxfev` and `maxtime` on one solve, and shows `describe()` as its progress."""
 
-    __slots__ = ("_bar", "_next_look", "describe", "maxfev", "maxtime", "started")
+    __slots__ = ("_bar", "_next_display", "describe", "maxfev", "maxtime", "started")
 
     def __init__(self, maxfev: float, maxtime: float, progress: bool) -> None:
         self.maxfev, self.maxtime = maxfev, maxtime
         self.started = time.perf_counter()
         self.describe: Callable[[], str] = str
-        self._next_look = display.DELAY if progress else math.inf
+        self._next_display = display.DELAY if progress else math.inf
         self._bar: display.Bar | None = None  # Most solves end before they need one.
 
     def check(self, nfev: int) -> None:
@@ -42,7 +42,7 @@ class Watch:
         elapsed = time.perf_counter() - self.started
         if elapsed >= self.maxtime and nfev > 0:
             raise OutOfTime
-        if elapsed >= self._next_look:
+        if elapsed >= self._next_display:
             self._show(nfev)
 
     def close(self) -> None:
@@ -53,4 +53,4 @@ class Watch:
         self._bar = bar = self._bar or display.Bar("", None, True, self.started)
         if bar.is_due:
             bar.show(0, f"{self.describe()}, {nfev:,} evaluations")
-        self._next_look = bar.due - self.started
+        self._next_display = bar.due - self.started

@@ -1,4 +1,4 @@
-"""The user's function, with all that they said about it."""
+"""The user's function, with its arguments, bounds and any derivatives that they supplied."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Masked entries, which NumPy's conversions replace in silence by whatever lies under the mask."""
+"""Masked and missing entries. NumPy's conversions silently expose the data under a mask."""
 
 import sys
 from typing import Any

@@ -1,9 +1,10 @@
-"""How a kernel evaluates the objective, whatever is behind it.
+"""The calling convention by which kernels evaluate a traced or a black-box function.
 
-An objective is a record. For each kind of request it holds the frame of a compiled program, or
-zero. Whatever no program answers goes to a Python object, the server (see `evaluator`).
+An `Objective` is a C struct. For each kind of request it holds the frame of a linked program, or
+zero. A request that has no program, or whose program fails a guard, goes to a Python object, the
+`Server`.
 
-Any evaluation may raise: the user's own error, Ctrl-C, or a limit of time or evaluations.
+Any evaluation may raise: the user's own error, Ctrl-C, or an exhausted budget.
 """
 
 from ctypes import Structure, c_double, c_int64
@@ -22,7 +23,7 @@ class Request(IntEnum):
     GRADIENT = 1  # return f(x), with its gradient in out
     HESSIAN_TIMES = 2  # out = Hessian @ v
     HESSIAN = 3  # out = Hessian
-    POLL = 4  # let Python look at the clock, the limits and Ctrl-C
+    POLL = 4  # let Python check the budget and Ctrl-C
     # Of a vector function:
     VALUES = 5  # out = f(x)
     JACOBIAN_TIMES = 6  # out = Jacobian @ v
@@ -37,7 +38,7 @@ class Objective(Structure):
     """What a kernel needs to evaluate a function."""
 
     _fields_ = (
-        ("entry", c_int64),  # entry(frame, x, v, out) is the address of the value; 0 declines
+        ("entry", c_int64),  # entry(frame, x, v, out): the value's address, or 0 if a guard fails
         ("frames", c_int64 * len(Request)),
         ("answered", c_int64 * len(Request)),  # how often programs answered each request
         ("server", c_int64),
@@ -85,8 +86,8 @@ def value_and_gradient(objective: Objective, x: Floats, g: Floats) -> float:
 def try_point(objective: Objective, x: Floats, g: Floats) -> tuple[float, bool]:
     """Return f(x) at a point that may yet be rejected, and whether g has its gradient.
 
-    It has where that is nearly free. Otherwise `value_and_gradient` at the same point completes
-    the job without computing the value again.
+    The gradient is computed where it is nearly free. Otherwise `value_and_gradient` at the same
+    point adds it without computing the value again.
     """
     if objective.traced:
         return value_and_gradient(objective, x, g), True
@@ -157,7 +158,7 @@ def bounds(objective: Objective, n: int) -> tuple[Floats, Floats]:
 
 @helper
 def project(objective: Objective, x: Floats) -> None:
-    """Move x to the nearest point within the bounds."""
+    """Project x onto the bounds, in place."""
     if is_bounded(objective):
         lower, upper = bounds(objective, len(x))
         for i in range(len(x)):

@@ -1,4 +1,4 @@
-"""The user's parameters, in whatever structure, as one flat vector of float64."""
+"""Flattening of the user's parameters, in any nested structure, to one float64 vector."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,11 +55,12 @@ class Layout:
         ):
             return structure.flatten()
         structure = in_order(structure, self.keys or self.labels)
+        is_sequence = isinstance(structure, tuple | list)
         if self.container is dict and isinstance(structure, Mapping):
             if set(structure) != set(self.keys):
                 raise ValueError(f"{what} has the keys {list(structure)}, not {list(self.keys)}.")
             items = [structure[key] for key in self.keys]
-        elif self.container and isinstance(structure, tuple | list) and self._nests(structure):
+        elif self.container and is_sequence and len(structure) == len(self.parts):
             items = list(structure)
         else:
             array = real_numbers(structure, what)
@@ -76,9 +77,6 @@ class Layout:
             raise ValueError(
                 f"{what} has the shape {array.shape}, but the variables have {self.shape}."
             )
-
-    def _nests(self, items: tuple[Any, ...] | list[Any]) -> bool:
-        return len(items) == len(self.parts)
 
     def names(self, prefix: str = "") -> Iterator[str]:
         """Yield the user's name for each variable: `x[2]`, `rate` or `weights[0, 1]`."""

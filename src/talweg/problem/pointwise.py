@@ -1,4 +1,8 @@
-"""The value and the derivatives at a point that the user names, which may lie on any edge."""
+"""Values and derivatives at a point that the user names, where the chain rule may give NaN.
+
+Unlike a method's evaluations, these always take limits at singularities (see `traced.limits`),
+validate finite-difference steps, and fill any remaining NaN by differences.
+"""
 
 from functools import partial
 from math import inf, isfinite
@@ -9,11 +13,11 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox.differences import Differences
 from talweg.problem.bounds import Box
 from talweg.problem.evaluator import Derivatives, Evaluator
-from talweg.problem.traced.limits import holds_nan
+from talweg.problem.traced.limits import has_nan
 from talweg.problem.traced.path import real_value
 
 _MOST_DIFFERENCES = 1000
-"""Derivatives from plain calls, where a rule has none. More of them would look like a hang."""
+"""The most NaN entries to fill by finite differences. More would look like a hang."""
 
 
 def value(evaluator: Evaluator, x: Floats) -> float:
@@ -43,14 +47,14 @@ def hessian_times(evaluator: Evaluator, x: Floats, v: Floats) -> Floats:
 
 
 def _value_or_real(evaluator: Evaluator, x: Floats, value: float) -> float:
-    """Whether a sum of infinities is NaN depends on its order, so the real function decides."""
+    """Whether a sum of infinities is NaN depends on its order, so the user's function decides."""
     is_settled = isfinite(value) or not evaluator.objective.traced
     return value if is_settled else real_value(evaluator.function, x)
 
 
 def _without_nan(derivative: Floats, evaluator: Evaluator, x: Floats) -> Floats:
-    """Return a traced gradient or Hessian, with differences of the real function for its NaN."""
-    if not evaluator.objective.traced or not holds_nan(derivative.ravel()):
+    """Return a traced gradient or Hessian, with its NaN entries replaced by finite differences."""
+    if not evaluator.objective.traced or not has_nan(derivative.ravel()):
         return derivative
     missing = np.isnan(derivative)
     is_moved = missing.reshape(len(x), -1).any(axis=1)

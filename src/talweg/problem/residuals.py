@@ -1,6 +1,6 @@
-"""The evaluator of a function that returns residuals, whose squares are to be minimised.
+"""The evaluator for nonlinear least squares, given the function that returns the residuals r.
 
-To kernels and to the verdict it is the scalar r·r, which also answers the `SQUARES` requests.
+Kernels and the verdict see the scalar r·r. The `SQUARES` requests give the normal equations.
 """
 
 import math
@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox.calls import BlackBox, dense, is_compact
-from talweg.problem.blackbox.squares import SquaresBox
+from talweg.problem.blackbox.calls import BlackBox, dense, is_sparse_or_operator
+from talweg.problem.blackbox.squares import SquaresBlackBox
 from talweg.problem.blackbox.stencils import CENTRAL, derivative_along
-from talweg.problem.evaluator import SQUARES, SQUARES_IN_BASIS, Evaluator
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
+from talweg.problem.server import SQUARES, SQUARES_IN_BASIS
 from talweg.problem.traced.path import Path
-from talweg.problem.traced.reused_tapes import SquaresPath, kept_path, sampled_path
+from talweg.problem.traced.reused_tapes import SquaresPath, reused_path, sampled_path
 from talweg.problem.traced.separability import RowAxes
 from talweg.problem.traced.tall_jacobian import tall_jacobian
 
@@ -28,10 +29,10 @@ class SquaresEvaluator(Evaluator):
 
     `rows` names those of its args that hold a row for each residual. With them, a function of
     large data may be traced on a sample, so that it is never called on all of them at once.
-    A `model`, which is all else that it sees, lets later calls on new data use the same trace.
+    `model` is all else that it reads. Given that, later calls on new data reuse the trace.
     """
 
-    blackbox: SquaresBox
+    blackbox: SquaresBlackBox
     _traced_rows: Evaluator | None
     _stored: tuple[bytes, Any]
 
@@ -46,21 +47,21 @@ class SquaresEvaluator(Evaluator):
         self.residuals, self._rows, self._model = residuals, rows, model
         super().__init__(squares_of(residuals), x0, trace)
         if not self.residual_count:
-            self.blackbox.values(x0)  # This says what is wrong with them, if anything is.
+            self.blackbox.values(x0)  # This raises if the residuals are invalid.
 
     def _open(self) -> None:
         super()._open()
         self._traced_rows, self._stored = None, (b"", None)
 
-    def _new_blackbox(self) -> SquaresBox:
-        return SquaresBox(self.function, self.objective, self.residuals)
+    def _new_blackbox(self) -> SquaresBlackBox:
+        return SquaresBlackBox(self.function, self.objective, self.residuals)
 
     def _path_at(self, x: Floats) -> Path:
         path, function = None, self.function
         if self._rows is not None:
             path = sampled_path(function, x, self._rows)
         elif self._model is not None:
-            path = kept_path(function, x, self._model)
+            path = reused_path(function, x, self._model)
         return path or SquaresPath(function, x)
 
     def follow_change(self, x: Floats) -> None:
@@ -69,17 +70,17 @@ class SquaresEvaluator(Evaluator):
         super().follow_change(x)
 
     def confirm(self, x: Floats, value: float = math.nan) -> bool:
-        """A search must not end on forward differences, which would hide dependent columns."""
+        """Reject a run that ended on forward differences, whose error hides rank deficiency."""
         blackbox = self.blackbox
-        if self._paths or not blackbox.may_hurry:
+        if self._paths or not blackbox.may_use_forward:
             return super().confirm(x, value)
-        blackbox.may_hurry = False
-        if blackbox.vector.has_hurried:
+        blackbox.may_use_forward = False
+        if blackbox.vector.used_forward:
             self._stored = (b"", None)
-        return not blackbox.vector.has_hurried
+        return not blackbox.vector.used_forward
 
     def is_jacobian_right(self, x: Floats, x0: Floats) -> bool:
-        """Check a given `jac` by a central difference, along a step that all columns share."""
+        """Check a given `jac` by a central difference, with all columns weighted equally."""
         if self.function.jac is None:
             return True
         if (point := self._stored[0]) and np.allclose(np.frombuffer(point), x, rtol=1e-6, atol=0):
@@ -87,7 +88,7 @@ class SquaresEvaluator(Evaluator):
         J = dense(self.linearize(x)[1])
         sizes = np.maximum(np.abs(x), np.abs(x0)) + ((x == 0) & (x0 == 0))
         with self.probing():
-            v = np.cos(np.arange(len(x))) + 2  # Not constant, as errors may be opposite.
+            v = np.cos(np.arange(len(x))) + 2  # Not constant, or opposite errors would cancel.
             v /= np.sqrt(np.einsum("ij,ij->j", J, J))
             if not np.isfinite(v).all():
                 return False
@@ -102,21 +103,21 @@ class SquaresEvaluator(Evaluator):
     def answer(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES or self.residual_count or not self._paths:
             return super().answer(request, x, v, out)
-        # It is traced, but too wide for one pass.
+        # It is traced, but has too many variables to form J'J in one fused pass.
         self._poll()
         self._count(request)
         return self._sum_stored(request, x, v, out)
 
-    def _answer_plainly(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
+    def _answer_from_blackbox(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES:
-            return super()._answer_plainly(request, x, v, out)
+            return super()._answer_from_blackbox(request, x, v, out)
         self.objective.differenced = not self.function.gives_gradient
         return self._sum_stored(request, x, v, out)
 
     def linearize(self, x: Floats) -> tuple[Floats, Any]:
         """Return the residuals and their Jacobian, which is sparse if `jac` gives it so.
 
-        They are kept, in case a basis for the same point comes next.
+        They are cached, since `SQUARES_IN_BASIS` may follow at the same point.
         """
         if (point := x.tobytes()) != self._stored[0]:
             self._stored = (b"", None)
@@ -128,9 +129,11 @@ class SquaresEvaluator(Evaluator):
         return self._stored[1]
 
     def has_sparse_jacobian(self, x: Floats) -> bool:
-        return not self._paths and self.function.gives_gradient and is_compact(self.linearize(x)[1])
+        is_given = not self._paths and self.function.gives_gradient
+        return is_given and is_sparse_or_operator(self.linearize(x)[1])
 
     def _sum_stored(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
+        """Answer a `SQUARES` request from an explicit Jacobian."""
         n, (r, J) = len(x), self.linearize(x)
         sums, J = out.reshape(n + 1, n + 1), dense(J)
         with np.errstate(all="ignore"):
@@ -166,7 +169,7 @@ def _gradient_from(residuals: Function) -> Callable[..., Floats]:
 
 
 def call_with_jacobian(residuals: Function, parameters: Any, args: Any) -> tuple[Floats, Any]:
-    """Return the residuals and their Jacobian from plain calls, checked. It may be sparse."""
+    """Return the validated residuals and Jacobian, maybe sparse, from the user's functions."""
     x = residuals.layout.flatten(parameters, "x")
     plain = BlackBox(replace(residuals, args=args), Objective())
     return plain.values(x), plain.linearize(x)

@@ -1,1 +1,1 @@
-"""A function that can only be called: its noise and its finite differences."""
+"""Black-box functions, which can only be called: finite differences and noise estimation."""

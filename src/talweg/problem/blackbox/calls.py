@@ -1,4 +1,4 @@
-"""Values and derivatives from plain calls of the user's functions."""
+"""Values and derivatives from calls of the user's functions, with finite differences if needed."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import stencils
-from talweg.problem.blackbox.differences import STRIDE, Differences
+from talweg.problem.blackbox.differences import LONG_MOVE, Differences
 from talweg.problem.blackbox.step_selection import confirmed_product
 from talweg.problem.function import Function, as_number
 from talweg.problem.masks import is_masked
@@ -27,15 +27,15 @@ class BlackBox:
     """
 
     before_call: Callable[[int], None] | None = None
-    """Is told the number of calls so far, and may raise to prevent another."""
+    """Called with the number of calls so far. It may raise to prevent another."""
     first_step: float | None = None
     """The step that forward differences start with, if the user has chosen one."""
-    hurries = False
-    """Whether forward differences will do for a Jacobian while a search takes long steps."""
-    has_hurried = False
-    """Whether they did for the last one."""
-    forgiving = False
-    """Whether the function is known to work somewhere, so that a domain error only means NaN."""
+    allows_forward = False
+    """Whether a Jacobian may use forward differences while the run takes long steps."""
+    used_forward = False
+    """Whether the last Jacobian did."""
+    tolerates_domain_errors = False
+    """Set once the function has succeeded somewhere, after which a domain error gives NaN."""
     failures: list[tuple[Floats, Exception]] | None = None
     """If this is a list, an error of the user's function means NaN, and is kept with its point."""
     size = -1
@@ -49,7 +49,7 @@ class BlackBox:
         self.forget()
 
     def forget(self) -> None:
-        """Drop what has been learnt, so that the next solve does not depend on the last."""
+        """Drop the adapted steps and noise, so that the next solve does not depend on the last."""
         self._steps: Floats | None = None  # For differences of the user's gradient.
         self._differences: Differences | None = None
         self._typical: Floats | None = None
@@ -58,7 +58,7 @@ class BlackBox:
         self.forget_values()
 
     def forget_values(self) -> None:
-        """Drop what the function has returned."""
+        """Drop the cached values and derivatives."""
         # A line search asks for the gradient at its last trial or at its best one.
         self._last: tuple[bytes, Any] = (b"", math.nan)
         self._best = (b"", math.inf)
@@ -83,7 +83,7 @@ class BlackBox:
         return [(point, value) for point, value in known.items() if math.isfinite(value)]
 
     def size_steps(self, x0: Floats, x: Floats | None) -> None:
-        """Take the variables' sizes from the start x0, and fit the steps to the curvature at x."""
+        """Take typical magnitudes from the start x0, and adapt the steps to the curvature at x."""
         differences, self._typical = self._start_differences(x0), stencils.typical_sizes(x0)
         if x is not None:
             self.sharp_gradient(x)
@@ -117,7 +117,7 @@ class BlackBox:
         return out
 
     def sharp_gradient(self, x: Floats) -> Floats:
-        """Return the gradient at x by fitted central differences of the value, never from `jac`."""
+        """Return the gradient at x by adaptive central differences, never from `jac`."""
         differences = self._differences or self._start_differences(x)
         return np.array(differences.sharp_gradient(x, self._known_value(x)))
 
@@ -178,20 +178,18 @@ class BlackBox:
         return self._given_jacobian(x) if callable(self.function.jac) else self._difference(x)
 
     def _difference(self, x: Floats) -> Floats:
-        values, box = (
-            self._last[1] if x.tobytes() == self._last[0] else self.values(x),
-            self.function.box,
-        )
+        values = self._last[1] if x.tobytes() == self._last[0] else self.values(x)
+        box = self.function.box
         if not np.isfinite(values).all():
             return np.full((len(values), len(x)), math.nan)
         typical, before, self._linearized = self._typical_sizes(x), self._linearized, x.copy()
-        self.has_hurried = False
-        if self.hurries and before is not None:
+        self.used_forward = False
+        if self.allows_forward and before is not None:
             steps = stencils.FORWARD * np.maximum(np.abs(x), typical)
-            if (np.abs(x - before) > 100 * STRIDE * steps).any():
+            if (np.abs(x - before) > 100 * LONG_MOVE * steps).any():
                 J = stencils.forward_jacobian(self._call_vector, x, values, steps, box)
                 if np.isfinite(J).all():
-                    self.has_hurried = True
+                    self.used_forward = True
                     return J
         return stencils.jacobian(self._call_vector, x, values, typical, box)
 
@@ -199,11 +197,11 @@ class BlackBox:
         if self.size < 0:
             self.values(x)
         given, m, n = self._ask(self.function.jac, x), self.size, len(x)
-        if is_compact(given) and given.shape == (m, n):
+        if is_sparse_or_operator(given) and given.shape == (m, n):
             return given
         if m == 1:
             return self.function.layout.flatten(dense(given), "The gradient from jac")[None]
-        J = given if is_compact(given) else real_numbers(given, "The Jacobian from jac")
+        J = given if is_sparse_or_operator(given) else real_numbers(given, "The Jacobian from jac")
         is_transposed = n > 1 and (J.ndim < 2 or (J.shape[-1] == m != n and J.ndim == 2))
         if math.prod(J.shape) != m * n or is_transposed:
             raise ValueError(
@@ -213,7 +211,7 @@ class BlackBox:
         return dense(J).reshape(m, n)
 
     def _known_value(self, x: Floats) -> float:
-        """Return the value at x, from memory if possible. With jac=True, the gradient is kept."""
+        """Return the value at x, from the cache if possible. With jac=True, keep the gradient."""
         point = x.tobytes()
         if point == self._last[0]:
             value = self._last[1]
@@ -260,7 +258,7 @@ class BlackBox:
         if point != self._hessian[0]:
             self.nhev += 1
             given = self._ask(self.function.hess, x)
-            if not is_compact(given):
+            if not is_sparse_or_operator(given):
                 given = real_numbers(given, "The Hessian from hess")
                 if given.size == n * n and (n == 1 or given.ndim > 2):
                     given = given.reshape(n, n)
@@ -283,8 +281,8 @@ class BlackBox:
             self.failures.append((x.copy(), error))
             return np.full((self.size, len(x)) if function.vector else len(x), math.nan)
 
-    def _returned(self, x: Floats, forgiving: bool) -> Any:
-        """Count a call at x and return what it gives, or `_OFF_DOMAIN` for a forgiven error."""
+    def _returned(self, x: Floats, tolerates_domain_errors: bool) -> Any:
+        """Count a call at x and return its result, or `_OFF_DOMAIN` for a tolerated error."""
         if self.before_call is not None:
             self.before_call(self.nfev)
         function = self.function
@@ -294,19 +292,19 @@ class BlackBox:
         try:
             return function.fun(parameters, *function.args)
         except Exception as error:
-            if not (forgiving and _is_domain_error(error)):
+            if not (tolerates_domain_errors and _is_domain_error(error)):
                 if self.failures is None:
                     raise
                 self.failures.append((point, error))
             return _OFF_DOMAIN
 
     def _call(self, x: Floats) -> float:
-        """Return the value at x, an array that is given away."""
-        returned = self._returned(x, self.forgiving)
+        """Return the value at x. The user's function may keep or overwrite x."""
+        returned = self._returned(x, self.tolerates_domain_errors)
         if returned is _OFF_DOMAIN:
             return math.nan
-        function, has_worked = self.function, self.forgiving
-        self.forgiving = True
+        function, has_worked = self.function, self.tolerates_domain_errors
+        self.tolerates_domain_errors = True
         if function.jac is True:
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 raise ValueError("With jac=True, the objective must return (value, gradient).")
@@ -321,7 +319,7 @@ class BlackBox:
         return function.sign * as_number(returned)
 
     def _call_vector(self, x: Floats) -> Floats:
-        """Return the values of a vector function at x, an array that is given away."""
+        """Return the values of a vector function at x, which it may keep or overwrite."""
         returned = self._returned(x, self.size >= 0)
         if returned is _OFF_DOMAIN:
             return np.full(self.size, math.nan)
@@ -353,7 +351,7 @@ def _as_vector(returned: Any) -> Floats:
     return array.astype(np.float64, copy=False).ravel()
 
 
-def is_compact(matrix: Any) -> bool:
+def is_sparse_or_operator(matrix: Any) -> bool:
     """Whether this is a sparse matrix or a linear operator."""
     return hasattr(matrix, "toarray") or hasattr(matrix, "matvec")
 

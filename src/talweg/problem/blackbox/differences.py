@@ -1,8 +1,8 @@
-"""The gradient and Hessian of a scalar function from its values, with steps that fit it.
+"""Finite-difference gradients and Hessians of a scalar function, with adaptive steps.
 
-Forward differences with a plain guess at the steps serve while a search strides. When it slows
-down, or asks twice at one point, the noise is measured, each step is fitted to the curvature
-along its variable, and the differences become central.
+Forward differences with default steps serve while a run takes long steps. Once its steps are
+short, or it asks twice at one point, the noise is estimated, each difference step is chosen to
+balance noise against truncation error, and the differences become central.
 """
 
 import math
@@ -27,12 +27,12 @@ from talweg.problem.bounds import Box, clip
 
 REMEMBERED = 128
 """More points than one line search tries, so that its origin is still known after it fails."""
-STRIDE = 300
+LONG_MOVE = 300
 """A move of this many forward steps leaves their error small beside the change in gradient."""
 
 
 class Differences:
-    """Differentiates `value` along one search, which starts at x, and learns as it goes.
+    """Differentiates `value` along one run, which starts at x, adapting the steps as it goes.
 
     `value` may keep or overwrite its argument. `scheme` is "2-point" for forward differences
     only, "3-point" or "cs" for central ones only, or None to choose. `first_step` replaces the
@@ -58,9 +58,9 @@ class Differences:
         # Zero stands for what has not been measured.
         self.curvatures, self.central_steps = [0.0] * n, [0.0] * n
         self._point: list[float] = []
-        # The recent points, each with its sharp gradient if it has one.
+        # The recent points, each with its central-difference gradient if it has one.
         self._answers: dict[bytes, list[float] | None] = {}
-        self._leverage = 0.0
+        self._sensitivity = 0.0  # The sum of |g x|: times EPS, the effect on f of rounding x.
         self._confirmed: tuple[bytes, Floats, list[Selection]] | None = None
 
     def assume_precision(self, precision: float) -> None:
@@ -76,35 +76,35 @@ class Differences:
             return self.sharp_gradient(x, f)
         point = x.tolist()
         steps = self._forward_steps(point, f)
-        striding = not self._point or any(
-            abs(now - before) > STRIDE * h for now, before, h in zip(point, self._point, steps)
+        is_long_move = not self._point or any(
+            abs(now - before) > LONG_MOVE * h for now, before, h in zip(point, self._point, steps)
         )
         if self.scheme == "2-point":
-            slopes = self._forward(x, f, point, steps)
-        elif not striding:
+            g = self._forward(x, f, point, steps)
+        elif not is_long_move:
             return self.sharp_gradient(x, f)
         elif self.scheme is not None:
-            slopes = self._central(x, f)
-        elif not any(slopes := self._forward(x, f, point, steps)):
+            g = self._central(x, f)
+        elif not any(g := self._forward(x, f, point, steps)):
             return self.sharp_gradient(x, f)
-        self._remember(x, point, slopes, None)
-        return slopes
+        self._remember(x, point, g, None)
+        return g
 
     def sharp_gradient(self, x: Floats, f: float) -> list[float]:
-        """Return the best gradient that differences can give at x, where the value is f."""
-        slopes = self._answers.get(x.tobytes())
-        if slopes is None:
+        """Return the gradient at x, where the value is f, by noise-aware central differences."""
+        g = self._answers.get(x.tobytes())
+        if g is None:
             if not self.noise.holds_at(f):
                 self.measure_noise(x, f)
-            slopes = self._central(x, f)
-        self._remember(x, x.tolist(), slopes, slopes)
-        return slopes
+            g = self._central(x, f)
+        self._remember(x, x.tolist(), g, g)
+        return g
 
     def measure_noise(self, x: Floats, f: float) -> None:
         self.noise = measure_noise(self.value, x, f, np.maximum(np.abs(x), self.typical), self.box)
 
     def hessian(self, x: Floats, f: float) -> Floats:
-        """Return the Hessian at x from n(n + 1) values, beside those that fit the steps."""
+        """Return the Hessian at x from n(n + 1) values, beside those that select the steps."""
         return self._second_differences(x, f, self._hessian_steps(x, f))
 
     def _second_differences(self, x: Floats, f: float, steps: Floats) -> Floats:
@@ -125,17 +125,17 @@ class Differences:
         return H
 
     def confirmed_hessian(self, x: Floats, f: float) -> Floats:
-        """Return the Hessian at x from steps that shorter ones confirm.
+        """Return the Hessian at x, from steps validated by `step_selection`.
 
         An entry that the noise could have made is zero. A curvature that shorter steps
         contradict is NaN, unless there is noise to explain that.
         """
         steps, selections = self._confirmed_steps(x, f)
-        H, slopes = self._second_differences(x, f, steps), np.abs(self.sharp_gradient(x, f))
+        H, g = self._second_differences(x, f, steps), np.abs(self.sharp_gradient(x, f))
         is_confirmed = np.array([selection.is_confirmed for selection in selections])
         # A confirmed curvature shows that its step is clear of the noise, whatever was measured.
         noise = np.where(np.outer(is_confirmed, is_confirmed), EPS * abs(f), self.noise.at(f))
-        error = noise + EPS * float(slopes @ (np.abs(x) + steps))
+        error = noise + EPS * float(g @ (np.abs(x) + steps))
         # A second difference adds up the errors of four values.
         is_noise = np.abs(H) * steps * steps[:, None] <= 4 * error
         for i, selection in enumerate(selections):
@@ -150,40 +150,40 @@ class Differences:
         steps = self._confirmed_steps(x, f)[0] if confirm else self._hessian_steps(x, f)
 
         def gradient(point: Floats) -> Floats:
-            centre, slopes = self.value(point.copy()), np.zeros(len(x))
+            centre, g = self.value(point.copy()), np.zeros(len(x))
             for i in self.free:
                 stencil = three_points(self.value, point, centre, i, steps.item(i), self.box)
-                slopes[i] = math.nan if stencil is None else stencil.slope
-            return slopes
+                g[i] = math.nan if stencil is None else stencil.slope
+            return g
 
         return derivative_along(gradient, x, v, steps, self.box)
 
     def _remember(
-        self, x: Floats, point: list[float], slopes: list[float], sharp: list[float] | None
+        self, x: Floats, point: list[float], g: list[float], central: list[float] | None
     ) -> None:
         if len(self._answers) >= REMEMBERED:
             del self._answers[next(iter(self._answers))]
-        self._point, self._answers[x.tobytes()] = point, sharp
-        leverage = sum(map(abs, map(mul, slopes, point)))
-        self._leverage = leverage if leverage < math.inf else 0.0
+        self._point, self._answers[x.tobytes()] = point, central
+        sensitivity = sum(map(abs, map(mul, g, point)))
+        self._sensitivity = sensitivity if sensitivity < math.inf else 0.0
 
     def _forward_steps(self, point: list[float], f: float) -> list[float]:
-        """Return the steps at which noise and curvature spoil a forward difference equally."""
-        share, sizes = math.sqrt(self.noise.relative), self.typical.tolist()
+        """Return the forward steps that balance noise against truncation error."""
+        fraction, sizes = math.sqrt(self.noise.relative), self.typical.tolist()
         if not (self.first_step or any(self.central_steps)):  # Nothing has been measured yet.
-            return [share * (a if a > b else b) for a, b in zip(map(abs, point), sizes)]
-        noise, steps = self.noise.at(f) + EPS * self._leverage, []
+            return [fraction * (a if a > b else b) for a, b in zip(map(abs, point), sizes)]
+        noise, steps = self.noise.at(f) + EPS * self._sensitivity, []
         known = zip(point, sizes, self.curvatures, self.central_steps)
         for place, typical, curvature, fitted in known:
             if curvature and noise:
                 h = min(2 * math.sqrt(noise / abs(curvature)), 100 * fitted)
             else:
-                h = fitted or self.first_step or share * max(abs(place), typical)
+                h = fitted or self.first_step or fraction * max(abs(place), typical)
             steps.append(max(h, 1e-11 * abs(place), 1e-300))
         return steps
 
     def _forward(self, x: Floats, f: float, point: list[float], steps: list[float]) -> list[float]:
-        slopes, value, first = [0.0] * len(point), self.value, not self._point
+        g, value, first = [0.0] * len(point), self.value, not self._point
         for i in self.free:
             (low, high), centre, h = self.limits[i], point[i], steps[i]
             place = centre + h
@@ -192,23 +192,25 @@ class Differences:
             moved = x.copy()
             moved[i] = place
             change, h = value(moved) - f, place - centre
-            slopes[i] = change / h - self.curvatures[i] * h / 2
+            g[i] = change / h - self.curvatures[i] * h / 2
             # A start at zero says nothing of a variable's units.
-            blind = first and centre == 0 and not 1e3 * EPS * abs(f) < abs(change) < 1e-3 * abs(f)
-            if not math.isfinite(change) or (blind and self.scheme is None):
-                slopes[i] = self._fitted_slope(x, f, i)
-        return slopes
+            is_unscaled = first and centre == 0
+            is_unscaled = is_unscaled and not 1e3 * EPS * abs(f) < abs(change) < 1e-3 * abs(f)
+            if not math.isfinite(change) or (is_unscaled and self.scheme is None):
+                g[i] = self._central_partial(x, f, i)
+        return g
 
     def _central(self, x: Floats, f: float) -> list[float]:
-        slopes = [0.0] * len(x)
+        g = [0.0] * len(x)
         for i in self.free:
-            slopes[i] = self._fitted_slope(x, f, i)
-        return slopes
+            g[i] = self._central_partial(x, f, i)
+        return g
 
-    def _fitted_slope(self, x: Floats, f: float, i: int) -> float:
-        """Return the derivative along variable i, from a step that its second difference endorses.
+    def _central_partial(self, x: Floats, f: float, i: int) -> float:
+        """Return the partial derivative i, from a central step that suits its second difference.
 
-        Usually the step that served last time does, and two values are enough.
+        The step grows while the second difference is lost in noise, and shrinks while truncation
+        error dominates. Usually the previous step is accepted, and two values are enough.
         """
         magnitude, noise = abs(x.item(i)), self.noise.at(f)
         size = max(magnitude, self.typical.item(i))
@@ -222,25 +224,25 @@ class Differences:
                     break
                 h, shrunk = max(h / 1e3, shortest), True
                 continue
-            bend, cramped = stencil.bend, abs(stencil.a) < h / 2
+            second_difference, is_clipped = stencil.second_difference, abs(stencil.a) < h / 2
             h, change = abs(stencil.a), abs(stencil.change_a) + abs(stencil.change_b)
             error = noise + EPS * (change + magnitude * change / h) + 1e-305
-            if bend <= 12 * error:
+            if second_difference <= 12 * error:
                 slope, curvature = stencil.slope, 0.0
-                remote = h > (1e12 if change else 1e-2) * max(size, 1.0)
-                if change > 1e5 * error or shrunk or cramped or remote:
+                is_too_far = h > (1e12 if change else 1e-2) * max(size, 1.0)
+                if change > 1e5 * error or shrunk or is_clipped or is_too_far:
                     self.central_steps[i] = h if change else 0.0
                     break
                 h, grown = h * (10 if self.noise.absolute else 300), True
                 continue
-            # The second difference would equal the error at `blurred`. The best step lies a
-            # third of the way from there to the variable's size, on a logarithmic scale.
-            blurred = max(h * math.sqrt(error / bend), 1e-305)
-            best = max(blurred * min(max((size / blurred) ** (1 / 3), 5.0), 400.0), shortest)
+            # The second difference would equal the error at `noise_step`. The best step lies
+            # a third of the way from there to the variable's size, on a logarithmic scale.
+            noise_step = max(h * math.sqrt(error / second_difference), 1e-305)
+            best = max(noise_step * min(max((size / noise_step) ** (1 / 3), 5.0), 400.0), shortest)
             fits = h <= 10 * best or h <= 2 * CENTRAL * magnitude
             quadratic = shrunk and abs(stencil.curvature - curvature) < 0.01 * abs(curvature)
             if grown and h > 1e3 * best:
-                break  # The step has reached something that has no bearing on the slope here.
+                break  # The step has reached a distant feature, irrelevant to the derivative.
             slope, curvature, self.central_steps[i] = stencil.slope, stencil.curvature, best
             if fits or quadratic or grown:
                 break
@@ -263,16 +265,19 @@ class Differences:
                 select_step(partial(self._curvature, x, f, i, h))
                 for i, h in enumerate(steps.tolist())
             ]
-            self._confirmed = x.tobytes(), steps * [found.share for found in selections], selections
+            fractions = [found.fraction for found in selections]
+            self._confirmed = x.tobytes(), steps * fractions, selections
         return self._confirmed[1:]
 
-    def _curvature(self, x: Floats, f: float, i: int, h: float, share: float) -> tuple[float, bool]:
-        """Return the curvature from the step `share * h`, and whether no shorter one could tell."""
-        is_last = share * h <= ROUNDING_UNITS * EPS * abs(x.item(i))
-        if (stencil := three_points(self.value, x, f, i, share * h, self.box)) is None:
+    def _curvature(
+        self, x: Floats, f: float, i: int, h: float, fraction: float
+    ) -> tuple[float, bool]:
+        """Return the curvature at the step `fraction * h`, and whether rounding bars a shorter."""
+        is_last = fraction * h <= ROUNDING_UNITS * EPS * abs(x.item(i))
+        if (stencil := three_points(self.value, x, f, i, fraction * h, self.box)) is None:
             return math.nan, is_last
         rounding = EPS * (abs(f) + abs(stencil.change_a) + abs(stencil.change_b))
-        return stencil.curvature, is_last or stencil.bend <= ROUNDING_UNITS * rounding
+        return stencil.curvature, is_last or stencil.second_difference <= ROUNDING_UNITS * rounding
 
     def _mixed(
         self, x: Floats, f: float, i: int, j: int, along_i: Stencil, along_j: Stencil, side: int

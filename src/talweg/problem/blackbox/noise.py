@@ -1,8 +1,8 @@
-"""How much of a function's value is rounding error or noise.
+"""Estimation of the noise, or rounding error, in a function's values.
 
-As in Moré and Wild, "Estimating computational noise" (2011), noise is what a polynomial leaves
-unexplained along a short line. Finite differences measure it from Python and the verdict from a
-kernel, both by `estimate`.
+As in Moré and Wild, "Estimating computational noise" (2011), noise is the residual of a
+polynomial fit along a short line. Finite differences call `estimate` from Python, and the verdict
+calls it from a kernel.
 """
 
 import math
@@ -16,10 +16,10 @@ from talweg.native.vectors import EPS
 from talweg.problem.bounds import Box, clip
 
 OFFSETS = np.array([0.23, 0.37, 0.46, 0.62, 0.71, 0.89, 1.0])
-"""Uneven, so that no periodic noise keeps in step, and on one side, to stay clear of a kink."""
+"""Uneven, so that periodic noise does not alias, and one-sided, to stay clear of a kink."""
 
 _RESIDUALS = np.linalg.qr(np.vander(OFFSETS, 4), mode="complete").Q[:, 4:].T.copy()
-"""Takes the values at the offsets to what no cubic explains of them."""
+"""Maps the values at the offsets to the residual of a cubic fit, in an orthonormal basis."""
 _FIRST_LENGTH = 4e-6
 """Short enough for a cubic to fit to rounding, and long enough to cross many steps of float32."""
 _STRETCH = 30.0
@@ -44,8 +44,8 @@ def measure_noise(
     value: Callable[[Floats], float], x: Floats, f: float, sizes: Floats, box: Box | None
 ) -> Noise:
     """Return the noise near x, where the value is f and the variables have these `sizes`."""
-    endless = np.full(len(x), math.inf)
-    below, above = (endless, endless) if box is None else (x - box.lower, box.upper - x)
+    infinite = np.full(len(x), math.inf)
+    below, above = (infinite, infinite) if box is None else (x - box.lower, box.upper - x)
     rooms = zip(range(len(x)), sizes.tolist(), below.tolist(), above.tolist())
     direction = np.array([heading(*room) for room in rooms])
 
@@ -72,10 +72,10 @@ def heading(i: int, size: float, below: float, above: float) -> float:
 
 @inlined
 def estimate(sample: Callable[..., None], line: Any, values: Any) -> tuple[float, float, float]:
-    """Return the absolute and the relative noise, and any rounding over the root of the values.
+    """Return the absolute and the relative noise, and any rounding error over sqrt(|f|).
 
     `sample(line, length, values)` fills in those at the `OFFSETS` times `length`. Noise is the
-    scatter that stays when the line is stretched, whereas a function's own shape grows with it.
+    residual that persists when the line is stretched, whereas truncation error grows with it.
     """
     length, side, earlier = _FIRST_LENGTH, 1.0, math.nan
     absolute, relative, rounding = 0.0, EPS, 0.0
@@ -114,7 +114,7 @@ def describe(values: Any) -> tuple[float, float, float]:
             is_new &= values[j] != values[k]
         least, most, distinct = min(least, values[k]), max(most, values[k]), distinct + is_new
     if 1 < distinct < 4:
-        return 0.0, 0.0, abs(values[0])  # A staircase, too short to judge by.
+        return 0.0, 0.0, abs(values[0])  # Piecewise constant, with too few levels to judge.
     scatter = 0.0
     for row in range(len(_RESIDUALS)):
         residual = 0.0

@@ -1,4 +1,4 @@
-"""A sparse Jacobian from differences in many variables at once."""
+"""A sparse Jacobian by finite differences over groups of columns (see `sparse.patterns`)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A sum of squares from plain calls of the function that returns its residuals."""
+"""A black-box sum of squares, from calls of the function that returns its residuals."""
 
 import math
 from collections.abc import Callable
@@ -14,11 +14,11 @@ from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 
 _LONG_STEPS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
-_WORTH_HURRYING = 20_000  # Entries of the Jacobian.
+_FORWARD_FROM = 20_000  # Entries of the Jacobian.
 
 
-class ResidualBox(BlackBox):
-    """The vector function itself."""
+class ResidualBlackBox(BlackBox):
+    """The vector of residuals, with longer difference steps if it `is_noisy`."""
 
     is_noisy = False
 
@@ -29,26 +29,27 @@ class ResidualBox(BlackBox):
         return np.column_stack([self._noisy_column(x, r, j, size) for j, size in enumerate(sizes)])
 
     def _noisy_column(self, x: Floats, r: Floats, j: int, size: float) -> Floats:
-        """Use the step that looks the straightest: noise bends short ones, and curvature long."""
+        """Use the step of least relative second difference, between noise and truncation error."""
         least, column = math.inf, np.zeros(len(r))
         for step in _LONG_STEPS:
             stencil = three_points(self._call_vector, x, r, j, step * size, self.function.box)
             if stencil is not None and (change := np.linalg.norm(stencil.change_a)):
-                if (bend := float(np.linalg.norm(stencil.bend) / change)) < least:
-                    least, column = bend, stencil.slope
+                ratio = float(np.linalg.norm(stencil.second_difference) / change)
+                if ratio < least:
+                    least, column = ratio, stencil.slope
         return column
 
     def _typical_sizes(self, x: Floats) -> Floats:
-        """Trust the start's sizes: a model's small parameter multiplies something large."""
+        """Scale by the start: a model's small parameter usually multiplies something large."""
         if self._typical is None:
             self._typical = np.where(x == 0, 1.0, 0.1 * np.minimum(np.abs(x), 1.0))
         return self._typical
 
 
-class SquaresBox(BlackBox):
+class SquaresBlackBox(BlackBox):
     """The scalar r·r. It keeps the latest residuals, for the Jacobian at the same point."""
 
-    may_hurry = True
+    may_use_forward = True
     _latest: tuple[bytes, Any] = (b"", None)
 
     def __init__(self, function: Function, objective: Objective, residuals: Function) -> None:
@@ -56,8 +57,8 @@ class SquaresBox(BlackBox):
         self._residuals = residuals
 
     @cached_property
-    def vector(self) -> ResidualBox:
-        return ResidualBox(self._residuals, Objective())
+    def vector(self) -> ResidualBlackBox:
+        return ResidualBlackBox(self._residuals, Objective())
 
     def values(self, x: Floats) -> Floats:
         if x.tobytes() != self._latest[0]:
@@ -66,7 +67,8 @@ class SquaresBox(BlackBox):
 
     def linearize(self, x: Floats) -> Any:
         self.njev += 1
-        self.vector.hurries = self.may_hurry and self.vector.size * len(x) >= _WORTH_HURRYING
+        is_large = self.vector.size * len(x) >= _FORWARD_FROM
+        self.vector.allows_forward = self.may_use_forward and is_large
         return self._counted(self.vector.linearize, x)
 
     def _call(self, x: Floats) -> float:

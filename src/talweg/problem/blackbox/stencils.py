@@ -1,4 +1,4 @@
-"""Single finite differences that stay within the bounds and clear of undefined regions."""
+"""Finite-difference stencils that stay within the bounds and the function's domain."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from talweg.native.vectors import EPS
 from talweg.problem.bounds import Box
 
 FORWARD, CENTRAL = EPS ** (1 / 2), EPS ** (1 / 3)
-"""The step of each difference, as a share of the variable's size, if nothing more is known."""
+"""The default steps, relative to the variable's magnitude. They balance truncation and rounding."""
 
 
 class Stencil(NamedTuple):
@@ -32,9 +32,9 @@ class Stencil(NamedTuple):
         return _slope(*self)
 
     @property
-    def bend(self) -> Any:
+    def second_difference(self) -> Any:
         """The size of the second difference."""
-        return _bend(*self)
+        return _second_difference(*self)
 
 
 @helper
@@ -43,7 +43,7 @@ def _slope(a: float, b: float, change_a: Any, change_b: Any) -> Any:
 
 
 @helper
-def _bend(a: float, b: float, change_a: Any, change_b: Any) -> Any:
+def _second_difference(a: float, b: float, change_a: Any, change_b: Any) -> Any:
     return abs(2 * (change_a - change_b * (a / b)) * (a / (a - b)))
 
 
@@ -87,19 +87,19 @@ def derivative_along(
     if box is not None:
         width = box.upper - box.lower
         v, steps = np.where(width > 0, v, 0.0), np.where(width > 0, np.minimum(steps, width / 2), 1)
-    stride = float(np.max(np.abs(v) / steps))
-    if stride == 0:
+    inverse_step = float(np.max(np.abs(v) / steps))
+    if inverse_step == 0:
         return np.zeros_like(x)
-    ahead, behind = x + v / stride, x - v / stride
+    ahead, behind = x + v / inverse_step, x - v / inverse_step
     if box is not None:
         shift = np.clip(ahead, *box) - ahead + np.clip(behind, *box) - behind
         ahead, behind = np.clip(ahead + shift, *box), np.clip(behind + shift, *box)
     front, back = function(ahead), function(behind)
     if not np.isfinite(front).all():
-        return (function(x.copy()) - back) * stride
+        return (function(x.copy()) - back) * inverse_step
     if not np.isfinite(back).all():
-        return (front - function(x.copy())) * stride
-    return (front - back) * (stride / 2)
+        return (front - function(x.copy())) * inverse_step
+    return (front - back) * (inverse_step / 2)
 
 
 def jacobian(
@@ -107,8 +107,8 @@ def jacobian(
 ) -> Floats:
     """Return the Jacobian of `function`, whose value at x is f, by central differences.
 
-    `typical` holds the size that each variable is taken to have when it is near zero. An entry
-    that proves wrong by orders of magnitude is corrected in place.
+    `typical` holds the magnitude that each variable is taken to have when it is near zero. An
+    entry that proves wrong by orders of magnitude is corrected in place.
     """
     J, slopes = np.zeros((len(f), len(x)), order="F"), np.empty(len(f))
     for i, size in enumerate(np.maximum(np.abs(x), typical).tolist()):
@@ -120,7 +120,7 @@ def jacobian(
             if stencil is None:
                 factor /= 1e3
                 continue
-            too_short, too_long, has_changed = _appraise(*stencil, f, slopes)
+            too_short, too_long, has_changed = _assess_step(*stencil, f, slopes)
             if attempt == 0 or factor < 1 or not too_long:
                 J[:, i], is_found = slopes, True
             if not (too_short or too_long):
@@ -139,21 +139,19 @@ def jacobian(
 
 
 @kernel
-def _appraise(
+def _assess_step(
     a: float, b: float, change_a: Floats, change_b: Floats, f: Floats, slopes: Floats
 ) -> tuple[bool, bool, bool]:
     """Set a stencil's `slopes`. Return whether it is too short, too long, and shows a change."""
-    is_clear = is_bent = has_changed = False
+    is_clear = is_curved = has_changed = False
     for k in range(len(f)):
-        slopes[k], bend = (
-            _slope(a, b, change_a[k], change_b[k]),
-            _bend(a, b, change_a[k], change_b[k]),
-        )
+        slopes[k] = _slope(a, b, change_a[k], change_b[k])
+        second = _second_difference(a, b, change_a[k], change_b[k])
         change = abs(change_a[k]) + abs(change_b[k])
         is_clear |= change > 1e6 * EPS * abs(f[k])
-        is_bent |= (bend > 1e-2 * change) & (bend > 1e-4 * abs(f[k])) & (f[k] != 0)
+        is_curved |= (second > 1e-2 * change) & (second > 1e-4 * abs(f[k])) & (f[k] != 0)
         has_changed |= change != 0
-    return not is_clear, is_bent, has_changed
+    return not is_clear, is_curved, has_changed
 
 
 def forward_jacobian(
@@ -173,5 +171,5 @@ def forward_jacobian(
 
 
 def typical_sizes(x: Floats) -> Floats:
-    """Return the size to assume for each variable near zero, when a search starts at x."""
+    """Return the typical magnitude of each variable, for use near zero, given the start x."""
     return np.minimum(100 * np.abs(x) + (x == 0) + 1e-290, 1.0)

@@ -1,6 +1,6 @@
-"""A step for a second derivative that a second, shorter step confirms.
+"""Step selection for second derivatives, by comparing estimates from ever shorter steps.
 
-A step that is chosen from the size of a variable may stride across a narrow minimum. So it is
+A step that is chosen from a variable's magnitude may be wider than a narrow minimum. So it is
 shortened until two estimates in a row agree, as in Stepleman and Winarsky, "Adaptive numerical
 differentiation" (1979). That needs no estimate of the noise, which such a minimum would spoil too.
 """
@@ -19,28 +19,28 @@ from talweg.problem.blackbox.stencils import derivative_along
 from talweg.problem.bounds import Box
 
 ROUNDING_UNITS = 32
-"""A step or a difference of so few rounding units leaves none to the next, which is shorter."""
+"""A step or a difference of so few ulps is the last: the next would be lost in rounding."""
 _RATIO = math.e
-"""Between steps. It is irrational, so that values of a few rounding units cannot keep in step."""
+"""Of successive steps. It is irrational, so that quantised values do not agree by aliasing."""
 _MOST_STEPS = 36  # They span the 16 digits of a float.
 _SETTLED = 1e-6
-"""An agreement that ends the search. Second differences seldom keep more than 7 digits."""
+"""A relative agreement that ends the search. Second differences seldom keep over 7 digits."""
 _AGREEMENT = 0.1
-"""The least that counts. Noise, or a stride across a minimum, changes an estimate severalfold."""
+"""The weakest agreement accepted. Noise or too wide a step changes an estimate severalfold."""
 
 
 class Selection(NamedTuple):
-    """The chosen share of the first step, which is 1 if no estimate was confirmed."""
+    """The chosen fraction of the first step, which is 1 if no estimate was confirmed."""
 
-    share: float
+    fraction: float
     is_confirmed: bool
     vanishes: bool  # whether the estimates tend to zero instead, as those of x⁴ do
 
 
 def select_step(estimate: Callable[[float], tuple[Any, bool]]) -> Selection:
-    """Return the share of a first step at which `estimate` agrees best with the next.
+    """Return the fraction of a first step at which `estimate` agrees best with the next.
 
-    `estimate(share)` returns a number or an array, which is NaN where the function is undefined,
+    `estimate(fraction)` returns a number or an array, which is NaN where the function is undefined,
     and whether shorter steps would be lost in rounding.
     """
     earlier, sizes, gaps = math.nan, [], []  # gaps[k] lies between the estimates k - 1 and k.
@@ -64,14 +64,14 @@ def select_step(estimate: Callable[[float], tuple[Any, bool]]) -> Selection:
 def confirmed_product(
     gradient: Callable[[Floats], Floats], x: Floats, v: Floats, steps: Floats, box: Box | None
 ) -> Floats:
-    """Return the Hessian times v by `derivative_along`, over a share of the `steps` that holds."""
-    product = cache(lambda share: derivative_along(gradient, x, v, share * steps, box))
+    """Return the Hessian times v by `derivative_along`, with `steps` scaled by `select_step`."""
+    product = cache(lambda fraction: derivative_along(gradient, x, v, fraction * steps, box))
     is_moved = v != 0
 
-    def terms(share: float) -> tuple[Floats, bool]:
-        """Return those of v'Hv, which do not depend on the variables' units."""
-        found = np.where(is_moved, product(share), 0.0) * v
-        is_lost = (share * steps <= ROUNDING_UNITS * EPS * np.abs(x))[is_moved].any()
+    def terms(fraction: float) -> tuple[Floats, bool]:
+        """Return the terms of v'Hv, which do not depend on the variables' units."""
+        found = np.where(is_moved, product(fraction), 0.0) * v
+        is_lost = (fraction * steps <= ROUNDING_UNITS * EPS * np.abs(x))[is_moved].any()
         return found, bool(is_lost or not found.any())
 
-    return product(select_step(terms).share)
+    return product(select_step(terms).fraction)

@@ -1,1 +1,1 @@
-"""Constraints as rows with limits, and the augmented Lagrangian."""
+"""General constraints: parsing, evaluation from Python and kernels, the augmented Lagrangian."""

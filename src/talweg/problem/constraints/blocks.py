@@ -1,4 +1,7 @@
-"""All constraints of a problem, as rows `lower <= c(x) <= upper`."""
+"""All constraints of a problem, stacked as `lower <= c(x) <= upper`.
+
+A row is one component of c, and one row of its Jacobian. A block is one constraint of the user's.
+"""
 
 import math
 from collections.abc import Iterator
@@ -40,18 +43,18 @@ class Constraints:
 
     def clone(self) -> "Constraints":
         """Return the same constraints for another thread."""
-        twin = copy(self)
-        twin.blocks = [
+        clone = copy(self)
+        clone.blocks = [
             block._replace(source=block.source.clone())
             if type(block.source) is Evaluator
             else block
             for block in self.blocks
         ]
-        twin.evaluators = [b.source for b in twin.blocks if type(b.source) is Evaluator]
-        return twin
+        clone.evaluators = [b.source for b in clone.blocks if type(b.source) is Evaluator]
+        return clone
 
     def begin(self, maxtime: float) -> None:
-        """Start a solve. `maxfev` limits the objective alone, so only the clock is watched."""
+        """Start a solve. `maxfev` limits the objective alone, so only the time is limited here."""
         clock = Watch(math.inf, maxtime, progress=False)
         for evaluator in self.evaluators:
             evaluator.begin(clock)
@@ -82,12 +85,12 @@ class Constraints:
                 returned = function.fun(function.layout.build(x.copy()), *function.args)
                 if isinstance(returned, bool) or getattr(returned, "dtype", None) == np.bool_:
                     raise TypeError(
-                        f"{name} returns the result of a comparison, which shows no way to meet "
-                        "it. Return the margin instead: for a >= b, that is a - b."
+                        f"{name} returns the result of a comparison, which does not say how far it "
+                        "is from being met. Return the margin instead: for a >= b, that is a - b."
                     )
 
     def confirm(self, x: Floats) -> bool:
-        """Return whether a search that ended at x saw the real constraints."""
+        """Return whether the traces match the user's constraints at x. See `Evaluator`."""
         return all(evaluator.confirm(x) for evaluator in self.evaluators)
 
     def table(self) -> Floats:
@@ -113,7 +116,7 @@ class Constraints:
         return np.concatenate([*parts, np.empty(0)])
 
     def excess(self, values: Floats) -> Floats:
-        """Return how far each row lies above its limits, or minus how far below."""
+        """Return each row's signed violation: positive above its limits, negative below."""
         return values - np.minimum(np.maximum(values, self.limits[0]), self.limits[1])
 
     def weighted_gradient(self, x: Floats, weights: Floats) -> Floats:
@@ -128,7 +131,7 @@ class Constraints:
         return total
 
     def reaches(self, x: Floats, sizes: Floats) -> Floats:
-        """Return how much each row could change if the variables moved by each row of `sizes`."""
+        """Return `sizes @ |J|.T`: each row's first-order change for steps of these sizes."""
         parts = [_reaches(block.source, x, sizes) for block in self.blocks]
         reaches = np.concatenate([*parts, np.empty((0, len(sizes)))]).T
         return np.nan_to_num(reaches, nan=0.0, posinf=0.0)
@@ -172,7 +175,7 @@ class Constraints:
 
 
 def _reaches(source: Any, x: Floats, sizes: Floats) -> Floats:
-    """Return |J| @ sizes.T. For a large function, random steps give an estimate without J."""
+    """Return |J| @ sizes.T. For a large J, estimate it from products with random vectors."""
     if type(source) is not Evaluator:
         return abs(source) @ sizes.T
     is_large = source.size > len(sizes) * _PROBES and source.size * len(x) > _LARGE_JACOBIAN

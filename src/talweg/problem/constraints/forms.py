@@ -1,4 +1,4 @@
-"""Reads constraints from the forms in which users give them, as blocks of rows."""
+"""Parses constraints, given as formulas, dicts or SciPy's objects, into blocks of rows."""
 
 import math
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ def read_blocks(given: Any, objective: Function, x0: Floats, trace: bool | None)
         except Exception as error:
             error.add_note(f"This happened in {name}, at the starting point.")
             raise
-        evaluator.blackbox.hurries = True
+        evaluator.blackbox.allows_forward = True
         return evaluator
 
     def from_zero(name: str, source: Evaluator, upper: float) -> Block:
@@ -79,7 +79,7 @@ def read_blocks(given: Any, objective: Function, x0: Floats, trace: bool | None)
 
 
 def _read_texts(items: list[Any], index: int, objective: Function, x0: Floats) -> list[Any]:
-    """Return the relations of the run of texts that begins at `index`, if one does."""
+    """Parse the consecutive formulas from `index` on, unless an earlier call has done so."""
     from talweg.trace.formula import constraint_functions
 
     if index and isinstance(items[index - 1], str):

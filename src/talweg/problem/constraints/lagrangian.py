@@ -14,7 +14,7 @@ from talweg.problem.evaluator import Derivatives, Evaluator
 
 
 class Lagrangian:
-    """f - multipliers @ e + penalties @ e²/2, where e is how far the rows are from their targets.
+    """f - multipliers @ e + penalties @ e²/2, where e = c(x) - s for the optimal slacks s.
 
     At a feasible point it is at most f. So a feasible point at which it has a local minimum, and
     equals f, is a local minimum of the constrained problem. Without an `objective`, f is zero.
@@ -31,13 +31,13 @@ class Lagrangian:
         self.multipliers, self.penalties = multipliers, penalties
 
     def gaps(self, values: Floats) -> Floats:
-        """Return e. A row's target is where, within its limits, its share of the sum is least."""
+        """Return e, for the slacks within the rows' limits that minimise this function."""
         lower, upper = self.constraints.limits
         shifted = values - self.multipliers / self.penalties
         return values - np.minimum(np.maximum(shifted, lower), upper)
 
     def next_multipliers(self, values: Floats) -> Floats:
-        """Return the multipliers for which the plain Lagrangian has this function's gradient."""
+        """Return the first-order multiplier update, whose Lagrangian has this one's gradient."""
         return -self.penalties * self.constraints.excess(values - self.multipliers / self.penalties)
 
     def value(self, x: Floats) -> float:
@@ -55,12 +55,11 @@ class Lagrangian:
 
     def evaluator(self, like: Evaluator, x: Floats, by_values: bool = False) -> Evaluator:
         """Return an evaluator of this function, within the bounds and limits of `like`."""
-        # Differences of the whole function fit their steps to its noise, but cost n values each.
+        # Differencing the whole function adapts the steps to its noise, but costs n values.
         source = Derivatives.EXACT if self.objective is None else self.objective.derivatives
         by_values |= source is Derivatives.DIFFERENCES
-        by_values |= (
-            source is Derivatives.EXACT and self.constraints.are_differenced and len(x) <= 50
-        )
+        is_small_and_differenced = self.constraints.are_differenced and len(x) <= 50
+        by_values |= source is Derivatives.EXACT and is_small_and_differenced
         fun, jac = (self.value, None) if by_values else (self.value_and_gradient, True)
         return like.derived(fun, x, jac, self.constraints.evaluators, self._box(like))
 
@@ -74,10 +73,10 @@ class Lagrangian:
 
 
 class SlackLagrangian(Lagrangian):
-    """The same with a slack variable after x for each of the inequalities `rows`.
+    """The same with an explicit slack variable, after x, for each of the inequalities `rows`.
 
-    Each is at one of its limits, and its slack counts `spans` inward from there. So a weakly active
-    row becomes a weakly active bound of a smooth function.
+    Each is active, and its slack is measured inward from that limit in units of `spans`. So a
+    weakly active constraint becomes a weakly active bound of a smooth function.
     """
 
     def __init__(self, plain: Lagrangian, rows: Integers, values: Floats, spans: Floats) -> None:
@@ -85,10 +84,8 @@ class SlackLagrangian(Lagrangian):
         lower, upper = self.constraints.limits[:, rows]
         is_lower = values[rows] - lower <= upper - values[rows]
         self.rows, self._limits = rows, np.where(is_lower, lower, upper)
-        self._units, self._most = (
-            np.where(is_lower, 1, -1) * spans[rows],
-            (upper - lower) / spans[rows],
-        )
+        self._units = np.where(is_lower, 1, -1) * spans[rows]
+        self._most = (upper - lower) / spans[rows]
         self._slacks = np.clip((values[rows] - self._limits) / self._units, 0.0, self._most)
         self.start = self._slacks.copy()
 
@@ -100,7 +97,7 @@ class SlackLagrangian(Lagrangian):
     def next_multipliers(self, values: Floats) -> Floats:
         multipliers = super().next_multipliers(values)
         multipliers[self.rows] = (self.multipliers - self.penalties * self.gaps(values))[self.rows]
-        self._pulls = multipliers[self.rows]
+        self._slack_multipliers = multipliers[self.rows]
         return multipliers
 
     def value(self, x: Floats) -> float:
@@ -109,13 +106,13 @@ class SlackLagrangian(Lagrangian):
 
     def value_and_gradient(self, x: Floats) -> tuple[float, Floats]:
         x, self._slacks = np.split(x, [len(x) - len(self.rows)])
-        self._pulls = np.full(len(self.rows), math.nan)
+        self._slack_multipliers = np.full(len(self.rows), math.nan)
         f, g = super().value_and_gradient(x)
-        return f, np.append(g, self._pulls * self._units)
+        return f, np.append(g, self._slack_multipliers * self._units)
 
     def _box(self, like: Evaluator) -> Box | None:
         if not len(self.rows):
             return like.function.box
-        endless = np.full(like.function.layout.size, math.inf)
-        lower, upper = like.function.box or (-endless, endless)
+        infinite = np.full(like.function.layout.size, math.inf)
+        lower, upper = like.function.box or (-infinite, infinite)
         return Box(np.append(lower, 0 * self.start), np.append(upper, self._most))

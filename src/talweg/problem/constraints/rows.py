@@ -1,7 +1,8 @@
-"""How a kernel evaluates constraints: as rows `lower <= c(x) <= upper`, listed in one table.
+"""The calling convention by which kernels evaluate constraints `lower <= c(x) <= upper`.
 
-The table is an array of floats: a header, three numbers for each block of rows, and the limits.
-A block has the address of its objective, or minus that of its matrix, its first row and its size.
+A row is one component of c. The table is an array of floats: a header, three numbers for each
+block of rows, and the limits. A block has the address of its `Objective` (or, if it is linear,
+minus that of its matrix), its first row and its size.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from talweg.native.vectors import add_scaled, copy, largest, matvec
 from talweg.problem.objective import Request, ask, jacobian, objective_at, values
 
 TOKEN, ROWS, BLOCKS, ACCURACY, HEADER = range(5)
-"""The header: a number that tells one solve from another, two counts, and the Jacobian's error."""
+"""The header: a serial number of the solve, two counts, and the Jacobian's relative error."""
 
 
 class Rows(NamedTuple):
@@ -57,7 +58,7 @@ def row_gradients(rows: Rows, x: Floats, J: Floats, scratch: Floats) -> None:
 
 @helper
 def add_row_gradients(rows: Rows, x: Floats, weights: Floats, g: Floats, scratch: Floats) -> None:
-    """Add to g the gradient of the rows' sum with these `weights`. `scratch` is as long as x."""
+    """Add J' @ weights to g. `scratch` is as long as x."""
     for b in range(len(rows.blocks)):
         address, first, size = _block(rows, b)
         own = weights[first : first + size]
@@ -72,7 +73,7 @@ def add_row_gradients(rows: Rows, x: Floats, weights: Floats, g: Floats, scratch
 
 @helper
 def excess(rows: Rows, j: int, value: float) -> float:
-    """Return how far `value` lies above the limits of row j, or minus how far below, or NaN."""
+    """Return row j's signed violation at `value`: positive above its limits, negative below."""
     return value - min(max(value, rows.lower[j]), rows.upper[j])
 
 

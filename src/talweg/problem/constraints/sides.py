@@ -1,4 +1,7 @@
-"""The finite limits of all rows and variables, as margins that must be positive or zero."""
+"""Constraints and bounds in the standard form of an interior-point method.
+
+Each finite limit is a side, with a scaled margin that must be >= 0, or = 0 for an equality.
+"""
 
 import numpy as np
 
@@ -8,7 +11,7 @@ from talweg.problem.constraints.blocks import Constraints
 
 
 class Sides:
-    """First come the `inequalities`, and then the equations. Fixed variables have no side.
+    """First come the `inequalities`, and then the equalities. Fixed variables have no side.
 
     A margin is in units of the row's entry in `spans`, or of the variable's in `sizes`.
     """
@@ -31,34 +34,32 @@ class Sides:
         return self._factors * (np.concatenate([values, x])[self._owners] - self._limits)
 
     def changes(self, in_values: Floats, in_x: Floats) -> Floats:
-        """Return how the margins change."""
+        """Return the change in the margins, for these changes in c and x."""
         return self._factors * np.concatenate([in_values, in_x])[self._owners]
 
-    def pulls(self, forces: Floats) -> tuple[Floats, Floats]:
-        """Return the derivatives of `forces @ margins` by the rows and by the variables."""
-        return self._totals(forces * self._factors)
+    def pulls(self, duals: Floats) -> tuple[Floats, Floats]:
+        """Return the gradients of `duals @ margins` with respect to c and to x."""
+        return self._totals(duals * self._factors)
 
     def forces(self, multipliers: Floats) -> Floats:
-        """Return the force with which each side alone would give its row's multiplier."""
-        return (
-            np.concatenate([multipliers, np.zeros(len(self.is_free))])[self._owners] / self._factors
-        )
+        """Return the dual variable with which each side alone would give its row's multiplier."""
+        padded = np.concatenate([multipliers, np.zeros(len(self.is_free))])
+        return padded[self._owners] / self._factors
 
-    def stiffnesses(self, springs: Floats) -> tuple[Floats, Floats]:
-        """Return the second derivatives of `springs @ margins**2 / 2` likewise."""
-        return self._totals(springs * self._factors**2)
+    def stiffnesses(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the diagonal Hessians of `weights @ margins**2 / 2` with respect to c and to x."""
+        return self._totals(weights * self._factors**2)
 
     def inside(self, x: Floats) -> Floats:
         return np.clip(x, *self._box)
 
-    def landed(self, x: Floats, forces: Floats) -> Floats:
-        """Return x with each variable on the bound that exerts a force on it, if one does."""
-        x, holds = x.copy(), self.is_bound & (forces > 0)
-        x[self._owners[holds] - self._m] = self._limits[holds]
+    def landed(self, x: Floats, duals: Floats) -> Floats:
+        """Return x with each variable exactly on any bound whose dual variable is positive."""
+        x, is_active = x.copy(), self.is_bound & (duals > 0)
+        x[self._owners[is_active] - self._m] = self._limits[is_active]
         return x
 
-    def _totals(self, shares: Floats) -> tuple[Floats, Floats]:
-        totals = np.bincount(self._owners, shares, self._m + len(self.is_free)).astype(
-            float, copy=False
-        )
+    def _totals(self, terms: Floats) -> tuple[Floats, Floats]:
+        length = self._m + len(self.is_free)
+        totals = np.bincount(self._owners, terms, length).astype(float, copy=False)
         return totals[: self._m], totals[self._m :]

@@ -1,4 +1,4 @@
-"""The Jacobians and Hessians of a wide problem as sparse matrices, where they are sparse."""
+"""Sparse constraint Jacobians and Lagrangian Hessians, for problems with many variables."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,16 +20,15 @@ Hessian = Callable[[Floats, Floats], Any]
 
 def generic_point(x: Floats, sizes: Floats, box: Box | None) -> Floats:
     """Return a point near x, and off the bounds, at which no derivative vanishes by chance."""
-    shares = 1 + np.random.default_rng(0).random((2, len(x)))
-    return push_inside(
-        x * (1 + shares[0] / 100) + (x == 0) * shares[0] * sizes / 100, box, shares[1] * sizes / 100
-    )
+    relative, depths = 1 + np.random.default_rng(0).random((2, len(x)))
+    moved = x * (1 + relative / 100) + (x == 0) * relative * sizes / 100
+    return push_inside(moved, box, depths * sizes / 100)
 
 
 def sparse_jacobian(source: Any, x: Floats, sizes: Floats) -> Jacobian | None:
-    """Return what gives the Jacobian of a matrix or a vector evaluator, if that is sparse at x.
+    """Return a function for the Jacobian of a matrix or vector evaluator, if it is sparse at x.
 
-    That should be a `generic_point`. The `sizes` are those of the variables.
+    x should be a `generic_point`. `sizes` are the variables' typical magnitudes.
     """
     if type(source) is not Evaluator:
         matrix = csr_array(source)
@@ -60,22 +59,22 @@ def sparse_rows(constraints: Constraints, x: Floats, sizes: Floats) -> Jacobian 
 def sparse_hessian(
     objective: Evaluator, constraints: Constraints, x: Floats, weights: Floats, sizes: Floats
 ) -> Hessian | None:
-    """Return what gives the Hessian of `f - multipliers @ c`, if that is sparse at x.
+    """Return a function for the Hessian of the Lagrangian `f - multipliers @ c`, if it is sparse.
 
-    It takes the point and the multipliers, for which the `weights` stand in here.
+    It takes the point and the multipliers. The pattern is detected at x, with `weights` for those.
     """
     box, steps = objective.function.box, stencils.CENTRAL * sizes
 
-    def bending(z: Floats, multipliers: Floats) -> Times:
-        pull = partial(constraints.weighted_gradient, weights=multipliers)
-        return lambda v: stencils.derivative_along(pull, z, v, steps, box)
+    def constraint_hessian(z: Floats, multipliers: Floats) -> Times:
+        gradient = partial(constraints.weighted_gradient, weights=multipliers)
+        return lambda v: stencils.derivative_along(gradient, z, v, steps, box)
 
-    is_curved = bending(x, weights)(sizes * np.cos(np.arange(len(x)))).any()
+    is_curved = constraint_hessian(x, weights)(sizes * np.cos(np.arange(len(x)))).any()
 
     def product(z: Floats, multipliers: Floats) -> Times:
         if not is_curved:
             return partial(objective.hessian_times, z)
-        return lambda v: objective.hessian_times(z, v) - bending(z, multipliers)(v)
+        return lambda v: objective.hessian_times(z, v) - constraint_hessian(z, multipliers)(v)
 
     if (pattern := find_pattern(product(x, weights), len(x), sizes)) is None:
         return None

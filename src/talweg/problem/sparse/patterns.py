@@ -1,6 +1,7 @@
-"""Sparse matrices from their products with vectors: where the entries are, and what they are.
+"""Sparsity detection and compressed evaluation of a matrix, from matrix-vector products.
 
-Columns that share no row are measured by one product (Curtis, Powell and Reid, 1974).
+Structurally orthogonal columns, which share no row, form a group and are recovered from one
+product (Curtis, Powell and Reid, 1974). The groups come from greedy graph colouring.
 """
 
 from collections.abc import Callable
@@ -15,25 +16,25 @@ Times: TypeAlias = Callable[[Floats], Floats]
 
 MOST_ENTRIES, MOST_GROUPS = 5_000_000, 200
 LONGEST, MOST_LONG = 48, 16
-"""A row with more entries is measured by itself, if there are no more than so many such rows."""
+"""A row with more entries is dense, and gets a transposed product. At most so many may be."""
 MOST_SEARCHES = 40
 _SPLIT = 4
 
 
 class Pattern:
-    """Where a matrix may be other than zero: in the entries of `short`, and in the `long` rows."""
+    """A sparsity pattern: the entries of the matrix `short`, and the dense rows `long`."""
 
     def __init__(self, short: Any, long: Integers | None = None) -> None:
         self.short, self.long = short, np.empty(0, int) if long is None else long
         self._rows = np.repeat(np.arange(short.shape[0]), np.diff(short.indptr))
-        self.groups = groups_of(short)
+        self.groups = colour_columns(short)
         owners = self.groups[short.indices]
         self._members = np.split(np.argsort(owners), np.cumsum(np.bincount(owners))[:-1])
 
     def measure(self, times: Times, sizes: Floats, transposed: Times | None = None) -> Any:
         """Return the matrix A, given v -> A @ v and, for long rows, v -> v @ A.
 
-        The vectors have the `sizes`, none of which is zero.
+        The seed vectors are scaled by `sizes`, none of which is zero.
         """
         short, entries = self.short, np.empty(self.short.nnz)
         for group, members in enumerate(self._members):
@@ -52,9 +53,9 @@ class Pattern:
 
 
 class SparseMeasure:
-    """Measures a matrix at one point after another. Its pattern grows if new entries turn up.
+    """Evaluates a sparse matrix at successive points, extending its pattern when a check fails.
 
-    They do where a function is made of pieces, as Huber's loss is.
+    New entries appear where a function is defined piecewise, as Huber's loss is.
     """
 
     def __init__(self, pattern: Pattern, sizes: Floats) -> None:
@@ -82,8 +83,8 @@ class SparseMeasure:
 def find_pattern(times: Times, m: int, sizes: Floats) -> Pattern | None:
     """Return the pattern of a matrix with m rows, or None if it is not sparse.
 
-    All columns start as one block. Blocks are split again and again, and products with random
-    vectors show which of the parts reach each row that the whole did.
+    All columns start as one block. Blocks are split recursively, and products with random
+    vectors show which of the parts have a nonzero in each row where the whole had one.
     """
     n, random = len(sizes), np.random.default_rng(0)
     rows, blocks, long, width = np.arange(m), np.zeros(m, int), np.empty(0, int), _SPLIT
@@ -96,7 +97,7 @@ def find_pattern(times: Times, m: int, sizes: Floats) -> Pattern | None:
             return None
         rows, blocks = rows.repeat(_SPLIT), np.add.outer(_SPLIT * blocks, range(_SPLIT)).ravel()
         rows, blocks = rows[blocks < count], blocks[blocks < count]
-        groups = groups_of(_from_entries(rows, blocks, (m, count)))
+        groups = colour_columns(_from_entries(rows, blocks, (m, count)))
         if groups.max() >= MOST_GROUPS:
             return None
         owners, v = groups.repeat(width)[:n], sizes * (1 + random.random(n))
@@ -110,8 +111,8 @@ def find_pattern(times: Times, m: int, sizes: Floats) -> Pattern | None:
     return Pattern(_from_entries(rows, blocks, (m, n)), long)
 
 
-def groups_of(pattern: Any) -> Integers:
-    """Put each column of a CSR matrix in the first group in which it shares a row with no other."""
+def colour_columns(pattern: Any) -> Integers:
+    """Colour the columns of a CSR matrix greedily, so that no two of one colour share a row."""
     n, across = pattern.shape[1], pattern.tocsc()
     groups, parts = np.full(n, -1), (pattern.indptr, pattern.indices, across.indptr, across.indices)
     row_starts, columns, starts, rows = (part.astype(int, copy=False) for part in parts)
@@ -134,7 +135,7 @@ def _fill_groups(
     barred: Integers,
     groups: Integers,
 ) -> None:
-    """Set the `groups`, which start as -1. So does `barred`, the last column kept out of each."""
+    """Set the `groups`. `barred[g]` is the last column excluded from g. Both start as -1."""
     for j in range(len(groups)):
         for a in range(starts[j], starts[j + 1]):
             for b in range(row_starts[rows[a]], row_starts[rows[a] + 1]):

@@ -1,1 +1,1 @@
-"""A traced function as programs: their caches, and what is derived from their graphs."""
+"""Traced functions: their control-flow paths, programs and caches."""

@@ -1,4 +1,8 @@
-"""Derivatives at the edges of a trace (see `graph.edges`), as limits from the points around."""
+"""Derivatives as limits, by Richardson extrapolation from neighbouring points.
+
+At a singularity of the graph, a partial derivative is infinite or jumps, so the chain rule can
+miss a derivative that exists.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,28 +13,29 @@ from talweg.native.kernel import Floats, kernel
 from talweg.native.program import Binding, Program
 from talweg.problem.blackbox.stencils import typical_sizes
 from talweg.problem.bounds import Box
-from talweg.problem.traced.path import Path, shares
+from talweg.problem.traced.path import Path, factors_near
 
 Derivative = Callable[[Floats], Any]
 """Returns a derivative of any order at a point, or the value."""
 
 _DISTANCES = (2.0**-26, 2.0**-19, 2.0**-12)
-"""As shares of the variables' sizes. Terms of the order 1 / distance, or its square, may cancel
-beside an edge, so these are the square, cube and fourth roots of the rounding."""
+"""Relative to the variables' magnitudes. Terms of the order 1 / distance, or its square, may cancel
+near a singularity, so these are the square, cube and fourth roots of machine epsilon."""
 _AGREEMENT = 1e-5
 """Well above the error of an extrapolation from any of these distances, and far below a jump."""
 
 
 class Limits:
-    """Tells whether a point lies at an edge of a path, and takes limits there."""
+    """Detects whether a point lies at a singularity of a path, and takes limits there."""
 
     def __init__(self, start: Floats, box: Box | None) -> None:
         self._start, self._box = start, box
         self._bound: dict[Program, tuple[Path, Binding]] = {}
-        self._everywhere: dict[Program, float] = {}  # Edges that never move, as in sqrt(0 * x).
+        # Counts of singularities that do not depend on x, as in sqrt(0 * x).
+        self._everywhere: dict[Program, float] = {}
 
-    def is_at_edge(self, path: Path, counter: Program, x: Floats) -> bool:
-        """Return whether the program that counts edges finds more at x than beside it."""
+    def is_singular(self, path: Path, counter: Program, x: Floats) -> bool:
+        """Return whether the program that counts singularities finds more at x than beside it."""
         count_at = self._binding(path, counter)
         if not (count := count_at(x, x, x)) or count == self._everywhere.get(counter):
             return False
@@ -39,11 +44,11 @@ class Limits:
         self._everywhere[counter] = count
         return False
 
-    def gradient_off_edges(self, path: Path, x: Floats, out: Floats) -> float | None:
-        """Return the value and fill in the gradient in one pass, or return None at any edge."""
+    def regular_gradient(self, path: Path, x: Floats, out: Floats) -> float | None:
+        """Return the value and fill in the gradient in one pass, or None at any singularity."""
         if self._everywhere:
             return None
-        return self._binding(path, path.translation.gradient_off_edges())(x, x, out)
+        return self._binding(path, path.translation.regular_gradient())(x, x, out)
 
     def _binding(self, path: Path, program: Program) -> Binding:
         if self._bound.get(program, (None,))[0] is not path:
@@ -58,23 +63,19 @@ class Limits:
         """Return the limit of `derivative` at x, or its `plain` value where there is none.
 
         A limit must be the same from all sides on which the function, `value`, is defined. So at
-        a kink or a jump the plain derivative stays, and an infinite slope stays infinite.
+        a kink or a jump the chain rule's value stays, and an infinite derivative stays infinite.
         """
         with np.errstate(all="ignore"):
-            ways = [
-                way
-                for way in self._directions(x)
-                if np.isfinite(value(x + _DISTANCES[0] * way)).all()
-            ]
-            if not ways or not all(_is_continuous(value, x, way) for way in ways):
+            near = _DISTANCES[0]
+            directions = [d for d in self._directions(x) if np.isfinite(value(x + near * d)).all()]
+            if not directions or not all(_is_continuous(value, x, d) for d in directions):
                 return plain
-            ways.append(
-                ways[0] * np.resize([1.0, 0.25, 0.5], len(x))
-            )  # In a corner, it may differ.
+            # In a corner of the domain, the limit may depend on the direction.
+            directions.append(directions[0] * np.resize([1.0, 0.25, 0.5], len(x)))
             found = np.full_like(plain, np.nan)
-            # Close by, the rounding of a second derivative can pass for a limit.
+            # At short distances, rounding error in a second derivative can pass for a limit.
             for distances in (_DISTANCES[::-1], _DISTANCES)[order == 1 :]:
-                limits = np.array([_limit(derivative, x, way, distances) for way in ways])
+                limits = np.array([_limit(derivative, x, d, distances) for d in directions])
                 limit, error = limits.mean(axis=0), _AGREEMENT * _size(limits)
                 limit = np.where(abs(limit - plain) <= error, plain, limit)
                 found = np.where(np.isnan(found) & (np.ptp(limits, axis=0) <= error), limit, found)
@@ -83,23 +84,22 @@ class Limits:
             return np.where(np.isnan(found), plain, found)
 
     def _directions(self, x: Floats) -> Iterator[Floats]:
-        """Yield steps to several sides that differ in every variable and stay within the bounds."""
-        sizes = np.maximum(np.abs(x), typical_sizes(self._start)) * np.resize(
-            shares(997, 1.0), len(x)
-        )
+        """Yield several directions that move every variable and stay within the bounds."""
+        factors = np.resize(factors_near(997, 1.0), len(x))
+        sizes = np.maximum(np.abs(x), typical_sizes(self._start)) * factors
         alternating = np.resize([1.0, -1.0], len(x))
         # The domain is unknown, but the start lies in it.
         for signs in (np.where(self._start < x, -1.0, 1.0), 1.0, -1.0, alternating):
-            way = signs * sizes
+            direction = signs * sizes
             if self._box is not None:
-                for other in (-way, 0.0):
-                    end = x + 4 * _DISTANCES[-1] * way
-                    way = np.where(np.clip(end, *self._box) == end, way, other)
-            yield way
+                for other in (-direction, 0.0):
+                    end = x + 4 * _DISTANCES[-1] * direction
+                    direction = np.where(np.clip(end, *self._box) == end, direction, other)
+            yield direction
 
 
 @kernel
-def touches(x: Floats, lower: Floats, upper: Floats) -> bool:
+def is_on_bound(x: Floats, lower: Floats, upper: Floats) -> bool:
     """Whether any variable lies on a bound."""
     found = False
     for i in range(len(x)):
@@ -108,25 +108,27 @@ def touches(x: Floats, lower: Floats, upper: Floats) -> bool:
 
 
 @kernel
-def holds_nan(values: Floats) -> bool:
+def has_nan(values: Floats) -> bool:
     found = False
     for value in values:
         found |= value != value
     return found
 
 
-def _is_continuous(value: Derivative, x: Floats, way: Floats) -> bool:
-    """A jump stays as high from any distance, where even a root's rise shrinks."""
+def _is_continuous(value: Derivative, x: Floats, direction: Floats) -> bool:
+    """Test continuity: a jump does not shrink with the distance, but even a square root does."""
     here = value(x)
-    near, far = (np.abs(value(x + k * _DISTANCES[0] * way) - here).max() for k in (1, 256))
+    near, far = (np.abs(value(x + k * _DISTANCES[0] * direction) - here).max() for k in (1, 256))
     return bool(near <= far / 2 or near <= _DISTANCES[0] * np.abs(here).max())
 
 
-def _limit(derivative: Derivative, x: Floats, way: Floats, distances: tuple[float, ...]) -> Floats:
-    """Return the limit along `way`, with NaN where there is none."""
+def _limit(
+    derivative: Derivative, x: Floats, direction: Floats, distances: tuple[float, ...]
+) -> Floats:
+    """Return the limit along `direction`, with NaN where there is none."""
     limit: Any = np.nan
     for distance in distances:
-        near, middle, far = (derivative(x + k * distance * way) for k in (1, 2, 4))
+        near, middle, far = (derivative(x + k * distance * direction) for k in (1, 2, 4))
         first, second = 2 * near - middle, 2 * middle - far  # Richardson's extrapolation.
         is_settled = abs(first - second) <= _AGREEMENT * abs(first)
         least = _AGREEMENT * _size(np.where(is_settled, first, 0.0)[None])
@@ -141,6 +143,6 @@ def _limit(derivative: Derivative, x: Floats, way: Floats, distances: tuple[floa
 
 
 def _size(estimates: Floats) -> Floats:
-    """Return the size of each element, but no less than a share of that of the others."""
+    """Return each element's magnitude, with a floor relative to the largest element."""
     sizes = np.nan_to_num(np.abs(estimates), posinf=0.0).max(axis=0)
     return np.maximum(sizes, _DISTANCES[-1] * sizes.max(initial=0.0))

@@ -1,4 +1,4 @@
-"""One way through the user's function, traced, checked and ready to run."""
+"""The trace of one control-flow path through the user's function, bound to its data."""
 
 import math
 from copy import copy
@@ -26,9 +26,10 @@ _MOST_COPIED = 1 << 17  # Bytes of data, so that thousands of results fit in mem
 
 
 class Path:
-    """The function as it was traced at x. Its programs decline wherever it would branch otherwise.
+    """The function as traced at x. A program's guard fails wherever it would branch otherwise.
 
-    Raises Untraceable if it cannot be had.
+    The constructor raises Untraceable. `length` counts the tape's entries, and `bindings` holds a
+    program with its workspace for each request made so far.
     """
 
     __slots__ = (
@@ -69,53 +70,54 @@ class Path:
 
     def clone(self) -> "Path":
         """Return the same path with workspaces of its own."""
-        twin = copy(self)
-        twin.bindings = {}
+        clone = copy(self)
+        clone.bindings = {}
         for request in list(self.bindings):
-            twin.binding(request)
-        return twin
+            clone.binding(request)
+        return clone
 
     def with_output(self, translation: Translation, more_data: Floats) -> "Path":
         """Return the path of something else that is computed from the same graph."""
-        path = self._bare([*self._data, more_data], [*self._addresses, more_data.ctypes.data])
+        path = self._stub([*self._data, more_data], [*self._addresses, more_data.ctypes.data])
         path.function, path.translation, path.bindings = self.function, translation, {}
         if translation.size == 1:
             path.binding(_GRADIENT)
         return path
 
     def data_sizes(self) -> list[int]:
-        """Return how many bytes each array of data spans."""
+        """Return how many bytes each data array spans."""
         return self.translation.replay.spans
 
-    def preserved(self) -> "Path":
-        """Return what `revived` needs, holding nothing of the user's."""
+    def with_copied_data(self) -> "Path":
+        """Return a stub for `revived`, with copies of the data and no reference to the user's."""
         copies = [
             np.frombuffer(string_at(*span), np.uint8)
             for span in zip(self._addresses, self.data_sizes())
         ]
-        return self._bare(copies, [array.ctypes.data for array in copies])
+        return self._stub(copies, [array.ctypes.data for array in copies])
 
     def revived(self, function: Function, translation: Translation) -> "Path":
-        path = self._bare(self._data, self._addresses)
+        """Return a path that runs on the data of this stub."""
+        path = self._stub(self._data, self._addresses)
         path.function, path.translation, path.resting = function, translation, (self, None)
         path._bind_first()
         return path
 
     def rest(self, x: Floats) -> "tuple[Path, tuple[Floats, float] | None]":
-        """Set and return `resting`: what `revived` needs, for a result to keep.
+        """Set and return `resting`: a stub for `revived`, for a result to keep.
 
-        Large data are not copied. A point near x and its value then show whether they change.
+        Large data are not copied. A point near x and its value are then kept, to detect a change.
         """
         if sum(self.data_sizes()) <= _MOST_COPIED:
-            self.resting = self.preserved(), None
+            self.resting = self.with_copied_data(), None
         else:
             point = _displaced(x, 0.01)  # At a minimum, a change of scale might not show.
             if (value := self.compiled(point)) is None or not math.isfinite(value):
                 point, value = x.copy(), self.compiled(x)
-            self.resting = self._bare(self._data, self._addresses), (point, value)
+            self.resting = self._stub(self._data, self._addresses), (point, value)
         return self.resting
 
-    def _bare(self, data: list[np.ndarray], addresses: list[int]) -> "Path":
+    def _stub(self, data: list[np.ndarray], addresses: list[int]) -> "Path":
         path = object.__new__(Path)
         path._data, path._addresses, path._numbers = data, addresses, self._numbers
         path._tolerance, path.length, path.resting = self._tolerance, self.length, None
@@ -124,10 +126,9 @@ class Path:
     def binding(self, request: int) -> Binding:
         binding = self.bindings.get(request)
         if binding is None:
+            translation = self.translation
             try:
-                program = self.translation.programs.get(request) or self.translation.program(
-                    request
-                )
+                program = translation.programs.get(request) or translation.program(request)
             except Unsupported as error:
                 raise Untraceable(f"is too large to compile: {error}") from None
             binding = self.bindings[request] = self.bind(program)
@@ -137,7 +138,7 @@ class Path:
         return program.bind(self._numbers, self._addresses)
 
     def compiled(self, x: Floats) -> Any:
-        """Return the value or the values at x, or None off the path. No new program is made."""
+        """Return the value or values at x, or None if a guard fails. It builds no new program."""
         if self.function.single:
             x = x.astype(np.float32)
         if self.function.vector:
@@ -150,13 +151,14 @@ class Path:
         return self.bindings[_SQUARES](x, x, np.empty((len(x) + 1) ** 2))
 
     def agrees_near(self, x: Floats) -> bool:
-        """Whether the real function gives our value at a point that differs in every variable.
+        """Whether the trace matches the user's function at a point that differs in every variable.
 
-        At x itself, a variable that the trace had lost would not show.
+        At x itself, a variable that the trace had mistaken for a constant would not show.
         """
         for reach in (0.01, -1e-4, 0.0):
             near = _displaced(x, reach)
             if (box := self.function.box) is not None:
+                # Reflect a step that crosses a bound. `bounds.perturb` would stop on the bound.
                 clipped = np.minimum(np.maximum(near, box.lower), box.upper)
                 if clipped.tobytes() != near.tobytes():
                     near = np.clip(np.where(clipped == near, near, x - (near - x)), *box)
@@ -166,8 +168,8 @@ class Path:
         return False
 
     def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
-        """Whether the real function's value at x is `ours`, but for rounding."""
-        if self.function.single:  # Single precision overflows where the real function does not.
+        """Whether the user's function gives `ours` at x, up to rounding error."""
+        if self.function.single:  # float32 overflows where the user's function does not.
             if not math.isfinite(ours):
                 return True
             x = x.astype(np.float64)
@@ -183,23 +185,21 @@ class Path:
             return True
         with np.errstate(all="ignore"):
             gap, size = np.abs(real - ours), np.abs(ours)
-            alike = (
-                (gap <= self._tolerance * size) | (real == ours) | (np.isnan(real) & np.isnan(ours))
-            )
-            # Near a zero, terms cancel and leave their rounding. Nudging x shows how large it is.
-            for nudge in (1, -1, 100, -100):
+            both_nan = np.isnan(real) & np.isnan(ours)
+            alike = (gap <= self._tolerance * size) | (real == ours) | both_nan
+            # Near a zero, cancellation leaves rounding error. Perturbing x shows its size.
+            for multiple in (1, -1, 100, -100):
                 if alike.all():
                     return True
-                nudged = self.compiled(_displaced(x, nudge * self._tolerance))
-                alike |= nudged is not None and gap <= 10 * np.abs(nudged - ours)
+                perturbed = self.compiled(_displaced(x, multiple * self._tolerance))
+                alike |= perturbed is not None and gap <= 10 * np.abs(perturbed - ours)
             return bool(np.all(alike | (gap <= self._tolerance * 1e-3 * self._size_around(x))))
 
     def _size_around(self, x: Floats) -> Any:
-        """Return the size of the values a little way from x, which is that of their terms."""
+        """Return the magnitude of the values near x, as an estimate of that of their terms."""
         around = [self.compiled(_displaced(x, reach)) for reach in (0.1, -0.1)]
-        return np.max(
-            [np.nan_to_num(np.abs(a), posinf=0) for a in around if a is not None] or [0], 0
-        )
+        sizes = [np.nan_to_num(np.abs(a), posinf=0) for a in around if a is not None]
+        return np.max(sizes or [0], 0)
 
 
 def record(function: Function, x: Floats) -> Tape:
@@ -224,7 +224,7 @@ def _is_finite(values: Any) -> bool:
 
 
 def real_value(function: Function, x: Floats) -> Any:
-    """Call a function that is known to have no side effect, at a point the user never chose."""
+    """Call the user's function, known to be pure, at a point of ours. An error gives NaN."""
     parameters = function.layout.build(x.copy())
     with np.errstate(all="ignore"):
         try:
@@ -241,14 +241,15 @@ def real_value(function: Function, x: Floats) -> Any:
 
 
 def _displaced(x: Floats, reach: float) -> Floats:
-    """Return x with each variable moved by its own share of `reach` times its size, or of 1."""
+    """Return x with each variable perturbed by about `reach`, relative to itself, or to 1 if 0."""
     moved = x + np.logical_not(x)
-    moved *= shares(len(x), reach) if len(x) <= 1000 else np.resize(shares(997, reach), len(x))
+    n = len(x)
+    moved *= factors_near(n, reach) if n <= 1000 else np.resize(factors_near(997, reach), n)
     moved += x
     return moved
 
 
 @lru_cache(maxsize=256)
-def shares(n: int, reach: float) -> Floats:
-    """Return n numbers around `reach`, no two of them in a simple ratio."""
+def factors_near(n: int, reach: float) -> Floats:
+    """Return n numbers around `reach`, no two in a simple ratio: a golden-ratio sequence."""
     return reach * (0.5 + np.arange(1, n + 1) * (math.sqrt(5) - 1) / 2 % 1)

@@ -1,7 +1,6 @@
-"""Tracing, checking and choosing among the paths through a function that branches.
+"""The set of traced control-flow paths of a function, and their validation against it.
 
-Solves, batches and trainings differ in when they trace and in what they do without a trace. How a
-path is admitted, found and checked is the same for all of them.
+Solves, batches and training differ in when they trace and in how they fall back, but share this.
 """
 
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ DISAGREES = "gives values that differ from its trace's, through hidden state or 
 
 
 class Paths(list[Path]):
-    """At most `limit` checked paths. The first is the one whose programs kernels run."""
+    """At most `limit` validated paths, most recently used first. Kernels run the first."""
 
     __slots__ = ("limit",)
 
@@ -23,11 +22,11 @@ class Paths(list[Path]):
         self.limit, self[:] = limit, paths
 
     def promote(self, path: Path) -> None:
-        """Put a path first. If there is no room, the one that has lain unused longest goes."""
+        """Put a path first, evicting the least recently used if there is no room."""
         self[:] = [path, *[other for other in self if other is not path]][: self.limit]
 
     def agree(self, x: Floats) -> bool:
-        """Whether the path that holds at x, if there is one, gives the real function's value."""
+        """Whether the path whose guards pass at x, if any, matches the user's function."""
         for path in self:
             if (ours := path.compiled(x)) is not None:
                 return path.agrees(x, ours)
@@ -35,14 +34,14 @@ class Paths(list[Path]):
 
 
 def checked_near(path: Path, x: Floats) -> Path:
-    """Return the first path of a function, or raise Untraceable if it errs beside x."""
+    """Return a function's first path, or raise Untraceable if its value is wrong near x."""
     if not path.agrees_near(x):
         raise Untraceable(DISAGREES)
     return path
 
 
 def checked_at(path: Path, x: Floats) -> Path | None:
-    """Return a further path, or None if it gives way at x. Raises Untraceable if it errs there."""
+    """Return a further path, or None if a guard fails at x. Raises Untraceable if it is wrong."""
     if (ours := path.compiled(x)) is not None and not path.agrees(x, ours):
         raise Untraceable(DISAGREES)
     return None if ours is None else path

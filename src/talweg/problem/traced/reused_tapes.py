@@ -1,9 +1,9 @@
-"""Paths through a sum of squares from tapes that were recorded on other data.
+"""Reuse of the tape of a sum of squares for other data than it was recorded on.
 
-The data are live in such a trace, so all that is done to them is on the tape, `x.mean()` too. If
-the function takes no branch, its tape holds for any data of the same shape, and can be kept for
-the next call. If it is also proved to treat each row on its own, then the tape of a sample holds
-for any number of rows, and large data need never pass through NumPy all at once.
+The data are active in such a trace, so every operation on them is recorded, `x.mean()` too. If
+the function has no guards, its tape is valid for any data of the same shape, and is cached for
+the next call. If it is also proved separable by rows, the tape of a sample is valid for any
+number of rows, and large data need never pass through NumPy all at once.
 """
 
 from collections.abc import Sequence
@@ -33,15 +33,15 @@ LARGE = 10_000
 """From this many rows on, a sample is quicker than a call on all of them."""
 
 _BLOCK = 1 << 14  # Rows, whose intermediate arrays then stay in the cache.
-_MOST_BYTES = 1 << 16  # Of what a model sees.
-_LONGEST_KEPT = 400  # Entries. A longer function loops over its data, which is best left plain.
+_MOST_BYTES = 1 << 16  # Of the data that a model reads, for its fingerprint.
+_LONGEST_KEPT = 400  # Entries. A longer tape loops over its data, which are best left inactive.
 _SQUARES = int(Request.SQUARES)
 
-_kept = TraceCache[tuple[Tape | None]](128)
+_tapes = TraceCache[tuple[Tape | None]](128)
 
 
 class SquaresPath(Path):
-    """A path that is first asked for the sums of a Gauss-Newton step, not for a gradient."""
+    """A path that is first asked for the normal equations, not for a gradient."""
 
     __slots__ = ()
 
@@ -49,8 +49,8 @@ class SquaresPath(Path):
         return _SQUARES if self.translation.residual_count else super()._first_request()
 
 
-class _KeptPath(SquaresPath):
-    """Its tape has passed the check near a start. The check at each answer remains."""
+class _ReusedPath(SquaresPath):
+    """Its cached tape has been validated near a start. Each solution is still checked."""
 
     __slots__ = ()
 
@@ -59,7 +59,7 @@ class _KeptPath(SquaresPath):
 
 
 class _SampledPath(SquaresPath):
-    """It was traced on a sample. At an answer it meets the real function on all the rows."""
+    """Traced on a sample. At a solution it is checked against the user's function on all rows."""
 
     __slots__ = ("rows", "sample")
 
@@ -79,34 +79,33 @@ class _SampledPath(SquaresPath):
 
 
 def marks_of(model: Any) -> list[Any] | None:
-    """Return the fingerprint of a model, if it sees little enough for its tapes to be kept."""
+    """Return the fingerprint of a model, or None if it reads too much data to be cached."""
     return fingerprint(model, _MOST_BYTES)
 
 
-def kept_path(function: Function, x: Floats, model: Any) -> Path | None:
+def reused_path(function: Function, x: Floats, model: Any) -> Path | None:
     """Return a path from the tape of an earlier call, or from one that later calls can use.
 
-    `model` is all that the function sees beside its `args`, which must be float64 arrays.
+    `model` is all that the function reads beside its `args`, which must be float64 arrays.
     """
     args, code = function.args, getattr(model, "__code__", None)
     slot = (id(code), len(x), *[(array.shape, array.strides) for array in args])
-    if (found := _kept.get(slot, model)) is None:
-        if (marks := marks_of(model)) is None:
+    if (found := _tapes.get(slot, model)) is None:
+        if (digest := marks_of(model)) is None:
             return None
-        _kept.put(slot, marks, _MOST_BYTES, found := (_general_tape(function, x),))
+        _tapes.put(slot, digest, _MOST_BYTES, found := (_general_tape(function, x),))
     (tape,) = found
-    return None if tape is None else _KeptPath(function, x, _with_data(tape, args))
+    return None if tape is None else _ReusedPath(function, x, _with_data(tape, args))
 
 
 def _general_tape(function: Function, x: Floats) -> Tape | None:
-    """Return a checked tape in which all `args` are live, and which holds none of the user's."""
+    """Return a validated tape in which all `args` are active, with no reference to user data."""
     count = len(function.args)
     with suppress(Untraceable):
         tape = record(replace(function, varying=tuple(range(count))), x)
         others = tape.data[count:]
-        is_small = (
-            len(tape.entries) <= _LONGEST_KEPT and sum(a.nbytes for a in others) < _MOST_BYTES
-        )
+        other_bytes = sum(array.nbytes for array in others)
+        is_small = len(tape.entries) <= _LONGEST_KEPT and other_bytes < _MOST_BYTES
         if is_small and not _branches(tape) and SquaresPath(function, x, tape).agrees_near(x):
             copies = [array.copy("K") for array in others]
             if all(a.strides == b.strides for a, b in zip(others, copies)):
@@ -125,7 +124,7 @@ def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
         whole = _with_data(tape, arrays)
         whole.entries = tape.entries.copy()
         places = [i for i, entry in enumerate(tape.entries) if entry[0] is DATA]
-        for place, array in zip(places, arrays):  # The live data come first.
+        for place, array in zip(places, arrays):  # The active data come first.
             whole.entries[place] = (DATA, array.dtype, array.shape, array.strides, True)
         path = _SampledPath(function, x, whole)
         path.rows, path.sample = rows, SquaresPath(few, x, tape)
@@ -140,7 +139,7 @@ def _branches(tape: Tape) -> bool:
 
 def _with_data(tape: Tape, arrays: Sequence[Floats]) -> Tape:
     """Return what a path needs of `tape`, with these `arrays` as its first data."""
-    twin = Tape()
-    twin.entries, twin.numbers, twin.is_coarse = tape.entries, tape.numbers, tape.is_coarse
-    twin.data = [*arrays, *tape.data[len(arrays) :]]
-    return twin
+    other = Tape()
+    other.entries, other.numbers, other.is_coarse = tape.entries, tape.numbers, tape.is_coarse
+    other.data = [*arrays, *tape.data[len(arrays) :]]
+    return other

@@ -1,6 +1,7 @@
-"""Whether a function is a sum over the rows of its data, which may then be split or padded.
+"""Separability: whether a function is a sum over the rows of its data, to be split or padded.
 
-The proof is that of `trace.rows`. It is made on a sample, but holds for any number of rows.
+The proof is the abstract interpretation in `trace.rows`. It is made on a sample, but holds for
+any number of rows.
 """
 
 from collections.abc import Mapping
@@ -38,7 +39,7 @@ def on_rows(function: Function, rows: RowAxes, chosen: Integers | slice) -> Func
 
 
 def sample_of(function: Function, rows: RowAxes) -> Function:
-    """Return the function of a few evenly spread rows, which are live in its trace."""
+    """Return the function of a few evenly spread rows, which are active in its trace."""
     few = on_rows(function, rows, np.arange(SAMPLE) * count_rows(function, rows) // SAMPLE)
     return replace(few, varying=tuple(rows))
 

@@ -5,16 +5,17 @@ from contextlib import suppress
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.problem.evaluator import JACOBIAN_TIMES, VALUES, Evaluator
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.server import JACOBIAN_TIMES, VALUES
 from talweg.trace.tape import Untraceable
 
 
 def tall_jacobian(rows: Evaluator, x: Floats) -> Floats:
-    """Return the Jacobian at x, from one sweep if the function allows, or else one a column."""
+    """Return the Jacobian at x, from its row-wise factors if it has any, or else by columns."""
     if rows.objective.traced and rows.size > 4 * len(x) and rows.path.translation.rowwise:
         with suppress(Untraceable), np.errstate(all="ignore"):
             J = _from_factors(rows, x)
-            if J is not None and _is_borne_out(rows, x, J):
+            if J is not None and _passes_check(rows, x, J):
                 return J
     return rows.jacobian(x)
 
@@ -33,8 +34,8 @@ def _from_factors(rows: Evaluator, x: Floats) -> Floats | None:
     return (D @ G).T
 
 
-def _is_borne_out(rows: Evaluator, x: Floats, J: Floats) -> bool:
-    """Whether J is right along a step that all columns have an equal share in."""
+def _passes_check(rows: Evaluator, x: Floats, J: Floats) -> bool:
+    """Check J against a Jacobian-vector product, with all columns weighted equally."""
     lengths = np.sqrt(np.einsum("ij,ij->j", J, J))
     v = (2 + np.cos(np.arange(len(x)))) / np.where(lengths > 0, lengths, 1.0)
     error = rows.jacobian_times(x, v) - np.einsum("ij,j->i", J, v)

@@ -1,7 +1,7 @@
-"""Spares the trace when a function is solved again, and nothing that it reads has changed.
+"""The trace cache: skips tracing when a function is solved again with unchanged inputs.
 
-A trace of a Python loop costs ten plain calls, which is more than the search. The answer is still
-checked against the real function.
+Tracing a Python loop costs ten calls of the function, which is more than the run itself. The
+solution is still checked against the user's function.
 """
 
 import weakref
@@ -20,16 +20,16 @@ _MOST_BYTES = 4 << 20
 
 
 class _Entry(NamedTuple):
-    marks: list[Any]
+    digest: list[Any]
     budget: int
     value: Any
 
 
 class TraceCache(Generic[T]):
-    """Keeps up to `limit` things learnt from traces, each for as long as its function is the same.
+    """A cache of up to `limit` values derived from traces.
 
-    An entry has a `slot`, which is quick to compute, and the fingerprint of what the function
-    reads, its `inputs`.
+    The key, or `slot`, is quick to compute. An entry is valid while the fingerprint of its
+    `inputs`, all that the function reads, is unchanged.
     """
 
     def __init__(self, limit: int) -> None:
@@ -38,14 +38,14 @@ class TraceCache(Generic[T]):
 
     def get(self, slot: Hashable, inputs: Any) -> T | None:
         entry = self._entries.get(slot)
-        is_current = entry is not None and fingerprint(inputs, entry.budget) == entry.marks
+        is_current = entry is not None and fingerprint(inputs, entry.budget) == entry.digest
         return entry.value if entry is not None and is_current else None
 
-    def put(self, slot: Hashable, marks: list[Any], budget: int, value: T) -> None:
-        """Keep a value, given the fingerprint of its inputs and the `budget` for taking that."""
+    def put(self, slot: Hashable, digest: list[Any], budget: int, value: T) -> None:
+        """Store a value, with the fingerprint of its inputs and the `budget` in bytes for that."""
         if len(self._entries) >= self._limit:
             self._entries.clear()
-        self._entries[slot] = _Entry(marks, budget, value)
+        self._entries[slot] = _Entry(digest, budget, value)
 
     def drop(self, slot: Hashable) -> None:
         self._entries.pop(slot, None)
@@ -60,8 +60,8 @@ def clear() -> None:
         cache._entries.clear()
 
 
-# A path with copies of its data, and a weak reference to its translation: the cache of
-# translations has the last word on those.
+# Each entry is a path with copies of its data, and a weak reference to its translation, whose
+# lifetime the code cache in `translations` decides.
 _paths = TraceCache[tuple[Path, Any, tuple[Any, ...]]](32)
 
 
@@ -76,13 +76,13 @@ def cached_path(function: Function, x: Floats) -> Path | None:
 
 
 def keep_path(path: Path) -> None:
-    """Keep a path that has passed its check, if that is cheap."""
+    """Cache a validated path, if its data are cheap to copy."""
     function, budget = path.function, min(_BYTES_PER_ENTRY * path.length, _MOST_BYTES)
     if type(path) is not Path or function.varying or sum(path.data_sizes()) > budget:
         return
-    if (marks := fingerprint((function.fun, function.args), budget)) is not None:
-        value = path.preserved(), weakref.ref(path.translation), _form(function)
-        _paths.put(_slot(function), marks, budget, value)
+    if (digest := fingerprint((function.fun, function.args), budget)) is not None:
+        value = path.with_copied_data(), weakref.ref(path.translation), _form(function)
+        _paths.put(_slot(function), digest, budget, value)
 
 
 def drop_path(function: Function) -> None:

@@ -1,4 +1,4 @@
-"""The programs for one structure of function, and the bounded cache that holds them."""
+"""The code cache: the graph and programs for each structure of tape, with LRU eviction."""
 
 import gc
 import os
@@ -27,9 +27,9 @@ from talweg.trace.tape import Tape
 
 MAX_STRUCTURES = 256
 MAX_WEIGHT = 1_000_000
-"""Of all that is cached, in entries and nodes, which each account for about half a kilobyte."""
+"""The cache's capacity in tape entries and nodes, which each take about half a kilobyte."""
 MAX_FUSED = 32
-"""The most variables for which the products of a Jacobian's columns are summed in one pass."""
+"""The most variables for which J'J is accumulated in one fused pass, without storing J."""
 _MAX_COLUMN_NODES = 40_000
 
 
@@ -57,13 +57,13 @@ class Translation:
         self.can_decline = replay.off_path.op is not CONSTANT
         failures = set(replay.graph.failures) - replay.graph.edge_cases
         self.branches = any(failure.op is not CONSTANT for failure in failures)
-        """Whether it may decline at ordinary points, and not only at the edge of some rule."""
+        """Whether a guard may fail at ordinary points, and not only at special cases of a rule."""
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
         self._dtypes = replay.dtypes
         self._smoothed: tuple[Translation, Translation] | None = None
         self.programs: dict[int, Program] = {}
         self._guarded_gradient: Program | None = None
-        self._edge_counters: dict[int, Program | None] = {}
+        self._counters: dict[int, Program | None] = {}
         self._lock = threading.Lock()
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
         self.residual_count = 0 if self._squares is None else self._squares.size
@@ -81,9 +81,9 @@ class Translation:
             return [] if self.branches else find_kinks(self._y, self.replay.x)
 
     def smoothed(self) -> "tuple[Translation, Translation, list[int]]":
-        """Return the function with its `kinks` rounded off, their measures, and their lengths.
+        """Return the smoothed function, the gaps and weights of its `kinks`, and their lengths.
 
-        Both read the tilts and the widths from one more array of data.
+        Both functions read the tilts and the widths (see `smoothing`) from one more data array.
         """
         kinks = self.kinks
         with self._lock:
@@ -102,11 +102,12 @@ class Translation:
             return None if factors is None else [self._of(factor) for factor in factors]
 
     def _of(self, y: Node) -> "Translation":
-        twin = copy(self)
-        twin._guarded_gradient = None
-        twin._y, twin.size, twin.programs, twin.residual_count = y, y.size, {}, 0
-        twin._dtypes, twin._edge_counters = [*self._dtypes, np.dtype(np.float64)], {}
-        return twin
+        """Return the translation of another output y of the same graph."""
+        other = copy(self)
+        other._guarded_gradient = None
+        other._y, other.size, other.programs, other.residual_count = y, y.size, {}, 0
+        other._dtypes, other._counters = [*self._dtypes, np.dtype(np.float64)], {}
+        return other
 
     def program(self, request: int) -> Program:
         with self._lock, _without_collections():
@@ -114,16 +115,16 @@ class Translation:
                 self.programs[request] = self._program(*self._outputs(request))
             return self.programs[request]
 
-    def edge_counter(self, order: int) -> Program | None:
-        """Return the program for `count_edges`, unless the function has no edges."""
-        if order not in self._edge_counters:
+    def singularity_counter(self, order: int) -> Program | None:
+        """Return the program for `count_edges`, unless the function has no singularities."""
+        if order not in self._counters:
             with self._lock, _without_collections():
                 count = count_edges(self._y, self.replay.x, order)
-                self._edge_counters[order] = None if count.op is CONSTANT else self._program(count)
-        return self._edge_counters[order]
+                self._counters[order] = None if count.op is CONSTANT else self._program(count)
+        return self._counters[order]
 
-    def gradient_off_edges(self) -> Program:
-        """Return a program for the gradient that also declines at any edge."""
+    def regular_gradient(self) -> Program:
+        """Return a program for the gradient, with a further guard that fails at any singularity."""
         if self._guarded_gradient is None:
             with self._lock, _without_collections():
                 count = count_edges(self._y, self.replay.x, 1)
@@ -182,7 +183,7 @@ class _Key:
 
 
 _cache: OrderedDict[_Key, tuple[_Key, Translation]] = OrderedDict()
-_obstacles: dict[int, tuple[int, str]] = {}  # By the hash alone: a mistake only costs speed.
+_failures: dict[int, tuple[int, str]] = {}  # By the hash alone: a mistake only costs speed.
 _lock = threading.Lock()
 
 
@@ -195,15 +196,15 @@ def translate(tape: Tape, function: Function) -> Translation:
         if (known := _cache.get(key)) is not None:
             _cache.move_to_end(known[0])
             return known[1]
-    if (obstacle := _obstacles.get(hash(key))) is not None:
-        raise Untranslatable(*obstacle)
+    if (failure := _failures.get(hash(key))) is not None:
+        raise Untranslatable(*failure)
     try:
         with _without_collections():
             translation = Translation(*key.parts)
     except Untranslatable as error:
-        if len(_obstacles) >= MAX_STRUCTURES:
-            _obstacles.clear()
-        _obstacles[hash(key)] = error.ref, error.reason
+        if len(_failures) >= MAX_STRUCTURES:
+            _failures.clear()
+        _failures[hash(key)] = error.ref, error.reason
         raise
     with _lock:
         weight = sum(kept.weight for _, kept in _cache.values())

@@ -1,4 +1,4 @@
-"""Tells the errors of the user's function from Talweg's own, where a kernel lies between."""
+"""Tells from a traceback whether an error is the user's function's or Talweg's own."""
 
 from itertools import pairwise
 from traceback import walk_tb
@@ -13,7 +13,7 @@ _GATES = frozenset(
 )
 """The code that calls the user's function or a derivative, or reads what the function returned."""
 _BOOKKEEPING = frozenset(module.__name__ for module in (evaluator, parameters, squares))
-"""The modules to which that code turns before the call, to count it and to build its argument."""
+"""The modules that it calls beforehand, to count the call and to build its argument."""
 
 
 def is_from_user(error: Exception) -> bool:

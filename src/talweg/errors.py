@@ -5,15 +5,30 @@ from difflib import get_close_matches
 
 
 class DomainError(ValueError):
-    """The objective is not a finite number at the starting point."""
+    """The objective is not a finite number at the starting point.
+
+    Where the function can be traced, the message names the line and the operation at fault.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> try:
+    ...     tw.minimize("log(x)", [-1.0])
+    ... except tw.DomainError:
+    ...     print("Start elsewhere.")
+    Start elsewhere.
+    """
 
 
 class TraceError(ValueError):
-    """Exact derivatives were demanded of a function that cannot be traced."""
+    """Exact derivatives were demanded, by `trace=True`, of a function that cannot be traced.
+
+    The message gives the reason. By default, such a function gets finite differences instead.
+    """
 
 
 def attach_result(interrupt: KeyboardInterrupt, result: object) -> None:
-    """Let Ctrl-C carry the result so far. That of an outer call replaces that of an inner."""
+    """Attach the result so far to Ctrl-C. That of an outer call replaces that of an inner."""
     if not hasattr(interrupt, "result"):
         interrupt.add_note("The result so far is this exception's `result`.")
     interrupt.result = result  # type: ignore[attr-defined]

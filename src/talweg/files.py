@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic file writes: to a locked temporary file, the draft, which is then renamed."""
 
 import os
 import platform

@@ -17,7 +17,7 @@ def at_terminal() -> bool:
 
 
 class _Display:
-    """The timing of a display. Its work `began` at that reading of `time.perf_counter`."""
+    """Rate limiting for a display. Its work `began` at that reading of `time.perf_counter`."""
 
     def __init__(self, is_shown: bool, began: float | None = None) -> None:
         self._began = time.perf_counter() if began is None else began
@@ -43,10 +43,11 @@ class Bar(_Display):
             from rich import console, progress, table
 
             gauges = (progress.BarColumn(), progress.TimeRemainingColumn()) if self._total else ()
+            label = progress.TextColumn(
+                "{task.description}", markup=False, table_column=table.Column()
+            )
             self._display = progress.Progress(
-                progress.TextColumn(
-                    "{task.description}", markup=False, table_column=table.Column()
-                ),
+                label,
                 *gauges,
                 console=console.Console(stderr=True),
                 transient=True,

@@ -27,7 +27,7 @@ class BaseResult(Stored, ABC):
 
     Attributes
     ----------
-    x
+    x : ndarray, dict, tuple or list
         The point reached, in the structure of the start.
     fun : float or ndarray
         The value of the user's function there. For `least_squares`, that is the residuals.
@@ -38,7 +38,7 @@ class BaseResult(Stored, ABC):
     message : str
         The evidence for the verdict, and what to do next.
     nit, nfev : int or ndarray
-        The counts of steps, and of evaluations of the function.
+        The numbers of iterations and of function evaluations.
     derivatives : Derivatives
         Where the derivatives came from.
 
@@ -69,14 +69,26 @@ class BaseResult(Stored, ABC):
 
     @abstractmethod
     def summary(self) -> list[tuple[str, str]]:
-        """Return the main facts, each as a label and a text."""
+        """Return the main facts, as they are printed.
+
+        Returns
+        -------
+        list of (str, str)
+            A label and a text for each.
+        """
 
     @abstractmethod
     def _json_fields(self) -> dict[str, Any]:
         """Return what `to_json` holds, in any types that `plain_data` takes."""
 
     def to_json(self) -> dict[str, Any]:
-        """Return plain data for `json.dumps`, with a `version`, and None for NaN and infinity."""
+        """Return the result as plain data for `json.dumps`.
+
+        Returns
+        -------
+        dict
+            The fields and a format `version`. NaN and infinity become None.
+        """
         return as_json(self._json_fields())
 
     def _pick(self, names: str) -> dict[str, Any]:

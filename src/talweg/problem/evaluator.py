@@ -350,4 +350,4 @@ class Evaluator(Dispatcher):
         if (counter := self._paths[0].translation.singularity_counter(order)) is None:
             return False
         self._limits = self._limits or Limits(self._start, self.function.box)
-        return self._limits.is_singular(self._paths[0], counter, x)
+        return self._limits.is_at_edge(self._paths[0], counter, x)

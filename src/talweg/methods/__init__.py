@@ -1,1 +1,1 @@
-"""The algorithms, one to a file, with their shared driver, line search and stopping rules."""
+"""The optimisation algorithms, with their shared driver, line search and stopping tests."""

@@ -1,4 +1,4 @@
-"""The Cholesky factorisation, and solves with its lower triangular factor."""
+"""The Cholesky factorisation A = LL', and forward and back substitution with L."""
 
 import math
 
@@ -14,17 +14,17 @@ _LONG = 32
 
 @helper
 def factor_lower(L: Floats, floor: float, objective: Objective | None = None) -> bool:
-    """Replace the lower triangle of L by its factor, and return whether that exists.
+    """Overwrite the lower triangle of L with its factor, or return False if there is none.
 
-    Each pivot must keep more than the share `floor` of its diagonal entry. The upper triangle
-    may be overwritten.
+    Each pivot must exceed the fraction `floor` of its diagonal entry. The upper triangle may be
+    overwritten. The `objective` is only polled for Ctrl-C and the time limit.
     """
     n, done = len(L), 0
     if n >= LARGE_CHOLESKY and is_dense(L):
         return factor_by_lapack(L, floor, objective)
     for i in range(n):
         if i % 4 == 0:
-            stay_responsive(objective, i, L[i])
+            poll_interrupts(objective, i, L[i])
             done = i if _LONG <= i <= n - 4 else 0
             solve_four_rows(L[:done], L[i : i + 4])
         row = L[i]
@@ -58,11 +58,11 @@ def is_dense(L: Floats) -> bool:
 @helper
 def factor_by_lapack(L: Floats, floor: float, objective: Objective | None) -> bool:
     for first in range(0, len(L), PANEL):
-        stay_responsive(objective, first, L[first])
+        poll_interrupts(objective, first, L[first])
         if not call_python(cholesky_panel(), first, (L,)):
             return False
     for i in range(len(L)):
-        diagonal = dot(L[i][: i + 1], L[i])  # Of the matrix that was given.
+        diagonal = dot(L[i][: i + 1], L[i])  # Of A.
         if not L[i, i] * L[i, i] > floor * diagonal:
             return False
     return True
@@ -86,7 +86,7 @@ def back_substitute(L: Floats, b: Floats) -> None:
 
 @summing
 def solve_four_rows(L: Floats, rows: Floats) -> None:
-    """Finish the entries of four `rows` that lie under the finished rows L, reading those once."""
+    """Compute the first `len(L)` entries of four `rows` of the factor, in one pass over L."""
     first = 0
     while first < len(L) and not (
         rows[0, first] or rows[1, first] or rows[2, first] or rows[3, first]
@@ -107,8 +107,8 @@ def solve_four_rows(L: Floats, rows: Floats) -> None:
 
 
 @helper
-def stay_responsive(objective: Objective | None, row: int, any_row: Floats) -> None:
-    """Let Python see to the clock and Ctrl-C now and then, in a long factorisation."""
+def poll_interrupts(objective: Objective | None, row: int, any_row: Floats) -> None:
+    """Let Python check for Ctrl-C and the time limit, every 32 rows of a large matrix."""
     if objective is not None:
         if len(any_row) > 300 and row % 32 == 0:
             ask(objective, Request.POLL.value, any_row, any_row, any_row)

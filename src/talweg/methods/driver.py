@@ -1,4 +1,4 @@
-"""The loop that runs every method, and the stopping rules that they share."""
+"""The iteration loop that runs every method, and the stopping tests that they share."""
 
 import math
 from collections.abc import Callable
@@ -24,12 +24,12 @@ def drive(
     `search.g`, `progress.value` and `progress.step_length` up to date and returns NOT_YET, or
     leaves them alone and returns why it cannot go on.
 
-    Any evaluation may raise, and `start` or `step` is then called again if the search is taken
-    up later. So a step changes x, g and what it has learnt only after its last evaluation.
+    Any evaluation may raise, and `start` or `step` is then called again if the run is resumed.
+    So a step must not change x, g or its own state before its last evaluation.
     """
     progress = search.progress
     if progress.reserved > len(search.memory):
-        return Stop.NOT_YET.value  # The caller only wants to learn how much memory is needed.
+        return Stop.NOT_YET.value  # A query for the size of the memory.
     if not progress.started:
         evaluate_start(search)
         record(search)
@@ -56,7 +56,7 @@ def evaluate_start(search: Search) -> None:
     objective, progress = search.objective, search.progress
     fill(search.g, math.nan)
     if progress.gradient_free or not objective.traced:
-        # The value is then known even if a limit cuts the differences short.
+        # The value is then known even if a limit interrupts the finite differences.
         progress.value = value(objective, search.x)
     if not progress.gradient_free:
         progress.value = value_and_gradient(objective, search.x, search.g)
@@ -71,16 +71,17 @@ def record(search: Search) -> None:
 
 @helper
 def reason_to_stop(search: Search) -> Stop:
+    """Apply the tests of `gtol`, `xtol`, `ftol` and `maxiter`, in that order."""
     progress = search.progress
     if not math.isfinite(progress.value):
         return Stop.UNBOUNDED if progress.value < 0 else Stop.UNDEFINED
     if not progress.gradient_free:
-        if not is_plainly_steep(search):
-            slope = gradient_norm(search.objective, search.x, search.g, progress.norm)
-            progress.slope = slope
-            if not math.isfinite(slope):
+        if not prefix_exceeds_gtol(search):
+            g_norm = gradient_norm(search.objective, search.x, search.g, progress.norm)
+            progress.slope = g_norm
+            if not math.isfinite(g_norm):
                 return Stop.UNDEFINED
-            if slope < progress.gtol or slope == 0:
+            if g_norm < progress.gtol or g_norm == 0:
                 return Stop.GRADIENT
         if progress.nit > 0 and progress.step_length < progress.xtol:
             return Stop.STEP
@@ -93,10 +94,10 @@ def reason_to_stop(search: Search) -> Stop:
 
 
 @helper
-def is_plainly_steep(search: Search) -> bool:
-    """Whether the first few derivatives of very many already fail the gradient test.
+def prefix_exceeds_gtol(search: Search) -> bool:
+    """Whether the first 64 entries of a long gradient already fail the `gtol` test.
 
-    Every 16th step still looks at all of them, for NaN and for the progress line.
+    Every 16th iteration still takes the full norm, to detect NaN and for the progress display.
     """
     may_skip = len(search.g) >= WIDE and search.progress.nit % 16 != 0
     if not may_skip or is_bounded(search.objective):
@@ -106,7 +107,7 @@ def is_plainly_steep(search: Search) -> bool:
 
 @helper
 def starts_on_plateau(search: Search) -> bool:
-    """Whether the first gradient is too slight for a step of any plausible length to show."""
+    """Whether the first gradient predicts a change below rounding, for a step as long as x."""
     if search.progress.nit > 0:
         return False
     return norm(search.g) * max(largest(search.x), 1.0) < EPS * abs(search.progress.value) / 2
@@ -114,13 +115,13 @@ def starts_on_plateau(search: Search) -> bool:
 
 @helper
 def gradient_norm(objective: Objective, x: Floats, g: Floats, order: float) -> float:
-    """Return the 2-norm or the largest magnitude of g, without the parts that bounds block."""
+    """Return the 2-norm or the infinity norm of the projected gradient, without overflow."""
     if not is_bounded(objective):
         return norm(g) if order == 2 else largest(g)
     lower, upper = bounds(objective, len(x))
     top = square = 0.0
     for i in range(len(x)):
-        size = 0.0 if is_blocked(x[i], g[i], lower[i], upper[i]) else abs(g[i])
+        size = 0.0 if is_bound_active(x[i], g[i], lower[i], upper[i]) else abs(g[i])
         if size > top:
             top, square = size, 1 + square * (top / size) ** 2
         elif size != 0:
@@ -131,6 +132,6 @@ def gradient_norm(objective: Objective, x: Floats, g: Floats, order: float) -> f
 
 
 @helper
-def is_blocked(x: float, g: float, lower: float, upper: float) -> bool:
-    """Whether a bound keeps a variable at x, with the derivative g, from going downhill."""
+def is_bound_active(x: float, g: float, lower: float, upper: float) -> bool:
+    """Whether a variable is fixed, or lies on a bound that its derivative g pushes against."""
     return (x <= lower and g > 0) or (x >= upper and g < 0) or lower == upper

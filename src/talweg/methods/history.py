@@ -1,4 +1,4 @@
-"""The path of a solve, recorded by compiled code in bounded memory."""
+"""The iterates of a solve, recorded by compiled code in bounded memory."""
 
 import ctypes
 from ctypes import Structure, addressof, c_int64
@@ -22,7 +22,7 @@ MAX_FLOATS = 2**23
 """The most numbers that a history holds (64 MiB), unless that is fewer than `MIN_ROWS` points."""
 MIN_ROWS = 4
 
-_NIT, _VALUE, _SLOPE, _NFEV, _SECONDS, _X = range(6)  # The columns of the table.
+_NIT, _VALUE, _GRADIENT_NORM, _NFEV, _SECONDS, _X = range(6)  # The columns of the table.
 
 
 def most_rows(n: int) -> int:
@@ -32,14 +32,30 @@ def most_rows(n: int) -> int:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class History:
-    """The points that a solve passed through, from the start to the end, one to a row.
+    """The iterates of a solve, from the start to the end, one to a row.
 
-    Attributes:
-        x: The points, each flattened, with the shape (rows, variables).
-        fun: The value at each.
-        gradient_norm: The 2-norm of the gradient, without what bounds block; NaN if not computed.
-        nit, nfev, seconds: The steps, evaluations and time that it took to get there.
-        stride: 1 if every step was kept. A long or wide run keeps every `stride`-th, and the last.
+    It is `Result.history`, if the option `record` is set.
+
+    Attributes
+    ----------
+    x : ndarray, shape (rows, variables)
+        The iterates, each flattened.
+    fun : ndarray, shape (rows,)
+        The value of the objective at each.
+    gradient_norm : ndarray, shape (rows,)
+        The 2-norm of the gradient, without the components at active bounds. NaN if the method
+        computes no gradient.
+    nit, nfev, seconds : ndarray, shape (rows,)
+        The iterations, evaluations and time up to each iterate.
+    stride : int
+        1 if every iterate was kept. A long or large run keeps every `stride`-th, and the last.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> method, options = tw.GradientDescent(lr=0.25), {"record": True}
+    >>> tw.minimize("x^2", [8], method=method, options=options).history.x[:4, 0]
+    array([8., 4., 2., 1.])
     """
 
     x: Floats
@@ -63,8 +79,8 @@ class History:
         return f"<History of {len(self):,} points{note}>"
 
 
-class Logbook(Structure):
-    """What `note` needs to know. The first four are addresses."""
+class RecorderState(Structure):
+    """The state of a `Recorder` that compiled code reads. The first four are addresses."""
 
     _fields_ = (
         ("table", c_int64),
@@ -77,11 +93,11 @@ class Logbook(Structure):
         ("stride", c_int64),
         ("due", c_int64),  # the next step to be kept
         ("earlier_steps", c_int64),  # what to add to the count of the current run
-        ("other_calls", c_int64),  # what to add to the answers of compiled programs
+        ("other_calls", c_int64),  # evaluations beyond those that compiled programs count
     )
 
 
-logbook_at = record_at(Logbook)
+recorder_state_at = record_at(RecorderState)
 
 
 @helper
@@ -92,24 +108,24 @@ def now(clock: int, scratch: Floats) -> float:
 
 
 def note(logbook: int, x_address: int, g_address: int) -> int:
-    """Write the current iterate into the table, if its turn has come."""
-    book = logbook_at(logbook)
-    objective, progress = objective_at(book.objective), progress_at(book.progress)
-    nit = book.earlier_steps + progress.nit
-    if nit < book.due:
+    """Append the current iterate if it is due. A full table first drops every other row."""
+    state = recorder_state_at(logbook)
+    objective, progress = objective_at(state.objective), progress_at(state.progress)
+    nit = state.earlier_steps + progress.nit
+    if nit < state.due:
         return 0
-    table = floats_at(book.table, (book.capacity, _X + book.n))
-    if book.rows == book.capacity:
-        book.rows, book.stride = book.rows // 2, book.stride * 2
-        for i in range(book.rows):
+    table = floats_at(state.table, (state.capacity, _X + state.n))
+    if state.rows == state.capacity:
+        state.rows, state.stride = state.rows // 2, state.stride * 2
+        for i in range(state.rows):
             copy(table[2 * i], table[i])
-    row, x, g = table[book.rows], floats_at(x_address, book.n), floats_at(g_address, book.n)
+    row, x, g = table[state.rows], floats_at(x_address, state.n), floats_at(g_address, state.n)
     answered = objective.answered[Request.VALUE.value] + objective.answered[Request.GRADIENT.value]
-    row[_SECONDS] = now(book.clock, row)
-    row[_NIT], row[_VALUE], row[_NFEV] = nit, progress.value, book.other_calls + answered
-    row[_SLOPE] = gradient_norm(objective, x, g, 2.0)
-    copy(x, floats_at(address_of(row) + 8 * _X, book.n))
-    book.rows, book.due = book.rows + 1, nit + book.stride
+    row[_SECONDS] = now(state.clock, row)
+    row[_NIT], row[_VALUE], row[_NFEV] = nit, progress.value, state.other_calls + answered
+    row[_GRADIENT_NORM] = gradient_norm(objective, x, g, 2.0)
+    copy(x, floats_at(address_of(row) + 8 * _X, state.n))
+    state.rows, state.due = state.rows + 1, nit + state.stride
     return 0
 
 
@@ -120,7 +136,7 @@ class Recorder:
         capacity = most_rows(n)
         self.evaluator = evaluator
         self.table = np.empty((capacity + 1, _X + n))  # Only the pages written take up memory.
-        self.book = Logbook(
+        self.state = RecorderState(
             table=self.table.ctypes.data,
             clock=address_of_clock(),
             n=n,
@@ -130,39 +146,42 @@ class Recorder:
         self.entry = address_of_function(note, types.int64(*[types.int64] * 3))
 
     def attach(self, run: Run, earlier_steps: int) -> None:
-        """Have the driver record `run`, as is right if it makes no calls through Python."""
+        """Have the compiled driver record `run`, which must make no calls through Python."""
         self._open(run, earlier_steps)
-        run.progress.recorder, run.progress.logbook = self.entry, addressof(self.book)
+        run.progress.recorder, run.progress.logbook = self.entry, addressof(self.state)
 
     def note(self, run: Run, earlier_steps: int) -> None:
-        """Record the point at which `run` is now, if its turn has come."""
+        """Record the current iterate of `run`, if it is due."""
         self._open(run, earlier_steps)
-        _NOTE(self.entry)(addressof(self.book), run.x.ctypes.data, run.gradient.ctypes.data)
+        _NOTE(self.entry)(addressof(self.state), run.x.ctypes.data, run.gradient.ctypes.data)
 
     def finish(self, run: Run, nit: int, started: float) -> History:
         """Return the history of a solve that ends where `run` is, after `nit` steps in all."""
-        book = self.book
-        last = self.table[book.rows - 1]
-        if book.rows and last[_NIT] == nit and (nit > 0 or np.array_equal(last[_X:], run.x)):
-            book.rows -= 1  # The point may have been polished since.
-        book.due, book.capacity = 0, book.capacity + 1
+        state = self.state
+        last = self.table[state.rows - 1]
+        if state.rows and last[_NIT] == nit and (nit > 0 or np.array_equal(last[_X:], run.x)):
+            state.rows -= 1  # The point may have been polished since.
+        state.due, state.capacity = 0, state.capacity + 1
         self.note(run, nit - run.nit)
-        rows = self.table[: book.rows]
+        rows = self.table[: state.rows]
         return History(
             x=rows[:, _X:].copy(),
             fun=self.evaluator.function.sign * rows[:, _VALUE],
-            gradient_norm=rows[:, _SLOPE].copy(),
+            gradient_norm=rows[:, _GRADIENT_NORM].copy(),
             nit=rows[:, _NIT].astype(np.int64),
             nfev=rows[:, _NFEV].astype(np.int64),
             seconds=rows[:, _SECONDS] - started,
-            stride=book.stride,
+            stride=state.stride,
         )
 
     def _open(self, run: Run, earlier_steps: int) -> None:
-        book, objective = self.book, self.evaluator.objective
-        book.objective, book.progress = addressof(objective), addressof(run.progress)
+        state, objective = self.state, self.evaluator.objective
+        state.objective, state.progress = addressof(objective), addressof(run.progress)
         answered = objective.answered[Request.VALUE] + objective.answered[Request.GRADIENT]
-        book.earlier_steps, book.other_calls = earlier_steps, self.evaluator.counts()[0] - answered
+        state.earlier_steps, state.other_calls = (
+            earlier_steps,
+            self.evaluator.counts()[0] - answered,
+        )
 
 
 _NOTE = ctypes.CFUNCTYPE(c_int64, c_int64, c_int64, c_int64)

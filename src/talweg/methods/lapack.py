@@ -23,8 +23,8 @@ LARGE = 200
 LARGE_CHOLESKY = 1500
 """The same for `cholesky.factor_lower`, whose loop is blocked and wins while L fits the cache."""
 PANEL = 256
-"""The rows that one call finishes. Between calls, a kernel sees to the clock and Ctrl-C."""
-_REFLECTORS = 32  # That are applied together: LAPACK's default block size for QR.
+"""The rows that one call factorises. Between calls, a kernel checks for Ctrl-C and the time."""
+_REFLECTORS = 32  # Householder reflectors to a block: LAPACK's default for QR.
 
 
 def _for_kernels(function: Callable[..., float]) -> Any:
@@ -116,7 +116,7 @@ def lu_panel(first: int, symmetric: memoryview, right_side: memoryview) -> bool:
 
 @_for_kernels
 def qr_stacked(n: int, triangle: memoryview, transposed: memoryview) -> bool:
-    """Replace the first n rows of W by the triangle of a QR factorisation of [W; E], given E'."""
+    """Replace the first n rows of W by the factor R of a QR factorisation of [W; E], given E'."""
     W, E = np.frombuffer(triangle).reshape(-1, n + 1)[:n], np.frombuffer(transposed)
     R, (T, work) = np.zeros((n + 1, n + 1), order="F"), np.empty((2, _REFLECTORS * (n + 1)))
     R[:n] = W

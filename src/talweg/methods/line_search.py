@@ -1,14 +1,21 @@
-"""A line search for the Wolfe conditions that backs away from NaN and infinity.
+"""A line search for the Wolfe conditions that backtracks from NaN and infinity.
 
-It brackets and interpolates as in Nocedal and Wright, "Numerical Optimization", section 3.5.
-Once rounding hides the change in value it goes by slopes alone, as Hager and Zhang's approximate
-Wolfe conditions do. With bounds it follows the path that projection bends along them.
+With φ(t) = f(x + t d), it looks for a step t that satisfies
+
+    φ(t) ≤ φ(0) + c1 t φ'(0)    sufficient decrease (Armijo)
+    φ'(t) ≥ c2 φ'(0)            curvature condition
+    φ'(t) ≤ -c2 φ'(0)           strong Wolfe condition, only if c2 < WEAK_WOLFE
+
+It brackets and zooms as in Nocedal and Wright, "Numerical Optimization", section 3.5. Once rounding
+hides the change in value it uses φ' alone, as Hager and Zhang's approximate Wolfe conditions do.
+With bounds it searches along the projected path P(x + t d), which has a breakpoint wherever a
+variable reaches a bound.
 """
 
 import math
 from typing import NamedTuple
 
-from talweg.methods.search import Search, Stop
+from talweg.methods.search import FAR, Search, Stop
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import EPS, dot, largest
 from talweg.problem.objective import (
@@ -21,10 +28,8 @@ from talweg.problem.objective import (
 )
 
 MAX_TRIALS = 100
-LOOSE = 0.5
-"""From this c2 on, a step that overshoots is accepted, which lets a search cross a kink."""
-FAR = 1e150
-"""A function that still falls steeply this far out has no minimum."""
+WEAK_WOLFE = 0.5
+"""From this c2 on, the weak Wolfe conditions suffice, which lets a step cross a kink."""
 
 
 class Trial(NamedTuple):
@@ -37,144 +42,158 @@ class Trial(NamedTuple):
 def wolfe_search(
     search: Search, d: Floats, slope0: float, c1: float, c2: float, x: Floats, g: Floats
 ) -> tuple[Stop, float, float]:
-    """Look for a point to move to along d, which leaves `search.x` with this slope.
+    """Search from `search.x` along d, where φ'(0) is `slope0`, trying t = 1 first.
 
-    Tries the whole of d first. Puts the point in x and its gradient in g, and returns NOT_YET
-    with its value and its step. If no point meets the condition on the slope, one that lowers the
-    value enough will do.
+    Puts the accepted point in x and its gradient in g, and returns NOT_YET, its value and t. If no
+    step meets the curvature condition, sufficient decrease is enough. The bracket is [low, high].
     """
     objective, x0, f0 = search.objective, search.x, search.progress.value
     if not -math.inf < slope0 < 0:
         return Stop.STALLED, f0, 0.0
-    noise, corner = noise_in(objective, f0), first_corner(objective, x0, d)
-    # Slopes from differences know no more than the values that they came from.
-    blur = 0.0 if objective.differenced else 256 * noise
+    noise, t_break = value_noise(objective, f0), first_breakpoint(objective, x0, d)
+    # The tolerance of the approximate Wolfe conditions. They do not apply to finite differences,
+    # which are no more accurate than the values.
+    tolerance = 0.0 if objective.differenced else 256 * noise
     failure = Stop.ROUNDING if -slope0 <= 256 * noise else Stop.STALLED
-    behind = low = Trial(0.0, f0, slope0)
+    previous = low = Trial(0.0, f0, slope0)
+    is_last_trial = False  # Whether the bracket has collapsed, so that `low` is accepted as it is.
     high = Trial(math.inf, math.inf, math.nan)
-    t, leap, width, earlier_width, settling = 1.0, 8.0, math.inf, math.inf, False
+    t, growth, width, earlier_width = 1.0, 8.0, math.inf, math.inf
 
     for trial in range(MAX_TRIALS):
-        if not place(objective, x0, t, d, x) and t < corner:
+        if not projected_step(objective, x0, t, d, x) and t < t_break:
             return (Stop.ROUNDING if trial == 0 else failure), f0, 0.0
         f, has_gradient = try_point(objective, x, g)
-        promise = t * slope0 if t <= corner else min(change_towards(x0, search.g, x), 0.0)
-        falls = f <= f0 + c1 * promise and f < low.f
-        level = f <= min(low.f, f0) + blur and (-promise <= blur or low.f < f0)
-        reaches_bound = t == corner and f <= f0 + noise
-        acceptable = f > -math.inf and (falls or level or reaches_bound or settling)
+        predicted = t * slope0 if t <= t_break else min(linear_change(x0, search.g, x), 0.0)
+        meets_armijo = f <= f0 + c1 * predicted and f < low.f
+        is_within_noise = f <= min(low.f, f0) + tolerance and (
+            -predicted <= tolerance or low.f < f0
+        )
+        reaches_bound = t == t_break and f <= f0 + noise
+        acceptable = f > -math.inf and (
+            meets_armijo or is_within_noise or reaches_bound or is_last_trial
+        )
         if acceptable and not has_gradient:
-            if objective.differenced and trial < 3 and low.t == 0 and t < corner:
-                t, f = improve_by_values(search, d, slope0, t, f, min(high.t, corner), x)
+            if objective.differenced and trial < 3 and low.t == 0 and t < t_break:
+                t, f = refine_by_values(search, d, slope0, t, f, min(high.t, t_break), x)
             value_and_gradient(objective, x, g)
-        slope = slope_along(objective, x, g, d) if acceptable or has_gradient else math.nan
+        slope = (
+            directional_derivative(objective, x, g, d) if acceptable or has_gradient else math.nan
+        )
 
         if acceptable and math.isfinite(slope):
-            steepest_rise = math.inf if falls and c2 >= LOOSE else -c2 * slope0
-            if c2 * slope0 <= slope <= steepest_rise or settling or (t == corner and slope < 0):
+            max_slope = math.inf if meets_armijo and c2 >= WEAK_WOLFE else -c2 * slope0
+            if c2 * slope0 <= slope <= max_slope or is_last_trial or (t == t_break and slope < 0):
                 return Stop.NOT_YET, f, t
         if acceptable and -math.inf < slope < 0:
-            behind, low = low, Trial(t, f, slope)
+            previous, low = low, Trial(t, f, slope)
         else:
             high = Trial(t, f, slope)
 
-        sluggish = high.t - low.t > earlier_width / 2
+        is_slow = high.t - low.t > earlier_width / 2
         width, earlier_width = high.t - low.t, width
-        gained = low.f < f0 - noise or low.t >= corner
+        has_decreased = low.f < f0 - noise or low.t >= t_break
         if high.t == math.inf:
             if f < -FAR * max(abs(f0), 1.0) or t * largest(d) > FAR * max(largest(x0), 1.0):
                 return Stop.UNBOUNDED, f0, 0.0
-            t = extrapolate(behind, low, leap)
+            t = extrapolate(previous, low, growth)
         elif low.t == 0:
             slopes_may_help = math.isfinite(high.slope + high.f)
-            if -t * slope0 <= noise and t <= corner and not slopes_may_help:
+            if -t * slope0 <= noise and t <= t_break and not slopes_may_help:
                 break
-            t = t * backing_share(interpolate(low, high, blur), 0.1 if trial == 0 else 1 / leap)
-            if high.t > corner and trial > 0 and (t < corner or trial >= 3):
-                t = corner
-        elif width > closeness(c2, high.f, gained) * low.t and trial < MAX_TRIALS - 2:
-            t = narrow(low, high, interpolate(low, high, blur), sluggish, c2)
+            t = t * backtracking_factor(
+                interpolate(low, high, tolerance), 0.1 if trial == 0 else 1 / growth
+            )
+            if high.t > t_break and trial > 0 and (t < t_break or trial >= 3):
+                t = t_break
+        elif (
+            width > bracket_tolerance(c2, high.f, has_decreased) * low.t and trial < MAX_TRIALS - 2
+        ):
+            t = zoom(low, high, interpolate(low, high, tolerance), is_slow, c2)
         elif high.f == -math.inf:
             return Stop.UNBOUNDED, f0, 0.0
-        elif settling or not (gained or high.slope > 0):
+        elif is_last_trial or not (has_decreased or high.slope > 0):
             break
         else:
-            t, settling = low.t, True
-        # Each miss in a row makes it likelier that d is too long or too short by orders.
-        leap = min(leap * (2 if trial < 3 else leap), 1e12)
+            t, is_last_trial = low.t, True
+        # Each failed trial makes it likelier that the length of d is wrong by orders of magnitude.
+        growth = min(growth * (2 if trial < 3 else growth), 1e12)
     return failure, f0, 0.0
 
 
 @helper
-def extrapolate(behind: Trial, low: Trial, leap: float) -> float:
-    """Return the step at which the slope would vanish, but at most `leap` times that of `low`."""
-    flattening = low.slope - behind.slope
-    t = low.t - low.slope * (low.t - behind.t) / flattening if flattening > 0 else math.inf
-    return min(max(t, 1.1 * low.t), leap * low.t)
+def extrapolate(previous: Trial, low: Trial, growth: float) -> float:
+    """Return the secant estimate of the root of φ', but at most `growth` times `low.t`."""
+    slope_change = low.slope - previous.slope
+    t = low.t - low.slope * (low.t - previous.t) / slope_change if slope_change > 0 else math.inf
+    return min(max(t, 1.1 * low.t), growth * low.t)
 
 
 @helper
-def backing_share(share: float, least: float) -> float:
-    return min(share, 0.9) if share > least else least  # NaN gives the least.
+def backtracking_factor(fraction: float, least: float) -> float:
+    return min(fraction, 0.9) if fraction > least else least  # NaN gives the least.
 
 
 @helper
-def narrow(low: Trial, high: Trial, share: float, sluggish: bool, c2: float) -> float:
-    """Return the next step in a bracket: at this `share` of it, unless that has been no use."""
-    if high.t > 64 * low.t and (sluggish or not share > 0.1):
+def zoom(low: Trial, high: Trial, fraction: float, is_slow: bool, c2: float) -> float:
+    """Return the next trial of the zoom: at this `fraction` of the bracket, with safeguards.
+
+    If the bracket shrinks slowly it is bisected, geometrically if its ends are far apart.
+    """
+    if high.t > 64 * low.t and (is_slow or not fraction > 0.1):
         return math.sqrt(low.t) * math.sqrt(high.t)
-    if sluggish or not 0 < share < 1:
-        share = 0.5
-    margin = 0.1 if c2 >= LOOSE or not high.slope > 0 else 1e-4
-    return low.t + (high.t - low.t) * min(max(share, margin), 1 - margin)
+    if is_slow or not 0 < fraction < 1:
+        fraction = 0.5
+    margin = 0.1 if c2 >= WEAK_WOLFE or not high.slope > 0 else 1e-4
+    return low.t + (high.t - low.t) * min(max(fraction, margin), 1 - margin)
 
 
 @helper
-def closeness(c2: float, f_high: float, gained: bool) -> float:
-    """Return the width, relative to the step, at which a bracket is not worth narrowing."""
+def bracket_tolerance(c2: float, f_high: float, has_decreased: bool) -> float:
+    """Return the relative width of the bracket at which the zoom ends."""
     if not math.isfinite(f_high):
-        return 0.25  # The very edge of the domain is a bad place to go on from.
-    return max((1e-3 if gained else 0.25) * c2, 4 * EPS)
+        return 0.25  # The boundary of the domain is a bad start for the next iteration.
+    return max((1e-3 if has_decreased else 0.25) * c2, 4 * EPS)
 
 
 @helper
-def interpolate(low: Trial, high: Trial, blur: float) -> float:
-    """Return at what share of the way from `low` to `high` a curve through them is lowest."""
+def interpolate(low: Trial, high: Trial, tolerance: float) -> float:
+    """Return the minimiser of a cubic, quadratic or secant model, as a fraction of the bracket."""
     width, rise = high.t - low.t, high.f - low.f
     slope0, slope1 = width * low.slope, width * high.slope
-    if slope1 > 0 and abs(rise) <= blur:
+    if slope1 > 0 and abs(rise) <= tolerance:
         return slope0 / (slope0 - slope1)
-    parabola = -slope0 / (2 * (rise - slope0))
+    quadratic = -slope0 / (2 * (rise - slope0))
     # In units of the first slope, so that no square overflows.
-    end, bend = slope1 / -slope0, (slope0 + slope1 - 3 * rise) / -slope0
-    root = math.sqrt(bend * bend + end)
-    cubic = 1 - (end + root - bend) / (end + 1 + 2 * root)
+    end, theta = slope1 / -slope0, (slope0 + slope1 - 3 * rise) / -slope0
+    root = math.sqrt(theta * theta + end)
+    cubic = 1 - (end + root - theta) / (end + 1 + 2 * root)
     if not 0 < cubic < 1:
-        return parabola
-    # Moré and Thuente's choice: on a steep wall the cubic stays too close to the far end.
-    return (cubic + parabola) / 2 if rise > 0 and cubic > parabola else cubic
+        return quadratic
+    # Moré and Thuente's choice: after a steep rise the cubic stays too close to the far end.
+    return (cubic + quadratic) / 2 if rise > 0 and cubic > quadratic else cubic
 
 
 @helper
-def improve_by_values(
+def refine_by_values(
     search: Search, d: Floats, slope0: float, t: float, f: float, limit: float, x: Floats
 ) -> tuple[float, float]:
-    """Return a step below `limit` and its value, no worse than t and f, and put its point in x.
+    """Refine t by quadratic interpolation, below `limit`. Return t and f, with the point in x.
 
-    Where a gradient costs n values, a few more are well spent on the choice of its place.
+    A finite-difference gradient costs n values, so a few more are well spent on where to take it.
     """
     objective, f0 = search.objective, search.progress.value
-    if f0 - f <= 16 * noise_in(objective, f0):
+    if f0 - f <= 16 * value_noise(objective, f0):
         return t, f
     for _ in range(4):
         excess = f - f0 - t * slope0
         factor = min(-t * slope0 / (2 * excess), 4.0) if excess > 0 else 4.0
         if 0.75 < factor < 1.4 or factor * t >= limit:
             break
-        place(objective, search.x, factor * t, d, x)
+        projected_step(objective, search.x, factor * t, d, x)
         tried = value(objective, x)
         if not -math.inf < tried < f:
-            place(objective, search.x, t, d, x)
+            projected_step(objective, search.x, t, d, x)
             break
         t, f = factor * t, tried
         if factor < 4:
@@ -183,10 +202,10 @@ def improve_by_values(
 
 
 @helper
-def sharpen_gradient(search: Search, scratch: Floats) -> bool:
-    """Have finite differences try harder at `search.x`, and return whether anything changed.
+def refine_gradient(search: Search, scratch: Floats) -> bool:
+    """Recompute a finite-difference gradient more accurately, and return whether it changed.
 
-    They take a second request at one point as a sign that their first answer was too crude.
+    Finite differences take a second request at one point as a request for more accuracy.
     """
     objective, changed = search.objective, False
     if objective.differenced:
@@ -199,14 +218,14 @@ def sharpen_gradient(search: Search, scratch: Floats) -> bool:
 
 
 @helper
-def noise_in(objective: Objective, f: float) -> float:
-    """Return the size of the error in values near f."""
+def value_noise(objective: Objective, f: float) -> float:
+    """Return the absolute error of values near f: rounding, or the measured noise."""
     return max(2 * EPS * abs(f), objective.noise)
 
 
 @helper
-def place(objective: Objective, x0: Floats, t: float, d: Floats, x: Floats) -> bool:
-    """Set x to the point at step t along the path, and return whether it differs from x0."""
+def projected_step(objective: Objective, x0: Floats, t: float, d: Floats, x: Floats) -> bool:
+    """Set x to the projection of x0 + t d onto the bounds, and return whether x differs from x0."""
     moved = False
     if not is_bounded(objective):
         for i in range(len(x)):
@@ -215,30 +234,30 @@ def place(objective: Objective, x0: Floats, t: float, d: Floats, x: Floats) -> b
         return moved
     lower, upper = bounds(objective, len(x))
     for i in range(len(x)):
-        edge = upper[i] if d[i] > 0 else lower[i]
-        # The division is that of `first_corner`, so that a step to a corner ends right on it.
-        arrived = d[i] != 0 and t >= (edge - x0[i]) / d[i]
-        x[i] = edge if arrived else min(max(x0[i] + t * d[i], lower[i]), upper[i])
+        bound = upper[i] if d[i] > 0 else lower[i]
+        # The same division as in `first_breakpoint`, so that a step to it ends on the bound.
+        arrived = d[i] != 0 and t >= (bound - x0[i]) / d[i]
+        x[i] = bound if arrived else min(max(x0[i] + t * d[i], lower[i]), upper[i])
         moved |= x[i] != x0[i]
     return moved
 
 
 @helper
-def first_corner(objective: Objective, x0: Floats, d: Floats) -> float:
-    """Return the step at which the path first meets a bound that it did not start on."""
-    corner = math.inf
+def first_breakpoint(objective: Objective, x0: Floats, d: Floats) -> float:
+    """Return the least t > 0 at which x0 + t d reaches a bound."""
+    first = math.inf
     if is_bounded(objective):
         lower, upper = bounds(objective, len(x0))
         for i in range(len(x0)):
             step = ((upper[i] if d[i] > 0 else lower[i]) - x0[i]) / d[i]
-            if 0 < step < corner:
-                corner = step
-    return corner
+            if 0 < step < first:
+                first = step
+    return first
 
 
 @helper
-def slope_along(objective: Objective, x: Floats, g: Floats, d: Floats) -> float:
-    """Return the slope of the path where it leaves x, at which the gradient is g."""
+def directional_derivative(objective: Objective, x: Floats, g: Floats, d: Floats) -> float:
+    """Return the directional derivative along the projected path from x, with gradient g."""
     if not is_bounded(objective):
         return dot(g, d)
     lower, upper = bounds(objective, len(x))
@@ -247,13 +266,13 @@ def slope_along(objective: Objective, x: Floats, g: Floats, d: Floats) -> float:
         if (d[i] > 0 and x[i] < upper[i]) or (d[i] < 0 and x[i] > lower[i]):
             slope += g[i] * d[i]
         elif math.isnan(g[i]) or (math.isinf(g[i]) and g[i] * d[i] > 0):
-            return math.nan  # A wall stands at this bound, as that of x log x does at zero.
+            return math.nan  # The derivative is infinite on this bound, as for x log x at 0.
     return slope
 
 
 @helper
-def change_towards(x0: Floats, g: Floats, x: Floats) -> float:
-    """Return the change in value from x0 to x that the gradient g predicts."""
+def linear_change(x0: Floats, g: Floats, x: Floats) -> float:
+    """Return g'(x - x0), the first-order prediction of the change in value."""
     change = 0.0
     for i in range(len(x)):
         if x[i] != x0[i]:

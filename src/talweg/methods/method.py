@@ -1,31 +1,52 @@
-"""What Python knows of a method."""
+"""The base class of the optimisation methods."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 import talweg
 from talweg.methods.options import check_options
 from talweg.native.kernel import Floats
+from talweg.types import Args, FunctionLike, PointLike
+
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
+    from scipy.sparse.linalg import LinearOperator
 
 _SCIPY_ARGUMENTS = ("jac", "hess", "hessp", "bounds", "constraints", "callback")
 
 
 @dataclass(frozen=True, repr=False)
 class Method:
-    """An algorithm with its options, which are the fields of a subclass.
+    """The base class of all methods: an algorithm with its options.
 
-    A method is a value: it holds no state of a search, and may serve many at once.
+    The options are the dataclass fields of a subclass. A method is immutable and holds no state of
+    a run, so it may serve many runs at once. It can be passed as `method` to Talweg's functions and
+    to `scipy.optimize.minimize`.
+
+    Attributes
+    ----------
+    name : str
+        The name by which `method` selects it.
+    options : dict
+        The value of each option.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> method = tw.LBFGS(memory=5)
+    >>> method.name, method.options
+    ('l-bfgs', {'c1': 0.0001, 'c2': 0.9, 'memory': 5})
     """
 
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     """Other names for the same algorithm, in lower case."""
     rule: ClassVar[str] = ""
-    """One step, as a short formula or phrase."""
+    """The update equation, or a short description of one iteration."""
     cost: ClassVar[str] = ""
     """The evaluations and arithmetic of one step."""
     uses_gradient: ClassVar[bool] = True
@@ -33,7 +54,7 @@ class Method:
     stopping: ClassVar[Mapping[str, float]] = {}
     """The tolerances that hold when a user chooses the method and does not give them."""
     memory_version: ClassVar[int] = 1
-    """Raise it when `run` lays out its memory anew, so that pickled runs restart from their x."""
+    """Increase it when the layout of `run`'s memory changes: pickled runs then restart at x."""
     run: ClassVar[Callable[..., int]]
     """The kernel `run(objective, progress, memory, n, options)`, which calls `drive`."""
 
@@ -66,13 +87,26 @@ class Method:
 
     @cached_property
     def memory_sizes(self) -> dict[int, int]:
-        """How many floats a search needs, for the numbers of variables met so far."""
+        """How many floats a run needs, for each number of variables met so far."""
         return {}
 
     def check_size(self, n: int) -> None:
-        """Raise an error if the method cannot search over n variables."""
+        """Raise a `ValueError` if the method cannot handle a problem of this size.
+
+        Parameters
+        ----------
+        n : int
+            The number of variables.
+        """
 
     def require_at_most(self, limit: int, n: int) -> None:
+        """Raise a `ValueError` if a method that keeps an n × n matrix has too many variables.
+
+        Parameters
+        ----------
+        limit, n : int
+            The largest number of variables allowed, and the actual one.
+        """
         if n > limit:
             raise ValueError(
                 f"The method {self.name} keeps an n × n matrix, and takes at most {limit:,} "
@@ -80,22 +114,60 @@ class Method:
             )
 
     def shared_task(self) -> int:
-        """Return the address of what `run` shares among threads on a wide problem, or 0."""
+        """Return the address of the task that `run` gives the thread pool for a large n, or 0."""
         return 0
 
-    def inverse_hessian(self, state: Floats, n: int) -> Any:
-        """Return the method's estimate, from the memory that it reserved, if it keeps one."""
+    def inverse_hessian(self, state: Floats, n: int) -> "Floats | LinearOperator | None":
+        """Return the method's approximation of the inverse Hessian.
+
+        Parameters
+        ----------
+        state : ndarray
+            The memory that the method has reserved in a run.
+        n : int
+            The number of variables.
+
+        Returns
+        -------
+        ndarray, LinearOperator or None
+            None if the method keeps no approximation.
+        """
         return None
 
     def largest_safe_rate(self, curvature: float) -> float | None:
-        """Return the `lr` above which the method diverges at this curvature, if there is one."""
+        """Return the stability limit of the learning rate on a quadratic.
+
+        Parameters
+        ----------
+        curvature : float
+            The largest eigenvalue of the Hessian.
+
+        Returns
+        -------
+        float or None
+            The `lr` above which the iterates diverge, or None if there is no such limit.
+        """
         return None
 
-    def __call__(self, fun: Callable[..., Any], x0: Any, args: Any = (), **keywords: Any) -> Any:
-        """Minimise `fun` on behalf of `scipy.optimize.minimize(..., method=self)`."""
+    def __call__(
+        self, fun: FunctionLike, x0: PointLike, args: Args = (), **keywords: Any
+    ) -> "OptimizeResult":
+        """Minimise `fun` on behalf of `scipy.optimize.minimize(..., method=self)`.
+
+        Parameters
+        ----------
+        fun, x0, args
+            As for `talweg.minimize`.
+        **keywords
+            SciPy's other arguments, mixed with the options.
+
+        Returns
+        -------
+        scipy.optimize.OptimizeResult
+            The fields of the `Result` that are not None.
+        """
         from scipy.optimize import OptimizeResult
 
-        # SciPy mixes its arguments in with the options. The call goes in by the public function.
         arguments = {name: keywords.pop(name) for name in _SCIPY_ARGUMENTS if name in keywords}
         result = talweg.minimize(fun, x0, args, self, options=keywords, **arguments)
         return OptimizeResult({name: item for name, item in result.items() if item is not None})

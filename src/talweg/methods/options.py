@@ -1,4 +1,4 @@
-"""The values that an option may take."""
+"""Declaration and validation of the options of methods."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from talweg.errors import unknown_name
 
 
 class Allowed(NamedTuple):
-    """A set of values: in words, and as a function that tidies a member and refuses the rest."""
+    """A set of values: its description, and a function that converts a member or raises."""
 
     words: str
     read: Callable[[Any], Any]
@@ -93,7 +93,7 @@ def option(default: Any, allowed: Allowed) -> Any:
 
 
 def check_options(owner: Any) -> None:
-    """Check and tidy every `option` of a frozen dataclass."""
+    """Validate and convert every `option` of a frozen dataclass."""
     for declared in fields(owner):
         value = getattr(owner, declared.name)
         if value is not declared.default and "allowed" in declared.metadata:

@@ -1,4 +1,4 @@
-"""The base of the methods whose steps are made in Python."""
+"""The base of the methods whose iterations run in Python."""
 
 from dataclasses import dataclass
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from talweg.errors import unknown_name
 from talweg.methods.method import Method
 
-_HOMES = {
+_CLASSES = {
     "gd": "first_order.gradient_descent.GradientDescent",
     "momentum": "first_order.momentum.Momentum",
     "nesterov": "first_order.momentum.Nesterov",
@@ -40,21 +40,21 @@ NEAREST = {
 """What runs in place of each SciPy method that Talweg lacks."""
 
 WIDEST_STAND_IN = {"powell": 20, "cobyla": 20, "cobyqa": 20, "trust-constr": 400}
-"""Beyond so many variables, which those methods can take but ours not well, the default runs."""
+"""The most variables for which the substitute runs. For more, the default method does."""
 
 
 class _Registry(Mapping[str, type[Method]]):
     """Imports a method when it is first asked for."""
 
     def __getitem__(self, name: str) -> type[Method]:
-        module, _, method = _HOMES[name].rpartition(".")
+        module, _, method = _CLASSES[name].rpartition(".")
         return getattr(import_module(f"talweg.methods.{module}"), method)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_HOMES)
+        return iter(_CLASSES)
 
     def __len__(self) -> int:
-        return len(_HOMES)
+        return len(_CLASSES)
 
 
 METHODS = _Registry()

@@ -36,15 +36,15 @@ class Tolerances:
 
     @cached_property
     def progress(self) -> Progress:
-        """The progress record of a search that has not begun."""
+        """The progress record of a run that has not begun."""
         return Progress(value=math.nan, slope=math.nan, pause=-1, **asdict(self))
 
 
 class Run:
-    """The state of a search. It is plain data: the objective is not part of it.
+    """The state of one run of a method. It is plain data: the objective is not part of it.
 
-    `x0` is the array that the search started from, which is neither copied nor changed. `stop` is
-    the method's own account of why it stopped, and nothing else writes to it.
+    `x0` is the starting point, which is neither copied nor changed. `stop` is the method's own
+    reason for stopping, and nothing else writes to it.
     """
 
     __slots__ = ("memory", "method", "n", "progress", "stop", "tolerances", "x0")
@@ -90,9 +90,9 @@ class Run:
         return self.progress.nit
 
     def advance(self, evaluator: Evaluator, observe: "Callable[[Run], bool] | None" = None) -> None:
-        """Search until there is a reason to stop.
+        """Iterate until there is a reason to stop.
 
-        `observe` sees the start and each iterate, and stops the search by returning True.
+        `observe` sees the start and each iterate, and stops the run by returning True.
         """
         progress, kernel, options = self.progress, self.method.run, self.method.packed
         objective, address = addressof(evaluator.objective), addressof(progress)
@@ -115,7 +115,7 @@ class Run:
             self.stop = Stop.TIME
 
     def move(self, x: Floats, value: float, gradient: Floats | float = math.nan) -> None:
-        """Stand at a point that was found by other means. Any reason to stop no longer holds."""
+        """Set the iterate to a point that was found by other means, and clear `stop`."""
         self.x[:], self.gradient[:], self.progress.value = x, gradient, value
         self.stop = Stop.NOT_YET
 
@@ -131,14 +131,14 @@ class Run:
         self.x[:], self.gradient[:] = x, math.nan
 
     def take_over(self, earlier: "Run", evaluator: Evaluator) -> None:
-        """Adopt what an `earlier` run has learnt, if it is of the same kind and ended here."""
-        fits = (
+        """Warm-start from the state of an `earlier` run, if it has this kernel and ended at x."""
+        is_compatible = (
             earlier.progress.started
             and earlier.method.run is self.method.run
             and len(earlier.memory) == len(self.memory)
             and np.array_equal(earlier.x, self.x)
         )
-        if not fits:
+        if not is_compatible:
             return
         # The data behind the function may have changed since.
         gradient = np.full(self.n, math.nan)
@@ -147,7 +147,7 @@ class Run:
         else:
             value = evaluator.value(self.x)
             if not math.isclose(value, earlier.value, rel_tol=1e-9):
-                return  # All that such a method knows is values.
+                return  # The state of a derivative-free method holds values, now stale.
         if math.isfinite(value):
             self.memory[:] = earlier.memory
             for name in ("nit", "started", "offset", "step_length", "change"):
@@ -156,7 +156,7 @@ class Run:
 
 
 def memory_needed(method: Method, n: int) -> int:
-    """Return how many floats `method` needs for a search over n variables."""
+    """Return how many floats `method` needs for a run over n variables."""
     method.check_size(n)
     objective, progress = Objective(), Progress()
     method.run(addressof(objective), addressof(progress), np.empty(0), n, method.packed)

@@ -1,4 +1,4 @@
-"""A method that one kernel can run on behalf of another, as often as it likes."""
+"""Runs of a method that another kernel starts, without a return to Python."""
 
 from ctypes import Structure, addressof, c_int64, sizeof
 
@@ -23,10 +23,10 @@ class CompiledSolver(Structure):
         ("option_count", c_int64),
         ("memory", c_int64),
         ("length", c_int64),
-        ("primed", c_int64),  # memory with which each search begins, or 0 for zeros
-        ("takes_widths", c_int64),  # whether it is `Shor`, which each search primes anew
+        ("primed", c_int64),  # the initial memory of each run, or 0 for zeros
+        ("takes_widths", c_int64),  # whether it is `Shor`, which needs `shor.prime` before each run
         ("progress", c_int64),
-        ("blank", c_int64),  # the progress of a search that has not begun
+        ("blank", c_int64),  # the progress of a run that has not begun
     )
 
 
@@ -34,7 +34,10 @@ solver_at = record_at(CompiledSolver)
 
 
 class Runner:
-    """Owns what a `CompiledSolver` points at. A quasi-Newton method may start from `inverses`."""
+    """Owns the memory of a `CompiledSolver`.
+
+    `inverses` is a quasi-Newton method's initial inverse Hessian, or the diagonal of one.
+    """
 
     def __init__(
         self, method: Method, x: Floats, tolerances: Tolerances, inverses: Floats | None = None
@@ -58,24 +61,22 @@ class Runner:
 
 @helper
 def prepare(solver: CompiledSolver, start: Floats) -> None:
-    """Make ready for a search from `start`."""
+    """Reset the solver for a run from `start`."""
     memory = floats_at(solver.memory, solver.length)
     if solver.primed:
         copy(floats_at(solver.primed, solver.length), memory)
     else:
         fill(memory, 0.0)
     copy(start, memory)
-    blank, words = (
-        integers_at(solver.blank, _PROGRESS_WORDS),
-        integers_at(solver.progress, _PROGRESS_WORDS),
-    )
+    blank = integers_at(solver.blank, _PROGRESS_WORDS)
+    words = integers_at(solver.progress, _PROGRESS_WORDS)
     for j in range(_PROGRESS_WORDS):
         words[j] = blank[j]
 
 
 @helper
 def advance(solver: CompiledSolver, objective: int, n: int) -> int:
-    """Search until the method stops, and return that `Stop`."""
+    """Iterate until the method stops, and return that `Stop`."""
     memory = floats_at(solver.memory, solver.length)
     options = floats_at(solver.options, solver.option_count)
     return call_kernel(solver.kernel, (objective, solver.progress, memory, n, options))

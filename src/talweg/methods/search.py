@@ -1,4 +1,4 @@
-"""What every method shares: the current point, its progress, and the limits on it."""
+"""The state that every method shares: the iterate, its progress and the stopping tolerances."""
 
 from ctypes import Structure, c_double, c_int64
 from enum import IntEnum
@@ -9,19 +9,22 @@ from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.problem.objective import Objective, objective_at
 
 WIDE = 50_000
-"""From this many variables on, a pass over them is worth sharing out or avoiding."""
+"""The number of variables from which a pass over them is worth parallelising or avoiding."""
+
+FAR = 1e150
+"""A descent that gets this far from the origin counts as unbounded."""
 
 
 class Stop(IntEnum):
-    """Why a search stopped. Whether it stopped at a minimum is for the verdict to say."""
+    """Why a run stopped. Whether it stopped at a minimum is for the verdict to say."""
 
     NOT_YET = 0
     GRADIENT = 1  # the gradient norm fell below gtol
     STEP = 2  # a step was shorter than xtol
     VALUE = 3  # a step changed the value by less than ftol
-    ROUNDING = 4  # what the method could still gain is lost in rounding
+    ROUNDING = 4  # the predicted reduction is below the rounding error
     STALLED = 5  # the method found no better point
-    UNBOUNDED = 6  # the value falls without limit
+    UNBOUNDED = 6  # the objective is unbounded below
     DIVERGED = 7  # the iterates blew up
     UNDEFINED = 8  # the value or the gradient is NaN
     ITERATIONS = 9
@@ -32,7 +35,7 @@ class Stop(IntEnum):
 
 
 class Progress(Structure):
-    """How far a search has come, and how far it may go."""
+    """The counters and stopping tolerances of a run."""
 
     _fields_ = (
         ("value", c_double),
@@ -43,9 +46,9 @@ class Progress(Structure):
         ("slope", c_double),  # the projected gradient's norm, when it was last tested
         ("offset", c_int64),  # where x lies in the memory, with g behind it
         ("gradient_free", c_int64),  # whether the method does without g
-        ("recorder", c_int64),  # recorder(logbook, x, g) notes an iterate, unless 0
+        ("recorder", c_int64),  # recorder(logbook, x, g) records an iterate, unless 0
         ("logbook", c_int64),
-        ("task", c_int64),  # what the method has the threads of the pool do, unless 0
+        ("task", c_int64),  # the address of the method's task for the thread pool, or 0
         ("pool", c_int64),
         ("reserved", c_int64),  # how many floats of the memory have been handed out
         ("pause", c_int64),  # the iteration at which to return to Python
@@ -62,11 +65,11 @@ progress_at = record_at(Progress)
 
 
 class Search(NamedTuple):
-    """A search as its method sees it.
+    """A run as its method sees it.
 
     `memory` holds x, then g, then whatever the method reserves. It starts as zeros, and with
-    `progress` it is the whole state, so a search can be paused, copied and taken up again.
-    A method may move on without copying, by pointing `progress.offset` at another x and g.
+    `progress` it is the whole state, so a run can be paused, copied and resumed. A method may avoid
+    copying a new iterate by pointing `progress.offset` at another x and g.
     """
 
     objective: Objective

@@ -1,4 +1,4 @@
-"""Factorises the sparse matrices H + J'WJ + D of Newton's steps, where W and D are diagonal."""
+"""Factorisation of the sparse Newton matrices H + J'WJ + D, where W and D are diagonal."""
 
 import math
 from collections.abc import Callable
@@ -14,45 +14,45 @@ from talweg.native.kernel import Floats, Integers, kernel
 
 Inverse: TypeAlias = Callable[[Floats], Floats]
 
-_MOST_ENTRIES, _MOST_OPERATIONS = 3e7, 3e9  # Of a band, and of its factorisation.
-_MOST_CROWDED = 64
+_MAX_ENTRIES, _MAX_OPERATIONS = 3e7, 3e9  # Of a band, and of its factorisation.
+_MAX_DENSE = 64
 
 
 class SparseSystems:
-    """A plan for the matrices in which J and H, both in CSR form, have one pattern.
+    """The symbolic analysis for one sparsity pattern of J and H, both in CSR form.
 
-    The variables are ordered so that the entries lie in a band, for Cholesky's method. If a few
-    rows or variables reach far more than the others do, SuperLU works around them.
+    The reverse Cuthill-McKee ordering gives a band, for a banded Cholesky factorisation. With a few
+    dense rows or columns, or too wide a band, SuperLU factorises the matrix instead.
     """
 
     cost = math.inf
-    """Roughly the operations of a factorisation, or infinity if it is out of reach."""
+    """Roughly the operations of a factorisation, or infinity if it is too expensive."""
 
     def __init__(self, J: Any, H: Any = None) -> None:
         self._patterns, n = _patterns_of(J, H), J.shape[1]
         lengths = np.diff(J.indptr)
-        self._is_long = _are_crowded(lengths)
-        if np.sum(lengths[~self._is_long] ** 2.0) > _MOST_ENTRIES:
+        self._is_dense_row = _are_dense(lengths)
+        if np.sum(lengths[~self._is_dense_row] ** 2.0) > _MAX_ENTRIES:
             return
-        short = _ones_like(J[~self._is_long] if self._is_long.any() else J)
-        links = short.T.tocsr() @ short
+        others = _ones_like(J[~self._is_dense_row] if self._is_dense_row.any() else J)
+        adjacency = others.T.tocsr() @ others
         if H is not None:
-            links = links + _ones_like(H) + _ones_like(H).T
-        if (is_hub := _are_crowded(np.diff(links.indptr))).any():
-            links = links[~is_hub][:, ~is_hub]
-        self._order = reverse_cuthill_mckee(links, symmetric_mode=True).astype(int)
-        self._places = places = np.argsort(self._order)
-        distances = np.repeat(places, np.diff(links.indptr)) - places[links.indices]
+            adjacency = adjacency + _ones_like(H) + _ones_like(H).T
+        if (is_dense_column := _are_dense(np.diff(adjacency.indptr))).any():
+            adjacency = adjacency[~is_dense_column][:, ~is_dense_column]
+        self._order = reverse_cuthill_mckee(adjacency, symmetric_mode=True).astype(int)
+        self._positions = positions = np.argsort(self._order)
+        distances = np.repeat(positions, np.diff(adjacency.indptr)) - positions[adjacency.indices]
         self._width = width = int(distances.max(initial=0)) + 1
-        fits = n * width <= _MOST_ENTRIES and n * width**2 <= _MOST_OPERATIONS
-        self._is_band = fits and not (is_hub.any() or self._is_long.any())
+        fits = n * width <= _MAX_ENTRIES and n * width**2 <= _MAX_OPERATIONS
+        self._is_band = fits and not (is_dense_column.any() or self._is_dense_row.any())
         if fits:
             self.cost = n * (width**2 + (0 if self._is_band else 1000))
-        elif width**2 <= 9 * n:  # As on a plane mesh, whose factors are far sparser than its band.
+        elif width**2 <= 9 * n:  # As for a 2-D mesh, whose factors are far sparser than its band.
             self.cost = 100 * n**1.5
 
     def suits(self, J: Any, H: Any = None) -> bool:
-        """Whether these matrices have the patterns that were planned for."""
+        """Whether these matrices have the sparsity patterns that were analysed."""
         return all(map(np.array_equal, self._patterns, _patterns_of(J, H)))
 
     def factor(self, J: Any, W: Floats, D: Floats, H: Any = None) -> Inverse | None:
@@ -60,26 +60,29 @@ class SparseSystems:
         if self.cost == math.inf:
             return None
         if not self._is_band:
-            return self._factor_around(J, W, D, H)
-        order, places, band = self._order, self._places, np.zeros((len(D), self._width))
+            return self._factor_augmented(J, W, D, H)
+        order, positions, band = self._order, self._positions, np.zeros((len(D), self._width))
         band[:, 0] = D[order]
-        _add_squares(J.indptr, J.indices, J.data, W, places, band)
+        _add_squares(J.indptr, J.indices, J.data, W, positions, band)
         if H is not None:
-            _add_entries(H.indptr, H.indices, H.data, places, band)
+            _add_entries(H.indptr, H.indices, H.data, positions, band)
         L, failed = lapack.dpbtrf(band.T, lower=1, overwrite_ab=1)
         if failed or not np.isfinite(L[0]).all():
             return None
-        return lambda b: lapack.dpbtrs(L, b[order], lower=1, overwrite_b=1)[0][places]
+        return lambda b: lapack.dpbtrs(L, b[order], lower=1, overwrite_b=1)[0][positions]
 
-    def _factor_around(self, J: Any, W: Floats, D: Floats, H: Any) -> Inverse | None:
-        """Give each long row an unknown of its own, and so one negative pivot."""
-        is_long = self._is_long & (W > 0)
-        short, long, count = J[~self._is_long], J[is_long], np.count_nonzero(is_long)
-        A = short.T @ (sparse.diags_array(W[~self._is_long]) @ short) + sparse.diags_array(D)
+    def _factor_augmented(self, J: Any, W: Floats, D: Floats, H: Any) -> Inverse | None:
+        """Factorise the augmented system, in which each dense row of J has its own unknown.
+
+        H + J'WJ + D is positive definite if the inertia shows just one negative pivot for each.
+        """
+        is_dense = self._is_dense_row & (W > 0)
+        others, dense, count = J[~self._is_dense_row], J[is_dense], np.count_nonzero(is_dense)
+        A = others.T @ (sparse.diags_array(W[~self._is_dense_row]) @ others) + sparse.diags_array(D)
         if H is not None:
             A = A + (H + H.T) / 2
         if count:
-            A = sparse.block_array([[A, long.T], [long, sparse.diags_array(-1 / W[is_long])]])
+            A = sparse.block_array([[A, dense.T], [dense, sparse.diags_array(-1 / W[is_dense])]])
         try:
             factors = splu(A.tocsc(), diag_pivot_thresh=0.0, options={"SymmetricMode": True})
         except RuntimeError:  # It is singular.
@@ -90,10 +93,10 @@ class SparseSystems:
         return lambda b: factors.solve(np.concatenate([b, np.zeros(count)]))[: len(b)]
 
 
-def _are_crowded(counts: Integers) -> Any:
-    """Return which counts are far above the others, or none if more than a few are."""
-    is_crowded = counts > max(64, 10 * np.median(counts))
-    return is_crowded & (np.count_nonzero(is_crowded) <= _MOST_CROWDED)
+def _are_dense(counts: Integers) -> Any:
+    """Return which counts of nonzeros are far above the median, or none if many are."""
+    is_dense = counts > max(64, 10 * np.median(counts))
+    return is_dense & (np.count_nonzero(is_dense) <= _MAX_DENSE)
 
 
 def _patterns_of(*matrices: Any) -> list[Integers]:
@@ -106,24 +109,24 @@ def _ones_like(A: Any) -> Any:
 
 @kernel
 def _add_squares(
-    starts: Integers, columns: Integers, J: Floats, W: Floats, places: Integers, band: Floats
+    starts: Integers, columns: Integers, J: Floats, W: Floats, positions: Integers, band: Floats
 ) -> None:
     """Add J'WJ to a band, whose row j holds column j from the diagonal down."""
     for row in range(len(W)):
         for a in range(starts[row], starts[row + 1]):
-            j, weighted = places[columns[a]], W[row] * J[a]
+            j, weighted = positions[columns[a]], W[row] * J[a]
             for b in range(starts[row], starts[row + 1]):
-                distance = places[columns[b]] - j
+                distance = positions[columns[b]] - j
                 if distance >= 0:
                     band[j, distance] += weighted * J[b]
 
 
 @kernel
 def _add_entries(
-    starts: Integers, columns: Integers, H: Floats, places: Integers, band: Floats
+    starts: Integers, columns: Integers, H: Floats, positions: Integers, band: Floats
 ) -> None:
     """Add the mean of H and its transpose to a band."""
-    for row in range(len(places)):
+    for row in range(len(positions)):
         for a in range(starts[row], starts[row + 1]):
-            i, j = places[row], places[columns[a]]
+            i, j = positions[row], positions[columns[a]]
             band[min(i, j), abs(i - j)] += H[a] if i == j else H[a] / 2

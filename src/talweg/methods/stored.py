@@ -1,4 +1,4 @@
-"""Methods, runs and their paths as the plain data that pickles of results hold."""
+"""Methods, runs and histories as the plain data that pickles of results hold."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def _store_method(method: Any) -> Any:
     name = getattr(cls, "name", None)
     if METHODS.get(str(name)) is not cls:
         name = next((key for key, other in _unlisted().items() if other is cls), None)
-    # One without a name makes its steps in Python, and leaves nothing to go on from.
+    # One without a name iterates in Python, and has no state to resume from.
     return {"name": name, "options": method.options if name else {}}
 
 

@@ -1,10 +1,10 @@
 """Convex quadratic programs, by the dual active-set method of Goldfarb and Idnani (1983).
 
-The program is to minimise g'd + d'Bd/2, where B is the inverse of H, with limits on each variable
-and on each row of A d. Limit k belongs to variable k if k < n, and otherwise to row k - n.
+The program is to minimise g'd + d'Bd/2, where B is the inverse of H, with two-sided constraints on
+d and on A d. Constraint k is on variable k if k < n, and otherwise on row k - n of A.
 
-A solve starts from the active set of the last one. Its bounds come for free with the Cholesky
-factor of H, if their variables are ordered first.
+A solve is warm-started from the last active set. With their variables ordered first, the Cholesky
+factor of H is already the factorisation for the active bounds.
 """
 
 import math
@@ -15,7 +15,7 @@ from talweg.methods.cholesky import (
     back_substitute,
     factor_lower,
     forward_substitute,
-    stay_responsive,
+    poll_interrupts,
 )
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, Integers, helper, inlined
@@ -26,24 +26,24 @@ from talweg.problem.objective import Objective
 
 class Outcome(IntEnum):
     SOLVED = 0
-    INCONSISTENT = 1  # no d satisfies all the limits
-    BROKEN = 2  # rounding has spoilt H, or the active set
+    INFEASIBLE = 1  # the constraints are infeasible
+    BREAKDOWN = 2  # H is not positive definite, or rounding made the active set cycle
 
 
 class QP(NamedTuple):
-    """A program's limits, its factors and its solution, with q limits active.
+    """A program's constraints, factors and solution, with q constraints active.
 
-    Z'Z is H. The rows of Z from q on are orthogonal to the active normals, and row j of R is Z
-    times the normal of limit `active[j]`.
+    Z'Z is H, so Z is the J' of Goldfarb and Idnani. The rows of Z from q on are orthogonal to the
+    active normals, and row j of R is Z times the normal of constraint `active[j]`.
     """
 
     low: Floats
     high: Floats
-    slack: Floats  # by how much each limit may be missed
+    tolerance: Floats  # the feasibility tolerance of each constraint
     side: Floats  # 1 where the low limit is active, -1 where the high one is, and otherwise 0
     size: Integers  # of length 1: q
     active: Integers
-    u: Floats  # the multipliers of the active limits
+    u: Floats  # the multipliers of the active constraints
     d: Floats
     Z: Floats
     R: Floats
@@ -55,77 +55,78 @@ class QP(NamedTuple):
 def reserve_qp(search: Search, n: int, m: int) -> QP:
     limits, vectors = matrix(search, 4, n + m), matrix(search, 4, n)
     counts = integers_at(address_of(vector(search, n + 1)), n + 1)
-    low, high, slack, side = limits[0], limits[1], limits[2], limits[3]
+    low, high, tolerance, side = limits[0], limits[1], limits[2], limits[3]
     u, d, w, r = vectors[0], vectors[1], vectors[2], vectors[3]
     Z, R = matrix(search, n, n), matrix(search, n, n)
-    return QP(low, high, slack, side, counts[:1], counts[1:], u, d, Z, R, w, r)
+    return QP(low, high, tolerance, side, counts[:1], counts[1:], u, d, Z, R, w, r)
 
 
 @helper
 def solve_qp(
     qp: QP, H: Floats, g: Floats, A: Floats, accuracy: float, objective: Objective
 ) -> Outcome:
-    """Solve the program, whose rows have the relative error `accuracy`.
+    """Solve the program, where A has the relative error `accuracy`.
 
-    If it has no rows, the factors may be left as they were. The `objective` only serves to notice
-    Ctrl-C and the clock while a large program is solved.
+    If A has no rows, the factors may be left as they were. The `objective` is only polled for
+    Ctrl-C and the time limit.
     """
     n, u, r, side = len(g), qp.u, qp.r, qp.side
-    if len(A) == 0 and solve_freely(qp, H, g):
+    if len(A) == 0 and solve_unconstrained(qp, H, g):
         return Outcome.SOLVED
     if not factor(qp, H, objective):
-        return Outcome.BROKEN
+        return Outcome.BREAKDOWN
     for k in range(n, len(side)):
         wanted = side[k] or (1.0 if qp.low[k] == qp.high[k] else 0.0)
         side[k] = 0.0
-        stay_responsive(objective, k, g)
-        if wanted and math.isfinite(limit(qp, k, wanted)) and express(qp, A, k, 1e-6) > 0:
-            add(qp, k, wanted)
+        poll_interrupts(objective, k, g)
+        if wanted and math.isfinite(limit(qp, k, wanted)) and transform_normal(qp, A, k, 1e-6) > 0:
+            add_constraint(qp, k, wanted)
 
     dual_feasible = False
     for change in range(10 * len(side) + 50):
-        stay_responsive(objective, change + 1, g)
+        poll_interrupts(objective, change + 1, g)
         solve_with_active(qp, g)
-        if not dual_feasible:
-            worst, pull = -1, 0.0
+        if not dual_feasible:  # Drop what the warm start has given a multiplier of the wrong sign.
+            worst, most_negative = -1, 0.0
             for j in range(qp.size[0]):
                 k = qp.active[j]
-                if qp.low[k] < qp.high[k] and side[k] * u[j] * abs(qp.R[j, j]) < pull:
-                    worst, pull = j, side[k] * u[j] * abs(qp.R[j, j])
+                if qp.low[k] < qp.high[k] and side[k] * u[j] * abs(qp.R[j, j]) < most_negative:
+                    worst, most_negative = j, side[k] * u[j] * abs(qp.R[j, j])
             if worst >= 0:
-                drop(qp, worst)
+                drop_constraint(qp, worst)
                 continue
             dual_feasible = True
 
         k, gap = most_violated(qp, H, A, accuracy)
         if k < 0:
-            return Outcome.SOLVED if math.isfinite(dot(qp.d, g)) else Outcome.BROKEN
-        # Raise the multiplier of k until its limit is met, dropping those that fall to zero.
+            return Outcome.SOLVED if math.isfinite(dot(qp.d, g)) else Outcome.BREAKDOWN
+        # Increase the multiplier of k: by a full step, which satisfies k, or by a partial step,
+        # which drops the constraint whose multiplier first reaches zero.
         sign, gap = math.copysign(1.0, gap), abs(gap)
         while True:
-            freedom = express(qp, A, k, 10 * accuracy + 1e-11)
+            null_square = transform_normal(qp, A, k, 10 * accuracy + 1e-11)
             back_substitute(qp.R, r[: qp.size[0]])
-            leaving, t = -1, gap / freedom
+            leaving, t = -1, gap / null_square
             for j in range(qp.size[0]):
                 other = qp.active[j]
                 rate = side[other] * sign * r[j]
                 if qp.low[other] < qp.high[other] and rate > 0 and side[other] * u[j] < t * rate:
                     leaving, t = j, max(side[other] * u[j], 0.0) / rate
             if not t < math.inf:
-                return Outcome.INCONSISTENT
+                return Outcome.INFEASIBLE
             if leaving < 0:
-                add(qp, k, sign)
+                add_constraint(qp, k, sign)
                 break
             for j in range(qp.size[0]):
                 u[j] -= sign * t * r[j]
-            gap = max(gap - t * freedom, EPS * gap)
-            drop(qp, leaving)
-    return Outcome.BROKEN
+            gap = max(gap - t * null_square, EPS * gap)
+            drop_constraint(qp, leaving)
+    return Outcome.BREAKDOWN
 
 
 @helper
-def solve_freely(qp: QP, H: Floats, g: Floats) -> bool:
-    """Set d to -H g, which needs no factors, and return whether it descends within the bounds."""
+def solve_unconstrained(qp: QP, H: Floats, g: Floats) -> bool:
+    """Set d to the unconstrained minimiser -H g. Return whether it is an interior descent step."""
     d = qp.d
     matvec(H, g, d)
     for i in range(len(d)):
@@ -169,23 +170,23 @@ def factor(qp: QP, H: Floats, objective: Objective) -> bool:
 
 
 @helper
-def express(qp: QP, A: Floats, k: int, least_sine: float) -> float:
-    """Set w to Z times the normal of limit k, and r to a copy.
+def transform_normal(qp: QP, A: Floats, k: int, least_sine: float) -> float:
+    """Set w and r to Z times the normal of constraint k.
 
-    Returns the squared length of its part that the active normals do not span, or 0 if that is
-    too small a share.
+    Returns the squared norm of its component outside the span of the active normals, or 0 if it is
+    linearly dependent on them to within `least_sine`.
     """
     n, w = len(qp.w), qp.w
     for j in range(n):
         w[j] = qp.r[j] = qp.Z[j, k] if k < n else dot(qp.Z[j], A[k - n])
-    tail = w[qp.size[0] :]
-    freedom = dot(tail, tail)
-    return freedom if freedom > least_sine * least_sine * dot(w, w) else 0.0
+    null_part = w[qp.size[0] :]
+    null_square = dot(null_part, null_part)
+    return null_square if null_square > least_sine * least_sine * dot(w, w) else 0.0
 
 
 @helper
-def add(qp: QP, k: int, side: float) -> None:
-    """Make limit k active, after `express`, by a reflection of the free rows of Z."""
+def add_constraint(qp: QP, k: int, side: float) -> None:
+    """Add constraint k to the active set, after `transform_normal`, by a Householder reflection."""
     q, w, Z, mean = qp.size[0], qp.w, qp.Z, qp.r
     length = math.copysign(math.sqrt(dot(w[q:], w[q:])), w[q])
     for j in range(q):
@@ -201,8 +202,8 @@ def add(qp: QP, k: int, side: float) -> None:
 
 
 @helper
-def drop(qp: QP, position: int) -> None:
-    """Release the active limit at `position`, and make R triangular again by rotations."""
+def drop_constraint(qp: QP, position: int) -> None:
+    """Drop the active constraint at `position`, and retriangularise R by Givens rotations."""
     q, R, Z = qp.size[0] - 1, qp.R, qp.Z
     qp.side[qp.active[position]], qp.size[0] = 0.0, q
     for j in range(position, q):
@@ -222,7 +223,7 @@ def drop(qp: QP, position: int) -> None:
 
 @helper
 def solve_with_active(qp: QP, g: Floats) -> None:
-    """Set d and u to the solution with the active limits as equalities."""
+    """Set d and u to the solution of the KKT system, with the active constraints as equalities."""
     q, d, w = qp.size[0], qp.d, qp.w
     for j in range(q):
         w[j] = limit(qp, qp.active[j], qp.side[qp.active[j]])
@@ -244,7 +245,7 @@ def solve_with_active(qp: QP, g: Floats) -> None:
 
 @helper
 def most_violated(qp: QP, H: Floats, A: Floats, accuracy: float) -> tuple[int, float]:
-    """Return the limit that d misses by the longest way and what it lacks, or -1 if none."""
+    """Return the constraint with the largest scaled violation, or -1, and its signed violation."""
     n, d = len(H), qp.d
     worst, worst_gap, longest = -1, 0.0, 0.0
     for k in range(len(qp.side)):
@@ -252,16 +253,16 @@ def most_violated(qp: QP, H: Floats, A: Floats, accuracy: float) -> tuple[int, f
             continue
         reached = d[k] if k < n else dot(d, A[k - n])
         gap = min(max(reached, qp.low[k]), qp.high[k]) - reached
-        if abs(gap) <= qp.slack[k]:
+        if abs(gap) <= qp.tolerance[k]:
             continue
         terms, length = (abs(reached), H[k, k]) if k < n else (0.0, 0.0)
         if k >= n:
             for i in range(n):
                 terms += abs(A[k - n, i] * d[i])
                 length += A[k - n, i] * H[i, i] * A[k - n, i]
-        way = abs(gap) / math.sqrt(length)
-        if abs(gap) > qp.slack[k] + accuracy * terms and way > longest:
-            worst, worst_gap, longest = k, gap, way
+        distance = abs(gap) / math.sqrt(length)
+        if abs(gap) > qp.tolerance[k] + accuracy * terms and distance > longest:
+            worst, worst_gap, longest = k, gap, distance
     return worst, worst_gap
 
 

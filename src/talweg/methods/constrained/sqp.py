@@ -1,8 +1,9 @@
-"""Sequential quadratic programming, for bounds and constraints.
+"""Sequential quadratic programming (SQP), for bounds and constraints.
 
-This is the method of Han and Powell: each step solves a quadratic program, and a line search on
-an exact penalty function tries it, with a second-order correction where the constraints curve.
-See Nocedal and Wright, "Numerical Optimization", chapter 18.
+This is the method of Han and Powell. Each iteration solves a quadratic subproblem for d, and
+backtracks on the l1 merit function f + Σ weight * |violation|. A second-order correction counters
+the Maratos effect, and an infeasible subproblem is relaxed. See Nocedal and Wright, "Numerical
+Optimization", chapter 18.
 """
 
 import math
@@ -16,17 +17,17 @@ from talweg.methods.constrained.qp import Outcome, add_to
 from talweg.methods.constrained.sqp_model import (
     State,
     damped_bfgs_update,
-    in_scales,
     leverage,
     read_multipliers,
     reserve_state,
     reset_hessian,
+    scaled_norm,
     solve_subproblem,
 )
 from talweg.methods.driver import drive, starts_on_plateau
-from talweg.methods.line_search import noise_in, sharpen_gradient
+from talweg.methods.line_search import refine_gradient, value_noise
 from talweg.methods.method import Method
-from talweg.methods.quasi_newton.base import FEW
+from talweg.methods.quasi_newton.base import FEW_VARIABLES
 from talweg.methods.run import Run
 from talweg.methods.search import Search, Stop, open_search
 from talweg.native.kernel import Floats, helper, kernel
@@ -56,30 +57,28 @@ def start(state: State, search: Search) -> None:
 @helper
 def step(state: State, search: Search) -> Stop:
     status, x = state.status, search.x
-    if (
-        status.token != state.rows.token
-    ):  # A continued search may have been given other constraints.
+    if status.token != state.rows.token:  # A continued run may have other constraints.
         value_and_gradient(search.objective, x, search.g)
         row_values(state.rows, x, state.c)
         if not (math.isfinite(largest(state.c)) and linearize(state, x, search.g, state.J)):
             return Stop.UNDEFINED
         status.token, status.restarts = state.rows.token, 0
-        status.idle, status.least_gain = 0, math.inf
+        status.idle, status.least_predicted = 0, math.inf
     if len(state.c) == 0 and starts_on_plateau(search):
         return Stop.ROUNDING
-    afresh = state.H[0, 0] == 0
+    needs_reset = state.H[0, 0] == 0
     while True:
-        if afresh:
+        if needs_reset:
             reset_hessian(state, search)
         stop = try_step(state, search)
         if stop != Stop.ROUNDING and stop != Stop.STALLED:
             return stop
-        afresh, status.idle = status.guessing != 0, 0
-        if not sharpen_gradient(search, state.trial[1]):
-            guessed_in_vain = status.guessing and status.restarts > 0
-            if stop == Stop.ROUNDING or guessed_in_vain or status.restarts >= MAX_RESTARTS:
+        needs_reset, status.idle = status.is_guess != 0, 0
+        if not refine_gradient(search, state.trial[1]):
+            reset_failed = status.is_guess and status.restarts > 0
+            if stop == Stop.ROUNDING or reset_failed or status.restarts >= MAX_RESTARTS:
                 return stop
-            afresh, status.restarts = True, status.restarts + 1
+            needs_reset, status.restarts = True, status.restarts + 1
 
 
 @helper
@@ -91,63 +90,68 @@ def linearize(state: State, x: Floats, g: Floats, J: Floats) -> bool:
 
 @helper
 def try_step(state: State, search: Search) -> Stop:
-    """Plan a step, and take it unless it is futile or fails."""
+    """Solve the subproblem and search along its step, unless a stopping test holds.
+
+    An infeasible subproblem is relaxed to remove only a `fraction` of the violations. `predicted`
+    is the first-order reduction of the merit function, and B d is minus the Lagrangian's gradient.
+    """
     x, g, progress, status, rows = search.x, search.g, search.progress, state.status, state.rows
     d, Bd = state.path[0], state.path[1]
-    share = 1.0
+    fraction = 1.0
     while True:
-        outcome = solve_subproblem(state, search, state.c, share, d, Bd)
-        if outcome != Outcome.INCONSISTENT or share == 0:
+        outcome = solve_subproblem(state, search, state.c, fraction, d, Bd)
+        if outcome != Outcome.INFEASIBLE or fraction == 0:
             break
-        share = share / 3 if share > 0.01 else 0.0
-    if (
-        outcome != Outcome.SOLVED
-        or status.setbacks > MAX_SETBACKS
-        or status.age > 500 + 50 * len(x)
-    ):
+        fraction = fraction / 3 if fraction > 0.01 else 0.0
+    is_stuck = status.setbacks > MAX_SETBACKS or status.age > 500 + 50 * len(x)
+    if outcome != Outcome.SOLVED or is_stuck:
         return Stop.STALLED
     read_multipliers(state)
 
-    noise, penalty, is_feasible = noise_in(search.objective, progress.value), 0.0, True
+    noise, penalty, is_feasible = value_noise(search.objective, progress.value), 0.0, True
     for j in range(len(state.c)):
-        size, miss = leverage(state.J[j], x) + abs(state.c[j]), abs(excess(rows, j, state.c[j]))
-        noise += 2 * EPS * size * weight(state, j)
-        penalty += weight(state, j) * miss
-        is_feasible &= miss <= 1e-12 * size
-    gain, stride = share * penalty - dot(g, d), in_scales(state, x, d, 1.0)
+        size, violation = (
+            leverage(state.J[j], x) + abs(state.c[j]),
+            abs(excess(rows, j, state.c[j])),
+        )
+        noise += 2 * EPS * size * penalty_weight(state, j)
+        penalty += penalty_weight(state, j) * violation
+        is_feasible &= violation <= 1e-12 * size
+    predicted, relative_step = fraction * penalty - dot(g, d), scaled_norm(state, x, d, 1.0)
     progress.slope = norm(Bd) if progress.norm == 2 else largest(Bd)
 
     if largest(x) > 1e40 * max(status.first_size, 1.0) or progress.value < -1e200:
-        return Stop.UNBOUNDED if share == 1 else Stop.DIVERGED
+        return Stop.UNBOUNDED if fraction == 1 else Stop.DIVERGED
     stop = tolerance_met(search) if is_feasible else Stop.NOT_YET
     by_differences = search.objective.differenced != 0
-    exhausted = gain <= noise and is_feasible and by_differences and not status.guessing
-    is_wide = len(x) > FEW
-    precision = 1e-10 if (by_differences or is_wide) and is_feasible else 1e-14
-    patience = 3 * PATIENCE if is_wide and not by_differences else PATIENCE
-    if exhausted or status.idle >= patience or in_scales(state, x, d, 1e-2) <= precision:
+    is_below_noise = predicted <= noise and is_feasible and by_differences and not status.is_guess
+    is_large = len(x) > FEW_VARIABLES
+    precision = 1e-10 if (by_differences or is_large) and is_feasible else 1e-14
+    patience = 3 * PATIENCE if is_large and not by_differences else PATIENCE
+    if is_below_noise or status.idle >= patience or scaled_norm(state, x, d, 1e-2) <= precision:
         stop = Stop.ROUNDING
     if stop != Stop.NOT_YET:
         return stop
 
     merit = progress.value + penalty
-    # Next to the solution the values are blurred, and exact slopes know better.
-    blur = 4 * noise
-    if stride < 1e-6 and not by_differences:
-        blur += 1e-12 * (abs(merit) + leverage(g, x) + status.height * EPS**0.5)
-    t, f, lower_merit = search_path(
-        state, search, merit, gain, blur, min(status.radius / stride, 1.0)
-    )
+    # Near the solution, rounding hides the change in merit, and exact derivatives are trusted.
+    tolerance = 4 * noise
+    if relative_step < 1e-6 and not by_differences:
+        tolerance += 1e-12 * (abs(merit) + leverage(g, x) + status.height * EPS**0.5)
+    t_first = min(status.radius / relative_step, 1.0)
+    t, f, lower_merit = merit_line_search(state, search, merit, predicted, tolerance, t_first)
     if t == 0:
         return Stop.STALLED
-    if lower_merit < merit - 4 * noise or abs(gain) < status.least_gain / 2:
-        status.idle, status.least_gain = 0, abs(gain)
+    if lower_merit < merit - 4 * noise or abs(predicted) < status.least_predicted / 2:
+        status.idle, status.least_predicted = 0, abs(predicted)
     else:
         status.idle += 1
-    is_setback = share < 1 or (t < 0.02 and t * stride < 0.1) or (t < 1 and stride < 1e-7)
+    is_setback = (
+        fraction < 1 or (t < 0.02 and t * relative_step < 0.1) or (t < 1 and relative_step < 1e-7)
+    )
     status.setbacks = status.setbacks + 3 if is_setback else max(status.setbacks - 1, 0)
-    status.radius, status.age = max(10 * t * stride, 10.0), status.age + 1
-    move(state, search, t, f)
+    status.radius, status.age = max(10 * t * relative_step, 10.0), status.age + 1
+    accept_trial(state, search, t, f)
     return Stop.NOT_YET
 
 
@@ -165,19 +169,19 @@ def tolerance_met(search: Search) -> Stop:
 
 
 @helper
-def weight(state: State, j: int) -> float:
-    """Return the price of violating row j: above its multiplier, and slow to come down."""
+def penalty_weight(state: State, j: int) -> float:
+    """Return the penalty weight of constraint j: above its multiplier, and slow to decrease."""
     needed = 1.2 * abs(state.multipliers[j])
     return max(needed, (state.weights[j] + needed) / 2)
 
 
 @helper
-def search_path(
-    state: State, search: Search, merit: float, gain: float, blur: float, t: float
+def merit_line_search(
+    state: State, search: Search, merit: float, predicted: float, tolerance: float, t: float
 ) -> tuple[float, float, float]:
-    """Backtrack from the step t until the merit falls. Return the step, its value and its merit.
+    """Backtrack from t along x + t d + t² e until the merit meets the Armijo condition.
 
-    The step is 0 if there is none. Otherwise the state holds all else about the trial point.
+    Returns t, the value and the merit, with the trial point in `state`. On failure t is 0.
     """
     objective, x0, c = search.objective, search.x, state.trial_c
     d, e, Be, x, g = state.path[0], state.path[2], state.path[3], state.trial[0], state.trial[1]
@@ -191,29 +195,37 @@ def search_path(
                 side = state.qp.side[i]
                 x[i] = min(max(x[i], lower[i]), upper[i])
                 if t == 1 and side != 0:
-                    edge = lower[i] if side > 0 else upper[i]
-                    x[i] = edge if abs(x[i] - edge) <= 4 * EPS * (abs(x0[i]) + abs(edge)) else x[i]
+                    bound = lower[i] if side > 0 else upper[i]
+                    x[i] = (
+                        bound if abs(x[i] - bound) <= 4 * EPS * (abs(x0[i]) + abs(bound)) else x[i]
+                    )
         f, has_gradient = try_point(objective, x, g)
         row_values(state.rows, x, c)
-        tried, penalty_rise = f, 0.0
+        trial_merit, penalty_rise = f, 0.0
         for j in range(len(c)):
-            miss = abs(excess(state.rows, j, c[j]))
-            tried += weight(state, j) * miss
-            penalty_rise += weight(state, j) * (miss - abs(excess(state.rows, j, state.c[j])))
-        if -math.inf < tried <= merit - 1e-4 * t * gain + (blur if t * gain <= blur else 0.0):
+            violation = abs(excess(state.rows, j, c[j]))
+            trial_merit += penalty_weight(state, j) * violation
+            penalty_rise += penalty_weight(state, j) * (
+                violation - abs(excess(state.rows, j, state.c[j]))
+            )
+        if (
+            -math.inf
+            < trial_merit
+            <= merit - 1e-4 * t * predicted + (tolerance if t * predicted <= tolerance else 0.0)
+        ):
             if not has_gradient:
                 value_and_gradient(objective, x, g)
             if linearize(state, x, g, state.trial_J):
-                return t, f, tried
-            tried = math.nan
-        curved_away = trial == 0 and t == 1 and penalty_rise > 0.1 * abs(tried - merit)
-        if curved_away and second_order_correction(state, search):
+                return t, f, trial_merit
+            trial_merit = math.nan
+        is_maratos = trial == 0 and t == 1 and penalty_rise > 0.1 * abs(trial_merit - merit)
+        if is_maratos and second_order_correction(state, search):
             continue
-        if t * gain <= blur and math.isfinite(tried):
+        if t * predicted <= tolerance and math.isfinite(trial_merit):
             break
-        if math.isfinite(tried):
-            parabola = t * gain / (2 * (tried - merit + t * gain))
-            t *= min(max(parabola, 0.1 if trial < 4 else 0.01), 0.5)
+        if math.isfinite(trial_merit):
+            quadratic = t * predicted / (2 * (trial_merit - merit + t * predicted))
+            t *= min(max(quadratic, 0.1 if trial < 4 else 0.01), 0.5)
         else:  # Often only the bound itself is undefined.
             t *= 0.9 if trial == 0 else 0.3 if trial < 4 else 0.01
     return 0.0, merit, merit
@@ -221,17 +233,18 @@ def search_path(
 
 @helper
 def second_order_correction(state: State, search: Search) -> bool:
-    """Correct the path for the curvature that the constraints showed at its end, if that works."""
+    """Set e by solving the subproblem again with c(x + d) - J d. Return False if that fails.
+
+    A correction that is longer than d is discarded.
+    """
     d, Bd, e, Be, c = state.path[0], state.path[1], state.path[2], state.path[3], state.trial_c
     for j in range(len(c)):
         c[j] -= dot(d, state.J[j])
-    if (
-        math.isfinite(largest(c))
-        and solve_subproblem(state, search, c, 1.0, e, Be) == Outcome.SOLVED
-    ):
+    is_finite = math.isfinite(largest(c))
+    if is_finite and solve_subproblem(state, search, c, 1.0, e, Be) == Outcome.SOLVED:
         add_to(e, -1.0, d)
         add_to(Be, -1.0, Bd)
-        if in_scales(state, search.x, e, 1.0) <= in_scales(state, search.x, d, 1.0):
+        if scaled_norm(state, search.x, e, 1.0) <= scaled_norm(state, search.x, d, 1.0):
             return True
     fill(e, 0.0)
     fill(Be, 0.0)
@@ -239,8 +252,8 @@ def second_order_correction(state: State, search: Search) -> bool:
 
 
 @helper
-def move(state: State, search: Search, t: float, f: float) -> None:
-    """Go to the trial point, which lies at step t and has the value f, and learn from the step."""
+def accept_trial(state: State, search: Search, t: float, f: float) -> None:
+    """Accept the trial point, at step size t and with value f, and update H and the weights."""
     x, g, s, y, Bs = search.x, search.g, state.trial[0], state.trial[1], state.path[1]
     for i in range(len(x)):
         x[i], s[i] = s[i], s[i] - x[i]
@@ -251,7 +264,7 @@ def move(state: State, search: Search, t: float, f: float) -> None:
         for i in range(len(x)):
             y[i] -= state.multipliers[j] * (new[i] - old[i])
             old[i] = new[i]
-        state.weights[j] = weight(state, j)
+        state.weights[j] = penalty_weight(state, j)
     copy(state.trial_c, state.c)
     search.progress.value, search.progress.step_length = f, norm(s)
     damped_bfgs_update(state, s, y, Bs)
@@ -273,7 +286,7 @@ class Estimates(NamedTuple):
 
 
 def read_iterate(run: Run, m: int) -> Estimates:
-    """Return views of the values and multipliers of the m rows, and of the variables' scales."""
+    """Return views of the m constraint values, their multipliers and the variables' scales."""
     state = run.state
     return Estimates(state[:m], state[m : 2 * m], state[2 * m : 2 * m + run.n])
 
@@ -282,9 +295,17 @@ def read_iterate(run: Run, m: int) -> Estimates:
 class SQP(Method):
     """Sequential quadratic programming, for constraints.
 
-    Each step minimises a quasi-Newton model within the bounds and the linearised constraints.
-    The start need not be feasible. It suits up to about a thousand variables.
+    It suits up to about a thousand variables, and the start need not be feasible. With the
+    constraints c, their Jacobian J, and a damped BFGS approximation B of the Lagrangian's Hessian::
 
+        minimise g'd + d'B d/2  subject to  lower <= c + J d <= upper, and the bounds
+        x += t*d
+
+    The step size t comes from a line search on the l1 merit function, with a second-order
+    correction. See Nocedal and Wright, "Numerical Optimization", chapter 18. There are no options.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> result = tw.minimize("x + y", [0, 0], method=tw.SQP(), constraints="x^2 + y^2 <= 2")
     >>> result.x.round(6), result.multipliers.round(6)
@@ -299,13 +320,19 @@ class SQP(Method):
 
     @cached_property
     def packed(self) -> Floats:
-        """The table of the constraints: by default, of none."""
+        """The table of the constraints, which is empty unless the method comes from `under`."""
         table = np.zeros(HEADER)
         table[ACCURACY] = 16 * EPS
         return table
 
     def under(self, table: Floats) -> "SQP":
-        """Return this method for one solve, under the constraints in `table`."""
+        """Return a copy of this method that is bound to the constraints of one solve.
+
+        Parameters
+        ----------
+        table : ndarray
+            The constraints, packed as `talweg.problem.constraints` does for kernels.
+        """
         method = object.__new__(SQP)
         vars(method).update(packed=table, memory_sizes=_memory_sizes(table.item(ROWS)))
         return method

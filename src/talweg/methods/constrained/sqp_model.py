@@ -1,11 +1,11 @@
-"""The local model of sequential quadratic programming: its scales, its step and its curvature."""
+"""The quadratic subproblem of SQP: its scaling, its solution and its damped BFGS update."""
 
 import math
 from ctypes import Structure, c_double, c_int64, sizeof
 from typing import NamedTuple
 
 from talweg.methods.constrained.qp import QP, Outcome, add_to, reserve_qp, solve_qp
-from talweg.methods.quasi_newton.base import FEW
+from talweg.methods.quasi_newton.base import FEW_VARIABLES
 from talweg.methods.quasi_newton.bfgs import update_inverse_hessian
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, helper, inlined
@@ -16,19 +16,19 @@ from talweg.problem.objective import bounds, is_bounded
 
 
 class SQPStatus(Structure):
-    """How an SQP search has been getting on."""
+    """The counters by which an SQP run detects stagnation, and restarts."""
 
     _fields_ = (
         ("token", c_double),  # of the table from which c and J came
-        ("height", c_double),  # how much the objective changed over one scale, at the last guess
+        ("height", c_double),  # the scale of the objective, at the last reset of H
         ("first_size", c_double),
-        ("radius", c_double),  # the longest next step, in scales
-        ("least_gain", c_double),  # the least that a step has promised since the merit last fell
-        ("guessing", c_int64),  # whether H is a guess, of unknown magnitude
+        ("radius", c_double),  # the limit on the next step, relative to the scales
+        ("least_predicted", c_double),  # the least predicted reduction since the merit decreased
+        ("is_guess", c_int64),  # whether H is an initial guess, not yet scaled by a step
         ("padding", c_int64),  # unused, but stored runs have the next fields behind it
         ("restarts", c_int64),
-        ("age", c_int64),  # steps since the last guess
-        ("idle", c_int64),  # steps since the merit fell or the promise halved
+        ("age", c_int64),  # iterations since the last reset of H
+        ("idle", c_int64),  # iterations since the merit decreased or the prediction halved
         ("setbacks", c_int64),  # a running score of steps that were cut short
     )
 
@@ -42,11 +42,11 @@ class State(NamedTuple):
 
     c: Floats
     multipliers: Floats
-    scales: Floats  # the length over which each variable matters
+    scales: Floats  # the typical magnitude of each variable
     J: Floats
-    H: Floats  # the estimate of the inverse of the Lagrangian's Hessian B
+    H: Floats  # the inverse of B, the approximate Hessian of the Lagrangian
     weights: Floats  # of the violations in the merit function
-    path: Floats  # rows d, B d, e and B e: the search follows x + t d + t² e
+    path: Floats  # rows d, B d, e and B e, where e is the second-order correction
     trial: Floats  # rows x and g
     trial_c: Floats
     trial_J: Floats
@@ -85,7 +85,7 @@ def reserve_state(search: Search, table: Floats) -> State:
 
 @helper
 def leverage(row: Floats, x: Floats) -> float:
-    """Return the size of the terms of `row @ x`, which sets the rounding error of a function."""
+    """Return |row|'|x|, which sets the rounding error of a function with this gradient."""
     total = 0.0
     for i in range(len(x)):
         total += abs(row[i] * x[i])
@@ -93,8 +93,8 @@ def leverage(row: Floats, x: Floats) -> float:
 
 
 @helper
-def in_scales(state: State, x: Floats, d: Floats, floor: float) -> float:
-    """Return the largest share of its size, or of `floor` scales, by which d moves a variable."""
+def scaled_norm(state: State, x: Floats, d: Floats, floor: float) -> float:
+    """Return the infinity norm of d, relative to max(|x|, `floor` * scales)."""
     longest = 0.0
     for i in range(len(x)):
         longest = max(longest, abs(d[i]) / max(abs(x[i]), floor * state.scales[i]))
@@ -103,7 +103,7 @@ def in_scales(state: State, x: Floats, d: Floats, floor: float) -> float:
 
 @helper
 def reset_hessian(state: State, search: Search) -> None:
-    """Choose the scales from x and the slopes there, and make H a diagonal to match.
+    """Choose the scales from x and the derivatives there, and reset H to a diagonal to match.
 
     A variable's scale lies between its magnitude and the change in it that would matter to the
     objective or to some constraint. Within that range it is the nearest to 1.
@@ -127,8 +127,8 @@ def reset_hessian(state: State, search: Search) -> None:
 
     height = 0.0
     for i in range(len(x)):
-        # At zero only the slopes tell of large units. They may be small by chance, so every other
-        # guess distrusts them.
+        # At zero only the derivatives indicate large units. They may be small by chance, so every
+        # other reset ignores them.
         in_large_units = x[i] == 0 and 1e3 < scales[i] < 1e14 * usual and status.restarts % 2 == 0
         if not in_large_units:
             scales[i] = max(abs(x[i]), min(scales[i], usual if x[i] == 0 else 1.0))
@@ -146,25 +146,28 @@ def reset_hessian(state: State, search: Search) -> None:
         state.H[i, i] = length / status.height * length
     fill(state.weights, 0.0)
     status.age = 0
-    status.guessing, status.idle, status.setbacks = 1, 0, 0
-    status.least_gain, status.radius = math.inf, 10.0
+    status.is_guess, status.idle, status.setbacks = 1, 0, 0
+    status.least_predicted, status.radius = math.inf, 10.0
 
 
 @helper
 def solve_subproblem(
-    state: State, search: Search, c: Floats, share: float, d: Floats, Bd: Floats
+    state: State, search: Search, c: Floats, fraction: float, d: Floats, Bd: Floats
 ) -> Outcome:
-    """Find the step d that would remove this `share` of the violations of c, and B times it."""
+    """Solve for the step d that removes this `fraction` of the violations of c.
+
+    B d comes from the KKT conditions of the subproblem, since B itself is not stored.
+    """
     x, qp, rows, n = search.x, state.qp, state.rows, len(search.x)
     lower, upper = bounds(search.objective, n)
     for i in range(n):
-        qp.low[i], qp.high[i], qp.slack[i] = -math.inf, math.inf, 2 * EPS * abs(x[i])
+        qp.low[i], qp.high[i], qp.tolerance[i] = -math.inf, math.inf, 2 * EPS * abs(x[i])
         if is_bounded(search.objective):
             qp.low[i], qp.high[i] = lower[i] - x[i], upper[i] - x[i]
     for j in range(len(c)):
-        start = c[j] - (1 - share) * excess(rows, j, c[j])
+        start = c[j] - (1 - fraction) * excess(rows, j, c[j])
         qp.low[n + j], qp.high[n + j] = rows.lower[j] - start, rows.upper[j] - start
-        qp.slack[n + j] = 16 * EPS * (leverage(state.J[j], x) + abs(c[j]))
+        qp.tolerance[n + j] = 16 * EPS * (leverage(state.J[j], x) + abs(c[j]))
     outcome = solve_qp(qp, state.H, search.g, state.J, rows.accuracy, search.objective)
     if outcome == Outcome.SOLVED:
         for i in range(n):
@@ -192,15 +195,15 @@ def read_multipliers(state: State) -> None:
 def damped_bfgs_update(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     """Update H for the step s, over which the Lagrangian's gradient changed by y.
 
-    Powell's damping mixes B s into y, so that B stays positive definite. As in BFGS, H is first
-    scaled up if it proves too small. A guess is scaled to err on the large side, unless there are
-    many variables: each direction in which it is too large takes a step to mend.
+    Powell's damping replaces y by θ y + (1 - θ) B s, so that s'y ≥ 0.2 s'B s and B stays positive
+    definite. As in BFGS, H is first scaled up if it proves too small. H0 is scaled to err on the
+    large side, unless n is large: each direction in which it is too large costs an iteration.
     """
     sy, sBs = dot(s, y), dot(s, Bs)
     if not sBs > 0:
         return
-    measured = sy > 1e-6 * sBs and state.status.guessing != 0
-    if sy < 0.2 * sBs and not measured:
+    rescales_guess = sy > 1e-6 * sBs and state.status.is_guess != 0
+    if sy < 0.2 * sBs and not rescales_guess:
         theta = 0.8 * sBs / (sBs - sy)
         for i in range(len(s)):
             y[i] = theta * y[i] + (1 - theta) * Bs[i]
@@ -208,7 +211,7 @@ def damped_bfgs_update(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
     matvec(state.H, y, Hy)
     sy, yHy = dot(s, y), dot(y, Hy)
     scale = min(max(sy / yHy, 1.0), 5.0)
-    if measured:
-        scale = 4 * sBs / sy if len(s) <= FEW else sy / yHy
+    if rescales_guess:
+        scale = 4 * sBs / sy if len(s) <= FEW_VARIABLES else sy / yHy
     update_inverse_hessian(state.H, s, Hy, sy, yHy, scale, 1.0)
-    state.status.guessing = 0
+    state.status.is_guess = 0

@@ -1,1 +1,1 @@
-"""Methods that use values alone."""
+"""Derivative-free methods: Nelder-Mead and natural evolution strategies."""

@@ -1,4 +1,4 @@
-"""The simplex method of Nelder and Mead."""
+"""The Nelder-Mead simplex method, with adaptive coefficients and restarts."""
 
 import math
 from ctypes import Structure, c_double, c_int64, sizeof
@@ -10,25 +10,23 @@ import numpy as np
 from talweg.methods.driver import drive
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, POSITIVE, Allowed, option, whole
-from talweg.methods.search import Search, Stop, matrix, open_search, vector
+from talweg.methods.search import FAR, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, Integers, helper, kernel
 from talweg.native.pointers import address_of, integers_at, record_at
 from talweg.native.vectors import EPS, copy, fill
 from talweg.problem.objective import bounds, is_bounded, project, value
 
 MAX_VARIABLES = 5_000
-FAR = 1e150
-"""A simplex that walks downhill this far has found no bottom."""
 
 
 class SimplexStatus(Structure):
     _fields_ = (
         ("m", c_int64),  # how many variables are free; the simplex has one vertex more
-        ("known", c_int64),  # how many vertices, in their order, have been evaluated
+        ("evaluated", c_int64),  # how many vertices, in their order, have been evaluated
         ("restarts", c_int64),
-        ("drift", c_int64),  # how often `total` has been corrected since it was added up
-        ("goal", c_double),  # the value that the last restart must beat to have been of use
-        ("deadline", c_int64),  # the step by which it must do so, or 0 for no hurry
+        ("updates", c_int64),  # updates of `total` since it was last summed afresh
+        ("target", c_double),  # the value that the last restart must get below to count as progress
+        ("deadline", c_int64),  # the iteration by which it must do so, or 0 for no limit
     )
 
 
@@ -56,10 +54,10 @@ def start(simplex: Simplex, search: Search) -> None:
     n, options = len(search.x), simplex.options
     for i in range(n):
         simplex.edges[i] = options[SIZE] * (search.x[i] or 1.0)
-    surround(simplex, search, 1.0)
-    simplex.status.goal = math.inf
+    build_simplex(simplex, search, 1.0)
+    simplex.status.target = math.inf
     if len(options) > GIVEN:
-        simplex.status.m, simplex.status.known = n, 0
+        simplex.status.m, simplex.status.evaluated = n, 0
         for j in range(n + 1):
             simplex.order[j] = j
             copy(options[GIVEN + j * n : GIVEN + (j + 1) * n], simplex.vertices[j])
@@ -68,19 +66,19 @@ def start(simplex: Simplex, search: Search) -> None:
 @helper
 def step(simplex: Simplex, search: Search) -> Stop:
     status, progress = simplex.status, search.progress
-    if status.known > status.m:
-        if 0 < status.deadline <= progress.nit and progress.value >= status.goal:
+    if status.evaluated > status.m:
+        if 0 < status.deadline <= progress.nit and progress.value >= status.target:
             return Stop.STEP
-        stop = has_collapsed(simplex, search)
+        stop = check_convergence(simplex, search)
         if stop == Stop.NOT_YET:
             replace_worst(simplex, search)
         elif not restart(simplex, search, stop):
             return stop
-    while status.known <= status.m:
-        j = simplex.order[status.known]
-        simplex.values[j] = height(search, simplex.vertices[j])
-        rank(simplex, status.known)
-        status.known, status.drift = status.known + 1, status.m
+    while status.evaluated <= status.m:
+        j = simplex.order[status.evaluated]
+        simplex.values[j] = evaluate(search, simplex.vertices[j])
+        insert_sorted(simplex, status.evaluated)
+        status.evaluated, status.updates = status.evaluated + 1, status.m
     best = simplex.order[0]
     if simplex.values[best] < progress.value:
         copy(simplex.vertices[best], search.x)
@@ -93,21 +91,21 @@ def replace_worst(simplex: Simplex, search: Search) -> None:
     """Reflect, expand or contract the worst vertex; failing that, shrink towards the best."""
     status, vertices, values, order, total, _, reflected, trial, options = simplex
     m = status.m
-    # The classic coefficients, those of 2 variables, need fewer values up to 4.
+    # The standard coefficients, those for 2 variables, need fewer evaluations up to 4.
     dimension = m if options[ADAPTIVE] and m > 4 else 2
     expansion, contraction = 1 + 2 / dimension, 0.75 - 0.5 / dimension
-    if status.drift >= m:
-        add_up(simplex)
+    if status.updates >= m:
+        sum_vertices(simplex)
     worst, f_worst = vertices[order[m]], values[order[m]]
 
-    new, f_new = reflected, look_across(simplex, search, 1.0, reflected)
+    new, f_new = reflected, trial_vertex(simplex, search, 1.0, reflected)
     if f_new < values[order[0]]:
-        f = look_across(simplex, search, expansion, trial)
+        f = trial_vertex(simplex, search, expansion, trial)
         if f < f_new:
             new, f_new = trial, f
     elif f_new >= values[order[m - 1]]:
         outside = f_new < f_worst
-        f = look_across(simplex, search, contraction if outside else -contraction, trial)
+        f = trial_vertex(simplex, search, contraction if outside else -contraction, trial)
         if not (f <= f_new if outside else f < f_worst):
             shrink(simplex, 1 - 1 / dimension)
             return
@@ -117,32 +115,32 @@ def replace_worst(simplex: Simplex, search: Search) -> None:
         total[i] += new[i] - worst[i]
         worst[i] = new[i]
     values[order[m]] = f_new
-    status.drift += 1
-    rank(simplex, m)
+    status.updates += 1
+    insert_sorted(simplex, m)
 
 
 @helper
-def look_across(simplex: Simplex, search: Search, t: float, out: Floats) -> float:
-    """Put `c + t*(c - worst)` in `out`, with c the centre of the others, and return its height."""
+def trial_vertex(simplex: Simplex, search: Search, t: float, out: Floats) -> float:
+    """Set `out` to `c + t*(c - worst)`, with c the centroid of the others, and return its value."""
     m = simplex.status.m
-    worst, share = simplex.vertices[simplex.order[m]], 1 / m
+    worst, weight = simplex.vertices[simplex.order[m]], 1 / m
     for i in range(len(out)):
-        centre = (simplex.total[i] - worst[i]) * share
-        out[i] = centre + t * (centre - worst[i])
-    return height(search, out)
+        centroid = (simplex.total[i] - worst[i]) * weight
+        out[i] = centroid + t * (centroid - worst[i])
+    return evaluate(search, out)
 
 
 @helper
-def height(search: Search, x: Floats) -> float:
-    """Move x within the bounds and return its value, with NaN as worse than anything."""
+def evaluate(search: Search, x: Floats) -> float:
+    """Project x onto the bounds and return its value, with infinity for NaN."""
     project(search.objective, x)
     f = value(search.objective, x)
     return math.inf if math.isnan(f) else f
 
 
 @helper
-def rank(simplex: Simplex, place: int) -> None:
-    """Move the vertex at `place` in the order ahead of all that are worse."""
+def insert_sorted(simplex: Simplex, place: int) -> None:
+    """Insert the vertex at `place` into the sorted order before it."""
     order, values = simplex.order, simplex.values
     j = order[place]
     while place > 0 and values[order[place - 1]] > values[j]:
@@ -152,12 +150,12 @@ def rank(simplex: Simplex, place: int) -> None:
 
 
 @helper
-def add_up(simplex: Simplex) -> None:
+def sum_vertices(simplex: Simplex) -> None:
     fill(simplex.total, 0.0)
     for j in range(simplex.status.m + 1):
         for i in range(len(simplex.total)):
             simplex.total[i] += simplex.vertices[j, i]
-    simplex.status.drift = 0
+    simplex.status.updates = 0
 
 
 @helper
@@ -166,74 +164,73 @@ def shrink(simplex: Simplex, factor: float) -> None:
     for j in range(simplex.status.m + 1):
         for i in range(vertices.shape[1]):
             vertices[j, i] = vertices[best, i] + factor * (vertices[j, i] - vertices[best, i])
-    simplex.status.known = 1
+    simplex.status.evaluated = 1
 
 
 @helper
-def has_collapsed(simplex: Simplex, search: Search) -> Stop:
+def check_convergence(simplex: Simplex, search: Search) -> Stop:
     """Return STEP if the simplex meets the tolerances, and ROUNDING if it can get no smaller."""
     progress, m = search.progress, simplex.status.m
     xtol, ftol, lowest = progress.xtol, progress.ftol, simplex.values[simplex.order[0]]
     spread = simplex.values[simplex.order[m]] - lowest
-    is_level = spread <= ftol if ftol > 0 else xtol > 0
+    meets_ftol = spread <= ftol if ftol > 0 else xtol > 0
     is_flat = spread <= 2 * EPS * abs(lowest) and xtol == 0
     # The worst vertex alone shows, at most steps, that the simplex is still large.
     for first in (max(m, 1), 1):
-        size, share = reach(simplex, first)
+        size, relative_size = simplex_size(simplex, first)
         progress.step_length = size
-        is_within_tolerances = is_level and (size <= xtol or xtol == 0)
-        if not (is_within_tolerances or is_flat or share <= 4 * EPS * (m + 1)):
+        is_within_tolerances = meets_ftol and (size <= xtol or xtol == 0)
+        if not (is_within_tolerances or is_flat or relative_size <= 4 * EPS * (m + 1)):
             return Stop.UNBOUNDED if size > FAR else Stop.NOT_YET
     return Stop.STEP if is_within_tolerances else Stop.ROUNDING
 
 
 @helper
-def reach(simplex: Simplex, first: int) -> tuple[float, float]:
-    """Return how far the vertices from place `first` on lie from the best, in any one variable.
+def simplex_size(simplex: Simplex, first: int) -> tuple[float, float]:
+    """Return the largest distance from the best vertex to those from place `first` on.
 
-    The first number is the distance itself, and the second its share of the variable's scale.
+    The distance is in the infinity norm: first absolute, then relative to each variable's scale.
     """
     best = simplex.vertices[simplex.order[0]]
-    size = share = 0.0
+    size = relative_size = 0.0
     for place in range(first, simplex.status.m + 1):
         vertex = simplex.vertices[simplex.order[place]]
         for i in range(len(best)):
             distance = abs(vertex[i] - best[i])
             size = max(size, distance)
-            share = max(share, distance / (abs(best[i]) + abs(simplex.edges[i])))
-    return size, share
+            relative_size = max(relative_size, distance / (abs(best[i]) + abs(simplex.edges[i])))
+    return size, relative_size
 
 
 @helper
 def restart(simplex: Simplex, search: Search, stop: Stop) -> bool:
-    """Replace a collapsed simplex with a fresh one, unless the last such gained nothing.
+    """Replace a collapsed simplex with a new one, unless the last restart made no progress.
 
-    A simplex can go flat short of the minimum, above all at kinks and bounds. The first restart
-    is small, and brief if the user's tolerances are met, so that it costs little where all is well.
+    A simplex can degenerate before it reaches a minimum, above all at kinks and bounds. The first
+    restart is small, and brief if the user's tolerances are met, so that it costs little.
     """
     status, progress, m = simplex.status, search.progress, simplex.status.m
     lowest = progress.value
     may_restart = status.restarts < simplex.options[RESTARTS] and m > 0
-    if stop == Stop.UNBOUNDED or lowest >= status.goal or not may_restart:
+    if stop == Stop.UNBOUNDED or lowest >= status.target or not may_restart:
         return False
     spread = simplex.values[simplex.order[m]] - lowest
     noise = max(progress.ftol, 8 * EPS * abs(lowest), spread if spread < math.inf else 0.0)
-    status.restarts, status.goal = status.restarts + 1, lowest - 2 * noise
+    status.restarts, status.target = status.restarts + 1, lowest - 2 * noise
     status.deadline = progress.nit + m + 2 if stop == Stop.STEP else 0
-    factor = min(max(reach(simplex, 1)[1], 1e-14) * 30.0**status.restarts, 1.0)
-    surround(simplex, search, factor if status.restarts % 2 == 0 else -factor)
+    factor = min(max(simplex_size(simplex, 1)[1], 1e-14) * 30.0**status.restarts, 1.0)
+    build_simplex(simplex, search, factor if status.restarts % 2 == 0 else -factor)
     return True
 
 
 @helper
-def surround(simplex: Simplex, search: Search, factor: float) -> None:
-    """Lay a simplex along the axes from the current point, with its edges times `factor`."""
+def build_simplex(simplex: Simplex, search: Search, factor: float) -> None:
+    """Build a simplex along the axes at x, with the initial edges times `factor`."""
     x, vertices, m = search.x, simplex.vertices, 0
     copy(x, vertices[0])
     for i in range(len(x)):
-        edge = factor * math.copysign(
-            max(abs(simplex.edges[i]), 0.05 * abs(x[i])), simplex.edges[i]
-        )
+        length = max(abs(simplex.edges[i]), 0.05 * abs(x[i]))
+        edge = factor * math.copysign(length, simplex.edges[i])
         if is_bounded(search.objective):
             lower, upper = bounds(search.objective, len(x))
             if lower[i] == upper[i]:
@@ -246,7 +243,7 @@ def surround(simplex: Simplex, search: Search, factor: float) -> None:
         vertices[m, i] += edge
         simplex.order[m] = m
     simplex.order[0], simplex.values[0] = 0, search.progress.value
-    simplex.status.m, simplex.status.known = m, 1
+    simplex.status.m, simplex.status.evaluated = m, 1
 
 
 @kernel
@@ -280,18 +277,31 @@ _SIMPLEX = Allowed("n + 1 points of n finite numbers", _read_simplex)
 
 @dataclass(frozen=True, repr=False)
 class NelderMead(Method):
-    """Tumbles a simplex downhill, by comparing values alone.
+    """The Nelder-Mead simplex method, which only compares values.
 
-    Choose it for a few variables and a function with kinks or jumps. It stops when the simplex
-    is within `xtol` and its values within `ftol`, or else when rounding stops it.
-    Nelder and Mead (1965), with the coefficients of Gao and Han (2012).
+    Choose it for a nonsmooth or discontinuous function of a few variables. Each iteration replaces
+    the worst of n + 1 vertices by::
 
-    Args:
-        adaptive: Whether the coefficients adapt to the number of variables, from 5 on.
-        restarts: The most times that a collapsed simplex is replaced with a fresh one.
-        size: The first simplex's edges, as a share of each variable (or of 1, where that is 0).
-        initial_simplex: The n + 1 vertices to begin with instead.
+        c + t*(c - worst)
 
+    where c is the centroid of the others, and t is 1 (reflection), `1 + 2/n` (expansion) or `±(3/4
+    - 1/(2n))` (contraction). Failing that, the simplex shrinks towards its best vertex by the
+    factor `1 - 1/n`. It stops when the vertices are within `xtol` and their values within `ftol`,
+    or else at rounding. Nelder and Mead (1965), with the coefficients of Gao and Han (2012).
+
+    Parameters
+    ----------
+    adaptive : bool, default True
+        Whether the coefficients depend on n, from 5 variables on. Otherwise they are those for 2.
+    restarts : int, default 100
+        The most times that a collapsed simplex is replaced with a new one.
+    size : float, default 0.3
+        The edges of the initial simplex, relative to each variable (or to 1, where that is 0).
+    initial_simplex : array_like, shape (n + 1, n), optional
+        The vertices to begin with instead.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> tw.minimize("abs(x - 1) + abs(y - 2)", [0, 0], method=tw.NelderMead()).x.round(9)
     array([1., 2.])

@@ -1,4 +1,4 @@
-"""The exponential natural evolution strategy."""
+"""The exponential natural evolution strategy (xNES), with restarts that double the population."""
 
 import math
 from ctypes import Structure, c_double, c_int64, sizeof
@@ -10,7 +10,7 @@ import numpy as np
 from talweg.methods.driver import drive
 from talweg.methods.method import Method
 from talweg.methods.options import POSITIVE, option, whole
-from talweg.methods.search import Search, Stop, matrix, open_search, vector
+from talweg.methods.search import FAR, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, matvec
@@ -19,17 +19,15 @@ from talweg.problem.objective import bounds, is_bounded, value
 MAX_VARIABLES = 1_000
 MAX_POPULATION = 10_000
 MAX_RESTARTS = 40
-FAR = 1e150
-"""A mean that walks downhill this far has found no bottom."""
 
 
 class PopulationStatus(Structure):
     _fields_ = (
         ("restarts", c_int64),
-        ("idle", c_int64),  # generations since the mean last reached a new low
-        ("lowest", c_double),  # of the mean, since the last restart
-        ("record", c_double),  # the value at `champion`
-        ("ended", c_int64),  # the Stop that this population has come to
+        ("idle", c_int64),  # generations since the value at the mean last improved
+        ("lowest", c_double),  # the least value at the mean since the last restart
+        ("best_value", c_double),  # the value at `best`
+        ("ended", c_int64),  # the Stop of the current population
     )
 
 
@@ -48,9 +46,9 @@ class State(NamedTuple):
     values: Floats
     utilities: Floats
     scales: Floats  # the standard deviations with which each population starts
-    champion: Floats  # the best point at which a population has ended
+    best: Floats  # the best point at which a population has ended
     point: Floats
-    ahead: Floats
+    unbounded: Floats
     spare: Floats
     options: Floats
 
@@ -68,15 +66,15 @@ def start(state: State, search: Search) -> None:
             width = upper[i] - lower[i]
             scale = width / 4 if 0 < width < 400 * scale else scale
         state.scales[i] = state.options[SIGMA] or scale
-    copy(x, state.champion)
-    state.status.record = math.inf
-    scatter(state)
+    copy(x, state.best)
+    state.status.best_value = math.inf
+    reset_distribution(state)
 
 
 @helper
-def scatter(state: State) -> None:
-    """Begin a population around the champion."""
-    copy(state.champion, state.mean)
+def reset_distribution(state: State) -> None:
+    """Reset the search distribution: its mean to the best point, and A to the initial scales."""
+    copy(state.best, state.mean)
     for i in range(len(state.mean)):
         fill(state.A[i], 0.0)
         state.A[i, i] = state.scales[i]
@@ -91,13 +89,13 @@ def step(state: State, search: Search) -> Stop:
     if status.ended:
         if status.restarts >= state.options[RESTARTS] or is_confirmed(state):
             return Stop.STEP if status.ended == Stop.STEP.value else Stop.ROUNDING
-        copy(search.x, state.champion)
-        status.record, status.restarts = progress.value, status.restarts + 1
-        scatter(state)
+        copy(search.x, state.best)
+        status.best_value, status.restarts = progress.value, status.restarts + 1
+        reset_distribution(state)
 
     size = population(state.options, n, status.restarts)
     z, values, utilities = state.z[:size], state.values[:size], state.utilities[:size]
-    draw(z, int(state.options[SEED]), progress.nit)
+    draw_normals(z, int(state.options[SEED]), progress.nit)
     width = 0.0
     for k in range(size):
         values[k] = sample(state, search, z[k], state.point)
@@ -105,43 +103,43 @@ def step(state: State, search: Search) -> Stop:
             copy(state.point, state.spare)
         for i in range(n):
             width = max(width, abs(state.point[i] - state.spare[i]))
-    spread = weigh(values, utilities)
+    spread = assign_utilities(values, utilities)
     fill(state.spare, 0.0)
     for k in range(size):
         add_scaled(state.spare, utilities[k], z[k], state.spare)
     f = sample(state, search, state.spare, state.point)
 
     if f < math.inf:
-        copy(state.ahead, state.mean)
-        reshape(state, z, utilities)
-        is_ahead = f < status.record
-        copy(state.point if is_ahead else state.champion, search.x)
-        progress.value = f if is_ahead else status.record
-    else:  # The mean stays where the function is defined, and looks nearer by.
+        copy(state.unbounded, state.mean)
+        update_covariance(state, z, utilities)
+        is_better = f < status.best_value
+        copy(state.point if is_better else state.best, search.x)
+        progress.value = f if is_better else status.best_value
+    else:  # Keep the mean where the function is defined, and shrink the distribution.
         for i in range(n):
             add_scaled(state.A[i], -0.25, state.A[i], state.A[i])
     progress.step_length = width
     status.idle = 0 if f < status.lowest else status.idle + 1
     status.lowest = min(f, status.lowest)
-    status.ended = has_ended(state, search, width, spread).value
+    status.ended = check_convergence(state, search, width, spread).value
     return Stop.NOT_YET
 
 
 @helper
-def has_ended(state: State, search: Search, width: float, spread: float) -> Stop:
-    """Return whether a population, with this `width` and `spread` of values, is done."""
+def check_convergence(state: State, search: Search, width: float, spread: float) -> Stop:
+    """Return the `Stop` of a population with this `width` in x and `spread` of values."""
     xtol, ftol, n = search.progress.xtol, search.progress.ftol, len(search.x)
     if width > FAR:
         return Stop.UNBOUNDED
     if (xtol > 0 or ftol > 0) and (width <= xtol or xtol == 0) and (spread <= ftol or ftol == 0):
         return Stop.STEP
-    is_blurred = True
+    has_collapsed = True
     for i in range(n):
-        blur = 8 * EPS * (abs(state.mean[i]) + state.scales[i])
-        is_blurred &= dot(state.A[i], state.A[i]) <= blur * blur
+        rounding = 8 * EPS * (abs(state.mean[i]) + state.scales[i])
+        has_collapsed &= dot(state.A[i], state.A[i]) <= rounding * rounding
     is_flat = spread <= 4 * EPS * abs(state.status.lowest) < math.inf
-    is_lost_in_noise = state.status.idle > 100 + 30 * n
-    return Stop.ROUNDING if is_blurred or is_flat or is_lost_in_noise else Stop.NOT_YET
+    has_stagnated = state.status.idle > 100 + 30 * n
+    return Stop.ROUNDING if has_collapsed or is_flat or has_stagnated else Stop.NOT_YET
 
 
 @helper
@@ -149,29 +147,29 @@ def is_confirmed(state: State) -> bool:
     """Return whether a restart has ended where the best population before it did."""
     agrees = state.status.restarts > 0
     for i in range(len(state.point)):
-        agrees &= abs(state.point[i] - state.champion[i]) <= 1e-4 * state.scales[i]
+        agrees &= abs(state.point[i] - state.best[i]) <= 1e-4 * state.scales[i]
     return agrees
 
 
 @helper
 def sample(state: State, search: Search, z: Floats, point: Floats) -> float:
-    """Put `mean + A @ z` in `ahead`, its image within the bounds in `point`, and evaluate that."""
-    matvec(state.A, z, state.ahead)
-    add_scaled(state.ahead, 1.0, state.mean, state.ahead)
-    copy(state.ahead, point)
+    """Set `unbounded` to `mean + A @ z` and `point` to its reflection into the bounds. Return f."""
+    matvec(state.A, z, state.unbounded)
+    add_scaled(state.unbounded, 1.0, state.mean, state.unbounded)
+    copy(state.unbounded, point)
     if is_bounded(search.objective):
         lower, upper = bounds(search.objective, len(z))
         for i in range(len(z)):
-            point[i] = fold(point[i], lower[i], upper[i], 1e-6 * state.scales[i])
+            point[i] = reflect(point[i], lower[i], upper[i], 1e-6 * state.scales[i])
     f = value(search.objective, point)
     return math.inf if math.isnan(f) else f
 
 
 @helper
-def fold(x: float, lower: float, upper: float, margin: float) -> float:
+def reflect(x: float, lower: float, upper: float, margin: float) -> float:
     """Reflect x into its bounds. Within `margin` outside a bound, it lands exactly on it.
 
-    Clipping alone would leave a plateau outside, on which a population gets lost.
+    Clipping alone would leave a plateau outside, on which the ranks carry no information.
     """
     low, high = lower - margin, upper + margin
     if x < low or x > high:
@@ -183,8 +181,8 @@ def fold(x: float, lower: float, upper: float, margin: float) -> float:
 
 
 @helper
-def weigh(values: Floats, utilities: Floats) -> float:
-    """Give each sample a utility by its rank, which sum to 0, and return the values' spread."""
+def assign_utilities(values: Floats, utilities: Floats) -> float:
+    """Set the utilities by rank (fitness shaping), with sum 0. Return the range of values."""
     size, total = len(values), 0.0
     low, high = math.inf, -math.inf
     for k in range(size):
@@ -200,9 +198,12 @@ def weigh(values: Floats, utilities: Floats) -> float:
 
 
 @helper
-def reshape(state: State, z: Floats, utilities: Floats) -> None:
-    """Follow the natural gradient: `A = A @ expm(G)`, with `G = rate/2 * sum(u * outer(z, z))`."""
-    A, G, once, twice, n = state.A, state.G, state.spare, state.ahead, len(state.mean)
+def update_covariance(state: State, z: Floats, utilities: Floats) -> None:
+    """Take the natural-gradient step `A = A @ expm(rate/2 * G)`, where G = Σ u z z'.
+
+    The trace of G, which changes the step size, and the rest, the shape, have separate rates.
+    """
+    A, G, Ga, GGa, n = state.A, state.G, state.spare, state.unbounded, len(state.mean)
     shape_rate = min((9 + 3 * math.log(n)) / (5 * n * math.sqrt(n)), 0.5)
     size_rate = max(shape_rate, (3 + math.log(n)) / (5 * math.sqrt(n)))
     trace = 0.0
@@ -215,28 +216,28 @@ def reshape(state: State, z: Floats, utilities: Floats) -> None:
         G[i, i] -= trace / n
     growth, h = math.exp(size_rate / 2 * trace / n), shape_rate / 2
     for i in range(n):
-        # The exponential's series to second order, which is positive definite as it is.
-        matvec(G, A[i], once)
-        matvec(G, once, twice)
+        # The Taylor series of expm to second order, which is always positive definite.
+        matvec(G, A[i], Ga)
+        matvec(G, Ga, GGa)
         for j in range(n):
-            A[i, j] = growth * (A[i, j] + h * once[j] + h * h / 2 * twice[j])
+            A[i, j] = growth * (A[i, j] + h * Ga[j] + h * h / 2 * GGa[j])
 
 
 @helper
-def draw(z: Floats, seed: int, generation: int) -> None:
-    """Fill z with standard normal numbers that depend only on the seed and the generation."""
-    stream = scramble(scramble(np.uint64(seed)) + np.uint64(generation))
+def draw_normals(z: Floats, seed: int, generation: int) -> None:
+    """Fill z with standard normals (Box-Muller) that depend only on the seed and generation."""
+    stream = splitmix64(splitmix64(np.uint64(seed)) + np.uint64(generation))
     for k in range(z.shape[0]):
         for i in range(z.shape[1]):
             stream += np.uint64(0x9E3779B97F4A7C15)
-            bits = scramble(stream)
+            bits = splitmix64(stream)
             u, v = float(bits >> np.uint64(32)), float(bits & np.uint64(0xFFFFFFFF))
             radius = math.sqrt(-2 * math.log((u + 0.5) / 2**32))
             z[k, i] = radius * math.cos(2 * math.pi * v / 2**32)
 
 
 @helper
-def scramble(bits: np.uint64) -> np.uint64:
+def splitmix64(bits: np.uint64) -> np.uint64:
     """Return the output function of the SplitMix64 generator."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -273,19 +274,32 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
 
 @dataclass(frozen=True, repr=False)
 class NES(Method):
-    """Moves and reshapes a cloud of random points, by their ranks alone.
+    """The exponential natural evolution strategy (xNES), which only ranks values.
 
-    Choose it for noisy or rugged functions: a wide cloud sees the trend beneath the ripples.
-    It is xNES, by Glasmachers, Schaul, Yi, Wierstra and Schmidhuber (2010).
+    Choose it for noisy or multimodal functions: a wide search distribution averages over the small
+    features. Each generation samples `mean + A z` with z standard normal, gives each sample a
+    utility u by its rank, and follows the natural gradient::
 
-    Args:
-        sigma: The cloud's first standard deviation. By default a quarter of the distance between
-            a variable's bounds, or else half its size and at least 0.5.
-        population: The points of a generation; by default `2*(4 + floor(3 ln n))`.
-        restarts: How often to start again from the best point, with twice the population.
-            It stops sooner if a restart ends at that same point.
-        seed: Fixes the random numbers.
+        mean += A Σ u z
+        A = A expm(rate/2 * Σ u (z z' - I))
 
+    See Glasmachers, Schaul, Yi, Wierstra and Schmidhuber (2010).
+
+    Parameters
+    ----------
+    sigma : float, optional
+        The initial standard deviation. By default a quarter of the distance between a variable's
+        bounds, or else half its magnitude and at least 0.5.
+    population : int, optional
+        The samples in a generation; by default `2*(4 + floor(3 ln n))`.
+    restarts : int, default 3
+        How often to start again from the best point, with twice the population. It stops sooner if
+        a restart ends at that same point.
+    seed : int, default 0
+        The seed of the random numbers.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> rugged = "x^2 + y^2 - 3cos(6x) - 3cos(6y)"
     >>> round(tw.minimize(rugged, [4, 4], method=tw.NES()).fun, 9)

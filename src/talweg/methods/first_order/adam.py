@@ -1,4 +1,4 @@
-"""Adam and AdamW."""
+"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, flushed, go, gradient
+from talweg.methods.first_order.update import Move, apply_step, flushed, gradient
 from talweg.methods.options import BELOW_ONE, FLAG, NOT_NEGATIVE, POSITIVE, option, pair_of
 from talweg.native.kernel import Floats, helper
 
@@ -15,39 +15,58 @@ from talweg.native.kernel import Floats, helper
 def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
     real = move.x.dtype.type
     b1, b2, is_scalar = real(options[0]), real(options[1]), options[3]
-    inflow1, inflow2 = real(1 - options[0]), real(1 - options[1])
+    one_minus_b1, one_minus_b2 = real(1 - options[0]), real(1 - options[1])
     for j in range(2):
         # This is 1 - beta**k, without the power that goes subnormal.
         carry[j] = options[j] * carry[j] + (1 - options[j])
-    # Both corrections of the bias, moved out of the loop.
+    # Both bias corrections, moved out of the loop.
     root = math.sqrt(carry[1])
-    unbias, eps = real(root / carry[0]), real(root * options[2])
+    correction, eps = real(root / carry[0]), real(root * options[2])
     means, squares = moments[0], moments[1]
     if is_scalar:
         total = 0.0
         for i in range(len(move.x)):
             total += gradient(move, i) ** 2
-        carry[2] = flushed(move, b2 * carry[2] + inflow2 * total)
-        scale = real(unbias / (math.sqrt(carry[2]) + eps))
+        carry[2] = flushed(move, b2 * carry[2] + one_minus_b2 * total)
+        scale = real(correction / (math.sqrt(carry[2]) + eps))
         for i in range(len(move.x)):
-            means[i] = flushed(move, b1 * means[i] + inflow1 * gradient(move, i))
-            go(move, i, scale * means[i])
+            means[i] = flushed(move, b1 * means[i] + one_minus_b1 * gradient(move, i))
+            apply_step(move, i, scale * means[i])
         return
     for i in range(len(move.x)):
         g = gradient(move, i)
-        m = b1 * means[i] + inflow1 * g
-        v = b2 * squares[i] + inflow2 * g * g
+        m = b1 * means[i] + one_minus_b1 * g
+        v = b2 * squares[i] + one_minus_b2 * g * g
         means[i], squares[i] = flushed(move, m), flushed(move, v)
-        go(move, i, m * unbias / (np.sqrt(v) + eps))
+        apply_step(move, i, m * correction / (np.sqrt(v) + eps))
 
 
 @dataclass(frozen=True, repr=False)
 class Adam(FirstOrder):
-    """Divides a moving average of the gradient by the root of one of its square.
+    """Adam: steps by bias-corrected moving averages of the gradient and its square.
 
-    Each variable moves by up to about `lr` a step, whatever the scale of the objective. With
-    `scalar`, all variables share one second moment, from `g @ g`. Kingma and Ba (2015).
+    Each variable moves by up to about `lr` a step, whatever the scale of the objective. The update
+    of Kingma and Ba (2015) is, elementwise, at step k = 1, 2, ...::
 
+        m = beta1*m + (1 - beta1)*g
+        v = beta2*v + (1 - beta2)*g²
+        x -= lr * (m/(1 - beta1**k)) / (√(v/(1 - beta2**k)) + eps)
+
+    Parameters
+    ----------
+    lr : float, default 0.001
+        The learning rate.
+    betas : (float, float), default (0.9, 0.999)
+        The decay rates of the first and second moments.
+    eps : float, default 1e-8
+        Prevents a division by zero.
+    scalar : bool, default False
+        Whether all variables share one second moment, the moving average of `g @ g`.
+    weight_decay, decoupled, schedule, gamma, period : optional
+        Weight decay and the learning-rate schedule, as for `GradientDescent`.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.Adam(lr=0.7), options={"norm": 2}).nit
     280
@@ -72,11 +91,29 @@ class Adam(FirstOrder):
 
 @dataclass(frozen=True, repr=False)
 class AdamW(Adam):
-    """Adam with weight decay that bypasses the moments.
+    """AdamW: Adam with decoupled weight decay.
 
-    The decay keeps it from settling at a constant rate. So unless `lr` is given, the rate starts
-    at 0.01 and follows the "step" schedule. Loshchilov and Hutter (2019).
+    The update of Loshchilov and Hutter (2019) keeps the decay out of the moments::
 
+        x = (1 - lr*weight_decay)*x - lr*d
+
+    where d is the direction of `Adam`. The decay prevents convergence at a constant learning rate.
+
+    Parameters
+    ----------
+    lr : float, optional
+        The learning rate. By default it starts at 0.01 and follows the "step" schedule.
+    betas, eps, scalar : optional
+        As for `Adam`.
+    weight_decay : float, default 0.01
+        The coefficient of the weight decay.
+    decoupled : bool, default True
+        If False, `weight_decay*x` is added to the gradient instead.
+    schedule, gamma, period : optional
+        The learning-rate schedule, as for `GradientDescent`.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.AdamW()).success
     True

@@ -1,4 +1,4 @@
-"""What Python knows of a method that follows an update rule."""
+"""The base class of the first-order methods that follow an update rule."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,17 +13,10 @@ from talweg.methods.options import FLAG, FRACTION, NOT_NEGATIVE, one_of, option,
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class FirstOrder(Method):
-    """A method that steps by an update rule, exactly as published.
+    """A method that applies an update rule as published, without safeguards.
 
-    A subclass declares the option `lr`, its rule `update` and how many moments that keeps.
-
-    Args:
-        weight_decay: Adds this times x to the gradient.
-        decoupled: Shrinks x by `lr * weight_decay` a step instead, as AdamW does.
-        schedule: Multiplies the rate at step k by `1/(k+1)` ("inverse"), `gamma**(k // period)`
-            ("step"), `gamma**k` ("exponential") or `(1 + cos(pi*k/period))/2` ("cosine").
-        gamma: By default 0.1 for "step" and 0.999 for "exponential".
-        period: By default 10,000 steps.
+    A subclass declares the option `lr`, its rule `update` and how many moments that keeps. The
+    shared options are documented in `GradientDescent`, where users can find them.
     """
 
     weight_decay: float = option(0.0, NOT_NEGATIVE)
@@ -39,9 +32,9 @@ class FirstOrder(Method):
     follows_rule: ClassVar[bool] = True
     """Whether the steps come from `update`, and not from a line search."""
     is_elementwise: ClassVar[bool] = True
-    """Whether `update` treats each variable alone, so that threads can share the work."""
+    """Whether `update` treats the variables independently, so that threads can share them."""
     usual_rate: ClassVar[float] = 0.0
-    """The rate where `lr` is None, of a rule that never settles unless its rate falls."""
+    """The default learning rate of a rule that converges only under a decreasing schedule."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,13 +49,13 @@ class FirstOrder(Method):
 
     @property
     def rate(self) -> float:
-        """The rate of the first step."""
+        """The learning rate of the first step."""
         return self.options["lr"] or self.usual_rate
 
     @property
     def _schedule(self) -> str:
-        has_to_fall = self.usual_rate and self.options["lr"] is None
-        return self.schedule or ("step" if has_to_fall else "constant")
+        must_decay = self.usual_rate and self.options["lr"] is None
+        return self.schedule or ("step" if must_decay else "constant")
 
     def numbers(self) -> list[float]:
         gamma = self.gamma or (0.1 if self._schedule == "step" else 0.999)

@@ -1,17 +1,17 @@
-"""Nonlinear conjugate gradients."""
+"""Nonlinear conjugate gradients, by the Hestenes-Stiefel formula with restarts (HS+)."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from talweg.methods.driver import drive, starts_on_plateau
-from talweg.methods.line_search import sharpen_gradient, slope_along
+from talweg.methods.line_search import directional_derivative, refine_gradient
 from talweg.methods.options import FRACTION, option
 from talweg.methods.quasi_newton.base import (
     MAX_RESTARTS,
     LineSearchStatus,
     QuasiNewton,
-    free_gradient,
-    move,
+    accept_step,
+    projected_gradient,
     reserve_status,
     search_along,
     start_status,
@@ -23,11 +23,11 @@ from talweg.problem.objective import is_bounded
 
 
 class State(NamedTuple):
-    status: LineSearchStatus  # `guessing`: d is a guess, after which nothing is left to try
+    status: LineSearchStatus  # `guessing`: d is the last resort, after a restart
     d: Floats  # the next step to try
     s: Floats
     y: Floats
-    free: Floats  # the gradient in the variables that no bound holds
+    free: Floats  # the projected gradient
     c1: float
     c2: float
 
@@ -35,17 +35,17 @@ class State(NamedTuple):
 @helper
 def start(state: State, search: Search) -> None:
     start_status(state.status, search)
-    go_downhill(state, search, 1.0)
+    restart(state, search, 1.0)
 
 
 @helper
-def go_downhill(state: State, search: Search, length: float) -> None:
-    """Make the next step one of this `length` against the gradient."""
-    free_gradient(search, state.d)
+def restart(state: State, search: Search, length: float) -> None:
+    """Restart: make d a steepest-descent step of this `length`."""
+    projected_gradient(search, state.d)
     factor = -length / norm(state.d)
     for i in range(len(state.d)):
         state.d[i] *= factor
-    state.status.guessing = 1
+    state.status.is_guess = 1
 
 
 @helper
@@ -61,16 +61,16 @@ def step(state: State, search: Search) -> Stop:
         if stop == Stop.UNBOUNDED:
             return stop
         failure = stop if stop == Stop.ROUNDING else failure
-        if sharpen_gradient(search, s) or (stop == Stop.STALLED and not status.guessing):
-            go_downhill(state, search, search.progress.step_length or 1.0)
-        elif status.guessing or status.idle >= patience or status.restarts >= MAX_RESTARTS:
+        if refine_gradient(search, s) or (stop == Stop.STALLED and not status.is_guess):
+            restart(state, search, search.progress.step_length or 1.0)
+        elif status.is_guess or status.idle >= patience or status.restarts >= MAX_RESTARTS:
             return failure
-        else:  # The step may be too short to show a gain, if the last line curved far more.
+        else:  # The step may be too short to show a decrease, if the last curvature was far larger.
             add_scaled(d, 1e6, d, d)
-            status.guessing, status.restarts = 1, status.restarts + 1
-    move(search, f, s, y)
+            status.is_guess, status.restarts = 1, status.restarts + 1
+    accept_step(search, f, s, y)
 
-    free_gradient(search, g)
+    projected_gradient(search, g)
     if is_bounded(search.objective):
         for i in range(len(g)):
             if g[i] != search.g[i]:
@@ -79,15 +79,15 @@ def step(state: State, search: Search) -> Stop:
     beta = max(dot(g, y) / sy, 0.0)
     for i in range(len(d)):
         d[i] = beta * s[i] - g[i]
-    slope = slope_along(search.objective, search.x, search.g, d)
-    if sy > 0 and slope < -1e-3 * dot(g, g):
-        # To the lowest point of the line, if it curves as the last one did.
+    slope = directional_derivative(search.objective, search.x, search.g, d)
+    if sy > 0 and slope < -1e-3 * dot(g, g):  # Sufficient descent.
+        # The exact step, if the curvature along d is that along s.
         t = -slope / dot(d, d) * (dot(s, s) / sy)
         for i in range(len(d)):
             d[i] *= t
-        status.guessing = 0
+        status.is_guess = 0
     else:
-        go_downhill(state, search, search.progress.step_length)
+        restart(state, search, search.progress.step_length)
     return Stop.NOT_YET
 
 
@@ -101,12 +101,27 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
 
 @dataclass(frozen=True, repr=False)
 class CG(QuasiNewton):
-    """Conjugate gradients: each direction keeps what the last line search won.
+    """Nonlinear conjugate gradients, with a strong Wolfe line search.
 
-    It needs the least memory of the methods that cope with a ravine. On a quadratic, with exact
-    line searches, it ends in n steps. This is the formula of Hestenes and Stiefel (1952), with a
-    fresh start wherever it turns negative. `c1` and `c2` are those of the Wolfe conditions.
+    It needs the least memory of the methods that cope with ill-conditioning. On a quadratic, with
+    exact line searches, it ends in n steps. With y the last change in the gradient g::
 
+        beta = max(g'y / d'y, 0)
+        d = beta*d - g
+        x += t*d
+
+    This is the formula of Hestenes and Stiefel (1952), restarted wherever it is negative or d is
+    not a direction of sufficient descent.
+
+    Parameters
+    ----------
+    c1 : float, default 1e-4
+        The constant of the sufficient-decrease (Armijo) condition.
+    c2 : float, default 0.1
+        The constant of the curvature condition. It must exceed `c1`.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> tw.minimize("(1-x)^2 + 100(y-x^2)^2", [-1.2, 1], method=tw.CG()).x.round(5)
     array([1., 1.])

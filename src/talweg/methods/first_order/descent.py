@@ -1,4 +1,4 @@
-"""A search that follows an update rule wherever it leads, and notices when that is nowhere."""
+"""The iteration of an update rule without a line search, and the test for its divergence."""
 
 import math
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from talweg.native.pool import share
 from talweg.native.vectors import add_scaled, copy, dot, largest, norm
 from talweg.problem.objective import project, value_and_gradient
 
-# A run has diverged when its value has risen, and its point grown, by these factors.
-# Either alone happens to runs that go on to converge.
+# A run has diverged when its value has risen, and its iterate grown, by these factors. Either alone
+# happens to runs that go on to converge.
 RISE, GROWTH = 1e6, 1e3
 
 
@@ -25,12 +25,12 @@ class DescentStatus(Structure):
     """The scalars of a descent."""
 
     _fields_ = (
-        ("rate", c_double),  # before the schedule
+        ("rate", c_double),  # the learning rate before the schedule
         ("first_value", c_double),
-        ("first_size", c_double),  # a generous scale of x at the start
-        ("first_fall", c_double),  # and one of the change in value
+        ("first_size", c_double),  # an upper estimate of the scale of x at the start
+        ("value_scale", c_double),  # the same for changes in value
         ("proposed", c_int64),  # whether the spare point is a step that awaits its evaluation
-        ("climbed", c_int64),  # whether `foot` is set
+        ("has_last_stable", c_int64),  # whether `last_stable` is set
     )
 
 
@@ -43,7 +43,7 @@ class Descent(NamedTuple):
 
     update: Callable[..., None]
     spare: int  # its address
-    foot: Floats  # the last point from which the value rose above the first
+    last_stable: Floats  # the last iterate from which the value rose above the initial one
     status: DescentStatus
     job: int  # the address of a Job
     carries: Floats  # the first row is the rule's `carry`, and the others are for threads
@@ -55,11 +55,11 @@ class Descent(NamedTuple):
 def open_descent(search: Search, update: Callable[..., None], options: Floats) -> Descent:
     n = len(search.x)
     spare = address_of(vector(search, 2 * n))
-    foot, status = vector(search, n), status_at(address_of(vector(search, _STATUS)))
+    last_stable, status = vector(search, n), status_at(address_of(vector(search, _STATUS)))
     job, carries = address_of(vector(search, _JOB)), matrix(search, PARTS, CARRIED)
     vector(search, -search.progress.reserved % 8)  # The moments begin on a cache line.
     moments = matrix(search, int(options[MOMENTS]), n)
-    return Descent(update, spare, foot, status, job, carries, moments, options)
+    return Descent(update, spare, last_stable, status, job, carries, moments, options)
 
 
 @cache
@@ -79,12 +79,12 @@ def start(state: Descent, search: Search) -> None:
     status, value = state.status, search.progress.value
     status.first_value, rate = value, state.options[RATE] or status.rate
     status.first_size = max(largest(search.x), 1.0, rate)
-    status.first_fall = max(abs(value), rate * dot(search.g, search.g))
+    status.value_scale = max(abs(value), rate * dot(search.g, search.g))
 
 
 @helper
 def descend(state: Descent, search: Search) -> Stop:
-    """Take the step that the rule prescribes."""
+    """Take one step of the update rule."""
     n, options = len(search.x), state.options
     spare = state.spare - 8 * search.progress.offset  # The pair that is not the current one.
     x, g = floats_at(spare, n), floats_at(spare + 8 * n, n)
@@ -94,15 +94,15 @@ def descend(state: Descent, search: Search) -> Stop:
         if move.rate == 0:
             return Stop.STALLED
         if search.progress.task:
-            update_in_parts(state, search, rate, x)
+            update_in_parallel(state, search, rate, x)
         else:
             state.update(move, state.moments, state.carries[0], options[OWN:])
         state.status.proposed = 1
-    return arrive(state, search, x, g)
+    return accept_proposal(state, search, x, g)
 
 
 @helper
-def update_in_parts(state: Descent, search: Search, rate: float, out: Floats) -> None:
+def update_in_parallel(state: Descent, search: Search, rate: float, out: Floats) -> None:
     job, progress = job_at(state.job), search.progress
     job.n, job.k, job.rate = len(out), progress.nit, rate
     job.x, job.out, job.carries = address_of(search.x), address_of(out), address_of(state.carries)
@@ -114,13 +114,13 @@ def update_in_parts(state: Descent, search: Search, rate: float, out: Floats) ->
 
 
 @helper
-def arrive(state: Descent, search: Search, x: Floats, g: Floats) -> Stop:
-    """Evaluate the spare point x, and make it the current one unless the run is lost."""
+def accept_proposal(state: Descent, search: Search, x: Floats, g: Floats) -> Stop:
+    """Evaluate the spare point x, and make it the iterate unless the run has failed."""
     status, progress = state.status, search.progress
     project(search.objective, x)
     value = value_and_gradient(search.objective, x, g)
     if not value <= status.first_value:
-        stop = judge_rise(state, search, x, value)
+        stop = check_divergence(state, search, x, value)
         if stop != Stop.NOT_YET:
             return stop
     progress.step_length = math.nan
@@ -133,15 +133,15 @@ def arrive(state: Descent, search: Search, x: Floats, g: Floats) -> Stop:
 
 
 @helper
-def judge_rise(state: Descent, search: Search, x: Floats, value: float) -> Stop:
-    """Return whether a step to x, where the value is NaN or above the first, ends the run."""
+def check_divergence(state: Descent, search: Search, x: Floats, value: float) -> Stop:
+    """Return whether a step to x, whose value is NaN or above the initial one, ends the run."""
     status, before = state.status, search.progress.value
     if before <= status.first_value:
-        copy(search.x, state.foot)
-        status.climbed = 1
+        copy(search.x, state.last_stable)
+        status.has_last_stable = 1
     has_grown = not largest(x) < GROWTH * status.first_size
-    has_risen = not value - status.first_value < RISE * status.first_fall
-    is_climbing = before > status.first_value and not value <= before
-    if value == math.inf or (has_grown and has_risen and is_climbing):
+    has_risen = not value - status.first_value < RISE * status.value_scale
+    is_rising = before > status.first_value and not value <= before
+    if value == math.inf or (has_grown and has_risen and is_rising):
         return Stop.DIVERGED
     return Stop.UNDEFINED if math.isnan(value) else Stop.NOT_YET

@@ -1,4 +1,4 @@
-"""Gradient descent, with each of the rules for its step."""
+"""Gradient descent, with a constant step size, 1/L or a line search."""
 
 import math
 from collections.abc import Callable
@@ -9,28 +9,28 @@ from talweg.methods.first_order import steepest_descent
 from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.first_order.descent import Descent, descend, open_descent, start
 from talweg.methods.first_order.power_iteration import largest_curvature
-from talweg.methods.first_order.update import RATE, WEIGHT_DECAY, Move, go, gradient
+from talweg.methods.first_order.update import RATE, WEIGHT_DECAY, Move, apply_step, gradient
 from talweg.methods.options import FRACTION, POSITIVE, one_of, option
 from talweg.methods.search import Search, open_search
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import floats_at
 
 EXACT = 1e-9
-"""The share of the slope that an exact line search may leave."""
+"""The c2 of an exact line search: the fraction of the initial slope that may remain."""
 
 
 @helper
 def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
     for i in range(len(move.x)):
-        go(move, i, gradient(move, i))
+        apply_step(move, i, gradient(move, i))
 
 
 @helper
 def choose_rate(state: Descent, search: Search) -> None:
-    """Start, with the rate 1/L if none is given."""
+    """Start the run. Without a learning rate, take 1/L, with L from the power method."""
     if state.options[RATE] == 0:
         scratch = floats_at(state.spare, len(search.x))
-        L = largest_curvature(search.objective, search.x, state.foot, scratch)
+        L = largest_curvature(search.objective, search.x, state.last_stable, scratch)
         L += state.options[WEIGHT_DECAY]
         state.status.rate = 1 / L if 0 < L < math.inf else 1.0
     start(state, search)
@@ -44,19 +44,43 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
 
 @dataclass(frozen=True, repr=False)
 class GradientDescent(FirstOrder):
-    """Steps against the gradient, by a fixed rate or as far as a line search says.
+    """Gradient descent, with a fixed learning rate or a line search.
 
-    Args:
-        lr: The rate, or the first that each line search tries.
-        step: "constant" steps by `lr`, and "1/L" by one over the largest curvature.
-            "backtracking" shortens the step until the value falls enough, "wolfe" also lengthens
-            it until the slope flattens, and "exact" goes to the lowest point on the line.
-            The default is "constant" with `lr`; "1/L" with `L`, a schedule or weight decay;
-            and otherwise "backtracking".
-        L: The largest curvature. By default it is measured at the start.
-        c1, c2: The constants of the Armijo and Wolfe conditions.
-        shrink: What backtracking multiplies a rejected step by.
+    The update is::
 
+        x -= lr*g
+
+    Parameters
+    ----------
+    lr : float, optional
+        The learning rate, or the first step size that each line search tries.
+    step : {"constant", "1/L", "backtracking", "wolfe", "exact"}, optional
+        The step size: `lr`; the reciprocal of `L`; the first that meets the Armijo condition; one
+        that meets the Wolfe conditions; or the minimiser along the line. The default is "constant"
+        with `lr`; "1/L" with `L`, a schedule or weight decay; and otherwise "backtracking".
+    L : float, optional
+        The Lipschitz constant of the gradient. By default it is the largest eigenvalue of the
+        Hessian at the start, in magnitude.
+    c1 : float, default 1e-4
+        The constant of the sufficient-decrease (Armijo) condition.
+    c2 : float, default 0.9
+        The constant of the curvature condition, for "wolfe".
+    shrink : float, default 0.5
+        The factor by which backtracking shortens a rejected step.
+    weight_decay : float, default 0
+        Adds `weight_decay*x` to the gradient.
+    decoupled : bool, default False
+        Whether weight decay multiplies x by `1 - lr*weight_decay` instead, as in AdamW.
+    schedule : {"constant", "inverse", "step", "exponential", "cosine"}, optional
+        Multiplies the learning rate at step k = 0, 1, ... by 1, `1/(k + 1)`, `gamma**(k //
+        period)`, `gamma**k` or `(1 + cos(pi*k/period))/2`, in that order.
+    gamma : float, optional
+        By default 0.1 for "step" and 0.999 for "exponential".
+    period : int, optional
+        By default 10,000 steps.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> method = tw.GradientDescent(lr=0.1)
     >>> tw.minimize("x^2 + 5y^2", [5, 5], method=method, options={"norm": 2}).nit

@@ -1,4 +1,4 @@
-"""An update rule applied to many variables, a part at a time on every core."""
+"""An elementwise update rule, applied in parallel to blocks of the variables."""
 
 from collections.abc import Callable
 from ctypes import Structure, c_double, c_int64
@@ -39,13 +39,13 @@ def task_for(update: Callable[..., None]) -> int:
 
     def task(address: int, second: int, third: int, part: int, thread: int) -> int:
         job = job_at(address)
-        most = (job.n // PARTS // 8 + 1) * 8  # Whole cache lines.
-        skip, n = 8 * most * part, min(most, job.n - most * part)
-        x, g = floats_at(job.x + skip, n), floats_at(job.x + 8 * job.n + skip, n)
+        block = (job.n // PARTS // 8 + 1) * 8  # Whole cache lines.
+        offset, n = 8 * block * part, min(block, job.n - block * part)
+        x, g = floats_at(job.x + offset, n), floats_at(job.x + 8 * job.n + offset, n)
         options = floats_at(job.options, job.option_count)
-        move = plan_move(x, g, floats_at(job.out + skip, n), job.rate, options, job.k)
+        move = plan_move(x, g, floats_at(job.out + offset, n), job.rate, options, job.k)
         # The rows keep their full length, of which the rule reads only the first n.
-        moments = floats_at(job.moments + skip, (job.moment_count, job.n))
+        moments = floats_at(job.moments + offset, (job.moment_count, job.n))
         update(move, moments, floats_at(job.carries + 8 * CARRIED * part, CARRIED), options[OWN:])
         return 0
 

@@ -1,4 +1,4 @@
-"""The largest curvature at a point, which limits the rate of gradient descent."""
+"""The power method for the Hessian's dominant eigenvalue, which limits the learning rate."""
 
 import math
 
@@ -16,7 +16,7 @@ def largest_curvature(objective: Objective, x: Floats, v: Floats, w: Floats) -> 
     v and w are scratch space.
     """
     for i in range(len(x)):
-        w[i] = math.sin(1.0 + i * i)  # Without a pattern that an eigenvector could be square to.
+        w[i] = math.sin(1.0 + i * i)  # Irregular, so as not to be orthogonal to an eigenvector.
     length, estimate = norm(w), 0.0
     for _ in range(MAX_PRODUCTS):
         for i in range(len(x)):

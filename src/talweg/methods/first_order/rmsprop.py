@@ -1,11 +1,11 @@
-"""RMSprop."""
+"""RMSprop (Tieleman and Hinton, 2012)."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, flushed, go, gradient
+from talweg.methods.first_order.update import Move, apply_step, flushed, gradient
 from talweg.methods.options import BELOW_ONE, POSITIVE, option
 from talweg.native.kernel import Floats, helper
 
@@ -13,22 +13,39 @@ from talweg.native.kernel import Floats, helper
 @helper
 def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
     real = move.x.dtype.type
-    alpha, inflow, eps = real(options[0]), real(1 - options[0]), real(options[1])
+    alpha, one_minus_alpha, eps = real(options[0]), real(1 - options[0]), real(options[1])
     squares = moments[0]
     for i in range(len(move.x)):
         g = gradient(move, i)
-        s = alpha * squares[i] + inflow * g * g
+        s = alpha * squares[i] + one_minus_alpha * g * g
         squares[i] = flushed(move, s)
-        go(move, i, g / (np.sqrt(s) + eps))
+        apply_step(move, i, g / (np.sqrt(s) + eps))
 
 
 @dataclass(frozen=True, repr=False)
 class RMSprop(FirstOrder):
-    """Divides each derivative by the root of a moving average of its square.
+    """RMSprop: divides each derivative by the root of a moving average of its square.
 
-    At a constant rate it ends up hopping across the minimum, `lr` at a time. So unless `lr` is
-    given, the rate starts at 0.01 and follows the "step" schedule. Tieleman and Hinton (2012).
+    The update of Tieleman and Hinton (2012) is, elementwise::
 
+        s = alpha*s + (1 - alpha)*g²
+        x -= lr*g/(√s + eps)
+
+    At a constant learning rate it ends up oscillating about the minimum, in steps of about `lr`.
+
+    Parameters
+    ----------
+    lr : float, optional
+        The learning rate. By default it starts at 0.01 and follows the "step" schedule.
+    alpha : float, default 0.9
+        The decay rate of the moving average.
+    eps : float, default 1e-8
+        Prevents a division by zero.
+    weight_decay, decoupled, schedule, gamma, period : optional
+        Weight decay and the learning-rate schedule, as for `GradientDescent`.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> tw.minimize("x^2 + 5y^2", [5, 5], method=tw.RMSprop()).success
     True

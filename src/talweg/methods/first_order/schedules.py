@@ -1,4 +1,4 @@
-"""Rates that decrease from step to step."""
+"""Learning-rate schedules."""
 
 import math
 
@@ -9,8 +9,8 @@ CONSTANT, INVERSE, STEP, EXPONENTIAL, COSINE = range(len(SCHEDULES))
 
 
 @helper
-def share_of_rate(schedule: float, gamma: float, period: float, k: int) -> float:
-    """Return what the rate is multiplied by at step k, counted from 0."""
+def schedule_factor(schedule: float, gamma: float, period: float, k: int) -> float:
+    """Return the factor on the learning rate at step k, counted from 0."""
     if schedule == CONSTANT:
         return 1.0
     if schedule == INVERSE:

@@ -1,4 +1,4 @@
-"""The evidence that a failed run of a first-order method leaves behind."""
+"""Diagnosis of a failed first-order run: the stability limit, and where it met NaN."""
 
 from ctypes import addressof
 from typing import NamedTuple
@@ -14,29 +14,31 @@ from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at
 
 
-class Landmarks(NamedTuple):
+class SavedPoints(NamedTuple):
     proposal: Floats  # the point that the rule would go to next
-    foot: Floats | None  # as in `Descent`, if it is set
+    last_stable: Floats | None  # as in `Descent`, if it is set
 
 
-def landmarks(run: Run) -> Landmarks:
+def saved_points(run: Run) -> SavedPoints:
     """Read the memory of a descent, as `open_descent` lays it out."""
-    x, _, spare_x, _, foot = run.memory[: 5 * run.n].reshape(5, run.n)
+    x, _, spare_x, _, last_stable = run.memory[: 5 * run.n].reshape(5, run.n)
     status = DescentStatus.from_buffer(run.memory.data, 5 * x.nbytes)
-    return Landmarks(x if run.progress.offset else spare_x, foot if status.climbed else None)
+    return SavedPoints(
+        x if run.progress.offset else spare_x, last_stable if status.has_last_stable else None
+    )
 
 
 def safe_rate(evaluator: Evaluator, run: Run) -> tuple[float, float] | None:
-    """Return the rate below which a diverged run would be stable, and the curvature behind it.
+    """Return the largest stable learning rate of a diverged run, and the curvature that sets it.
 
-    The curvature is that at the start or, if that allows the rate that was used, that where the
-    value began to climb. None means that the method has no such rate, or that it is not the cause.
+    The curvature is that at the start or, if the rate was stable there, that where the value began
+    to rise. None means that the method has no stability limit, or that it is not the cause.
     """
     method = run.method
     if not isinstance(method, FirstOrder) or method.largest_safe_rate(1.0) is None:
         return None
     used, decay = method.rate or np.inf, method.weight_decay
-    for x in (run.x0, landmarks(run).foot):
+    for x in (run.x0, saved_points(run).last_stable):
         if x is not None:
             curvature = _curvature(addressof(evaluator.objective), x, *np.empty((2, run.n))) + decay
             rate = method.largest_safe_rate(curvature) if 0 < curvature < np.inf else None
@@ -49,7 +51,7 @@ def refused_point(run: Run) -> Floats:
     """Return the point at which a run found NaN: the next, if it follows an update rule."""
     follows_rule = isinstance(run.method, FirstOrder) and run.method.follows_rule
     if follows_rule and run.progress.started and np.isfinite(run.gradient).all():
-        return landmarks(run).proposal
+        return saved_points(run).proposal
     return run.x
 
 

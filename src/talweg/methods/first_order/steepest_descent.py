@@ -1,14 +1,20 @@
-"""Gradient descent with a line search."""
+"""Steepest descent with a backtracking (Armijo) or Wolfe line search."""
 
 import math
 from typing import NamedTuple
 
 from talweg.methods.driver import drive
-from talweg.methods.line_search import FAR, change_towards, noise_in, place, sharpen_gradient
+from talweg.methods.line_search import (
+    FAR,
+    linear_change,
+    projected_step,
+    refine_gradient,
+    value_noise,
+)
 from talweg.methods.quasi_newton.base import (
     LineSearchStatus,
-    free_gradient,
-    move,
+    accept_step,
+    projected_gradient,
     reserve_status,
     search_along,
     start_status,
@@ -19,7 +25,7 @@ from talweg.native.vectors import norm
 from talweg.problem.objective import try_point, value_and_gradient
 
 PATIENCE = 5_000
-"""In a ravine, the slope may take this many steps to halve."""
+"""The iteration limit without progress. If ill-conditioned, the slope may take so long to halve."""
 
 
 class State(NamedTuple):
@@ -28,7 +34,7 @@ class State(NamedTuple):
     d: Floats
     s: Floats
     y: Floats
-    lr: float  # or 0, to go by the last rate
+    lr: float  # or 0, to start from the last step size
     c1: float
     c2: float
     shrink: float  # or 0, for a Wolfe search
@@ -43,9 +49,9 @@ def start(state: State, search: Search) -> None:
 def step(state: State, search: Search) -> Stop:
     status, last_rate, d, s, y, lr, c1, c2, shrink = state
     while True:
-        free_gradient(search, d)
-        slope = norm(d)
-        rate = lr or last_rate[0] / (shrink or 1.0) or 1 / slope
+        projected_gradient(search, d)
+        g_norm = norm(d)
+        rate = lr or last_rate[0] / (shrink or 1.0) or 1 / g_norm
         for i in range(len(d)):
             d[i] *= -rate
         if shrink:
@@ -54,10 +60,10 @@ def step(state: State, search: Search) -> Stop:
             stop, f = search_along(status, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
-        if stop == Stop.UNBOUNDED or not sharpen_gradient(search, s):
+        if stop == Stop.UNBOUNDED or not refine_gradient(search, s):
             return stop
-    move(search, f, s, y)
-    last_rate[0] = search.progress.step_length / slope
+    accept_step(search, f, s, y)
+    last_rate[0] = search.progress.step_length / g_norm
     return Stop.NOT_YET
 
 
@@ -69,15 +75,15 @@ def backtrack(
     objective, f0, t = search.objective, search.progress.value, 1.0
     if not norm(d) < FAR:
         return Stop.UNBOUNDED, f0
-    while place(objective, search.x, t, d, x):
+    while projected_step(objective, search.x, t, d, x):
         f, has_gradient = try_point(objective, x, g)
-        promise = change_towards(search.x, search.g, x)
-        if f < f0 and f <= f0 + c1 * promise:
+        predicted = linear_change(search.x, search.g, x)
+        if f < f0 and f <= f0 + c1 * predicted:
             if not has_gradient:
                 value_and_gradient(objective, x, g)
             if f == -math.inf or not math.isnan(norm(g)):
                 return Stop.NOT_YET, f
-        if -promise <= noise_in(objective, f0):
+        if -predicted <= value_noise(objective, f0):
             break
         t *= shrink
     return Stop.ROUNDING, f0

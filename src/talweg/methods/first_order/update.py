@@ -1,16 +1,16 @@
-"""What the update rules of first-order methods have in common.
+"""The interface of the update rules of first-order methods.
 
-A rule is a function `update(move, moments, carry, options)`. For each variable i it takes
-`gradient(move, i)`, revises `moments[:, i]`, and calls `go(move, i, direction)`. `carry` holds a
-few scalars between steps. Both start as zeros. A rule knows nothing of objectives or searches,
-and works in the precision of the arrays that it is given.
+A rule is a function `update(move, moments, carry, options)`. For each variable i it reads
+`gradient(move, i)`, updates `moments[:, i]`, and calls `apply_step(move, i, direction)`. `carry`
+holds a few scalars between steps. Both start as zeros. A rule is independent of the objective and
+the driver, and works in the precision of the arrays that it is given.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from talweg.methods.first_order.schedules import share_of_rate
+from talweg.methods.first_order.schedules import schedule_factor
 from talweg.native.kernel import Floats, helper
 
 CARRIED = 4
@@ -28,33 +28,33 @@ class Move(NamedTuple):
     out: Floats
     rate: float
     decay: float  # this times x is added to g
-    kept: float  # the share of x that decoupled decay leaves
+    shrinkage: float  # the factor on x from decoupled weight decay
     tiny: float  # the smallest normal number
 
 
 @helper
 def plan_move(x: Floats, g: Floats, out: Floats, rate: float, options: Floats, k: int) -> Move:
-    """Return step k of a method with these packed `options`, whose rate starts at `rate`."""
+    """Return step k of a method with these packed `options` and the initial learning `rate`."""
     real = x.dtype.type
-    rate *= share_of_rate(options[SCHEDULE], options[GAMMA], options[PERIOD], k)
+    rate *= schedule_factor(options[SCHEDULE], options[GAMMA], options[PERIOD], k)
     decoupled = options[WEIGHT_DECAY] * options[DECOUPLED]
-    decay, kept = options[WEIGHT_DECAY] - decoupled, 1 - rate * decoupled
-    return Move(x, g, out, real(rate), real(decay), real(kept), real(np.finfo(x.dtype).tiny))
+    decay, shrinkage = options[WEIGHT_DECAY] - decoupled, 1 - rate * decoupled
+    return Move(x, g, out, real(rate), real(decay), real(shrinkage), real(np.finfo(x.dtype).tiny))
 
 
 @helper
 def gradient(move: Move, i: int) -> float:
-    """Return the derivative by variable i, with weight decay."""
+    """Return component i of the gradient, with weight decay."""
     return move.g[i] + move.decay * move.x[i]
 
 
 @helper
-def go(move: Move, i: int, direction: float) -> None:
-    """Step variable i against `direction`."""
-    move.out[i] = flushed(move, move.kept * move.x[i] - move.rate * direction)
+def apply_step(move: Move, i: int, direction: float) -> None:
+    """Set `out[i]` to `x[i] - rate*direction`, with decoupled weight decay."""
+    move.out[i] = flushed(move, move.shrinkage * move.x[i] - move.rate * direction)
 
 
 @helper
 def flushed(move: Move, number: float) -> float:
-    """Return 0 for a subnormal number, which would slow every later step many times over."""
+    """Flush a subnormal number to zero, since it would slow every later step many times over."""
     return move.x.dtype.type(0) if abs(number) < move.tiny else number

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, go, gradient
+from talweg.methods.first_order.update import Move, apply_step, gradient
 from talweg.methods.options import POSITIVE, option
 from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, helper
@@ -22,18 +23,34 @@ def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
     call_python(int(options[0]), int(carry[0]) + 1, (move.x, move.out, moments))
     carry[0] += 1
     for i in range(len(move.x)):
-        go(move, i, move.out[i])
+        apply_step(move, i, move.out[i])
 
 
 @dataclass(frozen=True, repr=False)
 class UpdateRule(FirstOrder):
-    """A first-order method of your own, which steps by `x -= lr * direction(g, state)`.
+    """A first-order method with an update rule of your own, written in NumPy.
 
-    `g` is the flat gradient. `state.x` is the flat point, and `state.k` counts the steps from 1.
-    Each name in `moments` is an attribute of `state` too: an array like g, which starts as zeros
-    and keeps what you assign to it. Bounds, schedules, weight decay, history and continuation
-    work as for any other method.
+    The update is::
 
+        x -= lr*direction(g, state)
+
+    Bounds, schedules, weight decay, history and continuation work as for any other method.
+
+    Parameters
+    ----------
+    direction : callable
+        `direction(g, state)` returns an array like the flat gradient `g`. `state.x` is the flat
+        iterate, and `state.k` counts the steps from 1.
+    lr : float, default 0.001
+        The learning rate.
+    moments : tuple of str, default ("m", "v")
+        The names of further attributes of `state`. Each is an array like `g`, which starts as zeros
+        and keeps what you assign to it.
+    weight_decay, decoupled, schedule, gamma, period : optional
+        Weight decay and the learning-rate schedule, as for `GradientDescent`.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> def heavy_ball(g, state):
     ...     state.v = 0.9 * state.v + g
@@ -44,7 +61,7 @@ class UpdateRule(FirstOrder):
     ('heavy_ball', 317)
     """
 
-    direction: Callable[[Floats, Any], Any]
+    direction: Callable[[Floats, Any], ArrayLike]
     lr: float = option(1e-3, POSITIVE)
     moments: tuple[str, ...] = ("m", "v")
 
@@ -71,14 +88,14 @@ class UpdateRule(FirstOrder):
         return len(self.moments)
 
     def rule_numbers(self) -> list[float]:
-        return [id(self._server)]
+        return [id(self._callback)]
 
     @cached_property
-    def _server(self) -> Callable[..., float]:
-        return self._serve  # Kept here, since the kernel holds only its address.
+    def _callback(self) -> Callable[..., float]:
+        return self._apply  # Kept here, since the kernel holds only its address.
 
-    def _serve(self, k: int, x: memoryview, g: memoryview, moments: memoryview) -> float:
-        """Replace g with the direction, and revise the moments."""
+    def _apply(self, k: int, x: memoryview, g: memoryview, moments: memoryview) -> float:
+        """Replace g with the direction, and update the moments."""
         out = np.frombuffer(g)
         kept = dict(zip(self.moments, np.frombuffer(moments).reshape(-1, len(out))))
         copies = {name: moment.copy() for name, moment in kept.items()}

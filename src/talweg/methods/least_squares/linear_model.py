@@ -1,16 +1,16 @@
-"""The residuals' linear model at one point, and the steps that it suggests within the bounds."""
+"""The Gauss-Newton model |J p + r|², and its trust-region subproblem with bounds."""
 
 import math
 from typing import NamedTuple
 
-from talweg.methods.driver import is_blocked
+from talweg.methods.driver import is_bound_active
 from talweg.methods.least_squares.triangular import (
     change_back,
     cholesky,
-    divide_by_transpose,
     flat,
     invert,
     solve_damped,
+    solve_transposed,
 )
 from talweg.methods.search import Search, matrix
 from talweg.native.kernel import Floats, helper, inlined
@@ -20,11 +20,11 @@ from talweg.problem.objective import Objective, Request, ask, bounds, is_bounded
 
 DEPENDENT = 5e-14
 DEPENDENT_BY_DIFFERENCES = 3e-10
-"""A column depends on the others if they leave less than this share of it, which is its error."""
+"""The rank tolerance, which is the relative error of a column of J."""
 
 
 class Model(NamedTuple):
-    """The triangle [R | z] and the lengths of J's columns at a point, with space to work in."""
+    """The factor [R | z] and the norms of J's columns at a point, with work space."""
 
     R: Floats
     lengths: Floats
@@ -50,7 +50,7 @@ def weighted_norm(weights: Floats, x: Floats) -> float:
 
 @helper
 def sum_products(objective: Objective, request: int, x: Floats, v: Floats, sums: Floats) -> float:
-    """Return the value at x, with the `sums` of [J r]'[J r], or NaN if they are not finite.
+    """Set `sums` to [J r]'[J r] at x, and return the value, or NaN if they are not finite.
 
     The columns of variables that equal bounds fix count as zero, whatever they are.
     """
@@ -61,17 +61,17 @@ def sum_products(objective: Objective, request: int, x: Floats, v: Floats, sums:
             if lower[j] == upper[j]:
                 for i in range(n + 1):
                     sums[min(i, j), max(i, j)] = 0.0
-    if sums[n, n] == 0:  # The slope of a norm is infinite here.
+    if sums[n, n] == 0:  # The derivative of a norm is infinite here.
         sums[n, 0] = 0.0
     return value if largest(flat(sums)) < math.inf and sums[n, 0] > -1 else math.nan
 
 
 @helper
 def factorise(objective: Objective, x: Floats, sums: Floats, model: Model) -> None:
-    """Fill the model from the `sums` at x, summing again for as long as its accuracy demands."""
+    """Set R from the `sums` at x, repeating the Cholesky QR while its pivots are inaccurate."""
     R, lengths, again, E, _, negligible = model
     U = floats_at(address_of(E), R.shape)
-    n, share = len(x), DEPENDENT_BY_DIFFERENCES if objective.differenced else DEPENDENT
+    n, tolerance = len(x), DEPENDENT_BY_DIFFERENCES if objective.differenced else DEPENDENT
     for j in range(n):
         lengths[j], negligible[j] = math.sqrt(sums[j, j]), 0.0
     is_safe = cholesky(sums, negligible, R)
@@ -85,17 +85,18 @@ def factorise(objective: Objective, x: Floats, sums: Floats, model: Model) -> No
             copy(flat(U), flat(R))
             return
         for j in range(n):
-            negligible[j] = share * lengths[j] / U[j, j] if U[j, j] else math.inf
+            negligible[j] = tolerance * lengths[j] / U[j, j] if U[j, j] else math.inf
         is_safe = cholesky(again, negligible, R)
         change_back(R, U)
 
 
 @helper
 def damping_for_radius(model: Model, scales: Floats, radius: float, p: Floats) -> float:
-    """Set p to the best step with |scales * p| within about `radius`, and return its damping λ.
+    """Solve the trust-region subproblem |scales * p| ≤ `radius` to 10%, and return its λ.
 
-    Newton's method on 1/|scales * p|, as by Moré (1978). A variable is held if its
-    `model.damping` is infinite; for the others that is set to sqrt(λ) * scales.
+    This is the safeguarded Newton iteration on the secular equation 1/|scales * p| = 1/radius of
+    Moré (1978). A variable is fixed if its `model.damping` is infinite; for the others that is set
+    to √λ * scales.
     """
     R, _, W, E, rows, q = model
     damping, low, high = 0.0, 0.0, math.inf
@@ -109,21 +110,20 @@ def damping_for_radius(model: Model, scales: Floats, radius: float, p: Floats) -
         low, high = (low, damping) if length < radius else (damping, high)
         for j in range(len(p)):
             q[j] = scales[j] * (scales[j] * p[j] / length)
-        divide_by_transpose(W, q)
+        solve_transposed(W, q)
         damping += (length / radius - 1) / dot(q, q)
         if not low < damping < high:
-            damping = (
-                max(math.sqrt(low * high), 1e-3 * high) if high < math.inf else 1e3 * low + EPS
-            )
+            inside = max(math.sqrt(low * high), 1e-3 * high)
+            damping = inside if high < math.inf else 1e3 * low + EPS
     return damping
 
 
 @helper
-def step_within(objective: Objective, x: Floats, model: Model, p: Floats, to: Floats) -> None:
-    """Set `to` to x + p, where p solves the damped model. A bound that it meets bends it.
+def bounded_step(objective: Objective, x: Floats, model: Model, p: Floats, to: Floats) -> None:
+    """Set `to` to x + p within the bounds, where p solves the damped model, and update p.
 
-    The step follows p as far as the first bound, which then holds that variable, turns towards
-    the best that the others can do, and so on. The model falls all the way.
+    This is an active-set iteration: follow p to the first bound, fix that variable, solve again for
+    the others, and so on. The model decreases all the way.
     """
     n = len(x)
     if not is_bounded(objective):
@@ -134,16 +134,16 @@ def step_within(objective: Objective, x: Floats, model: Model, p: Floats, to: Fl
     lower, upper = bounds(objective, n)
     copy(x, to)
     for _ in range(n + 1):
-        share, first = 1.0, -1
+        t, first = 1.0, -1
         for j in range(n):
-            aim = x[j] + p[j]
-            if model.damping[j] != math.inf and not lower[j] <= aim <= upper[j]:
-                reach = (min(max(aim, lower[j]), upper[j]) - to[j]) / (aim - to[j])
-                share, first = (reach, j) if reach <= share else (share, first)
+            target = x[j] + p[j]
+            if model.damping[j] != math.inf and not lower[j] <= target <= upper[j]:
+                t_bound = (min(max(target, lower[j]), upper[j]) - to[j]) / (target - to[j])
+                t, first = (t_bound, j) if t_bound <= t else (t, first)
         for j in range(n):
             if model.damping[j] != math.inf:
-                aim = x[j] + p[j]
-                moved = aim if j == first or first < 0 else to[j] + share * (aim - to[j])
+                target = x[j] + p[j]
+                moved = target if j == first or first < 0 else to[j] + t * (target - to[j])
                 to[j] = min(max(moved, lower[j]), upper[j])
             p[j] = to[j] - x[j]
         if first < 0:
@@ -154,12 +154,12 @@ def step_within(objective: Objective, x: Floats, model: Model, p: Floats, to: Fl
 
 @helper
 def hold_blocked(objective: Objective, x: Floats, sums: Floats, model: Model, p: Floats) -> None:
-    """Clear p and the damping, but hold the variables that a bound keeps from going downhill."""
+    """Zero p and the damping, but fix the variables at active bounds by infinite damping."""
     n = len(x)
     fill(p, 0.0)
     fill(model.damping, 0.0)
     if is_bounded(objective):
         lower, upper = bounds(objective, n)
         for j in range(n):
-            if is_blocked(x[j], sums[j, n], lower[j], upper[j]):
+            if is_bound_active(x[j], sums[j, n], lower[j], upper[j]):
                 model.damping[j] = math.inf

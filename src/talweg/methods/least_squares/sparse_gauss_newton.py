@@ -1,6 +1,7 @@
-"""Levenberg and Marquardt's method with a sparse Jacobian, which is never made dense.
+"""The Levenberg-Marquardt method with a sparse Jacobian, which is never made dense.
 
-The damping follows Nielsen (1999).
+Each step solves (J'J + λ diag(J'J)) p = -J'r and is projected onto the bounds. The gain ratio
+updates λ by the rule of Nielsen (1999).
 """
 
 import math
@@ -36,21 +37,22 @@ SPARSE_GAUSS_NEWTON = _SparseGaussNewton()
 
 
 def descend_sparsely(
-    run: Run, evaluator: Evaluator, linearize: Linearize, accept: Accept, fall: float, stride: float
+    run: Run, evaluator: Evaluator, linearize: Linearize, accept: Accept, ftol: float, xtol: float
 ) -> None:
-    """Advance a run whose start has been evaluated. Its `stop` is STALLED if it has not converged.
+    """Advance a run whose start has been evaluated. Its `stop` is STALLED if it does not converge.
 
-    It ends early once an undamped step changes the squares, or x, by the share `fall` or `stride`.
+    It ends early once a lightly damped step changes the sum of squares by less than the fraction
+    `ftol`, or x by less than the fraction `xtol`.
     """
     steps = _Steps(run, evaluator, linearize, accept)
     stop = Stop.NOT_YET if math.isfinite(run.value) else run.stop
     while not stop and run.nit < MAX_STEPS:
         x, f = run.x.copy(), run.value
-        stop = steps.take_one()
-        if not stop and steps.damping < 1e-2 and (fall or stride):
-            run.progress.ftol, run.progress.xtol = fall, stride * np.abs(x).max()
+        stop = steps.step()
+        if not stop and steps.damping < 1e-2 and (ftol or xtol):
+            run.progress.ftol, run.progress.xtol = ftol, xtol * np.abs(x).max()
             run.progress.step_length = np.abs(run.x - x).max()
-            if f - run.value <= fall * f:
+            if f - run.value <= ftol * f:
                 stop = Stop.VALUE
             elif run.progress.step_length <= run.progress.xtol:
                 stop = Stop.STEP
@@ -58,7 +60,7 @@ def descend_sparsely(
 
 
 class _Steps:
-    """Moves `run`, and keeps what one step learns for the next."""
+    """The iterations of `run`, with the damping that they carry from one to the next."""
 
     def __init__(
         self, run: Run, evaluator: Evaluator, linearize: Linearize, accept: Accept
@@ -66,14 +68,14 @@ class _Steps:
         self.run, self.evaluator, self.linearize, self.accept = run, evaluator, linearize, accept
         watch = evaluator.watch
         self.equations = NormalEquations(lambda: None if watch is None else watch.check(1))
-        self.damping, self.last_promise = 1e-4, math.inf
+        self.damping, self.last_predicted = 1e-4, math.inf
 
-    def take_one(self) -> Stop:
-        """Raise the damping until a step lowers the squares, or return why none does."""
+    def step(self) -> Stop:
+        """Increase the damping until a step lowers the sum of squares, or return why none does."""
         run, equations, evaluator = self.run, self.equations, self.evaluator
         x, f, box = run.x.copy(), run.value, evaluator.function.box
         r, J = self.linearize(x)
-        equations.take(J)
+        equations.set_jacobian(J)
         g, is_free = J.T @ r, np.full(len(x), True)
         run.gradient[:] = 2 * g
         if box is not None:
@@ -82,21 +84,23 @@ class _Steps:
         for growth in 2.0 ** np.arange(1, 12):
             trial = clip(x + equations.step(g, self.damping, is_free), box)
             p = trial - x
-            promise = -2 * _dot(g, p) - _dot(moved := J @ p, moved)
-            is_faint = abs(promise) < 1000 * noise
-            if abs(promise) <= noise or (is_faint and promise > 0.9 * self.last_promise):
-                if is_first and self.damping > LEAST_DAMPING:  # That may be what holds it back.
+            predicted = -2 * _dot(g, p) - _dot(Jp := J @ p, Jp)
+            is_small = abs(predicted) < 1000 * noise
+            if abs(predicted) <= noise or (is_small and predicted > 0.9 * self.last_predicted):
+                if is_first and self.damping > LEAST_DAMPING:  # Retry with the least damping.
                     self.damping, is_first = LEAST_DAMPING, False
                     continue
-                has_arrived = self.damping < 1 or self.last_promise < 1000 * noise
-                return Stop.ROUNDING if has_arrived else Stop.STALLED
-            if promise > 0:
-                fall = f - (value := evaluator.value(trial))
-                is_blind = is_faint and abs(fall) < 1000 * noise  # Values cannot judge.
-                if fall > 0 or is_blind:
+                has_converged = self.damping < 1 or self.last_predicted < 1000 * noise
+                return Stop.ROUNDING if has_converged else Stop.STALLED
+            if predicted > 0:
+                actual = f - (value := evaluator.value(trial))
+                is_below_noise = is_small and abs(actual) < 1000 * noise
+                if actual > 0 or is_below_noise:
                     self.accept(run, trial, value)
-                    self.damping *= 1.0 if is_blind else damping_factor(fall / promise, 0.01)
-                    self.damping, self.last_promise = max(self.damping, LEAST_DAMPING), promise
+                    self.damping *= (
+                        1.0 if is_below_noise else damping_factor(actual / predicted, 0.01)
+                    )
+                    self.damping, self.last_predicted = max(self.damping, LEAST_DAMPING), predicted
                     return Stop.NOT_YET
             self.damping, is_first = self.damping * growth, False
         return Stop.STALLED

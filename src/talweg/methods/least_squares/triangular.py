@@ -1,10 +1,11 @@
-"""The linear algebra of least squares, on a triangle [R | z] with R'R = J'J and R'z = J'r.
+"""Dense linear least squares on the triangular factor [R | z], with R'R = J'J and R'z = J'r.
 
-The triangle comes from sums over the rows, so J is never stored. Those sums square the condition
-number. Where that loses too much, the rows are summed again in the basis that the first triangle
-suggests, in which J is nearly orthogonal. That is as accurate as a QR factorisation of J.
+The factor comes from the normal equations, which are summed over the residuals, so J is never
+stored. They square the condition number. Where that loses too much, they are formed again for J
+R⁻¹, which is nearly orthogonal (repeated Cholesky QR). That is as accurate as a QR factorisation of
+J.
 
-A column that depends on those before it gets a row of zeros.
+A column that depends linearly on those before it gets a row of zeros.
 """
 
 import math
@@ -16,8 +17,8 @@ from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import largest
 
 SAFE = 1e-7
-"""The least share of a column's square that must survive for its pivot to keep 8 digits."""
-_FLOOR = 1e-14  # The share that rounding alone leaves.
+"""The least pivot, relative to its diagonal entry, that keeps 8 digits."""
+_FLOOR = 1e-14  # The relative pivot that rounding alone leaves.
 
 
 @inlined
@@ -27,9 +28,9 @@ def flat(matrix: Floats) -> Floats:
 
 @summing
 def cholesky(sums: Floats, negligible: Floats, R: Floats) -> bool:
-    """Set R from the `sums`, and return whether that was safe.
+    """Factorise `sums` = [J r]'[J r] into R, and return whether every pivot is accurate.
 
-    Column j depends on the others if what they leave of it is no longer than `negligible[j]`.
+    Column j is dependent if its component orthogonal to the earlier ones is within `negligible[j]`.
     """
     n, is_safe = len(R), True
     if n >= LARGE and is_factorised_by_lapack(sums, negligible, R):
@@ -65,7 +66,7 @@ def is_factorised_by_lapack(sums: Floats, negligible: Floats, R: Floats) -> bool
 
 @summing
 def invert(U: Floats, T: Floats) -> None:
-    """Set the square T to the inverse of the triangle in U, in which zero stands for one."""
+    """Set the square T to the inverse of the triangle in U, taking zero pivots as one."""
     n = len(T)
     if n >= LARGE:
         for j in range(n):
@@ -88,7 +89,7 @@ def invert(U: Floats, T: Floats) -> None:
 
 @helper
 def change_back(R: Floats, U: Floats) -> None:
-    """Turn R, found in the basis that `invert` made of U, into the triangle of J itself."""
+    """Turn R, the factor of J U⁻¹, into R U, the factor of J."""
     n = len(R)
     for j in range(n):
         for i in range(n - 1, j - 1, -1):
@@ -100,18 +101,18 @@ def change_back(R: Floats, U: Floats) -> None:
 
 @summing
 def solve_damped(R: Floats, damping: Floats, p: Floats, W: Floats, E: Floats) -> float:
-    """Minimise |R p + z|² + |damping * p|² over p, and return by how much that falls.
+    """Minimise |R p + z|² + |damping * p|² over p, and return the reduction.
 
-    Where the damping is infinite, p stays as it is. W receives the triangle of the damped system,
-    by Householder reflections that merge the rows of the damping, kept as E', into it.
+    Where the damping is infinite, p stays as it is. W receives the triangular factor of [R;
+    diag(damping)], by Householder reflections. E holds the transpose of the lower block.
     """
     n = len(p)
     for j in range(n):
         W[j, n], E[n, j] = R[j, n], 0.0
         for i in range(n):
-            is_held = damping[i] == math.inf
-            W[j, i], E[j, i] = 0.0 if is_held else R[j, i], 0.0
-            W[j, n] += R[j, i] * p[i] if is_held else 0.0
+            is_fixed = damping[i] == math.inf
+            W[j, i], E[j, i] = 0.0 if is_fixed else R[j, i], 0.0
+            W[j, n] += R[j, i] * p[i] if is_fixed else 0.0
         E[j, j] = 1.0 if damping[j] == math.inf else damping[j]
     by_lapack = n >= LARGE and largest(damping) > 0  # Without damping there is nothing to merge.
     if by_lapack:
@@ -133,19 +134,19 @@ def solve_damped(R: Floats, damping: Floats, p: Floats, W: Floats, E: Floats) ->
             for k in range(j + 1):
                 E[i, k] -= along * E[j, k]
         W[j, j] = length
-    fall = 0.0
+    reduction = 0.0
     for j in range(n - 1, -1, -1):
         if damping[j] != math.inf:
             rest = -W[j, n]
             for i in range(j + 1, n):
                 rest -= W[j, i] * p[i]
             p[j] = rest / W[j, j] if W[j, j] else 0.0
-            fall += W[j, n] * W[j, n] if W[j, j] else 0.0
-    return fall
+            reduction += W[j, n] * W[j, n] if W[j, j] else 0.0
+    return reduction
 
 
 @summing
-def divide_by_transpose(W: Floats, b: Floats) -> None:
+def solve_transposed(W: Floats, b: Floats) -> None:
     """Replace b by the solution q of W'q = b."""
     for j in range(len(b)):
         for k in range(j):
@@ -156,10 +157,10 @@ def divide_by_transpose(W: Floats, b: Floats) -> None:
 @summing
 def predicted_reduction(R: Floats, p: Floats) -> float:
     """Return |z|² - |R p + z|²."""
-    n, fall = len(p), 0.0
+    n, reduction = len(p), 0.0
     for j in range(n):
         change = 0.0
         for i in range(j, n):
             change += R[j, i] * p[i]
-        fall -= change * (2 * R[j, n] + change)
-    return fall
+        reduction -= change * (2 * R[j, n] + change)
+    return reduction

@@ -1,11 +1,16 @@
-"""Variable projection: one solve sets the variables that the residuals depend on linearly.
+"""Variable projection: a linear solve eliminates the variables that enter the residuals linearly.
 
-They are found by trying, which serves traced functions and black boxes alike.
+They are found by perturbation, which serves traced functions and black boxes alike.
 """
 
 import math
 
-from talweg.methods.least_squares.linear_model import Model, hold_blocked, step_within, sum_products
+from talweg.methods.least_squares.linear_model import (
+    Model,
+    bounded_step,
+    hold_blocked,
+    sum_products,
+)
 from talweg.methods.least_squares.triangular import cholesky, predicted_reduction, solve_damped
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import copy, fill
@@ -14,11 +19,12 @@ from talweg.problem.objective import Objective, Request, project
 
 @helper
 def find_linear(
-    objective: Objective, x: Floats, sums: Floats, moved: Floats, there: Floats, linear: Floats
+    objective: Objective, x: Floats, sums: Floats, moved: Floats, trial_sums: Floats, linear: Floats
 ) -> None:
-    """Set `linear` to 1 for a set of variables whose columns do not change when any of them does.
+    """Set `linear` to 1 for a set of variables whose columns of J are independent of them all.
 
-    `sums` are those at x. `moved` and `there` are space for another point and its sums.
+    Only the columns' norms are compared. `sums` are those at x, and `moved` and `trial_sums` are
+    work space for another point.
     """
     n = len(x)
     fill(linear, 0.0)
@@ -31,9 +37,11 @@ def find_linear(
                 break
         if moved[j] == x[j] or sums[j, j] == 0:
             continue
-        linear[j] = not math.isnan(sum_products(objective, Request.SQUARES.value, moved, x, there))
+        linear[j] = not math.isnan(
+            sum_products(objective, Request.SQUARES.value, moved, x, trial_sums)
+        )
         for k in range(j + 1):
-            if linear[k] and not abs(there[k, k] - sums[k, k]) <= 1e-6 * sums[k, k]:
+            if linear[k] and not abs(trial_sums[k, k] - sums[k, k]) <= 1e-6 * sums[k, k]:
                 linear[j] = 0.0
 
 
@@ -47,7 +55,7 @@ def solve_linear(
     p: Floats,
     to: Floats,
 ) -> float:
-    """Set `to` to x with the best values of the `linear` variables, and return the fall."""
+    """Set `to` to x with the optimal `linear` variables, and return the predicted reduction."""
     n = len(x)
     hold_blocked(objective, x, sums, model, p)
     for j in range(n):
@@ -55,5 +63,5 @@ def solve_linear(
         model.damping[j] = model.damping[j] if linear[j] else math.inf
     cholesky(sums, model.spare, model.R)
     solve_damped(model.R, model.damping, p, model.W, model.E)
-    step_within(objective, x, model, p, to)
+    bounded_step(objective, x, model, p, to)
     return predicted_reduction(model.R, p)

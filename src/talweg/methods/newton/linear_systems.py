@@ -6,9 +6,9 @@ from talweg.methods.cholesky import (
     back_substitute,
     factor_lower,
     forward_substitute,
-    stay_responsive,
+    poll_interrupts,
 )
-from talweg.methods.driver import is_blocked
+from talweg.methods.driver import is_bound_active
 from talweg.methods.lapack import LARGE, PANEL, lu_panel
 from talweg.methods.search import Search
 from talweg.native.internals.cpython import call_python
@@ -20,15 +20,19 @@ MAX_VARIABLES = 10_000
 
 
 @helper
-def free_hessian(search: Search, H: Floats, scratch: Floats) -> float:
-    """Set H to the Hessian, uncoupled from what bounds hold, and return its largest magnitude."""
+def reduced_hessian(search: Search, H: Floats, scratch: Floats) -> float:
+    """Set H to the reduced Hessian, and return its largest magnitude.
+
+    A variable at an active bound keeps its row and column, with only that magnitude on the
+    diagonal.
+    """
     x, n = search.x, len(search.x)
     hessian(search.objective, x, H, scratch)
     fill(scratch, 0.0)
     if is_bounded(search.objective):
         lower, upper = bounds(search.objective, n)
         for i in range(n):
-            if is_blocked(x[i], search.g[i], lower[i], upper[i]):
+            if is_bound_active(x[i], search.g[i], lower[i], upper[i]):
                 scratch[i] = 1.0
                 for j in range(n):
                     H[i, j] = H[j, i] = 0.0
@@ -46,7 +50,7 @@ def free_hessian(search: Search, H: Floats, scratch: Floats) -> float:
 def solve_shifted(
     H: Floats, shift: float, g: Floats, L: Floats, d: Floats, objective: Objective | None = None
 ) -> bool:
-    """Solve `(H + shift*I) d = -g` with the factor L, or return False if it is not positive."""
+    """Solve `(H + shift*I) d = -g` by Cholesky, or return False if it is not positive definite."""
     n = len(g)
     for i in range(n):
         copy(H[i][: i + 1], L[i])
@@ -62,13 +66,13 @@ def solve_shifted(
 
 @helper
 def solve_by_lu(H: Floats, g: Floats, d: Floats, objective: Objective | None = None) -> bool:
-    """Solve `H d = -g` by elimination, which ruins H, or return False if H is singular."""
+    """Solve `H d = -g` by LU with partial pivoting, overwriting H. Return False if singular."""
     n = len(g)
     for i in range(n):
         d[i] = -g[i]
     if n >= LARGE:
         for first in range(0, n, PANEL):
-            stay_responsive(objective, first, d)
+            poll_interrupts(objective, first, d)
             if not call_python(lu_panel(), first, (H, d)):
                 return False
         return math.isfinite(largest(d))

@@ -1,1 +1,1 @@
-"""Methods for functions with kinks."""
+"""Subgradient methods for nonsmooth functions."""

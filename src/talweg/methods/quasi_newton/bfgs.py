@@ -1,4 +1,4 @@
-"""The BFGS quasi-Newton method."""
+"""The BFGS quasi-Newton method, with self-scaling and an active set for bounds."""
 
 import math
 from dataclasses import dataclass
@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.methods.driver import drive, is_blocked
+from talweg.methods.driver import drive, is_bound_active
 from talweg.methods.quasi_newton.base import (
     GIVE_UP,
-    GUESS_AGAIN,
+    RESTART,
     LineSearchStatus,
     QuasiNewton,
-    free_gradient,
-    guess_diagonal,
-    move,
+    accept_step,
+    biggs_factor,
+    initial_diagonal,
+    projected_gradient,
+    recovery_action,
     reserve_status,
     search_along,
-    second_opinion,
     start_status,
-    steepening,
 )
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
@@ -31,9 +31,9 @@ PATIENCE = 3
 
 
 class State(NamedTuple):
-    H: Floats  # the estimate of the inverse Hessian, zero in the variables that a bound holds
-    held: Floats  # for such a variable, the diagonal entry that it gets back on its release
-    guess: Floats  # the diagonal that stands in for H while the search is guessing
+    H: Floats  # the inverse Hessian approximation, zero for variables at active bounds
+    saved_diagonal: Floats  # for such a variable, the diagonal entry to restore on its release
+    H0: Floats  # the diagonal H0, which replaces H until a step along it succeeds
     d: Floats
     s: Floats
     y: Floats
@@ -45,58 +45,58 @@ class State(NamedTuple):
 @helper
 def start(state: State, search: Search) -> None:
     start_status(state.status, search)
-    if state.H[0, 0] == 0:  # Otherwise the caller has primed it.
-        guess_diagonal(state.status, search, state.guess)
-        adopt_guess(state)
+    if state.H[0, 0] == 0:  # Otherwise `prime` has set it.
+        initial_diagonal(state.status, search, state.H0)
+        reset_to_H0(state)
 
 
 @helper
-def adopt_guess(state: State) -> None:
+def reset_to_H0(state: State) -> None:
     for i in range(len(state.d)):
         fill(state.H[i], 0.0)
-        state.H[i, i], state.held[i] = state.guess[i], 0.0
+        state.H[i, i], state.saved_diagonal[i] = state.H0[i], 0.0
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
-    H, held, guess, d, s, y, status, c1, c2 = state
+    H, saved_diagonal, H0, d, s, y, status, c1, c2 = state
     bounded = is_bounded(search.objective)
     while True:
         g = search.g
         if bounded:
-            hold_and_release(H, held, search, s)
-            free_gradient(search, y)
+            update_active_set(H, saved_diagonal, search, s)
+            projected_gradient(search, y)
             g = y
         for i in range(len(d)):
-            d[i] = -guess[i] * g[i] if status.guessing else -dot(H[i], g)
+            d[i] = -H0[i] * g[i] if status.is_guess else -dot(H[i], g)
         stop, f = search_along(status, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
-        opinion = second_opinion(status, search, stop, d, s)
-        if opinion == GIVE_UP:
+        action = recovery_action(status, search, stop, d, s)
+        if action == GIVE_UP:
             return stop
-        if opinion == GUESS_AGAIN:
-            guess_diagonal(status, search, guess)
-    if status.guessing:  # Only now, so that a guess that leads nowhere does not cost the estimate.
-        adopt_guess(state)
+        if action == RESTART:
+            initial_diagonal(status, search, H0)
+    if status.is_guess:  # Only now, so that a failed restart does not discard H.
+        reset_to_H0(state)
         if bounded:
-            hold_and_release(H, held, search, d)
+            update_active_set(H, saved_diagonal, search, d)
 
-    fall, sy, yHy = search.progress.value - f, 0.0, 0.0
-    move(search, f, s, y)
+    decrease, sy, yHy = search.progress.value - f, 0.0, 0.0
+    accept_step(search, f, s, y)
     for i in range(len(y)):
         d[i] = dot(H[i], y)
         sy, yHy = sy + s[i] * y[i], yHy + y[i] * d[i]
     if 0 < sy < math.inf and 0 < yHy < math.inf:
-        # The update is slow to mend an H that is too small. So H is scaled up whenever it proves
-        # so (Al-Baali, 1998), and a guess is scaled to err on the large side.
-        factor = steepening(status, search, fall, s, sy)
-        shortfall = sy / (factor * yHy)
-        scale = 4 * shortfall if status.guessing else max(shortfall, 1.0)
+        # BFGS is slow to correct an H that is too small. So H is scaled up whenever s'y > y'H y
+        # (self-scaling; Al-Baali, 1998), and H0 is scaled to err on the large side.
+        factor = biggs_factor(status, search, decrease, s, sy)
+        ratio = sy / (factor * yHy)
+        scale = 4 * ratio if status.is_guess else max(ratio, 1.0)
         update_inverse_hessian(H, s, d, sy, yHy, scale, factor)
         for i in range(len(y) * bounded):
-            held[i] *= scale
-        status.guessing = 0
+            saved_diagonal[i] *= scale
+        status.is_guess = 0
     return stop
 
 
@@ -104,9 +104,9 @@ def step(state: State, search: Search) -> Stop:
 def update_inverse_hessian(
     H: Floats, s: Floats, Hy: Floats, sy: float, yHy: float, scale: float, factor: float
 ) -> None:
-    """Scale H and correct it so that H @ (factor * y) == s. Hy is overwritten.
+    """Apply the BFGS update to `scale * H`, for the secant equation H (factor y) = s.
 
-    The other arguments are the products that they are named after, from before the scaling.
+    `Hy`, `sy` and `yHy` are H y, s'y and y'H y before the scaling. Hy is overwritten.
     """
     # H becomes scale * H + s w' + w s', with w kept in Hy.
     rho = 1 / sy
@@ -119,18 +119,21 @@ def update_inverse_hessian(
 
 
 @helper
-def hold_and_release(H: Floats, held: Floats, search: Search, column: Floats) -> None:
-    """Make H the inverse of the Hessian in just those variables that are free to move."""
+def update_active_set(H: Floats, saved_diagonal: Floats, search: Search, column: Floats) -> None:
+    """Make H the inverse of the reduced Hessian, in the variables at no active bound.
+
+    A variable whose bound becomes active is eliminated by a Schur complement.
+    """
     x, g = search.x, search.g
     lower, upper = bounds(search.objective, len(x))
     for k in range(len(x)):
-        blocked = is_blocked(x[k], g[k], lower[k], upper[k])
-        if held[k] > 0 and not blocked:
-            H[k, k], held[k] = held[k], 0.0
-        elif blocked and H[k, k] > 0:
-            held[k] = H[k, k]
+        is_active = is_bound_active(x[k], g[k], lower[k], upper[k])
+        if saved_diagonal[k] > 0 and not is_active:
+            H[k, k], saved_diagonal[k] = saved_diagonal[k], 0.0
+        elif is_active and H[k, k] > 0:
+            saved_diagonal[k] = H[k, k]
             for i in range(len(x)):
-                column[i] = H[k, i] / math.sqrt(held[k])
+                column[i] = H[k, i] / math.sqrt(saved_diagonal[k])
             for i in range(len(x)):
                 if column[i] != 0:
                     for j in range(len(x)):
@@ -142,27 +145,41 @@ def hold_and_release(H: Floats, held: Floats, search: Search, column: Floats) ->
 @kernel
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    H, held, guess = matrix(search, n, n), vector(search, n), vector(search, n)
+    H, saved_diagonal, H0 = matrix(search, n, n), vector(search, n), vector(search, n)
     d, s, y = vector(search, n), vector(search, n), vector(search, n)
-    state = State(H, held, guess, d, s, y, reserve_status(search), options[0], options[1])
+    state = State(H, saved_diagonal, H0, d, s, y, reserve_status(search), options[0], options[1])
     return drive(start, step, state, search)
 
 
 @dataclass(frozen=True, repr=False)
 class BFGS(QuasiNewton):
-    """Quasi-Newton steps from a dense estimate of the inverse Hessian.
+    """The BFGS quasi-Newton method, with a dense approximation of the inverse Hessian.
 
     The first choice for smooth functions of up to a few hundred variables: it converges
-    superlinearly from gradients alone. `c1` and `c2` are the constants of the Wolfe conditions.
-    See Nocedal and Wright, "Numerical Optimization", section 6.1.
+    superlinearly from gradients alone. With the step s and the change y in the gradient g::
 
+        x -= t*H g
+        H = (I - s y'/s'y) H (I - y s'/s'y) + s s'/s'y
+
+    The step size t meets the Wolfe conditions. Before each update, y is scaled as by Biggs (1971),
+    and H as by Al-Baali (1998). See Nocedal and Wright, "Numerical Optimization", section 6.1.
+
+    Parameters
+    ----------
+    c1 : float, default 1e-4
+        The constant of the sufficient-decrease (Armijo) condition.
+    c2 : float, default 0.9
+        The constant of the curvature condition. It must exceed `c1`.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> tw.minimize(lambda x: (x[0] - 1) ** 2 + x[1] ** 2, [3, 2], method=tw.BFGS()).success
     True
     """
 
     name = "bfgs"
-    rule = "x -= t*H g, where H learns the inverse Hessian from the steps"
+    rule = "x -= t*H g, where H approximates the inverse Hessian"
     cost = "about one gradient, and O(n²)"
     run = staticmethod(run)
 
@@ -177,5 +194,15 @@ class BFGS(QuasiNewton):
         return state[: n * n].reshape(n, n).copy()
 
     def prime(self, state: Floats, n: int, H: Floats) -> None:
-        """Give a search that has not begun a first inverse Hessian, or the diagonal of one."""
+        """Set the initial inverse Hessian of a run that has not begun.
+
+        Parameters
+        ----------
+        state : ndarray
+            The memory that the method has reserved in the run.
+        n : int
+            The number of variables.
+        H : ndarray, shape (n, n) or (n,)
+            The matrix or its diagonal.
+        """
         state[: n * n] = (np.diag(H) if H.ndim == 1 else H).ravel()

@@ -1,29 +1,29 @@
-"""The limited-memory BFGS method."""
+"""Limited-memory BFGS: the two-loop recursion, from a diagonal H0 that is itself updated."""
 
 import math
 from ctypes import sizeof
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numba import types
 
-from talweg.methods.driver import drive, is_blocked
+from talweg.methods.driver import drive, is_bound_active
 from talweg.methods.options import option, whole
 from talweg.methods.quasi_newton.base import (
     GIVE_UP,
-    GUESS_AGAIN,
+    RESTART,
     STATUS_LENGTH,
     LineSearchStatus,
     QuasiNewton,
-    free_gradient,
-    guess_diagonal,
-    move,
+    accept_step,
+    biggs_factor,
+    initial_diagonal,
+    projected_gradient,
+    recovery_action,
     reserve_status,
     search_along,
-    second_opinion,
     start_status,
-    steepening,
 )
 from talweg.methods.search import Progress, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import (
@@ -40,21 +40,24 @@ from talweg.native.pool import share
 from talweg.native.vectors import dot, fill
 from talweg.problem.objective import bounds, is_bounded
 
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
 BLOCK = 1024
 """Variables to a block: few enough that the work vectors stay in the fastest cache."""
-LINE = 8
-"""Floats to a cache line. Rows that start on one are read half as fast again."""
+CACHE_LINE = 8
+"""Floats to a cache line. Rows that are aligned to one are read 1.5 times as fast."""
 PATIENCE = 8
 PARTS = 8
-MEASURE, FIRST_LOOP, SECOND_LOOP = range(3)
+INNER_PRODUCTS, FIRST_LOOP, SECOND_LOOP = range(3)
 _spare_progress = zeroed_space(sizeof(Progress))
 
 
 class State(NamedTuple):
-    """The history is a ring of pairs. Its next row holds the line search's trial point."""
+    """The correction pairs lie in a ring buffer, whose next row holds the trial point."""
 
     status: LineSearchStatus
-    D: Floats  # the diagonal from which the estimate of the inverse Hessian starts
+    D: Floats  # the diagonal initial matrix H0 of the recursion
     S: Floats  # the steps
     Y: Floats  # the changes in gradient
     R: Floats  # R[i, j] is S[i] @ Y[j], where pair i is no newer than pair j
@@ -70,36 +73,36 @@ class State(NamedTuple):
 @helper
 def start(state: State, search: Search) -> None:
     start_status(state.status, search)
-    if state.D[0] == 0:  # Otherwise the caller has primed it.
-        guess_diagonal(state.status, search, state.D)
+    if state.D[0] == 0:  # Otherwise `prime` has set it.
+        initial_diagonal(state.status, search, state.D)
 
 
 @helper
 def step(state: State, search: Search) -> Stop:
     status, D, S, Y, _, _, _, d, c1, c2, _, _ = state
     while True:
-        if not status.aimed:
+        if not status.has_direction:
             lbfgs_direction(state, search)
-            status.aimed = 1
+            status.has_direction = 1
             if status.count == len(S):
                 status.oldest, status.count = row(state, 1), status.count - 1
         s, y = S[row(state, status.count)][: len(d)], Y[row(state, status.count)][: len(d)]
         stop, f = search_along(status, search, d, c1, c2, PATIENCE, s, y)
         if stop == Stop.NOT_YET:
             break
-        opinion = second_opinion(status, search, stop, d, s)
-        status.aimed = 0
-        if opinion == GIVE_UP:
+        action = recovery_action(status, search, stop, d, s)
+        status.has_direction = 0
+        if action == GIVE_UP:
             return stop
-        if opinion == GUESS_AGAIN:
+        if action == RESTART:
             status.count = 0
-            guess_diagonal(status, search, D)
-    fall = search.progress.value - f
-    move(search, f, s, y)
-    factor = steepening(status, search, fall, s, dot(s, y))
-    status.aimed = 0
+            initial_diagonal(status, search, D)
+    decrease = search.progress.value - f
+    accept_step(search, f, s, y)
+    factor = biggs_factor(status, search, decrease, s, dot(s, y))
+    status.has_direction = 0
     if update_diagonal(D, s, y, factor, d):
-        status.guessing, status.count = 0, status.count + 1
+        status.is_guess, status.count = 0, status.count + 1
     return stop
 
 
@@ -119,8 +122,8 @@ def lbfgs_direction(state: State, search: Search) -> None:
     """
     R, alpha, beta, count = state.R, state.alpha, state.beta, state.status.count
     newest = row(state, max(count - 1, 0))
-    free_gradient(search, state.d)
-    over_all_variables(state, search, MEASURE)
+    projected_gradient(search, state.d)
+    over_all_variables(state, search, INNER_PRODUCTS)
     for k in range(count - 1, -1, -1):
         i = row(state, k)
         R[i, newest] = beta[k]
@@ -139,14 +142,14 @@ def lbfgs_direction(state: State, search: Search) -> None:
 
 @helper
 def over_all_variables(state: State, search: Search, stage: int) -> None:
-    """Do one stage of the direction, on every core if it is wide, with sums in alpha and beta."""
+    """Do one stage of the recursion, in parallel if n is large, with sums in alpha and beta."""
     progress, m = search.progress, len(state.S)
     parts = PARTS if progress.task else 1
     if progress.task:
         share(progress.pool, progress.task, (address_of(state.job), stage, 0), parts)
     else:
         over_some_variables(state, search, stage, 0, len(state.d), state.sums[0])
-    if stage == MEASURE:
+    if stage == INNER_PRODUCTS:
         fill(state.alpha, 0.0)
     fill(state.beta, 0.0)
     for part in range(parts):
@@ -164,7 +167,7 @@ def over_some_variables(
     fill(sums, 0.0)
     for a in range(first, end, BLOCK):
         q = state.d[a : a + BLOCK]
-        if stage == MEASURE:
+        if stage == INNER_PRODUCTS:
             for k in range(count):
                 sg, sy = two_dots(S[row(state, k)][a:], q, newest[a:])
                 sums[k] += sg
@@ -174,19 +177,19 @@ def over_some_variables(
         diagonal = D[a:]
         for j in range(len(q) * (stage == FIRST_LOOP)):
             q[j] *= -diagonal[j]
-        drop_held(search, a, q)
+        zero_active(search, a, q)
         for k in range(count * (stage == FIRST_LOOP)):
             sums[m + k] -= dot(q, Y[row(state, k)][a:])
 
 
 @helper
-def drop_held(search: Search, first: int, block: Floats) -> None:
-    """Clear the entries of the variables that a bound holds, in a block that starts at `first`."""
+def zero_active(search: Search, first: int, block: Floats) -> None:
+    """Zero the entries of variables at active bounds, in a block that starts at `first`."""
     if is_bounded(search.objective):
         lower, upper = bounds(search.objective, len(search.x))
         x, g, lower, upper = search.x[first:], search.g[first:], lower[first:], upper[first:]
         for i in range(len(block)):
-            if is_blocked(x[i], g[i], lower[i], upper[i]):
+            if is_bound_active(x[i], g[i], lower[i], upper[i]):
                 block[i] = 0.0
 
 
@@ -214,10 +217,10 @@ def subtract_rows(state: State, history: Floats, first: int, block: Floats) -> N
 
 @summing
 def update_diagonal(D: Floats, s: Floats, y: Floats, factor: float, Bs: Floats) -> bool:
-    """Scale y by `factor`, fit D to the pair, and return whether it shows positive curvature.
+    """Scale y by `factor`, update D, and return whether the curvature condition s'y > 0 holds.
 
-    The inverse of D is scaled to that curvature, and then takes the diagonal of its own BFGS
-    update (Gilbert and Lemaréchal, 1989). So each variable finds its own scale.
+    B = 1/D is scaled by y'D y / s'y, and then replaced by the diagonal of its BFGS update (Gilbert
+    and Lemaréchal, 1989). So each variable gets its own scale.
     """
     sy = yDy = sBs = 0.0
     for i in range(len(D)):
@@ -231,16 +234,16 @@ def update_diagonal(D: Floats, s: Floats, y: Floats, factor: float, Bs: Floats) 
         return False
     for i in range(len(D)):
         kept = max(1 - s[i] * Bs[i] * per_sBs, 1e-8)
-        learnt = (y[i] * D[i]) * (y[i] * per_sy) if s[i] != 0 else 0.0
-        D[i] /= scale * kept + learnt
+        added = (y[i] * D[i]) * (y[i] * per_sy) if s[i] != 0 else 0.0
+        D[i] /= scale * kept + added
     return True
 
 
 @inlined
 def reserve(search: Search, options: Floats) -> State:
     n, m = len(search.x), int(options[2])
-    status, width = reserve_status(search), n + -n % LINE
-    vector(search, -search.progress.reserved % LINE)
+    status, width = reserve_status(search), n + -n % CACHE_LINE
+    vector(search, -search.progress.reserved % CACHE_LINE)
     D, S, Y = vector(search, width)[:n], matrix(search, m, width), matrix(search, m, width)
     d, R = vector(search, n), matrix(search, m, m)
     alpha, beta, sums = vector(search, m + 2), vector(search, m), matrix(search, PARTS, 2 * m)
@@ -259,7 +262,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
 
 
 def _part(address: int, stage: int, unused: int, part: int, thread: int) -> int:
-    """A task for the pool. Reserving counts in a progress record, so it has a spare one."""
+    """A task for the thread pool. `reserve` writes to a progress record, so it gets a spare one."""
     job = integers_at(address, 4)
     search = open_search(job[0], _spare_progress(), floats_at(job[1], 0), job[2])
     state, length = reserve(search, floats_at(job[3], 3)), (job[2] // (PARTS * BLOCK) + 1) * BLOCK
@@ -270,12 +273,25 @@ def _part(address: int, stage: int, unused: int, part: int, thread: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class LBFGS(QuasiNewton):
-    """Quasi-Newton steps from the last few changes in position and gradient.
+    """Limited-memory BFGS, from the last few steps and changes in the gradient.
 
-    The first choice for smooth functions of many variables. `memory` is the number of steps that
-    it remembers, and `c1` and `c2` are the constants of the Wolfe conditions.
-    See Nocedal and Wright, "Numerical Optimization", section 7.2.
+    The first choice for smooth functions of many variables. The update is::
 
+        x -= t*H g
+
+    where H is a diagonal matrix after the BFGS updates for the last `memory` steps, and the
+    two-loop recursion gives H g. The step size t meets the Wolfe conditions. Bounds are handled by
+    projection. See Nocedal and Wright, "Numerical Optimization", section 7.2.
+
+    Parameters
+    ----------
+    c1, c2 : float, optional
+        The constants of the Wolfe conditions, as for `BFGS`.
+    memory : int, default 10
+        The number of correction pairs to keep.
+
+    Examples
+    --------
     >>> import numpy as np, talweg as tw
     >>> result = tw.minimize(lambda x: np.sum((x - 2) ** 2), np.ones(9), method=tw.LBFGS(memory=5))
     >>> result.success
@@ -293,8 +309,7 @@ class LBFGS(QuasiNewton):
     def shared_task(self) -> int:
         return address_of_function(_part, types.int64(*[types.int64] * 5))
 
-    def inverse_hessian(self, state: Floats, n: int) -> Any:
-        """Return a SciPy `LinearOperator`, which also has `todense()`."""
+    def inverse_hessian(self, state: Floats, n: int) -> "LinearOperator":
         from talweg.methods.quasi_newton.lbfgs_operator import InverseHessian
 
         status, m = LineSearchStatus.from_buffer_copy(state[:STATUS_LENGTH].tobytes()), self.memory
@@ -303,14 +318,26 @@ class LBFGS(QuasiNewton):
         return InverseHessian(vectors[0].copy(), vectors[1 + rows], vectors[1 + m + rows])
 
     def prime(self, state: Floats, n: int, H: Floats) -> None:
-        """Give a search that has not begun a first inverse Hessian, or the diagonal of one."""
+        """Set the initial diagonal of a run that has not begun.
+
+        Parameters
+        ----------
+        state, n, H : ndarray, int, ndarray
+            As for `BFGS.prime`. Only the diagonal of H is used.
+        """
         self._vectors(state, n)[0] = H if H.ndim == 1 else H.diagonal()
 
     def diagonal(self, state: Floats, n: int) -> Floats:
-        """Return the diagonal that a search has learnt."""
+        """Return the current diagonal H0 of a run.
+
+        Parameters
+        ----------
+        state, n : ndarray, int
+            As for `BFGS.prime`.
+        """
         return self._vectors(state, n)[0]
 
     def _vectors(self, state: Floats, n: int) -> Floats:
         """Return the rows D, S and Y, where `run` has reserved them."""
-        first, width = STATUS_LENGTH + -(2 * n + STATUS_LENGTH) % LINE, n + -n % LINE
+        first, width = STATUS_LENGTH + -(2 * n + STATUS_LENGTH) % CACHE_LINE, n + -n % CACHE_LINE
         return state[first : first + (2 * self.memory + 1) * width].reshape(-1, width)[:, :n]

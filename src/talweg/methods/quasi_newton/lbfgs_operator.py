@@ -1,4 +1,4 @@
-"""The inverse Hessian of L-BFGS as a SciPy operator, apart because SciPy is slow to import."""
+"""The inverse Hessian of L-BFGS as a `LinearOperator`, apart because SciPy is slow to import."""
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -7,7 +7,7 @@ from talweg.native.kernel import Floats
 
 
 class InverseHessian(LinearOperator):
-    """A diagonal, corrected by the BFGS updates for the steps S and changes in gradient Y."""
+    """The two-loop recursion from a diagonal H0, for the steps S and changes in gradient Y."""
 
     def __init__(self, diagonal: Floats, S: Floats, Y: Floats) -> None:
         super().__init__(np.float64, (len(diagonal), len(diagonal)))

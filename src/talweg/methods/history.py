@@ -178,10 +178,8 @@ class Recorder:
         state, objective = self.state, self.evaluator.objective
         state.objective, state.progress = addressof(objective), addressof(run.progress)
         answered = objective.answered[Request.VALUE] + objective.answered[Request.GRADIENT]
-        state.earlier_steps, state.other_calls = (
-            earlier_steps,
-            self.evaluator.counts()[0] - answered,
-        )
+        state.earlier_steps = earlier_steps
+        state.other_calls = self.evaluator.counts()[0] - answered
 
 
 _NOTE = ctypes.CFUNCTYPE(c_int64, c_int64, c_int64, c_int64)

@@ -66,20 +66,16 @@ def wolfe_search(
         f, has_gradient = try_point(objective, x, g)
         predicted = t * slope0 if t <= t_break else min(linear_change(x0, search.g, x), 0.0)
         meets_armijo = f <= f0 + c1 * predicted and f < low.f
-        is_within_noise = f <= min(low.f, f0) + tolerance and (
-            -predicted <= tolerance or low.f < f0
-        )
+        may_use_slopes = -predicted <= tolerance or low.f < f0
+        is_level = f <= min(low.f, f0) + tolerance and may_use_slopes  # Approximate Wolfe.
         reaches_bound = t == t_break and f <= f0 + noise
-        acceptable = f > -math.inf and (
-            meets_armijo or is_within_noise or reaches_bound or is_last_trial
-        )
+        acceptable = f > -math.inf and (meets_armijo or is_level or reaches_bound or is_last_trial)
         if acceptable and not has_gradient:
             if objective.differenced and trial < 3 and low.t == 0 and t < t_break:
                 t, f = refine_by_values(search, d, slope0, t, f, min(high.t, t_break), x)
             value_and_gradient(objective, x, g)
-        slope = (
-            directional_derivative(objective, x, g, d) if acceptable or has_gradient else math.nan
-        )
+        knows_gradient = acceptable or has_gradient
+        slope = directional_derivative(objective, x, g, d) if knows_gradient else math.nan
 
         if acceptable and math.isfinite(slope):
             max_slope = math.inf if meets_armijo and c2 >= WEAK_WOLFE else -c2 * slope0
@@ -101,14 +97,11 @@ def wolfe_search(
             slopes_may_help = math.isfinite(high.slope + high.f)
             if -t * slope0 <= noise and t <= t_break and not slopes_may_help:
                 break
-            t = t * backtracking_factor(
-                interpolate(low, high, tolerance), 0.1 if trial == 0 else 1 / growth
-            )
+            least = 0.1 if trial == 0 else 1 / growth
+            t *= backtracking_factor(interpolate(low, high, tolerance), least)
             if high.t > t_break and trial > 0 and (t < t_break or trial >= 3):
                 t = t_break
-        elif (
-            width > bracket_tolerance(c2, high.f, has_decreased) * low.t and trial < MAX_TRIALS - 2
-        ):
+        elif width > least_width(c2, high.f, has_decreased) * low.t and trial < MAX_TRIALS - 2:
             t = zoom(low, high, interpolate(low, high, tolerance), is_slow, c2)
         elif high.f == -math.inf:
             return Stop.UNBOUNDED, f0, 0.0
@@ -149,7 +142,7 @@ def zoom(low: Trial, high: Trial, fraction: float, is_slow: bool, c2: float) -> 
 
 
 @helper
-def bracket_tolerance(c2: float, f_high: float, has_decreased: bool) -> float:
+def least_width(c2: float, f_high: float, has_decreased: bool) -> float:
     """Return the relative width of the bracket at which the zoom ends."""
     if not math.isfinite(f_high):
         return 0.25  # The boundary of the domain is a bad start for the next iteration.

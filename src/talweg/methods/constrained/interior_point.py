@@ -148,11 +148,9 @@ class InteriorPoint:
 
     def _regularised_margins(self) -> Floats:
         """Return c, or c + δc z while the constraints are soft."""
-        return (
-            self.margins + self._dual_regularisation * self.duals
-            if self.is_soft
-            else self.margins.copy()
-        )
+        if self.is_soft:
+            return self.margins + self._dual_regularisation * self.duals
+        return self.margins.copy()
 
     def _differentiate(self) -> None:
         x = self.run.x.copy()
@@ -168,18 +166,15 @@ class InteriorPoint:
         """Decrease μ while the barrier problem counts as solved. Return whether the last one is."""
         k = self.sides.inequalities
         dual_scale = max(1.0, float(np.abs(self.duals).sum()) / max(len(self.duals), 1))
-        error = max(
-            np.abs(self._lagrangian_gradient(self.duals) * self.sizes).max() / dual_scale,
-            np.abs(_residuals(self._regularised_margins(), self.slacks)).max(initial=0.0)
-            / max(extent, 1.0),
-        )
-        complementarity = (self.slacks * self.duals[:k]).max(initial=0.0)
+        gradient = self._lagrangian_gradient(self.duals) * self.sizes
+        residuals = _residuals(self._regularised_margins(), self.slacks)
+        dual_error = np.abs(gradient).max() / dual_scale
+        error = max(dual_error, np.abs(residuals).max(initial=0.0) / max(extent, 1.0))
+        sz = (self.slacks * self.duals[:k]).max(initial=0.0)  # Complementarity.
         least = MIN_BARRIER * min(extent, 1.0) ** 2
         # The duality gap is about μ for each inequality, and must end below the rounding of f.
         least = min(max(EPS * abs(self.run.value) / self.height / (k + 1), 1e-8 * least), least)
-        while (
-            error <= max(10 * self.barrier, KKT_TOLERANCE) and complementarity <= 11 * self.barrier
-        ):
+        while error <= max(10 * self.barrier, KKT_TOLERANCE) and sz <= 11 * self.barrier:
             if self.barrier <= 2 * least:
                 return self.min_delta_w == MIN_DELTA_W
             self.barrier = max(self.barrier * min(max(self.barrier**0.5, 0.01), 0.2), least)
@@ -192,23 +187,19 @@ class InteriorPoint:
     def _newton_step(self) -> Step | None:
         """Return the primal-dual step, with δw increased until the system is positive definite."""
         sides, k, s, z = self.sides, self.sides.inequalities, self.slacks, self.duals
-        inverse_weights, r, delta_w = (
-            self._dual_regularisation,
-            self._regularised_margins(),
-            self.min_delta_w,
-        )
+        inverse_weights, r = self._dual_regularisation, self._regularised_margins()
+        delta_w, last = self.min_delta_w, self.last_delta_w
         inverse_weights[:k] += s / z[:k]
         r[:k] -= self.barrier / z[:k]
         while (inverse := self._factor(1 / inverse_weights, delta_w)) is None:
-            delta_w = (
-                max(8 * delta_w, self.last_delta_w / 3) if self.last_delta_w else 100 * delta_w
-            )
+            delta_w = max(8 * delta_w, last / 3) if last else 100 * delta_w
             if delta_w > HUGE:
                 return None
         self.is_bent = delta_w > max(self.min_delta_w, 50 * EPS / self.delta_c)
         if delta_w > self.min_delta_w:
             self.last_delta_w = delta_w
-            if not self.is_bent:  # The rounding of A'WA has hidden a small positive curvature.
+            if not self.is_bent:
+                # The rounding of A'WA has hidden a small positive curvature.
                 self.delta_c, self.last_delta_w = min(10 * self.delta_c, MAX_DELTA_C), 0.0
         dx = inverse(-self._lagrangian_gradient(z - r / inverse_weights)) * sides.is_free
         dz = -(r + sides.changes(self.J @ dx, dx)) / inverse_weights
@@ -240,25 +231,20 @@ class InteriorPoint:
                 or violation < (1 - 1e-5 * t) * old_violation - EPS * len(margins)
                 for old_violation, old_merit in (now, *self.filter)
             )
-            if (
-                is_acceptable
-                and math.isfinite(merit)
-                and violation < max(self.max_violation, now[0])
-            ):
+            is_in_range = math.isfinite(merit) and violation < max(self.max_violation, now[0])
+            if is_acceptable and is_in_range:
                 break
             if (t := t / 2) * self.length < 1e-14:
                 return 0.0
         if merit > now[1] + rounding:
             self.filter.append(now)
-        self.min_delta_w = max(
-            self.min_delta_w * (0.1 if t == t_max else t_max / t / 2), MIN_DELTA_W
-        )
+        factor = 0.1 if t == t_max else t_max / t / 2  # A shortened step calls for more δw.
+        self.min_delta_w = max(self.min_delta_w * factor, MIN_DELTA_W)
         z[:k] += _fraction_to_boundary(z[:k], step.duals[:k]) * step.duals[:k]
-        z[k:] = (
-            -margins[k:] / self._dual_regularisation[k:]
-            if self.is_soft
-            else z[k:] + t * step.duals[k:]
-        )
+        if self.is_soft:
+            z[k:] = -margins[k:] / self._dual_regularisation[k:]
+        else:
+            z[k:] += t * step.duals[k:]
         self.margins, self.slacks = margins, slacks
         self.point = self.move(x, self.height * sides.pulls(z)[0])
         return t

@@ -26,8 +26,8 @@ from talweg.methods.constrained.sqp_model import (
 )
 from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.line_search import refine_gradient, value_noise
+from talweg.methods.line_search_method import FEW_VARIABLES
 from talweg.methods.method import Method
-from talweg.methods.quasi_newton.base import FEW_VARIABLES
 from talweg.methods.run import Run
 from talweg.methods.search import Search, Stop, open_search
 from talweg.native.kernel import Floats, helper, kernel
@@ -110,10 +110,8 @@ def try_step(state: State, search: Search) -> Stop:
 
     noise, penalty, is_feasible = value_noise(search.objective, progress.value), 0.0, True
     for j in range(len(state.c)):
-        size, violation = (
-            leverage(state.J[j], x) + abs(state.c[j]),
-            abs(excess(rows, j, state.c[j])),
-        )
+        size = leverage(state.J[j], x) + abs(state.c[j])
+        violation = abs(excess(rows, j, state.c[j]))
         noise += 2 * EPS * size * penalty_weight(state, j)
         penalty += penalty_weight(state, j) * violation
         is_feasible &= violation <= 1e-12 * size
@@ -146,9 +144,8 @@ def try_step(state: State, search: Search) -> Stop:
         status.idle, status.least_predicted = 0, abs(predicted)
     else:
         status.idle += 1
-    is_setback = (
-        fraction < 1 or (t < 0.02 and t * relative_step < 0.1) or (t < 1 and relative_step < 1e-7)
-    )
+    was_cut_short = (t < 0.02 and t * relative_step < 0.1) or (t < 1 and relative_step < 1e-7)
+    is_setback = fraction < 1 or was_cut_short
     status.setbacks = status.setbacks + 3 if is_setback else max(status.setbacks - 1, 0)
     status.radius, status.age = max(10 * t * relative_step, 10.0), status.age + 1
     accept_trial(state, search, t, f)
@@ -196,9 +193,8 @@ def merit_line_search(
                 x[i] = min(max(x[i], lower[i]), upper[i])
                 if t == 1 and side != 0:
                     bound = lower[i] if side > 0 else upper[i]
-                    x[i] = (
-                        bound if abs(x[i] - bound) <= 4 * EPS * (abs(x0[i]) + abs(bound)) else x[i]
-                    )
+                    if abs(x[i] - bound) <= 4 * EPS * (abs(x0[i]) + abs(bound)):
+                        x[i] = bound
         f, has_gradient = try_point(objective, x, g)
         row_values(state.rows, x, c)
         trial_merit, penalty_rise = f, 0.0
@@ -208,11 +204,8 @@ def merit_line_search(
             penalty_rise += penalty_weight(state, j) * (
                 violation - abs(excess(state.rows, j, state.c[j]))
             )
-        if (
-            -math.inf
-            < trial_merit
-            <= merit - 1e-4 * t * predicted + (tolerance if t * predicted <= tolerance else 0.0)
-        ):
+        allowance = tolerance if t * predicted <= tolerance else 0.0
+        if -math.inf < trial_merit <= merit - 1e-4 * t * predicted + allowance:
             if not has_gradient:
                 value_and_gradient(objective, x, g)
             if linearize(state, x, g, state.trial_J):

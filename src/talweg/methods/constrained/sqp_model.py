@@ -5,7 +5,7 @@ from ctypes import Structure, c_double, c_int64, sizeof
 from typing import NamedTuple
 
 from talweg.methods.constrained.qp import QP, Outcome, add_to, reserve_qp, solve_qp
-from talweg.methods.quasi_newton.base import FEW_VARIABLES
+from talweg.methods.line_search_method import FEW_VARIABLES
 from talweg.methods.quasi_newton.bfgs import update_inverse_hessian
 from talweg.methods.search import Search, matrix, vector
 from talweg.native.kernel import Floats, helper, inlined

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.line_search import directional_derivative, refine_gradient
-from talweg.methods.options import FRACTION, option
-from talweg.methods.quasi_newton.base import (
+from talweg.methods.line_search_method import (
     MAX_RESTARTS,
     LineSearchStatus,
-    QuasiNewton,
+    WolfeMethod,
     accept_step,
     projected_gradient,
     reserve_status,
     search_along,
     start_status,
 )
+from talweg.methods.options import FRACTION, option
 from talweg.methods.search import Search, Stop, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.vectors import add_scaled, dot, norm
@@ -100,8 +100,8 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
 
 
 @dataclass(frozen=True, repr=False)
-class CG(QuasiNewton):
-    """Nonlinear conjugate gradients, with a strong Wolfe line search.
+class CG(WolfeMethod):
+    """Nonlinear conjugate gradients, with a Wolfe line search.
 
     It needs the least memory of the methods that cope with ill-conditioning. On a quadratic, with
     exact line searches, it ends in n steps. With y the last change in the gradient g::

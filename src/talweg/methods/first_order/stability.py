@@ -23,9 +23,8 @@ def saved_points(run: Run) -> SavedPoints:
     """Read the memory of a descent, as `open_descent` lays it out."""
     x, _, spare_x, _, last_stable = run.memory[: 5 * run.n].reshape(5, run.n)
     status = DescentStatus.from_buffer(run.memory.data, 5 * x.nbytes)
-    return SavedPoints(
-        x if run.progress.offset else spare_x, last_stable if status.has_last_stable else None
-    )
+    proposal = x if run.progress.offset else spare_x
+    return SavedPoints(proposal, last_stable if status.has_last_stable else None)
 
 
 def safe_rate(evaluator: Evaluator, run: Run) -> tuple[float, float] | None:

@@ -11,7 +11,7 @@ from talweg.methods.line_search import (
     refine_gradient,
     value_noise,
 )
-from talweg.methods.quasi_newton.base import (
+from talweg.methods.line_search_method import (
     LineSearchStatus,
     accept_step,
     projected_gradient,
@@ -25,7 +25,7 @@ from talweg.native.vectors import norm
 from talweg.problem.objective import try_point, value_and_gradient
 
 PATIENCE = 5_000
-"""The iteration limit without progress. If ill-conditioned, the slope may take so long to halve."""
+"""The iterations allowed without progress: if H is ill-conditioned, -g'd is slow to halve."""
 
 
 class State(NamedTuple):

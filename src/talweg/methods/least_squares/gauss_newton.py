@@ -172,11 +172,8 @@ def meets_tolerance(state: State, search: Search, gn_reduction: float) -> bool:
         relative_step = max(relative_step, abs(p[j] / x[j]) if p[j] else 0.0)
     if gn_reduction <= state.options[_FTOL] * squares or relative_step <= state.options[_XTOL]:
         return True
-    rate = (
-        math.sqrt(gn_reduction / state.status.last_reduction)
-        if state.status.last_reduction > gn_reduction
-        else 1.0
-    )
+    last = state.status.last_reduction
+    rate = math.sqrt(gn_reduction / last) if last > gn_reduction else 1.0
     tolerance = 1e-9 if search.objective.differenced else 5e-12
     if gn_reduction > 1e-12 * squares or relative_step > 1e-7 or relative_step * rate > tolerance:
         return False
@@ -210,16 +207,14 @@ def start_variable_projection(state: State, search: Search) -> bool:
 def project_linear(state: State, search: Search, f: float, threshold: float) -> float:
     """Solve for the linear variables at the trial point, and return the value that it then has."""
     objective, model, n = search.objective, state.model, len(search.x)
-    x, sums = state.trial, state.trial_sums
+    x, sums, solved = state.trial, state.trial_sums, state.projected
     trial_model = Model(state.other, model.lengths, model.W, model.E, model.damping, model.spare)
     for _ in range(20):  # Each solve gains 16 digits at most.
         before = sums[n, n]
-        reduction = solve_linear(
-            objective, x, sums, state.linear, trial_model, state.p, state.projected
-        )
+        reduction = solve_linear(objective, x, sums, state.linear, trial_model, state.p, solved)
         if math.isnan(f) or not reduction > threshold:
             break
-        copy(state.projected, x)
+        copy(solved, x)
         f = sum_products(objective, _SQUARES, x, x, sums)
         if not sums[n, n] < 1e-6 * before:
             break
@@ -257,9 +252,8 @@ def trust_region_step(state: State, search: Search, gn_reduction: float, noise: 
         if is_separable and not is_below_noise:
             f = project_linear(state, search, f, 0.05 * predicted)
         actual = -math.inf if math.isnan(f) else squares - state.trial_sums[n, n]
-        gain_ratio = (
-            1.0 if is_below_noise and actual > -10 * noise else actual / max(predicted, noise)
-        )
+        trusts_model = is_below_noise and actual > -10 * noise
+        gain_ratio = 1.0 if trusts_model else actual / max(predicted, noise)
         if gain_ratio > 0 and status.rejections < _MAX_REJECTIONS and column_vanishes(state, n):
             gain_ratio, status.rejections = 0.0, status.rejections + 1
         if gain_ratio < 0.25:

@@ -48,9 +48,8 @@ class NormalEquations:
         # So many iterations take as long as one factorisation.
         break_even = math.inf if systems is None else systems.cost / (50 * (self.J.nnz + len(g)))
         if break_even == math.inf or (break_even >= _MIN_ITERATIONS and not self._cg_is_slow):
-            p, self._cg_is_slow = self._solve_by_cg(
-                g, damping, is_free, min(break_even, _MAX_ITERATIONS)
-            )
+            limit = min(break_even, _MAX_ITERATIONS)
+            p, self._cg_is_slow = self._solve_by_cg(g, damping, is_free, limit)
             if break_even == math.inf or not self._cg_is_slow:
                 return p
         assert systems is not None

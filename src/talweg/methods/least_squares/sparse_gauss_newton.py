@@ -97,9 +97,8 @@ class _Steps:
                 is_below_noise = is_small and abs(actual) < 1000 * noise
                 if actual > 0 or is_below_noise:
                     self.accept(run, trial, value)
-                    self.damping *= (
-                        1.0 if is_below_noise else damping_factor(actual / predicted, 0.01)
-                    )
+                    if not is_below_noise:
+                        self.damping *= damping_factor(actual / predicted, 0.01)
                     self.damping, self.last_predicted = max(self.damping, LEAST_DAMPING), predicted
                     return Stop.NOT_YET
             self.damping, is_first = self.damping * growth, False

@@ -37,9 +37,8 @@ def find_linear(
                 break
         if moved[j] == x[j] or sums[j, j] == 0:
             continue
-        linear[j] = not math.isnan(
-            sum_products(objective, Request.SQUARES.value, moved, x, trial_sums)
-        )
+        f = sum_products(objective, Request.SQUARES.value, moved, x, trial_sums)
+        linear[j] = not math.isnan(f)
         for k in range(j + 1):
             if linear[k] and not abs(trial_sums[k, k] - sums[k, k]) <= 1e-6 * sums[k, k]:
                 linear[j] = 0.0

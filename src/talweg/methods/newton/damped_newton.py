@@ -7,16 +7,16 @@ from typing import NamedTuple
 from talweg.methods.damping import damping_factor
 from talweg.methods.driver import drive, gradient_norm
 from talweg.methods.line_search import projected_step, refine_gradient, value_noise
-from talweg.methods.method import Method
-from talweg.methods.newton.linear_systems import MAX_VARIABLES, reduced_hessian, solve_shifted
-from talweg.methods.options import POSITIVE, option
-from talweg.methods.quasi_newton.base import (
+from talweg.methods.line_search_method import (
     LineSearchStatus,
     accept_step,
     projected_gradient,
     reserve_status,
     start_status,
 )
+from talweg.methods.method import Method
+from talweg.methods.newton.linear_systems import MAX_VARIABLES, reduced_hessian, solve_shifted
+from talweg.methods.options import POSITIVE, option
 from talweg.methods.search import FAR, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.vectors import EPS, add_scaled, dot, fill, largest, norm

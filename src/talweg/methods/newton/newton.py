@@ -7,6 +7,14 @@ from typing import NamedTuple
 
 from talweg.methods.driver import drive, starts_on_plateau
 from talweg.methods.line_search import projected_step, refine_gradient, value_noise
+from talweg.methods.line_search_method import (
+    LineSearchStatus,
+    accept_step,
+    projected_gradient,
+    reserve_status,
+    search_along,
+    start_status,
+)
 from talweg.methods.method import Method
 from talweg.methods.newton.linear_systems import (
     MAX_VARIABLES,
@@ -15,14 +23,6 @@ from talweg.methods.newton.linear_systems import (
     solve_shifted,
 )
 from talweg.methods.options import FLAG, option
-from talweg.methods.quasi_newton.base import (
-    LineSearchStatus,
-    accept_step,
-    projected_gradient,
-    reserve_status,
-    search_along,
-    start_status,
-)
 from talweg.methods.search import FAR, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.vectors import add_scaled, copy, dot, fill, largest, norm
@@ -163,9 +163,8 @@ def run_pure(objective: int, progress: int, memory: Floats, n: int, options: Flo
 @kernel
 def run_line_search(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
-    return drive(
-        start, line_search_step, open_state(search, n, n if n <= options[0] else 0), search
-    )
+    rows = n if n <= options[0] else 0
+    return drive(start, line_search_step, open_state(search, n, rows), search)
 
 
 @dataclass(frozen=True, repr=False)

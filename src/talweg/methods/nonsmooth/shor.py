@@ -44,10 +44,7 @@ class ShorStatus(Structure):
         ("value", c_double),  # at z
         ("h", c_double),  # the step size, in the dilated space
         ("penalty", c_double),  # the weight of the exact penalty beyond the bounds
-        (
-            "below_noise",
-            c_int64,
-        ),  # consecutive iterations whose predicted change was below the noise
+        ("below_noise", c_int64),  # consecutive iterations that predicted a change below the noise
         ("idle", c_int64),  # iterations since the best value decreased
     )
 
@@ -196,9 +193,8 @@ def _subgradient(state: State, search: Search, fraction: float, out: Floats) -> 
     project(search.objective, state.projected)
     value_and_gradient(search.objective, state.projected, state.gradient)
     for i in range(len(z)):
-        penalty_slope = math.copysign(
-            state.status.penalty / state.scales[i], z[i] - state.projected[i]
-        )
+        excess = z[i] - state.projected[i]
+        penalty_slope = math.copysign(state.status.penalty / state.scales[i], excess)
         derivative = state.gradient[i] if z[i] == state.projected[i] else penalty_slope
         state.gradient[i] = derivative if B[i, i] else 0.0
     matvec(B, state.gradient, out)

@@ -7,19 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.methods.driver import drive, is_bound_active
-from talweg.methods.quasi_newton.base import (
-    GIVE_UP,
-    RESTART,
+from talweg.methods.line_search_method import (
     LineSearchStatus,
-    QuasiNewton,
+    WolfeMethod,
     accept_step,
-    biggs_factor,
-    initial_diagonal,
     projected_gradient,
-    recovery_action,
     reserve_status,
     search_along,
     start_status,
+)
+from talweg.methods.quasi_newton.base import (
+    GIVE_UP,
+    RESTART,
+    biggs_factor,
+    initial_diagonal,
+    recovery_action,
 )
 from talweg.methods.search import Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
@@ -152,7 +154,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
 
 
 @dataclass(frozen=True, repr=False)
-class BFGS(QuasiNewton):
+class BFGS(WolfeMethod):
     """The BFGS quasi-Newton method, with a dense approximation of the inverse Hessian.
 
     The first choice for smooth functions of up to a few hundred variables: it converges
@@ -184,11 +186,7 @@ class BFGS(QuasiNewton):
     run = staticmethod(run)
 
     def check_size(self, n: int) -> None:
-        if n > MAX_VARIABLES:
-            raise ValueError(
-                f"BFGS keeps an n by n matrix, and takes at most {MAX_VARIABLES:,} variables, "
-                f"not {n:,}. Use method='l-bfgs'."
-            )
+        self.require_at_most(MAX_VARIABLES, n)
 
     def inverse_hessian(self, state: Floats, n: int) -> Floats:
         return state[: n * n].reshape(n, n).copy()

@@ -9,21 +9,23 @@ import numpy as np
 from numba import types
 
 from talweg.methods.driver import drive, is_bound_active
+from talweg.methods.line_search_method import (
+    STATUS_LENGTH,
+    LineSearchStatus,
+    WolfeMethod,
+    accept_step,
+    projected_gradient,
+    reserve_status,
+    search_along,
+    start_status,
+)
 from talweg.methods.options import option, whole
 from talweg.methods.quasi_newton.base import (
     GIVE_UP,
     RESTART,
-    STATUS_LENGTH,
-    LineSearchStatus,
-    QuasiNewton,
-    accept_step,
     biggs_factor,
     initial_diagonal,
-    projected_gradient,
     recovery_action,
-    reserve_status,
-    search_along,
-    start_status,
 )
 from talweg.methods.search import Progress, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import (
@@ -272,7 +274,7 @@ def _part(address: int, stage: int, unused: int, part: int, thread: int) -> int:
 
 
 @dataclass(frozen=True, repr=False)
-class LBFGS(QuasiNewton):
+class LBFGS(WolfeMethod):
     """Limited-memory BFGS, from the last few steps and changes in the gradient.
 
     The first choice for smooth functions of many variables. The update is::

@@ -304,7 +304,7 @@ class LBFGS(WolfeMethod):
 
     name = "l-bfgs"
     aliases = ("lbfgs", "l-bfgs-b")
-    rule = "x -= t*H g, where H comes from the last `memory` steps"
+    rule = "x -= t*H g, by the two-loop recursion"
     cost = "about one gradient, and O(memory n)"
     run = staticmethod(run)
 

@@ -185,7 +185,7 @@ def test_parameters_may_have_names_and_keywords_reach_the_function():
 
     start, bounds = {"height": 1, "rate": 0.1}, {"rate": (0, 0.5)}
     result = tw.least_squares(residuals, start, bounds=bounds, args=(T,), kwargs={"y": Y})
-    assert result.x["rate"] == 0.5 and "Bounds hold rate" in result.message
+    assert result.x["rate"] == 0.5 and "Bounds are active on rate" in result.message
 
 
 def test_limits_tolerances_and_callbacks():

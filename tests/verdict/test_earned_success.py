@@ -59,7 +59,7 @@ def disguised(shape, seed):
 @pytest.mark.parametrize("name", TAILS)
 @seeded
 @given(seed=SEEDS)
-def test_a_tail_is_no_success(name, trace, seed):
+def test_an_unattained_infimum_is_no_success(name, trace, seed):
     fun, _, x0 = disguised(TAILS[name], seed)
     assert not tw.minimize(fun, x0, options={"trace": trace}).success
 

@@ -1,4 +1,4 @@
-"""Stairs, tails and poles pass for minima from close up, and true valleys may pass for them."""
+"""Constant pieces, unattained infima and poles resemble minima, and true valleys resemble them."""
 
 import numpy as np
 import pytest
@@ -33,14 +33,14 @@ STARTS = [[3.5, 2.5], [3.0, 2.0], [-4.0, 0.0], [1e4, -57.2]]
 @BOTH_WAYS
 @pytest.mark.parametrize("x0", STARTS)
 @pytest.mark.parametrize("name", STAIRS)
-def test_the_default_descends_stairs_and_claims_no_minimum(name, x0, trace):
+def test_the_default_descends_a_step_function_and_claims_no_minimum(name, x0, trace):
     result = tw.minimize(STAIRS[name], x0, options={"trace": trace})
     assert result.fun % 1e9 == 0
     assert result.verdict == "plateau" and "only in steps" in result.message
 
 
 @pytest.mark.parametrize("x", STARTS[:3])
-def test_a_tread_is_a_plateau_for_any_method_and_under_constraints(x):
+def test_a_constant_piece_is_a_plateau_for_any_method_and_under_constraints(x):
     assert tw.diagnose(floors, x).finding.lower.value == 0
     assert tw.minimize(floors, x, method="bfgs").verdict == "plateau"
     positive = {"type": "ineq", "fun": lambda x: x[0] + x[1] + 5}
@@ -99,7 +99,7 @@ def test_a_lowest_value_that_is_never_attained_is_no_minimum(name, trace):
 
 
 @pytest.mark.parametrize("x", [1e17, 1e20, 1e200])
-def test_a_tail_is_known_however_far_out(x):
+def test_an_unattained_infimum_is_known_however_far_out(x):
     assert tw.diagnose(lambda x: 1 + 1 / x[0] + x[1] ** 2, [x, 0]).verdict == "plateau"
 
 
@@ -137,7 +137,7 @@ def test_a_black_box_is_followed_along_a_curved_kink(seed):
         assert tw.minimize(ravine, x0, options=options).fun == pytest.approx(1, abs=1e-7)
 
 
-def test_a_tail_is_known_among_many_variables():
+def test_an_unattained_infimum_is_known_among_many_variables():
     result = tw.minimize(lambda x: np.sum((x[1:] - 1) ** 2) + 1 / (1 + x[0] ** 2), np.ones(500))
     assert result.verdict == "plateau"
 

@@ -30,7 +30,7 @@ def descend(fun, x0, method="gd", trace=None, **options):
 
 
 @BOTH_WAYS
-def test_the_bowl_gives_its_condition_number(trace):
+def test_a_quadratic_gives_its_condition_number(trace):
     result = descend(bowl, [5, 5], lr=0.1, trace=trace)
     assert (result.verdict, result.nit) == ("minimum", 73)
     assert "condition number 5)" in result.message

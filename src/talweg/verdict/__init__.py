@@ -1,1 +1,1 @@
-"""What kind of point is this, and what should the user do next?"""
+"""Optimality tests: the KKT conditions, second-order conditions, and their degenerate cases."""

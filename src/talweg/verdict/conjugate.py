@@ -1,7 +1,7 @@
-"""Conjugate directions by Gram-Schmidt, which is an LDL' factorisation of the Hessian.
+"""Conjugate directions by Gram-Schmidt, which is an LDL' factorisation of the reduced Hessian.
 
-The curvature along each direction is a pivot. It comes from differences over a finite length,
-which also reveal the kinks and higher powers that an exact Hessian at the point would hide.
+The curvature along each direction is a pivot. It comes from differences over a finite length, which
+also reveal the kinks and higher-order terms that an exact Hessian at the point would hide.
 """
 
 import math
@@ -10,30 +10,30 @@ from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import add_scaled, dot, fill
 from talweg.verdict.local_model import LocalModel, rise_beyond, room, size_of
 from talweg.verdict.sections import ACTIVE, CONCAVE, CONVEX, FLAT, JUMP, KINK, Section, resolve
-from talweg.verdict.thresholds import CLEAR, MISFIT, WIDTH
+from talweg.verdict.thresholds import CLEAR, FD_STEP, MISFIT
 
 PASSES = 4
-"""Of Gram-Schmidt over one direction. Each gains as many digits as the couplings have."""
+"""The most reorthogonalisations of a direction. Each gains as many digits as the couplings have."""
 
 
 @helper
 def conjugate(model: LocalModel, i: int, k: int) -> Section:
-    """Make axis i conjugate to the parabolas among the first k directions. Return its section."""
+    """Make axis i conjugate to the curved ones of the first k directions. Return its section."""
     info = model.info
     v, y = model.V[i], model.Y[i]
     fill(v, 0.0)
-    width = v[i] = model.widths[i] = WIDTH * size_of(model, i)
+    width = v[i] = model.widths[i] = FD_STEP * size_of(model, i)
     if info.is_thorough:
         section = resolve(model, v, y)
         model.widths[i] = v[i]
-        if section.shape == KINK or section.shape == JUMP or not follows_a_parabola(model, k):
+        if section.shape == KINK or section.shape == JUMP or not has_curved_before(model, k):
             return section
         width = v[i] = v[i] if section.shape <= CONCAVE else min(v[i], width)
     for j in range(k):
         model.couplings[j] = model.Y[int(model.order[j]), i] * width
-    explained = _measure(model, k, v, 0.0)
+    explained = _measure_couplings(model, k, v, 0.0)
     for attempt in range(PASSES):
-        _subtract(model, k, v)
+        _orthogonalise(model, k, v)
         section = resolve(model, v, y)
         pivot, is_parabola = abs(section.ahead + section.behind), section.shape <= CONCAVE
         if not (is_parabola or info.is_thorough):
@@ -44,7 +44,7 @@ def conjugate(model: LocalModel, i: int, k: int) -> Section:
         elif not (info.is_thorough or attempt) and v[i] <= width and pivot > MISFIT**2 * explained:
             return section  # No error in the couplings was magnified, and new ones cost calls.
         change = max(pivot, section.misfit)
-        left = _measure(model, k, v, max(change, CLEAR * info.noise))
+        left = _measure_couplings(model, k, v, max(change, CLEAR * info.noise))
         if not left > MISFIT**2 * change + info.noise:
             return section
     return Section(FLAT, 0.0, 0.0, 0.0, 0.0)  # All its curvature may be that of the others.
@@ -52,6 +52,7 @@ def conjugate(model: LocalModel, i: int, k: int) -> Section:
 
 @helper
 def is_weakly_active(model: LocalModel, i: int) -> bool:
+    """Whether variable i is on a bound whose multiplier cannot be told from zero."""
     return model.shapes[i] != ACTIVE and min(room(model, i)) == 0
 
 
@@ -70,7 +71,8 @@ def is_curved(model: LocalModel, i: int) -> bool:
 
 
 @helper
-def follows_a_parabola(model: LocalModel, k: int) -> bool:
+def has_curved_before(model: LocalModel, k: int) -> bool:
+    """Whether any of the first k directions has a nonzero curvature."""
     found = False
     for j in range(k):
         found |= is_curved(model, int(model.order[j]))
@@ -78,13 +80,13 @@ def follows_a_parabola(model: LocalModel, k: int) -> bool:
 
 
 @helper
-def _measure(model: LocalModel, k: int, v: Floats, level: float) -> float:
+def _measure_couplings(model: LocalModel, k: int, v: Floats, level: float) -> float:
     """Return how much of the curvature along v the first k directions explain.
 
     Without gradients, their couplings are first taken from values. Given a `level`, that is done on
     both sides of x, with steps of just that curvature, so that higher powers do not enter.
     """
-    sides = 0 if model.info.uses_gradient or not follows_a_parabola(model, k) else 1 + (level > 0)
+    sides = 0 if model.info.uses_gradient or not has_curved_before(model, k) else 1 + (level > 0)
     for side in range(sides):
         add_scaled(model.x, 1.0 - 2 * side, v, model.point)
         alone = rise_beyond(model, model.gradient, False)
@@ -108,7 +110,7 @@ def _measure(model: LocalModel, k: int, v: Floats, level: float) -> float:
 
 
 @helper
-def _subtract(model: LocalModel, k: int, v: Floats) -> None:
+def _orthogonalise(model: LocalModel, k: int, v: Floats) -> None:
     for j in range(k):
         earlier = int(model.order[j])
         if is_curved(model, earlier):

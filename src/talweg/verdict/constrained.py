@@ -11,7 +11,7 @@ from talweg.verdict.verdict import Test, Verdict
 
 
 class ConstrainedFinding(Finding):
-    """A verdict on a constrained point."""
+    """A finding with the Lagrange multipliers, the active set and the constraint violation."""
 
     def __init__(
         self, verdict: Verdict, iterate: Iterate, inner: Finding | None, remarks: list[str]
@@ -23,25 +23,25 @@ class ConstrainedFinding(Finding):
         elif verdict is Verdict.MINIMUM:
             self.tests = (Test.KKT, Test.HESSIAN)
         multipliers = iterate.multipliers.copy()
-        broken: list[int] = []
-        is_plain = inner is None and verdict is Verdict.MINIMUM and type(run.method) is SQP
-        if is_plain:  # The common case, without NumPy's cost.
-            violation, tight = 0.0, []
+        violated: list[int] = []
+        is_quick = inner is None and verdict is Verdict.MINIMUM and type(run.method) is SQP
+        if is_quick:  # The common case, without NumPy's cost.
+            violation, indices = 0.0, []
             rows = zip(values.tolist(), *constraints.limits.tolist(), multipliers.tolist())
             for j, (value, lower, upper, multiplier) in enumerate(rows):
                 if multiplier or not lower < value < upper:
                     violation = max(violation, lower - value, value - upper)
-                    tight.append(j)
+                    indices.append(j)
         else:
             violation = float(np.abs(constraints.excess(values)).max(initial=0.0))
-            tight = np.flatnonzero(multipliers).tolist()
+            indices = np.flatnonzero(multipliers).tolist()
             if verdict not in UNJUDGED:  # Otherwise nothing more may be evaluated.
-                broken, tight = iterate.broken, np.flatnonzero(iterate.is_tight).tolist()
-                multipliers[~iterate.is_tight] = 0.0
+                violated, indices = iterate.violated, np.flatnonzero(iterate.is_active).tolist()
+                multipliers[~iterate.is_active] = 0.0  # Complementarity.
         if verdict is Verdict.INFEASIBLE:
             multipliers[:] = math.nan
             if (box := iterate.evaluator.function.box) is not None:
                 self.held = np.flatnonzero((run.x == box.lower) | (run.x == box.upper)).tolist()
-        active = constraints.names(tight)
-        self.evidence = Evidence(active, violation, constraints.names(broken), remarks)
+        active = constraints.names(indices)
+        self.evidence = Evidence(active, violation, constraints.names(violated), remarks)
         self.extras = {"multipliers": multipliers, "active": active, "violation": violation}

@@ -10,7 +10,7 @@ from talweg.native.vectors import EPS
 from talweg.verdict.iterate import Iterate
 
 PROBE = 1e-6
-"""The share of their sizes by which the variables move."""
+"""The step of the differences, relative to the sizes of the variables."""
 
 
 def derivatives_match(iterate: Iterate, J: Any) -> bool:
@@ -19,8 +19,8 @@ def derivatives_match(iterate: Iterate, J: Any) -> bool:
     It does not at a ridge or a jump, or if a derivative that the user gave is wrong.
     """
     evaluator, constraints, run = iterate.evaluator, iterate.constraints, iterate.run
-    x, shares = run.x, np.random.default_rng(0).random(run.n) - 0.5
-    v = PROBE * iterate.sizes * (shares + np.copysign(0.5, shares))
+    x, offsets = run.x, np.random.default_rng(0).random(run.n) - 0.5
+    v = PROBE * iterate.sizes * (offsets + np.copysign(0.5, offsets))
     if (box := evaluator.function.box) is not None:
         v[np.minimum(x - box.lower, box.upper - x) < 1000 * np.abs(v)] = 0.0
     g, ahead, behind = np.where(v, run.gradient, 0.0), np.empty_like(x), np.empty_like(x)
@@ -31,10 +31,10 @@ def derivatives_match(iterate: Iterate, J: Any) -> bool:
     allowed = 1e-6 * (abs(J) @ np.abs(v)) + 1e3 * EPS * iterate.terms
     if not (np.abs(change - 2 * (J @ v)) <= allowed).all():
         return False
-    turn = np.where(v, evaluator.hessian_times(x, v) * v, 0.0)
-    misfit = np.where(v, (ahead - behind) / 2 * v, 0.0) - turn
-    blur = 1e3 * EPS * np.abs(g * v).max() + 1e-3 * np.abs(turn).mean()
-    return bool((misfit >= -0.01 * np.abs(turn) - blur).all())
+    curvature = np.where(v, evaluator.hessian_times(x, v) * v, 0.0)
+    misfit = np.where(v, (ahead - behind) / 2 * v, 0.0) - curvature
+    allowance = 1e3 * EPS * np.abs(g * v).max() + 1e-3 * np.abs(curvature).mean()
+    return bool((misfit >= -0.01 * np.abs(curvature) - allowance).all())
 
 
 def wrong_derivative(iterate: Iterate) -> str:
@@ -58,7 +58,7 @@ def wrong_derivative(iterate: Iterate) -> str:
             where = name if len(given) == 1 else f"{name}[{row}]"
             return (
                 f"The jac of {where} is wrong: for {list(function.layout.names())[i]} it gives "
-                f"{given[row, i]:.6g}, where the slope is {measured[row, i]:.6g}. "
+                f"{given[row, i]:.6g}, where the derivative is {measured[row, i]:.6g}. "
                 "Correct it, or leave it out."
             )
     return ""

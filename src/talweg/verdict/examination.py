@@ -1,4 +1,4 @@
-"""Runs the kernels of the tests on one problem, and reads their evidence."""
+"""Runs the kernels of the optimality tests at one point, and turns their output into a finding."""
 
 from ctypes import addressof
 
@@ -15,7 +15,7 @@ from talweg.verdict.local_model import ModelInfo, Outcome, begin, view_model, wo
 from talweg.verdict.local_problem import LocalProblem, unit
 from talweg.verdict.sections import FLAT, JUMP, LEVEL
 from talweg.verdict.thresholds import FAR, MISFIT
-from talweg.verdict.valley import Course, valley_length
+from talweg.verdict.valley import ProfileState, valley_length
 from talweg.verdict.verdict import Test
 
 _PASSED = (Outcome.STRICT, Outcome.DEGENERATE)
@@ -23,7 +23,7 @@ WITH_LOWER = (Outcome.NEWTON, Outcome.SLOPE, Outcome.SADDLE, Outcome.MAXIMUM, Ou
 
 
 class Examination:
-    """The tests along all axes if it `is_dense`, and else along a few directions from Lanczos."""
+    """The tests on the whole reduced Hessian if `is_dense`, and else along Lanczos directions."""
 
     checked: int | None = None
 
@@ -41,7 +41,7 @@ class Examination:
         self._arguments = addressof(problem.evaluator.objective), x, g, problem.x0, self.work
 
     def measure_noise(self, ignores_scatter: bool = False) -> int:
-        """Make the tests thorough, and return POLE or OPEN."""
+        """Estimate the noise, which makes the later tests thorough. Return POLE or OPEN."""
         self.tests.append(Test.NOISE)
         with self.problem.in_force():
             outcome = scales.run(*self._arguments, int(ignores_scatter))
@@ -65,16 +65,16 @@ class Examination:
         finding.is_kinked, finding.newton_length = bool(info.has_kink), info.newton_length
         finding.work, finding.remaining = self.work if self.is_dense else None, info.reduction
         if not self.is_dense:
-            finding.held = self._held
+            finding.held = self._active
         elif info.has_jumps:
             finding.cliffs = np.flatnonzero(model.shapes == JUMP).tolist()
         if outcome in WITH_LOWER:
-            way = np.subtract(model.lowest, problem.x, out=model.point)  # Memory is dear if wide.
-            finding.direction = unit(way, out=way)
+            step = np.subtract(model.lowest, problem.x, out=model.point)  # Memory is dear if wide.
+            finding.direction = unit(step, out=step)
             finding.remaining = info.value - info.lowest
         if outcome in WITH_LOWER or (outcome == Outcome.STRICT and info.has_newton_point):
             finding.lower = Point(model.lowest, info.lowest)
-        elif outcome == Outcome.TAIL:
+        elif outcome == Outcome.UNATTAINED:
             finding.is_fading, finding.direction = True, unit(model.lowest)
             finding.undetermined = self._involved([finding.direction])
         if outcome in _PASSED:
@@ -94,9 +94,8 @@ class Examination:
 
     def _follow_profiles(self) -> int:
         problem, effort, is_kinked = self.problem, self.problem.effort, self.info.is_kinked
-        self.tests += [
-            t for t in (Test.PROFILE, Test.KINKS)[: 1 + is_kinked] if t not in self.tests
-        ]
+        tests = (Test.PROFILE, Test.KINKS) if is_kinked else (Test.PROFILE,)
+        self.tests += [test for test in tests if test not in self.tests]
         if is_kinked and effort.kink_steps:
             runner = Runner(Shor(), problem.x, Tolerances(maxiter=effort.kink_steps))
         else:
@@ -107,7 +106,7 @@ class Examination:
             runner = Runner(effort.method, problem.x, Tolerances(maxiter=effort.steps), inverses)
         memory = np.empty(valley_length(len(problem.x)))
         outcome = profile.run(*self._arguments, memory, runner.address)
-        if Course.from_buffer(memory.data).is_cut_short and not (self.is_dense or is_kinked):
+        if ProfileState.from_buffer(memory.data).is_cut_short and not (self.is_dense or is_kinked):
             self.checked = effort.products
         return outcome
 
@@ -120,7 +119,7 @@ class Examination:
             if stage is Stage.PATH and not info.is_thorough:
                 continue
             termination = lanczos.run(*self._arguments, steps, axes, stage.value, budget)
-            self._held = np.flatnonzero(steps == 0).tolist() if problem.box else ()
+            self._active = np.flatnonzero(steps == 0).tolist() if problem.box else ()
             if termination == Termination.TRUNCATED:
                 if problem.effort.may_be_dense:
                     return Outcome.OPEN
@@ -128,9 +127,8 @@ class Examination:
             if termination == Termination.SINGULAR and not info.is_thorough:
                 return Outcome.OPEN
             if termination != Termination.EMPTY:
-                is_suspect = termination == Termination.SINGULAR or (
-                    info.is_thorough and stage is Stage.WEAKEST
-                )
+                is_suspect = termination == Termination.SINGULAR
+                is_suspect |= bool(info.is_thorough) and stage is Stage.LEAST_CURVED
                 found = self._test_directions(is_suspect)
                 if found == Outcome.NEWTON and stage is not Stage.NEWTON:
                     continue  # The whole Newton step will do better.
@@ -140,14 +138,13 @@ class Examination:
         return outcome
 
     def _involved(self, directions: list[Floats]) -> list[int]:
-        """Return the variables that move by a fair share of their size along any direction."""
+        """Return the variables that move by a fair fraction of their size along any direction."""
         if not directions:
             return []
         moves, x = np.abs(directions), np.abs(self.problem.x)
         most = (moves / self.problem.sizes).max(axis=1, keepdims=True)
         least = FAR * MISFIT * most
-        # One that has shrunk towards zero goes by its own digits, unless those are all rounding.
-        is_moved = (moves > least * self.problem.sizes) | (
-            (least * x < moves) & (FAR * moves < most * x)
-        )
+        # A variable that has shrunk towards zero is measured against |x|, unless that is rounding.
+        is_moved = (least * x < moves) & (FAR * moves < most * x)
+        is_moved |= moves > least * self.problem.sizes
         return np.flatnonzero(is_moved.any(axis=0)).tolist()

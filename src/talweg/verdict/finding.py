@@ -18,7 +18,7 @@ from talweg.verdict.sections import ACTIVE, CONVEX
 from talweg.verdict.verdict import Test, Verdict
 
 UNJUDGED = (Verdict.BUDGET, Verdict.INTERRUPTED)
-"""The verdicts on a search that was cut short, whose end was not tested."""
+"""The verdicts on a run that was cut short, whose last point was not tested."""
 
 VERDICTS = {
     Outcome.OPEN: Verdict.UNVERIFIED,
@@ -29,11 +29,11 @@ VERDICTS = {
     Outcome.SADDLE: Verdict.SADDLE,
     Outcome.MAXIMUM: Verdict.MAXIMUM,
     Outcome.PLATEAU: Verdict.PLATEAU,
-    Outcome.TAIL: Verdict.PLATEAU,
+    Outcome.UNATTAINED: Verdict.PLATEAU,
     Outcome.CONSTANT: Verdict.PLATEAU,
     Outcome.POLE: Verdict.UNBOUNDED,
-    Outcome.ENDLESS: Verdict.UNBOUNDED,
-    Outcome.UNSETTLED: Verdict.UNVERIFIED,
+    Outcome.UNBOUNDED: Verdict.UNBOUNDED,
+    Outcome.INCONCLUSIVE: Verdict.UNVERIFIED,
 }
 
 
@@ -51,7 +51,7 @@ class WrongSlope(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What a message needs to know about the constraints."""
+    """The active and the violated (`broken`) constraints by name, and the largest violation."""
 
     active: tuple[str, ...]
     violation: float
@@ -67,7 +67,7 @@ class Finding(Stored):
 
     run: Run
     tests: Sequence[Test] = ()
-    """Those that were made."""
+    """The tests that were made."""
     outcome: int = Outcome.OPEN
     """What the tests showed, before any tolerance was applied."""
     lower: Point | None = None
@@ -75,49 +75,49 @@ class Finding(Stored):
     nearest: Point | None = None
     """The minimum itself, if the point is one to about five digits."""
     remaining: float = math.nan
-    """How much further the value can fall, by the local model or as found."""
+    """The further reduction in the value, predicted by the quadratic model or actually found."""
     newton_length: float = math.nan
-    """Of the step to the model's minimum, as a multiple of the probes that confirm the model."""
+    """The length of the Newton step, as a multiple of the probes that confirm the model."""
     noise: float = math.nan
     """The size of the error in the values."""
     descent: float = math.nan
-    """How far the search has brought the value down, if that was measured."""
+    """The total reduction f(x0) - f(x), if that was measured."""
     direction: Floats | None = None
-    """A unit vector that leads down, or along which the function levels off."""
+    """A unit direction of descent, or one along which the function approaches its infimum."""
     flat: Sequence[Floats] = ()
-    """Unit vectors along which there is no curvature."""
+    """Unit vectors of zero curvature, in the null space of the reduced Hessian."""
     undetermined: Sequence[int] = ()
-    """The variables that take part in those."""
+    """The variables that move along the `flat` directions."""
     cliffs: Sequence[int] = ()
-    """The variables along which the function jumps, or ceases to be defined."""
+    """The variables along which the function is discontinuous, or ceases to be defined."""
     stepped: Sequence[int] = ()
-    """The variables on which the function depends only in steps."""
+    """The variables in which the function is piecewise constant."""
     wrong_slopes: Sequence[WrongSlope] = ()
     is_kinked = False
     is_noisy = False
     is_fading = False
-    """Whether the function nears its lowest value only at infinity."""
+    """Whether the infimum is unattained: the function approaches it only at infinity."""
     is_pole = False
-    """Whether it falls without end towards this very point."""
+    """Whether the function is unbounded below at this very point."""
     is_approximate = False
     """Whether the point is a minimum only within a tolerance."""
     checked: int | None = None
-    """In how many directions the curvature was measured, if that did not cover all."""
+    """The number of Lanczos steps, if they ended before the process had converged."""
     cause = ""
     """What made the value undefined, or kept a test from being made."""
     safe_rate: tuple[float, float] | None = None
-    """After a divergence, the largest stable rate and the curvature that sets it."""
+    """After a divergence, the largest stable learning rate and the curvature that sets it."""
     extras: Mapping[str, Any] = {}
     """Fields for the result."""
     work: Floats | None = None
-    """Of a test along all axes, from which `held` and `root` are read if they are wanted."""
+    """The workspace of a dense test, from which `held` and `root` are read on demand."""
 
     evidence: Evidence | None = None
     """On the constraints, if there are any."""
     inner: "Finding | None" = None
     """Under constraints, the finding on the augmented Lagrangian, if one was made."""
     is_asked = False
-    """Whether a constrained point was given, and not the end of a search."""
+    """Whether a constrained point was given, and not the end of a run."""
 
     _kind = "Finding"
     _transient = ("work", "outcome")
@@ -147,20 +147,20 @@ class Finding(Stored):
 
     @cached_property
     def held(self) -> Sequence[int]:
-        """The variables that a bound holds."""
-        return () if self.work is None else np.flatnonzero(self._site().shapes == ACTIVE).tolist()
+        """The variables whose bounds are strongly active."""
+        return () if self.work is None else np.flatnonzero(self._model().shapes == ACTIVE).tolist()
 
     @cached_property
     def root(self) -> Floats | None:
-        """A matrix R such that R'R is the inverse of the reduced Hessian, if that is positive."""
-        if self.work is None or (site := self._site()).shapes.max() > CONVEX:
+        """A matrix R such that R'R inverts the reduced Hessian, if that is positive definite."""
+        if self.work is None or (model := self._model()).shapes.max() > CONVEX:
             return None
-        is_free = site.shapes == CONVEX
-        return site.V[is_free] / np.sqrt(site.curvatures[is_free, None])
+        is_free = model.shapes == CONVEX
+        return model.V[is_free] / np.sqrt(model.curvatures[is_free, None])
 
     @property
     def condition(self) -> float:
-        """The ratio of the largest curvature to the smallest, or NaN if it is not known."""
+        """The condition number of the reduced Hessian, or NaN if it is not known."""
         return math.inf if len(self.flat) else _squared_condition(self.root)
 
     @property
@@ -171,7 +171,7 @@ class Finding(Stored):
         lengths = np.hypot.reduce(self.root, axis=0)
         return _squared_condition(self.root[:, lengths > 0] / lengths[lengths > 0])
 
-    def _site(self) -> LocalModel:
+    def _model(self) -> LocalModel:
         assert self.work is not None
         return view_model(self.work)
 

@@ -1,4 +1,4 @@
-"""A point of a constrained problem, and whether it is feasible whatever the units."""
+"""An iterate of a constrained problem, with scale-invariant tests of feasibility and activity."""
 
 import math
 from functools import cached_property, partial
@@ -13,14 +13,14 @@ from talweg.problem.bounds import clip
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.local_problem import sizes_of
-from talweg.verdict.thresholds import WIDTH
+from talweg.verdict.thresholds import FD_STEP
 
 FEASIBLE = 1e-9
-"""A row holds if it misses its limits by no more than this share of the size of its terms."""
+"""The feasibility tolerance of a constraint component, relative to the size of its terms."""
 SHRINKAGE = 30.0
 """A variable that has shrunk counts as no smaller than its scale divided by this."""
 MOST_MEASURED = 20
-"""Of how many rows that narrowly miss their limits the noise is measured."""
+"""For how many narrowly violated components the noise is measured."""
 
 
 class Iterate:
@@ -30,7 +30,7 @@ class Iterate:
     """
 
     is_strict_minimum = False
-    """Whether the search itself has shown that it is one."""
+    """Whether the method itself has verified the second-order sufficient conditions."""
 
     def __init__(
         self,
@@ -51,46 +51,46 @@ class Iterate:
 
     @cached_property
     def sizes(self) -> Floats:
-        # An infinite slope at the start leaves scales that say nothing.
-        scales = np.minimum(self.scales / SHRINKAGE, sizes_of(self.run.x, self.x0) / WIDTH)
+        # An infinite derivative at the start leaves meaningless scales.
+        scales = np.minimum(self.scales / SHRINKAGE, sizes_of(self.run.x, self.x0) / FD_STEP)
         return np.maximum(np.abs(self.run.x), scales)
 
     @property
     def leverage(self) -> float:
-        """How much the objective's slopes would change it over the sizes of the variables."""
+        """The first-order change |g| @ sizes in the objective, which is its natural unit."""
         return float(np.abs(np.nan_to_num(self.run.gradient, posinf=0, neginf=0)) @ self.sizes)
 
     @cached_property
-    def _reaches(self) -> Floats:
+    def _sensitivities(self) -> Floats:
+        """|J| times each of the sizes, |x| and |x0|, for the constraints' Jacobian J."""
         x = self.run.x
         return self.constraints.reaches(x, np.array([self.sizes, np.abs(x), np.abs(self.x0)]))
 
     @cached_property
     def spans(self) -> Floats:
-        """The natural unit of each row: how much it changes over the sizes of the variables."""
-        spans = np.maximum(self._reaches[0], np.abs(self.constraints.excess(self.values)))
-        if not spans.all():  # A row is stationary here.
+        """The natural unit of each component: its change over the sizes of the variables."""
+        spans = np.maximum(self._sensitivities[0], np.abs(self.constraints.excess(self.values)))
+        if not spans.all():  # A row of the Jacobian vanishes here.
             further = self.inside(self.run.x + self.sizes / 8)
-            spans = np.where(
-                spans > 0, spans, self.constraints.reaches(further, self.sizes[None])[0]
-            )
+            nearby = self.constraints.reaches(further, self.sizes[None])[0]
+            spans = np.where(spans > 0, spans, nearby)
         return np.where((spans > 1e-140) & (spans < 1e140), spans, 1.0)
 
     @property
     def terms(self) -> Floats:
-        """The size of the terms of each row, to which its rounding error is in proportion."""
-        return self._reaches[1] + np.abs(self.values)
+        """The size of the terms of each component, to which its rounding error is proportional."""
+        return self._sensitivities[1] + np.abs(self.values)
 
     @cached_property
     def tolerances(self) -> Floats:
-        """By how much each row may miss its limits. No absolute number enters."""
+        """The violation that each component is allowed. No absolute tolerance enters."""
         constraints, x = self.constraints, self.run.x
-        allowed = FEASIBLE * self.terms + 1e-14 * self._reaches[2]
-        misses = np.abs(constraints.excess(self.values))
-        doubtful = np.flatnonzero((misses > allowed) & (misses < 1e-4 * self.spans))
+        allowed = FEASIBLE * self.terms + 1e-14 * self._sensitivities[2]
+        violations = np.abs(constraints.excess(self.values))
+        doubtful = np.flatnonzero((violations > allowed) & (violations < 1e-4 * self.spans))
         if len(doubtful):  # All terms may vanish here, or hidden ones may cancel.
-            first_misses = np.abs(constraints.excess(constraints.values(self.x0)))
-            allowed += 1e-20 * np.nan_to_num(first_misses, posinf=0.0)
+            at_start = np.abs(constraints.excess(constraints.values(self.x0)))
+            allowed += 1e-20 * np.nan_to_num(at_start, posinf=0.0)
             box = self.evaluator.function.box
             for j in doubtful[:MOST_MEASURED].tolist():
                 row = partial(_row_value, constraints, j)
@@ -99,26 +99,27 @@ class Iterate:
         return allowed
 
     @cached_property
-    def broken(self) -> list[int]:
-        """The rows that do not hold."""
-        misses = np.abs(self.constraints.excess(self.values))
-        return np.flatnonzero(~(misses <= self.tolerances)).tolist()
+    def violated(self) -> list[int]:
+        """The indices of the violated components."""
+        violations = np.abs(self.constraints.excess(self.values))
+        return np.flatnonzero(~(violations <= self.tolerances)).tolist()
 
     @cached_property
-    def is_tight(self) -> NDArray[np.bool_]:
-        """Whether each row is at one of its limits."""
+    def is_active(self) -> NDArray[np.bool_]:
+        """Whether each component is at one of its limits."""
         gaps = np.abs(self.values - self.constraints.limits).min(axis=0)
         return gaps <= np.maximum(self.tolerances, 1e-7 * self.spans)
 
     def penalties(self, stiffness: float) -> Floats:
-        """Return penalties that curve `stiffness` times as much as the objective does."""
+        """Return penalty parameters that give `stiffness` times the objective's curvature."""
         run, sizes = self.run, self.sizes
         gradient = np.nan_to_num(run.gradient, posinf=0.0, neginf=0.0)
         z = self.inside(run.x + 0.01 * sizes * np.random.default_rng(0).choice((-1.0, 1.0), run.n))
         with self.evaluator.probing():
-            bend = math.fabs(self.evaluator.value(z) - run.value - float(gradient @ (z - run.x)))
-        height = self.leverage + (1e4 * bend if bend < math.inf else 0.0)
-        return stiffness * (height or math.fabs(run.value) or 1.0) / self.spans / self.spans
+            rise = self.evaluator.value(z) - run.value
+            curvature = math.fabs(rise - float(gradient @ (z - run.x)))
+        scale = self.leverage + (1e4 * curvature if curvature < math.inf else 0.0)
+        return stiffness * (scale or math.fabs(run.value) or 1.0) / self.spans / self.spans
 
 
 def _row_value(constraints: Constraints, row: int, x: Floats) -> float:

@@ -1,8 +1,8 @@
-"""The verdict on a point. It only reads, and returns evidence and perhaps a lower point.
+"""The order of the optimality tests. They never move the point, but may return a lower one.
 
-A quick test settles the common case, a smooth and strict minimum. Anything else is tested again
-after the noise has been measured. A function that is random, is discontinuous, or comes with a
-wrong gradient is first turned into one that the same tests can read.
+A quick test settles the common case, a smooth and strict minimum. Anything else gets the thorough
+test, which first estimates the noise. A function that is stochastic, is discontinuous, or comes
+with a wrong gradient is replaced by a surrogate to which the same tests apply.
 """
 
 from functools import partial
@@ -10,24 +10,24 @@ from functools import partial
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.verdict.derivatives import wrong_slopes
 from talweg.verdict.discontinuities import Discontinuities
 from talweg.verdict.examination import WITH_LOWER, Examination
 from talweg.verdict.finding import Finding, Point
+from talweg.verdict.gradient_check import wrong_slopes
+from talweg.verdict.gradient_sampling import is_stationary
 from talweg.verdict.local_model import Outcome
 from talweg.verdict.local_problem import LocalProblem, unit
 from talweg.verdict.piecewise_constant import PiecewiseConstant
 from talweg.verdict.sections import CONVEX
-from talweg.verdict.subgradients import is_stationary
 from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Test, Verdict
 
 AVERAGED = (8, 64)
-"""How many calls of a random function make one value, once single calls show nothing lower."""
+"""The sample sizes for averaging a stochastic function, once single calls show nothing lower."""
 
 
 def judge(problem: LocalProblem, is_quick_done: bool = False) -> Finding:
-    """Return the verdict on a point, without regard to any tolerance of the search.
+    """Return the verdict on a point, without regard to any tolerance of the run.
 
     An error that the user's function raises at a probe is not passed on. It is missing evidence.
     """
@@ -36,7 +36,7 @@ def judge(problem: LocalProblem, is_quick_done: bool = False) -> Finding:
     if finding.lower is None and finding.outcome != Outcome.STRICT:
         for z, error in failures:
             if (np.abs(z - problem.x) < problem.sizes).all():  # A profile may end further out.
-                finding.verdict, finding.outcome = Verdict.UNVERIFIED, Outcome.UNSETTLED
+                finding.verdict, finding.outcome = Verdict.UNVERIFIED, Outcome.INCONCLUSIVE
                 finding.cause = f"the function raised {type(error).__name__} at a probe: {error}"
                 break
     return finding
@@ -56,7 +56,7 @@ def _test_thoroughly(problem: LocalProblem, may_adapt: bool = True) -> Finding:
     info, finding = examination.info, examination.finding(outcome)
     if info.is_gradient_wrong:
         wrong = wrong_slopes(problem, info.noise)
-        is_useless = wrong or info.is_noisy  # If not, the slopes differ across a slight kink.
+        is_useless = wrong or info.is_noisy  # If not, the gradient jumps at a slight kink.
         other = problem.by_values() if is_useless else problem._replace(trusts_gradient=True)
         finding = _test_thoroughly(other, may_adapt)
         finding.wrong_slopes = wrong
@@ -78,7 +78,7 @@ def _examine(problem: LocalProblem, ignores_scatter: bool = False) -> tuple[Exam
 
 
 def _test_means(problem: LocalProblem, examination: Examination, outcome: int) -> Finding:
-    """Test ever finer means of a random function, until its noise no longer blurs the minimum."""
+    """Test ever larger sample means of a stochastic function, until the curvature is clear."""
     for count in AVERAGED:
         model, is_strict = examination.model, outcome == Outcome.STRICT
         curvatures = model.curvatures[model.shapes == CONVEX]
@@ -106,7 +106,7 @@ def _test_around_jumps(
         discontinuities = Discontinuities(problem, finding.cliffs, examination.model.widths)
         inner = _test_thoroughly(discontinuities.problem, False)
         inner.held, inner.cliffs = finding.held, finding.cliffs
-        inner.lower = inner.lower and Point(*discontinuities.pulled_back(inner.lower.x)[:2])
+        inner.lower = inner.lower and Point(*discontinuities.move_inward(inner.lower.x)[:2])
         inner.is_kinked = finding.is_kinked
         return inner
     if finding.outcome == Outcome.CONSTANT:  # What seemed noise may be all the shape that there is.
@@ -116,18 +116,19 @@ def _test_around_jumps(
 
 
 def _test_constant_piece(problem: LocalProblem, piecewise: PiecewiseConstant) -> Finding:
-    """A piece is a plateau. Beside smooth variables, the lowest that is found is a minimum."""
+    """A constant piece is a plateau. With smooth variables too, the lowest found is a minimum."""
     finding = Finding(Verdict.PLATEAU)
     finding.outcome, finding.tests = Outcome.CONSTANT, [Test.STEPS]
-    lower = piecewise.lowest_piece() or (
-        None if piecewise.is_everywhere else piecewise.lowest_neighbour()
-    )
+    lower = piecewise.lowest_piece()
+    if lower is None and not piecewise.is_everywhere:
+        lower = piecewise.lowest_neighbour()
     if lower is not None:
         finding.outcome, finding.lower = Outcome.PLATEAU, lower
         finding.remaining, finding.direction = problem.f - lower.value, unit(lower.x - problem.x)
     elif not piecewise.is_everywhere:
         rest = _test_thoroughly(problem.holding(piecewise.coarse, problem.x), False)
-        if not (rest.is_noisy and len(rest.flat) + len(rest.held) == len(problem.x)):  # Steps too.
+        is_constant_too = rest.is_noisy and len(rest.flat) + len(rest.held) == len(problem.x)
+        if not is_constant_too:
             finding, rest.tests = rest, [*rest.tests, Test.STEPS]
             finding.held = [i for i in rest.held if i not in piecewise.coarse]
     finding.stepped = piecewise.coarse

@@ -1,8 +1,8 @@
-"""For many variables: the few directions that stand for all, from products with the Hessian.
+"""The matrix-free second-order test: the Lanczos process, from Hessian-vector products.
 
 Conjugate gradients on a random right-hand side are the Lanczos process. They cannot reduce the
-residual's part along an eigenvector whose eigenvalue is not positive. So once the residual is
-below `CHANCE`, such an eigenvector has been missed with about that probability at most. Their
+residual's part along an eigenvector whose eigenvalue is not positive. So once the residual is below
+`MISS_PROBABILITY`, such an eigenvector has been missed with about that probability at most. Their
 solution is dominated by the least eigenvalues, so it is the direction that `quadratic` must test.
 """
 
@@ -17,7 +17,7 @@ from talweg.native.kernel import Floats, helper, kernel, summing
 from talweg.native.pointers import address_of, singles_at
 from talweg.native.random import nonzero
 from talweg.native.vectors import EPS, copy, fill
-from talweg.verdict.active import probe_bound
+from talweg.verdict.active_set import probe_bound
 from talweg.verdict.local_model import (
     LocalModel,
     open_model,
@@ -28,15 +28,15 @@ from talweg.verdict.local_model import (
     size_of,
 )
 from talweg.verdict.sections import CONVEX, LONGEST, resolve
-from talweg.verdict.thresholds import CLEAR, FAR, MATTERS, MISFIT, STRIDE, VISIBLE, WIDTH
+from talweg.verdict.thresholds import CLEAR, FAR, FD_STEP, GROWTH, MISFIT, SIGNIFICANT, VISIBLE
 
 Singles = NDArray[np.float32]
 
-CHANCE = 1e-3
+MISS_PROBABILITY = 1e-3
 SINGULAR = math.sqrt(EPS) / MISFIT
-"""The least curvature that differences of gradients can vouch for, as a share of the greatest.
-For differences of values it is WIDTH."""
-MOST_BALANCINGS = 8
+"""The least curvature that differences of gradients can resolve, relative to the greatest.
+For differences of values it is FD_STEP."""
+MOST_RESCALINGS = 8
 """Each can change a variable's scale by a factor of VISIBLE."""
 
 
@@ -44,8 +44,8 @@ class Stage(IntEnum):
     """Which direction is sought."""
 
     NONLINEAR = 0  # along which the gradient is least linear. This also finds the scales.
-    WEAKEST = 1
-    PATH = 2  # from the start, as along a tail
+    LEAST_CURVED = 1
+    PATH = 2  # x - x0, which may lead on to an unattained infimum
     NEWTON = 3
 
 
@@ -59,13 +59,13 @@ class Termination(IntEnum):
 
 
 class Krylov(NamedTuple):
-    """Vectors in units of the `scales`, which are zero for the variables that a bound holds.
+    """Vectors in units of the `scales`, which are zero for variables with an active bound.
 
     Single precision halves their memory. Without gradients, the rows of `axes` hold each
     variable's probe, and the rise, the slope and the curvature along it.
     """
 
-    scales: Singles  # as shares of the sizes
+    scales: Singles  # relative to the sizes
     r: Singles
     p: Singles
     axes: Floats
@@ -88,9 +88,10 @@ def run(
     first, model.info.has_newton_point = address_of(model.lowest), 0
     krylov, v = Krylov(scales, singles_at(first, n), singles_at(first + 4 * n, n), axes), model.V[0]
     if stage == Stage.NONLINEAR.value:
-        termination = (
-            _balance(model, krylov) if model.info.uses_gradient else _probe_axes(model, krylov)
-        )
+        if model.info.uses_gradient:
+            termination = _equilibrate(model, krylov)
+        else:
+            termination = _probe_axes(model, krylov)
         for i in range(len(model.widths)):
             model.widths[i] = _step(model, krylov, i)
     elif stage == Stage.PATH.value:
@@ -98,7 +99,7 @@ def run(
             v[i] = x[i] - x0[i] if scales[i] else 0.0
         termination = Termination.CONVERGED.value
     else:
-        termination = _solve(model, krylov, stage == Stage.WEAKEST.value, budget)
+        termination = _conjugate_gradients(model, krylov, stage == Stage.LEAST_CURVED.value, budget)
     longest = 0.0
     for i in range(n):
         longest = max(longest, abs(v[i]) / _step(model, krylov, i) if scales[i] else 0.0)
@@ -123,7 +124,7 @@ def _probe_axes(model: LocalModel, krylov: Krylov) -> int:
     for i in range(len(v)):
         widths[i] = curvatures[i] = 0.0
         if math.isnan(probe_bound(model, i)[1]):
-            v[i] = WIDTH * size_of(model, i)
+            v[i] = FD_STEP * size_of(model, i)
             section = resolve(model, v, v[:0])
             widths[i], rises[i], slopes[i], v[i] = v[i], section.ahead, section.slope / v[i], 0.0
             if section.shape == CONVEX:
@@ -139,45 +140,44 @@ def _probe_axes(model: LocalModel, krylov: Krylov) -> int:
 
 
 @helper
-def _balance(model: LocalModel, krylov: Krylov) -> int:
-    """Scale the variables until a random step changes all slopes about equally.
+def _equilibrate(model: LocalModel, krylov: Krylov) -> int:
+    """Scale the variables until a random step changes all partial derivatives about equally.
 
-    The direction is that step, or else what it and half a step back show not to be linear.
+    The direction is that step if the gradient is linear along it. Otherwise it is the nonlinear
+    part, found by comparison with half a step back.
     """
     scales, p, v, n = krylov.scales, krylov.p, model.V[0], len(model.x)
     for i in range(n):
-        scales[i] = 0.0 if _is_held(model, i) else WIDTH
+        scales[i] = 0.0 if _is_strongly_active(model, i) else FD_STEP
     mean = 0.0
-    for attempt in range(MOST_BALANCINGS):
+    for attempt in range(MOST_RESCALINGS):
         for i in range(n):
             p[i] = nonzero(i, attempt)
-        _times(model, krylov, 1.0)
+        _hessian_times(model, krylov, 1.0)
         total, free, outliers = 0.0, 0, 0.0
         for i in range(n):
             v[i] = model.gradient[i]
             total, free = total + abs(v[i]), free + (scales[i] != 0)
         mean = total / free
         for i in range(n):
-            # Among many slopes, a few change little by chance, but none changes much by chance.
-            is_faint = 0 < scales[i] < LONGEST and 0 < VISIBLE * abs(v[i]) < mean
-            outliers += n if abs(v[i]) > VISIBLE * mean else is_faint
-        if outliers <= MISFIT * free or attempt == MOST_BALANCINGS - 1:
+            # Among many components, a few change little by chance, but none changes much.
+            is_small = 0 < scales[i] < LONGEST and 0 < VISIBLE * abs(v[i]) < mean
+            outliers += n if abs(v[i]) > VISIBLE * mean else is_small
+        if outliers <= MISFIT * free or attempt == MOST_RESCALINGS - 1:
             break
         for i in range(n):
-            if v[i] and not mean / STRIDE < abs(v[i]) < mean * STRIDE:
+            if v[i] and not mean / GROWTH < abs(v[i]) < mean * GROWTH:
                 factor = min(max(math.sqrt(mean / abs(v[i])), 1 / VISIBLE), VISIBLE)
                 scales[i] = min(scales[i] * factor, LONGEST)
     model.info.curvature = mean if 0 < mean < math.inf else CLEAR * model.info.noise
-    _times(model, krylov, -0.5)
+    _hessian_times(model, krylov, -0.5)
     is_linear = mean > 0
     for i in range(n):
         v[i] = (v[i] - model.gradient[i]) / mean
         is_linear &= abs(v[i]) <= MISFIT
     if is_linear:
         _scale_by_diagonal(model, krylov)
-        if (
-            model.objective.traced
-        ):  # There is no gradient of the user's to check against the values.
+        if model.objective.traced:  # An exact gradient needs no check against the values.
             fill(v, 0.0)
             return Termination.CONVERGED.value
     for i in range(n):
@@ -187,11 +187,11 @@ def _balance(model: LocalModel, krylov: Krylov) -> int:
 
 @helper
 def _scale_by_diagonal(model: LocalModel, krylov: Krylov) -> None:
-    """Given one product, take another. A diagonal that both show dominates: make it 1."""
+    """Apply Jacobi scaling, if this product and a second show the same dominant diagonal."""
     scales, first, p, mean = krylov.scales, krylov.r, krylov.p, model.info.curvature
     for i in range(len(p)):
-        first[i], p[i] = model.gradient[i] / (mean * p[i]), nonzero(i, MOST_BALANCINGS)
-    _times(model, krylov, WIDTH)
+        first[i], p[i] = model.gradient[i] / (mean * p[i]), nonzero(i, MOST_RESCALINGS)
+    _hessian_times(model, krylov, FD_STEP)
     alike = free = 0
     for i in range(len(p)):
         is_alike = 0 < first[i] / 2 < model.gradient[i] / (mean * p[i]) < 2 * first[i]
@@ -202,27 +202,27 @@ def _scale_by_diagonal(model: LocalModel, krylov: Krylov) -> None:
 
 
 @helper
-def _is_held(model: LocalModel, i: int) -> bool:
-    """Whether the gradient presses variable i against a bound, as near as the value can tell."""
+def _is_strongly_active(model: LocalModel, i: int) -> bool:
+    """Whether variable i is on a bound, to within the noise, with a positive multiplier."""
     below, above = room(model, i)
-    gap, force, width = min(below, above), model.g[i], WIDTH * size_of(model, i)
-    force = force if below < above else -force
-    is_there = gap == 0 or (gap <= MISFIT * width and force * gap <= MATTERS * model.info.noise)
-    return below == 0 == above or (is_there and force * width > VISIBLE * model.info.noise)
+    gap, multiplier, width = min(below, above), model.g[i], FD_STEP * size_of(model, i)
+    multiplier = multiplier if below < above else -multiplier
+    is_near = gap <= MISFIT * width and multiplier * gap <= SIGNIFICANT * model.info.noise
+    is_at_bound = gap == 0 or is_near
+    return below == 0 == above or (is_at_bound and multiplier * width > VISIBLE * model.info.noise)
 
 
 @helper
-def _times(model: LocalModel, krylov: Krylov, t: float) -> None:
-    """Set `model.gradient` to the scaled Hessian times p, from the slopes a step t p away."""
+def _hessian_times(model: LocalModel, krylov: Krylov, t: float) -> None:
+    """Set `model.gradient` to the scaled Hessian times p, by a difference over the step t p."""
     x, z, out, axes = model.x, model.point, model.gradient, krylov.axes
     for i in range(len(x)):
         z[i] = x[i] + t * krylov.p[i] * _step(model, krylov, i)
     if model.info.uses_gradient:
         rise_beyond(model, out, True)
         for i in range(len(x)):
-            out[i] = (
-                (out[i] - model.g[i]) * (_step(model, krylov, i) / t) if krylov.scales[i] else 0.0
-            )
+            change = out[i] - model.g[i]
+            out[i] = change * (_step(model, krylov, i) / t) if krylov.scales[i] else 0.0
         return
     there, scratch = axes[4], axes[5]
     copy(z, there)
@@ -237,7 +237,7 @@ def _times(model: LocalModel, krylov: Krylov, t: float) -> None:
 
 
 @helper
-def _solve(model: LocalModel, krylov: Krylov, is_random: bool, budget: int) -> int:
+def _conjugate_gradients(model: LocalModel, krylov: Krylov, is_random: bool, budget: int) -> int:
     """Run conjugate gradients on a random vector or the gradient, and return a `Termination`."""
     r, p, d, Hp, n = krylov.r, krylov.p, model.V[0], model.gradient, len(model.x)
     is_exact = model.info.uses_gradient != 0
@@ -251,17 +251,17 @@ def _solve(model: LocalModel, krylov: Krylov, is_random: bool, budget: int) -> i
         r[i] = p[i] = d[i] / top
     fill(d, 0.0)
     square, greatest, energy, termination = _dot(r, r), 0.0, 0.0, Termination.TRUNCATED.value
-    goal, floor = CHANCE**2 * (1.0 if is_random else square), SINGULAR if is_exact else WIDTH
-    if not is_random:  # A residual below this could not move a variable by a share of its probe.
-        goal = max(goal, (MISFIT**2 / (top * model.info.compliance)) ** 2)
-        termination, budget = (
-            (Termination.CONVERGED.value, 0) if square <= goal else (termination, budget)
-        )
+    goal = MISS_PROBABILITY**2 * (1.0 if is_random else square)
+    floor = SINGULAR if is_exact else FD_STEP
+    if not is_random:  # A residual below this could not move a variable by a fraction of its probe.
+        goal = max(goal, (MISFIT**2 / (top * model.info.inverse_norm)) ** 2)
+        if square <= goal:
+            termination, budget = Termination.CONVERGED.value, 0
     for _ in range(budget * (top > 0)):
         length = _dot(p, p)
         # Gradients allow a step of √eps, which keeps the products linear.
-        share = WIDTH if is_exact and not model.info.is_noisy else 1.0
-        _times(model, krylov, share * math.sqrt(n / length))
+        fraction = FD_STEP if is_exact and not model.info.is_noisy else 1.0
+        _hessian_times(model, krylov, fraction * math.sqrt(n / length))
         curvature = _dot(p, Hp)
         greatest = max(greatest, curvature / length)
         if not curvature > floor * greatest * length:
@@ -277,9 +277,8 @@ def _solve(model: LocalModel, krylov: Krylov, is_random: bool, budget: int) -> i
         for i in range(n):
             p[i] = r[i] + square / before * p[i]
     if is_random:
-        model.info.compliance = (
-            math.sqrt(_dot(d, d)) if termination == Termination.CONVERGED.value else math.inf
-        )
+        has_converged = termination == Termination.CONVERGED.value
+        model.info.inverse_norm = math.sqrt(_dot(d, d)) if has_converged else math.inf
     if is_random and energy < floor * greatest * _dot(d, d):
         termination = Termination.SINGULAR.value
     for i in range(n):

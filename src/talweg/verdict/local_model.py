@@ -1,4 +1,8 @@
-"""The quadratic model that kernels measure at the point under test, and its evaluations."""
+"""The local quadratic model at the point x under test, its workspace and its evaluations.
+
+Throughout this package, a *probe* is a finite-difference step v, its *rise* is f(x + v) - f(x), and
+a variable's *size* is its typical magnitude.
+"""
 
 import math
 from ctypes import Structure, c_double, c_int64, sizeof
@@ -21,7 +25,7 @@ from talweg.problem.objective import (
     objective_at,
     project,
 )
-from talweg.verdict.thresholds import MATTERS, TINY
+from talweg.verdict.thresholds import SIGNIFICANT, TINY
 
 _VALUE, _GRADIENT = Request.VALUE.value, Request.GRADIENT.value
 
@@ -36,12 +40,12 @@ class Outcome(IntEnum):
     SLOPE = 4  # `lowest` is lower, and the point is not stationary
     SADDLE = 5
     MAXIMUM = 6
-    PLATEAU = 7  # `lowest` is lower, beyond a level stretch
-    TAIL = 8  # the infimum is not attained
+    PLATEAU = 7  # `lowest` is lower, beyond a constant region
+    UNATTAINED = 8  # the infimum is not attained
     CONSTANT = 9
-    POLE = 10
-    ENDLESS = 11
-    UNSETTLED = 12  # the evidence could not be had
+    POLE = 10  # unbounded below at a finite point
+    UNBOUNDED = 11  # unbounded below at infinity
+    INCONCLUSIVE = 12  # the evidence could not be had
 
 
 class ModelInfo(Structure):
@@ -55,18 +59,18 @@ class ModelInfo(Structure):
         ("uses_gradient", c_int64),
         ("trusts_gradient", c_int64),  # whether that is known to be right
         ("is_thorough", c_int64),  # whether the noise has been measured
-        ("slack", c_double),  # how far a stationary point may lie, as a share of the sizes
+        ("slack", c_double),  # how far a stationary point may lie, relative to the sizes
         ("penalty", c_int64),  # the address of a kernel that adds a Lagrangian's terms, or 0
-        ("multipliers", c_int64),  # the address of what it needs
+        ("multipliers", c_int64),  # the address of that kernel's `Terms`
         ("noise", c_double),
         ("least_noise", c_double),  # what is to count as noise, whatever is measured
-        ("rounding", c_double),  # the most that cancelling terms may leave of it
+        ("rounding", c_double),  # the largest error that cancellation may explain
         ("descent", c_double),  # f(x0) - f(x), or NaN until it is needed
         ("lowest", c_double),  # the value at `LocalModel.lowest`
-        ("reduction", c_double),  # that the Newton step predicts
-        ("curvature", c_double),  # along one of the `widths`, if Lanczos has made them alike
-        ("compliance", c_double),  # about a bound on the inverse Hessian, in those widths
-        ("newton_length", c_double),  # of that step, in probes of the least curvature
+        ("reduction", c_double),  # the predicted reduction of the Newton step
+        ("curvature", c_double),  # along each of the `widths`, after equilibration
+        ("inverse_norm", c_double),  # an estimate of the inverse Hessian's norm, in those widths
+        ("newton_length", c_double),  # of the Newton step, in probes of the least curvature
         ("has_newton_point", c_int64),  # whether the lowest point is its end, and no worse than x
         ("is_noisy", c_int64),
         ("is_random", c_int64),
@@ -81,7 +85,7 @@ info_at, INFO = record_at(ModelInfo), sizeof(ModelInfo) // 8
 
 
 class LocalModel(NamedTuple):
-    """The point x, with the gradient g, at which a search from x0 has ended. None of them changes.
+    """The point x, with the gradient g, at which a run from x0 has ended. None of them changes.
 
     The rows of V are the directions tested, each as long as its probe. The arrays from `shapes`
     to `order` have an entry for each of them, and the others are scratch space.
@@ -92,7 +96,7 @@ class LocalModel(NamedTuple):
     x: Floats
     g: Floats
     x0: Floats
-    lowest: Floats  # the best point seen, or the direction of a tail
+    lowest: Floats  # the best point seen, or the direction of an unattained infimum
     point: Floats
     gradient: Floats
     V: Floats
@@ -103,7 +107,7 @@ class LocalModel(NamedTuple):
     couplings: Floats  # V[i] @ Hessian @ v, for the direction v in hand
     order: Floats  # in which the variables were taken
     widths: Floats  # of a probe along each variable alone
-    edge: Floats
+    edge: Floats  # a point projected onto the bounds
     edge_gradient: Floats
     Y: Floats  # Y[i] is the Hessian times V[i]
 
@@ -162,7 +166,7 @@ def size_of(model: LocalModel, i: int) -> float:
 
 @helper
 def reach(model: LocalModel, v: Floats) -> float:
-    """Return the most that the step v moves a variable, as a share of its size."""
+    """Return the infinity norm of the step v, relative to the sizes of the variables."""
     most = 0.0
     for i in range(len(v)):
         most = max(most, abs(v[i]) / size_of(model, i))
@@ -177,7 +181,7 @@ def rescale(v: Floats, factor: float) -> None:
 
 @helper
 def evaluate(model: LocalModel, z: Floats, g: Floats, wants_gradient: bool) -> float:
-    """Move z within the bounds and return f(z), or NaN. g gets the gradient, or may be ruined.
+    """Move z within the bounds and return f(z), or NaN. g gets the gradient, or is clobbered.
 
     An infinite value counts as undefined, since it may be no more than an overflow.
     """
@@ -202,7 +206,7 @@ def rise_within(model: LocalModel, t: float, v: Floats) -> float:
 
 @helper
 def rise_beyond(model: LocalModel, g: Floats, wants_gradient: bool) -> float:
-    """Return f(point) - f(x). Beyond a bound, f is extrapolated as a parabola. Ruins `point`."""
+    """Return f(point) - f(x). Beyond a bound, f is extrapolated as a parabola. Clobbers `point`."""
     z, edge, f = model.point, model.edge, model.info.value
     if is_inside(model, z):
         return evaluate(model, z, g, wants_gradient) - f
@@ -247,15 +251,16 @@ def remember(model: LocalModel, z: Floats, rise: float) -> None:
 
 
 @helper
-def has_fallen(model: LocalModel) -> bool:
-    return model.info.value - model.info.lowest > MATTERS * model.info.noise
+def has_decreased(model: LocalModel) -> bool:
+    """Whether the lowest point is lower than x by more than noise can explain."""
+    return model.info.value - model.info.lowest > SIGNIFICANT * model.info.noise
 
 
 @helper
 def descent(model: LocalModel) -> float:
-    """Return by how much the search has lowered the value."""
+    """Return the total reduction f(x0) - f(x), or zero if there is none."""
     if math.isnan(model.info.descent):
         copy(model.x0, model.point)
-        fall = evaluate(model, model.point, model.gradient, False) - model.info.value
-        model.info.descent = fall if fall > 0 else 0.0
+        decrease = evaluate(model, model.point, model.gradient, False) - model.info.value
+        model.info.descent = decrease if decrease > 0 else 0.0
     return model.info.descent

@@ -1,4 +1,4 @@
-"""The function and the point that are put to the tests, and what those may cost."""
+"""The function, the bounds and the point under test, with the budget of the tests."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,17 +16,17 @@ from talweg.verdict.finding import Point
 
 
 class Effort(NamedTuple):
-    """What the policy allows the tests."""
+    """The budget of the tests, and the methods that they may run."""
 
-    products: int  # with the Hessian, for each solve by Lanczos; or 0 to measure it all at once
-    may_be_dense: bool  # whether all of it may be measured in case of doubt
+    products: int  # Hessian-vector products for each Lanczos process, or 0 for a dense test
+    may_be_dense: bool  # whether the whole Hessian may be measured in case of doubt
     method: Method  # that minimises along a profile
-    steps: int  # of each such search
-    kink_steps: int  # of one by Shor's method, or 0 if there are too many variables for it
+    steps: int  # the iteration limit of that method
+    kink_steps: int  # that of Shor's method, or 0 if there are too many variables for it
 
 
 class LocalProblem(NamedTuple):
-    """The point x with the value f, where a search from x0 has ended. g is its gradient, if any."""
+    """The point x with the value f, where a run from x0 has ended. g is its gradient, if any."""
 
     evaluator: Evaluator
     x: Floats
@@ -35,7 +35,7 @@ class LocalProblem(NamedTuple):
     x0: Floats
     box: Box | None
     effort: Effort
-    slack: float  # how far a stationary point may lie, as a share of the variables' sizes
+    slack: float  # how far a stationary point may lie, relative to the variables' sizes
     descent: float = math.nan  # f(x0) - f, if the function at x0 would mislead
     least_noise: float = 0.0
     trusts_gradient: bool = False
@@ -48,8 +48,8 @@ class LocalProblem(NamedTuple):
     @property
     def limits(self) -> Box:
         """A copy of the bounds, even if there are none."""
-        endless = np.full(len(self.x), math.inf)
-        return Box(*map(np.copy, self.box or (-endless, endless)))
+        infinite = np.full(len(self.x), math.inf)
+        return Box(*map(np.copy, self.box or (-infinite, infinite)))
 
     def inside(self, z: Floats) -> Floats:
         """Return the nearest point within the bounds."""
@@ -61,7 +61,7 @@ class LocalProblem(NamedTuple):
         return f if abs(f) < math.inf else math.inf
 
     def by_values(self, function: Callable[[Floats], float] | None = None) -> "LocalProblem":
-        """Return the problem without its gradient, and perhaps with a stand-in for its values."""
+        """Return the problem without its gradient, and perhaps with a surrogate for its values."""
         evaluator = self.evaluator.derived(function or self.evaluator.value, self.x, box=self.box)
         return self._replace(evaluator=evaluator, g=None)
 
@@ -72,7 +72,7 @@ class LocalProblem(NamedTuple):
         return self._replace(box=box)
 
     def minimise(self, z: Floats) -> Point:
-        """Return where a search from z ends."""
+        """Return where a local search from z ends."""
         run = Run(self.effort.method, z, Tolerances(maxiter=self.effort.steps))
         with self.in_force():
             run.advance(self.evaluator)

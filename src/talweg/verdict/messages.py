@@ -14,7 +14,9 @@ from talweg.verdict.finding import UNJUDGED, Evidence, Finding
 from talweg.verdict.verdict import Test, Verdict
 
 _LISTED = 6
-_RAVINE = 100.0
+"""How many names a message lists."""
+_ILL_CONDITIONED = 100.0
+"""The condition number from which a message mentions ill-conditioning."""
 
 _MINIMISING = {"best": "minimum", "worst": "maximum", "better": "lower", "on": "down", "off": "up"}
 _MINIMISING |= {"improves": "falls", "worsens": "rises", "improve": "lower"}
@@ -33,15 +35,15 @@ def explain(finding: Finding, layout: Layout, sign: float) -> str:
 def _under_constraints(
     finding: Finding, evidence: Evidence, layout: Layout, sign: float
 ) -> Iterator[str]:
-    (active, violation, broken, _), inner = evidence, finding.inner
+    (active, violation, violated, _), inner = evidence, finding.inner
     best = "minimum" if sign > 0 else "maximum"
     if finding.verdict is Verdict.INFEASIBLE and finding.is_asked:
         yield "This point is infeasible."
     elif finding.verdict is Verdict.INFEASIBLE:
-        verb = "cannot hold" if len(broken) == 1 else "cannot all hold"
+        verb = "cannot hold" if len(violated) == 1 else "cannot all hold"
         names = list(layout.names())
         within = f" within the bounds on {listed([names[i] for i in finding.held])}"
-        yield f"The problem is infeasible: {listed(broken)} {verb}{within * bool(finding.held)}."
+        yield f"The problem is infeasible: {listed(violated)} {verb}{within * bool(finding.held)}."
         yield f"This point violates the constraints least, by {violation:.3g}."
         yield "Check their signs, or loosen one."
         yield "If they are not convex, another start may help."
@@ -55,13 +57,13 @@ def _under_constraints(
         within = "within the tolerance"
         exactly = within if has_met_tolerance(finding) else "as nearly as rounding allows"
         yield f"Found a local {best}, {exactly}:"
-        yield "no direction within the constraints improves it."
-    elif broken and finding.verdict is Verdict.STALLED:
+        yield "the optimality (KKT) conditions hold, and no feasible direction improves it."
+    elif violated and finding.verdict is Verdict.STALLED:
         yield f"This is not a {best}, because it is not feasible."
     else:
         yield Message(finding, layout, sign).text()
-    if broken:
-        yield f"It violates {listed(broken)}, by up to {violation:.3g}."
+    if violated:
+        yield f"It violates {listed(violated)}, by up to {violation:.3g}."
     elif finding.verdict in UNJUDGED:
         yield f"The largest violation of a constraint is {violation:.3g}."
     else:
@@ -124,7 +126,7 @@ class Message:
             yield f"It depends on {self._list(finding.stepped)} only in steps,"
             yield f"and no other step that was tried is {self.better}."
         if len(finding.held):
-            yield f"Bounds hold {self._list(finding.held)}."
+            yield f"Bounds are active on {self._list(finding.held)}."
         if len(finding.cliffs):
             yield (
                 f"The function jumps or is undefined right beside this point, along "
@@ -132,8 +134,9 @@ class Message:
             )
         if finding.checked is not None:
             yield (
-                f"The Lanczos process found no way {self.on} in {finding.checked:,} steps, but had "
-                f"not converged; the whole Hessian of {self.run.n:,} variables was not checked."
+                f"The Lanczos process found no direction {self.on} in {finding.checked:,} steps, "
+                f"but had not converged; the whole Hessian of {self.run.n:,} variables was not "
+                "checked."
             )
         elif Test.LANCZOS in finding.tests and not (finding.is_kinked or len(finding.flat)):
             yield f"The Lanczos process shows that it curves {self.off} in every free direction."
@@ -151,7 +154,7 @@ class Message:
     def _saddle(self) -> Iterator[str]:
         is_saddle = self.finding.verdict is Verdict.SADDLE
         kind = "saddle point" if is_saddle else f"local {self.worst}"
-        yield f"This is a {kind}, not a {self.best}: the slope vanishes, but"
+        yield f"This is a {kind}, not a {self.best}: the gradient vanishes, but"
         yield f"the direction {self._direction(self.finding.direction)} leads {self.on}."
         yield "Start again a little way along it, or use the default method, which does so itself."
 
@@ -169,9 +172,10 @@ class Message:
             yield "This is a plateau: the value changes in no direction, or only by jumps."
             yield "Check that the function depends on its variables, or start where it does."
         else:
-            why = self._tolerance_met() if has_met_tolerance(self.finding) else "the slope vanishes"
+            is_early = has_met_tolerance(finding)
+            why = self._tolerance_met() if is_early else "the gradient vanishes"
             yield f"This is a plateau, not a {self.best}: {why}, but {self._lower_point()}."
-            advice = ", lower gtol" if has_met_tolerance(self.finding) else ""
+            advice = ", lower gtol" if is_early else ""
             yield f"Start from there{advice} or use the default method."
 
     def _stalled(self) -> Iterator[str]:
@@ -193,7 +197,7 @@ class Message:
         elif len(finding.cliffs):
             yield f"The function jumps or is undefined along {self._list(finding.cliffs)}."
         else:
-            yield from self._ravine()
+            yield from self._ill_conditioning()
         yield "Go on from there, with the default method if this was another."
 
     def _unverified(self) -> Iterator[str]:
@@ -203,7 +207,7 @@ class Message:
         if finding.cause:
             yield f"{finding.cause.rstrip('.')}."
         elif finding.is_kinked:
-            yield "the function has kinks here, in too many directions to rule out a way on."
+            yield "the function has kinks here, in too many directions to test them all."
             yield "Smooth them, or state them as bounds or constraints."
         else:
             yield "the function has no curvature in some direction, along which it could not be"
@@ -252,16 +256,16 @@ class Message:
         if self.finding.descent < -abs(self.run.value + self.finding.descent):
             yield "The value is far worse than at the start, so the steps are too long."
             return
-        yield from self._ravine()
+        yield from self._ill_conditioning()
         yield f"Raise {option}, or pass this result as x0 to go on."
 
     def _interrupted(self) -> Iterator[str]:
         who = "The callback" if self.finding.stop is Stop.CALLBACK else "An interrupt"
         yield f"{who} stopped the search. Pass this result as x0 to go on."
 
-    def _ravine(self) -> Iterator[str]:
+    def _ill_conditioning(self) -> Iterator[str]:
         condition = self.finding.condition
-        if not self._learns_curvature and _RAVINE <= condition < math.inf:
+        if not self._learns_curvature and _ILL_CONDITIONED <= condition < math.inf:
             yield "In the variables' own units, the point lies in a ravine with condition number"
             yield f"{condition:.3g}, which slows any method that does not learn the curvature."
 
@@ -270,7 +274,7 @@ class Message:
         return type(self.run.method).inverse_hessian is not Method.inverse_hessian
 
     def _condition(self) -> tuple[float, str]:
-        """Return the condition number that the method felt, and that in words."""
+        """Return the condition number that affects the method, and that in words."""
         if self._learns_curvature:
             condition = self.finding.scaled_condition
             return condition, f"condition number {condition:.3g}, whatever the units"
@@ -283,7 +287,7 @@ class Message:
             variable, given, measured = wrong[0]
             yield f"The gradient from jac is wrong in {self._list([w.variable for w in wrong])}:"
             yield f"for {self._name(variable)} it gives {self.sign * given + 0.0:.6g}, where the"
-            yield f"function's slope is {self.sign * measured + 0.0:.6g}."
+            yield f"function's derivative is {self.sign * measured + 0.0:.6g}."
             yield "Correct jac, or leave it out."
 
     def _tolerance_met(self) -> str:
@@ -300,8 +304,8 @@ class Message:
         if not np.abs(lower.x).max() < 1e100 or not math.isfinite(lower.value):
             way = self._direction(self.finding.direction)
             return f"the value {self.improves} without limit along {way}"
-        fall = self.finding.remaining
-        return f"the value is {self.better} by {fall:.3g} at {self._point(lower.x)}"
+        gain = self.finding.remaining
+        return f"the value is {self.better} by {gain:.3g} at {self._point(lower.x)}"
 
     def _point(self, x: Floats) -> str:
         """Return the variables that have moved most from the end, or else from the start."""
@@ -327,7 +331,7 @@ class Message:
 
 
 def has_met_tolerance(finding: Finding) -> bool:
-    """Whether the search ended because of a tolerance that the user or the method has set."""
+    """Whether the run ended because of a tolerance that the user or the method has set."""
     progress = finding.run.progress
     tolerances = {Stop.GRADIENT: progress.gtol, Stop.STEP: progress.xtol, Stop.VALUE: progress.ftol}
     return tolerances.get(finding.stop, 0.0) > 0

@@ -1,4 +1,7 @@
-"""The one measurement of the noise, from which every tolerance and every probe's length follow."""
+"""Estimation of the computational noise, from which all tolerances and probe lengths follow.
+
+It also detects stochastic functions, and poles that only rounding keeps finite.
+"""
 
 import math
 
@@ -18,10 +21,19 @@ from talweg.verdict.local_model import (
     size_of,
     typical,
 )
-from talweg.verdict.thresholds import CLEAR, FAR, MATTERS, MISFIT, STRIDE, TINY, VISIBLE, WIDTH
+from talweg.verdict.thresholds import (
+    CLEAR,
+    FAR,
+    FD_STEP,
+    GROWTH,
+    MISFIT,
+    SIGNIFICANT,
+    TINY,
+    VISIBLE,
+)
 
 REPEATS = 16
-"""Calls of a random function, whose mean is then known to a quarter of their scatter."""
+"""Calls of a stochastic function, whose mean is then known to a quarter of their scatter."""
 
 _POINTS = len(OFFSETS)
 _space_for_values = zeroed_space(8 * _POINTS)
@@ -29,7 +41,7 @@ _space_for_values = zeroed_space(8 * _POINTS)
 
 @kernel
 def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats, is_smooth: int) -> int:
-    """Note the value at x and its noise, and return POLE or OPEN.
+    """Record the value at x and its noise, and return POLE or OPEN.
 
     If the function `is_smooth`, any scatter is its shape, and only rounding is noise.
     """
@@ -41,20 +53,21 @@ def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats, is_smoot
         return Outcome.OPEN.value
     f, height = info.value, abs(_displace(model, x, FAR, model.point))
     info.rounding = CLEAR * EPS * height if height > 0 else 0.0
-    noise = aside = (
-        max(TINY, EPS * abs(f), _grain(model, x, f)) if is_smooth else noise_at(model, x, f)
-    )
+    if is_smooth:
+        noise = max(TINY, EPS * abs(f), _ulp_change(model, x, f))
+    else:
+        noise = noise_at(model, x, f)
+    nearby = noise
     if noise > max(CLEAR * EPS * abs(f), TINY) and not is_smooth:
         # Noise is everywhere, unlike the shape of a narrow minimum. Rounding grows with the terms.
-        aside = noise_at(model, model.lowest, _displace(model, x, STRIDE * WIDTH, model.lowest))
-        if math.isnan(height + aside):  # The domain may end on that side.
-            aside = noise_at(
-                model, model.lowest, _displace(model, x, -STRIDE * WIDTH, model.lowest)
-            )
-        noise = min(noise, max(STRIDE * aside, _grain(model, x, f)))
+        nearby = noise_at(model, model.lowest, _displace(model, x, GROWTH * FD_STEP, model.lowest))
+        if math.isnan(height + nearby):  # The domain may end on that side.
+            opposite = _displace(model, x, -GROWTH * FD_STEP, model.lowest)
+            nearby = noise_at(model, model.lowest, opposite)
+        noise = min(noise, max(GROWTH * nearby, _ulp_change(model, x, f)))
         info.is_noisy = noise > max(info.rounding, CLEAR * EPS * abs(f))
     info.noise = max(noise, info.least_noise)
-    is_pole = _is_pit(model, aside) or _falls_as_a_logarithm(model, aside)
+    is_pole = _is_rounded_pole(model, nearby) or _is_log_singularity(model, nearby)
     return (Outcome.POLE if is_pole else Outcome.OPEN).value
 
 
@@ -63,9 +76,9 @@ def noise_at(model: LocalModel, z: Floats, f: float) -> float:
     """Return the error in the values near z, where the value is f."""
     values = floats_at(_space_for_values(), _POINTS)
     _sample((model, z, 1.0), CLEAR * EPS, values)  # So short a line shows only rounding.
-    noise = max(TINY, _grain(model, z, f), describe(values)[0])
+    noise = max(TINY, _ulp_change(model, z, f), describe(values)[0])
     # Small variables of their own scale get a longer line, as 1 + x keeps few of their digits.
-    own = STRIDE**2 if _has_own_scale(model, z, f, noise) else 0.0
+    own = GROWTH**2 if _has_own_scale(model, z, f, noise) else 0.0
     absolute, relative, rounding = estimate(_sample, (model, z, own), values)
     # Where terms cancel inside a square, its rounding goes with the root of the value.
     return max(noise, absolute, relative * abs(f), rounding * math.sqrt(abs(f)))
@@ -73,7 +86,7 @@ def noise_at(model: LocalModel, z: Floats, f: float) -> float:
 
 @helper
 def _has_own_scale(model: LocalModel, z: Floats, f: float, noise: float) -> bool:
-    """Whether variables far below their first sizes matter, unlike those that belong at zero."""
+    """Whether variables far below their initial sizes matter, unlike those that belong at zero."""
     has_shrunk = False
     for i in range(len(z)):
         is_small = 0 < abs(z[i]) < FAR**2 * typical(model.x0[i])
@@ -86,40 +99,39 @@ def _has_own_scale(model: LocalModel, z: Floats, f: float, noise: float) -> bool
 
 @helper
 def _sample(line: tuple[LocalModel, Floats, float], length: float, values: Floats) -> None:
-    """Fill in the values along a line. Its lengths are shares of the sizes, or of `own` times x."""
+    """Fill in the values along a line. Its length is relative to the sizes, or to `own` times x."""
     model, start, own = line
     for k in range(_POINTS):
         for i in range(len(start)):
             below, above = room(model, i)
             size = max(abs(start[i]), typical(model.x0[i]))
             size = min(size, own * abs(start[i])) if own else size
-            step = heading(
-                i, size, below + (start[i] - model.x[i]), above - (start[i] - model.x[i])
-            )
+            offset = start[i] - model.x[i]
+            step = heading(i, size, below + offset, above - offset)
             model.point[i] = start[i] + OFFSETS[k] * length * step
         values[k] = evaluate(model, model.point, model.gradient, False)
 
 
 @helper
-def _grain(model: LocalModel, z: Floats, f: float) -> float:
+def _ulp_change(model: LocalModel, z: Floats, f: float) -> float:
     """Return how much the value changes when the variables change in their last bits."""
-    grain = 0.0
+    change = 0.0
     for seed in range(2):
         least = math.inf  # Of the two sides, one may lie beyond a jump.
         for side in (-2 * EPS, 2 * EPS):
             for i in range(len(z)):
-                size = abs(z[i]) or WIDTH * typical(model.x0[i])  # Zero gets the bits of a probe.
+                size = abs(z[i]) or FD_STEP * typical(model.x0[i])  # Zero gets the bits of a probe.
                 model.point[i] = z[i] + side * size * nonzero(i, seed)
             least = min(least, abs(evaluate(model, model.point, model.gradient, False) - f))
-        grain = max(grain, least if least < math.inf else 0.0)
-    return grain
+        change = max(change, least if least < math.inf else 0.0)
+    return change
 
 
 @helper
-def _displace(model: LocalModel, z: Floats, share: float, out: Floats) -> float:
-    """Move each variable by about this share of its size, and return the value there."""
+def _displace(model: LocalModel, z: Floats, fraction: float, out: Floats) -> float:
+    """Move each variable by about this fraction of its size, and return the value there."""
     for i in range(len(z)):
-        out[i] = z[i] + share * size_of(model, i) * nonzero(i, 0)
+        out[i] = z[i] + fraction * size_of(model, i) * nonzero(i, 0)
     return evaluate(model, out, model.gradient, False)
 
 
@@ -135,7 +147,7 @@ def _is_random(model: LocalModel) -> bool:
     info, first = model.info, _value_again(model)
     if first == info.value or math.isnan(first):
         return False
-    info.value, total, squares = first, 0.0, 0.0  # The search's came from another program or time.
+    info.value, total, squares = first, 0.0, 0.0  # The run's is from another program or time.
     for _ in range(1, REPEATS):
         change = _value_again(model) - first
         total, squares = total + change, squares + change * change
@@ -149,36 +161,36 @@ def _is_random(model: LocalModel) -> bool:
 
 
 @helper
-def _is_pit(model: LocalModel, noise: float) -> bool:
-    """Whether x lies in a pit so narrow that only rounding gives it a bottom.
+def _is_rounded_pole(model: LocalModel, noise: float) -> bool:
+    """Whether x is a pole that only rounding keeps finite.
 
     A likelihood has one wherever a width can collapse onto a single datum. The last few digits of
-    the variables then hold a fair share of the value and of the search's descent.
+    the variables then account for a fair fraction of the value and of the total reduction.
     """
     least = max(MISFIT * max(descent(model), abs(model.info.value)), VISIBLE * noise)
-    rise = _rise_by_digits(model, CLEAR * EPS) if descent(model) else 0.0
-    if not (rise > least and _rise_by_digits(model, -CLEAR * EPS) > least):
+    rise = _relative_rise(model, CLEAR * EPS) if descent(model) else 0.0
+    if not (rise > least and _relative_rise(model, -CLEAR * EPS) > least):
         return False
-    # Sides that go on rising may be those of a bowl, if the search began all but at its bottom.
+    # Sides that go on rising may be those of a smooth minimum, if the run began very near it.
     add_scaled(model.x, -1.0, model.x0, model.point)
     has_moved = reach(model, model.point) > FAR
-    return has_moved or not _rise_by_digits(model, VISIBLE * CLEAR * EPS) > MATTERS * rise
+    return has_moved or not _relative_rise(model, VISIBLE * CLEAR * EPS) > SIGNIFICANT * rise
 
 
 @helper
-def _falls_as_a_logarithm(model: LocalModel, noise: float) -> bool:
-    """Whether each of the last digits of x gains as much as the one before, on either side."""
-    for share in (-VISIBLE * EPS, VISIBLE * EPS):
-        near, middle = _rise_by_digits(model, share), _rise_by_digits(model, VISIBLE * share)
+def _is_log_singularity(model: LocalModel, noise: float) -> bool:
+    """Whether the value changes by equal amounts as the distance from x grows by equal factors."""
+    for fraction in (-VISIBLE * EPS, VISIBLE * EPS):
+        near, middle = _relative_rise(model, fraction), _relative_rise(model, VISIBLE * fraction)
         if middle - near > VISIBLE * noise and near > 0:
-            gain = _rise_by_digits(model, CLEAR * share) - middle
-            if VISIBLE * noise < gain < (1 + MATTERS * MISFIT) * (middle - near):
+            gain = _relative_rise(model, CLEAR * fraction) - middle
+            if VISIBLE * noise < gain < (1 + SIGNIFICANT * MISFIT) * (middle - near):
                 return True
     return False
 
 
 @helper
-def _rise_by_digits(model: LocalModel, share: float) -> float:
+def _relative_rise(model: LocalModel, fraction: float) -> float:
     for i in range(len(model.x)):
-        model.point[i] = model.x[i] * (1 + share * nonzero(i, 0))
+        model.point[i] = model.x[i] * (1 + fraction * nonzero(i, 0))
     return evaluate(model, model.point, model.gradient, False) - model.info.value

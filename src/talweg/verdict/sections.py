@@ -1,4 +1,8 @@
-"""The function along one line through the point, probed at a length that shows its shape."""
+"""Sections t -> f(x + t v): finite differences with an adaptive step, and a line search.
+
+The step is scaled until the second difference stands clear of the noise. The section is then
+classified as a parabola, a higher power, a kink or a discontinuity.
+"""
 
 import math
 from enum import IntEnum
@@ -17,18 +21,18 @@ from talweg.verdict.local_model import (
     rise_within,
     typical,
 )
-from talweg.verdict.thresholds import CLEAR, FAR, MATTERS, MISFIT, STRIDE, VISIBLE, WIDTH
+from talweg.verdict.thresholds import CLEAR, FAR, FD_STEP, GROWTH, MISFIT, SIGNIFICANT, VISIBLE
 
 LONGEST = 0.5
-"""The longest probe, as a share of the variables' sizes. It leaves their signs as they are."""
+"""The longest probe, relative to the variables' sizes. It leaves their signs as they are."""
 MOST_PROBES = 64
-"""Along one line. Steps that double in their exponent span the range of floats in far fewer."""
+"""The limit along one line. Steps that double their exponent span all floats in far fewer."""
 
 
 class Shape(IntEnum):
     """What a section looks like at the shortest length at which it is visible."""
 
-    ACTIVE = 0  # a bound with a positive multiplier holds the variable, or equal bounds do
+    ACTIVE = 0  # the variable is on a strongly active bound, or is fixed
     CONVEX = 1  # a parabola
     CONCAVE = 2
     LEVEL = 3  # no curvature at any length
@@ -66,7 +70,7 @@ def resolve(model: LocalModel, v: Floats, y: Floats) -> Section:
         is_rough = info.is_thorough and MISFIT**2 * change < section.misfit > CLEAR * noise
         if change < CLEAR * noise and long == math.inf and length < (1 - MISFIT) * LONGEST:
             short = t if change < VISIBLE * noise else short
-            factor = min(2 * math.sqrt(CLEAR * noise / change), STRIDE, LONGEST / length)
+            factor = min(2 * math.sqrt(CLEAR * noise / change), GROWTH, LONGEST / length)
         elif change < VISIBLE * noise and long == math.inf:
             return _as(LEVEL, section)
         elif is_parabola and change >= VISIBLE * noise and not is_rough:
@@ -75,14 +79,14 @@ def resolve(model: LocalModel, v: Floats, y: Floats) -> Section:
             break
         elif change < VISIBLE * noise:
             short, factor = t, math.sqrt(long / t)
-        elif change <= (math.sqrt(STRIDE) * VISIBLE if info.is_noisy else CLEAR) * noise:
+        elif change <= (math.sqrt(GROWTH) * VISIBLE if info.is_noisy else CLEAR) * noise:
             return section
         else:
-            long, beyond, most, shrinkage = t, change, max(most, change), shrinkage / STRIDE
-            aimed = math.sqrt((2 if info.is_noisy else STRIDE) * VISIBLE * noise / change)
+            long, beyond, most, shrinkage = t, change, max(most, change), shrinkage / GROWTH
+            aimed = math.sqrt((2 if info.is_noisy else GROWTH) * VISIBLE * noise / change)
             factor = max(shrinkage, math.sqrt(short / t), min(aimed, 0.5) if aimed > 0 else 0.0)
-        if long < (1 + MISFIT / STRIDE) * short or length < EPS**3:
-            section = _read_edge(model, v, y, long / t, beyond)
+        if long < (1 + MISFIT / GROWTH) * short or length < EPS**3:
+            section = _classify_edge(model, v, y, long / t, beyond)
             if not (section.shape == JUMP and beyond < max(most / CLEAR, info.rounding)):
                 return section
             info.noise, short, long, factor = beyond, 0.0, math.inf, 1.0  # A step of rounding.
@@ -106,31 +110,31 @@ def read(model: LocalModel, v: Floats, y: Floats) -> Section:
         if v[i] != 0:
             given, moving = given + model.g[i] * v[i], moving + 1
     error = abs(error - curvature) if has_product else 0.0
-    blur = MATTERS * (info.noise + EPS * abs(ahead - behind))
+    allowance = SIGNIFICANT * (info.noise + EPS * abs(ahead - behind))
     parabola = CONVEX if curvature > 0 else CONCAVE
     if has_product and not info.is_thorough:
         misfit = error + abs(ahead - behind - 2 * given)
-        fits = misfit <= MISFIT * abs(curvature) + blur
+        fits = misfit <= MISFIT * abs(curvature) + allowance
         return Section(parabola if fits else UNKNOWN, ahead, behind, given, misfit)
 
     near = _rise(model, 0.5, v, model.gradient, False)
     back = _rise(model, -0.5, v, model.gradient, False)
     slope = (8 * (near - back) - (ahead - behind)) / 6  # Richardson's, free of the cubic term.
     misfit = abs(curvature - 4 * (near + back)) + abs(ahead - behind - 2 * (near - back))
-    if abs(curvature) + misfit <= blur:
+    if abs(curvature) + misfit <= allowance:
         return Section(LEVEL, (ahead - behind) / 2, (behind - ahead) / 2, slope, 0.0)
-    if not misfit <= allowed_misfit(model) * abs(curvature) + blur:
+    if not misfit <= allowed_misfit(model) * abs(curvature) + allowance:
         # Over half the length, a kink keeps half of its rise and a parabola a quarter.
-        is_kink = 3 * abs(near + back) > abs(curvature) + blur > misfit / 2
-        # A slope that bends abruptly has one nearby.
-        is_kink |= abs(slope) > abs(curvature) + misfit and reach(model, v) < STRIDE * WIDTH
+        is_kink = 3 * abs(near + back) > abs(curvature) + allowance > misfit / 2
+        # A slope that changes abruptly has a kink nearby.
+        is_kink |= abs(slope) > abs(curvature) + misfit and reach(model, v) < GROWTH * FD_STEP
         is_kink &= reach(model, v) < FAR
         return Section(KINK if is_kink else FLAT, ahead, behind, slope, misfit)
     if info.uses_gradient and abs(curvature) >= VISIBLE * info.noise:
-        allowed = MISFIT * (abs(slope) + abs(curvature) / moving) + misfit + blur
-        if abs(given - slope) <= allowed and error <= 2 * MISFIT * abs(curvature) + blur:
+        allowed = MISFIT * (abs(slope) + abs(curvature) / moving) + misfit + allowance
+        if abs(given - slope) <= allowed and error <= 2 * MISFIT * abs(curvature) + allowance:
             slope = given
-        elif info.trusts_gradient and not info.is_noisy:  # Then it is one of several.
+        elif info.trusts_gradient and not info.is_noisy:  # Then it is one of several subgradients.
             return Section(KINK, ahead, behind, slope, misfit)
         else:
             info.is_gradient_wrong = 1
@@ -140,12 +144,12 @@ def read(model: LocalModel, v: Floats, y: Floats) -> Section:
 @helper
 def allowed_misfit(model: LocalModel) -> float:
     """Noise calls for probes so wide that no function is quite a parabola. A kink still fails."""
-    return MATTERS * MISFIT if model.info.is_noisy else MISFIT
+    return SIGNIFICANT * MISFIT if model.info.is_noisy else MISFIT
 
 
 @helper
 def try_zeros(model: LocalModel) -> None:
-    """No digit is ever the last on the way to a minimum at zero, so try zero itself."""
+    """Try exact zeros for tiny variables, which never converge in relative terms."""
     if model.info.is_thorough and zero_tiny(model, model.lowest, model.point):
         rise = evaluate(model, model.point, model.gradient, False) - model.info.value
         remember(model, model.point, rise)
@@ -156,24 +160,24 @@ def zero_tiny(model: LocalModel, z: Floats, out: Floats) -> bool:
     """Set `out` to z with zeros for variables far below their sizes. Return whether it has any."""
     found = False
     for i in range(len(z)):
-        is_tiny = 0 < abs(z[i]) < WIDTH * typical(model.x0[i])
+        is_tiny = 0 < abs(z[i]) < FD_STEP * typical(model.x0[i])
         out[i], found = 0.0 if is_tiny else z[i], found or is_tiny
     return found
 
 
 @helper
 def descend(model: LocalModel, t: float, v: Floats) -> None:
-    """Seek the lowest point along v within the bounds, starting with the step t."""
+    """Make a projected line search along v from the step t, by backtracking and then expansion."""
     noise, best = model.info.noise, rise_within(model, t, v)
     for _ in range(MOST_PROBES):
-        if best <= MATTERS * noise:
+        if best <= SIGNIFICANT * noise:
             break
         t /= 4
         best = rise_within(model, t, v)
     if not best < -noise:
         return
     for attempt in range(MOST_PROBES):
-        longer = t * 2.0 ** (1 + attempt // 8)  # A fall without end must get out of range.
+        longer = t * 2.0 ** (1 + attempt // 8)  # An unbounded descent must get out of range.
         further = rise_within(model, longer, v)
         if not further < best - noise:
             break
@@ -201,7 +205,9 @@ def _as(shape: int, section: Section) -> Section:
 
 
 @helper
-def _read_edge(model: LocalModel, v: Floats, y: Floats, factor: float, beyond: float) -> Section:
+def _classify_edge(
+    model: LocalModel, v: Floats, y: Floats, factor: float, beyond: float
+) -> Section:
     """Tell a jump from the onset of a slope, where the change at `factor * v` is abrupt.
 
     A little further on, a slope has grown and a jump has not.
@@ -212,8 +218,8 @@ def _read_edge(model: LocalModel, v: Floats, y: Floats, factor: float, beyond: f
         rescale(v, 1 + MISFIT)
         section = read(model, v, y)
         if math.isnan(beyond):  # A valley may end at the edge of the domain, away from the point.
-            return _as(LEVEL if reach(model, v) > WIDTH else JUMP, section)
+            return _as(LEVEL if reach(model, v) > FD_STEP else JUMP, section)
         shape, beyond = shape if _change(section) > 1.5 * beyond else JUMP, _change(section)
-    if shape == FLAT and abs(section.slope) > beyond and reach(model, v) < STRIDE * WIDTH:
+    if shape == FLAT and abs(section.slope) > beyond and reach(model, v) < GROWTH * FD_STEP:
         shape = KINK
     return _as(shape, section)

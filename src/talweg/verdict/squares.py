@@ -1,9 +1,9 @@
-"""The tests of `quadratic` for a sum of squares, read off the Gauss-Newton model at no cost.
+"""The optimality test for least squares, from the Gauss-Newton model and without evaluations.
 
-The steps have converged, so the reduction that they predict is lost in the noise. They converge
-only where J'J outweighs the rest of the Hessian, unless a symmetry keeps them on the ridge of a
-saddle; the method disturbs its first step to break those. What is left is to check that the model
-pins every variable down.
+The steps have converged, so their predicted reduction is lost in the noise. They converge only
+where J'J outweighs the rest of the Hessian, unless a symmetry keeps them on the ridge of a saddle;
+the method perturbs its first step to break those. It remains to check that J'J determines every
+variable.
 """
 
 import math
@@ -41,12 +41,12 @@ def run(objective: int, progress: int, memory: Floats, n: int) -> int:
             continue
         # How far the variable can go, with the others following, before the squares visibly rise.
         variance, size = dot(T[j], T[j]), max(abs(x[j]), typical(x0[j]))
-        play = math.sqrt(visible * variance)
-        if not (model.W[j, j] ** 2 > TINY and play <= FAR**2 * size):
+        spread = math.sqrt(visible * variance)
+        if not (model.W[j, j] ** 2 > TINY and spread <= FAR**2 * size):
             return 0
-        if not play < abs(x[j] - x0[j]):  # One that has not moved was not disturbed either.
+        if not spread < abs(x[j] - x0[j]):  # One that has not moved was not perturbed either.
             return 0
-        # On a tail, variables grow and their terms cancel, which hides their rounding.
+        # Where variables diverge, their terms cancel, which hides their rounding.
         is_collinear = variance * model.lengths[j] ** 2 * math.sqrt(EPS) > 1
         if is_collinear and not is_linear and FAR * size > typical(x0[j]):
             return 0

@@ -1,8 +1,8 @@
-"""The numbers on which the tests of a point rest. Changes in value count in units of the noise."""
+"""The thresholds of the optimality tests. Changes in value are in units of the noise."""
 
 from talweg.native.vectors import EPS
 
-MATTERS = 8.0
+SIGNIFICANT = 8.0
 """A reduction that noise cannot explain: a difference of two values strays by √2 times the noise,
 the largest of thousands by four times that, and the noise is known only roughly."""
 VISIBLE = 100.0
@@ -10,14 +10,14 @@ VISIBLE = 100.0
 CLEAR = VISIBLE**2
 """The change that a probe aims for. It is still visible if the noise is a hundred times worse."""
 MISFIT = 1 / 32
-"""The share by which a function may depart from its model. A kink or a higher power departs by
+"""The fraction by which a function may depart from its model. A kink or a higher power departs by
 a half or more, and noise in a visible change by about this much."""
 
-WIDTH = EPS**0.25
-"""A first probe, as a share of the variable's size: the usual step of a second difference."""
+FD_STEP = EPS**0.25
+"""A first probe, relative to the variable's size: the usual step of a second difference."""
 FAR = 1 / 16
-"""The share of its size beyond which a variable has left the neighbourhood of the point."""
-STRIDE = 16.0
+"""The fraction of its size beyond which a variable has left the neighbourhood of the point."""
+GROWTH = 16.0
 """The factor between the lengths tried for a probe, which is about √VISIBLE: a parabola that is
 lost in the noise at one length is just visible at the next."""
 TINY = 1e-300

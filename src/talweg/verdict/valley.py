@@ -1,8 +1,8 @@
-"""One profile: the lowest value that the other variables reach, as one is moved and held.
+"""Predictor-corrector continuation of one profile: the minimum over all variables but one.
 
-The held variable moves in asinh(x / typical size), that is by equal steps near its start and by
-equal factors far beyond. Each station is predicted from the last two and then corrected, as in
-numerical continuation.
+The profiled variable moves in asinh(x / typical size), that is by equal steps near its start and by
+equal factors far beyond. Each trial point is predicted by the secant through the last two, and
+corrected by Newton steps or a local search. A profile is *level* while it stays within the noise.
 """
 
 import math
@@ -22,10 +22,10 @@ from talweg.verdict.conjugate import PASSES
 from talweg.verdict.local_model import LocalModel, evaluate, reach, remember, typical
 from talweg.verdict.scales import noise_at
 from talweg.verdict.sections import CONVEX, FLAT, LEVEL, MOST_PROBES, zero_tiny
-from talweg.verdict.thresholds import CLEAR, FAR, MATTERS, MISFIT, STRIDE, VISIBLE
+from talweg.verdict.thresholds import CLEAR, FAR, GROWTH, MISFIT, SIGNIFICANT, VISIBLE
 
 RANGE = -math.log(EPS)
-"""How far a profile is followed: until the variable's first size is lost in its rounding."""
+"""How far a profile is followed: until the variable's initial size is lost in its rounding."""
 DOUBLING = math.log(2)
 
 
@@ -44,192 +44,186 @@ class Onset(IntEnum):
 
     UNCLEAR = 0
     POWER = 1  # as a low power of the distance
-    FADING = 2  # faster than any
+    EXPONENTIAL = 2  # faster than any power, as away from an unattained infimum
 
 
-class Course(Structure):
+class ProfileState(Structure):
+    """The progress along one side of a profile. Distances are in the asinh coordinate."""
+
     _fields_ = (
         ("objective", c_int64),
         ("method", c_int64),  # the address of the `CompiledSolver` that minimises
-        ("held", c_int64),  # the variable
+        ("profiled", c_int64),  # the index of the variable
         ("side", c_double),  # 1 or -1
         ("distance", c_double),  # of the base
-        ("further", c_double),  # of a station at which the profile has left its level
-        ("stretch", c_double),  # of the furthest station that was level
+        ("further", c_double),  # of a point at which the profile has left its level
+        ("extent", c_double),  # of the furthest point that was level
         ("rise", c_double),  # there
         ("noise", c_double),  # the greatest that was met while it was level
-        ("holds_flat", c_int64),
-        ("is_bent", c_int64),  # whether a prediction has been much improved on
-        ("widening", c_double),  # the held variable's last step, which a search among kinks matches
+        ("fixes_flat", c_int64),  # whether the other flat variables stay at their predictions
+        ("is_corrected", c_int64),  # whether a prediction has been much improved on
+        ("widening", c_double),  # the last step, which scales the start of Shor's method
         ("is_curved", c_int64),  # whether a search has done much better than Newton steps
-        ("is_sloping", c_int64),  # whether it fell in proportion to the distance
+        ("is_sloping", c_int64),  # whether it decreased in proportion to the distance
         ("is_cut_short", c_int64),  # whether a search has run out of steps
     )
 
 
-_course_at, _COURSE = record_at(Course), sizeof(Course) // 8
+_state_at, _STATE = record_at(ProfileState), sizeof(ProfileState) // 8
 _space_for_values = zeroed_space(8 * len(OFFSETS))
 
 
 class Valley(NamedTuple):
-    course: Course
-    base: Floats  # the last station that was level
-    tangent: Floats  # there, for a unit change in the held variable
-    station: Floats
+    state: ProfileState
+    base: Floats  # the last point that was level
+    tangent: Floats  # there, for a unit change in the profiled variable
+    trial: Floats
     better: Floats
-    lower: Floats  # the bounds in force, in which the variables that are held have no room
+    lower: Floats  # the bounds in force, in which the fixed variables have lower == upper
     upper: Floats
     limits: Floats  # the problem's own, as two rows
 
 
 def valley_length(n: int) -> int:
-    return _COURSE + 9 * n  # The last n are for the direction.
+    return _STATE + 9 * n  # The last n are for the direction.
 
 
 @inlined
 def open_valley(memory: Floats, n: int) -> Valley:
-    course, v = _course_at(address_of(memory)), floats_at(address_of(memory) + 8 * _COURSE, (6, n))
-    return by_reference(
-        Valley(
-            course, v[0], v[1], v[2], v[3], v[4], v[5], floats_at(address_of(v) + 48 * n, (2, n))
-        )
-    )
+    state, v = _state_at(address_of(memory)), floats_at(address_of(memory) + 8 * _STATE, (6, n))
+    limits = floats_at(address_of(v) + 48 * n, (2, n))
+    return by_reference(Valley(state, v[0], v[1], v[2], v[3], v[4], v[5], limits))
 
 
 @helper
-def set_out(model: LocalModel, valley: Valley, v: Floats, held: int, side: float) -> None:
-    """Begin at x, to go along v or against it. The first station lies a step v away."""
-    course, size = valley.course, math.hypot(model.x[held], typical(model.x0[held]))
-    course.held, course.side, course.noise = held, side, model.info.noise
-    course.stretch = 0.0
-    course.is_sloping = course.is_curved = course.is_bent = 0
-    course.distance, course.further = 0.0, min(abs(v[held]) / size, FAR / 2)
+def start_profile(model: LocalModel, valley: Valley, v: Floats, profiled: int, side: float) -> None:
+    """Begin at x, to go along v or against it. The first trial point lies a step v away."""
+    state, size = valley.state, math.hypot(model.x[profiled], typical(model.x0[profiled]))
+    state.profiled, state.side, state.noise = profiled, side, model.info.noise
+    state.extent = 0.0
+    state.is_sloping = state.is_curved = state.is_corrected = 0
+    state.distance, state.further = 0.0, min(abs(v[profiled]) / size, FAR / 2)
     copy(model.x, valley.base)
     for i in range(len(v)):
-        valley.tangent[i] = v[i] / v[held]
+        valley.tangent[i] = v[i] / v[profiled]
 
 
 @helper
 def follow(model: LocalModel, valley: Valley, level: float, is_persistent: bool) -> int:
-    """Go on from the base until the profile falls, or visibly rises by `level`. Return the `Side`.
+    """Continue from the base until the profile falls, or rises by `level`. Return the `Side`.
 
-    A valley that needs a search at each station is followed only out of the neighbourhood. Along a
-    kink, or if the variable has grown as on a tail, it is followed until that has grown fourfold
-    again, or is back at its start and its first size. If the caller `is_persistent`, it goes on.
+    A valley that needs a search at each point is followed only out of the neighbourhood. Along a
+    kink, or if the variable may be diverging, it is followed until that has grown fourfold again,
+    or is back at its start and its initial size. If the caller `is_persistent`, there is no limit.
     """
-    course = valley.course
-    i, here = course.held, _coordinate(model, course.held, model.x[course.held])
-    inward = max(
-        -course.side * here, course.side * (_coordinate(model, i, model.x0[i]) - here), 0.0
-    )
+    state = valley.state
+    i, here = state.profiled, _coordinate(model, state.profiled, model.x[state.profiled])
+    start = _coordinate(model, i, model.x0[i])
+    inward = max(-state.side * here, state.side * (start - here), 0.0)
     searched = inward + 2 * DOUBLING if _has_grown(model, i) or model.info.is_kinked else FAR
-    while course.distance < inward + RANGE:
-        may_search = course.distance < searched or not course.is_curved or is_persistent
-        rise = visit(model, valley, course.further, may_search)
-        if not may_search and rise > VISIBLE * course.noise:
+    while state.distance < inward + RANGE:
+        may_search = state.distance < searched or not state.is_curved or is_persistent
+        rise = evaluate_profile(model, valley, state.further, may_search)
+        if not may_search and rise > VISIBLE * state.noise:
             break
         # Far away, a search may have picked out the luckiest rounding error of very many.
-        if rise < -(MATTERS if course.further < FAR else 1 / MISFIT) * course.noise:
-            if course.further > FAR and not -rise > MATTERS * _scatter_behind(model, valley):
-                course.rise = math.nan  # The function has lost its digits, as by underflow.
+        if rise < -(SIGNIFICANT if state.further < FAR else 1 / MISFIT) * state.noise:
+            if state.further > FAR and not -rise > SIGNIFICANT * _scatter_behind(model, valley):
+                state.rise = math.nan  # The function has lost its digits, as by underflow.
                 return Side.UNDEFINED.value
-            _go_down(model, valley, rise)
+            _follow_descent(model, valley, rise)
             return Side.FALLS.value
-        if not rise <= max(level, VISIBLE * course.noise):
-            course.rise = rise
+        if not rise <= max(level, VISIBLE * state.noise):
+            state.rise = rise
             return (Side.RISES if rise > 0 else Side.UNDEFINED).value
-        place = valley.station[course.held]
-        course.stretch = course.further if rise <= VISIBLE * course.noise else course.stretch
-        if place == valley.limits[int(course.side > 0), course.held]:
+        place = valley.trial[state.profiled]
+        state.extent = state.further if rise <= VISIBLE * state.noise else state.extent
+        if place == valley.limits[int(state.side > 0), state.profiled]:
             return Side.BOUNDED.value
-        _move_on(model, valley)
+        _accept_trial(model, valley)
     return Side.LEVEL.value
 
 
 @helper
 def find_onset(model: LocalModel, valley: Valley) -> int:
-    """Return the `Onset` of a profile that has set out.
+    """Return the `Onset` of a profile, after `start_profile`.
 
-    Near a minimum, or at the edge of a region where it is constant, a function grows as a power
-    of the distance. Out of a tail it grows by equal factors over equal steps, in the variable
-    or in its logarithm. So two stations are sought whose rises differ by a factor of about
-    VISIBLE, and those halfway and as far again must confirm that growth.
+    Near a minimum, or at the edge of a region where it is constant, a function grows as a power of
+    the distance. Away from an unattained infimum it grows exponentially, in the variable or in its
+    logarithm. So two points are sought whose rises differ by a factor of about VISIBLE, and those
+    halfway and as far again must confirm that growth.
     """
-    course, i = valley.course, valley.course.held
+    state, i = valley.state, valley.state.profiled
     follow(model, valley, 0.0, False)  # This learns the noise on the way.
     first = low = second = high = math.nan
     for _ in range(PASSES):
-        level = VISIBLE * course.noise
-        first, low = _cross(model, valley, level)
-        second, high = (
-            (first, low) if low > STRIDE * level else _cross(model, valley, VISIBLE * low)
-        )
-        if not (low > STRIDE * level or high > STRIDE * VISIBLE * low):
+        level = VISIBLE * state.noise
+        first, low = _find_crossing(model, valley, level)
+        second, high = first, low
+        if not low > GROWTH * level:
+            second, high = _find_crossing(model, valley, VISIBLE * low)
+        if not (low > GROWTH * level or high > GROWTH * VISIBLE * low):
             break
-        course.noise, high = high, math.nan  # Terms cancel here, and leave steps of rounding.
-    if not high > low > MATTERS * course.noise:
+        state.noise, high = high, math.nan  # Terms cancel here, and leave steps of rounding.
+    if not high > low > SIGNIFICANT * state.noise:
         return Onset.UNCLEAR.value
     growth, ratio, onset = high / low, second / first, Onset.POWER.value
     for is_geometric in range(1 + (0 < ratio < 1)):
         middle = first * math.sqrt(ratio) if is_geometric else (first + second) / 2
         third = second * ratio if is_geometric else 2 * second - first
-        beyond = visit(model, valley, _distance(model, i, third), True) / high
+        beyond = evaluate_profile(model, valley, _distance(model, i, third), True) / high
         # A power of nine or less falls short of this, and a Gaussian tail does not.
         if not 1 < beyond <= growth ** (2 / 3):
-            between = visit(model, valley, _distance(model, i, middle), True) / low
+            between = evaluate_profile(model, valley, _distance(model, i, middle), True) / low
             if 1 < beyond < growth**2 and growth ** (1 / 3) < between < growth ** (2 / 3):
-                return Onset.FADING.value
+                return Onset.EXPONENTIAL.value
             onset = Onset.UNCLEAR.value
     return onset
 
 
 @helper
-def visit(model: LocalModel, valley: Valley, distance: float, may_search: bool) -> float:
-    """Return the rise of the profile at this distance, and leave its point in `station`.
-
-    If the course `holds_flat`, the other variables without curvature stay as they are predicted.
-    """
-    course, z, i = valley.course, valley.station, valley.course.held
-    place = min(
-        max(_place(model, i, course.side * distance), valley.limits[0, i]), valley.limits[1, i]
-    )
+def evaluate_profile(model: LocalModel, valley: Valley, distance: float, may_search: bool) -> float:
+    """Return the rise of the profile at this distance, and leave its point in `trial`."""
+    state, z, i = valley.state, valley.trial, valley.state.profiled
+    place = _place(model, i, state.side * distance)
+    place = min(max(place, valley.limits[0, i]), valley.limits[1, i])
     add_scaled(valley.base, place - valley.base[i], valley.tangent, z)
-    z[i], course.widening = place, abs(place - valley.base[i])
+    z[i], state.widening = place, abs(place - valley.base[i])
     rise = evaluate(model, z, model.gradient, False) - model.info.value
-    if abs(rise) <= MATTERS * course.noise:
+    if abs(rise) <= SIGNIFICANT * state.noise:
         return rise
-    _hold(model, valley, i, course.holds_flat != 0)
+    _fix_variables(model, valley, i, state.fixes_flat != 0)
     # Where flat variables are free, an axis would put the search on a ridge.
-    may_use_axes = course.holds_flat or distance > FAR
+    may_use_axes = state.fixes_flat or distance > FAR
     if may_use_axes:  # Along a valley that curves, the tangent may mislead.
         copy(valley.base, valley.better)
         rise = _keep_better(model, valley, rise)
     predicted, rise = rise, _correct(model, valley, rise)
-    if rise > MATTERS * course.noise and may_use_axes and zero_tiny(model, z, valley.better):
+    if rise > SIGNIFICANT * state.noise and may_use_axes and zero_tiny(model, z, valley.better):
         rise = _keep_better(model, valley, rise)
-    if rise > MATTERS * course.noise and may_search:
+    if rise > SIGNIFICANT * state.noise and may_search:
         before, rise = rise, minimise(model, valley, rise)
-        course.is_curved |= rise < before / 2 and before > VISIBLE * course.noise
+        state.is_curved |= rise < before / 2 and before > VISIBLE * state.noise
     release(valley)
-    course.is_bent |= rise < predicted / 2
-    if abs(rise) > MATTERS * course.noise:
+    state.is_corrected |= rise < predicted / 2
+    if abs(rise) > SIGNIFICANT * state.noise:
         noise = noise_at(model, z, model.info.value + rise)
-        course.noise = max(course.noise, noise) if rise <= VISIBLE * noise else course.noise
+        state.noise = max(state.noise, noise) if rise <= VISIBLE * noise else state.noise
     return rise
 
 
 @helper
-def _hold(model: LocalModel, valley: Valley, i: int, holds_flat: bool) -> None:
-    """Fix variable i where it is at the station, and perhaps all that have no curvature."""
+def _fix_variables(model: LocalModel, valley: Valley, i: int, fixes_flat: bool) -> None:
+    """Fix variable i where it is at the trial point, and perhaps all that have no curvature."""
     for j in range(len(model.x)):
-        if j == i or (holds_flat and len(model.shapes) == len(model.x) and is_flat(model, j)):
-            valley.lower[j] = valley.upper[j] = valley.station[j]
+        if j == i or (fixes_flat and len(model.shapes) == len(model.x) and is_flat(model, j)):
+            valley.lower[j] = valley.upper[j] = valley.trial[j]
 
 
 @helper
 def _has_grown(model: LocalModel, i: int) -> bool:
-    """Whether variable i is large enough for a tail, as even exp(-x) shows until x is 36."""
-    return abs(model.x[i]) > STRIDE * typical(model.x0[i])
+    """Whether variable i may be diverging. Even exp(-x) is above rounding until x is 36."""
+    return abs(model.x[i]) > GROWTH * typical(model.x0[i])
 
 
 @helper
@@ -245,21 +239,20 @@ def release(valley: Valley) -> None:
 
 @helper
 def minimise(model: LocalModel, valley: Valley, rise: float) -> float:
-    """Run the method from the station, where the value has this rise, and return the new rise."""
-    course, n = valley.course, len(model.x)
-    method, free = solver_at(course.method), 0
+    """Run the method from the trial point, which has this rise, and return the new rise."""
+    state, n = valley.state, len(model.x)
+    method, free = solver_at(state.method), 0
     for i in range(n):
         free += valley.lower[i] < valley.upper[i]
     if not free:
         return rise
-    prepare(method, valley.station)
+    prepare(method, valley.trial)
     if method.takes_widths:
-        widening = max(
-            reach(model, valley.tangent) * course.widening / reach(model, model.widths), 1.0
-        )
-        shor.prime(method, model.widths, widening, course.noise, model.info.uses_gradient != 0)
-    course.is_cut_short |= advance(method, course.objective, n) == Stop.ITERATIONS.value
-    copy(search_of(method, course.objective, n).x, valley.better)
+        step = reach(model, valley.tangent) * state.widening
+        widening = max(step / reach(model, model.widths), 1.0)
+        shor.prime(method, model.widths, widening, state.noise, model.info.uses_gradient != 0)
+    state.is_cut_short |= advance(method, state.objective, n) == Stop.ITERATIONS.value
+    copy(search_of(method, state.objective, n).x, valley.better)
     return _keep_better(model, valley, rise)
 
 
@@ -267,15 +260,15 @@ def minimise(model: LocalModel, valley: Valley, rise: float) -> float:
 def _keep_better(model: LocalModel, valley: Valley, rise: float) -> float:
     other = evaluate(model, valley.better, model.gradient, False) - model.info.value
     if other < rise or math.isnan(rise):
-        copy(valley.better, valley.station)
+        copy(valley.better, valley.trial)
         return other
     return rise
 
 
 @helper
 def _correct(model: LocalModel, valley: Valley, rise: float) -> float:
-    """Take Newton steps with the Hessian at x, which knows the ravines that a method must learn."""
-    z, step, is_stepwise = valley.station, valley.better, False
+    """Take chord Newton steps with the Hessian at x, which a method would first have to learn."""
+    z, step, is_stepwise = valley.trial, valley.better, False
     for _ in range(MOST_PROBES if len(model.shapes) == len(z) and not math.isnan(rise) else 0):
         if model.info.uses_gradient:
             evaluate(model, z, model.edge_gradient, True)
@@ -283,15 +276,15 @@ def _correct(model: LocalModel, valley: Valley, rise: float) -> float:
         copy(z, step)
         for j in range(len(z)):
             if model.shapes[j] == CONVEX:
-                t = math.sqrt(max(abs(rise), CLEAR * valley.course.noise) / model.curvatures[j])
+                t = math.sqrt(max(abs(rise), CLEAR * valley.state.noise) / model.curvatures[j])
                 slope = _slope(model, z, min(t, 1.0), model.V[j])
                 add_scaled(step, -slope / model.curvatures[j], model.V[j], step)
                 if is_stepwise:
                     rise = _keep_better(model, valley, rise)
                     copy(z, step)
         rise = _keep_better(model, valley, rise)
-        if not before - rise > max(valley.course.noise, abs(before) / 2):
-            if is_stepwise or rise <= MATTERS * valley.course.noise:
+        if not before - rise > max(valley.state.noise, abs(before) / 2):
+            if is_stepwise or rise <= SIGNIFICANT * valley.state.noise:
                 break
             is_stepwise = True  # One weak direction that overshoots may spoil the whole step.
     return rise
@@ -310,34 +303,34 @@ def _slope(model: LocalModel, z: Floats, t: float, v: Floats) -> float:
 
 @helper
 def _scatter_behind(model: LocalModel, valley: Valley) -> float:
-    """Return the scatter of the values over the last stretch of the way to the station."""
+    """Return the scatter of the values over the last stretch of the way to the trial point."""
     values = floats_at(_space_for_values(), len(OFFSETS))
     for k in range(len(values)):
-        add_scaled(model.x, -1.0, valley.station, model.point)
-        add_scaled(valley.station, FAR**2 * OFFSETS[k], model.point, model.point)
+        add_scaled(model.x, -1.0, valley.trial, model.point)
+        add_scaled(valley.trial, FAR**2 * OFFSETS[k], model.point, model.point)
         values[k] = evaluate(model, model.point, model.gradient, False)
     return describe(values)[0]
 
 
 @helper
-def _move_on(model: LocalModel, valley: Valley) -> None:
-    """Make the station the base, and choose how far the next one lies."""
-    course = valley.course
-    _rebase(valley, course.further)
-    # A station at a kink costs a whole search, and a parabola cannot hide between two of those.
-    stride = STRIDE if model.info.is_kinked else math.sqrt(STRIDE)
+def _accept_trial(model: LocalModel, valley: Valley) -> None:
+    """Make the trial point the base, and choose how far the next one lies."""
+    state = valley.state
+    _rebase(valley, state.further)
+    # A point on a kink costs a whole search, and a parabola cannot hide between two of those.
+    factor = GROWTH if model.info.is_kinked else math.sqrt(GROWTH)
     # From the variable's own size on it is doubled, and far out the factor grows.
-    longest = max(DOUBLING, course.distance / MATTERS)
-    course.further = min(stride * course.distance, course.distance + longest)
-    start = _distance(model, course.held, model.x0[course.held])
-    if course.distance < start < course.further:  # What the search came down must not be passed.
-        course.further = start
+    longest = max(DOUBLING, state.distance / SIGNIFICANT)
+    state.further = min(factor * state.distance, state.distance + longest)
+    start = _distance(model, state.profiled, model.x0[state.profiled])
+    if state.distance < start < state.further:  # Do not step over the start of the run.
+        state.further = start
 
 
 @helper
 def _rebase(valley: Valley, distance: float) -> None:
-    i, base, z = valley.course.held, valley.base, valley.station
-    moved, valley.course.distance = z[i] - base[i], distance
+    i, base, z = valley.state.profiled, valley.base, valley.trial
+    moved, valley.state.distance = z[i] - base[i], distance
     for j in range(len(z) * (moved != 0)):
         predicted = base[j] + moved * valley.tangent[j]
         if z[j] != predicted and j != i:  # Else the tangent is exact, and rounding would spoil it.
@@ -346,38 +339,36 @@ def _rebase(valley: Valley, distance: float) -> None:
 
 
 @helper
-def _go_down(model: LocalModel, valley: Valley, rise: float) -> None:
+def _follow_descent(model: LocalModel, valley: Valley, rise: float) -> None:
     """Follow a profile for as long as it falls, and note whether it did so ever more steeply."""
-    course = valley.course
-    for stations in range(MOST_PROBES):
-        remember(model, valley.station, rise)
-        _move_on(model, valley)
-        further = visit(model, valley, course.further, True)
-        if stations == 0:
-            course.is_sloping = not further < 1.5 * rise * course.further / course.distance
-        if not further < rise - MATTERS * course.noise or course.distance > RANGE:
+    state = valley.state
+    for k in range(MOST_PROBES):
+        remember(model, valley.trial, rise)
+        _accept_trial(model, valley)
+        further = evaluate_profile(model, valley, state.further, True)
+        if k == 0:
+            state.is_sloping = not further < 1.5 * rise * state.further / state.distance
+        if not further < rise - SIGNIFICANT * state.noise or state.distance > RANGE:
             return
         rise = further
 
 
 @helper
-def _cross(model: LocalModel, valley: Valley, level: float) -> tuple[float, float]:
+def _find_crossing(model: LocalModel, valley: Valley, level: float) -> tuple[float, float]:
     """Return where the profile first rises by about `level`, and its rise there. Or else NaN."""
-    course = valley.course
-    if not level > 0 or follow(model, valley, level, True) not in (
-        Side.RISES.value,
-        Side.UNDEFINED.value,
-    ):
+    state = valley.state
+    ends = Side.RISES.value, Side.UNDEFINED.value
+    if not level > 0 or follow(model, valley, level, True) not in ends:
         return math.nan, math.nan
-    place, found, high = valley.station[course.held], course.rise, course.further
-    while not found <= 2 * level and high - course.distance > math.sqrt(EPS) * high:
-        middle = (course.distance + high) / 2
-        rise = visit(model, valley, middle, course.is_curved != 0)
+    place, found, high = valley.trial[state.profiled], state.rise, state.further
+    while not found <= 2 * level and high - state.distance > math.sqrt(EPS) * high:
+        middle = (state.distance + high) / 2
+        rise = evaluate_profile(model, valley, middle, state.is_curved != 0)
         if rise <= level:
             _rebase(valley, middle)
         else:
-            high, place, found = middle, valley.station[course.held], rise
-    course.further = high
+            high, place, found = middle, valley.trial[state.profiled], rise
+    state.further = high
     return place, found
 
 

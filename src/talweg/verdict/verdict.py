@@ -1,10 +1,44 @@
-"""The vocabulary of verdicts."""
+"""The verdicts, and the names of the tests on which they rest."""
 
 from enum import StrEnum
 
 
 class Verdict(StrEnum):
-    """What kind of point a search ended at."""
+    """What kind of point a solve ended at. Each member is a string, and equals its lower-case name.
+
+    Attributes
+    ----------
+    MINIMUM
+        A local minimum: no nearby point is lower by more than the noise or the tolerance.
+    SADDLE
+        A stationary point with a direction of descent.
+    MAXIMUM
+        A stationary point from which every direction descends. For `maximize`, this is success.
+    PLATEAU
+        The function is locally constant, is piecewise constant, or never attains its infimum.
+    UNBOUNDED
+        The value decreases without limit, far away or at a pole.
+    DIVERGED
+        The steps blew up, as with too large a learning rate.
+    STALLED
+        The method stopped short of a minimum.
+    BUDGET
+        The limit on iterations, evaluations or time was reached.
+    INFEASIBLE
+        No point was found that satisfies all constraints.
+    UNDEFINED
+        A step led to NaN.
+    INTERRUPTED
+        A callback or Ctrl-C stopped the solve.
+    UNVERIFIED
+        Nothing lower was found, but the tests could not confirm a minimum.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> tw.diagnose("x^2 - y^2", [0, 0]).verdict == "saddle" == tw.Verdict.SADDLE
+    True
+    """
 
     MINIMUM = "minimum"
     SADDLE = "saddle"

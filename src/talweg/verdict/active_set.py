@@ -1,4 +1,8 @@
-"""Which bounds are strongly active: leaving one raises the value at first order."""
+"""The active set of bounds, by strict complementarity.
+
+A bound is strongly active if its multiplier is positive, so that leaving it raises the value at
+first order. The multipliers are measured by one-sided differences.
+"""
 
 import math
 
@@ -6,14 +10,14 @@ from talweg.native.kernel import helper
 from talweg.native.vectors import copy
 from talweg.verdict.local_model import LocalModel, evaluate, room, size_of
 from talweg.verdict.sections import ACTIVE, LONGEST, MOST_PROBES
-from talweg.verdict.thresholds import CLEAR, MATTERS, MISFIT, STRIDE, VISIBLE, WIDTH
+from talweg.verdict.thresholds import CLEAR, FD_STEP, GROWTH, MISFIT, SIGNIFICANT, VISIBLE
 
 
 @helper
 def find_active(model: LocalModel) -> bool:
-    """Give these variables the shape ACTIVE, and return whether their multipliers add up.
+    """Mark the strongly active bounds as ACTIVE, and return whether their effects are additive.
 
-    They do not where a kink runs into the corner. Each gets its inward step as its width.
+    They are not where a kink runs into the corner. Each variable's inward step goes in `widths`.
     """
     count, predicted = 0, 0.0
     for i in range(len(model.x)):
@@ -30,11 +34,11 @@ def find_active(model: LocalModel) -> bool:
 
 @helper
 def probe_bound(model: LocalModel, i: int) -> tuple[float, float]:
-    """Return a step off the bound that holds variable i, and its first-order rise.
+    """Return a step off the active bound of variable i, and the first-order rise along it.
 
-    That is zero if the variable is fixed, and NaN if no bound holds it.
+    The rise is zero if the variable is fixed, and NaN if no bound is strongly active.
     """
-    info, width = model.info, WIDTH * size_of(model, i)
+    info, width = model.info, FD_STEP * size_of(model, i)
     below, above = room(model, i)
     if below == 0 == above:
         return 0.0, 0.0
@@ -42,13 +46,13 @@ def probe_bound(model: LocalModel, i: int) -> tuple[float, float]:
     if gap > MISFIT * width:
         return 0.0, math.nan
     # Another solver may leave a variable beside its bound, by less than the value can tell.
-    if gap > 0 and not abs(_rise(model, i, -inward * gap)) <= MATTERS * info.noise:
+    if gap > 0 and not abs(_rise(model, i, -inward * gap)) <= SIGNIFICANT * info.noise:
         return 0.0, math.nan
     longest = min(max(below, above), LONGEST * size_of(model, i))
     step = inward * min(width, longest)
     rise = _rise(model, i, step)
     while abs(rise) < CLEAR * info.noise and abs(step) < longest:
-        step = inward * min(STRIDE * abs(step), longest)
+        step = inward * min(GROWTH * abs(step), longest)
         rise = _rise(model, i, step)
     if info.uses_gradient and not info.is_thorough:
         linear = min(model.g[i] * step, rise)
@@ -56,14 +60,14 @@ def probe_bound(model: LocalModel, i: int) -> tuple[float, float]:
     for attempt in range(MOST_PROBES):
         if rise <= (CLEAR if attempt else VISIBLE) * info.noise:
             break
-        # A rise of first order keeps its share over a shorter step.
-        share = math.sqrt(CLEAR * info.noise / rise)
-        share = min(max(share, WIDTH), 1 / 4) if share > 0 else 1 / STRIDE
-        nearer = _rise(model, i, share * step)
-        is_last = not info.is_thorough or nearer <= STRIDE * CLEAR * info.noise
-        if is_last and nearer > max(share * rise / 2, MATTERS * info.noise):
-            return share * step, nearer
-        step, rise = share * step, nearer
+        # A first-order rise shrinks in proportion to the step.
+        fraction = math.sqrt(CLEAR * info.noise / rise)
+        fraction = min(max(fraction, FD_STEP), 1 / 4) if fraction > 0 else 1 / GROWTH
+        nearer = _rise(model, i, fraction * step)
+        is_last = not info.is_thorough or nearer <= GROWTH * CLEAR * info.noise
+        if is_last and nearer > max(fraction * rise / 2, SIGNIFICANT * info.noise):
+            return fraction * step, nearer
+        step, rise = fraction * step, nearer
     return 0.0, math.nan
 
 

@@ -1,7 +1,7 @@
-"""The first-order test at a kink: zero must lie in the convex hull of the gradients around it.
+"""The first-order test at a kink, by gradient sampling: is zero in the subdifferential?
 
-This is gradient sampling. The shortest vector in the hull so far gives a direction, and a step
-along that either lowers the value or yields a gradient that shortens the vector.
+That is approximated by the convex hull of nearby gradients. Its vector of least norm gives a
+direction, and a step along that either lowers the value or yields a gradient that shortens it.
 """
 
 import math
@@ -11,14 +11,14 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.verdict.local_model import LocalModel, Outcome
 from talweg.verdict.local_problem import LocalProblem
-from talweg.verdict.thresholds import CLEAR, MATTERS, MISFIT, STRIDE
+from talweg.verdict.thresholds import CLEAR, GROWTH, MISFIT, SIGNIFICANT
 
 MOST_SAMPLES = 200
 """Each solves a least-squares problem over all before it."""
 
 
 def is_stationary(problem: LocalProblem, model: LocalModel) -> int:
-    """Return DEGENERATE if it is, SLOPE with the model's `lowest` point if not, or UNSETTLED."""
+    """Return DEGENERATE if it is, SLOPE with a `lowest` point if not, or INCONCLUSIVE."""
     from scipy.optimize import nnls
 
     x, info, random = problem.x, model.info, np.random.default_rng(0)
@@ -30,26 +30,25 @@ def is_stationary(problem: LocalProblem, model: LocalModel) -> int:
     samples: list[Floats] = []
     for _ in range(MOST_SAMPLES // 2):
         for z in (problem.inside(x + step), problem.inside(x - step)):
-            if (value := problem.value(z)) < info.value - MATTERS * info.noise:
+            if (value := problem.value(z)) < info.value - SIGNIFICANT * info.noise:
                 model.lowest[:], info.lowest = z, value
                 return Outcome.SLOPE
-            samples.append(_slopes(problem, z, widths))
+            samples.append(_scaled_gradient(problem, z, widths))
         G = np.transpose(samples)
         if not 0 < (steepest := np.abs(G).max()) < math.inf:
             break
         # The weights that solve this are in proportion to those of the shortest vector.
-        weights = nnls(
-            np.vstack([G / steepest, np.ones(len(samples))]), np.eye(1, len(x) + 1, len(x))[0]
-        )[0]
+        A = np.vstack([G / steepest, np.ones(len(samples))])
+        weights = nnls(A, np.eye(1, len(x) + 1, len(x))[0])[0]
         shortest = G @ (weights / weights.sum())
         shortest[((x <= lower) & (shortest > 0)) | ((x >= upper) & (shortest < 0))] = 0.0
         if (longest := np.abs(shortest).max()) <= info.noise:
             return Outcome.DEGENERATE
         step = widths * (MISFIT * random.uniform(-1, 1, len(x)) - shortest / longest)
-    return Outcome.UNSETTLED
+    return Outcome.INCONCLUSIVE
 
 
-def _slopes(problem: LocalProblem, z: Floats, widths: Floats) -> Floats:
+def _scaled_gradient(problem: LocalProblem, z: Floats, widths: Floats) -> Floats:
     """Return by how much a step of each variable's width would change the value at z."""
     g = np.zeros_like(z)
     if problem.g is not None:
@@ -57,6 +56,6 @@ def _slopes(problem: LocalProblem, z: Floats, widths: Floats) -> Floats:
         return np.where(widths, g * widths, 0.0)
     for i in np.flatnonzero(widths).tolist():
         v = np.zeros_like(z)
-        v[i] = STRIDE * widths[i]
-        g[i] = (problem.value(z + v) - problem.value(z - v)) / (2 * STRIDE)
+        v[i] = GROWTH * widths[i]
+        g[i] = (problem.value(z + v) - problem.value(z - v)) / (2 * GROWTH)
     return g

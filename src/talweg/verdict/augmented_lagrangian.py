@@ -1,9 +1,9 @@
-"""The terms that turn the objective into an augmented Lagrangian, for a quick test after SQP.
+"""The quick test of the KKT and second-order conditions after SQP, on the augmented Lagrangian.
 
-With the right multipliers, a feasible point is a strict minimum under the constraints if it is one
-of f - λ'e + e'Pe/2, where e is how far the rows with a multiplier are from their limits, and the
-penalties P are large enough. So the tests for bounds serve for constraints too. Rows whose
-multipliers may as well be zero are left out, which can only make the test harder to pass.
+With the right multipliers λ, a feasible point is a strict constrained minimum if it is a strict
+minimum of f - λ'e + e'Pe/2, where e holds the residuals of the strongly active constraints and the
+penalty parameters P are large enough. So the tests for bounds serve for constraints too. Weakly
+active constraints are left out, which can only make the test harder to pass.
 """
 
 import math
@@ -17,10 +17,10 @@ from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, fill
 from talweg.problem.constraints.rows import HEADER, add_row_gradients, excess, open_rows, row_values
 from talweg.verdict.local_model import Outcome, begin, info_at, typical
-from talweg.verdict.thresholds import CLEAR, VISIBLE, WIDTH
+from talweg.verdict.thresholds import CLEAR, FD_STEP, VISIBLE
 
 STIFFNESS = VISIBLE
-"""How much more than the objective the penalties curve. Any doubt goes to the thorough test."""
+"""The penalties' curvature relative to the objective's. Any doubt goes to the thorough test."""
 
 
 class Terms(Structure):
@@ -82,6 +82,7 @@ def run(
     for i in range(n):
         sizes[i] = max(abs(x[i]), typical(x0[i]))
     height, f = leverage(search.g, sizes), search.progress.value
+    scale = height + state.status.height
     copy(search.g, g)
     multipliers, penalties, targets = each[0], each[1], each[2]
     fill(multipliers, 0.0)
@@ -91,17 +92,12 @@ def run(
         lower, upper = state.rows.lower[j], state.rows.upper[j]
         rounding = CLEAR * EPS * (span + abs(state.c[j]))
         if not abs(excess(state.rows, j, state.c[j])) <= rounding:
-            return False
-        if lower == upper or abs(multiplier) * span > math.sqrt(EPS) * (
-            height + state.status.height
-        ):
+            return False  # Primal feasibility fails.
+        if lower == upper or abs(multiplier) * span > math.sqrt(EPS) * scale:
             targets[j] = lower if multiplier > 0 else upper
             if not abs(state.c[j] - targets[j]) <= rounding:
-                return False
-            multipliers[j], penalties[j] = (
-                multiplier,
-                STIFFNESS * (height + state.status.height) / span**2,
-            )
+                return False  # Complementarity fails.
+            multipliers[j], penalties[j] = multiplier, STIFFNESS * scale / span**2
             gap = state.c[j] - targets[j]
             f += (penalties[j] * gap / 2 - multiplier) * gap
             add_scaled(g, penalties[j] * gap - multiplier, state.J[j], g)
@@ -111,5 +107,5 @@ def run(
     info.noise += EPS * height
     info.penalty, info.multipliers = penalty, address_of(space)
     outcome = call_kernel(quadratic, (objective, x, g, x0, work))
-    is_near = outcome == Outcome.NEWTON.value and info.newton_length <= min(slack / WIDTH, 1.0)
+    is_near = outcome == Outcome.NEWTON.value and info.newton_length <= min(slack / FD_STEP, 1.0)
     return outcome == Outcome.STRICT.value or is_near

@@ -1,7 +1,8 @@
-"""The second-order test within the cone of directions that weakly active bounds allow.
+"""The second-order test on the critical cone, where strict complementarity fails.
 
-The Hessian need only be copositive there: u'Su > 0 for u ≥ 0, where S is its Schur complement in
-the variables on those bounds. Deciding that is NP-hard, so the cone is searched, from each edge.
+At weakly active bounds the Hessian need only be copositive: u'Su > 0 for u ≥ 0, where S is its
+Schur complement in the variables on those bounds. Deciding that is NP-hard, so a direction of
+negative curvature is sought by coordinate descent from each edge of the cone.
 """
 
 import math
@@ -9,14 +10,14 @@ import math
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import add_scaled, copy, dot, fill
 from talweg.verdict.conjugate import conjugate, count_free
-from talweg.verdict.local_model import LocalModel, has_fallen, reach, rescale, rise_beyond, room
+from talweg.verdict.local_model import LocalModel, has_decreased, reach, rescale, rise_beyond, room
 from talweg.verdict.sections import CONVEX, MOST_PROBES, descend
 from talweg.verdict.thresholds import CLEAR, FAR, MISFIT
 
 
 @helper
-def search_cone(model: LocalModel, u: Floats, Su: Floats, v: Floats) -> None:
-    """Seek a lower point in the cone. The three arrays are scratch space.
+def search_critical_cone(model: LocalModel, u: Floats, Su: Floats, v: Floats) -> None:
+    """Seek a lower point in the critical cone. The three arrays are scratch space.
 
     The directions of the variables on bounds become the cone's edges, and their rows of Y hold S.
     """
@@ -25,8 +26,9 @@ def search_cone(model: LocalModel, u: Floats, Su: Floats, v: Floats) -> None:
     for k in range(first, n):
         _measure_row(model, k, first, u)
     for start in range(first, n):
-        for share in (0.0, 1.0):  # From the edge itself, and from the middle of the cone.
-            if _slide(model, first, start, share, u, Su) < 0 and not has_fallen(model):
+        for weight in (0.0, 1.0):  # From the edge itself, and from the middle of the cone.
+            curvature = _coordinate_descent(model, first, start, weight, u, Su)
+            if curvature < 0 and not has_decreased(model):
                 fill(v, 0.0)
                 for k in range(first, n):
                     add_scaled(v, u[k], model.V[int(model.order[k])], v)
@@ -35,14 +37,13 @@ def search_cone(model: LocalModel, u: Floats, Su: Floats, v: Floats) -> None:
 
 @helper
 def _find_edges(model: LocalModel, first: int) -> None:
-    """Lead each variable off its bound, with the free ones following, to a like curvature."""
+    """Set each edge to a conjugate direction off its bound, scaled to a common curvature."""
     least = math.inf
     for k in range(first, len(model.x)):
         i = int(model.order[k])
         section = conjugate(model, i, first)
-        model.curvatures[i] = (
-            section.ahead + section.behind if section.shape == CONVEX else math.nan
-        )
+        curvature = section.ahead + section.behind
+        model.curvatures[i] = curvature if section.shape == CONVEX else math.nan
         least = min(least, model.curvatures[i])
     for k in range(first, len(model.x)):
         i = int(model.order[k])
@@ -56,6 +57,7 @@ def _find_edges(model: LocalModel, first: int) -> None:
 
 @helper
 def _measure_row(model: LocalModel, k: int, first: int, row: Floats) -> None:
+    """Measure row k of the Schur complement S, and store it in Y."""
     i = int(model.order[k])
     for other in range(first, len(model.x)):
         j = int(model.order[other])
@@ -73,7 +75,9 @@ def _measure_row(model: LocalModel, k: int, first: int, row: Floats) -> None:
 
 
 @helper
-def _slide(model: LocalModel, first: int, start: int, share: float, u: Floats, Su: Floats) -> float:
+def _coordinate_descent(
+    model: LocalModel, first: int, start: int, weight: float, u: Floats, Su: Floats
+) -> float:
     """Lower u'Su by coordinate descent, with u[start] = 1 and u ≥ 0, and return its value."""
     n, value = len(u), 0.0
     fill(u, 0.0)
@@ -82,7 +86,7 @@ def _slide(model: LocalModel, first: int, start: int, share: float, u: Floats, S
         before = value
         for k in range(first, n):
             S = model.Y[int(model.order[k])]
-            change = (1.0 if k == start else share) if sweep == 0 else 0.0
+            change = (1.0 if k == start else weight) if sweep == 0 else 0.0
             if sweep and k != start:
                 change = max(-Su[k] / max(S[k], model.info.noise), -u[k])
             if change:

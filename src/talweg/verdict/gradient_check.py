@@ -1,4 +1,4 @@
-"""Which components of a gradient contradict the values."""
+"""A central-difference check of the user's gradient, which names the wrong components."""
 
 import math
 
@@ -8,7 +8,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Derivatives
 from talweg.verdict.finding import WrongSlope
 from talweg.verdict.local_problem import LocalProblem
-from talweg.verdict.thresholds import MATTERS, MISFIT, WIDTH
+from talweg.verdict.thresholds import FD_STEP, MISFIT, SIGNIFICANT
 
 MOST_NAMED = 100
 
@@ -16,31 +16,32 @@ MOST_NAMED = 100
 def wrong_slopes(problem: LocalProblem, noise: float) -> list[WrongSlope]:
     """Compare the user's gradient with central differences, a little way from x.
 
-    At x itself, a slope that is wrong by a factor vanishes too. The variables are halved until
-    single ones are left, so a few among many cost few calls.
+    At x itself, a derivative that is wrong by a factor vanishes too. The set of variables is
+    bisected, so a few wrong components among many cost few calls.
     """
     if problem.evaluator.derivatives is not Derivatives.GIVEN:
         return []
     (lower, upper), x = problem.limits, problem.x
     steps = np.where(upper - x >= x - lower, 1.0, -1.0) * problem.sizes
-    steps *= WIDTH * np.random.default_rng(0).uniform(0.5, 1.0, len(x))
+    steps *= FD_STEP * np.random.default_rng(0).uniform(0.5, 1.0, len(x))
     steps = (problem.inside(x + 2 * steps) - x) / 2
     found, waiting = list[WrongSlope](), [np.flatnonzero(steps)]
     while waiting and len(found) < MOST_NAMED:
-        some, v = waiting.pop(), np.zeros_like(x)
-        v[some] = steps[some]
-        if len(some) > 1 and _disagree(*_slopes(problem, v), MISFIT**2 / len(some), noise):
-            waiting += np.array_split(some, 2)[::-1]
-        elif len(some) == 1:
+        subset, v = waiting.pop(), np.zeros_like(x)
+        v[subset] = steps[subset]
+        if len(subset) > 1 and _disagree(*_slopes(problem, v), MISFIT**2 / len(subset), noise):
+            waiting += np.array_split(subset, 2)[::-1]
+        elif len(subset) == 1:
             # A kink may lie within one difference, but hardly within two.
-            pairs = [_slopes(problem, share * v) for share in (1.0, MISFIT)]
+            pairs = [_slopes(problem, t * v) for t in (1.0, MISFIT)]
             if _disagree(*pairs[0], MISFIT**2, noise) and _disagree(*pairs[1], MISFIT**2, 0.0):
-                found.append(WrongSlope(int(some[0]), *np.divide(pairs[0], v[some[0]]).tolist()))
+                i = int(subset[0])
+                found.append(WrongSlope(i, *np.divide(pairs[0], v[i]).tolist()))
     return found
 
 
-def _disagree(given: float, measured: float, share: float, noise: float) -> bool:
-    return abs(given - measured) > share * abs(measured) + MATTERS * noise
+def _disagree(given: float, measured: float, rtol: float, noise: float) -> bool:
+    return abs(given - measured) > rtol * abs(measured) + SIGNIFICANT * noise
 
 
 def _slopes(problem: LocalProblem, v: Floats) -> tuple[float, float]:

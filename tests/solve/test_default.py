@@ -144,7 +144,7 @@ def test_ends_at_the_minimum_of_what_a_drifting_function_becomes(settles_after):
     assert result.fun == pytest.approx(32)
 
 
-def test_a_rescue_is_a_step_like_any_other():
+def test_a_restart_is_a_step_like_any_other():
     seen = []
     result = tw.minimize(
         lambda x: (x[0] ** 2 - 4) ** 2,
@@ -157,7 +157,7 @@ def test_a_rescue_is_a_step_like_any_other():
     assert result.history.x[-1] == result.x
 
 
-def test_a_rescue_keeps_to_the_limits():
+def test_a_restart_keeps_to_the_limits():
     result = tw.minimize(lambda x: (x[0] ** 2 - 4) ** 2, [0.0], options={"maxiter": 0})
     assert not result.success
     assert (result.x, result.nit) == (0, 0)

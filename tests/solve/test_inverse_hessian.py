@@ -180,6 +180,22 @@ def test_only_reading_it_calls_a_black_box(n):
             assert np.isfinite(pickle.loads(stored).hess_inv).all()
 
 
+def test_no_way_to_list_the_fields_calls_a_black_box():
+    calls = []
+
+    def fun(x):
+        calls.append(1)
+        return np.sum((x - 1) ** 2)
+
+    result = tw.minimize(fun, np.zeros(3), options={"trace": False})
+    before = len(calls)
+    copies = dict(result), {**result}, dict(result.items()), {key: result[key] for key in result}
+    assert all("hess_inv" in fields for fields in copies) and len(calls) == before
+    assert b"talweg" not in pickle.dumps(list(result))
+    np.testing.assert_allclose(result["hess_inv"], np.eye(3) / 2, atol=1e-6)
+    assert len(calls) > before
+
+
 def test_a_traced_result_is_pickled_with_it():
     result = pickle.loads(pickle.dumps(tw.minimize(rosen, START, method="l-bfgs")))
     assert_inverts(result, rosen_hess(result.x), 1e-10)

@@ -159,7 +159,7 @@ def test_thousands_of_inequalities_give_the_isotonic_regression(as_matrix):
     np.testing.assert_allclose(result.x, optimize.isotonic_regression(y).x, atol=1e-5)
 
 
-def test_sqp_takes_over_where_the_lagrangian_toils():
+def test_sqp_takes_over_where_the_lagrangian_is_slow():
     k = 220  # A state that starts at 1 and may fall only as fast as a control makes it.
     motion = np.hstack([np.eye(k) - np.eye(k, k=-1), -np.eye(k, k=-1) / k])
     start = np.eye(k)[0]

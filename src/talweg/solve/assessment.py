@@ -1,6 +1,6 @@
-"""What follows a search: its end is judged, and a lower point is followed up.
+"""After a run: test its last point, and restart from any lower point that the tests find.
 
-The choices are those of `sizes` and `moves`, which batches share.
+The decisions are those of `sizes` and `moves`, which batches share.
 """
 
 import math
@@ -22,10 +22,10 @@ from talweg.solve.solving import Solve, at_most
 from talweg.solve.tolerance import (
     CLOSE,
     allowed_slack,
-    covers,
     is_early,
+    is_near_kernel,
     is_out_of_range,
-    nudged,
+    perturb_kernel,
 )
 from talweg.verdict import quadratic, squares
 from talweg.verdict.finding import VERDICTS, Finding, Point
@@ -58,13 +58,13 @@ def conclude(solve: Solve, run: Run, x0: Floats, least_noise: float = 0.0) -> tu
         elif finding.wrong_slopes:
             break
         solve.jump(run, x, evaluator.value(x) if finding.is_noisy else value)  # It may be a mean.
-        falls = finding.remaining, np.nan_to_num(finding.descent)
-        if outcome := moves.beyond_range(value, np.abs(x).max(), np.abs(x0).max(), *falls):
+        decreases = finding.remaining, np.nan_to_num(finding.descent)
+        if outcome := moves.beyond_range(value, np.abs(x).max(), np.abs(x0).max(), *decreases):
             finding.verdict, finding.lower = VERDICTS[Outcome(outcome)], None
-            finding.is_fading = outcome == Outcome.TAIL
+            finding.is_fading = outcome == Outcome.UNATTAINED
             break
-        is_rough = finding.is_kinked or finding.is_noisy or finding.cliffs or finding.stepped
-        if not (is_rough and evaluator.confirm(run.x, value)):
+        is_nonsmooth = finding.is_kinked or finding.is_noisy or finding.cliffs or finding.stepped
+        if not (is_nonsmooth and evaluator.confirm(run.x, value)):
             run = restart(solve, run, finding.root)
     else:
         finding = assess(solve, run, x0, run.stop, False, least_noise=least_noise)
@@ -85,8 +85,8 @@ def assess(
     """Return the verdict on a run that has ended for the reason `stop`, within its tolerance.
 
     If it `may_move`, the run takes any last Newton step, and the caller will go on from a `lower`
-    point. `descent` replaces the fall from x0, if the function's own would mislead.
-    Falls of about `least_noise` do not count, and if one is given the quick test is passed over.
+    point. `descent` replaces f(x0) - f(x), if that would mislead.
+    Decreases of about `least_noise` do not count, and if it is given the quick test is skipped.
     """
     evaluator = solve.evaluator
     if stop in _FAILED:
@@ -113,9 +113,8 @@ def assess(
         finding.verdict, finding.lower, finding.is_approximate = _MINIMUM, None, move == ACCEPT
         finding.nearest, finding.direction = lower if move == ACCEPT and not early else None, None
     elif lower is not None:
-        finding.verdict = VERDICTS[
-            Outcome(moves.reported(finding.outcome, stop, finding.is_kinked))
-        ]
+        outcome = moves.reported(finding.outcome, stop, finding.is_kinked)
+        finding.verdict = VERDICTS[Outcome(outcome)]
         is_level = finding.verdict is Verdict.PLATEAU and not (may_move or finding.stepped)
         if not finding.wrong_slopes and (move == LOOK_AHEAD or (is_level and move != RESUME)):
             finding = _look_ahead(solve, finding, x0)
@@ -171,17 +170,8 @@ def _test_quickly(
 ) -> int:
     objective, progress = addressof(evaluator.objective), addressof(run.progress)
     uses_gradient, test = evaluator.derivatives is not _DIFFERENCES, address_of_quadratic()
-    return moves.settle(
-        objective,
-        progress,
-        run.memory,
-        x0,
-        work,
-        int(stop),
-        int(may_move),
-        int(uses_gradient),
-        test,
-    )
+    flags = int(stop), int(may_move), int(uses_gradient)
+    return moves.settle(objective, progress, run.memory, x0, work, *flags, test)
 
 
 @cache
@@ -211,32 +201,37 @@ def _is_near(
 ) -> bool:
     """Whether a `lower` point lies within the tolerance of the run that the finding is on."""
     run, box = finding.run, evaluator.function.box
-    is_near = partial(covers, addressof(run.progress), int(finding.stop), x0, run.x, lower.x)
+    progress = addressof(run.progress)
+    is_near = partial(is_near_kernel, progress, int(finding.stop), x0, run.x, lower.x)
     if is_near(np.array([run.value - lower.value, 0.0, 0.0]), int(is_valley)):
         return True  # Without any further call.
-    nudged(lower.x, z := np.empty_like(x0))
+    perturb_kernel(lower.x, z := np.empty_like(x0))
     with evaluator.probing():
         last_digit = evaluator.value(clip(z, box)) - lower.value
         if math.isnan(finding.descent):
             finding.descent = evaluator.value(x0) - run.value
-    falls = np.nan_to_num([run.value - lower.value, finding.descent, last_digit], posinf=0.0)
-    return bool(is_near(falls, int(is_valley)))
+    decreases = np.nan_to_num([run.value - lower.value, finding.descent, last_digit], posinf=0.0)
+    return bool(is_near(decreases, int(is_valley)))
 
 
 def _look_ahead(solve: Solve, finding: Finding, x0: Floats) -> Finding:
-    """Follow the fall unseen. Return the verdict at its end, if that speaks for the run's point."""
-    run, aside = finding.run, Solve.around(solve.evaluator)
+    """Minimise from the lower point in a hidden run, without moving the user's.
+
+    Return the finding at its end if that is a minimum within the tolerance, or shows an unattained
+    infimum. Otherwise return the given `finding`.
+    """
+    run, hidden = finding.run, Solve.around(solve.evaluator)
     assert finding.lower is not None
     end = Run(sizes.default_method(run.n), finding.lower.x, Tolerances())
     end.move(*finding.lower)
-    aside.return_to(end)
+    hidden.return_to(end)
     is_close = np.max(np.abs(end.x - run.x) / sizes_of(run.x, x0)) <= CLOSE
     with solve.evaluator.probing():
         if is_close and Test.LANCZOS in finding.tests:  # A whole search would undo the tolerance.
-            end, found = conclude(aside, end, x0, least_noise=finding.remaining)
+            end, found = conclude(hidden, end, x0, least_noise=finding.remaining)
         else:
-            is_rough = finding.is_kinked or finding.is_noisy
-            end, found = conclude(aside, end if is_rough else restart(aside, end), x0)
+            is_nonsmooth = finding.is_kinked or finding.is_noisy
+            end, found = conclude(hidden, end if is_nonsmooth else restart(hidden, end), x0)
     lowest = Point(end.x.copy(), end.value)
     if found.verdict is _MINIMUM:
         if not _is_near(solve.evaluator, finding, x0, lowest, len(found.flat) > 0):
@@ -267,11 +262,11 @@ def _most_steps(evaluator: Evaluator, n: int) -> int:
 
 
 def _failure(solve: Solve, run: Run, x0: Floats, stop: Stop, may_move: bool) -> Finding | None:
-    """Return the verdict on a search that did not converge, unless its end must be tested."""
+    """Return the verdict on a run that did not converge, unless its end must be tested."""
     evaluator = solve.evaluator
     if stop is Stop.ITERATIONS:
         return _out_of_steps(evaluator, run, x0) if solve.is_spent or not may_move else None
-    if stop is Stop.UNBOUNDED:  # A line search that never sees a rise may be on a tail instead.
+    if stop is Stop.UNBOUNDED:  # The infimum may be finite but unattained.
         is_far = is_out_of_range(run.value, np.abs(run.x).max(), np.abs(x0).max())
         return Finding(Verdict.UNBOUNDED, run) if is_far else None
     if stop is Stop.DIVERGED:
@@ -296,7 +291,7 @@ def _why_undefined(evaluator: Evaluator, run: Run) -> str:
 
 
 def _out_of_steps(evaluator: Evaluator, run: Run, x0: Floats) -> Finding:
-    """Return a spent budget, with the ravine that explains it, unless the last step was enough."""
+    """Return BUDGET with the condition number, unless the last step has reached a minimum."""
     finding = Finding(Verdict.BUDGET, run)
     with evaluator.probing():
         if run.n <= sizes.ALWAYS_DENSE:

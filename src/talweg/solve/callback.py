@@ -1,17 +1,15 @@
 """The user's callback, in any of the forms that SciPy allows."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 from talweg.methods.run import Run
 from talweg.problem.evaluator import Evaluator
 from talweg.trace.changes import Monitor
+from talweg.types import Callback
 
-Callback = Callable[..., Any]
 
-
-class Iterate(dict[str, Any]):
+class IntermediateResult(dict[str, Any]):
     """Where a solve is: `x`, `fun`, `jac`, `nit` and `nfev`, as attributes or keys."""
 
     def __getattr__(self, name: str) -> Any:
@@ -21,10 +19,10 @@ class Iterate(dict[str, Any]):
 
 
 class Observer:
-    """Shows the user's callback a run, and lets the evaluators see what it has changed.
+    """Calls the user's callback, and tells the evaluators of data that it has changed.
 
-    It calls `callback(xk)`, `callback(intermediate_result)` or `callback(xk, state)`.
-    Each stops the solve by raising StopIteration, and the last also by returning True.
+    It calls `callback(xk)`, `callback(intermediate_result)` or `callback(xk, state)`. Each stops
+    the solve by raising StopIteration, and the last also by returning True.
     """
 
     def __init__(self, callback: Callback, evaluator: Evaluator) -> None:
@@ -46,7 +44,7 @@ class Observer:
             self._monitors[evaluator] = evaluator.monitor(self._callback)
 
     def __call__(self, run: Run, nit: int) -> bool:
-        """Show a run after `nit` steps, and return whether to stop."""
+        """Call the callback after `nit` steps, and return whether to stop."""
         for evaluator, monitor in self._monitors.items():
             if not evaluator.objective.traced:
                 monitor.has_changed()  # What a black box has done to itself does not count.
@@ -64,14 +62,14 @@ class Observer:
     def _call(self, run: Run, nit: int) -> bool:
         build = self._evaluator.function.layout.build
         if self._wants_result:
-            self._callback(intermediate_result=self._iterate(run, nit))
+            self._callback(intermediate_result=self._state(run, nit))
         elif self._wants_state:
-            return bool(self._callback(build(run.x.copy()), self._iterate(run, nit)))
+            return bool(self._callback(build(run.x.copy()), self._state(run, nit)))
         else:
             self._callback(build(run.x.copy()))
         return False
 
-    def _iterate(self, run: Run, nit: int) -> Iterate:
+    def _state(self, run: Run, nit: int) -> IntermediateResult:
         function, nfev = self._evaluator.function, self._evaluator.counts()[0]
         x, jac = map(function.layout.build, (run.x.copy(), function.sign * run.gradient))
-        return Iterate(x=x, fun=function.sign * run.value, jac=jac, nit=nit, nfev=nfev)
+        return IntermediateResult(x=x, fun=function.sign * run.value, jac=jac, nit=nit, nfev=nfev)

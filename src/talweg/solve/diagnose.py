@@ -1,10 +1,8 @@
 """`diagnose`: the verdict on any point, whoever found it."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +14,21 @@ from talweg.native.vectors import EPS
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.solve.assessment import assess, fill_gradient
-from talweg.solve.inputs import Fun, Jac, point_of, read_function
+from talweg.solve.inputs import point_of, read_function
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
 from talweg.solve.sizes import default_method
 from talweg.solve.solving import Solve
 from talweg.solve.tolerance import SOLVERS_ROUNDING
+from talweg.types import (
+    Args,
+    BoundsLike,
+    ConstraintsLike,
+    FunctionLike,
+    JacobianLike,
+    Options,
+    PointLike,
+)
 from talweg.verdict.finding import Finding
 from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
@@ -30,24 +37,72 @@ _DOUBTED = (Verdict.STALLED, Verdict.PLATEAU, Verdict.SADDLE, Verdict.UNVERIFIED
 
 
 def diagnose(
-    fun: Fun,
-    x: Any,
-    args: Any = (),
-    jac: Jac = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    fun: FunctionLike,
+    x: PointLike | Result,
+    args: Args = (),
+    jac: JacobianLike | None = None,
+    bounds: BoundsLike | None = None,
+    constraints: ConstraintsLike = (),
     tol: float | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
 ) -> Result:
-    """Say what kind of point x is, without moving it. The arguments are those of `minimize`.
+    """Test whether a point is a local minimum, and say what it is otherwise.
 
-    A point counts as a minimum if it agrees with one to about five digits, or if one is near and
-    the gradient is below `tol`. `x` may also be the result of Talweg's or SciPy's `minimize`, and
-    may miss a bound or a constraint by another solver's rounding.
+    Use it to check another solver's answer. It applies the tests that end `minimize`, the KKT and
+    second-order conditions among them, and never moves the point.
 
+    Parameters
+    ----------
+    fun : callable or str
+        The objective, `fun(x, *args) -> float`, or a formula.
+    x : array_like, dict, tuple, Result or scipy.optimize.OptimizeResult
+        The point, or a result that holds it. It may miss a bound or a constraint by another
+        solver's rounding.
+    args : tuple, optional
+        Further arguments of `fun` and its derivatives.
+    jac : callable, bool or str, optional
+        The gradient of `fun`, or True if `fun` returns it too. By default Talweg differentiates.
+    bounds : sequence, dict or scipy.optimize.Bounds, optional
+        A `(low, high)` pair for each variable, one pair for all, or pairs by name.
+    constraints : str, dict, LinearConstraint, NonlinearConstraint or list of those, optional
+        Equalities and inequalities, as formulas or in SciPy's forms.
+    tol : float, optional
+        Also accept a point near a minimum if its gradient norm is below this. By default it must
+        agree with a minimum to about five digits.
+    options : dict, optional
+        Options of `minimize`, such as `trace` and `maxfev`.
+
+    Returns
+    -------
+    Result
+        Its `verdict` names the kind of point, `message` gives the evidence in words, and `finding`
+        in numbers, such as a `direction` of descent or a `lower` point.
+
+    Raises
+    ------
+    ValueError
+        If `x` is outside its bounds.
+
+    See Also
+    --------
+    minimize : Search for a minimum, and test the end.
+    Verdict : The kinds of point.
+
+    Examples
+    --------
     >>> import talweg as tw
-    >>> print(tw.diagnose("x^2 - y^2", {"x": 0, "y": 0}).verdict)
-    saddle
+    >>> result = tw.diagnose("x^2 - y^2", [0, 0])
+    >>> print(result.verdict, abs(result.finding.direction))
+    saddle [0. 1.]
+
+    SciPy's BFGS reports a success at a saddle of this function:
+
+    >>> import scipy.optimize
+    >>> def fun(x):
+    ...     return x[0] ** 2 - x[1] ** 2 + x[1] ** 4
+    >>> theirs = scipy.optimize.minimize(fun, [1, 0])
+    >>> theirs.success, tw.diagnose(fun, theirs).success
+    (True, False)
     """
     settings = read_settings(None, tol, options)
     x = point_of(x)
@@ -71,7 +126,9 @@ def diagnose(
     return result
 
 
-def _judge_within(constraints: Any, function: Function, x: Floats, settings: Settings) -> Result:
+def _judge_within(
+    constraints: ConstraintsLike, function: Function, x: Floats, settings: Settings
+) -> Result:
     from talweg.solve.constrained.strategy import Constraints, judge_constrained_point
 
     solve = Solve(Evaluator(function, x, settings.trace), settings, None)

@@ -1,4 +1,4 @@
-"""The evaluators of a `Problem`, which all answer for the same data."""
+"""The evaluators of a `Problem`, which all see the same data."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Evaluators:
-    """Those of an objective and of its constraints, if it has any."""
+    """The evaluators of an objective and of its constraints, if it has any."""
 
     __slots__ = ("_monitors", "objective", "rows", "strategy")
 
@@ -43,7 +43,7 @@ class Evaluators:
         return iter([self.objective, *(self.rows.evaluators if self.rows else ())])
 
     def freeze(self) -> bool:
-        """Let all go on with copies of what they read, or none, and return which."""
+        """Give all evaluators snapshots of their data and return True, or give none any."""
         is_traced = all(evaluator.objective.traced for evaluator in self)
         paths = [path for each in self if is_traced and (path := each.frozen_path())]
         if len(paths) < len(list(self)):
@@ -57,6 +57,7 @@ class Evaluators:
         self._monitors = [(each, each.monitor()) for each in self if each.objective.traced]
 
     def catch_up(self, x: Floats) -> None:
+        """Update the evaluators whose data have changed."""
         for evaluator, monitor in self._monitors:
             if monitor.has_changed():
                 evaluator.follow_change(x)

@@ -14,25 +14,30 @@ from talweg.problem.bounds import read_bounds
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
 from talweg.trace.formula import objective_function
-
-Fun = Callable[..., Any] | str
-Jac = Callable[..., Any] | bool | str | None
-Hess = Callable[..., Any] | None
-Seed = int | np.random.Generator | None
+from talweg.types import (
+    Args,
+    BoundsLike,
+    ConstraintsLike,
+    FunctionLike,
+    HessianLike,
+    JacobianLike,
+    PointLike,
+    SeedLike,
+)
 
 _DIFFERENCES = ("2-point", "3-point", "cs")
 
 
 def read_function(
-    fun: Fun,
-    x0: Any,
-    args: Any = (),
+    fun: FunctionLike,
+    x0: PointLike,
+    args: Args = (),
     sign: float = 1.0,
-    jac: Jac = None,
-    hess: Hess = None,
-    hessp: Hess = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    jac: JacobianLike | None = None,
+    hess: HessianLike | None = None,
+    hessp: HessianLike | None = None,
+    bounds: BoundsLike | None = None,
+    constraints: ConstraintsLike = (),
 ) -> tuple[Function, Floats]:
     """Return the function to minimise and a flat start within its bounds, or say what is wrong."""
     if not callable(fun) and not isinstance(fun, str):
@@ -62,7 +67,7 @@ def point_of(x0: Any) -> Any:
     return x0["x"] if is_result else x0
 
 
-def read_seed(seed: Seed) -> np.random.Generator:
+def read_seed(seed: SeedLike) -> np.random.Generator:
     """Return the generator for a seed. None draws a new one."""
     is_plain = isinstance(seed, Real | str)
     return np.random.default_rng(whole(0).check("seed", seed) if is_plain else seed)
@@ -77,7 +82,7 @@ def read_jacobian(jac: Any) -> Callable[..., Any] | None:
     return jac if callable(jac) else None
 
 
-def read_jac(jac: Any, returns: str = "gradient") -> Jac:
+def read_jac(jac: Any, returns: str = "gradient") -> JacobianLike | None:
     """Return None, True, a function, or one of SciPy's names for finite differences."""
     if isinstance(jac, bool | np.bool_):
         return True if jac else None
@@ -89,7 +94,7 @@ def read_jac(jac: Any, returns: str = "gradient") -> Jac:
     return jac
 
 
-def _read_hess(name: str, hess: Any) -> Hess:
+def _read_hess(name: str, hess: Any) -> Callable[..., Any] | None:
     # SciPy's ways of asking for an approximation: we choose our own.
     if isinstance(hess, str):
         if hess not in _DIFFERENCES:

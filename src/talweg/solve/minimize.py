@@ -1,60 +1,150 @@
 """`minimize` and `maximize`."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from talweg.cluster.lazy import any_lazy
-from talweg.methods.method import Method
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
-from talweg.solve.inputs import Fun, Hess, Jac, read_function
+from talweg.solve.inputs import read_function
 from talweg.solve.policy import find_minimum
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings
-from talweg.solve.solving import Callback, Solve, read_call
+from talweg.solve.solving import Solve, read_call
+from talweg.types import (
+    Args,
+    BoundsLike,
+    Callback,
+    ConstraintsLike,
+    FunctionLike,
+    HessianLike,
+    JacobianLike,
+    MethodLike,
+    Options,
+    PointLike,
+)
 
 
 def minimize(
-    fun: Fun,
-    x0: Any,
-    args: Any = (),
-    method: str | Method | None = None,
-    jac: Jac = None,
-    hess: Hess = None,
-    hessp: Hess = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    fun: FunctionLike,
+    x0: PointLike | Result,
+    args: Args = (),
+    method: MethodLike | None = None,
+    jac: JacobianLike | None = None,
+    hess: HessianLike | None = None,
+    hessp: HessianLike | None = None,
+    bounds: BoundsLike | None = None,
+    constraints: ConstraintsLike = (),
     tol: float | None = None,
     callback: Callback | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
 ) -> Result:
-    """Find a local minimum of `fun(x, *args)`, starting from `x0`.
+    """Find a local minimum of a function of one or more variables.
 
-    The arguments are those of `scipy.optimize.minimize`. The defaults need no tuning: the search
-    goes on until rounding stops it, and `success` is true only if the point passes the tests for
-    a minimum.
+    The arguments are those of `scipy.optimize.minimize`, and the defaults need no tuning. Talweg
+    traces `fun`, differentiates it exactly, and iterates until rounding stops it. A function that
+    cannot be traced is called as it is, with finite differences.
 
-    Args:
-        fun: A function that returns one number, or a formula such as `"(x - 1)^2 + y^2"`.
-        x0: The start: an array of any shape, or a dict or tuple of arrays and numbers.
-            An earlier result continues its run, with what the method has learnt.
-        args: Further arguments of `fun`, `jac`, `hess` and `hessp`.
-        method: A name such as `"bfgs"`, or a method object. By default Talweg chooses.
-        jac: A function that returns the gradient, or True if `fun` returns it with the value.
-            Without it, Talweg differentiates `fun`.
-        hess, hessp: Functions that return the Hessian, or its product with a vector.
-        bounds: A (low, high) pair for each variable, pairs by name, or SciPy's `Bounds`.
-        constraints: Equalities and inequalities, in SciPy's forms or as text.
-        tol: A tolerance at which to stop early.
-        callback: Called after each step, as by SciPy.
-        options: The method's options, and limits such as `maxiter`, `maxfev` and `maxtime`.
+    Parameters
+    ----------
+    fun : callable or str
+        The objective, `fun(x, *args) -> float`, where `x` has the structure of `x0`. Or a formula,
+        such as `"(x - 1)^2 + y^2"`.
+    x0 : array_like, dict, tuple or Result
+        The starting point: a number, an array of any shape, or a dict or tuple of those. An earlier
+        `Result` continues its run, with the method's state.
+    args : tuple, optional
+        Further arguments of `fun`, `jac`, `hess` and `hessp`.
+    method : str or Method, optional
+        A name such as `"bfgs"`, `"l-bfgs"`, `"newton"`, `"nelder-mead"` or `"sqp"`, any of SciPy's
+        names, or an object such as `Adam(lr=0.1)`. By default Talweg chooses; see Notes.
+    jac : callable, bool or str, optional
+        The gradient, `jac(x, *args)`; or True if `fun` returns `(value, gradient)`; or one of
+        SciPy's finite-difference schemes, `"2-point"`, `"3-point"` or `"cs"`. It is best left out.
+        A gradient that you give is used, and checked against the values.
+    hess : callable or str, optional
+        The Hessian, `hess(x, *args)`, for the methods that use one. SciPy's ways to ask for an
+        approximation are accepted and have no effect.
+    hessp : callable, optional
+        The product of the Hessian with a vector, `hessp(x, v, *args)`.
+    bounds : sequence, dict or scipy.optimize.Bounds, optional
+        A `(low, high)` pair for each variable, one pair for all, or pairs by name. None stands for
+        no bound, and equal bounds fix a variable. `fun` is never evaluated outside them.
+    constraints : str, dict, LinearConstraint, NonlinearConstraint or list of those, optional
+        A formula such as `"x + y <= 1"`, `{"type": "ineq", "fun": g}` for `g(x) >= 0`,
+        `{"type": "eq", "fun": h}` for `h(x) == 0`, or SciPy's objects. `x0` need not be feasible.
+    tol : float, optional
+        A tolerance at which to stop early. It sets `gtol`, or `xtol` and `ftol` for a
+        derivative-free method.
+    callback : callable, optional
+        Called after each iteration as `callback(xk)`, `callback(intermediate_result)` or
+        `callback(xk, state)`. It stops the solve by raising `StopIteration`.
+    options : dict, optional
+        The method's own options, such as `lr`, and these, which all methods take:
 
+        - `maxiter`, `maxfev`, `maxtime`: limits on iterations, evaluations and seconds.
+        - `gtol`, `xtol`, `ftol`: tolerances on the gradient, the step and the change in value.
+        - `norm`: the norm for `gtol`, 2 or `inf`.
+        - `record`: True keeps the iterates in `result.history`.
+        - `disp`: True prints the result.
+        - `progress`: False hides the progress line of a long solve.
+        - `trace`: True demands exact derivatives, and False treats `fun` as a black box.
+        - `eps`: the first step of finite differences.
+
+    Returns
+    -------
+    Result
+        The solution `x`, its value `fun`, and `success`, which is true only at a local minimum.
+        Otherwise `verdict` says what was found instead, and `message` what to do next.
+
+    Raises
+    ------
+    DomainError
+        If the objective or a constraint is NaN or infinite at `x0`.
+
+    See Also
+    --------
+    maximize : The same for a maximum.
+    Problem : Compile once, and solve from many starts.
+    least_squares : Minimise a sum of squared residuals.
+    multistart : Search for the global minimum.
+    diagnose : Test a point without moving it.
+
+    Notes
+    -----
+    The default method is BFGS, or L-BFGS above 100 variables, or Gauss-Newton for a traced sum of
+    many squares. With constraints it is sequential quadratic programming (SQP), or for a large
+    problem an interior-point or augmented Lagrangian method.
+
+    Meeting a tolerance is not enough for `success`. The last point is tested against the
+    Karush-Kuhn-Tucker (KKT) conditions and the second-order conditions, with further tests where
+    the Hessian is singular or the function is nonsmooth. If these find a lower point, as at a
+    saddle, the default restarts from it. Without constraints, a method that you name is only
+    tested.
+
+    The first use of each method compiles it, which takes a few seconds, once per installation.
+
+    Examples
+    --------
+    >>> import numpy as np
     >>> import talweg as tw
-    >>> result = tw.minimize(lambda x: (x[0] - 3) ** 2 + (x[1] + 1) ** 2, [0, 0])
+    >>> def rosenbrock(x):
+    ...     return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+    >>> result = tw.minimize(rosenbrock, [-1.2, 1])
     >>> result.success, result.x.round(6)
-    (True, array([ 3., -1.]))
+    (True, array([1., 1.]))
+
+    With an upper bound on the first variable:
+
+    >>> tw.minimize(rosenbrock, [-1.2, 1], bounds=[(None, 0.5), (None, None)]).x.round(6)
+    array([0.5 , 0.25])
+
+    With a formula and a constraint, whose Lagrange multiplier is reported:
+
+    >>> result = tw.minimize("x^2 + y^2", [0, 0], constraints="x + y >= 2")
+    >>> result.x.round(6), result.multipliers.round(6)
+    (array([1., 1.]), array([2.]))
     """
     x0, settings = read_call(x0, method, tol, options)
     function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints)
@@ -62,27 +152,75 @@ def minimize(
 
 
 def maximize(
-    fun: Fun,
-    x0: Any,
-    args: Any = (),
-    method: str | Method | None = None,
-    jac: Jac = None,
-    hess: Hess = None,
-    hessp: Hess = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    fun: FunctionLike,
+    x0: PointLike | Result,
+    args: Args = (),
+    method: MethodLike | None = None,
+    jac: JacobianLike | None = None,
+    hess: HessianLike | None = None,
+    hessp: HessianLike | None = None,
+    bounds: BoundsLike | None = None,
+    constraints: ConstraintsLike = (),
     tol: float | None = None,
     callback: Callback | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
 ) -> Result:
-    """Find a local maximum of `fun(x, *args)`. The arguments are those of `minimize`.
+    """Find a local maximum of a function of one or more variables.
 
-    The result describes `fun` itself: its value, its gradient and, on success, a "maximum".
+    This is `minimize` for `-fun`, except that all that you pass and get back is in the sign of
+    `fun` itself. See `minimize` for the details of each argument.
 
+    Parameters
+    ----------
+    fun : callable or str
+        The objective, `fun(x, *args) -> float`, or a formula.
+    x0 : array_like, dict, tuple or Result
+        The starting point, or an earlier result to continue.
+    args : tuple, optional
+        Further arguments of `fun` and its derivatives.
+    method : str or Method, optional
+        A name such as `"bfgs"`, or a method object. By default Talweg chooses.
+    jac : callable, bool or str, optional
+        The gradient of `fun`, or True if `fun` returns it too. By default Talweg differentiates.
+    hess, hessp : callable, optional
+        The Hessian of `fun`, or its product with a vector.
+    bounds : sequence, dict or scipy.optimize.Bounds, optional
+        A `(low, high)` pair for each variable, one pair for all, or pairs by name.
+    constraints : str, dict, LinearConstraint, NonlinearConstraint or list of those, optional
+        Equalities and inequalities, as formulas or in SciPy's forms.
+    tol : float, optional
+        A tolerance at which to stop early.
+    callback : callable, optional
+        Called after each iteration, as by `minimize`.
+    options : dict, optional
+        The method's options, and limits such as `maxiter`, `maxfev` and `maxtime`.
+
+    Returns
+    -------
+    Result
+        The solution `x`, with the value and the derivatives of `fun` there. On success the
+        `verdict` is `"maximum"`.
+
+    Raises
+    ------
+    DomainError
+        If the objective or a constraint is NaN or infinite at `x0`.
+
+    See Also
+    --------
+    minimize : The same for a minimum.
+
+    Examples
+    --------
     >>> import talweg as tw
-    >>> result = tw.maximize(lambda x: 5 - (x[0] - 2) ** 2, 0)
+    >>> result = tw.maximize(lambda x: 5 - (x[0] - 2) ** 2, [0])
     >>> print(result.verdict, round(result.fun, 9))
     maximum 5.0
+
+    The largest rectangle with a given perimeter:
+
+    >>> tw.maximize("a * b", [1, 2], constraints="2*a + 2*b = 8").x.round(6)
+    array([2., 2.])
     """
     x0, settings = read_call(x0, method, tol, options)
     function, x = read_function(fun, x0, args, -1.0, jac, hess, hessp, bounds, constraints)
@@ -90,7 +228,11 @@ def maximize(
 
 
 def solve_function(
-    function: Function, x: Floats, constraints: Any, settings: Settings, callback: Callback | None
+    function: Function,
+    x: Floats,
+    constraints: ConstraintsLike,
+    settings: Settings,
+    callback: Callback | None,
 ) -> Result:
     open_evaluator: Any = Evaluator
     if function.args and any_lazy(function.args):

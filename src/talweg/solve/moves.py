@@ -1,7 +1,7 @@
-"""What follows a verdict: the decisions of the policy, for single solves and batches alike.
+"""The decision after the optimality tests: accept, polish or restart. Batches share it.
 
-A method that the user names runs as it is, and is judged within its tolerance. The default goes on
-from any lower point that the verdict finds, until it finds none.
+A method that the user names runs as it is, and is judged within its tolerance. The default restarts
+from any lower point that the tests find, until they find none.
 """
 
 import math
@@ -13,7 +13,13 @@ from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of
 from talweg.native.vectors import EPS, copy, fill
 from talweg.problem.objective import objective_at, value_and_gradient
-from talweg.solve.tolerance import allowed_slack, is_early, is_near, is_out_of_range, nudge
+from talweg.solve.tolerance import (
+    allowed_slack,
+    is_early,
+    is_near,
+    is_out_of_range,
+    perturb_last_digit,
+)
 from talweg.verdict.local_model import (
     LocalModel,
     Outcome,
@@ -27,7 +33,7 @@ from talweg.verdict.thresholds import MISFIT
 
 OPEN, STRICT, DEGENERATE, NEWTON, SLOPE = (outcome.value for outcome in list(Outcome)[:5])
 _PLATEAU = Outcome.PLATEAU.value
-_NEWTON_STEPS = 3  # From where a search ends, so many reach the last digit.
+_NEWTON_STEPS = 3  # From where a run ends, so many reach the last digit.
 
 
 class Move(IntEnum):
@@ -64,32 +70,32 @@ def next_move(outcome: int, may_move: bool, stopped_early: bool, near: bool, len
 
 @helper
 def reported(outcome: int, stop: int, is_kinked: bool) -> int:
-    """Return the `Outcome` to report. A slope that has passed the test of `gtol` is a plateau."""
+    """Return the `Outcome` to report. A nonstationary point that meets `gtol` is a plateau."""
     is_level = outcome in (NEWTON, SLOPE) and stop == Stop.GRADIENT.value and not is_kinked
     return _PLATEAU if is_level else outcome
 
 
 @helper
-def is_last_digits(distance: float, fall: float, descent: float) -> bool:
-    """Whether falls of this size are to count as noise from now on.
+def is_last_digits(distance: float, decrease: float, descent: float) -> bool:
+    """Whether decreases of this size are to count as noise from now on.
 
-    On the way to a minimum of zero there is always a lower point. So half the digits of the sizes
-    will do, once the value has lost one and a half times all of its own.
+    On the way to a minimum of zero there is always a lower point. So it is enough that the relative
+    step is below √ε, once the decrease is below ε^1.5 of the total reduction.
     """
-    return distance <= math.sqrt(EPS) and fall <= EPS**1.5 * descent
+    return distance <= math.sqrt(EPS) and decrease <= EPS**1.5 * descent
 
 
 @helper
-def beyond_range(value: float, size: float, first_size: float, fall: float, descent: float) -> int:
-    """Return OPEN, or for a lower point that is out of range a TAIL or an ENDLESS fall."""
-    if not is_out_of_range(value, size, first_size):
+def beyond_range(value: float, size: float, size0: float, decrease: float, descent: float) -> int:
+    """Return OPEN, or for a lower point that is out of range, UNATTAINED or UNBOUNDED."""
+    if not is_out_of_range(value, size, size0):
         return OPEN
-    return Outcome.TAIL.value if fall <= MISFIT**2 * descent else Outcome.ENDLESS.value
+    return Outcome.UNATTAINED.value if decrease <= MISFIT**2 * descent else Outcome.UNBOUNDED.value
 
 
 @helper
 def is_no_worse(value: float, best: float) -> bool:
-    """Whether an attempt has done as well as the best before it, but for the digits it lacks."""
+    """Whether an attempt has done as well as the best before it, up to its accuracy."""
     return not value > best + math.sqrt(EPS) * MISFIT * abs(best) and value == value
 
 
@@ -105,7 +111,7 @@ def settle(
     uses_gradient: int,
     quadratic: int,
 ) -> int:
-    """Put the end of a search to the quick test, and make the moves that need no new search.
+    """Put the end of a run to the quick test, and make the moves that need no new run.
 
     Returns STRICT for a minimum, and otherwise the `Outcome`. `quadratic` is that kernel's address.
     """
@@ -146,14 +152,14 @@ def choose(model: LocalModel, search: Search, stop: int, outcome: int, may_move:
 def is_within(
     model: LocalModel, search: Search, stop: int, z: Floats, f: float, is_valley: bool
 ) -> bool:
-    """Whether the point z, of value f, lies within the tolerance of a search."""
-    progress, fall = search.progress, search.progress.value - f
-    if is_near(progress, stop, model.x0, search.x, z, (fall, 0.0, 0.0), is_valley):
+    """Whether the point z, of value f, lies within the tolerance of a run."""
+    progress, decrease = search.progress, search.progress.value - f
+    if is_near(progress, stop, model.x0, search.x, z, (decrease, 0.0, 0.0), is_valley):
         return True  # Without any further call.
-    nudge(z, model.point)
+    perturb_last_digit(z, model.point)
     last_digit = evaluate(model, model.point, model.edge_gradient, False) - f
-    falls = fall, descent(model) + model.info.value - progress.value, last_digit
-    return is_near(progress, stop, model.x0, search.x, z, falls, is_valley)
+    decreases = decrease, descent(model) + model.info.value - progress.value, last_digit
+    return is_near(progress, stop, model.x0, search.x, z, decreases, is_valley)
 
 
 @helper

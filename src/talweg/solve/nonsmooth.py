@@ -1,8 +1,8 @@
-"""The search for a wide function with many kinks, such as a lasso: the method of multipliers.
+"""Large nonsmooth sums, such as a lasso, by smoothing and the method of multipliers.
 
-Each kink is rounded off from below, and its tilt revised after each smooth minimisation, until the
-smooth function meets the real one at its own minimum. That is then a minimum of both.
-See Bertsekas, "Nondifferentiable optimization via approximation" (1975).
+Each kink is replaced by a smooth lower bound, whose multiplier is updated after each smooth
+minimisation, until the gap to the user's function closes at the smooth minimum. That is then a
+minimum of both. See Bertsekas, "Nondifferentiable optimization via approximation" (1975).
 """
 
 import math
@@ -24,14 +24,14 @@ from talweg.verdict.finding import Finding
 from talweg.verdict.verdict import Verdict
 
 FIRST_STEPS = 10
-"""Of a plain search, which show how large the gaps are."""
+"""Steps of plain L-BFGS, which show how far the terms are from their kinks."""
 MAX_ROUNDS = 120
 RETRIES = 2
-MET, NEARLY_MET = 1e-13, 1e-8
-"""By what share of the kinked terms the two functions may end apart: as a rule, and at most."""
+GAP, MAX_GAP = 1e-13, 1e-8
+"""The final gap between the two functions, relative to the nonsmooth terms: usual, and largest."""
 
 _LBFGS, _INNER = LBFGS(), Tolerances(maxiter=5000)
-_BLURRED, _FAILED = (Stop.ROUNDING, Stop.STALLED), (Stop.UNBOUNDED, Stop.UNDEFINED)
+_AT_ROUNDING, _FAILED = (Stop.ROUNDING, Stop.STALLED), (Stop.UNBOUNDED, Stop.UNDEFINED)
 
 
 def minimize_by_smoothing(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:
@@ -41,39 +41,38 @@ def minimize_by_smoothing(solve: Solve, x0: Floats) -> tuple[Run, Finding | None
         return run, None
 
     smoothing, end = Smoothing(solve.evaluator, run.x), None
-    outset = run.x.copy()  # It tells the sizes of the variables that a kink brings to zero.
-    earlier, lowest, first_size, tries = math.inf, -math.inf, smoothing.size, RETRIES
+    start = run.x.copy()  # It tells the sizes of the variables that a kink brings to zero.
+    last_gap, lowest, first_size, tries = math.inf, -math.inf, smoothing.size, RETRIES
     for _ in range(MAX_ROUNDS):
-        end = _descend(
-            solve, smoothing, smoothing.off_ridges(outset if end is None else end.x), end
-        )
+        x = smoothing.off_ridges(start if end is None else end.x)
+        end = _minimize_smooth(solve, smoothing, x, end)
         if end.stop in _FAILED:
             break
         if (value := solve.evaluator.value(end.x)) <= run.value:
             solve.jump(run, end.x, value)
-        shortfall = smoothing.measure(end.x)
-        apart = shortfall and shortfall / (smoothing.size + 1e-3 * first_size)
-        is_sluggish, is_blurred = apart > earlier / 3, end.stop in _BLURRED or not end.nit
-        if is_blurred and (apart <= MET or (apart > 0.9 * earlier and apart <= NEARLY_MET)):
-            finding = _confirm(solve, smoothing, run, end.x, outset, apart > 100 * MET)
+        absolute_gap = smoothing.measure(end.x)
+        gap = absolute_gap and absolute_gap / (smoothing.size + 1e-3 * first_size)
+        is_slow, at_rounding = gap > last_gap / 3, end.stop in _AT_ROUNDING or not end.nit
+        if at_rounding and (gap <= GAP or (gap > 0.9 * last_gap and gap <= MAX_GAP)):
+            finding = _confirm(solve, smoothing, run, end.x, start, gap > 100 * GAP)
             if finding is not None or not tries:
                 return run, finding
-            smoothing.fit_widths(end.x)  # Those of the outset may be far off by now.
-            earlier, first_size, tries = math.inf, smoothing.size, tries - 1
+            smoothing.fit_widths(end.x)  # The initial smoothing widths may be far off by now.
+            last_gap, first_size, tries = math.inf, smoothing.size, tries - 1
             continue
-        # Better tilts raise the least value. If that fell, it is the searches that lag.
-        is_sluggish &= is_blurred or end.value > lowest - shortfall
-        smoothing.revise(narrow=is_sluggish and apart > (NEARLY_MET if is_blurred else MET))
-        earlier, lowest = apart, end.value
+        # Better multipliers raise the minimum. If it fell, the inner runs are lagging.
+        is_slow &= at_rounding or end.value > lowest - absolute_gap
+        smoothing.revise(narrow=is_slow and gap > (MAX_GAP if at_rounding else GAP))
+        last_gap, lowest = gap, end.value
     return run, None
 
 
 @contextmanager
-def _on_account_of(solve: Solve, smoothing: Smoothing) -> Iterator[Solve]:
+def _sharing_budget(solve: Solve, smoothing: Smoothing) -> Iterator[Solve]:
     """Yield a solve of the smooth function, which spends what is left of the limits of `solve`."""
     spent, watch = solve.evaluator.counts()[0], solve.watch
     watch.check(spent)
-    left = max(watch.maxfev - spent - 1, 1)  # One is kept for the real value at its end.
+    left = max(watch.maxfev - spent - 1, 1)  # One is kept for the true value at its end.
     inner = Solve(smoothing.evaluator, Settings(maxfev=left, progress=False), None)
     inner.watch.started, inner.watch.maxtime = watch.started, watch.maxtime
     try:
@@ -82,9 +81,9 @@ def _on_account_of(solve: Solve, smoothing: Smoothing) -> Iterator[Solve]:
         solve.evaluator.count_as_own(smoothing.evaluator)
 
 
-def _descend(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) -> Run:
+def _minimize_smooth(solve: Solve, smoothing: Smoothing, x: Floats, last: Run | None) -> Run:
     """Minimise the smooth function from x roughly, in the scales that the `last` run has learnt."""
-    with _on_account_of(solve, smoothing) as inner:
+    with _sharing_budget(solve, smoothing) as inner:
         slope = inner.search(_LBFGS, x, Tolerances(maxiter=0)).progress.slope
         run = Run(_LBFGS, x, replace(_INNER, gtol=slope / 100 if slope < math.inf else 0.0))
         if last is not None and last.nit:
@@ -98,7 +97,7 @@ def _confirm(
     """Return the verdict on `run`, if the smooth function has a minimum where the two meet."""
     smoothing.settle()
     end = Run(_LBFGS, x, _INNER)
-    with _on_account_of(solve, smoothing) as inner:
+    with _sharing_budget(solve, smoothing) as inner:
         end.progress.value = smoothing.evaluator.value_and_gradient(x, end.gradient)
         end.progress.nit = solve.nit
         found = assess(inner, end, x0, Stop.ROUNDING, may_move=False)
@@ -110,8 +109,6 @@ def _confirm(
     finding.tests, finding.is_kinked = found.tests, bool((np.abs(smoothing.tilts) < 1).any())
     finding.held, finding.checked = found.held, found.checked
     finding.flat, finding.undetermined = found.flat, found.undetermined
-    finding.remaining, finding.is_approximate = (
-        run.value - end.value,
-        found.is_approximate or is_rough,
-    )
+    finding.remaining = run.value - end.value
+    finding.is_approximate = found.is_approximate or is_rough
     return finding

@@ -1,6 +1,6 @@
-"""Which searches a single solve runs, and in which order.
+"""The strategy without constraints: which methods a single solve runs, and in which order.
 
-The choices are those of `sizes` and `moves`, which batches share.
+The decisions are those of `sizes` and `moves`, which batches share.
 """
 
 import math
@@ -33,11 +33,8 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     plan = sizes.attempts(len(x0), evaluator.residual_count, evaluator.objective.traced)
     if len(plan) == 1 and len(x0) > sizes.MAX_PLAIN_KINKS and evaluator.has_kinks:
         run, finding = minimize_by_smoothing(solve, x0)
-        if (
-            finding is None
-            and not solve.is_spent
-            and run.stop not in (Stop.UNBOUNDED, Stop.UNDEFINED)
-        ):
+        has_failed = run.stop in (Stop.UNBOUNDED, Stop.UNDEFINED)
+        if finding is None and not (solve.is_spent or has_failed):
             run = restart(solve, run)
         return (run, finding) if finding else conclude(solve, run, x0)
     return try_in_turn(solve, plan, x0, x0)
@@ -46,13 +43,13 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
 def try_in_turn(
     solve: Solve, plan: Sequence[Attempt], start: Floats, x0: Floats
 ) -> tuple[Run, Finding]:
-    """Search from `start` until a search ends at a strict minimum, or go on from the best."""
+    """Run each method from `start` until one reaches a strict minimum, or go on from the best."""
     best = None
     try:
         for method, steps in plan:
             run = solve.try_for(steps, method, start)
             if run.stop is _STALLED and not run.progress.started and best is None:
-                start = _perturbed_start(solve.evaluator, start)  # The slope may be infinite.
+                start = _perturbed_start(solve.evaluator, start)  # The gradient may be infinite.
                 run = solve.try_for(steps, method, start)
             if len(plan) == 1:
                 return conclude(solve, run, x0)

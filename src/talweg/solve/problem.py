@@ -1,54 +1,98 @@
 """A function that is prepared once and then solved or evaluated many times."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from math import inf
 from typing import Any, TypeVar
 
 import numpy as np
 
-from talweg.methods.method import Method
 from talweg.native.kernel import Floats
 from talweg.problem import pointwise
 from talweg.problem.budget import Watch
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.parameters import require_finite
 from talweg.solve.evaluators import Evaluators
-from talweg.solve.inputs import Fun, Hess, Jac, read_function
+from talweg.solve.inputs import read_function
 from talweg.solve.result import Result
-from talweg.solve.solving import Callback, Solve, read_call
+from talweg.solve.solving import Solve, read_call
+from talweg.types import (
+    Args,
+    BoundsLike,
+    Callback,
+    ConstraintsLike,
+    FunctionLike,
+    HessianLike,
+    JacobianLike,
+    MethodLike,
+    Options,
+    PointLike,
+)
 
 T = TypeVar("T")
+Structured = Floats | dict[str, Any] | tuple[Any, ...] | list[Any]
+"""A vector in the structure of the start."""
 
 
 class Problem:
-    """A function that is traced, checked and compiled once.
+    """An objective that is traced, checked and compiled once.
 
-    Use it to solve one problem from many starts, or to get exact derivatives. The arguments are
-    those of `minimize`, and `trace` is its option of that name. Threads may share a problem.
+    Use it to solve one problem from many starts, or to evaluate exact derivatives. Threads may
+    share a problem. See `minimize` for the details of each argument.
 
-    It keeps a copy of the data that the function and the constraints read, and answers for those
-    whatever you change later. Where no such copy can be made, as of a black box, all of them read
-    the data as they are at each call.
+    Parameters
+    ----------
+    fun : callable or str
+        The objective, `fun(x, *args) -> float`, or a formula.
+    x0 : array_like, dict or tuple
+        The default starting point. It sets the structure of all points.
+    args : tuple, optional
+        Further arguments of `fun` and its derivatives.
+    jac : callable, bool or str, optional
+        The gradient of `fun`, or True if `fun` returns it too. By default Talweg differentiates.
+    hess, hessp : callable, optional
+        The Hessian of `fun`, or its product with a vector.
+    bounds : sequence, dict or scipy.optimize.Bounds, optional
+        A `(low, high)` pair for each variable, one pair for all, or pairs by name.
+    constraints : str, dict, LinearConstraint, NonlinearConstraint or list of those, optional
+        Equalities and inequalities, as formulas or in SciPy's forms.
+    trace : bool, optional
+        True demands exact derivatives, and False treats `fun` as a black box. By default it is
+        traced if it can be.
 
+    See Also
+    --------
+    minimize : Solve a problem once.
+    minimize_many : Solve from many starts in parallel.
+
+    Notes
+    -----
+    A problem keeps a copy of the data that the objective and the constraints read, so later changes
+    to them have no effect. Where no such copy can be made, as for a black box, all of them read the
+    data as they are at each call.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> problem = tw.Problem(lambda x: (x[0] - 3) ** 2 + 5 * x[1] ** 2, [0, 0])
     >>> problem.gradient([4, 1]).round(6)
     array([ 2., 10.])
-    >>> problem.minimize([10, 10]).success
-    True
+    >>> problem.hessian([4, 1]).diagonal()
+    array([ 2., 10.])
+    >>> [problem.minimize(start).success for start in ([10, 10], [-5, 2])]
+    [True, True]
     """
 
     def __init__(
         self,
-        fun: Fun,
-        x0: Any,
-        args: Any = (),
+        fun: FunctionLike,
+        x0: PointLike,
+        args: Args = (),
         *,
-        jac: Jac = None,
-        hess: Hess = None,
-        hessp: Hess = None,
-        bounds: Any = None,
-        constraints: Any = (),
+        jac: JacobianLike | None = None,
+        hess: HessianLike | None = None,
+        hessp: HessianLike | None = None,
+        bounds: BoundsLike | None = None,
+        constraints: ConstraintsLike = (),
         trace: bool | None = None,
     ) -> None:
         self.function, self.start = read_function(
@@ -56,29 +100,48 @@ class Problem:
         )
         self._trace, self.constraints = trace, constraints
         self._first = first = Evaluators.of(self.function, constraints, self.start, trace)
-        self._is_frozen = first.freeze()
+        self._has_snapshot = first.freeze()
         for evaluator in first:
             evaluator.compile()
         self._given, self.function = self.function, first.objective.function
-        if not self._is_frozen:
+        if not self._has_snapshot:
             first.watch()
         # Evaluators serve one call at a time. A list's pop and append are atomic.
         self._idle = [first]
 
     @property
     def derivatives(self) -> Derivatives:
-        """Where the derivatives come from."""
+        """Whether the derivatives are exact, given by the user, or from finite differences."""
         return self._first.objective.derivatives
 
     def minimize(
         self,
-        x0: Any = None,
-        method: str | Method | None = None,
+        x0: PointLike | Result | None = None,
+        method: MethodLike | None = None,
         tol: float | None = None,
         callback: Callback | None = None,
-        options: Mapping[str, Any] | None = None,
+        options: Options | None = None,
     ) -> Result:
-        """Find a local minimum from `x0`, or from the problem's own start. See `minimize`."""
+        """Find a local minimum, as `talweg.minimize` does.
+
+        Parameters
+        ----------
+        x0 : array_like, dict, tuple or Result, optional
+            The starting point, or an earlier result to continue. By default the problem's own.
+        method : str or Method, optional
+            A name such as `"bfgs"`, or a method object. By default Talweg chooses.
+        tol : float, optional
+            A tolerance at which to stop early.
+        callback : callable, optional
+            Called after each iteration, as by `minimize`.
+        options : dict, optional
+            The method's options, and limits such as `maxiter`, `maxfev` and `maxtime`.
+
+        Returns
+        -------
+        Result
+            The solution, with its verdict.
+        """
         x0, settings = read_call(x0, method, tol, options)
         function = self.function
         if x0 is None:
@@ -99,48 +162,107 @@ class Problem:
         finally:
             self._idle.append(evaluators)
 
-    def value(self, x: Any) -> float:
-        """Return the value at x."""
-        return self._ask(pointwise.value, self._flat(x))
+    def value(self, x: PointLike) -> float:
+        """Evaluate the objective.
 
-    def gradient(self, x: Any) -> Any:
-        """Return the gradient at x, in the structure of the start."""
+        Parameters
+        ----------
+        x : array_like, dict or tuple
+            A point, in the structure of `x0`.
+
+        Returns
+        -------
+        float
+            The value at `x`.
+        """
+        return self._evaluate(pointwise.value, self._flat(x))
+
+    def gradient(self, x: PointLike) -> Structured:
+        """Evaluate the gradient.
+
+        Parameters
+        ----------
+        x : array_like, dict or tuple
+            A point, in the structure of `x0`.
+
+        Returns
+        -------
+        ndarray, dict or tuple
+            The gradient at `x`, in the structure of `x0`.
+        """
         return self.value_and_gradient(x)[1]
 
-    def value_and_gradient(self, x: Any) -> tuple[float, Any]:
-        """Return the value and the gradient at x, for about the cost of the gradient."""
-        value, gradient = self._ask(pointwise.value_and_gradient, self._flat(x))
+    def value_and_gradient(self, x: PointLike) -> tuple[float, Structured]:
+        """Evaluate the objective and its gradient, for about the cost of the gradient.
+
+        Parameters
+        ----------
+        x : array_like, dict or tuple
+            A point, in the structure of `x0`.
+
+        Returns
+        -------
+        value : float
+            The value at `x`.
+        gradient : ndarray, dict or tuple
+            The gradient at `x`, in the structure of `x0`.
+        """
+        value, gradient = self._evaluate(pointwise.value_and_gradient, self._flat(x))
         return value, self.function.layout.build(gradient)
 
-    def hessian(self, x: Any) -> Floats:
-        """Return the Hessian at x: a square matrix over the variables in their flat order."""
-        return self._ask(pointwise.hessian, self._flat(x))
+    def hessian(self, x: PointLike) -> Floats:
+        """Evaluate the Hessian.
 
-    def hessian_times(self, x: Any, v: Any) -> Any:
-        """Return the Hessian at x times v, without forming the Hessian."""
-        product = self._ask(pointwise.hessian_times, self._flat(x), self._flat(v, "v"))
+        Parameters
+        ----------
+        x : array_like, dict or tuple
+            A point, in the structure of `x0`.
+
+        Returns
+        -------
+        ndarray of shape (n, n)
+            The Hessian at `x`, over the variables in their flat order.
+        """
+        return self._evaluate(pointwise.hessian, self._flat(x))
+
+    def hessian_times(self, x: PointLike, v: PointLike) -> Structured:
+        """Evaluate a Hessian-vector product, without forming the Hessian.
+
+        Parameters
+        ----------
+        x : array_like, dict or tuple
+            A point, in the structure of `x0`.
+        v : array_like, dict or tuple
+            The vector, in the same structure.
+
+        Returns
+        -------
+        ndarray, dict or tuple
+            The Hessian at `x` times `v`, in the structure of `x0`.
+        """
+        product = self._evaluate(pointwise.hessian_times, self._flat(x), self._flat(v, "v"))
         return self.function.layout.build(product)
 
-    def _flat(self, point: Any, name: str = "x") -> Floats:
+    def _flat(self, point: PointLike, name: str = "x") -> Floats:
         return self.function.layout.flatten(point, name)
 
     def _take(self) -> Evaluators:
         try:
             evaluators = self._idle.pop()
         except IndexError:
-            if self._is_frozen:
+            if self._has_snapshot:
                 return self._first.clone()
             evaluators = Evaluators.of(self._given, self.constraints, self.start, self._trace)
             evaluators.watch()
-        if not self._is_frozen:
+        if not self._has_snapshot:
             evaluators.catch_up(self.start)
         return evaluators
 
-    def _ask(self, question: Callable[..., T], *arguments: Floats) -> T:
-        """Put a question to an evaluator that is free of the limits of its last solve."""
+    def _evaluate(self, compute: Callable[..., T], *arguments: Floats) -> T:
+        """Call `compute` with an idle evaluator, cleared of the limits of its last solve."""
         evaluators = self._take()
         try:
             evaluators.objective.begin(Watch(inf, inf, progress=False))
-            return question(evaluators.objective, *arguments)
+            return compute(evaluators.objective, *arguments)
         finally:
             self._idle.append(evaluators)

@@ -2,31 +2,33 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run
 from talweg.methods.stored import HISTORY, METHOD, RUN, TOLERANCES
+from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.parameters import LAYOUT
 from talweg.results import BaseResult
-from talweg.solve.hess_inv.inverse import Inverse
-from talweg.solve.hess_inv.sources import Remains
+from talweg.solve.hess_inv.inverse import InverseHessian
+from talweg.solve.hess_inv.sources import HessianSource
 from talweg.solve.settings import Settings
 from talweg.storage.schema import Data, Schema, record
+from talweg.types import PointLike
 from talweg.verdict.finding import Finding
 from talweg.verdict.messages import explain
 from talweg.verdict.verdict import Verdict
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 _FIELDS = (
     *("x", "fun", "jac", "hess_inv", "success", "status", "message"),
     *("nit", "nfev", "njev", "nhev", "method", "verdict", "derivatives", "history"),
 )
-_LISTED = "".join(["hess", "_inv"])
-"""The key as iteration gives it. Its identity tells `dict(result)` from `result["hess_inv"]`."""
-_KEYS = tuple(_LISTED if name == _LISTED else name for name in _FIELDS)
 _SHOWN = 12
 """How many numbers of a vector a summary shows."""
 
@@ -49,26 +51,89 @@ _STATUS = {
 }
 
 
-class Result(BaseResult, Mapping[str, Any]):
-    """The outcome of a solve. Each field is an attribute and a key, as in SciPy's result.
+class _DeferredKey(str):
+    """The key "hess_inv" as iteration yields it, which asks only for what is cheap to compute.
 
-    Attributes:
-        x: The point reached, in the structure of the start.
-        fun, jac: The value and the gradient there.
-        success: Whether the point is the optimum that was asked for, locally.
-        verdict: What kind of point it is.
-        message: The evidence for the verdict, and what to do next.
-        status: 0 on success, and otherwise a number for the verdict.
-        hess_inv: The inverse of the objective's Hessian at x, over the variables in their flat
-            order, measured when it is first read. It ignores constraints and bounds, except that
-            a variable with equal bounds has zeros. It is infinite among variables that a singular
-            Hessian leaves undetermined, and None where there is no Hessian, as at a kink. With
-            L-BFGS named as the method, or over 1,000 variables, it is a `LinearOperator`.
-        nit, nfev, njev, nhev: The counts of steps, values, gradients and Hessians.
-        method: The name of the method that reached the point.
-        derivatives: Where the derivatives came from.
-        history: The path, with `options={"record": True}`.
-        finding: The evidence as numbers, such as `finding.condition`.
+    `dict(result)`, `{**result}` and `result.items()` look up every key, and must not call a black
+    box or start a long computation, as `result["hess_inv"]` may. `dict` reads a mapping only
+    through `keys` and `__getitem__`, so the key itself has to carry the difference.
+    """
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)  # Pickles stay plain data.
+
+
+_KEYS = tuple(_DeferredKey(name) if name == "hess_inv" else name for name in _FIELDS)
+
+
+class Result(BaseResult, Mapping[str, Any]):
+    """The outcome of `minimize`, `maximize` or `diagnose`.
+
+    Each field is an attribute and a key, as in SciPy's `OptimizeResult`. Print it for a summary,
+    or pass it as `x0` to continue the run. It can be pickled.
+
+    Attributes
+    ----------
+    x : ndarray, dict or tuple
+        The point reached, in the structure of `x0`.
+    fun : float
+        The value of the objective at `x`.
+    jac : ndarray, dict or tuple
+        The gradient at `x`, in the same structure.
+    success : bool
+        Whether `x` passed the tests for a local minimum, or for a maximum in `maximize`.
+    verdict : Verdict
+        What kind of point `x` is. It compares equal to a word, such as `"saddle"`.
+    message : str
+        The evidence for the verdict, and what to do next.
+    status : int
+        0 on success, and otherwise a number for the verdict, whatever the method.
+    hess_inv : ndarray, LinearOperator or None
+        The inverse of the objective's Hessian at `x`; see Notes.
+    nit : int
+        The number of iterations.
+    nfev, njev, nhev : int
+        The evaluations of the objective, its gradient and its Hessian, with those for the verdict.
+    method : str
+        The name of the method that reached `x`.
+    derivatives : Derivatives
+        Whether the derivatives were exact, given by the user, or from finite differences.
+    history : History or None
+        The iterates and their values, with `options={"record": True}`.
+    multipliers : ndarray
+        Only with constraints: the Lagrange multiplier of each component, in the order given.
+    active : tuple of str
+        Only with constraints: the names of the active ones.
+    violation : float
+        Only with constraints: the largest violation.
+    finding : Finding
+        The evidence as numbers, such as `finding.condition`. It is an attribute but not a key.
+
+    See Also
+    --------
+    Verdict : The kinds of point.
+
+    Notes
+    -----
+    `hess_inv` is the true inverse, not a quasi-Newton estimate, over the variables in their flat
+    order. It is computed when it is first read. It ignores constraints and bounds, except that a
+    fixed variable has zeros. It is infinite among the variables that a singular Hessian leaves
+    undetermined, and None where there is no Hessian, as at a kink. With L-BFGS named as the
+    method, or over 1,000 variables, it is a `LinearOperator`.
+
+    `dict(result)` and pickling never call a black box or start a long computation, so they may
+    hold a rougher `hess_inv`. Read it first to get it in full.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> result = tw.minimize(lambda x: (x[0] - 3) ** 2 + 5 * (x[1] - 1) ** 2, [0, 0])
+    >>> print(result.verdict, result.success, result["x"].round(6))
+    minimum True [3. 1.]
+    >>> result.hess_inv.diagonal().round(6)
+    array([0.5, 0.1])
     """
 
     settings = Settings()
@@ -77,14 +142,14 @@ class Result(BaseResult, Mapping[str, Any]):
     extras: tuple[str, ...] = ()
     """The names of further fields, which are added as `result[name] = value`."""
 
-    remains: Remains | None = None
+    hessian_source: HessianSource | None = None
     """What `hess_inv` is to be measured from."""
 
     nit: int
     nfev: int
 
     _kind = "Result"
-    _transient: ClassVar[tuple[str, ...]] = ("run", "remains", "_inverse_hessian")
+    _transient: ClassVar[tuple[str, ...]] = ("run", "hessian_source", "_inverse_hessian")
     _schema = BaseResult._schema.extended(
         "jac njev nhev method why_not_exact sign layout extras finding history settings",
         layout=LAYOUT,
@@ -113,23 +178,23 @@ class Result(BaseResult, Mapping[str, Any]):
         return self.sign * self.run.value + 0.0  # Adding zero turns -0.0 into 0.0.
 
     @cached_property
-    def jac(self) -> Any:
+    def jac(self) -> PointLike:
         return self.layout.build(self.sign * self.run.gradient)
 
     @cached_property
-    def hess_inv(self) -> Any:
+    def hess_inv(self) -> "Floats | LinearOperator | None":
         return self._read_inverse(may_be_slow=True)
 
     def _read_inverse(self, may_be_slow: bool) -> Any:
         return self._inverse().read(type(self.settings.method) is LBFGS, may_be_slow)
 
-    def _inverse(self) -> Inverse:
-        """Hand the `remains` over, once, even if several threads ask."""
-        remains, state = self.remains, vars(self)
+    def _inverse(self) -> InverseHessian:
+        """Return the one `InverseHessian` of this result, even if several threads ask."""
+        hessian_source, state = self.hessian_source, vars(self)
         if "_inverse_hessian" not in state:
-            inverse = Inverse(remains, self.run, self.finding, self.sign)
+            inverse = InverseHessian(hessian_source, self.run, self.finding, self.sign)
             state.setdefault("_inverse_hessian", inverse)
-            self.remains = None
+            self.hessian_source = None
         return state["_inverse_hessian"]
 
     @cached_property
@@ -155,7 +220,7 @@ class Result(BaseResult, Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in _FIELDS and name not in self.extras:
             raise KeyError(name)
-        if name is _LISTED and name not in vars(self):
+        if isinstance(name, _DeferredKey) and name not in vars(self):
             inverse = self._read_inverse(may_be_slow=False)
             if not self._inverse().is_measured:
                 return inverse

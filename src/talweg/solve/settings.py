@@ -11,6 +11,10 @@ from talweg.methods.method import Method
 from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, numbers, option
 from talweg.methods.registry import METHODS, WIDEST_STAND_IN, find_method
 from talweg.methods.run import Run, Tolerances
+from talweg.types import (
+    MethodLike,
+    Options,
+)
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class Settings:
     """How to solve. Without a `method`, Talweg chooses.
 
     `eps` is a step for finite differences. `earlier` is a run to be continued. `if_wide` has a
-    number of variables, and the settings that hold instead beyond it.
+    number of variables, and the settings that apply to larger problems.
     """
 
     method: Method | None = None
@@ -66,7 +70,7 @@ WITHOUT_EFFECT = """
 
 
 def read_settings(
-    method: str | Method | None, tol: float | None, options: Mapping[str, Any] | None
+    method: MethodLike | None, tol: float | None, options: Options | None
 ) -> Settings:
     """Return the settings that a user asked for, or say what is wrong with them."""
     if options is None:
@@ -76,22 +80,22 @@ def read_settings(
     elif type(options) is not dict and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict, not {options!r:.80}.")
     try:
-        return _remembered(method, tol, **options)
+        return _read_cached(method, tol, **options)  # type: ignore[arg-type]
     except TypeError:  # Something cannot be hashed.
         return _read(method, tol, options)
 
 
 @lru_cache(maxsize=128, typed=True)
-def _remembered(method: str | Method | None, tol: float | None, /, **options: Any) -> Settings:
+def _read_cached(method: MethodLike | None, tol: float | None, /, **options: Any) -> Settings:
     return _read(method, tol, options)
 
 
 def settings_to_continue(
     earlier: Run,
     before: Settings,
-    method: str | Method | None,
+    method: MethodLike | None,
     tol: float | None,
-    options: Mapping[str, Any] | None,
+    options: Options | None,
 ) -> Settings:
     """Return the settings with which to continue a run that had the settings `before`.
 

@@ -1,4 +1,4 @@
-"""Every size at which a solve changes its ways, and what follows from them.
+"""The thresholds of problem size that choose the methods and the budget of the tests.
 
 Sizes are numbers of variables unless they say otherwise. They decide what runs and what it may
 cost, never what counts as a minimum.
@@ -20,8 +20,8 @@ MANY_RESIDUALS = 1000  # From so many, Gauss-Newton steps pay for their program 
 MAX_PLAIN_KINKS = 30  # Beyond, traced kinks are smoothed, as Shor's method takes O(n³) in all.
 MAX_PLAIN_SQUARES = 200  # Beyond, sparse steps or L-BFGS are tried before dense Gauss-Newton steps.
 EASY_SQP, MAX_SQP = 400, 2000  # Up to these, its O(n³) steps are the first choice, and a choice.
-MANY_ROWS = 50  # Constraints, from which the interior-point method is the first choice.
-MAX_RESTORED = 200  # Up to this, a feasible point is sought from several starts.
+MANY_CONSTRAINTS = 50  # Constraints, from which the interior-point method is the first choice.
+MAX_RESTORED = 200  # Up to this, feasibility restoration tries several starts.
 MAX_NATIVE = 400  # For a batch in machine code, where each thread holds a dense Hessian.
 
 # Tests
@@ -40,22 +40,22 @@ MAX_INVERTED = 1000  # Beyond, `hess_inv` is an operator, unless the method kept
 QUICK_WORK = 1e8  # Operations that `hess_inv` may take when a result is pickled or made a dict.
 
 # Steps
-STEPS_PER_VARIABLE = 200  # Of one search of a black box, before the tests look for a short cut.
-STAGES = 5  # Of those, unless `maxiter` is given.
+STEPS_PER_VARIABLE = 200  # Of one run on a black box, before the tests look for a lower point.
+STAGES = 5  # How many such runs a solve may take, unless `maxiter` is given.
 SQUARES_STEPS = 1000  # If Gauss-Newton needs more, the residuals are too large for it.
-PROFILE_STEPS = 200  # At one station, which starts close to its minimum.
-LEAST_PRODUCTS = 10  # For Lanczos, however short the search was.
-MAX_ROUNDS = 100  # Of going on from a lower point.
+PROFILE_STEPS = 200  # At one point of a profile, which starts close to its minimum.
+LEAST_PRODUCTS = 10  # For Lanczos, however short the run was.
+MAX_ROUNDS = 100  # Restarts from a lower point.
 
 UNLIMITED = 2**52
 SQUARES = GaussNewton()
 STANDING = GaussNewton(fall=2.0)
-"""It only factorises, as no step lowers the squares by 200%."""
+"""Factorises the Jacobian and takes no step, since none lowers the squares by 200%."""
 _BFGS, _LBFGS = BFGS(), LBFGS()
 
 
 class Attempt(NamedTuple):
-    """One search from the start."""
+    """A method to run from the start, with its iteration limit."""
 
     method: Method
     steps: int
@@ -66,13 +66,13 @@ def default_method(n: int) -> BFGS | LBFGS:
 
 
 def general_attempt(n: int, is_traced: bool) -> Attempt:
-    """Return the search that suits any function, and goes on from any lower point."""
+    """Return the run that suits any function, and serves to restart from any lower point."""
     return Attempt(default_method(n), UNLIMITED if is_traced else STEPS_PER_VARIABLE * max(n, 3))
 
 
 @lru_cache(maxsize=256)
 def attempts(n: int, residuals: int, is_traced: bool) -> tuple[Attempt, ...]:
-    """Return the searches to try in turn, until one ends at a strict minimum."""
+    """Return the runs to try in turn, until one ends at a strict minimum."""
     if residuals <= 2 * n:
         return (general_attempt(n, is_traced),)
     first = Attempt(_BFGS, 40 + 5 * n)  # About what it takes on a problem that suits it.
@@ -99,15 +99,14 @@ def kink_steps(n: int, work: float) -> int:
     """Return the steps of Shor's method. It gains a digit in about n, so this allows for 32."""
     if n > MAX_SHOR:
         return 0
-    return max(
-        min(PROFILE_STEPS + 32 * n, int(AMPLE_WORK / (3 * n * n + work))), PROFILE_STEPS // 2
-    )
+    affordable = int(AMPLE_WORK / (3 * n * n + work))
+    return max(min(PROFILE_STEPS + 32 * n, affordable), PROFILE_STEPS // 2)
 
 
 def effort_for(evaluator: Evaluator, n: int, is_asked: bool) -> Effort:
-    """Return what the tests may cost: as much again as the search, or more if that is slight.
+    """Return what the tests may cost: as much again as the run, or more if that is slight.
 
-    If the verdict `is_asked` for by itself, there was no search.
+    If the verdict `is_asked` for by itself, as by `diagnose`, there was no run.
     """
     by_values = evaluator.derivatives is Derivatives.DIFFERENCES
     values, gradients, _ = evaluator.counts()

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -16,11 +16,16 @@ from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.budget import CalledOff, OutOfEvaluations, OutOfSteps, OutOfTime, Watch
 from talweg.problem.evaluator import Evaluator
-from talweg.solve.callback import Callback, Observer
-from talweg.solve.hess_inv.sources import remains_of
+from talweg.solve.callback import Observer
+from talweg.solve.hess_inv.sources import source_of
 from talweg.solve.inputs import point_of
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings, settings_to_continue
+from talweg.types import (
+    Callback,
+    MethodLike,
+    Options,
+)
 from talweg.verdict.finding import Finding
 from talweg.verdict.verdict import Verdict
 
@@ -43,7 +48,7 @@ def cut_short(run: Run, cause: BaseException) -> Finding:
 
 
 def read_call(
-    x0: Any, method: str | Method | None, tol: float | None, options: Mapping[str, Any] | None
+    x0: Any, method: MethodLike | None, tol: float | None, options: Options | None
 ) -> tuple[Any, Settings]:
     """Return the start and the settings of a call, whose `x0` may be a result to continue."""
     if type(x0) is Result:
@@ -53,7 +58,7 @@ def read_call(
 
 @lru_cache(maxsize=256)
 def at_most(tolerances: Tolerances, steps: int) -> Tolerances:
-    """Return the `tolerances` for one search of no more than so many steps."""
+    """Return the `tolerances` for one run of no more than so many steps."""
     return replace(tolerances, maxiter=min(tolerances.maxiter, steps))
 
 
@@ -63,15 +68,15 @@ class Solve:
     `run` is the latest run, which the result describes if the strategy is cut short.
     """
 
-    __slots__ = ("_earlier_steps", "_recorder", "_show", "evaluator", "run", "settings", "watch")
+    __slots__ = ("_earlier_steps", "_notify", "_recorder", "evaluator", "run", "settings", "watch")
 
-    _show: Observer | None
+    _notify: Observer | None
 
     def __init__(self, evaluator: Evaluator, settings: Settings, callback: Callback | None) -> None:
         if settings.if_wide is not None and evaluator.function.layout.size > settings.if_wide[0]:
             settings = settings.if_wide[1]
         self.evaluator, self.settings = evaluator, settings
-        self._show = None if callback is None else Observer(callback, evaluator)
+        self._notify = None if callback is None else Observer(callback, evaluator)
         self._recorder: Recorder | None = None
         if settings.record:
             self._recorder = Recorder(evaluator, evaluator.function.layout.size)
@@ -87,7 +92,7 @@ class Solve:
         solve = cls.__new__(cls)
         solve.evaluator, solve.settings = evaluator, settings
         solve.watch = evaluator.watch or Watch(math.inf, math.inf, progress=False)
-        solve.run, solve._earlier_steps, solve._show, solve._recorder = None, 0, None, None
+        solve.run, solve._earlier_steps, solve._notify, solve._recorder = None, 0, None, None
         return solve
 
     @property
@@ -101,12 +106,12 @@ class Solve:
         return self.nit >= self.settings.tolerances.maxiter
 
     def follow_changes(self, evaluators: list[Evaluator]) -> None:
-        """Let these, too, see what the callback changes in their functions."""
-        if self._show is not None:
-            self._show.follow_changes(evaluators)
+        """Let these evaluators, too, see what the callback changes in their functions."""
+        if self._notify is not None:
+            self._notify.follow_changes(evaluators)
 
     def search(self, method: Method, x: Floats, tolerances: Tolerances) -> Run:
-        """Run `method` from x until it stops, on what is known to be the real function.
+        """Run `method` from x until it stops, and confirm the trace against the user's function.
 
         A limit of time or evaluations, or the callback, ends the solve by raising.
         """
@@ -173,14 +178,14 @@ class Solve:
         except KeyboardInterrupt as interrupt:
             if self.run is not None:
                 result = self._cut_short(interrupt)
-                result.remains = remains_of(self.evaluator, result.run, x0)
+                result.hessian_source = source_of(self.evaluator, result.run, x0)
                 attach_result(interrupt, result)
             raise
         finally:
             self.watch.describe = str  # A cycle would keep the run's memory from being freed.
             self.watch.close()
         if offers_hessian:
-            result.remains = remains_of(self.evaluator, result.run, x0)
+            result.hessian_source = source_of(self.evaluator, result.run, x0)
         if self.settings.disp:
             print(result)
         return result
@@ -192,11 +197,11 @@ class Solve:
         left = self.settings.tolerances.maxiter - done
         progress.maxiter = progress.nit + (most if most < left else left)
         if recorder is None:
-            run.advance(self.evaluator, None if self._show is None else self._observe)
+            run.advance(self.evaluator, None if self._notify is None else self._observe)
             return
         if progress.started:
             recorder.note(run, self._earlier_steps)
-        if self._show is not None or not self.evaluator.objective.traced:
+        if self._notify is not None or not self.evaluator.objective.traced:
             run.advance(self.evaluator, self._observe)
             return
         try:
@@ -208,7 +213,7 @@ class Solve:
     def _observe(self, run: Run) -> bool:
         if self._recorder is not None:
             self._recorder.note(run, self._earlier_steps)
-        return self._show is not None and run.nit > 0 and self._show(run, self.nit)
+        return self._notify is not None and run.nit > 0 and self._notify(run, self.nit)
 
     def _result(self, run: Run, finding: Finding) -> Result:
         result = Result(self.evaluator, run, finding)

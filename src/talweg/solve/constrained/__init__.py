@@ -1,1 +1,1 @@
-"""The course of a solve under constraints."""
+"""The strategy for constrained problems."""

@@ -1,7 +1,8 @@
-"""The verdict on a feasible point: that on its augmented Lagrangian, which has bounds alone.
+"""The KKT and second-order conditions at a feasible point, tested on the augmented Lagrangian.
 
-At a feasible point that function is at most the objective, and here they are equal. So its minimum
-is one of the problem. Any other verdict may only mean that its penalties are too soft.
+That function has only bounds, with a slack variable for each active inequality. At any feasible
+point it is at most the objective, and at this one they are equal. So its minimum is one of the
+problem. Any other verdict may only mean that the penalty parameters are too small.
 """
 
 import math
@@ -22,23 +23,23 @@ from talweg.problem.evaluator import Derivatives
 from talweg.solve.assessment import address_of_quadratic, assess, local_problem_at
 from talweg.solve.solving import Solve
 from talweg.solve.tolerance import DIGITS
-from talweg.verdict import lagrangian
+from talweg.verdict import augmented_lagrangian
 from talweg.verdict.constrained_derivatives import wrong_derivative
 from talweg.verdict.finding import Finding, Point
 from talweg.verdict.iterate import Iterate
 from talweg.verdict.local_model import Outcome, work_length
 from talweg.verdict.piecewise_constant import PiecewiseConstant
-from talweg.verdict.thresholds import MATTERS, TINY, VISIBLE
+from talweg.verdict.thresholds import SIGNIFICANT, TINY, VISIBLE
 from talweg.verdict.verdict import Test, Verdict
 
 SOFT, STIFF = 1e2, 1e5
-"""How much more than the objective the penalties curve, in a first verdict and in a second."""
+"""The penalties' curvature relative to the objective's, in a first test and in a second."""
 
 _CONVERGED = frozenset((Stop.GRADIENT, Stop.STEP, Stop.VALUE, Stop.ROUNDING))
 
 
 def is_strict_minimum(iterate: Iterate) -> bool:
-    """Whether the iterate is known for one, or ends an SQP search and the quick test agrees."""
+    """Whether the iterate is already verified, or ends a run of SQP and passes the quick test."""
     if iterate.is_strict_minimum:
         return True
     run, evaluator, constraints = iterate.run, iterate.evaluator, iterate.constraints
@@ -48,15 +49,16 @@ def is_strict_minimum(iterate: Iterate) -> bool:
         return False
     slack = DIGITS / 1000 if run.stop is Stop.ROUNDING else DIGITS
     n, records = run.n, (addressof(evaluator.objective), addressof(run.progress))
-    spaces = np.empty(work_length(n, n)), np.empty(lagrangian.terms_length(n, constraints.size))
-    arrays = run.memory, run.method.packed, iterate.x0, *spaces
-    return bool(lagrangian.run(*records, *arrays, *_kernels(), slack))
+    terms = np.empty(augmented_lagrangian.terms_length(n, constraints.size))
+    arrays = run.memory, run.method.packed, iterate.x0, np.empty(work_length(n, n)), terms
+    return bool(augmented_lagrangian.run(*records, *arrays, *_kernels(), slack))
 
 
 @cache
 def _kernels() -> tuple[int, int]:
     floats = np.empty(0)
-    return address_of_quadratic(), address_of_kernel(lagrangian.add_terms, 0, floats, floats, 0)
+    add_terms = address_of_kernel(augmented_lagrangian.add_terms, 0, floats, floats, 0)
+    return address_of_quadratic(), add_terms
 
 
 def judge_feasible(iterate: Iterate) -> Finding:
@@ -64,14 +66,11 @@ def judge_feasible(iterate: Iterate) -> Finding:
     run, evaluator = iterate.run, iterate.evaluator
     with evaluator.probing():
         descent = abs(evaluator.value(iterate.x0) - run.value)
-        piecewise = (
-            None
-            if run.gradient.any()
-            else PiecewiseConstant(local_problem_at(evaluator, run, iterate.x0))
-        )
-    if (
-        piecewise and piecewise.coarse and piecewise.is_everywhere
-    ):  # Penalties would lend it a curvature.
+        piecewise = None
+        if not run.gradient.any():
+            piecewise = PiecewiseConstant(local_problem_at(evaluator, run, iterate.x0))
+    # Penalties would give a piecewise constant objective a false curvature.
+    if piecewise and piecewise.coarse and piecewise.is_everywhere:
         finding = Finding(Verdict.PLATEAU, run)
         finding.stepped, finding.tests = piecewise.coarse, [Test.STEPS]
         return finding
@@ -91,7 +90,7 @@ def judge_feasible(iterate: Iterate) -> Finding:
     if finding.lower is not None:  # It may be lower under the stiff penalties too.
         with evaluator.probing():
             here, there = map(_lagrangian(iterate, STIFF).value, (run.x, finding.lower.x))
-        if here - there > max(finding.remaining / 2, MATTERS * finding.noise):
+        if here - there > max(finding.remaining / 2, SIGNIFICANT * finding.noise):
             return finding
     return stiff
 
@@ -99,7 +98,7 @@ def judge_feasible(iterate: Iterate) -> Finding:
 def _judge_with_next_multipliers(iterate: Iterate, z: Floats, descent: float) -> Finding | None:
     """Return a minimum, if the multipliers that the Lagrangian's lower point z implies show one.
 
-    A fall that shrinks as the penalties grow is the mark of wrong multipliers, as at a kink.
+    A decrease that shrinks as the penalties grow is a sign of wrong multipliers, as at a kink.
     """
     given, stiff = iterate.multipliers, _lagrangian(iterate, STIFF)
     with iterate.evaluator.probing():
@@ -112,29 +111,32 @@ def _judge_with_next_multipliers(iterate: Iterate, z: Floats, descent: float) ->
 
 
 def _lagrangian(iterate: Iterate, stiffness: float) -> Lagrangian:
-    """Return it without the multipliers that are within the error of the slopes."""
+    """Return the augmented Lagrangian, with multipliers only for strongly active constraints.
+
+    Complementarity zeroes those of inactive ones. Any within the gradients' error are zeroed too.
+    """
     penalties, evaluator = iterate.penalties(stiffness), iterate.evaluator
     constraints, multipliers = iterate.constraints, iterate.multipliers
     is_differenced = constraints.are_differenced or evaluator.derivatives is Derivatives.DIFFERENCES
-    share = math.sqrt(EPS) * (VISIBLE if is_differenced else 1) / stiffness
-    is_strong = iterate.is_tight & (np.abs(multipliers) > share * penalties * iterate.spans)
+    rtol = math.sqrt(EPS) * (VISIBLE if is_differenced else 1) / stiffness
+    is_strong = iterate.is_active & (np.abs(multipliers) > rtol * penalties * iterate.spans)
     return Lagrangian(evaluator, constraints, np.where(is_strong, multipliers, 0.0), penalties)
 
 
 def _judge_lagrangian(iterate: Iterate, stiffness: float, descent: float) -> Finding:
     run, constraints, n = iterate.run, iterate.constraints, iterate.run.n
     plain = _lagrangian(iterate, stiffness)
-    rows = np.flatnonzero(iterate.is_tight & np.less(*constraints.limits))
+    rows = np.flatnonzero(iterate.is_active & np.less(*constraints.limits))
     function = SlackLagrangian(plain, rows, iterate.values, iterate.spans)
     x, x0 = np.append(run.x, function.start), np.append(iterate.x0, 0 * function.start)
     inner = function.evaluator(iterate.evaluator, x)
-    # The search's counts set what a test may cost.
+    # The run's counts set what a test may cost.
     inner.blackbox.nfev, inner.blackbox.njev, _ = iterate.evaluator.counts()
-    shadow = Run(LBFGS(memory=1), x, Tolerances())
-    shadow.move(x, inner.value(x))
-    shadow.progress.nit = run.nit
+    inner_run = Run(LBFGS(memory=1), x, Tolerances())
+    inner_run.move(x, inner.value(x))
+    inner_run.progress.nit = run.nit
     least_noise = TINY * (stiffness > SOFT)  # Stiff penalties could hide a kink from a quick test.
-    finding = assess(Solve.around(inner), shadow, x0, Stop.NOT_YET, False, descent, least_noise)
+    finding = assess(Solve.around(inner), inner_run, x0, Stop.NOT_YET, False, descent, least_noise)
 
     # Leave out the slacks, and the curvature, which is mostly that of the penalties.
     for name in ("held", "undetermined", "cliffs", "stepped"):

@@ -20,53 +20,53 @@ from talweg.solve.constrained.iterates import Iterates
 from talweg.verdict.constrained_derivatives import derivatives_match
 from talweg.verdict.iterate import SHRINKAGE, Iterate
 
-FAR, NEAR = 1e-2, 1e-8
-"""The first barrier for any start, and for one that is thought to be near a minimum."""
+COLD, WARM = 1e-2, 1e-8
+"""The initial barrier parameter for a cold start, and for a warm start near a minimum."""
 MAX_ESCAPES = 3
-MAX_GROWTHS = 4
+MAX_RESCALINGS = 4
 
 
 class _InteriorPoint(PythonMethod):
     name = "interior-point"
 
 
-def search_inside(search: Iterates, is_near: bool) -> bool:
+def run_interior_point(search: Iterates, is_near: bool) -> bool:
     """Go on from the latest iterate, and return whether that converged."""
     start = search.latest
     x = start.run.x.copy()
     search.latest = start = _with_fitting_scales(start)
     if (derivatives := _sparse_derivatives(search)) is None:
         return False
-    steps = _follow(search, derivatives, x, NEAR if is_near else FAR)
-    if steps is None:  # The rows may be degenerate at the start, as those of a straight chain are.
+    solver = _run(search, derivatives, x, WARM if is_near else COLD)
+    if solver is None:  # The Jacobian may be degenerate at the start, as for a straight chain.
         search.latest = start
-        if (steps := _follow(search, derivatives, x, FAR, is_soft=True)) is None:
+        if (solver := _run(search, derivatives, x, COLD, is_soft=True)) is None:
             return False
     for _ in range(MAX_ESCAPES):
         end = search.latest
-        if not steps.is_bent:
+        if not solver.is_bent:
             break
-        again = _follow(search, derivatives, search.nudged(end.run.x, 0.01), FAR)
-        if again is None or not again.run.value < end.run.value - 1e-9 * steps.height:
+        again = _run(search, derivatives, search.perturbed(end.run.x, 0.01), COLD)
+        if again is None or not again.run.value < end.run.value - 1e-9 * solver.height:
             search.move(end.run.x.copy(), end.multipliers)
             break
-        steps = again
+        solver = again
     end, run = search.latest, search.latest.run
     end.is_strict_minimum = (
-        not (steps.is_bent or end.broken)
-        and steps.is_second_order_sufficient()
-        and derivatives_match(end, steps.J)
+        not (solver.is_bent or end.violated)
+        and solver.is_second_order_sufficient()
+        and derivatives_match(end, solver.J)
     )
     return search.constraints.confirm(run.x) and search.evaluator.confirm(run.x, run.value)
 
 
 def _with_fitting_scales(start: Iterate) -> Iterate:
-    """Return `start` with scales that reach the rows that it misses, and fit within the bounds."""
+    """Return `start` with scales large enough to remove its violations, but within the bounds."""
     constraints, run, scales = start.constraints, start.run, start.scales
-    misses = np.abs(constraints.excess(start.values))
+    violations = np.abs(constraints.excess(start.values))
     reaches = constraints.reaches(run.x, start.sizes[None])[0]
-    if (is_missed := (misses > 0) & (reaches > 0)).any():
-        scales = scales * max(np.median(misses[is_missed] / reaches[is_missed]), 1.0)
+    if (is_violated := (violations > 0) & (reaches > 0)).any():
+        scales = scales * max(np.median(violations[is_violated] / reaches[is_violated]), 1.0)
     if (box := start.evaluator.function.box) is not None:
         widths = box.upper - box.lower
         scales = np.where(widths > 0, np.minimum(scales, SHRINKAGE * widths), scales)
@@ -77,10 +77,8 @@ def _with_fitting_scales(start: Iterate) -> Iterate:
 
 def _sparse_derivatives(search: Iterates) -> tuple[Jacobian, Hessian] | None:
     """Return the derivatives, if they are sparse and their systems can be factorised."""
-    sizes, weights = (
-        search.latest.sizes,
-        1 + np.random.default_rng(0).random(search.constraints.size),
-    )
+    sizes = search.latest.sizes
+    weights = 1 + np.random.default_rng(0).random(search.constraints.size)
     x = generic_point(search.latest.run.x, sizes, search.evaluator.function.box)
     if (jacobian := sparse_rows(search.constraints, x, sizes)) is None:
         return None
@@ -91,7 +89,7 @@ def _sparse_derivatives(search: Iterates) -> tuple[Jacobian, Hessian] | None:
     return (jacobian, hessian) if is_affordable else None
 
 
-def _follow(
+def _run(
     search: Iterates,
     derivatives: tuple[Jacobian, Hessian],
     x: Floats,
@@ -99,17 +97,17 @@ def _follow(
     is_soft: bool = False,
 ) -> InteriorPoint | None:
     """Return the method at the end of its steps from x, unless they fail."""
-    for _ in range(MAX_GROWTHS):
+    for _ in range(MAX_RESCALINGS):
         depths = min(math.sqrt(barrier), 0.01) * search.latest.sizes
-        search.stand_at(push_inside(x, search.evaluator.function.box, depths), _InteriorPoint())
+        search.start_at(push_inside(x, search.evaluator.function.box, depths), _InteriorPoint())
         start = search.latest
         if not (math.isfinite(start.run.value) and np.isfinite(start.values).all()):
             break
-        steps = InteriorPoint(start, search.move, derivatives, barrier, is_soft)
-        if steps.solve():
-            return steps
-        if not steps.has_outgrown:
+        solver = InteriorPoint(start, search.move, derivatives, barrier, is_soft)
+        if solver.solve():
+            return solver
+        if not solver.has_outgrown:
             break
-        x = steps.run.x.copy()
+        x = solver.run.x.copy()
         search.rescale()
     return None

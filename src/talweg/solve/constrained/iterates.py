@@ -1,4 +1,4 @@
-"""The sequence of iterates of a constrained solve, which all its searches extend."""
+"""The sequence of iterates of a constrained solve, which all its runs extend."""
 
 import math
 
@@ -31,7 +31,7 @@ class Iterates:
         constraints.begin(solve.watch.maxtime)
         solve.follow_changes(constraints.evaluators)
 
-    def stand_at(self, x: Floats, method: Method | None = None) -> None:
+    def start_at(self, x: Floats, method: Method | None = None) -> None:
         """Make x the latest iterate, by a run of no steps. Any multipliers stay as they are."""
         is_first = self.solve.run is None
         run = self.solve.search(method or self._inner_method(), x, _NO_STEP)
@@ -53,10 +53,10 @@ class Iterates:
         self._note(run, values, multipliers, self.latest.scales)
         return self.latest
 
-    def nudged(self, x: Floats, reach: float, seed: int = 0) -> Floats:
-        """Return a point within the bounds that differs from x by about `reach` of its sizes."""
+    def perturbed(self, x: Floats, radius: float, seed: int = 0) -> Floats:
+        """Return a point within the bounds that differs from x by about `radius` of its sizes."""
         sizes = np.maximum(np.abs(x), np.minimum(self.latest.scales, sizes_of(x, self.x0)))
-        step = reach * sizes * np.random.default_rng(seed).standard_normal(len(x))
+        step = radius * sizes * np.random.default_rng(seed).standard_normal(len(x))
         return perturb(x, step, self.evaluator.function.box)
 
     def note_end(self) -> None:
@@ -94,6 +94,6 @@ class Iterates:
 
 
 def initial_scales(x: Floats) -> Floats:
-    """Return scales near the usual one: a start that is small by chance would stiffen its rows."""
+    """Return scales near the usual one: a start that is small by chance would inflate penalties."""
     sizes = sizes_of(x, x)
     return SHRINKAGE * np.minimum(np.maximum(sizes, np.median(sizes)), 1e3 * sizes)

@@ -1,8 +1,8 @@
 """The strategy for a problem with constraints.
 
-SQP does the work, or on a wide problem the interior-point method or the augmented Lagrangian. Where
-that ends short of a confirmed minimum, the solve goes on from a lower point that the verdict found,
-from the point of least violation, or by the augmented Lagrangian.
+SQP does the work, or on a large problem the interior-point method or the augmented Lagrangian.
+Where that ends short of a confirmed minimum, the solve restarts from a lower point that the tests
+found, or after feasibility restoration, or switches to the augmented Lagrangian.
 """
 
 import math
@@ -51,18 +51,18 @@ def find_constrained_minimum(
 def judge_constrained_point(
     constraints: Constraints, solve: Solve, x: Floats
 ) -> tuple[Run, Finding]:
-    """Judge x under the `constraints`. The first step of a search supplies the multipliers."""
+    """Judge x under the `constraints`. The first step of a run supplies the multipliers."""
     search = ConstrainedSearch(solve, constraints, x)
-    # A variable that belongs at zero has no digits of its own by which a row could be forgiven.
+    # A relative tolerance allows nothing for a variable that belongs at zero, so round it.
     rounded = np.where(np.abs(x) <= SOLVERS_ROUNDING * np.abs(x).max(), 0.0, x)
     with np.errstate(all="ignore"):
         search.search(x, Tolerances(maxiter=1))
         rounded, search.used_lagrangian = search.latest.inside(rounded), False
         for z in (x, rounded, x):
-            search.stand_at(z)
+            search.start_at(z)
             here = search.latest
             here.tolerances = np.maximum(here.tolerances, DIGITS * here.terms)
-            if not here.broken:
+            if not here.violated:
                 inner = judge_feasible(here)
                 return _conclude(search, inner.verdict, inner)
         run, finding = _conclude(search, Verdict.INFEASIBLE)
@@ -71,18 +71,18 @@ def judge_constrained_point(
 
 
 class _Recovery:
-    """Goes on from a search whose end is in doubt, until there is a verdict to stand by."""
+    """Restarts after a run whose end is in doubt, until the verdict is final."""
 
     def __init__(self, search: ConstrainedSearch) -> None:
         self.search = search
-        self.restorations, self.short_descents, self.was_nudged = 0, 0, False
-        self.tried_rescues = not search.uses_sqp
+        self.restorations, self.short_descents, self.was_perturbed = 0, 0, False
+        self.tried_lagrangian = not search.uses_sqp
         self.best: tuple[float, Floats, Floats] | None = None  # A feasible value, x, multipliers.
 
     def carry_out(self) -> tuple[Run, Finding]:
         search = self.search
         for _ in range(MAX_ROUNDS):
-            outcome = self._go_on()
+            outcome = self._restart()
             if outcome is Verdict.STALLED:
                 break
             if isinstance(outcome, Finding):
@@ -93,75 +93,75 @@ class _Recovery:
                 return _conclude(search, Verdict.MINIMUM)
 
         latest = search.latest
-        if self.best is not None and (latest.broken or not latest.run.value <= self.best[0]):
+        if self.best is not None and (latest.violated or not latest.run.value <= self.best[0]):
             search.move(*self.best[1:])
-        if search.latest.broken:
+        if search.latest.violated:
             return _conclude(search, Verdict.STALLED)
         inner = judge_feasible(search.latest)
         return _conclude(search, inner.verdict, inner)
 
-    def _go_on(self) -> Verdict | Finding | None:
+    def _restart(self) -> Verdict | Finding | None:
         """Search once more and return None, or return how the solve ends."""
         search, iterate = self.search, self.search.latest
         run = iterate.run
         if run.stop in (Stop.UNBOUNDED, Stop.DIVERGED):
-            return self._return_from_afar()
+            return self._handle_divergence()
         if run.stop is Stop.UNDEFINED or not math.isfinite(run.value):
-            if self.was_nudged:
+            if self.was_perturbed:
                 return Verdict.UNDEFINED if self.best is None else Verdict.STALLED
-            self.was_nudged = True
-            search.search(search.nudged(run.x, 1e-6))  # A slope may be infinite on a bound.
-        elif iterate.broken and is_early(run.progress, run.stop):
+            self.was_perturbed = True
+            search.search(search.perturbed(run.x, 1e-6))  # A derivative may be infinite on a bound.
+        elif iterate.violated and is_early(run.progress, run.stop):
             search.search(run.x.copy())
-        elif iterate.broken:
+        elif iterate.violated:
             return self._restore(run.x.copy())
         else:
             return self._descend()
         return None
 
-    def _return_from_afar(self) -> Verdict | None:
+    def _handle_divergence(self) -> Verdict | None:
         """Far out, rounding hides any violation. So feasibility is settled nearer to the start."""
         search, far = self.search, self.search.latest
-        is_unbounded = far.run.stop is Stop.UNBOUNDED and not far.broken
-        search.stand_at(search.x0)
+        is_unbounded = far.run.stop is Stop.UNBOUNDED and not far.violated
+        search.start_at(search.x0)
         search.latest.scales = sizes_of(search.x0, search.x0)
-        if not is_unbounded or (self.best is None and search.least_violation(search.x0)[1]):
+        if not is_unbounded or (self.best is None and search.restore_feasibility(search.x0)[1]):
             return self._restore(search.x0)
         search.latest = far
         return Verdict.UNBOUNDED
 
     def _restore(self, x: Floats) -> Verdict | None:
-        """Go on from the point of least violation, unless the constraints cannot hold."""
+        """Restart from the best feasible point, or after feasibility restoration if it succeeds."""
         search, self.restorations = self.search, self.restorations + 1
         if self.restorations > 2:
             return Verdict.STALLED
         if self.best is not None:
             search.move(*self.best[1:])
         else:
-            x, cannot_hold = search.least_violation(x)
+            x, is_infeasible = search.restore_feasibility(x)
             search.move(x, np.zeros(search.constraints.size))
-            if cannot_hold and search.latest.broken:
+            if is_infeasible and search.latest.violated:
                 return Verdict.INFEASIBLE
-        if self.tried_rescues or (self.restorations == 1 and self.best is None):
+        if self.tried_lagrangian or (self.restorations == 1 and self.best is None):
             search.search(search.latest.run.x.copy())
         else:
-            self._follow_lagrangian()
+            self._run_lagrangian()
         return None
 
     def _descend(self) -> Verdict | Finding | None:
-        """Judge a feasible point, and go on from it if there is a way down."""
+        """Judge a feasible point, and go on from it if the tests find a lower one."""
         search, iterate = self.search, self.search.latest
         run, inner = iterate.run, judge_feasible(iterate)
         is_minimum = inner.verdict is Verdict.MINIMUM
         rounding = CLEAR * EPS * (abs(run.value) + iterate.leverage)
         is_rough = inner.nearest is not None and inner.remaining > rounding
-        has_tried_all = self.best is not None and self.tried_rescues
+        has_tried_all = self.best is not None and self.tried_lagrangian
         if is_minimum and (not is_rough or has_tried_all or is_early(run.progress, run.stop)):
             return None if inner.checked is not None and self._has_left_a_saddle() else inner
         if inner.cause or inner.is_fading:
             return inner
         is_first = self.best is None
-        has_fallen = self.best is None or run.value < self.best[0] - 1e-9 * abs(run.value)
+        has_decreased = self.best is None or run.value < self.best[0] - 1e-9 * abs(run.value)
         if self.best is None or run.value <= self.best[0]:
             self.best = run.value, run.x.copy(), iterate.multipliers.copy()
         if is_minimum and is_first and inner.nearest is not None:
@@ -170,46 +170,42 @@ class _Recovery:
                 search.search(inner.nearest.x)
             return None
         is_smooth = not (inner.is_kinked or inner.is_noisy or len(inner.cliffs))
-        creeps = self.short_descents >= 2
-        if (
-            inner.lower is not None
-            and has_fallen
-            and ((is_smooth and not creeps) or self.tried_rescues)
-        ):
+        is_slow = self.short_descents >= 2
+        may_restart = (is_smooth and not is_slow) or self.tried_lagrangian
+        if inner.lower is not None and has_decreased and may_restart:
             x = run.x.copy()
             search.search(inner.lower.x)
-            self.short_descents += bool(
-                (np.abs(search.latest.run.x - x) < 0.01 * iterate.sizes).all()
-            )
-        elif not self.tried_rescues:
-            self._follow_lagrangian(by_values=(inner.is_noisy or creeps) and run.n <= 50)
+            is_short = np.abs(search.latest.run.x - x) < 0.01 * iterate.sizes
+            self.short_descents += bool(is_short.all())
+        elif not self.tried_lagrangian:
+            self._run_lagrangian(by_values=(inner.is_noisy or is_slow) and run.n <= 50)
         else:
             return inner if run.value <= self.best[0] else Verdict.STALLED
         return None
 
     def _has_left_a_saddle(self) -> bool:
-        """Search once with a nudge to the variables that never moved, and return whether it paid.
+        """Restart once with the unmoved variables perturbed, and return whether that did better.
 
-        Symmetry may hold them on a saddle, which a check in a few directions can miss.
+        Symmetry may keep them on a saddle, which an unconverged Lanczos process can miss.
         """
         search, here = self.search, self.search.latest
         x, value, box = here.run.x.copy(), here.run.value, search.evaluator.function.box
         is_unmoved = x == search.x0
         if box is not None:
             is_unmoved &= (x > box.lower) & (x < box.upper)
-        if self.was_nudged or not is_unmoved.any() or not here.run.gradient.any():
+        if self.was_perturbed or not is_unmoved.any() or not here.run.gradient.any():
             return False
-        self.was_nudged, clearly = True, 1e-8 * (abs(value) + here.leverage)
-        search.search(np.where(is_unmoved, search.nudged(x, 0.01), x))
+        self.was_perturbed, margin = True, 1e-8 * (abs(value) + here.leverage)
+        search.search(np.where(is_unmoved, search.perturbed(x, 0.01), x))
         end = search.latest
-        if end.run.value < value - clearly and not end.broken:
+        if end.run.value < value - margin and not end.violated:
             return True
         search.move(x, here.multipliers)
         return False
 
-    def _follow_lagrangian(self, by_values: bool = False) -> None:
-        self.tried_rescues = True
-        self.search.follow_lagrangian(with_rescues=True, by_values=by_values)
+    def _run_lagrangian(self, by_values: bool = False) -> None:
+        self.tried_lagrangian = True
+        self.search.run_lagrangian(is_robust=True, by_values=by_values)
 
 
 def _conclude(

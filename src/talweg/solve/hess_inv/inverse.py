@@ -11,7 +11,7 @@ from talweg.methods.run import Run
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.solve import sizes
-from talweg.solve.hess_inv.sources import Called, Remains, Traced
+from talweg.solve.hess_inv.sources import BlackBoxHessian, HessianSource, TracedHessian
 from talweg.trace.tape import Untraceable
 from talweg.verdict.finding import Finding
 from talweg.verdict.thresholds import VISIBLE
@@ -21,7 +21,7 @@ _CHANGED = (
     "The objective or its data have changed since the solve, so hess_inv cannot be measured. "
     "Read it before changing them, or solve again."
 )
-_GONE = (
+_PICKLED = (
     "This result was pickled without its objective, so hess_inv is only what the method had "
     "estimated, which is not fit for standard errors. Read hess_inv before pickling."
 )
@@ -42,26 +42,28 @@ class InverseArray(np.ndarray):
         return array[()] if return_scalar else np.asarray(array)
 
 
-class Inverse:
+class InverseHessian:
     """Measures the inverse Hessian at the end of `run`, and then lets go of the function.
 
-    Without the function, or if that has changed, the verdict's own measurement stands in.
+    Without the function, or if that has changed, it falls back to the second-order test's Hessian.
     """
 
-    def __init__(self, remains: Remains | None, run: Run, finding: Finding, sign: float) -> None:
+    def __init__(
+        self, source: HessianSource | None, run: Run, finding: Finding, sign: float
+    ) -> None:
         self.run, self.finding, self.sign = run, finding, sign
         self.is_free = np.ones(run.n, bool)
-        self.is_bounded, self._was_kept = False, remains is not None
+        self.is_bounded, self._was_kept = False, source is not None
         self._matrix: Floats | None = None
-        self._source: Traced | Called | None = None
+        self._source: TracedHessian | BlackBoxHessian | None = None
         # Under constraints, a kink may be theirs, but differences could not tell.
-        inner = getattr(finding, "inner", None) if remains and remains[0] is Called else None
+        inner = getattr(finding, "inner", None) if source and source[0] is BlackBoxHessian else None
         seen = inner or finding
         self._is_smooth = math.isfinite(run.value) and not (
             seen.is_kinked or len(seen.stepped) or len(seen.wrong_slopes)
         )
-        if remains is not None and self._is_smooth:
-            kind, box, *rest = remains
+        if source is not None and self._is_smooth:
+            kind, box, *rest = source
             self._source = kind(run.x.copy(), box, *rest)
             if box is not None:
                 self.is_free, self.is_bounded = box.lower < box.upper, True
@@ -79,7 +81,7 @@ class Inverse:
             if (matrix := self._from_verdict()) is None:
                 return self.estimate() if may_be_slow or not self._was_kept else self._operator()
         elif matrix is None and not may_be_slow:
-            if (matrix := self._quickly()) is None:
+            if (matrix := self._if_cheap()) is None:
                 return self._operator()
         elif matrix is None:
             if self.run.n > sizes.MAX_INVERTED and len(self.run.memory) < self.run.n**2:
@@ -99,8 +101,8 @@ class Inverse:
             return self._matrix
         if source is None:
             return self._estimate_times(np.eye(self.run.n))
-        is_blurred = self.finding.is_noisy and type(source) is Called
-        matrix = self._from_verdict() if is_blurred else None
+        is_noisy = self.finding.is_noisy and type(source) is BlackBoxHessian
+        matrix = self._from_verdict() if is_noisy else None
         if matrix is None:
             with np.errstate(all="ignore"):
                 matrix = self._measure(source)
@@ -132,7 +134,7 @@ class Inverse:
             estimate = run.method.inverse_hessian(run.state, run.n)
             if estimate is None or not np.isfinite(estimate @ np.ones(run.n)).all():
                 return None
-        warnings.warn(_GONE, RuntimeWarning, stacklevel=5)
+        warnings.warn(_PICKLED, RuntimeWarning, stacklevel=5)
         return estimate if self.sign > 0 else -estimate
 
     def _estimate_times(self, columns: Floats) -> Floats:
@@ -149,14 +151,14 @@ class Inverse:
 
         return InverseOperator(self, matrix)
 
-    def _quickly(self) -> Floats | None:
+    def _if_cheap(self) -> Floats | None:
         source = self._source
         if source is not None and source.cost + self.run.n**3 <= sizes.QUICK_WORK:
             with suppress(ValueError):
                 return self.matrix()
         return self._from_verdict()
 
-    def _measure(self, source: Traced | Called) -> Floats | None:
+    def _measure(self, source: TracedHessian | BlackBoxHessian) -> Floats | None:
         """Return the inverse, or None if the function has changed."""
         n, free = self.run.n, np.ix_(self.is_free, self.is_free)
         try:
@@ -170,7 +172,7 @@ class Inverse:
             matrix = self._from_verdict()
             return np.full((n, n), math.nan) if matrix is None else matrix
         is_valley, accuracy = len(self.finding.flat) > 0, source.accuracy
-        if is_valley:  # The search leaves a gradient of about √ε, and a curvature in proportion.
+        if is_valley:  # The run leaves a gradient of about √ε, and a curvature in proportion.
             accuracy = max(accuracy, VISIBLE * math.sqrt(EPS))
         spectrum, matrix = Spectrum.of(H), np.zeros((n, n))
         matrix[free] = spectrum.inverse(accuracy)
@@ -181,7 +183,7 @@ class Inverse:
             W, H = source.hessian_along(directions)
             if np.isfinite(H).all() and not (better := Spectrum.of(H)).is_flat(accuracy).any():
                 refined = W @ better.inverse(accuracy) @ W.T
-                # An error in an eigenvector lends it a curvature of that error's square.
+                # An error in an eigenvector gives it a curvature of that error's square.
                 inflation = np.abs(refined[free].diagonal()) * spectrum.units**2
                 matrix = refined if inflation.max() < accuracy**-2 else matrix
         return self.sign * (matrix + matrix.T) / 2 + 0.0
@@ -195,10 +197,10 @@ class Inverse:
         return self.sign * (root.T @ root)
 
     def __getstate__(self) -> dict[str, Any]:
-        matrix = self._quickly() if self._matrix is None else self._matrix
+        matrix = self._if_cheap() if self._matrix is None else self._matrix
         return vars(self) | {"_matrix": matrix, "_source": None}
 
-    def __deepcopy__(self, memo: Any) -> "Inverse":
+    def __deepcopy__(self, memo: Any) -> "InverseHessian":
         return self
 
 
@@ -217,7 +219,7 @@ class Spectrum(NamedTuple):
         return cls(curvatures, V, units)
 
     def is_flat(self, accuracy: float) -> Any:
-        """Return whether each eigenvalue is lost in this share of the largest."""
+        """Return whether each eigenvalue is below this fraction of the largest."""
         return np.abs(self.curvatures) <= accuracy * np.abs(self.curvatures).max(initial=0.0)
 
     def inverse(self, accuracy: float) -> Floats:

@@ -13,7 +13,7 @@ _ROUNDS, _PROBES = 6, 4  # Each round halves the orders of magnitude between the
 
 
 class InverseOperator(LinearOperator):
-    """Applies a `matrix`, or an `Inverse` that is yet to be measured. NumPy can read it too."""
+    """Applies a `matrix`, or an `InverseHessian` that is yet to be measured. NumPy can read it."""
 
     def __init__(self, inverse: Any, matrix: Floats | None) -> None:
         super().__init__(np.float64, (inverse.run.n, inverse.run.n))
@@ -44,7 +44,10 @@ class InverseOperator(LinearOperator):
 def solve(
     times: Callable[[Floats], Floats], columns: Floats, is_free: Any, accuracy: float
 ) -> Floats:
-    """Return H⁻¹ @ columns in the free variables, given products with H of this `accuracy`."""
+    """Return H⁻¹ @ columns in the free variables, by equilibrated conjugate gradients.
+
+    `times` gives products with H, of this relative `accuracy`.
+    """
     n, scales = len(columns), is_free.astype(float)
 
     def scaled(v: Floats) -> Floats:

@@ -24,7 +24,7 @@ from talweg.problem.traced.limits import Limits
 from talweg.solve.sizes import MAX_INVERTED
 from talweg.verdict.thresholds import VISIBLE
 
-Remains = tuple[Any, ...]
+HessianSource = tuple[Any, ...]
 """A class of this module and its arguments. A solve of microseconds has no time for more."""
 
 _SAME = 1e-10
@@ -34,7 +34,7 @@ _REPEATABLE = 1e-3
 _ENTRY_COST = 2e4  # Nanoseconds to make a program, for each entry of its tape.
 
 
-def remains_of(evaluator: Evaluator, run: Run, x0: Floats) -> Remains:
+def source_of(evaluator: Evaluator, run: Run, x0: Floats) -> HessianSource:
     """Return what to keep of a solve from x0. It has no workspace, and calls no black box."""
     function = evaluator.function
     if evaluator.is_branchless or (
@@ -42,16 +42,16 @@ def remains_of(evaluator: Evaluator, run: Run, x0: Floats) -> Remains:
     ):
         path = evaluator.path
         resting = path.resting or path.rest(run.x)
-        return Traced, function.box, x0, resting, path.translation, evaluator.objective.cost
+        return TracedHessian, function.box, x0, resting, path.translation, evaluator.objective.cost
     witnesses = dict(evaluator.blackbox.witnesses()) or {run.x.tobytes(): run.value}
-    return Called, function.box, function, x0, list(witnesses.items())
+    return BlackBoxHessian, function.box, function, x0, list(witnesses.items())
 
 
-class Traced:
+class TracedHessian:
     """Exact second derivatives at x from a trace, which later changes to variables do not reach."""
 
     accuracy = 1e3 * EPS
-    """The error in the Hessian, as a share of its largest eigenvalue: that of long sums."""
+    """The error in the Hessian, relative to its largest eigenvalue: that of long sums."""
     _limits: Limits | None = None  # Is set if the chain rule errs at x.
 
     def __init__(
@@ -123,7 +123,7 @@ class Traced:
         return np.array([self._product(v, z) for v in rows])
 
 
-class Called:
+class BlackBoxHessian:
     """Second derivatives at x from the user's `hess` or `hessp`, or else by differences."""
 
     cost = math.inf
@@ -137,14 +137,14 @@ class Called:
         x0: Floats,
         witnesses: list[tuple[bytes, float]],
     ) -> None:
-        if isinstance(function.jac, str):  # That scheme was meant for the search.
+        if isinstance(function.jac, str):  # That scheme was meant for the run.
             function = replace(function, jac=None)
         self.x, self._function, self._x0, self._witnesses = x, function, x0, witnesses
         self._is_given = function.hess is not None or function.hessp is not None
         self._by_values = not (self._is_given or function.gives_gradient)
         # A difference keeps two thirds of the digits, and a second difference half of them.
         kept = 1 / 2 if self._by_values else 1 if self._is_given else 2 / 3
-        self.accuracy = max(Traced.accuracy, 10 * EPS**kept)
+        self.accuracy = max(TracedHessian.accuracy, 10 * EPS**kept)
 
     def open(self, noise: float) -> Self | None:
         """Return this with a black box of its own, or None if the function has changed."""

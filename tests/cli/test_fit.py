@@ -89,7 +89,7 @@ def test_every_form_of_the_file_gives_the_same_numbers(name, tmp_path):
     table = read_table(str(path), ReadOptions(FORMULA))
     found = tw.fit(FORMULA, table, p0=expected().params)
     # Older versions of pandas may round the last bit wrongly.
-    np.testing.assert_allclose([found.task.data.x, found.task.data.y], [T, Y], rtol=1e-15)
+    np.testing.assert_allclose([found._problem.data.x, found._problem.data.y], [T, Y], rtol=1e-15)
 
 
 def test_a_fit_without_a_start(fit):

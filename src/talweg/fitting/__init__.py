@@ -1,1 +1,1 @@
-"""Least squares and curve fitting, with error bars."""
+"""Nonlinear least squares and curve fitting, with standard errors."""

@@ -1,4 +1,4 @@
-"""The arguments of `curve_fit`, `fit` and `fit_many`, read in one place."""
+"""Reads the arguments that `curve_fit`, `fit` and `fit_many` share."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.parameters import Layout, array_layout
 from talweg.solve.inputs import read_jacobian
+from talweg.types import JacobianLike
 
 _UNLABELLED = Labels()
 
@@ -44,9 +45,10 @@ class BoundModel(NamedTuple):
 
 
 class FitArguments:
-    """All that a call says but for its data, whose columns decide the parameters of a formula.
+    """The validated arguments of a call but for its data, which `bind` takes.
 
-    If `batched`, the values in `p0`, `bounds` and `fixed` may have leading axes.
+    A formula's parameters are known only then, from the columns. If `batched`, the values in `p0`,
+    `bounds` and `fixed` may have leading axes.
     """
 
     def __init__(
@@ -58,7 +60,7 @@ class FitArguments:
         absolute_sigma: bool,
         loss: Any,
         f_scale: float,
-        jac: Model | str | None,
+        jac: JacobianLike | None,
         nan_policy: str | None,
         options: Mapping[str, Any] | None,
         method: str | None = None,
@@ -70,7 +72,7 @@ class FitArguments:
         if nan_policy is not None and nan_policy not in policies:
             raise unknown_name("nan_policy", nan_policy, policies)
         self.model, self.jac, self.batched = model, read_jacobian(jac), batched
-        self.p0 = read_values(by_labels(p0, model), batched)
+        self.p0 = read_values(p0, model, batched)
         is_named = type(self.p0) is dict and getattr(p0, "ndim", 2) == 2  # Not a Series.
         self.by_name = isinstance(model, str) if p0 is None else is_named
         """Whether the result gives `x` as a dict."""
@@ -103,7 +105,8 @@ class FitArguments:
                 call = call_in_order(model, p0.shape[-1])
             model, jac, names = call.adapt(model), jac and call.adapt(jac), call.names
         layout = named_layout(names)
-        return BoundModel(model, jac, layout, self._parameters(p0, layout), x, y, sigma, labels)
+        parameters = ParameterReader(layout, self.batched).read(p0, self.bounds, self.fixed)
+        return BoundModel(model, jac, layout, parameters, x, y, sigma, labels)
 
     def bind_by_position(self, x: Any, y: Any, sigma: Any) -> BoundModel:
         """Return the model of `curve_fit`, which without a start fits every positional argument."""
@@ -114,7 +117,7 @@ class FitArguments:
             layout = array_layout((count,))
         else:
             layout = named_layout(parameter_names(model, count))
-        parameters = self._parameters(p0, layout)
+        parameters = ParameterReader(layout, False).read(p0, self.bounds, self.fixed)
         return BoundModel(model, self.jac, layout, parameters, x, y, sigma, _UNLABELLED)
 
     def problem(self, bound: BoundModel, data: Observations, box: Box | None) -> FitProblem:
@@ -131,6 +134,3 @@ class FitArguments:
         probe = probe_of(bound.model, start)
         data = read_data(bound.x, bound.y, bound.sigma, self.nan_policy == "omit", probe)
         return self.problem(bound, data, box), start
-
-    def _parameters(self, p0: Any, layout: Layout) -> Parameters:
-        return ParameterReader(layout, self.batched).read(p0, self.bounds, self.fixed)

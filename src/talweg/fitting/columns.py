@@ -1,4 +1,4 @@
-"""The columns of a table, found by the names that people give them."""
+"""Finds the columns of a table by name, tolerating differences of case, spaces and units."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def stack_columns(table: Any, columns: Sequence[Any]) -> Floats:
 
 
 def find_column(name: str, columns: Sequence[Any]) -> Any:
-    """Return the column that `name` means, or say that there is none."""
+    """Return the column that `name` means, or raise an error that lists the columns."""
     if (column := column_for(name.strip().strip("`"), columns)) is None:
         raise unknown_name("column", name, map(str, columns))
     return column

@@ -7,18 +7,18 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from talweg.cluster.lazy import holds_lazy
 from talweg.errors import DomainError
 from talweg.fitting.arguments import FitArguments
+from talweg.fitting.losses import LossLike
 from talweg.fitting.model import named_layout
+from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.settings import UNBOUNDED
-from talweg.fitting.signature import (
-    Model,
-    parameter_names,
-)
-from talweg.solve.callback import Callback
+from talweg.fitting.signature import Model, parameter_names
+from talweg.types import BoundsLike, Callback, FunctionLike, JacobianLike, Options, PointLike
 
 if TYPE_CHECKING:
     from talweg.fitting.result import Fit
@@ -26,32 +26,83 @@ if TYPE_CHECKING:
 
 def curve_fit(
     f: Model,
-    xdata: Any,
-    ydata: Any,
-    p0: Any = None,
-    sigma: Any = None,
+    xdata: Predictors,
+    ydata: ArrayLike,
+    p0: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
-    bounds: Any = UNBOUNDED,
+    bounds: BoundsLike | None = UNBOUNDED,
     method: str | None = None,
-    jac: Model | str | None = None,
+    jac: JacobianLike | None = None,
     *,
     full_output: bool = False,
     nan_policy: str | None = None,
-    loss: Any = "linear",
+    loss: LossLike = "linear",
     f_scale: float = 1.0,
     callback: Callback | None = None,
     **options: Any,
 ) -> tuple[Any, ...]:
     """Fit `f(xdata, *p)` to `ydata`, and return the parameters and their covariance.
 
-    The arguments are those of `scipy.optimize.curve_fit`; see `fit`, which returns more. Without
-    `p0` the search starts at ones, and if that leads to no fit, Talweg looks for a better start.
-    The data are always checked, whatever `check_finite` says.
+    A replacement for `scipy.optimize.curve_fit`, by Levenberg-Marquardt with exact Jacobians.
 
-    Raises RuntimeError if no fit is found. A parameter that the data do not determine gets an
-    infinite variance, and a warning names it.
+    Parameters
+    ----------
+    f : callable
+        The model, `f(x, a, b, ...)`.
+    xdata : array_like or object
+        The predictors, in any form that the model takes.
+    ydata : array_like
+        The responses.
+    p0 : array_like, optional
+        The start. By default it is all ones, and if that leads to no fit or to undetermined
+        parameters, Talweg searches for a better one.
+    sigma : array_like, optional
+        The standard deviation of the responses, or of each, or their covariance matrix.
+    absolute_sigma : bool, optional
+        Whether `sigma` is absolute. If not, the covariance is scaled by the reduced chi-square.
+    check_finite : bool, optional
+        Has no effect: the data are always checked.
+    bounds : tuple, dict or Bounds, optional
+        `(lower, upper)`, or `(low, high)` pairs by name. Equal bounds fix a parameter.
+    method : {"trf", "dogbox", "lm"}, optional
+        Has no effect.
+    jac : callable or str, optional
+        A function `jac(x, a, b, ...)` for the model's Jacobian. By default Talweg derives it.
+    full_output : bool, optional
+        Whether to return `infodict`, `mesg` and `ier` too.
+    nan_policy : {"raise", "omit"}, optional
+        "omit" leaves out NaN and masked points. By default they are an error.
+    loss : str or callable, optional
+        A robust loss, as for `least_squares`.
+    f_scale : float, optional
+        The size of residual beyond which a robust loss reduces the weight.
+    callback : callable, optional
+        Called after each iteration, as for `minimize`.
+    **options
+        Limits and tolerances, such as `maxfev`, `maxtime` and `ftol`.
 
+    Returns
+    -------
+    popt : ndarray
+        The fitted parameters.
+    pcov : ndarray
+        Their covariance. It is infinite for an undetermined parameter, which a warning names.
+    infodict, mesg, ier : dict, str, int
+        With `full_output`: `nfev` and the weighted residuals `fvec`, the message, and 1.
+
+    Raises
+    ------
+    RuntimeError
+        If no fit is found.
+
+    See Also
+    --------
+    fit : Parameters by name, formulas, confidence intervals, a report and a plot.
+
+    Examples
+    --------
     >>> import numpy as np, talweg as tw
     >>> t = np.arange(5.0)
     >>> popt, pcov = tw.curve_fit(lambda t, a, k: a * np.exp(-k * t), t, 3 * np.exp(-0.5 * t))
@@ -63,7 +114,7 @@ def curve_fit(
     if hasattr(p0, "keys"):
         if getattr(p0, "ndim", 2) != 1:
             raise TypeError("curve_fit takes p0 as a list. For parameters by name, use `fit`.")
-        p0 = p0.to_numpy()  # SciPy takes a Series by position.
+        p0 = p0.to_numpy()  # type: ignore[union-attr]  # SciPy takes a Series by position.
     how = absolute_sigma, loss, f_scale, jac, nan_policy, options or None, method
     arguments = FitArguments(f, p0, bounds, None, *how)
     problem, start = arguments.single_problem(arguments.bind_by_position(xdata, ydata, sigma))
@@ -85,41 +136,68 @@ def curve_fit(
 
 
 def fit(
-    model: Model | str,
-    xdata: Any,
-    ydata: Any = None,
-    p0: Any = None,
-    sigma: Any = None,
+    model: FunctionLike,
+    xdata: Predictors,
+    ydata: ArrayLike | None = None,
+    p0: PointLike | None = None,
+    sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     *,
-    bounds: Any = None,
+    bounds: BoundsLike | None = None,
     fixed: Mapping[str, float] | Iterable[str] = (),
-    loss: Any = "linear",
+    loss: LossLike = "linear",
     f_scale: float = 1.0,
     jac: Model | None = None,
     nan_policy: str | None = None,
     callback: Callback | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
 ) -> "Fit":
-    """Fit a model to data by least squares, and return all that is known of the fit.
+    """Fit a model to data by nonlinear least squares, with standard errors and a report.
 
-    Args:
-        model: A function `model(x, a, b, ...)`, or a formula. With a table for `xdata`, that is
-            `"y ~ a*exp(-b*t)"`, in the names of its columns. With arrays, it is in terms of x.
-        xdata: The predictors, in any form that the model takes.
-        ydata: The responses.
-        p0: A start for each parameter, in order or by name. Talweg searches for those it lacks.
-            An argument that has a default keeps it, unless `p0`, `bounds` or `fixed` include it.
-        sigma: The standard deviation of each response, or their covariance matrix.
-        absolute_sigma: Whether to take sigma as it is. If not, it gives only relative weights,
-            and the size of the errors comes from the scatter about the fit.
-        bounds: `(low, high)` pairs by name, or `(lower, upper)` as for SciPy.
-        fixed: Values by name, or the names of parameters that stay at their start.
-        loss, f_scale: A robust loss, as for `least_squares`.
-        jac: A function `jac(x, a, b, ...)` that returns the model's Jacobian.
-        nan_policy: "omit" leaves out NaN and masked points. By default they are an error.
-        options: Limits and tolerances, such as `maxfev`, `maxtime` and `ftol`.
+    Choose it over `curve_fit` for parameters by name, formulas, confidence bands or a plot.
 
+    Parameters
+    ----------
+    model : callable or str
+        A function `model(x, a, b, ...)`, or a formula. With a table for `xdata`, that is
+        `"y ~ a*exp(-b*t)"`, in the names of its columns. With arrays, it is in terms of x.
+    xdata : array_like, table or object
+        The predictors, in any form that the model takes.
+    ydata : array_like or str, optional
+        The responses. A formula can find them in a table.
+    p0 : array_like or dict, optional
+        A start for each parameter, in order or by name. Talweg searches for those it lacks.
+        An argument that has a default keeps it, unless `p0`, `bounds` or `fixed` include it.
+    sigma : array_like or str, optional
+        The standard deviation of the responses, or of each, or their covariance matrix. With a
+        formula, it may name a column.
+    absolute_sigma : bool, optional
+        Whether `sigma` is absolute. If not, it gives only relative weights, and the covariance is
+        scaled by the reduced chi-square.
+    bounds : dict, tuple or Bounds, optional
+        `(low, high)` pairs by name, or `(lower, upper)` as for SciPy.
+    fixed : dict or iterable of str, optional
+        Values by name, or the names of parameters that stay at their start.
+    loss : str or callable, optional
+        A robust loss, as for `least_squares`.
+    f_scale : float, optional
+        The size of residual beyond which a robust loss reduces the weight.
+    jac : callable, optional
+        A function `jac(x, a, b, ...)` for the model's Jacobian. By default Talweg derives it.
+    nan_policy : {"raise", "omit"}, optional
+        "omit" leaves out NaN and masked points. By default they are an error.
+    callback : callable, optional
+        Called after each iteration, as for `minimize`.
+    options : dict, optional
+        Limits and tolerances, such as `maxfev`, `maxtime` and `ftol`.
+
+    Returns
+    -------
+    Fit
+        The parameters with their uncertainties. Check its `success`.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> line = tw.fit("a + b*x", [0, 1, 2, 3], [1.1, 2.9, 5.1, 6.9])
     >>> print(round(line.params["b"], 3), round(line.errors["b"], 3))
@@ -144,17 +222,17 @@ def fit(
     return found
 
 
-def _solve_from_ones(task: FitProblem, callback: Callback | None) -> Solution:
+def _solve_from_ones(problem: FitProblem, callback: Callback | None) -> Solution:
     """Start where SciPy does, and search for a start if that gives no fit or a degenerate one."""
-    from talweg.fitting.starts import find_start, plain_start
+    from talweg.fitting.starts import default_start, find_start
 
-    n, first = task.layout.size, None
+    n, first = problem.layout.size, None
     with suppress(DomainError):
-        first = task.solve(plain_start(task.box, n), callback)
-        is_sound = first.result.success and np.isfinite(first.unscaled).all()
-        if is_sound or first.result.verdict in ("budget", "interrupted"):
+        first = problem.solve(default_start(problem.box, n), callback)
+        is_determined = first.result.success and np.isfinite(first.unscaled).all()
+        if is_determined or first.result.verdict in ("budget", "interrupted"):
             return first
-    second = task.solve(find_start(task, np.full(n, np.nan)), callback)
+    second = problem.solve(find_start(problem, np.full(n, np.nan)), callback)
     is_first_as_good = first is not None and first.result.fun <= second.result.fun * (1 + 1e-9)
     return first if first is not None and first.result.success and is_first_as_good else second
 

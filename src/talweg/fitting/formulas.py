@@ -124,8 +124,8 @@ def _sides(text: str) -> tuple[str, str]:
 def _quoted(text: str, columns: Sequence[Any]) -> str:
     """Put backquotes around the names with spaces or units that `text` spells out."""
     names = [str(column).strip() for column in columns]
-    awkward = [name for name in names if re.match(r"[^\W\d][^`]*[\s(\[]", name) and "`" not in name]
-    choices = "".join(f"|{re.escape(name)}" for name in sorted(awkward, key=len, reverse=True))
+    spaced = [name for name in names if re.match(r"[^\W\d][^`]*[\s(\[]", name) and "`" not in name]
+    choices = "".join(f"|{re.escape(name)}" for name in sorted(spaced, key=len, reverse=True))
     pattern = re.compile(rf"(?<!\w)(?:`[^`]*`{choices})(?!\w)", re.IGNORECASE)
     return pattern.sub(lambda match: f"`{match[0].strip('`')}`", text)
 
@@ -156,9 +156,9 @@ def _response(text: str, table: Any, columns: Sequence[Any]) -> tuple[Floats, li
     given = np.reshape(stack_columns(table, read), (len(read), -1))
     values = np.asarray(given)
     y = formula.of_dict()(dict(zip(formula.names, values)))
-    is_lost = np.isfinite(values).all(axis=0) & ~np.isfinite(y)
-    if is_lost.any():
-        where = ", ".join(f"{n} = {v:g}" for n, v in zip(read, values[:, is_lost.argmax()]))
+    is_undefined = np.isfinite(values).all(axis=0) & ~np.isfinite(y)
+    if is_undefined.any():
+        where = ", ".join(f"{n} = {v:g}" for n, v in zip(read, values[:, is_undefined.argmax()]))
         raise ValueError(f"{text} is not a finite number where {where}.")
     if is_masked(given):
         y = np.ma.array(y, mask=np.ma.getmaskarray(given).any(axis=0))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from talweg.methods.least_squares.sparse_gauss_newton import Linearize
 
 FIRST_STEPS = 500
-"""Of L-BFGS, after which a traced Jacobian is searched for a sparse pattern."""
+"""Iterations of L-BFGS, after which a traced Jacobian is tested for sparsity."""
 
 _IN_DOUBT = (Verdict.STALLED, Verdict.UNVERIFIED)
 
@@ -29,7 +29,10 @@ _IN_DOUBT = (Verdict.STALLED, Verdict.UNVERIFIED)
 def solve_large_scale(
     solve: Solve, evaluator: SquaresEvaluator, method: GaussNewton, x0: Floats
 ) -> tuple[Run, Finding] | None:
-    """Return the end of a solve, unless dense steps should go on from `solve.run`, or from x0."""
+    """Try sparse Gauss-Newton steps or L-BFGS.
+
+    Return the final run, or None if dense steps should continue from `solve.run`, or from x0.
+    """
     n, settings = len(x0), solve.settings
     if evaluator.has_sparse_jacobian(x0):
         return _solve_sparse(solve, evaluator.linearize, method, x0, x0)
@@ -59,13 +62,13 @@ def _is_unfinished(solve: Solve, run: Run) -> bool:
 
 
 def _sparse_linearization(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
-    """Return what gives the residuals and their exact Jacobian, if that is sparse near x."""
+    """Return a function for the residuals and their exact Jacobian, if that is sparse near x."""
     from talweg.problem.sparse.derivatives import generic_point, sparse_jacobian
 
-    rows, sizes = Evaluator(evaluator.residuals, x, None), sizes_of(x, x0)
-    with rows.probing():
-        jacobian = sparse_jacobian(rows, generic_point(x, sizes, rows.function.box), sizes)
-    return jacobian and (lambda z: (rows.values(z), jacobian(z)))
+    vector, sizes = Evaluator(evaluator.residuals, x, None), sizes_of(x, x0)
+    with vector.probing():
+        jacobian = sparse_jacobian(vector, generic_point(x, sizes, vector.function.box), sizes)
+    return jacobian and (lambda z: (vector.values(z), jacobian(z)))
 
 
 def _solve_sparse(

@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from talweg.fitting.losses import RobustLoss, read_loss
+from talweg.fitting.losses import LossLike, RobustLoss, read_loss
 from talweg.fitting.settings import UNBOUNDED, read_fit_settings, read_lower_upper, read_options
 from talweg.fitting.strategy import solve_squares
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
@@ -18,32 +19,46 @@ from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 from talweg.problem.residuals import SquaresEvaluator
-from talweg.solve.callback import Callback
 from talweg.solve.inputs import read_function, read_jacobian
 from talweg.solve.result import Result
 from talweg.storage.schema import Data
+from talweg.types import Args, BoundsLike, Callback, JacobianLike, Options, PointLike
 from talweg.verdict.verdict import Verdict
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
+    from scipy.sparse.linalg import LinearOperator
 _MAX_STORED = 1_000_000
 """Entries of a Jacobian. A larger one is computed only if it is asked for."""
 _MAX_DENSE = 100_000_000
 """Entries of the Jacobian of a wide problem. A larger one is a linear operator."""
-_FEWEST_GROUPED = 30
-"""Variables from which `jac_sparsity` saves enough calls to make up for its unfitted steps."""
+_MIN_GROUPED = 30
+"""Variables from which `jac_sparsity` saves enough calls to offset its non-adaptive step sizes."""
 _STATUS = {Verdict.MINIMUM: 1, Verdict.BUDGET: 0, Verdict.INTERRUPTED: -2}
 
 
 class LeastSquaresResult(Result):
     """A `Result` with the fields of SciPy's `least_squares`.
 
-    Attributes:
-        cost: Half the sum of the squares, or of the robust loss.
-        fun, jac: The residuals at x and their Jacobian, with no loss applied. That is sparse if
-            `jac` was, and a `LinearOperator` if it is exact and too large to store.
-        grad, optimality: The gradient of the cost, and its largest entry that no bound holds.
-        active_mask: -1 for a variable on its lower bound, 1 on its upper bound, and otherwise 0.
-        hess_inv: As for `minimize`, of the sum of the squares, which is twice the `cost`.
-        status: 1 on success, 0 at a limit, -2 if it was stopped, and otherwise -1.
+    Attributes
+    ----------
+    cost : float
+        Half the sum of the squares, or of the robust loss.
+    fun : ndarray
+        The residuals at x, with no loss applied.
+    jac : ndarray, sparse array or LinearOperator
+        Their Jacobian. It is sparse if the argument `jac` was, and a `LinearOperator` if it is
+        exact and too large to store.
+    grad : ndarray
+        The gradient of the cost.
+    optimality : float
+        Its largest magnitude, leaving out the components that an active bound blocks.
+    active_mask : ndarray of int
+        -1 for a variable on its lower bound, 1 on its upper bound, and otherwise 0.
+    hess_inv : ndarray or LinearOperator
+        As for `minimize`, of the sum of the squares, which is twice the `cost`.
+    status : int
+        1 on success, 0 at a limit, -2 if it was interrupted, and otherwise -1.
     """
 
     extras = ("cost", "grad", "optimality", "active_mask")
@@ -71,7 +86,7 @@ class LeastSquaresResult(Result):
             self.jac  # noqa: B018 - now, while the data are as they were
 
     @cached_property
-    def jac(self) -> Any:
+    def jac(self) -> "Floats | sparray | LinearOperator":
         residuals, x, r = self._residuals, self.run.x, np.asarray(self.fun)
         assert residuals is not None
         with np.errstate(all="ignore"):
@@ -119,46 +134,78 @@ class LeastSquaresResult(Result):
 
 def least_squares(
     fun: Callable[..., Any],
-    x0: Any,
-    jac: Callable[..., Any] | str | None = "2-point",
-    bounds: Any = UNBOUNDED,
+    x0: PointLike,
+    jac: JacobianLike | None = "2-point",
+    bounds: BoundsLike | None = UNBOUNDED,
     method: str = "trf",
     ftol: float | None = None,
     xtol: float | None = None,
     gtol: float | None = None,
-    x_scale: Any = None,
-    loss: str | Callable[..., Any] = "linear",
+    x_scale: ArrayLike | None = None,
+    loss: LossLike = "linear",
     f_scale: float = 1.0,
-    diff_step: Any = None,
+    diff_step: ArrayLike | None = None,
     tr_solver: str | None = None,
-    tr_options: Mapping[str, Any] | None = None,
-    jac_sparsity: Any = None,
+    tr_options: Options | None = None,
+    jac_sparsity: "ArrayLike | sparray | None" = None,
     max_nfev: int | None = None,
     verbose: int = 0,
-    args: Any = (),
+    args: Args = (),
     kwargs: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
-    workers: Any = None,
+    workers: Callable[..., Any] | int | None = None,
     *,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
 ) -> LeastSquaresResult:
     """Minimise the sum of the squares of the residuals `fun(x, *args, **kwargs)`.
 
-    The arguments are those of `scipy.optimize.least_squares`. The search is Levenberg and
-    Marquardt's, with exact Jacobians and its own scaling, so `method`, `x_scale`, `diff_step`,
-    `tr_solver`, `tr_options` and `workers` have no effect.
+    A replacement for `scipy.optimize.least_squares`. The method is Levenberg-Marquardt, with exact
+    Jacobians and automatic scaling.
 
-    Args:
-        x0: The start: an array of any shape, or a dict or tuple of arrays and numbers.
-        jac: A function that returns the Jacobian, dense or sparse. Without one, Talweg
-            differentiates `fun`.
-        bounds: `(lower, upper)`, or pairs by name. Equal bounds fix a variable.
-        ftol, xtol, gtol: Relative tolerances at which to stop early. By default there are none.
-        loss, f_scale: "soft_l1", "huber", "cauchy", "arctan" or a function, to give less weight
-            to residuals beyond `f_scale`.
-        jac_sparsity: Where the Jacobian is not zero. It saves calls if `fun` cannot be traced.
-        options: `maxiter`, `maxtime`, `record`, `progress` and `trace`, as for `minimize`.
+    Parameters
+    ----------
+    fun : callable
+        Returns the residuals.
+    x0 : array_like, dict or tuple
+        The start: an array of any shape, or a dict or tuple of arrays and numbers.
+    jac : callable or str, optional
+        A function that returns the Jacobian, dense or sparse. Otherwise Talweg derives it.
+    bounds : tuple, dict or Bounds, optional
+        `(lower, upper)`, or pairs by name. Equal bounds fix a variable.
+    ftol, xtol, gtol : float, optional
+        Relative tolerances at which to stop early. By default there are none.
+    loss : str or callable, optional
+        "linear", or for less weight on outliers "soft_l1", "huber", "cauchy", "arctan", or a
+        function of the squares that returns the loss and its first two derivatives as three rows.
+    f_scale : float, optional
+        The size of residual beyond which a robust loss reduces the weight.
+    jac_sparsity : array_like or sparse array, optional
+        Where the Jacobian is not zero. It saves calls if `fun` cannot be traced.
+    max_nfev : int, optional
+        The most evaluations.
+    verbose : int, optional
+        If not 0, the result is printed.
+    args : tuple or list, optional
+        Further arguments of `fun` and `jac`.
+    kwargs : dict, optional
+        Their keyword arguments.
+    callback : callable, optional
+        Called after each iteration, as for `minimize`.
+    options : dict, optional
+        `maxiter`, `maxtime`, `record`, `progress` and `trace`, as for `minimize`.
 
+    Returns
+    -------
+    LeastSquaresResult
+        The solution, with SciPy's fields and a verdict.
+
+    Other Parameters
+    ----------------
+    method, x_scale, diff_step, tr_solver, tr_options, workers : object, optional
+        Accepted for compatibility with SciPy. They have no effect.
+
+    Examples
+    --------
     >>> import numpy as np, talweg as tw
     >>> t, y = np.array([0.0, 1.0, 2.0]), np.array([4.0, 2.0, 1.0])
     >>> result = tw.least_squares(lambda p: p[0] * p[1] ** t - y, [1, 1])
@@ -168,7 +215,7 @@ def least_squares(
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
     limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
-    tuning = read_fit_settings(method, limits | read_options(options))
+    settings = read_fit_settings(method, limits | read_options(options))
     robust, jac = read_loss(loss, f_scale), read_jacobian(jac)
     scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args)
     if kwargs:
@@ -177,31 +224,31 @@ def least_squares(
     x = x if box is None else np.clip(x, *box)
     residuals = replace(scalar, fun=fun, jac=jac, box=box, vector=True)
 
-    trace = tuning.settings.trace
-    evaluator = SquaresEvaluator(_softened(residuals, robust), x, trace)
+    trace = settings.common.trace
+    evaluator = SquaresEvaluator(_with_loss(residuals, robust), x, trace)
     grouped, why = None, evaluator.why_not_exact
     if (
         jac_sparsity is not None
         and evaluator.derivatives is Derivatives.DIFFERENCES
-        and len(x) >= _FEWEST_GROUPED
+        and len(x) >= _MIN_GROUPED
     ):
         from talweg.problem.blackbox.sparse_differences import SparseDifferences
 
         grouped = SparseDifferences(residuals, jac_sparsity, x)
         residuals, trace = replace(residuals, jac=grouped), False
-        evaluator = SquaresEvaluator(_softened(residuals, robust), x, trace)
+        evaluator = SquaresEvaluator(_with_loss(residuals, robust), x, trace)
     callback = callback and _with_residuals(callback, residuals)
-    found = solve_squares(evaluator, x, tuning, callback, offers_hessian=True)
+    found = solve_squares(evaluator, x, settings, callback, offers_hessian=True)
     if grouped is not None:
         found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
         found.nfev += grouped.calls.nfev
     result = LeastSquaresResult(found, residuals, trace)
-    if verbose or tuning.disp:
+    if verbose or settings.disp:
         print(result)
     return result
 
 
-def _softened(residuals: Function, loss: RobustLoss | None) -> Function:
+def _with_loss(residuals: Function, loss: RobustLoss | None) -> Function:
     return residuals if loss is None else loss.apply(residuals)
 
 
@@ -213,11 +260,11 @@ def _with_residuals(callback: Callback, residuals: Function) -> Callback:
     except (TypeError, ValueError):
         return callback
 
-    def show(intermediate_result: Any) -> None:
+    def adapted(intermediate_result: Any) -> None:
         now = intermediate_result
         fun = BlackBox(residuals, Objective()).values(residuals.layout.flatten(now.x, "x"))
         del now["jac"]
         now.update(cost=now.fun / 2, fun=fun)
         callback(intermediate_result=now)
 
-    return show
+    return adapted

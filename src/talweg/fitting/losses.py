@@ -1,4 +1,4 @@
-"""Robust losses, as a change of the residuals after which their plain squares are the loss."""
+"""Robust losses (M-estimators), as transformed residuals whose sum of squares is the loss."""
 
 import math
 from collections.abc import Callable
@@ -14,43 +14,48 @@ from talweg.problem.function import Function
 from talweg.problem.residuals import call_with_jacobian
 
 OfSquare = Callable[[Any], Any]
+LossLike = str | OfSquare
+"""The name of a loss, or a function that returns rho(z) and its two derivatives as three rows."""
 
 
 class RobustLoss(NamedTuple):
     """A residual r costs `scale² * rho(z)`, where z = (r / scale)².
 
-    `share` is rho(z) / z, written so that it and its derivative are right at z = 0.
+    `ratio` is rho(z) / z, written so that it and its derivative are right at z = 0. `drho` and
+    `d2rho` are the derivatives of rho.
     """
 
-    share: OfSquare
-    slope: OfSquare
-    bend: OfSquare
+    ratio: OfSquare
+    drho: OfSquare
+    d2rho: OfSquare
     scale: float = 1.0
 
     def apply(self, residuals: Function) -> Function:
         """Return the function whose squares add up to this loss of the `residuals`."""
-        fun, share, slope, inverse = residuals.fun, self.share, self.slope, 1 / self.scale
+        fun, ratio, drho, inverse = residuals.fun, self.ratio, self.drho, 1 / self.scale
 
-        def softened(*args: Any) -> Any:
+        def transformed(*args: Any) -> Any:
             r = np.ravel(fun(*args))
-            return r * np.sqrt(share((r * inverse) ** 2))
+            return r * np.sqrt(ratio((r * inverse) ** 2))
 
         def jacobian(parameters: Any, *args: Any) -> Any:
             r, J = call_with_jacobian(residuals, parameters, args)
             with np.errstate(all="ignore"):
                 z = (r * inverse) ** 2
-                return _scale_rows(slope(z) / np.sqrt(share(z)), J)
+                return _scale_rows(drho(z) / np.sqrt(ratio(z)), J)
 
-        return replace(residuals, fun=softened, jac=jacobian if callable(residuals.jac) else None)
+        return replace(
+            residuals, fun=transformed, jac=jacobian if callable(residuals.jac) else None
+        )
 
     def influence(self, r: Floats) -> Floats:
         """Return half the derivative of the loss by each residual."""
-        return self.slope((r / self.scale) ** 2) * r
+        return self.drho((r / self.scale) ** 2) * r
 
     def effective_squares(self, r: Floats, free: int) -> float:
         """Return what takes the place of chi-square in the covariance, by Huber's formula."""
         z, m = (r / self.scale) ** 2, len(r)
-        curvatures = self.slope(z) + 2 * z * self.bend(z)
+        curvatures = self.drho(z) + 2 * z * self.d2rho(z)
         mean = float(np.mean(curvatures))
         if not mean > 0:
             return math.inf
@@ -67,9 +72,9 @@ def _scale_rows(factors: Floats, J: Any) -> Any:
     return (diags_array(factors) if issparse(J) else aslinearoperator(diags_array(factors))) @ J
 
 
-def _huber_share(z: Any) -> Any:
-    beyond = np.maximum(z, 1.0)
-    return (2 * np.sqrt(beyond) - 1) / beyond
+def _huber_ratio(z: Any) -> Any:
+    clipped = np.maximum(z, 1.0)
+    return (2 * np.sqrt(clipped) - 1) / clipped
 
 
 LOSSES = {
@@ -79,7 +84,7 @@ LOSSES = {
         lambda z: -0.5 * (1 + z) ** -1.5,
     ),
     "huber": RobustLoss(
-        _huber_share,
+        _huber_ratio,
         lambda z: np.maximum(z, 1.0) ** -0.5,
         lambda z: np.where(z > 1, -0.5 * np.maximum(z, 1.0) ** -1.5, 0.0),
     ),
@@ -97,18 +102,18 @@ LOSSES = {
 
 
 def read_loss(loss: Any, f_scale: float) -> RobustLoss | None:
-    """Return the loss that SciPy's arguments describe, or None for plain squares."""
+    """Return the loss that SciPy's arguments describe, or None for ordinary least squares."""
     if loss == "linear":
         return None
     scale = POSITIVE.check("f_scale", f_scale)
     if callable(loss):
-        return _own(loss, scale)
+        return _user_loss(loss, scale)
     if loss not in LOSSES:
         raise unknown_name("loss", loss, ["linear", *LOSSES])
     return LOSSES[loss]._replace(scale=scale)
 
 
-def _own(rho: OfSquare, scale: float) -> RobustLoss:
+def _user_loss(rho: OfSquare, scale: float) -> RobustLoss:
     """Return the loss of a function that gives its value and two derivatives as three rows."""
     if (shape := np.shape(rho(np.array([0.5, 2.0])))) != (3, 2):
         raise ValueError(
@@ -116,8 +121,8 @@ def _own(rho: OfSquare, scale: float) -> RobustLoss:
             f"but for two residuals it returned the shape {shape}."
         )
 
-    def share(z: Any) -> Any:
+    def ratio(z: Any) -> Any:
         rows = rho(z)
         return np.where(z < 1e-8, rows[1] - z * rows[2] / 2, rows[0] / z)
 
-    return RobustLoss(share, lambda z: rho(z)[1], lambda z: rho(z)[2], scale)
+    return RobustLoss(ratio, lambda z: rho(z)[1], lambda z: rho(z)[2], scale)

@@ -1,4 +1,4 @@
-"""A model with its data, as the residuals that a search minimises."""
+"""Builds the residual function of a model and its data, and evaluates a model defensively."""
 
 from functools import lru_cache
 from typing import Any
@@ -31,7 +31,7 @@ def residual_function(
 
     def residuals(p: Any, x: Any, y: Any, weights: Any = None, whitener: Any = None) -> Any:
         f = model(x, *[p[j] for j in indices])
-        if getattr(f, "ndim", 0) not in ranks:  # Broadcasting would compare all with all.
+        if getattr(f, "ndim", 0) not in ranks:  # Broadcasting would pair every value with every y.
             raise ValueError("The model's values are not shaped like ydata.")
         if whitener is not None:
             return whitener @ np.ravel(f - y)
@@ -41,7 +41,7 @@ def residual_function(
         assert jac is not None
         J = real_numbers(dense(jac(x, *p)), "The Jacobian from jac")
         if J.shape[-1:] != p.shape or J.size != y.size * len(p):
-            return J  # The black box says what is wrong with it.
+            return J  # `BlackBox` reports the wrong shape.
         J = J.reshape(y.size, len(p))
         if whitener is not None:
             return whitener @ J
@@ -52,14 +52,14 @@ def residual_function(
 
 
 def row_axes(data: Observations) -> RowAxes | None:
-    """Return where the rows lie in the args of `residual_function`, if a sample would pay."""
+    """Return where the rows lie in the args of `residual_function`, if tracing a sample pays."""
     if data.y.size < LARGE or data.whitener is not None or (axis := data.row_axis) is None:
         return None
     return {0: axis, 1: 0} if data.weights is None else {0: axis, 1: 0, 2: 0}
 
 
 def is_pointwise(model: Model, data: Observations, axis: int, p: Floats) -> bool:
-    """Whether the model's value at a point owes nothing to the other points, or their number.
+    """Whether the model's value at a point is independent of the other points and their number.
 
     The points run along this `axis` of x. A model that branches is not known to be so for every p.
     """
@@ -71,7 +71,7 @@ def is_pointwise(model: Model, data: Observations, axis: int, p: Floats) -> bool
 
 
 def try_model(model: Model, x: Any, p: Floats) -> Floats | None:
-    """Return the model's values at an x or p that the user never chose, or None if it objects."""
+    """Return the model's values at an x or p that the user never chose, or None if it fails."""
     with np.errstate(all="ignore"):
         try:
             values = model(x, *p)
@@ -84,7 +84,7 @@ def try_model(model: Model, x: Any, p: Floats) -> Floats | None:
 
 
 def try_misfits(model: Model, data: Observations, p: Floats) -> Floats | None:
-    """Return the model less the data, or None if it objects or has no value for each point."""
+    """Return the model less the data, or None if it fails or has no value for each point."""
     values = try_model(model, data.x, p)
     if values is None or values.shape not in (data.y.shape, ()):
         return None
@@ -93,7 +93,7 @@ def try_misfits(model: Model, data: Observations, p: Floats) -> Floats | None:
 
 
 def without_labels(model: Model, data: Observations, p: Floats) -> Observations:
-    """Return the data with an array for a pandas Series, if that is all the same to the model.
+    """Return the data with an array for a pandas Series, if the model cannot tell them apart.
 
     Only arrays can be traced on a sample. A Series has its own `std`, for one, so the model must
     be pointwise, as well as give the same values for both.

@@ -8,8 +8,8 @@ import numpy as np
 from talweg.fitting.predictors import (
     Probe,
     arrays_in,
-    flawed_arrays,
     has_points,
+    nonfinite_arrays,
     numbers_of,
     point_axis,
     take_points,
@@ -36,7 +36,7 @@ class Observations(NamedTuple):
 
     @property
     def points(self) -> int:
-        """How many points have a say. One with an infinite sigma has none."""
+        """How many points have a nonzero weight, that is, a finite sigma."""
         return self.y.size if self.weights is None else int(np.count_nonzero(self.weights))
 
     @property
@@ -59,9 +59,7 @@ class Observations(NamedTuple):
             y, ones = self.weigh(self.y), self.whitener.sum(axis=1)
             return float(np.sum((y - ones * (ones @ y) / (ones @ ones)) ** 2))
         y = self.y.reshape(-1)
-        weights = (
-            np.broadcast_to(1.0, y.shape) if self.weights is None else self.weights.reshape(-1)
-        )
+        weights = np.broadcast_to(1.0 if self.weights is None else self.weights.reshape(-1), len(y))
         # In blocks, so that huge data are not copied.
         blocks = [(y[i : i + _BLOCK], weights[i : i + _BLOCK]) for i in range(0, len(y), _BLOCK)]
         shift = sum(((y_i - y[0]) * w**2).sum() for y_i, w in blocks)
@@ -72,9 +70,9 @@ class Observations(NamedTuple):
 def read_data(
     xdata: Any, ydata: Any, sigma: Any, omit: bool = False, probe: Probe | None = None
 ) -> Observations:
-    """Return the data, or say what is wrong with them.
+    """Return the validated data.
 
-    `probe` tells which columns of a table the model reads. The others may have gaps.
+    `probe` tells which columns of a table the model reads. The others may have missing values.
     """
     y = as_floats(ydata, "ydata")
     x = _predictors(xdata)
@@ -85,14 +83,17 @@ def read_data(
     if omit:
         x, y, deviations = _without_nan(_as_array_if_same(x, probe), y, deviations, probe)
     else:
-        for name, given in (("ydata", ydata), ("xdata", xdata), ("sigma", sigma)):
-            if type(given) is not np.ndarray and (name != "xdata" or type(x) is np.ndarray):
-                _require_unmasked(given, name)
+        if type(ydata) is not np.ndarray:
+            _require_unmasked(ydata, "ydata")
+        if type(xdata) is not np.ndarray and type(x) is np.ndarray:
+            _require_unmasked(xdata, "xdata")
+        if sigma is not None and type(sigma) is not np.ndarray:
+            _require_unmasked(sigma, "sigma")
     _require_finite(y, "ydata")
     if type(x) is np.ndarray and x.dtype.kind == "f":
         _require_finite(x, "xdata")
     else:
-        for name, part in flawed_arrays(x, probe).items():
+        for name, part in nonfinite_arrays(x, probe).items():
             _require_unmasked(part, name)
             _require_finite(numbers_of(part), name)
     if deviations is None:
@@ -197,8 +198,8 @@ def _without_nan(
     count, kept = len(y), ~np.isnan(y)
     if sigma is not None:
         kept &= ~np.isnan(sigma if sigma.shape == y.shape else sigma.diagonal().reshape(y.shape))
-    flawed = flawed_arrays(x, probe)
-    if kept.all() and not flawed:
+    nonfinite = nonfinite_arrays(x, probe)
+    if kept.all() and not nonfinite:
         return x, y, sigma
     if y.ndim != 1 or not has_points(x, count):
         shapes = ", ".join(str(np.shape(array)) for array in arrays_in(x).values()) or "not known"
@@ -206,7 +207,7 @@ def _without_nan(
             "To omit NaN or masked points, xdata and ydata must have the same points along one "
             f"axis, but their shapes are {shapes} and {y.shape}."
         )
-    for array in flawed.values():
+    for array in nonfinite.values():
         if (axis := point_axis(array, count)) is not None:
             is_missing = np.moveaxis(np.isnan(numbers_of(array)), axis, 0)
             kept &= ~is_missing.reshape(count, -1).any(axis=1)
@@ -233,8 +234,9 @@ def _require_unmasked(values: Any, name: str) -> None:
 
 def _require_finite(values: Floats, name: str) -> None:
     finite = np.isfinite(values)
-    if (bad := values.size - np.count_nonzero(finite)) == 0:
+    if not finite.size or finite.item(finite.argmin()):  # Quicker than `all` on a small array.
         return
+    bad = values.size - np.count_nonzero(finite)
     place, entry = _first(~finite, values)
     others = f", and {bad - 1:,} more are not finite" if bad > 1 else ""
     hint = _OMIT if np.isnan(entry) else ""

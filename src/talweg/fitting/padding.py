@@ -1,4 +1,4 @@
-"""Lets data sets of many lengths share a few programs, by adding points that have no weight."""
+"""Pads data with points of zero weight, so that many lengths share a few compiled programs."""
 
 from typing import Any
 
@@ -10,11 +10,11 @@ from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
 from talweg.problem.traced.reused_tapes import marks_of
 
-OWN_LENGTHS = 6
-"""So many lengths each get programs of their own, which costs no more than `can_pad`."""
+MAX_UNPADDED_LENGTHS = 6
+"""So many lengths get their own programs, which costs no more than `can_pad`."""
 
 _SHORTEST = 32
-_MOST_MODELS = 64
+_MAX_MODELS = 64
 
 
 def pad(data: Observations) -> Observations:
@@ -36,12 +36,13 @@ def can_pad(model: Model, data: Observations, p: Floats) -> bool:
 class _History:
     """The shapes of the data that one model has been fitted to."""
 
-    def __init__(self, marks: Any) -> None:
-        self.marks = marks
+    def __init__(self, fingerprint: Any) -> None:
+        self.fingerprint = fingerprint
         self.can_pad: bool | None = None
         self.shapes: set[tuple[int, ...]] = set()
 
 
+# Not a `TraceCache`, whose every look-up takes a fingerprint: a known shape needs none.
 _histories: dict[int, _History] = {}
 
 
@@ -51,13 +52,13 @@ def pad_if_lengths_vary(model: Model, data: Observations, p: Floats) -> Observat
     history = _histories.get(key)
     if history is not None and shape in history.shapes:
         return data
-    if (marks := marks_of(model)) is None:
+    if (fingerprint := marks_of(model)) is None:
         return data
-    if history is None or history.marks != (marks, shape[:-1], len(p)):
-        if len(_histories) >= _MOST_MODELS:
+    if history is None or history.fingerprint != (fingerprint, shape[:-1], len(p)):
+        if len(_histories) >= _MAX_MODELS:
             _histories.clear()
-        history = _histories[key] = _History((marks, shape[:-1], len(p)))
-    if len(history.shapes) < OWN_LENGTHS:
+        history = _histories[key] = _History((fingerprint, shape[:-1], len(p)))
+    if len(history.shapes) < MAX_UNPADDED_LENGTHS:
         history.shapes.add(shape)
         return data
     if history.can_pad is None:

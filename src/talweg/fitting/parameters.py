@@ -1,13 +1,14 @@
 """The start and the bounds of a fit's parameters. A single fit is the case without leading axes."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.fitting.settings import split_sides
-from talweg.fitting.signature import is_named, names_in
+from talweg.fitting.signature import by_labels, is_named, names_in
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, checked_box, read_side
 from talweg.problem.broadcasting import common_shape, real_array
@@ -26,7 +27,8 @@ class Parameters(NamedTuple):
     unknown: tuple[bool, ...]
 
 
-class ParameterReader(NamedTuple):
+@dataclass(slots=True)
+class ParameterReader:
     """Reads values for the parameters in `layout`, which may have leading axes if `batched`."""
 
     layout: Layout
@@ -64,7 +66,7 @@ class ParameterReader(NamedTuple):
         if lower.ndim == upper.ndim == 1:
             return checked_box(lower, upper, self.layout)
         common_shape({"the lower bounds": lower.shape[:-1], "the upper": upper.shape[:-1]})
-        return Box(*np.broadcast_arrays(lower, upper))  # A data set with an empty box fails alone.
+        return Box(*np.broadcast_arrays(lower, upper))  # Empty bounds fail only their own data set.
 
     def _side(self, side: Any, missing: float) -> Floats:
         """Return one side of the bounds in order, of which one number may stand for all."""
@@ -99,7 +101,7 @@ class ParameterReader(NamedTuple):
                     raise ValueError(f"{name} is fixed at {value:g}, outside its bounds.")
         else:
             common_shape({"fixed": values.shape[:-1], "bounds": lower.shape[:-1]})
-        return Box(  # A value beyond the bounds leaves its data set an empty box.
+        return Box(  # A value outside the bounds makes its data set infeasible.
             np.where(is_fixed, np.maximum(lower, values), lower),
             np.where(is_fixed, np.minimum(upper, values), upper),
         )
@@ -137,9 +139,10 @@ class ParameterReader(NamedTuple):
         )
 
 
-def read_values(p0: Any, batched: bool) -> dict[str, Any] | np.ndarray:
+def read_values(p0: Any, model: Any, batched: bool) -> dict[str, Any] | np.ndarray:
     """Return `p0` as a dict, or as an array with the parameters along its last axis."""
     if type(p0) not in (list, tuple, np.ndarray):
+        p0 = by_labels(p0, model)
         if p0 is None or is_named(p0):
             return {name: p0[name] for name in names_in(p0)}
         if np.iterable(p0) and not hasattr(p0, "__array__"):

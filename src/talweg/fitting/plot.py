@@ -11,7 +11,7 @@ from talweg.plotting.colours import INK, MUTED
 from talweg.plotting.style import SMALL, name_axes, new_axes, new_figure
 
 MAX_POINTS = 20_000
-"""Of more, a random sample is drawn."""
+"""Of a larger data set, a random sample of this size is drawn."""
 
 _MODEL = "#0072B2"
 

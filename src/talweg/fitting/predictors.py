@@ -7,12 +7,16 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from talweg.native.kernel import Floats
 from talweg.problem.masks import is_masked, is_missing, nan_filled
 
+Predictors = ArrayLike | Mapping[str, ArrayLike] | object
+"""The `xdata` of a fit: an array, a table, or any other object that the model takes."""
+
 Probe = Callable[[Any], Floats | None]
-"""Gives the model's values for some predictors, or None if it objects to them."""
+"""Gives the model's values for some predictors, or None if it fails on them."""
 
 
 def arrays_in(x: Any, name: str = "xdata") -> dict[str, Any]:
@@ -29,19 +33,26 @@ def numeric_parts(x: Any) -> dict[str, Floats]:
     return {n: a for n, a in arrays.items() if a.dtype.kind in "fiu" and np.isfinite(a).all()}
 
 
-def flawed_arrays(x: Any, probe: Probe | None) -> dict[str, Any]:
+def nonfinite_arrays(x: Any, probe: Probe | None) -> dict[str, Any]:
     """Return the arrays in x that are not all finite, but for columns that the model ignores."""
-    flawed = {name: a for name, a in arrays_in(x).items() if not np.isfinite(numbers_of(a)).all()}
-    if not flawed or probe is None or isinstance(x, tuple | list) or (parts := _parts(x)) is None:
-        return flawed
+    nonfinite = {
+        name: a for name, a in arrays_in(x).items() if not np.isfinite(numbers_of(a)).all()
+    }
+    if (
+        not nonfinite
+        or probe is None
+        or isinstance(x, tuple | list)
+        or (parts := _parts(x)) is None
+    ):
+        return nonfinite
     if (values := probe(x)) is None or np.isnan(values).all():
-        return flawed
+        return nonfinite
     for key, part in parts.items():
-        own = arrays_in(part, f"xdata[{key!r}]").keys() & flawed.keys()
+        own = arrays_in(part, f"xdata[{key!r}]").keys() & nonfinite.keys()
         if own and (without := probe(_without(x, key))) is not None:
             if np.array_equal(values, without, equal_nan=True):
-                flawed = {name: array for name, array in flawed.items() if name not in own}
-    return flawed
+                nonfinite = {name: array for name, array in nonfinite.items() if name not in own}
+    return nonfinite
 
 
 def numbers_of(array: Any) -> Floats:
@@ -118,10 +129,10 @@ def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:
         return parts
     if isinstance(x, tuple | list):
         return getattr(type(x), "_make", type(x))(parts.values())
-    twin = copy(x)
-    vars(twin).clear()
-    vars(twin).update(parts)
-    return twin
+    rebuilt = copy(x)
+    vars(rebuilt).clear()
+    vars(rebuilt).update(parts)
+    return rebuilt
 
 
 def _without(x: Any, key: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A model, its data and its limits: what `curve_fit` and `fit` both solve."""
+"""`FitProblem`: a model with its data, bounds and settings, which `curve_fit` and `fit` solve."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ from talweg.solve.result import Result
 
 
 class Solution(NamedTuple):
-    """A solve, with what `unscaled_covariance` and `scale_covariance` make of it."""
+    """The result of a solve, with the output of `unscaled_covariance` and `scale_covariance`."""
 
     result: Result
     unscaled: Floats
@@ -44,15 +44,13 @@ class Solution(NamedTuple):
     def why_infinite(self, names: Sequence[str]) -> str:
         """Return why some errors are infinite, as a clause."""
         n, stepped = self.result.run.n, self.result.finding.stepped
-        lost = np.flatnonzero(np.isinf(self.unscaled[: n * n : n + 1])).tolist()
+        undetermined = np.flatnonzero(np.isinf(self.unscaled[: n * n : n + 1])).tolist()
         reasons = {
-            "the data do not determine {}": [j for j in lost if j not in stepped],
-            "the model depends on {} only in steps": [j for j in lost if j in stepped],
+            "the data do not determine {}": [j for j in undetermined if j not in stepped],
+            "the model depends on {} only in steps": [j for j in undetermined if j in stepped],
         }
-        said = [
-            why.format(", ".join(names[j] for j in some)) for why, some in reasons.items() if some
-        ]
-        return ", and ".join(said) or "no scatter is left to judge by"
+        clauses = (why.format(", ".join(names[j] for j in js)) for why, js in reasons.items() if js)
+        return ", and ".join(clauses) or "no scatter is left to judge by"
 
 
 @dataclass(slots=True)
@@ -61,7 +59,7 @@ class FitProblem:
     data: Observations
     layout: Layout
     box: Box | None
-    tuning: FitSettings
+    settings: FitSettings
     absolute_sigma: bool = False
     loss: RobustLoss | None = None
     jac: Model | None = None
@@ -72,34 +70,36 @@ class FitProblem:
         box = self.box
         return self.layout.size if box is None else int(np.count_nonzero(box.lower < box.upper))
 
-    def check_size(self) -> None:
-        if (points := self.data.points) < self.free:
+    def check_size(self) -> tuple[int, int]:
+        """Return the numbers of points and of degrees of freedom, or raise if they do not suit."""
+        points, free = self.data.points, self.free
+        if points < free:
             raise ValueError(
-                f"There are fewer points than parameters: {points} cannot determine {self.free}."
+                f"There are fewer points than parameters: {points} cannot determine {free}."
             )
         if self.layout.size > MAX_VARIABLES:
             raise ValueError(
                 f"A fit takes at most {MAX_VARIABLES:,} parameters, not {self.layout.size:,}. "
                 "For more, use least_squares."
             )
+        return points, points - free
 
     def evaluator(self, p: Floats, loss: RobustLoss | None = None) -> SquaresEvaluator:
         data, model = self.data, None
         is_plain = type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.whitener is None
         if is_plain and data.y.size < LARGE:
             model = self.model if loss is None else (self.model, *loss)
-            if loss is None and self.jac is None and self.tuning.settings.trace is not False:
+            if loss is None and self.jac is None and self.settings.common.trace is not False:
                 data = pad_if_lengths_vary(self.model, data, p)
         residuals = residual_function(self.model, data, self.layout, self.box, self.jac)
         if loss is not None:
             residuals = loss.apply(residuals)
         rows = row_axes(self.data)
-        return SquaresEvaluator(residuals, p, self.tuning.settings.trace, rows, model)
+        return SquaresEvaluator(residuals, p, self.settings.common.trace, rows, model)
 
     def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
         """Fit from p0, which lies within the bounds."""
-        self.check_size()
-        points, loss = self.data.points, self.loss
+        (points, dof), loss = self.check_size(), self.loss
         if points >= LARGE:
             self.data = without_labels(self.model, self.data, p0)
         try:
@@ -107,7 +107,7 @@ class FitProblem:
             is_one = getattr(self.data.x, "size", 0) == 1  # It would broadcast against any y.
             if is_one or evaluator.residual_count != evaluator.function.args[1].size:
                 require_matching(self.model, self.data, p0)
-            result = solve_squares(evaluator, p0, self.tuning, callback)
+            result = solve_squares(evaluator, p0, self.settings, callback)
         except (ValueError, TypeError) as error:
             self._explain(error, p0)
             raise
@@ -120,11 +120,11 @@ class FitProblem:
             if points < len(r):
                 r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
             squares = loss.effective_squares(r, self.free)
-        return self.solution(result, unscaled, squares, points)
+        return self.solution(result, unscaled, squares, dof)
 
-    def solution(self, result: Result, unscaled: Floats, squares: float, points: int) -> Solution:
-        """Return the solution of a fit to so many `points`, whose residuals leave `squares`."""
-        n, dof = self.layout.size, points - self.free
+    def solution(self, result: Result, unscaled: Floats, squares: float, dof: int) -> Solution:
+        """Return the solution of a fit whose sum of `squares` has `dof` degrees of freedom."""
+        n = self.layout.size
         inverse = unscaled[: n * n].reshape(n, n)
         scaled = scale_covariance(inverse, squares, dof, self.absolute_sigma, result.success)
         return Solution(result, unscaled, *scaled, dof)
@@ -138,17 +138,16 @@ class FitProblem:
         """Raise a clearer error than `error`, if the input is the cause of it."""
         names = self.layout.labels or parameter_names(self.model, len(p0))
         if not isinstance(error, DomainError):
-            if any(
-                sign in str(error) for sign in ("broadcast", "shaped like", "NoneType", "masked")
-            ):
+            symptoms = "broadcast", "shaped like", "NoneType", "masked"
+            if any(symptom in str(error) for symptom in symptoms):
                 require_matching(self.model, self.data, p0)
             return
         start = ", ".join(f"{n} = {p:.6g}" for n, p in zip(named_layout(names).names(), p0))
         cause = str(error).partition("\n")[2]
         if np.isfinite(self.misfits(p0)).all():
-            problem, cause = "is so far from the data that its squares overflow", ""
+            fault, cause = "is so far from the data that its squares overflow", ""
         else:
-            problem, cause = "is not finite", "" if cause.startswith("There, ") else f"\n{cause}"
+            fault, cause = "is not finite", "" if cause.startswith("There, ") else f"\n{cause}"
         raise DomainError(
-            f"The model {problem} at the start, where {start:.200}. Give a better start.{cause}"
+            f"The model {fault} at the start, where {start:.200}. Give a better start.{cause}"
         ) from None

@@ -1,4 +1,4 @@
-"""A fit in words."""
+"""The text report of a fit."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from talweg.native.kernel import Floats
 
-_LISTED = 10
-_NOTABLE = 0.1
-"""How many correlations a report lists, and the least that it does."""
+_MAX_CORRELATIONS = 10
+_MIN_CORRELATION = 0.1  # The smallest magnitude that a report lists.
 
 
-class Report(NamedTuple):
+class FitReport(NamedTuple):
     """The facts of a fit, named as in `Fit`, with confidence `intervals` at a `level`."""
 
     title: str
@@ -58,7 +57,7 @@ class Report(NamedTuple):
         return [*rows, *_statistics(self), ("message", self.message)]
 
 
-def _statistics(fit: Report) -> list[tuple[str, str]]:
+def _statistics(fit: FitReport) -> list[tuple[str, str]]:
     return [
         ("chi-square", f"{fit.chi_square:.7g}"),
         ("reduced chi-square", f"{fit.reduced_chi_square:.7g}"),
@@ -66,7 +65,7 @@ def _statistics(fit: Report) -> list[tuple[str, str]]:
     ]
 
 
-def _parameters(fit: Report) -> Iterator[list[str]]:
+def _parameters(fit: FitReport) -> Iterator[list[str]]:
     errors, intervals = fit.errors, fit.intervals
     for name, value in fit.params.items():
         error, (low, high) = errors[name], intervals[name]
@@ -88,14 +87,15 @@ def _digits(value: float, error: float) -> int:
     return min(max(7, 3 + math.ceil(math.log10(abs(value)) - math.log10(error))), 15)
 
 
-def _correlations(fit: Report) -> Iterator[list[str]]:
+def _correlations(fit: FitReport) -> Iterator[list[str]]:
     matrix, names = fit.correlation, list(fit.params)
-    pairs = [pair for pair in combinations(range(len(names)), 2) if abs(matrix[pair]) >= _NOTABLE]
-    for i, j in sorted(pairs, key=lambda pair: -abs(matrix[pair]))[:_LISTED]:
+    all_pairs = combinations(range(len(names)), 2)
+    pairs = [pair for pair in all_pairs if abs(matrix[pair]) >= _MIN_CORRELATION]
+    for i, j in sorted(pairs, key=lambda pair: -abs(matrix[pair]))[:_MAX_CORRELATIONS]:
         yield [f"correlation of {names[i]} and {names[j]}", f"{matrix[i, j]:+.4f}"]
 
 
-def _notes(fit: Report) -> Iterator[str]:
+def _notes(fit: FitReport) -> Iterator[str]:
     yield fit.message
     if not fit.success:
         return

@@ -1,4 +1,4 @@
-"""SciPy's bounds and options for least squares, in Talweg's terms."""
+"""Translates SciPy's bounds and options for least squares."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -26,17 +26,18 @@ _SYNONYMS = {theirs: ours for theirs, ours in SYNONYMS.items() if ours in _OURS}
 
 
 class FitSettings(NamedTuple):
-    settings: Settings
+    common: Settings
+    """Those that all solves have."""
     method: GaussNewton
     disp: bool = False
-    """Whether to print the result, which is not the one that `settings.disp` would print."""
+    """Whether to print the fit. `common.disp` would print the underlying `Result` instead."""
 
 
 _DEFAULT = FitSettings(read_settings(None, None, None), SQUARES)
 
 
 def read_fit_settings(method: str | None, options: Mapping[str, Any] | None) -> FitSettings:
-    """Return how to search. SciPy's three methods all stand for ours."""
+    """Return the settings. SciPy's three methods all stand for Levenberg-Marquardt."""
     if method is not None and str(method).lower() not in _METHODS:
         raise unknown_name("method", method, _METHODS)
     if options is None:

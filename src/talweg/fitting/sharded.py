@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,12 +30,25 @@ from talweg.problem.traced.separability import RowAxes, prove_rowwise
 from talweg.solve.callback import Callback
 from talweg.trace.tape import Untraceable
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _SAMPLE = 2000
 _NO_STEPS = read_fit_settings(None, {"maxiter": 0})
 
 
 class ShardedFit(Fit):
-    """A fit that holds only a sample of its data, which `plot` draws."""
+    """The `Fit` of data in Dask arrays. It holds only a sample of them, which `plot` draws.
+
+    `predict` and `band` need an x, and `residuals` raises ValueError.
+
+    Attributes
+    ----------
+    points, omitted : int
+        How many points of all the data were used, and how many were left out as NaN.
+    r_squared : float
+        As for a `Fit`, of all the data.
+    """
 
     _kind = "ShardedFit"
 
@@ -43,7 +56,7 @@ class ShardedFit(Fit):
     def residuals(self) -> Floats:
         raise ValueError("The data are in Dask arrays: compute the residuals there, from `params`.")
 
-    def plot(self, level: float = 0.95) -> Any:
+    def plot(self, level: float = 0.95) -> "Figure":
         on_sample: Fit = copy(self)
         on_sample.__class__ = Fit
         return on_sample.plot(level)
@@ -77,21 +90,21 @@ class _Reader(NamedTuple):
         sigma = sigma if sigma is None else np.broadcast_to(as_floats(sigma, "sigma"), np.shape(y))
         return [as_floats(x, "xdata"), as_floats(y, "ydata"), sigma]
 
-    def is_whole(self, *arrays: np.ndarray) -> Any:
+    def is_complete(self, *arrays: np.ndarray) -> Any:
         """Return which points hold no NaN."""
-        return self._is_whole(*self._columns(*arrays))
+        return self._is_complete(*self._columns(*arrays))
 
-    def _is_whole(self, x: Floats, y: Floats, sigma: Floats | None) -> Any:
+    def _is_complete(self, x: Floats, y: Floats, sigma: Floats | None) -> Any:
         in_x = np.isnan(np.moveaxis(x, self.axis, 0)).reshape(len(y), -1).any(axis=1)
         return ~(in_x | np.isnan(y) | (sigma is not None and np.isnan(sigma)))
 
     def data(self, *arrays: np.ndarray) -> Observations | None:
         """Return a shard's data, or None if all its points are left out."""
         x, y, sigma = self._columns(*arrays)
-        if self.omits and not (kept := self._is_whole(x, y, sigma)).all():
+        if self.omits and not (kept := self._is_complete(x, y, sigma)).all():
             x, y = np.compress(kept, x, self.axis), y[kept]
             sigma = None if sigma is None else sigma[kept]
-        if len(y) == 1:  # NumPy treats that length apart, so the point gets a copy of no weight.
+        if len(y) == 1:  # NumPy broadcasts that length, so the point gets a zero-weight copy.
             x, y = x.repeat(2, self.axis), y.repeat(2)
             sigma = np.array([1.0 if sigma is None else sigma[0], np.inf])
         return read_data(x, y, sigma) if len(y) else None
@@ -105,39 +118,43 @@ def fit_shards(
         raise ValueError("A robust loss does not go with Dask arrays. Give its sum to `minimize`.")
     model, declared = arguments.model, tuple(arguments.declared)
     formula = model if isinstance(model, str) else None
-    shards, names, others = _cut(xdata, ydata, sigma)
+    shards, names, others = _make_shards(xdata, ydata, sigma)
     if formula is None and "xdata" not in names:
         raise TypeError("With Dask arrays, a function's xdata must be one array, or several alike.")
     axis = shards.axes[names.index("xdata")] if formula is None else -1
     reader = _Reader(formula, names, others, declared, axis, arguments.nan_policy == "omit")
-    if not (sample := shards.sample(_SAMPLE, reader.is_whole if reader.omits else None)):
+    if not (sample := shards.sample(_SAMPLE, reader.is_complete if reader.omits else None)):
         raise ValueError("Every point holds NaN: there is nothing to fit.")
     bound = arguments.bind(*reader.arguments(*sample))
     # The proof is of the model alone: a Jacobian of the user's may assume all the points.
-    task, start = arguments.single_problem(bound._replace(jac=None))
-    on_sample = replace(task, tuning=_NO_STEPS)  # It raises if the model does not suit the data.
+    problem, start = arguments.single_problem(bound._replace(jac=None))
+    on_sample = replace(
+        problem, settings=_NO_STEPS
+    )  # It raises if the model does not suit the data.
     start = on_sample.solve(find_start(on_sample, start)).result.run.x.copy()
-    residuals = residual_function(task.model, task.data, task.layout, task.box)
-    rows = dict.fromkeys(range(len(residuals.args)), 0) | {0: axis % task.data.x.ndim}
+    residuals = residual_function(problem.model, problem.data, problem.layout, problem.box)
+    rows = dict.fromkeys(range(len(residuals.args)), 0) | {0: axis % problem.data.x.ndim}
     weigh = partial(_weights_at, residuals, rows, shards.sizes)
     evaluator: Any = ShardedEvaluator(squares_of(residuals), start, shards, weigh)
 
-    evaluator.open(partial(_open, replace(task, data=Observations(None, np.empty(0))), reader))
+    evaluator.open(partial(_open, replace(problem, data=Observations(None, np.empty(0))), reader))
     totals = np.array(shards.ask(_summarise, reader))
-    result = solve_squares(evaluator, start, task.tuning, callback)
+    result = solve_squares(evaluator, start, problem.settings, callback)
 
     points, omitted, weights, means, variations = totals.T
-    unscaled = unscaled_covariance(evaluator, result)
-    solution = task.solution(result, unscaled, result.run.value, int(points.sum()))
-    found = ShardedFit(task, solution, arguments.by_name, bound.labels)
+    unscaled, dof = unscaled_covariance(evaluator, result), int(points.sum()) - problem.free
+    solution = problem.solution(result, unscaled, result.run.value, dof)
+    found = ShardedFit(problem, solution, arguments.by_name, bound.labels)
     found.points, found.omitted = int(points.sum()), int(omitted.sum())
     variation = variations.sum() + weights @ (means - np.average(means, weights=weights)) ** 2
     found.r_squared = 1 - found.chi_square / variation if variation else math.nan
     return found
 
 
-def _cut(xdata: Any, ydata: Any, sigma: Any) -> tuple[Shards, tuple[Any, ...], dict[str, Any]]:
-    """Return the shards, the names of their arrays, and the arguments that are not cut."""
+def _make_shards(
+    xdata: Any, ydata: Any, sigma: Any
+) -> tuple[Shards, tuple[Any, ...], dict[str, Any]]:
+    """Return the shards, the names of their arrays, and the arguments that are not split."""
     given: dict[Any, Any] = {"ydata": ydata, "sigma": sigma}
     if isinstance(xdata, Mapping) or (hasattr(xdata, "columns") and xdata.ndim == 2):
         given |= {(name,): xdata[name] for name in getattr(xdata, "columns", xdata)}
@@ -167,14 +184,14 @@ def _weights_at(residuals: Function, rows: RowAxes, sizes: Sequence[int], p: Flo
     return weights_at(squares_of(residuals), rows, sizes, p)
 
 
-def _open(task: FitProblem, reader: _Reader, p: Floats, *arrays: np.ndarray) -> Evaluator | None:
+def _open(problem: FitProblem, reader: _Reader, p: Floats, *arrays: np.ndarray) -> Evaluator | None:
     data = reader.data(*arrays)
-    return None if data is None else replace(task, data=data).evaluator(p)
+    return None if data is None else replace(problem, data=data).evaluator(p)
 
 
 def _summarise(shard: Shard, reader: _Reader) -> list[Any]:
     """Return the points, those omitted, their total weight, and the mean and variation of y."""
-    omitted = np.count_nonzero(~reader.is_whole(*shard.arrays)) if reader.omits else 0
+    omitted = np.count_nonzero(~reader.is_complete(*shard.arrays)) if reader.omits else 0
     if (data := reader.data(*shard.arrays)) is None:
         return [0, omitted, 0.0, 0.0, 0.0]
     weights = np.ones(len(data.y)) if data.weights is None else data.weights**2

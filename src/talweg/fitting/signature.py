@@ -13,7 +13,7 @@ Model = Callable[..., Any]
 
 _Argument = inspect.Parameter
 _POSITIONAL = (_Argument.POSITIONAL_ONLY, _Argument.POSITIONAL_OR_KEYWORD)
-_UNSAID = (
+_UNKNOWN_COUNT = (
     "The model's signature does not say how many parameters it has. "
     "Write it as model(x, a, b), or give p0."
 )
@@ -46,7 +46,7 @@ def parameter_names(model: Model, count: int | None) -> tuple[str, ...]:
     rest = next((a.name for a in declared if a.kind is a.VAR_POSITIONAL), None)
     if count is None:
         if rest is not None or not names:
-            raise ValueError(_UNSAID)
+            raise ValueError(_UNKNOWN_COUNT)
         return tuple(names)
     required = sum(argument.default is argument.empty for argument in positional)
     if count < required or (count > len(names) and rest is None):
@@ -80,7 +80,7 @@ def call_with_names(
     if not started and not chosen:
         chosen = set(positional) & set(defaults)
     if not started and (has_rest or not chosen):
-        raise ValueError(_UNSAID)
+        raise ValueError(_UNKNOWN_COUNT)
     names = [name for name in own if name in chosen or name in started or name in others]
     unknown = [name for name in started if name not in own]
     takes_any = _Argument.VAR_KEYWORD in kinds and (has_rest or not chosen)
@@ -119,9 +119,8 @@ def by_labels(values: Any, model: Any) -> Any:
     """Return a pandas Series as a dict if the model knows any of its labels, and else `values`."""
     if not hasattr(values, "iloc") or values.ndim != 1:
         return values
-    known = (
-        re.findall(r"\w+", model) if isinstance(model, str) else [a.name for a in _arguments(model)]
-    )
+    is_formula = isinstance(model, str)
+    known = re.findall(r"\w+", model) if is_formula else [a.name for a in _arguments(model)]
     return dict(values) if values.index.isin(known).any() else values
 
 

@@ -1,8 +1,8 @@
-"""Finds a start for a fit by searching over signs and magnitudes.
+"""Finds a start for a fit, by a seeded random search over signs and magnitudes.
 
-Candidates are drawn from the sizes that the data suggest. Each gets its linear parameters solved
-for, the best get a short search, and the best of those have a parameter or two drawn anew. The
-draws are seeded, so the same data always give the same start.
+Candidates are drawn from the scales of the data. For each, variable projection solves for the
+linear parameters. The best get a few Gauss-Newton steps, and the best of those are mutated by
+drawing a parameter or two anew. The same data always give the same start.
 """
 
 import math
@@ -13,11 +13,16 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.blame import is_from_user
+from talweg.fitting.candidates import candidate_values, predictors_of
 from talweg.fitting.model import require_matching, try_misfits
 from talweg.fitting.observations import Observations
 from talweg.fitting.problem import FitProblem
-from talweg.fitting.suggestions import predictors_of, suggestions
-from talweg.fitting.symmetry import aliases, canonical_equivalent, preference_penalty, rounding_of
+from talweg.fitting.symmetry import (
+    aliases,
+    canonical_equivalent,
+    preference_penalty,
+    rounding_floor,
+)
 from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
@@ -27,13 +32,13 @@ from talweg.problem.evaluator import Evaluator
 
 Ranked = list[tuple[float, Floats]]
 
-_MOST_ROWS = 400
+_SAMPLE_ROWS = 400
 _METHOD = GaussNewton(patience=0)
-_SETTLE, _BRIEFLY, _FULLY = (Tolerances(maxiter=steps) for steps in (1, 12, 200))
+_LINEAR_ONLY, _BRIEFLY, _FULLY = (Tolerances(maxiter=steps) for steps in (1, 12, 200))
 
 
-def plain_start(box: Box | None, n: int) -> Floats:
-    """Return SciPy's default: ones, or within bounds their middle or one from the only one."""
+def default_start(box: Box | None, n: int) -> Floats:
+    """Return SciPy's default: 1, the middle of two bounds, or 1 inside a single bound."""
     if box is None:
         return np.ones(n)
     low, high = np.isfinite(box.lower), np.isfinite(box.upper)
@@ -41,57 +46,57 @@ def plain_start(box: Box | None, n: int) -> Floats:
     return np.select([low & high, low, high], [lower / 2 + upper / 2, lower + 1, upper - 1], 1.0)
 
 
-def find_start(task: FitProblem, known: Floats) -> Floats:
+def find_start(problem: FitProblem, known: Floats) -> Floats:
     """Return `known` with a value in place of each NaN."""
-    n, is_open = len(known), np.isnan(known)
-    if not is_open.any():
+    n, is_unknown = len(known), np.isnan(known)
+    if not is_unknown.any():
         return known
-    task.check_size()
-    plain = np.where(is_open, plain_start(task.box, n), known)
-    task = _on_fewer_rows(task, plain)
-    require_matching(task.model, task.data, plain)
-    search = _Search(task, known, plain)
-    ranked = search.rank([plain, *search.draw(search.budget)], _SETTLE)
-    promising = [plain, *_distinct(ranked, search.budget // 10)]
-    if task.loss is not None:  # Only now: under a loss, no parameter is linear.
-        search.turn_to(task.evaluator(plain, task.loss))
+    problem.check_size()
+    default = np.where(is_unknown, default_start(problem.box, n), known)
+    problem = _subsampled(problem, default)
+    require_matching(problem.model, problem.data, default)
+    search = _RandomSearch(problem, known, default)
+    ranked = search.rank([default, *search.draw(search.budget)], _LINEAR_ONLY)
+    promising = [default, *_distinct(ranked, search.budget // 10)]
+    if problem.loss is not None:  # Only now: under a loss, no parameter is linear.
+        search.use(problem.evaluator(default, problem.loss))
     ranked = search.rank(_distinct(search.rank(promising, _BRIEFLY), 8), _FULLY)
-    for generation in range(min(is_open.sum(), 12) if ranked else 0):
+    for generation in range(min(is_unknown.sum(), 12) if ranked else 0):
         before = ranked[0][0]
-        varied = search.rank(search.vary(_distinct(ranked, 3), search.budget // 15), _BRIEFLY)
-        ranked = sorted(ranked + search.rank(_distinct(varied, 3), _FULLY), key=lambda at: at[0])
+        mutants = search.rank(search.mutate(_distinct(ranked, 3), search.budget // 15), _BRIEFLY)
+        ranked = sorted(ranked + search.rank(_distinct(mutants, 3), _FULLY), key=lambda at: at[0])
         if ranked[0][0] > 0.99 * before and generation > 0:
             break
     if not ranked:
-        return plain
+        return default
     best = search.canonical_form(ranked)
-    for x in predictors_of(task.data):
+    for x in predictors_of(problem.data):
         best = search.without_aliases(best, x)
     return best
 
 
-def _on_fewer_rows(task: FitProblem, p: Floats) -> FitProblem:
-    """Return the task on a random sample of many rows, if the model treats rows one by one."""
-    data, axis = task.data, task.data.row_axis
-    if axis is None or len(data.y) <= max(_MOST_ROWS, 20 * len(p)):
-        return task
-    count = max(_MOST_ROWS, 20 * len(p))
+def _subsampled(problem: FitProblem, p: Floats) -> FitProblem:
+    """Return the problem on a random sample of many rows, if the model treats rows one by one."""
+    data, axis = problem.data, problem.data.row_axis
+    if axis is None or len(data.y) <= max(_SAMPLE_ROWS, 20 * len(p)):
+        return problem
+    count = max(_SAMPLE_ROWS, 20 * len(p))
     rows = np.random.default_rng(0).choice(len(data.y), count - 2, replace=False)
     rows = np.unique([*rows, data.y.argmin(), data.y.argmax()])
     weights = None if data.weights is None else data.weights[rows]
     fewer = Observations(np.take(data.x, rows, axis), data.y[rows], weights)
     half = Observations(np.take(data.x, rows[1::2], axis), data.y[rows[1::2]])
     # The model may hold further data of the full length.
-    of_fewer, of_half = (try_misfits(task.model, sample, p) for sample in (fewer, half))
+    of_fewer, of_half = (try_misfits(problem.model, sample, p) for sample in (fewer, half))
     if of_fewer is None or of_half is None:
-        return task
+        return problem
     is_rowwise = np.allclose(of_fewer[1::2], of_half, equal_nan=True)
-    return replace(task, data=fewer) if is_rowwise else task
+    return replace(problem, data=fewer) if is_rowwise else problem
 
 
 @contextmanager
-def _forgiving() -> Iterator[None]:
-    """Pass over the model's objection to a point that the user never chose."""
+def _ignoring_model_errors() -> Iterator[None]:
+    """Ignore what the model raises at a point that the user never chose."""
     try:
         yield
     except (ArithmeticError, ValueError) as error:
@@ -99,22 +104,22 @@ def _forgiving() -> Iterator[None]:
             raise
 
 
-class _Search:
-    def __init__(self, task: FitProblem, known: Floats, plain: Floats) -> None:
-        self.box, self.known, self.is_open = task.box, known, np.isnan(known)
+class _RandomSearch:
+    def __init__(self, problem: FitProblem, known: Floats, default: Floats) -> None:
+        self.box, self.known, self.is_unknown = problem.box, known, np.isnan(known)
         self.random = np.random.default_rng(0)
-        self.turn_to(evaluator := task.evaluator(plain))
-        self.pool = suggestions(task.data, self.random)
+        self.use(evaluator := problem.evaluator(default))
+        self.pool = candidate_values(problem.data, self.random)
         affordable = 6e7 / evaluator.work if evaluator.residual_count else 0
-        self.budget = int(min(max(affordable, 100), 400 * self.is_open.sum()))
-        self.zero = rounding_of(task.data)
+        self.budget = int(min(max(affordable, 100), 400 * self.is_unknown.sum()))
+        self.rounding = rounding_floor(problem.data)
 
-    def turn_to(self, evaluator: Evaluator) -> None:
+    def use(self, evaluator: Evaluator) -> None:
         self.evaluator = evaluator
         evaluator.begin(Watch(math.inf, math.inf, progress=False))
 
     def draw(self, count: int) -> Floats:
-        """Return `count` candidates. Within two bounds, half are spread evenly."""
+        """Return `count` candidates. Between two finite bounds, at least half are uniform."""
         shape = (count, len(self.known))
         drawn = self.random.choice(self.pool, shape)
         if self.box is not None:
@@ -126,20 +131,20 @@ class _Search:
             is_kept = (lower <= drawn) & (drawn <= upper)
             is_kept &= ~is_closed | (self.random.random(shape) < 0.5)
             drawn = np.where(is_kept, drawn, np.where(is_closed, between, beyond))
-        return np.where(self.is_open, drawn, self.known)
+        return np.where(self.is_unknown, drawn, self.known)
 
-    def vary(self, parents: list[Floats], count: int) -> Floats:
+    def mutate(self, parents: list[Floats], count: int) -> Floats:
         """Return copies of the `parents` in which some parameters are drawn anew."""
         copies = np.array(parents)[self.random.integers(len(parents), size=count)]
-        is_new = self.random.random(copies.shape) < min(0.5, 3 / self.is_open.sum())
+        is_new = self.random.random(copies.shape) < min(0.5, 3 / self.is_unknown.sum())
         return np.where(is_new, self.draw(count), copies)
 
     def rank(self, starts: Iterable[Floats], tolerances: Tolerances) -> Ranked:
-        """Return where a search leads from each of the `starts`, the best first."""
+        """Return the value and the end of a local search from each start, the best first."""
         ends = []
         for start in starts:
             run = Run(_METHOD, start, tolerances)
-            with _forgiving():
+            with _ignoring_model_errors():
                 run.advance(self.evaluator)
                 if run.value < math.inf:
                     ends.append((run.value, run.x.copy()))
@@ -147,25 +152,25 @@ class _Search:
 
     def canonical_form(self, ranked: Ranked) -> Floats:
         """Of the points that fit equally well, return one with small and positive parameters."""
-        level = ranked[0][0] * (1 + 1e-7) + self.zero
+        level = ranked[0][0] * (1 + 1e-7) + self.rounding
         best = min((p for value, p in ranked if value <= level), key=preference_penalty)
         return canonical_equivalent(best, self.box, self._value, level)
 
     def _value(self, p: Floats) -> float:
-        with _forgiving():
+        with _ignoring_model_errors():
             return self.evaluator.value(p)
         return math.nan
 
     def without_aliases(self, p: Floats, x: Floats) -> Floats:
-        """Return a fit as good as p in which no wave is too quick for the spacing of x."""
-        level = self.evaluator.value(p) * 1.01 + self.zero  # A very quick one fits rounding too.
-        for j in np.flatnonzero(self.is_open).tolist():
+        """Return a fit as good as p with no frequency above the Nyquist limit of the grid x."""
+        level = self.evaluator.value(p) * 1.01 + self.rounding  # A high alias also fits rounding.
+        for j in np.flatnonzero(self.is_unknown).tolist():
             for alias in aliases(p, j, x):
                 if self.box is not None and (alias != np.clip(alias, *self.box)).any():
                     continue
                 for value, q in self.rank([alias], _FULLY):
-                    has_stayed = abs(q[j] - alias[j]) < 1e-3 * min(abs(q[j] - p[j]), abs(q[j]))
-                    if value <= level and has_stayed:
+                    is_near_alias = abs(q[j] - alias[j]) < 1e-3 * min(abs(q[j] - p[j]), abs(q[j]))
+                    if value <= level and is_near_alias:
                         p = self.canonical_form([(value, q)])
         return p
 

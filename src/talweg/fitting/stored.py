@@ -1,4 +1,4 @@
-"""What a fit needs of its task to predict, as the plain data that its pickle holds."""
+"""The stored form of a `FitProblem`: the plain data that an unpickled fit needs to predict."""
 
 from functools import partial
 from typing import Any
@@ -33,14 +33,14 @@ def _restore_model(data: dict[str, Any]) -> Model:
     return partial(call_by_name, function, keywords) if keywords else function
 
 
-TASK = record(
+FIT_PROBLEM = record(
     FitProblem,
-    "model data layout box options=tuning absolute_sigma",
+    "model data layout box options=settings absolute_sigma",
     model=Codec(_store_model, _restore_model),
     data=record(Observations, "x y weights whitener omitted"),
     layout=LAYOUT,
     box=record(Box, "lower upper"),
     options=Codec(
-        lambda tuning: {"trace": tuning.settings.trace}, partial(read_fit_settings, None)
+        lambda settings: {"trace": settings.common.trace}, partial(read_fit_settings, None)
     ),
 )

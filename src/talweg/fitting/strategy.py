@@ -1,4 +1,4 @@
-"""One least-squares solve: which searches run, and the verdict on their end."""
+"""The strategy of a least-squares solve: large-scale methods, then Levenberg-Marquardt."""
 
 from functools import partial
 
@@ -15,21 +15,18 @@ from talweg.solve.sizes import MAX_PLAIN_SQUARES, squares_attempts
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
 
-Converged = Finding
-"""The name that pickles of the first version give the finding of a fit."""
-
 
 def solve_squares(
     evaluator: SquaresEvaluator,
     x0: Floats,
-    tuning: FitSettings,
+    settings: FitSettings,
     callback: Callback | None = None,
     offers_hessian: bool = False,
 ) -> Result:
     """Minimise the sum of squares from x0."""
-    solve = Solve(evaluator, tuning.settings, callback)
+    solve = Solve(evaluator, settings.common, callback)
     return solve.carry_out(
-        partial(_levenberg_marquardt, evaluator, tuning.method), x0, offers_hessian
+        partial(_levenberg_marquardt, evaluator, settings.method), x0, offers_hessian
     )
 
 

@@ -1,4 +1,4 @@
-"""Parameters that fit equally well, by the symmetries that models commonly have."""
+"""Chooses among equivalent parameters: symmetries of sign and phase, and aliasing."""
 
 import math
 from collections.abc import Callable
@@ -15,38 +15,37 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 
 
-def canonical_form(task: FitProblem, p: Floats) -> Floats:
+def canonical_form(problem: FitProblem, p: Floats) -> Floats:
     """Return p, or a point that fits as well with smaller and more positive parameters."""
 
     def squares(q: Floats) -> float:
-        if (misfits := try_misfits(task.model, task.data, q)) is None:
+        if (misfits := try_misfits(problem.model, problem.data, q)) is None:
             return math.nan
-        r = task.data.weigh(misfits)
+        r = problem.data.weigh(misfits)
         return float(r @ r)
 
     if 0 <= p.min() <= p.max() <= math.pi:
         return p
-    return canonical_equivalent(
-        p, task.box, squares, squares(p) * (1 + 1e-7) + rounding_of(task.data)
-    )
+    level = squares(p) * (1 + 1e-7) + rounding_floor(problem.data)
+    return canonical_equivalent(p, problem.box, squares, level)
 
 
 def canonical_equivalent(
     p: Floats, box: Box | None, value: Callable[[Floats], float], level: float
 ) -> Floats:
-    """Return what other signs and phases can make of p, with a `value` at about `level`.
+    """Return the preferred change of p's signs and phases that keeps `value` near `level`.
 
-    `value` gives NaN where the model objects.
+    `value` gives NaN where the model fails.
     """
 
-    def is_level(equivalent: Floats) -> bool:
+    def fits_as_well(equivalent: Floats) -> bool:
         return value(equivalent) <= level * (1 + 1e-4)
 
     def may_be_phase(j: int) -> bool:
         turn = math.tau * (np.arange(len(p)) == j)
         for equivalent in (p + turn, p - turn):
             if box is None or box.lower[j] <= equivalent[j] <= box.upper[j]:
-                return is_level(equivalent)
+                return fits_as_well(equivalent)
         return box is not None and box.upper[j] - box.lower[j] >= math.pi
 
     is_phase = np.array([may_be_phase(j) for j in range(len(p))])
@@ -57,18 +56,17 @@ def canonical_equivalent(
         if is_phase.any():  # Bounds may want it about zero, or above.
             turns = np.rint(equivalents / math.tau), np.floor(equivalents / math.tau)
             equivalents = np.vstack([equivalents - is_phase * math.tau * whole for whole in turns])
-        is_plainer = (
-            preference_penalty(equivalents, weights) < preference_penalty(p, weights) - 1e-9
-        )
+        to_beat = preference_penalty(p, weights) - 1e-9
+        is_preferred = preference_penalty(equivalents, weights) < to_beat
         if box is not None:
-            is_plainer &= (equivalents == np.clip(equivalents, *box)).all(axis=1)
-        if (equivalent := next(filter(is_level, equivalents[is_plainer]), None)) is None:
+            is_preferred &= (equivalents == np.clip(equivalents, *box)).all(axis=1)
+        if (equivalent := next(filter(fits_as_well, equivalents[is_preferred]), None)) is None:
             break
         p = equivalent
     return p
 
 
-def rounding_of(data: Observations) -> float:
+def rounding_floor(data: Observations) -> float:
     """Return a sum of squares that rounding alone may leave."""
     y = data.weigh(data.y)
     return 1e-24 * float(y @ y)
@@ -88,8 +86,8 @@ def _signs(n: int) -> Floats:
 
 
 def aliases(p: Floats, j: int, x: Floats) -> list[Floats]:
-    """Return p with parameter j slowed down, as if it made a wave too quick for an even grid x."""
-    gaps, slowed = np.diff(np.unique(x)), []
+    """Return copies of p with parameter j folded below the Nyquist frequency of an even grid x."""
+    gaps, folded = np.diff(np.unique(x)), []
     if not (len(gaps) and 1e-100 < abs(p[j]) < 1e100):
         return []
     steps = np.rint(gaps / gaps.min())
@@ -97,6 +95,6 @@ def aliases(p: Floats, j: int, x: Floats) -> list[Floats]:
         return []
     for turn, power in ((math.tau, 1), (1, 1), (1, -1)):  # In radians, in turns, or a period.
         rate = turn * steps.sum() / gaps.sum()
-        if abs(p[j]) ** power > rate / 2 and (slow := math.remainder(p[j] ** power, rate)):
-            slowed += [slow**power, -(slow**power)]
-    return [np.where(np.arange(len(p)) == j, value, p) for value in slowed]
+        if abs(p[j]) ** power > rate / 2 and (alias := math.remainder(p[j] ** power, rate)):
+            folded += [alias**power, -(alias**power)]
+    return [np.where(np.arange(len(p)) == j, value, p) for value in folded]

@@ -12,18 +12,11 @@ from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.budget import Watch
-from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.result import Result
 from talweg.solve.sizes import STANDING
 
-_ANY = Tolerances()
-
-
-def _describe(evaluator: Evaluator, run: Run) -> Floats:
-    out = np.empty(run.n * (2 * run.n + 1))
-    covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, run.n, out)
-    return out
+_TOLERANCES = Tolerances()
 
 
 class CovarianceFactors(NamedTuple):
@@ -31,11 +24,11 @@ class CovarianceFactors(NamedTuple):
 
     inverse: Floats
     directions: Floats
-    counted: Floats
+    is_in_range: Floats
 
 
 def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: bool = True) -> Floats:
-    """Return what `covariance.covariance` says at the end of a solve.
+    """Return the output of `covariance.covariance` at the end of a solve.
 
     `is_own` says that the solve was one of this evaluator. If J is not finite, all is infinite.
     """
@@ -44,15 +37,16 @@ def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: boo
         evaluator.begin(Watch(np.inf, np.inf, progress=False))
         if result.finding.is_noisy:
             evaluator.expect_noise()
-        run = Run(STANDING, run.x.copy(), _ANY)
+        run = Run(STANDING, run.x.copy(), _TOLERANCES)
         run.advance(evaluator)
         if not run.progress.started:
             return np.concatenate([np.full(n * n, np.inf), np.eye(n).ravel(), np.zeros(n)])
-    out = _describe(evaluator, run)
-    if result.finding.is_fading:  # On the way to infinity, J may still be regular.
-        inverse, lost = unpack_covariance(out, n).inverse, result.finding.undetermined
+    out = np.empty(n * (2 * n + 1))
+    covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, n, out)
+    if result.finding.is_fading:  # Towards an unattained infimum, J may still have full rank.
+        inverse, undetermined = unpack_covariance(out, n).inverse, result.finding.undetermined
         is_free = inverse.diagonal() != 0
-        inverse[np.ix_(lost, is_free)] = inverse[np.ix_(is_free, lost)] = np.inf
+        inverse[np.ix_(undetermined, is_free)] = inverse[np.ix_(is_free, undetermined)] = np.inf
     return out
 
 
@@ -67,7 +61,7 @@ def scale_covariance(
     """Return the covariance, and the residual variance by which it differs from `inverse`.
 
     `inverse` is that of J'J, zero for a fixed parameter and infinite for an undetermined one. Those
-    entries stand whatever the variance is, and without `success` the others are NaN. For many
+    entries are kept whatever the variance is, and without `success` the others are NaN. For many
     fits, it has leading axes, which `squares`, `dof` and `success` share.
     """
     if absolute_sigma:

@@ -1,1 +1,1 @@
-"""Many problems with one function, solved side by side."""
+"""Batches: many problems that share one function, solved in parallel."""

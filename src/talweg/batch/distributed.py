@@ -1,10 +1,10 @@
-"""Spreads a batch over the workers of a Dask cluster, in parts that each is an ordinary task.
+"""Distributes a batch over the workers of a Dask cluster, in parts that are ordinary Dask tasks.
 
-Dask schedules them, and runs again whatever a lost worker had. Only the function and its inputs
-travel: each worker traces and compiles for its own processor.
+Dask schedules them, and reruns those of a lost worker. Only the function and its inputs are sent:
+each worker traces and compiles for its own processor.
 
-Before its first part, each worker must reproduce the client's value near a start. It sends its own
-values at an answer with its 1st, 2nd, 4th, ... part, which the client must reproduce in turn.
+Before its first part, each worker must reproduce the client's value near a start. With its 1st,
+2nd, 4th, ... part it sends its own values near a solution, which the client must reproduce.
 """
 
 import time
@@ -18,8 +18,8 @@ import numpy as np
 
 from talweg.batch.engine import Engine
 from talweg.batch.problems import ProblemSet
-from talweg.batch.report import Report
 from talweg.batch.rows import Rows
+from talweg.batch.state import BatchState
 from talweg.cluster.probes import Probe, Prober
 from talweg.cluster.serialisation import Serialised
 from talweg.native.kernel import Integers
@@ -30,7 +30,7 @@ from talweg.verdict.verdict import Verdict
 _PART_SECONDS = 0.5
 _PART_BYTES = 1 << 22  # Dask warns of larger tasks.
 _FIRST_PART = 32
-_AHEAD = 3  # Parts for each thread, so that none waits for its next.
+_PARTS_PER_THREAD = 3  # Queued, so that no thread waits for its next.
 _PROBED_STARTS = 3  # A problem may have NaN for data, or a start outside the function's domain.
 _PROBING_SECONDS, _PROBING_SHARE = 1.0, 0.1
 """Beyond this much of the time, one client that checks answers would hold up many workers."""
@@ -46,9 +46,9 @@ class _Template:
 
 
 class _Solved(NamedTuple):
-    """The report on a part, how long it took, and any probes around the answer to one problem."""
+    """The outcomes of a part, its duration, and any probes around the solution of one problem."""
 
-    report: Report
+    state: BatchState
     seconds: float
     problem: int = 0
     probes: tuple[Probe, ...] = ()
@@ -66,11 +66,11 @@ class Cluster(Engine):
         self._size, self._evaluations = _FIRST_PART, 0
         self._runs_here, self._probing_seconds = False, 0.0
 
-    def search(self, batch: ProblemSet, report: Report, check: bool = True) -> None:
-        client, taken, most = self._client, 0, batch.most_within(_PART_BYTES)
+    def search(self, batch: ProblemSet, state: BatchState, check: bool = True) -> None:
+        client, taken, most = self._client, 0, batch.count_within(_PART_BYTES)
         if self._template is None and batch.count:
             # A task, unlike scattered data, can be had again when its worker is lost.
-            self._template = client.submit(_kept, self._serialise(batch), pure=False)
+            self._template = client.submit(_identity, self._serialise(batch), pure=False)
         running: dict[Any, Integers] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
         slots, counted = 1, 0.0
@@ -78,7 +78,7 @@ class Cluster(Engine):
             while running or taken < batch.count:
                 if time.monotonic() > counted + 1:  # Workers come and go.
                     slots, counted = max(sum(client.nthreads().values()), 1), time.monotonic()
-                while taken < batch.count and len(running) < _AHEAD * slots:
+                while taken < batch.count and len(running) < _PARTS_PER_THREAD * slots:
                     left = batch.count - taken
                     fair = max(left // (2 * slots), self._size // 8, 1)
                     which = np.arange(taken, taken + min(self._size, most, fair, left))
@@ -87,7 +87,7 @@ class Cluster(Engine):
                     future.add_done_callback(finished.put)
                 with suppress(Empty):
                     future = finished.get(timeout=0.1)
-                    self._receive(batch, report, running.pop(future), future.result())
+                    self._receive(batch, state, running.pop(future), future.result())
                 self.watch.check(self._evaluations + 1)
         finally:
             if running:
@@ -113,10 +113,12 @@ class Cluster(Engine):
         task = (self._template, count, part, self.seconds_left, self._threads, self._thorough)
         return self._client.submit(_solve_part, *task, pure=False)
 
-    def _receive(self, batch: ProblemSet, report: Report, which: Integers, solved: _Solved) -> None:
+    def _receive(
+        self, batch: ProblemSet, state: BatchState, which: Integers, solved: _Solved
+    ) -> None:
         self._check_answer(batch, int(which[solved.problem]), solved.probes)
-        report.absorb(which, solved.report)
-        self._evaluations += int(solved.report.outcomes.nfev.sum())
+        state.merge(which, solved.state)
+        self._evaluations += int(solved.state.outcomes.nfev.sum())
         ideal = int(_PART_SECONDS / solved.seconds * len(which))
         self._size = max(1, min(ideal, 16 * max(len(which), self._size)))
 
@@ -137,7 +139,7 @@ def _prober(batch: ProblemSet, problem: int) -> Prober:
     return Prober(partial(batch.values_at, problem), batch.problem(problem)[0].box)
 
 
-def _kept(template: Serialised[_Template]) -> Serialised[_Template]:
+def _identity(template: Serialised[_Template]) -> Serialised[_Template]:
     return template
 
 
@@ -150,22 +152,23 @@ def _solve_part(
     thorough: bool,
 ) -> _Solved:
     template = serialised.contents
-    batch = (
-        part.contents if isinstance(part, Serialised) else template.batch.with_inputs(count, part)
-    )
-    report = Report(batch)
+    if isinstance(part, Serialised):
+        batch = part.contents
+    else:
+        batch = template.batch.with_inputs(count, part)
+    state = BatchState(batch)
     with Engine(threads, replace(batch.settings, maxtime=seconds, progress=False)) as engine:
         try:
-            engine.search(batch, report)
+            engine.search(batch, state)
             if thorough:
-                engine.examine(batch, report)
+                engine.examine(batch, state)
         except OutOfTime:
-            report.close(batch, Verdict.BUDGET)
-    solved = _Solved(report, time.perf_counter() - engine.watch.started)
-    if len(answered := np.flatnonzero(np.isfinite(report.outcomes.fun))):
+            state.close(batch, Verdict.BUDGET)
+    solved = _Solved(state, time.perf_counter() - engine.watch.started)
+    if len(answered := np.flatnonzero(np.isfinite(state.outcomes.fun))):
         template.solved = number = template.solved + 1
         if number.bit_count() == 1:
             problem = int(answered[len(answered) // 2])
-            probes = _prober(batch, problem).around(report.outcomes.x[problem].copy())
+            probes = _prober(batch, problem).around(state.outcomes.x[problem].copy())
             return solved._replace(problem=problem, probes=tuple(probes))
     return solved

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from talweg.batch.engine import Engine
 from talweg.batch.problems import ProblemSet
-from talweg.batch.report import Report
+from talweg.batch.state import BatchState
 from talweg.errors import attach_result
 from talweg.methods.options import check_options, option, whole
 from talweg.native.pool import THREADS
@@ -29,29 +29,29 @@ class Executor:
         check_options(self)
 
     def engine(self, settings: Settings, thorough: bool = False) -> Engine:
-        """Return an engine. A `thorough` one may examine doubtful problems while it searches."""
+        """Return an engine. A `thorough` one may examine inconclusive ends while it searches."""
         if self.client is None:
             return Engine(self.threads or THREADS, settings)
         from talweg.batch.distributed import Cluster
 
         return Cluster(self.client, self.threads or 1, settings, thorough)
 
-    def solve(self, batch: ProblemSet, present: Callable[[Report], R]) -> R:
+    def solve(self, batch: ProblemSet, present: Callable[[BatchState], R]) -> R:
         """Return the result of a batch. On Ctrl-C, the exception has it as its `result`."""
-        report, is_thorough = Report(batch), self.examine is None
+        state, is_thorough = BatchState(batch), self.examine is None
         try:
             with self.engine(batch.settings, is_thorough) as engine:
-                engine.watch.describe = report.describe
-                engine.search(batch, report)
-                engine.examine(batch, report, self.examine)
+                engine.watch.describe = state.describe
+                engine.search(batch, state)
+                engine.examine(batch, state, self.examine)
         except OutOfTime:
-            report.close(batch, Verdict.BUDGET)
+            state.close(batch, Verdict.BUDGET)
         except KeyboardInterrupt as interrupt:
-            report.close(batch, Verdict.INTERRUPTED)
-            attach_result(interrupt, present(report))
+            state.close(batch, Verdict.INTERRUPTED)
+            attach_result(interrupt, present(state))
             raise
-        report.raise_if_broken()
-        result = present(report)
+        state.raise_if_broken()
+        result = present(state)
         if batch.settings.disp:
             print(result)
         return result

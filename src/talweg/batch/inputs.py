@@ -1,4 +1,4 @@
-"""The starts, bounds and arguments of a batch, checked and lined up."""
+"""Validates the starts, bounds and arguments of a batch, and finds their leading axes."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The methods and kernels that one thread of a batch works with, linked as they are needed."""
+"""Links the methods and kernels for one thread of a batch, lazily, as problems need them."""
 
 from ctypes import addressof
 
@@ -18,7 +18,7 @@ from talweg.solve.solving import at_most
 from talweg.verdict import squares
 from talweg.verdict.local_model import work_length
 
-_FLOATS, _EXACTLY = np.empty(0), Tolerances()
+_FLOATS, _NO_TOLERANCES = np.empty(0), Tolerances()
 
 
 class Linker:
@@ -31,16 +31,11 @@ class Linker:
         self.workspace = workspace = policy.Workspace(
             addressof(objective), strategy.may_move, strategy.tolerances.maxiter
         )
-        workspace.work, workspace.work_length, workspace.kept = (
-            self._work.ctypes.data,
-            len(self._work),
-            self._x.ctypes.data,
-        )
+        workspace.work, workspace.work_length = self._work.ctypes.data, len(self._work)
+        workspace.start_copy = self._x.ctypes.data
         are_squares = [type(method) is GaussNewton for method, _ in strategy.attempts]
-        workspace.attempt_count, workspace.first_squares = (
-            len(are_squares),
-            [*are_squares, True].index(True),
-        )
+        workspace.attempt_count = len(are_squares)
+        workspace.first_squares = [*are_squares, True].index(True)
         self._link_attempt(0)
         self.first = self._runners[0]
         if are_squares[0]:
@@ -51,40 +46,36 @@ class Linker:
             workspace.covariance = address_of_kernel(strategy.covariance, 0, 0, _FLOATS, 0, _FLOATS)
 
     def link_more(self) -> None:
-        """Link the thorough tests, or if those are there, the method for kinks."""
+        """Link the full optimality tests or, if they are linked, Shor's method for kinks."""
         from talweg.methods.nonsmooth.shor import Shor
         from talweg.verdict import profile, scales
         from talweg.verdict.valley import valley_length
 
         workspace, strategy, n = self.workspace, self._strategy, len(self._x)
-        if workspace.pursue:
-            workspace.shor = self._handle(Shor(), sizes.kink_steps(n, self._objective.cost))
+        if workspace.continue_solve:
+            workspace.shor = self._solver(Shor(), sizes.kink_steps(n, self._objective.cost))
             return
         for k in range(1, workspace.attempt_count):
             self._link_attempt(k)
         if workspace.first_squares < workspace.attempt_count:
             workspace.squares = address_of_kernel(squares.run, 0, 0, _FLOATS, 0)
-        general, site = sizes.general_attempt(n, True), (0, *[_FLOATS] * 4)
-        workspace.resume, workspace.ahead = (
-            self._handle(*general, strategy.tolerances),
-            self._handle(*general),
-        )
-        workspace.smooth = self._handle(
-            sizes.profile_method(n, strategy.is_squares), sizes.PROFILE_STEPS
-        )
+        general, example_args = sizes.general_attempt(n, True), (0, *[_FLOATS] * 4)
+        workspace.resume = self._solver(*general, strategy.tolerances)
+        workspace.lookahead = self._solver(*general)
+        for_profiles = sizes.profile_method(n, strategy.is_squares)
+        workspace.profile_solver = self._solver(for_profiles, sizes.PROFILE_STEPS)
         if strategy.covariance is not None:
-            workspace.standing = self._handle(sizes.STANDING, sizes.UNLIMITED)
+            workspace.factorise = self._solver(sizes.STANDING, sizes.UNLIMITED)
         self._link_quick_test()
         self._valley = np.empty(valley_length(n))
         workspace.valley, workspace.valley_length = self._valley.ctypes.data, len(self._valley)
-        workspace.scales = address_of_kernel(scales.run, *site, 0)
-        workspace.profile = address_of_kernel(profile.run, *site, _FLOATS, 0)
-        workspace.pursue = address_of_kernel(policy.pursue, 0, _FLOATS, 0)
+        workspace.scales = address_of_kernel(scales.run, *example_args, 0)
+        workspace.profile = address_of_kernel(profile.run, *example_args, _FLOATS, 0)
+        workspace.continue_solve = address_of_kernel(policy.continue_solve, 0, _FLOATS, 0)
 
     def _link_attempt(self, k: int) -> None:
-        self.workspace.attempts[k] = self._handle(
-            *self._strategy.attempts[k], self._strategy.tolerances
-        )
+        strategy = self._strategy
+        self.workspace.attempts[k] = self._solver(*strategy.attempts[k], strategy.tolerances)
 
     def _link_quick_test(self) -> None:
         self.workspace.quadratic = address_of_quadratic()
@@ -92,6 +83,6 @@ class Linker:
             moves.settle, 0, 0, _FLOATS, _FLOATS, _FLOATS, 0, 0, 0, 0
         )
 
-    def _handle(self, method: Method, steps: int, tolerances: Tolerances = _EXACTLY) -> int:
+    def _solver(self, method: Method, steps: int, tolerances: Tolerances = _NO_TOLERANCES) -> int:
         self._runners.append(Runner(method, self._x, at_most(tolerances, steps)))
         return self._runners[-1].address

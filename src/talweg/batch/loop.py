@@ -1,11 +1,11 @@
-"""The one kernel of all batches: it hands each problem to a method's kernel, then to a judge's."""
+"""The compiled loop of every batch: for each problem, run the method and then assess the result."""
 
 import math
 from ctypes import Structure, c_int64
 
 from numba import types
 
-from talweg.batch.outcomes import CODES, Bytes, Open
+from talweg.batch.outcomes import CODES, Bytes, Pending
 from talweg.methods.runner import advance, prepare, search_of, solver_at
 from talweg.methods.search import Stop
 from talweg.native.internals.numba_calls import call_kernel
@@ -17,7 +17,7 @@ from talweg.problem.objective import Request, objective_at, project
 from talweg.verdict.verdict import Verdict
 
 STARTS, BOXES, DATA = range(3)
-"""The rows of `feeds`. Each has the address of a slice's first item, and the bytes to the next."""
+"""The rows of `pointers`. Each has the address of a slice's first item, and the stride in bytes."""
 
 _UNDEFINED, _INFEASIBLE = CODES[Verdict.UNDEFINED], CODES[Verdict.INFEASIBLE]
 _REQUESTS = len(Request)
@@ -29,13 +29,13 @@ class Slice(Structure):
 
     _fields_ = (
         ("method", c_int64),  # the address of the first attempt's `CompiledSolver`
-        ("judge", c_int64),
-        ("tools", c_int64),
+        ("assess", c_int64),
+        ("workspace", c_int64),
         ("objective", c_int64),
         ("maxfev", c_int64),
-        ("allowance", c_int64),  # how many evaluations may pass before Python has a look
+        ("poll_interval", c_int64),  # how many evaluations may pass between returns to Python
         ("done", c_int64),
-        ("cut", c_int64),  # the code of a problem that an exception has ended, or WAITING
+        ("abort_code", c_int64),  # the code of a problem that an exception has ended, or WAITING
     )
 
 
@@ -46,7 +46,7 @@ _slice_at = record_at(Slice)
 def run(
     address: int,
     which: Integers,
-    feeds: Integers,
+    pointers: Integers,
     frames: Integers,
     x0: Floats,
     work: Floats,
@@ -59,27 +59,27 @@ def run(
     extra: Floats,
 ) -> int:
     """Solve the problems `which` from `done` on, and return how many evaluations that took."""
-    own, n, spent = _slice_at(address), len(x0), 0
-    objective, method = objective_at(own.objective), solver_at(own.method)
-    while own.done < len(which) and spent < own.allowance:
-        code, stop = own.cut, Stop.NOT_YET.value
-        own.cut = Open.WAITING.value
-        if code == Open.WAITING.value:
-            code = _set_out(own, feeds, frames, x0)
-        if code == Open.WAITING.value:
-            stop = advance(method, own.objective, n)
-            code = call_kernel(own.judge, (own.tools, x0, stop, work))
+    job, n, spent = _slice_at(address), len(x0), 0
+    objective, method = objective_at(job.objective), solver_at(job.method)
+    while job.done < len(which) and spent < job.poll_interval:
+        code, stop = job.abort_code, Stop.NOT_YET.value
+        job.abort_code = Pending.WAITING.value
+        if code == Pending.WAITING.value:
+            code = _prepare_problem(job, pointers, frames, x0)
+        if code == Pending.WAITING.value:
+            stop = advance(method, job.objective, n)
+            code = call_kernel(job.assess, (job.workspace, x0, stop, work))
         else:
             fill(work, math.nan)
-        i, answered = which[own.done], objective.answered
-        search = search_of(method, own.objective, n)
+        i, answered = which[job.done], objective.answered
+        search = search_of(method, job.objective, n)
         progress = search.progress
         copy(search.x, x[i])
         copy(floats_at(address_of(work), extra.shape[1]), extra[i])
         fun[i], codes[i], stops[i], nit[i] = progress.value + 0.0, code, stop, progress.nit
         nfev[i] = evaluations(answered)
         spent += nfev[i] + 1
-        own.done += 1
+        job.done += 1
     return spent
 
 
@@ -93,30 +93,30 @@ def evaluations(answered: Integers) -> int:
 
 
 @helper
-def _set_out(own: Slice, feeds: Integers, frames: Integers, x0: Floats) -> int:
+def _prepare_problem(job: Slice, pointers: Integers, frames: Integers, x0: Floats) -> int:
     """Prepare the search of the next problem. Return WAITING, or why there can be none."""
-    objective, n, row = objective_at(own.objective), len(x0), own.done
-    for j in range(len(feeds) - DATA):
+    objective, n, row = objective_at(job.objective), len(x0), job.done
+    for j in range(len(pointers) - DATA):
         for frame in frames:
             word = integers_at(frame + 8 * (Frame.DATA.value + j), 1)
-            word[0] = feeds[DATA + j, 0] + row * feeds[DATA + j, 1]
+            word[0] = pointers[DATA + j, 0] + row * pointers[DATA + j, 1]
     for request in range(_REQUESTS):
         objective.answered[request] = 0
-    objective.credit = min(own.allowance, own.maxfev)
+    objective.credit = min(job.poll_interval, job.maxfev)
 
-    copy(floats_at(feeds[STARTS, 0] + row * feeds[STARTS, 1], n), x0)
-    code = Open.WAITING.value if math.isfinite(largest(x0)) else _UNDEFINED
+    copy(floats_at(pointers[STARTS, 0] + row * pointers[STARTS, 1], n), x0)
+    code = Pending.WAITING.value if math.isfinite(largest(x0)) else _UNDEFINED
     objective.lower = objective.upper = 0  # A profile that was cut short may have left its own.
-    if feeds[BOXES, 0]:
-        objective.lower = feeds[BOXES, 0] + row * feeds[BOXES, 1]
+    if pointers[BOXES, 0]:
+        objective.lower = pointers[BOXES, 0] + row * pointers[BOXES, 1]
         objective.upper = objective.lower + 8 * n
         box = floats_at(objective.lower, (2, n))
         for j in range(n):
             if not is_possible(box[0, j], box[1, j]):
                 code = _INFEASIBLE
-        if code == Open.WAITING.value:
+        if code == Pending.WAITING.value:
             project(objective, x0)
-    prepare(solver_at(own.method), x0)
+    prepare(solver_at(job.method), x0)
     return code
 
 
@@ -126,10 +126,11 @@ def is_possible(lower: float, upper: float) -> bool:
     return lower <= upper and lower < math.inf and upper > -math.inf
 
 
-def _first_that_holds(table: int, x: int, v: int, out: int) -> int:
-    """Run the program of whichever path x lies on. No point lies on two.
+def _dispatch_path(table: int, x: int, v: int, out: int) -> int:
+    """Run the program of the control-flow path whose guards hold at x. At most one does.
 
-    The table has the programs' entry, the number of frames, the one that held last, and the frames.
+    The table holds the programs' entry point, the number of frames, the index of the last frame
+    that succeeded, and then the frames.
     """
     words = integers_at(table, 3)
     frames = integers_at(table + 24, words[1])
@@ -141,5 +142,5 @@ def _first_that_holds(table: int, x: int, v: int, out: int) -> int:
     return 0
 
 
-def address_of_first_that_holds() -> int:
-    return address_of_function(_first_that_holds, types.int64(*[types.int64] * 4))
+def address_of_path_dispatcher() -> int:
+    return address_of_function(_dispatch_path, types.int64(*[types.int64] * 4))

@@ -1,9 +1,8 @@
 """`minimize_many`."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,48 +27,86 @@ from talweg.problem.constraints.forms import read_blocks
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.traced.path import Path
 from talweg.solve import sizes
-from talweg.solve.inputs import Fun, Hess, Jac, point_of, read_function
+from talweg.solve.inputs import point_of, read_function
 from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
 from talweg.solve.sizes import Attempt
 from talweg.trace.tape import Untraceable
+from talweg.types import (
+    Args,
+    BoundsLike,
+    ConstraintsLike,
+    FunctionLike,
+    HessianLike,
+    JacobianLike,
+    Options,
+    PointLike,
+)
+
+if TYPE_CHECKING:
+    from dask.distributed import Client
 
 
 def minimize_many(
-    fun: Fun | Problem,
-    starts: Any,
-    args: Any = (),
+    fun: FunctionLike | Problem,
+    starts: PointLike | Each,
+    args: Args = (),
     method: str | Method | None = None,
-    jac: Jac = None,
-    hess: Hess = None,
-    hessp: Hess = None,
-    bounds: Any = None,
-    constraints: Any = (),
+    jac: JacobianLike | None = None,
+    hess: HessianLike | None = None,
+    hessp: HessianLike | None = None,
+    bounds: BoundsLike | Each | None = None,
+    constraints: ConstraintsLike = (),
     tol: float | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
     *,
     threads: int | None = None,
-    client: Any = None,
+    client: "Client | None" = None,
     examine: int | None = None,
 ) -> BatchResult:
     """Minimise `fun(x, *args)` from many starts, or for many values of its arguments.
 
-    Each problem is solved as `minimize` would solve it, and succeeds or fails alone. The arguments
-    are those of `minimize`, but for these:
+    Each problem is solved as `minimize` would solve it, and succeeds or fails independently. The
+    function is traced once for the whole batch, which then runs in compiled code on all cores.
 
-    Args:
-        starts: An array with the variables along its last axis, and the problems along the others;
-            or a dict or table with an array for each variable. One start may serve all problems.
-        args: An argument that differs between the problems goes inside `Each`.
-        bounds: Inside `Each`, an array with the (low, high) pairs of each problem.
-        options: `maxtime` limits the whole call. Other limits hold for each problem.
-        threads: How many threads to use. By default, one for each core.
-        client: A `dask.distributed.Client`, over whose workers to spread the problems.
-        examine: The most problems to examine in Python, which takes milliseconds each, when they
-            end among steps, walls or noise. Any others are called "unverified".
+    Parameters
+    ----------
+    fun : callable, str or Problem
+        The objective.
+    starts : array_like, dict or DataFrame
+        An array with the variables along its last axis and the problems along the others, or an
+        array for each variable by name. One start may serve all problems.
+    args : tuple, optional
+        Further arguments of `fun`. One that differs between the problems goes inside `Each`.
+    method : str or Method, optional
+        As for `minimize`.
+    jac, hess, hessp : callable, optional
+        Derivatives, as for `minimize`. With `jac`, the problems are solved one by one.
+    bounds : sequence, dict, Bounds or Each, optional
+        As for `minimize`, or inside `Each` an array with the (low, high) pairs of each problem.
+    constraints : str, dict, constraint object or list, optional
+        As for `minimize`. With constraints, the problems are solved one by one.
+    tol : float, optional
+        A tolerance at which to stop early.
+    options : dict, optional
+        As for `minimize`. `maxtime` limits the whole call, and other limits each problem.
+    threads : int, optional
+        How many threads to use. By default, one for each core.
+    client : dask.distributed.Client, optional
+        A cluster over which to distribute the problems.
+    examine : int, optional
+        The most problems to solve again in Python, at milliseconds each, because they are noisy,
+        piecewise constant or discontinuous where they end. Any others are "unverified".
 
+    Returns
+    -------
+    BatchResult
+        Arrays of the solutions, values and verdicts.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> batch = tw.minimize_many(lambda x: (x[0] ** 2 - 1) ** 2, [[-3.0], [0.5], [2.0]])
     >>> batch.x.ravel().round(6), batch.success
@@ -77,16 +114,16 @@ def minimize_many(
     """
     executor, settings = Executor(threads, client, examine), read_settings(method, tol, options)
     batch, shape = read_batch(fun, starts, args, jac, hess, hessp, bounds, constraints, settings)
-    return executor.solve(batch, lambda report: BatchResult(report, shape, batch.function.layout))
+    return executor.solve(batch, lambda state: BatchResult(state, shape, batch.function.layout))
 
 
 def read_batch(
-    fun: Fun | Problem,
+    fun: FunctionLike | Problem,
     starts: Any,
     args: Any,
-    jac: Jac,
-    hess: Hess,
-    hessp: Hess,
+    jac: JacobianLike | None,
+    hess: Any,
+    hessp: Any,
     bounds: Any,
     constraints: Any,
     settings: Settings,
@@ -148,14 +185,11 @@ class Minimizations(ProblemSet):
     def strategy(self, path: Path) -> NativeStrategy:
         settings, n = self.settings, self.function.layout.size
         residuals, named = path.translation.residual_count, settings.method
-        attempts = (
-            sizes.attempts(n, residuals, True)
-            if named is None
-            else (Attempt(named, sizes.UNLIMITED),)
-        )
-        return NativeStrategy(
-            attempts, settings.tolerances, named is None, residuals > 2 * n, policy.run
-        )
+        attempts = sizes.attempts(n, residuals, True)
+        if named is not None:
+            attempts = (Attempt(named, sizes.UNLIMITED),)
+        is_default, is_squares = named is None, residuals > 2 * n
+        return NativeStrategy(attempts, settings.tolerances, is_default, is_squares, policy.run)
 
     def values_at(self, problem: int, x: Floats) -> Floats:
         function = self.problem(problem)[0]
@@ -171,4 +205,4 @@ class Minimizations(ProblemSet):
         return solve_function(function, x, self.constraints, settings, None)
 
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        outcomes.note(problem, self.result_of(problem, seconds))
+        outcomes.record(problem, self.result_of(problem, seconds))

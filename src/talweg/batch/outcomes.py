@@ -22,12 +22,12 @@ BLOCK = 1 << 18
 """The most problems for which anything but their outcomes is kept in memory."""
 
 
-class Open(IntEnum):
+class Pending(IntEnum):
     """The codes of problems that have no verdict yet."""
 
     WAITING = 100
     OFF_PATH = 101  # The function took a branch that has not been traced.
-    DOUBTFUL = 102  # The search has ended, but at no point that machine code can judge.
+    INCONCLUSIVE = 102  # The run has ended at a point that only the tests in Python can classify.
     UNLINKED = 103  # It needs a kernel that no problem has needed before.
 
 
@@ -36,7 +36,7 @@ class Outcomes(NamedTuple):
 
     x: Floats
     fun: Floats
-    codes: Bytes  # a verdict's, or one that is `Open`
+    codes: Bytes  # a verdict's, or one that is `Pending`
     stops: Bytes  # why the method stopped
     nit: Integers
     nfev: Integers
@@ -47,7 +47,7 @@ class Outcomes(NamedTuple):
         return Outcomes(
             np.empty((count, n)),
             np.empty(count),
-            np.full(count, Open.WAITING, np.uint8),
+            np.full(count, Pending.WAITING, np.uint8),
             np.zeros(count, np.uint8),
             np.zeros(count, np.int64),
             np.zeros(count, np.int64),
@@ -63,8 +63,8 @@ class Outcomes(NamedTuple):
         own = self.codes[block.start : block.stop]
         return block.start + np.flatnonzero(np.logical_or.reduce([own == code for code in codes]))
 
-    def note(self, problem: int, result: "Result") -> None:
-        """Take in the result of a single solve."""
+    def record(self, problem: int, result: "Result") -> None:
+        """Store the result of a single solve."""
         self.x[problem], self.fun[problem] = result.run.x, result.run.value + 0.0
         self.nit[problem], self.nfev[problem] = result.nit, result.nfev
         self.codes[problem] = CODES[result.finding.verdict]
@@ -74,8 +74,8 @@ class Outcomes(NamedTuple):
         for column in self:
             column[target] = column[source]
 
-    def give_up(self, which: Integers | int, starts: Floats, verdict: Verdict) -> None:
-        """Leave problems at their starts."""
+    def mark_unsolved(self, which: Integers | int, starts: Floats, verdict: Verdict) -> None:
+        """Give these problems a verdict, with their starts for x and no value."""
         self.x[which], self.codes[which] = starts, CODES[verdict]
         self.fun[which] = self.extra[which] = np.nan
         self.nit[which] = self.nfev[which] = 0

@@ -1,4 +1,4 @@
-"""Problems that share a function, as the engine sees them."""
+"""Problems that share a function, and the interface through which the engine solves them."""
 
 import pickle
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ from talweg.trace.tape import Untraceable
 class NativeStrategy(NamedTuple):
     """How to solve one problem without Python.
 
-    `judge(workspace, x0, stop, extra)` is a kernel that takes over after the first attempt, returns
+    `assess(workspace, x0, stop, extra)` is a kernel that continues after the first attempt, returns
     the code of a verdict, and leaves the problem's `extra` outcome at the beginning of that array.
     """
 
@@ -36,7 +36,7 @@ class NativeStrategy(NamedTuple):
     tolerances: Tolerances
     may_move: bool  # whether the method is the default
     is_squares: bool
-    judge: Callable[..., int]
+    assess: Callable[..., int]
     covariance: Callable[..., int] | None = None  # the kernel, for fits
     extra_length: int = 0
 
@@ -53,9 +53,9 @@ class ProblemSet(ABC):
     """
 
     extra = 0
-    """How many numbers a problem yields beside those that all do."""
-    in_stages: Callable[..., None] | None = None
-    """Takes an engine, the batch and its report, and solves it by searching other batches."""
+    """The width of `Outcomes.extra`."""
+    staged_solver: Callable[..., None] | None = None
+    """Takes an engine, the batch and its state, and solves it through other batches."""
 
     def __init__(
         self, function: Function, count: int, starts: Rows, boxes: Rows | None, settings: Settings
@@ -84,15 +84,15 @@ class ProblemSet(ABC):
 
     @abstractmethod
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        """Solve one problem by the call for a single one, within a time, and note its outcome."""
+        """Solve one problem by the call for a single one, within a time, and record the outcome."""
 
     @abstractmethod
     def values_at(self, problem: int, x: Floats) -> Any:
-        """Return what the user's functions give for one problem at x, from plain calls."""
+        """Return what the user's functions give for one problem at x, without tracing."""
 
-    def by_urgency(self, doubtful: Integers, outcomes: Outcomes) -> Integers:
-        """Return doubtful problems in the order in which to examine them."""
-        return doubtful[np.argsort(outcomes.fun[doubtful], kind="stable")]
+    def by_priority(self, inconclusive: Integers, outcomes: Outcomes) -> Integers:
+        """Return inconclusive problems in the order in which to examine them."""
+        return inconclusive[np.argsort(outcomes.fun[inconclusive], kind="stable")]
 
     @property
     def data(self) -> dict[int, Rows]:
@@ -121,7 +121,7 @@ class ProblemSet(ABC):
         return [self.starts, self.boxes, *self.data.values()]
 
     def digest(self, problem: int) -> bytes:
-        """Return a name that only problems with the same inputs share."""
+        """Return a hash that only problems with the same inputs share."""
         digest = blake2b()
         for rows in self.inputs:
             if rows and not rows.is_shared:
@@ -152,7 +152,7 @@ class ProblemSet(ABC):
             inputs = [rows and rows.stacked() for rows in self.inputs_of(which)]
             yield which, self.with_inputs(len(which), inputs)
 
-    def most_within(self, size: int) -> int:
+    def count_within(self, size: int) -> int:
         """Return how many problems have about `size` bytes of inputs and outputs, or 1."""
         own = sum(rows.item_bytes for rows in self.inputs if rows and not rows.is_shared)
         return size // (own + 8 * (self.function.layout.size + self.extra + 3)) + 1

@@ -1,4 +1,4 @@
-"""What a batch found."""
+"""The result of `minimize_many`."""
 
 from functools import cached_property
 from textwrap import fill
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from talweg.batch.outcomes import CODES, VERDICTS
-from talweg.batch.report import Report
 from talweg.batch.rows import Shape
+from talweg.batch.state import BatchState
 from talweg.errors import DomainError, TraceError
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.parameters import LAYOUT, Layout
@@ -47,16 +47,24 @@ _EXCEPTIONS = Codec(
 
 
 class BatchResult(BaseResult):
-    """The outcomes of many problems, in arrays whose leading axes are those of the batch.
+    """The results of many problems, in arrays whose leading axes are those of the batch.
 
-    Attributes:
-        x: The points reached, with the variables along the last axis, or a dict if the starts were.
-        fun: The values there.
-        success: Whether each point is a local minimum.
-        verdict: What kind of point each is. Compare it with a word: `verdict == "saddle"`.
-        nit, nfev: The counts of steps and evaluations.
-        shape: The leading shape.
-        exceptions: The first that the function raised, by the flat index of the problem.
+    Attributes
+    ----------
+    x : ndarray or dict
+        The points reached, with the variables along the last axis, or a dict if the starts were.
+    fun : ndarray
+        The values there.
+    success : ndarray of bool
+        Whether each point is a local minimum.
+    verdict : ndarray of Verdict
+        What kind of point each is. Compare it with a word: `verdict == "saddle"`.
+    nit, nfev : ndarray of int
+        The counts of iterations and evaluations.
+    shape : tuple of int
+        The leading shape.
+    exceptions : dict
+        The first 100 exceptions that the function raised, by the flat index of the problem.
     """
 
     fun: Floats
@@ -65,24 +73,24 @@ class BatchResult(BaseResult):
 
     _kind = "BatchResult"
     _schema = Schema(
-        """shape layout x=_x fun verdicts=_codes nit nfev exceptions alone=_alone why_slow=_why_slow
-        unexamined=_unexamined""",
+        """shape layout x=_x fun verdicts=_codes nit nfev exceptions alone=_alone
+        unexamined=_unexamined why_slow=_fallback_reason""",
         layout=LAYOUT,
         verdicts=_CODES,
         exceptions=_EXCEPTIONS,
     )
 
-    def __init__(self, report: Report, shape: Shape, layout: Layout) -> None:
-        outcomes = report.outcomes
-        self.shape, self.layout, self.exceptions = shape, layout, report.errors
+    def __init__(self, state: BatchState, shape: Shape, layout: Layout) -> None:
+        outcomes = state.outcomes
+        self.shape, self.layout, self.exceptions = shape, layout, state.errors
         self.fun, self.nit = outcomes.fun.reshape(shape), outcomes.nit.reshape(shape)
         self.nfev = outcomes.nfev.reshape(shape)
         self._x, self._codes = outcomes.x, outcomes.codes.reshape(shape)
-        self._alone, self._why_slow = report.alone, report.why_slow
-        self._unexamined = report.unexamined
+        self._alone, self._fallback_reason = state.alone, state.fallback_reason
+        self._unexamined = state.unexamined
 
     @cached_property
-    def x(self) -> Any:
+    def x(self) -> Floats | dict[str, Floats]:
         return self._build(self._x)
 
     @cached_property
@@ -130,8 +138,8 @@ class BatchResult(BaseResult):
         shape = f" in the shape {self.shape}" if len(self.shape) > 1 else ""
         verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.counts.items())
         lines = [f"{count:,} problem{'s' * (count != 1)}{shape}: {verdicts or 'nothing to solve'}."]
-        if self._why_slow:
-            lines.append(f"They were solved one by one, because {self._why_slow}.")
+        if self._fallback_reason:
+            lines.append(f"They were solved one by one, because {self._fallback_reason}.")
         elif 0 < self._alone < count:
             lines.append(f"{self._alone:,} needed a closer look, and were solved one by one.")
         if self._unexamined:

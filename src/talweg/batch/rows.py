@@ -1,35 +1,43 @@
 """Inputs that differ from one problem to the next, read a few rows at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from talweg.native.kernel import Integers
 from talweg.problem.masks import is_masked, nan_filled, with_masks
 
 Shape = tuple[int, ...]
 
-_AS_THEY_ARE = frozenset(map(np.dtype, ("f8", "f4", "i8", "i4", "u1", "?")))
+_NATIVE_DTYPES = frozenset(map(np.dtype, ("f8", "f4", "i8", "i4", "u1", "?")))
 
 
 @dataclass(frozen=True, eq=False)
 class Each:
     """Marks an input of a batch as holding one item for each problem.
 
-    The first `axes` axes of `items` run over the problems. By default these are as many as the
-    starts have before their last, or else one.
+    Parameters
+    ----------
+    items : array_like or sequence
+        The items. Those in a list may differ in shape.
+    axes : int, optional
+        How many leading axes of `items` run over the problems. By default, as many as the starts
+        have before their last, or else one.
 
+    Examples
+    --------
     >>> import talweg as tw
     >>> batch = tw.minimize_many(lambda x, a: (x[0] - a) ** 2, [0.0], args=(tw.Each([1, 2, 3]),))
     >>> batch.x.ravel().round(6)
     array([1., 2., 3.])
     """
 
-    items: Any
+    items: ArrayLike | Sequence[Any]
     axes: int | None = None
 
     def __post_init__(self) -> None:
@@ -42,7 +50,8 @@ class Each:
         try:
             array = with_masks(self.items)
         except ValueError:  # The items differ in shape.
-            array = np.fromiter((nan_filled(a) if is_masked(a) else a for a in self.items), object)
+            items: Any = self.items
+            array = np.fromiter((nan_filled(a) if is_masked(a) else a for a in items), object)
         if not array.ndim or isinstance(self.items, Mapping):
             raise TypeError(f"Each needs one item for each problem, not {self.items!r:.80}.")
         if array.ndim < axes:
@@ -89,7 +98,7 @@ class Rows:
     @property
     def is_numeric(self) -> bool:
         """Whether compiled code can read the items."""
-        return self.dtype in _AS_THEY_ARE
+        return self.dtype in _NATIVE_DTYPES
 
     @cached_property
     def is_ragged(self) -> bool:
@@ -111,7 +120,7 @@ class Rows:
         return self.dtype.itemsize * math.prod(self.item_shape)
 
     def take(self, which: Integers) -> np.ndarray:
-        """Return the items of these problems, in rising order, or the one item that all share.
+        """Return the items of these problems, in ascending order, or the one item that all share.
 
         The array is contiguous, and may be the user's own memory. Masked entries are NaN.
         """
@@ -147,7 +156,7 @@ class Derived(Rows):
 
 
 def as_slice(which: Integers) -> slice | Integers:
-    """Return rising indices as a slice, which copies nothing, if they have no gap."""
+    """Return ascending indices as a slice, which copies nothing, if they have no gap."""
     is_run = len(which) and which[-1] - which[0] == len(which) - 1
     return slice(which[0], which[-1] + 1) if is_run else which
 
@@ -155,7 +164,7 @@ def as_slice(which: Integers) -> slice | Integers:
 def _readable(dtype: np.dtype) -> np.dtype:
     """Return the nearest type that compiled code reads, if there is one that loses nothing."""
     native = dtype.newbyteorder("=")
-    if native in _AS_THEY_ARE or native.kind not in "fiu":
+    if native in _NATIVE_DTYPES or native.kind not in "fiu":
         return native
     wide = np.dtype(float if native.kind == "f" else np.int64)
     return wide if np.can_cast(native, wide) else native

@@ -1,4 +1,4 @@
-"""Shares problems out among threads, in slices short enough for Ctrl-C and progress."""
+"""Dynamic scheduling of problems on threads, in slices short enough for Ctrl-C and progress."""
 
 import threading
 import time
@@ -8,17 +8,17 @@ from talweg.native.kernel import Integers
 from talweg.problem.budget import Watch
 
 _SLICE_SECONDS = 0.01
-_WORTH_A_THREAD = 5e-4  # Seconds of work left.
+_MIN_THREADED_SECONDS = 5e-4  # Of remaining work, below which no thread is started.
 
 Solver = Callable[[Integers], None]
 
 
-class _CalledOff(BaseException):
+class _Cancelled(BaseException):
     """Ends a thread's work, because another thread's has ended in an exception."""
 
 
-class Crew:
-    """The calling thread and up to `threads - 1` helpers. Only the caller heeds the `watch`."""
+class ThreadTeam:
+    """The calling thread and up to `threads - 1` helpers. Only the caller checks the `watch`."""
 
     def __init__(self, threads: int, watch: Watch) -> None:
         self.threads, self.watch = threads, watch
@@ -27,15 +27,15 @@ class Crew:
         self._failure: BaseException | None = None
         self._evaluations = 0
 
-    def look(self, evaluations: int) -> None:
-        """Note some work, and raise if the thread should do no more."""
+    def poll(self, evaluations: int) -> None:
+        """Count these evaluations, and raise if the thread should stop."""
         self._evaluations += evaluations
         if self._failure is not None:
-            raise _CalledOff
+            raise _Cancelled
         if threading.get_ident() == self._caller:
             self.watch.check(self._evaluations + 1)
 
-    def share(self, which: Integers, solver: Callable[[int], Solver], most: int) -> None:
+    def distribute(self, which: Integers, solver: Callable[[int], Solver], most: int) -> None:
         """Have each thread call its own `solver(thread)` on slices of at `most` so many."""
         self._which, self._taken, self._most = which, 0, most
         helpers: list[threading.Thread] = []
@@ -46,16 +46,19 @@ class Crew:
                 while len(taken := self._take(size)):
                     started = time.perf_counter()
                     solve(taken)
-                    each = max(time.perf_counter() - started, 1e-6) / len(taken)
-                    size = min(int(_SLICE_SECONDS / each), 16 * len(taken))
-                    if not (thread or helpers) and each * self._left > _WORTH_A_THREAD:
+                    seconds_each = max(time.perf_counter() - started, 1e-6) / len(taken)
+                    size = min(int(_SLICE_SECONDS / seconds_each), 16 * len(taken))
+                    if (
+                        not (thread or helpers)
+                        and seconds_each * self._left > _MIN_THREADED_SECONDS
+                    ):
                         for other in range(1, min(self.threads, self._left + 1)):
                             helper = threading.Thread(target=work, args=(other,), name="talweg")
                             helper.start()
                             helpers.append(helper)
                 while not thread and (busy := [h for h in helpers if h.is_alive()]):
                     busy[0].join(_SLICE_SECONDS)
-                    self.look(0)
+                    self.poll(0)
             except BaseException as error:
                 self._failure = self._failure or error
 

@@ -1,4 +1,4 @@
-"""One thread's share of a batch, in machine code."""
+"""Drives the compiled loop for one thread of a batch, and links the programs that it asks for."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from talweg.batch import loop
 from talweg.batch.linker import Linker
-from talweg.batch.outcomes import CODES, Open, Outcomes
+from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.native.kernel import Floats, Integers
@@ -21,39 +21,39 @@ from talweg.trace.tape import Untraceable
 from talweg.verdict.verdict import Verdict
 
 MAX_PATHS = 24
-"""Ways through a function that branches. A problem that takes another is solved in Python."""
+"""Control-flow paths that are traced. A problem that takes a further one is solved in Python."""
 
-_LOOK_EVERY = 5e6  # Nanoseconds.
+_POLL_NANOSECONDS = 5e6
 _RUNS_EACH = 10  # The fewest evaluations that a problem is likely to take.
 
 
-class _Unanswered(BaseException):
-    """Unwinds the kernels from a request, at a point, that no linked program answers."""
+class _MissingProgram(BaseException):
+    """Unwinds the kernels when no linked program can answer a request at a point."""
 
 
 class Worker:
     """Solves problems of its `batch` into its `outcomes`, with copies of the function's `paths`.
 
-    `look(evaluations)` is called every few milliseconds, and may raise to end the work.
+    `poll(evaluations)` is called every few milliseconds, and may raise to end the work.
     """
 
     def __init__(
         self,
         batch: ProblemSet,
-        plan: NativeStrategy,
+        strategy: NativeStrategy,
         paths: Sequence[Path],
-        look: Callable[[int], None],
+        poll: Callable[[int], None],
     ) -> None:
-        self.batch, self.plan, self.look = batch, plan, look
+        self.batch, self.strategy, self.poll = batch, strategy, poll
         self.paths = Paths(MAX_PATHS, [path.clone() for path in paths])
-        self._requests = {plan.first_request}
+        self._requests = {strategy.first_request}
         self._objective = Objective(server=id(self), traced=1)
         n, settings = batch.function.layout.size, batch.settings
-        self._x0, self._extra = np.zeros(n), np.empty(plan.extra_length)
-        self._linker = linker = Linker(plan, self._objective, n)
+        self._x0, self._extra = np.zeros(n), np.empty(strategy.extra_length)
+        self._linker = linker = Linker(strategy, self._objective, n)
         self._slice = loop.Slice(
             linker.first.address,
-            address_of_kernel(plan.judge, 0, self._x0, 0, self._extra),
+            address_of_kernel(strategy.assess, 0, self._x0, 0, self._extra),
             addressof(linker.workspace),
             addressof(self._objective),
             int(min(settings.maxfev, 2**62)),
@@ -64,34 +64,34 @@ class Worker:
         self.outcomes = Outcomes.blank(0, n, batch.extra)
         self._enter(np.arange(0), np.empty((0, 2), np.int64))  # Compiles the kernel.
 
-    def solve(self, which: Integers, learn: bool = False) -> None:
-        """Solve these problems, in rising order. To `learn` is to trace the branches met."""
-        own = self._slice
+    def solve(self, which: Integers, may_trace: bool = False) -> None:
+        """Solve these problems, in ascending order. If `may_trace`, trace their new paths."""
+        job = self._slice
         blocks = [None if rows is None else rows.take(which) for rows in self.batch.inputs]
-        feeds = np.array([_feed(block) for block in blocks], np.int64)
-        own.done, own.cut = 0, Open.WAITING
-        while own.done < len(which):
+        pointers = np.array([_pointer_and_stride(block) for block in blocks], np.int64)
+        job.done, job.abort_code = 0, Pending.WAITING
+        while job.done < len(which):
             try:
-                spent = self._enter(which, feeds)
+                spent = self._enter(which, pointers)
             except OutOfEvaluations:
-                own.cut = CODES[Verdict.BUDGET]
-            except _Unanswered as unanswered:
-                request, x = unanswered.args
+                job.abort_code = CODES[Verdict.BUDGET]
+            except _MissingProgram as missing:
+                request, x = missing.args
                 if request not in self._requests:
-                    is_mended = self._add_request(request)
+                    is_added = self._add_request(request)
                 else:
-                    is_mended = learn and self._add_path(int(which[own.done]), x)
-                own.cut = Open.WAITING if is_mended else Open.OFF_PATH
+                    is_added = may_trace and self._add_path(int(which[job.done]), x)
+                job.abort_code = Pending.WAITING if is_added else Pending.OFF_PATH
             else:
-                self._pause(spent)
-        unlinked = which[self.outcomes.codes[which] == Open.UNLINKED]
+                self._poll(spent)
+        unlinked = which[self.outcomes.codes[which] == Pending.UNLINKED]
         self.batch.finish(which, blocks[loop.DATA :], self.outcomes)
         if len(unlinked):
             self._linker.link_more()
-            self.solve(unlinked, learn)
+            self.solve(unlinked, may_trace)
 
     def agrees(self, problem: int) -> bool:
-        """Whether the real function has the value that was found for a problem."""
+        """Whether a call of the user's function confirms the value found for a problem."""
         function, x = self.batch.problem(problem)[0], self.outcomes.x[problem]
         items = [np.asarray(function.args[position]) for position in function.varying]
         for frame in self._frames.tolist():
@@ -102,22 +102,22 @@ class Worker:
         return self.paths.agree(x)
 
     def __call__(self, request: int, x: memoryview, v: memoryview, out: memoryview) -> float:
-        """Serve a kernel."""
+        """Answer a kernel's callback, which is a poll unless a program is missing."""
         if request != Request.POLL:
-            raise _Unanswered(request, np.frombuffer(x).copy())
+            raise _MissingProgram(request, np.frombuffer(x).copy())
         left = self._slice.maxfev - loop.evaluations(self._objective.answered)
         if left <= 0:
             raise OutOfEvaluations
-        self._pause(0)
-        self._objective.credit = min(self._slice.allowance, left)
+        self._poll(0)
+        self._objective.credit = min(self._slice.poll_interval, left)
         return 0.0
 
-    def _enter(self, which: Integers, feeds: Integers) -> int:
-        arrays = (which, feeds, self._frames, self._x0, self._extra, *self.outcomes)
+    def _enter(self, which: Integers, pointers: Integers) -> int:
+        arrays = (which, pointers, self._frames, self._x0, self._extra, *self.outcomes)
         return loop.run(addressof(self._slice), *arrays)
 
-    def _pause(self, spent: int) -> None:
-        self.look(spent)
+    def _poll(self, spent: int) -> None:
+        self.poll(spent)
         for program in self._programs:
             program.compile_if_hot()
 
@@ -153,7 +153,7 @@ class Worker:
             entry, frame = bindings[0].program.entry, bindings[0].address
             if len(bindings) > 1:
                 table = np.array([entry, len(bindings), 0, *(b.address for b in bindings)])
-                entry, frame = loop.address_of_first_that_holds(), table.ctypes.data
+                entry, frame = loop.address_of_path_dispatcher(), table.ctypes.data
                 self._tables.append(table)
             objective.entry, objective.frames[request] = entry, frame
         bindings = [binding for path in self.paths for binding in path.bindings.values()]
@@ -161,10 +161,10 @@ class Worker:
         self._programs = [binding.program for binding in bindings]
         objective.cost = self._programs[0].cost
         cost = max(program.cost for program in self._programs) + len(self._x0) ** 2 + 20
-        self._slice.allowance = math.ceil(_LOOK_EVERY / cost)
+        self._slice.poll_interval = math.ceil(_POLL_NANOSECONDS / cost)
 
 
-def _feed(block: np.ndarray | None) -> tuple[int, int]:
+def _pointer_and_stride(block: np.ndarray | None) -> tuple[int, int]:
     if block is None:
         return 0, 0
     return block.ctypes.data, block[0].nbytes if len(block) > 1 else 0

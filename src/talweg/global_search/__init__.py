@@ -1,1 +1,1 @@
-"""The lowest of many local minima."""
+"""Global optimisation in a box, by multistart and differential evolution."""

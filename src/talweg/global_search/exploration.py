@@ -1,4 +1,4 @@
-"""The course of a global search: multistart, differential evolution, and clustering."""
+"""The stages of a global search: multistart, clustering, and differential evolution."""
 
 import math
 import time
@@ -7,13 +7,13 @@ import numpy as np
 
 from talweg.batch.engine import Engine
 from talweg.batch.minimize import Minimizations
-from talweg.batch.outcomes import CODES, Open, Outcomes
-from talweg.batch.report import Report
+from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.rows import Rows
+from talweg.batch.state import BatchState
 from talweg.errors import DomainError
 from talweg.global_search.differential_evolution import Population
 from talweg.global_search.grouping import group
-from talweg.global_search.minima import Census, GlobalResult
+from talweg.global_search.minima import DistinctMinima, GlobalResult
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.bounds import Box
 from talweg.problem.evaluator import Evaluator
@@ -21,44 +21,42 @@ from talweg.solve.result import Result
 from talweg.verdict.verdict import Verdict
 
 MAX_TRIALS = 200_000
-"""Unless more are asked for."""
-RUGGED = 0.01
-"""The share of the starts that must end at a point of their own for hops to follow."""
+"""Of differential evolution, unless `hops` asks for more."""
+MULTIMODAL = 0.01
+"""Differential evolution follows if more than this fraction of the starts end at a unique point."""
 
 _SAME = 1e-7  # Points are the same within this share of the box,
 _NEAR = 0.01  # or within this one, if the function is no higher at these shares of the way:
 _BETWEEN = (0.382, 0.707, 0.137)
 _MOST_PAIRS = 2000
-_RARE, _COMMON = 2, 64  # How many doubtful ends to examine that one start reached, or several.
-_MINIMUM, _WAITING = CODES[Verdict.MINIMUM], Open.WAITING.value
-_OFF_PATH, _DOUBTFUL = Open.OFF_PATH.value, Open.DOUBTFUL.value
+_RARE, _COMMON = 2, 64  # How many inconclusive ends to examine that one start reached, or several.
+_MINIMUM, _WAITING = CODES[Verdict.MINIMUM], Pending.WAITING.value
+_OFF_PATH, _INCONCLUSIVE = Pending.OFF_PATH.value, Pending.INCONCLUSIVE.value
 
 
-class Exploration:
+class GlobalSearch:
     """Local searches of one function in a box, the first from the starts of `batch`."""
 
     def __init__(self, engine: Engine, batch: Minimizations, box: Box) -> None:
         self.engine, self.batch, self.box = engine, batch, box
-        self.reports: list[Report] = []
+        self.states: list[BatchState] = []
         self.lowest, self.is_finished = math.inf, False
         self._starts: list[Floats] = []
         self._evaluator: Evaluator | None = None
         self._widths = box.upper - box.lower
         engine.watch.describe = self._describe
 
-    def carry_out(self, hops: int | None, random: np.random.Generator) -> None:
-        """Search from the starts, then make so many `hops`, or as many as the function needs."""
+    def run(self, hops: int | None, random: np.random.Generator) -> None:
+        """Search from the starts, then from `hops` trial vectors, or by default until converged."""
         x, fun = self._search(self.batch.starts.take(np.arange(self.batch.count)))
-        self.reports[0].raise_if_broken()
-        labels = self._merged(self._labels(x, fun), self.reports[0].outcomes)
-        is_rugged = np.count_nonzero(self._count_labels(labels)[1] == 1) > RUGGED * len(fun)
-        left, leaders = (
-            MAX_TRIALS * is_rugged if hops is None else hops,
-            _representatives(labels, fun),
-        )
-        if left and len(leaders):
-            population = Population(x[leaders], fun[leaders], self.box, random)
-            while left and not (hops is None and population.is_settled):
+        self.states[0].raise_if_broken()
+        labels = self._merged(self._labels(x, fun), self.states[0].outcomes)
+        is_multimodal = np.count_nonzero(self._count_labels(labels)[1] == 1) > MULTIMODAL * len(fun)
+        left = MAX_TRIALS * is_multimodal if hops is None else hops
+        bests = _representatives(labels, fun)
+        if left and len(bests):
+            population = Population(x[bests], fun[bests], self.box, random)
+            while left and not (hops is None and population.has_converged):
                 starts = population.trial_vectors()[:left]
                 left -= len(starts)
                 population.select(*self._search(starts))
@@ -66,8 +64,8 @@ class Exploration:
 
     def conclude(self, seconds: float) -> GlobalResult:
         """Return the result, with about so many `seconds` for thorough verdicts."""
-        ends = Outcomes(*map(np.concatenate, zip(*(report.outcomes for report in self.reports))))
-        ends.fun[:] = self._merits(ends)
+        ends = Outcomes(*map(np.concatenate, zip(*(state.outcomes for state in self.states))))
+        ends.fun[:] = self._usable_values(ends)
         labels = self._labels(ends.x, ends.fun)
         if seconds:
             labels = self._merged(labels, ends)
@@ -80,19 +78,19 @@ class Exploration:
         return self.batch.with_inputs(len(starts), [rows, self.batch.boxes])
 
     def _search(self, starts: Floats) -> tuple[Floats, Floats]:
-        """Return where searches from these starts end, and their merits."""
+        """Return the final points of local searches from these starts, and their usable values."""
         batch = self._batch_from(starts)
-        report = Report(batch)
-        self.reports.append(report)
+        state = BatchState(batch)
+        self.states.append(state)
         self._starts.append(starts)
         try:
-            self.engine.search(batch, report, check=len(self.reports) == 1)
+            self.engine.search(batch, state, check=len(self.states) == 1)
         finally:
-            merits = self._merits(report.outcomes)
-            self.lowest = np.fmin.reduce(merits, initial=self.lowest)
-        return report.outcomes.x, merits
+            values = self._usable_values(state.outcomes)
+            self.lowest = np.fmin.reduce(values, initial=self.lowest)
+        return state.outcomes.x, values
 
-    def _merits(self, ends: Outcomes) -> Floats:
+    def _usable_values(self, ends: Outcomes) -> Floats:
         """Return the values, with NaN for an end that is unknown or may break a constraint."""
         codes = ends.codes
         if self.batch.constraints:
@@ -107,21 +105,21 @@ class Exploration:
         return labels
 
     def _merged(self, labels: Integers, ends: Outcomes) -> Integers:
-        """Join neighbours with no rise between them, as flat minima or loose tolerances leave."""
-        leaders = _representatives(labels, ends.fun)
-        leaders = leaders[np.isin(ends.codes[leaders], (_MINIMUM, _DOUBTFUL))]
+        """Merge nearby clusters with no barrier between, left by flat minima or a loose `tol`."""
+        bests = _representatives(labels, ends.fun)
+        bests = bests[np.isin(ends.codes[bests], (_MINIMUM, _INCONCLUSIVE))]
         near = _NEAR * self._widths
-        leaders = leaders[np.argsort(group(ends.x[leaders], near), kind="stable")]
-        are_near = (np.abs(np.diff(ends.x[leaders], axis=0)) <= near).all(axis=1)
+        bests = bests[np.argsort(group(ends.x[bests], near), kind="stable")]
+        are_near = (np.abs(np.diff(ends.x[bests], axis=0)) <= near).all(axis=1)
         pairs = np.flatnonzero(are_near)[:_MOST_PAIRS]
         if not len(pairs):
             return labels
         if self._evaluator is None:
             function, trace = self.batch.problem(0)[0], self.batch.settings.trace
-            self._evaluator = Evaluator(function, ends.x[leaders[0]], trace)
+            self._evaluator = Evaluator(function, ends.x[bests[0]], trace)
         evaluator = self._evaluator
         names = np.append(np.arange(labels.max() + 1), -1)
-        for a, b in zip(leaders[pairs], leaders[pairs + 1]):
+        for a, b in zip(bests[pairs], bests[pairs + 1]):
             top, x, way = max(ends.fun[a], ends.fun[b]), ends.x[a], ends.x[b] - ends.x[a]
             with evaluator.probing():
                 if all(evaluator.value(x + t * way) <= top + 1e-13 * abs(top) for t in _BETWEEN):
@@ -129,14 +127,14 @@ class Exploration:
         return names[labels]
 
     def _examine(self, ends: Outcomes, labels: Integers, deadline: float) -> Result:
-        """Solve in full the lowest search, and the doubtful ones that matter. Return the best."""
-        leaders, starts = _representatives(labels, ends.fun), np.concatenate(self._starts)
-        is_proven = np.isin(labels[leaders], labels[ends.codes == _MINIMUM])
-        is_doubtful = (ends.codes[leaders] == _DOUBTFUL) & ~is_proven
-        is_common = self._count_labels(labels)[1][labels[leaders]] > 1
+        """Repeat in Python the best search and the main inconclusive ones. Return the best."""
+        bests, starts = _representatives(labels, ends.fun), np.concatenate(self._starts)
+        is_proven = np.isin(labels[bests], labels[ends.codes == _MINIMUM])
+        is_inconclusive = (ends.codes[bests] == _INCONCLUSIVE) & ~is_proven
+        is_common = self._count_labels(labels)[1][labels[bests]] > 1
         # Where searches stop on a plateau or along a ring, each does so at a point of its own.
-        rare, common = (leaders[is_doubtful & kind] for kind in (~is_common, is_common))
-        chosen = [*leaders[:1], *rare[:_RARE], *common[:_COMMON]] or [0]
+        rare, common = (bests[is_inconclusive & kind] for kind in (~is_common, is_common))
+        chosen = [*bests[:1], *rare[:_RARE], *common[:_COMMON]] or [0]
         results: list[Result] = []
         for end in dict.fromkeys(chosen):
             seconds = max(deadline - time.perf_counter(), 0.0)
@@ -165,32 +163,32 @@ class Exploration:
         size, first = labels.max() + 2, labels[: self.batch.count]
         return np.bincount(labels + 1)[1:], np.bincount(first + 1, minlength=size)[1:]
 
-    def _distinct_minima(self, ends: Outcomes, labels: Integers) -> Census:
+    def _distinct_minima(self, ends: Outcomes, labels: Integers) -> DistinctMinima:
         starts, (reached, from_starts) = self.batch.count, self._count_labels(labels)
-        leaders = _representatives(np.where(ends.codes == _MINIMUM, labels, -1), ends.fun)
-        found = labels[leaders]
-        candidates = np.union1d(found, labels[(ends.codes == _DOUBTFUL) & (labels >= 0)])
-        return Census(
-            ends.x[leaders],
-            ends.fun[leaders],
+        bests = _representatives(np.where(ends.codes == _MINIMUM, labels, -1), ends.fun)
+        found = labels[bests]
+        candidates = np.union1d(found, labels[(ends.codes == _INCONCLUSIVE) & (labels >= 0)])
+        return DistinctMinima(
+            ends.x[bests],
+            ends.fun[bests],
             reached[found],
             from_starts[found],
             starts,
             hops=len(labels) - starts,
             unsettled=starts - int(from_starts[found].sum()),
-            novelty=int(np.count_nonzero(from_starts[candidates] == 1)) / starts,
+            chance_of_more=int(np.count_nonzero(from_starts[candidates] == 1)) / starts,
             is_cut_short=not self.is_finished,
         )
 
     def _describe(self) -> str:
         if self.lowest == math.inf:
-            return self.reports[0].describe() if self.reports else "starting"
+            return self.states[0].describe() if self.states else "starting"
         best = self.batch.function.sign * self.lowest
         return f"{sum(map(len, self._starts)):,} searches, best value {best:.9g}"
 
 
 def _representatives(labels: Integers, fun: Floats) -> Integers:
-    """Return the lowest member of each group, in rising order."""
+    """Return the lowest member of each group, in ascending order."""
     order = np.argsort(fun, kind="stable")
     order = order[labels[order] >= 0]
     return order[np.sort(np.unique(labels[order], return_index=True)[1])]

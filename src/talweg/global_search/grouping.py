@@ -1,4 +1,4 @@
-"""Tells which of many searches ended at the same point."""
+"""Clusters the final points of many local searches, one coordinate at a time."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What a global search found: the lowest point, and every distinct minimum."""
+"""The result of `multistart`: the best point, and every distinct local minimum."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +16,19 @@ _SHOWN = 6
 
 
 class Minimum(NamedTuple):
-    """A local minimum. `reached` counts all searches that ended there, `from_starts` the first."""
+    """A local minimum that `multistart` found.
+
+    Attributes
+    ----------
+    x : ndarray or dict
+        The point, in the structure of the variables.
+    fun : float
+        The value there.
+    reached : int
+        How many local searches ended there.
+    from_starts : int
+        How many of those began at the space-filling starts.
+    """
 
     x: Any
     fun: float
@@ -24,7 +36,7 @@ class Minimum(NamedTuple):
     from_starts: int
 
 
-class Census(NamedTuple):
+class DistinctMinima(NamedTuple):
     """The distinct minima, lowest first, and the searches that they came from."""
 
     x: Floats
@@ -34,39 +46,45 @@ class Census(NamedTuple):
     starts: int
     hops: int
     unsettled: int  # starts that led to no known minimum
-    novelty: float  # the share of the starts that ended at a point of their own
+    chance_of_more: float  # the Good-Turing estimate: the fraction of starts with a unique end
     is_cut_short: bool
 
 
 class GlobalResult(Result):
-    """The `Result` at the lowest point of a global search, with its counts for the whole search.
+    """The `Result` at the best point of a global search, with the counts of the whole search.
 
-    Attributes:
-        minima: The distinct local minima that were found, lowest first, each with its `x`, its
-            `fun`, and how often it was `reached`.
-        chance_of_more: About how likely one more start is to end somewhere new.
-        starts, hops: How many local searches began at space-filling points, and after those.
+    Attributes
+    ----------
+    minima : list of Minimum
+        The distinct local minima that were found, lowest first.
+    chance_of_more : float
+        The Good-Turing estimate of the probability that one more start would end somewhere new.
+    starts : int
+        How many local searches began at space-filling points.
+    hops : int
+        How many began at trial vectors of differential evolution.
     """
 
     extras = ("minima", "chance_of_more", "starts", "hops")
 
     _kind = "GlobalResult"
     _schema = Result._schema.extended(
-        "census=_census",
+        "census=_distinct",
         census=record(
-            Census, "x fun reached from_starts starts hops unsettled novelty is_cut_short"
+            DistinctMinima,
+            "x fun reached from_starts starts hops unsettled novelty=chance_of_more is_cut_short",
         ),
     )
 
-    def __init__(self, best: Result, census: Census) -> None:
+    def __init__(self, best: Result, distinct: DistinctMinima) -> None:
         vars(self).update(vars(best), extras=(*best.extras, *GlobalResult.extras))
-        self._census, self.starts, self.hops = census, census.starts, census.hops
-        self.chance_of_more = census.novelty
-        self.message = f"{self._outlook()} At the best point: {best.message}"
+        self._distinct, self.starts, self.hops = distinct, distinct.starts, distinct.hops
+        self.chance_of_more = distinct.chance_of_more
+        self.message = f"{self._coverage_message()} At the best point: {best.message}"
 
     @cached_property
     def minima(self) -> list[Minimum]:
-        x, fun, reached, from_starts = self._census[:4]
+        x, fun, reached, from_starts = self._distinct[:4]
         values = (self.sign * fun + 0.0).tolist()
         rows = zip(map(self.layout.build, x), values, reached.tolist(), from_starts.tolist())
         return [Minimum(*row) for row in rows]
@@ -75,7 +93,7 @@ class GlobalResult(Result):
         """Return the minima as a table."""
         from talweg.batch.result import table_of
 
-        x, fun, reached, from_starts = self._census[:4]
+        x, fun, reached, from_starts = self._distinct[:4]
         counts = [("fun", self.sign * fun), ("reached", reached), ("from_starts", from_starts)]
         return table_of([*zip(self.layout.names(), x.T), *counts])
 
@@ -83,34 +101,35 @@ class GlobalResult(Result):
         rows = [row for row in super().summary() if row[0] not in GlobalResult.extras]
         lines = [
             f"{self.sign * fun + 0.0:.9g} at {_point(x)}, reached {_times(reached)}"
-            for x, fun, reached in zip(*(column[:_SHOWN] for column in self._census[:3]))
+            for x, fun, reached in zip(*(column[:_SHOWN] for column in self._distinct[:3]))
         ]
-        if (more := len(self._census.fun) - _SHOWN) > 0:
+        if (more := len(self._distinct.fun) - _SHOWN) > 0:
             lines.append(f"and {more:,} more")
         rows.insert(3, ("minima" if self.sign > 0 else "maxima", "\n".join(lines) or "none"))
         return rows
 
-    def _outlook(self) -> str:
-        census, count = self._census, len(self._census.fun)
+    def _coverage_message(self) -> str:
+        distinct, count = self._distinct, len(self._distinct.fun)
         one, several = ("minimum", "minima") if self.sign > 0 else ("maximum", "maxima")
         better = "lower" if self.sign > 0 else "higher"
-        hops = f" and {census.hops:,} hops" if census.hops else ""
+        hops = f" and {distinct.hops:,} trials of differential evolution" if distinct.hops else ""
         found = f"{count:,} distinct {several}" if count > 1 else f"{count or 'no'} {one}"
-        sentences = [f"{census.starts:,} start{'s' * (census.starts != 1)}{hops} found {found}."]
-        if census.is_cut_short:
+        starts = f"{distinct.starts:,} start{'s' * (distinct.starts != 1)}"
+        sentences = [f"{starts}{hops} found {found}."]
+        if distinct.is_cut_short:
             sentences.append("The search was cut short.")
-        if census.unsettled:
-            sentences.append(f"{census.unsettled:,} of the starts led to no proven {one}.")
-        if census.novelty:
+        if distinct.unsettled:
+            sentences.append(f"{distinct.unsettled:,} of the starts led to no proven {one}.")
+        if distinct.chance_of_more:
             sentences.append(
-                f"More are likely: about {census.novelty:.0%} of further starts would end "
+                f"More are likely: about {distinct.chance_of_more:.0%} of further starts would end "
                 f"somewhere new, so a {better} one may exist."
-                if census.novelty >= 0.01
+                if distinct.chance_of_more >= 0.01
                 else f"A rare one was reached only once, so there may be more, and a {better} one."
             )
-        elif count and not census.is_cut_short:
+        elif count and not distinct.is_cut_short:
             # A basin with a share p of the box is missed with the chance (1 - p)^starts.
-            share = 1 - 0.05 ** (1 / census.starts)
+            share = 1 - 0.05 ** (1 / distinct.starts)
             sentences.append(
                 f"{'Each' if count > 1 else 'It'} was reached repeatedly. Another may exist, and "
                 f"be {better}, but its basin is unlikely to fill {100 * share:.2g}% of the box."

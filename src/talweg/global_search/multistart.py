@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from talweg.batch.inputs import refuse_single_options
 from talweg.batch.minimize import Minimizations
 from talweg.batch.rows import Each, Rows
 from talweg.errors import attach_result
-from talweg.global_search.exploration import Exploration
+from talweg.global_search.exploration import GlobalSearch
 from talweg.global_search.minima import GlobalResult
 from talweg.methods.method import Method
 from talweg.methods.options import FLAG, whole
@@ -20,46 +20,90 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, as_pairs
 from talweg.problem.budget import OutOfTime
 from talweg.problem.function import Function
-from talweg.solve.inputs import Fun, Jac, Seed, read_function, read_seed
+from talweg.solve.inputs import read_function, read_seed
 from talweg.solve.settings import read_settings
+from talweg.types import (
+    Args,
+    BoundsLike,
+    ConstraintsLike,
+    FunctionLike,
+    JacobianLike,
+    Options,
+    PointLike,
+    SeedLike,
+)
 
+if TYPE_CHECKING:
+    from dask.distributed import Client
 MAX_NUMBERS = 50_000_000
 """Of the starts, all variables counted."""
 _MAX_VARIABLES = 20_000
 
 
 def multistart(
-    fun: Fun,
-    bounds: Any,
+    fun: FunctionLike,
+    bounds: BoundsLike,
     starts: int = 200,
-    seed: Seed = 0,
+    seed: SeedLike = 0,
     *,
-    args: Any = (),
-    x0: Any = None,
+    args: Args = (),
+    x0: PointLike | None = None,
     hops: int | None = None,
     maximize: bool = False,
     method: str | Method | None = None,
-    jac: Jac = None,
-    constraints: Any = (),
+    jac: JacobianLike | None = None,
+    constraints: ConstraintsLike = (),
     tol: float | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
     threads: int | None = None,
-    client: Any = None,
+    client: "Client | None" = None,
 ) -> GlobalResult:
-    """Look for the lowest minimum of `fun(x, *args)` in a box, and list all minima that are met.
+    """Search a box for the global minimum of `fun(x, *args)`, and list the local minima found.
 
-    Local searches begin at space-filling points. If these keep ending at new minima, differential
-    evolution follows. No search can prove that it has found the global minimum: the message says
-    how likely others are. The other arguments are those of `minimize_many`.
+    Local searches begin at the points of a scrambled Sobol' sequence. If they keep finding new
+    minima, differential evolution follows. No search can prove that a minimum is global: the
+    message says how likely others are.
 
-    Args:
-        bounds: A finite (low, high) pair for each variable, in order or by name.
-        starts: How many space-filling points to start from.
-        seed: Fixes the random numbers.
-        x0: One of the starts, which also gives the variables their structure.
-        hops: Trials of differential evolution. By default, as many as it takes to converge.
-        maximize: Looks for the highest maximum instead.
+    Parameters
+    ----------
+    fun : callable or str
+        The objective.
+    bounds : sequence, dict or Bounds
+        A finite (low, high) pair for each variable, in order or by name.
+    starts : int, optional
+        How many space-filling points to start from.
+    seed : int, Generator or None, optional
+        Fixes the random numbers.
+    args : tuple, optional
+        Further arguments of `fun`.
+    x0 : array_like or dict, optional
+        One of the starts, which also gives the variables their structure.
+    hops : int, optional
+        Trials of differential evolution. By default, as many as it takes to converge.
+    maximize : bool, optional
+        Whether to look for the highest maximum instead.
+    method : str or Method, optional
+        The method of the local searches.
+    jac : callable or bool, optional
+        The gradient, as for `minimize`.
+    constraints : str, dict, constraint object or list, optional
+        As for `minimize`.
+    tol : float, optional
+        A tolerance at which each local search stops early.
+    options : dict, optional
+        As for `minimize`. `maxtime` limits the whole call, and other limits each local search.
+    threads : int, optional
+        How many threads to use. By default, one for each core.
+    client : dask.distributed.Client, optional
+        A cluster over which to distribute the local searches.
 
+    Returns
+    -------
+    GlobalResult
+        The result at the best point, with all the `minima` found.
+
+    Examples
+    --------
     >>> import talweg as tw
     >>> result = tw.multistart("(x^2 + y - 11)^2 + (x + y^2 - 7)^2", [(-5, 5), (-5, 5)])
     >>> len(result.minima), result.success
@@ -83,16 +127,16 @@ def multistart(
     batch = Minimizations(function, len(points), *inputs, replace(settings, disp=False))
     batch.constraints = constraints
     with executor.engine(settings) as engine:
-        exploration = Exploration(engine, batch, box)
+        search = GlobalSearch(engine, batch, box)
         try:
-            exploration.carry_out(hops, random)
+            search.run(hops, random)
         except OutOfTime:
             pass
         except KeyboardInterrupt as interrupt:
-            if exploration.lowest < math.inf:
-                attach_result(interrupt, exploration.conclude(seconds=0.0))
+            if search.lowest < math.inf:
+                attach_result(interrupt, search.conclude(seconds=0.0))
             raise
-        result = exploration.conclude(engine.seconds_left)
+        result = search.conclude(engine.seconds_left)
     if settings.disp:
         print(result)
     return result

@@ -1,4 +1,4 @@
-"""The data of many fits: side by side in arrays, or end to end in groups."""
+"""The data of many fits: stacked in arrays, listed, or as groups of rows in one table."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -44,10 +44,10 @@ class DataSets(NamedTuple):
         return (x, y) if sigma is None else (x, y, _derive(_weights, sigma))
 
 
-def side_by_side(x: Any, y: Any, sigma: Any, suits: Callable[[Any, Shape], bool]) -> DataSets:
+def from_arrays(x: Any, y: Any, sigma: Any, accepts: Callable[[Any, Shape], bool]) -> DataSets:
     """Return the data sets that lie along the last axis of y, or inside an `Each`.
 
-    `suits(x, shape)` says whether the model turns these predictors into values of this shape.
+    `accepts(x, shape)` says whether the model turns these predictors into values of this shape.
     """
     responses = Leading(*y.as_array(1)) if isinstance(y, Each) else _leading(y, "ydata", 1)
     array, axes = real_array(responses.array, "ydata"), responses.axes
@@ -60,10 +60,10 @@ def side_by_side(x: Any, y: Any, sigma: Any, suits: Callable[[Any, Shape], bool]
     if 0 in item:
         raise ValueError("The data sets are empty: there is nothing to fit.")
     responses = Leading(array, axes)
-    return DataSets(_predictors(x, responses, suits), responses, _sigma(sigma, responses))
+    return DataSets(_predictors(x, responses, accepts), responses, _sigma(sigma, responses))
 
 
-def end_to_end(x: Any, y: Any, sigma: Any, members: Iterable[Integers]) -> DataSets:
+def from_groups(x: Any, y: Any, sigma: Any, members: Iterable[Integers]) -> DataSets:
     """Return the data sets that consist of these `members` of one long one."""
     x, y, members = as_floats(x, "xdata"), as_floats(y, "ydata"), list(members)
     if y.ndim != 1 or x.shape[-1] != len(y):
@@ -83,25 +83,24 @@ def end_to_end(x: Any, y: Any, sigma: Any, members: Iterable[Integers]) -> DataS
     return DataSets(split(x), split(y), sigma)
 
 
-def joined(x: Any, y: Any, sigma: Any) -> DataSets:
+def from_lists(x: Any, y: Any, sigma: Any) -> DataSets:
     """Return the data sets in lists of arrays of unequal lengths."""
     lengths = [len(item) for item in y]
 
     def join(items: Any, name: str) -> Floats:
-        arrays = [
-            as_floats(item, name) for item in (items.items if isinstance(items, Each) else items)
-        ]
+        items = items.items if isinstance(items, Each) else items
+        arrays = [as_floats(item, name) for item in items]
         if [array.shape[-1] for array in arrays] != lengths:
             raise ValueError(f"{name} must have as many points as ydata in each data set.")
         return np.concatenate(arrays, axis=-1)
 
     sigma = join(sigma, "sigma") if isinstance(sigma, Each | Iterable) else sigma
     members = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
-    return end_to_end(join(x, "xdata"), join(y, "ydata"), sigma, members)
+    return from_groups(join(x, "xdata"), join(y, "ydata"), sigma, members)
 
 
 def find_groups(labels: Iterable[Any]) -> dict[Any, Integers]:
-    """Return the rows with each label, in the order of first appearance. None and NaN are none."""
+    """Return the rows with each label, in the order of first appearance. Skip None and NaN."""
     listed = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     if is_masked(listed):
         listed = [None if is_masked(label) else label for label in listed]
@@ -122,14 +121,14 @@ def _leading(values: Any, name: str, item_axes: int) -> Leading:
     return Leading(array, max(array.ndim - item_axes, 0))
 
 
-def _predictors(x: Any, y: Leading, suits: Callable[[Any, Shape], bool]) -> Any:
+def _predictors(x: Any, y: Leading, accepts: Callable[[Any, Shape], bool]) -> Any:
     if isinstance(x, Each):
         array, axes = x.as_array(y.axes)
         return Leading(real_array(array, "xdata"), axes)
     if not isinstance(x, np.ndarray | list | tuple | range) and not hasattr(x, "__array__"):
         return x
     is_table = hasattr(x, "columns") or (isinstance(x, np.ndarray) and x.dtype.names)
-    if is_table and suits(x, y.array.shape[y.axes :]):
+    if is_table and accepts(x, y.array.shape[y.axes :]):
         return x
     array = real_array(x, "xdata")
     own = Leading(array, y.axes)
@@ -137,7 +136,9 @@ def _predictors(x: Any, y: Leading, suits: Callable[[Any, Shape], bool]) -> Any:
     if array.ndim > y.axes and lines_up and array.size:
         # Several predictors that all data sets share may have that shape by chance.
         first, item = as_floats(array[(0,) * y.axes], "xdata"), y.array.shape[y.axes :]
-        if suits(first, item) or (array.size > 10**6 or not suits(as_floats(array, "xdata"), item)):
+        if accepts(first, item) or (
+            array.size > 10**6 or not accepts(as_floats(array, "xdata"), item)
+        ):
             return own
     return as_floats(array, "xdata")
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from talweg.batch.executor import Executor
 from talweg.batch.fitting import data_sets
@@ -14,51 +15,85 @@ from talweg.batch.fitting.fits import FitProblems
 from talweg.batch.fitting.result import FitBatch
 from talweg.batch.fitting.warm_starts import solve_with_warm_starts
 from talweg.batch.inputs import Leading, read_boxes, refuse_single_options
-from talweg.batch.report import Report
 from talweg.batch.rows import Each, Shape
+from talweg.batch.state import BatchState
 from talweg.fitting.arguments import BoundModel, FitArguments
 from talweg.fitting.columns import find_column
+from talweg.fitting.losses import LossLike
 from talweg.fitting.model import require_matching, residual_function
 from talweg.fitting.observations import Observations, require_same_order
-from talweg.fitting.signature import Model
+from talweg.fitting.predictors import Predictors
 from talweg.problem.broadcasting import common_shape
 from talweg.problem.residuals import squares_of
+from talweg.types import BoundsLike, FunctionLike, Options, PointLike
+
+if TYPE_CHECKING:
+    from dask.distributed import Client
 
 
 def fit_many(
-    model: Model | str,
-    xdata: Any,
-    ydata: Any = None,
-    p0: Any = None,
-    sigma: Any = None,
+    model: FunctionLike,
+    xdata: Predictors,
+    ydata: ArrayLike | Each | None = None,
+    p0: PointLike | Each | None = None,
+    sigma: ArrayLike | Each | None = None,
     absolute_sigma: bool = False,
     *,
-    by: Any = None,
-    bounds: Any = None,
-    fixed: Mapping[str, Any] | Iterable[str] = (),
-    loss: Any = "linear",
+    by: str | ArrayLike | None = None,
+    bounds: BoundsLike | Each | None = None,
+    fixed: Mapping[str, ArrayLike | Each] | Iterable[str] = (),
+    loss: LossLike = "linear",
     f_scale: float = 1.0,
     nan_policy: str | None = None,
-    options: Mapping[str, Any] | None = None,
+    options: Options | None = None,
     threads: int | None = None,
-    client: Any = None,
+    client: "Client | None" = None,
     examine: int | None = None,
 ) -> FitBatch:
     """Fit one model to many data sets, each with its own verdict and standard errors.
 
-    Each is fitted as `fit` would fit it, and succeeds or fails alone. The arguments are those of
-    `fit`, with `threads`, `client` and `examine` as for `minimize_many`, but for these:
+    Each is fitted as `fit` would fit it, and succeeds or fails independently.
 
-    Args:
-        ydata: An array with the points along its last axis and the data sets along the others,
-            or a list of arrays of any lengths.
-        xdata, sigma: As for one data set, or with the leading axes of `ydata` as well.
-        p0, bounds, fixed: Likewise. By name, each value is a number or one for each data set.
-            A missing start is searched for, or warm-started from a data set that fits alike.
-        by: Splits one long data set into groups: a column of the table, or a label for each point.
-        nan_policy: "omit" leaves out the points that are NaN or masked. By default their fit is
-            undefined, and "raise" makes them an error.
+    Parameters
+    ----------
+    model : callable or str
+        A function `model(x, a, b, ...)` or a formula, as for `fit`.
+    xdata : array_like, table or Each
+        The predictors, as for one data set or with the leading axes of `ydata` as well.
+    ydata : array_like or Each, optional
+        An array with the points along its last axis and the data sets along the others, or a list
+        of arrays of any lengths. A formula can find it in a table.
+    p0 : array_like or dict, optional
+        The start, with or without leading axes. By name, each value is a number or one for each
+        data set. A missing one is searched for, or warm-started from a similar data set.
+    sigma : array_like or Each, optional
+        The standard deviations of the responses, with or without leading axes.
+    absolute_sigma : bool, optional
+        Whether `sigma` is absolute, or gives only relative weights.
+    by : str or array_like, optional
+        Splits one long data set into groups: a column of the table, or a label for each point.
+    bounds, fixed : dict or sequence, optional
+        As for `fit`, with leading axes as for `p0`.
+    loss : str or callable, optional
+        A robust loss, as for `least_squares`. With one, the data sets are fitted one by one.
+    f_scale : float, optional
+        The size of residual beyond which a robust loss reduces the weight.
+    nan_policy : {"propagate", "omit", "raise"}, optional
+        By default a NaN or masked point makes its fit "undefined". "omit" leaves it out.
+    options : dict, optional
+        As for `fit`. `maxtime` limits the whole call, and other limits each fit.
+    threads, examine : int, optional
+        As for `minimize_many`.
+    client : dask.distributed.Client, optional
+        A cluster over which to distribute the fits.
 
+    Returns
+    -------
+    FitBatch
+        Arrays of the parameters, standard errors and verdicts.
+
+    Examples
+    --------
     >>> import numpy as np, talweg as tw
     >>> t = np.arange(5.0)
     >>> y = 3 * np.exp(-np.array([[0.5], [0.7]]) * t)
@@ -70,7 +105,7 @@ def fit_many(
     p0, bounds, fixed = map(_without_each, (p0, _as_sides(bounds), fixed))
     how = absolute_sigma, loss, f_scale, None, nan_policy, options
     arguments = FitArguments(model, p0, bounds, fixed, *how, batched=True)
-    settings = replace(arguments.settings.settings, disp=arguments.settings.disp)
+    settings = replace(arguments.settings.common, disp=arguments.settings.disp)
     refuse_single_options(settings)
     labels = _read_labels(by, xdata)
     groups = None if labels is None else data_sets.find_groups(labels)
@@ -98,17 +133,17 @@ def fit_many(
     function = replace(squares_of(residual_function(bound.model, example, layout)), args=args)
     inputs = starts.rows(shape, float), boxes and boxes.rows(shape, float)
     batch = FitProblems(function, math.prod(shape), *inputs, settings)
-    batch.task = arguments.problem(bound, example, None)
+    batch.template = arguments.problem(bound, example, None)
     batch.unknown, batch.omit = np.array(unknown), nan_policy == "omit"
     if batch.unknown.any():
-        batch.in_stages = solve_with_warm_starts
+        batch.staged_solver = solve_with_warm_starts
     if batch.count and args[1].is_ragged:
-        batch.share_lengths()
+        batch.pad_lengths()
     elif batch.count:
         _check_sizes(batch)
 
-    def present(report: Report) -> FitBatch:
-        fits = FitBatch(report, shape, layout, arguments.by_name)
+    def present(state: BatchState) -> FitBatch:
+        fits = FitBatch(state, shape, layout, arguments.by_name)
         fits.groups, fits.columns = None if groups is None else list(groups), bound.labels.columns
         return fits
 
@@ -147,7 +182,7 @@ def _read_sets(bound: BoundModel, groups: dict[Any, Any] | None) -> DataSets:
     x, y, sigma, starts = bound.x, bound.y, bound.sigma, bound.parameters.start
     first = starts[(0,) * (starts.ndim - 1)] if starts.size else np.ones(bound.layout.size)
 
-    def suits(predictors: Any, shape: Shape) -> bool:
+    def accepts(predictors: Any, shape: Shape) -> bool:
         try:
             with np.errstate(all="ignore"):
                 return np.shape(bound.model(predictors, *np.nan_to_num(first, nan=1.0))) == shape
@@ -155,10 +190,10 @@ def _read_sets(bound: BoundModel, groups: dict[Any, Any] | None) -> DataSets:
             return False
 
     if groups is not None:
-        return data_sets.end_to_end(x, y, sigma, groups.values())
+        return data_sets.from_groups(x, y, sigma, groups.values())
     if data_sets.is_ragged(items := y.items if isinstance(y, Each) else y):
-        return data_sets.joined(x, items, sigma)
-    return data_sets.side_by_side(x, y, sigma, suits)
+        return data_sets.from_lists(x, items, sigma)
+    return data_sets.from_arrays(x, y, sigma, accepts)
 
 
 def _check_sizes(batch: FitProblems) -> None:
@@ -166,6 +201,6 @@ def _check_sizes(batch: FitProblems) -> None:
     function, start = batch.problem(0)
     data = Observations(*function.args[:2])
     box = function.box if batch.boxes and batch.boxes.is_shared else None
-    replace(batch.task, data=data, box=box).check_size()
+    replace(batch.template, data=data, box=box).check_size()
     if np.isfinite(start).all():
-        require_matching(batch.task.model, data, start)
+        require_matching(batch.template.model, data, start)

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from talweg.batch.fitting.judge import judge
-from talweg.batch.outcomes import CODES, Open, Outcomes
+from talweg.batch.fitting.assessment import assess
+from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.rows import Rows, as_slice
 from talweg.errors import DomainError
 from talweg.fitting.covariance import covariance
 from talweg.fitting.model import probe_of
 from talweg.fitting.observations import Observations, read_data
-from talweg.fitting.padding import OWN_LENGTHS, can_pad, pad
+from talweg.fitting.padding import MAX_UNPADDED_LENGTHS, can_pad, pad
 from talweg.fitting.predictors import has_points
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.starts import find_start
@@ -36,10 +36,10 @@ _UNDEFINED = CODES[Verdict.UNDEFINED]
 class FitProblems(ProblemSet):
     """Problems for `fit`. The function is the sum of squares, and its args x, y and any weights.
 
-    `task` has all that the fits share. `unknown` marks the parameters that have no start.
+    `template` has all that the fits share. `unknown` marks the parameters that have no start.
     """
 
-    task: FitProblem
+    template: FitProblem
     unknown: np.ndarray
     omit: bool
     is_padded = False
@@ -50,7 +50,7 @@ class FitProblems(ProblemSet):
 
     def require_native(self) -> None:
         super().require_native()
-        if self.task.loss is not None:
+        if self.template.loss is not None:
             raise Untraceable("has a robust loss")
 
     def trace(self, problem: int, x: Floats) -> Path:
@@ -60,9 +60,9 @@ class FitProblems(ProblemSet):
         return path
 
     def strategy(self, path: Path) -> NativeStrategy:
-        n, attempts = self.function.layout.size, squares_attempts(self.task.tuning.method)
+        n, attempts = self.function.layout.size, squares_attempts(self.template.settings.method)
         return NativeStrategy(
-            attempts, self.settings.tolerances, True, True, judge, covariance, 2 * n * n + n
+            attempts, self.settings.tolerances, True, True, assess, covariance, 2 * n * n + n
         )
 
     def finish(self, which: Integers, data: Sequence[Any], outcomes: Outcomes) -> None:
@@ -76,29 +76,29 @@ class FitProblems(ProblemSet):
         codes, squares, extra = outcomes.codes[rows], outcomes.fun[rows], outcomes.extra[rows]
         dof = np.broadcast_to(dof, codes.shape)
         if self.omit:  # What is not finite may be at a point that is to be left out.
-            codes[codes == _UNDEFINED] = Open.DOUBTFUL
+            codes[codes == _UNDEFINED] = Pending.INCONCLUSIVE
         codes[dof < 0] = _UNDEFINED
         inverses = extra[:, :DOF].reshape(-1, n, n)
-        scaled = scale_covariance(inverses, squares, dof, self.task.absolute_sigma)[0]
+        scaled = scale_covariance(inverses, squares, dof, self.template.absolute_sigma)[0]
         extra[:, :DOF] = scaled.reshape(-1, n * n)
         extra[:, DOF], extra[:, CHI_SQUARE] = dof, squares
         if rows is which:
             outcomes.extra[rows], outcomes.codes[rows] = extra, codes
 
-    def by_urgency(self, doubtful: Integers, outcomes: Outcomes) -> Integers:
+    def by_priority(self, inconclusive: Integers, outcomes: Outcomes) -> Integers:
         """Put the worst fits first, which are the likeliest to have missed a signal."""
-        return super().by_urgency(doubtful, outcomes)[::-1]
+        return super().by_priority(inconclusive, outcomes)[::-1]
 
-    def share_lengths(self) -> None:
+    def pad_lengths(self) -> None:
         """Pad data sets of many lengths to a few, if that leaves the model's values as they are."""
         lengths = [len(y) for y in self.function.args[1].items()]
-        if len(set(lengths)) <= OWN_LENGTHS:
+        if len(set(lengths)) <= MAX_UNPADDED_LENGTHS:
             return
         function, p = self.problem(int(np.argmax(lengths)))
         x, y = function.args[:2]
-        is_whole = np.isfinite(y) & np.isfinite(x).reshape(-1, len(y)).all(axis=0)
-        example, p = Observations(x[..., is_whole], y[is_whole]), np.nan_to_num(p, nan=1.0)
-        if is_whole.any() and can_pad(self.task.model, example, p):
+        is_finite = np.isfinite(y) & np.isfinite(x).reshape(-1, len(y)).all(axis=0)
+        example, p = Observations(x[..., is_finite], y[is_finite]), np.nan_to_num(p, nan=1.0)
+        if is_finite.any() and can_pad(self.template.model, example, p):
             items = zip(*(rows.items() for rows in self.function.args))
             padded = zip(*(pad(Observations(*own))[:3] for own in items))
             self.function = replace(self.function, args=tuple(map(Rows.of_items, padded)))
@@ -108,28 +108,28 @@ class FitProblems(ProblemSet):
         """Return the batch of these fits from these starts."""
         inputs = [Rows(starts, 1, (len(which),)), *self.inputs_of(which)[1:]]
         started = self.with_inputs(len(which), inputs)
-        started.unknown, started.in_stages = np.zeros_like(self.unknown), None
+        started.unknown, started.staged_solver = np.zeros_like(self.unknown), None
         return started
 
     def fit_problem(self, problem: int) -> FitProblem:
         args = (arg[problem] if isinstance(arg, Rows) else arg for arg in self.function.args)
         box = None if self.boxes is None else Box(*self.boxes[problem])
-        return replace(self.task, data=self._data(*args), box=box)
+        return replace(self.template, data=self._data(*args), box=box)
 
     def values_at(self, problem: int, x: Floats) -> Any:
-        return self.task.model(self.fit_problem(problem).data.x, *x)
+        return self.template.model(self.fit_problem(problem).data.x, *x)
 
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        task, start = self.fit_problem(problem), self.starts_of(np.array([problem]))[0].copy()
+        single, start = self.fit_problem(problem), self.starts_of(np.array([problem]))[0].copy()
         settings = replace(self.settings, maxtime=seconds, progress=False, disp=False)
-        task.tuning, data = task.tuning._replace(settings=settings), task.data
+        single.settings = single.settings._replace(common=settings)
         if self.unknown.any():
-            start = find_start(task, np.where(self.unknown, np.nan, start))
-        solution = task.solve(start)
-        outcomes.note(problem, solution.result)
+            start = find_start(single, np.where(self.unknown, np.nan, start))
+        solution = single.solve(start)
+        outcomes.record(problem, solution.result)
         extra, squares = outcomes.extra[problem], solution.result.fun
-        if task.loss is not None:
-            squares = np.sum(data.weigh(task.misfits(solution.result.run.x)) ** 2)
+        if single.loss is not None:
+            squares = np.sum(single.data.weigh(single.misfits(solution.result.run.x)) ** 2)
         extra[:DOF] = solution.covariance.ravel()
         extra[DOF], extra[CHI_SQUARE] = solution.dof, squares
 
@@ -140,7 +140,7 @@ class FitProblems(ProblemSet):
             m = len(weights) - np.argmax(weights[::-1] != 0)
             x, y, weights = x[..., :m], y[:m], weights[:m]
         if self.omit and weights is not None and y.ndim == 1 and has_points(x, len(y)):
-            probe = probe_of(self.task.model, np.ones(self.function.layout.size))
+            probe = probe_of(self.template.model, np.ones(self.function.layout.size))
             with np.errstate(divide="ignore"):
                 return read_data(x, np.where(weights, y, np.nan), 1 / weights, True, probe)
         return Observations(x, y, weights)

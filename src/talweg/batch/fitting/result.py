@@ -1,4 +1,4 @@
-"""What many fits found."""
+"""The result of `fit_many`."""
 
 from functools import cached_property
 from typing import Any
@@ -6,24 +6,30 @@ from typing import Any
 import numpy as np
 
 from talweg.batch.fitting.fits import CHI_SQUARE, DOF
-from talweg.batch.report import Report
 from talweg.batch.result import BatchResult
 from talweg.batch.rows import Shape
+from talweg.batch.state import BatchState
 from talweg.native.kernel import Floats
 from talweg.problem.parameters import Layout
 
 
 class FitBatch(BatchResult):
-    """The outcomes of many fits. Beside what a `BatchResult` has, each has what a `Fit` does.
+    """The results of many fits: a `BatchResult` with an array for the main fields of a `Fit`.
 
-    Attributes:
-        params, errors: An array of values and one of standard errors, by the parameter's name.
-        x, stderr: The same in the form of `p0`: dicts, or arrays with a last axis over `names`.
-        covariance: Zero for a fixed parameter, infinite for an undetermined one, and NaN where
-            there is no fit.
-        chi_square, reduced_chi_square, dof: The weighted squares, and per degree of freedom.
-        groups: With `by`, the label of each data set.
-        columns: Those of a table that a formula has read.
+    Attributes
+    ----------
+    params, errors : dict of ndarray
+        The values and the standard errors, by the parameter's name.
+    x, stderr : dict or ndarray
+        The same in the form of `p0`: dicts, or arrays with a last axis over `names`.
+    covariance : ndarray
+        Zero for a fixed parameter, infinite for an undetermined one, and NaN where a fit failed.
+    chi_square, reduced_chi_square, dof : ndarray
+        The weighted sum of squares, the same per degree of freedom, and the degrees of freedom.
+    groups : list or None
+        With `by`, the label of each data set.
+    columns : tuple
+        The columns of a table that a formula has read.
     """
 
     groups: list[Any] | None = None
@@ -34,23 +40,21 @@ class FitBatch(BatchResult):
         "names by_name=_by_name covariance dof chi_square groups columns"
     )
 
-    def __init__(self, report: Report, shape: Shape, layout: Layout, by_name: bool) -> None:
-        super().__init__(report, shape, layout)
-        extra, n = report.outcomes.extra, layout.size
+    def __init__(self, state: BatchState, shape: Shape, layout: Layout, by_name: bool) -> None:
+        super().__init__(state, shape, layout)
+        extra, n = state.outcomes.extra, layout.size
         self.names, self._by_name = layout.labels, by_name
         extra[~self.success.ravel(), :DOF] = np.nan
         self.covariance = extra[:, :DOF].reshape(*shape, n, n)
-        self.dof, self.chi_square = (
-            extra[:, DOF].reshape(shape),
-            extra[:, CHI_SQUARE].reshape(shape),
-        )
+        self.dof = extra[:, DOF].reshape(shape)
+        self.chi_square = extra[:, CHI_SQUARE].reshape(shape)
 
     @cached_property
-    def x(self) -> Any:
+    def x(self) -> Floats | dict[str, Floats]:
         return self.params if self._by_name else self._build(self._x)
 
     @cached_property
-    def stderr(self) -> Any:
+    def stderr(self) -> Floats | dict[str, Floats]:
         return self.errors if self._by_name else self._stderr
 
     @property

@@ -116,6 +116,6 @@ def test_the_missing_extra_is_named():
 
 
 def test_an_estimator_neither_pays_for_a_verdict_nor_claims_one(monkeypatch):
-    monkeypatch.setattr("talweg.learn.whole.assess", None)
+    monkeypatch.setattr("talweg.learn.full_batch.assess", None)
     training = LogisticRegression().fit(*IRIS).training_
     assert training.completed and not training.success and training.verdict == "unverified"

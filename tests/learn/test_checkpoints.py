@@ -15,6 +15,7 @@ from scipy import sparse
 
 import talweg as tw
 from talweg.learn.archive import read_archive, write_archive
+from talweg.learn.state import HEADER_FLOATS, State
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "checkpoint-1.npz"
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
@@ -141,8 +142,8 @@ LAYOUTS = [
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_element_counts_and_the_layout_does_not(tmp_path, monkeypatch, layout):
-    monkeypatch.setattr("talweg.learn.data._SLAB", 100)
-    monkeypatch.setattr("talweg.learn.data._CONVERTED_WHOLE", 0)
+    monkeypatch.setattr("talweg.learn.data.dataset._BLOCK_BYTES", 100)
+    monkeypatch.setattr("talweg.learn.data.dataset._MAX_COPY_BYTES", 0)
     train(1, checkpoint=(path := tmp_path / "run.npz"))
     for row in (0, 41, 99):
         changed = X.copy()
@@ -273,3 +274,10 @@ def test_a_checkpoint_is_of_the_data_as_a_callback_left_them(tmp_path):
     train(2, checkpoint=(path := tmp_path / "run.npz"), **shrinking(labels := y.copy()))
     assert_refused(path, r"other data\[1\]. If the callback", 4, **shrinking(y.copy()))
     assert_same(train(4, checkpoint=path, **shrinking(labels)), train(4, **shrinking(y.copy())))
+
+
+def test_the_header_lies_where_stored_files_have_it():
+    """Checkpoints and pickles hold it as 72 floats."""
+    state = State(np.zeros(1), np.dtype(float), 0)
+    state.header.steps, state.header.loss_sum, state.header.carry[0] = 1, 2, 3
+    assert HEADER_FLOATS == 72 and state.memory[[0, 1, 8]].tolist() == [1, 2, 3]

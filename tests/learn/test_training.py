@@ -12,8 +12,8 @@ import pytest
 from scipy import sparse
 
 import talweg as tw
-from talweg.learn import data as data_module
-from talweg.learn import whole
+from talweg.learn import full_batch
+from talweg.learn.data import dataset
 from talweg.verdict.verdict import Verdict
 
 RANDOM = np.random.default_rng(0)
@@ -85,7 +85,7 @@ def test_many_parameters_are_updated_in_parts():
 
 
 def rows_seen(count, epochs, **options):
-    """At the rate 1, the parameter jumps to the row at hand."""
+    """At the learning rate 1, the parameter jumps to the row at hand."""
     result = tw.train(
         lambda w, t: np.mean((w - t) ** 2) / 2,
         0.0, np.arange(count), "sgd", 1, epochs, lr=1.0, record=True, **options,
@@ -126,8 +126,8 @@ def test_a_result_continues_its_training():
 @pytest.mark.parametrize("is_huge", [False, True])
 def test_every_form_of_the_same_data_gives_the_same_result(tmp_path, monkeypatch, is_huge):
     if is_huge:
-        monkeypatch.setattr(data_module, "_CONVERTED_WHOLE", 0)
-        monkeypatch.setattr(data_module, "_SLAB", 3000)
+        monkeypatch.setattr(dataset, "_MAX_COPY_BYTES", 0)
+        monkeypatch.setattr(dataset, "_BLOCK_BYTES", 3000)
     np.save(tmp_path / "X.npy", X)
     forms = [
         np.load(tmp_path / "X.npy", mmap_mode="r"),
@@ -289,7 +289,7 @@ def test_maxtime_ends_a_long_training():
 
 
 @pytest.mark.parametrize("batch_size", [None, 25])
-def test_a_method_for_whole_data_agrees_with_lstsq(batch_size):
+def test_a_full_batch_method_agrees_with_lstsq(batch_size):
     result = tw.train(squares, START, (X, y), "l-bfgs", batch_size, gtol=1e-10)
     assert result.verdict == "minimum" and len(result.history.loss) == result.nit
     np.testing.assert_allclose(result.x, np.linalg.lstsq(X, y)[0], atol=1e-8)
@@ -335,7 +335,7 @@ def test_ctrl_c_during_the_tests_hands_over_the_parameters_and_no_probe(monkeypa
         raise KeyboardInterrupt
 
     expected = tw.train(squares, START, (X, y), "l-bfgs").x
-    monkeypatch.setattr(whole, "assess", interrupted)
+    monkeypatch.setattr(full_batch, "assess", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         tw.train(squares, START, (X, y), "l-bfgs")
     assert np.array_equal(caught.value.result.x, expected) and not caught.value.result.success
@@ -347,7 +347,7 @@ def test_maxtime_holds_for_the_tests_too(monkeypatch):
             solve.evaluator.value(run.x + 1)
 
     expected = tw.train(squares, START, (X, y), "l-bfgs").x
-    monkeypatch.setattr(whole, "assess", endless)
+    monkeypatch.setattr(full_batch, "assess", endless)
     result = tw.train(squares, START, (X, y), "l-bfgs", maxtime=0.5)
     assert result.verdict == "budget" and np.array_equal(result.x, expected)
 

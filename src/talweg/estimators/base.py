@@ -1,18 +1,20 @@
-"""What the estimators share: reading input, and training a network by a solver."""
+"""The base of the estimators: input validation, pickling, and the call of `train`."""
 
 import warnings
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import sparray, spmatrix
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from talweg.errors import DomainError
-from talweg.learn.data import even_size, is_sparse
+from talweg.learn.config import is_stochastic, read_method
+from talweg.learn.data.dataset import even_batch_size, is_sparse
 from talweg.learn.network import Network
-from talweg.learn.plan import is_stochastic, read_method
 from talweg.learn.result import Training
 from talweg.learn.train import train
 from talweg.methods.first_order.base import FirstOrder
@@ -25,22 +27,55 @@ from talweg.storage import VERSION, restore
 from talweg.storage.schema import Data
 from talweg.verdict.verdict import Verdict
 
-_USUAL_BATCH = 200
-_BLOWN_UP = 1e3  # A loss that ends this many times above its first epoch's is an error.
-_BLOCK = 1 << 19  # Numbers in a block of the whole data, which a trace works through in NumPy.
-_FEWEST_ROWS = 2000  # Of a block, whose gradient is as large as the whole's.
+MatrixLike: TypeAlias = ArrayLike | sparray | spmatrix
+RandomStateLike: TypeAlias = int | np.random.RandomState | None
+
+_DEFAULT_BATCH = 200
+_DIVERGENCE_FACTOR = 1e3  # A loss that ends this many times above its first epoch's is an error.
+_BLOCK = 1 << 19  # Activations in a block of a full batch, which tracing computes in NumPy.
+_FEWEST_ROWS = 2000  # In a block, since each block costs a full-sized gradient.
 
 
 class Regressor(RegressorMixin):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the coefficient of determination, R², of the predictions for X."""
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the coefficient of determination of the predictions.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        y : array_like
+            The true targets.
+        sample_weight : array_like of shape (n_samples,), optional
+            A weight for each sample.
+
+        Returns
+        -------
+        float
+            R², which is 1 for a perfect fit.
+        """
         refuse_masked((y, sample_weight), "y or sample_weight")
         return super().score(X, y, sample_weight)
 
 
 class Classifier(ClassifierMixin):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of the labels y that are predicted correctly from X."""
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        y : array_like
+            The true targets.
+        sample_weight : array_like of shape (n_samples,), optional
+            A weight for each sample.
+
+        Returns
+        -------
+        float
+            The fraction of the labels that are predicted correctly.
+        """
         refuse_masked((y, sample_weight), "y or sample_weight")
         return super().score(X, y, sample_weight)
 
@@ -53,7 +88,7 @@ class Estimator(BaseEstimator):
     batch_size: int | str
     max_iter: int
     tol: float
-    random_state: Any
+    random_state: RandomStateLike
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -92,31 +127,31 @@ class Estimator(BaseEstimator):
     def _train(
         self, network: Network, start: Any, data: tuple[Any, ...], method: Method, **options: Any
     ) -> Training:
-        """Return a training of `network`, unless it has failed."""
+        """Train `network`, and raise if that fails."""
         (X, *rest), tol = data, NOT_NEGATIVE.check("tol", self.tol)
         loss, rows = network.loss, X.shape[0]
-        usual = {"epochs": whole(1).check("max_iter", self.max_iter), "progress": False}
-        usual["verify"] = False  # scikit-learn's interface has no place for the verdict.
+        defaults = {"epochs": whole(1).check("max_iter", self.max_iter), "progress": False}
+        defaults["verify"] = False  # scikit-learn's interface has no place for the verdict.
         if is_stochastic(method):
-            size = _USUAL_BATCH if self.batch_size == "auto" else self.batch_size
-            usual |= {"batch_size": size, "patience": 11, "min_delta": tol, "dtype": X.dtype}
+            size = _DEFAULT_BATCH if self.batch_size == "auto" else self.batch_size
+            defaults |= {"batch_size": size, "patience": 11, "min_delta": tol, "dtype": X.dtype}
         elif is_sparse(X) and options.get("validation") is None:
-            # Batches would be dense. As a constant of the loss, the matrix stays sparse.
+            # Minibatches would be dense. As a constant of the loss, the matrix stays sparse.
             loss, data = lambda layers, *batch: network.loss(layers, X, *batch), tuple(rest)
-            usual |= {"gtol": tol}
+            defaults |= {"gtol": tol}
         else:
             layers = start.x if isinstance(start, Training) else start
             widths = X.shape[1] + sum(len(biases) for _, biases in layers)
-            size = even_size(rows, max(_BLOCK // widths, _FEWEST_ROWS))
-            usual |= {"batch_size": size, "gtol": tol}
+            size = even_batch_size(rows, max(_BLOCK // widths, _FEWEST_ROWS))
+            defaults |= {"batch_size": size, "gtol": tol}
         try:
-            result = train(loss, start, data, method, **usual | options)
+            result = train(loss, start, data, method, **defaults | options)
         except DomainError:
             assert_all_finite(X, input_name="X")
             raise
         first = result.history.loss[:1].sum()
-        has_only_risen = result.verdict is Verdict.DIVERGED and result.fun < _BLOWN_UP * first
-        if has_only_risen:
+        is_mild = result.fun < _DIVERGENCE_FACTOR * first
+        if result.verdict is Verdict.DIVERGED and is_mild:
             warnings.warn(result.message, ConvergenceWarning, stacklevel=4)
         elif not result.completed:
             assert_all_finite(X, input_name="X")
@@ -125,5 +160,5 @@ class Estimator(BaseEstimator):
 
     def _warn_if_unfinished(self, result: Training) -> None:
         if result.verdict is Verdict.BUDGET:
-            message = f"The loss was still falling after max_iter={self.max_iter} epochs."
+            message = f"The loss was still decreasing after max_iter={self.max_iter} epochs."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

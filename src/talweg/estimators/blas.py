@@ -1,4 +1,4 @@
-"""Keeps BLAS's threads asleep, since after any call they spin on the cores that ours need."""
+"""Limits BLAS to one thread, since its idle threads spin on the cores that Talweg's pool needs."""
 
 import threading
 from collections.abc import Iterator

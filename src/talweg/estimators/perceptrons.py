@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
 from sklearn.utils.validation import column_or_1d
 
-from talweg.estimators.base import Classifier, Estimator, Regressor
-from talweg.learn.data import is_sparse
+from talweg.estimators.base import Classifier, Estimator, MatrixLike, RandomStateLike, Regressor
+from talweg.learn.config import is_stochastic
+from talweg.learn.data.dataset import is_sparse
 from talweg.learn.network import (
     ACTIVATIONS,
     Network,
-    binary_entropy,
+    binary_cross_entropy,
     cross_entropy,
     initial_layers,
     likeliest,
@@ -23,7 +25,6 @@ from talweg.learn.network import (
     sigmoid,
     squared_error,
 )
-from talweg.learn.plan import is_stochastic
 from talweg.learn.result import Report, Training
 from talweg.methods.first_order.adam import Adam
 from talweg.methods.first_order.base import FirstOrder
@@ -34,7 +35,7 @@ from talweg.methods.options import NOT_NEGATIVE, one_of, whole
 from talweg.native.kernel import Floats
 from talweg.verdict.verdict import Verdict
 
-_LEAST_RATE = 1e-6  # An "adaptive" rate falls no further.
+_MIN_LEARNING_RATE = 1e-6  # The floor of the "adaptive" learning rate.
 
 
 class _Perceptron(Estimator):
@@ -56,7 +57,7 @@ class _Perceptron(Estimator):
         power_t: float = 0.5,
         max_iter: int = 200,
         shuffle: bool = True,
-        random_state: Any = None,
+        random_state: RandomStateLike = None,
         tol: float = 1e-4,
         verbose: bool = False,
         warm_start: bool = False,
@@ -89,8 +90,8 @@ class _Perceptron(Estimator):
             method = replace(method, momentum=self.momentum)
         elif isinstance(method, Adam):
             method = replace(method, betas=(self.beta_1, self.beta_2), eps=self.epsilon)
-        is_ours = self.learning_rate in SCHEDULES[1:]
-        return replace(method, schedule=self.learning_rate) if is_ours else method
+        is_talweg_schedule = self.learning_rate in SCHEDULES[1:]
+        return replace(method, schedule=self.learning_rate) if is_talweg_schedule else method
 
     def _is_stochastic(self) -> bool:
         try:
@@ -107,9 +108,8 @@ class _Perceptron(Estimator):
         """Train on targets as `error` takes them, for one epoch if it `is_partial`."""
         activation = one_of(*ACTIVATIONS).check("activation", self.activation)
         one_of(*SCHEDULES, "invscaling", "adaptive").check("learning_rate", self.learning_rate)
-        hidden = [
-            whole(1).check("hidden_layer_sizes", n) for n in np.ravel(self.hidden_layer_sizes)
-        ]
+        sizes = np.ravel(self.hidden_layer_sizes)
+        hidden = [whole(1).check("hidden_layer_sizes", size) for size in sizes]
         method, seed = self._method(), self._seed()
         if self._is_fresh(is_partial):
             random = np.random.default_rng([seed, 2])
@@ -120,7 +120,7 @@ class _Perceptron(Estimator):
         else:
             start = list(zip(self.coefs_, self.intercepts_))
             start = replace(self.training_, x=start) if is_partial else start
-        # As in scikit-learn, a stochastic solver applies the whole penalty to each batch.
+        # As in scikit-learn, a stochastic solver applies the whole penalty to each minibatch.
         rows = 0 if is_stochastic(method) else len(y)
         network = Network(activation, error, NOT_NEGATIVE.check("alpha", self.alpha), rows)
         left, done = 1 if is_partial else self.max_iter, len(self.loss_curve_)
@@ -132,7 +132,7 @@ class _Perceptron(Estimator):
             left -= start.epochs
             rate = method.rate if isinstance(method, FirstOrder) and is_stochastic(method) else 0.0
             has_stalled = start.verdict is Verdict.STALLED and left > 0
-            if not (self.learning_rate == "adaptive" and has_stalled and rate > _LEAST_RATE):
+            if not (self.learning_rate == "adaptive" and has_stalled and rate > _MIN_LEARNING_RATE):
                 break
             method = replace(method, lr=rate / 5)  # type: ignore[call-arg]
         self.training_, self.loss_ = start, start.fun
@@ -166,17 +166,71 @@ def _print_report(report: Report) -> None:
 
 
 class MLPClassifier(Classifier, _Perceptron):
-    """A multilayer perceptron that tells classes apart, or several labels at once.
+    """A multilayer perceptron for binary, multiclass and multilabel classification.
 
-    The parameters are those of `sklearn.neural_network.MLPClassifier`, but for these:
+    It takes the parameters of `sklearn.neural_network.MLPClassifier`, except `max_fun`.
 
-    Args:
-        solver: Any of Talweg's methods: a name, or an object with options of its own.
-        learning_rate: Also any of Talweg's schedules. It holds for every stochastic solver.
-        early_stopping: Watches the validation loss, and not the score.
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, default (100,)
+        The units in each hidden layer.
+    activation : {"relu", "tanh", "logistic", "identity"}, default "relu"
+        The activation function of the hidden layers.
+    solver : str or Method, default "adam"
+        Any of Talweg's methods. A name takes its options from this estimator, and an object has
+        its own.
+    alpha : float, default 1e-4
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default "auto"
+        The rows in a minibatch of a stochastic solver. "auto" is 200.
+    learning_rate : str, default "constant"
+        The learning-rate schedule of any stochastic solver: "invscaling", "adaptive", or one of
+        Talweg's, such as "cosine".
+    learning_rate_init : float or None, default 1e-3
+        The initial learning rate. None leaves it to the solver.
+    power_t : float, default 0.5
+        The exponent of the "invscaling" schedule.
+    max_iter : int, default 200
+        The limit on the epochs.
+    shuffle : bool, default True
+        Whether to shuffle the rows for each epoch.
+    random_state : int, RandomState or None, default None
+        The seed for the initial weights, the shuffling and the validation split.
+    tol : float, default 1e-4
+        The smallest decrease of the loss that counts as an improvement, and the gradient
+        tolerance of a full-batch solver.
+    verbose : bool, default False
+        Whether to print the loss after each epoch.
+    warm_start : bool, default False
+        Whether `fit` starts from the weights of the previous fit.
+    momentum : float, default 0.9
+        The momentum of "sgd", "momentum" and "nesterov".
+    nesterovs_momentum : bool, default True
+        Whether "sgd" uses Nesterov's momentum.
+    early_stopping : bool, default False
+        Whether to stop by the validation loss. scikit-learn monitors the score instead.
+    validation_fraction : float, default 0.1
+        The fraction of the rows that early stopping holds out.
+    beta_1, beta_2, epsilon : float, default 0.9, 0.999 and 1e-8
+        Adam's decay rates of the two moments, and the term added to its denominator.
+    n_iter_no_change : int, default 10
+        Training stops once more epochs than this bring no improvement.
 
-    After `fit`, `training_` is the result of `talweg.train`, with its message and curves.
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted.
+    coefs_, intercepts_ : list of ndarray
+        The weights and the biases of each layer.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    n_iter_ : int
+        The number of epochs.
+    training_ : Training
+        The result of `talweg.train`.
 
+    Examples
+    --------
     >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     >>> MLPClassifier(8, "tanh", solver="l-bfgs", random_state=0).fit(X, y).predict(X)
     array([0, 1, 1, 0])
@@ -187,12 +241,41 @@ class MLPClassifier(Classifier, _Perceptron):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        y : array_like
+            The labels, or a binary matrix with a column for each label.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         return self._fit(X, y, None, is_partial=False)
 
     @available_if(_Perceptron._is_stochastic)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Train for one more epoch. The first call needs all the `classes` that will come."""
+    def partial_fit(self, X: MatrixLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
+        """Train for one more epoch, keeping the optimiser state.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        y : array_like
+            The labels, or a binary matrix with a column for each label.
+        classes : array_like, optional
+            All labels that will occur. The first call needs them.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         if classes is None and self._is_fresh(is_partial=True):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         return self._fit(X, y, classes, is_partial=True)
@@ -205,29 +288,66 @@ class MLPClassifier(Classifier, _Perceptron):
         if self._is_multilabel:
             y = y.toarray() if is_sparse(y) else y
             self.classes_, self._label_type = np.arange(y.shape[1]), y.dtype
-            return self._learn(X, y.astype(X.dtype), binary_entropy, y.shape[1], is_partial)
+            return self._learn(X, y.astype(X.dtype), binary_cross_entropy, y.shape[1], is_partial)
         y = column_or_1d(y, warn=True)
         if is_fresh:
             self.classes_ = unique_labels(y if classes is None else classes)
         elif classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
             raise ValueError(f"classes is {classes}, but was {self.classes_} before.")
-        if len(strange := np.setdiff1d(y, self.classes_)):
-            raise ValueError(f"y holds {strange}, which is not among the classes {self.classes_}.")
+        if len(unknown := np.setdiff1d(y, self.classes_)):
+            raise ValueError(f"y holds {unknown}, which is not among the classes {self.classes_}.")
         labels = np.searchsorted(self.classes_, y)
         if len(self.classes_) == 2:
-            return self._learn(X, labels[:, None].astype(X.dtype), binary_entropy, 1, is_partial)
+            column = labels[:, None].astype(X.dtype)
+            return self._learn(X, column, binary_cross_entropy, 1, is_partial)
         return self._learn(X, labels, cross_entropy, len(self.classes_), is_partial)
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: MatrixLike) -> Floats:
+        """Return the probabilities of the classes.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray
+            A row for each sample, and a column for each of `classes_`.
+        """
         scores = self._outputs(X)
         if len(self.classes_) == 1:
             return np.ones_like(scores)
         return sigmoid(scores) if self._is_multilabel else probabilities(scores)
 
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: MatrixLike) -> Floats:
+        """Return the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray
+            A row for each sample, and a column for each of `classes_`.
+        """
         return np.log(self.predict_proba(X))
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: MatrixLike) -> NDArray[Any]:
+        """Predict the labels.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray
+            The most probable label of each sample.
+        """
         scores = self._outputs(X)
         if self._is_multilabel:
             return (scores > 0).astype(self._label_type)
@@ -235,10 +355,24 @@ class MLPClassifier(Classifier, _Perceptron):
 
 
 class MLPRegressor(Regressor, _Perceptron):
-    """A multilayer perceptron with a squared error. See `MLPClassifier` for its parameters.
+    """A multilayer perceptron for regression, with the squared error as its loss.
 
-    With the "identity" activation it is a linear network, which is not convex in its weights.
+    Its parameters are those of `MLPClassifier`. With the "identity" activation it is a linear
+    network, whose loss is not convex in the weights.
 
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        The weights and the biases of each layer.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    n_iter_ : int
+        The number of epochs.
+    training_ : Training
+        The result of `talweg.train`.
+
+    Examples
+    --------
     >>> model = MLPRegressor(3, "identity", solver="l-bfgs", alpha=0, tol=1e-9, random_state=0)
     >>> model.fit([[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(4)
     array([21.])
@@ -249,12 +383,39 @@ class MLPRegressor(Regressor, _Perceptron):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        y : array_like
+            The targets, with a column for each output if there are several.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         return self._fit(X, y, is_partial=False)
 
     @available_if(_Perceptron._is_stochastic)
-    def partial_fit(self, X: Any, y: Any) -> Self:
-        """Train for one more epoch."""
+    def partial_fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+        """Train for one more epoch, keeping the optimiser state.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        y : array_like
+            The targets, with a column for each output if there are several.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         return self._fit(X, y, is_partial=True)
 
     def _fit(self, X: Any, y: Any, is_partial: bool) -> Self:
@@ -262,6 +423,18 @@ class MLPRegressor(Regressor, _Perceptron):
         Y = y.reshape(len(y), -1).astype(X.dtype)
         return self._learn(X, Y, squared_error, Y.shape[1], is_partial)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: MatrixLike) -> Floats:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : array_like or sparse matrix of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray
+            A prediction for each sample.
+        """
         values = self._outputs(X)
         return values[:, 0] if values.shape[1] == 1 else values

@@ -1,1 +1,1 @@
-"""Learning from data: stochastic descent, small networks and matrix completion."""
+"""Machine learning: minibatch and full-batch training, small networks, matrix completion."""

@@ -1,4 +1,4 @@
-"""Talweg's own files: NumPy's .npz, with a header in JSON and nothing pickled."""
+"""The file format of checkpoints and models: NumPy's .npz with a JSON header, and no pickle."""
 
 import json
 import zipfile
@@ -12,13 +12,13 @@ import numpy as np
 
 from talweg.files import FilePath, replacing
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError)
+_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError)
 
 
 def write_archive(
     path: FilePath, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
-    """Write a file of this `kind`, whole or not at all."""
+    """Write a file of this `kind` atomically."""
     text = json.dumps({"format": f"talweg {kind}", "version": version, **header})
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
@@ -47,8 +47,8 @@ def read_archive(path: FilePath, kind: str, version: int) -> tuple[dict[str, Any
 
 @contextmanager
 def refusing_damage(path: FilePath, kind: str) -> Iterator[None]:
-    """Blame the file for whatever goes wrong in taking it apart."""
+    """Report any error in parsing the file as a `ValueError` that calls it damaged."""
     try:
         yield
-    except (*_DAMAGE, OSError, LookupError, TypeError, ValueError):
+    except (*_ERRORS, OSError, LookupError, TypeError, ValueError):
         raise ValueError(f"{path} is not a Talweg {kind}, or is truncated or damaged.") from None

@@ -1,4 +1,4 @@
-"""Digests, which tell that data or a trace are unchanged without a copy of them."""
+"""XXH3 hashes, which detect a change in data or in a trace without keeping a copy."""
 
 from collections.abc import Iterable
 from types import CodeType
@@ -17,7 +17,7 @@ _BUFFER = 1 << 15  # Elements of a strided array that are gathered at a time, wi
 def digest(item: Any) -> str:
     """Return a digest of arrays, tape entries or a fingerprint, the same in every process."""
     hasher = xxh3_128()
-    _feed(hasher, item)
+    _update(hasher, item)
     return hasher.hexdigest()
 
 
@@ -34,13 +34,13 @@ def digest_of_bytes(pieces: Iterable[Any]) -> str:
     return hasher.hexdigest()
 
 
-def _feed(hasher: Any, item: Any) -> None:
+def _update(hasher: Any, item: Any) -> None:
     if type(item) in ATOMS or isinstance(item, np.dtype):
         hasher.update(f"{item!r},".encode())
     elif isinstance(item, tuple | list):
         hasher.update(b"%d:" % len(item))
         for part in item:
-            _feed(hasher, part)
+            _update(hasher, part)
     elif isinstance(item, np.ndarray):
         hasher.update(repr((item.dtype.str, item.shape, item.strides)).encode())
         flags: Any = ["external_loop", "buffered", "grow_inner", "zerosize_ok"]
@@ -48,7 +48,7 @@ def _feed(hasher: Any, item: Any) -> None:
         for piece in np.nditer(item, flags, access, buffersize=_BUFFER):
             hasher.update(piece)
     else:
-        _feed(hasher, _parts(item))
+        _update(hasher, _parts(item))
 
 
 def _parts(item: Any) -> Any:

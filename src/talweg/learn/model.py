@@ -1,4 +1,4 @@
-"""A network that predicts one column of a table from the others, and the file that keeps it."""
+"""The model of `talweg train`: a network with its feature encoding, and its file format."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,9 +24,9 @@ from talweg.native.kernel import Floats
 
 KIND, VERSION = "model", 1
 
-_VALIDATION = 0.15
+_VALIDATION_FRACTION = 0.15
 _PATIENCE, _PATIENCE_ON_MANY = 30, 8  # Epochs.
-_MANY = 20_000  # Rows.
+_MANY_ROWS = 20_000
 
 
 class Variable(NamedTuple):
@@ -50,7 +50,7 @@ class Variable(NamedTuple):
         )
 
     def encode(self, values: Floats) -> Floats:
-        """Return numbers, or the positions of categories, as columns for a network."""
+        """Return one-hot columns for category indices, or one standardised column for numbers."""
         if self.categories:
             return (values[:, None] == np.arange(self.width)).astype(np.float64)
         return (values[:, None] - self.mean) / self.scale
@@ -74,7 +74,7 @@ class Model:
         target = self.target
         return probabilities(scores) if target.categories else scores * target.scale + target.mean
 
-    @np.errstate(all="ignore")  # A training may have blown up.
+    @np.errstate(all="ignore")  # The training may have diverged.
     def score(self, rows: Floats) -> dict[str, float]:
         """Return how well the last column of `rows` is predicted from the others."""
         found, truth = self.predict(rows[:, :-1]), rows[:, -1]
@@ -82,8 +82,8 @@ class Model:
             accuracy = np.mean(found.argmax(axis=1) == truth)
             counts = np.bincount(truth.astype(int))
             return {"accuracy": float(accuracy), "baseline": float(counts.max() / len(truth))}
-        error, spread = float(np.mean((found[:, 0] - truth) ** 2)), float(truth.var())
-        return {"r2": 1 - error / spread if spread else math.nan, "rmse": math.sqrt(error)}
+        error, variance = float(np.mean((found[:, 0] - truth) ** 2)), float(truth.var())
+        return {"r2": 1 - error / variance if variance else math.nan, "rmse": math.sqrt(error)}
 
     def save(self, path: FilePath) -> None:
         header = {"features": [feature._asdict() for feature in self.features]}
@@ -118,14 +118,14 @@ def fit_model(
     seed: int,
     options: Mapping[str, Any],
 ) -> tuple[Model, Training]:
-    """Train on `rows`, whose last column is the target, until a part of them gains no more."""
+    """Train on `rows`, whose last column is the target, with early stopping."""
     *inputs, target = (v.fitted_to(column) for v, column in zip([*features, target], rows.T))
     X, is_classes = encode(tuple(inputs), rows), bool(target.categories)
     y = rows[:, -1].astype(int) if is_classes else target.encode(rows[:, -1])
     random = np.random.default_rng([seed, 2])
     start = initial_layers([X.shape[1], *hidden, target.width], activation, random)
     network = Network(activation, cross_entropy if is_classes else squared_error)
-    patience = _PATIENCE if len(rows) < _MANY else _PATIENCE_ON_MANY
-    usual = {"validation": _VALIDATION, "patience": patience, "seed": seed}
-    result = train(network.loss, start, (X, y), **{**usual, **options})
+    patience = _PATIENCE if len(rows) < _MANY_ROWS else _PATIENCE_ON_MANY
+    defaults = {"validation": _VALIDATION_FRACTION, "patience": patience, "seed": seed}
+    result = train(network.loss, start, (X, y), **{**defaults, **options})
     return Model(tuple(inputs), target, activation, result.x), result

@@ -13,7 +13,7 @@ from talweg.native.kernel import Floats
 Layers: TypeAlias = Sequence[tuple[Floats, Any]]
 """The weights and the biases of each layer."""
 
-_CACHED = 1 << 14  # Numbers in a layer.
+_BLOCK_ELEMENTS = 1 << 14  # The activations of one layer, for one block of rows.
 
 
 def sigmoid(z: Floats) -> Floats:
@@ -33,8 +33,8 @@ def squared_error(z: Floats, y: Floats) -> Any:
     return np.mean((z - y) ** 2, axis=1) / 2
 
 
-def binary_entropy(z: Floats, y: Floats) -> Any:
-    """The cross-entropy of a yes or no for each column."""
+def binary_cross_entropy(z: Floats, y: Floats) -> Any:
+    """Return the binary cross-entropy of the logits z, summed over the columns."""
     return np.sum(np.logaddexp(0, z) - y * z, axis=1)
 
 
@@ -44,7 +44,7 @@ def cross_entropy(z: Floats, labels: Any) -> Any:
 
 
 def probabilities(z: Floats) -> Floats:
-    """Return those of the classes. A single column of scores is for the second of two."""
+    """Return the softmax of the logits z. A single column is for the second of two classes."""
     if z.shape[1] == 1:
         return sigmoid(np.hstack([-z, z]))
     odds = np.exp(z - z.max(axis=1, keepdims=True))
@@ -52,15 +52,16 @@ def probabilities(z: Floats) -> Floats:
 
 
 def likeliest(z: Floats) -> Any:
-    """Return the class that `probabilities` favours in each row."""
+    """Return the most probable class of each row."""
     return (z[:, 0] > 0).view(np.int8) if z.shape[1] == 1 else z.argmax(axis=1)
 
 
 def predictions(layers: Layers, X: Any, activation: str) -> Floats:
     """Return the `outputs` for any number of rows, by blocks that stay in the cache."""
-    size = max(_CACHED // max(len(biases) for _, biases in layers), 512)
-    tops = range(0, max(X.shape[0], 1), size)
-    return np.concatenate([outputs(layers, X[top : top + size], activation) for top in tops])
+    size = max(_BLOCK_ELEMENTS // max(len(biases) for _, biases in layers), 512)
+    starts = range(0, max(X.shape[0], 1), size)
+    blocks = [outputs(layers, X[first : first + size], activation) for first in starts]
+    return np.concatenate(blocks)
 
 
 def outputs(layers: Layers, X: Any, activation: str) -> Floats:
@@ -72,10 +73,10 @@ def outputs(layers: Layers, X: Any, activation: str) -> Floats:
 
 @dataclass(frozen=True)
 class Network:
-    """The loss of a network: the mean of its `error` on each row, and a penalty on its weights.
+    """The loss of a network: the mean of `error` over the rows, plus an L2 penalty.
 
-    The penalty is `alpha / 2` times the sum of their squares, over the rows in a batch, or over
-    `rows` if that is given.
+    The penalty is `alpha / 2` times the sum of the squared weights, divided by `rows`, or by the
+    batch size if that is 0.
     """
 
     activation: str
@@ -84,10 +85,10 @@ class Network:
     rows: float = 0
     has_biases: bool = True
     basis: Floats | None = None
-    """Of a single layer: multiplies its weights, with the biases as one more row."""
+    """A preconditioner for a single layer. It multiplies the weights, with the biases appended."""
 
     def actual(self, layers: Layers) -> Layers:
-        """Return the layers that these parameters stand for."""
+        """Return the layers in the original variables, with the preconditioner applied."""
         if self.basis is not None:
             ((W, b),) = layers
             rows = self.basis[:, :-1] @ W + self.basis[:, -1:] * b
@@ -105,11 +106,10 @@ class Network:
 
 
 def initial_layers(sizes: Sequence[int], activation: str, random: Any) -> Layers:
-    """Return random layers that keep the size of a signal. Glorot and Bengio (2010)."""
+    """Return layers with the uniform initialisation of Glorot and Bengio (2010)."""
     layers = []
     for inputs, units in pairwise(sizes):
-        reach = math.sqrt((2 if activation == "logistic" else 6) / (inputs + units))
-        layers.append(
-            tuple(random.uniform(-reach, reach, shape) for shape in [(inputs, units), units])
-        )
+        limit = math.sqrt((2 if activation == "logistic" else 6) / (inputs + units))
+        weights = random.uniform(-limit, limit, (inputs, units))
+        layers.append((weights, random.uniform(-limit, limit, units)))
     return layers

@@ -1,4 +1,4 @@
-"""Learning curves: those of one training, and bands over several."""
+"""Plots of learning curves: of one training, or the median and range of several."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -47,7 +47,7 @@ def draw_bands(ax: Any, title: str, names: tuple[str, str], bands: Sequence[Band
         ax.set_yscale("log")
     ceiling, far = _ceiling(bands), LARGEST
     if not all((band.rows <= ceiling).all() for band in bands):
-        # A run that blows up leaves the figure, rather than flatten the others.
+        # Let a diverging run leave the axes, so that it does not flatten the others.
         framed = np.minimum(values, ceiling)
         ax.update_datalim(np.column_stack([framed, framed]), updatex=False)
         ax.autoscale_view(scalex=False)
@@ -69,7 +69,7 @@ def draw_bands(ax: Any, title: str, names: tuple[str, str], bands: Sequence[Band
 
 
 def _ceiling(bands: Sequence[Band]) -> float:
-    """Return a loss above all of the completed runs, and well above the lowest of a first epoch."""
+    """Return a top for the loss axis: above all completed runs, and 100 times the initial loss."""
     completed = np.concatenate([band.rows[list(band.completed)].ravel() for band in bands])
     firsts = np.abs(np.concatenate([band.rows[:, :1].ravel() for band in bands]))
     start = firsts[firsts > 0].min(initial=np.inf)

@@ -11,6 +11,7 @@ from talweg.native.kernel import Floats, Integers
 from talweg.problem.evaluator import Derivatives
 from talweg.results import BaseResult
 from talweg.storage.schema import Codec, Data, record
+from talweg.types import PointLike
 from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -27,15 +28,22 @@ class Outcome(NamedTuple):
 class Curve:
     """A learning curve, with an entry for each epoch.
 
-    Attributes:
-        loss: The mean loss of the epoch's batches, each as it was before its step. For a method
-            that sees all the data at once, the loss after the step.
-        validation_loss: That of the validation data at the end of the epoch, if there are any.
-        seconds: From the first step to the end of the epoch.
-        x: With `record=True`, the flat parameters at the start and after each step. A long or
-            wide run keeps every `stride`-th, and the last.
-        nit: For each row of `x`, the steps that led to it.
-        stride: 1 if every step was kept.
+    Attributes
+    ----------
+    loss : ndarray
+        The mean loss of the epoch's minibatches, each evaluated before its step. For a full-batch
+        method, the loss after the step.
+    validation_loss : ndarray or None
+        The loss of the validation data at the end of the epoch, if there are any.
+    seconds : ndarray
+        The time from the first step to the end of the epoch.
+    x : ndarray or None
+        With `record=True`, the flattened parameters at the start and after each step. If those
+        would take too much memory, every `stride`-th is kept, and the last.
+    nit : ndarray or None
+        The step number of each row of `x`.
+    stride : int
+        1 if every step was kept.
     """
 
     loss: Floats
@@ -56,7 +64,7 @@ class Report(NamedTuple):
 
 
 class Continuation(NamedTuple):
-    """What a later training needs to go on where one has ended."""
+    """The method and its optimiser state (`State.memory`), from which a training can continue."""
 
     method: Any
     memory: Floats
@@ -69,7 +77,7 @@ def _store_continuation(continuation: Continuation) -> Data:
 
 
 def _restore_continuation(data: Data) -> Continuation:
-    """Return the method, with an empty memory if that is now laid out otherwise."""
+    """Return the method, with an empty optimiser state if its layout has changed."""
     method = METHOD.restore(data["method"])
     fits = data["memory_version"] == (MEMORY_VERSION, method.memory_version)
     return Continuation(method, data["memory"] if fits else np.empty(0))
@@ -77,26 +85,32 @@ def _restore_continuation(data: Data) -> Continuation:
 
 @dataclass(repr=False)
 class Training(BaseResult):
-    """The parameters that `train` found, and how it came by them.
+    """The result of `train`: the parameters and the learning curve.
 
     Attributes
     ----------
-    x
-        The parameters, in the structure that they were given in. `params` is the same.
+    x, params : ndarray, dict, tuple or list
+        The parameters, in the structure that they were given in.
     fun : float
         The mean loss of all the training data at `x`.
     validation_loss : float or None
-        That of the validation data, if there are any.
+        The mean loss of the validation data at `x`, if there are any.
     success : bool
         Whether `x` passed the tests for a local minimum of the mean loss, as for `minimize`.
-        Only a method on all the data, such as L-BFGS, can earn it.
+        Only a full-batch method, such as L-BFGS, is tested.
     completed : bool
-        Whether it ran its course, and the loss stayed finite and did not blow up. This is what
-        to check after a stochastic method.
+        Whether the training ended normally, with a finite loss that did not diverge. Check this
+        after a stochastic method.
     verdict : Verdict
-        How it ended, in one word, and `message` in a few sentences.
+        How the training ended.
+    message : str
+        The evidence for the verdict.
+    method : str
+        The name of the method.
+    derivatives : Derivatives
+        Where the gradients came from.
     epochs, nit : int
-        How many epochs and steps were done.
+        The numbers of epochs and of steps.
     history : Curve
         The learning curve.
     """
@@ -124,7 +138,8 @@ class Training(BaseResult):
     )
 
     @property
-    def params(self) -> Any:
+    def params(self) -> PointLike:
+        """The same as `x`."""
         return self.x
 
     def summary(self) -> list[tuple[str, str]]:
@@ -144,7 +159,18 @@ class Training(BaseResult):
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the learning curve, and return the axes."""
+        """Draw the learning curve.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that were drawn in.
+        """
         from talweg.learn.plot import plot_training
 
         curve, title = self.history, f"Training by {self.method}"

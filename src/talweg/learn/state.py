@@ -1,17 +1,36 @@
-"""All that a training has learnt so far."""
+"""The state of a training: the parameters, the optimiser state and the history of epochs."""
 
 import math
+from ctypes import Structure, c_double, sizeof
 from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
 
-from talweg.learn.stepping import HEAD, LINE, STEPS
+from talweg.methods.first_order.update import CARRIED
 from talweg.native.kernel import Floats
 from talweg.native.memory import aligned_zeros
 
 MEMORY_VERSION = 1
-"""Raise it when `State.memory` is laid out anew, so that pickled trainings restart from their x."""
+"""Raise it when the layout of `State.memory` changes, so that pickled trainings restart from x."""
+LINE = 16
+"""Arrays of parameters are padded to a multiple of this, so that each begins on a cache line."""
+MAX_PARTS = 16
+"""The slices of the parameters that threads update independently."""
+
+
+class Header(Structure):
+    """The start of `State.memory`. Checkpoints and pickles store it as an array of floats."""
+
+    _fields_ = (
+        ("steps", c_double),
+        ("loss_sum", c_double),  # over the rows of the current epoch
+        ("padding", c_double * 6),
+        ("carry", c_double * (MAX_PARTS * CARRIED)),  # the update rule's scalars, for each part
+    )
+
+
+HEADER_FLOATS = sizeof(Header) // sizeof(c_double)
 
 
 class Epoch(NamedTuple):
@@ -20,22 +39,22 @@ class Epoch(NamedTuple):
     loss: float
     validation_loss: float
     seconds: float
-    lowest: float
-    """The lowest so far of the loss that is watched, which is the validation loss if any."""
-    idle: float
-    """For how many epochs that has not fallen by `min_delta`."""
-    best: float
-    """The number of the epoch that was lowest."""
+    best_loss: float
+    """The lowest monitored loss so far: the validation loss, or else the training loss."""
+    stalled_epochs: float
+    """The epochs since that last improved by `min_delta`."""
+    best_epoch: float
+    """The number of the epoch that reached `best_loss`."""
     is_changed: float = False
-    """Whether the callback then changed the watched loss, which `lowest` was measured anew by."""
+    """Whether the callback then changed the monitored loss, and `best_loss` was re-evaluated."""
 
     def exhausts(self, patience: int | None) -> bool:
         """Whether to stop early. A loss that has just changed gets one more epoch."""
-        return patience is not None and self.idle >= patience + self.is_changed
+        return patience is not None and self.stalled_epochs >= patience + self.is_changed
 
 
 class Epochs:
-    """A list of epochs, packed as floats, since tiny data are trained for millions."""
+    """A list of epochs, packed as floats, since a tiny dataset may be trained for millions."""
 
     _ROW = Struct(f"{len(Epoch._fields)}d")
 
@@ -60,18 +79,20 @@ class Epochs:
 
 
 class State:
-    """The parameters, the moments of an update rule, and the epochs behind them.
+    """The parameters, the optimiser state and the completed epochs.
 
-    `memory` is laid out as a `stepping.Course` has it. Appending to `epochs` is the one act that
-    ends an epoch, so that Ctrl-C never finds half of one.
+    All that a step changes lies in `memory`, so that one copy backs it up: a `Header`, then rows of
+    `width` for x, the x before the last step, and the moments of the update rule. An epoch ends by
+    a single append to `epochs`, so that Ctrl-C never leaves one half recorded.
     """
 
     def __init__(self, x0: Floats, dtype: np.dtype, moment_count: int) -> None:
         n = len(x0)
         self.width = -(-n // LINE) * LINE
-        size = HEAD + (2 + moment_count) * self.width * dtype.itemsize // 8
+        size = HEADER_FLOATS + (2 + moment_count) * self.width * dtype.itemsize // 8
         self.memory = aligned_zeros((size,), np.float64)
-        rows = self.memory[HEAD:].view(dtype).reshape(-1, self.width)[:, :n]
+        self.header = Header.from_buffer(self.memory)
+        rows = self.memory[HEADER_FLOATS:].view(dtype).reshape(-1, self.width)[:, :n]
         self.x, self.previous, self.moments = rows[0], rows[1], rows[2:]
         self.x[:] = self.previous[:] = x0
         self.start = self.x.copy()
@@ -80,12 +101,12 @@ class State:
         self.epochs = Epochs()
         self.best = self.start
         """The parameters with the lowest validation loss."""
-        self.rate = math.nan
-        """Of the first step, once it is known."""
+        self.learning_rate = math.nan
+        """The initial learning rate, once it is known."""
 
     @property
     def steps(self) -> int:
-        return int(self.memory[STEPS])
+        return int(self.header.steps)
 
     @property
     def nit(self) -> int:

@@ -1,4 +1,4 @@
-"""The parameters step by step, within the memory that the history of a solve may take."""
+"""The recorded iterates of a training, thinned to the memory limit of a solve's history."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Trajectory:
         return self.stride - (self._last - self._first) % self.stride
 
     def note(self, x: Floats, step: int) -> None:
-        """Keep x as the last point, in place of an earlier one that is off the stride."""
+        """Keep x as the last point, replacing the last one unless that is a `stride`-th."""
         if step - self._first > self._capacity * self.stride:
             for row in range(1, self._capacity // 2 + 1):  # A slice would be copied first.
                 self._points[row] = self._points[2 * row]

@@ -12,7 +12,7 @@ from talweg.storage import legacy
 from talweg.storage.schema import Data, Schema, public_class
 
 VERSION = 1
-"""Of the format. To raise it, have `restore` convert the data of each earlier version."""
+"""The format version. To raise it, have `restore` convert the data of each earlier version."""
 
 
 def restore(kind: str | type, version: int, data: Data) -> Any:
@@ -23,7 +23,7 @@ def restore(kind: str | type, version: int, data: Data) -> Any:
     kind : str or type
         The public name of its class, such as "Fit", or a subclass of the user's.
     version : int
-        That of the format of `data`.
+        The version of the format of `data`.
     data : dict
         Its fields.
     """
@@ -39,14 +39,14 @@ def restore(kind: str | type, version: int, data: Data) -> Any:
 
 
 class Stored:
-    """An object that pickles as plain data. Copies do not go through that, and lose nothing."""
+    """An object that pickles as plain data. `copy` bypasses that, and loses nothing."""
 
     _kind: ClassVar[str]
     """The public name of the class."""
     _schema: ClassVar[Schema]
     """The attributes to store. One that an object has not set, or not yet computed, is left out."""
     _transient: ClassVar[tuple[str, ...]] = ()
-    """Those not to store, beside cached properties. Any others are the user's, kept as they are."""
+    """Attributes to omit, as cached properties are. Any others are the user's, and are kept."""
 
     def _store(self) -> Data:
         cls, state = type(self), vars(self)
@@ -70,11 +70,11 @@ class Stored:
         self._restore(legacy.convert(self._kind, state))
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(deepcopy(vars(self), memo))
-        return twin
+        duplicate = memo[id(self)] = object.__new__(type(self))
+        vars(duplicate).update(deepcopy(vars(self), memo))
+        return duplicate

@@ -141,7 +141,7 @@ def look_up(module: str, name: str) -> Any:
 
 
 class _Importer:
-    """Imports a module of the release as it is today, or else empty, with `look_up` behind it."""
+    """An import hook: gives a module of 0.1, or an empty one, `look_up` as its `__getattr__`."""
 
     def __init__(self, loader: Any = None) -> None:
         self.loader = loader
@@ -263,7 +263,7 @@ def _finding(state: Data) -> Data:
 
 
 def _second_order_test(work: Any, n: int) -> Data:
-    """Read the reduction, then a step, the pivots D and a matrix Y, with Y'D⁻¹Y the Hessian."""
+    """Unpack the predicted reduction, a step, the pivots D and Y, with Y'D⁻¹Y the Hessian."""
     import numpy as np
 
     rows = work[1:].reshape(-1, n)
@@ -369,7 +369,7 @@ def _training(state: Data) -> Data:
 def _completion(state: Data) -> Data:
     names = "shape success verdict message residual regularization history _factors _kept"
     data = _take(state, names, verdict=_verdict_of)
-    # Only an exact fit carries its own evidence.
+    # Only an exact fit is known to be a minimum.
     success = data["success"] and not data["regularization"] and "within tol" in data["message"]
     verdict = "minimum" if success else data["verdict"]
     return data | {"success": success, "verdict": verdict, "attributes": state}

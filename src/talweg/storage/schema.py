@@ -1,4 +1,4 @@
-"""Tables that say how attributes are stored. Their keys are the format; attributes may change."""
+"""Schemas that map attributes to stored keys. The keys are fixed; attributes may be renamed."""
 
 from collections.abc import Callable, Mapping
 from functools import cache

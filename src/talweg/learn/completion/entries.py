@@ -1,4 +1,4 @@
-"""The observed entries of a matrix, from any of the forms that users have them in."""
+"""The observed entries of a matrix, read from triplets, a sparse matrix or an array with NaN."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +15,7 @@ _BLOCK = 1 << 18  # Floats in a temporary.
 
 @dataclass(frozen=True)
 class Entries:
-    """`values[k]` was observed at `rows[k], cols[k]`. A place may be observed more than once."""
+    """`values[k]` was observed at `rows[k], cols[k]`. A position may occur more than once."""
 
     rows: Integers
     cols: Integers
@@ -23,11 +23,11 @@ class Entries:
     shape: tuple[int, int]
 
     def matrix_of(self, values: Floats) -> Any:
-        """Return a sparse matrix with other values in the same places."""
+        """Return a sparse matrix with other values at the same positions."""
         return sparse.coo_array((values, (self.rows, self.cols)), self.shape)
 
     def distinct(self, symmetric: bool) -> "Entries":
-        """Return each observed place once, and in a `symmetric` matrix not its mirror image too."""
+        """Return each observed position once. If `symmetric`, (i, j) and (j, i) count as one."""
         places = self.rows, self.cols
         if symmetric:
             places = np.minimum(*places), np.maximum(*places)
@@ -35,11 +35,11 @@ class Entries:
         return replace(self, rows=once.row, cols=once.col, values=once.data)
 
     def compacted(self, symmetric: bool) -> tuple["Entries", Integers, Integers]:
-        """Return the entries without empty rows and columns, and the numbers of those kept."""
+        """Return the entries without empty rows and columns, and the indices of those kept."""
         if symmetric:
-            rows = cols = np.union1d(*(_seen(a, self.shape[0]) for a in (self.rows, self.cols)))
+            rows = cols = np.union1d(*(_unique(a, self.shape[0]) for a in (self.rows, self.cols)))
         else:
-            rows, cols = _seen(self.rows, self.shape[0]), _seen(self.cols, self.shape[1])
+            rows, cols = _unique(self.rows, self.shape[0]), _unique(self.cols, self.shape[1])
         i = self.rows if len(rows) == self.shape[0] else np.searchsorted(rows, self.rows)
         j = self.cols if len(cols) == self.shape[1] else np.searchsorted(cols, self.cols)
         return replace(self, rows=i, cols=j, shape=(len(rows), len(cols))), rows, cols
@@ -60,7 +60,7 @@ def read_entries(first: Any, cols: Any, values: Any, shape: Any, symmetric: bool
         raise TypeError("Give rows, cols and values, or else one matrix. The rank goes by name.")
     rows = first
     if cols is None:
-        rows, cols, values, own_shape = _take_apart(first)
+        rows, cols, values, own_shape = _triplets(first)
         shape = own_shape if shape is None else shape
     rows, cols, values = read_indices(rows, "rows"), read_indices(cols, "cols"), _reals(values)
     if not rows.shape == cols.shape == values.shape == (rows.size,):
@@ -113,7 +113,7 @@ def _reals(given: Any) -> Floats:
     raise TypeError(f"The entries must be real numbers, with NaN for a gap, not {values.dtype}.")
 
 
-def _take_apart(matrix: Any) -> tuple[Any, Any, Any, tuple[int, ...]]:
+def _triplets(matrix: Any) -> tuple[Any, Any, Any, tuple[int, ...]]:
     if not sparse.issparse(matrix):
         matrix = _reals(matrix)
     if matrix.ndim != 2:
@@ -125,7 +125,7 @@ def _take_apart(matrix: Any) -> tuple[Any, Any, Any, tuple[int, ...]]:
     return rows, cols, matrix[rows, cols], matrix.shape
 
 
-def _seen(indices: Integers, length: int) -> Integers:
+def _unique(indices: Integers, length: int) -> Integers:
     if length > len(indices):
         return np.unique(indices)
     is_seen = np.zeros(length, bool)

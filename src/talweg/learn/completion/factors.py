@@ -1,4 +1,4 @@
-"""The linear algebra around a search for factors: `[U, V]`, or `[U]` for `U @ U.T`."""
+"""Linear algebra on low-rank factors: `[U, V]`, or `[U]` for `U @ U.T`."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from talweg.native.kernel import Floats
 Factors = list[Floats]
 
 _NEGLIGIBLE = 1e-13  # Of the largest singular value.
-_TOLERANCE = 1e-2  # Of ARPACK. The search corrects what is left.
+_TOLERANCE = 1e-2  # Of ARPACK. The following steps correct the error.
 
 
 def balanced(factors: Factors) -> Factors:
@@ -20,9 +20,9 @@ def balanced(factors: Factors) -> Factors:
     Those have the least sum of squares, which is twice the nuclear norm of the product.
     """
     (left, R), (right, S) = np.linalg.qr(factors[0]), np.linalg.qr(factors[-1])
-    A, sizes, Bt = np.linalg.svd(R @ S.T, full_matrices=False)
-    kept = sizes > _NEGLIGIBLE * sizes.max(initial=0)
-    both = [(left @ A * np.sqrt(sizes))[:, kept], (right @ Bt.T * np.sqrt(sizes))[:, kept]]
+    A, sigma, Bt = np.linalg.svd(R @ S.T, full_matrices=False)
+    kept = sigma > _NEGLIGIBLE * sigma.max(initial=0)
+    both = [(left @ A * np.sqrt(sigma))[:, kept], (right @ Bt.T * np.sqrt(sigma))[:, kept]]
     return both[: len(factors)]
 
 
@@ -31,21 +31,21 @@ def curvatures(entries: Entries, factors: Factors, penalty: float) -> Factors:
     pattern = entries.matrix_of(np.ones(len(entries.values)))
     parts = [pattern @ factors[-1] ** 2 + penalty, pattern.T @ factors[0] ** 2 + penalty]
     parts = parts if len(factors) == 2 else [parts[0] + parts[1]]
-    # A row that has next to no curvature now may gain some.
+    # A row that has almost no curvature now may gain some, so damp the diagonal.
     return [part + 0.05 * part.mean(axis=0) + 1e-100 for part in parts]
 
 
 def directions(
     residuals: Any, factors: Factors, count: int, random: np.random.Generator
 ) -> tuple[Floats, Factors]:
-    """Return the leading singular values and vectors of what the factors cannot reach.
+    """Return the leading singular values and vectors of the residuals outside the factors' span.
 
     For a symmetric product these are the highest eigenvalues, which may be negative.
     """
     left, right = (np.linalg.qr(factor)[0] for factor in (factors[0], factors[-1]))
     (m, n), transposed, is_symmetric = residuals.shape, residuals.T, len(factors) == 1
 
-    def between(outer: Floats, matrix: Any, inner: Floats) -> Any:
+    def projected(outer: Floats, matrix: Any, inner: Floats) -> Any:
         def times(v: Floats) -> Floats:
             v = v - inner @ (inner.T @ v)
             w = (residuals @ v + transposed @ v) / 2 if is_symmetric else matrix @ v
@@ -54,31 +54,31 @@ def directions(
 
         return times
 
-    times, times_transposed = between(left, residuals, right), between(right, transposed, left)
+    times, times_transposed = projected(left, residuals, right), projected(right, transposed, left)
     size = float(np.linalg.norm(times(random.normal(size=n))))
     if size == 0:
         return np.zeros(1), [np.zeros((len(factor), 1)) for factor in factors]
     is_narrow = min(m, n) <= 2 * count + 20
     if is_narrow:
-        whole = times(np.eye(n)) if n <= m else times_transposed(np.eye(m)).T
+        operator = times(np.eye(n)) if n <= m else times_transposed(np.eye(m)).T
     else:
-        whole = LinearOperator((m, n), times, times_transposed, dtype=float)
-    whole = whole * (1 / size)  # ARPACK's test of convergence is absolute for small values.
+        operator = LinearOperator((m, n), times, times_transposed, dtype=float)
+    operator = operator * (1 / size)  # ARPACK's test of convergence is absolute for small values.
     options = {"k": count, "tol": _TOLERANCE, "v0": random.normal(size=min(m, n))}
     if is_symmetric:
-        sizes, U = np.linalg.eigh(whole) if is_narrow else eigsh(whole, which="LA", **options)
+        sigma, U = np.linalg.eigh(operator) if is_narrow else eigsh(operator, which="LA", **options)
         vectors = [U]
     else:
-        U, sizes, Vt = np.linalg.svd(whole, False) if is_narrow else svds(whole, **options)
+        U, sigma, Vt = np.linalg.svd(operator, False) if is_narrow else svds(operator, **options)
         vectors = [U, Vt.T]
-    order = np.argsort(-sizes)[:count]
-    return size * sizes[order], [part[:, order] for part in vectors]
+    order = np.argsort(-sigma)[:count]
+    return size * sigma[order], [part[:, order] for part in vectors]
 
 
 def extended(entries: Entries, factors: Factors, gains: Floats, vectors: Factors) -> Factors:
-    """Return the factors with more columns, each as long as would be best for it alone.
+    """Append a rank-one term for each of the `vectors`, scaled by its own exact line search.
 
-    `gains` are the slopes with which the loss falls along the products of the `vectors`.
+    `gains` are the negated directional derivatives of the loss along those terms.
     """
     U, V = vectors[0], vectors[-1]
     squares = [

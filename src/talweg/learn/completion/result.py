@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from talweg.learn.completion.entries import products, read_indices, require_within
@@ -14,7 +15,7 @@ from talweg.verdict.verdict import Verdict
 
 @dataclass(repr=False)
 class Completion(BaseResult):
-    """A matrix that is known everywhere, as `U @ V.T`.
+    """The result of `complete_matrix`: a matrix in the factored form `U @ V.T`.
 
     Attributes
     ----------
@@ -22,11 +23,15 @@ class Completion(BaseResult):
         Whether the factors were shown to minimise the loss, at least locally, and without a
         penalty the entries are no fewer than the degrees of freedom.
     verdict : Verdict
-        How it ended, in one word, and `message` in a sentence or two.
+        How the run ended.
+    message : str
+        The evidence for the verdict.
+    shape : tuple of int
+        The shape of the matrix.
     residual : float
-        The norm of the misfit on the observed entries, relative to theirs.
+        The norm of the residuals at the observed entries, relative to that of the entries.
     regularization : float
-        The weight that the penalty had.
+        The weight of the penalty.
     history : ndarray
         After each step, the loss relative to that of a matrix of zeros.
     """
@@ -49,23 +54,36 @@ class Completion(BaseResult):
 
     @property
     def U(self) -> Floats:
-        return self._whole(0)
+        """The left factor, with `rank` columns."""
+        return self._full_factor(0)
 
     @property
     def V(self) -> Floats:
-        return self._whole(1)
+        """The right factor, with `rank` columns."""
+        return self._full_factor(1)
 
     @property
     def rank(self) -> int:
-        """The columns of the factors: fewer than were allowed, if more would gain nothing."""
+        """The rank found, which is below the limit if a higher one would not lower the loss."""
         return self._factors[0].shape[1]
 
     @property
     def nit(self) -> int:  # type: ignore[override]
         return len(self.history)
 
-    def predict(self, rows: Any, cols: Any) -> Any:
-        """Return the entries at these places, which broadcast. Empty rows and columns give 0."""
+    def predict(self, rows: ArrayLike, cols: ArrayLike) -> Floats:
+        """Return entries of the completed matrix.
+
+        Parameters
+        ----------
+        rows, cols : array_like of int
+            The indices, which broadcast against each other.
+
+        Returns
+        -------
+        ndarray or float
+            The entries. They are 0 in a row or column without any observation.
+        """
         rows, cols = np.broadcast_arrays(read_indices(rows, "rows"), read_indices(cols, "cols"))
         require_within(rows, cols, self.shape, IndexError)
         places, is_kept = [], np.ones(rows.size, bool)
@@ -77,14 +95,14 @@ class Completion(BaseResult):
         return np.where(is_kept, values, 0.0).reshape(rows.shape)[()]
 
     def toarray(self) -> Floats:
-        """Return all entries."""
+        """Return the completed matrix as a dense array."""
         return self.U @ self.V.T
 
-    def _whole(self, side: int) -> Floats:
+    def _full_factor(self, side: int) -> Floats:
         factor = self._factors[side]
-        whole = np.zeros((self.shape[side], self.rank))
-        whole[self._kept[side]] = factor.toarray() if sparse.issparse(factor) else factor
-        return whole
+        full = np.zeros((self.shape[side], self.rank))
+        full[self._kept[side]] = factor.toarray() if sparse.issparse(factor) else factor
+        return full
 
     def summary(self) -> list[tuple[str, str]]:
         return [

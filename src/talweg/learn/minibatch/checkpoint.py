@@ -1,4 +1,4 @@
-"""Checkpoints, from which a training goes on exactly as if it had never stopped."""
+"""Checkpoints, from which a training resumes bit for bit."""
 
 import time
 from dataclasses import replace
@@ -8,23 +8,25 @@ import numpy as np
 
 from talweg.files import FilePath, check_destination
 from talweg.learn.archive import read_archive, refusing_damage, write_archive
-from talweg.learn.identity import Identity
-from talweg.learn.plan import Plan
-from talweg.learn.state import Epoch, Epochs, State
-from talweg.learn.stepping import HEAD
+from talweg.learn.config import Config
+from talweg.learn.minibatch.identity import Identity
+from talweg.learn.state import HEADER_FLOATS, Epoch, Epochs, State
 from talweg.learn.trainer import Trainer
 from talweg.native.kernel import Floats
 
 KIND, VERSION = "checkpoint", 2
 
+_ARRAYS = ("x", "previous", "moments", "start", "best")
+"""Attributes of `State`, which are also keys of the file."""
 
-def with_saved_seed(plan: Plan, path: FilePath) -> Plan:
-    """Return `plan` with the seed that an earlier run drew, if that has left a checkpoint."""
+
+def with_saved_seed(config: Config, path: FilePath) -> Config:
+    """Return `config` with the seed that an earlier run drew, if that has left a checkpoint."""
     if not check_destination(path).exists():
-        return plan
+        return config
     header, _ = read_archive(path, KIND, VERSION)
     with refusing_damage(path, KIND):
-        return replace(plan, seed=header["training"]["seed"])
+        return replace(config, seed=header["training"]["seed"])
 
 
 class Checkpoint:
@@ -48,11 +50,11 @@ class Checkpoint:
         with refusing_damage(self._path, KIND):
             _load(state, header, arrays)
         self._refuse_any(self._identity.loss_that_differs(header, arrays))
-        plan, done = trainer.plan, len(state.epochs)
-        if done > plan.epochs:
-            self._refuse_any(f"{done:,} epochs done, more than {plan.epochs:,}")
+        config, done = trainer.config, len(state.epochs)
+        if done > config.epochs:
+            self._refuse_any(f"{done:,} epochs done, more than {config.epochs:,}")
         for number in range(1, done + (state.nit > done * trainer.steps_per_epoch)):
-            if state.epochs[number - 1].exhausts(plan.patience):
+            if state.epochs[number - 1].exhausts(config.patience):
                 self._refuse_any(f"more patience: this one would have stopped at epoch {number:,}")
         trainer.notes.append(f"It resumed from {self._path}, at step {state.steps:,}.")
         if not np.array_equal(given, state.start):
@@ -64,12 +66,12 @@ class Checkpoint:
 
     def save(self) -> None:
         state = self._trainer.state
-        header, marks = self._identity.describe()
-        header |= {"first_step": state.first_step, "rate": state.rate}
-        arrays = marks | {"head": state.memory[:HEAD], "epochs": state.epochs.table()}
-        arrays |= {name: getattr(state, name) for name in _ROWS}
+        header, arrays = self._identity.describe()
+        header |= {"first_step": state.first_step, "rate": state.learning_rate}
+        arrays |= {"head": state.memory[:HEADER_FLOATS], "epochs": state.epochs.table()}
+        arrays |= {name: getattr(state, name) for name in _ARRAYS}
         write_archive(self._target, KIND, VERSION, header, arrays)
-        self._due = time.perf_counter() + self._trainer.plan.checkpoint_every
+        self._due = time.perf_counter() + self._trainer.config.checkpoint_every
 
     def _refuse_any(self, difference: str) -> None:
         if difference:
@@ -81,11 +83,8 @@ class Checkpoint:
             )
 
 
-_ROWS = ("x", "previous", "moments", "start", "best")
-
-
 def _check_fields(header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """Raise an error unless the file has all that its version knows a training by."""
+    """Raise unless the file has all the fields by which its version identifies a training."""
     kinds: dict[str, Any] = {"training": dict, "probe": float}
     if header["version"] > 1:
         kinds |= {"data": dict, "release": str, "has_schedule": bool}
@@ -99,18 +98,18 @@ def _check_fields(header: dict[str, Any], arrays: dict[str, Any]) -> None:
 
 
 def _load(state: State, header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    state.memory[:HEAD], state.best = arrays["head"], state.best.copy()
-    for name in _ROWS:
+    state.memory[:HEADER_FLOATS], state.best = arrays["head"], state.best.copy()
+    for name in _ARRAYS:
         row = getattr(state, name)
         np.copyto(row, arrays[name].reshape(row.shape), casting="equiv")
     table = arrays["epochs"] if header["version"] > 1 else _epochs_of_version_1(arrays["epochs"])
     state.epochs = Epochs(table.reshape(-1, len(Epoch._fields)))
-    state.first_step, state.rate = int(header["first_step"]), float(header["rate"])
+    state.first_step, state.learning_rate = int(header["first_step"]), float(header["rate"])
 
 
 def _epochs_of_version_1(table: Floats) -> Floats:
-    """Return the table with the columns `best` and `is_changed`, which it did not have."""
-    table = table.reshape(-1, Epoch._fields.index("best"))
-    lowest = table[:, Epoch._fields.index("lowest")]
+    """Add the columns `best_epoch` and `is_changed`, which version 1 lacks."""
+    table = table.reshape(-1, Epoch._fields.index("best_epoch"))
+    lowest = table[:, Epoch._fields.index("best_loss")]
     best = 1 + np.searchsorted(-lowest, -lowest)  # The first epoch that was as low.
     return np.column_stack([table, best, np.zeros(len(table))])

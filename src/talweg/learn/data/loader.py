@@ -1,4 +1,4 @@
-"""Kernels that feed batch after batch to the program of a loss."""
+"""The data loader: kernels that gather each minibatch and run the loss's program on it."""
 
 from ctypes import Structure, c_int64
 from typing import Any
@@ -17,26 +17,26 @@ from talweg.native.tables import Frame
 from talweg.problem.objective import Request
 
 _PARTS = 8
-_AHEAD = 16  # Rows.
+_PREFETCH_ROWS = 16
 
 
-class Feed(Structure):
-    """The loss of batches of one size, and where its program reads them."""
+class Loader(Structure):
+    """The program for minibatches of one size, and the buffers from which it reads them."""
 
     _fields_ = (
         ("size", c_int64),
         ("entry", c_int64),
         ("frames", c_int64 * 2),  # for the requests VALUE and GRADIENT, or 0
-        ("server", c_int64),  # answers from the buffers where no program does
+        ("fallback", c_int64),  # the `Batch` to call if there is no program, or a guard fails
         ("buffers", c_int64),  # for each array: the address of a batch, and the bytes of a row
         ("arrays", c_int64),
         ("pool", c_int64),  # or 0 if a batch is too small to share its copying
         ("copy_part", c_int64),
-        ("rows", c_int64),  # the address of the numbers of the batch's rows
+        ("rows", c_int64),  # the address of the minibatch's row indices
     )
 
 
-feed_at = record_at(Feed)
+loader_at = record_at(Loader)
 
 
 @intrinsic
@@ -67,51 +67,51 @@ def evaluate(
     address: int, request: int, sources: Integers, order: Any, first: int, x: Floats, g: Floats
 ) -> float:
     """Return the loss of the batch that begins at `first`, with its gradient in g on request."""
-    feed = feed_at(address)
-    rows, frame = integers_at(feed.rows, feed.size), feed.frames[request]
-    for i in range(feed.size):
+    loader = loader_at(address)
+    rows, frame = integers_at(loader.rows, loader.size), loader.frames[request]
+    for i in range(loader.size):
         rows[i] = order[first + i] if len(order) else first + i
-    buffers = integers_at(feed.buffers, (feed.arrays, 2))
-    if feed.size < _AHEAD:  # Too few rows for their loads to overlap.
-        for row in order[first + _AHEAD : first + _AHEAD + feed.size]:
-            for j in range(feed.arrays):
+    buffers = integers_at(loader.buffers, (loader.arrays, 2))
+    if loader.size < _PREFETCH_ROWS:  # Too few rows for their loads to overlap.
+        for row in order[first + _PREFETCH_ROWS : first + _PREFETCH_ROWS + loader.size]:
+            for j in range(loader.arrays):
                 _prefetch(sources[j, 0] + row * sources[j, 1])
                 _prefetch(sources[j, 0] + row * sources[j, 1] + buffers[j, 1] - 1)
-    lies_ready = frame != 0 and len(order) == 0
-    for j in range(feed.arrays):
-        lies_ready &= sources[j, 1] == buffers[j, 1]
-    if not lies_ready:
+    is_in_place = frame != 0 and len(order) == 0
+    for j in range(loader.arrays):
+        is_in_place &= sources[j, 1] == buffers[j, 1]
+    if not is_in_place:
         _gather(address, address_of(sources))
     if frame != 0:
-        words = integers_at(frame + 8 * Frame.DATA.value, feed.arrays)
-        for j in range(feed.arrays if lies_ready else 0):
-            words[j] = sources[j, 0] + first * sources[j, 1]
-        answer = call(feed.entry, (frame, address_of(x), address_of(x), address_of(g)))
-        for j in range(feed.arrays):
-            words[j] = buffers[j, 0]
+        pointers = integers_at(frame + 8 * Frame.DATA.value, loader.arrays)
+        for j in range(loader.arrays if is_in_place else 0):
+            pointers[j] = sources[j, 0] + first * sources[j, 1]
+        answer = call(loader.entry, (frame, address_of(x), address_of(x), address_of(g)))
+        for j in range(loader.arrays):
+            pointers[j] = buffers[j, 0]
         if answer != 0:
             return floats_at(answer, 1)[0]
-    if lies_ready:
+    if is_in_place:
         _gather(address, address_of(sources))
-    return call_python(feed.server, request, ())
+    return call_python(loader.fallback, request, ())
 
 
 @helper
 def _gather(address: int, sources: int) -> None:
-    feed = feed_at(address)
-    if feed.pool:
-        share(feed.pool, feed.copy_part, (address, sources, _PARTS), _PARTS)
+    loader = loader_at(address)
+    if loader.pool:
+        share(loader.pool, loader.copy_part, (address, sources, _PARTS), _PARTS)
     else:
-        call(feed.copy_part, (address, sources, 1, 0, 0))
+        call(loader.copy_part, (address, sources, 1, 0, 0))
 
 
 def _copy_part(address: int, table: int, parts: int, part: int, thread: int) -> int:
-    feed = feed_at(address)
-    rows, sources = integers_at(feed.rows, feed.size), integers_at(table, (feed.arrays, 2))
-    buffers = integers_at(feed.buffers, (feed.arrays, 2))
-    for j in range(feed.arrays):
+    loader = loader_at(address)
+    rows, sources = integers_at(loader.rows, loader.size), integers_at(table, (loader.arrays, 2))
+    buffers = integers_at(loader.buffers, (loader.arrays, 2))
+    for j in range(loader.arrays):
         source, stride, out, length = sources[j, 0], sources[j, 1], buffers[j, 0], buffers[j, 1]
-        for i in range(feed.size * part // parts, feed.size * (part + 1) // parts):
+        for i in range(loader.size * part // parts, loader.size * (part + 1) // parts):
             copy_bytes(source + rows[i] * stride, out + i * length, length)
     return 0
 
@@ -131,11 +131,11 @@ def add_batches(
     g: Floats,
     sums: Floats,
 ) -> None:
-    """Add the losses of `count` batches to `sums[0]`, each once for every row that it has.
+    """Add the losses of `count` batches to `sums[0]`, each weighted by its number of rows.
 
     Their gradients go to the rest of `sums`, if there is any. g is scratch space.
     """
-    size, gradient = feed_at(address).size, sums[1:]
+    size, gradient = loader_at(address).size, sums[1:]
     request = Request.GRADIENT.value if len(gradient) else Request.VALUE.value
     for start in range(first, first + count * size, size):
         sums[0] += size * evaluate(address, request, sources, order, start, x, g)

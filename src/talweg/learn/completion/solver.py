@@ -1,10 +1,10 @@
-"""The search for factors that fit the observed entries.
+"""Low-rank factorisation of the observed entries, with a greedily increasing rank.
 
-The rank grows from nothing, by the leading singular vectors of the residuals: small components
-are hidden until the large ones have been fitted. Between short runs of the method, the factors
-are made orthogonal and each variable is scaled to a curvature of about 1, so that the pace does
-not depend on the condition number. A passing penalty in proportion to the misfit keeps rows with
-few entries from running wild meanwhile.
+The rank starts at zero and grows by the leading singular vectors of the residuals, since small
+components are hidden until the large ones have been fitted. Between short runs of the method, the
+factors are balanced and the diagonal preconditioner is renewed, so that convergence hardly depends
+on the condition number. Meanwhile a temporary L2 penalty, proportional to the residual norm and
+driven to zero by continuation, keeps rows with few entries from diverging.
 """
 
 import math
@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from talweg.learn.batches import Loss
 from talweg.learn.completion.entries import Entries, products
 from talweg.learn.completion.factors import Factors, balanced, curvatures, directions, extended
-from talweg.learn.data import even_size, read_data
-from talweg.learn.whole import Searched, search
+from talweg.learn.data.dataset import even_batch_size, read_data
+from talweg.learn.full_batch import FullBatchRun, minimize_mean_loss
+from talweg.learn.loss import Loss
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
@@ -29,21 +29,22 @@ from talweg.problem.parameters import read_start
 from talweg.progress import Bar
 from talweg.verdict.verdict import Verdict
 
-_ROUND = 6  # Steps between two looks at the rank, and in the first run at the final rank.
-_LONGEST_ROUND = 200
-_SLOW = 0.7  # The rank grows once a run leaves more than this share of the misfit.
-_CAUTION, _RELAX = 0.3, 0.1  # The passing penalty, and how it falls once the rank has been reached.
-_COMPANION = 0.75  # A direction joins the leading one if it gains this share as much.
+_RUN_STEPS = 6  # Between two attempts to raise the rank, and in the first run at the final rank.
+_MAX_RUN_STEPS = 200
+_SLOW = 0.7  # The rank grows once a run leaves more than this fraction of the residual norm.
+_DAMPING = 0.3  # The initial weight of the temporary penalty.
+_DAMPING_DECAY = 0.1  # Its factor after each slow run at the final rank.
+_GAIN_RATIO = 0.75  # A direction is added with the leading one if its gain is this fraction of it.
 _BLOCK = 1 << 19  # Entries times rank in a batch, unless the factors are larger.
-_SETTLED = 1e-8  # A run that gains less than this share of the loss ends the search.
+_FTOL = 1e-8  # The relative decrease of the loss in a run, below which it has converged.
 _ROUNDING = 1e-12  # Of the entries' norm. A smaller component is not worth a column.
-_SLACK = 1e-3  # By this share, a singular value of the residuals may exceed the penalty.
+_SLACK = 1e-3  # By this fraction, a singular value of the residuals may exceed the penalty.
 
 
-class _Misfit:
+class _FactorLoss:
     """Half the mean squared error of factors with `width` columns, as a traced loss.
 
-    A few columns are laid out one after another, so that vectors run along the entries.
+    Narrow factors are stored by columns, so that SIMD vectors run along the entries.
     """
 
     def __init__(self, entries: Entries, unit: float, factors: Factors, width: int) -> None:
@@ -61,7 +62,7 @@ class _Misfit:
         self._layout, x = read_start(self._laid_out(factors))
         self.loss = Loss(Function(loss, self._layout), x, trace=True)
         self.data = read_data((entries.rows, entries.cols, entries.values))
-        self.size = even_size(self.data.size, max(_BLOCK, 2 * len(x)) // width)
+        self.size = even_batch_size(self.data.size, max(_BLOCK, 2 * len(x)) // width)
 
     def flatten(self, factors: Factors, filling: float = 0.0) -> Floats:
         return self._layout.flatten(self._laid_out(factors, filling), "The factors")
@@ -77,8 +78,8 @@ class _Misfit:
 
 
 @dataclass
-class Search:
-    """A search for the factors of `entries.values / unit`, to which `penalty` refers as well."""
+class LowRankSolver:
+    """Finds the factors of `entries.values / unit`. `penalty` is in the same unit."""
 
     entries: Entries
     unit: float
@@ -92,29 +93,30 @@ class Search:
     losses: list[float] = field(default_factory=list)
     """After each step."""
     stop: Stop = Stop.NOT_YET
-    """CALLBACK once the misfit is within `tol`, and VALUE once the loss has settled above it."""
-    _last: Searched | None = None
-    _misfit: _Misfit | None = None
+    """CALLBACK once the residual is within `tol`, and VALUE once the loss converges above it."""
+    _last: FullBatchRun | None = None
+    _misfit: _FactorLoss | None = None
 
     def run(self, rank: int) -> None:
-        """Search with at most `rank` columns, until `stop` says why not to go on."""
+        """Minimise with at most `rank` columns, until `stop` is set."""
         count, misfit = len(self.entries.values), 1.0
-        noise = math.sqrt(count / max(self.entries.shape))  # The norm of a random misfit of 1.
-        steps, caution, is_slow, is_settled = _ROUND, _CAUTION, True, True
+        noise = math.sqrt(count / max(self.entries.shape))  # The norm of random unit residuals.
+        steps, damping, is_slow, has_converged = _RUN_STEPS, _DAMPING, True, True
         while not self.stop:
             width = self.factors[0].shape[1]
             if is_slow and width < rank and self._grow(rank - width):
-                steps, caution = _ROUND, _CAUTION
-            elif is_settled:
+                steps, damping = _RUN_STEPS, _DAMPING
+            elif has_converged:
                 self.stop = Stop.VALUE
                 return
             elif is_slow:
-                steps, caution = min(2 * steps, _LONGEST_ROUND), caution * _RELAX * (caution > 1e-3)
-            penalty = max(self.penalty, caution * noise * misfit)
-            is_settled = self._descend(steps, penalty, rank) and penalty == self.penalty
+                steps = min(2 * steps, _MAX_RUN_STEPS)
+                damping = damping * _DAMPING_DECAY if damping > 1e-3 else 0.0
+            penalty = max(self.penalty, damping * noise * misfit)
+            has_converged = self._descend(steps, penalty, rank) and penalty == self.penalty
             # NumPy's norm would wake the threads of BLAS, to compete with ours.
             before, misfit = misfit, linalg.norm(self.residuals(), check_finite=False) / count**0.5
-            is_slow = is_settled or misfit > _SLOW * before
+            is_slow = has_converged or misfit > _SLOW * before
             if misfit <= self.tol:
                 self.stop = Stop.CALLBACK
 
@@ -129,9 +131,9 @@ class Search:
         return bool(reduction <= _SLACK**2 * value + _ROUNDING**2)
 
     def local_verdict(self) -> Verdict:
-        """Return the verdict of the common tests on factors whose loss has settled."""
+        """Return the verdict of the common tests on factors whose loss has converged."""
         assert self._last is not None
-        self._last.run.progress.ftol = _SETTLED
+        self._last.run.progress.ftol = _FTOL
         return self._last.finding(Stop.VALUE).verdict
 
     def close(self) -> None:
@@ -150,25 +152,25 @@ class Search:
         )
 
     def _grow(self, most: int) -> bool:
-        """Add the columns that would gain most, and return whether any gains."""
+        """Add the columns that lower the loss fastest, and return whether there are any."""
         sizes, vectors = self.leading(min(most, max(8, self.factors[0].shape[1])))
         gains = sizes - self.penalty
         least = _SLACK * self.penalty + _ROUNDING * math.sqrt(len(self.entries.values))
-        is_taken = (gains >= _COMPANION * gains[0]) & (gains > least)
+        is_taken = (gains >= _GAIN_RATIO * gains[0]) & (gains > least)
         if is_taken.any():
             chosen = [part[:, is_taken] for part in vectors]
             self.factors = extended(self.entries, self.factors, gains[is_taken], chosen)
         return bool(is_taken.any())
 
     def _descend(self, steps: int, penalty: float, rank: int) -> bool:
-        """Run the method for so many steps, and return whether that gained next to nothing."""
+        """Run the method for so many steps, and return whether the loss has converged."""
         factors, count = balanced(self.factors), len(self.entries.values)
         found = factors[0].shape[1]
         # Columns of zeros stay zeros, and let one program serve several ranks.
         width = min(rank, max(1, math.ceil(found / WIDTH)) * WIDTH)
         if self._misfit is None or self._misfit.width != width:
             self.close()
-            self._misfit = _Misfit(self.entries, self.unit, factors, width)
+            self._misfit = _FactorLoss(self.entries, self.unit, factors, width)
         misfit = self._misfit
         misfit.loss.x[:] = misfit.flatten(factors)
         diagonal = misfit.flatten(curvatures(self.entries, factors, penalty), count) / count
@@ -182,11 +184,11 @@ class Search:
             if self.bar.is_due:
                 self.bar.show(0, f"rank {found}, step {done + len(seen):,}")
 
-        misfit.loss.on_stretch = show
+        misfit.loss.on_chunk = show
         tolerances = Tolerances(maxiter=min(steps, self.maxiter - done))
         decay = penalty / count * 2 / len(factors)
         problem = misfit.loss, misfit.data, misfit.size
-        self._last = search(*problem, self.method, tolerances, observe, diagonal, decay)
+        self._last = minimize_mean_loss(*problem, self.method, tolerances, observe, diagonal, decay)
         observe(run := self._last.run)
         self.losses += seen[1:]
         self.factors = misfit.factors(found)
@@ -194,4 +196,4 @@ class Search:
             self.stop = Stop.DIVERGED
         elif len(self.losses) >= self.maxiter:
             self.stop = Stop.ITERATIONS
-        return abs(seen[0] - run.value) <= _SETTLED * run.value or not run.nit
+        return abs(seen[0] - run.value) <= _FTOL * run.value or not run.nit

@@ -1,4 +1,4 @@
-"""The arrays that a loss is trained on, which are read where they lie whenever that can be done."""
+"""Datasets: the arrays that a loss is trained on, read in place where their layout allows."""
 
 import hashlib
 import math
@@ -15,17 +15,17 @@ from talweg.problem.masks import is_masked
 
 Rows: TypeAlias = NDArray[np.uint32]
 
-IN_TURN: Rows = np.empty(0, np.uint32)
-"""In place of an order: the rows as they come."""
+SEQUENTIAL: Rows = np.empty(0, np.uint32)
+"""The empty order, which stands for all rows in their stored order."""
 MAX_ROWS = 2**32 - 1
 
 _READ_IN_PLACE = frozenset(map(np.dtype, ("f8", "f4", "i8", "i4", "u1", "?")))
-_CONVERTED_WHOLE = 1 << 28  # Bytes. A larger array that needs converting gets it slab by slab.
-_SLAB = 1 << 22  # Bytes.
+_MAX_COPY_BYTES = 1 << 28  # A larger array is converted block by block, as it is read.
+_BLOCK_BYTES = 1 << 22
 
 
 class Window(NamedTuple):
-    """Rows as kernels read them: `order[first:]`, or those from `first` on if it is IN_TURN."""
+    """Rows as the loader reads them: `order[first:]`, or from `first` on if it is SEQUENTIAL."""
 
     sources: Integers  # the address and the stride of each array
     order: Rows
@@ -33,10 +33,10 @@ class Window(NamedTuple):
     arrays: tuple[Any, ...]  # kept alive
 
 
-class Data:
+class Dataset:
     """Arrays with a row for each sample, of which `rows` are used."""
 
-    def __init__(self, arrays: tuple[Any, ...], rows: Rows = IN_TURN) -> None:
+    def __init__(self, arrays: tuple[Any, ...], rows: Rows = SEQUENTIAL) -> None:
         self.rows = rows
         self.size: int = len(rows) or arrays[0].shape[0]
         self.read_from(arrays)
@@ -44,40 +44,42 @@ class Data:
     def read_from(self, arrays: tuple[Any, ...]) -> None:
         """Take the same rows from these arrays."""
         self.arrays = arrays
-        self.kinds = tuple((array.shape[1:], _batch_type(array.dtype)) for array in arrays)
+        self.row_types = tuple((array.shape[1:], _batch_type(array.dtype)) for array in arrays)
         """The shape and the type of a row of each array, as the loss gets it."""
-        self.row_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.kinds)
+        self.row_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.row_types)
         self._sources = _sources(arrays) if all(map(is_readable, arrays)) else None
-        self.most_rows = MAX_ROWS if self._sources is not None else _SLAB // self.row_bytes
+        self.most_rows = MAX_ROWS if self._sources is not None else _BLOCK_BYTES // self.row_bytes
         """How many rows a window should have at most."""
 
     def window(self, order: Rows, first: int, count: int) -> Window:
         """Return `count` rows of `order` from `first` on."""
         if self._sources is not None:
             return Window(self._sources, order, first, self.arrays)
-        slab = self.take(order, first, count)
-        return Window(_sources(slab), IN_TURN, 0, slab)
+        block = self.take(order, first, count)
+        return Window(_sources(block), SEQUENTIAL, 0, block)
 
     def take(self, order: Rows, first: int, count: int) -> tuple[Any, ...]:
         """Return the same rows as `window`, as arrays that are not to be changed."""
         key = order[first : first + count] if len(order) else slice(first, first + count)
         return tuple(_converted(array[key]) for array in self.arrays)
 
-    def split(self, share: float, seed: int) -> tuple["Data", "Data"]:
-        """Return the rows to train on, and a random `share` that is held out. Nothing is copied."""
-        held = max(1, round(share * self.size))
-        if held >= self.size:
-            raise ValueError(f"validation={share} leaves none of the {self.size} rows to train on.")
+    def split(self, fraction: float, seed: int) -> tuple["Dataset", "Dataset"]:
+        """Return a random training set and validation set. Nothing is copied."""
+        count = max(1, round(fraction * self.size))
+        if count >= self.size:
+            raise ValueError(
+                f"validation={fraction} leaves none of the {self.size} rows to train on."
+            )
         rows = np.arange(self.size, dtype=np.uint32)
         np.random.default_rng([seed, 1]).shuffle(rows)
-        parts = rows[held:], rows[:held]
+        parts = rows[count:], rows[:count]
         for part in parts:
             part.sort()
-        return Data(self.arrays, parts[0]), Data(self.arrays, parts[1])
+        return Dataset(self.arrays, parts[0]), Dataset(self.arrays, parts[1])
 
     def digests(self) -> list[str]:
-        """Return one of each whole array as the loss gets it, however it is laid out."""
-        step = _SLAB // self.row_bytes + 1
+        """Return a hash of each array as the loss gets it, independent of the memory layout."""
+        step = _BLOCK_BYTES // self.row_bytes + 1
 
         def pieces(array: Any) -> Iterator[Any]:
             yield repr((array.shape, _batch_type(array.dtype).str)).encode()
@@ -87,18 +89,18 @@ class Data:
         return [digest_of_bytes(pieces(array)) for array in self.arrays]
 
     def digest_of_sample(self) -> str:
-        """Return what checkpoints of version 1 hold: a digest of about a slab of spread rows."""
-        count = min(self.size, _SLAB // self.row_bytes + 1)
+        """Return what checkpoints of version 1 hold: a hash of a block of evenly spaced rows."""
+        count = min(self.size, _BLOCK_BYTES // self.row_bytes + 1)
         rows = np.linspace(0, self.size - 1, count).astype(np.uint32)
-        digest = hashlib.sha256(repr((self.size, [(s, d.str) for s, d in self.kinds])).encode())
+        digest = hashlib.sha256(repr((self.size, [(s, d.str) for s, d in self.row_types])).encode())
         for array in self.take(self.rows[rows] if len(self.rows) else rows, 0, count):
             digest.update(array.tobytes())
         return digest.hexdigest()[:16]
 
 
-def read_data(data: Any, what: str = "data") -> Data:
-    """Return one array or a tuple of them as data, or say what is wrong."""
-    return Data(tuple(map(prepared, read_arrays(data, what))))
+def read_data(data: Any, what: str = "data") -> Dataset:
+    """Return one array or a tuple of them as a validated dataset."""
+    return Dataset(tuple(map(prepared, read_arrays(data, what))))
 
 
 def read_arrays(data: Any, what: str) -> tuple[Any, ...]:
@@ -120,13 +122,13 @@ def read_arrays(data: Any, what: str) -> tuple[Any, ...]:
 
 def prepared(array: Any) -> Any:
     """Return `array`, or a copy that kernels can read if it needs one and is not too large."""
-    if is_sparse(array) or is_readable(array) or array.nbytes > _CONVERTED_WHOLE:
+    if is_sparse(array) or is_readable(array) or array.nbytes > _MAX_COPY_BYTES:
         return array
     return _converted(array)
 
 
-def even_size(rows: int, most: int) -> int:
-    """Return a size of block up to `most`: if possible one that leaves no shorter last block."""
+def even_batch_size(rows: int, most: int) -> int:
+    """Return a batch size up to `most`, if possible one that divides `rows`."""
     fewest = math.ceil(rows / max(most, 1))
     dividing = (count for count in range(fewest, 2 * fewest) if rows % count == 0)
     return math.ceil(rows / next(dividing, fewest))
@@ -162,7 +164,7 @@ def _batch_type(dtype: np.dtype) -> np.dtype:
 
 
 def is_readable(array: Any) -> bool:
-    """Whether each row is a run of bytes that programs can read."""
+    """Whether each row is contiguous, aligned and of a type that programs can read."""
     if is_sparse(array) or array.dtype not in _READ_IN_PLACE:
         return False
     return array.flags.aligned and array[:1].flags.c_contiguous

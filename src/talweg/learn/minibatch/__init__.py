@@ -1,0 +1,1 @@
+"""Minibatch training by stochastic update rules, and its checkpoints."""

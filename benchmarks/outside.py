@@ -27,7 +27,7 @@ class Outside:
     constraints: Sequence[dict[str, Any]] = ()
 
     def violation(self, x: Floats) -> float:
-        """Return by how much x breaks the constraint that it breaks most."""
+        """Return the largest constraint violation at x."""
         excess = [0.0]
         for constraint in self.constraints:
             values = constraint["fun"](x)

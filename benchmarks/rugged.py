@@ -1,4 +1,4 @@
-"""Standard test functions with many local minima, each with its box and its lowest value."""
+"""Standard multimodal test functions, each with its bounds and its global minimum."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -13,18 +13,18 @@ from benchmarks.harness import Table
 
 FUNCTIONS = 10_000
 COMPILE_EVERY = 20
-BENDS = (np.sin, np.tanh, np.arctan, np.arcsinh, np.positive)
+UFUNCS = (np.sin, np.tanh, np.arctan, np.arcsinh, np.positive)
 
 
 def function(number: int) -> Callable[[Any], Any]:
     """Return a function whose structure spells `number` in base 5. Its minimum is at ones."""
 
     def objective(x: Any) -> Any:
-        bent, rest = x - 1, number
+        z, rest = x - 1, number
         for _ in range(6):
-            rest, digit = divmod(rest, len(BENDS))
-            bent = BENDS[digit](bent)
-        return np.sum(bent**2 + (x - 1) ** 2)
+            rest, digit = divmod(rest, len(UFUNCS))
+            z = UFUNCS[digit](z)
+        return np.sum(z**2 + (x - 1) ** 2)
 
     return objective
 

@@ -116,7 +116,7 @@ def growth() -> Iterator[list[str]]:
 
 
 def trials(search: Callable[[Rugged, int], Any], index: int) -> tuple[int, float]:
-    """Return how often a search solves a rugged function, and its mean time."""
+    """Return how often a search solves a multimodal function, and its mean time."""
     functions = [rugged_functions(seed)[index] for seed in range(SEEDS)]
     started, solved = time.perf_counter(), 0
     for seed, function in enumerate(functions):

@@ -173,7 +173,7 @@ def whole_solves() -> Table:
 
 
 def calls(minimize: Callable[..., Any], problem: Standard, **more: Any) -> tuple[float, int]:
-    """Return the calls until all but 1e-8 of the possible fall is made, and those in all."""
+    """Return the calls until all but 1e-8 of the possible decrease is made, and those in all."""
     values = []
 
     def fun(x: Any) -> Any:
@@ -200,7 +200,7 @@ def simplex_calls() -> Table:
             rows.append([f"`adaptive={adaptive}`", *(f"{r:.2f}" for r in ratios), unsolved, target])
     how = (
         f"Talweg's calls over SciPy's, as the median over {len(PROBLEMS)} standard problems: until "
-        "all but 1e-8 of the possible fall is made, and in all at equal tolerances."
+        "all but 1e-8 of the possible decrease is made, and in all at equal tolerances."
     )
     columns = ("SciPy's setting", "To the accuracy", "In all", "Unsolved, ours / SciPy's", "Target")
     return Table("Calls of an untraceable function by Nelder-Mead", how, columns, rows)

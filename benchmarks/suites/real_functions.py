@@ -30,7 +30,7 @@ class Outcome:
 
     @property
     def gradient_error(self) -> float:
-        """Against central differences of the real function, a little way from the start."""
+        """Against central differences of the user's function, a little way from the start."""
         fun, args, x = self.objective.fun, self.objective.args, self.objective.x0 * 1.01 + 0.003
         ours = tw.Problem(fun, x, args).gradient(x)
         steps = np.diag(1e-6 * np.maximum(np.abs(x), 1))

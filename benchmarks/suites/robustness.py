@@ -73,7 +73,7 @@ def is_beaten(value: float, best: float) -> bool:
 def referee(problem: Outside, outcome: Outcome, seconds: float) -> float:
     """Return the value that a careful local search reaches from a claimed minimum.
 
-    It is kept within a thousandth of each variable, lest it hop to another minimum.
+    It is kept within a thousandth of each variable, so that it stays in the same basin.
     """
     assert outcome.x is not None
     x = outcome.x

@@ -48,7 +48,7 @@ def test_an_objection_leaves_a_hole_in_a_picture(fun, trace):
 def test_a_fault_in_the_evaluator_is_no_hole(monkeypatch, view):
     benchmark = Benchmark(raises, [1.0], constraints={"type": "ineq", "fun": raises}, trace=False)
     view(benchmark, POINTS)
-    monkeypatch.setattr("talweg.problem.budget.Watch.check", broken)
+    monkeypatch.setattr("talweg.problem.budget.Budget.check", broken)
     with pytest.raises(ValueError, match="fault"):
         view(benchmark, POINTS)
 

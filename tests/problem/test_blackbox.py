@@ -27,7 +27,7 @@ def black_box(fun, n=3, **more):
 def test_steps_fit_the_units_of_each_variable(unit, start):
     units = np.array([unit, 1, 1 / unit])
     box = black_box(lambda x: np.sum((x / units - 2) ** 4))
-    slopes = box.sharp_gradient(start * units) * units
+    slopes = box.central_gradient(start * units) * units
     np.testing.assert_allclose(slopes, 4 * (start - 2) ** 3, rtol=1e-6)
 
 
@@ -35,7 +35,7 @@ def test_steps_fit_the_units_of_each_variable(unit, start):
 def test_noise_is_measured_and_the_steps_outgrow_it(size):
     box = black_box(lambda x: np.sum((x - 2) ** 2) + size * math.sin(1e9 * x @ [1, 1.7, 2.9]))
     assert size / 10 < box.noise(X) < size * 10
-    np.testing.assert_allclose(box.sharp_gradient(X), 2 * (X - 2), atol=3 * math.sqrt(size))
+    np.testing.assert_allclose(box.central_gradient(X), 2 * (X - 2), atol=3 * math.sqrt(size))
 
 
 @pytest.mark.parametrize("returned", [np.float32, float])
@@ -76,7 +76,7 @@ def test_no_derivative_leaves_the_bounds(jac):
 
     box = black_box(guarded(rosen), box=Box(lower, upper), jac=guarded(jac))
     np.testing.assert_allclose(box.gradient(X), rosen_der(X), rtol=1e-6)
-    np.testing.assert_allclose(box.sharp_gradient(X), rosen_der(X), rtol=1e-8)
+    np.testing.assert_allclose(box.central_gradient(X), rosen_der(X), rtol=1e-8)
     np.testing.assert_allclose(box.hessian(X), rosen_hess(X), atol=1)
     np.testing.assert_allclose(box.hessian_times(X, X), rosen_hess(X) @ X, atol=1)
 
@@ -84,7 +84,7 @@ def test_no_derivative_leaves_the_bounds(jac):
 def test_differences_are_one_sided_next_to_an_undefined_region():
     box = black_box(lambda x: rosen(x) if x[0] <= X[0] and x[1] >= X[1] else math.nan)
     np.testing.assert_allclose(box.gradient(X), rosen_der(X), rtol=1e-6)
-    np.testing.assert_allclose(box.sharp_gradient(X), rosen_der(X), rtol=1e-7)
+    np.testing.assert_allclose(box.central_gradient(X), rosen_der(X), rtol=1e-7)
 
 
 def test_the_hessian_from_values():

@@ -88,7 +88,7 @@ class Cluster(Engine):
                 with suppress(Empty):
                     future = finished.get(timeout=0.1)
                     self._receive(batch, state, running.pop(future), future.result())
-                self.watch.check(self._evaluations + 1)
+                self.budget.check(self._evaluations + 1)
         finally:
             if running:
                 client.cancel(list(running))
@@ -124,7 +124,7 @@ class Cluster(Engine):
 
     def _check_answer(self, batch: ProblemSet, problem: int, probes: tuple[Probe, ...]) -> None:
         began = time.perf_counter()
-        allowed = _PROBING_SECONDS + _PROBING_SHARE * (began - self.watch.started)
+        allowed = _PROBING_SECONDS + _PROBING_SHARE * (began - self.budget.started)
         if not probes or self._probing_seconds > allowed:
             return
         prober = _prober(batch, problem)
@@ -164,7 +164,7 @@ def _solve_part(
                 engine.examine(batch, state)
         except OutOfTime:
             state.close(batch, Verdict.BUDGET)
-    solved = _Solved(state, time.perf_counter() - engine.watch.started)
+    solved = _Solved(state, time.perf_counter() - engine.budget.started)
     if len(answered := np.flatnonzero(np.isfinite(state.outcomes.fun))):
         template.solved = number = template.solved + 1
         if number.bit_count() == 1:

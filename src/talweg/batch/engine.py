@@ -17,7 +17,7 @@ from talweg.batch.state import MAX_ERRORS, BatchState
 from talweg.batch.threads import ThreadTeam
 from talweg.batch.worker import Worker
 from talweg.errors import DomainError, TraceError
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.traced.path import Path
 from talweg.problem.traced.paths import DISAGREES, checked_near
 from talweg.solve.settings import Settings
@@ -49,19 +49,19 @@ class Engine:
     """
 
     def __init__(self, threads: int, settings: Settings) -> None:
-        self.watch = Watch(math.inf, settings.maxtime, settings.progress)
-        self._team = ThreadTeam(threads, self.watch)
+        self.budget = Budget(math.inf, settings.maxtime, settings.progress)
+        self._team = ThreadTeam(threads, self.budget)
         self._setup, self._by_shape = _Setup(), dict[Any, _Setup]()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.watch.close()
+        self.budget.close()
 
     @property
     def seconds_left(self) -> float:
-        return max(0.0, self.watch.started + self.watch.maxtime - time.perf_counter())
+        return max(0.0, self.budget.started + self.budget.maxtime - time.perf_counter())
 
     def search(self, batch: ProblemSet, state: BatchState, check: bool = True) -> None:
         """Solve every problem, and `check` a sample against calls of the user's function.
@@ -154,7 +154,7 @@ class Engine:
         setup.paths = [_trace(batch)]
         setup.strategy = batch.strategy(setup.paths[0])
         setup.workers[0] = Worker(batch, setup.strategy, setup.paths, self._team.poll)
-        self.watch.started += time.perf_counter() - before  # `maxtime` excludes compiling.
+        self.budget.started += time.perf_counter() - before  # `maxtime` excludes compiling.
 
     def _solve_natively(self, batch: ProblemSet, outcomes: Outcomes, block: range) -> None:
         setup = self._setup

@@ -41,7 +41,7 @@ class Executor:
         state, is_thorough = BatchState(batch), self.examine is None
         try:
             with self.engine(batch.settings, is_thorough) as engine:
-                engine.watch.describe = state.describe
+                engine.budget.describe = state.describe
                 engine.search(batch, state)
                 engine.examine(batch, state, self.examine)
         except OutOfTime:

@@ -65,7 +65,7 @@ class Linker:
         for_profiles = sizes.profile_method(n, strategy.is_squares)
         workspace.profile_solver = self._solver(for_profiles, sizes.PROFILE_STEPS)
         if strategy.covariance is not None:
-            workspace.factorise = self._solver(sizes.STANDING, sizes.UNLIMITED)
+            workspace.factorise = self._solver(sizes.FACTORISE_ONLY, sizes.UNLIMITED)
         self._link_quick_test()
         self._valley = np.empty(valley_length(n))
         workspace.valley, workspace.valley_length = self._valley.ctypes.data, len(self._valley)

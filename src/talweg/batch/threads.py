@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from talweg.native.kernel import Integers
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 
 _SLICE_SECONDS = 0.01
 _MIN_THREADED_SECONDS = 5e-4  # Of remaining work, below which no thread is started.
@@ -18,10 +18,10 @@ class _Cancelled(BaseException):
 
 
 class ThreadTeam:
-    """The calling thread and up to `threads - 1` helpers. Only the caller checks the `watch`."""
+    """The calling thread and up to `threads - 1` helpers. Only the caller checks the `budget`."""
 
-    def __init__(self, threads: int, watch: Watch) -> None:
-        self.threads, self.watch = threads, watch
+    def __init__(self, threads: int, budget: Budget) -> None:
+        self.threads, self.budget = threads, budget
         self._caller = threading.get_ident()
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
@@ -33,7 +33,7 @@ class ThreadTeam:
         if self._failure is not None:
             raise _Cancelled
         if threading.get_ident() == self._caller:
-            self.watch.check(self._evaluations + 1)
+            self.budget.check(self._evaluations + 1)
 
     def distribute(self, which: Integers, solver: Callable[[int], Solver], most: int) -> None:
         """Have each thread call its own `solver(thread)` on slices of at `most` so many."""

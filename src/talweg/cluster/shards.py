@@ -240,8 +240,8 @@ class ShardedEvaluator(Evaluator):
     def answer(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < Request.SQUARES:
             return super().answer(request, x, v, out)
-        if self.watch is not None:
-            self.watch.check(self.counts()[0])
+        if self.budget is not None:
+            self.budget.check(self.counts()[0])
         self.objective.answered[request] += 1
         total = self._total(request, x, v, len(out))
         out[:] = total[:-1]

@@ -76,10 +76,12 @@ def _solve_sparse(
 ) -> tuple[Run, Finding] | None:
     from talweg.methods.least_squares.sparse_gauss_newton import (
         SPARSE_GAUSS_NEWTON,
-        descend_sparsely,
+        sparse_levenberg_marquardt,
     )
 
     run = solve.search(SPARSE_GAUSS_NEWTON, x, Tolerances(maxiter=0))
     run.tolerances = solve.settings.tolerances
-    descend_sparsely(run, solve.evaluator, linearize, solve.jump, method.fall, method.stride)
+    sparse_levenberg_marquardt(
+        run, solve.evaluator, linearize, solve.jump, method.fall, method.stride
+    )
     return None if run.stop is Stop.STALLED and run.n <= MAX_VARIABLES else conclude(solve, run, x0)

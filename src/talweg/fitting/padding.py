@@ -8,7 +8,7 @@ from talweg.fitting.model import is_pointwise
 from talweg.fitting.observations import Observations
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
-from talweg.problem.traced.reused_tapes import marks_of
+from talweg.problem.traced.reused_tapes import model_fingerprint
 
 MAX_UNPADDED_LENGTHS = 6
 """So many lengths get their own programs, which costs no more than `can_pad`."""
@@ -52,7 +52,7 @@ def pad_if_lengths_vary(model: Model, data: Observations, p: Floats) -> Observat
     history = _histories.get(key)
     if history is not None and shape in history.shapes:
         return data
-    if (fingerprint := marks_of(model)) is None:
+    if (fingerprint := model_fingerprint(model)) is None:
         return data
     if history is None or history.fingerprint != (fingerprint, shape[:-1], len(p)):
         if len(_histories) >= _MAX_MODELS:

@@ -28,8 +28,8 @@ from talweg.problem.masks import nan_filled
 from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.problem.traced.reused_tapes import LARGE
-from talweg.solve.callback import Callback
 from talweg.solve.result import Result
+from talweg.types import Callback
 
 
 class Solution(NamedTuple):

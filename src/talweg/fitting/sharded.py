@@ -27,8 +27,8 @@ from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.residuals import squares_of
 from talweg.problem.traced.separability import RowAxes, prove_rowwise
-from talweg.solve.callback import Callback
 from talweg.trace.tape import Untraceable
+from talweg.types import Callback
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -27,7 +27,7 @@ from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.evaluator import Evaluator
 
 Ranked = list[tuple[float, Floats]]
@@ -116,7 +116,7 @@ class _RandomSearch:
 
     def use(self, evaluator: Evaluator) -> None:
         self.evaluator = evaluator
-        evaluator.begin(Watch(math.inf, math.inf, progress=False))
+        evaluator.begin(Budget(math.inf, math.inf, progress=False))
 
     def draw(self, count: int) -> Floats:
         """Return `count` candidates. Between two finite bounds, at least half are uniform."""

@@ -8,11 +8,11 @@ from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run
 from talweg.native.kernel import Floats
 from talweg.problem.residuals import SquaresEvaluator
-from talweg.solve.callback import Callback
 from talweg.solve.policy import try_in_turn
 from talweg.solve.result import Result
 from talweg.solve.sizes import MAX_PLAIN_SQUARES, squares_attempts
 from talweg.solve.solving import Solve
+from talweg.types import Callback
 from talweg.verdict.finding import Finding
 
 

@@ -11,10 +11,10 @@ from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.result import Result
-from talweg.solve.sizes import STANDING
+from talweg.solve.sizes import FACTORISE_ONLY
 
 _TOLERANCES = Tolerances()
 
@@ -34,10 +34,10 @@ def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: boo
     """
     run, n = result.run, result.run.n
     if not (is_own and type(run.method) is GaussNewton and run.stop is Stop.ROUNDING):
-        evaluator.begin(Watch(np.inf, np.inf, progress=False))
+        evaluator.begin(Budget(np.inf, np.inf, progress=False))
         if result.finding.is_noisy:
             evaluator.expect_noise()
-        run = Run(STANDING, run.x.copy(), _TOLERANCES)
+        run = Run(FACTORISE_ONLY, run.x.copy(), _TOLERANCES)
         run.advance(evaluator)
         if not run.progress.started:
             return np.concatenate([np.full(n * n, np.inf), np.eye(n).ravel(), np.zeros(n)])

@@ -44,7 +44,7 @@ class GlobalSearch:
         self._starts: list[Floats] = []
         self._evaluator: Evaluator | None = None
         self._widths = box.upper - box.lower
-        engine.watch.describe = self._describe
+        engine.budget.describe = self._describe
 
     def run(self, hops: int | None, random: np.random.Generator) -> None:
         """Search from the starts, then from `hops` trial vectors, or by default until converged."""

@@ -26,7 +26,9 @@ def primitive(
     `simplify` may return a cheaper node for the same operands. `value` computes the result from
     other rows, where those are fast but their own derivative would be inaccurate.
     """
-    op = Op(name or function.__name__, partials, True, function, stand_in=value is not None)
+    op = Op(
+        name or function.__name__, partials, True, function, has_value_operand=value is not None
+    )
 
     def apply(*operands: Node) -> Node:
         shape, constants = operands[0].shape, 0
@@ -256,7 +258,7 @@ chain: Callable[..., Node] = primitive(
 """The product of the chain rule, in which zero times anything is zero.
 
 So a NaN in the branch that `where` did not take never reaches the gradient, and `sqrt(x**2)`
-has the subgradient 0 at x = 0. Where 0 * inf has another limit, see `graph.edges`.
+has the subgradient 0 at x = 0. Where 0 * inf has another limit, see `graph.singularities`.
 """
 
 logistic: Callable[..., Node] = primitive(

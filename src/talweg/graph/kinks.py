@@ -52,7 +52,7 @@ def gaps_and_weights(kinks: list[Kink]) -> Node:
     return assemble((sum(part.node.size for part in parts),), parts)
 
 
-def rounded_off(y: Node, kinks: list[Kink], settings: Node) -> Node:
+def with_smoothed_kinks(y: Node, kinks: list[Kink], settings: Node) -> Node:
     """Return y with each convex kink as its augmented Lagrangian, a shifted Huber function.
 
     `settings` has all multipliers and then all widths. |u| is the maximum of p*u for p in [-1, 1].

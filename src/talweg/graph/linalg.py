@@ -157,5 +157,5 @@ EIGENPAIRS = Op("eigenpairs", (_eigenpairs_rule,))
 LU = Op("lu", (None,))
 REPORT = Op("report", (None,))
 LOG_DETERMINANT = Op(
-    "log_determinant", (lambda n, c: c * transpose(inverse(n.operands[0])),), stand_in=True
+    "log_determinant", (lambda n, c: c * transpose(inverse(n.operands[0])),), has_value_operand=True
 )

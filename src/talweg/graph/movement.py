@@ -154,7 +154,7 @@ def fall_back_where(where: Node) -> None:
     """
     if where.varies:
         where.graph.failures.append(failure := sum_to(where, ()))
-        where.graph.edge_cases.add(failure)
+        where.graph.fallback_guards.add(failure)
 
 
 def max_to(a: Node, shape: Shape) -> Node:

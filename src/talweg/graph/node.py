@@ -28,7 +28,7 @@ class Op:
     elementwise: bool = False
     compute: Callable[..., Any] | None = None
     """What an elementwise operation means: a ufunc, or a function of floats."""
-    stand_in: bool = False
+    has_value_operand: bool = False
     """Whether an extra last operand supplies the value. Differentiation ignores that operand."""
 
     def __repr__(self) -> str:
@@ -112,7 +112,7 @@ class Graph:
         self.literals: list[np.ndarray] = []
         self.failures: list[Node] = []
         """The guards: scalars that are 0 wherever the graph equals the function that was traced."""
-        self.edge_cases: set[Node] = set()
+        self.fallback_guards: set[Node] = set()
         """The `failures` that come from `fall_back_where`, and not from a branch."""
 
     def make(self, op: Op, operands: tuple[Node, ...], shape: Shape, detail: Any = None) -> Node:

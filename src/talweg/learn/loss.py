@@ -187,7 +187,7 @@ class Batch:
 
     @property
     def has_one_path(self) -> bool:
-        return bool(self._paths) and not self._paths[0].translation.can_decline
+        return bool(self._paths) and not self._paths[0].translation.has_guards
 
     def fill(self, data: Dataset, order: Rows, first: int) -> None:
         """Put the rows of `order` from `first` on into the buffers."""
@@ -258,7 +258,7 @@ class Batch:
         x = self.loss.x
         try:
             path = Path(self.function, x, tape := record(self.function, x))
-            is_watched = self.loss.is_watched and not path.translation.can_decline
+            is_watched = self.loss.is_watched and not path.translation.has_guards
             if is_watched:
                 self._constants = digest_of_constants(tape, len(self.arrays))
             if not is_watched or (path.translation, self._constants) != checked:

@@ -87,7 +87,7 @@ class FusionPlan:
         op, operands = node.op, node.operands
         if self._same:
             operands = tuple([self._same.get(operand, operand) for operand in operands])
-        if op.stand_in:
+        if op.has_value_operand:
             self._same[node] = operands[-1]
         elif op.elementwise and node.size == 1:
             self._add_scalar(node, operands)
@@ -130,9 +130,9 @@ class FusionPlan:
         code[:, 2:5] = listing.operands + first
         for kind, op in enumerate(listing.ops):
             rows = listing.kinds == kind
-            key, word = ("maximum", 0) if op.stand_in else self._instruction(op)
+            key, word = ("maximum", 0) if op.has_value_operand else self._instruction(op)
             code[rows, 0], code[rows, 5] = OPCODES[key], word
-            if op.stand_in:  # Its value is the larger of its last operand and itself.
+            if op.has_value_operand:  # Its value is the larger of its last operand and itself.
                 code[rows, 2] = code[rows, 3] = code[rows, 2 + len(op.rules)]
         if len(code) > MAX_COMPILED:
             block = Scalars(level, table=code)

@@ -19,11 +19,11 @@ class OutOfSteps(BaseException):
     """Ends a solve that would take a step beyond `maxiter`."""
 
 
-class CalledOff(BaseException):
+class StoppedByCallback(BaseException):
     """Ends a solve whose callback has asked to stop."""
 
 
-class Watch:
+class Budget:
     """Enforces `maxfev` and `maxtime` on one solve, and shows `describe()` as its progress."""
 
     __slots__ = ("_bar", "_next_display", "describe", "maxfev", "maxtime", "started")

@@ -113,7 +113,7 @@ class Dispatcher(Server):
         objective.noise, objective.cost, n = 0.0, program.cost, self.function.layout.size
         self._is_off_path = self._ended_off_path = False
         self.residual_count = path.translation.residual_count
-        self.is_branchless = not path.translation.can_decline
+        self.is_branchless = not path.translation.has_guards
         credit = max(1, int(POLL_INTERVAL * 1e9 / (program.cost + n * n)))
         self._credit_per_poll, self._first_credit, self._polled = credit, credit, 0.0
 

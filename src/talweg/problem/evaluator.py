@@ -20,7 +20,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.dispatch import MOST_PATHS, Dispatcher
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
@@ -136,7 +136,7 @@ class Evaluator(Dispatcher):
         """Return an evaluator for our own function, which calls this one and perhaps `others`."""
         derived = Evaluator(Function(fun, Layout(len(x), x.shape), (), 1.0, box, jac), x, False)
         derived.sources = [source for own in (self, *others) for source in own.sources]
-        derived.watch = self.watch
+        derived.budget = self.budget
         return derived
 
     @property
@@ -196,9 +196,9 @@ class Evaluator(Dispatcher):
 
     # The start and the end of a run
 
-    def begin(self, watch: Watch) -> None:
-        """Start a solve: count from zero, under the limits of `watch`."""
-        self.watch, objective, blackbox = watch, self.objective, self.blackbox
+    def begin(self, budget: Budget) -> None:
+        """Start a solve: count from zero, under the limits of `budget`."""
+        self.budget, objective, blackbox = budget, self.objective, self.blackbox
         objective.answered = NO_FRAMES
         self._takes_limits = False  # The programs are linked again as they are asked for.
         if blackbox.nfev or blackbox.njev:
@@ -208,11 +208,11 @@ class Evaluator(Dispatcher):
             if self._is_off_path:
                 self._link(self._paths[0])
         if self._paths:
-            self._polled = watch.started
+            self._polled = budget.started
             self._credit_per_poll = credit = self._first_credit
-            objective.credit = credit if credit < watch.maxfev else int(watch.maxfev)
+            objective.credit = credit if credit < budget.maxfev else int(budget.maxfev)
         answered = self._answered
-        blackbox.before_call = lambda nfev: watch.check(nfev + answered[0] + answered[1])
+        blackbox.before_call = lambda nfev: budget.check(nfev + answered[0] + answered[1])
 
     def confirm(self, x: Floats, value: float = math.nan) -> bool:
         """Return whether a run that ended at x with `value` evaluated the user's function exactly.
@@ -226,7 +226,7 @@ class Evaluator(Dispatcher):
             return self._ended_off_path
         if self._may_be_stale and self._was_stale(x, value):
             return False
-        if (box := self.function.box) and is_on_bound(x, *box) and self.begins_limits(x):
+        if (box := self.function.box) and is_on_bound(x, *box) and self.switch_to_limits(x):
             return False
         self._confirmations += 1
         # A frozen function cannot change, so its checks back off: the 1st, 2nd, 4th, 8th...
@@ -297,7 +297,7 @@ class Evaluator(Dispatcher):
 
     # Limits at singularities, where the chain rule may miss a derivative (see `traced.limits`)
 
-    def begins_limits(self, x: Floats) -> bool:
+    def switch_to_limits(self, x: Floats) -> bool:
         """Take limits for the rest of the solve if the chain rule is wrong at x, and say if so."""
         if self._takes_limits or self._is_trusted or not self._is_singular(x, 1):
             return False
@@ -350,4 +350,4 @@ class Evaluator(Dispatcher):
         if (counter := self._paths[0].translation.singularity_counter(order)) is None:
             return False
         self._limits = self._limits or Limits(self._start, self.function.box)
-        return self._limits.is_at_edge(self._paths[0], counter, x)
+        return self._limits.is_singular(self._paths[0], counter, x)

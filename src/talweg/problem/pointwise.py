@@ -26,7 +26,7 @@ def value(evaluator: Evaluator, x: Floats) -> float:
 
 def value_and_gradient(evaluator: Evaluator, x: Floats) -> tuple[float, Floats]:
     if evaluator.derivatives is Derivatives.DIFFERENCES:
-        return evaluator.value(x), evaluator.blackbox.sharp_gradient(x)
+        return evaluator.value(x), evaluator.blackbox.central_gradient(x)
     gradient = np.empty(len(x))
     ours = evaluator.value_and_limit(x, gradient)
     return _value_or_real(evaluator, x, ours), _without_nan(gradient, evaluator, x)
@@ -64,5 +64,5 @@ def _without_nan(derivative: Floats, evaluator: Evaluator, x: Floats) -> Floats:
     lower, upper = evaluator.function.box or (-inf, inf)
     box = Box(np.where(is_moved, lower, x), np.where(is_moved, upper, x))
     differences = Differences(real, x, box, None, None)
-    measure = differences.sharp_gradient if derivative.ndim == 1 else differences.hessian
+    measure = differences.central_gradient if derivative.ndim == 1 else differences.hessian
     return np.where(missing, measure(x, f), derivative)

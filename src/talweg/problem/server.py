@@ -15,7 +15,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem import matrices
 from talweg.problem.blackbox.calls import BlackBox
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
 from talweg.problem.traced.paths import Paths
@@ -37,7 +37,7 @@ class Server:
     """
 
     function: Function
-    watch: Watch | None = None
+    budget: Budget | None = None
     size = 1
     """How many values the function has."""
     _paths: Paths  # Empty unless the function is traced.
@@ -181,9 +181,9 @@ class Server:
     def _poll(self) -> None:
         """Check the budget, and grant the credit that should last until the next poll."""
         now, nfev, left = time.perf_counter(), self.counts()[0], math.inf
-        if self.watch is not None:
-            self.watch.check(nfev)
-            left = self.watch.maxfev - nfev
+        if self.budget is not None:
+            self.budget.check(nfev)
+            left = self.budget.maxfev - nfev
         if not self._paths:
             return
         # Black-box calls and long factorisations poll early, and say nothing of the pace.

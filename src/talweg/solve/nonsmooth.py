@@ -70,11 +70,11 @@ def minimize_by_smoothing(solve: Solve, x0: Floats) -> tuple[Run, Finding | None
 @contextmanager
 def _sharing_budget(solve: Solve, smoothing: Smoothing) -> Iterator[Solve]:
     """Yield a solve of the smooth function, which spends what is left of the limits of `solve`."""
-    spent, watch = solve.evaluator.counts()[0], solve.watch
-    watch.check(spent)
-    left = max(watch.maxfev - spent - 1, 1)  # One is kept for the true value at its end.
+    spent, budget = solve.evaluator.counts()[0], solve.budget
+    budget.check(spent)
+    left = max(budget.maxfev - spent - 1, 1)  # One is kept for the true value at its end.
     inner = Solve(smoothing.evaluator, Settings(maxfev=left, progress=False), None)
-    inner.watch.started, inner.watch.maxtime = watch.started, watch.maxtime
+    inner.budget.started, inner.budget.maxtime = budget.started, budget.maxtime
     try:
         yield inner
     finally:

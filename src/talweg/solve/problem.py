@@ -8,7 +8,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem import pointwise
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.parameters import require_finite
 from talweg.solve.evaluators import Evaluators
@@ -262,7 +262,7 @@ class Problem:
         """Call `compute` with an idle evaluator, cleared of the limits of its last solve."""
         evaluators = self._take()
         try:
-            evaluators.objective.begin(Watch(inf, inf, progress=False))
+            evaluators.objective.begin(Budget(inf, inf, progress=False))
             return compute(evaluators.objective, *arguments)
         finally:
             self._idle.append(evaluators)

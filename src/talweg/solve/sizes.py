@@ -49,7 +49,7 @@ MAX_ROUNDS = 100  # Restarts from a lower point.
 
 UNLIMITED = 2**52
 SQUARES = GaussNewton()
-STANDING = GaussNewton(fall=2.0)
+FACTORISE_ONLY = GaussNewton(fall=2.0)
 """Factorises the Jacobian and takes no step, since none lowers the squares by 200%."""
 _BFGS, _LBFGS = BFGS(), LBFGS()
 

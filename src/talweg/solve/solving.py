@@ -14,7 +14,7 @@ from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.problem.budget import CalledOff, OutOfEvaluations, OutOfSteps, OutOfTime, Watch
+from talweg.problem.budget import Budget, OutOfEvaluations, OutOfSteps, OutOfTime, StoppedByCallback
 from talweg.problem.evaluator import Evaluator
 from talweg.solve.callback import Observer
 from talweg.solve.hess_inv.sources import source_of
@@ -33,7 +33,7 @@ _UNDEFINED = (Stop.UNDEFINED, Stop.UNBOUNDED)
 _LIMITS = (Stop.EVALUATIONS, Stop.TIME, Stop.CALLBACK)
 _SILENT = Settings(progress=False)
 
-CUT_SHORT = (OutOfEvaluations, OutOfTime, CalledOff, OutOfSteps)
+CUT_SHORT = (OutOfEvaluations, OutOfTime, StoppedByCallback, OutOfSteps)
 """What ends a solve wherever it is."""
 _STOPS = dict(zip(CUT_SHORT, (*_LIMITS, Stop.ITERATIONS))) | {KeyboardInterrupt: Stop.INTERRUPTED}
 
@@ -68,7 +68,7 @@ class Solve:
     `run` is the latest run, which the result describes if the strategy is cut short.
     """
 
-    __slots__ = ("_earlier_steps", "_notify", "_recorder", "evaluator", "run", "settings", "watch")
+    __slots__ = ("_earlier_steps", "_notify", "_recorder", "budget", "evaluator", "run", "settings")
 
     _notify: Observer | None
 
@@ -82,16 +82,16 @@ class Solve:
             self._recorder = Recorder(evaluator, evaluator.function.layout.size)
         self.run: Run | None = None
         self._earlier_steps = 0
-        self.watch = Watch(settings.maxfev, settings.maxtime, settings.progress)
+        self.budget = Budget(settings.maxfev, settings.maxtime, settings.progress)
         evaluator.blackbox.first_step = settings.eps
-        evaluator.begin(self.watch)
+        evaluator.begin(self.budget)
 
     @classmethod
     def around(cls, evaluator: Evaluator, settings: Settings = _SILENT) -> "Solve":
         """Return a solve hidden from the user, which keeps the evaluator's counts and limits."""
         solve = cls.__new__(cls)
         solve.evaluator, solve.settings = evaluator, settings
-        solve.watch = evaluator.watch or Watch(math.inf, math.inf, progress=False)
+        solve.budget = evaluator.budget or Budget(math.inf, math.inf, progress=False)
         solve.run, solve._earlier_steps, solve._notify, solve._recorder = None, 0, None, None
         return solve
 
@@ -119,7 +119,7 @@ class Solve:
             return self.follow(Run(method, x, tolerances))
         before = time.perf_counter()
         run = Run(method, x, tolerances)
-        self.watch.started += time.perf_counter() - before  # Compiling is not searching.
+        self.budget.started += time.perf_counter() - before  # Compiling is not searching.
         return self.follow(run)
 
     def try_for(self, steps: int, method: Method, x: Floats) -> Run:
@@ -136,7 +136,7 @@ class Solve:
                 run.take_over(self.settings.earlier, evaluator)
         self._advance(run, 0 if first else self.nit, run.tolerances.maxiter)
         stop = run.stop
-        while (run.stop is Stop.UNDEFINED and evaluator.begins_limits(run.x)) or not (
+        while (run.stop is Stop.UNDEFINED and evaluator.switch_to_limits(run.x)) or not (
             evaluator.confirm(run.x, run.progress.value)
         ):
             done = self.nit
@@ -157,7 +157,7 @@ class Solve:
         self.run, self._earlier_steps = run, self.nit - run.nit
         run.progress.nit += 1
         if self._observe(run):
-            raise CalledOff
+            raise StoppedByCallback
 
     def return_to(self, run: Run) -> None:
         """Make an earlier `run` the latest, because those after it did no better."""
@@ -170,7 +170,7 @@ class Solve:
         offers_hessian: bool = True,
     ) -> Result:
         """Return the result of a strategy. On Ctrl-C, the exception has it as its `result`."""
-        self.watch.describe = self._describe
+        self.budget.describe = self._describe
         try:
             result = self._result(*strategy(self, x0))
         except CUT_SHORT as limit:
@@ -182,8 +182,8 @@ class Solve:
                 attach_result(interrupt, result)
             raise
         finally:
-            self.watch.describe = str  # A cycle would keep the run's memory from being freed.
-            self.watch.close()
+            self.budget.describe = str  # A cycle would keep the run's memory from being freed.
+            self.budget.close()
         if offers_hessian:
             result.hessian_source = source_of(self.evaluator, result.run, x0)
         if self.settings.disp:
@@ -219,7 +219,7 @@ class Solve:
         result = Result(self.evaluator, run, finding)
         result.nit, result.settings = self.nit, self.settings
         if self._recorder is not None:
-            result.history = self._recorder.finish(run, result.nit, self.watch.started)
+            result.history = self._recorder.finish(run, result.nit, self.budget.started)
         return result
 
     def _cut_short(self, cause: BaseException) -> Result:

@@ -82,7 +82,7 @@ class Tape:
     """The operations of one call on active values, and the state of their recording."""
 
     __slots__ = (
-        "active_buffers", "appended", "data", "entries", "is_coarse", "keeps_types", "limit",
+        "active_buffers", "appended", "data", "entries", "has_low_precision", "keeps_types", "limit",
         "numbers", "on_limit", "predicate", "readers", "refusal", "result", "retained_bytes",
         "sandbox", "writes",
     )  # fmt: skip
@@ -97,7 +97,7 @@ class Tape:
         self.numbers: list[float] = []
         self.data: list[np.ndarray] = []
         self.refusal: Untraceable | None = None
-        self.is_coarse = False
+        self.has_low_precision = False
         """Whether the function computes something in less than double precision."""
         self.keeps_types = False
         """Whether the type of a result matters, so that a choice of int or float is a branch."""
@@ -123,7 +123,7 @@ class Tape:
         return len(self.entries) > self.limit
 
     def note_precision(self, dtype: Any) -> None:
-        self.is_coarse |= getattr(dtype, "char", "d") in "efF"
+        self.has_low_precision |= getattr(dtype, "char", "d") in "efF"
 
     def describe(self, tracer: Any, name: str) -> Any:
         """Return an attribute that shows a length, such as `shape`, if it `follows_rows`."""

@@ -45,7 +45,7 @@ def wrong_derivative(iterate: Iterate) -> str:
     def suspects() -> Iterator[tuple[str, Floats, Floats]]:
         yield from iterate.constraints.given_jacobians(x)
         if function.gives_gradient:
-            both = iterate.run.gradient, evaluator.blackbox.sharp_gradient(x)
+            both = iterate.run.gradient, evaluator.blackbox.central_gradient(x)
             yield "the objective", function.sign * both[0][None], function.sign * both[1][None]
 
     if function.box is not None:

@@ -8,8 +8,8 @@ variable.
 
 import math
 
-from talweg.methods.least_squares.gauss_newton import noise_in, reserve_state, trace_of
-from talweg.methods.least_squares.linear_model import hold_blocked
+from talweg.methods.least_squares.gauss_newton import reserve_state, squares_rounding, trace_of
+from talweg.methods.least_squares.linear_model import fix_active_bounds
 from talweg.methods.least_squares.triangular import invert, solve_damped
 from talweg.methods.search import open_search
 from talweg.native.kernel import Floats, kernel
@@ -30,11 +30,11 @@ def run(objective: int, progress: int, memory: Floats, n: int) -> int:
     x, x0, model = search.x, state.x0, state.model
     if not state.status.has_converged:
         return 0
-    hold_blocked(search.objective, x, state.sums, model, state.p)
+    fix_active_bounds(search.objective, x, state.sums, model, state.p)
     solve_damped(model.R, model.damping, state.p, model.W, model.E)
     T = floats_at(address_of(state.other), (n, n))
     invert(model.W, T)
-    visible = VISIBLE * noise_in(state, x)
+    visible = VISIBLE * squares_rounding(state, x)
     is_linear = abs(trace_of(state) / state.status.first_trace - 1) <= math.sqrt(EPS)
     for j in range(n):
         if model.damping[j] == math.inf:

@@ -15,7 +15,7 @@ from talweg.errors import unknown_name
 from talweg.lab.functions import FUNCTIONS, Landscape, find_function
 from talweg.lab.plane import Variables, slice_plane
 from talweg.native.kernel import Floats, Integers, kernel
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at, value
 from talweg.problem.parameters import read_start
@@ -134,7 +134,7 @@ class Benchmark:
         inside = self.inside(points)
         out, done = np.full(len(inside), math.nan), np.zeros(1, np.int64)
         evaluator = self._evaluator.clone()
-        evaluator.begin(Watch(math.inf, math.inf, progress=False))
+        evaluator.begin(Budget(math.inf, math.inf, progress=False))
         while done[0] < len(out):
             try:
                 with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ from talweg.errors import unknown_name
 from talweg.lab.runs.solvers import list_methods, make_label, split_options
 from talweg.lab.studies.study import Study
 from talweg.lab.views.table import Column, Table
-from talweg.learn.plan import read_method
+from talweg.learn.config import read_method
 from talweg.learn.result import Training
 from talweg.learn.train import train
 from talweg.methods.options import whole

@@ -10,7 +10,7 @@ from talweg.learn.data.dataset import Rows
 from talweg.learn.trainer import Trainer
 from talweg.methods.first_order.power_iteration import largest_curvature
 from talweg.native.kernel import Floats, kernel
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import objective_at
 
@@ -26,7 +26,7 @@ def default_learning_rate(trainer: Trainer, order: Rows) -> float:
     evaluator, L = Evaluator(function, x, None if trainer.loss.is_traced else False), 0.0
     for first in range(0, min(data.size - size + 1, max(_SAMPLE_ROWS, 2 * size)), size):
         batch.fill(data, order, first)
-        evaluator.begin(Watch(math.inf, math.inf, progress=False))
+        evaluator.begin(Budget(math.inf, math.inf, progress=False))
         v, w = np.empty_like(x), np.empty_like(x)
         curvature = _largest_curvature(addressof(evaluator.objective), x, v, w)
         L = max(L, curvature) if math.isfinite(curvature) else L

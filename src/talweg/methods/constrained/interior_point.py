@@ -82,7 +82,7 @@ class InteriorPoint:
     as μ decreases. That is slower, but copes with a start where their linearisation misleads.
     """
 
-    is_bent = False
+    has_negative_curvature = False
     """Whether the last step met negative curvature."""
     has_outgrown = False
     """Whether the run was abandoned because x has grown far beyond its typical magnitudes."""
@@ -104,7 +104,7 @@ class InteriorPoint:
         self.height = float(max(np.abs(gradient).max(), np.abs(curvatures).mean())) or 1.0
         self.margins, k = sides.margins(start.values, self.run.x), sides.inequalities
         self.slacks = np.maximum(self.margins[:k], math.sqrt(barrier) * ~sides.is_bound[:k])
-        self.duals = sides.forces(start.multipliers / self.height)
+        self.duals = sides.duals(start.multipliers / self.height)
         self.duals[:k] = barrier / self.slacks
         self.barrier, self.is_soft, self.delta_c = barrier, is_soft, MIN_DELTA_C
         self.min_delta_w, self.last_delta_w, self.length = barrier, 0.0, math.inf
@@ -125,7 +125,7 @@ class InteriorPoint:
                 return True
             earlier = self.length if is_solved else math.inf
             t = self._filter_line_search(step)
-            is_setback = t < 1e-3 or self.last_delta_w * self.is_bent > 1e6
+            is_setback = t < 1e-3 or self.last_delta_w * self.has_negative_curvature > 1e6
             setbacks = setbacks + 1 if is_setback else max(setbacks - 1, 0)
             if not t or setbacks > MAX_SETBACKS or (np.abs(self.duals) > HUGE).any():
                 return False
@@ -158,7 +158,7 @@ class InteriorPoint:
 
     def _lagrangian_gradient(self, duals: Floats) -> Floats:
         """Return ∇f - A'z for z = `duals`."""
-        rows, bounds = self.sides.pulls(duals)
+        rows, bounds = self.sides.weighted_gradient(duals)
         gradient = self.run.gradient / self.height - self.J.T @ rows - bounds
         return np.where(self.sides.is_free, gradient, 0.0)
 
@@ -195,10 +195,10 @@ class InteriorPoint:
             delta_w = max(8 * delta_w, last / 3) if last else 100 * delta_w
             if delta_w > HUGE:
                 return None
-        self.is_bent = delta_w > max(self.min_delta_w, 50 * EPS / self.delta_c)
+        self.has_negative_curvature = delta_w > max(self.min_delta_w, 50 * EPS / self.delta_c)
         if delta_w > self.min_delta_w:
             self.last_delta_w = delta_w
-            if not self.is_bent:
+            if not self.has_negative_curvature:
                 # The rounding of A'WA has hidden a small positive curvature.
                 self.delta_c, self.last_delta_w = min(10 * self.delta_c, MAX_DELTA_C), 0.0
         dx = inverse(-self._lagrangian_gradient(z - r / inverse_weights)) * sides.is_free
@@ -208,11 +208,11 @@ class InteriorPoint:
 
     def _factor(self, weights: Floats, delta_w: float) -> Inverse | None:
         """Factorise H + δw I + A'WA, where W is the diagonal of `weights`."""
-        if (watch := self.point.evaluator.watch) is not None:
-            watch.check(1)
+        if (budget := self.point.evaluator.budget) is not None:
+            budget.check(1)
         if not self.systems.suits(self.J, self.H):
             self.systems = SparseSystems(self.J, self.H)
-        rows, bounds = self.sides.stiffnesses(weights)
+        rows, bounds = self.sides.weighted_curvature(weights)
         diagonal = np.where(self.sides.is_free, bounds + delta_w / self.sizes**2, 1e300)
         return self.systems.factor(self.J, rows, diagonal, self.H / self.height)
 
@@ -246,7 +246,7 @@ class InteriorPoint:
         else:
             z[k:] += t * step.duals[k:]
         self.margins, self.slacks = margins, slacks
-        self.point = self.move(x, self.height * sides.pulls(z)[0])
+        self.point = self.move(x, self.height * sides.weighted_gradient(z)[0])
         return t
 
     def _filter_entry(self, value: float, margins: Floats, slacks: Floats) -> tuple[float, float]:
@@ -261,10 +261,10 @@ class InteriorPoint:
         """Put variables on their active bounds, and zero the multipliers of inactive limits."""
         sides, z = self.sides, self.duals
         z[np.flatnonzero(z[: sides.inequalities] < self.slacks)] = 0.0
-        x = sides.landed(self.run.x, z)
+        x = sides.snap_to_active(self.run.x, z)
         if not np.isfinite(self.point.evaluator.value(x)):  # As x log x is at zero.
             x = self.run.x.copy()
-        self.point = self.move(x, self.height * sides.pulls(z)[0])
+        self.point = self.move(x, self.height * sides.weighted_gradient(z)[0])
 
 
 def _fraction_to_boundary(positive: Floats, step: Floats) -> float:

@@ -21,7 +21,7 @@ from talweg.methods.least_squares.linear_model import (
     bounded_step,
     damping_for_radius,
     factorise,
-    hold_blocked,
+    fix_active_bounds,
     reserve_model,
     sum_products,
     weighted_norm,
@@ -122,9 +122,13 @@ def step(state: State, search: Search) -> Stop:
             # Moré never lowers a scale, which fails after a start that is wrong by 1e40.
             state.scales[j] = max(model.lengths[j], 0.5 * state.scales[j])
         status.is_factorised = 1
-    hold_blocked(objective, x, sums, model, p)
+    fix_active_bounds(objective, x, sums, model, p)
     gn_reduction = solve_damped(model.R, model.damping, p, model.W, model.E)
-    squares, rounding, noise = sums[n, n], rounding_in(x, model.lengths), noise_in(state, x)
+    squares, rounding, noise = (
+        sums[n, n],
+        residual_rounding(x, model.lengths),
+        squares_rounding(state, x),
+    )
     has_converged = gn_reduction <= max(1e-25 * squares, rounding * rounding / 16)
     # Below the noise in the values, go on only while the predicted reductions decrease.
     has_converged |= 0 < 0.98 * status.last_reduction <= gn_reduction <= 100 * noise
@@ -138,7 +142,7 @@ def step(state: State, search: Search) -> Stop:
 
 
 @helper
-def rounding_in(x: Floats, lengths: Floats) -> float:
+def residual_rounding(x: Floats, lengths: Floats) -> float:
     """Return the norm of the rounding error in the residuals, estimated from their terms."""
     return EPS * weighted_norm(lengths, x)
 
@@ -153,9 +157,9 @@ def trace_of(state: State) -> float:
 
 
 @helper
-def noise_in(state: State, x: Floats) -> float:
+def squares_rounding(state: State, x: Floats) -> float:
     """Return the rounding error in the sum of squares."""
-    squares, rounding = state.sums[len(x), len(x)], rounding_in(x, state.model.lengths)
+    squares, rounding = state.sums[len(x), len(x)], residual_rounding(x, state.model.lengths)
     return 4 * EPS * squares + 4 * rounding * (math.sqrt(squares) + rounding)
 
 
@@ -233,7 +237,7 @@ def trust_region_step(state: State, search: Search, gn_reduction: float, noise: 
         status.radius = state.options[_RADIUS] * (weighted_norm(weights, x) or math.sqrt(squares))
     is_first, is_first_step = True, search.progress.nit <= (state.options[_PATIENCE] == 0)
     while status.radius > 0:
-        hold_blocked(objective, x, state.sums, model, p)
+        fix_active_bounds(objective, x, state.sums, model, p)
         damping = damping_for_radius(model, weights, status.radius, p)
         length = weighted_norm(weights, p)
         for j in range(n if is_first_step else 0):

@@ -153,7 +153,9 @@ def bounded_step(objective: Objective, x: Floats, model: Model, p: Floats, to: F
 
 
 @helper
-def hold_blocked(objective: Objective, x: Floats, sums: Floats, model: Model, p: Floats) -> None:
+def fix_active_bounds(
+    objective: Objective, x: Floats, sums: Floats, model: Model, p: Floats
+) -> None:
     """Zero p and the damping, but fix the variables at active bounds by infinite damping."""
     n = len(x)
     fill(p, 0.0)

@@ -36,7 +36,7 @@ class _SparseGaussNewton(PythonMethod):
 SPARSE_GAUSS_NEWTON = _SparseGaussNewton()
 
 
-def descend_sparsely(
+def sparse_levenberg_marquardt(
     run: Run, evaluator: Evaluator, linearize: Linearize, accept: Accept, ftol: float, xtol: float
 ) -> None:
     """Advance a run whose start has been evaluated. Its `stop` is STALLED if it does not converge.
@@ -66,8 +66,8 @@ class _Steps:
         self, run: Run, evaluator: Evaluator, linearize: Linearize, accept: Accept
     ) -> None:
         self.run, self.evaluator, self.linearize, self.accept = run, evaluator, linearize, accept
-        watch = evaluator.watch
-        self.equations = NormalEquations(lambda: None if watch is None else watch.check(1))
+        budget = evaluator.budget
+        self.equations = NormalEquations(lambda: None if budget is None else budget.check(1))
         self.damping, self.last_predicted = 1e-4, math.inf
 
     def step(self) -> Stop:

@@ -8,7 +8,7 @@ import math
 from talweg.methods.least_squares.linear_model import (
     Model,
     bounded_step,
-    hold_blocked,
+    fix_active_bounds,
     sum_products,
 )
 from talweg.methods.least_squares.triangular import cholesky, predicted_reduction, solve_damped
@@ -56,7 +56,7 @@ def solve_linear(
 ) -> float:
     """Set `to` to x with the optimal `linear` variables, and return the predicted reduction."""
     n = len(x)
-    hold_blocked(objective, x, sums, model, p)
+    fix_active_bounds(objective, x, sums, model, p)
     for j in range(n):
         model.spare[j] = 0.0 if linear[j] else math.inf  # So that the others stay out of R.
         model.damping[j] = model.damping[j] if linear[j] else math.inf

@@ -86,7 +86,7 @@ class BlackBox:
         """Take typical magnitudes from the start x0, and adapt the steps to the curvature at x."""
         differences, self._typical = self._start_differences(x0), stencils.typical_sizes(x0)
         if x is not None:
-            self.sharp_gradient(x)
+            self.central_gradient(x)
             fitted = np.array(differences.central_steps)
             self._steps = np.where(fitted > 0, fitted, self._plain_steps(x))
 
@@ -116,14 +116,14 @@ class BlackBox:
         self.value_and_gradient(x, out)
         return out
 
-    def sharp_gradient(self, x: Floats) -> Floats:
+    def central_gradient(self, x: Floats) -> Floats:
         """Return the gradient at x by adaptive central differences, never from `jac`."""
         differences = self._differences or self._start_differences(x)
-        return np.array(differences.sharp_gradient(x, self._known_value(x)))
+        return np.array(differences.central_gradient(x, self._known_value(x)))
 
     def curvatures(self, x: Floats) -> Floats:
         """Return the second derivative along each variable, or 0 where none is visible."""
-        self.sharp_gradient(x)
+        self.central_gradient(x)
         assert self._differences is not None
         return np.array(self._differences.curvatures)
 

@@ -73,7 +73,7 @@ class Differences:
     def gradient(self, x: Floats, f: float) -> list[float]:
         """Return the gradient at x, where the value is f. Fixed variables get zero."""
         if x.tobytes() in self._answers and self.scheme != "2-point":
-            return self.sharp_gradient(x, f)
+            return self.central_gradient(x, f)
         point = x.tolist()
         steps = self._forward_steps(point, f)
         is_long_move = not self._point or any(
@@ -82,15 +82,15 @@ class Differences:
         if self.scheme == "2-point":
             g = self._forward(x, f, point, steps)
         elif not is_long_move:
-            return self.sharp_gradient(x, f)
+            return self.central_gradient(x, f)
         elif self.scheme is not None:
             g = self._central(x, f)
         elif not any(g := self._forward(x, f, point, steps)):
-            return self.sharp_gradient(x, f)
+            return self.central_gradient(x, f)
         self._remember(x, point, g, None)
         return g
 
-    def sharp_gradient(self, x: Floats, f: float) -> list[float]:
+    def central_gradient(self, x: Floats, f: float) -> list[float]:
         """Return the gradient at x, where the value is f, by noise-aware central differences."""
         g = self._answers.get(x.tobytes())
         if g is None:
@@ -131,7 +131,7 @@ class Differences:
         contradict is NaN, unless there is noise to explain that.
         """
         steps, selections = self._confirmed_steps(x, f)
-        H, g = self._second_differences(x, f, steps), np.abs(self.sharp_gradient(x, f))
+        H, g = self._second_differences(x, f, steps), np.abs(self.central_gradient(x, f))
         is_confirmed = np.array([selection.is_confirmed for selection in selections])
         # A confirmed curvature shows that its step is clear of the noise, whatever was measured.
         noise = np.where(np.outer(is_confirmed, is_confirmed), EPS * abs(f), self.noise.at(f))
@@ -251,7 +251,7 @@ class Differences:
         return slope
 
     def _hessian_steps(self, x: Floats, f: float) -> Floats:
-        self.sharp_gradient(x, f)
+        self.central_gradient(x, f)
         fitted = np.array(self.central_steps)
         steps = np.where(fitted > 0, fitted, CENTRAL * np.maximum(np.abs(x), self.typical))
         return np.maximum(steps * (4 if self.noise.absolute else 16), 1e-7 * np.abs(x))

@@ -15,7 +15,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.blackbox import stencils
-from talweg.problem.budget import Watch
+from talweg.problem.budget import Budget
 from talweg.problem.constraints.forms import Block, read_blocks
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
@@ -55,7 +55,7 @@ class Constraints:
 
     def begin(self, maxtime: float) -> None:
         """Start a solve. `maxfev` limits the objective alone, so only the time is limited here."""
-        clock = Watch(math.inf, maxtime, progress=False)
+        clock = Budget(math.inf, maxtime, progress=False)
         for evaluator in self.evaluators:
             evaluator.begin(clock)
 

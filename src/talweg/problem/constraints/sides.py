@@ -37,23 +37,23 @@ class Sides:
         """Return the change in the margins, for these changes in c and x."""
         return self._factors * np.concatenate([in_values, in_x])[self._owners]
 
-    def pulls(self, duals: Floats) -> tuple[Floats, Floats]:
+    def weighted_gradient(self, duals: Floats) -> tuple[Floats, Floats]:
         """Return the gradients of `duals @ margins` with respect to c and to x."""
         return self._totals(duals * self._factors)
 
-    def forces(self, multipliers: Floats) -> Floats:
+    def duals(self, multipliers: Floats) -> Floats:
         """Return the dual variable with which each side alone would give its row's multiplier."""
         padded = np.concatenate([multipliers, np.zeros(len(self.is_free))])
         return padded[self._owners] / self._factors
 
-    def stiffnesses(self, weights: Floats) -> tuple[Floats, Floats]:
+    def weighted_curvature(self, weights: Floats) -> tuple[Floats, Floats]:
         """Return the diagonal Hessians of `weights @ margins**2 / 2` with respect to c and to x."""
         return self._totals(weights * self._factors**2)
 
     def inside(self, x: Floats) -> Floats:
         return np.clip(x, *self._box)
 
-    def landed(self, x: Floats, duals: Floats) -> Floats:
+    def snap_to_active(self, x: Floats, duals: Floats) -> Floats:
         """Return x with each variable exactly on any bound whose dual variable is positive."""
         x, is_active = x.copy(), self.is_bound & (duals > 0)
         x[self._owners[is_active] - self._m] = self._limits[is_active]

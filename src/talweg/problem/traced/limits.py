@@ -34,7 +34,7 @@ class Limits:
         # Counts of singularities that do not depend on x, as in sqrt(0 * x).
         self._everywhere: dict[Program, float] = {}
 
-    def is_at_edge(self, path: Path, counter: Program, x: Floats) -> bool:
+    def is_singular(self, path: Path, counter: Program, x: Floats) -> bool:
         """Return whether the program that counts singularities finds more at x than beside it."""
         count_at = self._binding(path, counter)
         if not (count := count_at(x, x, x)) or count == self._everywhere.get(counter):

@@ -38,9 +38,9 @@ class Path:
         "_numbers",
         "_tolerance",
         "bindings",
+        "detached",
         "function",
         "length",
-        "resting",
         "translation",
     )
 
@@ -51,8 +51,8 @@ class Path:
         except Untranslatable as error:
             raise diagnosis.refusal_at(error.ref, error.reason, _call(function, x)) from None
         self.length = len(tape.entries)
-        self.resting: tuple[Path, tuple[Floats, float] | None] | None = None
-        self._tolerance = 1e-4 if tape.is_coarse or function.single else 1e-10
+        self.detached: tuple[Path, tuple[Floats, float] | None] | None = None
+        self._tolerance = 1e-4 if tape.has_low_precision or function.single else 1e-10
         self._data, self._numbers = tape.data, tape.numbers
         offsets = self.translation.replay.offsets
         self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
@@ -89,38 +89,38 @@ class Path:
         return self.translation.replay.spans
 
     def with_copied_data(self) -> "Path":
-        """Return a stub for `revived`, with copies of the data and no reference to the user's."""
+        """Return a stub for `attached`, with copies of the data and no reference to the user's."""
         copies = [
             np.frombuffer(string_at(*span), np.uint8)
             for span in zip(self._addresses, self.data_sizes())
         ]
         return self._stub(copies, [array.ctypes.data for array in copies])
 
-    def revived(self, function: Function, translation: Translation) -> "Path":
+    def attached(self, function: Function, translation: Translation) -> "Path":
         """Return a path that runs on the data of this stub."""
         path = self._stub(self._data, self._addresses)
-        path.function, path.translation, path.resting = function, translation, (self, None)
+        path.function, path.translation, path.detached = function, translation, (self, None)
         path._bind_first()
         return path
 
-    def rest(self, x: Floats) -> "tuple[Path, tuple[Floats, float] | None]":
-        """Set and return `resting`: a stub for `revived`, for a result to keep.
+    def detach(self, x: Floats) -> "tuple[Path, tuple[Floats, float] | None]":
+        """Set and return `detached`: a stub for `attached`, for a result to keep.
 
         Large data are not copied. A point near x and its value are then kept, to detect a change.
         """
         if sum(self.data_sizes()) <= _MOST_COPIED:
-            self.resting = self.with_copied_data(), None
+            self.detached = self.with_copied_data(), None
         else:
             point = _displaced(x, 0.01)  # At a minimum, a change of scale might not show.
             if (value := self.compiled(point)) is None or not math.isfinite(value):
                 point, value = x.copy(), self.compiled(x)
-            self.resting = self._stub(self._data, self._addresses), (point, value)
-        return self.resting
+            self.detached = self._stub(self._data, self._addresses), (point, value)
+        return self.detached
 
     def _stub(self, data: list[np.ndarray], addresses: list[int]) -> "Path":
         path = object.__new__(Path)
         path._data, path._addresses, path._numbers = data, addresses, self._numbers
-        path._tolerance, path.length, path.resting = self._tolerance, self.length, None
+        path._tolerance, path.length, path.detached = self._tolerance, self.length, None
         return path
 
     def binding(self, request: int) -> Binding:

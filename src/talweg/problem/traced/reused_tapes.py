@@ -78,7 +78,7 @@ class _SampledPath(SquaresPath):
         return super().agrees(x, ours, real)
 
 
-def marks_of(model: Any) -> list[Any] | None:
+def model_fingerprint(model: Any) -> list[Any] | None:
     """Return the fingerprint of a model, or None if it reads too much data to be cached."""
     return fingerprint(model, _MOST_BYTES)
 
@@ -91,7 +91,7 @@ def reused_path(function: Function, x: Floats, model: Any) -> Path | None:
     args, code = function.args, getattr(model, "__code__", None)
     slot = (id(code), len(x), *[(array.shape, array.strides) for array in args])
     if (found := _tapes.get(slot, model)) is None:
-        if (digest := marks_of(model)) is None:
+        if (digest := model_fingerprint(model)) is None:
             return None
         _tapes.put(slot, digest, _MOST_BYTES, found := (_general_tape(function, x),))
     (tape,) = found
@@ -140,6 +140,10 @@ def _branches(tape: Tape) -> bool:
 def _with_data(tape: Tape, arrays: Sequence[Floats]) -> Tape:
     """Return what a path needs of `tape`, with these `arrays` as its first data."""
     other = Tape()
-    other.entries, other.numbers, other.is_coarse = tape.entries, tape.numbers, tape.is_coarse
+    other.entries, other.numbers, other.has_low_precision = (
+        tape.entries,
+        tape.numbers,
+        tape.has_low_precision,
+    )
     other.data = [*arrays, *tape.data[len(arrays) :]]
     return other

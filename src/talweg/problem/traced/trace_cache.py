@@ -71,8 +71,8 @@ def cached_path(function: Function, x: Floats) -> Path | None:
         return None
     if (translation := found[1]()) is None or found[2] != _form(function):
         return None
-    path = found[0].revived(function, translation)
-    return path if not translation.can_decline or path.compiled(x) is not None else None
+    path = found[0].attached(function, translation)
+    return path if not translation.has_guards or path.compiled(x) is not None else None
 
 
 def keep_path(path: Path) -> None:

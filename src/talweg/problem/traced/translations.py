@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import derivatives
-from talweg.graph.edges import count_edges
-from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, rounded_off
+from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, with_smoothed_kinks
 from talweg.graph.movement import reshape
 from talweg.graph.node import CONSTANT, Node, Operand, Unsupported
 from talweg.graph.rowwise import rowwise_factors
+from talweg.graph.singularities import count_singularities
 from talweg.graph.squares import Squares, find_squares, products
 from talweg.native.program import Program
 from talweg.problem.function import Function
@@ -54,8 +54,8 @@ class Translation:
         self.replay = replay = Replay(entries, numbers)
         self.size, self._length = replay.result.size, len(entries)
         self._y = sign * reshape(replay.result, (self.size,) if is_vector else ())
-        self.can_decline = replay.off_path.op is not CONSTANT
-        failures = set(replay.graph.failures) - replay.graph.edge_cases
+        self.has_guards = replay.off_path.op is not CONSTANT
+        failures = set(replay.graph.failures) - replay.graph.fallback_guards
         self.branches = any(failure.op is not CONSTANT for failure in failures)
         """Whether a guard may fail at ordinary points, and not only at special cases of a rule."""
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
@@ -90,7 +90,7 @@ class Translation:
             if self._smoothed is None:
                 measures = gaps_and_weights(kinks)
                 settings = self.replay.graph.input(("data", len(self._dtypes)), measures.shape)
-                outputs = rounded_off(self._y, kinks, settings), measures
+                outputs = with_smoothed_kinks(self._y, kinks, settings), measures
                 self._smoothed = self._of(outputs[0]), self._of(outputs[1])
         return *self._smoothed, [kink.gap.size for kink in kinks]
 
@@ -116,10 +116,10 @@ class Translation:
             return self.programs[request]
 
     def singularity_counter(self, order: int) -> Program | None:
-        """Return the program for `count_edges`, unless the function has no singularities."""
+        """Return the program for `count_singularities`, unless the function has no singularities."""
         if order not in self._counters:
             with self._lock, _without_collections():
-                count = count_edges(self._y, self.replay.x, order)
+                count = count_singularities(self._y, self.replay.x, order)
                 self._counters[order] = None if count.op is CONSTANT else self._program(count)
         return self._counters[order]
 
@@ -127,7 +127,7 @@ class Translation:
         """Return a program for the gradient, with a further guard that fails at any singularity."""
         if self._guarded_gradient is None:
             with self._lock, _without_collections():
-                count = count_edges(self._y, self.replay.x, 1)
+                count = count_singularities(self._y, self.replay.x, 1)
                 self._guarded_gradient = self._program(*self._outputs(Request.GRADIENT), count)
         return self._guarded_gradient
 

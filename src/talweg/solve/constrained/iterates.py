@@ -28,7 +28,7 @@ class Iterates:
     def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
         self.solve, self.evaluator = solve, solve.evaluator
         self.constraints, self.x0 = constraints, x0
-        constraints.begin(solve.watch.maxtime)
+        constraints.begin(solve.budget.maxtime)
         solve.follow_changes(constraints.evaluators)
 
     def start_at(self, x: Floats, method: Method | None = None) -> None:

@@ -16,10 +16,11 @@ from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.blackbox.differences import Differences
 from talweg.problem.blackbox.stencils import typical_sizes
 from talweg.problem.bounds import Box
-from talweg.problem.evaluator import HESSIAN_TIMES, Evaluator
+from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 from talweg.problem.parameters import Layout
+from talweg.problem.server import HESSIAN_TIMES
 from talweg.problem.traced.limits import Limits
 from talweg.solve.sizes import MAX_INVERTED
 from talweg.verdict.thresholds import VISIBLE
@@ -41,8 +42,8 @@ def source_of(evaluator: Evaluator, run: Run, x0: Floats) -> HessianSource:
         evaluator.objective.traced and evaluator.path.compiled(run.x) is not None
     ):
         path = evaluator.path
-        resting = path.resting or path.rest(run.x)
-        return TracedHessian, function.box, x0, resting, path.translation, evaluator.objective.cost
+        detached = path.detached or path.detach(run.x)
+        return TracedHessian, function.box, x0, detached, path.translation, evaluator.objective.cost
     witnesses = dict(evaluator.blackbox.witnesses()) or {run.x.tobytes(): run.value}
     return BlackBoxHessian, function.box, function, x0, list(witnesses.items())
 
@@ -55,9 +56,9 @@ class TracedHessian:
     _limits: Limits | None = None  # Is set if the chain rule errs at x.
 
     def __init__(
-        self, x: Floats, box: Box | None, x0: Floats, resting: Any, translation: Any, work: float
+        self, x: Floats, box: Box | None, x0: Floats, detached: Any, translation: Any, work: float
     ) -> None:
-        self.x, self._translation, (self._path, self._witness) = x, translation, resting
+        self.x, self._translation, (self._path, self._witness) = x, translation, detached
         self._box, self._x0 = box, x0
         self.cost = _ENTRY_COST * self._path.length + 2 * len(x) * work
         """About how many nanoseconds the whole Hessian takes."""
@@ -66,7 +67,7 @@ class TracedHessian:
         """Return this with workspaces of its own, or None if the data have changed."""
         opened = copy(self)
         function = Function(float, Layout(len(self.x)))  # A path only asks what kind it is.
-        opened._path = self._path.revived(function, self._translation)
+        opened._path = self._path.attached(function, self._translation)
         if self._witness is not None:
             point, value = self._witness
             if not _is_same(opened._path.compiled(point), value, noise):
@@ -96,7 +97,7 @@ class TracedHessian:
     def _prepare_limits(self) -> None:
         """Take limits from now on if x lies at an edge where they differ from the chain rule."""
         limits, counter = Limits(self._x0, self._box), self._translation.edge_counter(2)
-        if counter is not None and limits.is_at_edge(self._path, counter, self.x):
+        if counter is not None and limits.is_singular(self._path, counter, self.x):
             v = np.cos(np.arange(len(self.x)))
             plain, self._limits = self.hessian_times(v), limits
             if np.array_equal(self.hessian_times(v), plain, equal_nan=True):

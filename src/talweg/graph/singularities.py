@@ -53,7 +53,7 @@ _KINKED: Table = _SINGULAR | {
 """A smooth function composed of kinks gets the right gradient, but not the right Hessian."""
 
 
-def count_edges(y: Node, x: Node, order: int) -> Node:
+def count_singularities(y: Node, x: Node, order: int) -> Node:
     """Return a weighted count of the operations from x to y that are singular at this order.
 
     Each node has its own weight, so that different singular points give different counts.

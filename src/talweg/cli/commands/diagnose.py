@@ -35,6 +35,7 @@ def diagnose(
 
     with solving(as_json):
         problem = read_problem(objective, at, bounds, constraints, option="--at")
+        assert problem.x0 is not None  # `--at` is required.
         result = talweg.diagnose(
             problem.fun, problem.x0, bounds=problem.bounds, constraints=problem.constraints, tol=tol
         )

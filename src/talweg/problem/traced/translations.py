@@ -116,7 +116,7 @@ class Translation:
             return self.programs[request]
 
     def singularity_counter(self, order: int) -> Program | None:
-        """Return the program for `count_singularities`, unless the function has no singularities."""
+        """Return the program for `count_singularities`, unless there can be none."""
         if order not in self._counters:
             with self._lock, _without_collections():
                 count = count_singularities(self._y, self.replay.x, order)

@@ -44,7 +44,7 @@ def run_interior_point(search: Iterates, is_near: bool) -> bool:
             return False
     for _ in range(MAX_ESCAPES):
         end = search.latest
-        if not solver.is_bent:
+        if not solver.has_negative_curvature:
             break
         again = _run(search, derivatives, search.perturbed(end.run.x, 0.01), COLD)
         if again is None or not again.run.value < end.run.value - 1e-9 * solver.height:
@@ -53,7 +53,7 @@ def run_interior_point(search: Iterates, is_near: bool) -> bool:
         solver = again
     end, run = search.latest, search.latest.run
     end.is_strict_minimum = (
-        not (solver.is_bent or end.violated)
+        not (solver.has_negative_curvature or end.violated)
         and solver.is_second_order_sufficient()
         and derivatives_match(end, solver.J)
     )

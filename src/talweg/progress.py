@@ -66,7 +66,7 @@ class Bar(_Display):
             self._display.stop()
 
 
-class Progress(_Display):
+class ProgressLog(_Display):
     """A log of lines. `wanted` is True for always, False for never, None for at a terminal."""
 
     def __init__(self, wanted: bool | None) -> None:

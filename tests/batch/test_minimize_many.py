@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import talweg as tw
 from talweg.batch import outcomes
-from talweg.batch.rows import Rows
+from talweg.batch.rows import BatchedArray
 from talweg.lab.functions import FUNCTIONS, himmelblau, rosenbrock
 
 METHODS = {
@@ -330,7 +330,7 @@ def test_rows_are_those_of_the_broadcast_array(axes, data):
     own = tuple(length if varies else 1 for length, varies in axes)
     array = np.arange(2.0 * math.prod(own)).reshape(2, *own[::-1]).T
     which = np.array(sorted(data.draw(st.sets(st.integers(0, math.prod(shape) - 1), min_size=1))))
-    taken = Rows(array, len(shape), shape).take(which)
+    taken = BatchedArray(array, len(shape), shape).take(which)
     whole = np.broadcast_to(array, (*shape, 2)).reshape(-1, 2)
     np.testing.assert_array_equal(np.broadcast_to(taken, (len(which), 2)), whole[which])
     assert taken.flags.c_contiguous

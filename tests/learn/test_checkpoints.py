@@ -15,7 +15,7 @@ from scipy import sparse
 
 import talweg as tw
 from talweg.learn.archive import read_archive, write_archive
-from talweg.learn.state import HEADER_FLOATS, State
+from talweg.learn.state import HEADER_FLOATS, TrainingState
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "checkpoint-1.npz"
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
@@ -278,6 +278,6 @@ def test_a_checkpoint_is_of_the_data_as_a_callback_left_them(tmp_path):
 
 def test_the_header_lies_where_stored_files_have_it():
     """Checkpoints and pickles hold it as 72 floats."""
-    state = State(np.zeros(1), np.dtype(float), 0)
+    state = TrainingState(np.zeros(1), np.dtype(float), 0)
     state.header.steps, state.header.loss_sum, state.header.carry[0] = 1, 2, 3
     assert HEADER_FLOATS == 72 and state.memory[[0, 1, 8]].tolist() == [1, 2, 3]

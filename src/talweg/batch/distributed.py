@@ -18,7 +18,7 @@ import numpy as np
 
 from talweg.batch.engine import Engine
 from talweg.batch.problems import ProblemSet
-from talweg.batch.rows import Rows
+from talweg.batch.rows import BatchedArray
 from talweg.batch.state import BatchState
 from talweg.cluster.probes import Probe, Prober
 from talweg.cluster.serialisation import Serialised
@@ -146,7 +146,7 @@ def _identity(template: Serialised[_Template]) -> Serialised[_Template]:
 def _solve_part(
     serialised: Serialised[_Template],
     count: int,
-    part: list[Rows] | Serialised[ProblemSet],
+    part: list[BatchedArray] | Serialised[ProblemSet],
     seconds: float,
     threads: int,
     thorough: bool,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.batch.rows import Each, Rows, Shape
+from talweg.batch.rows import BatchedArray, Each, Shape
 from talweg.fitting.signature import is_named
 from talweg.problem.bounds import Box
 from talweg.problem.broadcasting import common_shape, real_array
@@ -24,8 +24,8 @@ class Leading(NamedTuple):
     def shape(self) -> Shape:
         return self.array.shape[: self.axes]
 
-    def rows(self, shape: Shape, dtype: Any = None) -> Rows:
-        return Rows(self.array, self.axes, shape, dtype)
+    def rows(self, shape: Shape, dtype: Any = None) -> BatchedArray:
+        return BatchedArray(self.array, self.axes, shape, dtype)
 
 
 def read_starts(starts: Any, known: Shape | None, what: str) -> tuple[Any, Leading]:

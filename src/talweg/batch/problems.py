@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from talweg.batch.outcomes import Outcomes
-from talweg.batch.rows import Rows
+from talweg.batch.rows import BatchedArray
 from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Tolerances
 from talweg.native.kernel import Floats, Integers
@@ -47,7 +47,7 @@ class NativeStrategy(NamedTuple):
 
 
 class ProblemSet(ABC):
-    """`count` problems. In the `args` of `function`, each of `Rows` stands for a problem's item.
+    """`count` problems. A `BatchedArray` in the `args` of `function` has an item for each.
 
     `boxes` holds a row of lower and a row of upper bounds, and replaces the function's own box.
     """
@@ -58,7 +58,12 @@ class ProblemSet(ABC):
     """Takes an engine, the batch and its state, and solves it through other batches."""
 
     def __init__(
-        self, function: Function, count: int, starts: Rows, boxes: Rows | None, settings: Settings
+        self,
+        function: Function,
+        count: int,
+        starts: BatchedArray,
+        boxes: BatchedArray | None,
+        settings: Settings,
     ) -> None:
         self.function, self.count, self.settings = function, count, settings
         self.starts, self.boxes = starts, boxes
@@ -95,9 +100,9 @@ class ProblemSet(ABC):
         return inconclusive[np.argsort(outcomes.fun[inconclusive], kind="stable")]
 
     @property
-    def data(self) -> dict[int, Rows]:
+    def data(self) -> dict[int, BatchedArray]:
         """The arguments that differ between problems, by position."""
-        return {i: arg for i, arg in enumerate(self.function.args) if isinstance(arg, Rows)}
+        return {i: arg for i, arg in enumerate(self.function.args) if isinstance(arg, BatchedArray)}
 
     def starts_of(self, which: Integers) -> Floats:
         """Return the starts of these problems, moved within their bounds."""
@@ -116,7 +121,7 @@ class ProblemSet(ABC):
         return replace(function, args=args, box=box, varying=tuple(data)), start
 
     @property
-    def inputs(self) -> list[Rows | None]:
+    def inputs(self) -> list[BatchedArray | None]:
         """All that may differ between problems: the starts, the boxes, and then the data."""
         return [self.starts, self.boxes, *self.data.values()]
 
@@ -138,7 +143,7 @@ class ProblemSet(ABC):
             other.function = replace(self.function, args=args)
         return other
 
-    def inputs_of(self, which: Integers) -> list[Rows | None]:
+    def inputs_of(self, which: Integers) -> list[BatchedArray | None]:
         return [None if rows is None else rows.part(which) for rows in self.inputs]
 
     def by_shape(self) -> "Iterator[tuple[Integers, Self]]":

@@ -61,7 +61,7 @@ class Each:
         return array, axes
 
 
-class Rows:
+class BatchedArray:
     """An array whose first `axes` axes are broadcast to `shape`, and counted as one.
 
     Nothing is copied until it is asked for, so the array may be mapped from a file of any size.
@@ -74,7 +74,10 @@ class Rows:
         self.dtype = np.dtype(dtype or _readable(array.dtype))
         self._mask = None
         if np.ma.is_masked(array):
-            self._mask, self.dtype = Rows(np.ma.getmaskarray(array), axes, shape), np.dtype(float)
+            self._mask, self.dtype = (
+                BatchedArray(np.ma.getmaskarray(array), axes, shape),
+                np.dtype(float),
+            )
         array = np.asarray(array)
         self._shape: Shape
         if self.is_shared:
@@ -86,10 +89,10 @@ class Rows:
                 self._array = self._array.reshape(self._shape + self.item_shape)
 
     @staticmethod
-    def of_items(items: Iterable[Any]) -> "Rows":
+    def of_items(items: Iterable[Any]) -> "BatchedArray":
         """Return the rows that hold these objects as they are."""
         array = np.fromiter(items, object)
-        return Rows(array, 1, array.shape)
+        return BatchedArray(array, 1, array.shape)
 
     def items(self) -> Iterator[Any]:
         """Yield the objects that the rows hold."""
@@ -107,11 +110,11 @@ class Rows:
             return False
         return all(type(a) is np.ndarray and a.dtype.kind in "fiub" for a in self.items())
 
-    def stacked(self) -> "Rows":
+    def stacked(self) -> "BatchedArray":
         """Return the rows as one array, if they are ragged but happen to have one shape."""
         if not self.is_ragged:
             return self
-        return Rows(np.array(list(self.items())), 1, (self._array.size,))
+        return BatchedArray(np.array(list(self.items())), 1, (self._array.size,))
 
     @cached_property
     def item_bytes(self) -> int:
@@ -138,15 +141,17 @@ class Rows:
         item = self.take(np.array([problem]))[0]
         return item.copy() if self.is_numeric else item
 
-    def part(self, which: Integers) -> "Rows":
+    def part(self, which: Integers) -> "BatchedArray":
         """Return the rows of a batch that has only these problems."""
-        return self if self.is_shared else Rows(self.take(which), 1, (len(which),), self.dtype)
+        return (
+            self if self.is_shared else BatchedArray(self.take(which), 1, (len(which),), self.dtype)
+        )
 
 
-class Derived(Rows):
+class Derived(BatchedArray):
     """The rows of `rule(*sources)`, which works elementwise and is applied as they are taken."""
 
-    def __init__(self, rule: Callable[..., np.ndarray], *sources: Rows) -> None:
+    def __init__(self, rule: Callable[..., np.ndarray], *sources: BatchedArray) -> None:
         self._rule, self._sources, self.dtype = rule, sources, np.dtype(float)
         self.item_shape = np.broadcast_shapes(*(rows.item_shape for rows in sources))
         self.is_shared = all(rows.is_shared for rows in sources)

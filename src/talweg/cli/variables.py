@@ -12,7 +12,7 @@ from talweg.cli.output import show_note
 from talweg.cli.tables.column import map_distinct
 from talweg.cli.tables.labels import normalize_label
 from talweg.cli.tables.numbers import is_missing
-from talweg.cli.tables.table import Table
+from talweg.cli.tables.table import DataTable
 from talweg.learn.model import Variable
 from talweg.native.kernel import Floats
 
@@ -20,7 +20,7 @@ MOST_CLASSES = 1000  # The limit on the categories of a column of text.
 _MOST_INTEGER_CLASSES = 20  # A target with more distinct integers means regression.
 
 
-def choose_target(table: Table, name: str, task: str | None) -> Variable:
+def choose_target(table: DataTable, name: str, task: str | None) -> Variable:
     name = table.find(name)
     if task != "classify" and (task == "regress" or table.column(name).is_numeric):
         numbers = table[name][~np.isnan(table[name])]
@@ -43,7 +43,7 @@ def choose_target(table: Table, name: str, task: str | None) -> Variable:
 
 
 def choose_features(
-    table: Table, target: str, ignored: Sequence[str]
+    table: DataTable, target: str, ignored: Sequence[str]
 ) -> tuple[list[Variable], list[str]]:
     """Return the features, and the unused columns: those mostly empty, and identifiers."""
     unwanted = {target, *(table.find(name) for name in ignored)}
@@ -64,7 +64,7 @@ def choose_features(
     return features, unused
 
 
-def read_values(table: Table, variables: Sequence[Variable]) -> Floats:
+def read_values(table: DataTable, variables: Sequence[Variable]) -> Floats:
     """Return a column for each variable: its numbers or category codes, and NaN where missing."""
     values = np.empty((len(table.rows), len(variables)))
     for i, (name, categories, *_) in enumerate(variables):
@@ -73,7 +73,7 @@ def read_values(table: Table, variables: Sequence[Variable]) -> Floats:
     return values
 
 
-def _encode(table: Table, name: str, categories: Sequence[str]) -> Floats:
+def _encode(table: DataTable, name: str, categories: Sequence[str]) -> Floats:
     """Return the index of each label in `categories`, allowing for its spelling."""
     keys = [normalize_label(text) for text in categories]
     counts = Counter(keys)
@@ -89,7 +89,7 @@ def _encode(table: Table, name: str, categories: Sequence[str]) -> Floats:
     return codes.to_numpy()
 
 
-def _labels(table: Table, name: str, known: Container[str] = ()) -> Any:
+def _labels(table: DataTable, name: str, known: Container[str] = ()) -> Any:
     """Return a column as text, which is empty for a gap, and in which 1 and 1.0 are alike."""
     if table.column(name).is_numeric:
         with suppress(ValueError):  # Labels such as 1, 2 and 3a.
@@ -101,6 +101,6 @@ def _labels(table: Table, name: str, known: Container[str] = ()) -> Any:
     )
 
 
-def _categories(table: Table, name: str) -> tuple[str, ...]:
+def _categories(table: DataTable, name: str) -> tuple[str, ...]:
     found = set(_labels(table, name).unique()) - {""}
     return tuple(sorted(found, key=lambda label: (label.isdecimal() and len(label), label)))

@@ -8,7 +8,7 @@ import numpy as np
 from talweg.batch.engine import Engine
 from talweg.batch.minimize import Minimizations
 from talweg.batch.outcomes import CODES, Outcomes, Pending
-from talweg.batch.rows import Rows
+from talweg.batch.rows import BatchedArray
 from talweg.batch.state import BatchState
 from talweg.errors import DomainError
 from talweg.global_search.differential_evolution import Population
@@ -74,7 +74,7 @@ class GlobalSearch:
         return GlobalResult(best, self._distinct_minima(ends, labels))
 
     def _batch_from(self, starts: Floats) -> Minimizations:
-        rows = Rows(starts, 1, (len(starts),))
+        rows = BatchedArray(starts, 1, (len(starts),))
         return self.batch.with_inputs(len(starts), [rows, self.batch.boxes])
 
     def _search(self, starts: Floats) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ import numpy as np
 from talweg.batch.executor import Executor
 from talweg.batch.inputs import refuse_single_options
 from talweg.batch.minimize import Minimizations
-from talweg.batch.rows import Each, Rows
+from talweg.batch.rows import BatchedArray, Each
 from talweg.errors import attach_result
 from talweg.global_search.exploration import GlobalSearch
 from talweg.global_search.minima import GlobalResult
@@ -123,7 +123,7 @@ def multistart(
     if x0 is not None:
         points[-1] = first
 
-    inputs = Rows(points, 1, (len(points),)), Rows(np.array(box), 0, ())
+    inputs = BatchedArray(points, 1, (len(points),)), BatchedArray(np.array(box), 0, ())
     batch = Minimizations(function, len(points), *inputs, replace(settings, disp=False))
     batch.constraints = constraints
     with executor.engine(settings) as engine:

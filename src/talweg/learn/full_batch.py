@@ -10,7 +10,7 @@ import numpy as np
 from talweg.errors import DomainError
 from talweg.learn.data.dataset import Dataset
 from talweg.learn.loss import Change, Loss
-from talweg.learn.result import Outcome, Training
+from talweg.learn.result import Training, TrainingOutcome
 from talweg.learn.trainer import Trainer, counted
 from talweg.methods.method import Method
 from talweg.methods.quasi_newton.bfgs import BFGS
@@ -129,7 +129,7 @@ def train_full_batch(trainer: Trainer) -> Training:
     message, last = f"Stopped after {counted(state.steps, 'epoch')}: {reason}.", state.x.copy()
     if run.stop is Stop.UNDEFINED:
         message += trainer.find_nonfinite(data)
-    result = trainer.conclude(Outcome(verdict, message, completed), value)
+    result = trainer.conclude(TrainingOutcome(verdict, message, completed), value)
     if run.stop in _CONVERGED and result.completed:
         evidence = "The parameters were not tested for a minimum."
         # Early stopping may have gone back to an earlier epoch.
@@ -140,13 +140,13 @@ def train_full_batch(trainer: Trainer) -> Training:
     return result
 
 
-def _run_until_changed(trainer: Trainer) -> tuple[FullBatchRun, Outcome | None, bool]:
+def _run_until_changed(trainer: Trainer) -> tuple[FullBatchRun, TrainingOutcome | None, bool]:
     """Start a new run, which lasts until it stops or the callback invalidates its state.
 
     Returns the run, the outcome if it was the trainer that ended it, and whether it is outdated.
     """
     config, state, done = trainer.config, trainer.state, trainer.state.steps
-    outcome: Outcome | None = None
+    outcome: TrainingOutcome | None = None
     restart: Floats | None = None
 
     def observe(run: Run) -> bool:

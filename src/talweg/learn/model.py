@@ -62,7 +62,7 @@ def encode(features: tuple[Variable, ...], values: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Model:
+class SavedModel:
     features: tuple[Variable, ...]
     target: Variable
     activation: str
@@ -94,7 +94,7 @@ class Model:
         write_archive(path, KIND, VERSION, header | rest, arrays)
 
     @staticmethod
-    def load(path: FilePath) -> "Model":
+    def load(path: FilePath) -> "SavedModel":
         header, arrays = read_archive(path, KIND, VERSION)
         with refusing_damage(path, KIND):
             *features, target = (
@@ -104,7 +104,7 @@ class Model:
             layers = [
                 (arrays[f"weights{i}"], arrays[f"biases{i}"]) for i in range(len(arrays) // 2)
             ]
-            model = Model(tuple(features), target, header["activation"], layers)
+            model = SavedModel(tuple(features), target, header["activation"], layers)
             model.predict(np.zeros((1, len(features)))).reshape(target.width)  # The parts must fit.
         return model
 
@@ -117,7 +117,7 @@ def fit_model(
     activation: str,
     seed: int,
     options: Mapping[str, Any],
-) -> tuple[Model, Training]:
+) -> tuple[SavedModel, Training]:
     """Train on `rows`, whose last column is the target, with early stopping."""
     *inputs, target = (v.fitted_to(column) for v, column in zip([*features, target], rows.T))
     X, is_classes = encode(tuple(inputs), rows), bool(target.categories)
@@ -128,4 +128,4 @@ def fit_model(
     patience = _PATIENCE if len(rows) < _MANY_ROWS else _PATIENCE_ON_MANY
     defaults = {"validation": _VALIDATION_FRACTION, "patience": patience, "seed": seed}
     result = train(network.loss, start, (X, y), **{**defaults, **options})
-    return Model(tuple(inputs), target, activation, result.x), result
+    return SavedModel(tuple(inputs), target, activation, result.x), result

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Outcome(NamedTuple):
+class TrainingOutcome(NamedTuple):
     verdict: Verdict
     message: str
     completed: bool = True

@@ -12,15 +12,15 @@ from talweg.native.kernel import Floats
 from talweg.native.memory import aligned_zeros
 
 MEMORY_VERSION = 1
-"""Raise it when the layout of `State.memory` changes, so that pickled trainings restart from x."""
+"""Raise it with each new layout of `TrainingState.memory`: older pickles then restart from x."""
 LINE = 16
 """Arrays of parameters are padded to a multiple of this, so that each begins on a cache line."""
 MAX_PARTS = 16
 """The slices of the parameters that threads update independently."""
 
 
-class Header(Structure):
-    """The start of `State.memory`. Checkpoints and pickles store it as an array of floats."""
+class TrainingHeader(Structure):
+    """The start of `TrainingState.memory`. Checkpoints and pickles store it as floats."""
 
     _fields_ = (
         ("steps", c_double),
@@ -30,7 +30,7 @@ class Header(Structure):
     )
 
 
-HEADER_FLOATS = sizeof(Header) // sizeof(c_double)
+HEADER_FLOATS = sizeof(TrainingHeader) // sizeof(c_double)
 
 
 class Epoch(NamedTuple):
@@ -78,12 +78,12 @@ class Epochs:
         return np.frombuffer(self._bytes.copy()).reshape(-1, len(Epoch._fields))
 
 
-class State:
+class TrainingState:
     """The parameters, the optimiser state and the completed epochs.
 
-    All that a step changes lies in `memory`, so that one copy backs it up: a `Header`, then rows of
-    `width` for x, the x before the last step, and the moments of the update rule. An epoch ends by
-    a single append to `epochs`, so that Ctrl-C never leaves one half recorded.
+    All that a step changes lies in `memory`, so that one copy backs it up: a `TrainingHeader`,
+    then rows of `width` for x, the x before the last step, and the moments of the update rule. An
+    epoch ends by a single append to `epochs`, so that Ctrl-C never leaves one half recorded.
     """
 
     def __init__(self, x0: Floats, dtype: np.dtype, moment_count: int) -> None:
@@ -91,7 +91,7 @@ class State:
         self.width = -(-n // LINE) * LINE
         size = HEADER_FLOATS + (2 + moment_count) * self.width * dtype.itemsize // 8
         self.memory = aligned_zeros((size,), np.float64)
-        self.header = Header.from_buffer(self.memory)
+        self.header = TrainingHeader.from_buffer(self.memory)
         rows = self.memory[HEADER_FLOATS:].view(dtype).reshape(-1, self.width)[:, :n]
         self.x, self.previous, self.moments = rows[0], rows[1], rows[2:]
         self.x[:] = self.previous[:] = x0

@@ -16,7 +16,7 @@ from talweg.learn.loss import Loss
 from talweg.learn.minibatch.checkpoint import Checkpoint, with_saved_seed
 from talweg.learn.minibatch.loop import MinibatchLoop
 from talweg.learn.result import Continuation, Training
-from talweg.learn.state import State
+from talweg.learn.state import TrainingState
 from talweg.learn.trainer import Trainer
 from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.options import FRACTION
@@ -207,9 +207,11 @@ def _sources(data: Any, validation: Any, rows: Dataset, held_out: Dataset | None
     return [Source(data, "data", [rows]), Source(validation, "validation", [held_out])]
 
 
-def _first_state(config: Config, x0: Floats, earlier: Continuation | None) -> State:
+def _first_state(config: Config, x0: Floats, earlier: Continuation | None) -> TrainingState:
     method = config.method
-    state = State(x0, config.dtype, method.moment_count if isinstance(method, FirstOrder) else 0)
+    state = TrainingState(
+        x0, config.dtype, method.moment_count if isinstance(method, FirstOrder) else 0
+    )
     is_same = earlier is not None and type(earlier.method) is type(method) and config.is_stochastic
     if earlier is not None and is_same and earlier.memory.shape == state.memory.shape:
         state.memory[:] = earlier.memory

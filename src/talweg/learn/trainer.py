@@ -13,8 +13,8 @@ from talweg.learn.config import Config
 from talweg.learn.data.dataset import Dataset
 from talweg.learn.data.source import Source
 from talweg.learn.loss import Change, Loss
-from talweg.learn.result import Continuation, Curve, Outcome, Report, Training
-from talweg.learn.state import Epoch, State
+from talweg.learn.result import Continuation, Curve, Report, Training, TrainingOutcome
+from talweg.learn.state import Epoch, TrainingState
 from talweg.learn.trajectory import Trajectory
 from talweg.native.kernel import Floats
 from talweg.problem.traced.paths import DISAGREES
@@ -41,7 +41,7 @@ class Trainer:
     def __init__(
         self,
         config: Config,
-        state: State,
+        state: TrainingState,
         loss: Loss,
         data: Dataset,
         held_out: Dataset | None,
@@ -86,7 +86,7 @@ class Trainer:
                 text += f", validation {epochs[-1].validation_loss:.4g}"
             self.bar.show(len(epochs) + epoch_fraction, text)
 
-    def end_epoch(self, value: float) -> Outcome | None:
+    def end_epoch(self, value: float) -> TrainingOutcome | None:
         """Record an epoch of loss `value`. Return an outcome if the callback asks to stop."""
         state, held_out = self.state, self._validation_loss()
         monitored = value if held_out is None else held_out
@@ -108,7 +108,9 @@ class Trainer:
             raise
         self._apply_changes(report, known, before, best)
         if answer is True or answer is np.True_:
-            return Outcome(Verdict.INTERRUPTED, f"The callback stopped it after {self._so_far()}.")
+            return TrainingOutcome(
+                Verdict.INTERRUPTED, f"The callback stopped it after {self._so_far()}."
+            )
         return None
 
     def _track_best(
@@ -183,31 +185,33 @@ class Trainer:
         finally:
             self.state.x[:] = kept
 
-    def reason_to_stop(self) -> Outcome | None:
+    def reason_to_stop(self) -> TrainingOutcome | None:
         """Return an outcome on a non-finite validation loss, early stopping or the last epoch."""
         config, epochs = self.config, self.state.epochs
         if self.held_out is not None and epochs and not math.isfinite(epochs[-1].validation_loss):
             value = epochs[-1].validation_loss
             message = f"The validation loss is {value} after {self._so_far()}."
-            return Outcome(Verdict.UNDEFINED, message + self.find_nonfinite(self.held_out), False)
+            return TrainingOutcome(
+                Verdict.UNDEFINED, message + self.find_nonfinite(self.held_out), False
+            )
         if config.patience and epochs and epochs[-1].exhausts(config.patience):
             monitored = "loss" if self.held_out is None else "validation loss"
             by = f" by {config.min_delta:g}" if config.min_delta else ""
-            return Outcome(
+            return TrainingOutcome(
                 Verdict.STALLED,
                 f"Stopped early after {self._so_far()}: the {monitored} had not improved{by} "
                 f"for {counted(config.patience, 'epoch')}.",
             )
         if len(epochs) >= config.epochs:
-            return Outcome(Verdict.BUDGET, f"Trained for {self._so_far()}.")
+            return TrainingOutcome(Verdict.BUDGET, f"Trained for {self._so_far()}.")
         return None
 
-    def out_of_time(self) -> Outcome | None:
+    def out_of_time(self) -> TrainingOutcome | None:
         limit = self.config.settings.maxtime
         if time.perf_counter() - self._called < limit:
             return None
         message = f"The {limit:g} s of maxtime ran out after {self._so_far()}."
-        return Outcome(Verdict.BUDGET, message)
+        return TrainingOutcome(Verdict.BUDGET, message)
 
     def find_nonfinite(self, data: Dataset, rows: Any = None) -> str:
         """Return a sentence on the first NaN or infinity in these `rows` or in all, or nothing."""
@@ -221,7 +225,7 @@ class Trainer:
                     return f" {name}[{number}] holds {array[*where]} in row {row}."
         return ""
 
-    def conclude(self, outcome: Outcome, value: float) -> Training:
+    def conclude(self, outcome: TrainingOutcome, value: float) -> Training:
         """Return the result for the parameters in `state.x`, whose loss is `value`, or the best."""
         state, epochs, held_out = self.state, self.state.epochs, self._validation_loss()
         if self.config.patience and epochs and held_out is not None:
@@ -233,19 +237,23 @@ class Trainer:
         for name, found, data in (("", value, self.data), ("validation ", held_out, self.held_out)):
             if outcome.completed and data is not None and not math.isfinite(found or 0.0):
                 message = f"{outcome.message} But the {name}loss is {found} at the end."
-                outcome = Outcome(Verdict.UNDEFINED, message + self.find_nonfinite(data), False)
+                outcome = TrainingOutcome(
+                    Verdict.UNDEFINED, message + self.find_nonfinite(data), False
+                )
         if outcome.completed and not self.loss.agrees():
             message = f"It cannot be trusted, because the function {DISAGREES}. Pass trace=False."
-            outcome = Outcome(Verdict.UNDEFINED, f"{outcome.message} {message}", False)
+            outcome = TrainingOutcome(Verdict.UNDEFINED, f"{outcome.message} {message}", False)
         return self._result(outcome, value, held_out)
 
     def attach_partial_result(self, interrupt: KeyboardInterrupt) -> None:
         """Attach the result so far to the interrupt, without another pass over the data."""
-        outcome = Outcome(Verdict.INTERRUPTED, f"Interrupted at step {self.state.steps:,}.", False)
+        outcome = TrainingOutcome(
+            Verdict.INTERRUPTED, f"Interrupted at step {self.state.steps:,}.", False
+        )
         held_out = None if self.held_out is None else math.nan
         attach_result(interrupt, self._result(outcome, math.nan, held_out))
 
-    def _result(self, outcome: Outcome, value: float, held_out: float | None) -> Training:
+    def _result(self, outcome: TrainingOutcome, value: float, held_out: float | None) -> Training:
         state, epochs = self.state, self.state.epochs
         if refusal := self.loss.refusal:
             self.notes.append(f"The derivatives are finite differences, because {refusal}.")
@@ -267,7 +275,7 @@ class Trainer:
             Continuation(self.config.requested or self.config.method, state.memory),
         )
 
-    def check_divergence(self, value: float) -> Outcome | None:
+    def check_divergence(self, value: float) -> TrainingOutcome | None:
         """Return the outcome if a final `value` is far above the loss at the start."""
         size = self.config.batch_size
         with self.at(self.state.start):
@@ -278,7 +286,7 @@ class Trainer:
             return None
         message = f"The loss rose from {start:.4g} to {value:.4g} in {self._so_far()}."
         remedy = "Lower the learning rate, or give clip."
-        return Outcome(Verdict.DIVERGED, f"{message} {remedy}", False)
+        return TrainingOutcome(Verdict.DIVERGED, f"{message} {remedy}", False)
 
     def _validation_loss(self) -> float | None:
         held_out = self.held_out

@@ -13,7 +13,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.parameters import LAYOUT
 from talweg.results import BaseResult
-from talweg.solve.hess_inv.inverse import InverseHessian
+from talweg.solve.hess_inv.inverse import LazyInverseHessian
 from talweg.solve.hess_inv.sources import HessianSource
 from talweg.solve.settings import Settings
 from talweg.storage.schema import Data, Schema, record
@@ -188,11 +188,11 @@ class Result(BaseResult, Mapping[str, Any]):
     def _read_inverse(self, may_be_slow: bool) -> Any:
         return self._inverse().read(type(self.settings.method) is LBFGS, may_be_slow)
 
-    def _inverse(self) -> InverseHessian:
-        """Return the one `InverseHessian` of this result, even if several threads ask."""
+    def _inverse(self) -> LazyInverseHessian:
+        """Return the one `LazyInverseHessian` of this result, even if several threads ask."""
         hessian_source, state = self.hessian_source, vars(self)
         if "_inverse_hessian" not in state:
-            inverse = InverseHessian(hessian_source, self.run, self.finding, self.sign)
+            inverse = LazyInverseHessian(hessian_source, self.run, self.finding, self.sign)
             state.setdefault("_inverse_hessian", inverse)
             self.hessian_source = None
         return state["_inverse_hessian"]

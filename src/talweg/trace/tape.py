@@ -82,9 +82,9 @@ class Tape:
     """The operations of one call on active values, and the state of their recording."""
 
     __slots__ = (
-        "active_buffers", "appended", "data", "entries", "has_low_precision", "keeps_types", "limit",
-        "numbers", "on_limit", "predicate", "readers", "refusal", "result", "retained_bytes",
-        "sandbox", "writes",
+        "active_buffers", "appended", "data", "entries", "has_low_precision", "keeps_types",
+        "limit", "numbers", "on_limit", "predicate", "readers", "refusal", "result",
+        "retained_bytes", "sandbox", "writes",
     )  # fmt: skip
 
     follows_rows = False

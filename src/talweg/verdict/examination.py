@@ -10,7 +10,7 @@ from talweg.methods.runner import Runner
 from talweg.native.kernel import Floats
 from talweg.verdict import lanczos, profile, quadratic, scales
 from talweg.verdict.finding import VERDICTS, Finding, Point
-from talweg.verdict.lanczos import Stage, Termination
+from talweg.verdict.lanczos import LanczosStage, Termination
 from talweg.verdict.local_model import ModelInfo, Outcome, begin, view_model, work_length
 from talweg.verdict.local_problem import LocalProblem, unit
 from talweg.verdict.sections import FLAT, JUMP, LEVEL
@@ -115,8 +115,8 @@ class Examination:
         budget, outcome = problem.effort.products, int(Outcome.STRICT)
         steps, axes = np.empty(n, np.float32), np.empty((6, n if problem.g is None else 0))
         info.reduction = 0.0
-        for stage in Stage:
-            if stage is Stage.PATH and not info.is_thorough:
+        for stage in LanczosStage:
+            if stage is LanczosStage.PATH and not info.is_thorough:
                 continue
             termination = lanczos.run(*self._arguments, steps, axes, stage.value, budget)
             self._active = np.flatnonzero(steps == 0).tolist() if problem.box else ()
@@ -128,9 +128,9 @@ class Examination:
                 return Outcome.OPEN
             if termination != Termination.EMPTY:
                 is_suspect = termination == Termination.SINGULAR
-                is_suspect |= bool(info.is_thorough) and stage is Stage.LEAST_CURVED
+                is_suspect |= bool(info.is_thorough) and stage is LanczosStage.LEAST_CURVED
                 found = self._test_directions(is_suspect)
-                if found == Outcome.NEWTON and stage is not Stage.NEWTON:
+                if found == Outcome.NEWTON and stage is not LanczosStage.NEWTON:
                     continue  # The whole Newton step will do better.
                 outcome = found if found != Outcome.STRICT else outcome
                 if found not in _PASSED or info.is_kinked:

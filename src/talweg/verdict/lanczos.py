@@ -40,7 +40,7 @@ MOST_RESCALINGS = 8
 """Each can change a variable's scale by a factor of VISIBLE."""
 
 
-class Stage(IntEnum):
+class LanczosStage(IntEnum):
     """Which direction is sought."""
 
     NONLINEAR = 0  # along which the gradient is least linear. This also finds the scales.
@@ -87,19 +87,21 @@ def run(
     model, n = open_model(objective, x, g, x0, work), len(x)
     first, model.info.has_newton_point = address_of(model.lowest), 0
     krylov, v = Krylov(scales, singles_at(first, n), singles_at(first + 4 * n, n), axes), model.V[0]
-    if stage == Stage.NONLINEAR.value:
+    if stage == LanczosStage.NONLINEAR.value:
         if model.info.uses_gradient:
             termination = _equilibrate(model, krylov)
         else:
             termination = _probe_axes(model, krylov)
         for i in range(len(model.widths)):
             model.widths[i] = _step(model, krylov, i)
-    elif stage == Stage.PATH.value:
+    elif stage == LanczosStage.PATH.value:
         for i in range(n):
             v[i] = x[i] - x0[i] if scales[i] else 0.0
         termination = Termination.CONVERGED.value
     else:
-        termination = _conjugate_gradients(model, krylov, stage == Stage.LEAST_CURVED.value, budget)
+        termination = _conjugate_gradients(
+            model, krylov, stage == LanczosStage.LEAST_CURVED.value, budget
+        )
     longest = 0.0
     for i in range(n):
         longest = max(longest, abs(v[i]) / _step(model, krylov, i) if scales[i] else 0.0)

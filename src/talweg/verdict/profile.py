@@ -44,7 +44,7 @@ from talweg.verdict.thresholds import CLEAR, FAR, GROWTH, MISFIT, VISIBLE
 from talweg.verdict.valley import (
     RANGE,
     Onset,
-    Side,
+    ProfileEnd,
     Valley,
     find_onset,
     follow,
@@ -63,7 +63,11 @@ MIXTURES = 32
 _OPEN, _CONSTANT = Outcome.OPEN.value, Outcome.CONSTANT.value
 _INCONCLUSIVE = Outcome.INCONCLUSIVE.value
 _UNCLEAR = Onset.UNCLEAR.value
-_RISES, _LEVEL, _UNDEFINED = Side.RISES.value, Side.LEVEL.value, Side.UNDEFINED.value
+_RISES, _LEVEL, _UNDEFINED = (
+    ProfileEnd.RISES.value,
+    ProfileEnd.LEVEL.value,
+    ProfileEnd.UNDEFINED.value,
+)
 
 
 @kernel

@@ -29,7 +29,7 @@ RANGE = -math.log(EPS)
 DOUBLING = math.log(2)
 
 
-class Side(IntEnum):
+class ProfileEnd(IntEnum):
     """How a profile ends on one side."""
 
     RISES = 0
@@ -110,7 +110,7 @@ def start_profile(model: LocalModel, valley: Valley, v: Floats, profiled: int, s
 
 @helper
 def follow(model: LocalModel, valley: Valley, level: float, is_persistent: bool) -> int:
-    """Continue from the base until the profile falls, or rises by `level`. Return the `Side`.
+    """Continue from the base until the profile falls, or rises by `level`. Return the `ProfileEnd`.
 
     A valley that needs a search at each point is followed only out of the neighbourhood. Along a
     kink, or if the variable may be diverging, it is followed until that has grown fourfold again,
@@ -130,18 +130,18 @@ def follow(model: LocalModel, valley: Valley, level: float, is_persistent: bool)
         if rise < -(SIGNIFICANT if state.further < FAR else 1 / MISFIT) * state.noise:
             if state.further > FAR and not -rise > SIGNIFICANT * _scatter_behind(model, valley):
                 state.rise = math.nan  # The function has lost its digits, as by underflow.
-                return Side.UNDEFINED.value
+                return ProfileEnd.UNDEFINED.value
             _follow_descent(model, valley, rise)
-            return Side.FALLS.value
+            return ProfileEnd.FALLS.value
         if not rise <= max(level, VISIBLE * state.noise):
             state.rise = rise
-            return (Side.RISES if rise > 0 else Side.UNDEFINED).value
+            return (ProfileEnd.RISES if rise > 0 else ProfileEnd.UNDEFINED).value
         place = valley.trial[state.profiled]
         state.extent = state.further if rise <= VISIBLE * state.noise else state.extent
         if place == valley.limits[int(state.side > 0), state.profiled]:
-            return Side.BOUNDED.value
+            return ProfileEnd.BOUNDED.value
         _accept_trial(model, valley)
-    return Side.LEVEL.value
+    return ProfileEnd.LEVEL.value
 
 
 @helper
@@ -357,7 +357,7 @@ def _follow_descent(model: LocalModel, valley: Valley, rise: float) -> None:
 def _find_crossing(model: LocalModel, valley: Valley, level: float) -> tuple[float, float]:
     """Return where the profile first rises by about `level`, and its rise there. Or else NaN."""
     state = valley.state
-    ends = Side.RISES.value, Side.UNDEFINED.value
+    ends = ProfileEnd.RISES.value, ProfileEnd.UNDEFINED.value
     if not level > 0 or follow(model, valley, level, True) not in ends:
         return math.nan, math.nan
     place, found, high = valley.trial[state.profiled], state.rise, state.further

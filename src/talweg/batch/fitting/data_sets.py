@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.batch.inputs import Leading
-from talweg.batch.rows import Derived, Each, Rows, Shape
+from talweg.batch.rows import BatchedArray, Derived, Each, Shape
 from talweg.fitting.observations import as_floats, require_no_nan
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.broadcasting import real_array
@@ -166,14 +166,14 @@ def _sigma(sigma: Any, y: Leading) -> Leading | None:
     return Leading(real_array(whole, "sigma"), axes)
 
 
-def _floats(values: Leading, shape: Shape) -> Rows:
+def _floats(values: Leading, shape: Shape) -> BatchedArray:
     return values.rows(shape, None if values.array.dtype == object else float)
 
 
-def _derive(rule: Callable[..., Floats], *sources: Rows) -> Rows:
+def _derive(rule: Callable[..., Floats], *sources: BatchedArray) -> BatchedArray:
     if not sources[0].is_ragged:
         return Derived(rule, *sources)
-    return Rows.of_items(map(rule, *(rows.items() for rows in sources)))
+    return BatchedArray.of_items(map(rule, *(rows.items() for rows in sources)))
 
 
 def _weights(sigma: Floats) -> Floats:

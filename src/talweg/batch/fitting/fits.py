@@ -9,7 +9,7 @@ import numpy as np
 from talweg.batch.fitting.assessment import assess
 from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.problems import NativeStrategy, ProblemSet
-from talweg.batch.rows import Rows, as_slice
+from talweg.batch.rows import BatchedArray, as_slice
 from talweg.errors import DomainError
 from talweg.fitting.covariance import covariance
 from talweg.fitting.model import probe_of
@@ -101,18 +101,20 @@ class FitProblems(ProblemSet):
         if is_finite.any() and can_pad(self.template.model, example, p):
             items = zip(*(rows.items() for rows in self.function.args))
             padded = zip(*(pad(Observations(*own))[:3] for own in items))
-            self.function = replace(self.function, args=tuple(map(Rows.of_items, padded)))
+            self.function = replace(self.function, args=tuple(map(BatchedArray.of_items, padded)))
             self.is_padded = True
 
     def starting_at(self, which: Integers, starts: Floats) -> Self:
         """Return the batch of these fits from these starts."""
-        inputs = [Rows(starts, 1, (len(which),)), *self.inputs_of(which)[1:]]
+        inputs = [BatchedArray(starts, 1, (len(which),)), *self.inputs_of(which)[1:]]
         started = self.with_inputs(len(which), inputs)
         started.unknown, started.staged_solver = np.zeros_like(self.unknown), None
         return started
 
     def fit_problem(self, problem: int) -> FitProblem:
-        args = (arg[problem] if isinstance(arg, Rows) else arg for arg in self.function.args)
+        args = (
+            arg[problem] if isinstance(arg, BatchedArray) else arg for arg in self.function.args
+        )
         box = None if self.boxes is None else Box(*self.boxes[problem])
         return replace(self.template, data=self._data(*args), box=box)
 

@@ -14,7 +14,7 @@ from talweg.cli.parsing import read_bounds, read_point
 
 if TYPE_CHECKING:
     from talweg.batch.fitting.result import FitBatch
-    from talweg.cli.tables import Table
+    from talweg.cli.tables import DataTable
 
 
 @click.command(cls=Command, epilog=FILE_HELP)
@@ -82,7 +82,7 @@ def _read_fixed(text: str | None) -> dict[str, float]:
     return values
 
 
-def _checked_sigma(table: "Table", name: str) -> str:
+def _checked_sigma(table: "DataTable", name: str) -> str:
     """Return the column with this name, or say in which row it is not positive."""
     column = table.find(name)
     if (is_wrong := table[column] <= 0).any():
@@ -95,7 +95,7 @@ def _checked_sigma(table: "Table", name: str) -> str:
 
 def _fit_all(
     formula: str,
-    table: "Table",
+    table: "DataTable",
     keywords: dict[str, Any],
     level: float,
     plot: str | None,
@@ -118,7 +118,7 @@ def _fit_all(
 
 
 def _fit_groups(
-    formula: str, table: "Table", keywords: dict[str, Any], by: str, as_json: bool
+    formula: str, table: "DataTable", keywords: dict[str, Any], by: str, as_json: bool
 ) -> bool:
     import numpy as np
 
@@ -138,7 +138,7 @@ def _fit_groups(
 
 def _show_groups(fits: "FitBatch", by: str) -> None:
     """Print each group's parameters with their standard errors, and what went wrong with any."""
-    from talweg.lab.views.table import Column, Table
+    from talweg.lab.views.table import Column, DataTable
     from talweg.plotting.formatting import one_line
 
     groups, rows = fits.groups or [], []
@@ -152,7 +152,7 @@ def _show_groups(fits: "FitBatch", by: str) -> None:
         else:
             cells = [""] * (len(parameters) + 2)
         rows.append({c.key: cell for c, cell in zip(columns, [label, *cells, fits.verdict[i]])})
-    show_table(Table(columns, rows).to_text())
+    show_table(DataTable(columns, rows).to_text())
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in fits.counts.items())
     show(f"\nGroups: {counts}. After ± comes the standard error.")
     for i, error in fits.exceptions.items():

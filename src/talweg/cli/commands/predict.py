@@ -14,7 +14,7 @@ from talweg.cli.options import FILE_HELP, JSON, TABLE, option
 from talweg.files import replacing
 
 if TYPE_CHECKING:
-    from talweg.learn.model import Model
+    from talweg.learn.model import SavedModel
 
 _CHUNK_ROWS = 8192
 
@@ -41,10 +41,10 @@ def predict(
 
     from talweg.cli.tables import ReadOptions, read_table
     from talweg.cli.variables import read_values
-    from talweg.learn.model import Model
+    from talweg.learn.model import SavedModel
 
     check_outputs({"--out": out}, [model, file])
-    network = Model.load(model)
+    network = SavedModel.load(model)
     names = " ".join(feature.name for feature in network.features)
     table = read_table(file, ReadOptions(names, **table_options))
     values = read_values(table, network.features)
@@ -60,7 +60,7 @@ def predict(
         output.flush()
 
 
-def _predict_chunk(network: "Model", values: Any) -> Columns:
+def _predict_chunk(network: "SavedModel", values: Any) -> Columns:
     """Return the predictions for some rows, with None where a row has a gap."""
     import numpy as np
 

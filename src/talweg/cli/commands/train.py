@@ -14,7 +14,7 @@ from talweg.cli.output import show_fields, show_json, show_note
 from talweg.cli.parsing import read_method, read_settings
 
 if TYPE_CHECKING:
-    from talweg.learn.model import Model
+    from talweg.learn.model import SavedModel
     from talweg.learn.result import Training
 
 _FEWEST_ROWS = 10
@@ -122,7 +122,7 @@ def _read_sizes(text: str) -> list[int]:
     return [int(item) for item in items]
 
 
-def _show(report: dict[str, Any], model: "Model", result: "Training", as_json: bool) -> None:
+def _show(report: dict[str, Any], model: "SavedModel", result: "Training", as_json: bool) -> None:
     from talweg.plotting.formatting import one_line
     from talweg.results import plain_data
 
@@ -165,7 +165,7 @@ def _sparkline(curve: Any) -> str:
     return f"{curve[0]:.3g} {bars if has_bars else 'to'} {curve[-1]:.3g}"
 
 
-def _write(model: "Model", result: "Training", save: str | None, plot: str | None) -> None:
+def _write(model: "SavedModel", result: "Training", save: str | None, plot: str | None) -> None:
     if plot is not None:
         from talweg.learn.plot import plot_training
         from talweg.plotting.style import off_screen, save_figure

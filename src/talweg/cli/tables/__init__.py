@@ -2,7 +2,7 @@
 
 pandas reads `text` or a `book` into a `sheet`: a `header`, and the cells below it. Each `column`
 holds `numbers` or `labels`. `rows` and `summaries` say which rows are no data, and the others are
-the `Table`. Where a file is ambiguous, the error names the option that settles it.
+the `DataTable`. Where a file is ambiguous, the error names the option that settles it.
 """
 
 import io
@@ -14,13 +14,13 @@ from typing import Any
 
 from talweg.cli.tables.book import read_book
 from talweg.cli.tables.sheet import ReadOptions
-from talweg.cli.tables.table import Table
+from talweg.cli.tables.table import DataTable
 from talweg.cli.tables.text import read_text
 
-__all__ = ["ReadOptions", "Table", "read_table"]
+__all__ = ["DataTable", "ReadOptions", "read_table"]
 
 
-def read_table(path: str, options: ReadOptions) -> Table:
+def read_table(path: str, options: ReadOptions) -> DataTable:
     """Read a file, or standard input for `-`, or say what is wrong with it."""
     name, file = "The standard input" if path == "-" else path, Path(path).expanduser()
     try:
@@ -32,7 +32,7 @@ def read_table(path: str, options: ReadOptions) -> Table:
             is_book = stream.read(4) == b"PK\x03\x04"
         if options.sheet is not None and not is_book:
             raise ValueError(f"{name} is not an xlsx file, so it has no sheets.")
-        return Table((read_book if is_book else read_text)(name, reopen, options), options)
+        return DataTable((read_book if is_book else read_text)(name, reopen, options), options)
     except OSError as error:
         raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

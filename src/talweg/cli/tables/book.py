@@ -11,7 +11,7 @@ import pandas as pd
 from talweg.cli.output import show_note
 from talweg.cli.tables.header import EXAMINED, NO_TABLE, find_header
 from talweg.cli.tables.numbers import UNSAVED
-from talweg.cli.tables.sheet import Header, ReadOptions, Sheet
+from talweg.cli.tables.sheet import HeaderRow, ReadOptions, Sheet
 from talweg.errors import unknown_name
 
 _TRUE = ("1", "true")
@@ -40,7 +40,7 @@ def read_book(source: str, reopen: Callable[[], Any], options: ReadOptions) -> S
     raise ValueError(f"{source} {NO_TABLE} Formulas need their values saved.{hint}")
 
 
-def _fitting_sheets(headers: dict[str, Header]) -> list[str]:
+def _fitting_sheets(headers: dict[str, HeaderRow]) -> list[str]:
     """Return the sheets with the response and another mentioned column, or else with the first."""
     first = {name: min(h.mentioned.values(), default=np.inf) for name, h in headers.items()}
     ranks = {name: (-first[name], min(2, len(h.mentioned))) for name, h in headers.items()}
@@ -54,7 +54,7 @@ def _read(book: Any, name: str, most: int | None = None) -> Any:
     return frame.where(frame.notna(), "#N/A")
 
 
-def _sheet(source: str, book: Any, name: str, header: Header) -> Sheet:
+def _sheet(source: str, book: Any, name: str, header: HeaderRow) -> Sheet:
     from openpyxl.utils import coordinate_to_tuple, range_boundaries
 
     hidden, merged, formulas = _markup(book.book[name])

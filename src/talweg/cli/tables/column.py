@@ -26,7 +26,7 @@ def stripped(cells: Any) -> Any:
     return map_distinct(cells, lambda cell: str(cell).strip() if cell == cell else "")
 
 
-class Column:
+class DataColumn:
     """Holds strings, numbers, and NaN for empty cells. Text is processed only on demand."""
 
     def __init__(self, cells: Any, mark: str | None) -> None:

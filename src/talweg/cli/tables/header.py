@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from talweg.cli.tables.numbers import is_number
-from talweg.cli.tables.sheet import Header, ReadOptions
+from talweg.cli.tables.sheet import HeaderRow, ReadOptions
 from talweg.fitting.columns import loosely
 
 EXAMINED = 400  # The header is among so many first rows.
@@ -14,7 +14,7 @@ COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)+\s*")
 NO_TABLE = "holds no table: a header that names each column, with rows of data below."
 
 
-def find_header(head: Any, options: ReadOptions, separator: str = "") -> Header | None:
+def find_header(head: Any, options: ReadOptions, separator: str = "") -> HeaderRow | None:
     """Return the row above the data that is as wide as they are, and mentioned the most."""
     head, text = head[~options.skip(head.index)], options.mentioned.casefold()
     rows = {i: cells for i, row in zip(head.index, head.to_numpy()) if (cells := _trimmed(row))}
@@ -40,7 +40,7 @@ def find_header(head: Any, options: ReadOptions, separator: str = "") -> Header 
     _, names, row, mentioned = max(candidates)
     ignored = {loosely(name) for name in options.ignored or ()}
     used = mentioned if options.ignored is None else (n for n in names if loosely(n) not in ignored)
-    return Header(names, row, mentioned, set(used))
+    return HeaderRow(names, row, mentioned, set(used))
 
 
 def _find_name(name: str, text: str) -> int:

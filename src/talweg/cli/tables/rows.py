@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from talweg.cli.output import describe_rows, format_rows
-from talweg.cli.tables.column import Column
+from talweg.cli.tables.column import DataColumn
 from talweg.cli.tables.header import COMMENT
 from talweg.cli.tables.numbers import UNSAVED, is_missing
 from talweg.cli.tables.sheet import ReadOptions, Sheet
@@ -15,7 +15,9 @@ from talweg.cli.tables.summaries import find_summaries
 SUMMARY = "totals or statistics"
 
 
-def select_rows(sheet: Sheet, columns: Sequence[Column], options: ReadOptions) -> tuple[Any, dict]:
+def select_rows(
+    sheet: Sheet, columns: Sequence[DataColumn], options: ReadOptions
+) -> tuple[Any, dict]:
     """Return a mask of the data, and the other rows of the file by their reason."""
     header, rows = sheet.header, sheet.cells.index.to_numpy()
     is_data, is_kept = ~options.skip(rows), options.keep(rows)
@@ -81,7 +83,9 @@ def select_rows(sheet: Sheet, columns: Sequence[Column], options: ReadOptions) -
     return is_data, left_out
 
 
-def _is_side_table(names: Column, values: Column | None, used: Sequence[Column]) -> bool:
+def _is_side_table(
+    names: DataColumn, values: DataColumn | None, used: Sequence[DataColumn]
+) -> bool:
     """Whether two sparse columns are a list such as `Mean | 14.1`, whose names title no rows."""
     if values is None or values in used or not values.is_numeric:
         return False

@@ -17,7 +17,7 @@ class ReadOptions(NamedTuple):
     keep: Callable[[Any], Any] = lambda rows: rows < 0
 
 
-class Header(NamedTuple):
+class HeaderRow(NamedTuple):
     names: list[str]
     row: int
     mentioned: dict[str, int]  # The names that the command mentions, and where it first does.
@@ -26,7 +26,7 @@ class Header(NamedTuple):
 
 class Sheet(NamedTuple):
     source: str
-    header: Header
+    header: HeaderRow
     cells: Any  # A frame, indexed by the rows of the file. An ambiguous number is still text.
     as_written: Callable[[int], Any]  # Returns a column without parsing its numbers.
     separator: str = ""

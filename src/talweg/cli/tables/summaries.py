@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from talweg.cli.tables.column import SAMPLE_SIZE, Column, map_distinct
+from talweg.cli.tables.column import SAMPLE_SIZE, DataColumn, map_distinct
 from talweg.cli.tables.numbers import is_missing
 from talweg.native.kernel import Floats
 
 Statistics = Sequence[Callable[[Any], Any]]
-Labels = dict[Column, bool]  # The columns with text, and whether the command names each.
+Labels = dict[DataColumn, bool]  # The columns with text, and whether the command names each.
 
 _SD = partial(np.std, ddof=1)
 _STATISTICS: dict[str, Statistics] = {  # The words of titles, and the formulas that they may mean.
@@ -114,7 +114,7 @@ def _titled_rows(
     return [group[:2] for group in found if is_title(*group)]
 
 
-def _candidates(column: Column, is_row: Any) -> Iterator[Any]:
+def _candidates(column: DataColumn, is_row: Any) -> Iterator[Any]:
     """Yield the rows of each label with a keyword, or near either end with any word for a title."""
     rows, is_found = np.flatnonzero(is_row), np.zeros_like(is_row)
     is_found[column.containing(_KEYWORDS)] = True

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from talweg.cli.output import describe_rows, format_rows, show_note, spans
-from talweg.cli.tables.column import Column, map_distinct, stripped
+from talweg.cli.tables.column import DataColumn, map_distinct, stripped
 from talweg.cli.tables.header import NO_TABLE, SPACES
 from talweg.cli.tables.labels import merge_spellings
 from talweg.cli.tables.numbers import AMBIGUOUS, UNSAVED, find_ambiguous, is_missing, is_number
@@ -20,7 +20,7 @@ _REFUSED = {UNSAVED: "the formula has no saved value. Open the file in a spreads
 _REFUSED |= dict.fromkeys(['"', "''", "”", "〃"], "write the value in place of the ditto mark.")
 
 
-class Table(Mapping[str, Floats]):
+class DataTable(Mapping[str, Floats]):
     """Maps the name of each column to its numbers, with NaN where a cell is empty.
 
     `rows` has the row of the file that each of them came from, counted from 1.
@@ -31,7 +31,7 @@ class Table(Mapping[str, Floats]):
         cells, self._options, self._labels = sheet.cells, options, dict[str, Any]()
         if (is_skipped := options.skip(cells.index)).any():
             cells = cells[~is_skipped].reindex(cells.index)
-        self._columns = [Column(column, options.decimal) for _, column in cells.items()]
+        self._columns = [DataColumn(column, options.decimal) for _, column in cells.items()]
         is_data, self._left_out = select_rows(sheet, self._columns, options)
         self._kept = slice(None) if is_data.all() else is_data
         self.rows = cells.index[self._kept]
@@ -59,7 +59,7 @@ class Table(Mapping[str, Floats]):
             raise ValueError(f"{self.source}: the column {name!r} is empty.")
         return numbers
 
-    def _check_text(self, name: str, column: Column, numbers: Floats) -> None:
+    def _check_text(self, name: str, column: DataColumn, numbers: Floats) -> None:
         """Refuse a cell that is no number, or that can be read as two different ones."""
         text = column.text.reindex(self.rows, fill_value="")
         if not column.mark:
@@ -78,14 +78,14 @@ class Table(Mapping[str, Floats]):
             raise self.error_at(rows[0], name, _REFUSED.get(cell, problem))
 
     def select(self, values: Any) -> Any:
-        """Return the entries of a `Column`'s array that belong to the rows of data."""
+        """Return the entries of a `DataColumn`'s array that belong to the rows of data."""
         return values[self._kept]
 
     def find(self, name: str) -> str:
         """Return the column that the user means by `name`."""
         return name if name and name in self else find_column(name, list(self))
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str) -> DataColumn:
         if self._names.count(name) > 1:
             raise ValueError(f"{self.source} has several columns named {name!r}.")
         return dict(zip(self._names, self._columns))[name]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from talweg.cli.tables.header import COMMENT, EXAMINED, NO_TABLE, SPACES, find_header
 from talweg.cli.tables.numbers import are_numbers, decimal_mark, is_missing
-from talweg.cli.tables.sheet import Header, ReadOptions, Sheet
+from talweg.cli.tables.sheet import HeaderRow, ReadOptions, Sheet
 from talweg.cli.tables.splitter import Splitter
 
 _AS_TEXT = {"dtype": object, "na_filter": False}
@@ -46,7 +46,7 @@ def read_text(source: str, reopen: Callable[[], Any], options: ReadOptions) -> S
     return max(found, key=lambda candidate: candidate[0])[1]()
 
 
-def _sheet(file: Splitter, header: Header, head: Any, options: ReadOptions) -> Sheet:
+def _sheet(file: Splitter, header: HeaderRow, head: Any, options: ReadOptions) -> Sheet:
     """Infer the types from the first rows, and reread as text where the decimal mark is unsure."""
     file.rows_above, file.width = header.row, len(header.names) + 1  # The spare shows long rows.
     file.lines_above = header.row + "".join(head[: header.row].to_numpy().flat).count("\n")

@@ -20,7 +20,7 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats, Integers
 from talweg.plotting.colours import PALETTE
 from talweg.plotting.formatting import count, format_point, format_tuple, format_value
-from talweg.progress import Progress
+from talweg.progress import ProgressLog
 from talweg.trace.formula import Formula
 from talweg.types import FunctionLike, MethodSpec, Options, PointLike
 
@@ -101,7 +101,7 @@ def basins(
     >>> tw.basins("himmelblau", method="newton", size=32).minima.round(2).tolist()
     [[-3.78, -3.28], [-2.81, 3.13], [3.0, 2.0], [3.58, -1.85]]
     """
-    display = Progress(progress)
+    display = ProgressLog(progress)
     if box is None and keywords.get("bounds") is None and as_landscape(fun) is None:
         box = _DEFAULT_BOX
     if x0 is None and as_landscape(fun) is None:

@@ -10,7 +10,7 @@ from talweg.lab.studies.comparison import Comparison
 from talweg.lab.studies.tournament import Tournament
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats
-from talweg.progress import Progress
+from talweg.progress import ProgressLog
 from talweg.solve.inputs import read_seed
 from talweg.types import FunctionLike, MethodSpecs, Options, PointLike, SeedLike
 
@@ -88,7 +88,7 @@ def compare(
     >>> comparison[0].nit, str(comparison[1].verdict)
     (73, 'diverged')
     """
-    display = Progress(progress)
+    display = ProgressLog(progress)
     if starts is not None and not isinstance(starts, int | Integral):
         if x0 is not None:
             raise ValueError("Give one start as x0 or several as starts, not both.")

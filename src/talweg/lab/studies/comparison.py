@@ -23,7 +23,7 @@ from talweg.lab.views.table import Table
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import format_point
-from talweg.progress import Progress
+from talweg.progress import ProgressLog
 from talweg.results import plain_data
 from talweg.solve.result import Result
 
@@ -58,7 +58,7 @@ class Comparison(Study):
         benchmark: Benchmark,
         start: Floats,
         solvers: Sequence[Solver],
-        progress: Progress,
+        progress: ProgressLog,
         record: bool = True,
     ) -> None:
         self.benchmark, self.start = benchmark, start

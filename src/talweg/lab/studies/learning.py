@@ -17,7 +17,7 @@ from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import count, digits, duration, unit_of_time
-from talweg.progress import Progress
+from talweg.progress import ProgressLog
 from talweg.storage.schema import Schema
 from talweg.types import DataLike, MethodSpecs, PointLike
 from talweg.verdict.verdict import Verdict
@@ -83,7 +83,7 @@ def compare_training(
         raise ValueError("seeds is empty: there is nothing to compare.")
     for name in {"seed", "checkpoint", "method"}.intersection(options):
         raise ValueError(f"The option {name} is for a single training, and not for a comparison.")
-    display = Progress(progress)
+    display = ProgressLog(progress)
 
     def run(method: Any, seed: int, **own: Any) -> Training:
         start = params(seed) if callable(params) else params

@@ -29,7 +29,7 @@ from talweg.methods.first_order.adam import Adam
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import format_point
-from talweg.progress import Progress
+from talweg.progress import ProgressLog
 from talweg.solve.settings import SYNONYMS
 from talweg.types import FunctionLike, MethodSpec, Options, PointLike
 
@@ -89,7 +89,7 @@ def sweep(
     >>> rates.iterations
     array([798.,  73.,  nan])
     """
-    display = Progress(progress)
+    display = ProgressLog(progress)
     solver, values = read_solver(method, options), _read_values(vary)
     settings = [dict(zip(values, at)) for at in product(*values.values())]
     _changed(solver, settings[0])  # A misspelt option is refused before any work.
@@ -123,7 +123,7 @@ class Sweep(Study):
         solver: Solver,
         values: Mapping[str, Sequence[Any]],
         solvers: Sequence[Solver],
-        progress: Progress,
+        progress: ProgressLog,
     ) -> None:
         self.benchmark, self.solver, self.values = benchmark, solver, values
         self.shape = tuple(map(len, values.values()))

@@ -10,7 +10,7 @@ from talweg.lab.report.pages import Summary, tournament_page
 from talweg.lab.runs.timed_runs import TimedRun
 from talweg.lab.studies.comparison import Comparison
 from talweg.lab.studies.study import Study
-from talweg.lab.views.convergence import WORK, Axis, Chart, Curve, Work, check_work
+from talweg.lab.views.convergence import WORK, Axis, Chart, ConvergenceCurve, Work, check_work
 from talweg.lab.views.run_table import columns_for
 from talweg.lab.views.table import Column, Table
 from talweg.native.kernel import Floats
@@ -93,7 +93,7 @@ class Tournament(Study):
         for run, own in zip(self._runs, ratios.T):
             x = np.unique([1.0, *own[np.isfinite(own)], widest])
             shares = np.searchsorted(np.sort(own), x, "right") / len(own)
-            curves.append(Curve(run.label, run.colour, x, shares))
+            curves.append(ConvergenceCurve(run.label, run.colour, x, shares))
         across = Axis(f"{against}, as a multiple of the best method's", (1.0, widest), is_log=True)
         up = Axis("share of problems solved", (-0.02, 1.02), is_log=False)
         return Chart(f"Performance profile: {self.title}", across, up, curves)

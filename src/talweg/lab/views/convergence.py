@@ -27,7 +27,7 @@ _THEORY_ABOVE = 4.0  # So that the line of a theory that holds is not hidden by 
 
 
 @dataclass(frozen=True)
-class Curve:
+class ConvergenceCurve:
     """Points that are never clipped or rounded. A `marker` shows the last, which may be alone."""
 
     label: str
@@ -75,7 +75,7 @@ class Chart:
     title: str
     x: Axis
     y: Axis
-    curves: Sequence[Curve]
+    curves: Sequence[ConvergenceCurve]
 
 
 def check_work(against: str) -> None:
@@ -110,7 +110,7 @@ def convergence(
     curves = []
     for run, work, level, marker in zip(runs, works, levels, cycle(MARKERS)):
         label = run.label if run.result.success else f"{run.label}: {run.result.verdict}"
-        curves.append(Curve(label, run.colour, work, level, marker=marker))
+        curves.append(ConvergenceCurve(label, run.colour, work, level, marker=marker))
         if theory and against == "iterations" and (gaps or quantity == "gradient"):
             if (line := _theory(benchmark, run, level, 2 if gaps else 1)) is not None:
                 curves.append(line)
@@ -167,7 +167,9 @@ def _level_axis(name: str, runs: list[TimedRun], levels: list[Floats]) -> Axis:
     return Axis.around(name, low, high, is_log, not everything.all())
 
 
-def _theory(benchmark: Benchmark, run: TimedRun, level: Floats, power: int) -> Curve | None:
+def _theory(
+    benchmark: Benchmark, run: TimedRun, level: Floats, power: int
+) -> ConvergenceCurve | None:
     """Return the line that has the predicted slope, a little above the end of the run."""
     factor = predicted_factor(benchmark, run)
     has_converged = level[-1] < 1e-3 * level[0]  # Not so if it found a higher minimum.
@@ -186,14 +188,14 @@ def _theory(benchmark: Benchmark, run: TimedRun, level: Floats, power: int) -> C
     label = f"theory: × {factor:.{places}f} a step"
     if getattr(run.solver.method, "step", None) == "exact":  # A bound, and so from the start.
         start = _THEORY_ABOVE * level[0]
-        return Curve(f"{label} or less", run.colour, steps, start * factor**steps, True)
+        return ConvergenceCurve(f"{label} or less", run.colour, steps, start * factor**steps, True)
     first = math.floor(last - reach)
     steps = np.union1d(first, steps[steps > first])
     line = _THEORY_ABOVE * np.exp(math.log(end) + math.log(factor) * (steps - last))
-    return Curve(label, run.colour, steps, line, is_theory=True)
+    return ConvergenceCurve(label, run.colour, steps, line, is_theory=True)
 
 
-def _thinned(curve: Curve, across: Axis, up: Axis, most: int) -> Curve:
+def _thinned(curve: ConvergenceCurve, across: Axis, up: Axis, most: int) -> ConvergenceCurve:
     """Return at `most` so many of the finite points of a curve."""
     rows = np.flatnonzero(np.isfinite(curve.y))
     if len(rows) > most:

@@ -10,14 +10,14 @@ from talweg.files import FilePath, check_destination
 from talweg.learn.archive import read_archive, refusing_damage, write_archive
 from talweg.learn.config import Config
 from talweg.learn.minibatch.identity import Identity
-from talweg.learn.state import HEADER_FLOATS, Epoch, Epochs, State
+from talweg.learn.state import HEADER_FLOATS, Epoch, Epochs, TrainingState
 from talweg.learn.trainer import Trainer
 from talweg.native.kernel import Floats
 
 KIND, VERSION = "checkpoint", 2
 
 _ARRAYS = ("x", "previous", "moments", "start", "best")
-"""Attributes of `State`, which are also keys of the file."""
+"""Attributes of `TrainingState`, which are also keys of the file."""
 
 
 def with_saved_seed(config: Config, path: FilePath) -> Config:
@@ -97,7 +97,7 @@ def _check_fields(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         raise TypeError
 
 
-def _load(state: State, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+def _load(state: TrainingState, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     state.memory[:HEADER_FLOATS], state.best = arrays["head"], state.best.copy()
     for name in _ARRAYS:
         row = getattr(state, name)

@@ -13,7 +13,7 @@ from talweg.learn.loss import GRADIENT, Batch
 from talweg.learn.minibatch.checkpoint import Checkpoint
 from talweg.learn.minibatch.learning_rate import default_learning_rate
 from talweg.learn.minibatch.steps import StepContext, take_steps, task_for
-from talweg.learn.result import Outcome, Training
+from talweg.learn.result import Training, TrainingOutcome
 from talweg.learn.state import MAX_PARTS
 from talweg.learn.trainer import Trainer
 from talweg.methods.first_order.base import FirstOrder
@@ -99,7 +99,7 @@ class MinibatchLoop:
             trainer.attach_partial_result(interrupt)
             raise
 
-    def _epoch(self) -> Outcome | None:
+    def _epoch(self) -> TrainingOutcome | None:
         """Do an epoch, or what is left of it, and return the outcome if that ends the training."""
         trainer, state = self._trainer, self._trainer.state
         rows, size = trainer.data.size, trainer.config.batch_size
@@ -116,7 +116,7 @@ class MinibatchLoop:
             self._save(Checkpoint.save_if_due)
         return trainer.end_epoch(state.header.loss_sum / rows)
 
-    def _chunk(self, batch: Batch, order: Rows, done: int) -> Outcome | None:
+    def _chunk(self, batch: Batch, order: Rows, done: int) -> TrainingOutcome | None:
         trainer, context = self._trainer, self._context
         left = batch.size if self._is_single_stepping else trainer.data.size - done
         if trainer.trajectory is not None:
@@ -146,7 +146,7 @@ class MinibatchLoop:
         if self._checkpoint is not None:
             how(self._checkpoint)
 
-    def _failure(self, batch: Batch, done: int) -> Outcome:
+    def _failure(self, batch: Batch, done: int) -> TrainingOutcome:
         """Say why a step has failed, and go back to the last parameters with a finite loss."""
         trainer, state, value = self._trainer, self._trainer.state, self._context.value
         order = self._sampler.order(self._first_step())
@@ -172,9 +172,9 @@ class MinibatchLoop:
             state.x[:] = state.previous
         message = f"{what} {when}.{cause} These are the last parameters with a finite loss."
         verdict = Verdict.DIVERGED if has_grown else Verdict.UNDEFINED
-        return Outcome(verdict, f"{message}\n{line}".strip(), False)
+        return TrainingOutcome(verdict, f"{message}\n{line}".strip(), False)
 
-    def _conclude(self, outcome: Outcome) -> Training:
+    def _conclude(self, outcome: TrainingOutcome) -> Training:
         """Return the result, after checking the loss at the final parameters."""
         trainer, state = self._trainer, self._trainer.state
         trainer.loss.passes = 1
@@ -183,7 +183,7 @@ class MinibatchLoop:
             state.x[:] = state.previous
             message = f"The loss is {value} after the last step, which has been undone."
             message += trainer.find_nonfinite(trainer.data)
-            outcome = Outcome(Verdict.UNDEFINED, message, False)
+            outcome = TrainingOutcome(Verdict.UNDEFINED, message, False)
             value = trainer.loss.mean(trainer.data, trainer.config.batch_size)
         if trainer.loss.new_paths > max(10, state.steps / 10):
             trainer.notes.append(

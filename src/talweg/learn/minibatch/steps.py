@@ -9,7 +9,7 @@ from typing import Any
 from numba import types
 
 from talweg.learn.data.loader import copy_bytes, evaluate, loader_at
-from talweg.learn.state import HEADER_FLOATS, LINE, Header
+from talweg.learn.state import HEADER_FLOATS, LINE, TrainingHeader
 from talweg.methods.first_order.update import CARRIED, OWN, RATE, plan_move
 from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, Integers, address_of_function, helper, kernel
@@ -42,7 +42,7 @@ class StepContext(Structure):
     )
 
 
-context_at, header_at = record_at(StepContext), record_at(Header)
+context_at, header_at = record_at(StepContext), record_at(TrainingHeader)
 
 
 @kernel

@@ -66,7 +66,7 @@ class PrimalDualPoint(Protocol):
         """The objective's first-order change over those scales."""
 
 
-class Step(NamedTuple):
+class PrimalDualStep(NamedTuple):
     x: Floats
     slacks: Floats
     duals: Floats
@@ -184,7 +184,7 @@ class InteriorPoint:
                 break
         return False
 
-    def _newton_step(self) -> Step | None:
+    def _newton_step(self) -> PrimalDualStep | None:
         """Return the primal-dual step, with δw increased until the system is positive definite."""
         sides, k, s, z = self.sides, self.sides.inequalities, self.slacks, self.duals
         inverse_weights, r = self._dual_regularisation, self._regularised_margins()
@@ -204,7 +204,9 @@ class InteriorPoint:
         dx = inverse(-self._lagrangian_gradient(z - r / inverse_weights)) * sides.is_free
         dz = -(r + sides.changes(self.J @ dx, dx)) / inverse_weights
         ds = (self.barrier - s * (z[:k] + dz[:k])) / z[:k]
-        return Step(dx, ds, dz) if np.isfinite(dz).all() and np.isfinite(dx).all() else None
+        return (
+            PrimalDualStep(dx, ds, dz) if np.isfinite(dz).all() and np.isfinite(dx).all() else None
+        )
 
     def _factor(self, weights: Floats, delta_w: float) -> Inverse | None:
         """Factorise H + δw I + A'WA, where W is the diagonal of `weights`."""
@@ -216,7 +218,7 @@ class InteriorPoint:
         diagonal = np.where(self.sides.is_free, bounds + delta_w / self.sizes**2, 1e300)
         return self.systems.factor(self.J, rows, diagonal, self.H / self.height)
 
-    def _filter_line_search(self, step: Step) -> float:
+    def _filter_line_search(self, step: PrimalDualStep) -> float:
         """Backtrack until the filter accepts a point, move there, and return the step size or 0."""
         point, sides, k, z = self.point, self.sides, self.sides.inequalities, self.duals
         now = self._filter_entry(self.run.value, self.margins, self.slacks)

@@ -24,7 +24,7 @@ from talweg.native.vectors import EPS, dot, fill, matvec
 from talweg.problem.objective import Objective
 
 
-class Outcome(IntEnum):
+class QPStatus(IntEnum):
     SOLVED = 0
     INFEASIBLE = 1  # the constraints are infeasible
     BREAKDOWN = 2  # H is not positive definite, or rounding made the active set cycle
@@ -64,7 +64,7 @@ def reserve_qp(search: Search, n: int, m: int) -> QP:
 @helper
 def solve_qp(
     qp: QP, H: Floats, g: Floats, A: Floats, accuracy: float, objective: Objective
-) -> Outcome:
+) -> QPStatus:
     """Solve the program, where A has the relative error `accuracy`.
 
     If A has no rows, the factors may be left as they were. The `objective` is only polled for
@@ -72,9 +72,9 @@ def solve_qp(
     """
     n, u, r, side = len(g), qp.u, qp.r, qp.side
     if len(A) == 0 and solve_unconstrained(qp, H, g):
-        return Outcome.SOLVED
+        return QPStatus.SOLVED
     if not factor(qp, H, objective):
-        return Outcome.BREAKDOWN
+        return QPStatus.BREAKDOWN
     for k in range(n, len(side)):
         wanted = side[k] or (1.0 if qp.low[k] == qp.high[k] else 0.0)
         side[k] = 0.0
@@ -99,7 +99,7 @@ def solve_qp(
 
         k, gap = most_violated(qp, H, A, accuracy)
         if k < 0:
-            return Outcome.SOLVED if math.isfinite(dot(qp.d, g)) else Outcome.BREAKDOWN
+            return QPStatus.SOLVED if math.isfinite(dot(qp.d, g)) else QPStatus.BREAKDOWN
         # Increase the multiplier of k: by a full step, which satisfies k, or by a partial step,
         # which drops the constraint whose multiplier first reaches zero.
         sign, gap = math.copysign(1.0, gap), abs(gap)
@@ -113,7 +113,7 @@ def solve_qp(
                 if qp.low[other] < qp.high[other] and rate > 0 and side[other] * u[j] < t * rate:
                     leaving, t = j, max(side[other] * u[j], 0.0) / rate
             if not t < math.inf:
-                return Outcome.INFEASIBLE
+                return QPStatus.INFEASIBLE
             if leaving < 0:
                 add_constraint(qp, k, sign)
                 break
@@ -121,7 +121,7 @@ def solve_qp(
                 u[j] -= sign * t * r[j]
             gap = max(gap - t * null_square, EPS * gap)
             drop_constraint(qp, leaving)
-    return Outcome.BREAKDOWN
+    return QPStatus.BREAKDOWN
 
 
 @helper

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.methods.constrained.qp import Outcome, add_to
+from talweg.methods.constrained.qp import QPStatus, add_to
 from talweg.methods.constrained.sqp_model import (
-    State,
+    SQPState,
     damped_bfgs_update,
     leverage,
     read_multipliers,
@@ -50,12 +50,12 @@ PATIENCE = 3
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: SQPState, search: Search) -> None:
     state.status.token, state.status.first_size = -1.0, largest(search.x)
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: SQPState, search: Search) -> Stop:
     status, x = state.status, search.x
     if status.token != state.rows.token:  # A continued run may have other constraints.
         value_and_gradient(search.objective, x, search.g)
@@ -82,14 +82,14 @@ def step(state: State, search: Search) -> Stop:
 
 
 @helper
-def linearize(state: State, x: Floats, g: Floats, J: Floats) -> bool:
+def linearize(state: SQPState, x: Floats, g: Floats, J: Floats) -> bool:
     """Set J to the Jacobian at x, and return whether it and the gradient g are finite."""
     row_gradients(state.rows, x, J, state.scratch)
     return math.isfinite(largest(g) + largest(floats_at(address_of(J), J.size)))
 
 
 @helper
-def try_step(state: State, search: Search) -> Stop:
+def try_step(state: SQPState, search: Search) -> Stop:
     """Solve the subproblem and search along its step, unless a stopping test holds.
 
     An infeasible subproblem is relaxed to remove only a `fraction` of the violations. `predicted`
@@ -100,11 +100,11 @@ def try_step(state: State, search: Search) -> Stop:
     fraction = 1.0
     while True:
         outcome = solve_subproblem(state, search, state.c, fraction, d, Bd)
-        if outcome != Outcome.INFEASIBLE or fraction == 0:
+        if outcome != QPStatus.INFEASIBLE or fraction == 0:
             break
         fraction = fraction / 3 if fraction > 0.01 else 0.0
     is_stuck = status.setbacks > MAX_SETBACKS or status.age > 500 + 50 * len(x)
-    if outcome != Outcome.SOLVED or is_stuck:
+    if outcome != QPStatus.SOLVED or is_stuck:
         return Stop.STALLED
     read_multipliers(state)
 
@@ -166,7 +166,7 @@ def tolerance_met(search: Search) -> Stop:
 
 
 @helper
-def penalty_weight(state: State, j: int) -> float:
+def penalty_weight(state: SQPState, j: int) -> float:
     """Return the penalty weight of constraint j: above its multiplier, and slow to decrease."""
     needed = 1.2 * abs(state.multipliers[j])
     return max(needed, (state.weights[j] + needed) / 2)
@@ -174,7 +174,7 @@ def penalty_weight(state: State, j: int) -> float:
 
 @helper
 def merit_line_search(
-    state: State, search: Search, merit: float, predicted: float, tolerance: float, t: float
+    state: SQPState, search: Search, merit: float, predicted: float, tolerance: float, t: float
 ) -> tuple[float, float, float]:
     """Backtrack from t along x + t d + t² e until the merit meets the Armijo condition.
 
@@ -225,7 +225,7 @@ def merit_line_search(
 
 
 @helper
-def second_order_correction(state: State, search: Search) -> bool:
+def second_order_correction(state: SQPState, search: Search) -> bool:
     """Set e by solving the subproblem again with c(x + d) - J d. Return False if that fails.
 
     A correction that is longer than d is discarded.
@@ -234,7 +234,7 @@ def second_order_correction(state: State, search: Search) -> bool:
     for j in range(len(c)):
         c[j] -= dot(d, state.J[j])
     is_finite = math.isfinite(largest(c))
-    if is_finite and solve_subproblem(state, search, c, 1.0, e, Be) == Outcome.SOLVED:
+    if is_finite and solve_subproblem(state, search, c, 1.0, e, Be) == QPStatus.SOLVED:
         add_to(e, -1.0, d)
         add_to(Be, -1.0, Bd)
         if scaled_norm(state, search.x, e, 1.0) <= scaled_norm(state, search.x, d, 1.0):
@@ -245,7 +245,7 @@ def second_order_correction(state: State, search: Search) -> bool:
 
 
 @helper
-def accept_trial(state: State, search: Search, t: float, f: float) -> None:
+def accept_trial(state: SQPState, search: Search, t: float, f: float) -> None:
     """Accept the trial point, at step size t and with value f, and update H and the weights."""
     x, g, s, y, Bs = search.x, search.g, state.trial[0], state.trial[1], state.path[1]
     for i in range(len(x)):
@@ -271,7 +271,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
 
 
 class Estimates(NamedTuple):
-    """The first three arrays of a `State`."""
+    """The first three arrays of an `SQPState`."""
 
     c: Floats
     multipliers: Floats

@@ -4,7 +4,7 @@ import math
 from ctypes import Structure, c_double, c_int64, sizeof
 from typing import NamedTuple
 
-from talweg.methods.constrained.qp import QP, Outcome, add_to, reserve_qp, solve_qp
+from talweg.methods.constrained.qp import QP, QPStatus, add_to, reserve_qp, solve_qp
 from talweg.methods.line_search_method import FEW_VARIABLES
 from talweg.methods.quasi_newton.bfgs import update_inverse_hessian
 from talweg.methods.search import Search, matrix, vector
@@ -37,7 +37,7 @@ status_at = record_at(SQPStatus)
 STATUS_LENGTH = sizeof(SQPStatus) // 8
 
 
-class State(NamedTuple):
+class SQPState(NamedTuple):
     """The Lagrangian is f - multipliers @ c. Python reads the first three arrays."""
 
     c: Floats
@@ -57,7 +57,7 @@ class State(NamedTuple):
 
 
 @inlined
-def reserve_state(search: Search, table: Floats) -> State:
+def reserve_state(search: Search, table: Floats) -> SQPState:
     rows, n = open_rows(table), len(search.x)
     m = len(rows.lower)
     c, multipliers, scales = vector(search, m), vector(search, m), vector(search, n)
@@ -65,7 +65,7 @@ def reserve_state(search: Search, table: Floats) -> State:
     path, trial = matrix(search, 4, n), matrix(search, 2, n)
     trial_c, trial_J, scratch = vector(search, m), matrix(search, m, n), vector(search, n + m)
     qp, status = reserve_qp(search, n, m), status_at(address_of(vector(search, STATUS_LENGTH)))
-    return State(
+    return SQPState(
         c,
         multipliers,
         scales,
@@ -93,7 +93,7 @@ def leverage(row: Floats, x: Floats) -> float:
 
 
 @helper
-def scaled_norm(state: State, x: Floats, d: Floats, floor: float) -> float:
+def scaled_norm(state: SQPState, x: Floats, d: Floats, floor: float) -> float:
     """Return the infinity norm of d, relative to max(|x|, `floor` * scales)."""
     longest = 0.0
     for i in range(len(x)):
@@ -102,7 +102,7 @@ def scaled_norm(state: State, x: Floats, d: Floats, floor: float) -> float:
 
 
 @helper
-def reset_hessian(state: State, search: Search) -> None:
+def reset_hessian(state: SQPState, search: Search) -> None:
     """Choose the scales from x and the derivatives there, and reset H to a diagonal to match.
 
     A variable's scale lies between its magnitude and the change in it that would matter to the
@@ -152,8 +152,8 @@ def reset_hessian(state: State, search: Search) -> None:
 
 @helper
 def solve_subproblem(
-    state: State, search: Search, c: Floats, fraction: float, d: Floats, Bd: Floats
-) -> Outcome:
+    state: SQPState, search: Search, c: Floats, fraction: float, d: Floats, Bd: Floats
+) -> QPStatus:
     """Solve for the step d that removes this `fraction` of the violations of c.
 
     B d comes from the KKT conditions of the subproblem, since B itself is not stored.
@@ -169,7 +169,7 @@ def solve_subproblem(
         qp.low[n + j], qp.high[n + j] = rows.lower[j] - start, rows.upper[j] - start
         qp.tolerance[n + j] = 16 * EPS * (leverage(state.J[j], x) + abs(c[j]))
     outcome = solve_qp(qp, state.H, search.g, state.J, rows.accuracy, search.objective)
-    if outcome == Outcome.SOLVED:
+    if outcome == QPStatus.SOLVED:
         for i in range(n):
             d[i], Bd[i] = qp.d[i], -search.g[i]
         for j in range(qp.size[0]):
@@ -182,7 +182,7 @@ def solve_subproblem(
 
 
 @helper
-def read_multipliers(state: State) -> None:
+def read_multipliers(state: SQPState) -> None:
     qp, n = state.qp, len(state.H)
     fill(state.multipliers, 0.0)
     for j in range(qp.size[0]):
@@ -192,7 +192,7 @@ def read_multipliers(state: State) -> None:
 
 
 @helper
-def damped_bfgs_update(state: State, s: Floats, y: Floats, Bs: Floats) -> None:
+def damped_bfgs_update(state: SQPState, s: Floats, y: Floats, Bs: Floats) -> None:
     """Update H for the step s, over which the Lagrangian's gradient changed by y.
 
     Powell's damping replaces y by θ y + (1 - θ) B s, so that s'y ≥ 0.2 s'B s and B stays positive

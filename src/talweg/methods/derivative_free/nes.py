@@ -35,7 +35,7 @@ status_at = record_at(PopulationStatus)
 _STATUS = sizeof(PopulationStatus) // 8
 
 
-class State(NamedTuple):
+class NESState(NamedTuple):
     """Samples are `mean + A @ z`, with z standard normal."""
 
     status: PopulationStatus
@@ -57,7 +57,7 @@ SIGMA, POPULATION, RESTARTS, SEED = range(4)
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: NESState, search: Search) -> None:
     x = search.x
     for i in range(len(x)):
         scale = 0.5 * max(abs(x[i]), 1.0)
@@ -72,7 +72,7 @@ def start(state: State, search: Search) -> None:
 
 
 @helper
-def reset_distribution(state: State) -> None:
+def reset_distribution(state: NESState) -> None:
     """Reset the search distribution: its mean to the best point, and A to the initial scales."""
     copy(state.best, state.mean)
     for i in range(len(state.mean)):
@@ -82,7 +82,7 @@ def reset_distribution(state: State) -> None:
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: NESState, search: Search) -> Stop:
     status, progress, n = state.status, search.progress, len(search.x)
     if status.ended == Stop.UNBOUNDED.value:
         return Stop.UNBOUNDED
@@ -126,7 +126,7 @@ def step(state: State, search: Search) -> Stop:
 
 
 @helper
-def check_convergence(state: State, search: Search, width: float, spread: float) -> Stop:
+def check_convergence(state: NESState, search: Search, width: float, spread: float) -> Stop:
     """Return the `Stop` of a population with this `width` in x and `spread` of values."""
     xtol, ftol, n = search.progress.xtol, search.progress.ftol, len(search.x)
     if width > FAR:
@@ -143,7 +143,7 @@ def check_convergence(state: State, search: Search, width: float, spread: float)
 
 
 @helper
-def is_confirmed(state: State) -> bool:
+def is_confirmed(state: NESState) -> bool:
     """Return whether a restart has ended where the best population before it did."""
     agrees = state.status.restarts > 0
     for i in range(len(state.point)):
@@ -152,7 +152,7 @@ def is_confirmed(state: State) -> bool:
 
 
 @helper
-def sample(state: State, search: Search, z: Floats, point: Floats) -> float:
+def sample(state: NESState, search: Search, z: Floats, point: Floats) -> float:
     """Set `unbounded` to `mean + A @ z` and `point` to its reflection into the bounds. Return f."""
     matvec(state.A, z, state.unbounded)
     add_scaled(state.unbounded, 1.0, state.mean, state.unbounded)
@@ -198,7 +198,7 @@ def assign_utilities(values: Floats, utilities: Floats) -> float:
 
 
 @helper
-def update_covariance(state: State, z: Floats, utilities: Floats) -> None:
+def update_covariance(state: NESState, z: Floats, utilities: Floats) -> None:
     """Take the natural-gradient step `A = A @ expm(rate/2 * G)`, where G = Σ u z z'.
 
     The trace of G, which changes the step size, and the rest, the shape, have separate rates.
@@ -254,7 +254,7 @@ def population(options: Floats, n: int, restarts: int) -> int:
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
     most = population(options, n, int(options[RESTARTS]))
-    state = State(
+    state = NESState(
         status_at(address_of(vector(search, _STATUS))),
         vector(search, n),
         matrix(search, n, n),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, apply_step, gradient
+from talweg.methods.first_order.update import UpdateStep, apply_step, gradient
 from talweg.methods.options import POSITIVE, option
 from talweg.native.kernel import Floats, helper
 
 
 @helper
-def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+def update(move: UpdateStep, moments: Floats, carry: Floats, options: Floats) -> None:
     real = move.x.dtype.type
     eps, squares = real(options[0]), moments[0]
     for i in range(len(move.x)):

@@ -6,13 +6,13 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, apply_step, flushed, gradient
+from talweg.methods.first_order.update import UpdateStep, apply_step, flushed, gradient
 from talweg.methods.options import BELOW_ONE, FLAG, NOT_NEGATIVE, POSITIVE, option, pair_of
 from talweg.native.kernel import Floats, helper
 
 
 @helper
-def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+def update(move: UpdateStep, moments: Floats, carry: Floats, options: Floats) -> None:
     real = move.x.dtype.type
     b1, b2, is_scalar = real(options[0]), real(options[1]), options[3]
     one_minus_b1, one_minus_b2 = real(1 - options[0]), real(1 - options[1])

@@ -22,7 +22,7 @@ from talweg.native.vectors import add_scaled, dot, norm
 from talweg.problem.objective import is_bounded
 
 
-class State(NamedTuple):
+class CGState(NamedTuple):
     status: LineSearchStatus  # `guessing`: d is the last resort, after a restart
     d: Floats  # the next step to try
     s: Floats
@@ -33,13 +33,13 @@ class State(NamedTuple):
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: CGState, search: Search) -> None:
     start_status(state.status, search)
     restart(state, search, 1.0)
 
 
 @helper
-def restart(state: State, search: Search, length: float) -> None:
+def restart(state: CGState, search: Search, length: float) -> None:
     """Restart: make d a steepest-descent step of this `length`."""
     projected_gradient(search, state.d)
     factor = -length / norm(state.d)
@@ -49,7 +49,7 @@ def restart(state: State, search: Search, length: float) -> None:
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: CGState, search: Search) -> Stop:
     status, d, s, y, g, c1, c2 = state
     if starts_on_plateau(search):
         return Stop.ROUNDING
@@ -95,7 +95,7 @@ def step(state: State, search: Search) -> Stop:
 def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) -> int:
     search = open_search(objective, progress, memory, n)
     d, s, y, free = vector(search, n), vector(search, n), vector(search, n), vector(search, n)
-    state = State(reserve_status(search), d, s, y, free, options[0], options[1])
+    state = CGState(reserve_status(search), d, s, y, free, options[0], options[1])
     return drive(start, step, state, search)
 
 

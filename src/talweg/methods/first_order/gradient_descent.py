@@ -9,7 +9,7 @@ from talweg.methods.first_order import steepest_descent
 from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.first_order.descent import Descent, descend, open_descent, start
 from talweg.methods.first_order.power_iteration import largest_curvature
-from talweg.methods.first_order.update import RATE, WEIGHT_DECAY, Move, apply_step, gradient
+from talweg.methods.first_order.update import RATE, WEIGHT_DECAY, UpdateStep, apply_step, gradient
 from talweg.methods.options import FRACTION, POSITIVE, one_of, option
 from talweg.methods.search import Search, open_search
 from talweg.native.kernel import Floats, helper, kernel
@@ -20,7 +20,7 @@ EXACT = 1e-9
 
 
 @helper
-def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+def update(move: UpdateStep, moments: Floats, carry: Floats, options: Floats) -> None:
     for i in range(len(move.x)):
         apply_step(move, i, gradient(move, i))
 

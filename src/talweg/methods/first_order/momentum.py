@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, apply_step, flushed, gradient
+from talweg.methods.first_order.update import UpdateStep, apply_step, flushed, gradient
 from talweg.methods.options import BELOW_ONE, FLAG, POSITIVE, option
 from talweg.native.kernel import Floats, helper
 
 
 @helper
-def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+def update(move: UpdateStep, moments: Floats, carry: Floats, options: Floats) -> None:
     real = move.x.dtype.type
     momentum, weight, is_nesterov = real(options[0]), real(options[1]), options[2] != 0
     velocity = moments[0]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, apply_step, flushed, gradient
+from talweg.methods.first_order.update import UpdateStep, apply_step, flushed, gradient
 from talweg.methods.options import BELOW_ONE, POSITIVE, option
 from talweg.native.kernel import Floats, helper
 
 
 @helper
-def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+def update(move: UpdateStep, moments: Floats, carry: Floats, options: Floats) -> None:
     real = move.x.dtype.type
     alpha, one_minus_alpha, eps = real(options[0]), real(1 - options[0]), real(options[1])
     squares = moments[0]

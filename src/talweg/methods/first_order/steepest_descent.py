@@ -28,7 +28,7 @@ PATIENCE = 5_000
 """The iterations allowed without progress: if H is ill-conditioned, -g'd is slow to halve."""
 
 
-class State(NamedTuple):
+class SteepestDescentState(NamedTuple):
     status: LineSearchStatus
     last_rate: Floats  # of length 1
     d: Floats
@@ -41,12 +41,12 @@ class State(NamedTuple):
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: SteepestDescentState, search: Search) -> None:
     start_status(state.status, search)
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: SteepestDescentState, search: Search) -> Stop:
     status, last_rate, d, s, y, lr, c1, c2, shrink = state
     while True:
         projected_gradient(search, d)
@@ -94,5 +94,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     search = open_search(objective, progress, memory, n)
     status, last_rate = reserve_status(search), vector(search, 1)
     d, s, y = vector(search, n), vector(search, n), vector(search, n)
-    state = State(status, last_rate, d, s, y, options[0], options[1], options[2], options[3])
+    state = SteepestDescentState(
+        status, last_rate, d, s, y, options[0], options[1], options[2], options[3]
+    )
     return drive(start, step, state, search)

@@ -20,7 +20,7 @@ CARRIED = 4
 RATE, WEIGHT_DECAY, DECOUPLED, SCHEDULE, GAMMA, PERIOD, MOMENTS, OWN = range(8)
 
 
-class Move(NamedTuple):
+class UpdateStep(NamedTuple):
     """One step from x, where the gradient is g, to `out`."""
 
     x: Floats
@@ -33,28 +33,32 @@ class Move(NamedTuple):
 
 
 @helper
-def plan_move(x: Floats, g: Floats, out: Floats, rate: float, options: Floats, k: int) -> Move:
+def plan_move(
+    x: Floats, g: Floats, out: Floats, rate: float, options: Floats, k: int
+) -> UpdateStep:
     """Return step k of a method with these packed `options` and the initial learning `rate`."""
     real = x.dtype.type
     rate *= schedule_factor(options[SCHEDULE], options[GAMMA], options[PERIOD], k)
     decoupled = options[WEIGHT_DECAY] * options[DECOUPLED]
     decay, shrinkage = options[WEIGHT_DECAY] - decoupled, 1 - rate * decoupled
-    return Move(x, g, out, real(rate), real(decay), real(shrinkage), real(np.finfo(x.dtype).tiny))
+    return UpdateStep(
+        x, g, out, real(rate), real(decay), real(shrinkage), real(np.finfo(x.dtype).tiny)
+    )
 
 
 @helper
-def gradient(move: Move, i: int) -> float:
+def gradient(move: UpdateStep, i: int) -> float:
     """Return component i of the gradient, with weight decay."""
     return move.g[i] + move.decay * move.x[i]
 
 
 @helper
-def apply_step(move: Move, i: int, direction: float) -> None:
+def apply_step(move: UpdateStep, i: int, direction: float) -> None:
     """Set `out[i]` to `x[i] - rate*direction`, with decoupled weight decay."""
     move.out[i] = flushed(move, move.shrinkage * move.x[i] - move.rate * direction)
 
 
 @helper
-def flushed(move: Move, number: float) -> float:
+def flushed(move: UpdateStep, number: float) -> float:
     """Flush a subnormal number to zero, since it would slow every later step many times over."""
     return move.x.dtype.type(0) if abs(number) < move.tiny else number

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.first_order.update import Move, apply_step, gradient
+from talweg.methods.first_order.update import UpdateStep, apply_step, gradient
 from talweg.methods.options import POSITIVE, option
 from talweg.native.internals.cpython import call_python
 from talweg.native.kernel import Floats, helper
 
 
 @helper
-def update(move: Move, moments: Floats, carry: Floats, options: Floats) -> None:
+def update(move: UpdateStep, moments: Floats, carry: Floats, options: Floats) -> None:
     for i in range(len(move.x)):
         move.out[i] = gradient(move, i)
     call_python(int(options[0]), int(carry[0]) + 1, (move.x, move.out, moments))

@@ -17,7 +17,7 @@ import numpy as np
 
 from talweg.methods.driver import drive, record
 from talweg.methods.least_squares.linear_model import (
-    Model,
+    LinearModel,
     bounded_step,
     damping_for_radius,
     factorise,
@@ -63,9 +63,9 @@ class TrustRegionStatus(Structure):
 _status_at, _STATUS = record_at(TrustRegionStatus), sizeof(TrustRegionStatus) // 8
 
 
-class State(NamedTuple):
+class GaussNewtonState(NamedTuple):
     status: TrustRegionStatus
-    model: Model
+    model: LinearModel
     sums: Floats  # of [J r]'[J r] at x
     trial_sums: Floats  # the same at the trial point
     other: Floats  # the factor [R | z] at the trial point
@@ -80,18 +80,18 @@ class State(NamedTuple):
 
 
 @inlined
-def reserve_state(search: Search, options: Floats) -> State:
+def reserve_state(search: Search, options: Floats) -> GaussNewtonState:
     n = len(search.x)
     status, model = _status_at(address_of(vector(search, _STATUS))), reserve_model(search, n)
     sums, trial_sums = matrix(search, n + 1, n + 1), matrix(search, n + 1, n + 1)
     other, v = matrix(search, n, n + 1), matrix(search, 7, n)
-    return State(
+    return GaussNewtonState(
         status, model, sums, trial_sums, other, v[0], v[1], v[2], v[3], v[4], v[5], v[6], options
     )
 
 
 @helper
-def accept_trial(state: State, search: Search, f: float) -> None:
+def accept_trial(state: GaussNewtonState, search: Search, f: float) -> None:
     """Accept the trial point, where the value is f."""
     n, sums = len(search.x), state.sums
     copy(flat(state.trial_sums), flat(sums))
@@ -104,12 +104,12 @@ def accept_trial(state: State, search: Search, f: float) -> None:
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: GaussNewtonState, search: Search) -> None:
     """Do nothing: `run` has evaluated the start."""
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: GaussNewtonState, search: Search) -> Stop:
     """Test for convergence by the undamped step, and otherwise take a trust-region step.
 
     `gn_reduction` is the reduction that the undamped Gauss-Newton step predicts.
@@ -148,7 +148,7 @@ def residual_rounding(x: Floats, lengths: Floats) -> float:
 
 
 @helper
-def trace_of(state: State) -> float:
+def trace_of(state: GaussNewtonState) -> float:
     """Return the trace of J'J."""
     total = 0.0
     for j in range(len(state.p)):
@@ -157,14 +157,14 @@ def trace_of(state: State) -> float:
 
 
 @helper
-def squares_rounding(state: State, x: Floats) -> float:
+def squares_rounding(state: GaussNewtonState, x: Floats) -> float:
     """Return the rounding error in the sum of squares."""
     squares, rounding = state.sums[len(x), len(x)], residual_rounding(x, state.model.lengths)
     return 4 * EPS * squares + 4 * rounding * (math.sqrt(squares) + rounding)
 
 
 @helper
-def meets_tolerance(state: State, search: Search, gn_reduction: float) -> bool:
+def meets_tolerance(state: GaussNewtonState, search: Search, gn_reduction: float) -> bool:
     """Whether the undamped step p meets `ftol` or `xtol`, or is the last one needed.
 
     It is the last if the observed rate of convergence makes the next negligible. It is then taken
@@ -191,7 +191,7 @@ def meets_tolerance(state: State, search: Search, gn_reduction: float) -> bool:
 
 
 @helper
-def start_variable_projection(state: State, search: Search) -> bool:
+def start_variable_projection(state: GaussNewtonState, search: Search) -> bool:
     """Find the linear variables, and return whether solving for them gave a step."""
     objective, n = search.objective, len(search.x)
     find_linear(objective, search.x, state.sums, state.trial, state.trial_sums, state.linear)
@@ -208,11 +208,13 @@ def start_variable_projection(state: State, search: Search) -> bool:
 
 
 @helper
-def project_linear(state: State, search: Search, f: float, threshold: float) -> float:
+def project_linear(state: GaussNewtonState, search: Search, f: float, threshold: float) -> float:
     """Solve for the linear variables at the trial point, and return the value that it then has."""
     objective, model, n = search.objective, state.model, len(search.x)
     x, sums, solved = state.trial, state.trial_sums, state.projected
-    trial_model = Model(state.other, model.lengths, model.W, model.E, model.damping, model.spare)
+    trial_model = LinearModel(
+        state.other, model.lengths, model.W, model.E, model.damping, model.spare
+    )
     for _ in range(20):  # Each solve gains 16 digits at most.
         before = sums[n, n]
         reduction = solve_linear(objective, x, sums, state.linear, trial_model, state.p, solved)
@@ -227,7 +229,9 @@ def project_linear(state: State, search: Search, f: float, threshold: float) -> 
 
 
 @helper
-def trust_region_step(state: State, search: Search, gn_reduction: float, noise: float) -> Stop:
+def trust_region_step(
+    state: GaussNewtonState, search: Search, gn_reduction: float, noise: float
+) -> Stop:
     """Shrink the trust region until a step has an acceptable gain ratio, and take that step."""
     status, model, p, weights = state.status, state.model, state.p, state.weights
     objective, x, n = search.objective, search.x, len(search.x)
@@ -275,7 +279,7 @@ def trust_region_step(state: State, search: Search, gn_reduction: float, noise: 
 
 
 @helper
-def scale_trust_region(state: State, x: Floats) -> None:
+def scale_trust_region(state: GaussNewtonState, x: Floats) -> None:
     """Set the diagonal D of the trust region, which is zero for a linear variable.
 
     Scaled by its column norm alone, an insensitive variable could jump to where the residuals no
@@ -291,7 +295,7 @@ def scale_trust_region(state: State, x: Floats) -> None:
 
 
 @helper
-def evaluate_trial(state: State, search: Search, needs_sums: bool) -> float:
+def evaluate_trial(state: GaussNewtonState, search: Search, needs_sums: bool) -> float:
     """Return the value at the trial point. An expensive Jacobian is skipped if it is no lower."""
     objective, n = search.objective, len(search.x)
     if not (needs_sums or objective.frames[_SQUARES]):
@@ -302,7 +306,7 @@ def evaluate_trial(state: State, search: Search, needs_sums: bool) -> float:
 
 
 @helper
-def column_vanishes(state: State, n: int) -> bool:
+def column_vanishes(state: GaussNewtonState, n: int) -> bool:
     """Whether a column of J nearly vanishes at the trial point, which would trap its variable."""
     shrinkage = state.trial_sums[n, n] / state.sums[n, n]
     for j in range(n):

@@ -23,7 +23,7 @@ DEPENDENT_BY_DIFFERENCES = 3e-10
 """The rank tolerance, which is the relative error of a column of J."""
 
 
-class Model(NamedTuple):
+class LinearModel(NamedTuple):
     """The factor [R | z] and the norms of J's columns at a point, with work space."""
 
     R: Floats
@@ -35,9 +35,9 @@ class Model(NamedTuple):
 
 
 @inlined
-def reserve_model(search: Search, n: int) -> Model:
+def reserve_model(search: Search, n: int) -> LinearModel:
     R, v = matrix(search, n, n + 1), matrix(search, 3, n)
-    return Model(R, v[0], matrix(search, n + 1, n + 1), matrix(search, n + 1, n), v[1], v[2])
+    return LinearModel(R, v[0], matrix(search, n + 1, n + 1), matrix(search, n + 1, n), v[1], v[2])
 
 
 @helper
@@ -67,7 +67,7 @@ def sum_products(objective: Objective, request: int, x: Floats, v: Floats, sums:
 
 
 @helper
-def factorise(objective: Objective, x: Floats, sums: Floats, model: Model) -> None:
+def factorise(objective: Objective, x: Floats, sums: Floats, model: LinearModel) -> None:
     """Set R from the `sums` at x, repeating the Cholesky QR while its pivots are inaccurate."""
     R, lengths, again, E, _, negligible = model
     U = floats_at(address_of(E), R.shape)
@@ -91,7 +91,7 @@ def factorise(objective: Objective, x: Floats, sums: Floats, model: Model) -> No
 
 
 @helper
-def damping_for_radius(model: Model, scales: Floats, radius: float, p: Floats) -> float:
+def damping_for_radius(model: LinearModel, scales: Floats, radius: float, p: Floats) -> float:
     """Solve the trust-region subproblem |scales * p| ≤ `radius` to 10%, and return its λ.
 
     This is the safeguarded Newton iteration on the secular equation 1/|scales * p| = 1/radius of
@@ -119,7 +119,9 @@ def damping_for_radius(model: Model, scales: Floats, radius: float, p: Floats) -
 
 
 @helper
-def bounded_step(objective: Objective, x: Floats, model: Model, p: Floats, to: Floats) -> None:
+def bounded_step(
+    objective: Objective, x: Floats, model: LinearModel, p: Floats, to: Floats
+) -> None:
     """Set `to` to x + p within the bounds, where p solves the damped model, and update p.
 
     This is an active-set iteration: follow p to the first bound, fix that variable, solve again for
@@ -154,7 +156,7 @@ def bounded_step(objective: Objective, x: Floats, model: Model, p: Floats, to: F
 
 @helper
 def fix_active_bounds(
-    objective: Objective, x: Floats, sums: Floats, model: Model, p: Floats
+    objective: Objective, x: Floats, sums: Floats, model: LinearModel, p: Floats
 ) -> None:
     """Zero p and the damping, but fix the variables at active bounds by infinite damping."""
     n = len(x)

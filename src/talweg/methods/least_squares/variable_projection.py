@@ -6,7 +6,7 @@ They are found by perturbation, which serves traced functions and black boxes al
 import math
 
 from talweg.methods.least_squares.linear_model import (
-    Model,
+    LinearModel,
     bounded_step,
     fix_active_bounds,
     sum_products,
@@ -50,7 +50,7 @@ def solve_linear(
     x: Floats,
     sums: Floats,
     linear: Floats,
-    model: Model,
+    model: LinearModel,
     p: Floats,
     to: Floats,
 ) -> float:

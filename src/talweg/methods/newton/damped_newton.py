@@ -25,7 +25,7 @@ from talweg.problem.objective import try_point, value_and_gradient
 PATIENCE = 200
 
 
-class State(NamedTuple):
+class DampedNewtonState(NamedTuple):
     status: LineSearchStatus
     mu: Floats  # of length 1; zero until the first Hessian gives it a scale
     H: Floats
@@ -38,12 +38,12 @@ class State(NamedTuple):
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: DampedNewtonState, search: Search) -> None:
     start_status(state.status, search)
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: DampedNewtonState, search: Search) -> Stop:
     status, progress, before = state.status, search.progress, search.progress.value
     if largest(search.x) > FAR:
         return Stop.UNBOUNDED
@@ -66,7 +66,7 @@ def step(state: State, search: Search) -> Stop:
 
 
 @helper
-def damped_step(state: State, search: Search, mu: float, H_max: float) -> Stop:
+def damped_step(state: DampedNewtonState, search: Search, mu: float, H_max: float) -> Stop:
     """Increase mu until a step lowers the value, take it, and update mu by the gain ratio rho."""
     _, _, H, L, g, d, s, y, _ = state
     objective, f0 = search.objective, search.progress.value
@@ -108,7 +108,7 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     search = open_search(objective, progress, memory, n)
     H, L, v = matrix(search, n, n), matrix(search, n, n), matrix(search, 4, n)
     status, mu = reserve_status(search), vector(search, 1)
-    state = State(status, mu, H, L, v[0], v[1], v[2], v[3], options[0])
+    state = DampedNewtonState(status, mu, H, L, v[0], v[1], v[2], v[3], options[0])
     return drive(start, step, state, search)
 
 

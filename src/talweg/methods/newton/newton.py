@@ -33,7 +33,7 @@ DENSE = 300
 C1, C2, PATIENCE = 1e-4, 0.9, 3
 
 
-class State(NamedTuple):
+class NewtonState(NamedTuple):
     status: LineSearchStatus
     first_g_norm: Floats  # of length 1
     H: Floats  # without rows if the method is matrix-free, as is L
@@ -46,14 +46,14 @@ class State(NamedTuple):
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: NewtonState, search: Search) -> None:
     start_status(state.status, search)
     projected_gradient(search, state.g)
     state.first_g_norm[0] = norm(state.g)
 
 
 @helper
-def pure_step(state: State, search: Search) -> Stop:
+def pure_step(state: NewtonState, search: Search) -> Stop:
     """Take the full step to the stationary point of the quadratic model, of whatever kind."""
     _, _, H, _, g, d, s, y, _ = state
     objective, progress = search.objective, search.progress
@@ -77,7 +77,7 @@ def pure_step(state: State, search: Search) -> Stop:
 
 
 @helper
-def line_search_step(state: State, search: Search) -> Stop:
+def line_search_step(state: NewtonState, search: Search) -> Stop:
     """Search along the modified Newton or Newton-CG direction, for the Wolfe conditions."""
     status, _, H, _, g, d, s, y, _ = state
     if starts_on_plateau(search):
@@ -99,7 +99,7 @@ def line_search_step(state: State, search: Search) -> Stop:
 
 
 @helper
-def modified_newton_direction(state: State, search: Search) -> bool:
+def modified_newton_direction(state: NewtonState, search: Search) -> bool:
     """Solve for d by Cholesky, adding a multiple of the identity if H is not positive definite."""
     objective, H, L, g, d = search.objective, state.H, state.L, state.g, state.d
     size = reduced_hessian(search, H, d)
@@ -120,7 +120,7 @@ def modified_newton_direction(state: State, search: Search) -> bool:
 
 
 @helper
-def newton_cg_direction(state: State, search: Search) -> bool:
+def newton_cg_direction(state: NewtonState, search: Search) -> bool:
     """Solve H d = -g by conjugate gradients, truncated at any negative curvature.
 
     The forcing term is min(1/2, √(|g|/|g0|)), where g0 is the first gradient.
@@ -148,10 +148,10 @@ def newton_cg_direction(state: State, search: Search) -> bool:
 
 
 @inlined
-def open_state(search: Search, n: int, rows: int) -> State:
+def open_state(search: Search, n: int, rows: int) -> NewtonState:
     status, first_g_norm = reserve_status(search), vector(search, 1)
     H, L, v = matrix(search, rows, n), matrix(search, rows, n), matrix(search, 5, n)
-    return State(status, first_g_norm, H, L, v[0], v[1], v[2], v[3], v[4])
+    return NewtonState(status, first_g_norm, H, L, v[0], v[1], v[2], v[3], v[4])
 
 
 @kernel

@@ -59,7 +59,7 @@ _status_at, _STATUS = record_at(ShorStatus), sizeof(ShorStatus) // 8
 _priming_at, _PRIMING = record_at(Priming), sizeof(Priming) // 8
 
 
-class State(NamedTuple):
+class ShorState(NamedTuple):
     """The iterate z is not monotone, and `search.x` is the best point so far."""
 
     B: Floats  # its rows span the dilated space
@@ -77,7 +77,7 @@ class State(NamedTuple):
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: ShorState, search: Search) -> None:
     status, n = state.status, len(search.x)
     lower, upper = bounds(search.objective, n)
     for i in range(n):
@@ -90,7 +90,7 @@ def start(state: State, search: Search) -> None:
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: ShorState, search: Search) -> Stop:
     B, _, z, Bg, xi, d, trial, _, _, status, noise, _ = state
     Bg_norm, lowest = norm(Bg), search.progress.value
     is_cycling = status.idle > 6 * len(z) + 10  # As it can along a curved kink.
@@ -158,7 +158,7 @@ def _combine(B: Floats, weights: Floats, factor: float, out: Floats) -> None:
 
 
 @helper
-def _value(state: State, search: Search, z: Floats) -> float:
+def _value(state: ShorState, search: Search, z: Floats) -> float:
     """Return the value at z, where an exact penalty continues the function beyond its bounds."""
     copy(z, state.projected)
     project(search.objective, state.projected)
@@ -176,7 +176,7 @@ def _value(state: State, search: Search, z: Floats) -> float:
 
 
 @helper
-def _subgradient(state: State, search: Search, fraction: float, out: Floats) -> None:
+def _subgradient(state: ShorState, search: Search, fraction: float, out: Floats) -> None:
     """Set `out` to B g at z. Finite differences use the step `fraction * h`."""
     B, z, t = state.B, state.z, fraction * state.status.h
     if not state.uses_gradient:
@@ -213,7 +213,9 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     B, v = matrix(search, n, n), matrix(search, 7, n)
     status = _status_at(address_of(vector(search, _STATUS)))
     noise, uses_gradient = (given.noise, given.uses_gradient != 0) if len(memory) else (0.0, False)
-    state = State(B, scales, v[0], v[1], v[2], v[3], v[4], v[5], v[6], status, noise, uses_gradient)
+    state = ShorState(
+        B, scales, v[0], v[1], v[2], v[3], v[4], v[5], v[6], status, noise, uses_gradient
+    )
     return drive(start, step, state, search)
 
 

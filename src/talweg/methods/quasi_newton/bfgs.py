@@ -32,7 +32,7 @@ MAX_VARIABLES = 20_000
 PATIENCE = 3
 
 
-class State(NamedTuple):
+class BFGSState(NamedTuple):
     H: Floats  # the inverse Hessian approximation, zero for variables at active bounds
     saved_diagonal: Floats  # for such a variable, the diagonal entry to restore on its release
     H0: Floats  # the diagonal H0, which replaces H until a step along it succeeds
@@ -45,7 +45,7 @@ class State(NamedTuple):
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: BFGSState, search: Search) -> None:
     start_status(state.status, search)
     if state.H[0, 0] == 0:  # Otherwise `prime` has set it.
         initial_diagonal(state.status, search, state.H0)
@@ -53,14 +53,14 @@ def start(state: State, search: Search) -> None:
 
 
 @helper
-def reset_to_H0(state: State) -> None:
+def reset_to_H0(state: BFGSState) -> None:
     for i in range(len(state.d)):
         fill(state.H[i], 0.0)
         state.H[i, i], state.saved_diagonal[i] = state.H0[i], 0.0
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: BFGSState, search: Search) -> Stop:
     H, saved_diagonal, H0, d, s, y, status, c1, c2 = state
     bounded = is_bounded(search.objective)
     while True:
@@ -149,7 +149,9 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     search = open_search(objective, progress, memory, n)
     H, saved_diagonal, H0 = matrix(search, n, n), vector(search, n), vector(search, n)
     d, s, y = vector(search, n), vector(search, n), vector(search, n)
-    state = State(H, saved_diagonal, H0, d, s, y, reserve_status(search), options[0], options[1])
+    state = BFGSState(
+        H, saved_diagonal, H0, d, s, y, reserve_status(search), options[0], options[1]
+    )
     return drive(start, step, state, search)
 
 

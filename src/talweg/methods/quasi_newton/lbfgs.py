@@ -55,7 +55,7 @@ INNER_PRODUCTS, FIRST_LOOP, SECOND_LOOP = range(3)
 _spare_progress = zeroed_space(sizeof(Progress))
 
 
-class State(NamedTuple):
+class LBFGSState(NamedTuple):
     """The correction pairs lie in a ring buffer, whose next row holds the trial point."""
 
     status: LineSearchStatus
@@ -73,14 +73,14 @@ class State(NamedTuple):
 
 
 @helper
-def start(state: State, search: Search) -> None:
+def start(state: LBFGSState, search: Search) -> None:
     start_status(state.status, search)
     if state.D[0] == 0:  # Otherwise `prime` has set it.
         initial_diagonal(state.status, search, state.D)
 
 
 @helper
-def step(state: State, search: Search) -> Stop:
+def step(state: LBFGSState, search: Search) -> Stop:
     status, D, S, Y, _, _, _, d, c1, c2, _, _ = state
     while True:
         if not status.has_direction:
@@ -109,14 +109,14 @@ def step(state: State, search: Search) -> Stop:
 
 
 @helper
-def row(state: State, age: int) -> int:
+def row(state: LBFGSState, age: int) -> int:
     """Return the row of the pair that comes `age` places after the oldest."""
     place = state.status.oldest + age
     return place - len(state.S) if place >= len(state.S) else place
 
 
 @helper
-def lbfgs_direction(state: State, search: Search) -> None:
+def lbfgs_direction(state: LBFGSState, search: Search) -> None:
     """Set d to -H g.
 
     This is the two-loop recursion, with its inner products taken from R, so that it reads the
@@ -143,7 +143,7 @@ def lbfgs_direction(state: State, search: Search) -> None:
 
 
 @helper
-def over_all_variables(state: State, search: Search, stage: int) -> None:
+def over_all_variables(state: LBFGSState, search: Search, stage: int) -> None:
     """Do one stage of the recursion, in parallel if n is large, with sums in alpha and beta."""
     progress, m = search.progress, len(state.S)
     parts = PARTS if progress.task else 1
@@ -162,7 +162,7 @@ def over_all_variables(state: State, search: Search, stage: int) -> None:
 
 @helper
 def over_some_variables(
-    state: State, search: Search, stage: int, first: int, end: int, sums: Floats
+    state: LBFGSState, search: Search, stage: int, first: int, end: int, sums: Floats
 ) -> None:
     D, S, Y, count, m = state.D, state.S, state.Y, state.status.count, len(state.S)
     newest = Y[row(state, max(count - 1, 0))]
@@ -205,7 +205,7 @@ def two_dots(s: Floats, a: Floats, b: Floats) -> tuple[float, float]:
 
 
 @summing
-def subtract_rows(state: State, history: Floats, first: int, block: Floats) -> None:
+def subtract_rows(state: LBFGSState, history: Floats, first: int, block: Floats) -> None:
     """Subtract the rows of `history`, weighted by alpha, from a block that starts at `first`."""
     alpha, last = state.alpha, state.status.count - 1
     for k in range(0, last + 1, 3):  # Three at a time, to load and store the block less often.
@@ -242,7 +242,7 @@ def update_diagonal(D: Floats, s: Floats, y: Floats, factor: float, Bs: Floats) 
 
 
 @inlined
-def reserve(search: Search, options: Floats) -> State:
+def reserve(search: Search, options: Floats) -> LBFGSState:
     n, m = len(search.x), int(options[2])
     status, width = reserve_status(search), n + -n % CACHE_LINE
     vector(search, -search.progress.reserved % CACHE_LINE)
@@ -250,7 +250,7 @@ def reserve(search: Search, options: Floats) -> State:
     d, R = vector(search, n), matrix(search, m, m)
     alpha, beta, sums = vector(search, m + 2), vector(search, m), matrix(search, PARTS, 2 * m)
     job = integers_at(address_of(vector(search, 4)), 4)
-    return State(status, D, S, Y, R, alpha, beta, d, options[0], options[1], sums, job)
+    return LBFGSState(status, D, S, Y, R, alpha, beta, d, options[0], options[1], sums, job)
 
 
 @kernel

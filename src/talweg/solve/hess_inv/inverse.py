@@ -42,7 +42,7 @@ class InverseArray(np.ndarray):
         return array[()] if return_scalar else np.asarray(array)
 
 
-class InverseHessian:
+class LazyInverseHessian:
     """Measures the inverse Hessian at the end of `run`, and then lets go of the function.
 
     Without the function, or if that has changed, it falls back to the second-order test's Hessian.
@@ -200,7 +200,7 @@ class InverseHessian:
         matrix = self._if_cheap() if self._matrix is None else self._matrix
         return vars(self) | {"_matrix": matrix, "_source": None}
 
-    def __deepcopy__(self, memo: Any) -> "InverseHessian":
+    def __deepcopy__(self, memo: Any) -> "LazyInverseHessian":
         return self
 
 

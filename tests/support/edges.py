@@ -43,7 +43,7 @@ def wrong_values(fun, start, points, signed_zeros=False, floor=0.0, any_infinity
     with quietly():
         path, complaints = Path(Function(fun, layout, vector=True), flat), []
         for point in map(np.array, points):
-            if (ours := path.compiled(point)) is None:  # It gives way to the real function.
+            if (ours := path.compiled(point)) is None:  # It falls back on the real function.
                 continue
             try:
                 real = np.asarray(fun(point.copy()), float).ravel()

@@ -36,11 +36,13 @@ except InternalsError as error:
     # Not Numba's own cache, in which concurrent processes can mix up the code of closures.
     warnings.warn(f"{error} Kernels compile in every process.", RuntimeWarning, stacklevel=1)
 
-    def cached_cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    def _uncached_cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
         return numba.cfunc(signature, **options)(function)
 
-    def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
+    def _keep_nothing(compiled: Any, function: Callable[..., Any]) -> None:
         pass
+
+    cached_cfunc, keep_on_disk = _uncached_cfunc, _keep_nothing
 
 
 Floats: TypeAlias = NDArray[np.float64]

@@ -138,7 +138,7 @@ def _fit_groups(
 
 def _show_groups(fits: "FitBatch", by: str) -> None:
     """Print each group's parameters with their standard errors, and what went wrong with any."""
-    from talweg.lab.views.table import Column, DataTable
+    from talweg.lab.views.table import Column, Table
     from talweg.plotting.formatting import one_line
 
     groups, rows = fits.groups or [], []
@@ -152,7 +152,7 @@ def _show_groups(fits: "FitBatch", by: str) -> None:
         else:
             cells = [""] * (len(parameters) + 2)
         rows.append({c.key: cell for c, cell in zip(columns, [label, *cells, fits.verdict[i]])})
-    show_table(DataTable(columns, rows).to_text())
+    show_table(Table(columns, rows).to_text())
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in fits.counts.items())
     show(f"\nGroups: {counts}. After ± comes the standard error.")
     for i, error in fits.exceptions.items():

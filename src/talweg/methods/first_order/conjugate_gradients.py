@@ -23,7 +23,7 @@ from talweg.problem.objective import is_bounded
 
 
 class CGState(NamedTuple):
-    status: LineSearchStatus  # `guessing`: d is the last resort, after a restart
+    status: LineSearchStatus  # `is_guess`: d is the last resort, after a restart
     d: Floats  # the next step to try
     s: Floats
     y: Floats

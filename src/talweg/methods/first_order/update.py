@@ -16,7 +16,7 @@ from talweg.native.kernel import Floats, helper
 CARRIED = 4
 """The length of `carry`."""
 
-# Where the options lie in `FirstOrder.packed`. Those of the rule begin at OWN.
+# Where the options lie in `Method.packed`. Those of the rule begin at OWN.
 RATE, WEIGHT_DECAY, DECOUPLED, SCHEDULE, GAMMA, PERIOD, MOMENTS, OWN = range(8)
 
 

@@ -46,8 +46,10 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 _SEQUENCES = (tuple, list, set, frozenset, deque)
 _CONSTRUCTORS = ("__init__", "__post_init__")
-_IMPLICIT = frozenset([*SPECIAL_METHODS, *_CONSTRUCTORS, "__call__", "__get__", "__getattr__"])
-"""Methods that are called implicitly. Pickling and printing would reach whole packages."""
+_IMPLICIT = frozenset(
+    [*SPECIAL_METHODS, *_CONSTRUCTORS, "__call__", "__get__", "__getattr__", "__wrapped__"]
+)
+"""What is called implicitly. The methods for pickling and printing would reach whole packages."""
 
 
 class Reach:

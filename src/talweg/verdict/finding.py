@@ -63,6 +63,13 @@ class Finding(Stored):
     """What is known of the point at which `run` ended. Variables are counted in their flat order.
 
     All of it describes the function that is minimised, which for `maximize` is the negated one.
+
+    Attributes
+    ----------
+    verdict : Verdict
+        What kind of point it is.
+    run : Run
+        The run of a method, with its final point, value and gradient.
     """
 
     run: Run

@@ -37,7 +37,15 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of plain values. CSV and JSON keep every digit, and the other formats round."""
+    """Rows of plain values. CSV and JSON keep every digit, and the other formats round.
+
+    Attributes
+    ----------
+    columns : sequence of Column
+        Each has a `key` for programs and a `heading` for people.
+    rows : sequence of dict
+        The values of each row, by the keys of the columns.
+    """
 
     columns: Sequence[Column]
     rows: Sequence[Mapping[str, Any]]

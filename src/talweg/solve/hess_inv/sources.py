@@ -22,6 +22,7 @@ from talweg.problem.objective import Objective
 from talweg.problem.parameters import Layout
 from talweg.problem.server import HESSIAN_TIMES
 from talweg.problem.traced.limits import Limits
+from talweg.problem.traced.translations import Translation
 from talweg.solve.sizes import MAX_INVERTED
 from talweg.verdict.thresholds import VISIBLE
 
@@ -56,7 +57,13 @@ class TracedHessian:
     _limits: Limits | None = None  # Is set if the chain rule errs at x.
 
     def __init__(
-        self, x: Floats, box: Box | None, x0: Floats, detached: Any, translation: Any, work: float
+        self,
+        x: Floats,
+        box: Box | None,
+        x0: Floats,
+        detached: Any,
+        translation: Translation,
+        work: float,
     ) -> None:
         self.x, self._translation, (self._path, self._witness) = x, translation, detached
         self._box, self._x0 = box, x0
@@ -95,8 +102,8 @@ class TracedHessian:
         return directions, H if is_repeated else np.array(math.nan)
 
     def _prepare_limits(self) -> None:
-        """Take limits from now on if x lies at an edge where they differ from the chain rule."""
-        limits, counter = Limits(self._x0, self._box), self._translation.edge_counter(2)
+        """Take limits from now on if x is a singular point where they differ from the chain rule."""
+        limits, counter = Limits(self._x0, self._box), self._translation.singularity_counter(2)
         if counter is not None and limits.is_singular(self._path, counter, self.x):
             v = np.cos(np.arange(len(self.x)))
             plain, self._limits = self.hessian_times(v), limits

@@ -102,7 +102,7 @@ class TracedHessian:
         return directions, H if is_repeated else np.array(math.nan)
 
     def _prepare_limits(self) -> None:
-        """Take limits from now on if x is a singular point where they differ from the chain rule."""
+        """Take limits from now on if x is a singular point, where the chain rule can fail."""
         limits, counter = Limits(self._x0, self._box), self._translation.singularity_counter(2)
         if counter is not None and limits.is_singular(self._path, counter, self.x):
             v = np.cos(np.arange(len(self.x)))

@@ -22,6 +22,7 @@ from talweg.graph.movement import sum_to, transpose
 from talweg.graph.node import Graph, Node, Shape
 from talweg.graph.sorting import order_of, sorted_values
 from talweg.native import products
+from talweg.native.interface import Interface
 from talweg.native.memory import aligned_zeros
 from talweg.native.pool import THREADS
 from talweg.native.program import Program
@@ -51,7 +52,7 @@ def program(
     graph = Graph()
     inputs = [graph.input(name, shape) for name, shape in zip("xv", shapes)]
     out = build(*inputs)
-    compiled = Program(graph.constant(0), graph.constant(0), out, 0, [], np.dtype(dtype))
+    compiled = Program(graph.constant(0), graph.constant(0), out, Interface(0, [], np.dtype(dtype)))
     compiled.compile()
     arrays = [aligned_zeros((node.size,), dtype) for node in (*inputs, out)]
     for array in arrays:

@@ -18,6 +18,7 @@ from talweg.graph.movement import sum_to
 from talweg.graph.node import UFUNCS, Graph
 from talweg.native import assembler
 from talweg.native.compiler import module_of_steps
+from talweg.native.interface import Interface
 from talweg.native.program import Program
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
@@ -37,7 +38,7 @@ def native(build, x, v=None, compiled=False):
     """Return `build(x, v)`, computed by a program."""
     graph, v = Graph(), x if v is None else v
     out = build(graph.input("x", x.shape), graph.input("v", v.shape))
-    program = Program(graph.constant(0), graph.constant(0), out, 0, [], x.dtype)
+    program = Program(graph.constant(0), graph.constant(0), out, Interface(0, [], x.dtype))
     if compiled:
         program.compile()
     result = np.empty(out.shape)

@@ -4,25 +4,20 @@ import numpy as np
 
 from talweg.graph.derivatives import jacobian_times
 from talweg.graph.elementwise import chain
+from talweg.graph.forward import lane, push_forward, unit_tangents
 from talweg.graph.movement import ASSEMBLE, VIEW, Part, assemble, broadcast_to, view
-from talweg.graph.node import Node, ancestors
+from talweg.graph.node import Node, dependents
 
 Columns = dict[int, Node]
 """The derivative with respect to each element of x that a node depends on, up to broadcasting."""
 
 
-def dependents(outputs: list[Node], x: Node) -> list[Node]:
-    """Return x and the ancestors of `outputs` that are computed from it, operands first."""
-    found = {x: None}
-    for node in ancestors(outputs):
-        if any(operand in found for operand in node.operands):
-            found[node] = None
-    return list(found)
-
-
 def columns(outputs: list[Node], x: Node) -> list[Columns]:
     """Return the columns of the Jacobian of each of `outputs` with respect to the flat vector x."""
-    order = dependents(outputs, x)[1:]
+    if x.graph.is_nested:  # One solve then serves all columns.
+        tangents = push_forward(outputs, {x: unit_tangents([x])[0]})
+        return [{j: lane(t, j) for j in range(x.size)} if t else {} for t in tangents]
+    order = dependents(outputs, [x])[1:]
     known = {x: {j: x.graph.node(unit) for j, unit in enumerate(np.eye(x.size))}}
     if not all(node.op.elementwise or node.op in (VIEW, ASSEMBLE) for node in order):
         # The other operations have only reverse-mode rules.

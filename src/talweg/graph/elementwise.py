@@ -244,7 +244,7 @@ _where = primitive(
     None,
     lambda condition, a, b, out: condition,
     lambda condition, a, b, out: 1 - condition,
-    simplify=lambda c, a, b: (a if c.detail else b) if c.op is CONSTANT else None,
+    simplify=lambda c, a, b: (a if c.detail else b) if c.op is CONSTANT else a if a is b else None,
     name="where",
 )
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.graph.columns import dependents
 from talweg.graph.movement import Part, Place, assemble, broadcast_to, strides_of, sum_to, view
-from talweg.graph.node import Node
+from talweg.graph.node import Node, dependents
 from talweg.graph.terms import terms_of
 
 _MAX_KINK_ARRAYS = 64
@@ -23,7 +22,7 @@ class Kink(NamedTuple):
 def find_kinks(y: Node, x: Node) -> list[Kink]:
     """Return the kinks among the terms of y. The larger of a and b is (a + b + |a - b|) / 2."""
     weights: dict[Node, Node] = {}
-    for node, weight in terms_of(y, set(dependents([y], x))):
+    for node, weight in terms_of(y, set(dependents([y], [x]))):
         if node.op.name == "absolute":
             gap = node.operands[0]
         elif node.op.name in ("maximum", "minimum"):

@@ -41,6 +41,11 @@ def spread(strides: Shape, shape: Shape) -> Place:
     return Place(0, (0,) * (len(shape) - len(strides)) + strides)
 
 
+def positions(shape: Shape, place: Place) -> np.ndarray:
+    """Return the flat position of each element of a pattern."""
+    return np.asarray(place.offset + sum(map(np.multiply, np.indices(shape), place.strides)))
+
+
 def view(a: Node, shape: Shape, place: Place) -> Node:
     """Return the array of `shape` whose elements lie at `place` in `a`."""
     if a.op is CONSTANT or 0 in shape:
@@ -133,6 +138,11 @@ def join(axis: int, *pieces: Node) -> Node:
     """Return `np.concatenate(pieces, axis)`."""
     ends = np.cumsum([piece.shape[axis] for piece in pieces]).tolist()
     return interleave(axis, [(slice(e - p.shape[axis], e), p) for p, e in zip(pieces, ends)])
+
+
+def flat(*pieces: Node) -> Node:
+    """Return the elements of all `pieces` as one vector."""
+    return join(0, *[reshape(piece, (piece.size,)) for piece in pieces])
 
 
 def differences(a: Node, axis: int = 0) -> Node:

@@ -1,8 +1,9 @@
 """Nodes, primitives and the graph, which eliminates common subexpressions by hash-consing."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +31,12 @@ class Op:
     """What an elementwise operation means: a ufunc, or a function of floats."""
     has_value_operand: bool = False
     """Whether an extra last operand supplies the value. Differentiation ignores that operand."""
+    push: Callable[..., Any] | None = None
+    """For an operation with several results, which `OUTPUT` selects, in place of `rules`: takes
+    the node and its operands' tangents, and returns those of its results. None stands for zero."""
+    pull: Callable[..., Any] | None = None
+    """Its reverse rule: takes the node, its results' cotangents, whether each operand is active
+    and the inputs of the sweep. Returns pairs of an operand or input and a term of its cotangent."""
 
     def __repr__(self) -> str:
         return self.name
@@ -38,6 +45,7 @@ class Op:
 INPUT = Op("input")  # detail: whatever names it to the code that runs the graph
 CONSTANT = Op("constant")  # detail: the float in every element
 LITERAL = Op("literal")  # detail: its place in `Graph.literals`
+OUTPUT = Op("output")  # detail: which result of its operand, whose detail lists their `shapes`
 
 UFUNCS: dict[Any, Callable[..., "Node"]] = {}
 """How each ufunc is applied to nodes."""
@@ -114,6 +122,14 @@ class Graph:
         """The guards: scalars that are 0 wherever the graph equals the function that was traced."""
         self.fallback_guards: set[Node] = set()
         """The `failures` that come from `fall_back_where`, and not from a branch."""
+        self.breakdowns: list[Node] = []
+        """Scalars that are not 0 where a solver has broken down, so that the point is undefined."""
+        self.is_nested = False
+        """Whether some node holds a subgraph (see `graph.nested`)."""
+        self.extensions: dict[Node, list[tuple[Node, list[Node]]]] = {}
+        """For such a node: others that compute its results and more, each with those results."""
+        self.memo: dict[Any, Any] = {}
+        """For transforms whose results hash-consing would not recognise as equal."""
 
     def make(self, op: Op, operands: tuple[Node, ...], shape: Shape, detail: Any = None) -> Node:
         key = (op, operands, shape, detail)
@@ -126,6 +142,10 @@ class Graph:
         node = self.make(INPUT, (), shape, name)
         node.varies = varies
         return node
+
+    def placeholder(self, shape: Shape = ()) -> Node:
+        """Return a new input, such as an argument of a subgraph."""
+        return self.input(("placeholder", len(self.nodes)), shape)
 
     def constant(self, value: float, shape: Shape = ()) -> Node:
         # As a key, -0.0 would pass for 0.0, and NaN never equals itself.
@@ -148,13 +168,37 @@ class Graph:
         return self.make(LITERAL, (), array.shape, len(self.literals) - 1)
 
 
-def ancestors(outputs: Iterable[Node]) -> list[Node]:
-    """Return `outputs` and all that they are computed from, operands first."""
+def ancestors(outputs: Iterable[Node], since: int = 0) -> list[Node]:
+    """Return `outputs` and all that they are computed from, operands first.
+
+    The search does not go past nodes with an index below `since`.
+    """
     found = set(outputs)
     worklist = list(found)
     while worklist:
-        for operand in worklist.pop().operands:
+        node = worklist.pop()
+        for operand in node.operands if node.index >= since else ():
             if operand not in found:
                 found.add(operand)
                 worklist.append(operand)
-    return sorted(found, key=lambda node: node.index)
+    return sorted(found, key=_INDEX)
+
+
+_INDEX = attrgetter("index")
+
+
+def dependents(outputs: Iterable[Node], sources: Collection[Node]) -> list[Node]:
+    """Return the ancestors of `outputs` that are among `sources` or computed from them, in order."""
+    found: dict[Node, None] = {}
+    reached = set(sources)
+    for node in ancestors(outputs, min(map(_INDEX, reached), default=0)):
+        if node in reached or not reached.isdisjoint(node.operands):
+            reached.add(node)
+            found[node] = None
+    return list(found)
+
+
+def results_of(node: Node) -> list[Node]:
+    """Return the results of an operation that has several."""
+    shapes = enumerate(node.detail.shapes)
+    return [node.graph.make(OUTPUT, (node,), shape, i) for i, shape in shapes]

@@ -4,9 +4,9 @@ The rows depend on the variables only through a few shared quantities u. A sweep
 the rows' cotangents of u yields G = dy/du, and the Jacobian is G @ du/dx.
 """
 
-from talweg.graph.derivatives import times_jacobian, unsummed
 from talweg.graph.movement import VIEW, broadcast_to, join, reshape, sliced, transpose
 from talweg.graph.node import Node
+from talweg.graph.reverse import pull_back, unsummed
 
 
 class _Mixed(Exception):
@@ -39,8 +39,10 @@ def rowwise_factors(y: Node, x: Node) -> tuple[Node, Node] | None:
             shared.append(reshape(sliced(rows, rows.ndim - 1, 0, 1), (node.size // m,)))
         return True
 
+    if y.graph.is_nested:
+        return None
     try:
-        times_jacobian(y, x, y.graph.constant(1.0, y.shape), stops_at)
+        pull_back([(y, y.graph.constant(1.0, y.shape))], [x], stops_at)
     except _Mixed:
         return None
     count = sum(part.size for part in shared)

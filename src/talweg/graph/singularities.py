@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from talweg.graph.columns import dependents
-from talweg.graph.movement import ASSEMBLE, sum_to, take
-from talweg.graph.node import Node
+from talweg.graph.movement import sum_to, take
+from talweg.graph.node import Node, dependents
+from talweg.graph.reverse import differentiated
 from talweg.graph.unrolled import UNROLLED
 
 Table = dict[str, Callable[..., Node]]
@@ -59,7 +59,7 @@ def count_singularities(y: Node, x: Node, order: int) -> Node:
     Each node has its own weight, so that different singular points give different counts.
     """
     table, total = _SINGULAR if order == 1 else _KINKED, x.graph.constant(0.0)
-    varying = set(dependents([y, *x.graph.failures], x))
+    varying = set(dependents([y, *x.graph.failures], [x]))
     for k, node in enumerate(_differentiated(y, varying, table)):
         name, operands = node.op.name, node.operands[: len(node.op.rules)]
         if node.op is UNROLLED:
@@ -83,9 +83,9 @@ def _differentiated(y: Node, varying: set[Node], table: Table) -> list[Node]:
     found, worklist = dict.fromkeys([y, *(test for test in tests if _compares(test, table))]), [y]
     while worklist:
         node = worklist.pop()
-        rules = [True] * len(node.operands) if node.op is ASSEMBLE else node.op.rules
-        for operand, rule in zip(node.operands, rules):
-            if (rule or _compares(operand, table)) and operand in varying and operand not in found:
+        comparisons = [a for a in node.operands[: len(node.op.rules)] if _compares(a, table)]
+        for operand in (*differentiated(node), *comparisons):
+            if operand in varying and operand not in found:
                 found[operand] = None
                 worklist.append(operand)
     return [node for node in found if node in varying]

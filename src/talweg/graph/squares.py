@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.graph.columns import columns, dependents
+from talweg.graph.columns import columns
 from talweg.graph.derivatives import gradient
 from talweg.graph.elementwise import chain
 from talweg.graph.movement import Part, Place, assemble, broadcast_to, reshape, view
-from talweg.graph.node import CONSTANT, Node
+from talweg.graph.node import CONSTANT, Node, dependents
 from talweg.graph.terms import terms_of
 
 _MONOTONIC = ("add", "subtract", "multiply", "divide", "negative", "sqrt", "log", "log10", "view")
@@ -33,7 +33,7 @@ class Squares(NamedTuple):
 
 def find_squares(y: Node, x: Node) -> Squares | None:
     """Return the scalar y as a sum of squares, or the root or logarithm of one, if it is that."""
-    active, total = set(dependents([y], x)), y
+    active, total = set(dependents([y], [x])), y
     while not (residuals := _residuals(total, active)):
         inner = [operand for operand in total.operands if operand in active]
         if total.op.name not in _MONOTONIC or len(inner) != 1 or inner[0].size != 1:

@@ -191,7 +191,7 @@ class Assembly:
         step = Step(accesses=self._keep(accesses), count=len(accesses), axes=len(axes))
         if isinstance(statement, Routine):
             self.cost += 200 + statement.cost / 20
-            step.kind, step.function = Kind.ROUTINE, statement.address
+            step.kind, step.function = statement.kind, statement.address
             step.axes, step.extents, step.blocked = 3, (1, 1, statement.repeats), -1
             return step, None
         assert isinstance(statement, Loop)

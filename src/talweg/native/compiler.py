@@ -56,6 +56,8 @@ class _Compiler(Machine):
         super().__init__(builder, arguments)
         self.values: dict[int, Lanes] = {}
         self._in_loop, self._bank = False, 0
+        self.spills = True
+        """Whether scalar registers are stored, for other steps to read."""
         self._known: dict[Any, Lanes] = {}
         self._entry = builder.block
         body = builder.append_basic_block()
@@ -69,7 +71,7 @@ class _Compiler(Machine):
 
     def set(self, register: int, value: Lanes) -> None:
         self.values[self._bank + register] = value
-        if not self._in_loop:
+        if self.spills and not self._in_loop:
             self._slot(register).store(value)
 
     def _slot(self, register: int) -> Lanes:
@@ -287,6 +289,7 @@ def module_of_program(steps: Sequence[tuple[Step, Code | None]]) -> Any:
     module = ir.Module()
     builder, arguments = _function(module, 4)
     compiler = _WholeCompiler(builder, *arguments)
+    compiler.spills = len(steps) > 1
     for step, code in steps:
         compiler.emit_step(step, code)
     builder.ret(compiler.result().value)

@@ -22,7 +22,7 @@ from talweg.graph.movement import (
     spread,
     strides_of,
 )
-from talweg.graph.node import CONSTANT, INPUT, LITERAL, Node, Op, Shape, ancestors
+from talweg.graph.node import CONSTANT, INPUT, LITERAL, OUTPUT, Node, Op, Shape, ancestors
 from talweg.graph.sorting import ORDER
 from talweg.graph.unrolled import UNROLLED
 from talweg.native.instructions import ARITHMETIC, FIELDS, FLOAT, NEUTRAL, OPCODES
@@ -54,6 +54,10 @@ class FusionPlan:
         dtype: np.dtype,
         rules: Mapping[Op, Callable[..., None]],
     ) -> None:
+        self.subprograms: list[Any] = []
+        """The programs of subgraphs, which its statements run."""
+        self.results: dict[Node, tuple[list[Region], int]] = {}
+        """For a node with several results: where they are, and from which level."""
         self.statements: list[Statement] = []
         self.work_size = first_free
         self.constants: dict[int, float] = {}
@@ -91,6 +95,8 @@ class FusionPlan:
             self._same[node] = operands[-1]
         elif op.elementwise and node.size == 1:
             self._add_scalar(node, operands)
+        elif op is TAKE and node.size == 1:
+            self._add_pick(node, *operands)
         elif op.elementwise or op is TAKE:
             self._add_to_loop(node, operands)
         elif op in (INPUT, CONSTANT, LITERAL):
@@ -105,6 +111,9 @@ class FusionPlan:
             buffer = self.result(node, loop.level + 1)
             buffer.filling, buffer.written_once = 0.0, False
             self._emit(loop, "scatter", values, loop.use(Region(buffer), "add"), indices)
+        elif op is OUTPUT:
+            regions, level = self.results[operands[0]]
+            self.locate(node, regions[node.detail], level)
         elif op is UNROLLED:
             self._add_listing(node, operands[0])
         else:
@@ -120,6 +129,13 @@ class FusionPlan:
         key, word = self._instruction(node.op)
         slot = self._define(node, level)
         self._block(level).code.append((OPCODES[key], slot, *fields, word))
+
+    def _add_pick(self, node: Node, table: Node, index: Node) -> None:
+        ((buffer, offset, _), level), position = self.contiguous(table), self._slot(index)
+        level = max(level, self._ready[index] - (index in self._scalars))
+        self._block(level).use(Region(buffer))
+        fields = self._define(node, level), buffer.base, self.pin(buffer) + offset, position, 0
+        self._block(level).code.append((OPCODES["pick"], *fields))
 
     def _add_listing(self, node: Node, inputs: Node) -> None:
         """Add the straight-line code of an unrolled loop (see `graph.unrolled`)."""
@@ -307,6 +323,14 @@ class FusionPlan:
     def copy(self, node: Node, buffer: Buffer) -> tuple[Region, int]:
         region = Region(buffer, 0, strides_of(node.shape))
         return region, self._write(node, region) + 1
+
+    def pack(self, nodes: Sequence[Node], spare: int = 0) -> tuple[Buffer, int]:
+        """Copy `nodes` end to end into a new buffer. Returns it, and the first level to read it."""
+        buffer, offset, level = Buffer(max(1, sum(node.size for node in nodes) + spare)), 0, 0
+        for node in nodes:
+            region = Region(buffer, offset, strides_of(node.shape))
+            offset, level = offset + node.size, max(level, self._write(node, region) + 1)
+        return buffer, level
 
     def ready(self, node: Node) -> int:
         return self._ready[node]

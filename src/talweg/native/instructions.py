@@ -220,6 +220,11 @@ def _fetch(dtype: np.dtype, m: Machine, d: Any, base: Any, offset: Any, *_: Any)
     m.set(d, (m.base(base) + offset * dtype.itemsize).load(element).convert(conversion, DOUBLE))
 
 
+def _pick(m: Machine, d: Any, base: Any, offset: Any, index: Any, *_: Any) -> None:
+    position = m.get(index).convert("fptosi", WORD) + offset
+    m.set(d, (m.base(base) + position * 8).load(DOUBLE))
+
+
 def _put(dtype: np.dtype, mode: str, m: Machine, a: Any, base: Any, offset: Any, *_: Any) -> None:
     _update(dtype, mode, m.base(base) + offset * dtype.itemsize, m.get(a))
 
@@ -330,6 +335,7 @@ SCALAR_INSTRUCTIONS: Emitters = {
     **_SHARED,
     **{("fetch", dtype): partial(_fetch, dtype) for dtype in ELEMENTS},
     **{("put", *write): partial(_put, *write) for write in _WRITES},
+    "pick": _pick,
 }
 LOOP_INSTRUCTIONS: Emitters = {
     **_SHARED,

@@ -15,24 +15,27 @@ from talweg.native.internals import relying_on
 _WORD = ir.IntType(64)
 
 
+@relying_on("Numba")
+def build_array(context: Any, builder: Any, array_type: Any, address: Any, extents: Any) -> Any:
+    """Emit the array in C order that lies at an address, for an intrinsic to return."""
+    strides = [size := _WORD(array_type.dtype.bitwidth // 8)]
+    for extent in extents[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], extent))
+    array = context.make_array(array_type)(context, builder)
+    data = builder.inttoptr(address, array.data.type)
+    context.populate_array(array, data=data, shape=extents, strides=strides, itemsize=size, meminfo=None)
+    return array._getvalue()
+
+
 def _array_at(element: Any) -> Callable[..., Any]:
     @intrinsic
     def array_at(typing: Any, address: Any, shape: Any) -> Any:
         lengths = shape if isinstance(shape, types.BaseTuple) else (shape,)
         array_type = types.Array(element, len(lengths), "C")
 
-        @relying_on("Numba")
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             extents = cgutils.unpack_tuple(builder, args[1]) if lengths is shape else [args[1]]
-            strides = [size := _WORD(element.bitwidth // 8)]
-            for extent in extents[:0:-1]:
-                strides.insert(0, builder.mul(strides[0], extent))
-            array = context.make_array(array_type)(context, builder)
-            data = builder.inttoptr(args[0], array.data.type)
-            context.populate_array(
-                array, data=data, shape=extents, strides=strides, itemsize=size, meminfo=None
-            )
-            return array._getvalue()
+            return build_array(context, builder, array_type, args[0], extents)
 
         return array_type(types.int64, shape), build
 
@@ -44,6 +47,9 @@ floats_at = _array_at(types.float64)
 
 singles_at = _array_at(types.float32)
 """`singles_at(address, shape)` is the float32 array that lies at `address`."""
+
+complexes_at = _array_at(types.complex128)
+"""`complexes_at(address, shape)` is the complex128 array that lies at `address`."""
 
 integers_at = _array_at(types.int64)
 """`integers_at(address, shape)` is the int64 array that lies at `address`."""

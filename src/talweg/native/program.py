@@ -9,12 +9,15 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from talweg.graph.nested.bodies import without_repeats
 from talweg.graph.node import Node, Unsupported
 from talweg.native import compiler, pool, routines, runtime
 from talweg.native.assembler import Assembly
 from talweg.native.fusion import FusionPlan
+from talweg.native.interface import Interface
 from talweg.native.kernel import Floats, kernel
 from talweg.native.memory import aligned_empty
+from talweg.native.nested import lowering
 from talweg.native.pointers import address_of, call, floats_at
 from talweg.native.statements import Buffer
 from talweg.native.tables import MAX_COMPILED, Frame, Header, Slot
@@ -23,6 +26,7 @@ MAX_WORKSPACE = 1 << 29
 """Floats of intermediate results (4 GiB)."""
 
 _MAX_WHOLE = 1000
+_SUBPROGRAM_SCALE = 4  # A subprogram runs thousands of times as often, and may compile longer.
 _SMALL_WORK = 256
 _COMPILE_COST = 2e6  # Nanoseconds, beside those for the code.
 _NEGLIGIBLE = 1e-3  # The share of a run below which a step is never worth its compile.
@@ -34,38 +38,26 @@ _compiled = WeakValueDictionary[compiler.Code, compiler.MachineCode]()
 class Program:
     """Computes a `value` and an array `out`. Its guard fails where `off_path` is not zero.
 
-    The inputs of the graph are named "x", "v", `("numbers", first)` among so many `numbers`, and
-    `("data", i)`, an array of `dtypes[i]`. Like x, v and `out`, large intermediates are stored
-    as `dtype`, but arithmetic outside BLAS is always in float64.
+    Like x, v and `out`, large intermediates are stored as `dtype`, but arithmetic outside BLAS is
+    always in float64. See `Interface` for the inputs.
     """
 
-    def __init__(
-        self,
-        value: Node,
-        off_path: Node,
-        out: Node | None,
-        numbers: int,
-        dtypes: Sequence[Any],
-        dtype: np.dtype,
-    ) -> None:
-        def where(node: Node) -> Buffer:
-            if node.detail in ("x", "v"):
-                return Buffer(node.size, Frame[node.detail.upper()], 0, dtype)
-            kind, i = node.detail
-            if kind == "numbers":
-                return Buffer(node.size, Frame.WORK, Slot.NUMBERS + i)
-            return Buffer(node.size, Frame.DATA + i, 0, dtypes[i])
-
+    def __init__(self, value: Node, off_path: Node, out: Node | None, interface: Interface) -> None:
+        dtype, arrays = interface.dtype, len(interface.dtypes)
         outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]
         if out is not None:
             outputs.append((out, Buffer(out.size, Frame.OUT, 0, dtype)))
-        first_free, first_word = Slot.NUMBERS + numbers, Frame.DATA + len(dtypes)
-        plan = FusionPlan(outputs, where, first_free, first_word, dtype, routines.RULES)
+        nodes, buffers = zip(*outputs, *interface.more_outputs)
+        outputs = list(zip(without_repeats(nodes), buffers))
+        first_free, first_word = Slot.NUMBERS + interface.numbers, Frame.DATA + arrays
+        plan = FusionPlan(outputs, interface.buffer_of, first_free, first_word, dtype, _RULES)
+        self._subprograms: list[Program] = plan.subprograms
         self._assembly = assembly = Assembly(plan)
         if plan.work_size > MAX_WORKSPACE:
             raise Unsupported(f"its intermediate results need over {MAX_WORKSPACE >> 27} GiB")
+        self.is_threaded = assembly.is_threaded or any(p.is_threaded for p in self._subprograms)
         self.work_size, self.cost = plan.work_size, assembly.cost
-        self._constants = np.array([*plan.constants], int), np.array([*plan.constants.values()])
+        self.constants = np.array([*plan.constants], int), np.array([*plan.constants.values()])
         self._small_work: Any = None  # To copy this is quicker than to set up an array of NumPy's.
         if self.work_size <= _SMALL_WORK:
             self._small_work = array("d", self._new_work().tobytes())
@@ -73,20 +65,22 @@ class Program:
         self._header = Header(addressof(stages), len(stages), addressof(pool.POOL))
         if assembly.is_tiled:
             self._header.run_chunk = runtime.address_of_run_chunk()
-        self._frame = array("q", [0] * (Frame.DATA + len(dtypes)) + plan.words)
-        self._frame[Frame.PROGRAM] = addressof(self._header)
+        self.frame = array("q", [0] * first_word + plan.words)
+        self.frame[Frame.PROGRAM] = addressof(self._header)
         self.entry = runtime.address_of_execute()
 
         self._machine_code: list[compiler.MachineCode] = []
         self._compiling = threading.Lock()
 
+        scale = _SUBPROGRAM_SCALE if interface.places else 1
+        self._max_whole, most = scale * _MAX_WHOLE, scale * MAX_COMPILED
         # The steps that save most for their length are compiled, up to the limit.
         self._codes, length = list[compiler.Code](), 0
         lengths = {code: compiler.length_of(code) for code in self._link(assembly.codes)}
         ranked = sorted(lengths, key=lambda code: -assembly.savings[code] / (lengths[code] or 1))
         for code in ranked:
             matters = assembly.savings[code] > _NEGLIGIBLE * self.cost
-            if matters and length + lengths[code] <= MAX_COMPILED:
+            if matters and length + lengths[code] <= most:
                 self._codes.append(code)
                 length += lengths[code]
         saved = sum(assembly.savings[code] for code in self._codes) + 1
@@ -105,12 +99,17 @@ class Program:
                 step.function = machine_code.addresses[code]
         return missing
 
-    def compile(self) -> None:
-        """JIT-compile the program. No result changes, so this is safe even within a solve."""
+    def compile(self, eagerly: bool = True) -> None:
+        """JIT-compile the program. No result changes, so this is safe even within a solve.
+
+        Unless it is done `eagerly`, subprograms wait until they are hot themselves.
+        """
+        for subprogram in self._subprograms if eagerly else ():
+            subprogram.compile()
         if not self._compiling.acquire(blocking=False):  # It is never released.
             return
         self._compile_threshold, self._header.runs, steps = np.inf, -1, self._assembly.only_stage
-        is_short = 0 < sum(compiler.length_of(code or ()) for _, code in steps) <= _MAX_WHOLE
+        is_short = 0 < sum(compiler.length_of(code or ()) for _, code in steps) <= self._max_whole
         if is_short and all(compiler.can_be_one_function(*step) for step in steps):
             whole = compiler.MachineCode(compiler.module_of_program(steps), ["whole"])
             self._machine_code.append(whole)
@@ -122,20 +121,27 @@ class Program:
 
     def compile_if_hot(self, coming: float = 0) -> None:
         """Compile once the runs so far and those `coming` cost about as much as that does."""
+        for subprogram in self._subprograms:
+            subprogram.compile_if_hot(coming * subprogram.runs / max(self.runs, 1))
         if self._header.runs + coming > self._compile_threshold:
-            self.compile()
+            self.compile(eagerly=False)
+
+    @property
+    def runs(self) -> int:
+        """How often the interpreter has run it, or 0 once it is compiled."""
+        return max(self._header.runs, 0)
 
     def _new_work(self) -> Floats:
         work = aligned_empty(self.work_size)
-        work[self._constants[0]] = self._constants[1]
+        work[self.constants[0]] = self.constants[1]
         return work
 
     def bind(self, numbers: Sequence[float], addresses: Sequence[int]) -> "Binding":
         """Return the program with these numbers, and the data at these addresses."""
         self.compile_if_hot()
-        if self._assembly.is_threaded:
+        if self.is_threaded:
             pool.start_workers()
-        frame, work = self._frame[:], self._small_work and self._small_work[:]
+        frame, work = self.frame[:], self._small_work and self._small_work[:]
         if work:
             work[2 : 2 + len(numbers)], frame[0] = array("d", numbers), work.buffer_info()[0]
         else:
@@ -147,6 +153,7 @@ class Program:
 
 
 _DATA = int(Frame.DATA)
+_RULES = routines.RULES | lowering.rules(Program)
 
 
 class Binding:

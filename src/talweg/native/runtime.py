@@ -71,6 +71,8 @@ def _run_block(stage: Any, frame: int, first: int, rows: int, chunk: int, thread
             fill(floats_at(p[0], _extent(step, 0, rows)), step.filling)
         elif step.kind == Kind.CLEAR_SINGLES.value:
             fill(singles_at(p[0], _extent(step, 0, rows)), 0.0)
+        elif step.kind == Kind.DRIVER.value:
+            call(step.function, (space,))
         else:
             extents = _extent(step, 1, rows), _extent(step, 0, rows)
             more, plane = True, 0

@@ -7,6 +7,7 @@ import numpy as np
 
 from talweg.graph.node import Node, Shape
 from talweg.native.instructions import FLOAT
+from talweg.native.tables import Kind
 
 
 @dataclass(eq=False, slots=True)
@@ -83,6 +84,7 @@ class Routine(Statement):
     """A call of BLAS, LAPACK or a kernel of ours, whose arguments are the regions in `uses`."""
 
     address: int = 0
+    kind: Kind = field(default=Kind.ROUTINE, kw_only=True)
     is_threaded: bool = field(default=False, kw_only=True)
     """Whether it shares its work with the pool."""
     cost: int = 0

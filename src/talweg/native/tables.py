@@ -43,6 +43,7 @@ class Kind(IntEnum):
     FILL = 2
     ROUTINE = 3
     CLEAR_SINGLES = 4
+    DRIVER = 5  # a routine that runs a subgraph, and is handed its pointers as one array
 
 
 class Access(Structure):

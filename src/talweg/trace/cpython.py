@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from talweg.trace.tape import Line
+from talweg.trace.tape import Line, Namespace
 
 _HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, set on heap types that are written in C.
@@ -32,6 +32,21 @@ def nonlocal_write(code: CodeType, outside: tuple[str, ...]) -> tuple[str, Line]
         if (write := nonlocal_write(inner, shared)) is not None:
             return write
     return None
+
+
+def is_raised_by_statement(error: BaseException) -> bool:
+    """Whether a `raise` or an `assert` in traced code has raised `error`, and not an operation."""
+    last: Any = error.__traceback__
+    while last.tb_next is not None:
+        last = last.tb_next
+    opcode = last.tb_frame.f_code.co_code[last.tb_lasti]
+    return isinstance(last.tb_frame.f_globals, Namespace) and dis.opname[opcode] == "RAISE_VARARGS"
+
+
+@lru_cache(maxsize=1024)
+def has_loop(code: CodeType) -> bool:
+    jumps_back = any("JUMP_BACKWARD" in dis.opname[opcode] for opcode in code.co_code[::2])
+    return jumps_back or any(map(has_loop, nested_code(code)))
 
 
 def is_plain_class(kind: type) -> bool:

@@ -22,7 +22,7 @@ from talweg.trace.tape import (
     Untraceable,
     refuse,
 )
-from talweg.trace.tracing import Call, trace
+from talweg.trace.tracing import Call, attempt, trace
 
 _DOMAINS = {
     **dict.fromkeys(["log", "log2", "log10"], "a positive argument"),
@@ -48,17 +48,12 @@ _LOWERINGS = (
 
 def refusal_at(ref: int, reason: str, call: Call) -> Untraceable:
     """Return the refusal for `reason`, at the line where `call` writes the entry `ref`."""
-
-    def new_tape() -> Tape:
-        tape = Tape()
-        tape.limit, tape.on_limit = ref, lambda value: refuse(reason)
-        return tape
-
+    tape = Tape()
+    tape.limit, tape.on_limit = ref, lambda value: refuse(reason)
     try:
-        trace(call, new_tape)
+        return attempt(call, tape, trace(call).strategy).refusal or Untraceable(reason)
     except Untraceable as refusal:
         return refusal
-    return Untraceable(reason)
 
 
 class _AnnotatedTape(Tape):
@@ -94,7 +89,8 @@ def _is_lowering() -> bool:
 def explain_undefined(call: Call) -> str:
     """Return where the NaN or infinity that `call` ends with came from, or "" if it is unknown."""
     try:
-        trace(call)  # It may be too long to keep notes on.
+        if trace(call).nodes:  # The values of loops and solvers are not on the tape.
+            return ""
         tape: Any = trace(call, _AnnotatedTape)
     except Untraceable:
         return ""

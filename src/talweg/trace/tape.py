@@ -25,6 +25,9 @@ import numpy as np
 MAX_ENTRIES = 250_000
 """Operations in one call. A longer function runs as a black box."""
 
+LONG_TAPE = 3000
+"""Entries that take as long to trace as rewriting a function, and building a scan of its loop."""
+
 NUMBER = -1
 FIXED = "fixed"
 
@@ -37,6 +40,9 @@ ELEMENT = "element"  # (ref, integer)
 ASSIGN = "assign"  # (ref, key, value)
 ITEM = "item"  # (ref, position): one of the results of a function
 GUARD = "guard"  # (ref, truth): the outcome of a branch, which the compiled code checks
+OPEN = "open"  # (pairs of equal numbers): a body or a path through one begins (see `trace.nested`)
+CLOSE = "close"  # (): it ends. The result is its status, and its guards are no longer the tape's.
+PLACEHOLDER = "placeholder"  # (ref, whether it is a row of that): an argument of a body
 
 
 class Namespace(dict[str, Any]):
@@ -78,13 +84,19 @@ class Untraceable(BaseException):
         return f"the function {self.reason}" + (f" ({self.line})" if self.line else "")
 
 
+class TraceAgain(Untraceable):
+    """Aborts a trace so that it can be repeated in a better way."""
+
+
 class Tape:
     """The operations of one call on active values, and the state of their recording."""
 
     __slots__ = (
-        "active_buffers", "appended", "data", "entries", "has_low_precision", "keeps_types",
-        "limit", "numbers", "on_limit", "predicate", "readers", "refusal", "result",
-        "retained_bytes", "sandbox", "writes",
+        "active_buffers", "appended", "branches", "data", "entries", "has_guesses",
+        "has_low_precision", "has_predication", "keeps_types", "limit", "needs_values", "nodes", "numbers",
+        "ode_tolerances", "on_limit", "open_loops", "point", "predicate", "readers", "refusal",
+        "result", "retained_bytes", "sandbox", "scope", "strategy", "tolerance", "watchers",
+        "writes",
     )  # fmt: skip
 
     follows_rows = False
@@ -117,10 +129,28 @@ class Tape:
         """By the id of such a buffer, once it holds active values: its ref and itself."""
         self.sandbox: Any = None
         self.result: Any = None
+        self.strategy: Any = None
+        self.has_predication = False
+        self.point: Any = None
+        """The parameters."""
+        self.scope: Any = None
+        """The innermost body that is being traced."""
+        self.open_loops: list[Any] = []
+        """The plans of the loops that are being traced as scans."""
+        self.watchers: list[Callable[[np.ndarray], None]] = []
+        """Each is shown every array that is about to be written to."""
+        self.nodes = self.branches = 0
+        """How many loops and solvers, and how many branches on active values, there have been."""
+        self.has_guesses = self.needs_values = False
+        """Whether some tracers' values are only guesses, and whether that may have mattered."""
+        self.tolerance = 0.0
+        """The loosest relative tolerance of a solver that the function calls."""
+        self.ode_tolerances = (0.0, 0.0)
+        """The loosest that it asks of an ODE solver, and the one used instead."""
 
     @property
     def is_full(self) -> bool:
-        return len(self.entries) > self.limit
+        return len(self.entries) > MAX_ENTRIES
 
     def note_precision(self, dtype: Any) -> None:
         self.has_low_precision |= getattr(dtype, "char", "d") in "efF"
@@ -150,6 +180,12 @@ def refuse(reason: str, line: Line | None = None) -> NoReturn:
     """Abort the trace. `reason` completes "the function ...", as in "calls print"."""
     tape = TAPE.get()
     tape.refusal = tape.refusal or Untraceable(reason, line or Line.running())
+    raise tape.refusal
+
+
+def trace_again() -> NoReturn:
+    tape = TAPE.get()
+    tape.refusal = tape.refusal or TraceAgain("")
     raise tape.refusal
 
 

@@ -8,8 +8,21 @@ import numpy as np
 from talweg.trace.cpython import failed_assumption
 from talweg.trace.record import arguments, operators, storage, tracers  # noqa: F401
 from talweg.trace.record.tracers import Array, Scalar
-from talweg.trace.sandbox.boundary import Sandbox, TraceAgain
-from talweg.trace.tape import DATA, PARAMETERS, TAPE, Tape, Untraceable, refuse, refuse_error
+from talweg.trace.sandbox.boundary import Sandbox
+from talweg.trace.strategy import Strategy
+from talweg.trace.tape import (
+    DATA,
+    LONG_TAPE,
+    MAX_ENTRIES,
+    PARAMETERS,
+    TAPE,
+    Tape,
+    TraceAgain,
+    Untraceable,
+    refuse,
+    refuse_error,
+    too_long,
+)
 
 
 class Call(NamedTuple):
@@ -26,24 +39,63 @@ class Call(NamedTuple):
     varying: tuple[int, ...]
 
 
-def trace(call: Call, new_tape: Callable[[], Tape] = Tape) -> Tape:
+def trace(
+    call: Call, new_tape: Callable[[], Tape] = Tape, strategy: Strategy | None = None
+) -> Tape:
     """Return a tape whose last entry is the result of `call`.
 
     Raises Untraceable, with no side effect, if the call cannot be traced.
     """
     if assumption := failed_assumption():
         raise Untraceable(f"runs on a Python that lacks {assumption}")
-    may_predicate = True
+    strategy = strategy or Strategy()
     while True:
-        tape = new_tape()
-        sandbox = Sandbox(tape, may_predicate)
-        _record(call, tape, sandbox)
-        if tape.refusal is None:
+        tape = attempt(call, new_tape(), strategy)
+        if tape.refusal is None and not tape.needs_values:
             return tape
-        if type(tape.refusal) is not TraceAgain:
-            if not sandbox.has_predication or tape.is_full:
-                raise tape.refusal.with_traceback(None)
-            may_predicate = False  # The cause may lie in a branch that is not taken.
+        if type(tape.refusal) is not TraceAgain and not _try_another_way(strategy, tape):
+            raise _explained(tape, strategy).with_traceback(None)
+
+
+def attempt(call: Call, tape: Tape, strategy: Strategy) -> Tape:
+    """Trace once onto an empty tape, and return it. Its `refusal` says whether that has failed."""
+    sandbox = Sandbox(tape, strategy.may_predicate)
+    tape.strategy, tape.point = strategy, call.x
+    if tape.limit == MAX_ENTRIES:
+        tape.limit, tape.on_limit = LONG_TAPE, sandbox.note_length
+    _record(call, tape, sandbox)
+    tape.has_predication, tape.on_limit = sandbox.has_predication, too_long
+    return tape
+
+
+def _try_another_way(strategy: Strategy, tape: Tape) -> bool:
+    """Change the strategy after a failed attempt, and return whether there was anything to change."""
+    scans = [plan for plan in strategy.loops.values() if plan.is_wanted and not plan.failure]
+    if (
+        tape.has_guesses and not tape.open_loops
+    ):  # A guess may have raised, or taken a wrong branch.
+        strategy.evaluates = True
+    elif tape.has_predication and not tape.is_full:  # The cause may lie in a branch not taken.
+        strategy.may_predicate = False
+    elif tape.open_loops:
+        if not tape.open_loops[-1].relax():
+            tape.open_loops[-1].failure = tape.refusal
+        strategy.may_predicate = True
+    elif scans and tape.nodes and not tape.is_full:  # It may lie in what a scan leaves behind.
+        for plan in scans:
+            plan.failure = tape.refusal
+    else:
+        return False
+    return True
+
+
+def _explained(tape: Tape, strategy: Strategy) -> Untraceable:
+    """Return the refusal of a tape. If it is too long, the cause is why a loop was unrolled."""
+    assert tape.refusal is not None
+    causes = [plan.failure for plan in strategy.loops.values() if plan.failure]
+    if tape.is_full and causes:
+        return Untraceable(f"has a loop too long to unroll, and {causes[0].reason}", causes[0].line)
+    return tape.refusal
 
 
 def _record(call: Call, tape: Tape, sandbox: Sandbox) -> None:
@@ -51,8 +103,9 @@ def _record(call: Call, tape: Tape, sandbox: Sandbox) -> None:
     token = TAPE.set(tape)
     try:
         try:
-            parameters = structure(Array(tape, x.copy(), tape.add((PARAMETERS, len(x)))))
-            live = {position: _varying(tape, args[position]) for position in varying}
+            is_plain, first = tape.strategy.calls_solvers, tape.add((PARAMETERS, len(x)))
+            parameters = structure(Array(tape, x.copy(), None if is_plain else first))
+            live = {} if is_plain else {i: _varying(tape, args[i]) for i in varying}
             inside = [live[i] if i in live else sandbox.admit(arg) for i, arg in enumerate(args)]
             with np.errstate(all="ignore"):
                 result = sandbox.admit(fun)(parameters, *inside)

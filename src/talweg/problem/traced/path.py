@@ -16,12 +16,16 @@ from talweg.problem.objective import Request
 from talweg.problem.traced.translations import Translation, translate
 from talweg.trace import diagnosis
 from talweg.trace.replay.translate import Untranslatable
+from talweg.trace.strategy import Strategy
 from talweg.trace.tape import Tape, Untraceable
-from talweg.trace.tracing import Call, trace
+from talweg.trace.tracing import Call, attempt, trace
 
 _VALUE, _GRADIENT, _VALUES = int(Request.VALUE), int(Request.GRADIENT), int(Request.VALUES)
 _SQUARES = int(Request.SQUARES)
 _JACOBIANS = frozenset([int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)])
+_LOOSEST = 1e-4
+"""Of a check. A solver's tolerance counts as a change of the variables by up to 100 times this."""
+_TIGHT_SOLVER = 1e-7  # The same for SciPy's solvers at their tightened tolerances.
 _MOST_COPIED = 1 << 17  # Bytes of data, so that thousands of results fit in memory.
 
 
@@ -41,6 +45,7 @@ class Path:
         "detached",
         "function",
         "length",
+        "ode_tolerances",
         "translation",
     )
 
@@ -53,6 +58,8 @@ class Path:
         self.length = len(tape.entries)
         self.detached: tuple[Path, tuple[Floats, float] | None] | None = None
         self._tolerance = 1e-4 if tape.has_low_precision or function.single else 1e-10
+        self._tolerance = max(self._tolerance, min(tape.tolerance, _LOOSEST))
+        self.ode_tolerances = tape.ode_tolerances
         self._data, self._numbers = tape.data, tape.numbers
         offsets = self.translation.replay.offsets
         self._addresses = [array.ctypes.data + offset for array, offset in zip(tape.data, offsets)]
@@ -121,6 +128,7 @@ class Path:
         path = object.__new__(Path)
         path._data, path._addresses, path._numbers = data, addresses, self._numbers
         path._tolerance, path.length, path.detached = self._tolerance, self.length, None
+        path.ode_tolerances = self.ode_tolerances
         return path
 
     def binding(self, request: int) -> Binding:
@@ -175,7 +183,17 @@ class Path:
             x = x.astype(np.float64)
         if real is None:
             real = real_value(self.function, x)
-        if type(ours) is float and abs(real - ours) <= self._tolerance * abs(ours):
+        if self._is_close(x, ours, real, self._tolerance):
+            return True
+        # The error of an ODE solver may far exceed its tolerance. If so, a tighter solve agrees.
+        translation = self.translation
+        if self.ode_tolerances[0] and not translation.is_beyond_solver:
+            tight = _tight_value(self.function, x)
+            translation.is_beyond_solver = self._is_close(x, ours, tight, _TIGHT_SOLVER)
+        return translation.is_beyond_solver
+
+    def _is_close(self, x: Floats, ours: Any, real: Any, tolerance: float) -> bool:
+        if type(ours) is float and abs(real - ours) <= tolerance * abs(ours):
             return True
         if type(ours) is float and not (real < math.inf or ours < math.inf):
             return True  # NaN and infinity both say that the point is undefined.
@@ -186,14 +204,14 @@ class Path:
         with np.errstate(all="ignore"):
             gap, size = np.abs(real - ours), np.abs(ours)
             both_nan = np.isnan(real) & np.isnan(ours)
-            alike = (gap <= self._tolerance * size) | (real == ours) | both_nan
+            alike = (gap <= tolerance * size) | (real == ours) | both_nan
             # Near a zero, cancellation leaves rounding error. Perturbing x shows its size.
             for multiple in (1, -1, 100, -100):
                 if alike.all():
                     return True
-                perturbed = self.compiled(_displaced(x, multiple * self._tolerance))
+                perturbed = self.compiled(_displaced(x, multiple * tolerance))
                 alike |= perturbed is not None and gap <= 10 * np.abs(perturbed - ours)
-            return bool(np.all(alike | (gap <= self._tolerance * 1e-3 * self._size_around(x))))
+            return bool(np.all(alike | (gap <= tolerance * 1e-3 * self._size_around(x))))
 
     def _size_around(self, x: Floats) -> Any:
         """Return the magnitude of the values near x, as an estimate of that of their terms."""
@@ -238,6 +256,13 @@ def real_value(function: Function, x: Floats) -> Any:
     except (TypeError, ValueError, IndexError, OverflowError):  # It returned no numbers.
         return math.nan
     return function.sign * value
+
+
+def _tight_value(function: Function, x: Floats) -> Any:
+    """Return the function's value with SciPy's ODE solvers at tight tolerances, or NaN."""
+    tape = attempt(_call(function, x), Tape(), Strategy(calls_solvers=True))
+    values = np.ravel(math.nan if tape.refusal else tape.result).astype(float)
+    return values if function.vector else function.sign * float(values[0])
 
 
 def _displaced(x: Floats, reach: float) -> Floats:

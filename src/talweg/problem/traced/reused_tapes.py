@@ -145,5 +145,6 @@ def _with_data(tape: Tape, arrays: Sequence[Floats]) -> Tape:
         tape.numbers,
         tape.has_low_precision,
     )
+    other.tolerance, other.ode_tolerances = tape.tolerance, tape.ode_tolerances
     other.data = [*arrays, *tape.data[len(arrays) :]]
     return other

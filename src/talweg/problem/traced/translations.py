@@ -19,6 +19,7 @@ from talweg.graph.node import CONSTANT, Node, Operand, Unsupported
 from talweg.graph.rowwise import rowwise_factors
 from talweg.graph.singularities import count_singularities
 from talweg.graph.squares import Squares, find_squares, products
+from talweg.native.interface import Interface
 from talweg.native.program import Program
 from talweg.problem.function import Function
 from talweg.problem.objective import Request
@@ -58,6 +59,8 @@ class Translation:
         failures = set(replay.graph.failures) - replay.graph.fallback_guards
         self.branches = any(failure.op is not CONSTANT for failure in failures)
         """Whether a guard may fail at ordinary points, and not only at special cases of a rule."""
+        self.is_beyond_solver = False
+        """Whether the user's own ODE solver has been shown to be too rough for a check."""
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
         self._dtypes = replay.dtypes
         self._smoothed: tuple[Translation, Translation] | None = None
@@ -133,9 +136,8 @@ class Translation:
 
     def _program(self, value: Node, out: Node | None = None, declines: Operand = 0.0) -> Program:
         replay = self.replay
-        program = Program(
-            value, replay.off_path + declines, out, replay.numbers, self._dtypes, self._dtype
-        )
+        interface = Interface(replay.numbers, self._dtypes, self._dtype)
+        program = Program(*replay.guarded(value, out, declines), interface)
         self._weigh()
         return program
 

@@ -26,6 +26,14 @@ def operand(tape: Tape, item: Any) -> int:
     return item.as_data
 
 
+def encode_operand(tape: Tape, item: Any, numbers: list[float]) -> int:
+    """Like `operand`, but put a number in `numbers`, for the tape to get just before the entry."""
+    if type(item) not in tracers.REAL_NUMBERS:
+        return operand(tape, item)
+    numbers.append(item)
+    return NUMBER
+
+
 def _as_array(tape: Tape, item: Any) -> Any:
     live: list[Any] = []
     value, rule = tracers.run(np.array, tracers.unwrap(item, live)), table.find(np.array)

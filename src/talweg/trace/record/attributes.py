@@ -113,7 +113,7 @@ def _labels(value: Any) -> Any:
 def _of_data(tracer: Any, name: str) -> Any:
     value = tracer.value
     if isinstance(value, np.random.Generator | np.random.RandomState):
-        allowed = name in _DRAWS and tracer.tape.predicate is None
+        allowed = name in _DRAWS and not (tracer.tape.predicate or tracer.tape.scope)
     else:
         allowed = name in _PURE_ON_DATA or name in _labels(value)
     if not allowed:

@@ -1,5 +1,6 @@
 """Makes a library call on concrete values, and records it if an argument is active."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -65,7 +66,9 @@ def elementwise(function: Any, ufunc: Any, *items: Any) -> Any:
     try:
         value = function(*values)
     except Exception as error:
-        refuse_error(error)
+        if not (live and tape.scope and function in CAN_RAISE and are_numbers(items)):
+            refuse_error(error)
+        value = math.nan  # The values in a body need not be ones that its path can have.
     if not live:
         return constant(tape, value)
     if type(value) is np.ndarray and value.dtype is _FLOAT:
@@ -90,8 +93,8 @@ def _without_raising(function: Any, items: tuple[Any, ...]) -> Any:
     if is_python or function.__module__ == "math":
         assert tape.predicate is not None
         is_finite = elementwise(np.isfinite, np.isfinite, result)
-        if not elementwise(np.less_equal, np.less_equal, tape.predicate(), is_finite):
-            refuse("raises an error in arithmetic")
+        is_safe = elementwise(np.less_equal, np.less_equal, tape.predicate(), is_finite)
+        tracers.require(is_safe, "raises an error in arithmetic")
         return elementwise(float, np.positive, result)
     return result
 
@@ -171,7 +174,8 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
 
     value = run(function, *values, **named)
     if values and value is values[0] and not isinstance(value, int | np.bool_):  # Interned.
-        return args[0]
+        if isinstance(args[0], tracers.Array | tracers.Scalar):
+            return args[0]
     if not rule.moves and np.dtype(named.get("dtype") or float).kind not in "fc":
         if any(np.asarray(item.value).dtype.kind in "fc" for item in live):
             refuse(f"has {name_of(known_as)} compute in integers")
@@ -206,7 +210,7 @@ def concretise(key: Any) -> Any:
     real_key = unwrap(key, live)
     for part in live:
         now = tracers.Array(part.tape, np.array(part.value))
-        bool(call(np.all, elementwise(np.equal, np.equal, part, now)))
+        tracers.fix(part, call(np.all, elementwise(np.equal, np.equal, part, now)))
     return real_key
 
 

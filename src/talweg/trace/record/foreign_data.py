@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.libraries import is_labelled, is_sparse, name_of
-from talweg.trace.record import tracers
+from talweg.trace.record import storage, tracers
 from talweg.trace.rules import table
 from talweg.trace.tape import refuse
 
@@ -34,6 +34,20 @@ def positions(labelled: Any, key: Any, indexer: str = "") -> np.ndarray:
         refuse(f"indexes {name_of(labelled)} by the parameters")
     counted = type(labelled)(np.arange(labelled.size).reshape(labelled.shape), *labelled.axes)
     return np.asarray((getattr(counted, indexer) if indexer else counted)[key])
+
+
+def by_position(table: Any) -> Any:
+    """Return the array that integers index as they do this Series, or this `iloc` of a table."""
+    value = table.value
+    if type(value).__name__ == "_iLocIndexer":
+        value = value.obj
+    elif not (
+        is_labelled(value) and value.ndim == 1 and value.index.tolist() == [*range(len(value))]
+    ):
+        refuse(f"indexes {name_of(value)} by something that changes within a loop or a callback")
+    if table.is_live:
+        return tracers.Array(table.tape, storage.read_only(np.asarray(value)), table.ref)
+    return tracers.constant(table.tape, storage.read_only(np.asarray(value)))
 
 
 def adapt(

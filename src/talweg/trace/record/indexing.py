@@ -19,6 +19,8 @@ from talweg.trace.tape import ASSIGN, FIXED, refuse
 def read(array: "tracers.Array", key: Any) -> Any:
     """Return `array[key]`."""
     tape = array.tape
+    if tape.scope is not None and _moves(key):
+        return _read_in_body(array, key)
     live: list[Any] = []
     real_key = tracers.unwrap(key, live)
     value = tracers.run(operator.getitem, array.value, real_key)
@@ -54,6 +56,14 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
     tape = array.tape
     if tape.predicate is not None:
         item = calls.call(np.where, tape.predicate(), item, array[key])
+    if tape.scope is not None and _moves(key):
+        pattern, *indices = _split_key(_with_arrays(key))
+        shape = tracers.run(picking.pick, array.value, pattern, *tracers.unwrap(indices, [])).shape
+        values = calls.call(np.broadcast_to, item, np.shape(array.value[tracers.unwrap(key, [])]))
+        changed = calls.call(
+            picking.put, array, pattern, calls.call(np.reshape, values, shape), *indices
+        )
+        return write(array, ..., changed)
     if _is_live_mask(key, array):
         if type(item) is Selection and item.has_mask(key):
             return write(array, ..., calls.call(np.where, key, item.whole, array))
@@ -87,6 +97,33 @@ def write(array: Any, key: Any, item: Any, casting: Any = "unsafe") -> None:
         )
         tape.add((ASSIGN, array.ref, where, source), value)
     return None
+
+
+def _moves(key: Any) -> bool:
+    """Whether a key holds an active integer, which in a body may differ from call to call."""
+    if type(key) is slice:
+        return tracers.Scalar in (type(key.start), type(key.stop))
+    return any(map(_moves, key)) if type(key) is tuple else type(key) is tracers.Scalar
+
+
+def _read_in_body(array: Any, key: Any) -> Any:
+    if type(array.value) is not np.ndarray:
+        array = foreign_data.by_position(array)
+    array, key = array.tape.scope.resolve(array, key if type(key) is tuple else (key,))
+    if not _moves(key):
+        return array[key] if key else array
+    shape = np.shape(tracers.run(operator.getitem, array.value, tracers.unwrap(key, [])))
+    picked = calls.call(picking.pick, array, *_split_key(_with_arrays(key))).reshape(shape)
+    picked.value = storage.read_only(picked.value)  # NumPy's would be a view.
+    return picked if shape else picked[()]
+
+
+def _with_arrays(key: Any) -> tuple[Any, ...]:
+    """Return a key with an array of one element for each active integer."""
+    parts = key if type(key) is tuple else (key,)
+    if any(type(part) is slice and _moves(part) for part in parts):
+        refuse("takes a slice whose length changes within a loop or a callback")
+    return tuple(calls.call(np.array, [p]) if type(p) is tracers.Scalar else p for p in parts)
 
 
 def _detached(item: Any) -> Any:
@@ -174,7 +211,9 @@ class Selection(tracers.Array):
         """Whether this is still the lazy `whole[mask]`. Guards that the masks are equal."""
         if self._ref is not None or not np.array_equal(mask.value, self.mask.value):
             return False
-        return mask is self.mask or bool(calls.call(np.all, mask == self.mask))
+        if mask is not self.mask:
+            tracers.require(calls.call(np.all, mask == self.mask))
+        return True
 
     def combine(self, function: Any, ufunc: Any, items: tuple[Any, ...]) -> Any:
         """Return `function(*items)`, an elementwise operation of which this is an operand."""

@@ -48,7 +48,7 @@ class _TracerMethods:
         """Return the concrete integer, with a guard that it keeps its value."""
         integer = tracers.run(convert, self.value)
         if self.is_live:
-            bool(calls.elementwise(np.trunc, np.trunc, self) == integer)
+            tracers.fix(self, calls.elementwise(np.trunc, np.trunc, self) == integer)
         return integer
 
     def __int__(self: Any) -> int:
@@ -152,7 +152,7 @@ class _ArrayMethods:
 
 
 def _takes_floats(array: Any, tape: Tape) -> bool:
-    is_plain = type(array) is np.ndarray and tape.predicate is None
+    is_plain = type(array) is np.ndarray and tape.predicate is None and not tape.watchers
     return is_plain and array.dtype.char == "d" and array.flags.writeable
 
 
@@ -182,12 +182,16 @@ def _on_scalars(function: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[An
             return general(self, other)
         try:
             value = function(number, self.value) if reflected else function(self.value, number)
-        except Exception as error:
-            refuse_error(error)
+        except Exception:
+            return general(self, other)
         if type(value) is np.float64:
             what = ufunc
         elif type(value) is float:
             what = on_floats
+        elif tape.scope is not None and isinstance(value, int | np.integer):
+            result = general(self, other)
+            tape.scope.note_arithmetic(ufunc, (other, self) if reflected else (self, other), result)
+            return result
         elif isinstance(value, np.integer):
             return general(self, other)
         else:

@@ -117,7 +117,7 @@ def _truth(test: Any) -> Any:
 def append(items: Any, item: Any) -> None:
     tape = TAPE.get()
     if tape.predicate is not None:
-        if type(items) is not list:
+        if type(items) is not list and not getattr(type(items), "can_undo_appends", False):
             refuse("appends to something other than its own list")
         tape.appended.append(items)
     items.append(item)

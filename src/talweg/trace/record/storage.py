@@ -70,6 +70,8 @@ def prepare_to_write(target: Tracer, live: bool) -> None:
     owner = owner_of(value)
     if not (value.flags.writeable and owner.flags.writeable):
         refuse("changes an array in place")
+    for watcher in tape.watchers:
+        watcher(value)
     tape.writes += 1
     if target.is_live:
         return

@@ -43,10 +43,15 @@ class Tracer:
         return True
 
     def __bool__(self) -> bool:
-        truth = run(bool, self.value)
-        if self.is_live:
-            self.tape.sandbox.note_branch(sys._getframe(1))
-            self.tape.add((GUARD, self.ref, truth))
+        tape, truth = self.tape, run(bool, self.value)
+        if not self.is_live:
+            return truth
+        tape.sandbox.note_branch(sys._getframe(1))
+        tape.branches += 1
+        if tape.scope is not None:
+            return tape.scope.decide(self)
+        tape.needs_values |= tape.has_guesses
+        tape.add((GUARD, self.ref, truth))
         return truth
 
     def _escapes(self, *_: Any, **__: Any) -> NoReturn:
@@ -111,6 +116,26 @@ def run(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         return function(*args, **keywords)
     except Exception as error:
         refuse_error(error)
+
+
+def require(condition: Any, otherwise: str = "") -> None:
+    """Guard a condition that is no branch. Where it is known to be false, refuse with `otherwise`."""
+    if not (isinstance(condition, Tracer) and condition.is_live):
+        return None if condition else refuse(otherwise)
+    tape = condition.tape
+    if otherwise and not (condition.value or tape.has_guesses or tape.scope):
+        refuse(otherwise)
+    tape.add((GUARD, condition.ref, True))
+    return None
+
+
+def fix(tracer: Any, is_unchanged: Any) -> None:
+    """Guard the value of a tracer that is about to be used as a plain number or array."""
+    tape = tracer.tape
+    if tape.scope is not None:
+        tape.scope.require_invariant(tracer)
+    tape.needs_values |= tape.has_guesses
+    tape.add((GUARD, is_unchanged.ref, bool(is_unchanged.value)))
 
 
 def unwrap(item: Any, live: list[Any]) -> Any:

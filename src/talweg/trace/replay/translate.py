@@ -1,12 +1,15 @@
 """Translates the entries of a tape into nodes, in order."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import Place, reshape, view
-from talweg.graph.node import Graph, Node, Unsupported
+from talweg.graph.elementwise import where
+from talweg.graph.movement import Place, reshape, strides_of, view
+from talweg.graph.nested.bodies import status_of
+from talweg.graph.node import Graph, Node, Operand, Unsupported
 from talweg.trace import tape
 from talweg.trace.libraries import name_of
 from talweg.trace.replay.unrolling import LARGEST_ARRAY, MAX_SCALAR_OPERATIONS, Loop, Template
@@ -17,6 +20,7 @@ from talweg.trace.rules.elementwise import CAN_RAISE, apply_elementwise
 
 MAX_NODES = 8000
 """In the graph before differentiation, where a listing counts as one."""
+_NESTED_SCALE = 20  # Closing a body copies it several times, and scalarises it.
 MAX_ELEMENTS = 20_000_000
 """In all the results of a long tape, since the derivative of a loop must keep them."""
 _LONG_TAPE = 1000
@@ -49,6 +53,9 @@ class Replay:
         self.spans: list[int] = []
         self._values = values = Values(graph, numbers)
         self._templates: dict[tuple[Any, ...], Template | None] = {}
+        self.placeholders: dict[Node, Node] = {}
+        """Each with the value that it had in the trace."""
+        self._open: list[tuple[int, int]] = []  # For each body, the guards and solvers before it.
         self._loop: Loop | None = None
         self._run, self._min_run = 0, _MIN_RUN
         self._elements_made = self._listed = 0
@@ -72,6 +79,17 @@ class Replay:
         self.off_path: Node = sum(graph.failures, graph.constant(0.0))
         del self._values, self._templates, self._loop
 
+    def guarded(
+        self, value: Node, out: Node | None, declines: Operand
+    ) -> tuple[Node, Node, Node | None]:
+        """Return the outputs of a program. Where a solver breaks down they are NaN, whatever else."""
+        off_path = self.off_path + declines
+        if not self.graph.breakdowns:
+            return value, off_path, out
+        is_broken = np.not_equal(sum(self.graph.breakdowns), 0)
+        value, off_path = where(is_broken, math.nan, value), where(is_broken, 0.0, off_path)
+        return value, off_path, out and where(is_broken, math.nan, out)
+
     def _call(self, what: Any, *arguments: Any) -> Any:
         values = self._values
         is_rule = type(what) is table.Rule
@@ -83,7 +101,7 @@ class Replay:
         if self._loop is not None:
             if (ids := self._add_to_loop(self._loop, what, arguments)) is not None:
                 return values.keep(ids)
-        if len(self.graph.nodes) > MAX_NODES:
+        if len(self.graph.nodes) > MAX_NODES * (_NESTED_SCALE if self.graph.is_nested else 1):
             reason = f"needs more than {MAX_NODES:,} array operations in one call"
             raise Untranslatable(len(values.nodes), reason)
         convert = values.array if is_rule and what.stacks else values.node
@@ -94,7 +112,7 @@ class Replay:
         if self._elements_made > MAX_ELEMENTS and self._last_loop > _LONG_TAPE:
             reason = f"makes arrays of more than {MAX_ELEMENTS:,} elements in all, in a loop"
             raise Untranslatable(len(values.nodes), reason)
-        if len(values.nodes) < self._last_loop:
+        if len(values.nodes) < self._last_loop and not self._open:
             self._look_for_loop(result)
         return result
 
@@ -197,6 +215,29 @@ class Replay:
         holds_ids = isinstance(item, np.ndarray | np.generic) or type(item) is int
         return self._values.keep(item) if holds_ids else item
 
+    def _open_body(self, _: str, equal_numbers: tuple[tuple[int, int], ...]) -> None:
+        graph = self.graph
+        self._values.elements.close()
+        self._values.equal_numbers.update(equal_numbers)
+        self._open.append((len(graph.failures), len(graph.breakdowns)))
+        self._loop, graph.is_for_a_loop = None, True
+
+    def _close_body(self, _: str) -> Node:
+        graph, (failures, breakdowns) = self.graph, self._open.pop()
+        status = status_of(
+            graph.failures[failures:], graph.breakdowns[breakdowns:], graph.constant(0.0)
+        )
+        del graph.failures[failures:], graph.breakdowns[breakdowns:]
+        graph.is_for_a_loop = bool(self._open)
+        return status
+
+    def _placeholder(self, _: str, source: int, is_row: bool) -> Node:
+        value = self._values.node(source)
+        if is_row:
+            value = view(value, value.shape[1:], Place(0, strides_of(value.shape[1:])))
+        self.placeholders[placeholder := self.graph.placeholder(value.shape)] = value
+        return placeholder
+
     def _guard(self, _: str, ref: int, truth: bool) -> None:
         if ref in self._values.ids_at or not isinstance(self._values.nodes[ref], bool):
             self._call(_GUARDS[truth], ref)
@@ -235,4 +276,7 @@ _SPECIAL: dict[Any, Any] = {
     tape.ASSIGN: Replay._assign,
     tape.ITEM: Replay._item,
     tape.GUARD: Replay._guard,
+    tape.OPEN: Replay._open_body,
+    tape.CLOSE: Replay._close_body,
+    tape.PLACEHOLDER: Replay._placeholder,
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph.movement import ASSEMBLE, LARGEST, VIEW, Place, sliced, sum_to, take
+from talweg.graph.movement import ASSEMBLE, LARGEST, VIEW, positions, sliced, sum_to, take
 from talweg.graph.node import CONSTANT, LITERAL, UFUNCS, Node, Op, Shape, Unsupported, ancestors
 from talweg.graph.unrolled import Listing, unrolled
 from talweg.trace.replay.elements import Elements
@@ -72,7 +72,7 @@ class Template:
         if node.op is LITERAL:
             return self._constant(node.graph.literals[node.detail])
         if node.op is VIEW:
-            return operands[0].ravel()[_positions(node.shape, node.detail)]
+            return operands[0].ravel()[positions(node.shape, node.detail)]
         if node.op.elementwise:
             results = [self._emit(node.op, *map(int, each)) for each in np.broadcast(*operands)]
             return np.reshape(results, node.shape)
@@ -81,7 +81,7 @@ class Template:
         combine = _op(np.add if node.op is ASSEMBLE else np.maximum, node.graph)
         totals: dict[int, int] = {}
         for part, place in zip(operands, node.detail):
-            targets = _positions(part.shape, place).ravel().tolist()
+            targets = positions(part.shape, place).ravel().tolist()
             for register, at in zip(part.ravel().tolist(), targets):
                 totals[at] = self._emit(combine, totals[at], register) if at in totals else register
         zero = int(self._constant(0.0)) if len(totals) < node.size else 0
@@ -90,10 +90,6 @@ class Template:
 
 def _op(ufunc: np.ufunc, graph: Any) -> Op:
     return UFUNCS[ufunc](graph.input("a", ()), graph.input("b", ())).op
-
-
-def _positions(shape: Shape, place: Place) -> np.ndarray:
-    return np.asarray(place.offset + sum(map(np.multiply, np.indices(shape), place.strides)))
 
 
 class _Uses:

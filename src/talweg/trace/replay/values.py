@@ -20,6 +20,8 @@ class Values:
         self.inputs = range(first, first + count)
         """The element ids of the user's numbers, of which `taken` have been used."""
         self.taken = 0
+        self.equal_numbers: dict[int, int] = {}
+        """Numbers in a body, each with the first one there that it equals."""
         self.nodes: list[Any] = []
         self.ids_at: dict[int, Any] = {}
         """By ref, a scalar's id or an array of ids, which views share."""
@@ -28,7 +30,8 @@ class Values:
 
     def take(self, shape: tuple[int, ...] = ()) -> Node:
         """Return the next of the user's numbers."""
-        node = self.graph.input(("numbers", self.taken), shape, varies=False)
+        first = self.taken if shape else self.equal_numbers.get(self.taken, self.taken)
+        node = self.graph.input(("numbers", first), shape, varies=False)
         self.taken += node.size
         return node
 
@@ -77,7 +80,7 @@ class Values:
             return self.new_ids(self.node(argument)) if fixed_too else self.node(argument)
         if argument == NUMBER:
             self.taken += 1
-            return self.inputs[self.taken - 1]
+            return self.inputs[self.equal_numbers.get(self.taken - 1, self.taken - 1)]
         if argument not in self.ids_at:
             self.ids_at[argument] = self.new_ids(self.nodes[argument])
             self._read_at[argument] = len(self.nodes)

@@ -8,8 +8,11 @@ side effect and sees no hidden state, and nothing of the user's is ever patched.
 import builtins
 import enum
 import inspect
+import linecache
+import re
 import sys
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from functools import partial
 from types import (
     CellType,
@@ -24,12 +27,32 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from talweg.trace.cpython import is_plain_class, nonlocal_write
+from talweg.trace.cpython import has_loop, is_plain_class, nonlocal_write
 from talweg.trace.libraries import ATOMS, is_data, is_library, name_of
+from talweg.trace.nested.loops import runtime as loops
 from talweg.trace.record import predication, storage, tracers
 from talweg.trace.record.tracers import Proxy
-from talweg.trace.sandbox import if_conversion, library, objects, substitutes
-from talweg.trace.tape import TAPE, Line, Namespace, Tape, Untraceable, refuse
+from talweg.trace.sandbox import (
+    if_conversion,
+    library,
+    loop_conversion,
+    objects,
+    rewriting,
+    substitutes,
+)
+from talweg.trace.tape import (
+    LONG_TAPE,
+    MAX_ENTRIES,
+    TAPE,
+    Line,
+    Namespace,
+    Tape,
+    TraceAgain,
+    Untraceable,
+    refuse,
+    too_long,
+    trace_again,
+)
 
 
 def _frozen(kind: type, methods: str) -> Any:
@@ -43,6 +66,7 @@ def _frozen(kind: type, methods: str) -> Any:
 
 _MUTATORS = "__setitem__ __delitem__ pop clear "
 _List = _frozen(list, _MUTATORS + "append extend insert remove sort reverse __iadd__ __imul__")
+_List.__getitem__ = lambda self, key: loops.item(self, key, list.__getitem__)
 _Dict = _frozen(dict, _MUTATORS + "popitem setdefault update __ior__")
 _DefaultDict = _frozen(dict, _MUTATORS + "popitem setdefault update __ior__ __missing__")
 _Set = _frozen(
@@ -64,15 +88,12 @@ def _builtin(real: Any) -> Any:
 
 
 _BUILTINS = {name: _builtin(real) for name, real in vars(builtins).items()}
-_BUILTINS[if_conversion.RUNTIME] = predication
+_BUILTINS |= {if_conversion.RUNTIME: predication, loop_conversion.RUNTIME: loops}
 
 _GUARDS_BEFORE_CONVERSION = 8
-_IF_CONVERTED: dict[CodeType, CodeType] = {}
-"""The if-converted code of functions that have been seen to branch in a loop."""
-
-
-class TraceAgain(Untraceable):
-    """Aborts a trace so that it can be repeated with a function if-converted."""
+_SOLVES_BEFORE_CONVERSION = 3
+_EXIT = re.compile(r"\b(break|return)\b")
+"""Near a branch, a hint that it may end a loop. Only when to rewrite depends on it."""
 
 
 class _Globals(Namespace):
@@ -99,7 +120,7 @@ class Sandbox:
 
     __slots__ = (
         "_admitted",
-        "_branches",
+        "_counts",
         "_functions",
         "_may_predicate",
         "_tape",
@@ -108,10 +129,11 @@ class Sandbox:
 
     def __init__(self, tape: Tape, may_predicate: bool) -> None:
         self._may_predicate, self.has_predication = may_predicate, False
-        self._branches: dict[tuple[int, int], int] = {}
+        self._counts: dict[tuple[int, int], int] = {}
         self._tape, tape.sandbox = tape, self
         self._admitted: dict[int, tuple[Any, Any]] = {}  # The reference prevents reuse of the id.
-        self._functions: list[tuple[FunctionType, dict[str, Any]]] = []
+        self._functions: list[tuple[FunctionType, CodeType, dict[str, Any]]] = []
+        """Each copy, with the original's code and its attributes."""
 
     def admit(self, item: Any) -> Any:
         """Return what the traced function gets in place of `item`."""
@@ -155,29 +177,53 @@ class Sandbox:
         return id(item) in self._admitted
 
     def note_branch(self, frame: FrameType) -> None:
-        """Count a guard. If its site keeps recurring, if-convert that function and trace again."""
-        site = id(frame.f_code), frame.f_lasti
-        count = self._branches[site] = self._branches.get(site, 0) + 1
-        if (
-            count != _GUARDS_BEFORE_CONVERSION
-            or not self._may_predicate
-            or type(frame.f_globals) is not _Globals
-        ):
+        """Count a branch. If it recurs or may end a loop, rewrite its function and trace again."""
+        if type(frame.f_globals) is not _Globals:
             return
-        for code in (function.__code__ for function, _ in self._functions):
-            if code not in _IF_CONVERTED and if_conversion.contains(code, frame.f_code):
-                if converted := if_conversion.rewritten(code, frame.f_lineno):
-                    if len(_IF_CONVERTED) >= 512:
-                        _IF_CONVERTED.clear()
-                    _IF_CONVERTED[code] = _IF_CONVERTED[converted] = converted
-                    self._tape.refusal = self._tape.refusal or TraceAgain("")
-                    raise self._tape.refusal
+        count, code, line = self._count(frame), frame.f_code, frame.f_lineno
+        if count <= 2 and has_loop(code):
+            lines = linecache.getlines(code.co_filename)[line - 1 : line + 3] or [""]
+            if lines[0].lstrip().startswith("while") or (
+                count == 2 and _EXIT.search("".join(lines))
+            ):
+                self._rewrite([frame], rewriting.want_loops)
+        if count == _GUARDS_BEFORE_CONVERSION and self._may_predicate:
+            self._rewrite([frame], lambda own: rewriting.want_branch(own, line))
+
+    def note_solver(self) -> None:
+        """Count a call of a solver. If it recurs, have the loops around it rewritten."""
+        frames = _traced_frames()
+        if frames and self._count(frames[0]) == _SOLVES_BEFORE_CONVERSION:
+            self._rewrite(frames, rewriting.want_loops)
+
+    def note_length(self, value: Any) -> None:
+        """The tape has grown long. Have the loops that are running rewritten."""
+        tape = self._tape
+        if tape.limit >= MAX_ENTRIES:
+            too_long(value)
+        tape.limit = min(tape.limit + LONG_TAPE, MAX_ENTRIES)
+        self._rewrite(_traced_frames(), rewriting.want_loops)
+
+    def _count(self, frame: FrameType) -> int:
+        site = id(frame.f_code), frame.f_lasti
+        self._counts[site] = self._counts.get(site, 0) + 1
+        return self._counts[site]
+
+    def _rewrite(self, frames: list[FrameType], want: Callable[[CodeType], bool]) -> None:
+        running = {
+            code: None
+            for copy, code, _ in self._functions
+            for frame in frames
+            if rewriting.contains(copy.__code__, frame.f_code)
+        }
+        if sum(map(want, running)):
+            trace_again()
 
     def close(self) -> None:
         """Refuse the trace if it set an attribute of a function, and release all the copies."""
         changed = [
             function.__name__
-            for function, before in self._functions
+            for function, _, before in self._functions
             if (before or function.__dict__) and _identities(vars(function)) != _identities(before)
         ]
         for _, proxy in self._admitted.values():
@@ -248,12 +294,11 @@ class Sandbox:
             self._admitted[id(scope)] = scope, proxy
         closure = function.__closure__ or ()
         cells = tuple([CellType() for _ in closure])
-        converted = _IF_CONVERTED.get(code) if _IF_CONVERTED and self._may_predicate else None
-        self.has_predication |= converted is not None
-        copy = FunctionType(converted or code, proxy, None, None, cells)
-        entry = (
-            _unless_predicated(copy) if _IF_CONVERTED and if_conversion.may_mutate(code) else copy
-        )
+        rewritten = rewriting.version_of(code, self._may_predicate)
+        self.has_predication |= bool(rewritten and rewritten.branches)
+        entry = copy = FunctionType(rewritten.code if rewritten else code, proxy, None, None, cells)
+        if rewriting.is_in_use() and if_conversion.may_mutate(code):
+            entry = _unless_predicated(copy)
         if is_shared:
             self._admitted[id(function)] = function, entry  # It may call itself.
         for cell, original in zip(cells, closure):
@@ -268,8 +313,19 @@ class Sandbox:
             copy.__kwdefaults__ = dict(self.admit(function.__kwdefaults__))
         attributes = {name: self.admit(value) for name, value in vars(function).items()}
         vars(copy).update(attributes)
-        self._functions.append((copy, attributes))
+        self._functions.append((copy, code, attributes))
         return entry
+
+
+def _traced_frames() -> list[FrameType]:
+    """Return the frames of the user's code, innermost first."""
+    frames, frame = [], sys._getframe().f_back
+    while frame is not None:
+        scope = frame.f_globals
+        if type(scope) is _Globals and not str(scope["__name__"]).startswith("talweg."):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
 
 
 def _identities(attributes: dict[str, Any]) -> dict[str, int]:

@@ -8,14 +8,12 @@ or continue keep their guards.
 
 import ast
 import dis
-import inspect
-import linecache
 from functools import lru_cache
-from tokenize import TokenError
 from types import CodeType
 from typing import Any
 
 from talweg.trace.cpython import nested_code
+from talweg.trace.sandbox.source import from_template
 
 RUNTIME = "__predication__"
 """The name by which rewritten code finds `record.predication`."""
@@ -41,82 +39,22 @@ def may_mutate(code: CodeType) -> bool:
     )
 
 
-def contains(code: CodeType, other: CodeType) -> bool:
-    return code is other or any(contains(inner, other) for inner in nested_code(code))
-
-
-@lru_cache(maxsize=256)
-def rewritten(code: CodeType, line: int) -> CodeType | None:
-    """Return `code` if-converted, or None if the branch on `line` cannot be converted."""
-    if any(may_mutate(inner) and not inner.co_name.startswith("<") for inner in nested_code(code)):
-        return None
-    for function in _definitions(code):
-        if _operands(_compile(function, code)) != _operands(code):
-            continue
-        unconvertible = ast.NamedExpr | ast.Nonlocal | ast.Yield
-        if any(isinstance(node, unconvertible) for node in ast.walk(function)):
-            return None
-        rewriter = _Rewriter()
-        function = rewriter.visit(function)
-        return _compile(function, code) if line in rewriter.lines else None
-    return None
-
-
-def _definitions(code: CodeType) -> list[Any]:
-    """Return the definitions in the source that `code` may have come from."""
-    lines, first = linecache.getlines(code.co_filename), code.co_firstlineno
-    try:
-        if code.co_name == "<lambda>":
-            nodes = ast.walk(ast.parse("".join(lines)))
-            return [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == first]
-        block = inspect.getblock(lines[first - 1 :])
-        opening = "if 1:\n" if block[0][0].isspace() else "\n"
-        tree = ast.increment_lineno(ast.parse(opening + "".join(block)), first - 2)
-    except (IndexError, SyntaxError, TokenError):
-        return []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)][:1]
-
-
-def _compile(function: Any, original: CodeType) -> CodeType:
-    """Return the code of `function`, with the same free variables as `original`. Nothing is run."""
-    module: Any = ast.parse(f"def enclosing({', '.join(original.co_freevars)}): pass")
-    module.body[0].body = [ast.Expr(function) if isinstance(function, ast.Lambda) else function]
-    if isinstance(function, ast.FunctionDef) and function.name not in original.co_freevars:
-        module.body[0].body.insert(0, ast.Global([function.name]))
-    compiled = compile(
-        ast.fix_missing_locations(module), original.co_filename, "exec", dont_inherit=True
+def convert(function: Any, code: CodeType) -> list[int]:
+    """Convert the branches in the tree of `code`, and return the lines of their tests."""
+    mutates = any(
+        may_mutate(inner) and not inner.co_name.startswith("<") for inner in nested_code(code)
     )
-    return nested_code(nested_code(compiled)[0])[-1]
-
-
-def _operands(code: CodeType) -> list[Any]:
-    """Return the operands of the bytecode, without what depends on the surrounding source."""
-    return [code.co_freevars] + [
-        _operands(step.argval) if isinstance(step.argval, CodeType) else repr(step.argval)
-        for step in dis.get_instructions(code)
-        if step.opcode not in dis.hasjrel and step.opname not in ("PUSH_NULL", "EXTENDED_ARG")
-    ]
-
-
-def _code(text: str, origin: ast.AST, **parts: Any) -> list[Any]:
-    """Parse the template `text`, and substitute `parts` for the names given."""
-
-    class Filler(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> Any:
-            return parts.get(node.id, node)
-
-        def visit_Expr(self, node: ast.Expr) -> Any:
-            part = parts.get(getattr(node.value, "id", ""))
-            return part if isinstance(part, list) else self.generic_visit(node)
-
-    tree = ast.parse(text)
-    for node in ast.walk(tree):
-        ast.copy_location(node, origin)
-    return Filler().visit(tree).body
+    if mutates or any(
+        isinstance(node, ast.NamedExpr | ast.Nonlocal) for node in ast.walk(function)
+    ):
+        return []
+    rewriter = _Rewriter()
+    rewriter.visit(function)
+    return rewriter.lines
 
 
 def _expression(text: str, origin: ast.AST, **parts: Any) -> Any:
-    return _code(f"{RUNTIME}.{text}", origin, **parts)[0].value
+    return from_template(f"{RUNTIME}.{text}", origin, **parts)[0].value
 
 
 def _is_append(statement: ast.stmt) -> bool:
@@ -158,7 +96,7 @@ def _without_exits(body: list[Any], exit_type: type[ast.stmt]) -> list[Any] | No
         if isinstance(statement, exit_type):
             value = getattr(statement, "value", None) or ast.Constant(None)
             text = f"{_RESULT} = VALUE" if exit_type is ast.Return else "pass"
-            return body[:i] + _code(text, statement, VALUE=value)
+            return body[:i] + from_template(text, statement, VALUE=value)
         if isinstance(statement, ast.If) and any(
             isinstance(n, exit_type) for n in ast.walk(statement)
         ):
@@ -192,11 +130,11 @@ class _Rewriter(ast.NodeTransformer):
         if _always_exits(function.body, ast.Return) and (
             body := _without_exits(function.body, ast.Return)
         ):
-            function.body = body + _code(f"return {_RESULT}", function.body[-1])
+            function.body = body + from_template(f"return {_RESULT}", function.body[-1])
         self.generic_visit(function)
         given = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
         for name in self._assigned - given:
-            function.body[:0] = _code(f"{name} = {RUNTIME}.UNSET", function)
+            function.body[:0] = from_template(f"{name} = {RUNTIME}.UNSET", function)
         self._assigned = outer
         return function
 
@@ -223,8 +161,10 @@ if {branch}.first: FIRST
 ({variables}) = {branch}.switch({variables})
 if {branch}.second: SECOND
 ({variables}) = {branch}.join({variables})"""
-        sides = [side or _code("pass", statement) for side in (statement.body, statement.orelse)]
-        return _code(text, statement, TEST=test, FIRST=sides[0], SECOND=sides[1])
+        sides = [
+            side or from_template("pass", statement) for side in (statement.body, statement.orelse)
+        ]
+        return from_template(text, statement, TEST=test, FIRST=sides[0], SECOND=sides[1])
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         if not _is_pure(node):
@@ -258,7 +198,7 @@ if {branch}.second: SECOND
         if not (self._depth and isinstance(target, ast.Subscript)):
             return statement
         text = f"{RUNTIME}.store(V, C, K)"
-        return _code(text, statement, V=value, C=target.value, K=target.slice)
+        return from_template(text, statement, V=value, C=target.value, K=target.slice)
 
     def _test(self, test: Any) -> Any:
         """Return a test without the branches that `and`, `or`, `not` and `a < x < b` hide."""

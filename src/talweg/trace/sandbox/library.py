@@ -13,9 +13,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from talweg.trace.libraries import is_distribution, name_of
+from talweg.trace.nested.solvers import registry as solvers
 from talweg.trace.record import calls, interpolants, live_columns, tracers
 from talweg.trace.rules import table
 from talweg.trace.rules.elementwise import ARITY
+from talweg.trace.sandbox.special_methods import SPECIAL_METHODS
 from talweg.trace.tape import TAPE, refuse
 
 _PURE_MODULES = tuple(
@@ -52,13 +54,6 @@ def use_refused(self: tracers.Proxy, *args: Any) -> NoReturn:
     refuse(f"uses {name_of(self.__real__)}")
 
 
-OPERATORS = "add sub mul truediv floordiv mod pow matmul and or".split()
-SPECIAL_METHODS = [
-    f"__{name}__"
-    for name in """getitem setitem delitem len iter next contains bool float int index neg pos abs
-    lt le gt ge eq ne hash enter exit str repr format""".split()
-    + [prefix + name for prefix in ("", "r", "i") for name in OPERATORS]
-]
 for _name in [*SPECIAL_METHODS, "__setattr__"]:
     setattr(Opaque, _name, use_refused)
 
@@ -203,6 +198,8 @@ def proxy_for(real: Any) -> Any:
         return Elementwise(real, ARITY[real])
     if module.startswith("scipy.interpolate") and name in interpolants.LINEAR_IN_VALUES:
         return Function(real, partial(interpolants.make_curve, real))
+    if solver := solvers.substitute_for(module, name):
+        return Function(real, partial(solver, real))
     if module == "pandas" and name == "DataFrame":
         return Function(real, live_columns.make_frame)
     is_table = module.partition(".")[0] == "pandas" and name in _PURE_IN_PANDAS

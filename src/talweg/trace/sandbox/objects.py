@@ -7,7 +7,7 @@ from typing import Any
 
 from talweg.trace.libraries import name_of
 from talweg.trace.record import tracers
-from talweg.trace.sandbox.library import SPECIAL_METHODS
+from talweg.trace.sandbox.special_methods import SPECIAL_METHODS
 from talweg.trace.tape import TAPE, refuse
 
 _MISSING = object()
@@ -112,6 +112,13 @@ class _Local(Instance):
 _COPYING = (
     "__copy__ __deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __del__".split()
 )
+
+
+def attributes_made(item: Any) -> Any:
+    """Return the attributes or the fields of an object that the trace has made, or else None."""
+    if type(item) is Instance and isinstance(item.__real__, tuple):
+        return tuple(item.__real__)
+    return vars(item) if type(item) is _Local else None
 
 
 def copy_of(original: Instance, copy_part: Callable[[Any], Any]) -> Instance | None:

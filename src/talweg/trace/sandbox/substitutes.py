@@ -17,16 +17,19 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from talweg.trace.libraries import ATOMS, PACKAGES, name_of
+from talweg.trace.nested.loops.loop import collect
+from talweg.trace.nested.loops.sequences import combined
 from talweg.trace.record import calls, tracers
+from talweg.trace.record.long_lists import LongList
 from talweg.trace.sandbox import objects
 from talweg.trace.sandbox.library import Function
-from talweg.trace.tape import TAPE, Untraceable, refuse
+from talweg.trace.tape import TAPE, Line, Untraceable, refuse
 
 TRANSPARENT = [
     getattr(module, name)
     for module, names in {
         builtins: """abs bool callable classmethod dict divmod enumerate filter format frozenset
-            getattr int iter len list map next object pow property range repr reversed round
+            getattr iter len list map next object pow property range repr reversed round
             set setattr slice sorted staticmethod str tuple zip __build_class__""",
         functools: "partial reduce",
         itertools: " ".join(name for name in vars(itertools) if not name.startswith("_")),
@@ -65,11 +68,19 @@ def _float(item: Any = 0.0) -> Any:
     return calls.elementwise(float, np.positive, item)
 
 
+def _int(item: Any = 0, *base: Any, **keywords: Any) -> Any:
+    if type(item) is tracers.Scalar and item.tape.scope is not None:
+        return calls.elementwise(int, np.trunc, item)
+    return int(item, *base, **keywords)
+
+
 def _is_vector(item: Any) -> bool:
-    return isinstance(item, tracers.Array) and item.is_live and np.ndim(item.value) == 1
+    return isinstance(item, tracers.Array | LongList) and item.is_live and np.ndim(item.value) == 1
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
+    if type(items) is LongList:
+        items = items.array
     if type(items) is tracers.Array and type(items.value) is np.ndarray and items.is_live:
         return start + calls.call(np.sum, items, 0) if len(items.value) else start
     return sum(items, start)
@@ -149,25 +160,47 @@ def _replace(item: Any, /, **changes: Any) -> Any:
     return _type(item)(**{name: getattr(item, name) for name in names} | changes)
 
 
-def _each(function: Any, argument_lists: Any, dtype: Any = None) -> Any:
+def _each(function: Any, items: Any, dtype: Any = None) -> Any:
     """Return an array of the results, which by default has the type of the first, as in NumPy."""
-    tape, lists = TAPE.get(), iter(argument_lists)
-    before, tape.keeps_types = tape.keeps_types, tape.keeps_types or dtype is None
-    try:
-        first = function(*next(lists))
-    finally:
-        tape.keeps_types = before
-    results = [first, *itertools.starmap(function, lists)]
-    return calls.call(np.array, results, dtype=dtype or np.asarray(tracers.unwrap(first, [])).dtype)
+    tape = TAPE.get()
+
+    def result_for(item: Any) -> list[Any]:
+        before = tape.keeps_types
+        tape.keeps_types |= dtype is None and not seen and tape.scope is scope
+        try:
+            result = function(item)
+        finally:
+            tape.keeps_types = before
+        seen.append(np.asarray(tracers.unwrap(result, [])).dtype)
+        return [result]
+
+    # Not a plain list, whose growth a scan would take for part of the loop's state.
+    seen, scope = _Notes(), tape.scope
+    results = collect(Line.running(), result_for, items)
+    return calls.call(np.array, results, dtype=dtype or seen[0])
+
+
+class _Notes(list[Any]):
+    pass
 
 
 def vectorize(function: Any, otypes: Any = None) -> Any:
-    """`np.vectorize`, as a Python loop that can be traced."""
+    """`np.vectorize`, as a loop that can be traced."""
 
-    def each(*args: Any) -> Any:
-        arrays = calls.call(np.broadcast_arrays, *args)
-        items = zip(*(a.ravel().tolist() for a in arrays))
-        return _each(function, items, otypes[0] if otypes else None).reshape(arrays[0].shape)
+    def each(*args: Any, **keywords: Any) -> Any:
+        given = [*args, *keywords.values()]
+        shape = np.broadcast_shapes(*(calls.call(np.shape, a) for a in given))
+        arrays = [calls.call(np.asarray, a) for a in given]
+        moving = [i for i, array in enumerate(arrays) if array.size != 1] or [0]
+        flat = [calls.call(np.broadcast_to, arrays[i], shape).ravel() for i in moving]
+        fixed = [None if i in moving else array.item() for i, array in enumerate(arrays)]
+
+        def at(items: Any) -> Any:
+            own = dict(zip(moving, (item.item() for item in items)))
+            values = [own.get(i, value) for i, value in enumerate(fixed)]
+            return function(*values[: len(args)], **dict(zip(keywords, values[len(args) :])))
+
+        return _each(at, combined(zip, *flat), otypes[0] if otypes else None).reshape(shape)
 
     return each
 
@@ -175,7 +208,7 @@ def vectorize(function: Any, otypes: Any = None) -> Any:
 def _apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **keywords: Any) -> Any:
     lines = calls.call(np.moveaxis, array, axis, -1)
     rows = lines.reshape(-1, lines.shape[-1])
-    stacked = _each(lambda line: function(line, *args, **keywords), zip(rows))
+    stacked = _each(lambda line: function(line, *args, **keywords), rows)
     if stacked.ndim > 2:
         refuse("calls np.apply_along_axis with a function that returns a matrix")
     stacked = stacked.reshape(lines.shape[:-1] + stacked.shape[1:])
@@ -233,6 +266,7 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
     real: Function(real, substitute)
     for real, substitute in {
         float: _float,
+        int: _int,
         complex: functools.partial(calls.call, complex),
         sum: _sum,
         math.fsum: _sum,

@@ -1,0 +1,1 @@
+"""The drivers that run subgraphs: loops, root finders, quadrature and ODE integrators."""

@@ -1,0 +1,293 @@
+"""The driver of an ODE: step-size control, the choice of method, outputs and events."""
+
+import math
+from typing import NamedTuple
+
+from talweg.native.kernel import Floats, Integers, helper
+from talweg.native.lanes import WIDTH
+from talweg.native.nested.callees import open_callee, pointers_at
+from talweg.native.nested.ode import dop853, radau, switching
+from talweg.native.nested.ode.state import (
+    NEW,
+    PEAKS,
+    POINT,
+    ROWS,
+    RUN_LENGTH,
+    STAGES,
+    Run,
+    Y,
+    evaluate,
+    interpolate,
+    row,
+    run_at,
+)
+from talweg.native.nested.records import BROKE_DOWN, DECLINED, OK, EventField, OdeRecord
+from talweg.native.pointers import floats_at, integers_at, record_at
+from talweg.native.vectors import EPS, add_scaled, copy, fill, largest
+
+_record_at = record_at(OdeRecord)
+
+MAX_STEPS = 100_000
+"""Beyond one for each time requested. It bounds the time that a wild trial point can take."""
+_SAFETY, _SHRINK, _GROW = 0.9, 0.1, 8.0
+_WORTH_FACTORISING = 1.2
+"""The growth of a step that pays for new factors."""
+_STIFF = 3.0
+"""|hλ| at which stability limits DOP853 more than accuracy does: half of its stability interval."""
+_EVIDENCE = 12
+"""Steps that must speak for the other method, net of those against it."""
+_MAX_DIPS = 6
+"""Halvings of a step for the sake of margins that may dip below zero between their samples."""
+_MAX_CHATTER = 100
+"""Switches in a row with no time between them, as on a sliding surface."""
+_STOPPED = 2.0
+
+
+class _Outputs(NamedTuple):
+    """The node's results but the status (see `graph.nested.ode.Solution`), and what shapes them."""
+
+    counts: Floats
+    times: Floats
+    modes: Floats
+    states: Floats
+    requests: Floats
+    events: Integers
+
+
+@helper
+def _padded(length: int) -> int:
+    return -(-length // WIDTH) * WIDTH
+
+
+@helper
+def _offsets(size: int, switches: int) -> tuple[int, int, int, int, int]:
+    """Return where the vectors, coefficients, samples, clock and matrices start, in floats."""
+    coefficients = RUN_LENGTH + ROWS * _padded(size)
+    samples = coefficients + 2 * STAGES + WIDTH
+    clock = samples + (switching.CROSSED + 1) * switches
+    return RUN_LENGTH, coefficients, samples, clock, _padded(clock + 4 + 3 * switches)
+
+
+def scratch_length(states: int, size: int, switches: int) -> int:
+    return _offsets(size, switches)[-1] + radau.matrices_length(states)
+
+
+def drive(arguments: int) -> int:
+    pointers = pointers_at(arguments)
+    ode = _record_at(pointers.record)
+    m, rows, modes = ode.size, ode.rows, max(ode.switches, 1)
+    inputs = floats_at(pointers.inputs, m + 1 + ode.requests + 3)
+    outputs = floats_at(pointers.outputs, 2 + ode.events + rows * (1 + modes + m))
+    times = pointers.outputs + 8 * (2 + ode.events)
+    out = _Outputs(
+        outputs[1 : 2 + ode.events],
+        floats_at(times, rows),
+        floats_at(times + 8 * rows, (rows, modes)),
+        floats_at(times + 8 * rows * (1 + modes), (rows, m)),
+        inputs[m + 1 : -3],
+        integers_at(ode.event_table, (ode.events, 4)),
+    )
+    run = _open(ode, arguments)
+    copy(inputs[:m], row(run, Y))
+    run.t, run.rtol, run.atol = inputs[m], inputs[-3], inputs[-2]
+    fill(outputs, 0.0)
+    status = _integrate(run, out, inputs[-1])
+    if status != OK and status != _STOPPED:
+        fill(outputs, math.nan)
+        outputs[0] = status
+    return 0
+
+
+@helper
+def _open(ode: OdeRecord, arguments: int) -> Run:
+    scratch = pointers_at(arguments).scratch
+    vectors, coefficients, samples, clock, matrices = _offsets(ode.size, ode.switches)
+    fill(floats_at(scratch, matrices), 0.0)
+    run = run_at(scratch)
+    run.vectors, run.coefficients = scratch + 8 * vectors, scratch + 8 * coefficients
+    run.samples, run.clock = scratch + 8 * samples, scratch + 8 * clock
+    run.matrices, run.stride = scratch + 8 * matrices, _padded(ode.size)
+    run.states, run.size, run.switches = ode.states, ode.size, ode.switches
+    run.slope, run.jacobian = (
+        open_callee(ode.slope, arguments),
+        open_callee(ode.jacobian, arguments),
+    )
+    if ode.switches:
+        run.margins, run.jump = (
+            open_callee(ode.margins, arguments),
+            open_callee(ode.jump, arguments),
+        )
+        run.right_modes = open_callee(ode.right_modes, arguments)
+    return run
+
+
+@helper
+def _integrate(run: Run, out: _Outputs, longest: float) -> float:
+    end = out.requests[-1]
+    direction = math.copysign(1.0, end - run.t)
+    if not _is_in_order(run.t, out.requests, direction) or not longest > 0:
+        return DECLINED
+    if run.switches:
+        evaluate(run, run.right_modes, run.t, row(run, Y), switching.modes(run)[0])
+    _restart(run)
+    _write_requests(run, out, run.t, direction)
+    length, may_grow, dips, chatter = _first_step(run, abs(end - run.t)), True, 0, 0
+    for _ in range(MAX_STEPS + len(out.requests) + int(min(abs(end - run.t) / longest, 1e8))):
+        remaining = direction * (end - run.t)
+        if remaining <= 0:
+            return OK
+        shortest = 16 * EPS * abs(run.t) + 1e-300
+        length = max(min(length, longest), shortest)
+        target = end if length >= remaining else run.t + direction * length
+        run.h = target - run.t if target == end or not run.is_stiff else direction * length
+        # A kink makes the sensitivities' slope jump, and no step across it is short enough.
+        run.checks_sensitivities, run.status = length > shortest, OK
+        error = radau.attempt(run) if run.is_stiff else dop853.attempt(run)
+        factor = _SAFETY * error ** (-1 / (radau.ORDER if run.is_stiff else dop853.ORDER))
+        if not error <= 1:
+            is_undefined, cause = math.isnan(error), run.status
+            if is_undefined and run.switches and _slips_across(run):
+                status = _switch(run, out, target, run.t, row(run, Y))
+                if status != OK:
+                    return status
+                continue
+            if length <= shortest:
+                return DECLINED if cause == DECLINED else BROKE_DOWN
+            length = abs(run.h) * (2 * _SHRINK if is_undefined else max(_SHRINK, factor))
+            may_grow = False
+            continue
+        speaks_for_other = _prepare_interpolant(run, out, target, direction)
+        violation = switching.sample_margins(run) if run.switches else 0
+        if run.switches and dips < _MAX_DIPS and length > shortest:
+            if switching.may_dip(run, violation if violation else switching.SAMPLES + 1):
+                length, dips = abs(run.h) / 2, dips + 1
+                continue
+        if violation:
+            crossing = switching.locate(run, violation)
+            chatter = chatter + 1 if abs(crossing - run.t) <= run.rtol * abs(run.h) else 0
+            _write_requests(run, out, crossing, direction)
+            interpolate(run, crossing, run.size)
+            status = _switch(run, out, crossing, crossing, row(run, POINT))
+            if status != OK or chatter > _MAX_CHATTER + run.switches:
+                return DECLINED if status == OK else status
+        else:
+            _write_requests(run, out, target, direction)
+            _advance(run, target, speaks_for_other)
+        factor = min(factor, _GROW if may_grow else 1.0)
+        keeps_factors = run.is_stiff and run.jacobian_age >= 0 and 1 <= factor < _WORTH_FACTORISING
+        length, may_grow, dips = abs(run.h) * (1.0 if keeps_factors else factor), True, 0
+    return BROKE_DOWN
+
+
+@helper
+def _is_in_order(t: float, requests: Floats, direction: float) -> bool:
+    for request in requests:
+        if not 0 <= direction * (request - t) < math.inf:
+            return False
+        t = request
+    return True
+
+
+@helper
+def _first_step(run: Run, span: float) -> float:
+    """Guess a step in which the states change by a tenth. The error control soon mends it."""
+    size, speed = largest(row(run, Y)[: run.states]), largest(row(run, 0)[: run.states])
+    return min(span, size / speed) / 10 if size > 0 and speed > 0 else span / 1000
+
+
+@helper
+def _restart(run: Run) -> None:
+    """Forget the steps so far, since the right-hand side or the method has changed."""
+    evaluate(run, run.slope, run.t, row(run, Y), row(run, 0))
+    run.previous, run.jacobian_age = 0.0, -1
+    _note_peaks(run)
+
+
+@helper
+def _note_peaks(run: Run) -> None:
+    y, peaks = row(run, Y), row(run, PEAKS)
+    for i in range(len(y)):
+        peaks[i] = max(peaks[i], abs(y[i]))
+
+
+@helper
+def _prepare_interpolant(run: Run, out: _Outputs, target: float, direction: float) -> bool:
+    """Prepare it if it will be needed, and return whether the step speaks for the other method."""
+    if run.is_stiff:
+        return abs(run.h) * run.jacobian_norm < _STIFF
+    is_stiff, following = dop853.stiffness(run) > _STIFF, out.requests[int(out.counts[0])]
+    if run.switches or direction * (target - following) > 0:
+        dop853.prepare_interpolant(run)
+    return is_stiff
+
+
+@helper
+def _advance(run: Run, t: float, speaks_for_other: bool) -> None:
+    run.t = t
+    copy(row(run, NEW), row(run, Y))
+    _note_peaks(run)
+    if run.is_stiff:
+        radau.accept(run)
+    else:
+        copy(row(run, dop853.END), row(run, 0))
+    run.evidence = run.evidence + 1 if speaks_for_other else max(run.evidence - 1, 0)
+    if run.evidence >= _EVIDENCE:
+        run.is_stiff, run.evidence = not run.is_stiff, 0
+        _restart(run)
+
+
+@helper
+def _write(run: Run, out: _Outputs, place: int, t: float, y: Floats) -> None:
+    out.times[place] = t
+    copy(switching.modes(run)[0], out.modes[place])
+    copy(y, out.states[place])
+
+
+@helper
+def _write_requests(run: Run, out: _Outputs, until: float, direction: float) -> None:
+    place = int(out.counts[0])
+    while place < len(out.requests) and direction * (until - out.requests[place]) >= 0:
+        t = out.requests[place]
+        if t == run.t or (t == until and not run.switches):
+            _write(run, out, place, t, row(run, Y if t == run.t else NEW))
+        else:
+            interpolate(run, t, run.size)
+            _write(run, out, place, t, row(run, POINT))
+        place += 1
+    out.counts[0] = place
+
+
+@helper
+def _slips_across(run: Run) -> bool:
+    """Whether an Euler step to POINT, too short to matter, crosses a switch.
+
+    A mode's formula may be undefined past its switch, as `sqrt(y) if y > 0 else 0` is.
+    """
+    n, y, point, margins = run.states, row(run, Y), row(run, POINT), switching.samples(run)[0]
+    evaluate(run, run.slope, run.t, y, point)
+    if not abs(run.h) * largest(point[:n]) <= run.rtol**1.5 * largest(row(run, PEAKS)[:n]):
+        return False
+    add_scaled(y, run.h, point, point)
+    evaluate(run, run.margins, run.t + run.h, point, margins)
+    return switching.is_violated(margins)
+
+
+@helper
+def _switch(run: Run, out: _Outputs, t: float, jump_time: float, y: Floats) -> float:
+    """Go on from POINT, which lies just past a switch at t, unless an event ends the run there."""
+    switching.read_switch(run, t)
+    (now, following, _), status = switching.modes(run), OK
+    for e in range(len(out.events)):
+        event, j = out.events[e], run.switches - len(out.events) + e
+        change = following[j] - now[j]
+        if change != 0 and change * event[EventField.DIRECTION.value] >= 0:
+            count = int(out.counts[1 + e])
+            if count < event[EventField.KEPT.value]:
+                _write(run, out, event[EventField.FIRST_ROW.value] + count, t, y)
+            out.counts[1 + e] = count + 1
+            if count + 1 == event[EventField.TERMINAL.value]:
+                status = _STOPPED
+    switching.cross(run, jump_time, y)
+    run.t = t
+    _restart(run)
+    return status

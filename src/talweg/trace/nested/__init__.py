@@ -1,0 +1,1 @@
+"""Traces the body of a loop, or the callback of a solver, once for all its calls."""

@@ -1,0 +1,1 @@
+"""Turns Python loops into scans."""

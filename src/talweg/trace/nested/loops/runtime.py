@@ -1,0 +1,18 @@
+"""All that the code from `sandbox.loop_conversion` can name."""
+
+from typing import Any
+
+import numpy as np
+
+from talweg.trace.nested.loops.loop import Loop, collect
+from talweg.trace.nested.loops.sequences import combined, endless, item
+
+__all__ = ["Error", "Loop", "collect", "combined", "counted", "endless", "item", "key"]
+
+Error = Exception
+key = np.s_
+
+
+def counted(first: Any, stop: Any, is_inclusive: bool) -> range | None:
+    """Return the turns of `while first < stop`, where each adds 1, if both are plain integers."""
+    return range(first, stop + is_inclusive) if type(first) is type(stop) is int else None

@@ -1,0 +1,1 @@
+"""What the traced function gets in place of SciPy's ODE solvers, root finders and integrators."""

@@ -126,6 +126,8 @@ class Graph:
         """Scalars that are not 0 where a solver has broken down, so that the point is undefined."""
         self.is_nested = False
         """Whether some node holds a subgraph (see `graph.nested`)."""
+        self.has_bisection = False
+        """Whether a bisection of the user's is finished as a root, and so more precisely."""
         self.extensions: dict[Node, list[tuple[Node, list[Node]]]] = {}
         """For such a node: others that compute its results and more, each with those results."""
         self.memo: dict[Any, Any] = {}

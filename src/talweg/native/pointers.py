@@ -23,7 +23,9 @@ def build_array(context: Any, builder: Any, array_type: Any, address: Any, exten
         strides.insert(0, builder.mul(strides[0], extent))
     array = context.make_array(array_type)(context, builder)
     data = builder.inttoptr(address, array.data.type)
-    context.populate_array(array, data=data, shape=extents, strides=strides, itemsize=size, meminfo=None)
+    context.populate_array(
+        array, data=data, shape=extents, strides=strides, itemsize=size, meminfo=None
+    )
     return array._getvalue()
 
 

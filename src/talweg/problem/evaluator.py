@@ -159,6 +159,11 @@ class Evaluator(Dispatcher):
         cause = self._refusal or "the function keeps taking new branches"
         return f"The derivatives are finite differences, because {cause}."
 
+    @property
+    def ode_tolerances(self) -> tuple[float, float]:
+        """The relative tolerance that a traced function asks of an ODE solver, and the one used."""
+        return self._paths[0].ode_tolerances if self._paths else (0.0, 0.0)
+
     def is_jacobian_right(self, x: Floats, x0: Floats) -> bool:
         """Whether the Jacobian that Gauss-Newton steps have used agrees with the values."""
         return True

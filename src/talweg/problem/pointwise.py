@@ -47,8 +47,12 @@ def hessian_times(evaluator: Evaluator, x: Floats, v: Floats) -> Floats:
 
 
 def _value_or_real(evaluator: Evaluator, x: Floats, value: float) -> float:
-    """Whether a sum of infinities is NaN depends on its order, so the user's function decides."""
+    """Whether a sum of infinities is NaN depends on its order, so the user's function decides.
+
+    It is not asked where a solver has broken down, since its own might never return.
+    """
     is_settled = isfinite(value) or not evaluator.objective.traced
+    is_settled = is_settled or bool(evaluator.path.translation.replay.graph.breakdowns)
     return value if is_settled else real_value(evaluator.function, x)
 
 

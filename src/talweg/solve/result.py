@@ -144,6 +144,8 @@ class Result(BaseResult, Mapping[str, Any]):
 
     hessian_source: HessianSource | None = None
     """What `hess_inv` is to be measured from."""
+    ode_tolerances = (0.0, 0.0)
+    """The relative tolerance that the function asks of an ODE solver, and the one that was used."""
 
     nit: int
     nfev: int
@@ -151,7 +153,8 @@ class Result(BaseResult, Mapping[str, Any]):
     _kind = "Result"
     _transient: ClassVar[tuple[str, ...]] = ("run", "hessian_source", "_inverse_hessian")
     _schema = BaseResult._schema.extended(
-        "jac njev nhev method why_not_exact sign layout extras finding history settings",
+        "jac njev nhev method why_not_exact sign layout extras finding history settings "
+        "ode_tolerances",
         layout=LAYOUT,
         history=HISTORY,
         # These are all that a continuation keeps.
@@ -169,6 +172,7 @@ class Result(BaseResult, Mapping[str, Any]):
         self.nfev, self.njev, self.nhev = evaluator.counts()
         self.derivatives = evaluator.derivatives
         self.why_not_exact = evaluator.why_not_exact
+        self.ode_tolerances = evaluator.ode_tolerances
         if finding.extras:
             for name, value in finding.extras.items():
                 self[name] = value
@@ -215,7 +219,11 @@ class Result(BaseResult, Mapping[str, Any]):
 
     @cached_property
     def message(self) -> str:  # type: ignore[override]
-        return f"{explain(self.finding, self.layout, self.sign)} {self.why_not_exact}".strip()
+        text = f"{explain(self.finding, self.layout, self.sign)} {self.why_not_exact}".strip()
+        asked, used = self.ode_tolerances
+        if asked > used:
+            text += f" The ODE was solved to a relative tolerance of {used:g}, not the {asked:.2g} given."
+        return text
 
     def __getitem__(self, name: str) -> Any:
         if name not in _FIELDS and name not in self.extras:

@@ -78,11 +78,11 @@ def _rebuilt(order: Any, outputs: Sequence[Node], bound: Bound) -> list[Node]:
     known = dict(bound)
     for node in order:
         if node not in known:
-            known[node] = _with_operands(node, [known.get(a, a) for a in node.operands])
+            known[node] = with_operands(node, [known.get(a, a) for a in node.operands])
     return [known.get(node, node) for node in outputs]
 
 
-def _with_operands(node: Node, operands: list[Node]) -> Node:
+def with_operands(node: Node, operands: list[Node]) -> Node:
     if (given := tuple(operands)) == node.operands:
         return node
     return node.graph.make(node.op, given, node.shape, node.detail)
@@ -101,20 +101,39 @@ def without_repeats(outputs: Sequence[Node], since: int = 0) -> list[Node]:
     """
     if not (extensions := outputs[0].graph.extensions):
         return list(outputs)
-    present, known, waiting = set(ancestors(outputs, since)), dict[Node, Node](), list(outputs)
-    while waiting:
-        node = waiting[-1]
-        others = extensions.get(node.operands[0], ()) if node.op is OUTPUT else ()
-        same = [results[node.detail] for other, results in others if other in present][:1]
-        if node in known or node.index < since:
-            known.setdefault(waiting.pop(), node)
-        elif missing := [a for a in same or node.operands if a not in known]:
-            waiting += missing
-        elif same:
-            known[node] = known[same[0]]
-        else:
-            known[node] = _with_operands(node, [known[a] for a in node.operands])
+    present = set(ancestors(outputs, since))
+    replacements = {
+        result: same[result.detail]
+        for result in present
+        if result.op is OUTPUT and result.index >= since
+        for other, same in extensions.get(result.operands[0], ())[::-1]
+        if other in present
+    }
+    known = {node: node for node in present if node.index < since}
+    for output in outputs:
+        while (blocked := _replace(output, replacements, known)) is not None:
+            del replacements[blocked]
     return [known[node] for node in outputs]
+
+
+def _replace(output: Node, replacements: dict[Node, Node], known: dict[Node, Node]) -> Node | None:
+    """Add `output` to `known`, depth first, unless a replacement needs what it replaces.
+
+    Then return that. It happens where a derivative steers an extension, as in a root's.
+    """
+    path = {} if output in known else {output: None}
+    while path:
+        node = next(reversed(path))
+        sources = [replacements[node]] if node in replacements else node.operands
+        if (missing := next((a for a in sources if a not in known), None)) in path:
+            return next(other for other in reversed(path) if other in replacements)
+        if missing is not None:
+            path[missing] = None
+            continue
+        operands = [known[a] for a in sources]
+        known[node] = operands[0] if node in replacements else with_operands(node, operands)
+        del path[node]
+    return None
 
 
 def status_of(failures: Sequence[Node], breakdowns: Sequence[Node], zero: Node) -> Node:

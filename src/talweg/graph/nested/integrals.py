@@ -7,15 +7,18 @@ and Leibniz's rule has no boundary terms, which would be infinite at a singular 
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from talweg.graph.elementwise import chain, where
 from talweg.graph.forward import Tangents, pull_by_pushing, push_forward
 from talweg.graph.movement import flat, reshape, sliced
 from talweg.graph.nested import ode
 from talweg.graph.nested.bodies import Body, close, extend, nest, report, substitute
 from talweg.graph.nested.switches import with_modes
-from talweg.graph.node import CONSTANT, INPUT, Node, Op, Shape, ancestors
+from talweg.graph.node import INPUT, Node, Op, Shape, ancestors
 
-_MARGIN = 1e-14
-"""Of the unit interval, which an ODE leaves out at each end, where the integrand may be NaN."""
+_ENDS = 1e-20, 1 - 1e-8
+"""Of an ODE in s, where u = s²(3 - 2s). It stays off the ends, where the integrand may be NaN."""
 
 
 @dataclass(eq=False, frozen=True)
@@ -34,18 +37,14 @@ class Integral:
 
 
 def integrate(x: Node, status: Node, integrand: Node, low: Node, high: Node) -> Node:
-    """Return the integral over the placeholder x. An infinite limit must be a constant."""
+    """Return the integral over the placeholder x."""
     graph, u = x.graph, x.graph.placeholder()
     place, stretch = _from_unit_interval(u, low, high)
     status, values = substitute([status, flat(integrand)], {x: place})
     values *= stretch
     margins = [switch.margin for switch in with_modes(values, status, [u])[2]]
     if any(a.op is INPUT and a.varies and a.index < u.index for a in ancestors(margins)):
-        # A jump that moves adds a term to the derivative, which the ODE's switches account for.
-        settings = graph.node([ode.TOLERANCE / 10, math.inf, math.inf])
-        zeros, end = graph.constant(0.0, values.shape), graph.constant(1 - _MARGIN, (1,))
-        operands = zeros, graph.constant(_MARGIN), end, settings
-        total = ode.integrate(u, graph.placeholder(values.shape), status, values, operands).states
+        total = _as_ode(u, status, values)
     else:
         body, captured = close([u], [status, values])
         status, total = nest(INTEGRAL, captured, Integral(body, values.size))
@@ -53,21 +52,34 @@ def integrate(x: Node, status: Node, integrand: Node, low: Node, high: Node) -> 
     return reshape(total, integrand.shape)
 
 
+def _as_ode(u: Node, status: Node, values: Node) -> Node:
+    """A jump that moves adds a term to the derivative, which an ODE's switches account for."""
+    graph, s = u.graph, u.graph.placeholder()
+    status, values = substitute([status, values], {u: s * s * (3 - 2 * s)})
+    settings = graph.node([ode.TOLERANCE / 10, math.inf, math.inf])
+    operands = (
+        graph.constant(0.0, values.shape),
+        *(graph.constant(e, (1,)) for e in _ENDS),
+        settings,
+    )
+    state = graph.placeholder(values.shape)
+    return ode.integrate(s, state, status, values * (6 * s * (1 - s)), operands).states
+
+
 def _from_unit_interval(u: Node, low: Node, high: Node) -> tuple[Node, Node]:
-    """Return x(u), and the factor that turns an integral over u into one from `low` to `high`."""
-    down, up = (_infinity(limit) for limit in (low, high))
-    if not (down or up):
-        return low + (high - low) * u, high - low
-    if down and up:
-        width = u * (1 - u)
-        return (u - 0.5) / width, (up - down) / 2 * (0.5 - width) / width**2
-    end, side = (low, up) if up else (high, down)
-    return end + side * (1 - u) / u, (up - down) / u**2
+    """Return x(u), and the factor that turns an integral over u into one from `low` to `high`.
 
-
-def _infinity(limit: Node) -> float:
-    is_infinite = limit.op is CONSTANT and math.isinf(limit.detail)
-    return math.copysign(1.0, limit.detail) if is_infinite else 0.0
+    A finite end beside an infinite one lies at u = 0, where floats are dense enough for a pole.
+    """
+    down, up = (np.isinf(limit) * np.sign(limit) for limit in (low, high))
+    is_below, is_above = np.isinf(low), np.isinf(high)
+    origin = where(is_below, where(is_above, 0.0, high), low)
+    width = where(np.logical_or(is_below, is_above), 0.0, high - low)
+    far, near = where(is_above, up, down), is_below * up
+    sign = where(is_below, where(is_above, np.not_equal(up, down), -1.0), 1.0)
+    to_end, to_start = 1 / (1 - u), 1 / u
+    x = origin + u * (width + chain(far, to_end)) - chain(near, to_start - 1)
+    return x, sign * width + chain(sign * far, to_end**2) + chain(sign * near, to_start**2)
 
 
 def _push(node: Node, tangents: Tangents) -> Tangents:

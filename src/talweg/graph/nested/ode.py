@@ -143,8 +143,8 @@ def _push(node: Node, tangents: Tangents) -> Tangents:
     first_S = or_zero(tangents[0], first, lanes)
     if tangents[1] is not None:
         (slope,) = substitute([f.slope], {given.modes: f.right_modes})
-        (slope,) = substitute([slope], bound | {given.state: first, given.t: start})
-        first_S -= _outer(tangents[1], slope)
+        (slope,) = substitute([slope], bound | {given.state: first, given.t: reshape(start, ())})
+        first_S -= _outer(reshape(tangents[1], (lanes,)), slope)
     operands = [flat(first, first_S), start, *others, *captured]
     both = Solution(*nest(ODE, operands, replace(ode, body=body)))
     solution = both._replace(states=sliced(both.states, 1, 0, m))

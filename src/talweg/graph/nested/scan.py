@@ -85,16 +85,21 @@ def _parts(node: Node) -> tuple[list[Carry], list[Item]]:
     return list(carries), list(map(Item, arguments[count:], node.operands[count:]))
 
 
-def _active(node: Node, is_active: Sequence[bool]) -> set[Node]:
-    """Return the nodes of the body that derivatives reach in some turn."""
-    body, carries = node.detail.body, _parts(node)[0]
-    active = {a for a, flag in zip((*body.arguments, *body.captured), is_active) if flag}
-    order = ancestors(body.results)
+def reached_by_derivatives(
+    active: set[Node], order: list[Node], carries: Sequence[Carry]
+) -> set[Node]:
+    """Add to `active` those nodes of a body, in `order`, that derivatives reach in some turn."""
     while True:
         active.update(a for a in order if not active.isdisjoint(differentiated(a)))
         if not (more := {c.placeholder for c in carries if c.next in active} - active):
             return active
         active |= more
+
+
+def _active(node: Node, is_active: Sequence[bool]) -> set[Node]:
+    body = node.detail.body
+    active = {a for a, flag in zip((*body.arguments, *body.captured), is_active) if flag}
+    return reached_by_derivatives(active, ancestors(body.results), _parts(node)[0])
 
 
 def _swapped(a: Node) -> Node:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.graph.elementwise import where
-from talweg.graph.nested.bodies import substitute
+from talweg.graph.nested.bodies import substitute, with_operands
 from talweg.graph.node import CONSTANT, Node, dependents
 
 
@@ -25,7 +25,7 @@ class Switch(NamedTuple):
 
 
 def _between(x: Node, low: Node, high: Node) -> Node:
-    return np.minimum(x - low, high - x)
+    return (x - low) * (high - x)
 
 
 _MARGINS: dict[str, Callable[..., Node]] = {
@@ -41,19 +41,25 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "floor_divide": lambda a, b: np.floor(a / b),
     "remainder": lambda a, b: a - b * np.floor(a / b),
     "fmod": lambda a, b: a - b * np.trunc(a / b),
-    "copysign": lambda a, b: where(b < 0, -abs(a), abs(a)),
+    "absolute": lambda x: where(x < 0, -x, x),
+    "maximum": lambda a, b: where(a < b, b, a),
+    "minimum": lambda a, b: where(b < a, b, a),
+    "copysign": lambda a, b: where(np.equal(a < 0, b < 0), a, -a),
 }
-"""The other operations that jump, in terms of those above."""
+"""The other operations that jump, and those whose derivatives do, in terms of those above."""
 
 
 def with_modes(
     slope: Node, status: Node, variables: Sequence[Node]
 ) -> tuple[Node, Node, list[Switch]]:
     """Return `slope` and `status` with a mode for each jump in `variables`, and the switches."""
-    while composed := _jumps(slope, variables, _COMPOSED):
-        node = composed[0]
-        plain = _COMPOSED[node.op.name](*node.operands)
-        slope, status = substitute([slope, status], {node: plain})
+    if composed := set(_jumps(slope, variables, _COMPOSED)):
+        plain: dict[Node, Node] = {}
+        for node in dependents([slope], composed):
+            operands = [plain.get(a, a) for a in node.operands]
+            build = _COMPOSED[node.op.name] if node in composed else None
+            plain[node] = build(*operands) if build else with_operands(node, operands)
+        slope, status = plain[slope], *substitute([status], plain)
     jumps = _jumps(slope, variables, _MARGINS)
     modes = {node: slope.graph.placeholder(node.shape) for node in jumps}
     margins = [_MARGINS[node.op.name](modes[node], *node.operands) for node in jumps]

@@ -14,7 +14,10 @@ def drive(arguments: int) -> int:
     loop = _record_at(pointers.record)
     frame, n = open_callee(loop.body, arguments), loop.carried
     arrays = integers_at(frame + 8 * Frame.DATA.value, loop.moving)
-    firsts, steps = integers_at(loop.strides, loop.moving), integers_at(loop.strides + 8 * loop.moving, loop.moving)
+    firsts, steps = (
+        integers_at(loop.strides, loop.moving),
+        integers_at(loop.strides + 8 * loop.moving, loop.moving),
+    )
     for j in range(len(arrays)):
         arrays[j] += firsts[j]
     now, following = floats_at(pointers.scratch, n), floats_at(pointers.scratch + 8 * n, n)

@@ -57,8 +57,9 @@ class Path:
             raise diagnosis.refusal_at(error.ref, error.reason, _call(function, x)) from None
         self.length = len(tape.entries)
         self.detached: tuple[Path, tuple[Floats, float] | None] | None = None
+        asked = _LOOSEST if self.translation.replay.graph.has_bisection else tape.tolerance
         self._tolerance = 1e-4 if tape.has_low_precision or function.single else 1e-10
-        self._tolerance = max(self._tolerance, min(tape.tolerance, _LOOSEST))
+        self._tolerance = max(self._tolerance, min(asked, _LOOSEST))
         self.ode_tolerances = tape.ode_tolerances
         self._data, self._numbers = tape.data, tape.numbers
         offsets = self.translation.replay.offsets

@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.graph.elementwise import where
 from talweg.graph.movement import Place, flat, reshape, strides_of, view
-from talweg.graph.nested import integrals, ode, roots
+from talweg.graph.nested import brackets, integrals, ode, roots
 from talweg.graph.nested.bodies import Status, report
 from talweg.graph.nested.scan import Carry, Item, scan
 from talweg.graph.node import CONSTANT, Node, ancestors
@@ -53,7 +53,8 @@ def SCAN(
         report(status)
     if must_leave:
         status.graph.breakdowns.append(np.equal(status, Status.OK.value))
-    return (*finals[reads_index:], *stacks)
+    finals = finals[reads_index:]
+    return (*(finals if rows or emitted else brackets.smoothed(others, finals)), *stacks)
 
 
 @_rule("a root finder")

@@ -167,6 +167,8 @@ def call_as(function: Any, known_as: Any, args: tuple[Any, ...], keywords: dict[
         live, values = [], [concretise(args[0] != 0)]
     if not live or known_as in table.SHAPE_ONLY:
         return _on_data(tape, run(function, *values, **named), values)
+    if known_as is np.where:
+        tape.sandbox.note_selection()
     if known_as in TABLE_METHODS and args and is_labelled(values[0]):
         return TABLE_METHODS[known_as](*args, **keywords)
     if (rule := table.find(known_as)) is None:

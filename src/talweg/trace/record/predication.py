@@ -40,6 +40,7 @@ class PredicatedIf:
             self.second = not self.first
             return
         self.first = self.second = True
+        tape.selections += 1
         self._test = test if isinstance(test.value, bool | np.bool_) else test != 0
         self._outer, self._variables = (tape.predicate, tape.appended), variables
         tape.predicate, tape.appended = partial(self._predicate, True), []

@@ -92,6 +92,7 @@ _BUILTINS |= {if_conversion.RUNTIME: predication, loop_conversion.RUNTIME: loops
 
 _GUARDS_BEFORE_CONVERSION = 8
 _SOLVES_BEFORE_CONVERSION = 3
+_SELECTIONS_BEFORE_CONVERSION = 24
 _EXIT = re.compile(r"\b(break|return)\b")
 """Near a branch, a hint that it may end a loop. Only when to rewrite depends on it."""
 
@@ -195,6 +196,15 @@ class Sandbox:
         frames = _traced_frames()
         if frames and self._count(frames[0]) == _SOLVES_BEFORE_CONVERSION:
             self._rewrite(frames, rewriting.want_loops)
+
+    def note_selection(self) -> None:
+        """Count an active `np.where`. If there are many, they may be the turns of a bisection."""
+        self._tape.selections += 1
+        if (
+            self._tape.selections % _SELECTIONS_BEFORE_CONVERSION == 0
+            and self._tape.selections < LONG_TAPE // 10
+        ):
+            self._rewrite(_traced_frames(), rewriting.want_repetitions)
 
     def note_length(self, value: Any) -> None:
         """The tape has grown long. Have the loops that are running rewritten."""

@@ -86,8 +86,14 @@ def _annotate(loop: Any, function: ast.FunctionDef, loops: list[Any]) -> None:
     needed = assigned & (outside | exposed if is_nested else outside)
     exits = any(isinstance(node, ast.Break | ast.Return) for node in _own_nodes(loop.body))
     groups = (tuple(sorted(group)) for group in (assigned, assigned - exposed, needed))
-    loop.names = Names(*groups, exits or isinstance(loop, ast.While))  # type: ignore[misc]
+    loop.names = Names(*groups, exits or isinstance(loop, ast.While), only_repeats(loop))  # type: ignore[misc]
     loop.mentions = sorted(assigned | _reads(head, *loop.body))
+
+
+def only_repeats(node: ast.AST) -> bool:
+    """Whether it is a loop that has no item, or does not read it."""
+    is_unread = isinstance(node, ast.For) and _stores(node.target).isdisjoint(_reads(*node.body))
+    return is_unread or isinstance(node, ast.While)
 
 
 def _is_rebound(node: Any, loop: Any, loops: list[Any]) -> bool:
@@ -161,7 +167,10 @@ class Rewriter(ast.NodeTransformer):
         body = exits.visit(ast.Module(loop.body, [])).body
         names, mentions = loop.names, loop.mentions
         if exits.returns:
-            names, mentions = (*(group + (value,) for group in names[:3]), True), [*mentions, value]
+            names, mentions = (
+                (*((*group, value) for group in names[:3]), *names[3:]),
+                [*mentions, value],
+            )
         if isinstance(loop, ast.For):
             before, items, target = [], self._iterable(loop.iter), loop.target
         else:

@@ -20,6 +20,7 @@ class Rewritten(NamedTuple):
     code: CodeType
     branches: list[int]  # The lines of the tests that are converted.
     loops: int
+    repeats: bool  # Whether one of its loops `only_repeats`.
 
 
 def contains(code: CodeType, other: CodeType) -> bool:
@@ -41,13 +42,19 @@ def is_in_use() -> bool:
 def want_branch(code: CodeType, line: int) -> bool:
     """Have the branches of `code` converted if that on `line` can be. Returns whether that is new."""
     new = None if code in _WANTED else _rewritten(code, True, False)
-    return new is not None and line in new.branches and _want(code, False)
+    return new is not None and line in new.branches and _want(code, new.repeats)
 
 
 def want_loops(code: CodeType) -> bool:
     """Have the loops of `code` converted, and return whether that is new."""
     new = _rewritten(code, True, True) if has_loop(code) and not _WANTED.get(code) else None
     return new is not None and new.loops > 0 and _want(code, True)
+
+
+def want_repetitions(code: CodeType) -> bool:
+    """Like `want_loops`, for a function with a loop that only repeats."""
+    new = _rewritten(code, True, False) if has_loop(code) else None
+    return new is not None and new.repeats and want_loops(code)
 
 
 def _want(code: CodeType, has_loops: bool) -> bool:
@@ -63,10 +70,11 @@ def _rewritten(code: CodeType, branches: bool, loops: bool) -> Rewritten | None:
         return None
     if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in ast.walk(function)):
         return None
+    repeats = any(map(loop_conversion.only_repeats, ast.walk(function)))
     if loops := loops and not any(isinstance(node, ast.NamedExpr) for node in ast.walk(function)):
         loop_conversion.annotate(function)
     lines = if_conversion.convert(function, code) if branches else []
     rewriter = loop_conversion.Rewriter(code.co_filename)
     if loops:
         rewriter.visit(function)
-    return Rewritten(source.compiled(function, code), lines, rewriter.count)
+    return Rewritten(source.compiled(function, code), lines, rewriter.count, repeats)

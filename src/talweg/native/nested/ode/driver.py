@@ -36,8 +36,8 @@ _STIFF = 3.0
 """|hλ| at which stability limits DOP853 more than accuracy does: half of its stability interval."""
 _EVIDENCE = 12
 """Steps that must speak for the other method, net of those against it."""
-_MAX_DIPS = 6
-"""Halvings of a step for the sake of margins that may dip below zero between their samples."""
+_MAX_HALVINGS = MAX_STEPS // 10
+"""Of steps that are too long for the margins. Noise in one must not use up all the steps."""
 _MAX_CHATTER = 100
 """Switches in a row with no time between them, as on a sliding surface."""
 _STOPPED = 2.0
@@ -64,7 +64,7 @@ def _offsets(size: int, switches: int) -> tuple[int, int, int, int, int]:
     """Return where the vectors, coefficients, samples, clock and matrices start, in floats."""
     coefficients = RUN_LENGTH + ROWS * _padded(size)
     samples = coefficients + 2 * STAGES + WIDTH
-    clock = samples + (switching.CROSSED + 1) * switches
+    clock = samples + switching.SAMPLE_ROWS * switches
     return RUN_LENGTH, coefficients, samples, clock, _padded(clock + 4 + 3 * switches)
 
 
@@ -131,7 +131,7 @@ def _integrate(run: Run, out: _Outputs, longest: float) -> float:
         evaluate(run, run.right_modes, run.t, row(run, Y), switching.modes(run)[0])
     _restart(run)
     _write_requests(run, out, run.t, direction)
-    length, may_grow, dips, chatter = _first_step(run, abs(end - run.t)), True, 0, 0
+    length, may_grow, halvings, chatter = _first_step(run, abs(end - run.t)), True, 0, 0
     for _ in range(MAX_STEPS + len(out.requests) + int(min(abs(end - run.t) / longest, 1e8))):
         remaining = direction * (end - run.t)
         if remaining <= 0:
@@ -158,9 +158,9 @@ def _integrate(run: Run, out: _Outputs, longest: float) -> float:
             continue
         speaks_for_other = _prepare_interpolant(run, out, target, direction)
         violation = switching.sample_margins(run) if run.switches else 0
-        if run.switches and dips < _MAX_DIPS and length > shortest:
-            if switching.may_dip(run, violation if violation else switching.SAMPLES + 1):
-                length, dips = abs(run.h) / 2, dips + 1
+        if run.switches and halvings < _MAX_HALVINGS and length > shortest:
+            if switching.may_hide_crossings(run):
+                length, halvings, may_grow = abs(run.h) / 2, halvings + 1, False
                 continue
         if violation:
             crossing = switching.locate(run, violation)
@@ -173,9 +173,9 @@ def _integrate(run: Run, out: _Outputs, longest: float) -> float:
         else:
             _write_requests(run, out, target, direction)
             _advance(run, target, speaks_for_other)
-        factor = min(factor, _GROW if may_grow else 1.0)
+        factor = min(factor, (2.0 if halvings else _GROW) if may_grow else 1.0)
         keeps_factors = run.is_stiff and run.jacobian_age >= 0 and 1 <= factor < _WORTH_FACTORISING
-        length, may_grow, dips = abs(run.h) * (1.0 if keeps_factors else factor), True, 0
+        length, may_grow = abs(run.h) * (1.0 if keeps_factors else factor), True
     return BROKE_DOWN
 
 

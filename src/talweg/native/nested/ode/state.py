@@ -76,7 +76,9 @@ def row(typing: Any, run: Any, k: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         record = Lanes(builder, builder.ptrtoint(args[0], WORD))
-        first, stride, size = ((record + f.offset).load(WORD) for f in (Run.vectors, Run.stride, Run.size))
+        first, stride, size = (
+            (record + f.offset).load(WORD) for f in (Run.vectors, Run.stride, Run.size)
+        )
         address = first + stride * Lanes(builder, args[1]) * 8
         return build_array(context, builder, signature.return_type, address.value, [size.value])
 

@@ -12,12 +12,18 @@ SAMPLES = 4
 """Of the margins within a step, beside those at its start."""
 CROSSED = SAMPLES + 1
 """The row of the samples that holds the margins just past a switch."""
+_PEAKS = CROSSED + 1
+SAMPLE_ROWS = _PEAKS + 1
+_UNRESOLVED = 0.1
+"""A fourth difference, as a share of the margin. A sine has it at a third of a period in a step."""
+_NOISE = 1e-6
+"""The share of its peak below which a margin has no shape to resolve, as a state that has decayed."""
 _MAX_ITERATIONS = 200
 
 
 @inlined
 def samples(run: Run) -> Floats:
-    return floats_at(run.samples, (CROSSED + 1, run.switches))
+    return floats_at(run.samples, (SAMPLE_ROWS, run.switches))
 
 
 @helper
@@ -42,27 +48,36 @@ def is_violated(margins: Floats) -> bool:
 
 @helper
 def sample_margins(run: Run) -> int:
-    """Sample the step just taken up to the first violation, and return its number, or else 0."""
-    margins = samples(run)
+    """Sample the step just taken, and return the number of the first violation, or else 0."""
+    margins, first = samples(run), 0
     for k in range(SAMPLES + 1):
         t = _sample_time(run, k)
         if k:
             interpolate(run, t, run.states)
         evaluate(run, run.margins, t, row(run, POINT if k else Y), margins[k])
-        if k and is_violated(margins[k]):
-            return k
-    return 0
+        if not first and is_violated(margins[k]):
+            first = k
+    return first
 
 
 @helper
-def may_dip(run: Run, count: int) -> bool:
-    """Whether a parabola through three of the first `count` samples dips towards a crossing."""
-    margins = samples(run)
-    for k in range(1, count - 1):
-        for j in range(run.switches):
-            a, b, c = margins[k - 1, j], margins[k, j], margins[k + 1, j]
-            curvature, slope = a - 2 * b + c, (c - a) / 2
-            if abs(slope) < curvature and b - slope * slope / (2 * curvature) < min(a, b, c) / 2:
+def may_hide_crossings(run: Run) -> bool:
+    """Whether some margin may cross zero between its samples, so that the step is too long.
+
+    That is so if the samples fail to resolve it, or a parabola through three of them dips.
+    """
+    g = samples(run)
+    for j in range(run.switches):
+        size = max(abs(g[0, j]), abs(g[1, j]), abs(g[2, j]), abs(g[3, j]), abs(g[4, j]))
+        g[_PEAKS, j] = max(g[_PEAKS, j], size)
+        if not size > _NOISE * g[_PEAKS, j]:
+            continue
+        if abs(g[0, j] - 4 * g[1, j] + 6 * g[2, j] - 4 * g[3, j] + g[4, j]) > _UNRESOLVED * size:
+            return True
+        for k in range(1, SAMPLES):
+            a, b, c = g[k - 1, j], g[k, j], g[k + 1, j]
+            curvature, slope, least = a - 2 * b + c, (c - a) / 2, min(a, b, c)
+            if least > 0 and abs(slope) < curvature and b - slope**2 / (2 * curvature) < least / 2:
                 return True
     return False
 

@@ -5,6 +5,7 @@ they are, under watch. If it proves long, or holds a solver, or runs to converge
 starts again with a plan of what the loop changes. Where the plan fails, the loop is unrolled.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -50,6 +51,8 @@ class Names(NamedTuple):
     needed: tuple[str, ...] = ()
     """Those assigned that may be read after the loop."""
     has_exits: bool = False
+    only_repeats: bool = False
+    """Whether no turn reads the item that it is for."""
 
 
 class Loop:
@@ -72,9 +75,8 @@ class Loop:
         if length is not None:
             inner = length - plan.head - plan.tail
             is_short = inner < _MIN_TURNS or inner * plan.entries_per_turn < LONG_TAPE
-            if inner < _MIN_TURNS_OF_SOLVERS or (
-                is_short and not plan.is_needed and plan.entries_per_turn >= 0
-            ):
+            is_known = not math.isnan(plan.entries_per_turn)
+            if inner < _MIN_TURNS_OF_SOLVERS or (is_known and is_short and not plan.is_needed):
                 return iter(self._items)
         return self._as_scan(source) if plan.is_wanted else self._under_watch(source)
 
@@ -103,22 +105,22 @@ class Loop:
 
     def _under_watch(self, source: sequences.Indexed) -> Iterator[Any]:
         tape, plan, length = self._tape, self._plan, source.length
-        reachable, written = (
-            Reachable(self._variables(source), self._names.temporary),
-            set[Address](),
-        )
-        entries, nodes, turns = len(tape.entries), tape.nodes, 0
-        branches = tape.branches
+        reachable = Reachable(self._variables(source), self._names.temporary)
+        entries, nodes, turns, written = len(tape.entries), tape.nodes, 0, set[Address]()
+        branches, selections = tape.branches, tape.selections
 
         def decide(has_left: bool) -> None:
             plan.entries_per_turn = (len(tape.entries) - entries) / turns
             is_open_ended = has_left or length is None or tape.scope is not None
             converges = self._names.has_exits and tape.branches > branches and is_open_ended
-            plan.is_needed = converges or tape.nodes > nodes
-            is_long = (length or turns) >= _MIN_TURNS and (
-                length or turns
-            ) * plan.entries_per_turn >= LONG_TAPE
-            if (plan.is_needed or is_long) and not plan.is_wanted:
+            is_many = (length or turns) >= _MIN_TURNS
+            # It may be a bisection, whose unrolled form would have no derivative.
+            selects = tape.branches > branches or tape.selections > selections
+            may_bisect = is_many and self._names.only_repeats and selects
+            plan.is_needed = converges or may_bisect or tape.nodes > nodes
+            if plan.is_needed or (
+                is_many and (length or turns) * plan.entries_per_turn >= LONG_TAPE
+            ):
                 self._plan_from(reachable, written, turns - has_left)
 
         self._on_exit = lambda: decide(True)
@@ -303,6 +305,9 @@ def _require_apart(parts: list[Part], reachable: Reachable) -> None:
         if isinstance(part, Window) or (isinstance(part, Carried) and part.is_written):
             others = [array for other in parts if other is not part for array in other.arrays()]
             for array in part.arrays():
+                for other in parts:  # Two buffers may take turns.
+                    if isinstance(other, Carried):
+                        other.write_if_given(array)
                 is_shared = not isinstance(part, Window) and any(
                     np.shares_memory(array, a) for a in others
                 )

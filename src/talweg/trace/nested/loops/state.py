@@ -166,6 +166,13 @@ class Carried(Part):
             del plan.counters[self._address]
             trace_again()
 
+    def write_if_given(self, array: np.ndarray) -> None:
+        """Plan to write to this variable, if its array has gone to one that is written to."""
+        if not self.is_written and getattr(self._given, "value", None) is array:
+            if self._address not in self._scope.plan.written:
+                self._scope.plan.written.add(self._address)
+                trace_again()
+
     def _is_counter(self) -> bool:
         return bool(self._placeholders and self._scope.step_of(self._placeholders[0]))
 

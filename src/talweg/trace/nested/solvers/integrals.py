@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.nested import rules
-from talweg.trace.nested.scope import Scope, Static, as_floats, record_node
+from talweg.trace.nested.scope import Scope, as_floats, record_node
 from talweg.trace.nested.solvers.base import Fields, as_tuple, note_tolerance, substitutes
 from talweg.trace.record import calls, tracers
 from talweg.trace.tape import refuse
@@ -24,22 +24,21 @@ _WEIGHTS: dict[str, Callable[..., Any]] = {
 
 
 def _is_infinite(limit: Any) -> bool:
-    return not isinstance(limit, tracers.Tracer) and math.isinf(limit)
+    return math.isinf(tracers.unwrap(limit, []))
+
+
+def _within(low: float, high: float) -> float:
+    if math.isinf(low):
+        return min(high, 0.0) - _INSIDE
+    return low + _INSIDE * (1.0 if math.isinf(high) else high - low)
 
 
 def _integral(name: str, integrand: Callable[[Any], Any], a: Any, b: Any, *held: Any) -> Any:
     """Return the integral as an array. `held` is all that the integrand calls and reads."""
-    low, high = (
-        Static(float(end)) if _is_infinite(end) else as_floats(end, name).reshape(())
-        for end in (a, b)
-    )
-    if _is_infinite(a) or _is_infinite(b):
-        end = 0.0 if _is_infinite(a) and _is_infinite(b) else high if _is_infinite(a) else low
-        first = as_floats(end + math.copysign(_INSIDE, b if _is_infinite(b) else a), name)
-    else:
-        first = as_floats(low + _INSIDE * (high - low), name)
+    low, high = (as_floats(end, name).reshape(()) for end in (a, b))
+    first = _within(*sorted([float(low.value), float(high.value)]))
     scope = Scope()
-    x = scope.placeholder(first, np.float64(first.value))
+    x = scope.placeholder(first, np.float64(first))
     (values,) = scope.trace_calls(lambda: (as_floats(integrand(x), name),), held)
     status = scope.status()
     scope.close()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -103,7 +104,11 @@ def _generic(y0: np.ndarray) -> np.ndarray:
 
 
 def _tightened(given: dict[str, Any]) -> dict[str, Any]:
-    tight = {"rtol": TOLERANCE, "atol": np.min(given.get("atol") or _ODEINT_TOLERANCE) * 1e-6}
+    atol, size = (
+        np.min(1.0 if given.get("atol") is None else given["atol"]),
+        np.max(np.abs(given["y0"])) or 1.0,
+    )
+    tight = {"rtol": TOLERANCE, "atol": min(atol, 1e-4 * TOLERANCE * size)}
     return given | tight | ({"mxstep": 100_000} if "func" in given else {"method": "LSODA"})
 
 
@@ -205,7 +210,7 @@ class _Solution(Fields):
 
     def _of_events(self, rows: Any) -> list[Any]:
         ends = np.cumsum([len(self._requests), *self._counts[1:]]).tolist()
-        return [rows[a:b] if b > a else calls.call(np.zeros, 0) for a, b in zip(ends, ends[1:])]
+        return [rows[a:b] if b > a else calls.call(np.zeros, 0) for a, b in pairwise(ends)]
 
     @cached_property
     def t_events(self) -> Any:
@@ -246,7 +251,7 @@ class _Solution(Fields):
 
     def interpolate(self, t: Any) -> Any:
         """`sol(t)`, as another integration, which stops at these times."""
-        given, (start, end) = as_floats(t, self._name), self._span
+        given, end = as_floats(t, self._name), self._span[1]
         times, sign = given.reshape(-1), 1 if self._span.value[1] >= self._span.value[0] else -1
         tracers.require(
             calls.call(np.all, sign * (end - times) >= 0),

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from talweg.fitting import padding
 from talweg.problem.traced import trace_cache, translations
+from talweg.trace.nested import evaluation
+from talweg.trace.sandbox import rewriting
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ def forget_functions() -> None:
     """Empty Talweg's caches of traces and programs, so that the next call is a first one."""
     translations._cache.clear()
     trace_cache.clear()
+    evaluation._program.cache_clear()
+    rewriting._WANTED.clear()
+    rewriting._rewritten.cache_clear()
     padding._histories.clear()
 
 

@@ -68,13 +68,23 @@ class LeastSquaresResult(Result):
     _residuals: Function | None = None
     """The function, until `jac` has been computed."""
 
-    def __init__(self, result: Result, residuals: Function, trace: bool | None) -> None:
+    def __init__(
+        self,
+        result: Result,
+        residuals: Function,
+        trace: bool | None,
+        known: tuple[Floats, Floats] | None,
+    ) -> None:
+        """`known` are the residuals and their Jacobian, unless they are still to be computed."""
         vars(self).update(vars(result))
         x, box = self.run.x, residuals.box
         self._residuals = residuals
         self._trace = trace
-        with np.errstate(all="ignore"):
-            self.fun = BlackBox(residuals, Objective()).values(x)  # type: ignore[assignment]
+        if known is not None:
+            vars(self).update(fun=known[0], jac=known[1], _residuals=None)
+        else:
+            with np.errstate(all="ignore"):
+                vars(self)["fun"] = BlackBox(residuals, Objective()).values(x)
         self.cost, self.grad = self.run.value / 2, self.run.gradient / 2
         self.active_mask = np.zeros(len(x), int)
         free = self.grad
@@ -242,7 +252,8 @@ def least_squares(
     if grouped is not None:
         found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
         found.nfev += grouped.calls.nfev
-    result = LeastSquaresResult(found, residuals, trace)
+    known = evaluator.solved_residuals(found.run.x) if robust is None else None
+    result = LeastSquaresResult(found, residuals, trace, known)
     if verbose or settings.disp:
         print(result)
     return result

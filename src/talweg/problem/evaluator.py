@@ -92,15 +92,20 @@ class Evaluator(Dispatcher):
 
     def _first_path(self, x0: Floats) -> Path | Untraceable:
         """Return a validated path, from the trace cache if possible, or why there is none."""
-        path = trace_cache.cached_path(self.function, x0) if type(self) is Evaluator else None
-        if path is not None:
+        kind = self._cached_kind()
+        if kind and (path := trace_cache.cached_path(self.function, x0, kind)) is not None:
             return path
         try:
             path = checked_near(self._path_at(x0), x0)
         except Untraceable as refusal:
             return refusal
-        trace_cache.keep_path(path)
+        if kind:
+            trace_cache.keep_path(path, kind)
         return path
+
+    def _cached_kind(self) -> type[Path] | None:
+        """Return the type of the paths that the trace cache is to keep, if any."""
+        return Path if type(self) is Evaluator else None
 
     def compile(self) -> None:
         """JIT-compile now, for many solves."""

@@ -33,6 +33,8 @@ class Function:
     Each is a real array or NumPy number of a type that programs read in place. A frame has the
     address of the i-th in word `Frame.DATA + i`, where a kernel may put that of another.
     """
+    inner: Callable[..., Any] | None = None
+    """The user's function, if `fun` is a wrapper of ours. Caches tell functions apart by it."""
 
     @property
     def gives_gradient(self) -> bool:

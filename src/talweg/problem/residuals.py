@@ -64,6 +64,19 @@ class SquaresEvaluator(Evaluator):
             path = reused_path(function, x, self._model)
         return path or SquaresPath(function, x)
 
+    def _cached_kind(self) -> type[Path] | None:
+        return SquaresPath if self._rows is None and self._model is None else None
+
+    def solved_residuals(self, x: Floats) -> tuple[Floats, Floats] | None:
+        """Return the residuals and their Jacobian from the trace, if it holds a loop or a solver.
+
+        The user's function would be slow, and less precise than the solve that has found x.
+        """
+        if not self.residual_count or (program := self.path.translation.linearization) is None:
+            return None
+        out = np.empty((1 + len(x), self.path.translation.replay.squared.size))  # type: ignore[union-attr]
+        return None if self.path.bind(program)(x, x, out.ravel()) is None else (out[0], out[1:].T)
+
     def follow_change(self, x: Floats) -> None:
         self._traced_rows, self._stored = None, (b"", None)
         self.blackbox.vector.forget_values()
@@ -156,7 +169,14 @@ def squares_of(residuals: Function) -> Function:
 
     gradient = _gradient_from(residuals) if callable(jac) else None
     return Function(
-        squares, layout, residuals.args, 1.0, residuals.box, gradient, varying=residuals.varying
+        squares,
+        layout,
+        residuals.args,
+        1.0,
+        residuals.box,
+        gradient,
+        varying=residuals.varying,
+        inner=fun,
     )
 
 

@@ -133,6 +133,7 @@ _NAMED = (type, ModuleType, FunctionType, type(np.sum))
 _WRAPPERS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     MethodType: lambda method: (method.__func__, method.__self__),
     partial: lambda call: (call.func, call.args, call.keywords),
+    np.vectorize: lambda each: (each.pyfunc, str(each.otypes), each.excluded, each.signature),
     UnionType: lambda union: union.__args__,
     slice: lambda part: (part.start, part.stop, part.step),
     property: lambda attribute: (attribute.fget, attribute.fset),

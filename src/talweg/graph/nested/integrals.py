@@ -38,7 +38,7 @@ class Integral:
 
 def integrate(x: Node, status: Node, integrand: Node, low: Node, high: Node) -> Node:
     """Return the integral over the placeholder x."""
-    graph, u = x.graph, x.graph.placeholder()
+    u = x.graph.placeholder()
     place, stretch = _from_unit_interval(u, low, high)
     status, values = substitute([status, flat(integrand)], {x: place})
     values *= stretch

@@ -104,9 +104,11 @@ class Path:
         ]
         return self._stub(copies, [array.ctypes.data for array in copies])
 
-    def attached(self, function: Function, translation: Translation) -> "Path":
+    def attached(
+        self, function: Function, translation: Translation, kind: "type[Path] | None" = None
+    ) -> "Path":
         """Return a path that runs on the data of this stub."""
-        path = self._stub(self._data, self._addresses)
+        path = self._stub(self._data, self._addresses, kind)
         path.function, path.translation, path.detached = function, translation, (self, None)
         path._bind_first()
         return path
@@ -125,8 +127,8 @@ class Path:
             self.detached = self._stub(self._data, self._addresses), (point, value)
         return self.detached
 
-    def _stub(self, data: list[np.ndarray], addresses: list[int]) -> "Path":
-        path = object.__new__(Path)
+    def _stub(self, data: list[np.ndarray], addresses: list[int], kind: Any = None) -> "Path":
+        path = object.__new__(kind or Path)
         path._data, path._addresses, path._numbers = data, addresses, self._numbers
         path._tolerance, path.length, path.detached = self._tolerance, self.length, None
         path.ode_tolerances = self.ode_tolerances

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _BYTES_PER_ENTRY = 4000  # Copying more would cost as much as tracing.
 _MOST_BYTES = 4 << 20
+_MOST_BYTES_IF_NESTED = 16 << 20  # The check of a new trace would run the loop or the solver again.
 
 
 class _Entry(NamedTuple):
@@ -65,20 +66,22 @@ def clear() -> None:
 _paths = TraceCache[tuple[Path, Any, tuple[Any, ...]]](32)
 
 
-def cached_path(function: Function, x: Floats) -> Path | None:
+def cached_path(function: Function, x: Floats, kind: type[Path]) -> Path | None:
     """Return the path of an earlier solve, if it is sure to be what a trace at x would give."""
     if (found := _paths.get(_slot(function), (function.fun, function.args))) is None:
         return None
     if (translation := found[1]()) is None or found[2] != _form(function):
         return None
-    path = found[0].attached(function, translation)
+    path = found[0].attached(function, translation, kind)
     return path if not translation.has_guards or path.compiled(x) is not None else None
 
 
-def keep_path(path: Path) -> None:
+def keep_path(path: Path, kind: type[Path]) -> None:
     """Cache a validated path, if its data are cheap to copy."""
     function, budget = path.function, min(_BYTES_PER_ENTRY * path.length, _MOST_BYTES)
-    if type(path) is not Path or function.varying or sum(path.data_sizes()) > budget:
+    if path.translation.replay.graph.is_nested:
+        budget = _MOST_BYTES_IF_NESTED
+    if type(path) is not kind or function.varying or sum(path.data_sizes()) > budget:
         return
     if (digest := fingerprint((function.fun, function.args), budget)) is not None:
         value = path.with_copied_data(), weakref.ref(path.translation), _form(function)
@@ -90,7 +93,8 @@ def drop_path(function: Function) -> None:
 
 
 def _slot(function: Function) -> Hashable:
-    return id(getattr(function.fun, "__code__", type(function.fun))), function.layout.size
+    fun = function.inner or function.fun
+    return id(getattr(fun, "__code__", type(fun))), function.layout.size, function.inner is None
 
 
 def _form(function: Function) -> tuple[Any, ...]:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import derivatives
+from talweg.graph.forward import or_zero, push_forward, unit_tangents
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, with_smoothed_kinks
-from talweg.graph.movement import reshape
+from talweg.graph.movement import flat, reshape
 from talweg.graph.node import CONSTANT, Node, Operand, Unsupported
 from talweg.graph.rowwise import rowwise_factors
 from talweg.graph.singularities import count_singularities
@@ -103,6 +104,17 @@ class Translation:
         with self._lock, _without_collections():
             factors = rowwise_factors(self._y, self.replay.x)
             return None if factors is None else [self._of(factor) for factor in factors]
+
+    @cached_property
+    def linearization(self) -> Program | None:
+        """The program for what a nested function squares and sums, and then its Jacobian's columns."""
+        if (residuals := self.replay.squared) is None:
+            return None
+        with self._lock, _without_collections():
+            x = self.replay.x
+            (tangent,) = push_forward([residuals], {x: unit_tangents([x])[0]})
+            out = flat(residuals, or_zero(tangent, residuals, x.size))
+            return self._program(x.graph.constant(0.0), out)
 
     def _of(self, y: Node) -> "Translation":
         """Return the translation of another output y of the same graph."""

@@ -75,6 +75,9 @@ class Replay:
         self.x: Node = graph.input("x", (graph.variables,))
         result = values.node(len(entries) - 1)
         self.result: Node = result.real if type(result) is Complex else result
+        what, *operands = entries[-2] if graph.is_nested else (None,)
+        self.squared: Node | None = values.node(operands[0]) if what is np.square else None
+        """What a nested function squares just before it returns."""
         values.elements.close()
         self.off_path: Node = sum(graph.failures, graph.constant(0.0))
         del self._values, self._templates, self._loop

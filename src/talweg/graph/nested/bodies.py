@@ -52,7 +52,7 @@ def close(
 ) -> tuple[Body, list[Node]]:
     """Return the body that computes `results` from `arguments`, and the nodes that it captures."""
     graph = results[0].graph
-    results = without_repeats(substitute(results, bound), min(a.index for a in arguments))
+    results = substitute(without_repeats(results, min(a.index for a in arguments)), bound)
     results = [scalarised(result, arguments) for result in results]
     inside = dict.fromkeys(dependents(results, arguments))
     read = [*results, *(operand for node in inside for operand in node.operands)]

@@ -14,7 +14,7 @@ from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
 from talweg.problem.masks import is_masked, with_masks
 from talweg.trace.formula import Formula, FormulaError
-from talweg.trace.formula.tokens import Kind, plain, tokenize
+from talweg.trace.formula.tokens import TokenKind, plain, tokenize
 
 _SEPARATOR = re.compile(r"(?:[^~=`]|`[^`]*`)*+[~=]")
 
@@ -135,9 +135,11 @@ def _variables(text: str) -> list[str]:
     return [
         token.text
         for token, after in pairwise(tokenize(text))
-        if token.kind is Kind.VARIABLE
+        if token.kind is TokenKind.VARIABLE
         or (
-            token.kind is Kind.WORD and after.text != "(" and (token.text, after.text) != ("e", "^")
+            token.kind is TokenKind.WORD
+            and after.text != "("
+            and (token.text, after.text) != ("e", "^")
         )
     ]
 

@@ -33,5 +33,5 @@ def jacobian_times(y: Node, x: Node, v: Node) -> Node:
 def hessian_times(y: Node, x: Node, v: Node) -> Node:
     """Return the Hessian of the scalar y times v."""
     if y.graph.is_nested:
-        return jacobian_times(*without_repeats([gradient(y, x)]), x, v)
+        return jacobian_times(without_repeats([gradient(y, x)])[0], x, v)
     return times_jacobian(gradient(y, x), x, v)

@@ -36,7 +36,7 @@ class Op:
     the node and its operands' tangents, and returns those of its results. None stands for zero."""
     pull: Callable[..., Any] | None = None
     """Its reverse rule: takes the node, its results' cotangents, whether each operand is active
-    and the inputs of the sweep. Returns pairs of an operand or input and a term of its cotangent."""
+    and the inputs of the sweep. Returns operands or inputs, each with a term of its cotangent."""
 
     def __repr__(self) -> str:
         return self.name
@@ -190,7 +190,7 @@ _INDEX = attrgetter("index")
 
 
 def dependents(outputs: Iterable[Node], sources: Collection[Node]) -> list[Node]:
-    """Return the ancestors of `outputs` that are among `sources` or computed from them, in order."""
+    """Return the ancestors of `outputs` that are `sources` or computed from them, in order."""
     found: dict[Node, None] = {}
     reached = set(sources)
     for node in ancestors(outputs, min(map(_INDEX, reached), default=0)):

@@ -55,7 +55,9 @@ class Program:
         self._assembly = assembly = Assembly(plan)
         if plan.work_size > MAX_WORKSPACE:
             raise Unsupported(f"its intermediate results need over {MAX_WORKSPACE >> 27} GiB")
-        self.is_threaded = assembly.is_threaded or any(p.is_threaded for p in self._subprograms)
+        self.is_threaded: bool = assembly.is_threaded or any(
+            p.is_threaded for p in self._subprograms
+        )
         self.work_size, self.cost = plan.work_size, assembly.cost
         self.constants = np.array([*plan.constants], int), np.array([*plan.constants.values()])
         self._small_work: Any = None  # To copy this is quicker than to set up an array of NumPy's.

@@ -222,7 +222,7 @@ class Result(BaseResult, Mapping[str, Any]):
         text = f"{explain(self.finding, self.layout, self.sign)} {self.why_not_exact}".strip()
         asked, used = self.ode_tolerances
         if asked > used:
-            text += f" The ODE was solved to a relative tolerance of {used:g}, not the {asked:.2g} given."
+            text += f" The ODE was solved with rtol={used:g} in place of {asked:.2g}."
         return text
 
     def __getitem__(self, name: str) -> Any:

@@ -93,10 +93,10 @@ class Tape:
 
     __slots__ = (
         "active_buffers", "appended", "branches", "data", "entries", "has_guesses",
-        "has_low_precision", "has_predication", "keeps_types", "limit", "needs_values", "nodes", "numbers",
-        "ode_tolerances", "on_limit", "open_loops", "point", "predicate", "readers", "refusal",
-        "result", "retained_bytes", "sandbox", "scope", "selections", "strategy", "tolerance", "watchers",
-        "writes",
+        "has_low_precision", "has_predication", "keeps_types", "limit", "needs_values", "nodes",
+        "numbers", "ode_tolerances", "on_limit", "open_loops", "point", "predicate", "readers",
+        "refusal", "result", "retained_bytes", "sandbox", "scope", "selections", "strategy",
+        "tolerance", "watchers", "writes",
     )  # fmt: skip
 
     follows_rows = False
@@ -140,7 +140,7 @@ class Tape:
         self.watchers: list[Callable[[np.ndarray], None]] = []
         """Each is shown every array that is about to be written to."""
         self.nodes = self.branches = self.selections = 0
-        """How many loops and solvers there have been, and active branches and choices without one."""
+        """How many loops and solvers there have been, and active branches and selections."""
         self.has_guesses = self.needs_values = False
         """Whether some tracers' values are only guesses, and whether that may have mattered."""
         self.tolerance = 0.0

@@ -69,7 +69,7 @@ def attempt(call: Call, tape: Tape, strategy: Strategy) -> Tape:
 
 
 def _try_another_way(strategy: Strategy, tape: Tape) -> bool:
-    """Change the strategy after a failed attempt, and return whether there was anything to change."""
+    """Change the strategy after a failed attempt, and return whether that was possible."""
     scans = [plan for plan in strategy.loops.values() if plan.is_wanted and not plan.failure]
     if (
         tape.has_guesses and not tape.open_loops

@@ -1,4 +1,4 @@
-"""`solve_ivp` and `odeint` within a function, against SciPy at tight tolerances and closed forms."""
+"""`solve_ivp` and `odeint` within a function, against tight SciPy and closed forms."""
 
 import math
 

@@ -22,7 +22,7 @@ Bound: TypeAlias = Mapping[Node, Node]
 UNBOUND: Bound = MappingProxyType({})
 
 
-class Status(IntEnum):
+class BodyStatus(IntEnum):
     """The first result of every body, and of every node that holds one."""
 
     BROKE_DOWN = -1  # A solver cannot go on, so that the point is undefined.
@@ -137,14 +137,14 @@ def _replace(output: Node, replacements: dict[Node, Node], known: dict[Node, Nod
 
 
 def status_of(failures: Sequence[Node], breakdowns: Sequence[Node], zero: Node) -> Node:
-    """Return the `Status` of code with these guards and solvers."""
+    """Return the `BodyStatus` of code with these guards and solvers."""
     declines = np.not_equal(sum(failures, zero), 0)
-    return where(np.not_equal(sum(breakdowns, zero), 0), Status.BROKE_DOWN.value, declines)
+    return where(np.not_equal(sum(breakdowns, zero), 0), BodyStatus.BROKE_DOWN.value, declines)
 
 
 def report(status: Node, may_break_down: bool = True) -> None:
     """Make the status of a solve one of the guards of the code around it."""
-    graph, failure = status.graph, np.equal(status, Status.DECLINED.value)
+    graph, failure = status.graph, np.equal(status, BodyStatus.DECLINED.value)
     graph.failures.append(failure)
     graph.fallback_guards.add(failure)
     if may_break_down:

@@ -44,7 +44,7 @@ def smoothed(carries: Sequence[Carry], finals: Sequence[Node]) -> list[Node]:
 
 
 def _steered_blindly(carries: Sequence[Carry]) -> list[Carry]:
-    """Return the carries that feed tests of the parameters, which steer them but never move them."""
+    """Return the carries that feed tests of the parameters, and have no derivative by them."""
     placeholders = [carry.placeholder for carry in carries]
     inside = dependents([carry.next for carry in carries], placeholders)
     outside = {a for node in inside for a in node.operands if a.varies}.difference(inside)

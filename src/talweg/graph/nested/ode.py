@@ -26,7 +26,7 @@ from talweg.graph.forward import (
 from talweg.graph.movement import Place, flat, join, reshape, sliced, sum_to, transpose, view
 from talweg.graph.nested.bodies import Body, Bound, close, extend, nest, report, substitute
 from talweg.graph.nested.scan import Item, scan
-from talweg.graph.nested.switches import event_switch, with_modes
+from talweg.graph.nested.switches import Switch, event_switch, with_modes
 from talweg.graph.node import Node, Op, Shape
 
 TOLERANCE = 1e-9
@@ -62,7 +62,7 @@ class Functions(NamedTuple):
     jacobian: Node  # Transposed, and of the system without sensitivities.
 
 
-class Solution(NamedTuple):
+class OdeSolution(NamedTuple):
     """The results of the node. It has a row for each time requested, and then for each event."""
 
     status: Node
@@ -98,7 +98,7 @@ def integrate(
     slope: Node,
     operands: Sequence[Node],
     events: Sequence[tuple[Node, Event]] = (),
-) -> Solution:
+) -> OdeSolution:
     """Solve state' = slope. The placeholders are t and `state`, and `operands` as in `Ode`."""
     graph = t.graph
     slope, status, switches = with_modes(slope, status, [t, state])
@@ -110,13 +110,13 @@ def integrate(
         mode: reshape(sliced(arguments.modes, 0, end - mode.size, end), mode.shape)
         for (mode, *_), end in zip(switches, ends)
     }
-    _, values, margins = zip(*switches or [[graph.constant(0.0)] * 3])
+    _, values, margins = zip(*switches or [Switch(*[graph.constant(0.0)] * 3)])
     (jacobian,) = push_forward([slope], {state: unit_tangents([state])[0]})
     jacobian = or_zero(jacobian, slope, state.size)
     functions = Functions(status, slope, flat(*margins), flat(*values), state, jacobian)
     body, captured = close(arguments, functions, in_vector)
     ode = Ode(body, operands[2].size, count, tuple(event for _, event in events))
-    solution = Solution(*nest(ODE, [*operands, *captured], ode))
+    solution = OdeSolution(*nest(ODE, [*operands, *captured], ode))
     report(solution.status)
     return solution
 
@@ -146,7 +146,7 @@ def _push(node: Node, tangents: Tangents) -> Tangents:
         (slope,) = substitute([slope], bound | {given.state: first, given.t: reshape(start, ())})
         first_S -= _outer(reshape(tangents[1], (lanes,)), slope)
     operands = [flat(first, first_S), start, *others, *captured]
-    both = Solution(*nest(ODE, operands, replace(ode, body=body)))
+    both = OdeSolution(*nest(ODE, operands, replace(ode, body=body)))
     solution = both._replace(states=sliced(both.states, 1, 0, m))
     extend(node, both.status, solution)
     rows = both.times.size
@@ -176,7 +176,12 @@ def _after_switch(given: Arguments, f: Functions, seeds: Bound, S: Node) -> Node
 
 
 def _at_moving_times(
-    ode: Ode, solution: Solution, rows_S: Node, of_requests: Node | None, seeds: Bound, bound: Bound
+    ode: Ode,
+    solution: OdeSolution,
+    rows_S: Node,
+    of_requests: Node | None,
+    seeds: Bound,
+    bound: Bound,
 ) -> Tangents:
     """Return the tangents of a solution, whose rows lie at times that move with the parameters."""
     graph, (rows, lanes, m) = rows_S.graph, rows_S.shape

@@ -61,7 +61,7 @@ def _solve(node: Node, rows: Node, transposed: bool) -> Node:
 def _push(node: Node, tangents: Tangents) -> Tangents:
     body = node.detail.body
     (change,) = push_forward(body.results[1:2], body.captures(tangents))
-    return [None, change and -_solve(node, *substitute([change], _at_root(node)), False)]
+    return [None, change and -_solve(node, substitute([change], _at_root(node))[0], False)]
 
 
 def _pull(

@@ -68,11 +68,11 @@ def scan(
 ) -> Scanned:
     """Return the results of a loop. `kind` holds the flags of `Scan`."""
     results = [status, *(carry.next for carry in carries), *emitted]
-    arguments = [each.placeholder for each in (*carries, *items)] or [status.graph.placeholder()]
+    arguments = [a for a, *_ in (*carries, *items)] or [status.graph.placeholder()]
     body, captured = close(arguments, results, bound)
     used = set(ancestors(body.results))
     items = [item for item in items if item.placeholder in used]
-    body = replace(body, arguments=tuple(each.placeholder for each in (*carries, *items)))
+    body = replace(body, arguments=tuple(a for a, *_ in (*carries, *items)))
     operands = [*(carry.first for carry in carries), *(item.rows for item in items), *captured]
     loop = Scan(body, len(carries), turns, **kind)
     return Scanned(*loop.split(nest(SCAN, operands, loop)))

@@ -89,14 +89,14 @@ class _Call:
         return self.callee(status, _end_to_end(Frame.OUT, [result]))
 
     def finish(self, driver: Any, record: Structure, scratch: int, calls: int = 0) -> None:
-        """Add the call. The node's last results may lie in moving arrays, and the rest are packed."""
+        """Add the call. The results are packed, except those that lie in moving arrays."""
         plan, shapes = self._plan, self._node.detail.shapes
         for callee, program in self._callees:
             callee.place = 8 * (scratch + 1)
             callee.work = 8 * _padded(scratch + 1 + callee.words)
             scratch = callee.work // 8 + program.work_size
             plan.subprograms.append(program)
-            plan.kept.append(np.frombuffer(callee, np.int64))
+            plan.kept.append(_words(callee))
         stacks = [use.region for use in self._arrays if use.mode == "set"]
         packed = shapes[: len(shapes) - len(stacks)]
         *starts, size = accumulate(map(prod, packed), initial=0)
@@ -105,7 +105,7 @@ class _Call:
         routine = Routine(
             self.level, address=address_of_driver(driver), cost=cost, kind=Kind.DRIVER
         )
-        own = Use(Region(plan.literal(np.frombuffer(record, np.int64))))
+        own = Use(Region(plan.literal(_words(record))))
         working = Use(Region(Buffer(_padded(scratch))), "set")
         for use in (own, working, *self._packed, Use(Region(outputs), "set"), *self._arrays):
             routine.use(*use)
@@ -114,6 +114,10 @@ class _Call:
             Region(outputs, start, strides_of(shape)) for start, shape in zip(starts, packed)
         ]
         plan.results[self._node] = regions + stacks, self.level + 1
+
+
+def _words(record: Any) -> np.ndarray:
+    return np.frombuffer(record, np.int64)
 
 
 def _padded(length: int) -> int:

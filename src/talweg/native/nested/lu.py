@@ -8,7 +8,7 @@ from typing import Any
 from talweg.native.kernel import Integers, helper
 
 SWAP, FIRST, END = range(3)
-"""The rows of a `profile`: the row swaps, and the range of columns that are not zero in each row."""
+"""The rows of a `profile`: the row swaps, and each row's range of nonzero columns."""
 
 
 @helper

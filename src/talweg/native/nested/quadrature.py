@@ -47,7 +47,7 @@ def _gauss_kronrod(n: int) -> tuple[Floats, Floats, Floats]:
 _NODES, _KRONROD, _GAUSS = _gauss_kronrod(_POINTS // 2)
 
 
-class _Work(NamedTuple):
+class _QuadratureWork(NamedTuple):
     integrand: int
     values: int
     samples: Floats
@@ -67,7 +67,7 @@ def drive(arguments: int) -> int:
     rows = floats_at(pointers.scratch, (_POINTS + 2, integral.size))
     rest = floats_at(pointers.scratch + 8 * rows.size, _MAX_DEPTH + 1)
     frame = open_callee(integral.integrand, arguments)
-    work = _Work(frame, integral.values, rows[2:], rows[0], rows[1], rest[1:], rest[:1])
+    work = _QuadratureWork(frame, integral.values, rows[2:], rows[0], rows[1], rest[1:], rest[:1])
     outputs = floats_at(pointers.outputs, 1 + integral.size)
     status = _bisect(work, False, outputs[1:])
     outputs[0] = _bisect(work, True, outputs[1:]) if status == DECLINED else status
@@ -77,7 +77,7 @@ def drive(arguments: int) -> int:
 
 
 @helper
-def _bisect(work: _Work, is_stretched: bool, total: Floats) -> float:
+def _bisect(work: _QuadratureWork, is_stretched: bool, total: Floats) -> float:
     fill(total, 0.0)
     fill(work.magnitudes, 0.0)
     a, waiting, work.ends[0] = 0.0, 1, 1.0
@@ -101,7 +101,7 @@ def _bisect(work: _Work, is_stretched: bool, total: Floats) -> float:
 
 
 @helper
-def _sample(work: _Work, a: float, b: float, is_stretched: bool) -> float:
+def _sample(work: _QuadratureWork, a: float, b: float, is_stretched: bool) -> float:
     for i in range(_POINTS):
         s, row = a + (b - a) * _NODES[i], work.samples[i]
         work.u[0] = s * s * (3 - 2 * s) if is_stretched else s
@@ -115,7 +115,7 @@ def _sample(work: _Work, a: float, b: float, is_stretched: bool) -> float:
 
 
 @helper
-def _apply_rule(work: _Work, width: float) -> float:
+def _apply_rule(work: _QuadratureWork, width: float) -> float:
     """Set the integrals over an interval, and return their largest error in tolerances."""
     worst, f = 0.0, work.samples
     for j in range(len(work.parts)):

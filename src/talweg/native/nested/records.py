@@ -7,9 +7,9 @@ caller's workspace, so that any number of threads can run the same node.
 from ctypes import Structure, c_int64
 from enum import IntEnum
 
-from talweg.graph.nested.bodies import Status
+from talweg.graph.nested.bodies import BodyStatus
 
-OK, DECLINED, BROKE_DOWN = map(float, (Status.OK, Status.DECLINED, Status.BROKE_DOWN))
+OK, DECLINED, BROKE_DOWN = map(float, (BodyStatus.OK, BodyStatus.DECLINED, BodyStatus.BROKE_DOWN))
 
 
 class Pointers(Structure):
@@ -25,7 +25,7 @@ class Pointers(Structure):
 
 
 class Callee(Structure):
-    """A subprogram. Its value is its `Status`."""
+    """A subprogram. Its value is its `BodyStatus`."""
 
     _fields_ = (
         ("entry", c_int64),

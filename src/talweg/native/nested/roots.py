@@ -24,7 +24,7 @@ _AT_ROOT = 1e-6
 """The relative Newton step that noise in the function may leave at a root. A jump leaves more."""
 
 
-class _Work(NamedTuple):
+class _RootWork(NamedTuple):
     residual: int
     jacobian: int
     is_diagonal: int
@@ -44,7 +44,7 @@ def drive(arguments: int) -> int:
     root = _record_at(pointers.record)
     n, outputs = root.size, floats_at(pointers.outputs, 1 + root.size)
     vectors = floats_at(pointers.scratch, (3, n))
-    work = _Work(
+    work = _RootWork(
         open_callee(root.residual, arguments),
         open_callee(root.jacobian, arguments),
         root.is_diagonal,
@@ -66,7 +66,7 @@ def drive(arguments: int) -> int:
 
 
 @helper
-def _evaluate(work: _Work, x: Floats) -> float:
+def _evaluate(work: _RootWork, x: Floats) -> float:
     """Set the residuals at x, and return their norm."""
     if run_callee(work.residual, x, x, work.values) != OK:
         fill(work.values, math.nan)
@@ -74,14 +74,14 @@ def _evaluate(work: _Work, x: Floats) -> float:
 
 
 @helper
-def _value_at(work: _Work, point: float, x: Floats) -> float:
+def _value_at(work: _RootWork, point: float, x: Floats) -> float:
     x[0] = point
     _evaluate(work, x)
     return work.values[0]
 
 
 @helper
-def _brent(work: _Work, a: float, b: float, x: Floats) -> bool:
+def _brent(work: _RootWork, a: float, b: float, x: Floats) -> bool:
     fa, fb, width = _value_at(work, a, x), _value_at(work, b, x), abs(b - a)
     if not (fa <= 0 <= fb or fb <= 0 <= fa):
         return False
@@ -99,7 +99,7 @@ def _brent(work: _Work, a: float, b: float, x: Floats) -> bool:
 
 
 @helper
-def _newton_step(work: _Work, x: Floats) -> float:
+def _newton_step(work: _RootWork, x: Floats) -> float:
     """Set the step from x, whose residuals are at hand, and return its length, or NaN."""
     J, step = work.matrix, work.step
     run_callee(work.jacobian, x, x, J[0])
@@ -118,7 +118,7 @@ def _newton_step(work: _Work, x: Floats) -> float:
 
 
 @helper
-def _newton(work: _Work, start: Floats, x: Floats) -> bool:
+def _newton(work: _RootWork, start: Floats, x: Floats) -> bool:
     copy(start, x)
     size = _evaluate(work, x)
     for iteration in range(_MAX_ITERATIONS):
@@ -144,7 +144,7 @@ def _newton(work: _Work, start: Floats, x: Floats) -> bool:
 
 
 @helper
-def _backtrack(work: _Work, x: Floats, size: float) -> float:
+def _backtrack(work: _RootWork, x: Floats, size: float) -> float:
     """Move x along the step until the residuals' norm is below `size`, and return that norm."""
     share = 1.0
     for _ in range(_MAX_HALVINGS):

@@ -22,7 +22,7 @@ from talweg.problem.blackbox.stencils import (
     three_points,
     typical_sizes,
 )
-from talweg.problem.blackbox.step_selection import ROUNDING_UNITS, Selection, select_step
+from talweg.problem.blackbox.step_selection import ROUNDING_UNITS, StepSelection, select_step
 from talweg.problem.bounds import Box, clip
 
 REMEMBERED = 128
@@ -61,7 +61,7 @@ class Differences:
         # The recent points, each with its central-difference gradient if it has one.
         self._answers: dict[bytes, list[float] | None] = {}
         self._sensitivity = 0.0  # The sum of |g x|: times EPS, the effect on f of rounding x.
-        self._confirmed: tuple[bytes, Floats, list[Selection]] | None = None
+        self._confirmed: tuple[bytes, Floats, list[StepSelection]] | None = None
 
     def assume_precision(self, precision: float) -> None:
         """Take the values to have this relative error, until it is measured."""
@@ -256,7 +256,7 @@ class Differences:
         steps = np.where(fitted > 0, fitted, CENTRAL * np.maximum(np.abs(x), self.typical))
         return np.maximum(steps * (4 if self.noise.absolute else 16), 1e-7 * np.abs(x))
 
-    def _confirmed_steps(self, x: Floats, f: float) -> tuple[Floats, list[Selection]]:
+    def _confirmed_steps(self, x: Floats, f: float) -> tuple[Floats, list[StepSelection]]:
         if self._confirmed is None or self._confirmed[0] != x.tobytes():
             steps = self._hessian_steps(x, f)
             if self.box is not None:

@@ -29,7 +29,7 @@ _AGREEMENT = 0.1
 """The weakest agreement accepted. Noise or too wide a step changes an estimate severalfold."""
 
 
-class Selection(NamedTuple):
+class StepSelection(NamedTuple):
     """The chosen fraction of the first step, which is 1 if no estimate was confirmed."""
 
     fraction: float
@@ -37,7 +37,7 @@ class Selection(NamedTuple):
     vanishes: bool  # whether the estimates tend to zero instead, as those of x⁴ do
 
 
-def select_step(estimate: Callable[[float], tuple[Any, bool]]) -> Selection:
+def select_step(estimate: Callable[[float], tuple[Any, bool]]) -> StepSelection:
     """Return the fraction of a first step at which `estimate` agrees best with the next.
 
     `estimate(fraction)` returns a number or an array, which is NaN where the function is undefined,
@@ -48,7 +48,7 @@ def select_step(estimate: Callable[[float], tuple[Any, bool]]) -> Selection:
         current, is_last = estimate(_RATIO**-k)
         size, gap = float(np.max(np.abs(current))), float(np.max(np.abs(current - earlier)))
         if gap < _SETTLED * size:
-            return Selection(_RATIO ** (1 - k), True, False)
+            return StepSelection(_RATIO ** (1 - k), True, False)
         gaps.append(gap / size if gap < _AGREEMENT * size else math.inf)
         sizes += [size] if math.isfinite(size) else []
         if is_last:
@@ -57,8 +57,8 @@ def select_step(estimate: Callable[[float], tuple[Any, bool]]) -> Selection:
     # Among many estimates that are noise, two may agree by chance, but hardly three in a row.
     pairs = [(k - 1, k) for k in range(1, len(gaps)) if gaps[k - 1] + gaps[k] < math.inf]
     if pairs:
-        return Selection(_RATIO ** (1 - min(chain(*pairs), key=gaps.__getitem__)), True, False)
-    return Selection(1.0, False, bool(sizes) and min(sizes) <= _AGREEMENT * sizes[0])
+        return StepSelection(_RATIO ** (1 - min(chain(*pairs), key=gaps.__getitem__)), True, False)
+    return StepSelection(1.0, False, bool(sizes) and min(sizes) <= _AGREEMENT * sizes[0])
 
 
 def confirmed_product(

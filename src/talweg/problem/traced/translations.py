@@ -107,7 +107,7 @@ class Translation:
 
     @cached_property
     def linearization(self) -> Program | None:
-        """The program for what a nested function squares and sums, and then its Jacobian's columns."""
+        """The program for what a nested function squares and sums, and for its Jacobian."""
         if (residuals := self.replay.squared) is None:
             return None
         with self._lock, _without_collections():

@@ -12,7 +12,7 @@ import numpy as np
 
 from talweg.trace.formula.parser import Parsed, parse
 from talweg.trace.formula.program import FormulaFunction, Place, append_operation
-from talweg.trace.formula.tokens import FormulaError, Kind, error_at, plain, tokenize
+from talweg.trace.formula.tokens import FormulaError, TokenKind, error_at, plain, tokenize
 
 Shape = tuple[int, ...]
 _INDEXED = re.compile(r"(\w+)\[(\d+(?:, \d+)*)\]")
@@ -207,7 +207,7 @@ def _miscount(text: str, names: tuple[str, ...], shape: Shape) -> str:
         f"The formula has {_count(len(names), 'variable')} ({_listed(names)}), "
         f"but the start has {given}."
     )
-    if "e" not in names and any(token[:2] == (Kind.WORD, "e") for token in tokenize(text)):
+    if "e" not in names and any(token[:2] == (TokenKind.WORD, "e") for token in tokenize(text)):
         problem += " Here e is 2.718...; to make it a variable, give the start by name."
     elif any(1 < len(name) < 4 and name.isalpha() and name[0] in names for name in names):
         problem += " Write a '*' between letters that are to be multiplied."

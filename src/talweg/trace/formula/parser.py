@@ -18,7 +18,7 @@ import numpy as np
 
 from talweg.trace.formula.functions import ASSOCIATIVE, CONSTANTS, log_to_base, look_up
 from talweg.trace.formula.program import Step, append_operation
-from talweg.trace.formula.tokens import FormulaError, Kind, Token, error_at, tokenize
+from talweg.trace.formula.tokens import FormulaError, Token, TokenKind, error_at, tokenize
 from talweg.trace.formula.words import classify
 
 MAX_DEPTH = 100
@@ -52,7 +52,7 @@ def parse(text: str, declared: tuple[str, ...] = (), *, is_constraint: bool = Fa
     tokens = tokenize(text)
     heading, tokens = ((), tokens) if is_constraint else _take_heading(tokens)
     tokens = classify(text, tokens, {*declared, *heading})
-    variables = {t.text: t for t in reversed(tokens) if t.kind is Kind.VARIABLE}
+    variables = {t.text: t for t in reversed(tokens) if t.kind is TokenKind.VARIABLE}
     parser = _Parser(text, tokens)
     sides, relations = [parser.side()], []
     while relation := parser.take(*_RELATIONS):
@@ -61,7 +61,7 @@ def parse(text: str, declared: tuple[str, ...] = (), *, is_constraint: bool = Fa
             raise parser.error(relation, problem)
         relations.append(relation)
         sides.append(parser.side())
-    if parser.next.kind is not Kind.END:
+    if parser.next.kind is not TokenKind.END:
         raise parser.unexpected()
     if is_constraint and not relations:
         raise parser.error(parser.next, "A constraint needs one of <=, >= and =.")
@@ -72,8 +72,10 @@ def _take_heading(tokens: list[Token]) -> tuple[tuple[str, ...], list[Token]]:
     """Return the names in a leading `f(x, y) =` or `f =`, and the tokens after it."""
     equals = next((i for i, token in enumerate(tokens) if token.text == "="), 0)
     head, body = tokens[:equals], tokens[equals + 1 :]
-    if head and head[0].kind is Kind.WORD:
-        names = [token.text for token in head[2::2] if token.kind in (Kind.WORD, Kind.VARIABLE)]
+    if head and head[0].kind is TokenKind.WORD:
+        names = [
+            token.text for token in head[2::2] if token.kind in (TokenKind.WORD, TokenKind.VARIABLE)
+        ]
         brackets = f"({','.join(names)})" if names else ""
         is_equation = not names and any(token.text == head[0].text for token in body)
         if "".join(token.text for token in head[1:]) == brackets and not is_equation:
@@ -122,7 +124,7 @@ class _Parser:
             is_negative ^= sign.text == "-"
         base, begin = self.next, len(self.steps)
         self.atom()
-        while self.next.kind is Kind.SUPERSCRIPT or _is(self.next, "!"):
+        while self.next.kind is TokenKind.SUPERSCRIPT or _is(self.next, "!"):
             if self.take("!"):
                 if _is(self.next, "!"):
                     raise self.unexpected()
@@ -138,8 +140,8 @@ class _Parser:
                 self.steps.pop()
             self.power()
             # x^2y is x²·y to everyone, but e^2x is not e²·x, and x^ab could be either.
-            has_number_base = base.kind is Kind.NUMBER and self.last.kind is not Kind.SIGN
-            letters_run_on = self.last.kind is self.next.kind is Kind.VARIABLE
+            has_number_base = base.kind is TokenKind.NUMBER and self.last.kind is not TokenKind.SIGN
+            letters_run_on = self.last.kind is self.next.kind is TokenKind.VARIABLE
             if (has_number_base or letters_run_on) and self.factor_touches():
                 problem = "It is unclear where the exponent ends: write a^(b c) or (a^b) c."
                 raise self.error(caret, problem)
@@ -152,16 +154,16 @@ class _Parser:
         if not _starts_operand(self.next):
             raise self.missing_operand()
         token = self.advance()
-        if token.kind is Kind.NUMBER:
+        if token.kind is TokenKind.NUMBER:
             self.steps.append(CONSTANTS.get(token.text) or float(token.text))
-        elif token.kind is Kind.VARIABLE:
+        elif token.kind is TokenKind.VARIABLE:
             self.steps.append(token.text)
             self.refuse_index_in_parentheses(token)
-        elif token.kind is Kind.FUNCTION:
+        elif token.kind is TokenKind.FUNCTION:
             self.call(token)
         elif token.text in _ROOTS:
             self.power()
-            if self.last.kind is not Kind.SIGN and self.factor_touches():
+            if self.last.kind is not TokenKind.SIGN and self.factor_touches():
                 raise self.error(token, "It is unclear where the root ends: write √(2x) or √(2)x.")
             self.apply(_ROOTS[token.text], 1)
         else:
@@ -176,7 +178,7 @@ class _Parser:
             self.sum()
             count += 1
         if not self.take(_CLOSERS[opener.text]):
-            if self.next.kind is Kind.END:
+            if self.next.kind is TokenKind.END:
                 raise self.error(opener, f"This {opener.text!r} is never closed.")
             raise self.unexpected()
         self.within_bars = outside
@@ -210,7 +212,7 @@ class _Parser:
 
     def exponent_of_function(self, name: Token) -> float | None:
         """Read the 2 of `sin²(x)` or `sin^2(x)`."""
-        if self.next.kind is not Kind.SUPERSCRIPT and not self.take("^"):
+        if self.next.kind is not TokenKind.SUPERSCRIPT and not self.take("^"):
             return None
         if not self.next.text.isdecimal() or not float(self.next.text):
             problem = f"Write a power as {name.text}(x)^n, and an inverse by its name, as asin(x)."
@@ -223,8 +225,8 @@ class _Parser:
         if not _starts_operand(self.next):
             raise self.error(name, problem)
         self.power()
-        while self.next.kind is not Kind.FUNCTION and self.factor_follows():
-            if self.next.kind is Kind.SIGN:
+        while self.next.kind is not TokenKind.FUNCTION and self.factor_follows():
+            if self.next.kind is TokenKind.SIGN:
                 raise self.error(name, problem)
             self.power()
             self.apply(operator.mul, 2)
@@ -242,7 +244,7 @@ class _Parser:
         """Whether the next token multiplies what came before, with no sign between them."""
         if _is(self.next, "|"):
             return not self.within_bars
-        is_numeral = self.next.kind is Kind.NUMBER and self.next.text not in CONSTANTS
+        is_numeral = self.next.kind is TokenKind.NUMBER and self.next.text not in CONSTANTS
         return _starts_operand(self.next) and not is_numeral
 
     def factor_touches(self) -> bool:
@@ -280,12 +282,12 @@ class _Parser:
     def missing_operand(self) -> FormulaError:
         if not self.text.strip():
             return FormulaError("The formula is empty.")
-        where = "at the end" if self.next.kind is Kind.END else "here"
+        where = "at the end" if self.next.kind is TokenKind.END else "here"
         return self.error(self.next, f"A number, a name or '(' is missing {where}.")
 
     def unexpected(self) -> FormulaError:
         token = self.next
-        if token.kind is Kind.NUMBER:
+        if token.kind is TokenKind.NUMBER:
             problem = "An operator is missing before this number."
         elif (
             token.text == ","
@@ -305,9 +307,9 @@ class _Parser:
 
 
 def _is(token: Token, *signs: str) -> bool:
-    return token.kind is Kind.SIGN and token.text in signs
+    return token.kind is TokenKind.SIGN and token.text in signs
 
 
 def _starts_operand(token: Token) -> bool:
     is_opener = _is(token, *_CLOSERS, *_ROOTS)
-    return is_opener or token.kind in (Kind.NUMBER, Kind.VARIABLE, Kind.FUNCTION)
+    return is_opener or token.kind in (TokenKind.NUMBER, TokenKind.VARIABLE, TokenKind.FUNCTION)

@@ -13,7 +13,7 @@ class FormulaError(ValueError):
     """A formula cannot be read, or does not fit the starting point."""
 
 
-class Kind(Enum):
+class TokenKind(Enum):
     NUMBER = auto()
     WORD = auto()  # not yet known to be one of the next two, or a constant
     VARIABLE = auto()
@@ -26,7 +26,7 @@ class Kind(Enum):
 class Token(NamedTuple):
     """`text` is the plain spelling of what the formula has from `start` up to `stop`."""
 
-    kind: Kind
+    kind: TokenKind
     text: str
     start: int
     stop: int
@@ -88,7 +88,7 @@ def tokenize(text: str) -> list[Token]:
             "Pass a Python function instead."
         )
     end = len(text.rstrip())
-    return [*_scan(text), Token(Kind.END, "", end, end + 1)]
+    return [*_scan(text), Token(TokenKind.END, "", end, end + 1)]
 
 
 def _scan(text: str) -> Iterator[Token]:
@@ -96,20 +96,20 @@ def _scan(text: str) -> Iterator[Token]:
         typed, span = match[0], match.span()
         match match.lastgroup:
             case "number":
-                yield Token(Kind.NUMBER, typed.replace("−", "-"), *span)
+                yield Token(TokenKind.NUMBER, typed.replace("−", "-"), *span)
             case "fraction":
-                yield Token(Kind.NUMBER, repr(unicodedata.numeric(typed)), *span)
+                yield Token(TokenKind.NUMBER, repr(unicodedata.numeric(typed)), *span)
             case "superscript":
-                yield Token(Kind.SUPERSCRIPT, plain(typed).replace("−", "-"), *span)
+                yield Token(TokenKind.SUPERSCRIPT, plain(typed).replace("−", "-"), *span)
             case "quoted":
-                yield Token(Kind.VARIABLE, plain(match["quoted"]), *span)
+                yield Token(TokenKind.VARIABLE, plain(match["quoted"]), *span)
             case "word":
-                yield Token(Kind.WORD, plain(match["word"]), *span)
+                yield Token(TokenKind.WORD, plain(match["word"]), *span)
             case "index":
                 index = [int(i) for i in match["index"][1:-1].split(",")]
-                yield Token(Kind.VARIABLE, f"{plain(match['word'])}{index}", *span)
+                yield Token(TokenKind.VARIABLE, f"{plain(match['word'])}{index}", *span)
             case "sign" if typed in _SIGNS:
-                yield Token(Kind.SIGN, _SIGNS[typed], *span)
+                yield Token(TokenKind.SIGN, _SIGNS[typed], *span)
             case "sign":
                 problem = f"{typed!r} has no meaning in a formula. {_ADVICE.get(typed, '')}"
                 raise error_at(text, *span, problem.strip())

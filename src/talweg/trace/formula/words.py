@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from itertools import pairwise
 
 from talweg.trace.formula.functions import CONSTANTS, FUNCTIONS
-from talweg.trace.formula.tokens import Kind, Token, error_at
+from talweg.trace.formula.tokens import Token, TokenKind, error_at
 
 _GREEK = re.compile(
     "(alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|rho|sigma|tau|phi"
@@ -20,7 +20,7 @@ _LONGEST_PRODUCT = 24  # in characters
 
 def classify(text: str, tokens: list[Token], declared: Collection[str]) -> list[Token]:
     """Return `tokens` with no `WORD` left. A `declared` name is a variable, whatever it spells."""
-    letters = {t.text for t in tokens if t.kind is Kind.WORD and _LETTER.fullmatch(t.text)}
+    letters = {t.text for t in tokens if t.kind is TokenKind.WORD and _LETTER.fullmatch(t.text)}
     factors = set(declared) or (letters - CONSTANTS.keys()) | set("xyz")
     uncalled = {t.text for t, after in pairwise(tokens) if after.text != "("}
 
@@ -31,26 +31,28 @@ def classify(text: str, tokens: list[Token], declared: Collection[str]) -> list[
             if word in declared:
                 problem = f"{word!r} is both a variable and a function. To multiply, write a '*'."
                 raise error_at(text, token.start, token.stop, problem)
-            yield token._replace(kind=Kind.FUNCTION)
+            yield token._replace(kind=TokenKind.FUNCTION)
         elif word in CONSTANTS and not could_be_variable:
-            yield token._replace(kind=Kind.NUMBER)
+            yield token._replace(kind=TokenKind.NUMBER)
         elif could_be_variable or _LETTER.fullmatch(word):
-            yield token._replace(kind=Kind.VARIABLE)
+            yield token._replace(kind=TokenKind.VARIABLE)
         elif pieces := _split(word, after, factors):
             start, parts = token.start, []
             for piece in pieces:
-                parts.append(Token(Kind.WORD, piece, start, min(start + len(piece), token.stop)))
+                parts.append(
+                    Token(TokenKind.WORD, piece, start, min(start + len(piece), token.stop))
+                )
                 start = parts[-1].stop
             for part, following in pairwise([*parts, after]):
                 yield from meaning(part, following)
         elif called and word not in uncalled:
             raise error_at(text, token.start, token.stop, _unknown_function(word))
         else:
-            yield token._replace(kind=Kind.VARIABLE)
+            yield token._replace(kind=TokenKind.VARIABLE)
 
     classified: list[Token] = []
     for token, after in pairwise(tokens):
-        classified += meaning(token, after) if token.kind is Kind.WORD else [token]
+        classified += meaning(token, after) if token.kind is TokenKind.WORD else [token]
     return [*classified, tokens[-1]]
 
 

@@ -27,7 +27,7 @@ _NUMBERS = ATOMS | {tracers.Scalar}
 _MAPPINGS = (dict, defaultdict, OrderedDict)
 
 
-class Variable(NamedTuple):
+class Location(NamedTuple):
     """A place that holds a value: a cell, or an item of a container."""
 
     holder: Any
@@ -61,8 +61,8 @@ class Changes(NamedTuple):
 class Reachable:
     """A shallow snapshot of all that can be reached from some variables."""
 
-    def __init__(self, variables: Mapping[Any, Variable], ignored: Collection[Any] = ()) -> None:
-        self.variables: dict[Address, Variable] = {}
+    def __init__(self, variables: Mapping[Any, Location], ignored: Collection[Any] = ()) -> None:
+        self.variables: dict[Address, Location] = {}
         self.values: dict[Address, Any] = {}
         self.arrays: dict[Address, Any] = {}
         """Those that can be written to."""
@@ -75,9 +75,9 @@ class Reachable:
 
     @staticmethod
     def of(objects: tuple[Any, ...]) -> "Reachable":
-        return Reachable({i: Variable(objects, i) for i in range(len(objects))})
+        return Reachable({i: Location(objects, i) for i in range(len(objects))})
 
-    def _visit(self, address: Address, variable: Variable) -> None:
+    def _visit(self, address: Address, variable: Location) -> None:
         if type(variable.holder) is CellType and len(address) > 1:
             if id(variable.holder) in self._seen:
                 return
@@ -143,16 +143,16 @@ def _contents(item: Any) -> list[Any] | None:
     return None
 
 
-def _parts(item: Any) -> list[tuple[Any, Variable]]:
+def _parts(item: Any) -> list[tuple[Any, Location]]:
     kind = type(item)
     if kind in (list, tuple):
         if len(item) > SHORT_LIST and _NUMBERS.issuperset(map(type, item)):
             return []
-        return [(i, Variable(item, i)) for i in range(len(item))]
+        return [(i, Location(item, i)) for i in range(len(item))]
     if kind in _MAPPINGS:
-        return [(key, Variable(item, key)) for key in item]
+        return [(key, Location(item, key)) for key in item]
     if kind is FunctionType:
-        cells = zip(item.__code__.co_freevars, map(Variable, item.__closure__ or ()))
+        cells = zip(item.__code__.co_freevars, map(Location, item.__closure__ or ()))
         return [*cells, *_parts((item.__defaults__, item.__kwdefaults__, vars(item)))]
     if kind is MethodType:
         return _parts((item.__func__, item.__self__))

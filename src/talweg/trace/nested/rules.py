@@ -7,7 +7,7 @@ import numpy as np
 from talweg.graph.elementwise import where
 from talweg.graph.movement import Place, flat, reshape, strides_of, view
 from talweg.graph.nested import brackets, integrals, ode, roots
-from talweg.graph.nested.bodies import Status, report
+from talweg.graph.nested.bodies import BodyStatus, report
 from talweg.graph.nested.scan import Carry, Item, scan
 from talweg.graph.node import CONSTANT, Node, ancestors
 from talweg.trace.rules.table import Rule
@@ -46,13 +46,13 @@ def SCAN(
     reads_index = index.placeholder in ancestors(results, index.placeholder.index)
     can_fail = status.op is not CONSTANT or status.detail != 0
     if has_left:
-        status = where(np.equal(status, 0), Status.FINISHED.value * has_left, status)
+        status = where(np.equal(status, 0), BodyStatus.FINISHED.value * has_left, status)
     kept, rows = [index] * reads_index + others, [Item(*item) for item in items]
     status, finals, stacks = scan(turns, status, kept, rows, emitted, exits=bool(has_left))
     if can_fail:
         report(status)
     if must_leave:
-        status.graph.breakdowns.append(np.equal(status, Status.OK.value))
+        status.graph.breakdowns.append(np.equal(status, BodyStatus.OK.value))
     finals = finals[reads_index:]
     return (*(finals if rows or emitted else brackets.smoothed(others, finals)), *stacks)
 

@@ -84,7 +84,7 @@ class Scope:
         return truth
 
     def absorb(self, error: Exception) -> None:
-        """End the path at an error that the user's code has raised on purpose, or else the trace."""
+        """End the path at an error that the user's code raises on purpose, or else the trace."""
         if self.tape.refusal or not self._decisions or not is_raised_by_statement(error):
             refuse_error(error)
         self.has_raised = True
@@ -151,7 +151,7 @@ class Scope:
         return self._arrays[id(items)][1]
 
     def trace_calls(self, call: Callable[[], tuple[Any, ...]], *callbacks: Any) -> list[Any]:
-        """Return the merged results of `call`, which calls `callbacks`. They must change nothing."""
+        """Return the merged results of `call`, whose `callbacks` must change nothing."""
         outcomes: list[Any] = []
         with Reachable.of(callbacks).watching(_refuse_change) as reachable:
             for _ in self.paths():

@@ -17,7 +17,7 @@ _FEW = 16
 _READ_IN_PLACE = frozenset(map(np.dtype, (np.float64, np.float32, np.int64, np.int32, np.uint8)))
 
 
-class Tracer(Protocol):
+class TracerLike(Protocol):
     """What this module needs of an array's tracer."""
 
     tape: Tape
@@ -34,7 +34,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def add_data(tape: Tape, value: Any, tracer: Tracer | None = None) -> int:
+def add_data(tape: Tape, value: Any, tracer: TracerLike | None = None) -> int:
     """Put an array on the tape as data, and return its ref."""
     array = np.asarray(value)
     if array.dtype.kind == "c":
@@ -62,7 +62,7 @@ def add_data(tape: Tape, value: Any, tracer: Tracer | None = None) -> int:
     return tape.add((DATA, array.dtype, array.shape, array.strides, False), array)
 
 
-def prepare_to_write(target: Tracer, live: bool) -> None:
+def prepare_to_write(target: TracerLike, live: bool) -> None:
     """Copy the data on the tape that alias `target`, and activate it if the write is `live`."""
     tape, value = target.tape, target.value
     if type(value) is not np.ndarray:
@@ -89,7 +89,7 @@ def prepare_to_write(target: Tracer, live: bool) -> None:
         activate_view(target)
 
 
-def activate_view(tracer: Tracer) -> bool:
+def activate_view(tracer: TracerLike) -> bool:
     """Activate `tracer` if active values were written into its buffer, and return whether."""
     tape, value = tracer.tape, tracer.value
     if type(value) is not np.ndarray or id(owner_of(value)) not in tape.active_buffers:

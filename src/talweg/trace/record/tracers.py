@@ -119,7 +119,7 @@ def run(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
 
 
 def require(condition: Any, otherwise: str = "") -> None:
-    """Guard a condition that is no branch. Where it is known to be false, refuse with `otherwise`."""
+    """Guard a condition that is no branch. If it is known to fail, refuse with `otherwise`."""
     if not (isinstance(condition, Tracer) and condition.is_live):
         return None if condition else refuse(otherwise)
     tape = condition.tape

@@ -12,7 +12,12 @@ from talweg.graph.nested.bodies import status_of
 from talweg.graph.node import Graph, Node, Operand, Unsupported
 from talweg.trace import tape
 from talweg.trace.libraries import name_of
-from talweg.trace.replay.unrolling import LARGEST_ARRAY, MAX_SCALAR_OPERATIONS, Loop, Template
+from talweg.trace.replay.unrolling import (
+    LARGEST_ARRAY,
+    MAX_SCALAR_OPERATIONS,
+    ListingBuilder,
+    Template,
+)
 from talweg.trace.replay.values import Values, holds_nodes
 from talweg.trace.rules import table
 from talweg.trace.rules.complexes import Complex
@@ -56,7 +61,7 @@ class Replay:
         self.placeholders: dict[Node, Node] = {}
         """Each with the value that it had in the trace."""
         self._open: list[tuple[int, int]] = []  # For each body, the guards and solvers before it.
-        self._loop: Loop | None = None
+        self._loop: ListingBuilder | None = None
         self._run, self._min_run = 0, _MIN_RUN
         self._elements_made = self._listed = 0
         # Listings are quick to build, but vector loops are quicker to run.
@@ -85,11 +90,11 @@ class Replay:
     def guarded(
         self, value: Node, out: Node | None, declines: Operand
     ) -> tuple[Node, Node, Node | None]:
-        """Return the outputs of a program. Where a solver breaks down they are NaN, whatever else."""
+        """Return the outputs of a program. Where a solver breaks down, they are NaN."""
         off_path = self.off_path + declines
         if not self.graph.breakdowns:
             return value, off_path, out
-        is_broken = np.not_equal(sum(self.graph.breakdowns), 0)
+        is_broken = sum(self.graph.breakdowns, self.graph.constant(0.0)) > 0
         value, off_path = where(is_broken, math.nan, value), where(is_broken, 0.0, off_path)
         return value, off_path, out and where(is_broken, math.nan, out)
 
@@ -129,9 +134,9 @@ class Replay:
             self._loop, self._run = None, 0
         self._run = self._run + 1 if getattr(result, "size", 0) <= self._max_size else 0
         if self._run >= self._min_run and self._loop is None:
-            self._loop = Loop(self._values.elements, self._values.inputs)
+            self._loop = ListingBuilder(self._values.elements, self._values.inputs)
 
-    def _add_to_loop(self, loop: Loop, what: Any, arguments: tuple[Any, ...]) -> Any:
+    def _add_to_loop(self, loop: ListingBuilder, what: Any, arguments: tuple[Any, ...]) -> Any:
         """Add an entry to the open loop if it can be, and return the ids of its result."""
         values, ids_at = self._values, self._values.ids_at
         key = [what]

@@ -100,7 +100,7 @@ class _Uses:
         self.inputs = array("q")  # The element ids of all their operands.
 
 
-class Loop:
+class ListingBuilder:
     """A listing that is still growing. Reading any of its elements as a node closes it."""
 
     def __init__(self, elements: Elements, number_ids: range) -> None:

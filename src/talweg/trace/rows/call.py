@@ -15,7 +15,7 @@ from talweg.trace.rows.domain import AbstractValue, NotSeparable
 from talweg.trace.rules import table
 
 
-class Call(NamedTuple):
+class AbstractCall(NamedTuple):
     """A call of a function that has a rule on the tape, and the `shape` of its result."""
 
     rule: table.Rule
@@ -64,7 +64,7 @@ def as_abstract(item: Any) -> AbstractValue:
     return item if type(item) is AbstractValue else AbstractValue(np.shape(item))
 
 
-def sole_dependent(position: int, call: Call) -> AbstractValue:
+def sole_dependent(position: int, call: AbstractCall) -> AbstractValue:
     """Return the argument at `position`, if it is the only one that is not invariant."""
     a = call.args[position]
     domain.require_plain(call.operands)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.rows import domain, shapes
-from talweg.trace.rows.call import Call, as_abstract
+from talweg.trace.rows.call import AbstractCall, as_abstract
 from talweg.trace.rows.domain import MIXES_ROWS, AbstractValue, NotSeparable
 from talweg.trace.rules.products import labels_of
 
 
 def _contract(
-    call: Call, labels: Sequence[Sequence[Hashable]], kept: Sequence[Hashable]
+    call: AbstractCall, labels: Sequence[Sequence[Hashable]], kept: Sequence[Hashable]
 ) -> AbstractValue:
     """A product of arrays with these `labels` on their axes, summed over all that are not kept."""
     factors = call.operands
@@ -29,7 +29,7 @@ def _contract(
     return terms._replace(axis=kept.index(row)) if row in kept else domain.summed(terms, call.shape)
 
 
-def matmul(call: Call) -> AbstractValue:
+def matmul(call: AbstractCall) -> AbstractValue:
     a, b = call.operands
     stacked = range(max(a.ndim, b.ndim, 2) - 2)[::-1]
     of_b = [*stacked, "inner", "column"][-b.ndim :] if b.ndim > 1 else ["inner"]
@@ -37,14 +37,14 @@ def matmul(call: Call) -> AbstractValue:
     return _contract(call, [[*stacked, "row", "inner"][-a.ndim :], of_b], kept)
 
 
-def multi_dot(call: Call) -> AbstractValue:
+def multi_dot(call: AbstractCall) -> AbstractValue:
     def times(a: AbstractValue, b: AbstractValue) -> AbstractValue:
         return matmul(call._replace(args=[a, b], shape=a.shape[:-1] + b.shape[1:]))
 
     return reduce(times, call.operands)
 
 
-def tensordot(axes_for: Callable[[Call], Any], call: Call) -> AbstractValue:
+def tensordot(axes_for: Callable[[AbstractCall], Any], call: AbstractCall) -> AbstractValue:
     a, b = map(as_abstract, call.args[:2])
     axes = axes_for(call) if a.ndim and b.ndim else 0
     if isinstance(axes, int):
@@ -56,12 +56,12 @@ def tensordot(axes_for: Callable[[Call], Any], call: Call) -> AbstractValue:
     return _contract(call._replace(args=[a, b]), [of_a, of_b], kept)
 
 
-def of_flattened(kept: str, call: Call) -> AbstractValue:
+def of_flattened(kept: str, call: AbstractCall) -> AbstractValue:
     flat = list(map(shapes.flattened, call.operands))
     return _contract(call._replace(args=flat), kept or "ii", kept)
 
 
-def einsum(call: Call) -> AbstractValue:
+def einsum(call: AbstractCall) -> AbstractValue:
     left, arrow, right = call.args[0].replace(" ", "").partition("->")
     if not arrow:
         right = "..." + "".join(sorted(x for x in string.ascii_letters if left.count(x) == 1))
@@ -71,7 +71,7 @@ def einsum(call: Call) -> AbstractValue:
     return _contract(call, labels, kept)
 
 
-def vecdot(call: Call) -> AbstractValue:
+def vecdot(call: AbstractCall) -> AbstractValue:
     labels = [range(a.ndim)[::-1] for a in call.operands]
     if call.keywords:
         raise call.not_separable()

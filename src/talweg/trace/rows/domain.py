@@ -32,7 +32,7 @@ class NotSeparable(Exception):
         """The abstract value of its square, if it is a norm over the rows."""
 
 
-class Layout(NamedTuple):
+class RowLayout(NamedTuple):
     """The order of the places along an axis that has other than one for each row."""
 
     key: Hashable
@@ -47,7 +47,7 @@ class AbstractValue(NamedTuple):
     shape: Shape
     axis: int | None = None
     """The axis that runs over the rows, if one does."""
-    layout: Layout | None = None
+    layout: RowLayout | None = None
     """None if that axis has one place for each row."""
     powers: Powers = ZERO
     totals: Powers = NONE

@@ -7,7 +7,7 @@ import numpy as np
 
 from talweg.graph.node import Shape
 from talweg.trace.rows import domain
-from talweg.trace.rows.call import Call, as_abstract, sole_dependent
+from talweg.trace.rows.call import AbstractCall, as_abstract, sole_dependent
 from talweg.trace.rows.domain import AbstractValue
 from talweg.trace.rules.elementwise import as_complex, as_real, select, ufunc_for
 
@@ -47,16 +47,16 @@ def exponent_of(what: Any, operands: Sequence[Any]) -> float | None:
     return _EXPONENTS.get(ufunc)
 
 
-def pointwise(call: Call) -> AbstractValue:
+def pointwise(call: AbstractCall) -> AbstractValue:
     domain.require_plain(call.operands)
     return domain.broadcast(call.operands, call.shape)
 
 
-def where(call: Call) -> AbstractValue:
+def where(call: AbstractCall) -> AbstractValue:
     return ufunc_result(select, list(map(as_abstract, call.args)), call.shape)
 
 
-def at_points(position: int, call: Call) -> AbstractValue:
+def at_points(position: int, call: AbstractCall) -> AbstractValue:
     """A curve or a table, read at the elements of one argument."""
     points = sole_dependent(position, call)
     tables = [a for a in call.operands if a is not points]
@@ -65,7 +65,7 @@ def at_points(position: int, call: Call) -> AbstractValue:
     return points
 
 
-def of_vectors(position: int, axis: int, call: Call) -> AbstractValue:
+def of_vectors(position: int, axis: int, call: AbstractCall) -> AbstractValue:
     """A function of each of the vectors in a matrix, which follow each other along `axis`."""
     a = sole_dependent(position, call)
     if (a.ndim, a.axis) != (2, axis) or len(call.shape) > 2:
@@ -73,12 +73,12 @@ def of_vectors(position: int, axis: int, call: Call) -> AbstractValue:
     return a._replace(shape=call.shape)
 
 
-def cross(call: Call) -> AbstractValue:
+def cross(call: AbstractCall) -> AbstractValue:
     if call.keywords or any(a.shape[-1] != 3 or a.axis == a.ndim - 1 for a in call.operands):
         raise call.not_separable()
     return pointwise(call)
 
 
-def ufunc_outer(call: Call) -> AbstractValue:
+def ufunc_outer(call: AbstractCall) -> AbstractValue:
     a, b = call.operands
     return pointwise(call._replace(args=[a._replace(shape=a.shape + (1,) * b.ndim), b]))

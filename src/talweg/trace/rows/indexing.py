@@ -6,7 +6,13 @@ import numpy as np
 
 from talweg.graph.node import Shape
 from talweg.trace.rows import domain, shapes
-from talweg.trace.rows.call import Call, abstract_values_in, as_abstract, axes_of, map_abstract
+from talweg.trace.rows.call import (
+    AbstractCall,
+    abstract_values_in,
+    as_abstract,
+    axes_of,
+    map_abstract,
+)
 from talweg.trace.rows.domain import MIXES_ROWS, POSITIONS, AbstractValue, NotSeparable
 from talweg.trace.rules import picking
 
@@ -68,34 +74,34 @@ def assigned(a: AbstractValue, key: Any, source: AbstractValue) -> AbstractValue
     return domain.added(a, [source] if key is ... else [a, source])
 
 
-def getitem(call: Call) -> AbstractValue:
+def getitem(call: AbstractCall) -> AbstractValue:
     return indexed(call.args[0], call.args[1], call.shape)
 
 
-def pick(call: Call) -> AbstractValue:
+def pick(call: AbstractCall) -> AbstractValue:
     a, pattern, *indices = call.args
     return indexed(a, picking.key_of(pattern, indices), call.shape)
 
 
-def put(call: Call) -> AbstractValue:
+def put(call: AbstractCall) -> AbstractValue:
     a, pattern, source, *indices = call.args
     return assigned(a, picking.key_of(pattern, indices), as_abstract(source))
 
 
-def fill(call: Call) -> AbstractValue:
+def fill(call: AbstractCall) -> AbstractValue:
     if call.keywords or call.args[2:]:
         raise call.not_separable()
     return assigned(call.args[0], ..., call.args[1])
 
 
-def take(call: Call) -> AbstractValue:
+def take(call: AbstractCall) -> AbstractValue:
     a, indices, axis = call.args[0], call.option("indices"), call.option("axis")
     if axis is None:
         a, axis = shapes.flattened(a), 0
     return indexed(a, (*[slice(None)] * (axis % a.ndim), indices), call.shape)
 
 
-def take_along_axis(call: Call) -> AbstractValue:
+def take_along_axis(call: AbstractCall) -> AbstractValue:
     a, indices = call.operands
     if a.axis is None or a.axis in axes_of(call.option("axis"), a):
         raise NotSeparable(_SOME_ROWS)

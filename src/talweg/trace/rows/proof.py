@@ -14,7 +14,7 @@ from talweg.graph.node import Shape
 from talweg.trace import tape as entries
 from talweg.trace.record import calls, storage, tracers
 from talweg.trace.rows import domain, elementwise, indexing, transfer
-from talweg.trace.rows.call import Call
+from talweg.trace.rows.call import AbstractCall
 from talweg.trace.rows.domain import (
     MIXES_ROWS,
     NUMBER_OF_ROWS,
@@ -276,7 +276,7 @@ class RowTape(Tape):
             args = [self._read(argument) for argument in arguments]
             keywords = args.pop() if type(args[-1]) is dict else {}
             keywords.pop("dtype", None)  # A change of kind has an entry of its own.
-            call = Call(rule, args, keywords, shape)
+            call = AbstractCall(rule, args, keywords, shape)
             return (
                 AbstractValue(shape)
                 if all(a.is_invariant for a in call.operands)

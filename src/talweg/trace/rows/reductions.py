@@ -3,12 +3,12 @@
 import numpy as np
 
 from talweg.trace.rows import domain
-from talweg.trace.rows.call import Call, axes_of, map_abstract, sole_dependent
+from talweg.trace.rows.call import AbstractCall, axes_of, map_abstract, sole_dependent
 from talweg.trace.rows.domain import TOTAL, AbstractValue, NotSeparable
 from talweg.trace.rules import table
 
 
-def reduction(power: float | None, is_linear: bool, call: Call) -> AbstractValue:
+def reduction(power: float | None, is_linear: bool, call: AbstractCall) -> AbstractValue:
     """A function that does away with axes. That of the rows may only be added up.
 
     `power` is that of n by which it multiplies the sum, or None if it takes no sum.
@@ -29,7 +29,7 @@ def reduction(power: float | None, is_linear: bool, call: Call) -> AbstractValue
     return domain.summed(a, call.shape, power)
 
 
-def average(call: Call) -> AbstractValue:
+def average(call: AbstractCall) -> AbstractValue:
     if (weights := call.option("weights")) is None:
         return reduction(-1.0, True, call)
     a = call.operands[0]
@@ -45,7 +45,7 @@ def average(call: Call) -> AbstractValue:
     return reduction(None, False, call)
 
 
-def norm(call: Call) -> AbstractValue:
+def norm(call: AbstractCall) -> AbstractValue:
     a, order = sole_dependent(0, call), call.option("ord")
     if a.axis not in axes_of(call.option("axis"), a):
         return reduction(None, False, call)
@@ -56,7 +56,7 @@ def norm(call: Call) -> AbstractValue:
     raise call.not_separable()
 
 
-def along_axes(call: Call) -> AbstractValue:
+def along_axes(call: AbstractCall) -> AbstractValue:
     """A function of the lines along some axes, which it keeps. It has to spare that of the rows."""
     a = sole_dependent(0, call)
     if a.axis in axes_of(call.option("axis"), a) or len(call.shape) != a.ndim:
@@ -64,6 +64,6 @@ def along_axes(call: Call) -> AbstractValue:
     return a._replace(shape=call.shape)
 
 
-def hsplit(call: Call) -> AbstractValue:
+def hsplit(call: AbstractCall) -> AbstractValue:
     axis = min(call.args[0].ndim - 1, 1)
-    return along_axes(Call(table.find(np.split), [*call.args[:1], 1, axis], {}, call.shape))
+    return along_axes(AbstractCall(table.find(np.split), [*call.args[:1], 1, axis], {}, call.shape))

@@ -10,8 +10,8 @@ import numpy as np
 
 from talweg.graph.node import Shape
 from talweg.trace.rows import domain
-from talweg.trace.rows.call import Call, abstract_values_in, axes_of, map_abstract
-from talweg.trace.rows.domain import MIXES_ROWS, POSITIONS, AbstractValue, Layout, NotSeparable
+from talweg.trace.rows.call import AbstractCall, abstract_values_in, axes_of, map_abstract
+from talweg.trace.rows.domain import MIXES_ROWS, POSITIONS, AbstractValue, NotSeparable, RowLayout
 
 
 def with_twice_the_rows(a: AbstractValue) -> np.ndarray:
@@ -41,7 +41,7 @@ def doubled_axis(shape: Shape, make: Callable[[], Any]) -> int:
     return axis
 
 
-def move(call: Call, joins: bool = False) -> AbstractValue:
+def move(call: AbstractCall, joins: bool = False) -> AbstractValue:
     """A function that moves whole axes about, in one way for all lengths.
 
     One that `joins` arrays may also set invariant ones before, between or after the rows.
@@ -61,12 +61,12 @@ def move(call: Call, joins: bool = False) -> AbstractValue:
         if length == first.shape[first.axis or 0]:
             raise NotSeparable(MIXES_ROWS)
         key = (joins and _blocks(call, axis)) or (call.rule, repr((call.args, call.keywords)))
-        layout = Layout(key, growth != length or any(a.has_invariants for a in with_rows))
+        layout = RowLayout(key, growth != length or any(a.has_invariants for a in with_rows))
     result = AbstractValue(call.shape, axis, layout, is_arange=first.is_arange)
     return domain.added(result, operands)
 
 
-def _blocks(call: Call, axis: int) -> Hashable:
+def _blocks(call: AbstractCall, axis: int) -> Hashable:
     """Describe arrays that lie end to end along `axis`, whichever function joined them."""
     parts = list(abstract_values_in(call.args))
     if any(a.ndim != len(call.shape) or a.axis not in (None, axis) for a in parts):
@@ -75,13 +75,13 @@ def _blocks(call: Call, axis: int) -> Hashable:
     return tuple((a.axis is None, a.layout, a.shape[axis]) for a in parts) if is_whole else None
 
 
-def insert(call: Call) -> AbstractValue:
+def insert(call: AbstractCall) -> AbstractValue:
     if call.args[0].axis in (None, *axes_of(call.option("axis"), call.args[0])):
         raise call.not_separable()
     return move(call)
 
 
-def reshape(call: Call) -> AbstractValue:
+def reshape(call: AbstractCall) -> AbstractValue:
     a, *rest = call.args
     given = [*rest, *(item for key, item in call.keywords.items() if key != "copy")]
     if a.axis is not None and any(isinstance(item, str) and item != "C" for item in given):
@@ -104,5 +104,5 @@ def _reshaped(a: AbstractValue, lengths: Shape, shape: Shape) -> AbstractValue:
     if before % outer or after % inner:
         raise NotSeparable(MIXES_ROWS)
     merged = (before // outer, after // inner)
-    layout = a.layout if merged == (1, 1) else Layout((a.layout, merged), a.has_invariants)
+    layout = a.layout if merged == (1, 1) else RowLayout((a.layout, merged), a.has_invariants)
     return a._replace(shape=shape, axis=axis, layout=layout)

@@ -12,14 +12,14 @@ import numpy as np
 
 from talweg.trace.libraries import is_univariate, name_of
 from talweg.trace.rows import contractions, domain, elementwise, indexing, reductions, shapes
-from talweg.trace.rows.call import Call, abstract_values_in, as_abstract
+from talweg.trace.rows.call import AbstractCall, abstract_values_in, as_abstract
 from talweg.trace.rows.domain import POSITIONS, AbstractValue, NotSeparable
 from talweg.trace.rules import picking, table
 
-Transfer = Callable[[Call], AbstractValue]
+Transfer = Callable[[AbstractCall], AbstractValue]
 
 
-def apply(call: Call) -> AbstractValue:
+def apply(call: AbstractCall) -> AbstractValue:
     """Return the abstract value of the result of a call, or raise NotSeparable."""
     if not call.rule.moves and call.rule.stacks:
         args = [_stacked(a) for a in call.args]
@@ -41,10 +41,10 @@ def _stacked(item: Any) -> Any:
     if type(item) not in (list, tuple) or not any(abstract_values_in(item)):
         return item
     parts = [as_abstract(_stacked(part)) for part in item]
-    return apply(Call(table.find(np.array), [parts], {}, (len(parts), *parts[0].shape)))
+    return apply(AbstractCall(table.find(np.array), [parts], {}, (len(parts), *parts[0].shape)))
 
 
-def _unknown(call: Call) -> AbstractValue:
+def _unknown(call: AbstractCall) -> AbstractValue:
     raise call.not_separable()
 
 

@@ -276,7 +276,7 @@ class Sandbox:
         proxy = substitutes.seeded_generator(item) or library.proxy_for(item)
         owner = getattr(item, "__self__", None)
         is_cacheable = kind is not MethodType and not isinstance(owner, np.ufunc)
-        if is_cacheable and isinstance(proxy, library.Function | library.Module):
+        if is_cacheable and isinstance(proxy, library.LibraryFunction | library.Module):
             _LIBRARY_PROXIES[id(item)] = item, proxy
         return proxy
 

@@ -58,7 +58,7 @@ for _name in [*SPECIAL_METHODS, "__setattr__"]:
     setattr(Opaque, _name, use_refused)
 
 
-class Function(tracers.Proxy):
+class LibraryFunction(tracers.Proxy):
     """A library function or type, called with concrete values and recorded."""
 
     __slots__ = ("__real__", "_call")
@@ -84,7 +84,7 @@ class Function(tracers.Proxy):
         return other | self.__real__
 
 
-class Elementwise(Function):
+class Elementwise(LibraryFunction):
     """A ufunc, or a function of `math`."""
 
     __slots__ = ("_arity",)
@@ -131,7 +131,7 @@ class Module(tracers.Proxy):
 
     def __getattr__(self, name: str) -> Any:
         found = TAPE.get().sandbox.admit(getattr(self.__real__, name))
-        if isinstance(found, Function | Module) or (
+        if isinstance(found, LibraryFunction | Module) or (
             self.__real__ in (np, math) and isinstance(found, float)
         ):
             vars(self)[name] = found
@@ -140,7 +140,7 @@ class Module(tracers.Proxy):
     __setattr__ = use_refused
 
 
-class _Concatenator(Function):
+class _Concatenator(LibraryFunction):
     """`np.r_` or `np.c_`."""
 
     def __getitem__(self, items: Any) -> Any:
@@ -148,7 +148,7 @@ class _Concatenator(Function):
         return calls.call(table.join_rows if self.__real__ is np.r_ else table.join_columns, *parts)
 
 
-class _Indexed(Function):
+class _Indexed(LibraryFunction):
     def __getitem__(self, key: Any) -> Any:
         return calls.call(self.__real__.__getitem__, key)
 
@@ -179,7 +179,7 @@ def proxy_for(real: Any) -> Any:
         return Module(real)
     if isinstance(real, np.ufunc):
         if real.signature or real.nout > 1:
-            return Function(real)
+            return LibraryFunction(real)
         return Opaque(real) if "(vectorized)" in real.__name__ else Elementwise(real, real.nin)
     if real is np.r_ or real is np.c_:
         return _Concatenator(real)
@@ -187,7 +187,7 @@ def proxy_for(real: Any) -> Any:
         return _Indexed(real)
     owner = getattr(real, "__self__", None)
     if isinstance(owner, np.ufunc):
-        return Function(real)
+        return LibraryFunction(real)
     if is_distribution(real):
         return _Distribution(real)
     if is_distribution(owner):
@@ -197,19 +197,23 @@ def proxy_for(real: Any) -> Any:
     if module in ("math", "cmath") and real in ARITY:
         return Elementwise(real, ARITY[real])
     if module.startswith("scipy.interpolate") and name in interpolants.LINEAR_IN_VALUES:
-        return Function(real, partial(interpolants.make_curve, real))
+        return LibraryFunction(real, partial(interpolants.make_curve, real))
     if solver := solvers.substitute_for(module, name):
-        return Function(real, partial(solver, real))
+        return LibraryFunction(real, partial(solver, real))
     if module == "pandas" and name == "DataFrame":
-        return Function(real, live_columns.make_frame)
+        return LibraryFunction(real, live_columns.make_frame)
     is_table = module.partition(".")[0] == "pandas" and name in _PURE_IN_PANDAS
     is_pure = is_table or module == "numpy" or f"{module}.".startswith(_PURE_MODULES)
     if callable(real) and is_pure and name not in _IMPURE:
-        return Function(real, _without_overwriting(real) if module.startswith("scipy.") else None)
+        return LibraryFunction(
+            real, _without_overwriting(real) if module.startswith("scipy.") else None
+        )
     if callable(real) and table.find(real):
-        return Function(real)
+        return LibraryFunction(real)
     if module.startswith(("numpy.", "scipy.")) and type(real) is FunctionType:
-        return Function(real, lambda *args, **more: TAPE.get().sandbox.inline(real, args, more))
+        return LibraryFunction(
+            real, lambda *args, **more: TAPE.get().sandbox.inline(real, args, more)
+        )
     return Opaque(real)
 
 

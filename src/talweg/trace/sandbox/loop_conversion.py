@@ -1,9 +1,9 @@
 """Rewrites a function's loops and comprehensions so that they can be traced as scans.
 
-    for x in xs: BODY    becomes    loop = Loop(site, xs, lambda: (all the names in BODY), ...)
+    for x in xs: BODY    becomes    loop = LoopTracer(site, xs, lambda: (all the names in BODY), ...)
                                     for x in loop: BODY
 
-The closure makes the loop's variables cells, which `nested.loops.Loop` reads and sets between
+The closure makes the loop's variables cells, which `nested.loops.LoopTracer` reads and sets between
 turns. It needs control back after each path, so a `break` or a `return` asks it first.
 """
 
@@ -45,7 +45,7 @@ def _stores(*nodes: ast.AST) -> set[str]:
 
 
 def _exposed(body: list[ast.stmt], assigned: set[str]) -> set[str]:
-    """Return the names that may be read before they are set. Adds those surely set to `assigned`."""
+    """Return the names that may be read before they are set. Adds to those surely `assigned`."""
     found: set[str] = set()
     for statement in body:
         if isinstance(statement, ast.If):
@@ -85,8 +85,10 @@ def _annotate(loop: Any, function: ast.FunctionDef, loops: list[Any]) -> None:
     is_nested = any(loop in _own_nodes(other.body) for other in loops)
     needed = assigned & (outside | exposed if is_nested else outside)
     exits = any(isinstance(node, ast.Break | ast.Return) for node in _own_nodes(loop.body))
-    groups = (tuple(sorted(group)) for group in (assigned, assigned - exposed, needed))
-    loop.names = Names(*groups, exits or isinstance(loop, ast.While), only_repeats(loop))  # type: ignore[misc]
+    every, temporary, kept = (tuple(sorted(g)) for g in (assigned, assigned - exposed, needed))
+    loop.names = Names(
+        every, temporary, kept, exits or isinstance(loop, ast.While), only_repeats(loop)
+    )
     loop.mentions = sorted(assigned | _reads(head, *loop.body))
 
 
@@ -185,7 +187,7 @@ class Rewriter(ast.NodeTransformer):
             body[:0] = from_template(
                 f"if {turns} is None and not T: L", loop.test, T=loop.test, L=leave
             )
-        text = f"""{name} = {RUNTIME}.Loop(SITE, ITEMS, lambda: [{", ".join(mentions)}], NAMES)
+        text = f"""{name} = {RUNTIME}.LoopTracer(SITE, ITEMS, lambda: [{", ".join(mentions)}], NAMES)
 for TARGET in {name}:
     try: BODY
     except {RUNTIME}.Error as __error__:
@@ -194,12 +196,17 @@ for TARGET in {name}:
             text += f"\nif {name}.left_by({Exit.RETURN.value}): return {value}"
         if loop.orelse:
             text += f"\nif not {name}.left_by({Exit.BREAK.value}): OTHERWISE"
-        given = {"SITE": self._site(loop), "NAMES": ast.Constant(tuple(names)), "TARGET": target}
+        given = {
+            "SITE": self._site(loop),
+            "NAMES": ast.parse(repr(tuple(names)), mode="eval").body,
+            "TARGET": target,
+        }
         return before + from_template(
             text, loop, ITEMS=items, BODY=body, OTHERWISE=loop.orelse, **given
         )
 
-    visit_While = visit_For
+    def visit_While(self, loop: ast.While) -> Any:
+        return self.visit_For(loop)
 
     def _iterable(self, node: ast.expr) -> ast.expr:
         match node:

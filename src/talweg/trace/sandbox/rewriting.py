@@ -40,7 +40,7 @@ def is_in_use() -> bool:
 
 
 def want_branch(code: CodeType, line: int) -> bool:
-    """Have the branches of `code` converted if that on `line` can be. Returns whether that is new."""
+    """Have the branches of `code` converted if that on `line` can be, and say if that is new."""
     new = None if code in _WANTED else _rewritten(code, True, False)
     return new is not None and line in new.branches and _want(code, new.repeats)
 

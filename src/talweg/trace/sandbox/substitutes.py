@@ -22,7 +22,7 @@ from talweg.trace.nested.loops.sequences import combined
 from talweg.trace.record import calls, tracers
 from talweg.trace.record.long_lists import LongList
 from talweg.trace.sandbox import objects
-from talweg.trace.sandbox.library import Function
+from talweg.trace.sandbox.library import LibraryFunction
 from talweg.trace.tape import TAPE, Line, Untraceable, refuse
 
 TRANSPARENT = [
@@ -263,7 +263,7 @@ def _nan_to_num(array: Any, copy: bool = True, *args: Any, **keywords: Any) -> A
 
 
 SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
-    real: Function(real, substitute)
+    real: LibraryFunction(real, substitute)
     for real, substitute in {
         float: _float,
         int: _int,
@@ -305,8 +305,8 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
 }
 
 
-def seeded_generator(real: Any) -> Function | None:
+def seeded_generator(real: Any) -> LibraryFunction | None:
     """Return the substitute for a constructor of random generators, if `real` is one."""
     if name_of(real) in ("np.random.default_rng", "np.random.RandomState"):
-        return Function(real, functools.partial(_seeded, real))
+        return LibraryFunction(real, functools.partial(_seeded, real))
     return None

@@ -16,7 +16,7 @@ from talweg.native.nested.ode.state import (
     SPARE,
     STAGES,
     ZEROS,
-    Run,
+    Integration,
     Y,
     combine,
     evaluate,
@@ -46,13 +46,13 @@ _E5, _E3 = np.array(DOP853.E5), np.array(DOP853.E3)
 
 
 @helper
-def _stage(run: Run, i: int, point: int) -> None:
+def _stage(run: Integration, i: int, point: int) -> None:
     combine(run, point, Y, run.h, _A[i, :i], 0)
     evaluate(run, run.slope, run.t + _C[i] * run.h, row(run, point), row(run, i))
 
 
 @helper
-def attempt(run: Run) -> float:
+def attempt(run: Integration) -> float:
     """Step from Y, whose slope is the first stage, to NEW. Returns the error in tolerances."""
     for i in range(1, END + 1):
         _stage(run, i, NEW if i == END else POINT)
@@ -64,7 +64,7 @@ def attempt(run: Run) -> float:
 
 
 @helper
-def stiffness(run: Run) -> float:
+def stiffness(run: Integration) -> float:
     """Estimate |hλ| for the dominant eigenvalue, from the two stages at the end of the step."""
     slopes = points = 0.0
     for i in range(run.states):
@@ -74,7 +74,7 @@ def stiffness(run: Run) -> float:
 
 
 @helper
-def prepare_interpolant(run: Run) -> None:
+def prepare_interpolant(run: Integration) -> None:
     for i in range(END + 1, STAGES):
         _stage(run, i, POINT)
     run.table, run.terms, run.scale = address_of(_DENSE), STAGES, run.h

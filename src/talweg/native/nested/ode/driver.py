@@ -14,7 +14,7 @@ from talweg.native.nested.ode.state import (
     ROWS,
     RUN_LENGTH,
     STAGES,
-    Run,
+    Integration,
     Y,
     evaluate,
     interpolate,
@@ -44,7 +44,7 @@ _STOPPED = 2.0
 
 
 class _Outputs(NamedTuple):
-    """The node's results but the status (see `graph.nested.ode.Solution`), and what shapes them."""
+    """The node's results but the status (see `graph.nested.ode.OdeSolution`), and what shapes them."""
 
     counts: Floats
     times: Floats
@@ -99,7 +99,7 @@ def drive(arguments: int) -> int:
 
 
 @helper
-def _open(ode: OdeRecord, arguments: int) -> Run:
+def _open(ode: OdeRecord, arguments: int) -> Integration:
     scratch = pointers_at(arguments).scratch
     vectors, coefficients, samples, clock, matrices = _offsets(ode.size, ode.switches)
     fill(floats_at(scratch, matrices), 0.0)
@@ -122,7 +122,7 @@ def _open(ode: OdeRecord, arguments: int) -> Run:
 
 
 @helper
-def _integrate(run: Run, out: _Outputs, longest: float) -> float:
+def _integrate(run: Integration, out: _Outputs, longest: float) -> float:
     end = out.requests[-1]
     direction = math.copysign(1.0, end - run.t)
     if not _is_in_order(run.t, out.requests, direction) or not longest > 0:
@@ -189,14 +189,14 @@ def _is_in_order(t: float, requests: Floats, direction: float) -> bool:
 
 
 @helper
-def _first_step(run: Run, span: float) -> float:
+def _first_step(run: Integration, span: float) -> float:
     """Guess a step in which the states change by a tenth. The error control soon mends it."""
     size, speed = largest(row(run, Y)[: run.states]), largest(row(run, 0)[: run.states])
     return min(span, size / speed) / 10 if size > 0 and speed > 0 else span / 1000
 
 
 @helper
-def _restart(run: Run) -> None:
+def _restart(run: Integration) -> None:
     """Forget the steps so far, since the right-hand side or the method has changed."""
     evaluate(run, run.slope, run.t, row(run, Y), row(run, 0))
     run.previous, run.jacobian_age = 0.0, -1
@@ -204,14 +204,14 @@ def _restart(run: Run) -> None:
 
 
 @helper
-def _note_peaks(run: Run) -> None:
+def _note_peaks(run: Integration) -> None:
     y, peaks = row(run, Y), row(run, PEAKS)
     for i in range(len(y)):
         peaks[i] = max(peaks[i], abs(y[i]))
 
 
 @helper
-def _prepare_interpolant(run: Run, out: _Outputs, target: float, direction: float) -> bool:
+def _prepare_interpolant(run: Integration, out: _Outputs, target: float, direction: float) -> bool:
     """Prepare it if it will be needed, and return whether the step speaks for the other method."""
     if run.is_stiff:
         return abs(run.h) * run.jacobian_norm < _STIFF
@@ -222,7 +222,7 @@ def _prepare_interpolant(run: Run, out: _Outputs, target: float, direction: floa
 
 
 @helper
-def _advance(run: Run, t: float, speaks_for_other: bool) -> None:
+def _advance(run: Integration, t: float, speaks_for_other: bool) -> None:
     run.t = t
     copy(row(run, NEW), row(run, Y))
     _note_peaks(run)
@@ -237,14 +237,14 @@ def _advance(run: Run, t: float, speaks_for_other: bool) -> None:
 
 
 @helper
-def _write(run: Run, out: _Outputs, place: int, t: float, y: Floats) -> None:
+def _write(run: Integration, out: _Outputs, place: int, t: float, y: Floats) -> None:
     out.times[place] = t
     copy(switching.modes(run)[0], out.modes[place])
     copy(y, out.states[place])
 
 
 @helper
-def _write_requests(run: Run, out: _Outputs, until: float, direction: float) -> None:
+def _write_requests(run: Integration, out: _Outputs, until: float, direction: float) -> None:
     place = int(out.counts[0])
     while place < len(out.requests) and direction * (until - out.requests[place]) >= 0:
         t = out.requests[place]
@@ -258,7 +258,7 @@ def _write_requests(run: Run, out: _Outputs, until: float, direction: float) -> 
 
 
 @helper
-def _slips_across(run: Run) -> bool:
+def _slips_across(run: Integration) -> bool:
     """Whether an Euler step to POINT, too short to matter, crosses a switch.
 
     A mode's formula may be undefined past its switch, as `sqrt(y) if y > 0 else 0` is.
@@ -273,7 +273,7 @@ def _slips_across(run: Run) -> bool:
 
 
 @helper
-def _switch(run: Run, out: _Outputs, t: float, jump_time: float, y: Floats) -> float:
+def _switch(run: Integration, out: _Outputs, t: float, jump_time: float, y: Floats) -> float:
     """Go on from POINT, which lies just past a switch at t, unless an event ends the run there."""
     switching.read_switch(run, t)
     (now, following, _), status = switching.modes(run), OK

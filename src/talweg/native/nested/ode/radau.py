@@ -22,7 +22,7 @@ from talweg.native.nested.ode.state import (
     SPARE,
     STAGES,
     ZEROS,
-    Run,
+    Integration,
     Y,
     combine,
     evaluate,
@@ -82,14 +82,14 @@ def matrices_length(n: int) -> int:
 
 
 @helper
-def _system(run: Run, k: int) -> tuple[Any, Integers]:
+def _system(run: Integration, k: int) -> tuple[Any, Integers]:
     n = run.states
     start = run.matrices + 8 * (n * n + k * (2 * n * n + 3 * n))
     return complexes_at(start, (n, n)), integers_at(start + 16 * n * n, (3, n))
 
 
 @helper
-def _update_jacobian(run: Run) -> None:
+def _update_jacobian(run: Integration) -> None:
     n = run.states
     transposed = floats_at(run.matrices, (n, n))
     evaluate(run, run.jacobian, run.t, row(run, Y), floats_at(run.matrices, n * n))
@@ -106,7 +106,7 @@ def _update_jacobian(run: Run) -> None:
 
 
 @helper
-def _factorise(run: Run) -> bool:
+def _factorise(run: Integration) -> bool:
     n = run.states
     transposed, run.factored = floats_at(run.matrices, (n, n)), 0.0
     for k in range(SYSTEMS):
@@ -122,7 +122,7 @@ def _factorise(run: Run) -> bool:
 
 
 @helper
-def _solve(run: Run, k: int, real: Floats, imaginary: Floats) -> None:
+def _solve(run: Integration, k: int, real: Floats, imaginary: Floats) -> None:
     """Apply the inverse of system k to each block of a complex vector."""
     n, (matrix, profile) = run.states, _system(run, k)
     block = complexes_at(address_of(_system(run, SYSTEMS)[0]), n)
@@ -135,7 +135,7 @@ def _solve(run: Run, k: int, real: Floats, imaginary: Floats) -> None:
 
 
 @helper
-def _predict(run: Run) -> None:
+def _predict(run: Integration) -> None:
     """Start Z from the last step's polynomial, continued."""
     prepare_interpolant(run)
     for i in range(S):
@@ -148,7 +148,7 @@ def _predict(run: Run) -> None:
 
 
 @helper
-def _newton_iteration(run: Run) -> float:
+def _newton_iteration(run: Integration) -> float:
     """Correct Z and NEW, and return the size of the correction in tolerances."""
     for i in range(S):
         add_scaled(row(run, Y), 1.0, row(run, i), row(run, POINT))
@@ -170,7 +170,7 @@ def _newton_iteration(run: Run) -> float:
 
 
 @helper
-def _converge(run: Run) -> float:
+def _converge(run: Integration) -> float:
     """Return the iteration's rate of contraction, which is 1 or NaN if it has failed."""
     _predict(run)
     before = math.inf
@@ -190,7 +190,7 @@ def _converge(run: Run) -> float:
 
 
 @helper
-def attempt(run: Run) -> float:
+def attempt(run: Integration) -> float:
     """Step from Y to NEW, and return the error in tolerances.
 
     That is the collocation polynomial's defect between two nodes, filtered by (λ/h - J)⁻¹. For a
@@ -215,12 +215,12 @@ def attempt(run: Run) -> float:
 
 
 @helper
-def accept(run: Run) -> None:
+def accept(run: Integration) -> None:
     for i in range(S):
         copy(row(run, i), row(run, _PREVIOUS + i))
     run.previous = run.h
 
 
 @helper
-def prepare_interpolant(run: Run) -> None:
+def prepare_interpolant(run: Integration) -> None:
     run.table, run.terms, run.scale = address_of(_DENSE), S, 1.0

@@ -31,10 +31,10 @@ _SMALL_STATE = 1e-4
 _SMALL_SENSITIVITY = 1e-2
 """The same for a sensitivity, against its own past. It crosses zero often, and matters less."""
 _NEGLIGIBLE = 1e-5
-"""The share of a state's tolerance that its sensitivities get at least. They may be all rounding."""
+"""The share of a state's tolerance that its sensitivities get at least, as they may be noise."""
 
 
-class Run(Structure):
+class Integration(Structure):
     """Frames of subprograms, addresses in the scratch, and the state of the step-size control."""
 
     _fields_ = (
@@ -66,18 +66,19 @@ class Run(Structure):
     )
 
 
-run_at = record_at(Run)
-RUN_LENGTH = -(-sizeof(Run) // (8 * WIDTH)) * WIDTH
+run_at = record_at(Integration)
+RUN_LENGTH = -(-sizeof(Integration) // (8 * WIDTH)) * WIDTH
 
 
 @intrinsic
 def row(typing: Any, run: Any, k: Any) -> Any:
-    """Return vector k of a run. A helper could not return it, and inlining one is slow to compile."""
+    """Return vector k of a run. Helpers cannot return arrays, and inlining compiles slowly."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         record = Lanes(builder, builder.ptrtoint(args[0], WORD))
         first, stride, size = (
-            (record + f.offset).load(WORD) for f in (Run.vectors, Run.stride, Run.size)
+            (record + f.offset).load(WORD)
+            for f in (Integration.vectors, Integration.stride, Integration.size)
         )
         address = first + stride * Lanes(builder, args[1]) * 8
         return build_array(context, builder, signature.return_type, address.value, [size.value])
@@ -86,7 +87,7 @@ def row(typing: Any, run: Any, k: Any) -> Any:
 
 
 @helper
-def evaluate(run: Run, frame: int, t: float, y: Floats, out: Floats) -> None:
+def evaluate(run: Integration, frame: int, t: float, y: Floats, out: Floats) -> None:
     """Run one of the subprograms. If it fails, its results are NaN."""
     floats_at(run.clock, 1)[0] = t
     status = run_callee(frame, y, floats_at(run.clock, 1), out)
@@ -123,15 +124,17 @@ def linear_combination(typing: Any, addresses: Any, scale: Any, sizes: Any) -> A
 
 
 @helper
-def combine(run: Run, out: int, base: int, scale: float, weights: Floats, first: int) -> None:
-    """Set the row `out` to the row `base`, plus `scale` times a combination of those from `first`."""
+def combine(
+    run: Integration, out: int, base: int, scale: float, weights: Floats, first: int
+) -> None:
+    """Set row `out` to row `base`, plus `scale` times a combination of the rows from `first`."""
     start, step = run.vectors, 8 * run.stride
     addresses = start + out * step, start + base * step, address_of(weights), start + first * step
     linear_combination(addresses, scale, (len(weights), run.stride, run.size))
 
 
 @inlined
-def interpolation_weights(run: Run, theta: float) -> Floats:
+def interpolation_weights(run: Integration, theta: float) -> Floats:
     """Return the weights of the method's rows at the share `theta` of the step."""
     basis, product = floats_at(run.samples - 8 * WIDTH, DEGREE), 1.0
     for k in range(DEGREE):
@@ -143,15 +146,15 @@ def interpolation_weights(run: Run, theta: float) -> Floats:
 
 
 @helper
-def interpolate(run: Run, t: float, length: int) -> None:
-    """Set the first `length` floats of POINT to the solution at a time within the step just taken."""
+def interpolate(run: Integration, t: float, length: int) -> None:
+    """Set the first `length` floats of POINT to the solution at a time within the last step."""
     weights, out = interpolation_weights(run, (t - run.t) / run.h), row(run, POINT)
     addresses = address_of(out), address_of(row(run, Y)), address_of(weights), run.vectors
     linear_combination(addresses, run.scale, (len(weights), run.stride, length))
 
 
 @helper
-def set_weights(run: Run) -> None:
+def set_weights(run: Integration) -> None:
     """Set the reciprocal of the error that each element may have in the step from Y to NEW."""
     y, new, peaks, weights, n = (
         row(run, Y),
@@ -179,7 +182,7 @@ def set_weights(run: Run) -> None:
 
 
 @summing
-def mean_square(run: Run, k: int) -> float:
+def mean_square(run: Integration, k: int) -> float:
     """Return the mean square of a row, in units of the errors allowed."""
     values, weights, total = row(run, k), row(run, WEIGHTS), 0.0
     for i in range(len(values)):

@@ -4,7 +4,7 @@ import math
 
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.nested.brent import bracket_space, narrow, open_bracket
-from talweg.native.nested.ode.state import POINT, SPARE, Run, Y, evaluate, interpolate, row
+from talweg.native.nested.ode.state import POINT, SPARE, Integration, Y, evaluate, interpolate, row
 from talweg.native.pointers import floats_at
 from talweg.native.vectors import EPS, copy
 
@@ -17,24 +17,24 @@ SAMPLE_ROWS = _PEAKS + 1
 _UNRESOLVED = 0.1
 """A fourth difference, as a share of the margin. A sine has it at a third of a period in a step."""
 _NOISE = 1e-6
-"""The share of its peak below which a margin has no shape to resolve, as a state that has decayed."""
+"""The share of its peak below which a margin may be noise, as a decayed state is."""
 _MAX_ITERATIONS = 200
 
 
 @inlined
-def samples(run: Run) -> Floats:
+def samples(run: Integration) -> Floats:
     return floats_at(run.samples, (SAMPLE_ROWS, run.switches))
 
 
 @helper
-def modes(run: Run) -> tuple[Floats, Floats, Floats]:
+def modes(run: Integration) -> tuple[Floats, Floats, Floats]:
     """Return the modes, those that follow a switch, and the indicator of the margin crossed."""
     rows = floats_at(run.clock + 8, (3, run.switches))
     return rows[0], rows[1], rows[2]
 
 
 @helper
-def _sample_time(run: Run, k: int) -> float:
+def _sample_time(run: Integration, k: int) -> float:
     return run.t + run.h * (k / SAMPLES)
 
 
@@ -47,7 +47,7 @@ def is_violated(margins: Floats) -> bool:
 
 
 @helper
-def sample_margins(run: Run) -> int:
+def sample_margins(run: Integration) -> int:
     """Sample the step just taken, and return the number of the first violation, or else 0."""
     margins, first = samples(run), 0
     for k in range(SAMPLES + 1):
@@ -61,7 +61,7 @@ def sample_margins(run: Run) -> int:
 
 
 @helper
-def may_hide_crossings(run: Run) -> bool:
+def may_hide_crossings(run: Integration) -> bool:
     """Whether some margin may cross zero between its samples, so that the step is too long.
 
     That is so if the samples fail to resolve it, or a parabola through three of them dips.
@@ -83,7 +83,7 @@ def may_hide_crossings(run: Run) -> bool:
 
 
 @helper
-def _least(run: Run, margins: Floats, violated: Floats) -> float:
+def _least(run: Integration, margins: Floats, violated: Floats) -> float:
     least = math.inf
     for j in range(run.switches):
         if violated[j] < 0:
@@ -92,7 +92,7 @@ def _least(run: Run, margins: Floats, violated: Floats) -> float:
 
 
 @helper
-def locate(run: Run, k: int) -> float:
+def locate(run: Integration, k: int) -> float:
     """Return the time just past the crossing between sample k and the one before it."""
     margins = samples(run)
     violated, trial = margins[k], margins[CROSSED]
@@ -108,7 +108,7 @@ def locate(run: Run, k: int) -> float:
 
 
 @helper
-def read_switch(run: Run, t: float) -> None:
+def read_switch(run: Integration, t: float) -> None:
     """Note which modes hold at POINT, which is just past a switch, and which margin it crossed."""
     margins, (_, following, crossed) = samples(run)[CROSSED], modes(run)
     evaluate(run, run.margins, t, row(run, POINT), margins)
@@ -120,7 +120,7 @@ def read_switch(run: Run, t: float) -> None:
 
 
 @helper
-def cross(run: Run, t: float, y: Floats) -> None:
+def cross(run: Integration, t: float, y: Floats) -> None:
     """Go on from POINT in the new modes, with the jump of the sensitivities as it is at (t, y)."""
     n = run.states
     if run.size > n:

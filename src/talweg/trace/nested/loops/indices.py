@@ -18,7 +18,7 @@ MAX_PEELED = 400
 
 
 class Affine(NamedTuple):
-    """Part `place` of a key, which runs along `axis`: where it is in the first turn, and its step."""
+    """Part `place` of a key, for `axis`: where it is in the first turn, and its step."""
 
     place: int
     axis: int
@@ -63,7 +63,7 @@ class LoopScope(Scope):
             self._steps[result.ref] = int(a * second + b * first)
 
     def affine_part(self, shape: tuple[int, ...], key: tuple[Any, ...]) -> Affine | None:
-        """Return the first part of a key that is affine, with its positions counted from the front."""
+        """Return the first part of a key that is affine, with no negative positions."""
         axes = [i for i, part in enumerate(key) if part is not None and part is not ...]
         if any(np.ndim(tracers.unwrap(p, [])) for p in key if type(p) is not slice):
             return None  # With arrays in a key, NumPy moves the axes about.
@@ -108,7 +108,7 @@ class LoopScope(Scope):
         trace_again()
 
     def rows(self, array: Any, axis: int, along: int | range, step: int) -> Any:
-        """Return what lies `along` an axis of the array in each turn. Its value is the first turn's."""
+        """Return what lies `along` an axis in each turn. Its value is only the first turn's."""
         first = np.take(array.value, along, axis)
         static = [(FIXED, value) for value in (axis, self.turns, step, along)]
         entry = (rules.ROWS, arguments.operand(self.tape, array), *static)

@@ -1,6 +1,6 @@
 """Runs a loop of the user's: turn by turn, or once for all turns, as a scan.
 
-The code that `sandbox.loop_conversion` generates iterates over a `Loop`. Its first turns run as
+The code that `sandbox.loop_conversion` generates iterates over a `LoopTracer`. Its first turns run as
 they are, under watch. If it proves long, or holds a solver, or runs to convergence, the trace
 starts again with a plan of what the loop changes. Where the plan fails, the loop is unrolled.
 """
@@ -15,9 +15,9 @@ import numpy as np
 from talweg.trace.nested import rules
 from talweg.trace.nested.loops import sequences
 from talweg.trace.nested.loops.indices import LoopScope
-from talweg.trace.nested.loops.series import Growing, Window
-from talweg.trace.nested.loops.state import Carried, Columns, Part, Temporary, leaves_of
-from talweg.trace.nested.reachable import Changes, Reachable, Variable
+from talweg.trace.nested.loops.series import Growing, SlidingWindow
+from talweg.trace.nested.loops.state import Carried, ScanValues, StatePart, Temporary, leaves_of
+from talweg.trace.nested.reachable import Changes, Location, Reachable
 from talweg.trace.nested.scope import Static, record_node
 from talweg.trace.record import tracers
 from talweg.trace.record.long_lists import LongList
@@ -55,7 +55,7 @@ class Names(NamedTuple):
     """Whether no turn reads the item that it is for."""
 
 
-class Loop:
+class LoopTracer:
     """The loop at `site` over `items`. `mentions` is a closure over all that the loop names."""
 
     def __init__(self, site: Any, items: Any, mentions: Any, names: Sequence[Any] = ()) -> None:
@@ -99,9 +99,9 @@ class Loop:
 
     # Turn by turn
 
-    def _variables(self, source: sequences.Indexed) -> dict[Any, Variable]:
+    def _variables(self, source: sequences.Indexed) -> dict[Any, Location]:
         cells = zip(self._mentions.__code__.co_freevars, self._mentions.__closure__ or ())
-        return {name: Variable(cell) for name, cell in cells} | {0: Variable((source.read,), 0)}
+        return {name: Location(cell) for name, cell in cells} | {0: Location((source.read,), 0)}
 
     def _under_watch(self, source: sequences.Indexed) -> Iterator[Any]:
         tape, plan, length = self._tape, self._plan, source.length
@@ -203,10 +203,10 @@ class Loop:
         self._record(scope, index, parts, exits)
 
     def _parts(
-        self, scope: LoopScope, variables: dict[Any, Variable], reachable: Reachable
-    ) -> tuple[list[Part], set[Address]]:
+        self, scope: LoopScope, variables: dict[Any, Location], reachable: Reachable
+    ) -> tuple[list[StatePart], set[Address]]:
         """Return the parts of the loop's state, and the variables that they stand for."""
-        plan, names, parts = self._plan, self._names, list[Part]()
+        plan, names, parts = self._plan, self._names, list[StatePart]()
         for name in names.temporary:
             parts.append(
                 Temporary(scope, (name,), [variables[name]], is_needed=name in names.needed)
@@ -235,7 +235,7 @@ class Loop:
             taken.update(shared)
         return parts, taken
 
-    def _written(self, args: Any, reachable: Reachable, shared: list[Address]) -> Part:
+    def _written(self, args: Any, reachable: Reachable, shared: list[Address]) -> StatePart:
         scope, address, _ = args
         array = reachable.values[address]
         if type(array) is not list and reachable.overlapping(array.value) - set(shared):
@@ -243,14 +243,18 @@ class Loop:
         size = len(array) if type(array) is list else array.value.size
         if scope.turns and size >= scope.turns and address not in self._plan.whole:
             self._plan.has_windows = True
-            return Window(*args)
+            return SlidingWindow(*args)
         if type(array) is list or size * (scope.turns or size) > _MAX_CARRIED:
             refuse(f"changes all of `{address[0]}`, which is large, in each turn of a loop")
         return Carried(*args, is_written=True)
 
-    def _record(self, scope: LoopScope, index: Any, parts: list[Part], exits: list[int]) -> None:
+    def _record(
+        self, scope: LoopScope, index: Any, parts: list[StatePart], exits: list[int]
+    ) -> None:
         has_exits, turns = any(exits), scope.turns
-        emits = bool(scope.items) or any(isinstance(part, Window | Growing) for part in parts)
+        emits = bool(scope.items) or any(
+            isinstance(part, SlidingWindow | Growing) for part in parts
+        )
         exit_before = scope.placeholder(0, 0) if has_exits else None
         is_masked = has_exits and emits  # Turns after an exit are run, and change nothing.
         for part in parts if is_masked else ():
@@ -261,7 +265,7 @@ class Loop:
             value = scope.merged(values)
             return merge(exit_before != 0, values[-1], value) if is_masked else value
 
-        columns = Columns(merged)
+        columns = ScanValues(merged)
         status = merge(exit_before != 0, 0.0, scope.status()) if is_masked else scope.status()
         exit_after = columns.carry(exit_before, 0, [*exits, exit_before]) if has_exits else None
         for part in parts:
@@ -287,7 +291,7 @@ class Loop:
         self._tape.open_loops.pop()
 
     def _require_exit(self) -> None:
-        """Give a `while` loop that fills a list more room, unless it has ended within its capacity."""
+        """Give a `while` loop that fills a list more room, unless it has ended in time."""
         if not self._exit.value and self._plan.capacity < MAX_TURNS:
             self._plan.capacity *= 4
             trace_again()
@@ -299,16 +303,16 @@ def _guess(item: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _require_apart(parts: list[Part], reachable: Reachable) -> None:
+def _require_apart(parts: list[StatePart], reachable: Reachable) -> None:
     """Refuse if an array that the next turn will write to is also held by something else."""
     for part in parts:
-        if isinstance(part, Window) or (isinstance(part, Carried) and part.is_written):
+        if isinstance(part, SlidingWindow) or (isinstance(part, Carried) and part.is_written):
             others = [array for other in parts if other is not part for array in other.arrays()]
             for array in part.arrays():
                 for other in parts:  # Two buffers may take turns.
                     if isinstance(other, Carried):
                         other.write_if_given(array)
-                is_shared = not isinstance(part, Window) and any(
+                is_shared = not isinstance(part, SlidingWindow) and any(
                     np.shares_memory(array, a) for a in others
                 )
                 if is_shared or reachable.overlapping(array) or not array.flags.writeable:
@@ -318,7 +322,7 @@ def _require_apart(parts: list[Part], reachable: Reachable) -> None:
 def collect(site: Any, function: Callable[[Any], list[Any]], items: Any) -> Any:
     """Return the concatenation of `function(item)` for all items, as a comprehension does."""
     results: Any = []
-    loop = Loop(site, items, lambda: (function, results))
+    loop = LoopTracer(site, items, lambda: (function, results))
     for item in loop:
         try:
             results.extend(function(item))

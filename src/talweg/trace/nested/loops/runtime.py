@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from talweg.trace.nested.loops.loop import Loop, collect
+from talweg.trace.nested.loops.loop import LoopTracer, collect
 from talweg.trace.nested.loops.sequences import combined, endless, item
 
-__all__ = ["Error", "Loop", "collect", "combined", "counted", "endless", "item", "key"]
+__all__ = ["Error", "LoopTracer", "collect", "combined", "counted", "endless", "item", "key"]
 
 Error = Exception
 key = np.s_

@@ -6,7 +6,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from talweg.trace.nested.loops.indices import Affine
-from talweg.trace.nested.loops.state import Column, Columns, Part, is_numeric, leaves_of, shape_of
+from talweg.trace.nested.loops.state import (
+    ScanValue,
+    ScanValues,
+    StatePart,
+    is_numeric,
+    leaves_of,
+    shape_of,
+)
 from talweg.trace.nested.reachable import SHORT_LIST
 from talweg.trace.record import calls, tracers
 from talweg.trace.record.long_lists import LongList, joined
@@ -14,7 +21,7 @@ from talweg.trace.record.predication import UNSET
 from talweg.trace.tape import refuse, trace_again
 
 
-class _StandIn(Part, tracers.Proxy):
+class _ContainerProxy(StatePart, tracers.Proxy):
     """Takes the place of a container in the body."""
 
     def enter(self) -> None:
@@ -34,7 +41,7 @@ class _StandIn(Part, tracers.Proxy):
             refuse(f"fills `{self._address[0]}` from an inner loop or a callback")
 
     def _replace_list(self, items: Any) -> None:
-        """Hand the variables these items of a list. Other holders of it must not read stale ones."""
+        """Hand the variables these items of a list. Its other holders must not read stale ones."""
         if type(self._initial) is LongList:
             self._initial._hold(items)
         elif len(items) <= SHORT_LIST:
@@ -45,7 +52,7 @@ class _StandIn(Part, tracers.Proxy):
         return self._set(self._initial)
 
 
-class Window(_StandIn):
+class SlidingWindow(_ContainerProxy):
     """An array that is read and written around the index, as `s[t]` and `s[t - 1]` are.
 
     The rows that one turn touches form a window, which slides along. A row enters it from the
@@ -141,9 +148,9 @@ class Window(_StandIn):
         for i, position in enumerate(part.along):
             self._row(position)[...] = rows[_along(part.axis, slice(i, i + 1))]
 
-    def declare(self, columns: Columns) -> None:
-        self._emitted: dict[int, Column] = {}
-        self._carried: dict[int, Column] = {}
+    def declare(self, columns: ScanValues) -> None:
+        self._emitted: dict[int, ScanValue] = {}
+        self._carried: dict[int, ScanValue] = {}
         if self._motion is None:
             return
         (axis, step), turns = self._motion, self._scope.turns
@@ -206,7 +213,7 @@ def _frozen(item: Any) -> Any:
     return item
 
 
-class Growing(_StandIn):
+class Growing(_ContainerProxy):
     """A list that the loop appends to, and of which it may read the last few items."""
 
     can_undo_appends = True
@@ -278,7 +285,7 @@ class Growing(_StandIn):
         first = self._initial[-lag]
         return first if is_numeric(first) else calls.call(np.array, first)
 
-    def declare(self, columns: Columns) -> None:
+    def declare(self, columns: ScanValues) -> None:
         items = [item for appended in self._ends for item in appended]
         if len({shape_of(item) for item in (*items, *self._lags.values())}) > 1:
             refuse("appends arrays of different shapes to a list in a loop")

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from talweg.trace.nested.loops.indices import LoopScope
-from talweg.trace.nested.reachable import Variable
+from talweg.trace.nested.reachable import Location
 from talweg.trace.record import calls, tracers
 from talweg.trace.record.predication import UNSET
 from talweg.trace.strategy import Address
@@ -23,7 +23,7 @@ _MAX_HEAD = 3
 """Turns that may be peeled off for the types and shapes of variables to settle."""
 
 
-class Column:
+class ScanValue:
     """A value that the scan carries or emits. It has its `result` once the scan is recorded."""
 
     result: Any
@@ -32,25 +32,25 @@ class Column:
         self.value, self.placeholder, self.first = value, placeholder, first
 
 
-class Columns:
+class ScanValues:
     """The carries and the emitted values of a scan, from a value for each path."""
 
     def __init__(self, merge: Callable[[Sequence[Any]], Any]) -> None:
-        self.merge, self.carries, self.emitted = merge, list[Column](), list[Column]()
+        self.merge, self.carries, self.emitted = merge, list[ScanValue](), list[ScanValue]()
 
-    def carry(self, placeholder: Any, first: Any, values: Sequence[Any]) -> Column:
-        self.carries.append(Column(self.merge(values), placeholder, first))
+    def carry(self, placeholder: Any, first: Any, values: Sequence[Any]) -> ScanValue:
+        self.carries.append(ScanValue(self.merge(values), placeholder, first))
         return self.carries[-1]
 
-    def emit(self, values: Sequence[Any]) -> Column:
-        self.emitted.append(Column(self.merge(values)))
+    def emit(self, values: Sequence[Any]) -> ScanValue:
+        self.emitted.append(ScanValue(self.merge(values)))
         return self.emitted[-1]
 
 
-class Part(ABC):
+class StatePart(ABC):
     """Some of a loop's state. All its `variables` hold one object."""
 
-    def __init__(self, scope: LoopScope, address: Address, variables: list[Variable]) -> None:
+    def __init__(self, scope: LoopScope, address: Address, variables: list[Location]) -> None:
         self._scope, self._address, self._variables = scope, address, variables
         self._initial = variables[0].get()
         self._ends: list[Any] = []
@@ -83,7 +83,7 @@ class Part(ABC):
         """`goes_on` says whether another turn follows this path."""
 
     @abstractmethod
-    def declare(self, columns: Columns) -> None: ...
+    def declare(self, columns: ScanValues) -> None: ...
 
     @abstractmethod
     def finish(self, has_exits: bool) -> None: ...
@@ -125,8 +125,8 @@ def _form(item: Any) -> Any:
     return rebuilt(item, map(shape_of, leaves)) if leaves else None
 
 
-class Carried(Part):
-    """A variable that each turn hands to the next. If it `is_written`, it is an array changed in place."""
+class Carried(StatePart):
+    """A variable that each turn hands on. If it `is_written`, it is an array changed in place."""
 
     def __init__(self, *args: Any, is_written: bool = False) -> None:
         super().__init__(*args)
@@ -180,7 +180,7 @@ class Carried(Part):
         is_affine = self._scope.step_of(end) == self._step
         return is_affine and end.value == self._initial + self._step
 
-    def declare(self, columns: Columns) -> None:
+    def declare(self, columns: ScanValues) -> None:
         per_leaf = zip(*(leaves_of(end) or () for end in self._ends))
         self._columns = list(map(columns.carry, self._placeholders, self._firsts, per_leaf))
 
@@ -200,12 +200,12 @@ def _is_within(kind: str, wider: str) -> bool:
     return _KINDS.index(kind) <= _KINDS.index(wider)
 
 
-class Temporary(Part):
+class Temporary(StatePart):
     """A variable that no turn reads before it sets it. If `is_needed`, its last value is kept."""
 
     def __init__(self, *args: Any, is_needed: bool) -> None:
         super().__init__(*args)
-        self._is_needed, self._model, self._columns = is_needed, UNSET, list[Column]()
+        self._is_needed, self._model, self._columns = is_needed, UNSET, list[ScanValue]()
 
     def enter(self) -> None:
         self._set(UNSET)
@@ -213,7 +213,7 @@ class Temporary(Part):
     def leave(self, goes_on: bool) -> None:
         self._ends.append(self._get() if self._is_needed else UNSET)
 
-    def declare(self, columns: Columns) -> None:
+    def declare(self, columns: ScanValues) -> None:
         values, scope = [end for end in self._ends if end is not UNSET], self._scope
         if not values:
             self._model = self._initial if self._is_needed else UNSET

@@ -85,7 +85,7 @@ class _System:
     def solve(
         self, times: Any, events: Sequence[tuple[int, int, int]] = (), is_exact: bool = False
     ) -> Any:
-        """Return the counts, the times and the states of `graph.nested.ode.Solution`."""
+        """Return the counts, the times and the states of `graph.nested.ode.OdeSolution`."""
         rows = len(times) + sum(kept for *_, kept in events)
         guesses = (
             np.zeros(1 + len(events)),
@@ -222,7 +222,7 @@ class _Solution(Fields):
 
     @cached_property
     def _last_row(self) -> int:
-        """That of the event which has ended the integration, or else that of the end of the span."""
+        """That of the event which has ended the integration, or else of the end of the span."""
         self._rows  # noqa: B018 - for the guard on the counts
         ends = np.cumsum([len(self._requests), *self._counts[1:]]).tolist()
         stops = [

@@ -184,3 +184,44 @@ def test_a_batch_of_one_is_a_single_fit(**arguments):
         assert type(batch.x) is type(single.x) and batch.dof[0] == single.dof
         assert point(batch.params) == pytest.approx(point(single.params))
         assert batch.covariance[0] == pytest.approx(single.covariance)
+
+
+RESULTS = {
+    "fit": lambda: tw.fit(line, T, Y, [1, 1]),
+    "training": lambda: tw.train(batch_loss, [0, 0], (T, Y), "l-bfgs"),
+    "minimize": lambda: tw.minimize(batch_loss, [0, 0], (T, Y)),
+    "scipy": lambda: optimize.minimize(batch_loss, [0, 0], (T, Y)),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_stands_for_its_x(name):
+    result = RESULTS[name]()
+    unmoved = tw.minimize(batch_loss, result, (T, Y), options={"maxiter": 0})
+    assert unmoved.x == pytest.approx(result.x)
+    assert tw.diagnose(batch_loss, result, args=(T, Y)).x == pytest.approx(result.x)
+    assert tw.fit(line, T, Y, result).x == pytest.approx(BEST)
+    assert tw.curve_fit(line, T, Y, result)[0] == pytest.approx(BEST)
+    assert tw.fit_many(line, T, [Y], result).x[0] == pytest.approx(BEST)
+    assert tw.train(batch_loss, result, (T, Y), "l-bfgs").x == pytest.approx(BEST)
+
+
+def test_a_fit_by_name_is_a_start_by_name():
+    first = tw.fit(line, T, Y, START)
+    assert point(tw.fit(line, T, Y, first).x) == pytest.approx(BEST)
+    assert FROM_A_START["minimize"](first) == pytest.approx(BEST)
+
+
+def test_the_seed_of_a_method_is_drawn_once():
+    first, again = (tw.NES(seed=np.random.default_rng(1)) for _ in range(2))
+    assert first == again == tw.NES(seed=first.seed)
+    assert tw.NES(seed=None) != tw.NES(seed=None)
+    with pytest.raises(ValueError, match="seed must be a whole number"):
+        tw.NES(seed=-1)
+
+
+@pytest.mark.parametrize("seed", [None, np.random.default_rng(1)], ids=["None", "Generator"])
+def test_a_seed_among_the_options_is_drawn_for_each_call(seed):
+    options = {"seed": seed, "maxiter": 2}
+    first, second = (tw.minimize("x^2", [1], method="nes", options=options) for _ in range(2))
+    assert first.run.method.seed != second.run.method.seed

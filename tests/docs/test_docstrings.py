@@ -9,6 +9,8 @@ from typing import Any
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
+import talweg as tw
+from talweg.estimators import MLPClassifier, MLPRegressor
 from tests.docs.public_names import PUBLIC_NAMES
 
 # numpydoc only warns of an unknown section or a short underline.
@@ -83,3 +85,14 @@ def test_the_signature_has_real_types(name):
         if NumpyDocString(inspect.cleandoc(item.__doc__ or ""))["Parameters"]:  # Users call it.
             functions[name] = item
     assert {key: found for key, f in functions.items() if (found := bare_anys(f))} == {}
+
+
+@pytest.mark.parametrize("name", PUBLIC_NAMES)
+def test_results_and_estimators_have_examples_that_stand_alone(name):
+    item = resolve_name(name)
+    if inspect.isclass(item) and (issubclass(item, tw.BaseResult) or hasattr(item, "get_params")):
+        assert "import " in "".join(parse(item)["Examples"][:1])
+
+
+def test_both_perceptrons_describe_their_parameters_alike():
+    assert parse(MLPRegressor)["Parameters"] == parse(MLPClassifier)["Parameters"]

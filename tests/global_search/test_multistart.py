@@ -173,3 +173,25 @@ def test_ctrl_c_leaves_the_best_so_far():
         tw.multistart(rastrigin, box, hops=10**9)
     assert "cut short" in caught.value.result.message
     assert caught.value.result.fun <= caught.value.result.minima[0].fun + 1e-12
+
+
+def test_one_pair_serves_all_variables_if_their_number_is_known():
+    assert tw.multistart("(x-1)^2 + (y-3)^2", (0, 2), 4).x == pytest.approx([1, 2])
+    assert tw.multistart(himmelblau.fun, (1, 4), 4, x0=[1, 1]).x == pytest.approx([3, 2])
+    assert tw.multistart(lambda x: (x[0] - 1) ** 2, (0, 2), 4).x == pytest.approx([1])
+
+
+def unpacking(p):
+    x, y = p
+    return x**2 + y**2
+
+
+@pytest.mark.parametrize("fun", [lambda x: x[0] ** 2 + x[1] ** 2, unpacking])
+def test_one_pair_for_a_function_of_more_variables_is_named_as_the_cause(fun):
+    with pytest.raises(ValueError, match=r"bounds has one .* Give a pair for each variable"):
+        tw.multistart(fun, (0, 2), 4)
+
+
+def test_a_wrong_number_of_pairs_for_a_formula_is_named_as_the_cause():
+    with pytest.raises(ValueError, match="a variable for each pair in bounds"):
+        tw.multistart("x^2 + y^2", [(0, 2)] * 3, 4)

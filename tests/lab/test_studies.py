@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import math
+import pickle
 import subprocess
 import sys
 import time
@@ -244,3 +245,31 @@ def test_a_limit_of_evaluations_holds_for_each_trial():
 
 def test_short_trials_of_a_black_box_do_not_settle_on_an_unstable_rate():
     assert tw.compare("rosenbrock", methods=["gd"], trace=False)[0].success
+
+
+STUDIES = {
+    "comparison": lambda: tw.compare("bowl", methods=["bfgs", GD(lr=0.1)]),
+    "tournament": lambda: tw.compare(["bowl", "booth"], methods=["bfgs"]),
+    "sweep": lambda: tw.sweep("bowl", method="gd", vary={"lr": [0.1, 0.21]}),
+    "basins": lambda: tw.basins("himmelblau", method="newton", size=4),
+    "curves": lambda: tw.compare_training(
+        lambda w, y: np.mean((y - w) ** 2), [0.0], np.ones(8), ["adam"], epochs=2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_summary_is_what_is_printed(name):
+    study = STUDIES[name]()
+    facts = dict(study.summary())
+    assert facts["title"] == study.title and facts["table"] in repr(study)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_tables_pickle_as_plain_data(name):
+    study = STUDIES[name]()
+    for table in (study.table, study.summary if name == "tournament" else study.overview):
+        stored = pickle.dumps(table, 3)
+        assert stored.count(b"talweg.") == stored.count(b"talweg.storage\nrestore")
+        opened = pickle.loads(stored)
+        assert opened.to_markdown() == table.to_markdown() and opened.to_csv() == table.to_csv()

@@ -171,3 +171,26 @@ def test_an_estimator_goes_through_joblib_and_learns_on():
 def test_a_study_with_a_compiled_problem_says_why_it_cannot_be_pickled():
     with pytest.raises(TypeError, match="Comparison cannot be pickled"):
         pickle.dumps(tw.compare(cases.VALLEY, START, ["bfgs"]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tw.minimize(cases.VALLEY, START, options={"record": True}).history,
+        lambda: made("training").history,
+        lambda: made("global").minima[0],
+        lambda: tw.Each([1, 2], axes=1),
+        lambda: tw.Verdict.SADDLE,
+        lambda: tw.Adam(lr=0.5),
+        lambda: tw.GradientDescent(L=2.0),
+        lambda: tw.NES(seed=None),
+        lambda: tw.UpdateRule(max, lr=0.5),
+        tw.SQP,
+    ],
+)
+def test_a_part_pickled_alone_names_nothing_of_ours_but_restore(make):
+    part = make()
+    assert {g for g in globals_in(part) if g.startswith("talweg")} == {"talweg.storage restore"}
+    for twin in (reopened(part), copy.copy(part), copy.deepcopy(part)):
+        assert type(twin) is type(part) and repr(twin) == repr(part)
+        np.testing.assert_equal(twin.__reduce_ex__(4)[1], part.__reduce_ex__(4)[1])

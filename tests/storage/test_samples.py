@@ -140,3 +140,9 @@ def test_the_hook_is_light_and_answers_only_for_the_names_of_the_release():
         assert type(finding.__loader__) is type(talweg.__loader__)
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("load", [pickle.loads, all_renamed])
+def test_the_tables_of_the_release_open(load):
+    for table, text in load((SAMPLES / "release-0.1" / "tables.pickle").read_bytes()):
+        assert type(table) is tw.Table and table.to_markdown() == text

@@ -1,5 +1,6 @@
 """Verdicts on named methods and on given points, and the evidence in their messages."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -255,3 +256,13 @@ def test_maximize_speaks_of_the_users_function():
     assert (result.verdict, result.success) == ("minimum", False)
     assert "not a maximum" in result.message
     assert "leads up" in result.message
+
+
+@pytest.mark.parametrize("eigenvalues", [(2, -10), (-1, -7), (3, -0.5, 40), (1, 4, 9)])
+def test_the_condition_number_is_that_of_the_hessian_at_any_stationary_point(eigenvalues):
+    n = len(eigenvalues)
+    Q = np.linalg.qr(np.random.default_rng(0).normal(size=(n, n)))[0]
+    H = Q * eigenvalues @ Q.T
+    finding = tw.diagnose(lambda x: x @ H @ x / 2, np.zeros(n)).finding
+    for twin in (finding, pickle.loads(pickle.dumps(finding))):
+        assert twin.condition == pytest.approx(np.linalg.cond(H))

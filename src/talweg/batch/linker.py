@@ -49,7 +49,7 @@ class Linker:
         """Link the full optimality tests or, if they are linked, Shor's method for kinks."""
         from talweg.methods.nonsmooth.shor import Shor
         from talweg.verdict import profile, scales
-        from talweg.verdict.valley import valley_length
+        from talweg.verdict.continuation import profile_length
 
         workspace, strategy, n = self.workspace, self._strategy, len(self._x)
         if workspace.continue_solve:
@@ -67,8 +67,9 @@ class Linker:
         if strategy.covariance is not None:
             workspace.factorise = self._solver(sizes.FACTORISE_ONLY, sizes.UNLIMITED)
         self._link_quick_test()
-        self._valley = np.empty(valley_length(n))
-        workspace.valley, workspace.valley_length = self._valley.ctypes.data, len(self._valley)
+        self._profile_memory = np.empty(profile_length(n))
+        workspace.profile_memory = self._profile_memory.ctypes.data
+        workspace.profile_length = len(self._profile_memory)
         workspace.scales = address_of_kernel(scales.run, *example_args, 0)
         workspace.profile = address_of_kernel(profile.run, *example_args, _FLOATS, 0)
         workspace.continue_solve = address_of_kernel(policy.continue_solve, 0, _FLOATS, 0)
@@ -79,8 +80,8 @@ class Linker:
 
     def _link_quick_test(self) -> None:
         self.workspace.quadratic = address_of_quadratic()
-        self.workspace.settle = address_of_kernel(
-            moves.settle, 0, 0, _FLOATS, _FLOATS, _FLOATS, 0, 0, 0, 0
+        self.workspace.check_and_polish = address_of_kernel(
+            moves.check_and_polish, 0, 0, _FLOATS, _FLOATS, _FLOATS, 0, 0, 0, 0
         )
 
     def _solver(self, method: Method, steps: int, tolerances: Tolerances = _NO_TOLERANCES) -> int:

@@ -55,7 +55,7 @@ class Workspace(Structure):
         ("factorise", c_int64),  # which only factorises J, for a fit's covariance
         # Kernels
         ("continue_solve", c_int64),
-        ("settle", c_int64),
+        ("check_and_polish", c_int64),
         ("squares", c_int64),
         ("quadratic", c_int64),
         ("scales", c_int64),
@@ -64,8 +64,8 @@ class Workspace(Structure):
         # Scratch space
         ("work", c_int64),
         ("work_length", c_int64),
-        ("valley", c_int64),
-        ("valley_length", c_int64),
+        ("profile_memory", c_int64),
+        ("profile_length", c_int64),
         ("start_copy", c_int64),  # for one point
     )
 
@@ -144,12 +144,12 @@ def _search_from(workspace: Workspace, address: int, start: Floats) -> int:
 
 
 @helper
-def _settle(
+def _check_and_polish(
     workspace: Workspace, solver: CompiledSolver, x0: Floats, stop: int, may_move: int
 ) -> int:
     memory = floats_at(solver.memory, solver.length)
     given = workspace.objective, solver.progress, memory, x0, _work(workspace)
-    return call_kernel(workspace.settle, (*given, stop, may_move, 1, workspace.quadratic))
+    return call_kernel(workspace.check_and_polish, (*given, stop, may_move, 1, workspace.quadratic))
 
 
 @helper
@@ -167,8 +167,8 @@ def _is_strict_minimum(workspace: Workspace, k: int, x0: Floats, stop: int) -> b
 def _passes_quick_test(
     workspace: Workspace, solver: CompiledSolver, x0: Floats, stop: int, may_move: int
 ) -> bool:
-    has_converged = stop < Stop.UNBOUNDED.value and workspace.settle != 0
-    return has_converged and _settle(workspace, solver, x0, stop, may_move) == STRICT
+    has_converged = stop < Stop.UNBOUNDED.value and workspace.check_and_polish != 0
+    return has_converged and _check_and_polish(workspace, solver, x0, stop, may_move) == STRICT
 
 
 @helper
@@ -177,9 +177,9 @@ def _failure_code(workspace: Workspace, solver: CompiledSolver, x0: Floats, stop
     search = search_of(solver, workspace.objective, len(x0))
     f = search.progress.value
     if stop == Stop.ITERATIONS.value and search.progress.nit >= workspace.maxiter:
-        if len(x0) > ALWAYS_DENSE or not workspace.settle:
-            return _BUDGET if workspace.settle else _UNLINKED
-        is_strict = _settle(workspace, solver, x0, stop, 0) == STRICT
+        if len(x0) > ALWAYS_DENSE or not workspace.check_and_polish:
+            return _BUDGET if workspace.check_and_polish else _UNLINKED
+        is_strict = _check_and_polish(workspace, solver, x0, stop, 0) == STRICT
         return _MINIMUM if is_strict and not info_at(workspace.work).reduction else _BUDGET
     if stop == Stop.UNBOUNDED.value and not search.progress.started:
         return _UNDEFINED
@@ -207,8 +207,8 @@ def _examine(workspace: Workspace, search: Search, x0: Floats, stop: int) -> int
         method = workspace.shor if info.is_kinked else workspace.profile_solver
         if not method:
             return _UNLINKED
-        valley = floats_at(workspace.valley, workspace.valley_length)
-        outcome = call_kernel(workspace.profile, (*given, valley, method))
+        memory = floats_at(workspace.profile_memory, workspace.profile_length)
+        outcome = call_kernel(workspace.profile, (*given, memory, method))
     return _INCONCLUSIVE if outcome == OPEN else outcome
 
 
@@ -252,7 +252,9 @@ def _assess_or_descend(workspace: Workspace, solver: CompiledSolver, x0: Floats,
     if move != RESUME:
         return _INCONCLUSIVE if move == LOOK_AHEAD else _CODES[outcome]
     add_scaled(model.lowest, -1.0, search.x, model.point)
-    if moves.is_last_digits(reach(model, model.point), model.info.reduction, model.info.descent):
+    if moves.is_negligible_decrease(
+        reach(model, model.point), model.info.reduction, model.info.descent
+    ):
         workspace.least_noise = max(workspace.least_noise, model.info.reduction)
     copy(model.lowest, search.x)
     fill(search.g, math.nan)

@@ -15,6 +15,7 @@ from talweg.problem.parameters import LAYOUT, Layout
 from talweg.results import BaseResult
 from talweg.storage.schema import Codec, Data, Schema, public_class
 from talweg.verdict.verdict import Verdict
+from talweg.wording import counted
 
 if TYPE_CHECKING:
     import pandas
@@ -65,6 +66,13 @@ class BatchResult(BaseResult):
         The leading shape.
     exceptions : dict
         The first 100 exceptions that the function raised, by the flat index of the problem.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> batch = tw.minimize_many("(x^2 - 1)^2", [[-3.0], [2.0]])
+    >>> batch.x.shape, bool(batch.success.all()), batch[1].x.round(6)
+    ((2, 1), True, array([1.]))
     """
 
     fun: Floats
@@ -137,7 +145,7 @@ class BatchResult(BaseResult):
         count = self._codes.size
         shape = f" in the shape {self.shape}" if len(self.shape) > 1 else ""
         verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.counts.items())
-        lines = [f"{count:,} problem{'s' * (count != 1)}{shape}: {verdicts or 'nothing to solve'}."]
+        lines = [f"{counted(count, 'problem')}{shape}: {verdicts or 'nothing to solve'}."]
         if self._fallback_reason:
             lines.append(f"They were solved one by one, because {self._fallback_reason}.")
         elif 0 < self._alone < count:

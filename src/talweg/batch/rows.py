@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from talweg.native.kernel import Integers
 from talweg.problem.masks import is_masked, nan_filled, with_masks
+from talweg.storage import reduce_to_arguments
 
 Shape = tuple[int, ...]
 
@@ -39,6 +40,8 @@ class Each:
 
     items: ArrayLike | Sequence[Any]
     axes: int | None = None
+
+    __reduce_ex__ = reduce_to_arguments
 
     def __post_init__(self) -> None:
         if self.axes is not None and not (isinstance(self.axes, int) and self.axes > 0):

@@ -9,7 +9,7 @@ from talweg.cli.parsing import Point, read_bounds, read_options, read_point
 from talweg.cli.user_code import load_function
 
 if TYPE_CHECKING:
-    from talweg.lab.functions import Landscape
+    from talweg.lab.functions import TestFunction
 
 _FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?")
 
@@ -30,12 +30,12 @@ def read_problem(
     constraints: Sequence[str] = (),
     *,
     option: str = "--start",
-    keep_landscape: bool = False,
+    keep_test_function: bool = False,
     needs_point: bool = True,
 ) -> ProblemArguments:
     """Return the problem that the arguments describe. `point` was given as this `option`.
 
-    With `keep_landscape`, a test function comes whole, with its box and its minima.
+    With `keep_test_function`, a test function comes whole, with its box and its minima.
     """
     objective = objective.strip()
     x0 = None if point is None else read_point(point, option)
@@ -46,7 +46,7 @@ def read_problem(
             raise ValueError(f"Give a number for each variable, as in {option} 1,1.")
     elif _is_test_function(objective, is_constrained=bool(bounds or constraints)):
         fun, x0 = _test_function(objective, x0, option)
-        if not keep_landscape:
+        if not keep_test_function:
             fun = fun.by_name if isinstance(x0, dict) else fun.fun
     elif x0 is not None or needs_point:
         x0 = _named_point(objective, x0, constraints, option)
@@ -98,20 +98,20 @@ def _is_test_function(objective: str, *, is_constrained: bool) -> bool:
     )
 
 
-def _test_function(objective: str, x0: Point | None, option: str) -> tuple["Landscape", Point]:
+def _test_function(objective: str, x0: Point | None, option: str) -> tuple["TestFunction", Point]:
     """Return a function such as `rosenbrock:b=1`, and the point: by default, its standard start."""
     from talweg.lab.functions import find_function
 
     name, _, settings = objective.partition(":")
-    landscape = find_function(name)
-    size = {"n": len(x0)} if x0 and "n" in landscape.parameters else {}
-    landscape = landscape.using(**size | read_options(settings, name))
-    names = landscape.names
-    point = list(landscape.start) if x0 is None else x0
+    function = find_function(name)
+    size = {"n": len(x0)} if x0 and "n" in function.parameters else {}
+    function = function.using(**size | read_options(settings, name))
+    names = function.names
+    point = list(function.start) if x0 is None else x0
     if len(point) != len(names) or (isinstance(point, dict) and point.keys() != set(names)):
         raise ValueError(f"{option} must give the variables of {name}: {', '.join(names):.200}.")
     is_named = isinstance(point, list) and len(names) <= 2
-    return landscape, dict(zip(names, point)) if is_named else point  # type: ignore[arg-type]
+    return function, dict(zip(names, point)) if is_named else point  # type: ignore[arg-type]
 
 
 def _named_point(formula: str, x0: Point | None, constraints: Sequence[str], option: str) -> Point:

@@ -69,6 +69,6 @@ def _show(study: "Study") -> None:
     from talweg.plotting.formatting import one_line
 
     show(f"{bold(one_line(study.title))}\n")
-    show_table(study.summary.to_text())
+    show_table(study.overview.to_text())
     for note in study.notes:
         show("\n".join(["", *wrapped(one_line(note))]))

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from talweg.errors import DomainError
 from talweg.learn.config import is_stochastic, read_method
-from talweg.learn.data.dataset import even_batch_size, is_sparse
+from talweg.learn.data.dataset import even_batch_size
 from talweg.learn.network import Network
 from talweg.learn.result import Training
 from talweg.learn.train import train
@@ -25,6 +25,7 @@ from talweg.methods.stored import METHOD
 from talweg.problem.masks import refuse_masked
 from talweg.storage import VERSION, restore
 from talweg.storage.schema import Data
+from talweg.trace.libraries import is_sparse
 from talweg.verdict.verdict import Verdict
 
 MatrixLike: TypeAlias = ArrayLike | sparray | spmatrix

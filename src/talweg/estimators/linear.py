@@ -14,7 +14,6 @@ from talweg.estimators.base import Classifier, Estimator, MatrixLike, RandomStat
 from talweg.estimators.blas import one_blas_thread
 from talweg.estimators.whitening import whiten
 from talweg.learn.config import is_stochastic
-from talweg.learn.data.dataset import is_sparse
 from talweg.learn.network import (
     Layers,
     Network,
@@ -30,6 +29,7 @@ from talweg.methods.options import FLAG, numbers
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.native.kernel import Floats
 from talweg.problem.masks import refuse_masked
+from talweg.trace.libraries import is_sparse
 
 _MOST_DENSE = 1 << 24  # Entries of a sparse matrix that is still made dense, to be whitened.
 _MOST_WHITENED = 500  # Features of a logistic regression.
@@ -92,6 +92,7 @@ class LinearRegression(Regressor, _Linear):
 
     Examples
     --------
+    >>> from talweg.estimators import LinearRegression
     >>> model = LinearRegression().fit([[0], [1], [2]], [1, 3, 5])
     >>> model.coef_.round(9), round(float(model.intercept_), 9)
     (array([2.]), 1.0)
@@ -219,6 +220,7 @@ class LogisticRegression(Classifier, _Linear):
 
     Examples
     --------
+    >>> from talweg.estimators import LogisticRegression
     >>> model = LogisticRegression().fit([[0], [1], [4], [5]], ["no", "no", "yes", "yes"])
     >>> model.predict([[2], [3]]).tolist()
     ['no', 'yes']

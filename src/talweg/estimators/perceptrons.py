@@ -12,7 +12,6 @@ from sklearn.utils.validation import column_or_1d
 
 from talweg.estimators.base import Classifier, Estimator, MatrixLike, RandomStateLike, Regressor
 from talweg.learn.config import is_stochastic
-from talweg.learn.data.dataset import is_sparse
 from talweg.learn.network import (
     ACTIVATIONS,
     Network,
@@ -33,6 +32,7 @@ from talweg.methods.first_order.schedules import SCHEDULES
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, one_of, whole
 from talweg.native.kernel import Floats
+from talweg.trace.libraries import is_sparse
 from talweg.verdict.verdict import Verdict
 
 _MIN_LEARNING_RATE = 1e-6  # The floor of the "adaptive" learning rate.
@@ -231,6 +231,7 @@ class MLPClassifier(Classifier, _Perceptron):
 
     Examples
     --------
+    >>> from talweg.estimators import MLPClassifier
     >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     >>> MLPClassifier(8, "tanh", solver="l-bfgs", random_state=0).fit(X, y).predict(X)
     array([0, 1, 1, 0])
@@ -360,6 +361,52 @@ class MLPRegressor(Regressor, _Perceptron):
     Its parameters are those of `MLPClassifier`. With the "identity" activation it is a linear
     network, whose loss is not convex in the weights.
 
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, default (100,)
+        The units in each hidden layer.
+    activation : {"relu", "tanh", "logistic", "identity"}, default "relu"
+        The activation function of the hidden layers.
+    solver : str or Method, default "adam"
+        Any of Talweg's methods. A name takes its options from this estimator, and an object has
+        its own.
+    alpha : float, default 1e-4
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default "auto"
+        The rows in a minibatch of a stochastic solver. "auto" is 200.
+    learning_rate : str, default "constant"
+        The learning-rate schedule of any stochastic solver: "invscaling", "adaptive", or one of
+        Talweg's, such as "cosine".
+    learning_rate_init : float or None, default 1e-3
+        The initial learning rate. None leaves it to the solver.
+    power_t : float, default 0.5
+        The exponent of the "invscaling" schedule.
+    max_iter : int, default 200
+        The limit on the epochs.
+    shuffle : bool, default True
+        Whether to shuffle the rows for each epoch.
+    random_state : int, RandomState or None, default None
+        The seed for the initial weights, the shuffling and the validation split.
+    tol : float, default 1e-4
+        The smallest decrease of the loss that counts as an improvement, and the gradient
+        tolerance of a full-batch solver.
+    verbose : bool, default False
+        Whether to print the loss after each epoch.
+    warm_start : bool, default False
+        Whether `fit` starts from the weights of the previous fit.
+    momentum : float, default 0.9
+        The momentum of "sgd", "momentum" and "nesterov".
+    nesterovs_momentum : bool, default True
+        Whether "sgd" uses Nesterov's momentum.
+    early_stopping : bool, default False
+        Whether to stop by the validation loss. scikit-learn monitors the score instead.
+    validation_fraction : float, default 0.1
+        The fraction of the rows that early stopping holds out.
+    beta_1, beta_2, epsilon : float, default 0.9, 0.999 and 1e-8
+        Adam's decay rates of the two moments, and the term added to its denominator.
+    n_iter_no_change : int, default 10
+        Training stops once more epochs than this bring no improvement.
+
     Attributes
     ----------
     coefs_, intercepts_ : list of ndarray
@@ -373,6 +420,7 @@ class MLPRegressor(Regressor, _Perceptron):
 
     Examples
     --------
+    >>> from talweg.estimators import MLPRegressor
     >>> model = MLPRegressor(3, "identity", solver="l-bfgs", alpha=0, tol=1e-9, random_state=0)
     >>> model.fit([[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(4)
     array([21.])

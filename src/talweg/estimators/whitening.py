@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgeqrt, dtrcon, dtrtri
 
-from talweg.learn.data.dataset import is_sparse
 from talweg.native.kernel import Floats
+from talweg.trace.libraries import is_sparse
 
 _BLOCK = 1 << 15  # Numbers that stay in the cache while they are factorised.
 

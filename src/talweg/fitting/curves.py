@@ -18,6 +18,7 @@ from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.settings import UNBOUNDED
 from talweg.fitting.signature import Model, parameter_names
+from talweg.solve.inputs import point_of
 from talweg.types import BoundsLike, Callback, FunctionLike, JacobianLike, Options, PointLike
 
 if TYPE_CHECKING:
@@ -111,6 +112,7 @@ def curve_fit(
     """
     if not callable(f):
         raise TypeError(f"The model must be a function, not {f!r:.80}. For a formula, use `fit`.")
+    p0 = point_of(p0)
     if hasattr(p0, "keys"):
         if getattr(p0, "ndim", 2) != 1:
             raise TypeError("curve_fit takes p0 as a list. For parameters by name, use `fit`.")
@@ -204,7 +206,7 @@ def fit(
     1.96 0.057
     """
     how = absolute_sigma, loss, f_scale, jac, nan_policy, options
-    arguments = FitArguments(model, p0, bounds, fixed, *how)
+    arguments = FitArguments(model, point_of(p0), bounds, fixed, *how)
     if any(map(holds_lazy, (xdata, ydata, sigma))):
         from talweg.fitting.sharded import fit_shards
 

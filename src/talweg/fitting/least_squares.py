@@ -59,6 +59,13 @@ class LeastSquaresResult(Result):
         As for `minimize`, of the sum of the squares, which is twice the `cost`.
     status : int
         1 on success, 0 at a limit, -2 if it was interrupted, and otherwise -1.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> result = tw.least_squares(lambda p: [p[0] - 1, p[0] - 3], [0])
+    >>> result.x.round(6), result.fun.round(6), round(result.cost, 6)
+    (array([2.]), array([ 1., -1.]), 1.0)
     """
 
     extras = ("cost", "grad", "optimality", "active_mask")

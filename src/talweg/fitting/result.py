@@ -68,6 +68,13 @@ class Fit(BaseResult):
         How many points were used, and how many were left out as NaN or masked.
     success, verdict, message, derivatives, nit, nfev, history
         As for `minimize`.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> line = tw.fit("a + b*x", [0, 1, 2, 3], [1.1, 2.9, 5.1, 6.9])
+    >>> line.names, line.dof, line.predict([10]).round(2)
+    (('a', 'b'), 2, array([20.66]))
     """
 
     success: bool

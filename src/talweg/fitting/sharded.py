@@ -48,6 +48,14 @@ class ShardedFit(Fit):
         How many points of all the data were used, and how many were left out as NaN.
     r_squared : float
         As for a `Fit`, of all the data.
+
+    Examples
+    --------
+    >>> import dask.array as da, talweg as tw
+    >>> t = da.linspace(0, 1, 1000, chunks=250)
+    >>> line = tw.fit(lambda t, a, b: a + b * t, t, 1 + 2 * t, p0=[0, 0])
+    >>> line.x.round(6), line.points
+    (array([1., 2.]), 1000)
     """
 
     _kind = "ShardedFit"

@@ -21,7 +21,7 @@ from talweg.solve.result import Result
 from talweg.verdict.verdict import Verdict
 
 MAX_TRIALS = 200_000
-"""Of differential evolution, unless `hops` asks for more."""
+"""The most trial vectors that differential evolution tries, unless `hops` gives their number."""
 MULTIMODAL = 0.01
 """Differential evolution follows if more than this fraction of the starts end at a unique point."""
 
@@ -29,7 +29,9 @@ _SAME = 1e-7  # Points are the same within this share of the box,
 _NEAR = 0.01  # or within this one, if the function is no higher at these shares of the way:
 _BETWEEN = (0.382, 0.707, 0.137)
 _MOST_PAIRS = 2000
-_RARE, _COMMON = 2, 64  # How many inconclusive ends to examine that one start reached, or several.
+# End points that the batch's tests left undecided get the thorough tests, which are slow, up to:
+_MOST_RARE = 2  # so many that at most one start reached,
+_MOST_COMMON = 64  # and so many that several did.
 _MINIMUM, _WAITING = CODES[Verdict.MINIMUM], Pending.WAITING.value
 _OFF_PATH, _INCONCLUSIVE = Pending.OFF_PATH.value, Pending.INCONCLUSIVE.value
 
@@ -99,9 +101,9 @@ class GlobalSearch:
         return np.where((codes == _WAITING) | (codes == _OFF_PATH) | never_began, np.nan, ends.fun)
 
     def _labels(self, x: Floats, fun: Floats) -> Integers:
-        """Return a label for each end, which is -1 where it has no value."""
-        labels, counts = np.full(len(x), -1), fun < np.inf
-        labels[counts] = group(x[counts], _SAME * self._widths)
+        """Cluster the end points x, and return the cluster of each, or -1 if `fun` is unusable."""
+        labels, is_usable = np.full(len(x), -1), fun < np.inf
+        labels[is_usable] = group(x[is_usable], _SAME * self._widths)
         return labels
 
     def _merged(self, labels: Integers, ends: Outcomes) -> Integers:
@@ -134,7 +136,7 @@ class GlobalSearch:
         is_common = self._count_labels(labels)[1][labels[bests]] > 1
         # Where searches stop on a plateau or along a ring, each does so at a point of its own.
         rare, common = (bests[is_inconclusive & kind] for kind in (~is_common, is_common))
-        chosen = [*bests[:1], *rare[:_RARE], *common[:_COMMON]] or [0]
+        chosen = [*bests[:1], *rare[:_MOST_RARE], *common[:_MOST_COMMON]] or [0]
         results: list[Result] = []
         for end in dict.fromkeys(chosen):
             seconds = max(deadline - time.perf_counter(), 0.0)

@@ -1,13 +1,15 @@
 """The result of `multistart`: the best point, and every distinct local minimum."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
 from talweg.native.kernel import Floats, Integers
 from talweg.solve.result import Result
+from talweg.storage import reduce_to_arguments
 from talweg.storage.schema import record
+from talweg.wording import counted
 
 if TYPE_CHECKING:
     import pandas
@@ -28,12 +30,22 @@ class Minimum(NamedTuple):
         How many local searches ended there.
     from_starts : int
         How many of those began at the space-filling starts.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> _, second = tw.multistart("x^4 - 2x^2 + x/2", [(-2, 2)], starts=16).minima
+    >>> second.x.round(2), round(second.fun, 2)
+    (array([0.93]), -0.52)
     """
 
     x: Any
     fun: float
     reached: int
     from_starts: int
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return reduce_to_arguments(self, protocol)
 
 
 class DistinctMinima(NamedTuple):
@@ -63,11 +75,19 @@ class GlobalResult(Result):
         How many local searches began at space-filling points.
     hops : int
         How many began at trial vectors of differential evolution.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> result = tw.multistart("x^4 - 2x^2 + x/2", [(-2, 2)], starts=16)
+    >>> result.x.round(2), len(result.minima), result.starts
+    (array([-1.06]), 2, 16)
     """
 
     extras = ("minima", "chance_of_more", "starts", "hops")
 
     _kind = "GlobalResult"
+    # The format's keys are fixed: "census" is `_distinct`, and "novelty" is `chance_of_more`.
     _schema = Result._schema.extended(
         "census=_distinct",
         census=record(
@@ -114,7 +134,7 @@ class GlobalResult(Result):
         better = "lower" if self.sign > 0 else "higher"
         hops = f" and {distinct.hops:,} trials of differential evolution" if distinct.hops else ""
         found = f"{count:,} distinct {several}" if count > 1 else f"{count or 'no'} {one}"
-        starts = f"{distinct.starts:,} start{'s' * (distinct.starts != 1)}"
+        starts = counted(distinct.starts, "start")
         sentences = [f"{starts}{hops} found {found}."]
         if distinct.is_cut_short:
             sentences.append("The search was cut short.")

@@ -22,6 +22,7 @@ from talweg.problem.budget import OutOfTime
 from talweg.problem.function import Function
 from talweg.solve.inputs import read_function, read_seed
 from talweg.solve.settings import read_settings
+from talweg.trace.formula import Formula, FormulaError
 from talweg.types import (
     Args,
     BoundsLike,
@@ -69,7 +70,8 @@ def multistart(
     fun : callable or str
         The objective.
     bounds : sequence, dict or Bounds
-        A finite (low, high) pair for each variable, in order or by name.
+        A finite (low, high) pair for each variable, in order or by name. One pair serves for all
+        if `x0` or a formula shows how many there are.
     starts : int, optional
         How many space-filling points to start from.
     seed : int, Generator or None, optional
@@ -115,7 +117,17 @@ def multistart(
     hops = None if hops is None else whole(0).check("hops", hops)
     sign = -1.0 if FLAG.check("maximize", maximize) else 1.0
     example = _example(bounds) if x0 is None else x0
-    function, first = read_function(fun, example, args, sign, jac, None, None, bounds, constraints)
+    has_one_pair = x0 is None and not isinstance(example, Mapping) and np.size(example) == 1
+    if has_one_pair and isinstance(fun, str):
+        example = np.ones(len(Formula(fun).names) or 1)
+    try:
+        function, first = read_function(
+            fun, example, args, sign, jac, bounds=bounds, constraints=constraints
+        )
+    except FormulaError as error:
+        if x0 is None and "start" in str(error):
+            error.add_note("Without x0, the start has a variable for each pair in bounds.")
+        raise
     if any(isinstance(arg, Each) for arg in function.args):
         raise TypeError("A global search is for one function: its args take no Each.")
     box, random = _finite_box(function), read_seed(seed)
@@ -132,6 +144,14 @@ def multistart(
             search.run(hops, random)
         except OutOfTime:
             pass
+        except (IndexError, ValueError) as error:
+            wants_more = isinstance(error, IndexError) or "values to unpack" in str(error)
+            if has_one_pair and wants_more:
+                raise ValueError(
+                    f"bounds has one (low, high) pair, so the function got one variable, and "
+                    f"raised {error!r}. Give a pair for each variable, or an x0 to show how many."
+                ) from error
+            raise
         except KeyboardInterrupt as interrupt:
             if search.lowest < math.inf:
                 attach_result(interrupt, search.conclude(seconds=0.0))

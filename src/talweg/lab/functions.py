@@ -23,7 +23,7 @@ Point = tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Landscape:
+class TestFunction:
     """A test function with what is known of it. Call it, or its `fun`, on an array.
 
     Attributes
@@ -48,6 +48,8 @@ class Landscape:
     minima: tuple[Point, ...]
     parameters: Mapping[str, float] = field(default_factory=dict)
 
+    __test__ = False  # It is no case for pytest.
+
     def __call__(self, x: Floats) -> float:
         return self.fun(x)
 
@@ -68,7 +70,7 @@ class Landscape:
         distances = (float(np.linalg.norm(np.subtract(x, minimum))) for minimum in self.minima)
         return min(distances, default=np.nan)
 
-    def using(self, **parameters: float) -> "Landscape":
+    def using(self, **parameters: float) -> "TestFunction":
         """Return the function with other parameters, such as `rosenbrock.using(b=1, n=10)`."""
         for name in parameters.keys() - self.parameters.keys():
             raise unknown_name(f"parameter of {self.name}", name, self.parameters or ["(none)"])
@@ -120,13 +122,13 @@ def _square(reach: float, n: int = 2) -> tuple[tuple[float, float], ...]:
     return ((-reach, reach),) * n
 
 
-def _make_bowl(k: float) -> Landscape:
+def _make_bowl(k: float) -> TestFunction:
     k = POSITIVE.check("k", k)
     formula, fun = f"x^2 + {k:.15g}*y^2", partial(_bowl, k=k)
-    return Landscape("bowl", fun, formula, _square(6.0), (5.0, 5.0), ((0.0, 0.0),), {"k": k})
+    return TestFunction("bowl", fun, formula, _square(6.0), (5.0, 5.0), ((0.0, 0.0),), {"k": k})
 
 
-def _make_rosenbrock(a: float, b: float, n: int) -> Landscape:
+def _make_rosenbrock(a: float, b: float, n: int) -> TestFunction:
     a, b = numbers("a finite number", np.isfinite).check("a", a), POSITIVE.check("b", b)
     n = whole(2).check("n", n)
     fun, start = partial(_rosenbrock, a=a, b=b), ((-1.2, 1.0) * n)[:n]
@@ -139,10 +141,12 @@ def _make_rosenbrock(a: float, b: float, n: int) -> Landscape:
         box, minimum = _square(2.0, n), (a,) * n
     else:
         raise ValueError("With more than 2 variables, the minimum is known only if a is 0 or 1.")
-    return Landscape("rosenbrock", fun, formula, box, start, (minimum,), {"a": a, "b": b, "n": n})
+    return TestFunction(
+        "rosenbrock", fun, formula, box, start, (minimum,), {"a": a, "b": b, "n": n}
+    )
 
 
-def _make_multimodal(plane: Landscape, formula: str, n: int) -> Landscape:
+def _make_multimodal(plane: TestFunction, formula: str, n: int) -> TestFunction:
     """Return a function of 2 variables in n instead, with all of them alike."""
     n = whole(1).check("n", n)
     box, start, minima = plane.box[:1] * n, plane.start[:1] * n, ((0.0,) * n,)
@@ -153,9 +157,9 @@ def _make_multimodal(plane: Landscape, formula: str, n: int) -> Landscape:
 _ORIGIN = ((0.0, 0.0),)
 
 bowl = _make_bowl(5)
-well = Landscape("well", _well, "1 - exp(-10*x^2 - y^2)", _square(2.5), (1.0, 1.0), _ORIGIN)
+well = TestFunction("well", _well, "1 - exp(-10*x^2 - y^2)", _square(2.5), (1.0, 1.0), _ORIGIN)
 rosenbrock = _make_rosenbrock(1, 100, 2)
-ackley = Landscape(
+ackley = TestFunction(
     "ackley",
     _ackley,
     "20 + e - 20*exp(-0.2*sqrt((x^2 + y^2)/2)) - exp((cos(2*pi*x) + cos(2*pi*y))/2)",
@@ -164,7 +168,7 @@ ackley = Landscape(
     _ORIGIN,
     {"n": 2},
 )
-himmelblau = Landscape(
+himmelblau = TestFunction(
     "himmelblau",
     _himmelblau,
     "(x^2 + y - 11)^2 + (x + y^2 - 7)^2",
@@ -177,10 +181,10 @@ himmelblau = Landscape(
         (3.584428340330492, -1.848126526964404),
     ),
 )
-matyas = Landscape(
+matyas = TestFunction(
     "matyas", _matyas, "0.26*(x^2 + y^2) - 0.48*x*y", _square(10.0), (8.0, -3.0), _ORIGIN
 )
-beale = Landscape(
+beale = TestFunction(
     "beale",
     _beale,
     "(1.5 - x + x*y)^2 + (2.25 - x + x*y^2)^2 + (2.625 - x + x*y^3)^2",
@@ -188,10 +192,10 @@ beale = Landscape(
     (1.0, 1.0),
     ((3.0, 0.5),),
 )
-booth = Landscape(
+booth = TestFunction(
     "booth", _booth, "(x + 2*y - 7)^2 + (2*x + y - 5)^2", _square(10.0), (-8.0, -8.0), ((1.0, 3.0),)
 )
-rastrigin = Landscape(
+rastrigin = TestFunction(
     "rastrigin",
     _rastrigin,
     "20 + x^2 + y^2 - 10*cos(2*pi*x) - 10*cos(2*pi*y)",
@@ -200,7 +204,7 @@ rastrigin = Landscape(
     _ORIGIN,
     {"n": 2},
 )
-saddle = Landscape("saddle", _saddle, "x^2 - y^2", _square(2.0), (1.0, 1.0), ())
+saddle = TestFunction("saddle", _saddle, "x^2 - y^2", _square(2.0), (1.0, 1.0), ())
 
 FUNCTIONS = {
     landscape.name: landscape
@@ -210,7 +214,7 @@ FUNCTIONS = {
     )
 }
 
-_FAMILIES: dict[str, Callable[..., Landscape]] = {
+_FAMILIES: dict[str, Callable[..., TestFunction]] = {
     "bowl": _make_bowl,
     "rosenbrock": _make_rosenbrock,
     "ackley": partial(
@@ -222,7 +226,7 @@ _FAMILIES: dict[str, Callable[..., Landscape]] = {
 }
 
 
-def find_function(name: str) -> Landscape:
+def find_function(name: str) -> TestFunction:
     """Return the test function of this name, in any letter case."""
     if name.lower() not in FUNCTIONS:
         raise unknown_name("test function", name, FUNCTIONS)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,16 @@ from talweg.learn.data.dataset import Dataset, even_batch_size
 from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.first_order.gradient_descent import GradientDescent
 from talweg.methods.method import Method
-from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, option, whole
+from talweg.methods.options import (
+    FLAG,
+    NOT_NEGATIVE,
+    POSITIVE,
+    RANDOM_SEED,
+    check_options,
+    option,
+    whole,
+)
 from talweg.methods.registry import METHODS
-from talweg.solve.inputs import read_seed
 from talweg.solve.settings import SYNONYMS, Settings, read_settings
 from talweg.types import SeedLike
 
@@ -110,7 +116,7 @@ def read_config(
     chosen, settings = read_method(method, options)
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
-    seed = seed if isinstance(seed, Real) else int(read_seed(seed).integers(2**52))
+    seed = RANDOM_SEED.check("seed", seed)
     # A line search cannot tell values apart in single precision.
     precision = np.dtype(dtype if is_stochastic(chosen) else np.float64)
     config = Config(chosen, settings, precision, schedule, seed=seed, **others)

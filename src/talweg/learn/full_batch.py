@@ -11,7 +11,7 @@ from talweg.errors import DomainError
 from talweg.learn.data.dataset import Dataset
 from talweg.learn.loss import Change, Loss
 from talweg.learn.result import Training, TrainingOutcome
-from talweg.learn.trainer import Trainer, counted
+from talweg.learn.trainer import Trainer
 from talweg.methods.method import Method
 from talweg.methods.quasi_newton.bfgs import BFGS
 from talweg.methods.quasi_newton.lbfgs import LBFGS
@@ -27,6 +27,7 @@ from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
 from talweg.verdict.messages import explain
 from talweg.verdict.verdict import Verdict
+from talweg.wording import counted
 
 _EXPECTED_PASSES = 20  # Over the data, in one run.
 _OUTCOMES = {

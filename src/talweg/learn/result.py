@@ -10,6 +10,7 @@ from talweg.methods.stored import METHOD
 from talweg.native.kernel import Floats, Integers
 from talweg.problem.evaluator import Derivatives
 from talweg.results import BaseResult
+from talweg.storage import reduce_to_arguments
 from talweg.storage.schema import Codec, Data, record
 from talweg.types import PointLike
 from talweg.verdict.verdict import Verdict
@@ -44,6 +45,15 @@ class Curve:
         The step number of each row of `x`.
     stride : int
         1 if every step was kept.
+
+    Examples
+    --------
+    >>> import numpy as np, talweg as tw
+    >>> def loss(w, y):
+    ...     return np.mean((y - w) ** 2)
+    >>> curve = tw.train(loss, [0.0], np.ones(8), lr=0.1, epochs=5).history
+    >>> len(curve.loss), bool(curve.loss[-1] < curve.loss[0])
+    (5, True)
     """
 
     loss: Floats
@@ -52,6 +62,8 @@ class Curve:
     x: Floats | None = None
     nit: Integers | None = None
     stride: int = 1
+
+    __reduce_ex__ = reduce_to_arguments
 
 
 class Report(NamedTuple):
@@ -64,7 +76,7 @@ class Report(NamedTuple):
 
 
 class Continuation(NamedTuple):
-    """The method and its optimiser state (`State.memory`), from which a training can continue."""
+    """The method and its optimiser state (`TrainingState.memory`), for a training to go on."""
 
     method: Any
     memory: Floats
@@ -113,6 +125,15 @@ class Training(BaseResult):
         The numbers of epochs and of steps.
     history : Curve
         The learning curve.
+
+    Examples
+    --------
+    >>> import numpy as np, talweg as tw
+    >>> def loss(w, y):
+    ...     return np.mean((y - w) ** 2)
+    >>> training = tw.train(loss, [0.0], np.arange(9.0), method="l-bfgs")
+    >>> training.x.round(6), training.completed, training.success
+    (array([4.]), True, True)
     """
 
     x: Any

@@ -23,7 +23,7 @@ from talweg.methods.options import FRACTION
 from talweg.native.kernel import Floats
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout, read_start
-from talweg.solve.inputs import read_jac
+from talweg.solve.inputs import point_of, read_jac
 from talweg.types import Callback, DataLike, JacobianLike, MethodLike, Options, PointLike, SeedLike
 
 
@@ -135,8 +135,9 @@ def train(
     jac = None if isinstance(jac := read_jac(jac), str) else jac
     earlier = None
     if isinstance(params, Training):
-        params, earlier = params.x, params.continuation
+        earlier = params.continuation
         method = method or (earlier and earlier.method)
+    params = point_of(params)
     layout, x0 = _read_params(params)
     config = read_config(
         method,

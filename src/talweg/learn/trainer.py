@@ -21,15 +21,12 @@ from talweg.problem.traced.paths import DISAGREES
 from talweg.progress import Bar
 from talweg.types import Callback
 from talweg.verdict.verdict import Verdict
+from talweg.wording import counted
 
 _ROUNDING = 64
 """In machine epsilons: how far NumPy and our programs, which sum in other orders, may differ."""
 _DIVERGENCE_FACTOR = 10
 """A loss that ends above its initial value by this multiple of its magnitude has diverged."""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 class Trainer:

@@ -16,6 +16,7 @@ from talweg.native.pointers import address_of, call, floats_at, integers_at, rec
 from talweg.native.vectors import copy
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.objective import Request, objective_at
+from talweg.storage import reduce_to_arguments
 
 MAX_ROWS = 2**17
 MAX_FLOATS = 2**23
@@ -65,6 +66,8 @@ class History:
     nfev: Integers
     seconds: Floats
     stride: int
+
+    __reduce_ex__ = reduce_to_arguments
 
     @property
     def thinned(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import talweg
 from talweg.methods.options import check_options
 from talweg.native.kernel import Floats
+from talweg.storage import reduce_to_arguments
 from talweg.types import Args, FunctionLike, PointLike
 
 if TYPE_CHECKING:
@@ -171,6 +172,8 @@ class Method:
         arguments = {name: keywords.pop(name) for name in _SCIPY_ARGUMENTS if name in keywords}
         result = talweg.minimize(fun, x0, args, self, options=keywords, **arguments)
         return OptimizeResult({name: item for name, item in result.items() if item is not None})
+
+    __reduce_ex__ = reduce_to_arguments
 
     def __getstate__(self) -> dict[str, Any]:
         return self.options  # What is cached may hold addresses.

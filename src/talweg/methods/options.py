@@ -80,6 +80,14 @@ def _read_flag(value: Any) -> bool:
     return bool(value)
 
 
+def _read_seed(value: Any) -> int:
+    """Return a whole number as it is, and otherwise draw one that a float can hold."""
+    if isinstance(value, Real | str):
+        return whole(0).read(value)
+    return int(np.random.default_rng(value).integers(2**52))
+
+
+RANDOM_SEED = Allowed("a whole number, 0 or more, a Generator or None", _read_seed)
 FLAG = Allowed("True or False", _read_flag)
 POSITIVE = numbers("a finite number above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = numbers("a finite number, 0 or more", lambda value: 0 <= value < math.inf)

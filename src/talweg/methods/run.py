@@ -10,7 +10,7 @@ import numpy as np
 
 from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, check_options, numbers, option, whole
-from talweg.methods.search import WIDE, Progress, Stop
+from talweg.methods.search import WIDE, Progress, Stop, iterate_length
 from talweg.native import pool
 from talweg.native.kernel import Floats
 from talweg.native.memory import aligned_zeros
@@ -79,7 +79,7 @@ class Run:
     @property
     def state(self) -> Floats:
         """The memory that the method has reserved, which only it knows how to read."""
-        return self.memory[2 * self.n :]
+        return self.memory[iterate_length(self.n) :]
 
     @property
     def value(self) -> float:

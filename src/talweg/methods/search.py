@@ -4,7 +4,7 @@ from ctypes import Structure, c_double, c_int64
 from enum import IntEnum
 from typing import NamedTuple
 
-from talweg.native.kernel import Floats, inlined
+from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import address_of, floats_at, record_at
 from talweg.problem.objective import Objective, objective_at
 
@@ -79,11 +79,17 @@ class Search(NamedTuple):
     g: Floats
 
 
+@helper
+def iterate_length(n: int) -> int:
+    """Return how many floats x and g take. What a method reserves comes after them."""
+    return 2 * n
+
+
 @inlined
 def open_search(objective: int, progress: int, memory: Floats, n: int) -> Search:
     """Return the search over n variables whose records lie at these two addresses."""
     record = progress_at(progress)
-    record.reserved = 2 * n
+    record.reserved = iterate_length(n)
     return search_in(objective_at(objective), record, memory, n)
 
 

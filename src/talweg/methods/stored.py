@@ -6,7 +6,7 @@ from talweg.methods.history import History
 from talweg.methods.method import Method
 from talweg.methods.registry import METHODS
 from talweg.methods.run import Run, Tolerances
-from talweg.methods.search import Progress, Stop
+from talweg.methods.search import Progress, Stop, iterate_length
 from talweg.storage.schema import Codec, Data, record
 
 
@@ -75,7 +75,7 @@ def _restore_run(data: Data) -> Run:
     run = _RUN.restore(data)
     if type(run.method) is Method or data["memory_version"] != run.method.memory_version:
         start = run.progress.offset
-        run.memory = run.memory[start : start + 2 * run.n].copy()
+        run.memory = run.memory[start : start + iterate_length(run.n)].copy()
         run.progress.offset = run.progress.started = 0
     return run
 

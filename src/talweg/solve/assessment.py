@@ -53,7 +53,7 @@ def conclude(solve: Solve, run: Run, x0: Floats, least_noise: float = 0.0) -> tu
             return run, _out_of_steps(evaluator, run, x0)
         x, value = finding.lower
         distance = np.max(np.abs(x - run.x) / sizes_of(run.x, x0))
-        if moves.is_last_digits(distance, finding.remaining, finding.descent):
+        if moves.is_negligible_decrease(distance, finding.remaining, finding.descent):
             least_noise = max(least_noise, finding.remaining)
         elif finding.wrong_slopes:
             break
@@ -101,7 +101,7 @@ def assess(
     finding.run, finding.stop = run, stop
     early, lower = is_early(run.progress, stop), finding.lower
     near = False
-    if lower is not None and moves.is_tolerant(finding.outcome, may_move, early):
+    if lower is not None and moves.needs_tolerance_test(finding.outcome, may_move, early):
         near = _is_near(evaluator, finding, x0, lower, finding.outcome == Outcome.SLOPE)
     move = moves.next_move(finding.outcome, may_move, early, near, finding.newton_length)
     if move == POLISH:
@@ -171,7 +171,7 @@ def _test_quickly(
     objective, progress = addressof(evaluator.objective), addressof(run.progress)
     uses_gradient, test = evaluator.derivatives is not _DIFFERENCES, address_of_quadratic()
     flags = int(stop), int(may_move), int(uses_gradient)
-    return moves.settle(objective, progress, run.memory, x0, work, *flags, test)
+    return moves.check_and_polish(objective, progress, run.memory, x0, work, *flags, test)
 
 
 @cache

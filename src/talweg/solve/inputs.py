@@ -1,6 +1,6 @@
 """The arguments that describe a problem, checked and put together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -13,6 +13,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import read_bounds
 from talweg.problem.function import Function
 from talweg.problem.parameters import read_start
+from talweg.results import BaseResult
 from talweg.trace.formula import objective_function
 from talweg.types import (
     Args,
@@ -63,8 +64,10 @@ def read_function(
 
 def point_of(x0: Any) -> Any:
     """Return the point of a result, Talweg's or SciPy's, and anything else as it is."""
-    is_result = isinstance(x0, Mapping) and "success" in x0 and hasattr(x0, "x")
-    return x0["x"] if is_result else x0
+    if not hasattr(x0, "x"):
+        return x0
+    is_scipys = isinstance(x0, dict) and "success" in x0
+    return x0.x if is_scipys or isinstance(x0, BaseResult) else x0
 
 
 def read_seed(seed: SeedLike) -> np.random.Generator:

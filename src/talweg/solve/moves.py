@@ -29,11 +29,20 @@ from talweg.verdict.local_model import (
     info_at,
     open_model,
 )
-from talweg.verdict.thresholds import MISFIT
 
-OPEN, STRICT, DEGENERATE, NEWTON, SLOPE = (outcome.value for outcome in list(Outcome)[:5])
-_PLATEAU = Outcome.PLATEAU.value
-_NEWTON_STEPS = 3  # From where a run ends, so many reach the last digit.
+OPEN, STRICT, DEGENERATE = Outcome.OPEN.value, Outcome.STRICT.value, Outcome.DEGENERATE.value
+NEWTON, SLOPE, _PLATEAU = Outcome.NEWTON.value, Outcome.SLOPE.value, Outcome.PLATEAU.value
+
+_NEWTON_STEPS = 3
+"""The most Newton steps that polish a point. Each doubles its correct digits, so three take it
+from two to all sixteen."""
+_SHORT_STEP = 1 / 32
+"""The length of a Newton step, in probes, that needs no second test. It stays so far inside the
+region where the probes confirmed the quadratic model that its error is lost in the noise."""
+_LEVELLING_OFF = 1 / 1024
+"""A last decrease below this fraction of the total reduction shows that the value has a limit."""
+_SAME_VALUE = math.sqrt(EPS) / 32
+"""The relative difference within which two runs have the same value: a little over nine digits."""
 
 
 class Move(IntEnum):
@@ -48,8 +57,11 @@ REPORT, ACCEPT, POLISH, RESUME, LOOK_AHEAD = (move.value for move in Move)
 
 
 @helper
-def is_tolerant(outcome: int, may_move: bool, stopped_early: bool) -> bool:
-    """Whether the next move depends on how near the lower point is."""
+def needs_tolerance_test(outcome: int, may_move: bool, stopped_early: bool) -> bool:
+    """Whether to ask if the lower point lies within the run's tolerance.
+
+    That matters only if the run met a tolerance of the user's, or its point may not be moved.
+    """
     return outcome in (NEWTON, SLOPE) and (stopped_early or not may_move)
 
 
@@ -60,10 +72,10 @@ def next_move(outcome: int, may_move: bool, stopped_early: bool, near: bool, len
         return POLISH if may_move and not stopped_early else REPORT
     if not NEWTON <= outcome <= _PLATEAU:
         return REPORT
-    if is_tolerant(outcome, may_move, stopped_early):
+    if needs_tolerance_test(outcome, may_move, stopped_early):
         if near:
             return ACCEPT if outcome == NEWTON and length <= 1 else LOOK_AHEAD
-    elif outcome == NEWTON and length <= MISFIT:  # What such a step leaves is lost in the noise.
+    elif outcome == NEWTON and length <= _SHORT_STEP:
         return POLISH
     return RESUME if may_move else REPORT
 
@@ -76,11 +88,12 @@ def reported(outcome: int, stop: int, is_kinked: bool) -> int:
 
 
 @helper
-def is_last_digits(distance: float, decrease: float, descent: float) -> bool:
-    """Whether decreases of this size are to count as noise from now on.
+def is_negligible_decrease(distance: float, decrease: float, descent: float) -> bool:
+    """Whether a `decrease`, over this relative `distance`, is to count as noise from now on.
 
-    On the way to a minimum of zero there is always a lower point. So it is enough that the relative
-    step is below √ε, once the decrease is below ε^1.5 of the total reduction.
+    Near a minimum of value zero the rounding error vanishes too, so there is always a lower point,
+    and restarts would never end. They end once the step is below √ε, which is as finely as values
+    locate a minimum, and the decrease is below ε^1.5 of the total reduction, `descent`.
     """
     return distance <= math.sqrt(EPS) and decrease <= EPS**1.5 * descent
 
@@ -90,17 +103,18 @@ def beyond_range(value: float, size: float, size0: float, decrease: float, desce
     """Return OPEN, or for a lower point that is out of range, UNATTAINED or UNBOUNDED."""
     if not is_out_of_range(value, size, size0):
         return OPEN
-    return Outcome.UNATTAINED.value if decrease <= MISFIT**2 * descent else Outcome.UNBOUNDED.value
+    has_limit = decrease <= _LEVELLING_OFF * descent
+    return Outcome.UNATTAINED.value if has_limit else Outcome.UNBOUNDED.value
 
 
 @helper
 def is_no_worse(value: float, best: float) -> bool:
     """Whether an attempt has done as well as the best before it, up to its accuracy."""
-    return not value > best + math.sqrt(EPS) * MISFIT * abs(best) and value == value
+    return not value > best + _SAME_VALUE * abs(best) and value == value
 
 
 @kernel
-def settle(
+def check_and_polish(
     objective: int,
     progress: int,
     memory: Floats,
@@ -111,9 +125,11 @@ def settle(
     uses_gradient: int,
     quadratic: int,
 ) -> int:
-    """Put the end of a run to the quick test, and make the moves that need no new run.
+    """Test the second-order conditions where a run has ended, and polish it by Newton steps.
 
-    Returns STRICT for a minimum, and otherwise the `Outcome`. `quadratic` is that kernel's address.
+    This is the quick test, which takes the noise to be mere rounding. `quadratic` is the address of
+    `quadratic.run`, which makes it. Returns STRICT for a minimum, and otherwise the `Outcome`, with
+    which the caller restarts or tests more thoroughly.
     """
     n = len(x0)
     search = search_in(objective_at(objective), progress_at(progress), memory, n)
@@ -141,7 +157,7 @@ def settle(
 def choose(model: LocalModel, search: Search, stop: int, outcome: int, may_move: bool) -> int:
     """Return the `Move` for a model that has been tested. An accepted one keeps its `reduction`."""
     info, early, near = model.info, is_early(search.progress, stop), False
-    if is_tolerant(outcome, may_move, early):
+    if needs_tolerance_test(outcome, may_move, early):
         near = is_within(model, search, stop, model.lowest, info.lowest, outcome == SLOPE)
     move = next_move(outcome, may_move, early, near, info.newton_length)
     info.reduction = info.value - info.lowest if outcome != STRICT and move != POLISH else 0.0

@@ -21,6 +21,7 @@ from talweg.types import PointLike
 from talweg.verdict.finding import Finding
 from talweg.verdict.messages import explain
 from talweg.verdict.verdict import Verdict
+from talweg.wording import counted
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -269,7 +270,7 @@ class Result(BaseResult, Mapping[str, Any]):
     def summary(self) -> list[tuple[str, str]]:
         """Return the labelled lines that printing the result shows."""
         outcome = "success" if self.success else "no success"
-        work = f"{_count(self.nit, 'step')}, {_count(self.nfev, 'evaluation')}"
+        work = f"{counted(self.nit, 'step')}, {counted(self.nfev, 'evaluation')}"
         return [
             ("verdict", f"{self.verdict} ({outcome})"),
             ("fun", f"{self.fun:.12g}"),
@@ -279,10 +280,6 @@ class Result(BaseResult, Mapping[str, Any]):
             ("derivatives", str(self.derivatives)),
             ("message", self.message),
         ]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _brief(item: Any) -> str:

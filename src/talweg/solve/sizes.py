@@ -19,7 +19,8 @@ MAX_BFGS = 100  # Beyond, its matrix costs more than the steps that it saves.
 MANY_RESIDUALS = 1000  # From so many, Gauss-Newton steps pay for their program at once.
 MAX_PLAIN_KINKS = 30  # Beyond, traced kinks are smoothed, as Shor's method takes O(n³) in all.
 MAX_PLAIN_SQUARES = 200  # Beyond, sparse steps or L-BFGS are tried before dense Gauss-Newton steps.
-EASY_SQP, MAX_SQP = 400, 2000  # Up to these, its O(n³) steps are the first choice, and a choice.
+EASY_SQP = 400  # Up to this, SQP is preferred to the augmented Lagrangian.
+MAX_SQP = 2000  # Beyond, its O(n³) steps cost too much, and it runs only if it is named.
 MANY_CONSTRAINTS = 50  # Constraints, from which the interior-point method is the first choice.
 MAX_RESTORED = 200  # Up to this, feasibility restoration tries several starts.
 MAX_NATIVE = 400  # For a batch in machine code, where each thread holds a dense Hessian.
@@ -50,7 +51,10 @@ MAX_ROUNDS = 100  # Restarts from a lower point.
 UNLIMITED = 2**52
 SQUARES = GaussNewton()
 FACTORISE_ONLY = GaussNewton(fall=2.0)
-"""Factorises the Jacobian and takes no step, since none lowers the squares by 200%."""
+"""Gives the factorised Jacobian at a point, for a covariance matrix, without leaving that point.
+
+Gauss-Newton stops once the predicted relative reduction is below `fall`. No reduction exceeds 1, so
+this one stops at once, after its first factorisation."""
 _BFGS, _LBFGS = BFGS(), LBFGS()
 
 
@@ -81,8 +85,12 @@ def attempts(n: int, residuals: int, is_traced: bool) -> tuple[Attempt, ...]:
 
 @lru_cache(maxsize=64)
 def squares_attempts(method: GaussNewton) -> tuple[Attempt, ...]:
-    """The method as it is, with variable projection at once, and with short steps at first."""
-    others: list[dict[str, Any]] = [{}, {"patience": 0}, {"radius": 0.01, "patience": 100}]
+    """Return three variants of Gauss-Newton to try in turn, each from the start."""
+    others: list[dict[str, Any]] = [
+        {},  # As it was given.
+        {"patience": 0},  # With variable projection from the first step.
+        {"radius": 0.01, "patience": 100},  # With a small trust region, and projection only late.
+    ]
     return tuple(Attempt(GaussNewton(**method.options | o), SQUARES_STEPS) for o in others)
 
 

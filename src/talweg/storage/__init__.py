@@ -5,8 +5,11 @@ A pickle is one call of `restore`, so the name and the arguments of that functio
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import fields
+from enum import Enum
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from importlib import import_module
+from typing import Any, ClassVar, Self, SupportsIndex
 
 from talweg.storage import legacy
 from talweg.storage.schema import Data, Schema, public_class
@@ -33,9 +36,27 @@ def restore(kind: str | type, version: int, data: Data) -> Any:
             f"{version} of the format. This one reads up to version {VERSION}: upgrade it."
         )
     cls = public_class(kind) if isinstance(kind, str) else kind
+    if not hasattr(cls, "_restore"):
+        return cls(**data)
     restored: Any = object.__new__(cls)
     restored._restore(data)
     return restored
+
+
+def reduce_to_arguments(item: Any, protocol: SupportsIndex) -> Any:
+    """Serve as `__reduce_ex__` of a public dataclass, named tuple or enumeration.
+
+    The data are the arguments that make the object again. A subclass that is not public pickles
+    in the usual way.
+    """
+    cls = type(item)
+    if getattr(import_module("talweg"), cls.__name__, None) is not cls:
+        return object.__reduce_ex__(item, protocol)
+    if isinstance(item, Enum):
+        names = ["value"]
+    else:
+        names = getattr(item, "_fields", None) or [field.name for field in fields(item)]
+    return restore, (cls.__name__, VERSION, {name: getattr(item, name) for name in names})
 
 
 class Stored:

@@ -28,7 +28,12 @@ _NAMES = {
     "fitting.result": "*Fit",
     "fitting.solving": "Converged Spread",
     "fitting.task": "Task",
+    "lab.basins": "spell_share",
+    "lab.entrants": "spell",
+    "lab.functions": "Landscape",
     "lab.learning": "*LearningCurves",
+    "lab.spelling": "count duration spell_value",
+    "lab.table": "*Table Column",
     "learn.completion.result": "*Completion",
     "learn.result": "*Training *Curve Continuation Ending",
     "many": "",
@@ -75,10 +80,18 @@ _SUCCESSORS = {
     "ConstrainedFinding": "Finding",
     "Converged": "Finding",
     "InverseHessian": "methods.quasi_newton.lbfgs_operator.InverseHessian",  # A `hess_inv`.
+    "Landscape": "lab.functions.TestFunction",
+    # The formats of a table's columns.
+    "count": "plotting.formatting.count",
+    "duration": "plotting.formatting.duration",
+    "spell": "lab.runs.solvers.format_setting",
+    "spell_share": "lab.studies.basins._format_share",
+    "spell_value": "plotting.formatting.format_value",
 }
 _TUPLES = {
     "Box": "lower upper",
     "Census": "x fun reached from_starts starts hops unsettled novelty is_cut_short",
+    "Column": "key heading format",
     "Continuation": "method memory",
     "Data": "x y weights whitener omitted",
     "Evidence": "active violation broken remarks",
@@ -375,6 +388,14 @@ def _completion(state: Data) -> Data:
     return data | {"success": success, "verdict": verdict, "attributes": state}
 
 
+def _table(state: Data) -> Data:
+    rows, columns = state.pop("rows"), []
+    for key, heading, format in state.pop("columns"):
+        texts = format and ["" if row[key] is None else format(row[key]) for row in rows]
+        columns.append((key, heading, texts))
+    return {"columns": columns, "rows": rows, "attributes": state}
+
+
 _CONVERTERS: dict[str, Callable[[Data], Data]] = {
     "Finding": _finding,
     **dict.fromkeys(["Result", "LeastSquaresResult", "GlobalResult"], _result),
@@ -382,5 +403,6 @@ _CONVERTERS: dict[str, Callable[[Data], Data]] = {
     **dict.fromkeys(["BatchResult", "FitBatch"], _batch),
     "Training": _training,
     "Completion": _completion,
+    "Table": _table,
     "LearningCurves": lambda state: _take(state, "title runs") | {"attributes": state},
 }

@@ -9,13 +9,13 @@ from talweg.methods.run import Tolerances
 from talweg.methods.runner import Runner
 from talweg.native.kernel import Floats
 from talweg.verdict import lanczos, profile, quadratic, scales
+from talweg.verdict.continuation import ProfileState, profile_length
 from talweg.verdict.finding import VERDICTS, Finding, Point
 from talweg.verdict.lanczos import LanczosStage, Termination
 from talweg.verdict.local_model import ModelInfo, Outcome, begin, view_model, work_length
 from talweg.verdict.local_problem import LocalProblem, unit
 from talweg.verdict.sections import FLAT, JUMP, LEVEL
 from talweg.verdict.thresholds import FAR, MISFIT
-from talweg.verdict.valley import ProfileState, valley_length
 from talweg.verdict.verdict import Test
 
 _PASSED = (Outcome.STRICT, Outcome.DEGENERATE)
@@ -104,7 +104,7 @@ class Examination:
                 inverses = np.where(self.model.widths, self.model.widths, problem.sizes) ** 2
                 inverses /= self.info.curvature
             runner = Runner(effort.method, problem.x, Tolerances(maxiter=effort.steps), inverses)
-        memory = np.empty(valley_length(len(problem.x)))
+        memory = np.empty(profile_length(len(problem.x)))
         outcome = profile.run(*self._arguments, memory, runner.address)
         if ProfileState.from_buffer(memory.data).is_cut_short and not (self.is_dense or is_kinked):
             self.checked = effort.products

@@ -14,7 +14,7 @@ from talweg.native.kernel import Floats
 from talweg.storage import Stored
 from talweg.storage.schema import Codec, Data, Schema, each, record
 from talweg.verdict.local_model import LocalModel, Outcome, view_model
-from talweg.verdict.sections import ACTIVE, CONVEX
+from talweg.verdict.sections import ACTIVE, CONCAVE, CONVEX
 from talweg.verdict.verdict import Test, Verdict
 
 UNJUDGED = (Verdict.BUDGET, Verdict.INTERRUPTED)
@@ -70,6 +70,13 @@ class Finding(Stored):
         What kind of point it is.
     run : Run
         The run of a method, with its final point, value and gradient.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> finding = tw.diagnose("x^2 - 5y^2", [0, 0]).finding
+    >>> str(finding.verdict), round(finding.condition, 6), abs(finding.direction)
+    ('saddle', 5.0, array([0., 1.]))
     """
 
     run: Run
@@ -131,7 +138,8 @@ class Finding(Stored):
     _schema = Schema(
         """verdict run stop tests lower nearest remaining newton_length noise descent
         direction flat undetermined cliffs stepped held root wrong_slopes is_kinked is_noisy
-        is_fading is_pole is_approximate checked cause safe_rate extras evidence inner is_asked""",
+        is_fading is_pole is_approximate checked cause safe_rate extras evidence inner is_asked
+        indefinite_condition=_indefinite_condition""",
         verdict=Codec(str, Verdict),
         run=RUN,
         stop=STOP,
@@ -167,28 +175,53 @@ class Finding(Stored):
 
     @property
     def condition(self) -> float:
-        """The condition number of the reduced Hessian, or NaN if it is not known."""
-        return math.inf if len(self.flat) else _squared_condition(self.root)
+        """The condition number of the reduced Hessian, or NaN if it is not known.
+
+        It is the ratio of the largest eigenvalue to the smallest, both in magnitude.
+        """
+        if len(self.flat):
+            return math.inf
+        return self._indefinite_condition if self.root is None else _squared_condition(self.root)
 
     @property
     def scaled_condition(self) -> float:
-        """The `condition` in the units that give each variable the same variance."""
+        """The `condition` in the units that give each variable the same variance, at a minimum."""
         if len(self.flat) or self.root is None:
-            return self.condition
+            return math.inf if len(self.flat) else math.nan
         lengths = np.hypot.reduce(self.root, axis=0)
         return _squared_condition(self.root[:, lengths > 0] / lengths[lengths > 0])
+
+    @cached_property
+    def _indefinite_condition(self) -> float:
+        """The `condition` at a saddle or maximum, where the inverse V'D⁻¹V has no `root`."""
+        is_stationary = self.verdict in (Verdict.SADDLE, Verdict.MAXIMUM)
+        if self.work is None or not is_stationary or self._model().shapes.max() > CONCAVE:
+            return math.nan
+        model = self._model()
+        is_free = model.shapes != ACTIVE
+        V = model.V[np.ix_(is_free, is_free)]
+        return _condition(V.T @ (V / model.curvatures[is_free, None]))
 
     def _model(self) -> LocalModel:
         assert self.work is not None
         return view_model(self.work)
 
     def _store(self) -> Data:
-        return super()._store() | {"held": self.held, "root": self.root}  # In place of `work`.
+        in_place_of_work = {
+            "held": self.held,
+            "root": self.root,
+            "indefinite_condition": self._indefinite_condition,
+        }
+        return super()._store() | in_place_of_work
 
 
-def _squared_condition(root: Floats | None) -> float:
-    if root is None or not root.size or not np.isfinite(root).all():
+def _condition(matrix: Floats) -> float:
+    if not matrix.size or not np.isfinite(matrix).all():
         return math.nan
-    singular = np.linalg.svd(root, compute_uv=False).tolist()
-    ratio = singular[0] / singular[-1] if singular[-1] else math.inf
+    singular = np.linalg.svd(matrix, compute_uv=False).tolist()
+    return singular[0] / singular[-1] if singular[-1] else math.inf
+
+
+def _squared_condition(root: Floats) -> float:
+    ratio = _condition(root)
     return ratio * ratio

@@ -277,7 +277,7 @@ class Message:
         """Return the condition number that affects the method, and that in words."""
         if self._learns_curvature:
             condition = self.finding.scaled_condition
-            return condition, f"condition number {condition:.3g}, whatever the units"
+            return condition, f"scaled condition number {condition:.3g}"
         condition = self.finding.condition
         return condition, f"in the variables' own units, condition number {condition:.3g}"
 

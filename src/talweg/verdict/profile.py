@@ -8,11 +8,24 @@ minima), decreases (x³, Peano's surface), or decays to an unattained infimum on
 import math
 
 from talweg.native.kernel import Floats, helper, kernel
-from talweg.native.pointers import address_of, floats_at
+from talweg.native.pointers import address_of
 from talweg.native.random import nonzero
 from talweg.native.vectors import EPS, add_scaled, copy, fill, largest
 from talweg.problem.objective import bounds, is_bounded
 from talweg.verdict.conjugate import count_free
+from talweg.verdict.continuation import (
+    RANGE,
+    Onset,
+    Profile,
+    ProfileEnd,
+    find_onset,
+    follow,
+    is_flat,
+    minimise,
+    open_profile,
+    release,
+    start_profile,
+)
 from talweg.verdict.critical_cone import search_critical_cone
 from talweg.verdict.local_model import (
     LocalModel,
@@ -41,19 +54,6 @@ from talweg.verdict.sections import (
     try_zeros,
 )
 from talweg.verdict.thresholds import CLEAR, FAR, GROWTH, MISFIT, VISIBLE
-from talweg.verdict.valley import (
-    RANGE,
-    Onset,
-    ProfileEnd,
-    Valley,
-    find_onset,
-    follow,
-    is_flat,
-    minimise,
-    open_valley,
-    release,
-    start_profile,
-)
 
 MOST_PROFILES = 6
 """The limit on profiles along single flat directions. Any others enter only in combinations."""
@@ -77,33 +77,33 @@ def run(
     """Return the `Outcome` for a model that `quadratic.run` has left open.
 
     It stays OPEN only if nothing speaks against a kink, but Shor's method did not return to it.
-    `memory` has `valley_length` floats. `method` is the address of a `CompiledSolver`: for
+    `memory` has `profile_length` floats. `method` is the address of a `CompiledSolver`: for
     `Shor` if the model has a kink. The objective's bounds are replaced, and an exception leaves
     them so.
     """
     model, n = open_model(objective, x, g, x0, work), len(x)
-    valley, v = open_valley(memory, n), floats_at(address_of(memory) + 8 * (len(memory) - n), n)
-    valley.state.objective, valley.state.method, valley.state.is_cut_short = objective, method, 0
+    profile = open_profile(memory, n)
+    profile.state.objective, profile.state.method, profile.state.is_cut_short = objective, method, 0
     lower, upper = bounds(model.objective, n)
     for i in range(n):
-        valley.limits[0, i] = lower[i] if is_bounded(model.objective) else -math.inf
-        valley.limits[1, i] = upper[i] if is_bounded(model.objective) else math.inf
+        profile.limits[0, i] = lower[i] if is_bounded(model.objective) else -math.inf
+        profile.limits[1, i] = upper[i] if is_bounded(model.objective) else math.inf
     kept = model.objective.lower, model.objective.upper
-    release(valley)
-    model.objective.lower = address_of(valley.lower)
-    model.objective.upper = address_of(valley.upper)
+    release(profile)
+    model.objective.lower = address_of(profile.lower)
+    model.objective.upper = address_of(profile.upper)
     if not has_decreased(model):
         model.info.lowest = model.info.value
     model.info.has_newton_point = 0
-    outcome = _examine(model, valley, v)
+    outcome = _examine(model, profile, profile.direction)
     model.objective.lower, model.objective.upper = kept
     return outcome
 
 
 @helper
-def _examine(model: LocalModel, valley: Valley, v: Floats) -> int:
+def _examine(model: LocalModel, profile: Profile, v: Floats) -> int:
     info, is_dense = model.info, model.info.rank == len(v)
-    has_returned, is_conclusive = not info.is_kinked or _returns_to_kink(model, valley), True
+    has_returned, is_conclusive = not info.is_kinked or _returns_to_kink(model, profile), True
     if has_decreased(model):
         try_zeros(model)
         return Outcome.SLOPE.value
@@ -115,7 +115,7 @@ def _examine(model: LocalModel, valley: Valley, v: Floats) -> int:
     # A random combination is followed twice, the second time with the flat directions free, as a
     # descent path may curve among them. Then come the flat part of x - x0, and each alone.
     for k in range(info.rank + 2, -1, -1):
-        profiled, valley.state.fixes_flat = -1, k != info.rank + 1
+        profiled, profile.state.fixes_flat = -1, k != info.rank + 1
         if not is_dense:  # Alone, even a parabola may owe its curvature to other directions.
             copy(model.V[0], v)
             profiled = _most_grown(model, v) if k == 0 else -1
@@ -129,17 +129,17 @@ def _examine(model: LocalModel, valley: Valley, v: Floats) -> int:
             profiled, singles = int(model.order[k]), singles + 1
             copy(model.V[profiled], v)
         if profiled >= 0:
-            outcome = _profile(model, valley, v, profiled)
+            outcome = _follow_both_sides(model, profile, v, profiled)
             if outcome not in (_OPEN, _CONSTANT, _INCONCLUSIVE):
                 return outcome
             is_conclusive &= outcome != _INCONCLUSIVE
             is_constant &= outcome == _CONSTANT
-            if outcome == _CONSTANT and valley.state.is_curved:
+            if outcome == _CONSTANT and profile.state.is_curved:
                 most = 1
     if not is_dense:  # Bounds block this direction of negative curvature, but there may be others.
         is_conclusive &= model.shapes[0] != CONCAVE
     elif count_free(model) < len(v) and largest(model.shapes) > CONVEX:
-        search_critical_cone(model, valley.trial, valley.better, v)
+        search_critical_cone(model, profile.trial, profile.better, v)
     if has_decreased(model):
         return Outcome.SADDLE.value
     if is_constant:
@@ -150,21 +150,22 @@ def _examine(model: LocalModel, valley: Valley, v: Floats) -> int:
 
 
 @helper
-def _returns_to_kink(model: LocalModel, valley: Valley) -> bool:
+def _returns_to_kink(model: LocalModel, profile: Profile) -> bool:
     """Whether a local search from a perturbed x converges to the value at x."""
     info, start = model.info, model.lowest if has_decreased(model) else model.x
-    valley.state.noise, valley.state.widening, weight = info.noise, 0.0, GROWTH
-    fill(valley.tangent, 0.0)
+    profile.state.noise, profile.state.widening, weight = info.noise, 0.0, GROWTH
+    fill(profile.tangent, 0.0)
     for _ in range(MOST_PROBES):  # Shrink the perturbation while its rise stays clear.
         for i in range(len(start)):
             step = min(weight * abs(model.widths[i]), FAR * size_of(model, i))
-            valley.trial[i] = start[i] + step * nonzero(i, 2)
-        rise, weight = evaluate(model, valley.trial, model.gradient, False) - info.value, weight / 4
+            profile.trial[i] = start[i] + step * nonzero(i, 2)
+        rise = evaluate(model, profile.trial, model.gradient, False) - info.value
+        weight /= 4
         if rise <= GROWTH * CLEAR * info.noise:
             break
-    rise = minimise(model, valley, rise)
-    remember(model, valley.trial, rise)
-    return rise <= VISIBLE * model.info.noise and not valley.state.is_cut_short
+    rise = minimise(model, profile, rise)
+    remember(model, profile.trial, rise)
+    return rise <= VISIBLE * model.info.noise and not profile.state.is_cut_short
 
 
 @helper
@@ -222,14 +223,14 @@ def _most_grown(model: LocalModel, v: Floats) -> int:
 
 
 @helper
-def _profile(model: LocalModel, valley: Valley, v: Floats, profiled: int) -> int:
+def _follow_both_sides(model: LocalModel, profile: Profile, v: Floats, profiled: int) -> int:
     """Follow both sides of one profile. It is CONSTANT if neither rises, and else may be OPEN."""
-    state, ends, extents, is_corrected = valley.state, (_LEVEL, _LEVEL), (0.0, 0.0), False
+    state, ends, extents, is_corrected = profile.state, (_LEVEL, _LEVEL), (0.0, 0.0), False
     for side in (-1.0, 1.0):
-        start_profile(model, valley, v, profiled, side)
+        start_profile(model, profile, v, profiled, side)
         # Without a quadratic model, a search needs a wide margin over the noise.
         is_unaided = model.info.is_kinked or not state.fixes_flat or len(model.shapes) < len(v)
-        end = follow(model, valley, CLEAR * VISIBLE * state.noise * is_unaided, False)
+        end = follow(model, profile, CLEAR * VISIBLE * state.noise * is_unaided, False)
         if has_decreased(model):
             is_sloping = state.is_sloping and (state.fixes_flat or model.info.is_kinked)
             return classify_decrease(model, (Outcome.SLOPE if is_sloping else Outcome.SADDLE).value)
@@ -245,12 +246,12 @@ def _profile(model: LocalModel, valley: Valley, v: Floats, profiled: int) -> int
     for k in range(2):
         is_open = ends[1 - k] == _UNDEFINED or extents[1 - k] > FAR
         if is_open and room(model, profiled)[1 - k] == math.inf and ends[k] in (_RISES, _UNDEFINED):
-            start_profile(model, valley, v, profiled, 2.0 * k - 1)
-            onset = find_onset(model, valley)
+            start_profile(model, profile, v, profiled, 2.0 * k - 1)
+            onset = find_onset(model, profile)
             if onset == _UNCLEAR and EPS * descent(model) > model.info.noise:
-                start_profile(model, valley, v, profiled, 2.0 * k - 1)
+                start_profile(model, profile, v, profiled, 2.0 * k - 1)
                 state.noise = EPS * descent(model)  # Near zero, values are finer than variables.
-                onset = find_onset(model, valley)
+                onset = find_onset(model, profile)
             rising_side += state.side * (onset == Onset.EXPONENTIAL.value)
             # If it rises only towards x0, only a clear power law rules out an unattained infimum.
             if state.side * (x0 - x) >= 0 and ends[k] == _RISES != ends[1 - k]:
@@ -268,7 +269,7 @@ def _profile(model: LocalModel, valley: Valley, v: Floats, profiled: int) -> int
         return _INCONCLUSIVE
     if growth > VISIBLE and _is_noise_dominant(model) and not model.info.is_random:
         return _INCONCLUSIVE
-    # Far out, a rise on both sides more likely means that the searches have lost the valley.
+    # Far out, a rise on both sides more likely means that the searches have lost the profile.
     is_corrected &= not model.info.is_kinked or max(extents) > FAR**2  # Else it is a sharp vertex.
     if ends == (_RISES, _RISES) and growth > (VISIBLE if is_corrected else math.sqrt(1 / EPS)):
         return _INCONCLUSIVE

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from talweg.storage import reduce_to_arguments
+
 
 class Verdict(StrEnum):
     """What kind of point a solve ended at. Each member is a string, and equals its lower-case name.
@@ -52,6 +54,8 @@ class Verdict(StrEnum):
     UNDEFINED = "undefined"
     INTERRUPTED = "interrupted"
     UNVERIFIED = "unverified"
+
+    __reduce_ex__ = reduce_to_arguments
 
     @property
     def mirrored(self) -> "Verdict":

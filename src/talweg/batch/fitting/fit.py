@@ -25,6 +25,7 @@ from talweg.fitting.observations import Observations, require_same_order
 from talweg.fitting.predictors import Predictors
 from talweg.problem.broadcasting import common_shape
 from talweg.problem.residuals import squares_of
+from talweg.solve.inputs import point_of
 from talweg.types import BoundsLike, FunctionLike, Options, PointLike
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ def fit_many(
            [3. , 0.7]])
     """
     executor = Executor(threads, client, examine)
-    p0, bounds, fixed = map(_without_each, (p0, _as_sides(bounds), fixed))
+    p0, bounds, fixed = map(_without_each, (point_of(p0), _as_sides(bounds), fixed))
     how = absolute_sigma, loss, f_scale, None, nan_policy, options
     arguments = FitArguments(model, p0, bounds, fixed, *how, batched=True)
     settings = replace(arguments.settings.common, disp=arguments.settings.disp)

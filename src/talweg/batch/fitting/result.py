@@ -30,6 +30,13 @@ class FitBatch(BatchResult):
         With `by`, the label of each data set.
     columns : tuple
         The columns of a table that a formula has read.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> fits = tw.fit_many("a*x", [1, 2, 3], [[2, 4, 6], [3, 6, 9]], p0=[1])
+    >>> fits.params["a"].round(6), fits.success
+    (array([2., 3.]), array([ True,  True]))
     """
 
     groups: list[Any] | None = None

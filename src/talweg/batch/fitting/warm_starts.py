@@ -1,7 +1,10 @@
 """Warm starts for fits without `p0`, from pilot data sets that get the full search for a start.
 
-That search costs as much as a thousand fits, so its result is tried on the other data sets. Those
-fits are accepted if the full search cannot improve on the worst of them, by each of four measures.
+That search costs as much as a thousand fits, so the pilot's solution is the start for the other
+data sets. A warm start may end at a poor local minimum, so its fits are ranked by four measures:
+the unexplained fraction of the variation, the residual variance, the autocorrelation of the
+residuals, and a penalty on large or negative parameters. The worst fit by each measure gets the
+full search too. If that finds nothing better, all are accepted. Otherwise the next worst is tried.
 """
 
 import math
@@ -23,7 +26,8 @@ _TRIAL_SIZE = 64  # A start that suits none of so many data sets is not tried on
 _MAX_UNEXPLAINED = 0.5  # Beside a weaker fit, a better one could hide in the noise.
 _MAX_POOR_MINIMA = 0.01  # The share of the fits that may prove to be poor minima.
 _EXACT = 1e-20  # The share that rounding leaves unexplained.
-_MEASURES, _UNEXPLAINED = 4, 0
+_MEASURES = 4
+_UNEXPLAINED, _VARIANCE, _AUTOCORRELATION, _PENALTY = range(_MEASURES)  # Higher is worse.
 _MINIMUM = CODES[Verdict.MINIMUM]
 
 
@@ -112,10 +116,11 @@ def _measure_all(
     measures = np.full((len(which), _MEASURES), math.inf)
     for i in np.flatnonzero(_is_well_determined(outcomes)).tolist():
         problem, p = fits.fit_problem(which[i]), outcomes.x[i]
-        measures[i, :-1] = _lack_of_fit(problem, p, outcomes.extra[i, DOF])
+        row, dof = measures[i], outcomes.extra[i, DOF]
+        row[_UNEXPLAINED], row[_VARIANCE], row[_AUTOCORRELATION] = _lack_of_fit(problem, p, dof)
         if canonical is not None and measures[i, _UNEXPLAINED] <= _MAX_UNEXPLAINED:
             canonical[i] = canonical_form(problem, p)
-    measures[:, -1] = preference_penalty(outcomes.x if canonical is None else canonical)
+    measures[:, _PENALTY] = preference_penalty(outcomes.x if canonical is None else canonical)
     return measures
 
 

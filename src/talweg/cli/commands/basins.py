@@ -42,7 +42,7 @@ def basins(
 
     study.check_files(talweg.Basins, out)
     with redirect_prints(as_json):
-        problem = read_problem(objective, start, bounds, keep_landscape=True, needs_point=False)
+        problem = read_problem(objective, start, bounds, keep_test_function=True, needs_point=False)
         chosen = read_method(_default_method(problem) if method is None else method)
         result = talweg.basins(
             **problem._asdict(),

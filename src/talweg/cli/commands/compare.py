@@ -64,7 +64,7 @@ def compare(
         _check_against(against, is_curve=is_several or figure in ("value", "gradient"))
     with redirect_prints(as_json):
         problems = [
-            read_problem(objective, point, bounds, constraints, keep_landscape=True)
+            read_problem(objective, point, bounds, constraints, keep_test_function=True)
             for objective in objectives
             for point in points or [None]
         ]

@@ -53,7 +53,7 @@ def sweep(
     if len(values) != len(vary) or len(values) > 2:
         raise ValueError("--vary takes one option, or two different ones.")
     with redirect_prints(as_json):
-        problem = read_problem(objective, start, bounds, keep_landscape=True)
+        problem = read_problem(objective, start, bounds, keep_test_function=True)
         runs = talweg.sweep(
             **problem._asdict(),
             method=read_method(method),

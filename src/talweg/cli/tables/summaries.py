@@ -97,19 +97,26 @@ def _titled_rows(
     for column, is_named in labels.items():
         for rows in _candidates(column, is_row & ~is_kept):
             title, spacing = column[rows[0]], np.diff(rows).min(initial=len(is_row))
-            if spacing > 2 and _statistics(title):  # A summary is of two rows or more.
+            has_data_between = spacing > 2  # A summary is of two rows or more.
+            if has_data_between and _statistics(title):
                 has_keyword = any(word in title.lower() for word in _KEYWORDS)
-                recurs = len(rows) > 1 and (is_named or spacing == 3 or not has_keyword)
-                may_be_class = recurs or (is_named and np.sum not in chain(*_statistics(title)))
+                is_total = np.sum in chain(*_statistics(title))
+                # A class of the data may have such a name too, as in "low, average, high".
+                is_one_of_three = spacing == 3
+                recurs_as_class = len(rows) > 1 and (is_named or is_one_of_three or not has_keyword)
+                may_be_class = recurs_as_class or (is_named and not is_total)
                 found.append((title, rows, may_be_class, has_keyword))
                 is_plain[rows] = False
     matches, body = _checker(numbers, is_plain, is_row), np.flatnonzero(is_plain)
 
     def is_title(title: str, rows: Any, may_be_class: bool, has_keyword: bool) -> bool:
-        is_inside = len(body) and body[0] < rows[0] and rows[-1] < body[-1]
-        if not may_be_class and (not is_inside or _ENDS_IN_KEYWORD.search(title.lower())):
+        """Whether its place or its wording proves a title, or else the numbers in its row do."""
+        is_among_data = len(body) and body[0] < rows[0] and rows[-1] < body[-1]
+        reads_as_title = _ENDS_IN_KEYWORD.search(title.lower())  # As "North total" does.
+        if not may_be_class and (reads_as_title or not is_among_data):
             return True
-        return (has_keyword or may_be_class) and matches(rows[0], title)
+        is_likely_name = not (has_keyword or may_be_class)  # A lone "Max" among the data.
+        return not is_likely_name and matches(rows[0], title)
 
     return [group[:2] for group in found if is_title(*group)]
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from talweg.blame import is_from_user
 from talweg.errors import unknown_name
-from talweg.lab.functions import FUNCTIONS, Landscape, find_function
+from talweg.lab.functions import FUNCTIONS, TestFunction, find_function
 from talweg.lab.plane import Variables, slice_plane
 from talweg.native.kernel import Floats, Integers, kernel
 from talweg.problem.budget import Budget
@@ -33,11 +33,11 @@ _PYTHON_COST = 1e5
 _COARSEST_GRID, _UNTRACED_GRID = 15, 64
 
 
-def as_landscape(fun: Any) -> Landscape | None:
+def as_test_function(fun: Any) -> TestFunction | None:
     """Return the test function that `fun` is or names, if any."""
     if isinstance(fun, str) and fun.strip().lower() in FUNCTIONS:
         return find_function(fun.strip())
-    return fun if isinstance(fun, Landscape) else None
+    return fun if isinstance(fun, TestFunction) else None
 
 
 class Benchmark:
@@ -59,26 +59,30 @@ class Benchmark:
     ) -> None:
         for name in keywords.keys() - _KEYWORDS:
             raise unknown_name("argument", name, _KEYWORDS)
-        self.landscape = landscape = as_landscape(fun)
-        if landscape is not None:
-            landscape, x0 = _resized(landscape, point_of(x0))
-            self.landscape, fun = landscape, landscape.fun
+        self.test_function = test_function = as_test_function(fun)
+        if test_function is not None:
+            test_function, x0 = _resized(test_function, point_of(x0))
+            self.test_function, fun = test_function, test_function.fun
             if _has_names(keywords.get("bounds"), keywords.get("constraints")):
-                fun, x0 = landscape.by_name, dict(zip(landscape.names, x0))
+                fun, x0 = test_function.by_name, dict(zip(test_function.names, x0))
         elif x0 is None:
             if isinstance(fun, str) and fun.isalpha() and len(fun) > 3:
                 raise unknown_name("test function", fun, FUNCTIONS)
             raise ValueError("Give a start, x0. Only the test functions have one of their own.")
-        self.title = _title(landscape or fun) if title is None else str(title)
+        self.title = _title(test_function or fun) if title is None else str(title)
         self.constraints = keywords.get("constraints", ())
         self.problem = Problem(fun, x0, **keywords)
         function, self.start = self.problem.function, self.problem.start
-        if landscape and function.layout.container is None:  # So that messages speak of x and y.
-            function.layout = replace(function.layout, labels=landscape.names)
+        if (
+            test_function and function.layout.container is None
+        ):  # So that messages speak of x and y.
+            function.layout = replace(function.layout, labels=test_function.names)
         self.layout, self.bounds, self.size = function.layout, function.box, len(self.start)
         self.names = tuple(self.layout.names())
-        if landscape and minima is None and not self.constraints:
-            minima = [x for x in landscape.minima if np.array_equal(self.inside(np.array(x)), x)]
+        if test_function and minima is None and not self.constraints:
+            minima = [
+                x for x in test_function.minima if np.array_equal(self.inside(np.array(x)), x)
+            ]
         known = [self.flatten(x, "A minimum") for x in (() if minima is None else minima)]
         self.minima: Floats = np.array(known).reshape(-1, self.size)
         # A box of two sides is that of a slice, and leaves the other variables at their start.
@@ -120,8 +124,8 @@ class Benchmark:
         if self.box is not None:
             return self.box
         region = np.tile([-math.inf, math.inf], (self.size, 1))
-        if self.landscape is not None:
-            region = np.array(self.landscape.box, dtype=float)
+        if self.test_function is not None:
+            region = np.array(self.test_function.box, dtype=float)
         if self.bounds is not None:
             limits = np.transpose(self.bounds)
             region = np.where(np.isfinite(limits), limits, region)
@@ -209,19 +213,19 @@ def read_box(box: Any, n: int) -> Floats:
     return pairs
 
 
-def _resized(landscape: Landscape, x0: Any) -> tuple[Landscape, Any]:
+def _resized(test_function: TestFunction, x0: Any) -> tuple[TestFunction, Any]:
     """Return a test function in as many variables as x0 has, and x0 as a list."""
     if x0 is None:
-        return landscape, landscape.start
+        return test_function, test_function.start
     layout, flat = read_start(x0)
-    if "n" in landscape.parameters:
-        landscape = landscape.using(n=layout.size)
-    names = landscape.names
+    if "n" in test_function.parameters:
+        test_function = test_function.using(n=layout.size)
+    names = test_function.names
     if layout.size != len(names) or (layout.container is dict and set(layout.keys) != set(names)):
         raise ValueError(
-            f"x0 must give the variables of {landscape.name}: {', '.join(names):.200}."
+            f"x0 must give the variables of {test_function.name}: {', '.join(names):.200}."
         )
-    return landscape, [x0[name] for name in names] if layout.container is dict else flat
+    return test_function, [x0[name] for name in names] if layout.container is dict else flat
 
 
 def _has_names(bounds: Any, constraints: Any) -> bool:
@@ -231,7 +235,7 @@ def _has_names(bounds: Any, constraints: Any) -> bool:
 
 
 def _title(fun: Any) -> str:
-    if isinstance(fun, Landscape):
+    if isinstance(fun, TestFunction):
         usual = FUNCTIONS[fun.name].parameters if fun.name in FUNCTIONS else fun.parameters
         changed = [f"{key}={at:g}" for key, at in fun.parameters.items() if at != usual[key]]
         return f"{fun.name} ({', '.join(changed)})" if changed else fun.name

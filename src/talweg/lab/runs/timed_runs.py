@@ -8,6 +8,7 @@ from talweg.lab.runs.solvers import Solver
 from talweg.native.kernel import Floats
 from talweg.solve.result import Result
 from talweg.verdict.verdict import Verdict
+from talweg.wording import counted
 
 DIVERGENT = (Verdict.DIVERGED, Verdict.UNBOUNDED)
 
@@ -41,7 +42,7 @@ class TimedRun:
     @property
     def outcome(self) -> str:
         """A few words for a legend."""
-        steps = f"{self.result.nit:,} step{'s' * (self.result.nit != 1)}"
+        steps = counted(self.result.nit, "step")
         return steps if self.result.success else f"{self.result.verdict} after {steps}"
 
 

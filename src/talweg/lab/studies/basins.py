@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from talweg.batch.minimize import minimize_many
 from talweg.global_search.grouping import group
 from talweg.lab.plane import Plane, Variables, slice_plane
-from talweg.lab.runs.benchmark import Benchmark, as_landscape, read_box
+from talweg.lab.runs.benchmark import Benchmark, as_test_function, read_box
 from talweg.lab.runs.solvers import Solver, check_supports, read_solver
 from talweg.lab.runs.tuning import tuned_for_starts
 from talweg.lab.studies.study import Study
@@ -69,7 +69,7 @@ def basins(
 
     Parameters
     ----------
-    fun : callable, str or Landscape
+    fun : callable, str or TestFunction
         A function, a formula, or a test function or its name.
     x0 : array_like or dict, optional
         Needed only to show the structure of the variables, or to place a slice.
@@ -102,9 +102,9 @@ def basins(
     [[-3.78, -3.28], [-2.81, 3.13], [3.0, 2.0], [3.58, -1.85]]
     """
     display = ProgressLog(progress)
-    if box is None and keywords.get("bounds") is None and as_landscape(fun) is None:
+    if box is None and keywords.get("bounds") is None and as_test_function(fun) is None:
         box = _DEFAULT_BOX
-    if x0 is None and as_landscape(fun) is None:
+    if x0 is None and as_test_function(fun) is None:
         n = len(Formula(fun).names) if isinstance(fun, str) else 2
         x0 = np.resize(read_box((0, 1) if box is None else box, 2) @ [0.4, 0.6], n)
     benchmark = Benchmark(fun, x0, box=box, variables=variables, **keywords)
@@ -154,6 +154,13 @@ class Basins(Study):
         The iterations and the verdict for each start.
     window : ndarray
         The (low, high) of both axes.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> basins = tw.basins("himmelblau", method="newton", size=8)
+    >>> len(basins.minima), basins.labels.shape
+    (4, (8, 8))
     """
 
     figures = ("map",)
@@ -238,7 +245,7 @@ class Basins(Study):
         return Table(columns, rows)
 
     @property
-    def summary(self) -> Table:  # type: ignore[override]
+    def overview(self) -> Table:
         table, listed = self._outcomes(), min(_LISTED, len(self.minima))
         return Table(table.columns, [*table.rows[:listed], *table.rows[len(self.minima) :]])
 
@@ -271,9 +278,9 @@ class Basins(Study):
     def _map(self) -> BasinMap:
         failures = [(_grey(verdict), mask) for verdict, mask in self.failures.items()]
         colours = self.colours[: len(self.minima)]
-        # The summary lists the minima and then the failures. Those with a colour get an entry.
+        # The overview lists the minima and then the failures. Those with a colour get an entry.
         shown = [*colours, *(grey for grey, _ in failures)]
-        lines = self.summary.cells()[1:]
+        lines = self.overview.cells()[1:]
         texts = [f"{place or verdict}: {share}" for verdict, place, _, share, _ in lines]
         return BasinMap(
             title=self.title,

@@ -53,7 +53,7 @@ def compare(
 
     Parameters
     ----------
-    fun : callable, str, Landscape or list
+    fun : callable, str, TestFunction or list
         A function, a formula, or a test function or its name. Or a list of those, in which a pair
         `(fun, x0)` has its own start.
     x0 : array_like or dict, optional

@@ -48,6 +48,13 @@ class Comparison(Study):
         The `Result` of each method, by its label.
     table : Table
         The work, value and verdict of each method. `pandas.DataFrame` takes its `rows`.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> comparison = tw.compare("x^2 + 5y^2", [5, 5], ["newton", "bfgs"])
+    >>> [(row["method"], row["verdict"]) for row in comparison.table.rows]
+    [('newton', 'minimum'), ('bfgs', 'minimum')]
     """
 
     figures = ("paths", "surface", "zoom", "value", "gradient")
@@ -148,7 +155,7 @@ class Comparison(Study):
         return data
 
     def to_html(self) -> str:
-        summary = Summary(self.title, self.summary, self.colours, self.rules)
+        summary = Summary(self.title, self.overview, self.colours, self.rules)
         return comparison_page(summary, self.benchmark, self.recorded)
 
     def save(self, path: FilePath, figure: str | None = None, **options: Any) -> None:

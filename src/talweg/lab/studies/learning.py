@@ -128,6 +128,15 @@ class LearningCurves(Study):
         The title of the table and the figures.
     runs : dict
         For each label, a list with the `Training` of each seed.
+
+    Examples
+    --------
+    >>> import numpy as np, talweg as tw
+    >>> def loss(w, y):
+    ...     return np.mean((y - w) ** 2)
+    >>> curves = tw.compare_training(loss, [0.0], np.ones(8), ["adam", "rmsprop"], epochs=3)
+    >>> list(curves.runs), curves.runs["adam"][0].epochs
+    (['adam', 'rmsprop'], 3)
     """
 
     title: str

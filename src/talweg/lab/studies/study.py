@@ -27,7 +27,15 @@ def is_picture(path: FilePath) -> bool:
 
 
 class Study(BaseResult):
-    """A result that prints as a table, shows itself in Jupyter, and saves itself."""
+    """A result that prints as a table, shows itself in Jupyter, and saves itself.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> study = tw.compare("x^2 + 5y^2", [5, 5], ["bfgs"])
+    >>> isinstance(study, tw.Study), dict(study.summary())["title"]
+    (True, 'x^2 + 5y^2')
+    """
 
     figures: ClassVar[Sequence[str]]
     """The figures that `save` can draw. Each has a method `plot_<name>`; the first is the main."""
@@ -41,9 +49,13 @@ class Study(BaseResult):
         """The numbers. Its `rows` are dicts, as `pandas.DataFrame` takes them."""
 
     @property
-    def summary(self) -> Table:  # type: ignore[override]
-        """The table that is shown, where the whole would be too long."""
+    def overview(self) -> Table:
+        """The table that is printed, which is shorter than `table` where that is long."""
         return self.table
+
+    def summary(self) -> list[tuple[str, str]]:
+        facts = [("title", self.title), ("table", self.overview.to_text())]
+        return facts + [("notes", "\n".join(self.notes))] * bool(self.notes)
 
     @property
     def notes(self) -> list[str]:
@@ -52,7 +64,7 @@ class Study(BaseResult):
 
     @property
     def colours(self) -> Sequence[str]:
-        """The colour of each row of the summary, if rows have them."""
+        """The colour of each row of the `overview`, if rows have them."""
         return ()
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
@@ -81,7 +93,7 @@ class Study(BaseResult):
 
     def to_html(self) -> str:
         """Return a whole page, which needs no network."""
-        return page(Summary(self.title, self.summary, self.colours, self.notes), self._image())
+        return page(Summary(self.title, self.overview, self.colours, self.notes), self._image())
 
     @classmethod
     def check_save(cls, path: FilePath, figure: str | None = None) -> str:
@@ -118,13 +130,13 @@ class Study(BaseResult):
 
     def __repr__(self) -> str:
         notes = "\n".join(fill(one_line(note), 100) for note in self.notes)
-        return "\n\n".join(filter(None, (one_line(self.title), self.summary.to_text(), notes)))
+        return "\n\n".join(filter(None, (one_line(self.title), self.overview.to_text(), notes)))
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.title)}</b></p>'
-            f"{self.summary.to_html(self.colours)}{notes}{self._image()}</div>"
+            f"{self.overview.to_html(self.colours)}{notes}{self._image()}</div>"
         )
 
     def _drawn(self, figure: str | None = None, **options: Any) -> "Figure":

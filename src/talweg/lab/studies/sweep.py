@@ -62,7 +62,7 @@ def sweep(
 
     Parameters
     ----------
-    fun : callable, str or Landscape
+    fun : callable, str or TestFunction
         A function, a formula, or a test function or its name.
     x0 : array_like or dict, optional
         The start. A test function has a usual one.
@@ -113,6 +113,13 @@ class Sweep(Study):
         The `Result` and the verdict of each run, with an axis for each of those options.
     iterations : ndarray
         Likewise the iterations that it took to reach a minimum, or NaN if none was reached.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> rates = tw.sweep("bowl", method="gd", vary={"lr": [0.01, 0.1, 0.21]})
+    >>> rates.best
+    {'lr': 0.1}
     """
 
     figures = ("overview", "paths", "map")
@@ -163,7 +170,7 @@ class Sweep(Study):
         )
 
     @property
-    def summary(self) -> Table:  # type: ignore[override]
+    def overview(self) -> Table:
         table = self.table
         if len(table.rows) <= _LISTED:
             return table

@@ -1,7 +1,8 @@
 """Methods side by side on several problems."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,9 +16,22 @@ from talweg.lab.views.run_table import columns_for
 from talweg.lab.views.table import Column, Table
 from talweg.native.kernel import Floats
 from talweg.plotting.formatting import count, duration
+from talweg.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class _CallableTable(Table):
+    """A table that can also be called, as the `summary` of every other result is."""
+
+    facts: Callable[[], list[tuple[str, str]]] = field(repr=False, compare=False)
+
+    _transient = ("facts",)
+
+    def __call__(self) -> list[tuple[str, str]]:
+        return self.facts()
 
 
 class Tournament(Study):
@@ -31,6 +45,13 @@ class Tournament(Study):
         The comparison on each problem.
     table, summary : Table
         A row for each run, and a row for each method.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> tournament = tw.compare(["bowl", "booth"], methods=["newton", "bfgs"])
+    >>> len(tournament.table.rows), [int(row["solved"]) for row in tournament.summary.rows]
+    (4, [2, 2])
     """
 
     figures = ("profile",)
@@ -38,9 +59,7 @@ class Tournament(Study):
     def __init__(self, comparisons: Sequence[Comparison]) -> None:
         self.races = list(comparisons)
         self._runs = comparisons[0].runs
-        self.title = (
-            f"{len(self._runs)} method{'s' * (len(self._runs) > 1)} on {len(comparisons)} problems"
-        )
+        self.title = f"{counted(len(self._runs), 'method')} on {len(comparisons)} problems"
 
     @property
     def table(self) -> Table:
@@ -52,7 +71,7 @@ class Tournament(Study):
         return Table([Column("problem", "problem"), *columns_for(rows)], rows)
 
     @property
-    def summary(self) -> Table:  # type: ignore[override]
+    def overview(self) -> Table:
         """How often each method found a minimum, and its median work where it did."""
         formats = {"iterations": count, "evaluations": count, "time": duration}
         costs = {cost: self._costs(cost) for cost in WORK}
@@ -66,6 +85,12 @@ class Tournament(Study):
         columns = [Column("method", "method"), Column("solved", "solved", count)]
         columns.append(Column("best", "fewest evaluations", count))
         return Table(columns + [Column(c, f"median {c}", formats[c]) for c in costs], rows)
+
+    @property
+    def summary(self) -> _CallableTable:  # type: ignore[override]
+        """The `overview`. Calling it gives the main facts, as for any result."""
+        table = self.overview
+        return _CallableTable(table.columns, table.rows, super().summary)
 
     @property
     def colours(self) -> list[str]:
@@ -110,7 +135,7 @@ class Tournament(Study):
         return draw_chart(self.profile(against), ax, legend, steps=True)
 
     def to_html(self) -> str:
-        summary = Summary(self.title, self.summary, self.colours, self.notes)
+        summary = Summary(self.title, self.overview, self.colours, self.notes)
         return tournament_page(summary, self.table, {work: self.profile(work) for work in WORK})
 
     def _costs(self, against: Work) -> Floats:

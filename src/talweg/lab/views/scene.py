@@ -256,7 +256,7 @@ def _window(benchmark: Benchmark, runs: list[TimedRun], plane: Plane) -> Floats:
         steps = [path[:2] for path in paths]
         needed = np.concatenate([min(steps, key=lambda step: np.ptp(step, axis=0).max()), needed])
     minima = plane.project(benchmark.minima)
-    if benchmark.landscape is not None:
+    if benchmark.test_function is not None:
         needed = np.concatenate([needed, minima])
     # The contours beyond the best end show what kind of place it is.
     around = _SURROUNDINGS * np.ptp(needed, axis=0) * [[-1], [1]] + plane.project(_centre(best))

@@ -6,10 +6,13 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from typing import Any, NamedTuple
 
 from talweg.plotting.formatting import one_line
+from talweg.storage import Stored
+from talweg.storage.schema import Data, Schema
 
 _IN_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -36,7 +39,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(Stored):
     """Rows of plain values. CSV and JSON keep every digit, and the other formats round.
 
     Attributes
@@ -45,10 +48,20 @@ class Table:
         Each has a `key` for programs and a `heading` for people.
     rows : sequence of dict
         The values of each row, by the keys of the columns.
+
+    Examples
+    --------
+    >>> import talweg as tw
+    >>> table = tw.compare("x^2 + 5y^2", [5, 5], ["newton"]).table
+    >>> table.rows[0]["verdict"], table.to_csv().split(",")[:2]
+    ('minimum', ['method', 'iterations'])
     """
 
     columns: Sequence[Column]
     rows: Sequence[Mapping[str, Any]]
+
+    _kind = "Table"
+    _schema = Schema("columns rows")
 
     def cells(self) -> list[list[str]]:
         """Return the headings and then each row, as people read them."""
@@ -89,6 +102,21 @@ class Table:
             lines.append(f"<tr>{''.join(row)}</tr>")
         return f"<table><thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody></table>"
 
+    def _store(self) -> Data:
+        """A format is code, so the texts that it gives for these rows are stored in its place."""
+        columns = [
+            (c.key, c.heading, c.format and [_cell(c, row[c.key]) for row in self.rows])
+            for c in self.columns
+        ]
+        return super()._store() | {"columns": columns}
+
+    def _restore(self, data: Data) -> None:
+        columns = []
+        for key, heading, texts in data["columns"]:
+            known = dict(zip((repr(row[key]) for row in data["rows"]), texts or ()))
+            columns.append(Column(key, heading, None if texts is None else partial(_text, known)))
+        super()._restore(data | {"columns": columns})
+
     def _aligned(self, lines: list[list[str]]) -> list[list[str]]:
         widths = [max(map(len, cells)) for cells in zip(*lines)]
         pads = [str.rjust if column.format else str.ljust for column in self.columns]
@@ -111,6 +139,11 @@ def _cell(column: Column, value: Any) -> str:
     if isinstance(value, bool) and column.format is None:
         return "yes" if value else ""
     return one_line((column.format or str)(value))
+
+
+def _text(known: Mapping[str, str], value: Any) -> str:
+    """Format a value of a table that was pickled."""
+    return known.get(repr(value), str(value))
 
 
 def _in_markdown(text: str) -> str:

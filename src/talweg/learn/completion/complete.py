@@ -10,7 +10,6 @@ from talweg.learn.completion.entries import Entries, read_entries
 from talweg.learn.completion.factors import balanced
 from talweg.learn.completion.result import Completion
 from talweg.learn.completion.solver import LowRankSolver
-from talweg.learn.trainer import counted
 from talweg.methods.options import FLAG, NOT_NEGATIVE, whole
 from talweg.methods.search import Stop
 from talweg.progress import Bar
@@ -18,6 +17,7 @@ from talweg.solve.inputs import read_seed
 from talweg.solve.settings import read_settings
 from talweg.types import MethodLike, Options, SeedLike
 from talweg.verdict.verdict import Verdict
+from talweg.wording import counted
 
 _DEFAULT_SHRINKAGE = 0.02  # The convex form's penalty, over the least that gives all zeros.
 

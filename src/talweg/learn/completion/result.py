@@ -34,6 +34,14 @@ class Completion(BaseResult):
         The weight of the penalty.
     history : ndarray
         After each step, the loss relative to that of a matrix of zeros.
+
+    Examples
+    --------
+    >>> import numpy as np, talweg as tw
+    >>> completion = tw.complete_matrix([[1, 2, 3], [2, 4, np.nan]], rank=1)
+    >>> (completion.U @ completion.V.T).round(6)
+    array([[1., 2., 3.],
+           [2., 4., 6.]])
     """
 
     shape: tuple[int, int]

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from talweg.learn.digest import digest_of_bytes
 from talweg.native.kernel import Integers
 from talweg.problem.masks import is_masked
+from talweg.trace.libraries import is_sparse
 
 Rows: TypeAlias = NDArray[np.uint32]
 
@@ -132,11 +132,6 @@ def even_batch_size(rows: int, most: int) -> int:
     fewest = math.ceil(rows / max(most, 1))
     dividing = (count for count in range(fewest, 2 * fewest) if rows % count == 0)
     return math.ceil(rows / next(dividing, fewest))
-
-
-def is_sparse(item: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(item)
 
 
 def _read_array(item: Any, what: str) -> Any:

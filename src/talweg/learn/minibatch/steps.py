@@ -20,7 +20,7 @@ from talweg.problem.objective import Request
 
 
 class StepContext(Structure):
-    """The addresses and settings that `take_steps` needs. `memory` is `State.memory`."""
+    """The addresses and settings that `take_steps` needs. `memory` is `TrainingState.memory`."""
 
     _fields_ = (
         ("memory", c_int64),

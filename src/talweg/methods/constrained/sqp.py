@@ -9,14 +9,15 @@ Optimization", chapter 18.
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from talweg.methods.constrained.qp import QPStatus, add_to
 from talweg.methods.constrained.sqp_model import (
+    Estimates,
     SQPState,
     damped_bfgs_update,
+    lay_out_estimates,
     leverage,
     read_multipliers,
     reserve_state,
@@ -270,18 +271,9 @@ def run(objective: int, progress: int, memory: Floats, n: int, options: Floats) 
     return drive(start, step, reserve_state(search, options), search)
 
 
-class Estimates(NamedTuple):
-    """The first three arrays of an `SQPState`."""
-
-    c: Floats
-    multipliers: Floats
-    scales: Floats
-
-
 def read_iterate(run: Run, m: int) -> Estimates:
     """Return views of the m constraint values, their multipliers and the variables' scales."""
-    state = run.state
-    return Estimates(state[:m], state[m : 2 * m], state[2 * m : 2 * m + run.n])
+    return lay_out_estimates(run.state, m, run.n)
 
 
 @dataclass(frozen=True, repr=False)

@@ -38,7 +38,7 @@ STATUS_LENGTH = sizeof(SQPStatus) // 8
 
 
 class SQPState(NamedTuple):
-    """The Lagrangian is f - multipliers @ c. Python reads the first three arrays."""
+    """The Lagrangian is f - multipliers @ c. It begins with the `Estimates`."""
 
     c: Floats
     multipliers: Floats
@@ -56,11 +56,29 @@ class SQPState(NamedTuple):
     status: SQPStatus
 
 
+class Estimates(NamedTuple):
+    """The arrays of an `SQPState` that Python reads too."""
+
+    c: Floats
+    multipliers: Floats
+    scales: Floats
+
+
+def lay_out_estimates(state: Floats, m: int, n: int) -> Estimates:
+    """Return views of the start of a run's `state`, for m constraints and n variables."""
+    c, rest = state[:m], state[m:]
+    multipliers, rest = rest[:m], rest[m:]
+    return Estimates(c, multipliers, rest[:n])
+
+
+_lay_out_in_kernel = inlined(lay_out_estimates)
+
+
 @inlined
 def reserve_state(search: Search, table: Floats) -> SQPState:
     rows, n = open_rows(table), len(search.x)
     m = len(rows.lower)
-    c, multipliers, scales = vector(search, m), vector(search, m), vector(search, n)
+    c, multipliers, scales = _lay_out_in_kernel(vector(search, m + m + n), m, n)
     J, H, weights = matrix(search, m, n), matrix(search, n, n), vector(search, m)
     path, trial = matrix(search, 4, n), matrix(search, 2, n)
     trial_c, trial_J, scratch = vector(search, m), matrix(search, m, n), vector(search, n + m)

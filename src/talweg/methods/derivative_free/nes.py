@@ -3,18 +3,19 @@
 import math
 from ctypes import Structure, c_double, c_int64, sizeof
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from talweg.methods.driver import drive
 from talweg.methods.method import Method
-from talweg.methods.options import POSITIVE, option, whole
+from talweg.methods.options import POSITIVE, RANDOM_SEED, option, whole
 from talweg.methods.search import FAR, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, matvec
 from talweg.problem.objective import bounds, is_bounded, value
+from talweg.types import SeedLike
 
 MAX_VARIABLES = 1_000
 MAX_POPULATION = 10_000
@@ -295,8 +296,9 @@ class NES(Method):
     restarts : int, default 3
         How often to start again from the best point, with twice the population. It stops sooner if
         a restart ends at that same point.
-    seed : int, default 0
-        The seed of the random numbers.
+    seed : int, Generator or None, default 0
+        The seed of the random numbers. From a `Generator`, or for None, one is drawn when the
+        method is made, and all its runs use that.
 
     Examples
     --------
@@ -309,7 +311,7 @@ class NES(Method):
     sigma: float | None = option(None, POSITIVE)
     population: int | None = option(None, whole(4, MAX_POPULATION))
     restarts: int = option(3, whole(0, MAX_RESTARTS))
-    seed: int = option(0, whole(0))
+    seed: SeedLike = option(0, RANDOM_SEED)  # noqa: RUF009
 
     name = "nes"
     aliases = ("xnes",)
@@ -319,7 +321,7 @@ class NES(Method):
     run = staticmethod(run)
 
     def numbers(self) -> list[float]:
-        return [self.sigma or 0, self.population or 0, self.restarts, self.seed]
+        return [self.sigma or 0, self.population or 0, self.restarts, cast(int, self.seed)]
 
     def check_size(self, n: int) -> None:
         self.require_at_most(MAX_VARIABLES, n)

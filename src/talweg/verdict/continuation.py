@@ -73,7 +73,9 @@ _state_at, _STATE = record_at(ProfileState), sizeof(ProfileState) // 8
 _space_for_values = zeroed_space(8 * len(OFFSETS))
 
 
-class Valley(NamedTuple):
+class Profile(NamedTuple):
+    """The work space in which one profile is followed."""
+
     state: ProfileState
     base: Floats  # the last point that was level
     tangent: Floats  # there, for a unit change in the profiled variable
@@ -82,70 +84,81 @@ class Valley(NamedTuple):
     lower: Floats  # the bounds in force, in which the fixed variables have lower == upper
     upper: Floats
     limits: Floats  # the problem's own, as two rows
+    direction: Floats  # along which the profile starts
 
 
-def valley_length(n: int) -> int:
-    return _STATE + 9 * n  # The last n are for the direction.
+# The rows of n floats that follow the `ProfileState`.
+_ROWS = 9
+_BASE, _TANGENT, _TRIAL, _BETTER, _LOWER, _UPPER, _OWN_LOWER, _OWN_UPPER, _DIRECTION = range(_ROWS)
+
+
+def profile_length(n: int) -> int:
+    return _STATE + _ROWS * n
 
 
 @inlined
-def open_valley(memory: Floats, n: int) -> Valley:
-    state, v = _state_at(address_of(memory)), floats_at(address_of(memory) + 8 * _STATE, (6, n))
-    limits = floats_at(address_of(v) + 48 * n, (2, n))
-    return by_reference(Valley(state, v[0], v[1], v[2], v[3], v[4], v[5], limits))
+def open_profile(memory: Floats, n: int) -> Profile:
+    state, rows = _state_at(address_of(memory)), floats_at(address_of(memory[_STATE:]), (_ROWS, n))
+    points = rows[_BASE], rows[_TANGENT], rows[_TRIAL], rows[_BETTER]
+    bounds = rows[_LOWER], rows[_UPPER], rows[_OWN_LOWER : _OWN_UPPER + 1]
+    return by_reference(Profile(state, *points, *bounds, rows[_DIRECTION]))
 
 
 @helper
-def start_profile(model: LocalModel, valley: Valley, v: Floats, profiled: int, side: float) -> None:
+def start_profile(
+    model: LocalModel, profile: Profile, v: Floats, profiled: int, side: float
+) -> None:
     """Begin at x, to go along v or against it. The first trial point lies a step v away."""
-    state, size = valley.state, math.hypot(model.x[profiled], typical(model.x0[profiled]))
+    state, size = profile.state, math.hypot(model.x[profiled], typical(model.x0[profiled]))
     state.profiled, state.side, state.noise = profiled, side, model.info.noise
     state.extent = 0.0
     state.is_sloping = state.is_curved = state.is_corrected = 0
     state.distance, state.further = 0.0, min(abs(v[profiled]) / size, FAR / 2)
-    copy(model.x, valley.base)
+    copy(model.x, profile.base)
     for i in range(len(v)):
-        valley.tangent[i] = v[i] / v[profiled]
+        profile.tangent[i] = v[i] / v[profiled]
 
 
 @helper
-def follow(model: LocalModel, valley: Valley, level: float, is_persistent: bool) -> int:
+def follow(model: LocalModel, profile: Profile, level: float, is_persistent: bool) -> int:
     """Continue from the base until the profile falls, or rises by `level`. Return the `ProfileEnd`.
 
-    A valley that needs a search at each point is followed only out of the neighbourhood. Along a
-    kink, or if the variable may be diverging, it is followed until that has grown fourfold again,
-    or is back at its start and its initial size. If the caller `is_persistent`, there is no limit.
+    Where the profile curves, each point costs a local search, so those stop at `search_limit`
+    unless the caller `is_persistent`. The limit is `FAR`, the edge of the neighbourhood. At a kink,
+    or if the variable may be diverging, it is two doublings beyond `inward`: the distance to zero
+    or to the variable's start, whichever lies further on this side.
     """
-    state = valley.state
+    state = profile.state
     i, here = state.profiled, _coordinate(model, state.profiled, model.x[state.profiled])
     start = _coordinate(model, i, model.x0[i])
     inward = max(-state.side * here, state.side * (start - here), 0.0)
-    searched = inward + 2 * DOUBLING if _has_grown(model, i) or model.info.is_kinked else FAR
+    looks_far = _has_grown(model, i) or model.info.is_kinked
+    search_limit = inward + 2 * DOUBLING if looks_far else FAR
     while state.distance < inward + RANGE:
-        may_search = state.distance < searched or not state.is_curved or is_persistent
-        rise = evaluate_profile(model, valley, state.further, may_search)
+        may_search = state.distance < search_limit or not state.is_curved or is_persistent
+        rise = evaluate_profile(model, profile, state.further, may_search)
         if not may_search and rise > VISIBLE * state.noise:
             break
         # Far away, a search may have picked out the luckiest rounding error of very many.
         if rise < -(SIGNIFICANT if state.further < FAR else 1 / MISFIT) * state.noise:
-            if state.further > FAR and not -rise > SIGNIFICANT * _scatter_behind(model, valley):
+            if state.further > FAR and not -rise > SIGNIFICANT * _scatter_behind(model, profile):
                 state.rise = math.nan  # The function has lost its digits, as by underflow.
                 return ProfileEnd.UNDEFINED.value
-            _follow_descent(model, valley, rise)
+            _follow_descent(model, profile, rise)
             return ProfileEnd.FALLS.value
         if not rise <= max(level, VISIBLE * state.noise):
             state.rise = rise
             return (ProfileEnd.RISES if rise > 0 else ProfileEnd.UNDEFINED).value
-        place = valley.trial[state.profiled]
+        place = profile.trial[state.profiled]
         state.extent = state.further if rise <= VISIBLE * state.noise else state.extent
-        if place == valley.limits[int(state.side > 0), state.profiled]:
+        if place == profile.limits[int(state.side > 0), state.profiled]:
             return ProfileEnd.BOUNDED.value
-        _accept_trial(model, valley)
+        _accept_trial(model, profile)
     return ProfileEnd.LEVEL.value
 
 
 @helper
-def find_onset(model: LocalModel, valley: Valley) -> int:
+def find_onset(model: LocalModel, profile: Profile) -> int:
     """Return the `Onset` of a profile, after `start_profile`.
 
     Near a minimum, or at the edge of a region where it is constant, a function grows as a power of
@@ -153,15 +166,15 @@ def find_onset(model: LocalModel, valley: Valley) -> int:
     logarithm. So two points are sought whose rises differ by a factor of about VISIBLE, and those
     halfway and as far again must confirm that growth.
     """
-    state, i = valley.state, valley.state.profiled
-    follow(model, valley, 0.0, False)  # This learns the noise on the way.
+    state, i = profile.state, profile.state.profiled
+    follow(model, profile, 0.0, False)  # This learns the noise on the way.
     first = low = second = high = math.nan
     for _ in range(PASSES):
         level = VISIBLE * state.noise
-        first, low = _find_crossing(model, valley, level)
+        first, low = _find_crossing(model, profile, level)
         second, high = first, low
         if not low > GROWTH * level:
-            second, high = _find_crossing(model, valley, VISIBLE * low)
+            second, high = _find_crossing(model, profile, VISIBLE * low)
         if not (low > GROWTH * level or high > GROWTH * VISIBLE * low):
             break
         state.noise, high = high, math.nan  # Terms cancel here, and leave steps of rounding.
@@ -171,10 +184,10 @@ def find_onset(model: LocalModel, valley: Valley) -> int:
     for is_geometric in range(1 + (0 < ratio < 1)):
         middle = first * math.sqrt(ratio) if is_geometric else (first + second) / 2
         third = second * ratio if is_geometric else 2 * second - first
-        beyond = evaluate_profile(model, valley, _distance(model, i, third), True) / high
+        beyond = evaluate_profile(model, profile, _distance(model, i, third), True) / high
         # A power of nine or less falls short of this, and a Gaussian tail does not.
         if not 1 < beyond <= growth ** (2 / 3):
-            between = evaluate_profile(model, valley, _distance(model, i, middle), True) / low
+            between = evaluate_profile(model, profile, _distance(model, i, middle), True) / low
             if 1 < beyond < growth**2 and growth ** (1 / 3) < between < growth ** (2 / 3):
                 return Onset.EXPONENTIAL.value
             onset = Onset.UNCLEAR.value
@@ -182,29 +195,31 @@ def find_onset(model: LocalModel, valley: Valley) -> int:
 
 
 @helper
-def evaluate_profile(model: LocalModel, valley: Valley, distance: float, may_search: bool) -> float:
+def evaluate_profile(
+    model: LocalModel, profile: Profile, distance: float, may_search: bool
+) -> float:
     """Return the rise of the profile at this distance, and leave its point in `trial`."""
-    state, z, i = valley.state, valley.trial, valley.state.profiled
+    state, z, i = profile.state, profile.trial, profile.state.profiled
     place = _place(model, i, state.side * distance)
-    place = min(max(place, valley.limits[0, i]), valley.limits[1, i])
-    add_scaled(valley.base, place - valley.base[i], valley.tangent, z)
-    z[i], state.widening = place, abs(place - valley.base[i])
+    place = min(max(place, profile.limits[0, i]), profile.limits[1, i])
+    add_scaled(profile.base, place - profile.base[i], profile.tangent, z)
+    z[i], state.widening = place, abs(place - profile.base[i])
     rise = evaluate(model, z, model.gradient, False) - model.info.value
     if abs(rise) <= SIGNIFICANT * state.noise:
         return rise
-    _fix_variables(model, valley, i, state.fixes_flat != 0)
+    _fix_variables(model, profile, i, state.fixes_flat != 0)
     # Where flat variables are free, an axis would put the search on a ridge.
     may_use_axes = state.fixes_flat or distance > FAR
-    if may_use_axes:  # Along a valley that curves, the tangent may mislead.
-        copy(valley.base, valley.better)
-        rise = _keep_better(model, valley, rise)
-    predicted, rise = rise, _correct(model, valley, rise)
-    if rise > SIGNIFICANT * state.noise and may_use_axes and zero_tiny(model, z, valley.better):
-        rise = _keep_better(model, valley, rise)
+    if may_use_axes:  # Where the profile curves, the tangent may mislead.
+        copy(profile.base, profile.better)
+        rise = _keep_better(model, profile, rise)
+    predicted, rise = rise, _correct(model, profile, rise)
+    if rise > SIGNIFICANT * state.noise and may_use_axes and zero_tiny(model, z, profile.better):
+        rise = _keep_better(model, profile, rise)
     if rise > SIGNIFICANT * state.noise and may_search:
-        before, rise = rise, minimise(model, valley, rise)
+        before, rise = rise, minimise(model, profile, rise)
         state.is_curved |= rise < before / 2 and before > VISIBLE * state.noise
-    release(valley)
+    release(profile)
     state.is_corrected |= rise < predicted / 2
     if abs(rise) > SIGNIFICANT * state.noise:
         noise = noise_at(model, z, model.info.value + rise)
@@ -213,11 +228,11 @@ def evaluate_profile(model: LocalModel, valley: Valley, distance: float, may_sea
 
 
 @helper
-def _fix_variables(model: LocalModel, valley: Valley, i: int, fixes_flat: bool) -> None:
+def _fix_variables(model: LocalModel, profile: Profile, i: int, fixes_flat: bool) -> None:
     """Fix variable i where it is at the trial point, and perhaps all that have no curvature."""
     for j in range(len(model.x)):
         if j == i or (fixes_flat and len(model.shapes) == len(model.x) and is_flat(model, j)):
-            valley.lower[j] = valley.upper[j] = valley.trial[j]
+            profile.lower[j] = profile.upper[j] = profile.trial[j]
 
 
 @helper
@@ -232,43 +247,43 @@ def is_flat(model: LocalModel, i: int) -> bool:
 
 
 @helper
-def release(valley: Valley) -> None:
-    copy(valley.limits[0], valley.lower)
-    copy(valley.limits[1], valley.upper)
+def release(profile: Profile) -> None:
+    copy(profile.limits[0], profile.lower)
+    copy(profile.limits[1], profile.upper)
 
 
 @helper
-def minimise(model: LocalModel, valley: Valley, rise: float) -> float:
+def minimise(model: LocalModel, profile: Profile, rise: float) -> float:
     """Run the method from the trial point, which has this rise, and return the new rise."""
-    state, n = valley.state, len(model.x)
+    state, n = profile.state, len(model.x)
     method, free = solver_at(state.method), 0
     for i in range(n):
-        free += valley.lower[i] < valley.upper[i]
+        free += profile.lower[i] < profile.upper[i]
     if not free:
         return rise
-    prepare(method, valley.trial)
+    prepare(method, profile.trial)
     if method.takes_widths:
-        step = reach(model, valley.tangent) * state.widening
+        step = reach(model, profile.tangent) * state.widening
         widening = max(step / reach(model, model.widths), 1.0)
         shor.prime(method, model.widths, widening, state.noise, model.info.uses_gradient != 0)
     state.is_cut_short |= advance(method, state.objective, n) == Stop.ITERATIONS.value
-    copy(search_of(method, state.objective, n).x, valley.better)
-    return _keep_better(model, valley, rise)
+    copy(search_of(method, state.objective, n).x, profile.better)
+    return _keep_better(model, profile, rise)
 
 
 @helper
-def _keep_better(model: LocalModel, valley: Valley, rise: float) -> float:
-    other = evaluate(model, valley.better, model.gradient, False) - model.info.value
+def _keep_better(model: LocalModel, profile: Profile, rise: float) -> float:
+    other = evaluate(model, profile.better, model.gradient, False) - model.info.value
     if other < rise or math.isnan(rise):
-        copy(valley.better, valley.trial)
+        copy(profile.better, profile.trial)
         return other
     return rise
 
 
 @helper
-def _correct(model: LocalModel, valley: Valley, rise: float) -> float:
+def _correct(model: LocalModel, profile: Profile, rise: float) -> float:
     """Take chord Newton steps with the Hessian at x, which a method would first have to learn."""
-    z, step, is_stepwise = valley.trial, valley.better, False
+    z, step, is_stepwise = profile.trial, profile.better, False
     for _ in range(MOST_PROBES if len(model.shapes) == len(z) and not math.isnan(rise) else 0):
         if model.info.uses_gradient:
             evaluate(model, z, model.edge_gradient, True)
@@ -276,15 +291,15 @@ def _correct(model: LocalModel, valley: Valley, rise: float) -> float:
         copy(z, step)
         for j in range(len(z)):
             if model.shapes[j] == CONVEX:
-                t = math.sqrt(max(abs(rise), CLEAR * valley.state.noise) / model.curvatures[j])
+                t = math.sqrt(max(abs(rise), CLEAR * profile.state.noise) / model.curvatures[j])
                 slope = _slope(model, z, min(t, 1.0), model.V[j])
                 add_scaled(step, -slope / model.curvatures[j], model.V[j], step)
                 if is_stepwise:
-                    rise = _keep_better(model, valley, rise)
+                    rise = _keep_better(model, profile, rise)
                     copy(z, step)
-        rise = _keep_better(model, valley, rise)
-        if not before - rise > max(valley.state.noise, abs(before) / 2):
-            if is_stepwise or rise <= SIGNIFICANT * valley.state.noise:
+        rise = _keep_better(model, profile, rise)
+        if not before - rise > max(profile.state.noise, abs(before) / 2):
+            if is_stepwise or rise <= SIGNIFICANT * profile.state.noise:
                 break
             is_stepwise = True  # One weak direction that overshoots may spoil the whole step.
     return rise
@@ -302,21 +317,21 @@ def _slope(model: LocalModel, z: Floats, t: float, v: Floats) -> float:
 
 
 @helper
-def _scatter_behind(model: LocalModel, valley: Valley) -> float:
+def _scatter_behind(model: LocalModel, profile: Profile) -> float:
     """Return the scatter of the values over the last stretch of the way to the trial point."""
     values = floats_at(_space_for_values(), len(OFFSETS))
     for k in range(len(values)):
-        add_scaled(model.x, -1.0, valley.trial, model.point)
-        add_scaled(valley.trial, FAR**2 * OFFSETS[k], model.point, model.point)
+        add_scaled(model.x, -1.0, profile.trial, model.point)
+        add_scaled(profile.trial, FAR**2 * OFFSETS[k], model.point, model.point)
         values[k] = evaluate(model, model.point, model.gradient, False)
     return describe(values)[0]
 
 
 @helper
-def _accept_trial(model: LocalModel, valley: Valley) -> None:
+def _accept_trial(model: LocalModel, profile: Profile) -> None:
     """Make the trial point the base, and choose how far the next one lies."""
-    state = valley.state
-    _rebase(valley, state.further)
+    state = profile.state
+    _rebase(profile, state.further)
     # A point on a kink costs a whole search, and a parabola cannot hide between two of those.
     factor = GROWTH if model.info.is_kinked else math.sqrt(GROWTH)
     # From the variable's own size on it is doubled, and far out the factor grows.
@@ -328,24 +343,24 @@ def _accept_trial(model: LocalModel, valley: Valley) -> None:
 
 
 @helper
-def _rebase(valley: Valley, distance: float) -> None:
-    i, base, z = valley.state.profiled, valley.base, valley.trial
-    moved, valley.state.distance = z[i] - base[i], distance
+def _rebase(profile: Profile, distance: float) -> None:
+    i, base, z = profile.state.profiled, profile.base, profile.trial
+    moved, profile.state.distance = z[i] - base[i], distance
     for j in range(len(z) * (moved != 0)):
-        predicted = base[j] + moved * valley.tangent[j]
+        predicted = base[j] + moved * profile.tangent[j]
         if z[j] != predicted and j != i:  # Else the tangent is exact, and rounding would spoil it.
-            valley.tangent[j] = (z[j] - base[j]) / moved
+            profile.tangent[j] = (z[j] - base[j]) / moved
     copy(z, base)
 
 
 @helper
-def _follow_descent(model: LocalModel, valley: Valley, rise: float) -> None:
+def _follow_descent(model: LocalModel, profile: Profile, rise: float) -> None:
     """Follow a profile for as long as it falls, and note whether it did so ever more steeply."""
-    state = valley.state
+    state = profile.state
     for k in range(MOST_PROBES):
-        remember(model, valley.trial, rise)
-        _accept_trial(model, valley)
-        further = evaluate_profile(model, valley, state.further, True)
+        remember(model, profile.trial, rise)
+        _accept_trial(model, profile)
+        further = evaluate_profile(model, profile, state.further, True)
         if k == 0:
             state.is_sloping = not further < 1.5 * rise * state.further / state.distance
         if not further < rise - SIGNIFICANT * state.noise or state.distance > RANGE:
@@ -354,20 +369,20 @@ def _follow_descent(model: LocalModel, valley: Valley, rise: float) -> None:
 
 
 @helper
-def _find_crossing(model: LocalModel, valley: Valley, level: float) -> tuple[float, float]:
+def _find_crossing(model: LocalModel, profile: Profile, level: float) -> tuple[float, float]:
     """Return where the profile first rises by about `level`, and its rise there. Or else NaN."""
-    state = valley.state
+    state = profile.state
     ends = ProfileEnd.RISES.value, ProfileEnd.UNDEFINED.value
-    if not level > 0 or follow(model, valley, level, True) not in ends:
+    if not level > 0 or follow(model, profile, level, True) not in ends:
         return math.nan, math.nan
-    place, found, high = valley.trial[state.profiled], state.rise, state.further
+    place, found, high = profile.trial[state.profiled], state.rise, state.further
     while not found <= 2 * level and high - state.distance > math.sqrt(EPS) * high:
         middle = (state.distance + high) / 2
-        rise = evaluate_profile(model, valley, middle, state.is_curved != 0)
+        rise = evaluate_profile(model, profile, middle, state.is_curved != 0)
         if rise <= level:
-            _rebase(valley, middle)
+            _rebase(profile, middle)
         else:
-            high, place, found = middle, valley.trial[state.profiled], rise
+            high, place, found = middle, profile.trial[state.profiled], rise
     state.further = high
     return place, found
 

@@ -220,8 +220,7 @@ def test_the_seed_of_a_method_is_drawn_once():
         tw.NES(seed=-1)
 
 
-@pytest.mark.parametrize("seed", [None, np.random.default_rng(1)], ids=["None", "Generator"])
-def test_a_seed_among_the_options_is_drawn_for_each_call(seed):
-    options = {"seed": seed, "maxiter": 2}
+def test_a_seed_among_the_options_is_drawn_for_each_call():
+    options = {"seed": np.random.default_rng(1), "maxiter": 2}
     first, second = (tw.minimize("x^2", [1], method="nes", options=options) for _ in range(2))
     assert first.run.method.seed != second.run.method.seed

@@ -182,7 +182,7 @@ def test_an_answer_may_miss_its_limits_by_rounding(miss):
 
 
 def test_messages_do_not_depend_on_units_or_advise_going_on_after_a_blow_up():
-    assert "condition number 1," in tw.minimize("x^2 + 1e12 (y-1)^2", [1, 2]).message
+    assert "scaled condition number 1)" in tw.minimize("x^2 + 1e12 (y-1)^2", [1, 2]).message
     options = {"lr": 0.3, "maxiter": 8}
     assert "go on" not in tw.minimize("x^2 + 5y^2", [5, 5], method="gd", options=options).message
 

@@ -71,8 +71,8 @@ class BatchResult(BaseResult):
     --------
     >>> import talweg as tw
     >>> batch = tw.minimize_many("(x^2 - 1)^2", [[-3.0], [2.0]])
-    >>> batch.x.shape, bool(batch.success.all()), batch[1].x.round(6)
-    ((2, 1), True, array([1.]))
+    >>> batch.x.shape, batch.success, batch.x[1].round(6)
+    ((2, 1), array([ True,  True]), array([1.]))
     """
 
     fun: Floats

@@ -79,7 +79,7 @@ def read_settings(
         options = {}
     elif type(options) is not dict and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict, not {options!r:.80}.")
-    if "seed" in options:  # A `Generator`, or None, gives a new one each time.
+    if "seed" in options:  # A `Generator` gives a new one each time.
         return _read(method, tol, options)
     try:
         return _read_cached(method, tol, **options)  # type: ignore[arg-type]

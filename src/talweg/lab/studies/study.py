@@ -34,7 +34,7 @@ class Study(BaseResult):
     >>> import talweg as tw
     >>> study = tw.compare("x^2 + 5y^2", [5, 5], ["bfgs"])
     >>> isinstance(study, tw.Study), dict(study.summary())["title"]
-    (True, 'x^2 + 5y^2')
+    (True, 'x^2 + 5y^2 from (5, 5)')
     """
 
     figures: ClassVar[Sequence[str]]

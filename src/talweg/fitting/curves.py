@@ -116,7 +116,7 @@ def curve_fit(
     if hasattr(p0, "keys"):
         if getattr(p0, "ndim", 2) != 1:
             raise TypeError("curve_fit takes p0 as a list. For parameters by name, use `fit`.")
-        p0 = p0.to_numpy()  # type: ignore[union-attr]  # SciPy takes a Series by position.
+        p0 = p0.to_numpy()  # SciPy takes a Series by position.
     how = absolute_sigma, loss, f_scale, jac, nan_policy, options or None, method
     arguments = FitArguments(f, p0, bounds, None, *how)
     problem, start = arguments.single_problem(arguments.bind_by_position(xdata, ydata, sigma))

@@ -116,7 +116,7 @@ def multistart(
     starts = whole(1).check("starts", starts)
     hops = None if hops is None else whole(0).check("hops", hops)
     sign = -1.0 if FLAG.check("maximize", maximize) else 1.0
-    example = _example(bounds) if x0 is None else x0
+    example: Any = _example(bounds) if x0 is None else x0
     has_one_pair = x0 is None and not isinstance(example, Mapping) and np.size(example) == 1
     if has_one_pair and isinstance(fun, str):
         example = np.ones(len(Formula(fun).names) or 1)

@@ -55,7 +55,7 @@ class Verdict(StrEnum):
     INTERRUPTED = "interrupted"
     UNVERIFIED = "unverified"
 
-    __reduce_ex__ = reduce_to_arguments
+    __reduce_ex__ = reduce_to_arguments  # type: ignore[assignment]
 
     @property
     def mirrored(self) -> "Verdict":

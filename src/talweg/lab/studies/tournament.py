@@ -87,7 +87,7 @@ class Tournament(Study):
         return Table(columns + [Column(c, f"median {c}", formats[c]) for c in costs], rows)
 
     @property
-    def summary(self) -> _CallableTable:  # type: ignore[override]
+    def summary(self) -> _CallableTable:
         """The `overview`. Calling it gives the main facts, as for any result."""
         table = self.overview
         return _CallableTable(table.columns, table.rows, super().summary)

@@ -24,6 +24,8 @@ PACKAGES = (
     "scipy",
     "jax",
     "optimistix",
+    "diffrax",
+    "pydiffsol",
     "optax",
     "nlopt",
     "torch",

@@ -38,6 +38,7 @@ from talweg.problem.traced import trace_cache
 from talweg.problem.traced.limits import Derivative, Limits, is_on_bound
 from talweg.problem.traced.path import Path, explain_undefined
 from talweg.problem.traced.paths import DISAGREES, Paths, checked_near
+from talweg.storage import reduce_to_arguments
 from talweg.trace.changes import Monitor
 from talweg.trace.snapshot import Snapshot
 from talweg.trace.tape import Untraceable
@@ -54,6 +55,8 @@ class Derivatives(StrEnum):
     """The user's `jac`."""
     DIFFERENCES = "finite differences"
     """Finite differences of the function's values."""
+
+    __reduce_ex__ = reduce_to_arguments  # type: ignore[assignment]
 
 
 _EXACT = Derivatives.EXACT  # Looking it up would cost a hundredth of a small solve.

@@ -290,7 +290,7 @@ def test_the_ode_is_solved_whatever_the_tolerances_and_the_scale(scale):
     fit = tw.fit(model, t, y, [2.01, 0.03])
     assert fit.success
     assert list(fit.params.values()) == pytest.approx([2, 0.02], rel=1e-6)
-    assert "1e-09" in fit.message
+    assert "rtol=1e-09" in fit.message
 
 
 def test_a_solution_that_runs_away_makes_the_point_undefined():

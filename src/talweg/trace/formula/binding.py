@@ -13,6 +13,7 @@ import numpy as np
 from talweg.trace.formula.parser import Parsed, parse
 from talweg.trace.formula.program import FormulaFunction, Place, append_operation
 from talweg.trace.formula.tokens import FormulaError, TokenKind, error_at, plain, tokenize
+from talweg.wording import counted
 
 Shape = tuple[int, ...]
 _INDEXED = re.compile(r"(\w+)\[(\d+(?:, \d+)*)\]")
@@ -202,9 +203,9 @@ def _require_places(parsed: Parsed, places: dict[str, Place]) -> None:
 
 
 def _miscount(text: str, names: tuple[str, ...], shape: Shape) -> str:
-    given = _count(shape[0], "number") if len(shape) == 1 else f"the shape {shape}"
+    given = counted(shape[0], "number") if len(shape) == 1 else f"the shape {shape}"
     problem = (
-        f"The formula has {_count(len(names), 'variable')} ({_listed(names)}), "
+        f"The formula has {counted(len(names), 'variable')} ({_listed(names)}), "
         f"but the start has {given}."
     )
     if "e" not in names and any(token[:2] == (TokenKind.WORD, "e") for token in tokenize(text)):
@@ -214,10 +215,6 @@ def _miscount(text: str, names: tuple[str, ...], shape: Shape) -> str:
     elif len(names) < math.prod(shape):
         problem += " To use only some of them, write x[0], x[1] and so on."
     return problem
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _listed(names: Iterable[str]) -> str:

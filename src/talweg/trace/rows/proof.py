@@ -24,7 +24,7 @@ from talweg.trace.rows.domain import (
 )
 from talweg.trace.rows.value_numbering import ValueNumbering
 from talweg.trace.rules import table
-from talweg.trace.sandbox.library import Function
+from talweg.trace.sandbox.library import LibraryFunction
 from talweg.trace.tape import MAX_ENTRIES, NUMBER, TAPE, Line, Tape, Untraceable, refuse
 
 _ONE_BY_ONE = "goes through the rows one by one"
@@ -53,7 +53,10 @@ class RowTape(Tape):
     """The tape of a call whose varying arrays have their rows along these `axes`."""
 
     follows_rows = True
-    builtins: ClassVar = {"len": Function(len, _len), "range": Function(range, _range)}
+    builtins: ClassVar = {
+        "len": LibraryFunction(len, _len),
+        "range": LibraryFunction(range, _range),
+    }
 
     def __init__(self, axes: Sequence[int]) -> None:
         super().__init__()

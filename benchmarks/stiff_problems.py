@@ -17,12 +17,9 @@ class StiffProblem(NamedTuple):
     floor: float
     """The size below which a state's error counts as absolute."""
 
-    def final_state(self, rtol, scale=1.0, method="Radau"):
-        """`scale` multiplies the first state, so that there is something to trace."""
+    def final_state(self, rtol, method="Radau"):
         options = {"t_eval": [self.end], "rtol": rtol, "atol": rtol * self.floor}
-        return solve_ivp(self.rates, (0, self.end), scale * np.array(self.y0), method, **options).y[
-            :, 0
-        ]
+        return solve_ivp(self.rates, (0, self.end), self.y0, method, **options).y[:, 0]
 
     def diffsl(self) -> str:
         names = [_Text(f"y{i}") for i in range(len(self.y0))]

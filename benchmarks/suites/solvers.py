@@ -184,7 +184,7 @@ def integrators(rtol: float = 1e-9) -> Table:
             return float(np.max(np.abs(y - exact) / (np.abs(exact) + stiff.floor)))
 
         def state(p, i, stiff=stiff):
-            return stiff.final_state(rtol, p[0], "LSODA")[i]
+            return p[0] * stiff.final_state(rtol, "LSODA")[i]
 
         problems = [tw.Problem(state, [1.0], (i,), trace=True) for i in range(len(exact))]
         ours = error(np.array([problem.value([1.0]) for problem in problems]))

@@ -160,6 +160,7 @@ class Worker:
         self._frames = np.array([binding.address for binding in bindings])
         self._programs = [binding.program for binding in bindings]
         objective.cost = self._programs[0].cost
+        objective.precision = self.paths[0].translation.replay.graph.precision
         cost = max(program.cost for program in self._programs) + len(self._x0) ** 2 + 20
         self._slice.poll_interval = math.ceil(_POLL_NANOSECONDS / cost)
 

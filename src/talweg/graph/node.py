@@ -126,6 +126,8 @@ class Graph:
         """Scalars that are not 0 where a solver has broken down, so that the point is undefined."""
         self.is_nested = False
         """Whether some node holds a subgraph (see `graph.nested`)."""
+        self.precision = 0.0
+        """The relative jumps in its values where an adaptive solver changes its steps, if any."""
         self.has_bisection = False
         """Whether a bisection of the user's is finished as a root, and so more precisely."""
         self.extensions: dict[Node, list[tuple[Node, list[Node]]]] = {}

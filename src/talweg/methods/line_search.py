@@ -213,7 +213,7 @@ def refine_gradient(search: Search, scratch: Floats) -> bool:
 @helper
 def value_noise(objective: Objective, f: float) -> float:
     """Return the absolute error of values near f: rounding, or the measured noise."""
-    return max(2 * EPS * abs(f), objective.noise)
+    return max(max(2 * EPS, objective.precision) * abs(f), objective.noise)
 
 
 @helper

@@ -29,6 +29,7 @@ _MAX_WHOLE = 1000
 _SUBPROGRAM_SCALE = 4  # A subprogram runs thousands of times as often, and may compile longer.
 _SMALL_WORK = 256
 _COMPILE_COST = 2e6  # Nanoseconds, beside those for the code.
+_UNSPILLED = 0.3  # The share of that time for one block, whose registers need not be stored.
 _NEGLIGIBLE = 1e-3  # The share of a run below which a step is never worth its compile.
 
 _compiled = WeakValueDictionary[compiler.Code, compiler.MachineCode]()
@@ -86,7 +87,8 @@ class Program:
                 self._codes.append(code)
                 length += lengths[code]
         saved = sum(assembly.savings[code] for code in self._codes) + 1
-        runs = (_COMPILE_COST + sum(map(compiler.time_to_compile, self._codes))) / saved
+        time = sum(map(compiler.time_to_compile, self._codes))
+        runs = (_COMPILE_COST + time * (_UNSPILLED if len(assembly.only_stage) == 1 else 1)) / saved
         self._compile_threshold = runs - 10  # Ten runs are sure to come.
 
     def _link(self, codes: Iterable[compiler.Code]) -> list[compiler.Code]:

@@ -111,6 +111,7 @@ class Dispatcher(Server):
         program = next(iter(path.bindings.values())).program
         objective.entry, objective.traced, objective.differenced = program.entry, 1, 0
         objective.noise, objective.cost, n = 0.0, program.cost, self.function.layout.size
+        objective.precision = path.translation.replay.graph.precision
         self._is_off_path = self._ended_off_path = False
         self.residual_count = path.translation.residual_count
         self.is_branchless = not path.translation.has_guards
@@ -123,7 +124,7 @@ class Dispatcher(Server):
         if self._demanded:
             raise demanded_error(refusal) from None
         self._paths.clear()
-        self._is_off_path, self.objective.cost = False, math.inf
+        self._is_off_path, self.objective.cost, self.objective.precision = False, math.inf, 0.0
         self.objective.traced, self.objective.frames, self.residual_count = 0, NO_FRAMES, 0
         self._refusal, self.is_branchless = Untraceable(refusal.reason, refusal.line), False
 

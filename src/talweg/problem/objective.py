@@ -47,6 +47,7 @@ class Objective(Structure):
         ("cost", c_double),  # roughly the operations in a traced gradient, or else infinity
         ("differenced", c_int64),  # whether the gradient comes from finite differences
         ("noise", c_double),  # the error in the value at the last gradient, if more than rounding
+        ("precision", c_double),  # the relative noise that adaptive solvers leave, if there are any
         ("lower", c_int64),  # the addresses of the bounds, or 0 if there are none
         ("upper", c_int64),
     )

@@ -121,6 +121,11 @@ class SquaresEvaluator(Evaluator):
         self._count(request)
         return self._sum_stored(request, x, v, out)
 
+    def _answer_off_path(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
+        if (residuals := self.path.translation.replay.squared) is not None:
+            self.blackbox.vector.size = residuals.size  # Then a domain error means NaN.
+        return super()._answer_off_path(request, x, v, out)
+
     def _answer_from_blackbox(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES:
             return super()._answer_from_blackbox(request, x, v, out)

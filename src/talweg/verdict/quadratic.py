@@ -54,6 +54,7 @@ def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats) -> int:
     """Return an `Outcome`. With a rank below n, only the direction in V[0] is tested."""
     model = open_model(objective, x, g, x0, work)
     info, is_dense = model.info, model.info.rank == len(x)
+    info.noise = max(info.noise, model.objective.precision * abs(info.value))
     info.lowest, info.reduction, info.newton_length = info.value, math.nan, 0.0
     info.has_jumps = info.is_gradient_wrong = info.has_newton_point = 0
     fill(model.shapes, UNKNOWN)

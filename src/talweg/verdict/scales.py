@@ -66,7 +66,7 @@ def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats, is_smoot
             nearby = noise_at(model, model.lowest, opposite)
         noise = min(noise, max(GROWTH * nearby, _ulp_change(model, x, f)))
         info.is_noisy = noise > max(info.rounding, CLEAR * EPS * abs(f))
-    info.noise = max(noise, info.least_noise)
+    info.noise = max(noise, info.least_noise, model.objective.precision * abs(f))
     is_pole = _is_rounded_pole(model, nearby) or _is_log_singularity(model, nearby)
     return (Outcome.POLE if is_pole else Outcome.OPEN).value
 

@@ -34,7 +34,7 @@ def run(objective: int, progress: int, memory: Floats, n: int) -> int:
     solve_damped(model.R, model.damping, state.p, model.W, model.E)
     T = floats_at(address_of(state.other), (n, n))
     invert(model.W, T)
-    visible = VISIBLE * squares_rounding(state, x)
+    visible = VISIBLE * squares_rounding(state, search)
     is_linear = abs(trace_of(state) / state.status.first_trace - 1) <= math.sqrt(EPS)
     for j in range(n):
         if model.damping[j] == math.inf:

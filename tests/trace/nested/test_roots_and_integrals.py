@@ -234,6 +234,9 @@ def test_a_search_steps_back_from_a_bracket_without_a_root():
 
     result = tw.minimize(fun, [0.1])
     assert result.x[0] == pytest.approx(0.99**3, abs=1e-3)
+    fit = tw.least_squares(lambda p: [optimize.brentq(lambda x: x - p[0] ** 3, 0, 1) - 0.9], [0.1])
+    assert fit.success
+    assert fit.x[0] == pytest.approx(0.9 ** (1 / 3))
 
 
 def test_a_jump_is_no_root_to_differentiate():

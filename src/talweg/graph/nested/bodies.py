@@ -22,6 +22,10 @@ Bound: TypeAlias = Mapping[Node, Node]
 UNBOUND: Bound = MappingProxyType({})
 
 
+ADAPTIVE_PRECISION = 1e-11
+"""About what one step more or less changes in the result of an adaptive solver."""
+
+
 class BodyStatus(IntEnum):
     """The first result of every body, and of every node that holds one."""
 

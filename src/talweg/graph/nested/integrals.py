@@ -13,7 +13,7 @@ from talweg.graph.elementwise import chain, where
 from talweg.graph.forward import Tangents, pull_by_pushing, push_forward
 from talweg.graph.movement import flat, reshape, sliced
 from talweg.graph.nested import ode
-from talweg.graph.nested.bodies import Body, close, extend, nest, report, substitute
+from talweg.graph.nested.bodies import ADAPTIVE_PRECISION, Body, close, extend, nest, report, substitute
 from talweg.graph.nested.switches import with_modes
 from talweg.graph.node import INPUT, Node, Op, Shape, ancestors
 
@@ -49,6 +49,7 @@ def integrate(x: Node, status: Node, integrand: Node, low: Node, high: Node) -> 
         body, captured = close([u], [status, values])
         status, total = nest(INTEGRAL, captured, Integral(body, values.size))
         report(status)
+        u.graph.precision = ADAPTIVE_PRECISION
     return reshape(total, integrand.shape)
 
 

@@ -24,7 +24,7 @@ from talweg.graph.forward import (
     unit_tangents,
 )
 from talweg.graph.movement import Place, flat, join, reshape, sliced, sum_to, transpose, view
-from talweg.graph.nested.bodies import Body, Bound, close, extend, nest, report, substitute
+from talweg.graph.nested.bodies import ADAPTIVE_PRECISION, Body, Bound, close, extend, nest, report, substitute
 from talweg.graph.nested.scan import Item, scan
 from talweg.graph.nested.switches import Switch, event_switch, with_modes
 from talweg.graph.node import Node, Op, Shape
@@ -118,6 +118,7 @@ def integrate(
     ode = Ode(body, operands[2].size, count, tuple(event for _, event in events))
     solution = OdeSolution(*nest(ODE, [*operands, *captured], ode))
     report(solution.status)
+    graph.precision = ADAPTIVE_PRECISION
     return solution
 
 

@@ -124,11 +124,8 @@ def step(state: GaussNewtonState, search: Search) -> Stop:
         status.is_factorised = 1
     fix_active_bounds(objective, x, sums, model, p)
     gn_reduction = solve_damped(model.R, model.damping, p, model.W, model.E)
-    squares, rounding, noise = (
-        sums[n, n],
-        residual_rounding(x, model.lengths),
-        squares_rounding(state, x),
-    )
+    squares, noise = sums[n, n], squares_rounding(state, search)
+    rounding = residual_rounding(x, model.lengths, objective.precision)
     has_converged = gn_reduction <= max(1e-25 * squares, rounding * rounding / 16)
     # Below the noise in the values, go on only while the predicted reductions decrease.
     has_converged |= 0 < 0.98 * status.last_reduction <= gn_reduction <= 100 * noise
@@ -142,9 +139,9 @@ def step(state: GaussNewtonState, search: Search) -> Stop:
 
 
 @helper
-def residual_rounding(x: Floats, lengths: Floats) -> float:
+def residual_rounding(x: Floats, lengths: Floats, precision: float) -> float:
     """Return the norm of the rounding error in the residuals, estimated from their terms."""
-    return EPS * weighted_norm(lengths, x)
+    return max(EPS, precision) * weighted_norm(lengths, x)
 
 
 @helper
@@ -157,9 +154,10 @@ def trace_of(state: GaussNewtonState) -> float:
 
 
 @helper
-def squares_rounding(state: GaussNewtonState, x: Floats) -> float:
+def squares_rounding(state: GaussNewtonState, search: Search) -> float:
     """Return the rounding error in the sum of squares."""
-    squares, rounding = state.sums[len(x), len(x)], residual_rounding(x, state.model.lengths)
+    squares = state.sums[len(search.x), len(search.x)]
+    rounding = residual_rounding(search.x, state.model.lengths, search.objective.precision)
     return 4 * EPS * squares + 4 * rounding * (math.sqrt(squares) + rounding)
 
 

@@ -1,6 +1,7 @@
 """Values and derivatives from calls of the user's functions, with finite differences if needed."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -322,7 +323,7 @@ class BlackBox:
         """Return the values of a vector function at x, which it may keep or overwrite."""
         returned = self._returned(x, self.size >= 0)
         if returned is _OFF_DOMAIN:
-            return np.full(self.size, math.nan)
+            return np.full(abs(self.size), math.nan)  # One NaN will do while the size is unknown.
         if self.size >= 0 and is_masked(returned):  # Masked arrays mask what would be NaN.
             return np.full(self.size, math.nan)
         values = _as_vector(returned)
@@ -363,11 +364,20 @@ def dense(matrix: Any) -> Any:
     return matrix @ np.eye(matrix.shape[1]) if hasattr(matrix, "matvec") else matrix
 
 
+_NO_ROOT = re.compile(
+    r"f\(a\) and f\(b\) must have different signs|Failed to converge after \d+ iterations"
+    r"|solver cannot continue"
+)
+"""The messages of SciPy's root finders."""
+
+
 def _is_domain_error(error: Exception) -> bool:
-    """Whether `math` or LAPACK refused an argument where NumPy's ufuncs would have given NaN."""
+    """Whether `math`, LAPACK or a root finder gave up where a ufunc would have given NaN."""
+    text = str(error)
+    if type(error) in (ValueError, RuntimeError) and _NO_ROOT.search(text):
+        return True
     if not isinstance(error, ValueError | OverflowError):
         return False
-    text = str(error)
     if isinstance(error, np.linalg.LinAlgError):
         return "positive definite" in text or "ingular" in text
     return text in ("math domain error", "math range error") or error.args[:1] == (34,)

@@ -16,6 +16,7 @@ from talweg.graph import derivatives
 from talweg.graph.forward import or_zero, push_forward, unit_tangents
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, with_smoothed_kinks
 from talweg.graph.movement import flat, reshape
+from talweg.graph.nested.bodies import without_repeats
 from talweg.graph.node import CONSTANT, Node, Operand, Unsupported
 from talweg.graph.rowwise import rowwise_factors
 from talweg.graph.singularities import count_singularities
@@ -127,7 +128,9 @@ class Translation:
     def program(self, request: int) -> Program:
         with self._lock, _without_collections():
             if request not in self.programs:
-                self.programs[request] = self._program(*self._outputs(request))
+                is_adaptive = request == Request.VALUE and self.replay.graph.precision
+                make = self._value_with_steps_of_derivatives if is_adaptive else self._program
+                self.programs[request] = make(*self._outputs(request))
             return self.programs[request]
 
     def singularity_counter(self, order: int) -> Program | None:
@@ -146,10 +149,19 @@ class Translation:
                 self._guarded_gradient = self._program(*self._outputs(Request.GRADIENT), count)
         return self._guarded_gradient
 
+    def _value_with_steps_of_derivatives(self, value: Node, out: Node | None) -> Program:
+        """A solve without sensitivities would take other steps, and so disagree by its tolerance."""
+        request = Request.SQUARES if Request.SQUARES in self.programs else Request.GRADIENT
+        outputs: Any = self.replay.guarded(value, self._outputs(request)[1], 0.0)
+        value, off_path, _ = without_repeats(outputs)
+        return Program(value, off_path, None, self._interface)
+
+    @property
+    def _interface(self) -> Interface:
+        return Interface(self.replay.numbers, self._dtypes, self._dtype)
+
     def _program(self, value: Node, out: Node | None = None, declines: Operand = 0.0) -> Program:
-        replay = self.replay
-        interface = Interface(replay.numbers, self._dtypes, self._dtype)
-        program = Program(*replay.guarded(value, out, declines), interface)
+        program = Program(*self.replay.guarded(value, out, declines), self._interface)
         self._weigh()
         return program
 

@@ -375,9 +375,7 @@ def supernova_distances():
             / 0.05**2
         )
 
-    return Objective(
-        "supernova_distances", (), chi2, np.array([0.5, -0.5]), traceable=False, best=9.14309408463
-    )
+    return Objective("supernova_distances", (), chi2, np.array([0.5, -0.5]), best=9.14309408463)
 
 
 def equilibrium_prices():

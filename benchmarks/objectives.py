@@ -25,9 +25,10 @@ class Objective:
     """One minimisation problem.
 
     ``traceable`` is True when the value depends on ``x`` alone and is reached
-    through arithmetic, array operations, branches, linear algebra and standard
-    special functions or densities. It is False when the function has side effects,
-    depends on hidden state or passes through a solver or other opaque code.
+    through arithmetic, array operations, branches, linear algebra, standard special
+    functions or densities, and SciPy's ODE solvers, root finders and integrals. It
+    is False when the function has side effects, depends on hidden state or passes
+    through opaque code.
 
     ``best`` is the lowest value SciPy reaches from ``x0`` with tight tolerances,
     or None when the objective is noisy.
@@ -815,10 +816,9 @@ def outbreak():
 
     return Objective(
         "outbreak",
-        ("trap:ode-solver", "ufunc", "reduction", "unpack", "slice", "helper"),
+        ("ode-solver", "ufunc", "reduction", "unpack", "slice", "helper"),
         mse,
         np.log([0.5, 0.25]),
-        traceable=False,
         best=0.131853855295,
     )
 

@@ -40,13 +40,12 @@ def _fits(work, residuals, solvers=(diffrax.Tsit5, diffrax.Dopri8), atol=1e-8):
             ).ys
 
         method = optimistix.LevenbergMarquardt(rtol=1e-6, atol=1e-9)
-        fit = jax.jit(
-            lambda p: (
-                optimistix.least_squares(
-                    lambda q, _: residuals(q, solve), method, p, throw=False
-                ).value
-            )
-        )
+
+        @jax.jit
+        def fit(p):
+            sol = optimistix.least_squares(lambda q, _: residuals(q, solve), method, p, throw=False)
+            return sol.value
+
         return lambda: np.asarray(fit(jnp.asarray(work.x0, float)))
 
     return {solver.__name__: fit_with(solver) for solver in solvers}
@@ -57,19 +56,11 @@ def pinene(work):
 
     def rates(t, y, k):
         loss = (k[2] + k[3]) * y[2] - k[4] * y[4]
-        return jnp.stack(
-            [
-                -(k[0] + k[1]) * y[0],
-                k[0] * y[0],
-                k[1] * y[0] - loss,
-                k[2] * y[2],
-                loss - k[2] * y[2],
-            ]
-        )
+        first = [-(k[0] + k[1]) * y[0], k[0] * y[0]]
+        return jnp.stack([*first, k[1] * y[0] - loss, k[2] * y[2], loss - k[2] * y[2]])
 
-    return _fits(
-        work, lambda k, solve: solve(rates, [100, 0, 0, 0, 0], data[:, 0], k) - data[:, 1:]
-    )
+    y0 = [100, 0, 0, 0, 0]
+    return _fits(work, lambda k, solve: solve(rates, y0, data[:, 0], k) - data[:, 1:])
 
 
 def gas_oil(work):
@@ -111,14 +102,11 @@ def _with_scipy(work, objective):
         value, gradient = both(p)
         return float(value), np.asarray(gradient)
 
-    options = {"ftol": 1e-14, "gtol": 1e-8}
-    return {
-        "lax.scan": lambda: (
-            optimize.minimize(
-                fun, work.x0, jac=True, bounds=work.bounds, method="L-BFGS-B", options=options
-            ).x
-        )
-    }
+    def solve():
+        settings = {"method": "L-BFGS-B", "options": {"ftol": 1e-14, "gtol": 1e-8}}
+        return optimize.minimize(fun, work.x0, jac=True, bounds=work.bounds, **settings).x
+
+    return {"lax.scan": solve}
 
 
 def garch(work):

@@ -6,7 +6,6 @@ Each is given as Python and, for pydiffsol, in DiffSL.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 from scipy.integrate import solve_ivp
 
 

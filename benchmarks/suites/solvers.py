@@ -66,12 +66,11 @@ def measure(name: str, work: slow_models.Work, answer: np.ndarray) -> Outcome:
     scipy = once(lambda: theirs.append(work.solve(optimize)))
     scipy = scipy if scipy > 1 else seconds(lambda: work.solve(optimize))
     errors = (error_of(x, answer) for x in (result.x, theirs[0].x))
-    return Outcome(
-        name, result.derivatives == "exact", result.success, *errors, first, later, scipy
-    )
+    is_exact = result.derivatives == "exact"
+    return Outcome(name, is_exact, result.success, *errors, first, later, scipy)
 
 
-def against_scipy(heading: str, module: object) -> Table:
+def against_scipy(heading: str, module: object, origin: str = "") -> Table:
     answers = module.ANSWERS
     outcomes = [measure(f.__name__, f(), np.array(answers[f.__name__])) for f in module.FACTORIES]
     means = [
@@ -88,23 +87,17 @@ def against_scipy(heading: str, module: object) -> Table:
             for m, goal in zip(means, (3, 20))
         ),
     ]
+    how = (
+        "The same call of `least_squares` or `minimize`, with default settings. A first call "
+        "starts with empty caches of traces and programs, in a process that has loaded its "
+        "kernels. The error is the largest relative one in a parameter, against the minimum of the "
+        f"model solved to 1e-12; up to {RIGHT:g} counts as right."
+    )
+    times = ["First call", "Later", "SciPy"]
     return Table(
         heading,
-        "The same call of `least_squares` or `minimize`, with default settings. A first call starts "
-        "with empty caches of traces and programs, in a process that has loaded its kernels. The error "
-        "is the largest relative one in a parameter, against the minimum of the model solved to "
-        f"1e-12; up to {RIGHT:g} counts as right.",
-        [
-            "Model",
-            "Exact",
-            "Error",
-            "SciPy's error",
-            "First call",
-            "Later",
-            "SciPy",
-            "First",
-            "Later",
-        ],
+        f"{origin} {how}".strip(),
+        ["Model", "Exact", "Error", "SciPy's error", *times, "First", "Later"],
         [*(outcome.row() for outcome in outcomes), total],
     )
 
@@ -122,20 +115,13 @@ def against_jax() -> Table:
         right = [label for label, solve in solves.items() if error_of(solve(), answer) <= RIGHT]
         theirs, label = min((seconds(solves[label]), label) for label in right or solves)
         label += "" if right else ", which misses the answer"
-        rows.append(
-            race(
-                name,
-                seconds(problem.minimize, 1.0),
-                label,
-                theirs,
-                10 if rewrite in jax_models.ODE_FITS else 2,
-            )
-        )
+        goal = 10 if rewrite in jax_models.ODE_FITS else 2
+        rows.append(race(name, seconds(problem.minimize, 1.0), label, theirs, goal))
     return Table(
         "Against JAX, rewritten and compiled",
-        "`Problem.minimize` on the unchanged model, against diffrax (rtol 1e-7, forward mode) under "
-        "Optimistix's Levenberg-Marquardt, or `lax.scan` under SciPy's L-BFGS-B. The peer is the "
-        "quickest setting that reaches the answer.",
+        "`Problem.minimize` on the unchanged model, against diffrax (rtol 1e-7, forward mode) "
+        "under Optimistix's Levenberg-Marquardt, or `lax.scan` under SciPy's L-BFGS-B. The peer "
+        "is the quickest setting that reaches the answer.",
         RACE,
         rows,
     )
@@ -166,8 +152,9 @@ def population(subjects: int = 1000, sample: int = 50) -> Table:
         rows.append(race(label, ours, "a loop of `curve_fit`", theirs * subjects / sample, 200))
     return Table(
         "A population",
-        f"`fit_many` on {subjects:,} subjects of a model of absorption and saturable elimination, with "
-        f"4 parameters and 10 samples each. SciPy's time is scaled up from the first {sample}.",
+        f"`fit_many` on {subjects:,} subjects of a model of absorption and saturable elimination, "
+        "with 4 parameters and 10 samples each. SciPy's time is scaled up from the first "
+        f"{sample}.",
         RACE,
         rows,
     )
@@ -199,19 +186,15 @@ def integrators(rtol: float = 1e-9) -> Table:
             if (theirs := error(solve())) <= max(ours, rtol):
                 break
         their_time = seconds(solve)
-        times = (
-            duration(time),
-            f"{ours:.0e}",
-            duration(their_time),
-            f"{theirs:.0e}",
-            f"{tolerance:.0e}",
-        )
-        rows.append([name, *times, speed_up(their_time / time)])
+        our_cells = duration(time), f"{ours:.0e}"
+        their_cells = duration(their_time), f"{theirs:.0e}", f"{tolerance:.0e}"
+        rows.append([name, *our_cells, *their_cells, speed_up(their_time / time)])
     return Table(
         "The integrators alone",
-        f"One solve without sensitivities, by `Problem.value`, with rtol={rtol:g}. The error is the "
-        "largest relative one in the last state, against SciPy's Radau at 1e-13. pydiffsol's BDF gets "
-        "the loosest tolerance, down to 1e-13, at which its error is within ours or within that rtol.",
+        f"One solve without sensitivities, by `Problem.value`, with rtol={rtol:g}. The error is "
+        "the largest relative one in the last state, against SciPy's Radau at 1e-13. pydiffsol's "
+        "BDF gets the loosest tolerance, down to 1e-13, at which its error is within ours or "
+        "within that rtol.",
         ["Problem", "Talweg", "Error", "pydiffsol", "Its error", "Its rtol", "Speed-up"],
         rows,
     )
@@ -220,7 +203,12 @@ def integrators(rtol: float = 1e-9) -> Table:
 def run() -> Iterator[Table]:
     with warnings.catch_warnings(action="ignore"):
         yield against_scipy("Models with a solver or a long loop inside", slow_models)
-        yield against_scipy("More such models, written after the code", more_slow_models)
+        yield against_scipy(
+            "More such models, written after the code",
+            more_slow_models,
+            "These models were written after the feature, and faults that they showed were then "
+            "mended.",
+        )
         yield against_jax()
         yield population()
         yield integrators()

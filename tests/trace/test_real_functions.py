@@ -25,6 +25,7 @@ from talweg.problem.traced import translations
 from talweg.trace import tape
 from talweg.trace.record import storage
 from talweg.trace.replay import translate
+from tests.support import nested
 from tests.support.tracing import check
 
 T = np.linspace(0, 1, 20)
@@ -47,8 +48,12 @@ def test_sample_objectives(make):
     assert result.success
     assert result.fun == pytest.approx(objective.best, rel=1e-7)
     assert (result.derivatives == "exact") == objective.traceable
-    if objective.traceable:
-        check(objective.fun, objective.x0 + 0.003, objective.args, len(objective.x0) < 10)
+    x = objective.x0 + 0.003
+    if "ode-solver" in objective.idioms:
+        # Two integrators agree to about their tolerance, here 1e-10 a step, and not to rounding.
+        nested.check(objective.fun, x)
+    elif objective.traceable:
+        check(objective.fun, x, objective.args, len(x) < 10)
 
 
 class Base:
@@ -577,8 +582,17 @@ def two_loops(p, observations):
     return sum(math.sqrt(1 + (c * p[3]) ** 2) for c in centred) + np.linalg.det(np.diag(p))
 
 
-@pytest.mark.parametrize("fun", [kalman, two_loops])
-def test_long_loops(fun):
-    observations = np.sin(np.arange(150) / 5)
-    evaluator = check(fun, [0.8, -1.0, -2.0, 0.3], (observations,), compiled=True)
-    assert len(evaluator._paths[0].translation.replay.graph.nodes) < evaluator._paths[0].length
+def sizes_of(fun, turns):
+    """Check the derivatives, and return the length of the tape and the size of the graph."""
+    observations = np.sin(np.arange(turns) / 5)
+    path = check(fun, [0.8, -1.0, -2.0, 0.3], (observations,), compiled=True)._paths[0]
+    return path.length, len(path.translation.replay.graph.nodes)
+
+
+def test_long_loops_have_fewer_nodes_than_entries():
+    entries, nodes = sizes_of(two_loops, 150)
+    assert nodes < entries
+
+
+def test_a_scan_does_not_grow_with_its_turns():
+    assert sizes_of(kalman, 150) == sizes_of(kalman, 600)

@@ -41,7 +41,9 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
 
     # A parameter is also undetermined if a change of its own magnitude has a negligible effect.
     undetermined = state.p
-    negligible = max(1e4 * residual_rounding(search.x, lengths, 0.0), 1e-9 * math.sqrt(state.sums[n, n]))
+    negligible = max(
+        1e4 * residual_rounding(search.x, lengths, 0.0), 1e-9 * math.sqrt(state.sums[n, n])
+    )
     for j in range(n):
         size = max(abs(search.x[j]), abs(state.x0[j]), 1.0)
         undetermined[j] = not (is_in_range[j] and negligible * math.sqrt(C[j, j]) < size)

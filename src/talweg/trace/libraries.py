@@ -31,7 +31,7 @@ def is_sparse(item: Any) -> bool:
 def is_labelled(value: Any) -> bool:
     """Whether `value` is a pandas Series or DataFrame, which this package calls a table."""
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+    return pandas is not None and issubclass(type(value), pandas.Series | pandas.DataFrame)
 
 
 def is_data(value: Any) -> bool:
@@ -39,7 +39,7 @@ def is_data(value: Any) -> bool:
     module = str(type(value).__module__)
     return (
         is_labelled(value)
-        or isinstance(value, np.poly1d | np.recarray)
+        or issubclass(type(value), np.poly1d | np.recarray)
         or module.startswith(_DATA_MODULES)
     )
 

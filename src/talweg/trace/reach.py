@@ -213,7 +213,7 @@ def holds_numbers(item: Any) -> bool:
     """Whether this is an array, a frozen distribution, or other numerical data."""
     module, name = _module_of(type(item)), type(item).__name__
     is_frozen = module.startswith("scipy.stats.") and name.endswith("frozen")
-    return isinstance(item, np.ndarray) or is_frozen or is_data(item)
+    return issubclass(type(item), np.ndarray) or is_frozen or is_data(item)
 
 
 @lru_cache(maxsize=1024)

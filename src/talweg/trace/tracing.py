@@ -71,9 +71,7 @@ def attempt(call: Call, tape: Tape, strategy: Strategy) -> Tape:
 def _try_another_way(strategy: Strategy, tape: Tape) -> bool:
     """Change the strategy after a failed attempt, and return whether that was possible."""
     scans = [plan for plan in strategy.loops.values() if plan.is_wanted and not plan.failure]
-    if (
-        tape.has_guesses and not tape.open_loops
-    ):  # A guess may have raised, or taken a wrong branch.
+    if tape.has_guesses and not tape.open_loops:  # A guess may have raised, or misled a branch.
         strategy.evaluates = True
     elif tape.has_predication and not tape.is_full:  # The cause may lie in a branch not taken.
         strategy.may_predicate = False

@@ -399,6 +399,66 @@ def loop_in_a_loop(p):
     return totals
 
 
+@case
+def set_under_an_if_and_read_after_the_loop(p):
+    m = total = 0
+    for i, y in enumerate(Y):
+        if i % 100 == 99 and y < 1:
+            kept = m
+        m = p[0] * m + y * p[1]
+        total += m * m
+    return total / N + p[2] * kept
+
+
+@case
+def a_list_written_at_a_changing_index(p):
+    season, total = [0.1] * 7, 0.0
+    for t, y in enumerate(Y):
+        total += (y - season[t % 7]) ** 2
+        season[t % 7] = p[0] * y + p[1] * season[t % 7]
+        if y > 0:
+            season[-1 - SYMBOLS[t]] += p[2] / 10
+    return total / N
+
+
+@case
+def an_array_made_anew_in_some_turns(p):
+    total = 0.0
+    for t in range(N):
+        if t % 50 == 0:
+            q = np.full(3, p[2])
+        q[SYMBOLS[t]] += p[0] * (Y[t] - q[SYMBOLS[t]])
+        total += np.tanh(p[1] * q[0] - q[1])
+    return total / N
+
+
+def by_halved_steps(a, c):
+    x, step = 0.0, 4.0
+    while step > 1e-15:
+        if (x + step) ** 3 + a * (x + step) < c:
+            x += step
+        step /= 2
+    return x
+
+
+@case
+def bisection_from_one_end(p):
+    return [by_halved_steps(p[0], p[1] + p[2] * u) for u in U[:5]]
+
+
+@case
+def a_loop_that_only_a_return_ends(p):
+    def square_root(c):
+        x = 1.0
+        while True:
+            new = (x + c / x) / 2
+            if abs(new - x) < 1e-14:
+                return new
+            x = new
+
+    return [p[2] * square_root(p[0] + p[1] * u) for u in U[:20]]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_loop_has_the_values_and_derivatives_of_plain_calls(name):
     check(CASES[name], X0, step=3e-4)
@@ -506,6 +566,41 @@ def test_a_loop_too_long_to_unroll_says_why_it_is_no_scan():
     result = tw.minimize(fun, [0.0], options={"maxiter": 1})
     assert "loop too long to unroll" in result.message
     assert "`others`" in result.message
+
+
+def test_a_start_that_has_converged_still_gives_the_derivative():
+    def anomaly(p):
+        (mean, e), E, turns = p, p[0], 0
+        while abs(E - e * np.sin(E) - mean) > 1e-10:
+            E -= (E - e * np.sin(E) - mean) / (1 - e * np.cos(E))
+            turns += 1
+        return E + turns
+
+    problem = tw.Problem(anomaly, [1.0, 0.0], trace=True)
+    assert problem.value([1, 0]) == 1
+    assert_close(problem.gradient([1, 0]), [1, np.sin(1)], 1e-12)
+
+
+def test_a_small_threshold_that_is_no_tolerance_is_obeyed():
+    def distance(p):
+        x, speed = 0.0, p[0]
+        while abs(speed) > 1e-5 and x < 1:
+            speed += p[1]
+            x += speed
+        return x + p[0]
+
+    assert tw.Problem(distance, [0.1, 0.01]).value([0.0, 0.01]) == 0
+
+
+def test_a_write_into_a_list_of_lists_is_not_lost():
+    def fun(p):
+        table = [[0.0, 0.0] for _ in range(3)]
+        for t in range(N):
+            table[SYMBOLS[t]][t % 2] += p[0] * (Y[t] * p[1] - table[SYMBOLS[t]][t % 2])
+        return np.sum(np.square(table))
+
+    x = np.array(X0)
+    assert_close(tw.Problem(fun, x, trace=True).value(x * 1.1), fun(x * 1.1), 1e-11)
 
 
 def test_a_golden_section_search_is_a_black_box():

@@ -293,6 +293,64 @@ def test_the_ode_is_solved_whatever_the_tolerances_and_the_scale(scale):
     assert "rtol=1e-09" in fit.message
 
 
+def test_a_lag_of_zero_has_the_derivative_of_a_positive_one():
+    def fun(p):
+        return odeint(lambda y, t: 0 if t < p[1] else -p[0] * y, 1, [0, 2])[-1, 0]
+
+    problem = tw.Problem(fun, [0.5, 0.3], trace=True)
+    assert_close(problem.gradient([0.5, 0]), np.exp(-1) * np.array([-2, 0.5]), 1e-8)
+
+
+def test_switches_that_fall_together_each_move_with_their_own_parameter():
+    def fun(p):
+        return odeint(lambda y, t: 1.0 * (t < p[0]) + 3.0 * (t < p[1]), 0, [0, 2])[-1, 0]
+
+    assert_close(tw.Problem(fun, [0.5, 0.7], trace=True).gradient([1, 1]), [1, 3], 1e-10)
+
+
+def test_a_jump_within_a_long_loop_of_the_slope_is_located():
+    starts = np.linspace(0, 3, 60)
+
+    def slope(y, t, p):
+        rate = 0.0
+        for start in starts:
+            rate += np.where(t > start + p[0], p[1] * np.cos(start), 0.0)
+        return rate
+
+    problem = tw.Problem(lambda p: odeint(slope, 0, [0, 4], (p,))[-1, 0], [0.3, 1], trace=True)
+    assert_close(problem.gradient([0.3, 1])[0], -np.cos(starts).sum(), 1e-8)
+
+
+@pytest.mark.parametrize("centre", [33, 52, 71])
+def test_a_smooth_pulse_is_not_stepped_over(centre):
+    def fun(p):
+        return odeint(lambda y, t: p[0] * np.exp(-4 * (t - centre) ** 2), 1, [0, 100])[-1, 0]
+
+    assert_close(tw.Problem(fun, [1], trace=True).gradient([1]), math.sqrt(math.pi) / 2, 1e-7)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0])
+def test_a_state_may_start_at_zero_with_a_slope_of_rounding_error(scale):
+    def fun(p):
+        def slope(y, t):
+            return scale * p[0] * (1 + np.tanh(5 * (t - 50)))
+
+        return odeint(slope, 0, [0, 80], hmax=0.5)[-1, 0] / scale
+
+    assert_close(tw.Problem(fun, [1], trace=True).value([2]), 120, 1e-8)
+
+
+@pytest.mark.parametrize("speed", [1.0, -1.0])
+def test_an_event_that_starts_at_zero_occurs_there(speed):
+    def fun(p):
+        run = solve_ivp(
+            lambda t, y: [y[1], -p[0] * y[0]], (0, 5), [0, speed], events=lambda t, y: y[0]
+        )
+        return run.t_events[0][1]
+
+    assert_close(tw.Problem(fun, [1], trace=True).gradient([1]), -math.pi / 2, 1e-7)
+
+
 def test_a_solution_that_runs_away_makes_the_point_undefined():
     def fun(p):
         solution = solve_ivp(lambda t, y: p[0] * y * y, (0, 1), [1], t_eval=[1], **TIGHT)

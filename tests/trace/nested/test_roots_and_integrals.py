@@ -239,6 +239,17 @@ def test_a_search_steps_back_from_a_bracket_without_a_root():
     assert fit.x[0] == pytest.approx(0.9 ** (1 / 3))
 
 
+@pytest.mark.parametrize("has_slope", [False, True])
+def test_newton_finds_the_same_one_of_several_roots_as_scipy(has_slope):
+    def fun(p):
+        slope = (lambda x: 3 * x * x - p[0]) if has_slope else None
+        return optimize.newton(lambda x: x**3 - p[0] * x + p[1], 0.8, slope, tol=1e-12)
+
+    problem = tw.Problem(fun, [1.0, 0.1], trace=True)
+    for p in np.random.default_rng(0).uniform([2, 0], [5, 0.5], (50, 2)):
+        assert problem.value(p) == pytest.approx(fun(p), rel=1e-9)
+
+
 def test_a_jump_is_no_root_to_differentiate():
     def fun(p):
         return optimize.brentq(lambda x: x + (1 if x > p[0] else -2), 0, 1)

@@ -11,8 +11,8 @@ import numpy as np
 
 from talweg.graph.movement import fall_back_where, flat, reshape
 from talweg.graph.nested.bodies import substitute
-from talweg.graph.nested.roots import find_root
-from talweg.graph.nested.scan import Carry, reached_by_derivatives
+from talweg.graph.nested.roots import RootMethod, find_root
+from talweg.graph.nested.scan import Carry, moved_by_parameters
 from talweg.graph.node import Node, Unsupported, ancestors, dependents
 
 _TESTS = ("less", "less_equal", "sign")
@@ -22,44 +22,59 @@ _ROUNDING = 1e-12
 
 def smoothed(carries: Sequence[Carry], finals: Sequence[Node]) -> list[Node]:
     """Return the `finals` of a loop that reads no rows, with a root for the ends of a bracket."""
-    if not carries or not (blind := _steered_blindly(carries)):
-        return list(finals)
     final_of = {carry.placeholder: final for carry, final in zip(carries, finals)}
-    for low, high in combinations(blind, 2):
-        choices = [_choices(end.next) - {end.placeholder} for end in (low, high)]
-        if choices[0] == choices[1] and len(choices[0]) == 1:
-            (middle,) = choices[0]
-            if (gap := _gap(low.next, middle, list(final_of))) is not None:
-                ends = final_of[low.placeholder], final_of[high.placeholder]
-                root, family = (
-                    _root(gap, middle, *ends),
-                    {middle, low.placeholder, high.placeholder},
-                )
-                is_end = [
-                    c.placeholder is middle or _choices(c.next) - {c.placeholder} <= family
-                    for c in carries
-                ]
-                return [root if flag else final for flag, final in zip(is_end, finals)]
-    raise Unsupported("it narrows a bracket by comparisons, which has no derivative")
+    blind = _steered_blindly(carries) if carries else []
+    for ends in combinations(blind, min(len(blind), 2)) if blind else ():
+        choices = {choice for end in ends for choice in _choices(end.next) - {end.placeholder}}
+        if len(choices) > 1:
+            continue
+        (middle,), low = choices, ends[0].placeholder
+        if ends[1:]:
+            bracket = final_of[low], final_of[ends[1].placeholder]
+        elif not _is_a_step_from(low, middle, list(final_of)):
+            continue
+        else:  # One end is kept, and a step that is halved.
+            width = 2 * substitute([middle - low], final_of)[0]
+            bracket = final_of[low] - width, final_of[low] + width
+        if (gap := _gap(ends[0].next, middle, list(final_of))) is not None:
+            root, family = _root(gap, middle, *bracket), {middle, *(e.placeholder for e in ends)}
+            return [root if _is_end(c, family) else final for c, final in zip(carries, finals)]
+    if len(blind) == 1 and not any(
+        _is_a_step_from(blind[0].placeholder, choice, list(final_of))
+        for choice in _choices(blind[0].next)
+    ):
+        blind = []  # It is a flag or a count.
+    if blind:
+        raise Unsupported("it narrows a bracket by comparisons, which has no derivative")
+    return list(finals)
+
+
+def _is_a_step_from(start: Node, point: Node, placeholders: list[Node]) -> bool:
+    """Whether `point` is `start` moved by an amount that changes from turn to turn."""
+    is_sum = point.op.name in ("add", "subtract") and start in point.operands
+    return is_sum and bool(dependents([point], [a for a in placeholders if a is not start]))
+
+
+def _is_end(carry: Carry, family: set[Node]) -> bool:
+    choices = _choices(carry.next) - {carry.placeholder}
+    return carry.placeholder in family or (bool(choices) and choices <= family)
 
 
 def _steered_blindly(carries: Sequence[Carry]) -> list[Carry]:
     """Return the carries that feed tests of the parameters, and have no derivative by them."""
     placeholders = [carry.placeholder for carry in carries]
     inside = dependents([carry.next for carry in carries], placeholders)
-    outside = {a for node in inside for a in node.operands if a.varies}.difference(inside)
-    moved = reached_by_derivatives(outside, inside, carries)
+    moved = moved_by_parameters(inside, carries)
     tests = [
         node for node in inside if node.op.name in _TESTS and not moved.isdisjoint(node.operands)
     ]
     tested = set(ancestors(tests, min(a.index for a in placeholders)))
     steered = set(dependents([carry.next for carry in carries], tests))
-    blind = [
+    return [
         c
         for c in carries
         if c.placeholder in tested and c.next in steered and c.placeholder not in moved
     ]
-    return blind if len(blind) > 1 else []  # A bracket has two ends.
 
 
 def _choices(node: Node) -> set[Node]:
@@ -77,9 +92,7 @@ def _gap(end: Node, middle: Node, placeholders: list[Node]) -> Node | None:
         if node.op.name in _TESTS and all(a.op.name != "absolute" for a in node.operands):
             gap = node.operands[0] - node.operands[1] if node.operands[1:] else node.operands[0]
             varying = [a for a in node.operands if a in inside]
-            if (
-                len(varying) == 1 and varying[0].op.name == "multiply"
-            ):  # As in f(a) * f(middle) < 0.
+            if [a.op.name for a in varying] == ["multiply"]:  # As in f(a) * f(middle) < 0.
                 factors = [a for a in varying[0].operands if a in inside]
                 others = [a for a in varying[0].operands if a not in inside]
                 gap = factors[0] if others and dependents(others, placeholders) else gap
@@ -96,9 +109,8 @@ def _root(gap: Node, middle: Node, low: Node, high: Node) -> Node:
     graph, centre = middle.graph, (low + high) / 2
     x = graph.placeholder((middle.size,))
     (residual,) = substitute([gap], {middle: reshape(x, middle.shape)})
-    root = reshape(
-        find_root(x, graph.constant(0.0), flat(residual), flat(centre), False), middle.shape
-    )
+    found = find_root(x, graph.constant(0.0), flat(residual), flat(centre), RootMethod.DAMPED)
+    root = reshape(found, middle.shape)
     fall_back_where(np.logical_not(abs(root - centre) <= abs(high - low) + _ROUNDING * abs(root)))
     graph.has_bisection = True
     return root

@@ -13,7 +13,15 @@ from talweg.graph.elementwise import chain, where
 from talweg.graph.forward import Tangents, pull_by_pushing, push_forward
 from talweg.graph.movement import flat, reshape, sliced
 from talweg.graph.nested import ode
-from talweg.graph.nested.bodies import ADAPTIVE_PRECISION, Body, close, extend, nest, report, substitute
+from talweg.graph.nested.bodies import (
+    ADAPTIVE_PRECISION,
+    Body,
+    close,
+    extend,
+    nest,
+    report,
+    substitute,
+)
 from talweg.graph.nested.switches import with_modes
 from talweg.graph.node import INPUT, Node, Op, Shape, ancestors
 
@@ -57,12 +65,9 @@ def _as_ode(u: Node, status: Node, values: Node) -> Node:
     """A jump that moves adds a term to the derivative, which an ODE's switches account for."""
     graph, s = u.graph, u.graph.placeholder()
     status, values = substitute([status, values], {u: s * s * (3 - 2 * s)})
-    settings = graph.node([ode.TOLERANCE / 10, math.inf, math.inf])
-    operands = (
-        graph.constant(0.0, values.shape),
-        *(graph.constant(e, (1,)) for e in _ENDS),
-        settings,
-    )
+    settings = graph.node([ode.TOLERANCE / 10, ode.TOLERANCE / 1000, math.inf])
+    span = (graph.constant(end, (1,)) for end in _ENDS)
+    operands = graph.constant(0.0, values.shape), *span, settings
     state = graph.placeholder(values.shape)
     return ode.integrate(s, state, status, values * (6 * s * (1 - s)), operands).states
 

@@ -24,10 +24,19 @@ from talweg.graph.forward import (
     unit_tangents,
 )
 from talweg.graph.movement import Place, flat, join, reshape, sliced, sum_to, transpose, view
-from talweg.graph.nested.bodies import ADAPTIVE_PRECISION, Body, Bound, close, extend, nest, report, substitute
+from talweg.graph.nested.bodies import (
+    ADAPTIVE_PRECISION,
+    Body,
+    Bound,
+    close,
+    extend,
+    nest,
+    report,
+    substitute,
+)
 from talweg.graph.nested.scan import Item, scan
 from talweg.graph.nested.switches import Switch, event_switch, with_modes
-from talweg.graph.node import Node, Op, Shape
+from talweg.graph.node import Node, Op, Shape, dependents
 
 TOLERANCE = 1e-9
 """The loosest relative tolerance. It leaves room for the global error in gradients of 6 digits."""
@@ -83,6 +92,10 @@ class Ode:
     requests: int
     switches: int
     events: tuple[Event, ...]
+    is_forced: bool
+    """Whether the slope depends on time other than through its modes."""
+    start_moves: bool = False
+    """Whether sensitivities have been taken to a parameter that moves the first time."""
 
     @property
     def shapes(self) -> list[Shape]:
@@ -115,7 +128,8 @@ def integrate(
     jacobian = or_zero(jacobian, slope, state.size)
     functions = Functions(status, slope, flat(*margins), flat(*values), state, jacobian)
     body, captured = close(arguments, functions, in_vector)
-    ode = Ode(body, operands[2].size, count, tuple(event for _, event in events))
+    kinds = tuple(event for _, event in events)
+    ode = Ode(body, operands[2].size, count, kinds, bool(dependents([slope], [t])))
     solution = OdeSolution(*nest(ODE, [*operands, *captured], ode))
     report(solution.status)
     graph.precision = ADAPTIVE_PRECISION
@@ -125,11 +139,8 @@ def integrate(
 def _push(node: Node, tangents: Tangents) -> Tangents:
     ode, graph, lanes = node.detail, node.graph, lanes_of(tangents)
     given, f = Arguments(*ode.body.arguments), Functions(*ode.body.results)
-    m, bound, seeds = (
-        given.state.size,
-        ode.body.captures(node.operands),
-        ode.body.captures(tangents),
-    )
+    m, bound = given.state.size, ode.body.captures(node.operands)
+    seeds = ode.body.captures(tangents)
     joint = graph.placeholder(((1 + lanes) * m,))
     S = reshape(sliced(joint, 0, m, None), (lanes, m))
     (rates,) = push_forward([f.slope], seeds | {given.state: S})
@@ -147,7 +158,8 @@ def _push(node: Node, tangents: Tangents) -> Tangents:
         (slope,) = substitute([slope], bound | {given.state: first, given.t: reshape(start, ())})
         first_S -= _outer(reshape(tangents[1], (lanes,)), slope)
     operands = [flat(first, first_S), start, *others, *captured]
-    both = OdeSolution(*nest(ODE, operands, replace(ode, body=body)))
+    start_moves = ode.start_moves or tangents[1] is not None
+    both = OdeSolution(*nest(ODE, operands, replace(ode, body=body, start_moves=start_moves)))
     solution = both._replace(states=sliced(both.states, 1, 0, m))
     extend(node, both.status, solution)
     rows = both.times.size

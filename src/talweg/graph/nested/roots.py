@@ -5,6 +5,7 @@ dx = -(∂G/∂x)⁻¹ ∂G/∂p dp, whatever iteration has found x.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from talweg.graph import linalg
 from talweg.graph.forward import Tangents, or_zero, push_forward, unit_tangents
@@ -14,22 +15,31 @@ from talweg.graph.node import Node, Op, Shape, dependents, results_of
 from talweg.graph.reverse import pull_back
 
 
+class RootMethod(IntEnum):
+    """How to search. It follows the user's solver, so as to find the same one of several roots."""
+
+    BRENT = 0  # from the two ends of a bracket
+    DAMPED = 1  # Newton's method with backtracking
+    NEWTON = 2
+    SECANT = 3  # from two starts
+
+
 @dataclass(eq=False, frozen=True)
 class Root:
     """The body takes the vector x, and gives a status, G, and ∂G/∂x transposed or as a diagonal.
 
-    The node's first operand is a start, or the two ends of a bracket.
+    The node's first operand holds the points from which the method starts.
     """
 
     body: Body
-    is_bracketed: bool
+    method: RootMethod
 
     @property
     def shapes(self) -> list[Shape]:
         return [(), self.body.arguments[0].shape]
 
 
-def find_root(x: Node, status: Node, residual: Node, start: Node, is_bracketed: bool) -> Node:
+def find_root(x: Node, status: Node, residual: Node, start: Node, method: RootMethod) -> Node:
     """Return the value of the placeholder x, a vector, at which `residual` is zero."""
     n = x.size
     if all(_keeps_elements_apart(node, n) for node in dependents([residual], [x])[1:]):
@@ -38,7 +48,7 @@ def find_root(x: Node, status: Node, residual: Node, start: Node, is_bracketed: 
     else:
         jacobian = or_zero(push_forward([residual], {x: unit_tangents([x])[0]})[0], residual, n)
     body, captured = close([x], [status, residual, jacobian])
-    status, root = nest(ROOT, [start, *captured], Root(body, is_bracketed))
+    status, root = nest(ROOT, [start, *captured], Root(body, method))
     report(status)
     return root
 

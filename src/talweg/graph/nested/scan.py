@@ -96,6 +96,14 @@ def reached_by_derivatives(
         active |= more
 
 
+def moved_by_parameters(
+    inside: list[Node], carries: Sequence[Carry], starting: Sequence[Carry] = ()
+) -> set[Node]:
+    """Return the nodes that derivatives reach from outside a body, or through `starting`."""
+    outside = {a for node in inside for a in node.operands if a.varies}.difference(inside)
+    return reached_by_derivatives(outside | {c.placeholder for c in starting}, inside, carries)
+
+
 def _active(node: Node, is_active: Sequence[bool]) -> set[Node]:
     body = node.detail.body
     active = {a for a, flag in zip((*body.arguments, *body.captured), is_active) if flag}

@@ -167,14 +167,12 @@ def _scan(new_program: Any, plan: FusionPlan, node: Node, *operands: Node) -> No
 def _root(new_program: Any, plan: FusionPlan, node: Node, *operands: Node) -> None:
     from talweg.native.nested.roots import drive, scratch_length
 
-    call, (status, residual, jacobian) = (
-        _Call(new_program, plan, node, operands, 1),
-        node.detail.body.results,
-    )
+    call = _Call(new_program, plan, node, operands, 1)
+    status, residual, jacobian = node.detail.body.results
     call.place(Frame.X, node.detail.body.arguments)
     n, is_diagonal = residual.size, jacobian.ndim == 1
     callees = call.function(status, residual), call.function(_ok(node), jacobian)
-    record = records.RootRecord(*callees, n, is_diagonal, node.detail.is_bracketed)
+    record = records.RootRecord(*callees, n, is_diagonal, node.detail.method)
     call.finish(drive, record, scratch_length(n, is_diagonal))
 
 
@@ -201,11 +199,9 @@ def _ode(new_program: Any, plan: FusionPlan, node: Node, *operands: Node) -> Non
     table = np.array([(*event, first) for event, first in zip(system.events, firsts)], np.int64)
     plan.kept.append(table)
     record.states, record.size, record.requests = f.jacobian.shape[0], f.slope.size, system.requests
-    record.switches, record.events, record.event_table = (
-        system.switches,
-        len(table),
-        table.ctypes.data,
-    )
+    record.switches, record.events = system.switches, len(table)
+    record.is_forced, record.start_moves = system.is_forced, system.start_moves
+    record.event_table = table.ctypes.data
     call.finish(drive, record, scratch_length(record.states, record.size, record.switches))
 
 

@@ -57,7 +57,7 @@ class RootRecord(Structure):
         ("jacobian", c_int64),
         ("size", c_int64),
         ("is_diagonal", c_int64),
-        ("is_bracketed", c_int64),
+        ("method", c_int64),
     )
 
 
@@ -80,6 +80,8 @@ class OdeRecord(Structure):
         ("rows", c_int64),
         ("switches", c_int64),
         ("events", c_int64),
+        ("is_forced", c_int64),
+        ("start_moves", c_int64),
         ("event_table", c_int64),  # the address of a row of `EventField` for each
     )
 

@@ -1,11 +1,13 @@
-"""The driver of a root: Brent's method in a bracket, or else Newton's with backtracking.
+"""The driver of a root: Brent's method in a bracket, or else Newton's or the secant method.
 
-Both go on until rounding stops them. Where they fail, they leave the point to the user's function.
+All go on until rounding stops them. Where they fail, or may have strayed to another root than the
+user's solver finds, they leave the point to the user's function.
 """
 
 import math
 from typing import NamedTuple
 
+from talweg.graph.nested.roots import RootMethod
 from talweg.native.kernel import Floats, Integers, helper
 from talweg.native.nested import lu
 from talweg.native.nested.brent import bracket_space, narrow, open_bracket
@@ -31,19 +33,20 @@ class _RootWork(NamedTuple):
     values: Floats
     step: Floats
     trial: Floats
+    earlier: Floats  # The residuals at the secant's other point.
     matrix: Floats
     profile: Integers
 
 
 def scratch_length(n: int, is_diagonal: bool) -> int:
-    return 6 * n + (n if is_diagonal else n * n)
+    return 7 * n + (n if is_diagonal else n * n)
 
 
 def drive(arguments: int) -> int:
     pointers = pointers_at(arguments)
     root = _record_at(pointers.record)
     n, outputs = root.size, floats_at(pointers.outputs, 1 + root.size)
-    vectors = floats_at(pointers.scratch, (3, n))
+    vectors = floats_at(pointers.scratch, (4, n))
     work = _RootWork(
         open_callee(root.residual, arguments),
         open_callee(root.jacobian, arguments),
@@ -51,14 +54,19 @@ def drive(arguments: int) -> int:
         vectors[0],
         vectors[1],
         vectors[2],
-        floats_at(pointers.scratch + 48 * n, (1 if root.is_diagonal else n, n)),
-        integers_at(pointers.scratch + 24 * n, (3, n)),
+        vectors[3],
+        floats_at(pointers.scratch + 56 * n, (1 if root.is_diagonal else n, n)),
+        integers_at(pointers.scratch + 32 * n, (3, n)),
     )
-    x, given = outputs[1:], floats_at(pointers.inputs, max(n, 2))
-    if root.is_bracketed:
-        is_found = _brent(work, given[0], given[1], x)
+    x, given = outputs[1:], floats_at(pointers.inputs, (2, n))
+    if root.method == RootMethod.BRENT.value:
+        is_found = _brent(work, given[0, 0], given[1, 0], x)
     else:
-        is_found = _newton(work, given[:n], x)
+        copy(given[0], x)
+        is_near = root.method == RootMethod.DAMPED.value or _undamped(
+            work, root.method, given[1], x
+        )
+        is_found = is_near and _newton(work, given[0], x)
     outputs[0] = OK if is_found else DECLINED
     if not is_found:
         fill(x, math.nan)
@@ -118,9 +126,49 @@ def _newton_step(work: _RootWork, x: Floats) -> float:
 
 
 @helper
+def _undamped(work: _RootWork, method: int, second: Floats, x: Floats) -> bool:
+    """Take the full steps of `scipy.optimize.newton`, and return whether they near a root."""
+    last, values, step = work.trial, work.values, work.step
+    is_secant = method == RootMethod.SECANT.value
+    if is_secant:
+        _evaluate(work, x)
+        copy(values, work.earlier)
+        copy(x, last)
+        copy(second, x)
+    for _ in range(_MAX_ITERATIONS):
+        if not _evaluate(work, x) < math.inf:
+            return False
+        if not is_secant:
+            _newton_step(work, x)
+        is_near = True
+        for i in range(len(x)):
+            if is_secant:
+                rise = values[i] - work.earlier[i]
+                step[i] = values[i] * (x[i] - last[i]) / rise if rise else 0.0
+                last[i], work.earlier[i] = x[i], values[i]
+            x[i] -= step[i] if values[i] else 0.0
+            is_near &= not values[i] or abs(step[i]) <= _CONVERGED * (1 + abs(x[i]))
+        if is_near:
+            return True
+    return False
+
+
+@helper
+def _orientation(work: _RootWork) -> bool:
+    """Return whether the determinant of the last Jacobian is negative."""
+    is_negative = False
+    for k in range(len(work.step)):
+        if work.is_diagonal:
+            is_negative ^= work.matrix[0, k] < 0
+        else:
+            is_negative ^= (work.matrix[k, k] < 0) != (work.profile[lu.SWAP, k] != k)
+    return is_negative
+
+
+@helper
 def _newton(work: _RootWork, start: Floats, x: Floats) -> bool:
-    copy(start, x)
-    size = _evaluate(work, x)
+    """Iterate from x. Past a fold, where the determinant changes sign, may lie several roots."""
+    size, orientation, first = _evaluate(work, x), False, 0
     for iteration in range(_MAX_ITERATIONS):
         length = _newton_step(work, x)
         if not length < math.inf:
@@ -128,9 +176,11 @@ def _newton(work: _RootWork, start: Floats, x: Floats) -> bool:
                 return False
             for i in range(len(x)):  # A round start, such as zeros, is often singular.
                 x[i] += (1 + math.sin(i + 1.0) / 2) * _CONVERGED**0.5 * (abs(x[i]) + (x[i] == 0))
-            size = _evaluate(work, x)
+            size, first = _evaluate(work, x), 2  # Its side of the fold is chance.
             continue
-        is_settled = True
+        if iteration > first and _orientation(work) != orientation:
+            return False
+        orientation, is_settled = _orientation(work), True
         for i in range(len(x)):  # Each unknown on its own scale, unless it is as good as zero.
             is_settled &= abs(work.step[i]) <= _CONVERGED * abs(x[i]) + EPS**2 * abs(start[i])
         if is_settled:

@@ -188,9 +188,10 @@ class Path:
             real = real_value(self.function, x)
         if self._is_close(x, ours, real, self._tolerance):
             return True
-        # The error of an ODE solver may far exceed its tolerance. If so, a tighter solve agrees.
+        # An adaptive solver's error may far exceed its tolerance. If so, a tighter solve agrees.
         translation = self.translation
-        if self.ode_tolerances[0] and not translation.is_beyond_solver:
+        is_adaptive = translation.replay.graph.precision
+        if is_adaptive and not translation.is_beyond_solver and _is_finite(ours):
             tight = _tight_value(self.function, x)
             translation.is_beyond_solver = self._is_close(x, ours, tight, _TIGHT_SOLVER)
         return translation.is_beyond_solver
@@ -262,7 +263,7 @@ def real_value(function: Function, x: Floats) -> Any:
 
 
 def _tight_value(function: Function, x: Floats) -> Any:
-    """Return the function's value with SciPy's ODE solvers at tight tolerances, or NaN."""
+    """Return the function's value with SciPy's integrators at tight tolerances, or NaN."""
     tape = attempt(_call(function, x), Tape(), Strategy(calls_solvers=True))
     values = np.ravel(math.nan if tape.refusal else tape.result).astype(float)
     return values if function.vector else function.sign * float(values[0])

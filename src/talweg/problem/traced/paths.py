@@ -10,7 +10,10 @@ from talweg.native.kernel import Floats
 from talweg.problem.traced.path import Path
 from talweg.trace.tape import Untraceable
 
-DISAGREES = "gives values that differ from its trace's, through hidden state or heavy rounding"
+DISAGREES = (
+    "gives values that differ from its trace's, through hidden state, heavy rounding or the error "
+    "of a solver"
+)
 
 
 class Paths(list[Path]):

@@ -123,15 +123,22 @@ class Reachable:
             if hit := self.overlapping(target):
                 on_write(hit)
 
-        watchers = TAPE.get().watchers
-        watchers.append(watch)
-        try:
+        with on_writes(watch):
             yield self
-        finally:
-            watchers.remove(watch)
 
     def overlapping(self, array: np.ndarray) -> set[Address]:
         return {a for a, other in self.arrays.items() if np.shares_memory(array, other.value)}
+
+
+@contextmanager
+def on_writes(watch: Callable[[np.ndarray], Any]) -> Iterator[None]:
+    """Call `watch` with each array that is about to be written to."""
+    watchers = TAPE.get().watchers
+    watchers.append(watch)
+    try:
+        yield
+    finally:
+        watchers.remove(watch)
 
 
 def _contents(item: Any) -> list[Any] | None:

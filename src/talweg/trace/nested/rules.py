@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.graph.elementwise import where
 from talweg.graph.movement import Place, flat, reshape, strides_of, view
-from talweg.graph.nested import brackets, integrals, ode, roots
+from talweg.graph.nested import brackets, convergence, integrals, ode, roots
 from talweg.graph.nested.bodies import BodyStatus, report
 from talweg.graph.nested.scan import Carry, Item, scan
 from talweg.graph.node import CONSTANT, Node, ancestors
@@ -44,22 +44,26 @@ def SCAN(
     index, *others = [Carry(*carry) for carry in carries]
     results = [status, *emitted, *(carry.next for carry in others), has_left or status]
     reads_index = index.placeholder in ancestors(results, index.placeholder.index)
+    kept = [index] * reads_index + others
+    if has_left and others and not (items or emitted):
+        carried, status, has_left = convergence.with_one_turn(others, status, has_left)
+        kept = [index] * reads_index + carried
     can_fail = status.op is not CONSTANT or status.detail != 0
     if has_left:
         status = where(np.equal(status, 0), BodyStatus.FINISHED.value * has_left, status)
-    kept, rows = [index] * reads_index + others, [Item(*item) for item in items]
+    rows = [Item(*item) for item in items]
     status, finals, stacks = scan(turns, status, kept, rows, emitted, exits=bool(has_left))
     if can_fail:
         report(status)
     if must_leave:
         status.graph.breakdowns.append(np.equal(status, BodyStatus.OK.value))
-    finals = finals[reads_index:]
+    finals = finals[reads_index : reads_index + len(others)]
     return (*(finals if rows or emitted else brackets.smoothed(others, finals)), *stacks)
 
 
 @_rule("a root finder")
-def ROOT(x: Node, status: Node, residual: Node, start: Node, is_bracketed: bool) -> tuple[Node]:
-    return (roots.find_root(x, status, flat(residual), flat(start), is_bracketed),)
+def ROOT(x: Node, status: Node, residual: Node, starts: Any, method: Any) -> tuple[Node]:
+    return (roots.find_root(x, status, flat(residual), flat(*starts), method),)
 
 
 @_rule("an integrator")

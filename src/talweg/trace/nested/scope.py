@@ -31,13 +31,15 @@ class _Path(NamedTuple):
 class Scope:
     """The body being traced. The recording functions reach it as `tape.scope`."""
 
-    def __init__(self) -> None:
+    def __init__(self, locates_jumps: bool = False) -> None:
         self.tape = tape = TAPE.get()
         if tape.follows_rows:
             refuse("calls a solver")
         if tape.predicate is not None:
             refuse("runs a loop or a solver on a side of a branch")
         self.outer: Scope | None = tape.scope
+        self.locates_jumps = locates_jumps
+        """Whether its solver must see each branch, so that none may be hidden in a scan."""
         self.first, self._first_number = tape.add((OPEN, ())), len(tape.numbers)
         self._paths: list[_Path] = []
         self._forced: list[bool] = []
@@ -52,9 +54,8 @@ class Scope:
         """Return a tracer with this value, which is that of `source` or of its first row."""
         entry = (PLACEHOLDER, arguments.operand(self.tape, source), is_row)
         is_array = isinstance(value, np.ndarray)
-        return tracers.record(
-            self.tape, entry, storage.read_only(value.copy()) if is_array else value
-        )
+        value = storage.read_only(value.copy()) if is_array else value
+        return tracers.record(self.tape, entry, value)
 
     def paths(self) -> Iterator[None]:
         """Yield once for each path, depth first. The caller runs the body each time."""

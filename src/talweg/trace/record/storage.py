@@ -68,10 +68,10 @@ def prepare_to_write(target: TracerLike, live: bool) -> None:
     if type(value) is not np.ndarray:
         refuse("changes a table in place")
     owner = owner_of(value)
-    if not (value.flags.writeable and owner.flags.writeable):
-        refuse("changes an array in place")
     for watcher in tape.watchers:
         watcher(value)
+    if not (value.flags.writeable and owner.flags.writeable):
+        refuse("changes an array in place")
     tape.writes += 1
     if target.is_live:
         return

@@ -109,7 +109,7 @@ class Replay:
         if self._loop is not None:
             if (ids := self._add_to_loop(self._loop, what, arguments)) is not None:
                 return values.keep(ids)
-        if len(self.graph.nodes) > MAX_NODES * (_NESTED_SCALE if self.graph.is_nested else 1):
+        if len(self.graph.nodes) > MAX_NODES * (_NESTED_SCALE if self.placeholders else 1):
             reason = f"needs more than {MAX_NODES:,} array operations in one call"
             raise Untranslatable(len(values.nodes), reason)
         convert = values.array if is_rule and what.stacks else values.node

@@ -1,6 +1,6 @@
 """Rewrites a function's loops and comprehensions so that they can be traced as scans.
 
-    for x in xs: BODY    becomes    loop = LoopTracer(site, xs, lambda: (all the names in BODY), ...)
+    for x in xs: BODY    becomes    loop = LoopTracer(site, xs, lambda: (the names in BODY), ...)
                                     for x in loop: BODY
 
 The closure makes the loop's variables cells, which `nested.loops.LoopTracer` reads and sets between
@@ -12,15 +12,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from talweg.trace.nested.loops.loop import Exit, Names
+from talweg.trace.sandbox import if_conversion
 from talweg.trace.sandbox.source import from_template
 
 RUNTIME = "__loops__"
 """The name by which rewritten code finds `nested.loops.runtime`."""
 
+_PREDICATED_STORE = f"{if_conversion.RUNTIME}.store"
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 _CONSUMERS = frozenset("sum fsum max min list fromiter".split())
 """Functions that take all items of a generator at once, so that a list serves as well."""
+
+
+def _expression(text: str, origin: ast.AST, **parts: Any) -> Any:
+    return from_template(f"{RUNTIME}.{text}", origin, **parts)[0].value
 
 
 def _own_nodes(nodes: Iterable[ast.AST], opaque: tuple[type, ...] = _SCOPES) -> Iterator[Any]:
@@ -77,18 +83,17 @@ def _annotate(loop: Any, function: ast.FunctionDef, loops: list[Any]) -> None:
     head = loop.target if isinstance(loop, ast.For) else loop.test
     inside = {id(node) for node in _own_nodes([head, *loop.body], ())}
     assigned = _stores(head, *loop.body)
-    exposed = _reads(head) | _exposed(loop.body, _stores(head))
+    exposed = _reads(head) | _exposed(loop.body, surely_set := _stores(head))
     names = [n for n in ast.walk(function) if isinstance(n, ast.Name | ast.AugAssign)]
-    outside = _reads(
-        *(node for node in names if id(node) not in inside and not _is_rebound(node, loop, loops))
-    )
+    names = [n for n in names if id(n) not in inside and not _is_rebound(n, loop, loops)]
+    outside = _reads(*names)
     is_nested = any(loop in _own_nodes(other.body) for other in loops)
     needed = assigned & (outside | exposed if is_nested else outside)
     exits = any(isinstance(node, ast.Break | ast.Return) for node in _own_nodes(loop.body))
-    every, temporary, kept = (tuple(sorted(g)) for g in (assigned, assigned - exposed, needed))
-    loop.names = Names(
-        every, temporary, kept, exits or isinstance(loop, ast.While), only_repeats(loop)
-    )
+    exits |= isinstance(loop, ast.While)
+    carried = exposed | (needed - surely_set)
+    every, temporary, kept = (tuple(sorted(g)) for g in (assigned, assigned - carried, needed))
+    loop.names = Names(every, temporary, kept, exits, only_repeats(loop))
     loop.mentions = sorted(assigned | _reads(head, *loop.body))
 
 
@@ -121,9 +126,8 @@ def _bound(loop: ast.While) -> tuple[ast.expr, ast.expr, bool] | None:
     is_plain = all(ast.unparse(n.func) == "len" for n in ast.walk(limit) if isinstance(n, ast.Call))
     skips = any(isinstance(node, ast.Continue) for node in nodes)
     is_counted = len(steps) == 1 and name not in _stores(*others) and not skips
-    return (
-        (counter, limit, isinstance(op, ast.LtE)) if is_counted and is_fixed and is_plain else None
-    )
+    is_bound = is_counted and is_fixed and is_plain
+    return (counter, limit, isinstance(op, ast.LtE)) if is_bound else None
 
 
 class _Exits(ast.NodeTransformer):
@@ -169,25 +173,21 @@ class Rewriter(ast.NodeTransformer):
         body = exits.visit(ast.Module(loop.body, [])).body
         names, mentions = loop.names, loop.mentions
         if exits.returns:
-            names, mentions = (
-                (*((*group, value) for group in names[:3]), *names[3:]),
-                [*mentions, value],
-            )
+            names = *((*group, value) for group in names[:3]), *names[3:]
+            mentions = [*mentions, value]
         if isinstance(loop, ast.For):
             before, items, target = [], self._iterable(loop.iter), loop.target
         else:
             parts = dict(zip("ABC", (*bound[:2], ast.Constant(bound[2])))) if bound else {}
             count = f"{RUNTIME}.counted(A, B, C)" if bound else "None"
             before = from_template(f"{turns} = {count}", loop, **parts)
-            items = from_template(f"{RUNTIME}.endless() if {turns} is None else {turns}", loop)[
-                0
-            ].value
+            items = _expression(f"endless() if {turns} is None else {turns}", loop)
             target = ast.Name("__turn__", ast.Store())
             leave = exits.leave(Exit.TEST, loop)
-            body[:0] = from_template(
-                f"if {turns} is None and not T: L", loop.test, T=loop.test, L=leave
-            )
-        text = f"""{name} = {RUNTIME}.LoopTracer(SITE, ITEMS, lambda: [{", ".join(mentions)}], NAMES)
+            test = f"if {turns} is None and not T: L"
+            body[:0] = from_template(test, loop.test, T=loop.test, L=leave)
+        closure = f"lambda: [{', '.join(mentions)}]"
+        text = f"""{name} = {RUNTIME}.LoopTracer(SITE, ITEMS, {closure}, NAMES)
 for TARGET in {name}:
     try: BODY
     except {RUNTIME}.Error as __error__:
@@ -196,14 +196,9 @@ for TARGET in {name}:
             text += f"\nif {name}.left_by({Exit.RETURN.value}): return {value}"
         if loop.orelse:
             text += f"\nif not {name}.left_by({Exit.BREAK.value}): OTHERWISE"
-        given = {
-            "SITE": self._site(loop),
-            "NAMES": ast.parse(repr(tuple(names)), mode="eval").body,
-            "TARGET": target,
-        }
-        return before + from_template(
-            text, loop, ITEMS=items, BODY=body, OTHERWISE=loop.orelse, **given
-        )
+        literal = ast.parse(repr(tuple(names)), mode="eval").body
+        given = {"SITE": self._site(loop), "NAMES": literal, "TARGET": target, "ITEMS": items}
+        return before + from_template(text, loop, BODY=body, OTHERWISE=loop.orelse, **given)
 
     def visit_While(self, loop: ast.While) -> Any:
         return self.visit_For(loop)
@@ -211,7 +206,7 @@ for TARGET in {name}:
     def _iterable(self, node: ast.expr) -> ast.expr:
         match node:
             case ast.Call(ast.Name("enumerate" | "zip" | "reversed"), args, keywords):
-                function = from_template(f"{RUNTIME}.combined", node)[0].value
+                function = _expression("combined", node)
                 call = ast.Call(function, [node.func, *map(self._iterable, args)], keywords)
                 return ast.copy_location(call, node)
         return node
@@ -224,20 +219,24 @@ for TARGET in {name}:
         first = node.generators[0]
         items, first.iter = self._iterable(first.iter), from_template("[__item__]", node)[0].value
         each = ast.copy_location(ast.ListComp(node.elt, node.generators), node)
-        text = f"{RUNTIME}.collect(SITE, lambda __item__: EACH, ITEMS)"
-        return from_template(text, node, SITE=self._site(node), EACH=each, ITEMS=items)[0].value
+        text = "collect(SITE, lambda __item__: EACH, ITEMS)"
+        return _expression(text, node, SITE=self._site(node), EACH=each, ITEMS=items)
 
     def visit_Call(self, call: ast.Call) -> Any:
         name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
         if name in _CONSUMERS and call.args and isinstance(first := call.args[0], ast.GeneratorExp):
             call.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
-        return self.generic_visit(call)
+        self.generic_visit(call)
+        if self._depth and name == "store" and ast.unparse(call.func) == _PREDICATED_STORE:
+            call.args[1] = _expression("writable(C)", call, C=call.args[1])
+        return call
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)
-        if not (self._depth and isinstance(node.ctx, ast.Load) and _reads(node.slice)):
+        if not (self._depth and _reads(node.slice)) or isinstance(node.slice, ast.Tuple):
             return node
-        if isinstance(node.slice, ast.Tuple):
-            return node
-        text = f"{RUNTIME}.item(C, {RUNTIME}.key[K])"
-        return from_template(text, node, C=node.value, K=node.slice)[0].value
+        if isinstance(node.ctx, ast.Load):
+            return _expression(f"item(C, {RUNTIME}.key[K])", node, C=node.value, K=node.slice)
+        if isinstance(node.ctx, ast.Store):
+            node.value = _expression("writable(C)", node, C=node.value)
+        return node

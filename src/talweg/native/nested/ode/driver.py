@@ -40,11 +40,17 @@ _MAX_HALVINGS = MAX_STEPS // 10
 """Of steps that are too long for the margins. Noise in one must not use up all the steps."""
 _MAX_CHATTER = 100
 """Switches in a row with no time between them, as on a sliding surface."""
+_FORCED_STEPS = 50
+"""At least, if the slope depends on time. Nothing else would make steps find a smooth pulse."""
+_OVERRATED = 1e-3
+"""The share of its expected size below which a solution is computed again, on its own scale."""
+_PROBE = 1e-8
+"""The share of the span after which an event that starts at zero has left it."""
 _STOPPED = 2.0
 
 
 class _Outputs(NamedTuple):
-    """The node's results but the status (see `graph.nested.ode.OdeSolution`), and what shapes them."""
+    """The results of `graph.nested.ode.OdeSolution` but the status, and what shapes them."""
 
     counts: Floats
     times: Floats
@@ -87,11 +93,18 @@ def drive(arguments: int) -> int:
         inputs[m + 1 : -3],
         integers_at(ode.event_table, (ode.events, 4)),
     )
-    run = _open(ode, arguments)
-    copy(inputs[:m], row(run, Y))
-    run.t, run.rtol, run.atol = inputs[m], inputs[-3], inputs[-2]
-    fill(outputs, 0.0)
-    status = _integrate(run, out, inputs[-1])
+    # States that start at zero have no scale yet. The ratio of the user's tolerances suggests one.
+    expected = 0.0 if largest(inputs[: ode.states]) else inputs[-2] / inputs[-3]
+    while True:
+        run = _open(ode, arguments)
+        copy(inputs[:m], row(run, Y))
+        run.t, run.rtol, run.atol, run.expected = inputs[m], inputs[-3], inputs[-2], expected
+        fill(outputs, 0.0)
+        status = _integrate(ode, run, out, inputs[-1])
+        peak = largest(row(run, PEAKS)[: ode.states])
+        if not 0 < peak < _OVERRATED * expected:
+            break
+        expected = peak
     if status != OK and status != _STOPPED:
         fill(outputs, math.nan)
         outputs[0] = status
@@ -108,29 +121,30 @@ def _open(ode: OdeRecord, arguments: int) -> Integration:
     run.samples, run.clock = scratch + 8 * samples, scratch + 8 * clock
     run.matrices, run.stride = scratch + 8 * matrices, _padded(ode.size)
     run.states, run.size, run.switches = ode.states, ode.size, ode.switches
-    run.slope, run.jacobian = (
-        open_callee(ode.slope, arguments),
-        open_callee(ode.jacobian, arguments),
-    )
+    run.slope = open_callee(ode.slope, arguments)
+    run.jacobian = open_callee(ode.jacobian, arguments)
     if ode.switches:
-        run.margins, run.jump = (
-            open_callee(ode.margins, arguments),
-            open_callee(ode.jump, arguments),
-        )
+        run.margins = open_callee(ode.margins, arguments)
+        run.jump = open_callee(ode.jump, arguments)
         run.right_modes = open_callee(ode.right_modes, arguments)
     return run
 
 
 @helper
-def _integrate(run: Integration, out: _Outputs, longest: float) -> float:
+def _integrate(ode: OdeRecord, run: Integration, out: _Outputs, longest: float) -> float:
     end = out.requests[-1]
     direction = math.copysign(1.0, end - run.t)
     if not _is_in_order(run.t, out.requests, direction) or not longest > 0:
         return DECLINED
+    if ode.is_forced and end != run.t:
+        longest = min(longest, abs(end - run.t) / _FORCED_STEPS)
     if run.switches:
         evaluate(run, run.right_modes, run.t, row(run, Y), switching.modes(run)[0])
-    _restart(run)
     _write_requests(run, out, run.t, direction)
+    if run.switches and run.size > run.states and not ode.start_moves:
+        switching.cross_at_start(run, end - run.t)
+    _restart(run)
+    _arm_events(run, out, _PROBE * (end - run.t))
     length, may_grow, halvings, chatter = _first_step(run, abs(end - run.t)), True, 0, 0
     for _ in range(MAX_STEPS + len(out.requests) + int(min(abs(end - run.t) / longest, 1e8))):
         remaining = direction * (end - run.t)
@@ -138,7 +152,7 @@ def _integrate(run: Integration, out: _Outputs, longest: float) -> float:
             return OK
         shortest = 16 * EPS * abs(run.t) + 1e-300
         length = max(min(length, longest), shortest)
-        target = end if length >= remaining else run.t + direction * length
+        target = end if length * (1 + _PROBE) >= remaining else run.t + direction * length
         run.h = target - run.t if target == end or not run.is_stiff else direction * length
         # A kink makes the sensitivities' slope jump, and no step across it is short enough.
         run.checks_sensitivities, run.status = length > shortest, OK
@@ -186,6 +200,21 @@ def _is_in_order(t: float, requests: Floats, direction: float) -> bool:
             return False
         t = request
     return True
+
+
+@helper
+def _arm_events(run: Integration, out: _Outputs, h: float) -> None:
+    """Let an event with no direction that starts at zero occur there, whichever way it sets out."""
+    if not len(out.events):
+        return
+    (now, ahead, _), margins = switching.modes(run), switching.samples(run)[0]
+    evaluate(run, run.margins, run.t, row(run, Y), margins)
+    add_scaled(row(run, Y), h, row(run, 0), row(run, POINT))
+    evaluate(run, run.right_modes, run.t + h, row(run, POINT), ahead)
+    for e in range(len(out.events)):
+        j = run.switches - len(out.events) + e
+        if margins[j] == 0 and out.events[e, EventField.DIRECTION.value] == 0:
+            now[j] = 1 - ahead[j]
 
 
 @helper

@@ -30,7 +30,7 @@ _SMALL_STATE = 1e-4
 """The share of the largest state so far below which a state is held to an absolute tolerance."""
 _SMALL_SENSITIVITY = 1e-2
 """The same for a sensitivity, against its own past. It crosses zero often, and matters less."""
-_NEGLIGIBLE = 1e-5
+_NEGLIGIBLE = 1e-3
 """The share of a state's tolerance that its sensitivities get at least, as they may be noise."""
 
 
@@ -52,6 +52,7 @@ class Integration(Structure):
         ("h", c_double),  # the step at hand, with its sign
         ("rtol", c_double),
         ("atol", c_double),
+        ("expected", c_double),  # the size of the states, if they all start at zero
         ("status", c_double),  # of the last call that failed
         ("checks_sensitivities", c_int64),
         ("is_stiff", c_int64),
@@ -156,15 +157,10 @@ def interpolate(run: Integration, t: float, length: int) -> None:
 @helper
 def set_weights(run: Integration) -> None:
     """Set the reciprocal of the error that each element may have in the step from Y to NEW."""
-    y, new, peaks, weights, n = (
-        row(run, Y),
-        row(run, NEW),
-        row(run, PEAKS),
-        row(run, WEIGHTS),
-        run.states,
-    )
+    y, new, peaks = row(run, Y), row(run, NEW), row(run, PEAKS)
+    weights, n = row(run, WEIGHTS), run.states
     for first in range(0, run.size, n):
-        top = 0.0
+        top = 0.0 if first else run.expected
         for i in range(first, first + n):
             top = max(top, peaks[i], abs(new[i]))
         floor = run.rtol * _SMALL_STATE * top

@@ -4,16 +4,24 @@ import math
 
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.nested.brent import bracket_space, narrow, open_bracket
-from talweg.native.nested.ode.state import POINT, SPARE, Integration, Y, evaluate, interpolate, row
+from talweg.native.nested.ode.state import (
+    NEW,
+    POINT,
+    SPARE,
+    Integration,
+    Y,
+    evaluate,
+    interpolate,
+    row,
+)
 from talweg.native.pointers import floats_at
-from talweg.native.vectors import EPS, copy
+from talweg.native.vectors import EPS, copy, largest
 
 SAMPLES = 4
 """Of the margins within a step, beside those at its start."""
 CROSSED = SAMPLES + 1
 """The row of the samples that holds the margins just past a switch."""
-_PEAKS = CROSSED + 1
-SAMPLE_ROWS = _PEAKS + 1
+_PEAKS, _FINAL_MODES, SAMPLE_ROWS = range(CROSSED + 1, CROSSED + 4)
 _UNRESOLVED = 0.1
 """A fourth difference, as a share of the margin. A sine has it at a third of a period in a step."""
 _NOISE = 1e-6
@@ -109,22 +117,45 @@ def locate(run: Integration, k: int) -> float:
 
 @helper
 def read_switch(run: Integration, t: float) -> None:
-    """Note which modes hold at POINT, which is just past a switch, and which margin it crossed."""
-    margins, (_, following, crossed) = samples(run)[CROSSED], modes(run)
-    evaluate(run, run.margins, t, row(run, POINT), margins)
-    evaluate(run, run.right_modes, t, row(run, POINT), following)
-    is_found = False
-    for j in range(run.switches):
-        crossed[j] = margins[j] < 0 and not is_found
-        is_found |= margins[j] < 0
+    """Note the margins at POINT, which is just past a switch, and the modes that hold there."""
+    evaluate(run, run.margins, t, row(run, POINT), samples(run)[CROSSED])
+    evaluate(run, run.right_modes, t, row(run, POINT), modes(run)[1])
 
 
 @helper
 def cross(run: Integration, t: float, y: Floats) -> None:
-    """Go on from POINT in the new modes, with the jump of the sensitivities as it is at (t, y)."""
-    n = run.states
-    if run.size > n:
-        evaluate(run, run.jump, t, y, row(run, SPARE))
-        copy(row(run, SPARE)[n:], row(run, Y)[n:])
+    """Go on from POINT in the new modes, with the jump of the sensitivities as it is at (t, y).
+
+    Switches that fall together are crossed in turn, as each may move with other parameters.
+    """
+    n, (now, following, crossed) = run.states, modes(run)
+    margins, final = samples(run)[CROSSED], samples(run)[_FINAL_MODES]
+    copy(following, final)
+    for j in range(run.switches):
+        if run.size > n and margins[j] <= 0 and now[j] != final[j]:
+            for i in range(run.switches):
+                following[i] = now[i] if i > j and margins[i] <= 0 else final[i]
+                crossed[i] = i == j
+            evaluate(run, run.jump, t, y, row(run, SPARE))
+            copy(row(run, SPARE)[n:], y[n:])
+            copy(following, now)
+    copy(y[n:], row(run, Y)[n:])
     copy(row(run, POINT)[:n], row(run, Y))
-    copy(modes(run)[1], modes(run)[0])
+    copy(final, now)
+
+
+@helper
+def cross_at_start(run: Integration, span: float) -> None:
+    """Cross the switches that lie at the first time, as that of a lag of zero does.
+
+    The solution has a kink in the lag there. This gives the derivative on the side that is not flat.
+    """
+    y, point, now = row(run, Y), row(run, POINT), modes(run)[0]
+    before = run.t - math.copysign(EPS * (abs(run.t) + abs(span)), span)
+    evaluate(run, run.right_modes, before, y, now)
+    copy(y, point)
+    copy(y, row(run, NEW))
+    read_switch(run, run.t)
+    cross(run, run.t, point)
+    if not largest(y) < math.inf:  # The slope need not be defined before the start.
+        copy(row(run, NEW), y)

@@ -1,7 +1,7 @@
 """Runs a loop of the user's: turn by turn, or once for all turns, as a scan.
 
-The code that `sandbox.loop_conversion` generates iterates over a `LoopTracer`. Its first turns run as
-they are, under watch. If it proves long, or holds a solver, or runs to convergence, the trace
+The code that `sandbox.loop_conversion` generates iterates over a `LoopTracer`. Its first turns run
+as they are, under watch. If it proves long, or holds a solver, or runs to convergence, the trace
 starts again with a plan of what the loop changes. Where the plan fails, the loop is unrolled.
 """
 
@@ -17,7 +17,7 @@ from talweg.trace.nested.loops import sequences
 from talweg.trace.nested.loops.indices import LoopScope
 from talweg.trace.nested.loops.series import Growing, SlidingWindow
 from talweg.trace.nested.loops.state import Carried, ScanValues, StatePart, Temporary, leaves_of
-from talweg.trace.nested.reachable import Changes, Location, Reachable
+from talweg.trace.nested.reachable import Changes, Location, Reachable, on_writes
 from talweg.trace.nested.scope import Static, record_node
 from talweg.trace.record import tracers
 from talweg.trace.record.long_lists import LongList
@@ -29,6 +29,8 @@ MAX_TURNS = 10_000_000
 """Of a `while` loop. Where it takes more, the point is undefined."""
 _MIN_TURNS, _MIN_TURNS_OF_SOLVERS = 12, 3
 """A scan and its derivatives cost about as much to build as so many turns unrolled."""
+_LONG_INNER_LOOP = 200
+"""Entries. In the body of another loop, each is compiled several times over, for the derivatives."""
 _MAX_CARRIED = 50_000_000
 """Floats in all turns of the arrays that are carried whole, which reverse mode must keep."""
 
@@ -65,6 +67,10 @@ class LoopTracer:
         self._scope: LoopScope | None = None
         self._exit: Any = Exit.NONE
         self._on_exit: Callable[[], None] | None = None
+        outer = self._tape.scope
+        self._long: float = LONG_TAPE if outer is None else _LONG_INNER_LOOP
+        if outer is not None and outer.locates_jumps:
+            self._long = math.inf
 
     def __iter__(self) -> Iterator[Any]:
         plan, tape = self._plan, self._tape
@@ -74,7 +80,7 @@ class LoopTracer:
         length = source.length
         if length is not None:
             inner = length - plan.head - plan.tail
-            is_short = inner < _MIN_TURNS or inner * plan.entries_per_turn < LONG_TAPE
+            is_short = inner < _MIN_TURNS or inner * plan.entries_per_turn < self._long
             is_known = not math.isnan(plan.entries_per_turn)
             if inner < _MIN_TURNS_OF_SOLVERS or (is_known and is_short and not plan.is_needed):
                 return iter(self._items)
@@ -118,9 +124,8 @@ class LoopTracer:
             selects = tape.branches > branches or tape.selections > selections
             may_bisect = is_many and self._names.only_repeats and selects
             plan.is_needed = converges or may_bisect or tape.nodes > nodes
-            if plan.is_needed or (
-                is_many and (length or turns) * plan.entries_per_turn >= LONG_TAPE
-            ):
+            is_long = is_many and (length or turns) * plan.entries_per_turn >= self._long
+            if plan.is_needed or is_long:
                 self._plan_from(reachable, written, turns - has_left)
 
         self._on_exit = lambda: decide(True)
@@ -146,10 +151,8 @@ class LoopTracer:
 
     def _learn(self, changes: Changes) -> bool:
         """Add changes to the plan, and return whether any is new."""
-        plan, known = (
-            self._plan,
-            len(self._plan.rebound) + len(self._plan.grown) + len(self._plan.written),
-        )
+        plan = self._plan
+        known = len(plan.rebound) + len(plan.grown) + len(plan.written)
         plan.rebound |= changes.rebound
         plan.grown |= changes.grown
         plan.written |= changes.written
@@ -185,7 +188,11 @@ class LoopTracer:
         scope.mark(index, 1)
         (parts, planned), exits = self._parts(scope, variables, reachable), []
         none = Changes(set(), set(), set(), set())
-        with reachable.watching(lambda hit: self._on_changes(none._replace(written=hit))):
+        carried = [part for part in parts if isinstance(part, Carried)]
+        with (
+            reachable.watching(lambda hit: self._on_changes(none._replace(written=hit))),
+            on_writes(lambda target: [part.write_if_given(target) for part in carried]),
+        ):
             for _ in scope.paths():
                 self._exit = Exit.NONE
                 for part in parts:
@@ -286,6 +293,8 @@ class LoopTracer:
         self._scope, self._exit = None, exit_after.result if exit_after else Exit.NONE
         if turns is None and is_masked:
             self._require_exit()
+        if turns is None and len(ways := set(exits) - {Exit.NONE}) == 1:
+            self._exit = ways.pop()
         for part in parts:
             part.finish(has_exits)
         self._tape.open_loops.pop()

@@ -4,10 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from talweg.trace.nested.loops.lists import writable
 from talweg.trace.nested.loops.loop import LoopTracer, collect
 from talweg.trace.nested.loops.sequences import combined, endless, item
 
-__all__ = ["Error", "LoopTracer", "collect", "combined", "counted", "endless", "item", "key"]
+__all__ = [
+    "Error",
+    "LoopTracer",
+    "collect",
+    "combined",
+    "counted",
+    "endless",
+    "item",
+    "key",
+    "writable",
+]
 
 Error = Exception
 key = np.s_

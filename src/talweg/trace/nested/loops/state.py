@@ -137,6 +137,7 @@ class Carried(StatePart):
         self._step = self._scope.plan.counters.get(self._address)
         if self._step and type(self._initial) is int:
             self._scope.mark(self._placeholders[0], self._step)
+        self._given = self._initial
         self._stays = True  # Whether the variable keeps its array.
 
     def _placeholder(self, i: int, first: Any) -> Any:
@@ -167,11 +168,11 @@ class Carried(StatePart):
             trace_again()
 
     def write_if_given(self, array: np.ndarray) -> None:
-        """Plan to write to this variable, if its array has gone to one that is written to."""
-        if not self.is_written and getattr(self._given, "value", None) is array:
-            if self._address not in self._scope.plan.written:
-                self._scope.plan.written.add(self._address)
-                trace_again()
+        """Plan to write to this variable, if a turn has been given the array that it changes."""
+        given, written = getattr(self._given, "value", None), self._scope.plan.written
+        if given is array and not self.is_written and self._address not in written:
+            written.add(self._address)
+            trace_again()
 
     def _is_counter(self) -> bool:
         return bool(self._placeholders and self._scope.step_of(self._placeholders[0]))

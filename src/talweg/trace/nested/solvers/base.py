@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from itertools import count
 from typing import Any
 
 from talweg.trace.libraries import name_of
@@ -11,6 +12,8 @@ from talweg.trace.tape import TAPE, refuse
 
 SUBSTITUTES: dict[tuple[str, str], Callable[..., Any]] = {}
 """By the package and the name of a solver, a function of that solver and its arguments."""
+_MAX_CALLS = 100_000
+"""Of a callback in a check. LSODA may go on for ever where a solution runs away or chatters."""
 
 
 class Fields(tracers.Proxy):
@@ -79,12 +82,15 @@ def _outside(item: Any) -> Any:
     if not callable(item) or isinstance(item, tracers.Tracer):
         return tracers.unwrap(item, [])
 
+    calls = count()
+
     def callback(*args: Any) -> Any:
+        if next(calls) > _MAX_CALLS:
+            refuse("gives a solver more work than a check can wait for")
         return tracers.unwrap(item(*map(_inside, args)), [])
 
-    vars(callback).update(
-        {k: getattr(item, k) for k in ("terminal", "direction") if hasattr(item, k)}
-    )
+    flags = (name for name in ("terminal", "direction") if hasattr(item, name))
+    vars(callback).update({name: getattr(item, name) for name in flags})
     return callback
 
 

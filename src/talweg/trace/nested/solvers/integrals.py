@@ -37,7 +37,7 @@ def _integral(name: str, integrand: Callable[[Any], Any], a: Any, b: Any, *held:
     """Return the integral as an array. `held` is all that the integrand calls and reads."""
     low, high = (as_floats(end, name).reshape(()) for end in (a, b))
     first = _within(*sorted([float(low.value), float(high.value)]))
-    scope = Scope()
+    scope = Scope(locates_jumps=True)
     x = scope.placeholder(first, np.float64(first))
     (values,) = scope.trace_calls(lambda: (as_floats(integrand(x), name),), held)
     status = scope.status()
@@ -48,15 +48,12 @@ def _integral(name: str, integrand: Callable[[Any], Any], a: Any, b: Any, *held:
 def _in_pieces(name: str, integrand: Any, a: Any, b: Any, points: Any, *held: Any) -> Any:
     """Integrate between the `points`, in their order at the trace. Any order gives the same sum."""
     ends = tracers.unwrap([a, b], [])
-    inner = [
-        p
-        for p in ([] if points is None else points)
-        if min(ends) < tracers.unwrap(p, []) < max(ends)
-    ]
+    if points is None:  # On the whole line, SciPy too looks most closely around zero.
+        points = [0.0] if all(map(math.isinf, ends)) else []
+    inner = [point for point in points if min(ends) < tracers.unwrap(point, []) < max(ends)]
     inner.sort(key=lambda point: tracers.unwrap(point, []), reverse=bool(ends[0] > ends[1]))
-    first, *others = (
-        _integral(name, integrand, *piece, *held) for piece in pairwise([a, *inner, b])
-    )
+    pieces = pairwise([a, *inner, b])
+    first, *others = (_integral(name, integrand, *piece, *held) for piece in pieces)
     return sum(others, first)
 
 
@@ -64,7 +61,11 @@ def _note(options: dict[str, Any]) -> None:
     note_tolerance(_DEFAULT_TOLERANCE, options.get("epsabs"), options.get("epsrel"))
 
 
-@substitutes(_PACKAGE, "quad")
+def _tightened(given: dict[str, Any]) -> dict[str, Any]:
+    return given | {"epsabs": 0.0, "epsrel": 1e-11, "limit": 1000}
+
+
+@substitutes(_PACKAGE, "quad", tight=_tightened)
 def _quad(name: str, func: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     _note(options)
     weight = options.get("weight")
@@ -85,9 +86,8 @@ def _quad(name: str, func: Any, a: Any, b: Any, args: Any = (), **options: Any) 
 @substitutes(_PACKAGE, "quad_vec")
 def _quad_vec(name: str, f: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     _note(options)
-    total = _in_pieces(name, lambda x: f(x, *as_tuple(args)), a, b, options.get("points"), f, args)[
-        ()
-    ]
+    points = options.get("points")
+    total = _in_pieces(name, lambda x: f(x, *as_tuple(args)), a, b, points, f, args)[()]
     return (total, 0.0, Fields(name, success=True)) if options.get("full_output") else (total, 0.0)
 
 
@@ -121,11 +121,8 @@ def _nquad(name: str, func: Any, ranges: Any, args: Any = None, **options: Any) 
 @substitutes(_PACKAGE, "dblquad", "tplquad")
 def _multiple(name: str, func: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     _note(options)
-    pairs = [
-        [options[k] for k in keys]
-        for keys in (("qfun", "rfun"), ("gfun", "hfun"))
-        if keys[0] in options
-    ]
+    names = ("qfun", "rfun"), ("gfun", "hfun")
+    pairs = [[options[low], options[high]] for low, high in names if low in options]
 
     def limits(pair: list[Any]) -> Any:
         def of(*outer: Any) -> list[Any]:
@@ -134,6 +131,5 @@ def _multiple(name: str, func: Any, a: Any, b: Any, args: Any = (), **options: A
 
         return of
 
-    return _iterated(
-        name, func, [limits(pair) for pair in (*pairs, [a, b])], tuple(args), pairs
-    ), 0.0
+    ranges = [limits(pair) for pair in (*pairs, [a, b])]
+    return _iterated(name, func, ranges, tuple(args), pairs), 0.0

@@ -22,6 +22,9 @@ MAX_STATES = 2000
 _PACKAGE = "scipy.integrate"
 _TIGHTEST = 100 * EPS  # As in SciPy.
 _ODEINT_TOLERANCE = 1.49012e-8
+_METHODS = ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
+_CHECK_STEPS = 200
+"""At least, so that LSODA sees as narrow a pulse as our own stages do."""
 _ROUNDING = 1e-9
 """Of the largest slope. Terms of the right-hand side may cancel, and leave their rounding."""
 
@@ -36,7 +39,7 @@ class _System:
         if self._y0.value.ndim > 1 or not 0 < self._y0.value.size <= MAX_STATES:
             refuse(f"calls {name} with a first state of the shape {self._y0.value.shape}")
         self._y0 = self._y0.reshape(-1)
-        tape, scope = TAPE.get(), Scope()
+        tape, scope = TAPE.get(), Scope(locates_jumps=True)
         nodes, probe = tape.nodes, tracers.constant(tape, _generic(self._y0.value))
         self._t = scope.placeholder(self._t0, np.float64(self._t0.value))
         self._y = scope.placeholder(probe, probe.value)
@@ -47,10 +50,7 @@ class _System:
         self._slope, *self._events = scope.trace_calls(call, held)
         self._status = scope.status()
         scope.close()
-        if [len(a) for a in (self._slope, *self._events)] != [
-            len(self._y),
-            *[1] * len(self._events),
-        ]:
+        if len(self._slope) != len(self._y) or any(len(event) != 1 for event in self._events):
             refuse(f"gives {name} a function that returns the wrong number of values")
         if not (tape.nodes or nodes or tape.scope):
             self._check(name)
@@ -87,11 +87,8 @@ class _System:
     ) -> Any:
         """Return the counts, the times and the states of `graph.nested.ode.OdeSolution`."""
         rows = len(times) + sum(kept for *_, kept in events)
-        guesses = (
-            np.zeros(1 + len(events)),
-            np.resize(times.value, rows),
-            np.tile(self._y.value, (rows, 1)),
-        )
+        states = np.tile(self._y.value, (rows, 1))
+        guesses = np.zeros(1 + len(events)), np.resize(times.value, rows), states
         operands = [self._y0, self._t0, times, self._settings]
         args = self._t, self._y, self._status, self._slope, operands, self._events[: len(events)]
         return record_node(rules.ODE, (*args, Static(tuple(events))), guesses, is_exact)
@@ -104,12 +101,13 @@ def _generic(y0: np.ndarray) -> np.ndarray:
 
 
 def _tightened(given: dict[str, Any]) -> dict[str, Any]:
-    atol, size = (
-        np.min(1.0 if given.get("atol") is None else given["atol"]),
-        np.max(np.abs(given["y0"])) or 1.0,
-    )
+    atol = np.min(1.0 if given.get("atol") is None else given["atol"])
+    size, is_odeint = np.max(np.abs(given["y0"])) or 1.0, "func" in given
+    times, longest = ("t", "hmax") if is_odeint else ("t_span", "max_step")
     tight = {"rtol": TOLERANCE, "atol": min(atol, 1e-4 * TOLERANCE * size)}
-    return given | tight | ({"mxstep": 100_000} if "func" in given else {"method": "LSODA"})
+    if step := np.ptp(given[times]) / _CHECK_STEPS:
+        tight[longest] = min(given.get(longest) or math.inf, step)
+    return given | tight | ({"mxstep": 100_000} if is_odeint else {"method": "LSODA"})
 
 
 @substitutes(_PACKAGE, "odeint", tight=_tightened)
@@ -138,9 +136,10 @@ def _odeint(
 def _solve_ivp(
     name: str, fun: Any, t_span: Any, y0: Any, events: Any = None, args: Any = None, **options: Any
 ) -> Any:
-    watched = (
-        [] if events is None else list(events) if isinstance(events, list | tuple) else [events]
-    )
+    if isinstance(method := options.get("method"), str) and method not in _METHODS:
+        refuse(f"calls {name} with the unknown method {method!r}")
+    listed = events if isinstance(events, list | tuple) else [events]
+    watched = [] if events is None else list(listed)
     args, (t0, end) = () if args is None else tuple(args), t_span
 
     def functions(t: Any, y: Any) -> list[Any]:
@@ -177,13 +176,8 @@ class _Solution(Fields):
         self, name: str, system: _System, span: Any, t_eval: Any, kinds: list[tuple[int, int]]
     ) -> None:
         super().__init__(name)
-        self._name, self._system, self._span, self._t_eval, self._kinds = (
-            name,
-            system,
-            span,
-            t_eval,
-            kinds,
-        )
+        self._name, self._system, self._kinds = name, system, kinds
+        self._span, self._t_eval = span, t_eval
 
     @cached_property
     def _requests(self) -> Any:

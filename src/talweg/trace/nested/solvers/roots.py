@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from talweg.graph.nested.roots import RootMethod
 from talweg.trace.nested import rules
 from talweg.trace.nested.scope import Scope, Static, as_floats, record_node
 from talweg.trace.nested.solvers.base import Fields, as_tuple, note_tolerance, substitutes
@@ -14,17 +15,22 @@ from talweg.trace.tape import refuse
 _PACKAGE = "scipy.optimize"
 _DEFAULT_TOLERANCE = 1.5e-8  # Of MINPACK and of `newton`.
 _MAX_UNKNOWNS = 1000
+_SECANT_STEP = 1e-4  # From the first start to the second, as in SciPy.
 _INSIDE = 0.381966  # A share of a bracket that is unlikely to be a special point.
 
 
 def _solve(
-    name: str, residual: Callable[[Any], Any], start: Any, is_bracketed: bool, *held: Any
+    name: str, residual: Callable[[Any], Any], starts: list[Any], method: RootMethod, *held: Any
 ) -> Any:
     """Return the vector at which `residual` is zero. `held` is all that it calls and reads."""
-    start = as_floats(start, name).reshape(-1)
-    first = (start[:1] + _INSIDE * (start[1:] - start[:1])) if is_bracketed else start
+    first, *others = starts = [as_floats(start, name).reshape(-1) for start in starts]
     if not 0 < len(first) <= _MAX_UNKNOWNS:
         refuse(f"calls {name} with {len(first):,} unknowns")
+    if method is RootMethod.BRENT:
+        first = first + _INSIDE * (others[0] - first)
+    elif method is RootMethod.SECANT and not others:
+        away = calls.call(np.where, first >= 0, _SECANT_STEP, -_SECANT_STEP)
+        starts.append(first * (1 + _SECANT_STEP) + away)
     scope = Scope()
     x = scope.placeholder(first, first.value)
     (values,) = scope.trace_calls(lambda: (as_floats(residual(x.copy()), name).reshape(-1),), held)
@@ -32,18 +38,19 @@ def _solve(
     scope.close()
     if len(values) != len(x):
         refuse(f"gives {name} {len(values)} equations in {len(x)} unknowns")
-    return record_node(
-        rules.ROOT, (x, status, values, start, Static(is_bracketed)), [x.value.copy()]
-    )[0]
+    args = x, status, values, starts, Static(method)
+    return record_node(rules.ROOT, args, [x.value.copy()])[0]
 
 
-def _scalar(name: str, f: Any, args: Any, start: list[Any], has_slopes: bool = False) -> Any:
+def _scalar(
+    name: str, f: Any, args: Any, starts: list[Any], method: RootMethod, has_slopes: bool = False
+) -> Any:
     def residual(x: Any) -> Any:
         value = f(x[0], *as_tuple(args))
         return value[0] if has_slopes else value
 
-    start = [as_floats(end, name).reshape(()) for end in start]
-    return _solve(name, residual, start, len(start) == 2, f, args)[0]
+    starts = [as_floats(start, name).reshape(()) for start in starts if start is not None]
+    return _solve(name, residual, starts, method, f, args)[0]
 
 
 def _converged(name: str, root: Any) -> Fields:
@@ -55,7 +62,7 @@ def _bracketed(
     name: str, f: Any, a: Any, b: Any, args: Any = (), full_output: bool = False, **options: Any
 ) -> Any:
     note_tolerance(options.get("xtol"), options.get("rtol"))
-    root = _scalar(name, f, args, [a, b])
+    root = _scalar(name, f, args, [a, b], RootMethod.BRENT)
     return (root, _converged(name, root)) if full_output else root
 
 
@@ -64,18 +71,24 @@ def _newton(
     name: str, func: Any, x0: Any, args: Any = (), full_output: bool = False, **options: Any
 ) -> Any:
     note_tolerance(options.get("tol", _DEFAULT_TOLERANCE), options.get("rtol"))
+    method = RootMethod.SECANT if options.get("fprime") is None else RootMethod.NEWTON
     if calls.call(np.size, x0) == 1:
-        shape, root = calls.call(np.shape, x0), _scalar(name, func, tuple(args), [x0])
+        shape = calls.call(np.shape, x0)
+        root = _scalar(name, func, tuple(args), [x0, options.get("x1")], method)
         root = root.reshape(shape) if shape else root
         return (root, _converged(name, root)) if full_output else root
     if full_output:
         refuse(f"asks {name} for its full output on an array")
-    return _shaped(name, lambda x: func(x, *args), x0, func, args)
+    return _shaped(name, lambda x: func(x, *args), x0, method, func, args)
 
 
-def _shaped(name: str, residual: Callable[[Any], Any], x0: Any, *held: Any) -> Any:
+def _shaped(
+    name: str, residual: Callable[[Any], Any], x0: Any, method: RootMethod, *held: Any
+) -> Any:
     shape = calls.call(np.shape, x0)
-    return _solve(name, lambda x: residual(x.reshape(shape)[()]), x0, False, *held).reshape(shape)
+    return _solve(name, lambda x: residual(x.reshape(shape)[()]), [x0], method, *held).reshape(
+        shape
+    )
 
 
 @substitutes(_PACKAGE, "fixed_point")
@@ -83,7 +96,7 @@ def _fixed_point(
     name: str, func: Any, x0: Any, args: Any = (), xtol: float = 1e-8, **_: Any
 ) -> Any:
     note_tolerance(xtol)
-    return _shaped(name, lambda x: func(x, *args) - x, x0, func, args)
+    return _shaped(name, lambda x: func(x, *args) - x, x0, RootMethod.DAMPED, func, args)
 
 
 @substitutes(_PACKAGE, "root_scalar")
@@ -91,15 +104,15 @@ def _root_scalar(
     name: str, f: Any, args: Any = (), bracket: Any = None, x0: Any = None, **options: Any
 ) -> Any:
     note_tolerance(options.get("xtol", _DEFAULT_TOLERANCE), options.get("rtol"))
-    is_open = bracket is None or str(options.get("method")).lower() in (
-        "newton",
-        "secant",
-        "halley",
-    )
+    asked, x1 = str(options.get("method")).lower(), options.get("x1")
+    if bracket is not None and asked not in ("newton", "secant", "halley"):
+        starts, method = list(bracket[:2]), RootMethod.BRENT
+    elif asked == "secant" or (asked == "none" and x1 is not None and not options.get("fprime")):
+        starts, method = [x0, x1], RootMethod.SECANT
+    else:
+        starts, method = [x0], RootMethod.NEWTON
     has_slopes = any(options.get(key) is True for key in ("fprime", "fprime2"))
-    return _converged(
-        name, _scalar(name, f, args, [x0] if is_open else list(bracket[:2]), has_slopes)
-    )
+    return _converged(name, _scalar(name, f, args, starts, method, has_slopes))
 
 
 @substitutes(_PACKAGE, "fsolve")
@@ -107,7 +120,7 @@ def _fsolve(
     name: str, func: Any, x0: Any, args: Any = (), full_output: bool = False, **options: Any
 ) -> Any:
     note_tolerance(options.get("xtol", _DEFAULT_TOLERANCE))
-    x = _solve(name, lambda x: func(x, *as_tuple(args)), x0, False, func, args)
+    x = _solve(name, lambda x: func(x, *as_tuple(args)), [x0], RootMethod.DAMPED, func, args)
     return (x, Fields(name), 1, "The solution converged.") if full_output else x
 
 
@@ -130,10 +143,7 @@ def _root(
         value = fun(x, *as_tuple(args))
         return value[0] if jac is True else value
 
-    x = (
-        _solve(name, residual, x0, False, fun, args)
-        if is_minpack
-        else _shaped(name, residual, x0, fun, args)
-    )
+    start = as_floats(x0, name).reshape(-1) if is_minpack else x0
+    x = _shaped(name, residual, start, RootMethod.DAMPED, fun, args)
     zeros = calls.call(np.zeros, x.shape)
     return Fields(name, x=x, fun=zeros, success=True, status=1, message="The solution converged.")

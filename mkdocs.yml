@@ -17,6 +17,7 @@ nav:
       - formulas.md
   - Fitting and learning:
       - fitting.md
+      - odes.md
       - training.md
       - estimators.md
       - completion.md

@@ -34,6 +34,12 @@ def is_labelled(value: Any) -> bool:
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
+def is_table_row(value: Any) -> bool:
+    """Whether `value` is one of the named tuples that `DataFrame.itertuples` gives."""
+    kind = type(value)
+    return kind.__bases__ == (tuple,) and kind.__module__ == "pandas.core.frame"
+
+
 def is_data(value: Any) -> bool:
     """Whether `value` is a pandas object, a sparse matrix, a polynomial or an interpolator."""
     module = str(type(value).__module__)

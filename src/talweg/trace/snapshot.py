@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from talweg.trace.cpython import is_plain_class
-from talweg.trace.libraries import ATOMS, is_library
+from talweg.trace.libraries import ATOMS, is_library, is_table_row
 from talweg.trace.reach import Members, Reach, holds_numbers, is_constant
 
 T = TypeVar("T")
@@ -81,6 +81,8 @@ class _Copier:
             return self._data(item)
         if kind in (tuple, set, frozenset):
             return kind(map(self.copy, item))
+        if is_table_row(item):
+            return item._make(map(self.copy, item))
         if kind in (list, deque, dict, OrderedDict, defaultdict):
             return self._container(item)
         if kind is partial:

@@ -17,6 +17,7 @@ _SKIPPING_NAN = {
     np.max: np.nanmax, np.min: np.nanmin, np.prod: np.nanprod,
     np.argmax: np.nanargmax, np.argmin: np.nanargmin, np.any: table.NAN_ANY,
 }  # fmt: skip
+_INDEXERS = {"_LocIndexer": "loc", "_iLocIndexer": "iloc", "_AtIndexer": "at", "_iAtIndexer": "iat"}
 
 
 def require_aligned(result: Any, operands: list[Any]) -> None:
@@ -36,18 +37,29 @@ def positions(labelled: Any, key: Any, indexer: str = "") -> np.ndarray:
     return np.asarray((getattr(counted, indexer) if indexer else counted)[key])
 
 
-def by_position(table: Any) -> Any:
-    """Return the array that integers index as they do this Series, or this `iloc` of a table."""
-    value = table.value
-    if type(value).__name__ == "_iLocIndexer":
+def by_position(table: Any, key: Any) -> tuple[Any, Any, bool]:
+    """Return an array and a key for `table[key]`, and whether that key is a label.
+
+    `table` is a Series or an indexer, such as a frame's `loc`. Labels must equal positions.
+    """
+    value, indexer = table.value, _INDEXERS.get(type(table.value).__name__)
+    is_label = indexer not in ("iloc", "iat")
+    if indexer:
         value = value.obj
-    elif not (
-        is_labelled(value) and value.ndim == 1 and value.index.tolist() == [*range(len(value))]
-    ):
+        if value.ndim == 2 and type(key) is tuple and type(key[-1]) in (str, int) and len(key) == 2:
+            columns = value.loc if is_label else value.iloc
+            value, key = tracers.run(columns.__getitem__, (slice(None), key[1])), key[0]
+    includes_end = indexer == "loc" and type(key) is not tracers.Scalar
+    if includes_end or (is_label and not _is_numbered_series(value)):
         refuse(f"indexes {name_of(value)} by something that changes within a loop or a callback")
+    array = storage.read_only(np.asarray(value))
     if table.is_live:
-        return tracers.Array(table.tape, storage.read_only(np.asarray(value)), table.ref)
-    return tracers.constant(table.tape, storage.read_only(np.asarray(value)))
+        return tracers.Array(table.tape, array, table.ref), key, is_label
+    return tracers.constant(table.tape, array), key, is_label
+
+
+def _is_numbered_series(value: Any) -> bool:
+    return is_labelled(value) and value.ndim == 1 and value.index.tolist() == [*range(len(value))]
 
 
 def adapt(

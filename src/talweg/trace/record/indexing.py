@@ -107,11 +107,15 @@ def _moves(key: Any) -> bool:
 
 
 def _read_in_body(array: Any, key: Any) -> Any:
+    is_label = False
     if type(array.value) is not np.ndarray:
-        array = foreign_data.by_position(array)
+        array, key, is_label = foreign_data.by_position(array, key)
     array, key = array.tape.scope.resolve(array, key if type(key) is tuple else (key,))
     if not _moves(key):
         return array[key] if key else array
+    if is_label and type(key[0]) is tracers.Scalar and array.tape.predicate is None:
+        # Unlike positions, labels do not count from the end.
+        tracers.require(calls.elementwise(np.greater_equal, np.greater_equal, key[0], 0))
     shape = np.shape(tracers.run(operator.getitem, array.value, tracers.unwrap(key, [])))
     picked = calls.call(picking.pick, array, *_split_key(_with_arrays(key))).reshape(shape)
     picked.value = storage.read_only(picked.value)  # NumPy's would be a view.

@@ -51,12 +51,53 @@ def call_curve(tracer: Any, *args: Any, **keywords: Any) -> Any:
     tracers.unwrap(args, live)
     if isinstance(curve, np.poly1d):
         return calls.call(np.polyval, tracer.coeffs, *args)
-    pieces = _pieces(curve) if live and len(args) == 1 and not keywords else None
+    is_at_active = live and len(args) == 1 and not keywords
+    if is_at_active and (steps := _steps(curve)):
+        return _call_steps(curve, calls.call(np.array, args[0]), *steps)
+    pieces = _pieces(curve) if is_at_active else None
     if pieces is None:
         return calls.call(curve.__call__, *args, **keywords)
     coefficients, knots, outside = pieces
     arguments = (tracers.Array(tracer.tape, coefficients), tracers.Array(tracer.tape, knots), *args)
     return calls.call_as(lambda c, x, t, *_: curve(t), table.PIECEWISE, (*arguments, *outside), {})
+
+
+def _steps(curve: Any) -> tuple[np.ndarray, np.ndarray, str] | None:
+    """Return the levels of a piecewise constant `interp1d`, its jumps, and the side to search."""
+    scipy: Any = sys.modules.get("scipy.interpolate")
+    if scipy is None or not isinstance(curve, scipy.interp1d) or curve.y.ndim != 1:
+        return None
+    x, y, kind = curve.x, curve.y, getattr(curve, "_kind", None)
+    if kind == "previous" or (kind == "spline" and curve._spline.k == 0):
+        return y, x[1:], "right"
+    if kind == "next":
+        return y, x[:-1], "left"
+    if kind in ("nearest", "nearest-up"):
+        return y, x[1:] / 2 + x[:-1] / 2, "left" if kind == "nearest" else "right"
+    return None
+
+
+def _call_steps(curve: Any, t: Any, levels: np.ndarray, jumps: np.ndarray, side: str) -> Any:
+    """Look up the levels by comparisons, in which an ODE solver finds the jumps."""
+    step = calls.call(np.searchsorted, tracers.Array(t.tape, jumps), t, side)
+    values = tracers.Array(t.tape, levels)[calls.call(np.array, step)]
+    below, above = t < float(curve.x[0]), t > float(curve.x[-1])
+    match _outside(curve):
+        case ("raise",):
+            is_inside = calls.call(np.all, ~(below | above))
+            tracers.require(is_inside, "calls an interpolant beyond its range")
+        case ("fill", low, high):
+            values = calls.call(np.where, below, low, calls.call(np.where, above, high, values))
+    return calls.call(np.array, values)
+
+
+def _outside(curve: Any) -> tuple[Any, ...]:
+    """Return what an `interp1d` does beyond its range. If that is nothing, it extrapolates."""
+    if curve.bounds_error:
+        return ("raise",)
+    if isinstance(curve.fill_value, str):
+        return ()
+    return "fill", *np.broadcast_to(curve.fill_value, 2).astype(float).tolist()
 
 
 def _pieces(curve: Any) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]] | None:
@@ -66,10 +107,7 @@ def _pieces(curve: Any) -> tuple[np.ndarray, np.ndarray, tuple[Any, ...]] | None
     if scipy is None:
         return None
     if isinstance(curve, scipy.interp1d) and curve.y.ndim == 1:
-        if curve.bounds_error:
-            outside = ("raise",)
-        elif not isinstance(curve.fill_value, str):
-            outside = ("fill", *np.broadcast_to(curve.fill_value, 2).astype(float).tolist())
+        outside = _outside(curve)
         if getattr(curve, "_kind", None) == "linear":
             return np.array([np.diff(curve.y) / np.diff(curve.x), curve.y[:-1]]), curve.x, outside
         curve = getattr(curve, "_spline", None)

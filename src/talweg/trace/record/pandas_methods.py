@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from talweg.trace.record import calls, foreign_data, indexing, storage, tracers
+from talweg.trace.record.table_rows import TableRows
 from talweg.trace.tape import refuse
 
 ARITHMETIC = {
@@ -37,6 +38,8 @@ def attribute(tracer: Any, name: str) -> Any:
     if name == "clip":
         return as_numpy
     if not tracer.is_live:
+        if name in ("itertuples", "iterrows") and not tracer.tape.follows_rows:
+            return partial(TableRows, tracer, name)
         return None
     if name in _CUMULATIVE:
         return partial(_cumulative, tracer, *_CUMULATIVE[name])
@@ -184,6 +187,9 @@ class _Indexer:
         self._labelled, self._name = labelled, name
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is tracers.Scalar and key.tape.scope is not None:
+            if self._labelled.value.ndim == 1 and self._name == "iloc":
+                return calls.call(np.array, self._labelled)[key]
         key, value = calls.concretise(key), self._labelled.value
         picked = tracers.run(operator.getitem, getattr(value, self._name), key)
         return indexing.take(self._labelled, foreign_data.positions(value, key, self._name), picked)

@@ -28,7 +28,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from talweg.trace.cpython import has_loop, is_plain_class, nonlocal_write
-from talweg.trace.libraries import ATOMS, is_data, is_library, name_of
+from talweg.trace.libraries import ATOMS, is_data, is_library, is_table_row, name_of
 from talweg.trace.nested.loops import runtime as loops
 from talweg.trace.record import predication, storage, tracers
 from talweg.trace.record.tracers import Proxy
@@ -265,6 +265,8 @@ class Sandbox:
             return substitutes.vectorize(self.admit(item.pyfunc), item.otypes)
         if kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("frozen"):
             return library.frozen_distribution(item, self.admit) or library.Opaque(item)
+        if is_table_row(item):
+            return item._make(map(self.admit, item))
         if is_data(item):
             return tracers.Array(self._tape, item)
         if kind is ModuleType and not is_library(item):

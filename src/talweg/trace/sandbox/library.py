@@ -26,7 +26,9 @@ _PURE_MODULES = tuple(
     scipy.interpolate. scipy.signal. scipy.fft. scipy.ndimage._filters.
     scipy.integrate._quadrature.""".split()
 )
-_PURE_IN_PANDAS = frozenset("Series concat cut get_dummies isna merge notna unique".split())
+_PURE_IN_PANDAS = frozenset("Series concat cut get_dummies merge unique".split())
+_NAN_TESTS = {"isna": np.not_equal, "notna": np.equal}
+"""Functions of pandas, as comparisons of a number with itself."""
 _IMPURE = frozenset(
     """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex
     memmap seterr seterrcall setbufsize set_printoptions printoptions info
@@ -202,6 +204,8 @@ def proxy_for(real: Any) -> Any:
         return LibraryFunction(real, partial(solver, real))
     if module == "pandas" and name == "DataFrame":
         return LibraryFunction(real, live_columns.make_frame)
+    if module.partition(".")[0] == "pandas" and name in _NAN_TESTS:
+        return LibraryFunction(real, partial(_test_for_nan, real))
     is_table = module.partition(".")[0] == "pandas" and name in _PURE_IN_PANDAS
     is_pure = is_table or module == "numpy" or f"{module}.".startswith(_PURE_MODULES)
     if callable(real) and is_pure and name not in _IMPURE:
@@ -215,6 +219,12 @@ def proxy_for(real: Any) -> Any:
             real, lambda *args, **more: TAPE.get().sandbox.inline(real, args, more)
         )
     return Opaque(real)
+
+
+def _test_for_nan(real: Any, obj: Any) -> Any:
+    if type(obj) in (tracers.Scalar, tracers.Array) and obj.is_live:
+        return calls.elementwise(lambda x, _: real(x), _NAN_TESTS[real.__name__], obj, obj)
+    return calls.call(real, obj)
 
 
 def _without_overwriting(real: Any) -> Any:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.trace.libraries import is_labelled
+from talweg.trace.nested.loops import records
 from talweg.trace.record import calls, tracers
 from talweg.trace.record.long_lists import LongList
+from talweg.trace.record.table_rows import TableRows
 from talweg.trace.tape import TAPE
 
 
@@ -33,6 +35,9 @@ def indexed(items: Any) -> Indexed | None:
         return Indexed(items, len(items), lambda i: items.start + items.step * i)
     if isinstance(items, list | tuple | LongList):
         return Indexed(items, len(items), lambda i: item(items, i), (items,))
+    if type(items) is TableRows and items.is_unused:
+        items.is_unused = False
+        return Indexed(items, len(items.frame), records.of_table(items))
     if type(items) is tracers.Array and np.ndim(items.value):
         if type(items.value) is np.ndarray:
             return Indexed(items, len(items), items.__getitem__, (items,))
@@ -75,6 +80,8 @@ def item(container: Any, key: Any, get: Callable[[Any, Any], Any] = operator.get
     ends = (key.start, key.stop) if type(key) is slice else (key,)
     if (scope := TAPE.get().scope) is None or tracers.Scalar not in map(type, ends):
         return get(container, key)
+    if type(key) is not slice and container and records.is_record(container[0]):
+        return records.of_list(container)(key)
     found = scope.as_array(container)[key]
     if type(key) is slice:
         return list(found)

@@ -8,6 +8,6 @@ def substitute_for(module: str, name: str) -> Callable[..., Any] | None:
     package = ".".join(module.split(".")[:2])
     if package not in ("scipy.integrate", "scipy.optimize"):
         return None
-    from talweg.trace.nested.solvers import base, integrals, odes, roots  # noqa: F401
+    from talweg.trace.nested.solvers import base, fixed_quadrature, integrals, odes, roots  # noqa: F401
 
     return base.SUBSTITUTES.get((package, name))

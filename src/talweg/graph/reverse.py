@@ -21,10 +21,11 @@ def pull_back(
     active, ends = set(order), set(inputs)
     of_results: dict[Node, dict[int, Node]] = {}
     cotangents.extend(seeds)
+    moved = reached_by(inputs, order) if any(node.op.pull for node in order) else active
     for node in reversed(order):
         if node in of_results:
             assert node.op.pull is not None
-            is_active = [operand in active for operand in node.operands]
+            is_active = [operand in moved for operand in node.operands]
             cotangents.extend(node.op.pull(node, of_results[node], is_active, inputs))
         elif node in ends or (cotangent := cotangents.pop(node)) is None:
             continue
@@ -86,6 +87,13 @@ def unsummed(node: Node, position: int, factor: Node) -> Node | None:
     if type(partial) is Node:
         return chain(factor, partial)
     return factor if partial == 1 else chain(factor, node.graph.constant(partial))
+
+
+def reached_by(sources: Iterable[Node], order: Iterable[Node]) -> set[Node]:
+    """Return the `sources`, and the nodes in `order` that have a derivative by them."""
+    reached = set(sources)
+    reached.update(node for node in order if not reached.isdisjoint(differentiated(node)))
+    return reached
 
 
 def differentiated(node: Node) -> Sequence[Node]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from talweg.trace.libraries import name_of
 from talweg.trace.rules import table
+from talweg.trace.strategy import FAILED_INTEGRATION, Solvers, Strategy
 from talweg.trace.tape import (
     ASSIGN,
     DATA,
@@ -86,11 +87,19 @@ def _is_lowering() -> bool:
     return False
 
 
+def failed_integration(call: Call) -> str | None:
+    """Return where and why SciPy's own integration of an ODE fails in `call`, if it does."""
+    refusal = attempt(call, Tape(), Strategy(solvers=Solvers.AS_GIVEN)).refusal
+    if refusal is None or not refusal.reason.startswith(FAILED_INTEGRATION):
+        return None
+    return _quote(refusal.line) + refusal.reason
+
+
 def explain_undefined(call: Call) -> str:
     """Return where the NaN or infinity that `call` ends with came from, or "" if it is unknown."""
     try:
         if trace(call).nodes:  # The values of loops and solvers are not on the tape.
-            return ""
+            return failed_integration(call) or ""
         tape: Any = trace(call, _AnnotatedTape)
     except Untraceable:
         return ""

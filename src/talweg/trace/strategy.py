@@ -3,12 +3,15 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 from talweg.trace.tape import Untraceable
 
 Address: TypeAlias = tuple[Any, ...]
 """The name of a variable, and then the keys that lead from it to a value."""
+FAILED_INTEGRATION = "The integration of this ODE fails. "
+"""Starts the refusal that ends a call with the solvers `AS_GIVEN`, before SciPy's own message."""
 
 
 @dataclass
@@ -49,6 +52,14 @@ class LoopPlan:
         return True
 
 
+class Solvers(Enum):
+    """What a call of one of SciPy's solvers does. Where SciPy runs it, nothing is traced."""
+
+    TRACED = auto()
+    AS_GIVEN = auto()
+    TIGHT = auto()
+
+
 @dataclass
 class Strategy:
     """Attempts start with the quickest way, and give it up where it fails."""
@@ -56,6 +67,5 @@ class Strategy:
     may_predicate: bool = True
     evaluates: bool = False
     """Whether the results of loops and solvers get their real values, which branches need."""
-    calls_solvers: bool = False
-    """Whether nothing is traced, and SciPy's own solvers run at tight tolerances, as a check."""
+    solvers: Solvers = Solvers.TRACED
     loops: dict[Any, LoopPlan] = field(default_factory=lambda: defaultdict(LoopPlan))

@@ -9,7 +9,7 @@ from talweg.trace.cpython import failed_assumption
 from talweg.trace.record import arguments, operators, storage, tracers  # noqa: F401
 from talweg.trace.record.tracers import Array, Scalar
 from talweg.trace.sandbox.boundary import Sandbox
-from talweg.trace.strategy import Strategy
+from talweg.trace.strategy import Solvers, Strategy
 from talweg.trace.tape import (
     DATA,
     LONG_TAPE,
@@ -101,7 +101,8 @@ def _record(call: Call, tape: Tape, sandbox: Sandbox) -> None:
     token = TAPE.set(tape)
     try:
         try:
-            is_plain, first = tape.strategy.calls_solvers, tape.add((PARAMETERS, len(x)))
+            is_plain = tape.strategy.solvers is not Solvers.TRACED
+            first = tape.add((PARAMETERS, len(x)))
             parameters = structure(Array(tape, x.copy(), None if is_plain else first))
             live = {} if is_plain else {i: _varying(tape, args[i]) for i in varying}
             inside = [live[i] if i in live else sandbox.admit(arg) for i, arg in enumerate(args)]

@@ -362,6 +362,19 @@ def test_a_solution_that_runs_away_makes_the_point_undefined():
     assert result.x[0] == pytest.approx(0.95)
 
 
+@pytest.mark.filterwarnings("ignore:.*full_output")
+@pytest.mark.parametrize(
+    "final",
+    [
+        lambda rate: solve_ivp(lambda t, y: rate * y * y, (0, 1), [1]).y[0, -1],
+        lambda rate: odeint(lambda y, t: rate * y * y, 1, [0, 1])[-1, 0],
+    ],
+)
+def test_a_start_at_which_the_integration_fails_is_named_so(final):
+    with pytest.raises(tw.DomainError, match="The integration of this ODE fails"):
+        tw.minimize(lambda p: (final(p[0]) - 3) ** 2, [2.0])
+
+
 def test_a_terminal_event_may_cut_off_the_times():
     def fun(p):
         def empty(t, y):

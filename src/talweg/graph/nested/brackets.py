@@ -45,7 +45,7 @@ def smoothed(carries: Sequence[Carry], finals: Sequence[Node]) -> list[Node]:
     ):
         blind = []  # It is a flag or a count.
     if blind:
-        raise Unsupported("it narrows a bracket by comparisons, which has no derivative")
+        raise Unsupported("that narrows a bracket by comparisons, so that it has no derivative")
     return list(finals)
 
 

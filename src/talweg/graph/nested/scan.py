@@ -8,7 +8,7 @@ from talweg.graph.forward import Tangents, lanes_of, or_zero, pull_by_pushing, p
 from talweg.graph.movement import transpose
 from talweg.graph.nested.bodies import UNBOUND, Body, Bound, close, extend, nest
 from talweg.graph.node import Node, Op, Shape, ancestors
-from talweg.graph.reverse import differentiated, pull_back
+from talweg.graph.reverse import pull_back, reached_by
 
 
 class Carry(NamedTuple):
@@ -88,9 +88,9 @@ def _parts(node: Node) -> tuple[list[Carry], list[Item]]:
 def reached_by_derivatives(
     active: set[Node], order: list[Node], carries: Sequence[Carry]
 ) -> set[Node]:
-    """Add to `active` those nodes of a body, in `order`, that derivatives reach in some turn."""
+    """Return `active` with the nodes of a body, in `order`, that derivatives reach in any turn."""
     while True:
-        active.update(a for a in order if not active.isdisjoint(differentiated(a)))
+        active = reached_by(active, order)
         if not (more := {c.placeholder for c in carries if c.next in active} - active):
             return active
         active |= more

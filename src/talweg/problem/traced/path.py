@@ -16,7 +16,7 @@ from talweg.problem.objective import Request
 from talweg.problem.traced.translations import Translation, translate
 from talweg.trace import diagnosis
 from talweg.trace.replay.translate import Untranslatable
-from talweg.trace.strategy import Strategy
+from talweg.trace.strategy import Solvers, Strategy
 from talweg.trace.tape import Tape, Untraceable
 from talweg.trace.tracing import Call, attempt, trace
 
@@ -26,6 +26,7 @@ _JACOBIANS = frozenset([int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)
 _LOOSEST = 1e-4
 """Of a check. A solver's tolerance counts as a change of the variables by up to 100 times this."""
 _TIGHT_SOLVER = 1e-7  # The same for SciPy's solvers at their tightened tolerances.
+_SOLVER_SPREAD = 10  # By how much an integrator's error may grow from one point to the next.
 _MOST_COPIED = 1 << 17  # Bytes of data, so that thousands of results fit in memory.
 
 
@@ -188,13 +189,23 @@ class Path:
             real = real_value(self.function, x)
         if self._is_close(x, ours, real, self._tolerance):
             return True
-        # An adaptive solver's error may far exceed its tolerance. If so, a tighter solve agrees.
+        return bool(self.translation.replay.graph.precision) and self._blames_solver(x, ours, real)
+
+    def _blames_solver(self, x: Floats, ours: Any, real: Any) -> bool:
+        """Whether the user's integrator explains a mismatch, by failing or by its error.
+
+        That error may far exceed its tolerance. If so, a tighter solve agrees.
+        """
         translation = self.translation
-        is_adaptive = translation.replay.graph.precision
-        if is_adaptive and not translation.is_beyond_solver and _is_finite(ours):
-            tight = _tight_value(self.function, x)
-            translation.is_beyond_solver = self._is_close(x, ours, tight, _TIGHT_SOLVER)
-        return translation.is_beyond_solver
+        if not _is_finite(ours):
+            return _integration_fails(self.function, x)
+        gap = np.max(np.abs(real - ours)) if np.shape(real) == np.shape(ours) else math.nan
+        if gap <= _SOLVER_SPREAD * translation.solver_error:
+            return True
+        if not self._is_close(x, ours, _tight_value(self.function, x), _TIGHT_SOLVER):
+            return False
+        translation.solver_error = gap if gap < math.inf else translation.solver_error
+        return True
 
     def _is_close(self, x: Floats, ours: Any, real: Any, tolerance: float) -> bool:
         if type(ours) is float and abs(real - ours) <= tolerance * abs(ours):
@@ -237,6 +248,10 @@ def explain_undefined(function: Function, x: Floats) -> str:
     return diagnosis.explain_undefined(_call(function, x))
 
 
+def _integration_fails(function: Function, x: Floats) -> bool:
+    return diagnosis.failed_integration(_call(function, x)) is not None
+
+
 def _call(function: Function, x: Floats) -> Call:
     return Call(function.fun, x, function.layout.build, function.args, function.varying)
 
@@ -264,7 +279,7 @@ def real_value(function: Function, x: Floats) -> Any:
 
 def _tight_value(function: Function, x: Floats) -> Any:
     """Return the function's value with SciPy's integrators at tight tolerances, or NaN."""
-    tape = attempt(_call(function, x), Tape(), Strategy(calls_solvers=True))
+    tape = attempt(_call(function, x), Tape(), Strategy(solvers=Solvers.TIGHT))
     values = np.ravel(math.nan if tape.refusal else tape.result).astype(float)
     return values if function.vector else function.sign * float(values[0])
 

@@ -14,6 +14,10 @@ DISAGREES = (
     "gives values that differ from its trace's, through hidden state, heavy rounding or the error "
     "of a solver"
 )
+_DECLINED = (
+    "has a solver that ours cannot stand in for at the start: an ODE may slide along a switch, "
+    "a root be missing or one of several, or an integral be singular"
+)
 
 
 class Paths(list[Path]):
@@ -39,7 +43,8 @@ class Paths(list[Path]):
 def checked_near(path: Path, x: Floats) -> Path:
     """Return a function's first path, or raise Untraceable if its value is wrong near x."""
     if not path.agrees_near(x):
-        raise Untraceable(DISAGREES)
+        is_declined = path.translation.replay.graph.is_nested and path.compiled(x) is None
+        raise Untraceable(_DECLINED if is_declined else DISAGREES)
     return path
 
 

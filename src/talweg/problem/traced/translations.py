@@ -61,8 +61,8 @@ class Translation:
         failures = set(replay.graph.failures) - replay.graph.fallback_guards
         self.branches = any(failure.op is not CONSTANT for failure in failures)
         """Whether a guard may fail at ordinary points, and not only at special cases of a rule."""
-        self.is_beyond_solver = False
-        """Whether the user's own ODE solver has been shown to be too rough for a check."""
+        self.solver_error = 0.0
+        """The largest error that the user's own integrator has been shown to make."""
         self._dtype = np.dtype(np.float32 if is_single else np.float64)
         self._dtypes = replay.dtypes
         self._smoothed: tuple[Translation, Translation] | None = None
@@ -150,7 +150,7 @@ class Translation:
         return self._guarded_gradient
 
     def _value_with_steps_of_derivatives(self, value: Node, out: Node | None) -> Program:
-        """A solve without sensitivities would take other steps, and so disagree by its tolerance."""
+        """A solve without sensitivities would take other steps, and disagree by its tolerance."""
         request = Request.SQUARES if Request.SQUARES in self.programs else Request.GRADIENT
         outputs: Any = self.replay.guarded(value, self._outputs(request)[1], 0.0)
         value, off_path, _ = without_repeats(outputs)

@@ -148,7 +148,7 @@ def cross(run: Integration, t: float, y: Floats) -> None:
 def cross_at_start(run: Integration, span: float) -> None:
     """Cross the switches that lie at the first time, as that of a lag of zero does.
 
-    The solution has a kink in the lag there. This gives the derivative on the side that is not flat.
+    The solution has a kink in the lag there. This gives the derivative on its sloping side.
     """
     y, point, now = row(run, Y), row(run, POINT), modes(run)[0]
     before = run.t - math.copysign(EPS * (abs(run.t) + abs(span)), span)

@@ -30,7 +30,7 @@ MAX_TURNS = 10_000_000
 _MIN_TURNS, _MIN_TURNS_OF_SOLVERS = 12, 3
 """A scan and its derivatives cost about as much to build as so many turns unrolled."""
 _LONG_INNER_LOOP = 200
-"""Entries. In the body of another loop, each is compiled several times over, for the derivatives."""
+"""Entries. Within another loop, each is compiled several times over, for the derivatives."""
 _MAX_CARRIED = 50_000_000
 """Floats in all turns of the arrays that are carried whole, which reverse mode must keep."""
 

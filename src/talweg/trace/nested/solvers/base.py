@@ -8,6 +8,7 @@ from typing import Any
 
 from talweg.trace.libraries import name_of
 from talweg.trace.record import tracers
+from talweg.trace.strategy import Solvers
 from talweg.trace.tape import TAPE, refuse
 
 SUBSTITUTES: dict[tuple[str, str], Callable[..., Any]] = {}
@@ -32,10 +33,10 @@ class Fields(tracers.Proxy):
         return getattr(self, name)
 
 
-def substitutes(package: str, *names: str, tight: Callable[[dict[str, Any]], Any] = dict) -> Any:
+def substitutes(package: str, *names: str, real: Callable[..., Any] | None = None) -> Any:
     """Register the decorated function, which takes the arguments of the solver by their names.
 
-    `tight` turns those into the arguments with which the solver itself is called in a check.
+    `real(solver, arguments, is_tight)` calls the solver itself, for a check.
     """
 
     def register(substitute: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,8 +46,9 @@ def substitutes(package: str, *names: str, tight: Callable[[dict[str, Any]], Any
             given = tracers.run(signature.bind, *args, **keywords).arguments
             if "options" in given and signature.parameters["options"].kind.name == "VAR_KEYWORD":
                 given |= given.pop("options")
-            if tape.strategy.calls_solvers:
-                return _inside(tracers.run(solver, **tight(_outside(given))))
+            if (solvers := tape.strategy.solvers) is not Solvers.TRACED:
+                run = real or (lambda solver, given, _: solver(**given))
+                return _inside(tracers.run(run, solver, _outside(given), solvers is Solvers.TIGHT))
             tape.sandbox.note_solver()
             return substitute(name_of(solver), **given)
 

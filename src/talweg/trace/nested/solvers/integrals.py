@@ -61,11 +61,11 @@ def _note(options: dict[str, Any]) -> None:
     note_tolerance(_DEFAULT_TOLERANCE, options.get("epsabs"), options.get("epsrel"))
 
 
-def _tightened(given: dict[str, Any]) -> dict[str, Any]:
-    return given | {"epsabs": 0.0, "epsrel": 1e-11, "limit": 1000}
+def _real_quad(quad: Any, given: dict[str, Any], is_tight: bool) -> Any:
+    return quad(**given | ({"epsabs": 0.0, "epsrel": 1e-11, "limit": 1000} if is_tight else {}))
 
 
-@substitutes(_PACKAGE, "quad", tight=_tightened)
+@substitutes(_PACKAGE, "quad", real=_real_quad)
 def _quad(name: str, func: Any, a: Any, b: Any, args: Any = (), **options: Any) -> Any:
     _note(options)
     weight = options.get("weight")

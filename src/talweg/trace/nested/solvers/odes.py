@@ -15,6 +15,7 @@ from talweg.trace.nested.evaluation import evaluate
 from talweg.trace.nested.scope import Scope, Static, as_floats, record_node
 from talweg.trace.nested.solvers.base import Fields, note_tolerance, substitutes
 from talweg.trace.record import arguments, calls, tracers
+from talweg.trace.strategy import FAILED_INTEGRATION
 from talweg.trace.tape import TAPE, refuse
 
 MAX_STATES = 2000
@@ -22,6 +23,7 @@ MAX_STATES = 2000
 _PACKAGE = "scipy.integrate"
 _TIGHTEST = 100 * EPS  # As in SciPy.
 _ODEINT_TOLERANCE = 1.49012e-8
+_SUCCESS = "Integration successful."
 _METHODS = ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
 _CHECK_STEPS = 200
 """At least, so that LSODA sees as narrow a pulse as our own stages do."""
@@ -110,7 +112,21 @@ def _tightened(given: dict[str, Any]) -> dict[str, Any]:
     return given | tight | ({"mxstep": 100_000} if is_odeint else {"method": "LSODA"})
 
 
-@substitutes(_PACKAGE, "odeint", tight=_tightened)
+def _real_odeint(odeint: Any, given: dict[str, Any], is_tight: bool) -> Any:
+    states, report = odeint(**(_tightened(given) if is_tight else given) | {"full_output": True})
+    if report["message"] != _SUCCESS and not is_tight:
+        refuse(FAILED_INTEGRATION + report["message"])
+    return (states, report) if given.get("full_output") else states
+
+
+def _real_solve_ivp(solve_ivp: Any, given: dict[str, Any], is_tight: bool) -> Any:
+    solution = solve_ivp(**(_tightened(given) if is_tight else given))
+    if not solution.success and not is_tight:
+        refuse(f"{FAILED_INTEGRATION}{solution.message}")
+    return solution
+
+
+@substitutes(_PACKAGE, "odeint", real=_real_odeint)
 def _odeint(
     name: str, func: Any, y0: Any, t: Any, args: Any = (), tfirst: bool = False, **options: Any
 ) -> Any:
@@ -128,11 +144,11 @@ def _odeint(
     system.set_tolerances(rtol, atol, options.get("hmax") or math.inf)
     states = system.solve(times)[2]
     if options.get("full_output"):
-        return states, Fields(name, message="Integration successful.")
+        return states, Fields(name, message=_SUCCESS)
     return states
 
 
-@substitutes(_PACKAGE, "solve_ivp", tight=_tightened)
+@substitutes(_PACKAGE, "solve_ivp", real=_real_solve_ivp)
 def _solve_ivp(
     name: str, fun: Any, t_span: Any, y0: Any, events: Any = None, args: Any = None, **options: Any
 ) -> Any:

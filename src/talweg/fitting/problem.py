@@ -29,6 +29,7 @@ from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.problem.traced.reused_tapes import LARGE
 from talweg.solve.result import Result
+from talweg.trace.strategy import FAILED_INTEGRATION
 from talweg.types import Callback
 
 
@@ -144,7 +145,8 @@ class FitProblem:
             return
         start = ", ".join(f"{n} = {p:.6g}" for n, p in zip(named_layout(names).names(), p0))
         cause = str(error).partition("\n")[2]
-        if np.isfinite(self.misfits(p0)).all():
+        # A failed integration returns too few values, or wrong ones.
+        if FAILED_INTEGRATION not in cause and np.isfinite(self.misfits(p0)).all():
             fault, cause = "is so far from the data that its squares overflow", ""
         else:
             fault, cause = "is not finite", "" if cause.startswith("There, ") else f"\n{cause}"

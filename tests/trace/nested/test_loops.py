@@ -478,6 +478,12 @@ def test_the_tape_does_not_grow_with_the_loop():
     assert lengths[0] == lengths[1] < 100
 
 
+@pytest.mark.parametrize("turns", [20_001, 20_006])
+def test_a_short_body_runs_in_blocks_of_turns_and_then_singly(turns):
+    y = np.sin(np.arange(turns) / 7)
+    check(lambda p: smoothed(p, y), X0[:2])
+
+
 def test_a_million_turns():
     from scipy.signal import lfilter
 

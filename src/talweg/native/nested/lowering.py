@@ -15,7 +15,8 @@ import numpy as np
 
 from talweg.graph.movement import strides_of
 from talweg.graph.nested import integrals, ode, roots, scan
-from talweg.graph.node import Node, Op, Unsupported
+from talweg.graph.nested.bodies import substitute
+from talweg.graph.node import CONSTANT, Node, Op, Unsupported, dependents
 from talweg.native.fusion import FusionPlan
 from talweg.native.instructions import FLOAT
 from talweg.native.interface import Interface
@@ -28,8 +29,11 @@ from talweg.native.tables import MAX_REGISTERS, Frame, Kind, Slot
 _CALLS = {roots.ROOT: 20, integrals.INTEGRAL: 100, ode.ODE: 1000}
 """A guess at how often a driver runs its first subprogram."""
 _LIKELY_TURNS = 30  # Of a loop with an exit.
+_UNROLLED = 8  # Turns in one call of a subprogram, which costs about as much as ten operations.
+_SHORT_BODY = 100  # Operations.
+_LONG_LOOP = 20_000  # Turns, from which a solve regains the time to build the longer code.
 
-_subprograms = WeakKeyDictionary[Any, dict[int, Any]]()
+_subprograms = WeakKeyDictionary[Any, dict[Any, Any]]()
 """By a node's detail, so that the programs for different requests share their machine code."""
 
 
@@ -69,15 +73,14 @@ class _Call:
         """Have the subprograms find `arguments` end to end in x or v."""
         self.places |= dict(_end_to_end(base, arguments))
 
-    def callee(self, status: Node, outputs: Sequence[tuple[Node, Buffer]]) -> int:
-        """Add a subprogram, and return the address of its record."""
-        known, number = _subprograms.setdefault(self._node.detail, {}), len(self._callees)
-        if number not in known:
-            interface = Interface(
-                self._numbers, [FLOAT] * len(self._arrays), FLOAT, self.places, outputs
-            )
-            known[number] = self._new_program(status, status.graph.constant(0.0), None, interface)
-        program = known[number]
+    def callee(self, status: Node, outputs: Sequence[tuple[Node, Buffer]], layout: Any = ()) -> int:
+        """Add a subprogram, and return the address of its record. It may depend on a `layout`."""
+        known, key = _subprograms.setdefault(self._node.detail, {}), (len(self._callees), layout)
+        if key not in known:
+            dtypes = [FLOAT] * len(self._arrays)
+            interface = Interface(self._numbers, dtypes, FLOAT, self.places, outputs)
+            known[key] = self._new_program(status, status.graph.constant(0.0), None, interface)
+        program = known[key]
         slots, values = program.constants
         record = records.Callee(program.entry, *program.frame.buffer_info(), self._numbers)
         record.arrays, record.constants = len(self._arrays), len(slots)
@@ -156,12 +159,41 @@ def _scan(new_program: Any, plan: FusionPlan, node: Node, *operands: Node) -> No
     call.places |= {a: _array(a, i) for i, a in enumerate(items)}
     written = [(a, _array(a, i)) for i, a in enumerate(emitted, len(items))]
     body = call.callee(status, _end_to_end(Frame.OUT, nexts) + written)
-    steps = 8 * np.array([(use.region.strides or (0,))[0] for use in moving], np.int64)
-    strides = np.array([steps * (loop.turns - 1), -steps] if loop.backwards else [0 * steps, steps])
-    plan.kept.append(strides)
+    steps = np.array([(use.region.strides or (0,))[0] for use in moving], np.int64)
+    blocks = loop.turns // _UNROLLED if _is_worth_unrolling(loop) and (steps >= 0).all() else 0
+    rest = loop.turns - blocks * _UNROLLED
+    # For the blocks of turns and then for the rest: the first row, and the rows in a call.
+    moves = [0, _UNROLLED, loop.turns - rest, 1]
+    if loop.backwards:
+        moves = [loop.turns - _UNROLLED, -_UNROLLED, rest - 1, -1]
+    plan.kept.append(strides := 8 * np.outer(moves, steps))
+    block = _unrolled(call, loop, steps.tolist()) if blocks else 0
     size = sum(a.size for a in carries)
-    record = records.ScanRecord(body, loop.turns, size, len(moving), strides.ctypes.data)
+    record = records.ScanRecord(block, blocks, body, rest, size, len(moving), strides.ctypes.data)
     call.finish(drive, record, 2 * size, _LIKELY_TURNS if loop.exits else loop.turns)
+
+
+def _is_worth_unrolling(loop: scan.Scan) -> bool:
+    """Whether a loop is so long, and its body so short, that the calls of that body dominate."""
+    if loop.turns < _LONG_LOOP or loop.body.results[0].op is not CONSTANT:
+        return False
+    nodes = dependents(loop.body.results, loop.body.arguments)
+    return sum(node.size for node in nodes) <= _SHORT_BODY and not any(a.op.push for a in nodes)
+
+
+def _unrolled(call: _Call, loop: scan.Scan, steps: list[int]) -> int:
+    """Add a subprogram for several turns, in which the carries stay in registers."""
+    carries, items = loop.body.arguments[: loop.carries], loop.body.arguments[loop.carries :]
+    status, nexts, emitted = loop.split(loop.body.results)
+    values, written = list(carries), list[tuple[Node, Buffer]]()
+    for row in range(_UNROLLED)[:: -1 if loop.backwards else 1]:
+        rows = [status.graph.placeholder(a.shape) for a in items]
+        results = substitute([*nexts, *emitted], dict(zip((*carries, *items), (*values, *rows))))
+        values, moving = results[: len(nexts)], enumerate([*rows, *results[len(nexts) :]])
+        places = [(a, Buffer(a.size, Frame.DATA + i, row * steps[i])) for i, a in moving]
+        call.places |= dict(places[: len(rows)])
+        written += places[len(rows) :]
+    return call.callee(status, _end_to_end(Frame.OUT, values) + written, tuple(steps))
 
 
 def _root(new_program: Any, plan: FusionPlan, node: Node, *operands: Node) -> None:

@@ -43,11 +43,13 @@ class Callee(Structure):
 
 class ScanRecord(Structure):
     _fields_ = (
-        ("body", c_int64),
+        ("block", c_int64),  # a subprogram for several turns, and how often it runs first
+        ("blocks", c_int64),
+        ("body", c_int64),  # the same for one turn
         ("turns", c_int64),
         ("carried", c_int64),  # floats
         ("moving", c_int64),  # how many of the body's arrays, from the first, move on in each turn
-        ("strides", c_int64),  # the address of their first offsets, and then their steps, in bytes
+        ("strides", c_int64),  # the address of their first offsets and their steps, for both
     )
 
 

@@ -12,24 +12,25 @@ _record_at = record_at(ScanRecord)
 def drive(arguments: int) -> int:
     pointers = pointers_at(arguments)
     loop = _record_at(pointers.record)
-    frame, n = open_callee(loop.body, arguments), loop.carried
-    arrays = integers_at(frame + 8 * Frame.DATA.value, loop.moving)
-    firsts, steps = (
-        integers_at(loop.strides, loop.moving),
-        integers_at(loop.strides + 8 * loop.moving, loop.moving),
-    )
-    for j in range(len(arrays)):
-        arrays[j] += firsts[j]
+    n, status = loop.carried, OK
+    strides = integers_at(loop.strides, (2, 2, loop.moving))
     now, following = floats_at(pointers.scratch, n), floats_at(pointers.scratch + 8 * n, n)
     copy(floats_at(pointers.inputs, n), now)
-    status = OK
-    for _ in range(loop.turns):
-        status = run_callee(frame, now, now, following)
-        now, following = following, now
-        if status != OK:
-            break
+    for stage in range(2):
+        callee, calls = (loop.body, loop.turns) if stage else (loop.block, loop.blocks)
+        if not calls:
+            continue
+        frame, firsts, steps = open_callee(callee, arguments), strides[stage, 0], strides[stage, 1]
+        arrays = integers_at(frame + 8 * Frame.DATA.value, loop.moving)
         for j in range(len(arrays)):
-            arrays[j] += steps[j]
+            arrays[j] += firsts[j]
+        for _ in range(calls):
+            status = run_callee(frame, now, now, following)
+            now, following = following, now
+            if status != OK:
+                break
+            for j in range(len(arrays)):
+                arrays[j] += steps[j]
     outputs = floats_at(pointers.outputs, 1 + n)
     outputs[0] = status
     copy(now, outputs[1:])

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from talweg.methods.search import FAR, Search, Stop
 from talweg.native.kernel import Floats, helper
+from talweg.native.pointers import floats_at
 from talweg.native.vectors import EPS, dot, largest
 from talweg.problem.objective import (
     Objective,
@@ -28,6 +29,13 @@ from talweg.problem.objective import (
 )
 
 MAX_TRIALS = 100
+REFINEMENTS = 4
+_SLACK = 0.4
+"""Over √n, the relative error in a step that costs as much progress as one more value would."""
+_EXPANSION = 3.0
+"""How many times as far as a step that has succeeded a black box is trusted."""
+_WARY_TRIALS = 3
+"""After so many expansions the function is likely to be unbounded, and they grow faster."""
 WEAK_WOLFE = 0.5
 """From this c2 on, the weak Wolfe conditions suffice, which lets a step cross a kink."""
 
@@ -58,7 +66,8 @@ def wolfe_search(
     previous = low = Trial(0.0, f0, slope0)
     is_last_trial = False  # Whether the bracket has collapsed, so that `low` is accepted as it is.
     high = Trial(math.inf, math.inf, math.nan)
-    t, growth, width, earlier_width = 1.0, 8.0, math.inf, math.inf
+    trusted = trusted_step(objective, x0, d)
+    t, growth, width, earlier_width = min(1.0, trusted), 8.0, math.inf, math.inf
 
     for trial in range(MAX_TRIALS):
         if not projected_step(objective, x0, t, d, x) and t < t_break:
@@ -92,7 +101,8 @@ def wolfe_search(
         if high.t == math.inf:
             if f < -FAR * max(abs(f0), 1.0) or t * largest(d) > FAR * max(largest(x0), 1.0):
                 return Stop.UNBOUNDED, f0, 0.0
-            t = extrapolate(previous, low, growth)
+            is_wary = trusted < math.inf and trial < _WARY_TRIALS
+            t = extrapolate(previous, low, min(max(trusted / low.t, _EXPANSION), growth) if is_wary else growth)
         elif low.t == 0:
             slopes_may_help = math.isfinite(high.slope + high.f)
             if -t * slope0 <= noise and t <= t_break and not slopes_may_help:
@@ -112,6 +122,20 @@ def wolfe_search(
         # Each failed trial makes it likelier that the length of d is wrong by orders of magnitude.
         growth = min(growth * (2 if trial < 3 else growth), 1e12)
     return failure, f0, 0.0
+
+
+@helper
+def trusted_step(objective: Objective, x: Floats, d: Floats) -> float:
+    """Return the t at which a variable of a black box has moved by its own size.
+
+    Much further from where it has been, a simulator may never return.
+    """
+    if objective.traced or not objective.typical:
+        return math.inf
+    typical, reach = floats_at(objective.typical, len(x)), 0.0
+    for i in range(len(x)):
+        reach = max(reach, abs(d[i]) / max(abs(x[i]), typical[i]))
+    return 1 / reach
 
 
 @helper
@@ -171,27 +195,44 @@ def interpolate(low: Trial, high: Trial, tolerance: float) -> float:
 def refine_by_values(
     search: Search, d: Floats, slope0: float, t: float, f: float, limit: float, x: Floats
 ) -> tuple[float, float]:
-    """Refine t by quadratic interpolation, below `limit`. Return t and f, with the point in x.
+    """Refine t by interpolation, below `limit`. Return t and f, with the point in x.
 
     A finite-difference gradient costs n values, so a few more are well spent on where to take it.
     """
     objective, f0 = search.objective, search.progress.value
     if f0 - f <= 16 * value_noise(objective, f0):
         return t, f
-    for _ in range(4):
-        excess = f - f0 - t * slope0
-        factor = min(-t * slope0 / (2 * excess), 4.0) if excess > 0 else 4.0
-        if 0.75 < factor < 1.4 or factor * t >= limit:
+    other = Trial(math.nan, math.nan, math.nan)
+    for _ in range(REFINEMENTS):
+        better = refined_step(slope0, t, f - f0, other.t, other.f - f0, len(x))
+        if not better < limit:
             break
-        projected_step(objective, search.x, factor * t, d, x)
-        tried = value(objective, x)
-        if not -math.inf < tried < f:
-            projected_step(objective, search.x, t, d, x)
+        projected_step(objective, search.x, better, d, x)
+        other = Trial(better, value(objective, x), math.nan)
+        if not math.isfinite(other.f):
             break
-        t, f = factor * t, tried
-        if factor < 4:
-            break
+        if other.f < f:
+            t, f, other = other.t, other.f, Trial(t, f, math.nan)
+    projected_step(objective, search.x, t, d, x)
     return t, f
+
+
+@helper
+def refined_step(slope: float, t: float, rise: float, other: float, its: float, n: int) -> float:
+    """Return a better step than t, or NaN if t is good enough for a gradient of n values.
+
+    It minimises the cubic with this `slope` at 0, the `rise` at t, and `its` rise at the `other`
+    step. If that is NaN, a parabola serves.
+    """
+    square = (rise / t - slope) / t
+    cube = 0.0 if math.isnan(other) else ((its / other - slope) / other - square) / (other - t)
+    square -= cube * t
+    discriminant = square * square - 3 * cube * slope
+    curvature = square + math.sqrt(discriminant) if discriminant > 0 else 0.0
+    better = min(-slope / curvature if curvature > 0 else math.inf, _EXPANSION * t)
+    if (better - other) * (other - t) >= 0:  # That step was worse, so the minimum lies before it.
+        better = (t + other) / 2
+    return math.nan if abs(math.log(better / t + EPS)) < _SLACK / math.sqrt(n) else better
 
 
 @helper

@@ -26,10 +26,12 @@ class StoppedByCallback(BaseException):
 class Budget:
     """Enforces `maxfev` and `maxtime` on one solve, and shows `describe()` as its progress."""
 
-    __slots__ = ("_bar", "_next_display", "describe", "maxfev", "maxtime", "started")
+    __slots__ = ("_bar", "_next_display", "average", "describe", "maxfev", "maxtime", "started")
 
-    def __init__(self, maxfev: float, maxtime: float, progress: bool) -> None:
+    def __init__(self, maxfev: float, maxtime: float, progress: bool, average: int | None = None) -> None:
         self.maxfev, self.maxtime = maxfev, maxtime
+        self.average = average
+        """How many calls of a random function the user wants averaged, if they have said."""
         self.started = time.perf_counter()
         self.describe: Callable[[], str] = str
         self._next_display = display.DELAY if progress else math.inf

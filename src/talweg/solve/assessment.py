@@ -4,6 +4,7 @@ The decisions are those of `sizes` and `moves`, which batches share.
 """
 
 import math
+from collections.abc import Callable
 from ctypes import addressof
 from functools import cache, partial
 
@@ -42,8 +43,14 @@ _ROUNDS = range(sizes.MAX_ROUNDS)
 _REDUCTION = ModelInfo.reduction.offset // 8
 
 
-def conclude(solve: Solve, run: Run, x0: Floats, least_noise: float = 0.0) -> tuple[Run, Finding]:
-    """Judge the end of `run`, and go on from any lower point that this finds."""
+def conclude(
+    solve: Solve,
+    run: Run,
+    x0: Floats,
+    least_noise: float = 0.0,
+    go_on: Callable[[Solve, Run, Floats | None], Run] | None = None,
+) -> tuple[Run, Finding]:
+    """Judge the end of `run`, and go on from any lower point: by `restart`, or else by `go_on`."""
     evaluator = solve.evaluator
     for _ in _ROUNDS:
         finding = assess(solve, run, x0, run.stop, True, math.nan, least_noise)
@@ -64,7 +71,9 @@ def conclude(solve: Solve, run: Run, x0: Floats, least_noise: float = 0.0) -> tu
             finding.is_fading = outcome == Outcome.UNATTAINED
             break
         is_nonsmooth = finding.is_kinked or finding.is_noisy or finding.cliffs or finding.stepped
-        if not (is_nonsmooth and evaluator.confirm(run.x, value)):
+        if go_on is not None:
+            run = go_on(solve, run, finding.root)
+        elif not (is_nonsmooth and evaluator.confirm(run.x, value)):
             run = restart(solve, run, finding.root)
     else:
         finding = assess(solve, run, x0, run.stop, False, least_noise=least_noise)

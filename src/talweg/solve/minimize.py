@@ -91,6 +91,7 @@ def minimize(
         - `progress`: False hides the progress line of a long solve.
         - `trace`: True demands exact derivatives, and False treats `fun` as a black box.
         - `eps`: the first step of finite differences.
+        - `average`: how many calls of a random function to average, once at its noise floor.
 
     Returns
     -------

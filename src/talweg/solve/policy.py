@@ -12,16 +12,18 @@ from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import perturb
-from talweg.problem.evaluator import Evaluator
+from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.solve import moves, sizes
 from talweg.solve.assessment import assess, conclude, quick_minimum, restart
+from talweg.solve.black_box import minimize_by_differences
 from talweg.solve.nonsmooth import minimize_by_smoothing
 from talweg.solve.sizes import Attempt
 from talweg.solve.solving import CUT_SHORT, Solve
 from talweg.solve.tolerance import DIGITS
 from talweg.verdict.finding import Finding
 
-_STALLED = Stop.STALLED  # A look-up in an enum costs a tenth of a quick test.
+# Plain names, as each look-up in an enum costs a tenth of a quick test.
+_STALLED, _DIFFERENCES = Stop.STALLED, Derivatives.DIFFERENCES
 
 
 def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
@@ -37,6 +39,8 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
         if finding is None and not (solve.is_spent or has_failed):
             run = restart(solve, run)
         return (run, finding) if finding else conclude(solve, run, x0)
+    if evaluator.derivatives is _DIFFERENCES and evaluator.function.jac is None and not plan[1:]:
+        return minimize_by_differences(solve, x0)
     return try_in_turn(solve, plan, x0, x0)
 
 

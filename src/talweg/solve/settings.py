@@ -8,7 +8,7 @@ from typing import Any
 
 from talweg.errors import unknown_name
 from talweg.methods.method import Method
-from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, numbers, option
+from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, numbers, option, whole
 from talweg.methods.registry import METHODS, WIDEST_STAND_IN, find_method
 from talweg.methods.run import Run, Tolerances
 from talweg.types import (
@@ -36,6 +36,7 @@ class Settings:
     disp: bool = option(False, FLAG)
     trace: bool | None = option(None, FLAG)
     eps: float | None = option(None, POSITIVE)
+    average: int | None = option(None, whole(1))
 
     def __post_init__(self) -> None:
         check_options(self)

@@ -16,6 +16,7 @@ from talweg.verdict.local_problem import Effort
 
 # Methods
 MAX_BFGS = 100  # Beyond, its matrix costs more than the steps that it saves.
+MAX_NOISY = 500  # Beyond, the O(n³) of each step of the noisy BFGS outweighs its n calls.
 MANY_RESIDUALS = 1000  # From so many, Gauss-Newton steps pay for their program at once.
 MAX_PLAIN_KINKS = 30  # Beyond, traced kinks are smoothed, as Shor's method takes O(n³) in all.
 MAX_PLAIN_SQUARES = 200  # Beyond, sparse steps or L-BFGS are tried before dense Gauss-Newton steps.

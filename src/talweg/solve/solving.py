@@ -82,7 +82,7 @@ class Solve:
             self._recorder = Recorder(evaluator, evaluator.function.layout.size)
         self.run: Run | None = None
         self._earlier_steps = 0
-        self.budget = Budget(settings.maxfev, settings.maxtime, settings.progress)
+        self.budget = Budget(settings.maxfev, settings.maxtime, settings.progress, settings.average)
         evaluator.blackbox.first_step = settings.eps
         evaluator.begin(self.budget)
 

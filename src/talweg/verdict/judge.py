@@ -5,6 +5,7 @@ test, which first estimates the noise. A function that is stochastic, is discont
 with a wrong gradient is replaced by a surrogate to which the same tests apply.
 """
 
+import time
 from functools import partial
 
 import numpy as np
@@ -18,12 +19,12 @@ from talweg.verdict.gradient_sampling import is_stationary
 from talweg.verdict.local_model import Outcome
 from talweg.verdict.local_problem import LocalProblem, unit
 from talweg.verdict.piecewise_constant import PiecewiseConstant
-from talweg.verdict.sections import CONVEX
-from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Test, Verdict
 
 AVERAGED = (8, 64)
 """The sample sizes for averaging a stochastic function, once single calls show nothing lower."""
+_CHEAP_MEAN = 0.01
+"""Seconds. A test takes some hundreds of means, and then a few seconds in all."""
 
 
 def judge(problem: LocalProblem, is_quick_done: bool = False) -> Finding:
@@ -78,15 +79,26 @@ def _examine(problem: LocalProblem, ignores_scatter: bool = False) -> tuple[Exam
 
 
 def _test_means(problem: LocalProblem, examination: Examination, outcome: int) -> Finding:
-    """Test ever larger sample means of a stochastic function, until the curvature is clear."""
-    for count in AVERAGED:
-        model, is_strict = examination.model, outcome == Outcome.STRICT
-        curvatures = model.curvatures[model.shapes == CONVEX]
-        is_sharp = is_strict and (curvatures >= CLEAR * model.info.noise).all()
-        if is_sharp or (outcome in WITH_LOWER):
+    """Test ever larger sample means of a stochastic function, while that is called for.
+
+    Unless the user asks for means, that is only where single calls are cheap and decide nothing.
+    """
+    budget = problem.evaluator.budget
+    asked = None if budget is None else budget.average
+    counts = AVERAGED if asked is None else [*(k for k in AVERAGED if k < asked), asked]
+    for count in counts if asked != 1 else ():
+        if outcome in WITH_LOWER or (outcome == Outcome.STRICT and asked is None):
+            break
+        if asked is None and count * _seconds_of_a_call(problem) > _CHEAP_MEAN:
             break
         examination, outcome = _examine(problem.by_values(partial(_mean, problem, count)))
     return examination.finding(outcome)
+
+
+def _seconds_of_a_call(problem: LocalProblem) -> float:
+    started = time.perf_counter()
+    problem.evaluator.value(problem.x)
+    return time.perf_counter() - started
 
 
 def _mean(problem: LocalProblem, count: int, z: Floats) -> float:

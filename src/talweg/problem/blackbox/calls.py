@@ -47,6 +47,8 @@ class BlackBox:
         self.function, self.objective = function, objective
         self._is_flat = function.layout.container is None and len(function.layout.shape) == 1
         self.nfev = self.njev = self.nhev = 0
+        self.raises = set[type[BaseException]]()
+        """See `Differences.raises`."""
         self.forget()
 
     def forget(self) -> None:
@@ -55,7 +57,7 @@ class BlackBox:
         self._differences: Differences | None = None
         self._typical: Floats | None = None
         self._linearized: Floats | None = None  # Where the last Jacobian was taken.
-        self.objective.noise = 0.0
+        self.objective.noise, self.objective.typical = 0.0, 0
         self.forget_values()
 
     def forget_values(self) -> None:
@@ -106,6 +108,7 @@ class BlackBox:
             objective.noise = self._precision * abs(value)
             if self._typical is None:
                 self._typical = stencils.typical_sizes(x)
+                self._trust_around(self._typical)
         else:
             differences = self._differences or self._start_differences(x)
             out[:] = differences.gradient(x, value)
@@ -227,9 +230,15 @@ class BlackBox:
         function = self.function
         scheme = function.jac if isinstance(function.jac, str) else None
         self._differences = Differences(self._call, x, function.box, scheme, self.first_step)
+        self._differences.raises = self.raises
+        self._trust_around(self._differences.typical)
         if self._precision:
             self._differences.assume_precision(self._precision)
         return self._differences
+
+    def _trust_around(self, typical: Floats) -> None:
+        """Let line searches keep their trials within the variables' sizes."""
+        self._trusted, self.objective.typical = typical, typical.ctypes.data
 
     def _typical_sizes(self, x: Floats) -> Floats:
         if self._typical is None:

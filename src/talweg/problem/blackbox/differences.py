@@ -2,7 +2,8 @@
 
 Forward differences with default steps serve while a run takes long steps. Once its steps are
 short, or it asks twice at one point, the noise is estimated, each difference step is chosen to
-balance noise against truncation error, and the differences become central.
+balance noise against truncation error, and the differences become central. A first difference that
+is suspiciously large costs one more call, to see whether the function is random.
 """
 
 import math
@@ -14,9 +15,10 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.problem.blackbox.noise import Noise, measure_noise
+from talweg.problem.blackbox.noise import Noise, NoiseFound, measure_noise
 from talweg.problem.blackbox.stencils import (
     CENTRAL,
+    FORWARD,
     Stencil,
     derivative_along,
     three_points,
@@ -29,6 +31,17 @@ REMEMBERED = 128
 """More points than one line search tries, so that its origin is still known after it fails."""
 LONG_MOVE = 300
 """A move of this many forward steps leaves their error small beside the change in gradient."""
+_STEEP = 20 * FORWARD
+"""A relative change over a first forward step that is likelier to be noise than slope."""
+_NOISY = 1e-12
+"""The share of the first value up to which noise may be the rounding of terms that cancel."""
+
+
+class ShortMove(BaseException):
+    """Unwinds a kernel at x, where the value is f, since forward differences can go no further."""
+
+    def __init__(self, x: Floats, f: float) -> None:
+        self.x, self.f = x.copy(), f
 
 
 class Differences:
@@ -38,6 +51,10 @@ class Differences:
     only, "3-point" or "cs" for central ones only, or None to choose. `first_step` replaces the
     guess at the forward steps.
     """
+
+    raises: set[type[BaseException]] = set()  # noqa: RUF012 - it is replaced, and never changed
+    """Which of `NoiseFound` and `ShortMove` the strategy will catch."""
+    _first_value = math.nan
 
     def __init__(
         self,
@@ -73,8 +90,10 @@ class Differences:
     def gradient(self, x: Floats, f: float) -> list[float]:
         """Return the gradient at x, where the value is f. Fixed variables get zero."""
         if x.tobytes() in self._answers and self.scheme != "2-point":
-            return self.central_gradient(x, f)
+            return self._more_accurately(x, f)
         point = x.tolist()
+        if not self._point:
+            self._first_value = f
         steps = self._forward_steps(point, f)
         is_long_move = not self._point or any(
             abs(now - before) > LONG_MOVE * h for now, before, h in zip(point, self._point, steps)
@@ -82,13 +101,18 @@ class Differences:
         if self.scheme == "2-point":
             g = self._forward(x, f, point, steps)
         elif not is_long_move:
-            return self.central_gradient(x, f)
+            return self._more_accurately(x, f)
         elif self.scheme is not None:
             g = self._central(x, f)
         elif not any(g := self._forward(x, f, point, steps)):
             return self.central_gradient(x, f)
         self._remember(x, point, g, None)
         return g
+
+    def _more_accurately(self, x: Floats, f: float) -> list[float]:
+        if ShortMove in self.raises:
+            raise ShortMove(x, f)
+        return self.central_gradient(x, f)
 
     def central_gradient(self, x: Floats, f: float) -> list[float]:
         """Return the gradient at x, where the value is f, by noise-aware central differences."""
@@ -102,6 +126,19 @@ class Differences:
 
     def measure_noise(self, x: Floats, f: float) -> None:
         self.noise = measure_noise(self.value, x, f, np.maximum(np.abs(x), self.typical), self.box)
+        is_noisy = self.noise.absolute > _NOISY * max(abs(f), abs(self._first_value))
+        if is_noisy and NoiseFound in self.raises:
+            is_random = self.value(x.copy()) != f
+            raise NoiseFound(x, f, [self.noise.absolute] * 3, is_random)
+
+    def _is_random(self, x: Floats, f: float, change: float) -> bool:
+        """Whether the `change` over a forward step is no more than that between two calls at x."""
+        again = self.value(x.copy())
+        is_random = 1e-3 * abs(change) < abs(again - f) < math.inf
+        if is_random and NoiseFound in self.raises:
+            errors = [abs(gap) / math.sqrt(2) for gap in (change, again - f, again - f - change)]
+            raise NoiseFound(x, (f + again) / 2, errors, True)
+        return is_random
 
     def hessian(self, x: Floats, f: float) -> Floats:
         """Return the Hessian at x from n(n + 1) values, beside those that select the steps."""
@@ -184,6 +221,7 @@ class Differences:
 
     def _forward(self, x: Floats, f: float, point: list[float], steps: list[float]) -> list[float]:
         g, value, first = [0.0] * len(point), self.value, not self._point
+        may_test = first and not (self.scheme or self.first_step)
         for i in self.free:
             (low, high), centre, h = self.limits[i], point[i], steps[i]
             place = centre + h
@@ -192,6 +230,10 @@ class Differences:
             moved = x.copy()
             moved[i] = place
             change, h = value(moved) - f, place - centre
+            if may_test and _STEEP * abs(f) < abs(change) < math.inf:
+                if self._is_random(x, f, change):
+                    return self.central_gradient(x, f)
+                may_test = False
             g[i] = change / h - self.curvatures[i] * h / 2
             # A start at zero says nothing of a variable's units.
             is_unscaled = first and centre == 0

@@ -40,6 +40,16 @@ class Noise(NamedTuple):
         return abs(value - self.reference) <= 0.9 * abs(self.reference) + 30 * self.absolute
 
 
+class NoiseFound(BaseException):
+    """Unwinds a kernel at x, where the value is f, for a method that suits such `errors` better.
+
+    If the noise `is_random`, two calls at one point differ.
+    """
+
+    def __init__(self, x: Floats, f: float, errors: list[float], is_random: bool) -> None:
+        self.x, self.f, self.errors, self.is_random = x.copy(), f, errors, is_random
+
+
 def measure_noise(
     value: Callable[[Floats], float], x: Floats, f: float, sizes: Floats, box: Box | None
 ) -> Noise:

@@ -1,0 +1,261 @@
+"""BFGS for noisy values, with differences along conjugate directions.
+
+Differences along the axes lose to noise a share of the gradient that grows with the condition
+number. Along directions of unit curvature, one step length suits them all, and the search comes
+within about the noise of the minimum. See Coope, "A conjugate direction implementation of the BFGS
+algorithm with automatic scaling" (1989), and for the relaxed line search Berahas, Byrd and Nocedal,
+"Derivative-free optimization of noisy functions via quasi-Newton methods" (2019).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from talweg.methods.line_search import REFINEMENTS, refined_step
+from talweg.methods.python_method import PythonMethod
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
+
+_FORWARD, _CENTRAL = 4.0, 60.0
+"""The second difference of a probe, in units of the noise. The first balances the two errors of a
+forward difference. With the second, a central one gives the curvature to a few percent."""
+_LONGEST_PROBE = 0.25
+"""Relative to the variables' sizes."""
+_ACCURATE = 4.0
+"""Forward differences give way once the predicted reduction is only so many times its error."""
+_RESCALING = 16.0
+"""The most by which one measurement or one step lowers a curvature."""
+_BACKTRACKS = 6
+_PATIENCE = 4
+"""Steps in a row that may fail to beat the noise."""
+_LEAST_CURVATURE = 1e-13
+"""Of the equilibrated B, which rounding would otherwise make indefinite."""
+
+
+class NoisyValues(Protocol):
+    def value(self, x: Floats) -> float: ...
+
+    def values(self, points: Floats) -> Floats: ...
+
+    def noise(self, f: float) -> float:
+        """Return the error in values of about f."""
+
+    def review(self, x: Floats, f: float, is_doubted: bool) -> float:
+        """Measure the noise at an iterate again if that is due, and return the value there."""
+
+
+@dataclass(frozen=True, repr=False)
+class NoisyBFGS(PythonMethod):
+    """What a result shows as the method of a `ConjugateSearch`."""
+
+    name = "noisy bfgs"
+
+
+class ConjugateSearch:
+    """The iterate x with its value f, its gradient g, and the Hessian approximation B.
+
+    `typical` holds the size of each variable near zero.
+    """
+
+    def __init__(
+        self, function: NoisyValues, x: Floats, f: float, typical: Floats, box: Box | None
+    ) -> None:
+        self._function, self._typical, self.x, self.f = function, typical, x, f
+        infinite = np.full(len(x), math.inf)
+        self._lower, self._upper = box or (-infinite, infinite)
+        self._is_central = self._is_scaled = False
+        self._idle, self._least = 0, f
+        self.B = np.diag(max(abs(f), function.noise(f)) / self._sizes**2)
+        self.g = np.full(len(x), math.nan)
+
+    @property
+    def _sizes(self) -> Floats:
+        return np.maximum(np.abs(self.x), self._typical)
+
+    def resume(self, x: Floats, f: float, B: Floats | None) -> None:
+        """Go on from a lower point, with the Hessian there if it is known."""
+        self.x, self.f = x, f
+        if B is not None:
+            self._adopt(B)
+        self.g, self._idle, self._least = np.full(len(x), math.nan), 0, f
+
+    def step(self) -> bool:
+        """Move x, and return whether that was possible and may still lead below the noise."""
+        if np.isnan(self.g[0]):
+            self._differentiate()
+        while self._idle < _PATIENCE:
+            d, noise = self._newton_step(), self._function.noise(self.f)
+            reduction = -float(self.g @ d) / 2
+            is_accurate = self._is_central or reduction > _ACCURATE * len(d) * noise
+            if self._is_central and reduction < noise / 2:
+                self._idle += 1
+            if (is_accurate or not self._is_scaled) and self._search(d):
+                return True
+            self._idle += self._is_central
+            self.f = self._function.review(self.x, self.f, True)
+            self._is_central = True
+            self._differentiate()
+        return False
+
+    def _newton_step(self) -> Floats:
+        """Return the minimum of the model within the bounds, by fixing the variables that hit."""
+        below, above = self._lower - self.x, self._upper - self.x
+        is_free = ~(((below == 0) & (self.g >= 0)) | ((above == 0) & (self.g <= 0)))
+        d = np.zeros(len(self.x))
+        while is_free.any():
+            S = _conjugate_directions(self.B[np.ix_(is_free, is_free)])
+            move = np.zeros(len(d))
+            move[is_free] = -(S @ (self.g + self.B @ d)[is_free]) @ S
+            with np.errstate(all="ignore"):
+                room = np.where(move == 0, math.inf, (np.where(move > 0, above, below) - d) / move)
+            if (share := room.min()) >= 1:
+                return d + move
+            is_hit = room == share
+            d = np.where(is_hit, np.where(move > 0, above, below), d + share * move)
+            is_free &= ~is_hit
+        return d
+
+    def _search(self, d: Floats) -> bool:
+        """Search along d. If a step is found, take it, and update g and B."""
+        x, f, slope, noise = self.x, self.f, float(self.g @ d), self._function.noise(self.f)
+        value = self._function.value
+        if not -math.inf < slope < 0:
+            return False
+
+        def point(t: float) -> Floats:
+            z = np.where(t * d <= self._lower - x, self._lower, x + t * d)
+            return np.where(t * d >= self._upper - x, self._upper, z)
+
+        first = 1 / np.max(np.abs(d) / self._sizes, initial=1.0)  # No further than it is trusted.
+        found = _line_search(lambda t: value(point(t)) - f, first, slope, noise, len(x))
+        if found is None:
+            return False
+        before, self.x = self.g, point(found[0])
+        self.f = self._function.review(self.x, f + found[1], False)
+        if not self._is_scaled:  # The first B was a guess, but a line search has measured it.
+            s = self.x - x
+            self._adopt(self.B * (-(before @ s) / (s @ self.B @ s) / 2))
+        self._is_central &= -found[1] < _ACCURATE**3 * len(x) * noise
+        if self.f < self._least - 2 * noise:
+            self._idle, self._least = 0, self.f
+        else:
+            self._idle += -slope > noise
+        error = self._differentiate()
+        self._update(self.x - x, self.g - before, error, -found[1])
+        self._is_scaled = True
+        return True
+
+    def _update(self, s: Floats, y: Floats, error: float, decrease: float) -> None:
+        """Apply the BFGS update, scaled as in `quasi_newton`, unless the slopes' `error` makes y."""
+        Bs = self.B @ s
+        sBs, sy = s @ Bs, s @ y
+        along_s, doubt = np.outer(Bs, Bs / sBs), 2 * error * np.sqrt(sBs)
+        if not sy > doubt:
+            if sBs - sy > 2 * doubt:  # The curvature is unknown, but less than was thought.
+                self._adopt(self.B - 0.75 * along_s)
+            return
+        if sy > 100 * self._function.noise(self.f + decrease):
+            factor = min(max(6 * (decrease + self.g @ s) / sy - 2, 0.5), 2.0)
+            y, sy = factor * y, factor * sy
+        scale = 1.0 if self._is_central else min(max(sy / sBs, 1 / _RESCALING), 1.0)
+        self._adopt(scale * (self.B - along_s) + np.outer(y, y / sy))
+
+    def _adopt(self, B: Floats) -> None:
+        """Set B, unless overflow or rounding has ruined it. It is kept clear of being singular."""
+        if np.isfinite(B).all() and (B.diagonal() > 0).all():
+            self.B = B + np.diag(_LEAST_CURVATURE * B.diagonal())
+
+    def _differentiate(self) -> float:
+        """Set g, and return its error along a direction of unit curvature."""
+        noise, sizes = self._function.noise(self.f), self._sizes
+        level = (_CENTRAL if self._is_central else _FORWARD) * noise
+        D, is_one_sided = self._probes(level)
+        rises = self._rises(D)
+        for k in np.flatnonzero(~np.isfinite(rises)):
+            rises[k], is_one_sided[k] = self._step_back(D[k], is_one_sided[k]), True
+        curvatures = np.einsum("ij,ij->i", D @ self.B, D)
+        if self._is_central:
+            t = np.where(is_one_sided, 0.5, -1.0)
+            measured = 2 * (self._rises(t[:, None] * D) - t * rises) / (t * t - t)
+            measured = np.where(np.isfinite(measured), measured, curvatures)
+            visible = np.maximum(measured, noise * np.where(is_one_sided, 16, 2))
+            self._adopt(_rescaled(self.B, D, np.maximum(visible / curvatures, 1 / _RESCALING)))
+            curvatures, self._is_scaled = measured, True
+        slopes = np.nan_to_num(rises - curvatures / 2 * self._is_scaled)
+        self.g = np.linalg.lstsq(D / sizes, slopes, rcond=1e-15)[0] / sizes
+        return noise / math.sqrt(level) * (1 if self._is_central else 3)
+
+    def _rises(self, D: Floats) -> Floats:
+        return self._function.values(np.clip(self.x + D, self._lower, self._upper)) - self.f
+
+    def _step_back(self, probe: Floats, is_one_sided: bool) -> float:
+        """Turn or shorten a probe until the function is defined there, and return its rise."""
+        for attempt in range(_BACKTRACKS):
+            probe *= 0.1 if is_one_sided else -0.1 if attempt else -1.0
+            if math.isfinite(rise := self._rises(probe[None])[0]):
+                return rise
+        return 0.0
+
+    def _probes(self, level: float) -> tuple[Floats, Floats]:
+        """Return steps of about this second difference, as rows, and which have only one side.
+
+        A variable that a conjugate direction could take over a bound has its axis instead.
+        """
+        below, above, sizes = self.x - self._lower, self._upper - self.x, self._sizes
+        is_free = np.minimum(below, above) > 0
+        while True:
+            D = np.diag(np.sqrt(1 / self.B.diagonal()))
+            D[np.ix_(is_free, is_free)] = _conjugate_directions(self.B[np.ix_(is_free, is_free)])
+            reach = np.max(np.abs(D) / sizes, axis=1)
+            D *= np.minimum(math.sqrt(level), _LONGEST_PROBE / reach)[:, None]
+            is_near = is_free & (np.abs(D).max(axis=0) > np.minimum(below, above))
+            if not is_near.any():
+                break
+            is_free &= ~is_near
+        is_inward = ~is_free & (D.diagonal() > np.minimum(below, above))
+        inward = np.minimum(D.diagonal(), np.maximum(below, above)) * np.where(above > below, 1, -1)
+        D[is_inward, is_inward] = inward[is_inward]
+        return D[below + above > 0], is_inward[below + above > 0]
+
+
+def _conjugate_directions(B: Floats) -> Floats:
+    """Return the rows S for which S B S' is the identity: B's eigenvectors, once equilibrated."""
+    scales = 1 / np.sqrt(B.diagonal())
+    curvatures, V = np.linalg.eigh(B * scales * scales[:, None])
+    return (V / np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE))).T * scales
+
+
+def _rescaled(B: Floats, D: Floats, ratios: Floats) -> Floats:
+    """Return B with its curvature along each row of D multiplied by its ratio."""
+    sizes = np.abs(D).max(axis=0) + ~D.any(axis=0)
+    scaled = D / sizes
+    change = np.eye(len(B)) + (np.linalg.pinv(scaled) * (np.sqrt(ratios) - 1)) @ scaled
+    change *= sizes / sizes[:, None]
+    B = change @ B @ change.T
+    return (B + B.T) / 2
+
+
+def _line_search(
+    rise_at: Callable[[float], float], t: float, slope: float, noise: float, n: int
+) -> tuple[float, float] | None:
+    """Return a step and its rise, starting from t. A rise within the noise is accepted."""
+    for _ in range(_BACKTRACKS):
+        if -math.inf < (rise := rise_at(t)) <= 2 * noise:
+            break
+        least = -slope * t / (2 * (rise - t * slope))
+        t *= min(least, 0.5) if least > 0.1 else 0.1
+    else:
+        return None
+    other = its = math.nan
+    for _ in range(REFINEMENTS if -rise > 8 * noise else 0):
+        if not (better := refined_step(np.float64(slope), t, rise, other, its, n)) > 0:
+            break
+        other, its = better, rise_at(better)
+        if not math.isfinite(its):
+            break
+        if its < rise:
+            t, rise, other, its = other, its, t, rise
+    return t, rise

@@ -131,7 +131,7 @@ class Reachable:
 
 
 @contextmanager
-def on_writes(watch: Callable[[np.ndarray], Any]) -> Iterator[None]:
+def on_writes(watch: Callable[[np.ndarray], None]) -> Iterator[None]:
     """Call `watch` with each array that is about to be written to."""
     watchers = TAPE.get().watchers
     watchers.append(watch)

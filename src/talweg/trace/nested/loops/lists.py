@@ -1,5 +1,6 @@
 """Writes to a short list at an index that changes from turn to turn, as in `season[t % 24] = s`."""
 
+import operator
 from typing import Any
 
 from talweg.trace.nested.loops.sequences import item
@@ -24,7 +25,7 @@ class _Writable:
             items[key] = value
             return
         item(items, key)  # For its guard on the index.
-        place = key % len(items)
+        place = operator.mod(key, len(items))
         items[:] = [merge(place == i, value, old) for i, old in enumerate(items)]
 
 

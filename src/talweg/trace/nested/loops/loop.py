@@ -188,10 +188,15 @@ class LoopTracer:
         scope.mark(index, 1)
         (parts, planned), exits = self._parts(scope, variables, reachable), []
         none = Changes(set(), set(), set(), set())
-        carried = [part for part in parts if isinstance(part, Carried)]
+
+        def on_write(target: np.ndarray) -> None:
+            for part in parts:
+                if isinstance(part, Carried):
+                    part.write_if_given(target)
+
         with (
             reachable.watching(lambda hit: self._on_changes(none._replace(written=hit))),
-            on_writes(lambda target: [part.write_if_given(target) for part in carried]),
+            on_writes(on_write),
         ):
             for _ in scope.paths():
                 self._exit = Exit.NONE

@@ -294,7 +294,7 @@ def test_callback_and_history():
 
 @pytest.mark.parametrize(
     ("method", "ran"),
-    [("SLSQP", "sqp"), ("trust-constr", "sqp"), ("COBYLA", "sqp"), ("L-BFGS-B", "l-bfgs")],
+    [("SLSQP", "sqp"), ("trust-constr", "sqp"), ("COBYLA", "cobyla"), ("L-BFGS-B", "l-bfgs")],
 )
 def test_scipys_names(method, ran):
     result = tw.minimize(total, [1, 0], method=method, constraints=CIRCLE, tol=1e-3)

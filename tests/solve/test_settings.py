@@ -33,14 +33,18 @@ def test_scipys_options():
     options = {"MaxFun": 1e3, "maxcor": 7, "return_all": True, "maxls": 9, "maxiter": None}
     settings = read_settings("L-BFGS-B", 1e-3, options | {"eps": 1e-4, "disp": 0})
     assert (settings.maxfev, settings.method.memory, settings.record) == (1000, 7, True)
-    assert (settings.tolerances.gtol, settings.eps, settings.disp) == (1e-3, 1e-4, False)
+    assert (settings.tolerances.gtol, settings.steps.lengths, settings.disp) == (
+        1e-3,
+        (1e-4,),
+        False,
+    )
     simplex = read_settings("Nelder-Mead", 1e-3, {"fatol": 1e-5}).tolerances
     assert (simplex.xtol, simplex.ftol) == (1e-3, 1e-5)
 
 
 def test_a_methods_own_option_comes_first_and_overrides_its_object():
     settings = read_settings(tw.Adam(lr=0.7), None, {"eps": 1e-3, "betas": np.array([0.5, 0.6])})
-    assert settings.method == tw.Adam(0.7, (0.5, 0.6), 1e-3) and settings.eps is None
+    assert settings.method == tw.Adam(0.7, (0.5, 0.6), 1e-3) and settings.steps is None
     assert repr(settings.method) == "Adam(lr=0.7, betas=(0.5, 0.6), eps=0.001)"
 
 
@@ -81,11 +85,3 @@ def test_a_wrong_name_or_value_is_refused(method, options, message):
 def test_a_wrong_type_is_refused(wrong):
     with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be"):
         tw.minimize(np.sum, [1, 2], **wrong)
-
-
-@pytest.mark.parametrize("method", ["Powell", "COBYLA"])
-def test_no_simplex_stands_in_where_there_are_many_variables(method):
-    centre = np.arange(60.0)
-    options = {"trace": False, "maxiter": 5000}
-    r = tw.minimize(lambda x: np.sum((x - centre) ** 2), np.zeros(60), (), method, options=options)
-    assert r.success and r.x == pytest.approx(centre, abs=1e-5)

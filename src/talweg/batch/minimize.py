@@ -20,6 +20,7 @@ from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.result import BatchResult
 from talweg.batch.rows import Each, Shape
 from talweg.fitting.signature import is_named
+from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.method import Method
 from talweg.native.kernel import Floats
 from talweg.problem.broadcasting import common_shape, real_array
@@ -179,6 +180,10 @@ class Minimizations(ProblemSet):
         super().require_native()
         if self.constraints:
             raise Untraceable("has constraints")
+        if isinstance(method := self.settings.method, SciPyMethod):
+            raise Untraceable(f"is to be solved by SciPy's {method.name}")
+        if self.settings.f_target is not None:
+            raise Untraceable("is given an f_target")
         if self.function.layout.size > sizes.MAX_NATIVE:
             raise Untraceable(f"has more than {sizes.MAX_NATIVE} variables")
 

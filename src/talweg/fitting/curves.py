@@ -68,7 +68,8 @@ def curve_fit(
     bounds : tuple, dict or Bounds, optional
         `(lower, upper)`, or `(low, high)` pairs by name. Equal bounds fix a parameter.
     method : {"trf", "dogbox", "lm"}, optional
-        Has no effect.
+        All run the same method. With "trf" or "dogbox", or with bounds, `maxfev` leaves out the
+        calls that make a Jacobian by differences, as in SciPy.
     jac : callable or str, optional
         A function `jac(x, a, b, ...)` for the model's Jacobian. By default Talweg derives it.
     full_output : bool, optional
@@ -117,6 +118,8 @@ def curve_fit(
         if getattr(p0, "ndim", 2) != 1:
             raise TypeError("curve_fit takes p0 as a list. For parameters by name, use `fit`.")
         p0 = p0.to_numpy()  # SciPy takes a Series by position.
+    if method is None and "maxfev" in options and bounds is not UNBOUNDED:
+        method = "trf"  # As in SciPy, where that changes what `maxfev` counts.
     how = absolute_sigma, loss, f_scale, jac, nan_policy, options or None, method
     arguments = FitArguments(f, p0, bounds, None, *how)
     problem, start = arguments.single_problem(arguments.bind_by_position(xdata, ydata, sigma))

@@ -196,10 +196,13 @@ def least_squares(
         function of the squares that returns the loss and its first two derivatives as three rows.
     f_scale : float, optional
         The size of residual beyond which a robust loss reduces the weight.
+    diff_step : float or array_like, optional
+        The step of finite differences, relative to each variable. One above the default, 1.5e-8,
+        is used as it is, even if `fun` could be traced.
     jac_sparsity : array_like or sparse array, optional
         Where the Jacobian is not zero. It saves calls if `fun` cannot be traced.
     max_nfev : int, optional
-        The most evaluations.
+        The most evaluations, apart from those that make a Jacobian by differences. `nfev` has all.
     verbose : int, optional
         If not 0, the result is printed.
     args : tuple or list, optional
@@ -218,7 +221,7 @@ def least_squares(
 
     Other Parameters
     ----------------
-    method, x_scale, diff_step, tr_solver, tr_options, workers : object, optional
+    method, x_scale, tr_solver, tr_options, workers : object, optional
         Accepted for compatibility with SciPy. They have no effect.
 
     Examples
@@ -232,7 +235,7 @@ def least_squares(
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
     limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
-    settings = read_fit_settings(method, limits | read_options(options))
+    settings = read_fit_settings(method, limits | {"diff_step": diff_step} | read_options(options))
     robust, jac = read_loss(loss, f_scale), read_jacobian(jac)
     scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args)
     if kwargs:
@@ -240,6 +243,7 @@ def least_squares(
     box = read_lower_upper(bounds, scalar.layout)
     x = x if box is None else np.clip(x, *box)
     residuals = replace(scalar, fun=fun, jac=jac, box=box, vector=True)
+    residuals = residuals.with_steps(settings.common.steps)
 
     trace = settings.common.trace
     evaluator = SquaresEvaluator(_with_loss(residuals, robust), x, trace)
@@ -260,6 +264,10 @@ def least_squares(
         found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
         found.nfev += grouped.calls.nfev
     known = evaluator.solved_residuals(found.run.x) if robust is None else None
+    is_called = robust is None and grouped is None and not evaluator.objective.traced
+    if is_called and (jac or evaluator.blackbox.vector.size * len(x) <= _MAX_STORED):
+        known = evaluator.called_residuals(found.run.x)
+        found.nfev += evaluator.counts()[0]
     result = LeastSquaresResult(found, residuals, trace, known)
     if verbose or settings.disp:
         print(result)

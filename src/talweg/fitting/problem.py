@@ -93,6 +93,7 @@ class FitProblem:
             if loss is None and self.jac is None and self.settings.common.trace is not False:
                 data = pad_if_lengths_vary(self.model, data, p)
         residuals = residual_function(self.model, data, self.layout, self.box, self.jac)
+        residuals = residuals.with_steps(self.settings.common.steps)
         if loss is not None:
             residuals = loss.apply(residuals)
         rows = row_axes(self.data)

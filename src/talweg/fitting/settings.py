@@ -1,6 +1,7 @@
 """Translates SciPy's bounds and options for least squares."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from talweg.errors import unknown_name
 from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.options import FLAG, NOT_NEGATIVE
 from talweg.problem.bounds import Box, ambiguous, as_pairs, read_bounds
+from talweg.problem.difference_steps import read_steps
 from talweg.problem.parameters import Layout
 from talweg.solve.settings import SYNONYMS, Settings, read_settings
 from talweg.solve.sizes import SQUARES
@@ -18,10 +20,11 @@ UNBOUNDED = (-np.inf, np.inf)
 
 _METHODS = ("trf", "dogbox", "lm")
 _WITHOUT_EFFECT = """
-    diag diff_step epsfcn factor jac_sparsity tr_options tr_solver workers x_scale
+    diag factor jac_sparsity tr_options tr_solver workers x_scale
 """.split()
 _OURS = ("maxiter", "maxfev", "maxtime", "record", "progress", "trace", "eps")
-_KNOWN = (*_OURS, "disp", "max_nfev", "verbose", "ftol", "xtol", "gtol", *_WITHOUT_EFFECT)
+_THEIRS = ("max_nfev", "diff_step", "epsfcn", "verbose", "ftol", "xtol", "gtol")
+_KNOWN = (*_OURS, "disp", *_THEIRS, *_WITHOUT_EFFECT)
 _SYNONYMS = {theirs: ours for theirs, ours in SYNONYMS.items() if ours in _OURS}
 
 
@@ -55,6 +58,12 @@ def read_fit_settings(method: str | None, options: Mapping[str, Any] | None) -> 
     elif ours.get("maxfev") == 0:  # MINPACK's way to ask for the default.
         del ours["maxfev"]
     settings, disp = read_settings(None, None, ours), FLAG.check("disp", given.get("disp", False))
+    # MINPACK's `epsfcn` is the relative error of the values, and its root the step.
+    root = NOT_NEGATIVE.check("epsfcn", given.get("epsfcn", 0.0)) ** 0.5
+    steps = read_steps("diff_step", given.get("diff_step", root or None), is_relative=True)
+    # SciPy's `curve_fit` hands `maxfev` to MINPACK, which counts all calls, or else renames it.
+    are_free = "max_nfev" in given or str(method).lower() in ("trf", "dogbox")
+    settings = replace(settings, steps=steps or settings.steps, differences_are_free=are_free)
     if given.keys().isdisjoint(("ftol", "xtol", "gtol")):
         return FitSettings(settings, SQUARES, disp)
     ftol, xtol, gtol = (NOT_NEGATIVE.check(n, given.get(n, 0.0)) for n in ("ftol", "xtol", "gtol"))

@@ -3,9 +3,12 @@
 Candidates are drawn from the scales of the data. For each, variable projection solves for the
 linear parameters. The best get a few Gauss-Newton steps, and the best of those are mutated by
 drawing a parameter or two anew. The same data always give the same start.
+
+A slow black box first gets a shorter search, which is enough if its fit leaves only noise.
 """
 
 import math
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +20,7 @@ from talweg.fitting.candidates import candidate_values, predictors_of
 from talweg.fitting.model import require_matching, try_misfits
 from talweg.fitting.observations import Observations
 from talweg.fitting.problem import FitProblem
+from talweg.fitting.scatter import is_exact, is_white
 from talweg.fitting.symmetry import (
     aliases,
     canonical_equivalent,
@@ -33,6 +37,8 @@ from talweg.problem.evaluator import Evaluator
 Ranked = list[tuple[float, Floats]]
 
 _SAMPLE_ROWS = 400
+_COSTLY = 1 / 8000
+"""The seconds for a call from which the whole search, of about 8,000 calls, exceeds a second."""
 _METHOD = GaussNewton(patience=0)
 _LINEAR_ONLY, _BRIEFLY, _FULLY = (Tolerances(maxiter=steps) for steps in (1, 12, 200))
 
@@ -56,23 +62,30 @@ def find_start(problem: FitProblem, known: Floats) -> Floats:
     problem = _subsampled(problem, default)
     require_matching(problem.model, problem.data, default)
     search = _RandomSearch(problem, known, default)
-    ranked = search.rank([default, *search.draw(search.budget)], _LINEAR_ONLY)
-    promising = [default, *_distinct(ranked, search.budget // 10)]
-    if problem.loss is not None:  # Only now: under a loss, no parameter is linear.
-        search.use(problem.evaluator(default, problem.loss))
-    ranked = search.rank(_distinct(search.rank(promising, _BRIEFLY), 8), _FULLY)
-    for generation in range(min(is_unknown.sum(), 12) if ranked else 0):
-        before = ranked[0][0]
-        mutants = search.rank(search.mutate(_distinct(ranked, 3), search.budget // 15), _BRIEFLY)
-        ranked = sorted(ranked + search.rank(_distinct(mutants, 3), _FULLY), key=lambda at: at[0])
-        if ranked[0][0] > 0.99 * before and generation > 0:
-            break
+    is_costly = problem.loss is None and search.is_costly(default)
+    ranked = search.rank_until_explained(default, problem.data) if is_costly else []
+    ranked = ranked or _search_widely(search, problem, default)
     if not ranked:
         return default
     best = search.canonical_form(ranked)
     for x in predictors_of(problem.data):
         best = search.without_aliases(best, x)
     return best
+
+
+def _search_widely(search: "_RandomSearch", problem: FitProblem, default: Floats) -> Ranked:
+    ranked = search.rank([default, *search.draw(search.budget)], _LINEAR_ONLY)
+    promising = [default, *_distinct(ranked, search.budget // 10)]
+    if problem.loss is not None:  # Only now: under a loss, no parameter is linear.
+        search.use(problem.evaluator(default, problem.loss))
+    ranked = search.rank(_distinct(search.rank(promising, _BRIEFLY), 8), _FULLY)
+    for generation in range(min(search.is_unknown.sum(), 12) if ranked else 0):
+        before = ranked[0][0]
+        mutants = search.rank(search.mutate(_distinct(ranked, 3), search.budget // 15), _BRIEFLY)
+        ranked = sorted(ranked + search.rank(_distinct(mutants, 3), _FULLY), key=lambda at: at[0])
+        if ranked[0][0] > 0.99 * before and generation > 0:
+            break
+    return ranked
 
 
 def _subsampled(problem: FitProblem, p: Floats) -> FitProblem:
@@ -113,6 +126,37 @@ class _RandomSearch:
         affordable = 6e7 / evaluator.work if evaluator.residual_count else 0
         self.budget = int(min(max(affordable, 100), 400 * self.is_unknown.sum()))
         self.rounding = rounding_floor(problem.data)
+
+    def is_costly(self, p: Floats) -> bool:
+        """Whether the model is a slow black box, by the quickest of three calls at p."""
+        if self.evaluator.objective.traced:
+            return False
+        for _ in range(3):
+            started = time.perf_counter()
+            self._value(p)
+            if time.perf_counter() - started < _COSTLY:
+                return False
+        return True
+
+    def rank_until_explained(self, default: Floats, data: Observations) -> Ranked:
+        """Search from the candidates of lowest value, until two ends agree and leave only noise.
+
+        Return nothing if none do. The wide search then draws what it would have without this one.
+        """
+        state = self.random.bit_generator.state
+        values = [(self._value(p), p) for p in (default, *self.draw(self.budget))]
+        self.random.bit_generator.state = state
+        starts = sorted((at for at in values if at[0] < math.inf), key=lambda at: at[0])
+        ends: Ranked = []
+        for start in _distinct(starts, self.budget // 10):
+            ends = sorted(ends + self.rank([start], _BRIEFLY), key=lambda end: end[0])
+            if len(ends) > 1:
+                misfits = self.evaluator.blackbox.values(ends[0][1])
+                # A fit that is worse by the variance of one point is within one standard error.
+                agrees = ends[1][0] <= ends[0][0] * (1 + 1 / len(misfits))
+                if is_exact(ends[1][0], data) or (agrees and is_white(misfits, data)):
+                    return ends
+        return []
 
     def use(self, evaluator: Evaluator) -> None:
         self.evaluator = evaluator

@@ -24,7 +24,12 @@ def solve_squares(
     offers_hessian: bool = False,
 ) -> Result:
     """Minimise the sum of squares from x0."""
+    blackbox = evaluator.blackbox
+    checks = 0 if evaluator.objective.traced else blackbox.nfev  # The solve reuses that of x0.
     solve = Solve(evaluator, settings.common, callback)
+    blackbox.nfev = checks
+    if settings.common.differences_are_free:
+        blackbox.before_difference = solve.budget.exempt_call
     return solve.carry_out(
         partial(_levenberg_marquardt, evaluator, settings.method), x0, offers_hessian
     )

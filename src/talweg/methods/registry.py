@@ -25,10 +25,10 @@ _CLASSES = {
     "sqp": "constrained.sqp.SQP",
 }
 
+_SCIPYS = {"cobyqa": "COBYQA", "cobyla": "COBYLA", "powell": "Powell"}
+"""The methods whose iterations are SciPy's own, which no kernel can run."""
+
 NEAREST = {
-    "powell": "nelder-mead",
-    "cobyla": "nelder-mead",
-    "cobyqa": "nelder-mead",
     "tnc": "l-bfgs",
     "trust-constr": "sqp",
     "newton-cg": "newton",
@@ -39,7 +39,7 @@ NEAREST = {
 }
 """What runs in place of each SciPy method that Talweg lacks."""
 
-WIDEST_STAND_IN = {"powell": 20, "cobyla": 20, "cobyqa": 20, "trust-constr": 400}
+WIDEST_STAND_IN = {"trust-constr": 400}
 """The most variables for which the substitute runs. For more, the default method does."""
 
 
@@ -66,7 +66,9 @@ def find_method(name: str) -> type[Method]:
     key = NEAREST.get(key, key)
     if key in METHODS:
         return METHODS[key]
+    if key in _SCIPYS:
+        return getattr(import_module("talweg.methods.derivative_free.scipy_methods"), _SCIPYS[key])
     by_alias = {alias: method for method in METHODS.values() for alias in method.aliases}
     if key not in by_alias:
-        raise unknown_name("method", name, [*METHODS, *by_alias, *NEAREST])
+        raise unknown_name("method", name, [*METHODS, *by_alias, *_SCIPYS, *NEAREST])
     return by_alias[key]

@@ -11,12 +11,14 @@ from talweg.storage.schema import Codec, Data, record
 
 
 def _unlisted() -> dict[str, type[Method]]:
-    """Return the methods that a run may have, though users cannot ask for them by name."""
+    """Return the methods that a run may have, beside those of the registry."""
+    from talweg.methods.derivative_free.scipy_methods import COBYLA, COBYQA, Powell
     from talweg.methods.first_order.user_rule import UpdateRule
     from talweg.methods.least_squares.gauss_newton import GaussNewton
     from talweg.methods.nonsmooth.shor import Shor
 
-    return {"update-rule": UpdateRule, "gauss-newton": GaussNewton, "shor": Shor}
+    ours = {"update-rule": UpdateRule, "gauss-newton": GaussNewton, "shor": Shor}
+    return {**ours, "cobyqa": COBYQA, "cobyla": COBYLA, "powell": Powell}
 
 
 def _store_method(method: Any) -> Any:

@@ -45,6 +45,10 @@ class Budget:
         if elapsed >= self._next_display:
             self._show(nfev)
 
+    def exempt_call(self) -> None:
+        """Let the next evaluation not count towards `maxfev`."""
+        self.maxfev += 1
+
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()

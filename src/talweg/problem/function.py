@@ -1,12 +1,13 @@
 """The user's function, with its arguments, bounds and any derivatives that they supplied."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from talweg.problem.bounds import Box
+from talweg.problem.difference_steps import DifferenceSteps
 from talweg.problem.masks import is_masked
 from talweg.problem.parameters import Layout
 
@@ -35,6 +36,15 @@ class Function:
     """
     inner: Callable[..., Any] | None = None
     """The user's function, if `fun` is a wrapper of ours. Caches tell functions apart by it."""
+    steps: DifferenceSteps | None = None
+    """The steps of its finite differences, if the user has chosen them."""
+
+    def with_steps(self, steps: DifferenceSteps | None) -> "Function":
+        """Return the function with these steps of finite differences, if there are any."""
+        if steps is None:
+            return self
+        steps.check_size(self.layout.size)
+        return replace(self, steps=steps)
 
     @property
     def gives_gradient(self) -> bool:

@@ -14,6 +14,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox, dense, is_sparse_or_operator
 from talweg.problem.blackbox.squares import SquaresBlackBox
 from talweg.problem.blackbox.stencils import CENTRAL, derivative_along
+from talweg.problem.budget import Budget
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
@@ -76,6 +77,16 @@ class SquaresEvaluator(Evaluator):
             return None
         out = np.empty((1 + len(x), self.path.translation.replay.squared.size))  # type: ignore[union-attr]
         return None if self.path.bind(program)(x, x, out.ravel()) is None else (out[0], out[1:].T)
+
+    def called_residuals(self, x: Floats) -> tuple[Floats, Any]:
+        """Return the residuals of a black box and their Jacobian, after a solve has ended at x.
+
+        What the solve has paid for is reused, and any further calls are counted afresh.
+        """
+        self.begin(Budget(math.inf, math.inf, progress=False))
+        if x.tobytes() == self._stored[0]:
+            return self._stored[1]
+        return self.blackbox.final_values(x), self.blackbox.linearize(x)
 
     def follow_change(self, x: Floats) -> None:
         self._traced_rows, self._stored = None, (b"", None)
@@ -182,6 +193,7 @@ def squares_of(residuals: Function) -> Function:
         gradient,
         varying=residuals.varying,
         inner=fun,
+        steps=residuals.steps,
     )
 
 

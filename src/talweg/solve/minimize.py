@@ -90,7 +90,9 @@ def minimize(
         - `disp`: True prints the result.
         - `progress`: False hides the progress line of a long solve.
         - `trace`: True demands exact derivatives, and False treats `fun` as a black box.
-        - `eps`: the first step of finite differences.
+        - `eps`, `finite_diff_rel_step`: the absolute or relative step of finite differences, or
+          one for each variable. One above 1.5e-8 is kept, even if `fun` could be traced.
+        - `f_target`: a value at which to stop, as soon as a feasible iterate reaches it.
 
     Returns
     -------
@@ -234,6 +236,7 @@ def solve_function(
     settings: Settings,
     callback: Callback | None,
 ) -> Result:
+    function = function.with_steps(settings.steps)
     open_evaluator: Any = Evaluator
     if function.args and any_lazy(function.args):
         from talweg.cluster.objective import sharded_evaluator

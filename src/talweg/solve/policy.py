@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
@@ -27,6 +28,10 @@ _STALLED = Stop.STALLED  # A look-up in an enum costs a tenth of a quick test.
 def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     """Run the method that the user chose, or else the default, and judge where it ends."""
     settings, evaluator = solve.settings, solve.evaluator
+    if isinstance(settings.method, SciPyMethod):
+        from talweg.solve.scipy_search import find_minimum_by_scipy  # Imports SciPy.
+
+        return find_minimum_by_scipy(solve, settings.method, x0)
     if settings.method is not None:
         run = solve.search(settings.method, x0, settings.tolerances)
         return run, assess(solve, run, x0, run.stop, may_move=False)

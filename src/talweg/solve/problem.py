@@ -151,8 +151,9 @@ class Problem:
             require_finite(x, function.layout)
             if function.box is not None:
                 x = np.clip(x, *function.box)
-        if settings.trace is not None and settings.trace != self._trace:
-            own = Evaluators.of(self._given, self.constraints, x, settings.trace)
+        trace = self._trace if settings.trace is None else settings.trace
+        if trace != self._trace or (settings.steps is not None and trace is False):
+            own = Evaluators.of(self._given.with_steps(settings.steps), self.constraints, x, trace)
             return Solve(own.objective, settings, callback).carry_out(own.strategy, x)
         evaluators = self._take()
         try:

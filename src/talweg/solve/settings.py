@@ -7,10 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from talweg.errors import unknown_name
+from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.method import Method
-from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, numbers, option
+from talweg.methods.options import FLAG, NOT_NEGATIVE, check_options, numbers, option
 from talweg.methods.registry import METHODS, WIDEST_STAND_IN, find_method
 from talweg.methods.run import Run, Tolerances
+from talweg.problem.difference_steps import DifferenceSteps, read_steps
 from talweg.types import (
     MethodLike,
     Options,
@@ -21,36 +23,43 @@ from talweg.types import (
 class Settings:
     """How to solve. Without a `method`, Talweg chooses.
 
-    `eps` is a step for finite differences. `earlier` is a run to be continued. `if_wide` has a
-    number of variables, and the settings that apply to larger problems.
+    `steps` are those of finite differences, whose calls count towards `maxfev` unless
+    `differences_are_free`. `earlier` is a run to be continued. `if_wide` has a number of variables,
+    and the settings that apply to larger problems.
     """
 
     method: Method | None = None
     tolerances: Tolerances = field(default_factory=Tolerances)
     earlier: Run | None = None
     if_wide: "tuple[int, Settings] | None" = None
+    steps: DifferenceSteps | None = None
+    differences_are_free: bool = False
     maxfev: float = option(math.inf, numbers("a number, 1 or more", lambda count: count >= 1))
     maxtime: float = option(math.inf, numbers("a number of seconds", lambda time: time >= 0))
     record: bool = option(False, FLAG)
     progress: bool = option(True, FLAG)
     disp: bool = option(False, FLAG)
     trace: bool | None = option(None, FLAG)
-    eps: float | None = option(None, POSITIVE)
+    f_target: float | None = option(None, numbers("a number", lambda value: not math.isnan(value)))
 
     def __post_init__(self) -> None:
         check_options(self)
         if self.maxfev < math.inf:
             object.__setattr__(self, "maxfev", int(self.maxfev))
+        if self.trace is None and self.steps is not None and self.steps.are_long:
+            object.__setattr__(self, "trace", False)
 
 
 _DEFAULT = Settings()
 _TOLERANCES = [declared.name for declared in fields(Tolerances)]
 _GENERAL = [declared.name for declared in fields(Settings) if declared.metadata]
+_STEPS = ("eps", "finite_diff_rel_step")
 
 SYNONYMS = {
     "maxfun": "maxfev",
     "maxcor": "memory",
     "xatol": "xtol",
+    "final_tr_radius": "xtol",
     "fatol": "ftol",
     "pgtol": "gtol",
     "return_all": "record",
@@ -59,8 +68,8 @@ SYNONYMS = {
 """Other libraries' names for our options."""
 
 WITHOUT_EFFECT = """
-    accuracy adaptive barrier_tol c1 c2 catol direc eta f_target factorization_method
-    feasibility_tol final_tr_radius finite_diff_rel_step hess_inv0 inexact
+    accuracy adaptive barrier_tol c1 c2 catol direc eta factorization_method
+    feasibility_tol hess_inv0 inexact
     initial_barrier_parameter initial_barrier_tolerance initial_constr_penalty initial_simplex
     initial_tr_radius initial_trust_radius iprint max_trust_radius maxcgit maxcor maxls
     mesg_num minfev offset rescale rhobeg scale sparse_jacobian stepmx subproblem_maxiter
@@ -132,6 +141,8 @@ def _read(
             owner, name = for_method, own[name]
         elif name in _TOLERANCES or name in _GENERAL:
             owner = tolerances if name in _TOLERANCES else general
+        elif name in _STEPS:
+            owner, name, value = general, "steps", read_steps(name, value, name != "eps")
         elif spelling in WITHOUT_EFFECT:
             continue
         else:
@@ -140,6 +151,11 @@ def _read(
             owner[name] = value
     if tolerances.get("maxiter") == math.inf:
         tolerances["maxiter"] = 2**52
+    if isinstance(method, SciPyMethod) and method.maxiter_counts_calls and "maxiter" in tolerances:
+        calls = max(Tolerances(maxiter=tolerances.pop("maxiter")).maxiter, 1)
+        general["maxfev"] = min(calls, Settings(maxfev=general.get("maxfev", calls)).maxfev)
+    if method is not None and not method.uses_gradient:
+        general.pop("steps", None)
     if method is not None and for_method:
         method = replace(method, **for_method)
     widest = WIDEST_STAND_IN.get(asked.strip().lower()) if isinstance(asked, str) else None
@@ -168,4 +184,4 @@ def _unknown_option(name: str, method: Method | None) -> ValueError:
         ours = "The default method" if method is None else f"The method {method.name}"
         return ValueError(f"{ours} has no option {name!r}, which is for: {', '.join(owners)}.")
     own = () if method is None else method.defaults()
-    return unknown_name("option", name, {*own, *_TOLERANCES, *_GENERAL})
+    return unknown_name("option", name, {*own, *_TOLERANCES, *_GENERAL, *_STEPS})

@@ -68,9 +68,14 @@ class Solve:
     `run` is the latest run, which the result describes if the strategy is cut short.
     """
 
-    __slots__ = ("_earlier_steps", "_notify", "_recorder", "budget", "evaluator", "run", "settings")
+    __slots__ = (
+        *("_earlier_steps", "_notify", "_recorder"),
+        *("budget", "evaluator", "is_feasible", "run", "settings"),
+    )
 
     _notify: Observer | None
+    is_feasible: Callable[[Floats], bool] | None
+    """The test of any constraints, which a point must pass to meet `f_target`."""
 
     def __init__(self, evaluator: Evaluator, settings: Settings, callback: Callback | None) -> None:
         if settings.if_wide is not None and evaluator.function.layout.size > settings.if_wide[0]:
@@ -83,14 +88,14 @@ class Solve:
         self.run: Run | None = None
         self._earlier_steps = 0
         self.budget = Budget(settings.maxfev, settings.maxtime, settings.progress)
-        evaluator.blackbox.first_step = settings.eps
+        self.is_feasible = None
         evaluator.begin(self.budget)
 
     @classmethod
     def around(cls, evaluator: Evaluator, settings: Settings = _SILENT) -> "Solve":
         """Return a solve hidden from the user, which keeps the evaluator's counts and limits."""
         solve = cls.__new__(cls)
-        solve.evaluator, solve.settings = evaluator, settings
+        solve.evaluator, solve.settings, solve.is_feasible = evaluator, settings, None
         solve.budget = evaluator.budget or Budget(math.inf, math.inf, progress=False)
         solve.run, solve._earlier_steps, solve._notify, solve._recorder = None, 0, None, None
         return solve
@@ -104,6 +109,13 @@ class Solve:
     def is_spent(self) -> bool:
         """Whether `maxiter` allows no further step."""
         return self.nit >= self.settings.tolerances.maxiter
+
+    def meets_target(self, x: Floats, value: float) -> bool:
+        """Whether the point x, of this value, ends the solve by `f_target`."""
+        target = self.settings.f_target
+        if target is None or not value <= self.evaluator.function.sign * target:
+            return False
+        return self.is_feasible is None or self.is_feasible(x)
 
     def follow_changes(self, evaluators: list[Evaluator]) -> None:
         """Let these evaluators, too, see what the callback changes in their functions."""
@@ -196,12 +208,13 @@ class Solve:
         self.run, self._earlier_steps = run, done - progress.nit
         left = self.settings.tolerances.maxiter - done
         progress.maxiter = progress.nit + (most if most < left else left)
+        is_watched = self._notify is not None or self.settings.f_target is not None
         if recorder is None:
-            run.advance(self.evaluator, None if self._notify is None else self._observe)
+            run.advance(self.evaluator, self._observe if is_watched else None)
             return
         if progress.started:
             recorder.note(run, self._earlier_steps)
-        if self._notify is not None or not self.evaluator.objective.traced:
+        if is_watched or not self.evaluator.objective.traced:
             run.advance(self.evaluator, self._observe)
             return
         try:
@@ -213,9 +226,12 @@ class Solve:
     def _observe(self, run: Run) -> bool:
         if self._recorder is not None:
             self._recorder.note(run, self._earlier_steps)
-        return self._notify is not None and run.nit > 0 and self._notify(run, self.nit)
+        is_stopped = self._notify is not None and run.nit > 0 and self._notify(run, self.nit)
+        return is_stopped or self.meets_target(run.x, run.value)
 
     def _result(self, run: Run, finding: Finding) -> Result:
+        if finding.verdict is Verdict.INTERRUPTED and self.meets_target(run.x, run.value):
+            finding.cause = f"The value has reached f_target = {self.settings.f_target:.6g}, which"
         result = Result(self.evaluator, run, finding)
         result.nit, result.settings = self.nit, self.settings
         if self._recorder is not None:

@@ -120,6 +120,9 @@ class Message:
         elif math.isfinite(self._condition()[0]):
             free = "free " if len(finding.held) else ""
             yield f"It curves {self.off} in every {free}direction ({self._condition()[1]})."
+        if Test.REGRESSION in finding.tests:
+            yield "The limit on evaluations cut the usual tests short. The evidence is a quadratic"
+            yield f"that fits the search's nearest points, and curves {self.off} in every direction."
         if len(finding.flat):
             yield from self._flat()
         if len(finding.stepped):
@@ -250,6 +253,8 @@ class Message:
     def _budget(self) -> Iterator[str]:
         limits = {Stop.EVALUATIONS: ("evaluations", "maxfev"), Stop.TIME: ("time", "maxtime")}
         what, option = limits.get(self.finding.stop, ("iterations", "maxiter"))
+        if getattr(self.run.method, "maxiter_counts_calls", False) and option == "maxfev":
+            option = "maxiter (or maxfev, if you gave it)"
         slope = self.run.progress.slope
         evidence = f", with the gradient norm at {slope:.2g}" if math.isfinite(slope) else ""
         yield f"The limit on {what} was reached before a {self.best} was confirmed{evidence}."
@@ -261,7 +266,7 @@ class Message:
 
     def _interrupted(self) -> Iterator[str]:
         who = "The callback" if self.finding.stop is Stop.CALLBACK else "An interrupt"
-        yield f"{who} stopped the search. Pass this result as x0 to go on."
+        yield f"{self.finding.cause or who} stopped the search. Pass this result as x0 to go on."
 
     def _ill_conditioning(self) -> Iterator[str]:
         condition = self.finding.condition

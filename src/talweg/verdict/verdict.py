@@ -31,7 +31,7 @@ class Verdict(StrEnum):
     UNDEFINED
         A step led to NaN.
     INTERRUPTED
-        A callback or Ctrl-C stopped the solve.
+        A callback, `f_target` or Ctrl-C stopped the solve.
     UNVERIFIED
         Nothing lower was found, but the tests could not confirm a minimum.
 
@@ -73,6 +73,7 @@ class Test(StrEnum):
     HESSIAN = "reduced Hessian"
     LANCZOS = "Lanczos"
     GAUSS_NEWTON = "Gauss-Newton model"
+    REGRESSION = "regression model"
     NOISE = "noise"
     PROFILE = "profiles"
     KINKS = "kinks"

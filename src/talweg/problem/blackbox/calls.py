@@ -1,7 +1,6 @@
 """Values and derivatives from calls of the user's functions, with finite differences if needed."""
 
 import math
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import stencils
 from talweg.problem.blackbox.differences import LONG_MOVE, Differences
+from talweg.problem.blackbox.domain_errors import is_domain_error
 from talweg.problem.blackbox.step_selection import confirmed_product
 from talweg.problem.function import Function, as_number
 from talweg.problem.masks import is_masked
@@ -29,8 +29,6 @@ class BlackBox:
 
     before_call: Callable[[int], None] | None = None
     """Called with the number of calls so far. It may raise to prevent another."""
-    first_step: float | None = None
-    """The step that forward differences start with, if the user has chosen one."""
     allows_forward = False
     """Whether a Jacobian may use forward differences while the run takes long steps."""
     used_forward = False
@@ -106,11 +104,19 @@ class BlackBox:
             objective.noise = self._precision * abs(value)
             if self._typical is None:
                 self._typical = stencils.typical_sizes(x)
+        elif (steps := self.long_steps(x)) is not None:
+            out[:] = stencils.fixed_jacobian(self._call, x, value, steps, function.box)
+            objective.differenced = 1
         else:
             differences = self._differences or self._start_differences(x)
             out[:] = differences.gradient(x, value)
             objective.differenced, objective.noise = 1, differences.noise.at(value)
         return value
+
+    def long_steps(self, x: Floats) -> Floats | None:
+        """Return the user's steps at x, if they are longer than the default and so must be kept."""
+        steps = self.function.steps
+        return steps.at(x, self._typical_sizes(x)) if steps and steps.are_long else None
 
     def gradient(self, x: Floats) -> Floats:
         out = np.empty_like(x)
@@ -183,6 +189,8 @@ class BlackBox:
         box = self.function.box
         if not np.isfinite(values).all():
             return np.full((len(values), len(x)), math.nan)
+        if (chosen := self.long_steps(x)) is not None:
+            return stencils.fixed_jacobian(self._call_vector, x, values, chosen, box)
         typical, before, self._linearized = self._typical_sizes(x), self._linearized, x.copy()
         self.used_forward = False
         if self.allows_forward and before is not None:
@@ -226,7 +234,8 @@ class BlackBox:
     def _start_differences(self, x: Floats) -> Differences:
         function = self.function
         scheme = function.jac if isinstance(function.jac, str) else None
-        self._differences = Differences(self._call, x, function.box, scheme, self.first_step)
+        first_step = function.steps and float(function.steps.at(x, stencils.typical_sizes(x)).max())
+        self._differences = Differences(self._call, x, function.box, scheme, first_step or None)
         if self._precision:
             self._differences.assume_precision(self._precision)
         return self._differences
@@ -247,8 +256,8 @@ class BlackBox:
         self.njev += 1
         try:
             given = dense(self._ask(function.jac, x))
-        except (ValueError, OverflowError) as error:
-            if _is_domain_error(error):
+        except (ValueError, ArithmeticError) as error:
+            if is_domain_error(error):
                 return np.full(len(x), math.nan)
             raise
         return function.sign * function.layout.flatten(given, "The gradient from jac")
@@ -293,7 +302,7 @@ class BlackBox:
         try:
             return function.fun(parameters, *function.args)
         except Exception as error:
-            if not (tolerates_domain_errors and _is_domain_error(error)):
+            if not (tolerates_domain_errors and is_domain_error(error)):
                 if self.failures is None:
                     raise
                 self.failures.append((point, error))
@@ -362,22 +371,3 @@ def dense(matrix: Any) -> Any:
     if hasattr(matrix, "toarray"):
         return matrix.toarray().astype(float, copy=False)
     return matrix @ np.eye(matrix.shape[1]) if hasattr(matrix, "matvec") else matrix
-
-
-_NO_ROOT = re.compile(
-    r"f\(a\) and f\(b\) must have different signs|Failed to converge after \d+ iterations"
-    r"|solver cannot continue"
-)
-"""The messages of SciPy's root finders."""
-
-
-def _is_domain_error(error: Exception) -> bool:
-    """Whether `math`, LAPACK or a root finder gave up where a ufunc would have given NaN."""
-    text = str(error)
-    if type(error) in (ValueError, RuntimeError) and _NO_ROOT.search(text):
-        return True
-    if not isinstance(error, ValueError | OverflowError):
-        return False
-    if isinstance(error, np.linalg.LinAlgError):
-        return "positive definite" in text or "ingular" in text
-    return text in ("math domain error", "math range error") or error.args[:1] == (34,)

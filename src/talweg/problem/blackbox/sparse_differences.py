@@ -28,7 +28,8 @@ class SparseDifferences:
     def __call__(self, parameters: Any, *args: Any) -> Any:
         calls, box = self.calls, self.calls.function.box
         x = calls.function.layout.flatten(parameters, "x")
-        steps = stencils.CENTRAL * np.maximum(np.abs(x), self._typical)
+        if (steps := calls.long_steps(x)) is None:
+            steps = stencils.CENTRAL * np.maximum(np.abs(x), self._typical)
 
         def times(v: Floats) -> Floats:
             change = stencils.derivative_along(calls.values, x, v, steps, box)

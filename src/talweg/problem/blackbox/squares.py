@@ -23,7 +23,7 @@ class ResidualBlackBox(BlackBox):
     is_noisy = False
 
     def linearize(self, x: Floats) -> Any:
-        if not self.is_noisy or self.function.gives_gradient:
+        if not self.is_noisy or self.function.gives_gradient or self.long_steps(x) is not None:
             return super().linearize(x)
         r, sizes = self.values(x), np.maximum(np.abs(x), self._typical_sizes(x))
         return np.column_stack([self._noisy_column(x, r, j, size) for j, size in enumerate(sizes)])
@@ -50,7 +50,11 @@ class SquaresBlackBox(BlackBox):
     """The scalar r·r. It keeps the latest residuals, for the Jacobian at the same point."""
 
     may_use_forward = True
+    before_difference: Callable[[], None] | None = None
+    """Called before each call that goes into a Jacobian."""
     _latest: tuple[bytes, Any] = (b"", None)
+    _lowest: tuple[bytes, Any, float] = (b"", None, math.inf)
+    _is_linearizing = False
 
     def __init__(self, function: Function, objective: Objective, residuals: Function) -> None:
         super().__init__(function, objective)
@@ -65,11 +69,24 @@ class SquaresBlackBox(BlackBox):
             self._call(x)
         return self._latest[1]
 
+    def final_values(self, x: Floats) -> Floats:
+        """Return the residuals at the end of a solve, which is usually its lowest point."""
+        return self._lowest[1] if x.tobytes() == self._lowest[0] else self.values(x)
+
     def linearize(self, x: Floats) -> Any:
         self.njev += 1
         is_large = self.vector.size * len(x) >= _FORWARD_FROM
         self.vector.allows_forward = self.may_use_forward and is_large
-        return self._counted(self.vector.linearize, x)
+        self._is_linearizing = True
+        try:
+            return self._counted(self.vector.linearize, x)
+        finally:
+            self._is_linearizing = False
+
+    def _ask(self, derivative: Any, x: Floats, *more: Any) -> Any:
+        """Return the gradient from the user's Jacobian, with any call of the residuals counted."""
+        r, J = self.values(x), self._counted(self.vector.linearize, x)
+        return self.function.layout.build(2 * (J.T @ r))
 
     def _call(self, x: Floats) -> float:
         r = self._counted(self.vector.values, x)
@@ -77,6 +94,8 @@ class SquaresBlackBox(BlackBox):
             raise ValueError("The function returned no residuals.")
         self._latest = x.tobytes(), r
         value = float(np.einsum("i,i", r, r))
+        if value <= self._lowest[2]:
+            self._lowest = *self._latest, value
         self._first = self._first or (self._latest[0], value)
         return value
 
@@ -89,6 +108,8 @@ class SquaresBlackBox(BlackBox):
             self.vector.before_call = None  # A cycle would keep the data from being freed.
 
     def _count(self, _: int) -> None:
+        if self._is_linearizing and self.before_difference is not None:
+            self.before_difference()
         if self.before_call is not None:
             self.before_call(self.nfev)
         self.nfev += 1

@@ -170,6 +170,21 @@ def forward_jacobian(
     return J
 
 
+def fixed_jacobian(
+    function: Callable[[Floats], Any], x: Floats, f: Any, steps: Floats, box: Box | None
+) -> Floats:
+    """Return the Jacobian or gradient of `function`, whose value at x is f, with just these steps.
+
+    The differences are central: forward ones would move a minimum by half a step.
+    """
+    J = np.zeros((*np.shape(f), len(x)), order="F")
+    for i, h in enumerate(steps.tolist()):
+        if box is None or box.lower[i] < box.upper[i]:
+            stencil = three_points(function, x, f, i, h, box)
+            J[..., i] = math.nan if stencil is None else stencil.slope
+    return J
+
+
 def typical_sizes(x: Floats) -> Floats:
     """Return the typical magnitude of each variable, for use near zero, given the start x."""
     return np.minimum(100 * np.abs(x) + (x == 0) + 1e-290, 1.0)

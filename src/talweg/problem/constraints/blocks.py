@@ -119,6 +119,10 @@ class Constraints:
         """Return each row's signed violation: positive above its limits, negative below."""
         return values - np.minimum(np.maximum(values, self.limits[0]), self.limits[1])
 
+    def hold_at(self, x: Floats) -> bool:
+        """Whether no row is violated by more than √ε, as SciPy's `f_target` demands."""
+        return bool((np.abs(self.excess(self.values(x))) <= stencils.FORWARD).all())
+
     def weighted_gradient(self, x: Floats, weights: Floats) -> Floats:
         """Return the gradient of `weights @ values(x)`."""
         total = np.zeros_like(x)

@@ -9,6 +9,7 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
+from talweg.problem.difference_steps import read_steps
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.problem.masks import refuse_masked
@@ -31,7 +32,9 @@ class Block(NamedTuple):
 def read_blocks(given: Any, objective: Function, x0: Floats, trace: bool | None) -> list[Block]:
     """Return a block for each constraint that is `given`, or say what is wrong with one."""
 
-    def prepare(name: str, fun: Any, jac: Any = None, args: Any = ()) -> Evaluator:
+    def prepare(
+        name: str, fun: Any, jac: Any = None, args: Any = (), step: Any = None
+    ) -> Evaluator:
         if not callable(fun):
             raise TypeError(f"The fun of {name} must be a function, not {fun!r:.80}.")
         if jac is not None and not callable(jac):
@@ -39,8 +42,12 @@ def read_blocks(given: Any, objective: Function, x0: Floats, trace: bool | None)
                 raise TypeError(f"The jac of {name} must be a function, not {jac!r:.80}.")
             jac = None
         function = Function(fun, objective.layout, args, 1.0, objective.box, jac, vector=True)
+        steps = read_steps("finite_diff_rel_step", step, is_relative=True) or objective.steps
+        is_differenced = trace is None and steps is not None and steps.are_long
         try:
-            evaluator = Evaluator(function, x0, trace)
+            evaluator = Evaluator(
+                function.with_steps(steps), x0, False if is_differenced else trace
+            )
         except Exception as error:
             error.add_note(f"This happened in {name}, at the starting point.")
             raise
@@ -62,7 +69,8 @@ def read_blocks(given: Any, objective: Function, x0: Floats, trace: bool | None)
             for text, fun, is_equality in _read_texts(items, index, objective, x0):
                 blocks.append(from_zero(text, prepare(text, fun), 0.0 if is_equality else math.inf))
         elif hasattr(item, "lb") and hasattr(item, "fun"):
-            source = prepare(name, item.fun, item.jac)
+            step = getattr(item, "finite_diff_rel_step", None)
+            source = prepare(name, item.fun, item.jac, step=step)
             blocks.append(Block(name, source, source.size, *_read_limits(name, item, source.size)))
         elif hasattr(item, "lb") and hasattr(item, "A"):
             A = _read_matrix(name, item.A, len(x0))

@@ -29,12 +29,15 @@ class Iterates:
         self.solve, self.evaluator = solve, solve.evaluator
         self.constraints, self.x0 = constraints, x0
         constraints.begin(solve.budget.maxtime)
+        solve.is_feasible = constraints.hold_at
         solve.follow_changes(constraints.evaluators)
 
-    def start_at(self, x: Floats, method: Method | None = None) -> None:
+    def start_at(
+        self, x: Floats, method: Method | None = None, tolerances: Tolerances = _NO_STEP
+    ) -> None:
         """Make x the latest iterate, by a run of no steps. Any multipliers stay as they are."""
         is_first = self.solve.run is None
-        run = self.solve.search(method or self._inner_method(), x, _NO_STEP)
+        run = self.solve.search(method or self._inner_method(), x, tolerances)
         run.move(x, run.value, run.gradient)
         run.progress.slope = math.nan  # That of the objective alone means nothing here.
         values = self.constraints.values(x)

@@ -10,15 +10,17 @@ import math
 import numpy as np
 
 from talweg.methods.constrained.sqp import SQP
+from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
+from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
 from talweg.solve.constrained.feasible import is_strict_minimum, judge_feasible
 from talweg.solve.constrained.search import ConstrainedSearch
-from talweg.solve.solving import CUT_SHORT, Solve, cut_short
+from talweg.solve.solving import CUT_SHORT, Solve, at_most, cut_short
 from talweg.solve.tolerance import DIGITS, SOLVERS_ROUNDING, is_early
 from talweg.verdict.constrained import ConstrainedFinding
 from talweg.verdict.finding import Finding
@@ -33,19 +35,46 @@ def find_constrained_minimum(
     constraints: Constraints, solve: Solve, x0: Floats
 ) -> tuple[Run, Finding]:
     """Search from x0 for a minimum under the `constraints`, and judge where the search ends."""
-    search = ConstrainedSearch(solve, constraints, x0)
+    search, method = ConstrainedSearch(solve, constraints, x0), solve.settings.method
     try:
-        search.search(x0, solve.settings.tolerances)
-        if is_strict_minimum(search.latest):
-            return _conclude(search, Verdict.MINIMUM)
-        with np.errstate(all="ignore"):
-            return _Recovery(search).carry_out()
+        if isinstance(method, SciPyMethod) and method.takes_constraints:
+            return _search_by_scipy(search, method)
+        return _search_from(search, x0)
     except CUT_SHORT as limit:
         search.note_end()
         reason = cut_short(search.latest.run, limit)
         run, finding = _conclude(search, reason.verdict)
         finding.stop = reason.stop
         return run, finding
+
+
+def _search_from(search: ConstrainedSearch, x: Floats) -> tuple[Run, ConstrainedFinding]:
+    search.search(x, search.solve.settings.tolerances)
+    if is_strict_minimum(search.latest):
+        return _conclude(search, Verdict.MINIMUM)
+    with np.errstate(all="ignore"):
+        return _Recovery(search).carry_out()
+
+
+def _search_by_scipy(search: ConstrainedSearch, method: SciPyMethod) -> tuple[Run, Finding]:
+    """Run COBYQA or COBYLA. They give no multipliers, so a hidden run of SQP refines their end."""
+    from talweg.solve.scipy_search import SciPySearch, tolerances_of  # Imports SciPy.
+
+    solve, constraints = search.solve, search.constraints
+    search.start_at(search.x0, method, at_most(tolerances_of(solve, method), 0))
+    run = search.latest.run
+    SciPySearch(solve, method, run, constraints).carry_out()
+    if run.stop is Stop.ITERATIONS:
+        raise OutOfSteps
+    hidden = ConstrainedSearch(Solve.around(solve.evaluator), constraints, search.x0)
+    end, finding = _search_from(hidden, run.x.copy())
+    if distance := np.abs(end.x - run.x).max():
+        assert finding.evidence is not None
+        remark = f"The default method went on from the end of {method.name}, by {distance:.2g}."
+        finding.evidence.remarks.append(remark)
+    run.move(end.x, end.value, end.gradient)
+    finding.run, finding.stop = run, Stop.NOT_YET
+    return run, finding
 
 
 def judge_constrained_point(
@@ -79,7 +108,7 @@ class _Recovery:
         self.tried_lagrangian = not search.uses_sqp
         self.best: tuple[float, Floats, Floats] | None = None  # A feasible value, x, multipliers.
 
-    def carry_out(self) -> tuple[Run, Finding]:
+    def carry_out(self) -> tuple[Run, ConstrainedFinding]:
         search = self.search
         for _ in range(MAX_ROUNDS):
             outcome = self._restart()
@@ -212,7 +241,8 @@ def _conclude(
     search: ConstrainedSearch, verdict: Verdict, inner: Finding | None = None
 ) -> tuple[Run, ConstrainedFinding]:
     named, remarks = search.solve.settings.method, []
-    if named is not None and type(named) not in (SQP, LBFGS):
+    has_run = type(named) in (SQP, LBFGS) or search.latest.run.method is named
+    if named is not None and not has_run:
         remarks.append(f"The method {named.name} takes no constraints, so another ran.")
     if search.used_lagrangian:
         remarks.append("The search used an augmented Lagrangian.")

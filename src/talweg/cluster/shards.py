@@ -223,7 +223,7 @@ class ShardedEvaluator(Evaluator):
     def why_not_exact(self) -> str:
         return self._why_not_exact
 
-    def expect_noise(self) -> None:
+    def expect_noise(self, x: Floats) -> None:
         """Do nothing: the shards are traced, so they have no steps of differences to widen."""
 
     def has_sparse_jacobian(self, x: Floats) -> bool:

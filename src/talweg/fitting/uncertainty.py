@@ -36,7 +36,7 @@ def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: boo
     if not (is_own and type(run.method) is GaussNewton and run.stop is Stop.ROUNDING):
         evaluator.begin(Budget(np.inf, np.inf, progress=False))
         if result.finding.is_noisy:
-            evaluator.expect_noise()
+            evaluator.expect_noise(run.x)
         run = Run(FACTORISE_ONLY, run.x.copy(), _TOLERANCES)
         run.advance(evaluator)
         if not run.progress.started:

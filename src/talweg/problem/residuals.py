@@ -68,10 +68,19 @@ class SquaresEvaluator(Evaluator):
         return SquaresPath if self._rows is None and self._model is None else None
 
     def solved_residuals(self, x: Floats) -> tuple[Floats, Floats] | None:
-        """Return the residuals and their Jacobian from the trace, if it holds a loop or a solver.
+        """Return the residuals and their Jacobian if the solve that has found x has better ones.
 
-        The user's function would be slow, and less precise than the solve that has found x.
+        Those are its own differences, which suit the noise and are paid for, or the values of a
+        trace that holds a loop or a solver, for which the user's function would be slow.
         """
+        if not (self._paths or self.function.gives_gradient or self.blackbox.is_provisional):
+            point, found = self._stored
+            if point == x.tobytes():
+                return found
+            # The last step may have been too short to need a Jacobian of its own.
+            if point and np.allclose(np.frombuffer(point), x, rtol=1e-7, atol=0):
+                with np.errstate(all="ignore"):
+                    return BlackBox(self.residuals, Objective()).values(x), found[1]
         if not self.residual_count or (program := self.path.translation.linearization) is None:
             return None
         out = np.empty((1 + len(x), self.path.translation.replay.squared.size))  # type: ignore[union-attr]
@@ -88,9 +97,12 @@ class SquaresEvaluator(Evaluator):
         if self._paths or not blackbox.may_use_forward:
             return super().confirm(x, value)
         blackbox.may_use_forward = False
-        if blackbox.vector.used_forward:
-            self._stored = (b"", None)
-        return not blackbox.vector.used_forward
+        return not blackbox.is_provisional
+
+    @property
+    def noise(self) -> float:
+        """The noise in the sum of squares at the last Jacobian, or 0 if none has been found."""
+        return 0.0 if self._paths or self.blackbox.vector.measured is None else self.objective.noise
 
     def is_jacobian_right(self, x: Floats, x0: Floats) -> bool:
         """Check a given `jac` by a central difference, with all columns weighted equally."""
@@ -109,9 +121,10 @@ class SquaresEvaluator(Evaluator):
             error = derivative_along(values, x, v, CENTRAL * sizes, box) - J @ v
             return float(np.einsum("i,i", error, error)) < 1e-12
 
-    def expect_noise(self) -> None:
-        """From now on, take differences over steps that are long enough for noisy residuals."""
-        self.blackbox.vector.is_noisy, self._stored = True, (b"", None)
+    def expect_noise(self, x: Floats) -> None:
+        """Measure the noise at x unless it is known, so that differences allow for it."""
+        if not self._paths and self.blackbox.vector.measured is None:
+            self.blackbox.examine(x)
 
     def answer(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES or self.residual_count or not self._paths:
@@ -129,7 +142,8 @@ class SquaresEvaluator(Evaluator):
     def _answer_from_blackbox(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         if request < SQUARES:
             return super()._answer_from_blackbox(request, x, v, out)
-        self.objective.differenced = not self.function.gives_gradient
+        if request == SQUARES and self.blackbox.is_provisional:
+            self._stored = (b"", None)
         return self._sum_stored(request, x, v, out)
 
     def linearize(self, x: Floats) -> tuple[Floats, Any]:

@@ -16,6 +16,7 @@ from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import clip
 from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve import moves, sizes
 from talweg.solve.moves import ACCEPT, LOOK_AHEAD, POLISH, RESUME, STRICT
 from talweg.solve.solving import Solve, at_most
@@ -27,7 +28,7 @@ from talweg.solve.tolerance import (
     is_out_of_range,
     perturb_kernel,
 )
-from talweg.verdict import quadratic, squares
+from talweg.verdict import noisy_squares, quadratic, squares
 from talweg.verdict.finding import VERDICTS, Finding, Point
 from talweg.verdict.judge import judge
 from talweg.verdict.local_model import ModelInfo, Outcome, work_length
@@ -141,9 +142,15 @@ def quick_minimum(
         return None
     if type(run.method) is GaussNewton and stop is Stop.ROUNDING:
         search = addressof(evaluator.objective), addressof(run.progress), run.memory
-        # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
-        if squares.run(*search, run.n) and evaluator.is_jacobian_right(run.x, x0):
+        noise = 0.0
+        if isinstance(evaluator, SquaresEvaluator) and (noise := evaluator.noise):
+            is_minimum = noisy_squares.is_minimum(evaluator, run.x, x0, noise)
+        else:  # A Jacobian of the user's may be wrong, and then so is the point that it leads to.
+            is_minimum = squares.run(*search, run.n) and evaluator.is_jacobian_right(run.x, x0)
+        if is_minimum:
             finding = Finding(_MINIMUM, run)
+            if noise:
+                finding.is_noisy, finding.noise = True, noise
             finding.tests, box = _GAUSS_NEWTON, evaluator.function.box
             if box is not None:
                 finding.held = np.flatnonzero((run.x == box.lower) != (run.x == box.upper)).tolist()

@@ -117,6 +117,16 @@ def _step(model: LocalModel, krylov: Krylov, i: int) -> float:
 
 
 @helper
+def _single_step(model: LocalModel) -> float:
+    """Return the relative step for differences of a given gradient in float32, or else 0.
+
+    It is the cube root of the precision. At the usual square root, rounding and nonlinearity could
+    not be told apart.
+    """
+    return 0.0 if model.objective.traced else model.objective.precision ** (1 / 3)
+
+
+@helper
 def _probe_axes(model: LocalModel, krylov: Krylov) -> int:
     """Scale each variable by its own section. The direction mixes those that are no parabola."""
     v, least, termination = model.V[0], math.inf, Termination.EMPTY.value
@@ -150,7 +160,7 @@ def _equilibrate(model: LocalModel, krylov: Krylov) -> int:
     """
     scales, p, v, n = krylov.scales, krylov.p, model.V[0], len(model.x)
     for i in range(n):
-        scales[i] = 0.0 if _is_strongly_active(model, i) else FD_STEP
+        scales[i] = 0.0 if _is_strongly_active(model, i) else _single_step(model) or FD_STEP
     mean = 0.0
     for attempt in range(MOST_RESCALINGS):
         for i in range(n):
@@ -193,7 +203,7 @@ def _scale_by_diagonal(model: LocalModel, krylov: Krylov) -> None:
     scales, first, p, mean = krylov.scales, krylov.r, krylov.p, model.info.curvature
     for i in range(len(p)):
         first[i], p[i] = model.gradient[i] / (mean * p[i]), nonzero(i, MOST_RESCALINGS)
-    _hessian_times(model, krylov, FD_STEP)
+    _hessian_times(model, krylov, 1.0 if _single_step(model) else FD_STEP)
     alike = free = 0
     for i in range(len(p)):
         is_alike = 0 < first[i] / 2 < model.gradient[i] / (mean * p[i]) < 2 * first[i]
@@ -262,7 +272,7 @@ def _conjugate_gradients(model: LocalModel, krylov: Krylov, is_random: bool, bud
     for _ in range(budget * (top > 0)):
         length = _dot(p, p)
         # Gradients allow a step of √eps, which keeps the products linear.
-        fraction = FD_STEP if is_exact and not model.info.is_noisy else 1.0
+        fraction = FD_STEP if is_exact and not (model.info.is_noisy or _single_step(model)) else 1.0
         _hessian_times(model, krylov, fraction * math.sqrt(n / length))
         curvature = _dot(p, Hp)
         greatest = max(greatest, curvature / length)

@@ -103,6 +103,8 @@ class Message:
         if Test.GAUSS_NEWTON in finding.tests:
             is_early = any(getattr(self.run.method, name) for name in ("fall", "stride"))
             how = "within the tolerance" if is_early else "to full precision"
+            if finding.is_noisy:
+                how = f"as nearly as their noise of {finding.noise:.1g} allows"
             yield f"{opening} of the squares, {how}."
         elif has_met_tolerance(self.finding):
             yield f"{opening}, within the tolerance: {self._tolerance_met()}."

@@ -35,6 +35,7 @@ from talweg.native.kernel import Floats, helper, inlined, kernel
 from talweg.native.pointers import address_of, record_at
 from talweg.native.random import uniform
 from talweg.native.vectors import EPS, copy, fill, largest, norm
+from talweg.problem.blackbox.stencils import PROVISIONAL
 from talweg.problem.objective import Request, value
 
 MAX_VARIABLES = 1000
@@ -45,6 +46,8 @@ _MAX_REJECTIONS = 12
 _PERTURBATION = 1e-4
 """The first step is shortened by up to this fraction, at random in each variable. That breaks any
 symmetry that would lead the iterates to a saddle point, and is too small to slow them."""
+_NOISE_MARGIN = 4.0
+"""A difference of two values strays by √2 times their noise, and hardly ever by thrice that."""
 
 
 class TrustRegionStatus(Structure):
@@ -110,6 +113,22 @@ def start(state: GaussNewtonState, search: Search) -> None:
 
 @helper
 def step(state: GaussNewtonState, search: Search) -> Stop:
+    """Take a step, or return why not. Only an accurate Jacobian may end the run."""
+    objective, status = search.objective, state.status
+    while True:
+        stop = try_step(state, search)
+        if stop == Stop.NOT_YET or objective.differenced != PROVISIONAL:
+            return stop
+        copy(search.x, state.trial)
+        f = sum_products(objective, _SQUARES, state.trial, state.trial, state.trial_sums)
+        if math.isnan(f):
+            return stop
+        accept_trial(state, search, f)
+        status.has_converged = status.radius = status.last_reduction = 0.0
+
+
+@helper
+def try_step(state: GaussNewtonState, search: Search) -> Stop:
     """Test for convergence by the undamped step, and otherwise take a trust-region step.
 
     `gn_reduction` is the reduction that the undamped Gauss-Newton step predicts.
@@ -128,7 +147,12 @@ def step(state: GaussNewtonState, search: Search) -> Stop:
     rounding = residual_rounding(x, model.lengths, objective.precision)
     has_converged = gn_reduction <= max(1e-25 * squares, rounding * rounding / 16)
     # Below the noise in the values, go on only while the predicted reductions decrease.
-    has_converged |= 0 < 0.98 * status.last_reduction <= gn_reduction <= 100 * noise
+    has_converged |= 0 < 0.98 * status.last_reduction <= gn_reduction <= noise_floor(search, noise)
+    # A step that is lost in measured noise still gains accuracy, but a second is not worth its calls.
+    has_converged |= max(status.last_reduction, gn_reduction) <= objective.noise and (
+        status.last_reduction > 0
+    )
+    has_converged |= gn_reduction <= objective.noise / 100  # A tenth of the noise's effect on x.
     if has_converged or meets_tolerance(state, search, gn_reduction):
         status.has_converged = True
         return Stop.ROUNDING
@@ -159,6 +183,12 @@ def squares_rounding(state: GaussNewtonState, search: Search) -> float:
     squares = state.sums[len(search.x), len(search.x)]
     rounding = residual_rounding(search.x, state.model.lengths, search.objective.precision)
     return 4 * EPS * squares + 4 * rounding * (math.sqrt(squares) + rounding)
+
+
+@helper
+def noise_floor(search: Search, rounding: float) -> float:
+    """Return the reduction below which a comparison of two values cannot judge a step."""
+    return 100 * rounding + _NOISE_MARGIN * search.objective.noise
 
 
 @helper
@@ -238,17 +268,21 @@ def trust_region_step(
     if status.radius == 0:
         status.radius = state.options[_RADIUS] * (weighted_norm(weights, x) or math.sqrt(squares))
     is_first, is_first_step = True, search.progress.nit <= (state.options[_PATIENCE] == 0)
+    measured, floor, is_capped = objective.noise, noise_floor(search, noise), False
     while status.radius > 0:
         fix_active_bounds(objective, x, state.sums, model, p)
         damping = damping_for_radius(model, weights, status.radius, p)
-        length = weighted_norm(weights, p)
+        length, excess = weighted_norm(weights, p), untrusted_length(state, search)
+        if 1 < excess < math.inf:
+            status.radius, is_capped = 0.8 * min(status.radius, length) / excess, True
+            continue
         for j in range(n if is_first_step else 0):
             p[j] *= 1 - _PERTURBATION * abs(uniform(j, 0))
         bounded_step(objective, x, model, p, state.trial)
         predicted = predicted_reduction(model.R, p)
-        is_below_noise = gn_reduction <= 100 * noise and is_first
-        if not (predicted > noise or (is_below_noise and damping == 0)):
-            if not is_first or damping == 0 or status.radius > 1e300:
+        is_below_noise = gn_reduction <= floor and is_first
+        if not (predicted > noise + measured or (is_below_noise and damping == 0)):
+            if not is_first or is_capped or damping == 0 or status.radius > 1e300:
                 break
             status.radius *= 10  # The radius may be what keeps the prediction below the noise.
             continue
@@ -258,7 +292,7 @@ def trust_region_step(
         if is_separable and not is_below_noise:
             f = project_linear(state, search, f, 0.05 * predicted)
         actual = -math.inf if math.isnan(f) else squares - state.trial_sums[n, n]
-        trusts_model = is_below_noise and actual > -10 * noise
+        trusts_model = is_below_noise and actual > -10 * noise - _NOISE_MARGIN * measured
         gain_ratio = 1.0 if trusts_model else actual / max(predicted, noise)
         if gain_ratio > 0 and status.rejections < _MAX_REJECTIONS and column_vanishes(state, n):
             gain_ratio, status.rejections = 0.0, status.rejections + 1
@@ -270,10 +304,26 @@ def trust_region_step(
             status.last_reduction = gn_reduction if damping == 0 else 0.0
             accept_trial(state, search, f)
             return Stop.NOT_YET
-    if gn_reduction > max(100 * noise, 1e-14 * squares):
+        if objective.noise > measured and objective.differenced == PROVISIONAL:
+            break  # The trial has revealed noise, which the differences did not allow for.
+    if gn_reduction > max(noise_floor(search, noise), 1e-14 * squares):
         return Stop.STALLED
     status.has_converged = True
     return Stop.ROUNDING
+
+
+@helper
+def untrusted_length(state: GaussNewtonState, search: Search) -> float:
+    """Return the step p as a multiple of the distance over which a black box may be called.
+
+    A simulator may never return from a wild point. So no variable moves by more than its own
+    size, or than twice the way that it has come.
+    """
+    x, x0, most = search.x, state.x0, 0.0
+    for j in range(0 if search.objective.traced else len(x)):
+        trusted = max(abs(x[j]), abs(x0[j]) or 1.0, 2 * abs(x[j] - x0[j]))
+        most = max(most, abs(state.p[j]) / trusted)
+    return most
 
 
 @helper

@@ -42,6 +42,7 @@ class BlackBox:
     size = -1
     """How many values a vector function returns, once that is known."""
     _precision = 0.0  # of the type that the function returns, if coarser than float64
+    _may_be_single = True  # Whether float32 holds every value and given gradient so far.
 
     def __init__(self, function: Function, objective: Objective) -> None:
         self.function, self.objective = function, objective
@@ -103,6 +104,8 @@ class BlackBox:
             if not (type(given) is np.ndarray and given.shape == x.shape and given.dtype == float):
                 given = function.layout.flatten(dense(given), "The gradient from jac")
             out[:] = given if function.sign > 0 else -given
+            if self._may_be_single:
+                self._detect_single(x, value, out)
             objective.noise = self._precision * abs(value)
             if self._typical is None:
                 self._typical = stencils.typical_sizes(x)
@@ -210,6 +213,17 @@ class BlackBox:
                 f"{n} variables, but returned an array of shape {J.shape}."
             )
         return dense(J).reshape(m, n)
+
+    def _detect_single(self, x: Floats, value: float, g: Floats) -> None:
+        """Tell the verdict if a given gradient was computed in float32, whatever type it has.
+
+        Round numbers in x explain round results. Otherwise each fits by a chance of 2⁻²⁹.
+        """
+        with np.errstate(all="ignore"):
+            self._may_be_single = float(np.float32(value)) == value and _fits_single(g)
+            is_single = self._may_be_single and g.any() and not _fits_single(x)
+        if is_single or self.objective.precision:
+            self.objective.precision = self._precision = _SINGLE_EPS * self._may_be_single
 
     def _known_value(self, x: Floats) -> float:
         """Return the value at x, from the cache if possible. With jac=True, keep the gradient."""
@@ -334,6 +348,10 @@ class BlackBox:
             )
         self.size = len(values)
         return values
+
+
+def _fits_single(values: Floats) -> bool:
+    return bool((values.astype(np.float32) == values).all())
 
 
 def _as_vector(returned: Any) -> Floats:

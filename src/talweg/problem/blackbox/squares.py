@@ -1,6 +1,5 @@
 """A black-box sum of squares, from calls of the function that returns its residuals."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -9,41 +8,10 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
-from talweg.problem.blackbox.stencils import three_points
+from talweg.problem.blackbox.residual_jacobian import ResidualBlackBox
+from talweg.problem.blackbox.stencils import PROVISIONAL
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
-
-_LONG_STEPS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
-_FORWARD_FROM = 20_000  # Entries of the Jacobian.
-
-
-class ResidualBlackBox(BlackBox):
-    """The vector of residuals, with longer difference steps if it `is_noisy`."""
-
-    is_noisy = False
-
-    def linearize(self, x: Floats) -> Any:
-        if not self.is_noisy or self.function.gives_gradient:
-            return super().linearize(x)
-        r, sizes = self.values(x), np.maximum(np.abs(x), self._typical_sizes(x))
-        return np.column_stack([self._noisy_column(x, r, j, size) for j, size in enumerate(sizes)])
-
-    def _noisy_column(self, x: Floats, r: Floats, j: int, size: float) -> Floats:
-        """Use the step of least relative second difference, between noise and truncation error."""
-        least, column = math.inf, np.zeros(len(r))
-        for step in _LONG_STEPS:
-            stencil = three_points(self._call_vector, x, r, j, step * size, self.function.box)
-            if stencil is not None and (change := np.linalg.norm(stencil.change_a)):
-                ratio = float(np.linalg.norm(stencil.second_difference) / change)
-                if ratio < least:
-                    least, column = ratio, stencil.slope
-        return column
-
-    def _typical_sizes(self, x: Floats) -> Floats:
-        """Scale by the start: a model's small parameter usually multiplies something large."""
-        if self._typical is None:
-            self._typical = np.where(x == 0, 1.0, 0.1 * np.minimum(np.abs(x), 1.0))
-        return self._typical
 
 
 class SquaresBlackBox(BlackBox):
@@ -51,6 +19,7 @@ class SquaresBlackBox(BlackBox):
 
     may_use_forward = True
     _latest: tuple[bytes, Any] = (b"", None)
+    _model: tuple[Floats, Floats, Floats] | None = None  # x, r and J, while steps are taken by them
 
     def __init__(self, function: Function, objective: Objective, residuals: Function) -> None:
         super().__init__(function, objective)
@@ -60,16 +29,43 @@ class SquaresBlackBox(BlackBox):
     def vector(self) -> ResidualBlackBox:
         return ResidualBlackBox(self._residuals, Objective())
 
+    @property
+    def is_provisional(self) -> bool:
+        """Whether the last Jacobian was a forward difference, or came before noise was found."""
+        return bool(self.objective.differenced == PROVISIONAL)
+
+    def forget(self) -> None:
+        super().forget()
+        self._model = None
+
+    def value_and_gradient(self, x: Floats, out: Floats) -> float:
+        self._model = None
+        return super().value_and_gradient(x, out)
+
     def values(self, x: Floats) -> Floats:
         if x.tobytes() != self._latest[0]:
             self._call(x)
         return self._latest[1]
 
     def linearize(self, x: Floats) -> Any:
+        """Return the Jacobian, and tell the `objective` how good it and the values are."""
         self.njev += 1
-        is_large = self.vector.size * len(x) >= _FORWARD_FROM
-        self.vector.allows_forward = self.may_use_forward and is_large
-        return self._counted(self.vector.linearize, x)
+        vector, r, self._model = self.vector, self.values(x), None
+        vector.allows_forward = self.may_use_forward
+        J = self._counted(vector.linearize_at, x, r)
+        self._model = (x.copy(), r, J) if isinstance(J, np.ndarray) else None
+        self._publish(r, vector.used_forward)
+        return J
+
+    def examine(self, x: Floats) -> None:
+        """Measure the noise in the residuals at x."""
+        self._counted(self.vector.examine, x, r := self.values(x))
+        self._publish(r, self.vector.measured is not None)
+
+    def _publish(self, r: Floats, is_provisional: bool) -> None:
+        noise, is_given = self.vector.measured, self.function.gives_gradient
+        self.objective.noise = 0.0 if noise is None else noise.in_squares(r)
+        self.objective.differenced = 0 if is_given else PROVISIONAL if is_provisional else 1
 
     def _call(self, x: Floats) -> float:
         r = self._counted(self.vector.values, x)
@@ -78,13 +74,18 @@ class SquaresBlackBox(BlackBox):
         self._latest = x.tobytes(), r
         value = float(np.einsum("i,i", r, r))
         self._first = self._first or (self._latest[0], value)
+        if self._model is not None and self.failures is None:
+            before = self._model[1]
+            is_rejected = not value < np.einsum("i,i", before, before)
+            if is_rejected and self._counted(self.vector.check_step, *self._model, x, r):
+                self._publish(before, True)
         return value
 
-    def _counted(self, call: Callable[[Floats], Floats], x: Floats) -> Floats:
+    def _counted(self, call: Callable[..., Any], *arguments: Floats) -> Any:
         self.vector.before_call, self.vector.failures = self._count, self.failures
         try:
             with np.errstate(all="ignore"):
-                return call(x)
+                return call(*arguments)
         finally:
             self.vector.before_call = None  # A cycle would keep the data from being freed.
 

@@ -12,6 +12,8 @@ from talweg.problem.bounds import Box
 
 FORWARD, CENTRAL = EPS ** (1 / 2), EPS ** (1 / 3)
 """The default steps, relative to the variable's magnitude. They balance truncation and rounding."""
+PROVISIONAL = 2
+"""`Objective.differenced` after a Jacobian that a second request at its point would improve."""
 
 
 class Stencil(NamedTuple):

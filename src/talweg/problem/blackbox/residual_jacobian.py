@@ -1,0 +1,157 @@
+"""The Jacobian of black-box residuals, by differences that suit their noise.
+
+Measuring the noise takes calls, so it waits for a sign: a second difference in the first Jacobian,
+or the error of the linear model at a rejected step, that curvature can hardly explain.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from talweg.native.kernel import Floats
+from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.residual_noise import ROUNDING, Line, ResidualNoise
+from talweg.problem.blackbox.stencils import CENTRAL, forward_jacobian, three_points
+
+_SHARPEST = 100.0
+"""Few models change their slope within less than the inverse of this, relative to a variable.
+One that does costs a measurement of the noise, and no accuracy."""
+_NEARBY = 0.1
+"""How far a measurement of the noise holds, relative to the variables, and the longest step."""
+_LONG_MOVE = 10.0
+"""A move of this many central steps leaves the error of a forward difference small beside it."""
+
+
+class ResidualBlackBox(BlackBox):
+    """The vector of residuals, with the `measured` noise in them, if any has been found."""
+
+    measured: ResidualNoise | None
+
+    def forget(self) -> None:
+        super().forget()
+        self.measured = None
+        self._examined: tuple[Floats, float] | None = None  # The point, and the length of r.
+        self._noisy_steps: Floats | None = None
+        self._ahead: dict[bytes, Floats] = {}  # Values that the next Jacobian will ask for.
+
+    def linearize_at(self, x: Floats, r: Floats) -> Any:
+        """Return the Jacobian at x, where the residuals are r."""
+        self._last = x.tobytes(), r
+        if self.function.gives_gradient or not np.isfinite(r).all():
+            if self.measured is not None and not self._was_examined_near(x, r):
+                self.examine(x, r)
+            return self.linearize(x)
+        if self._linearized is None and self._examined is None:
+            self._check_second_difference(x, r)
+        if self.measured is not None and (J := self._noisy_jacobian(x, r)) is not None:
+            return J
+        return self.linearize(x)
+
+    def check_step(self, x: Floats, r: Floats, J: Floats, z: Floats, at_z: Floats) -> bool:
+        """Look for noise if the linear model at x is far out at z. Return whether it is found."""
+        if self.measured is not None or self._was_examined_near(x, r):
+            return False
+        p, lengths = z - x, np.sqrt(np.einsum("ij,ij->j", J, J))
+        error = float(np.linalg.norm(at_z - r - J @ p))
+        distance, change = np.max(np.abs(p) / self._sizes(x)), lengths @ np.abs(p)
+        rounding = ROUNDING * (lengths @ np.abs(x) + np.linalg.norm(r))
+        if _SHARPEST * distance < 1 and error > _SHARPEST * distance * change + rounding:
+            self.examine(x, r, error)
+        return self.measured is not None
+
+    def examine(self, x: Floats, r: Floats, anomaly: float = 0.0) -> None:
+        """Measure the noise at x. The function may fail at the points that this takes."""
+        line = Line(self._call_vector, x, r, self._sizes(x), self.function.box)
+        kept, self.failures = self.failures, []
+        try:
+            earlier = self.measured
+            self.measured = line.measure_again(earlier) if earlier else line.find_noise(anomaly)
+        finally:
+            self.failures = kept
+        self._examined, self._noisy_steps = (x.copy(), float(np.linalg.norm(r))), None
+
+    def _was_examined_near(self, x: Floats, r: Floats) -> bool:
+        """Whether x is near the last measurement. Noise may be in proportion to the residuals."""
+        if self._examined is None:
+            return False
+        there, length = self._examined
+        is_near = (np.abs(x - there) <= _NEARBY * self._sizes(x)).all()
+        return bool(is_near and 4 * np.linalg.norm(r) >= length)
+
+    def _check_second_difference(self, x: Floats, r: Floats) -> None:
+        """Look for noise if the stencil of the first free variable suggests it."""
+        box = self.function.box
+        j = 0 if box is None else int(np.argmax(box.lower < box.upper))
+
+        def kept(z: Floats) -> Floats:
+            point = z.tobytes()
+            self._ahead[point] = self._call_vector(z)
+            return self._ahead[point]
+
+        if stencil := three_points(kept, x, r, j, CENTRAL * self._sizes(x).item(j), box):
+            second = float(np.linalg.norm(stencil.second_difference))
+            if second >= _SHARPEST * CENTRAL * np.linalg.norm(stencil.change_a):
+                self.examine(x, r, second)
+
+    def _noisy_jacobian(self, x: Floats, r: Floats) -> Floats | None:
+        """Return the Jacobian from long steps, or None if the noise has vanished."""
+        before, steps, box = self._linearized, self._noisy_steps, self.function.box
+        self._linearized, self.used_forward = x.copy(), False
+        if self.allows_forward and before is not None and steps is not None:
+            if (np.abs(x - before) > _LONG_MOVE * steps).any():
+                J = forward_jacobian(self._call_vector, x, r, steps / 2, box)
+                if np.isfinite(J).all():
+                    self.used_forward = True
+                    return J
+        if not self._was_examined_near(x, r):
+            self.examine(x, r)
+        if self.measured is None:
+            return None
+        noise, sizes = self.measured.norm, self._sizes(x)
+        if steps is None:  # As if the terms of the residuals were of their own size.
+            steps = sizes * min(np.cbrt(noise / (np.linalg.norm(r) + noise)), _NEARBY) / 4
+        J = np.zeros((len(r), len(x)), order="F")
+        for j in range(len(x)):
+            if box is None or box.lower[j] < box.upper[j]:
+                J[:, j], steps[j] = self._noisy_column(x, r, j, steps.item(j), noise)
+        self._noisy_steps = steps
+        return J
+
+    def _noisy_column(
+        self, x: Floats, r: Floats, j: int, h: float, noise: float
+    ) -> tuple[Floats | float, float]:
+        """Return column j by a central difference, and the best step. Usually h is near enough.
+
+        If the slope s changes over the length l, the error is about noise / h + s (h / l)² / 6.
+        """
+        column: Floats | float = math.nan
+        scale = max(abs(x.item(j)), self._typical_sizes(x).item(j) / _NEARBY)
+        for _ in range(4):
+            if (stencil := three_points(self._call_vector, x, r, j, h, self.function.box)) is None:
+                h /= _SHARPEST
+                continue
+            column, taken = stencil.slope, abs(stencil.a)
+            slope = max(float(np.linalg.norm(column)), noise / taken)
+            # The noise in a second difference is √6 times that in a value.
+            bending = float(np.linalg.norm(stencil.second_difference)) - 2 * math.sqrt(6) * noise
+            length = min(scale, slope * taken**2 / bending) if bending > 0 else scale
+            best = min(math.cbrt(noise * length**2 / slope), _NEARBY * scale)
+            best = max(best, CENTRAL * length)  # There is rounding too.
+            is_near_enough, h = h / 4 <= best <= 4 * h, best
+            if is_near_enough:
+                break
+        return column, h
+
+    def _call_vector(self, x: Floats) -> Floats:
+        known = self._ahead.pop(x.tobytes(), None) if self._ahead else None
+        return super()._call_vector(x) if known is None else known
+
+    def _sizes(self, x: Floats) -> Floats:
+        return np.maximum(np.abs(x), self._typical_sizes(x))
+
+    def _typical_sizes(self, x: Floats) -> Floats:
+        """Scale by the start: a model's small parameter usually multiplies something large."""
+        if self._typical is None:
+            self._typical = np.where(x == 0, 1.0, 0.1 * np.minimum(np.abs(x), 1.0))
+        return self._typical

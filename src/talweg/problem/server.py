@@ -15,6 +15,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem import matrices
 from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.vectors import VectorBlackBox
 from talweg.problem.budget import Budget
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
@@ -55,7 +56,8 @@ class Server:
             objective.lower, objective.upper = box.lower.ctypes.data, box.upper.ctypes.data
 
     def _new_blackbox(self) -> BlackBox:
-        return BlackBox(self.function, self.objective)
+        kind = VectorBlackBox if self.function.vector else BlackBox
+        return kind(self.function, self.objective)
 
     def answer(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
         """Carry out a `Request`."""

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from talweg.methods.run import Run
 from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
 from talweg.problem.blackbox.noise import measure_noise
 from talweg.problem.bounds import clip
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.local_problem import sizes_of
-from talweg.verdict.thresholds import FD_STEP
+from talweg.verdict.thresholds import CLEAR, FD_STEP, SIGNIFICANT
 
 FEASIBLE = 1e-9
 """The feasibility tolerance of a constraint component, relative to the size of its terms."""
@@ -60,6 +61,16 @@ class Iterate:
         """The first-order change |g| @ sizes in the objective, which is its natural unit."""
         return float(np.abs(np.nan_to_num(self.run.gradient, posinf=0, neginf=0)) @ self.sizes)
 
+    @property
+    def objective_noise(self) -> float:
+        """The noise that differences of the objective have measured, if it exceeds rounding."""
+        noise = self.evaluator.objective.noise
+        return noise if noise > CLEAR * EPS * (abs(self.run.value) + self.leverage) else 0.0
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.objective_noise > 0 or bool(self.constraints.noise.any())
+
     @cached_property
     def _sensitivities(self) -> Floats:
         """|J| times each of the sizes, |x| and |x0|, for the constraints' Jacobian J."""
@@ -86,6 +97,7 @@ class Iterate:
         """The violation that each component is allowed. No absolute tolerance enters."""
         constraints, x = self.constraints, self.run.x
         allowed = FEASIBLE * self.terms + 1e-14 * self._sensitivities[2]
+        allowed += SIGNIFICANT * constraints.noise
         violations = np.abs(constraints.excess(self.values))
         doubtful = np.flatnonzero((violations > allowed) & (violations < 1e-4 * self.spans))
         if len(doubtful):  # All terms may vanish here, or hidden ones may cancel.

@@ -120,10 +120,11 @@ def _step(model: LocalModel, krylov: Krylov, i: int) -> float:
 def _single_step(model: LocalModel) -> float:
     """Return the relative step for differences of a given gradient in float32, or else 0.
 
-    It is the cube root of the precision. At the usual square root, rounding and nonlinearity could
-    not be told apart.
+    It is about the cube root of the precision, as at the usual square root rounding would pass for
+    nonlinearity. That grows with √n and rounding does not, so the balance shifts by n^(-1/4).
     """
-    return 0.0 if model.objective.traced else model.objective.precision ** (1 / 3)
+    precision = 0.0 if model.objective.traced else model.objective.precision
+    return precision ** (1 / 3) / len(model.x) ** 0.25
 
 
 @helper

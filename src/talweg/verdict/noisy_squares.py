@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox.residual_noise import ROUNDING
+from talweg.problem.blackbox.vector_noise import ROUNDING
 from talweg.problem.bounds import clip
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.verdict.local_problem import sizes_of

@@ -40,6 +40,7 @@ from talweg.problem.constraints.rows import (
     ROWS,
     excess,
     row_gradients,
+    row_noise,
     row_values,
 )
 from talweg.problem.objective import bounds, is_bounded, try_point, value_and_gradient
@@ -110,19 +111,21 @@ def try_step(state: SQPState, search: Search) -> Stop:
     read_multipliers(state)
 
     noise, penalty, is_feasible = value_noise(search.objective, progress.value), 0.0, True
+    is_noisy = False
     for j in range(len(state.c)):
         size = leverage(state.J[j], x) + abs(state.c[j])
-        violation = abs(excess(rows, j, state.c[j]))
-        noise += 2 * EPS * size * penalty_weight(state, j)
+        violation, error = abs(excess(rows, j, state.c[j])), row_noise(rows, j)
+        noise += (2 * EPS * size + error) * penalty_weight(state, j)
         penalty += penalty_weight(state, j) * violation
-        is_feasible &= violation <= 1e-12 * size
+        is_feasible &= violation <= 1e-12 * size + 2 * error  # Rounding errs by √3 times its noise.
+        is_noisy |= error > 0
     predicted, relative_step = fraction * penalty - dot(g, d), scaled_norm(state, x, d, 1.0)
     progress.slope = norm(Bd) if progress.norm == 2 else largest(Bd)
 
     if largest(x) > 1e40 * max(status.first_size, 1.0) or progress.value < -1e200:
         return Stop.UNBOUNDED if fraction == 1 else Stop.DIVERGED
     stop = tolerance_met(search) if is_feasible else Stop.NOT_YET
-    by_differences = search.objective.differenced != 0
+    by_differences = search.objective.differenced != 0 or is_noisy
     is_below_noise = predicted <= noise and is_feasible and by_differences and not status.is_guess
     is_large = len(x) > FEW_VARIABLES
     precision = 1e-10 if (by_differences or is_large) and is_feasible else 1e-14

@@ -222,8 +222,8 @@ class BlackBox:
         with np.errstate(all="ignore"):
             self._may_be_single = float(np.float32(value)) == value and _fits_single(g)
             is_single = self._may_be_single and g.any() and not _fits_single(x)
-        if is_single or self.objective.precision:
-            self.objective.precision = self._precision = _SINGLE_EPS * self._may_be_single
+        if is_single or self.objective.precision == _SINGLE_EPS:
+            self.objective.precision = _SINGLE_EPS * self._may_be_single
 
     def _known_value(self, x: Floats) -> float:
         """Return the value at x, from the cache if possible. With jac=True, keep the gradient."""

@@ -8,10 +8,22 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
-from talweg.problem.blackbox.residual_jacobian import ResidualBlackBox
+from talweg.problem.blackbox.vectors import VectorBlackBox
 from talweg.problem.blackbox.stencils import PROVISIONAL
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
+
+
+class ResidualBlackBox(VectorBlackBox):
+    """The vector of residuals."""
+
+    tracks_size = True
+
+    def _typical_sizes(self, x: Floats) -> Floats:
+        """Scale by the start: a model's small parameter usually multiplies something large."""
+        if self._typical is None:
+            self._typical = np.where(x == 0, 1.0, 0.1 * np.minimum(np.abs(x), 1.0))
+        return self._typical
 
 
 class SquaresBlackBox(BlackBox):

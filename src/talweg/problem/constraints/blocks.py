@@ -15,6 +15,8 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.blackbox import stencils
+from talweg.problem.blackbox.calls import dense
+from talweg.problem.blackbox.vectors import VectorBlackBox
 from talweg.problem.budget import Budget
 from talweg.problem.constraints.forms import Block, read_blocks
 from talweg.problem.evaluator import Derivatives, Evaluator
@@ -70,6 +72,24 @@ class Constraints:
         return any(e.derivatives is Derivatives.DIFFERENCES for e in self.evaluators)
 
     @property
+    def noise(self) -> Floats:
+        """The noise that has been measured in each row, or 0."""
+        noise = np.zeros(self.size)
+        for block, rows in self._spans():
+            if (blackbox := _blackbox_of(block)) and blackbox.measured is not None:
+                noise[rows] = blackbox.measured.each
+        return noise
+
+    def find_noise(self, x: Floats, values: Floats) -> bool:
+        """Measure the noise at x in black boxes that have shown none. Return whether any has."""
+        is_found = False
+        for block, rows in self._spans():
+            if (blackbox := _blackbox_of(block)) and blackbox.measured is None:
+                blackbox.examine(x, values[rows])
+                is_found |= blackbox.measured is not None
+        return is_found
+
+    @property
     def why_not_exact(self) -> str:
         """A sentence on the first constraint that could not be traced, or nothing."""
         for block in self.blocks:
@@ -114,6 +134,13 @@ class Constraints:
             for block in self.blocks
         ]
         return np.concatenate([*parts, np.empty(0)])
+
+    def jacobian(self, x: Floats) -> Floats:
+        parts = [
+            block.source.jacobian(x) if type(block.source) is Evaluator else dense(block.source)
+            for block in self.blocks
+        ]
+        return np.concatenate([*parts, np.empty((0, len(x)))])
 
     def excess(self, values: Floats) -> Floats:
         """Return each row's signed violation: positive above its limits, negative below."""
@@ -172,6 +199,12 @@ class Constraints:
         if key not in self._dense:
             self._dense[key] = np.ascontiguousarray(matrix.toarray())
         return self._dense[key]
+
+
+def _blackbox_of(block: Block) -> VectorBlackBox | None:
+    """Return what calls a constraint that is not traced."""
+    is_called = type(block.source) is Evaluator and not block.source.objective.traced
+    return block.source.blackbox if is_called else None
 
 
 def _reaches(source: Any, x: Floats, sizes: Floats) -> Floats:

@@ -72,6 +72,16 @@ def add_row_gradients(rows: Rows, x: Floats, weights: Floats, g: Floats, scratch
 
 
 @helper
+def row_noise(rows: Rows, j: int) -> float:
+    """Return the measured noise in the block of row j, or 0 if there is only rounding."""
+    for b in range(len(rows.blocks)):
+        address, first, size = _block(rows, b)
+        if j < first + size:
+            return objective_at(address).noise if address > 0 else 0.0
+    return 0.0
+
+
+@helper
 def excess(rows: Rows, j: int, value: float) -> float:
     """Return row j's signed violation at `value`: positive above its limits, negative below."""
     return value - min(max(value, rows.lower[j]), rows.upper[j])

@@ -21,6 +21,8 @@ from talweg.native.vectors import EPS
 from talweg.problem.constraints.lagrangian import Lagrangian, SlackLagrangian
 from talweg.problem.evaluator import Derivatives
 from talweg.solve.assessment import address_of_quadratic, assess, local_problem_at
+from talweg.solve.constrained.noisy import judge_on_tangent
+from talweg.solve.sizes import MAX_BFGS
 from talweg.solve.solving import Solve
 from talweg.solve.tolerance import DIGITS
 from talweg.verdict import augmented_lagrangian
@@ -45,6 +47,8 @@ def is_strict_minimum(iterate: Iterate) -> bool:
     run, evaluator, constraints = iterate.run, iterate.evaluator, iterate.constraints
     if not (run.stop in _CONVERGED and type(run.method) is SQP):
         return False
+    if any(row.objective.noise for row in constraints.evaluators):
+        return False
     if not (evaluator.is_branchless and all(row.is_branchless for row in constraints.evaluators)):
         return False
     slack = DIGITS / 1000 if run.stop is Stop.ROUNDING else DIGITS
@@ -64,6 +68,8 @@ def _kernels() -> tuple[int, int]:
 def judge_feasible(iterate: Iterate) -> Finding:
     """Return the verdict on a feasible point, with a `cause` if a given derivative is wrong."""
     run, evaluator = iterate.run, iterate.evaluator
+    if iterate.is_noisy and run.n <= MAX_BFGS and (finding := judge_on_tangent(iterate)):
+        return finding
     with evaluator.probing():
         descent = abs(evaluator.value(iterate.x0) - run.value)
         piecewise = None

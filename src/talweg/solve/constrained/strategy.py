@@ -80,7 +80,9 @@ class _Recovery:
         self.best: tuple[float, Floats, Floats] | None = None  # A feasible value, x, multipliers.
 
     def carry_out(self) -> tuple[Run, Finding]:
-        search = self.search
+        search, end = self.search, self.search.latest
+        if search.constraints.find_noise(end.run.x, end.values):
+            search.search(end.run.x.copy())  # Now with differences that allow for it.
         for _ in range(MAX_ROUNDS):
             outcome = self._restart()
             if outcome is Verdict.STALLED:
@@ -171,7 +173,7 @@ class _Recovery:
             return None
         is_smooth = not (inner.is_kinked or inner.is_noisy or len(inner.cliffs))
         is_slow = self.short_descents >= 2
-        may_restart = (is_smooth and not is_slow) or self.tried_lagrangian
+        may_restart = ((is_smooth or iterate.is_noisy) and not is_slow) or self.tried_lagrangian
         if inner.lower is not None and has_decreased and may_restart:
             x = run.x.copy()
             search.search(inner.lower.x)

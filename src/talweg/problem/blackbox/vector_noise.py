@@ -1,4 +1,4 @@
-"""Estimation of the noise in a vector of residuals, from seven values along a line.
+"""Estimation of the noise in residuals or constraints, from seven values along a line.
 
 The coefficients of a smooth function in orthogonal polynomials decay geometrically with the degree.
 Those of noise level off, as its differences do in Moré and Wild, "Estimating computational noise"
@@ -30,7 +30,7 @@ _WIDESPREAD = 0.25
 whose data it passes, and a line passes a tenth of them at most."""
 
 
-class ResidualNoise(NamedTuple):
+class VectorNoise(NamedTuple):
     """Independent samples of the error in the residuals, as rows, from a line of this length."""
 
     samples: Floats
@@ -40,6 +40,11 @@ class ResidualNoise(NamedTuple):
     def norm(self) -> float:
         """The length of the error vector."""
         return math.sqrt(np.square(self.samples).sum() / len(self.samples))
+
+    @property
+    def each(self) -> Floats:
+        """The error in each of the values."""
+        return np.sqrt(np.square(self.samples).mean(axis=0))
 
     def in_squares(self, r: Floats) -> float:
         """Return the error 2 r·e + e·e in r·r, whether or not the errors e are correlated."""
@@ -65,7 +70,7 @@ class Line:
         self.direction = np.array([heading(*room) for room in rooms])
         self.values, self.x, self.r, self.box = values, x, r, box
 
-    def find_noise(self, anomaly: float) -> ResidualNoise | None:
+    def find_noise(self, anomaly: float) -> VectorNoise | None:
         """Return the noise, if there is any. An error of the length `anomaly` has suggested it."""
         if noise := self._random_noise():
             return noise
@@ -74,20 +79,20 @@ class Line:
             if is_resolved and length < _LENGTHS[0]:
                 break
             C = self._coefficients(length)
-            noise, c = ResidualNoise(C[4:], length), np.linalg.norm(C, axis=1)
+            noise, c = VectorNoise(C[4:], length), np.linalg.norm(C, axis=1)
             if self._levels_off(C, length):
                 # A line too long for the function's shape levels off too, but from the first.
                 breaks_decay = math.hypot(c[5], c[6]) * c[1] > _ROUGHLY * c[3] ** 2
                 is_relevant = not is_resolved or noise.norm < _ROUGHLY**2 * anomaly
-                if breaks_decay and is_relevant:
+                if breaks_decay and is_relevant and self._is_no_kink(noise):
                     return noise
             is_resolved |= _ROUGHLY * c[6] <= anomaly or c[6] <= ROUNDING * c[1] / length
         return None
 
-    def measure_again(self, earlier: ResidualNoise) -> ResidualNoise | None:
+    def measure_again(self, earlier: VectorNoise) -> VectorNoise | None:
         """Return the noise here, given that there was some elsewhere."""
         if earlier.length and self._levels_off(C := self._coefficients(earlier.length), earlier.length):
-            noise = ResidualNoise(C[4:], earlier.length)
+            noise = VectorNoise(C[4:], earlier.length)
             if noise.norm < _ROUGHLY * earlier.norm:
                 return noise
         return self.find_noise(earlier.norm)
@@ -108,11 +113,18 @@ class Line:
             and total > ROUNDING * np.linalg.norm(terms)
         )
 
-    def _random_noise(self) -> ResidualNoise | None:
+    def _is_no_kink(self, noise: VectorNoise) -> bool:
+        """Whether the noise affects several values, or else persists on another part of the line."""
+        if np.count_nonzero(_ROUGHLY * noise.each > noise.each.max()) * _WIDESPREAD >= 1:
+            return True
+        before = self._coefficients(noise.length * OFFSETS[0])
+        return _ROUGHLY * VectorNoise(before[4:], 0.0).norm > noise.norm
+
+    def _random_noise(self) -> VectorNoise | None:
         """Return the scatter of four calls at x, unless the first two agree."""
         change = self.values(self.x.copy()) - self.r
         if not np.linalg.norm(change) > ROUNDING * np.linalg.norm(self.r):
             return None
         changes = [change, *(self.values(self.x.copy()) - self.r for _ in range(2))]
         samples = np.array(changes) / math.sqrt(2)
-        return ResidualNoise(samples, 0.0) if np.isfinite(samples).all() else None
+        return VectorNoise(samples, 0.0) if np.isfinite(samples).all() else None

@@ -1,4 +1,4 @@
-"""The Jacobian of black-box residuals, by differences that suit their noise.
+"""The Jacobian of a black-box vector function, by differences that suit its noise.
 
 Measuring the noise takes calls, so it waits for a sign: a second difference in the first Jacobian,
 or the error of the linear model at a rejected step, that curvature can hardly explain.
@@ -11,7 +11,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
-from talweg.problem.blackbox.residual_noise import ROUNDING, Line, ResidualNoise
+from talweg.problem.blackbox.vector_noise import ROUNDING, Line, VectorNoise
 from talweg.problem.blackbox.stencils import CENTRAL, forward_jacobian, three_points
 
 _SHARPEST = 100.0
@@ -23,30 +23,39 @@ _LONG_MOVE = 10.0
 """A move of this many central steps leaves the error of a forward difference small beside it."""
 
 
-class ResidualBlackBox(BlackBox):
-    """The vector of residuals, with the `measured` noise in them, if any has been found."""
+class VectorBlackBox(BlackBox):
+    """Residuals or constraints, with the `measured` noise in them, if any has been found."""
 
-    measured: ResidualNoise | None
+    measured: VectorNoise | None
+    tracks_size = False
+    """Whether the noise may be in proportion to the values, so that it shrinks with them."""
 
     def forget(self) -> None:
         super().forget()
         self.measured = None
         self._examined: tuple[Floats, float] | None = None  # The point, and the length of r.
         self._noisy_steps: Floats | None = None
+
+    def forget_values(self) -> None:
+        super().forget_values()
         self._ahead: dict[bytes, Floats] = {}  # Values that the next Jacobian will ask for.
 
     def linearize_at(self, x: Floats, r: Floats) -> Any:
         """Return the Jacobian at x, where the residuals are r."""
         self._last = x.tobytes(), r
-        if self.function.gives_gradient or not np.isfinite(r).all():
-            if self.measured is not None and not self._was_examined_near(x, r):
-                self.examine(x, r)
-            return self.linearize(x)
-        if self._linearized is None and self._examined is None:
-            self._check_second_difference(x, r)
-        if self.measured is not None and (J := self._noisy_jacobian(x, r)) is not None:
-            return J
+        if self.function.gives_gradient and self.measured and not self._was_examined_near(x, r):
+            self.examine(x, r)
         return self.linearize(x)
+
+    def _difference(self, x: Floats) -> Floats:
+        r = self._last[1] if x.tobytes() == self._last[0] else self.values(x)
+        if np.isfinite(r).all():
+            with np.errstate(all="ignore"):
+                if self._linearized is None and self._examined is None:
+                    self._check_second_difference(x, r)
+                if self.measured is not None and (J := self._noisy_jacobian(x, r)) is not None:
+                    return J
+        return super()._difference(x)
 
     def check_step(self, x: Floats, r: Floats, J: Floats, z: Floats, at_z: Floats) -> bool:
         """Look for noise if the linear model at x is far out at z. Return whether it is found."""
@@ -70,14 +79,16 @@ class ResidualBlackBox(BlackBox):
         finally:
             self.failures = kept
         self._examined, self._noisy_steps = (x.copy(), float(np.linalg.norm(r))), None
+        self.objective.noise = 0.0 if self.measured is None else float(self.measured.each.max())
 
     def _was_examined_near(self, x: Floats, r: Floats) -> bool:
-        """Whether x is near the last measurement. Noise may be in proportion to the residuals."""
+        """Whether x is near the last measurement, and the values are of a like size."""
         if self._examined is None:
             return False
         there, length = self._examined
         is_near = (np.abs(x - there) <= _NEARBY * self._sizes(x)).all()
-        return bool(is_near and 4 * np.linalg.norm(r) >= length)
+        has_shrunk = 4 * np.linalg.norm(r) < length and self.tracks_size
+        return bool(is_near and not has_shrunk)
 
     def _check_second_difference(self, x: Floats, r: Floats) -> None:
         """Look for noise if the stencil of the first free variable suggests it."""
@@ -126,7 +137,7 @@ class ResidualBlackBox(BlackBox):
         If the slope s changes over the length l, the error is about noise / h + s (h / l)² / 6.
         """
         column: Floats | float = math.nan
-        scale = max(abs(x.item(j)), self._typical_sizes(x).item(j) / _NEARBY)
+        scale = self._sizes(x).item(j)
         for _ in range(4):
             if (stencil := three_points(self._call_vector, x, r, j, h, self.function.box)) is None:
                 h /= _SHARPEST
@@ -149,9 +160,3 @@ class ResidualBlackBox(BlackBox):
 
     def _sizes(self, x: Floats) -> Floats:
         return np.maximum(np.abs(x), self._typical_sizes(x))
-
-    def _typical_sizes(self, x: Floats) -> Floats:
-        """Scale by the start: a model's small parameter usually multiplies something large."""
-        if self._typical is None:
-            self._typical = np.where(x == 0, 1.0, 0.1 * np.minimum(np.abs(x), 1.0))
-        return self._typical

@@ -12,6 +12,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.blackbox.vector_noise import ROUNDING, Line, VectorNoise
+from talweg.problem.blackbox.noise import OFFSETS
 from talweg.problem.blackbox.stencils import CENTRAL, forward_jacobian, three_points
 
 _SHARPEST = 100.0
@@ -21,6 +22,9 @@ _NEARBY = 0.1
 """How far a measurement of the noise holds, relative to the variables, and the longest step."""
 _LONG_MOVE = 10.0
 """A move of this many central steps leaves the error of a forward difference small beside it."""
+_FEW_VALUES = 10
+"""The second difference of a rounded value is zero half of the time. With fewer values than this
+they may all be, so a point between those of the stencil is tried too."""
 
 
 class VectorBlackBox(BlackBox):
@@ -100,10 +104,16 @@ class VectorBlackBox(BlackBox):
             self._ahead[point] = self._call_vector(z)
             return self._ahead[point]
 
-        if stencil := three_points(kept, x, r, j, CENTRAL * self._sizes(x).item(j), box):
-            second = float(np.linalg.norm(stencil.second_difference))
-            if second >= _SHARPEST * CENTRAL * np.linalg.norm(stencil.change_a):
-                self.examine(x, r, second)
+        stencil = three_points(kept, x, r, j, CENTRAL * self._sizes(x).item(j), box)
+        if stencil is None:
+            return
+        second, change = np.linalg.norm(stencil.second_difference), np.linalg.norm(stencil.change_a)
+        if change and second <= ROUNDING * np.linalg.norm(r) and len(r) < _FEW_VALUES:
+            z = x.copy()
+            z[j] += OFFSETS[1] * stencil.a
+            second = np.linalg.norm(self._call_vector(z) - r - OFFSETS[1] * stencil.change_a)
+        if second >= _SHARPEST * CENTRAL * change:
+            self.examine(x, r, float(second))
 
     def _noisy_jacobian(self, x: Floats, r: Floats) -> Floats | None:
         """Return the Jacobian from long steps, or None if the noise has vanished."""

@@ -8,10 +8,12 @@ minimum in the null space of the strongly active constraints and bounds.
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box
 from talweg.solve.assessment import assess
 from talweg.solve.sizes import default_method
 from talweg.solve.solving import Solve
@@ -60,7 +62,7 @@ def judge_on_tangent(iterate: Iterate) -> Finding | None:
     return finding
 
 
-def _sides(iterate: Iterate) -> tuple[np.ndarray, np.ndarray]:
+def _sides(iterate: Iterate) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Return which constraints and variables are at their lower limits, and which at the upper."""
     x, box, limits = iterate.run.x, iterate.evaluator.function.box, iterate.constraints.limits
     gaps = np.abs(iterate.values - limits)
@@ -93,7 +95,8 @@ def _judge_lagrangian(
         return 3 * (plain(edge) - plain(near)) + plain(far)
 
     origin = np.zeros(len(tangents))
-    inner = evaluator.derived(lagrangian, origin, None, constraints.evaluators)
+    trusted = Box(origin - 1, origin + 1)  # Further out, the tangents are far from feasible.
+    inner = evaluator.derived(lagrangian, origin, None, constraints.evaluators, trusted)
     run = Run(default_method(len(origin)), origin, Tolerances())
     run.move(origin, inner.value(origin))
     found = assess(Solve.around(inner), run, origin, Stop.NOT_YET, False, 0.0, noise)

@@ -52,6 +52,7 @@ from .methods.quasi_newton.bfgs import BFGS as BFGS
 from .methods.quasi_newton.lbfgs import LBFGS as LBFGS
 from .problem.evaluator import Derivatives as Derivatives
 from .results import BaseResult as BaseResult
+from .solve.ask_tell.interface import AskTell as AskTell
 from .solve.diagnose import diagnose as diagnose
 from .solve.minimize import maximize as maximize
 from .solve.minimize import minimize as minimize

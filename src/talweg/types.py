@@ -4,7 +4,7 @@ As in `numpy.typing`, a name that ends in `Like` covers every form that a functi
 An argument that may be left out is annotated as, for instance, `BoundsLike | None`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -78,6 +78,12 @@ MethodSpecs: TypeAlias = MethodSpec | Sequence[MethodSpec] | Mapping[str, Method
 
 Callback: TypeAlias = Callable[..., object]
 """A function that is called after each iteration or epoch."""
+
+MapLike: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""A function like `map(fun, items)`, such as an executor's, which keeps the order of the items."""
+
+WorkersLike: TypeAlias = int | MapLike
+"""A number of processes, -1 for one on each core, or a map that makes calls side by side."""
 
 Seed: TypeAlias = int | None
 """The seed of the random numbers. None draws a new one."""

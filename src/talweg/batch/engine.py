@@ -6,6 +6,7 @@ passes. So no outcome depends on the number of threads.
 
 import math
 import time
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +14,14 @@ import numpy as np
 from talweg.batch.loop import is_possible
 from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.problems import NativeStrategy, ProblemSet
+from talweg.batch.side_by_side import Recording, solve_ahead
 from talweg.batch.state import MAX_ERRORS, BatchState
 from talweg.batch.threads import ThreadTeam
 from talweg.batch.worker import Worker
+from talweg.cluster.workers import opened
 from talweg.errors import DomainError, TraceError
-from talweg.problem.budget import Budget
+from talweg.native.kernel import Integers
+from talweg.problem.budget import Budget, OutOfTime
 from talweg.problem.traced.path import Path
 from talweg.problem.traced.paths import DISAGREES, checked_near
 from talweg.solve.settings import Settings
@@ -52,12 +56,16 @@ class Engine:
         self.budget = Budget(math.inf, settings.maxtime, settings.progress)
         self._team = ThreadTeam(threads, self.budget)
         self._setup, self._by_shape = _Setup(), dict[Any, _Setup]()
+        self._stack = ExitStack()
+        self.map = self._stack.enter_context(opened(settings.workers))
+        """That of the option `workers`, which shares out the problems that Python must solve."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.budget.close()
+        self._stack.close()
 
     @property
     def seconds_left(self) -> float:
@@ -86,8 +94,7 @@ class Engine:
             outcomes.codes[:], setup.refusal = Pending.WAITING, str(refusal)
         state.fallback_reason = setup.refusal
         for block in outcomes.blocks():
-            for problem in outcomes.find(block, Pending.WAITING, Pending.OFF_PATH).tolist():
-                self.solve_alone(batch, state, problem)
+            self._solve_each(batch, state, outcomes.find(block, Pending.WAITING, Pending.OFF_PATH))
 
     def examine(self, batch: ProblemSet, state: BatchState, most: float | None = None) -> None:
         """Solve inconclusive problems again in Python: all of them, or at `most` so many.
@@ -113,18 +120,25 @@ class Engine:
             codes[inconclusive] = CODES[Verdict.UNVERIFIED]
             state.unexamined += len(inconclusive)
 
-    def solve_alone(self, batch: ProblemSet, state: BatchState, problem: int) -> None:
-        """Solve one problem in Python. Its failure does not affect the others."""
+    def solve_alone(
+        self, batch: ProblemSet, state: BatchState, problem: int, ahead: Recording | None = None
+    ) -> None:
+        """Solve one problem in Python, unless a worker has. Its failure affects no others."""
         start, verdict = batch.starts_of(np.array([problem]))[0], Verdict.UNDEFINED
-        self._team.poll(0)
+        if ahead is None:
+            self._team.poll(0)
         state.alone += 1
-        if batch.boxes is not None and not all(map(is_possible, *batch.boxes[problem])):
+        if not _has_room(batch, problem):
             verdict = Verdict.INFEASIBLE
         elif np.isfinite(start).all():
             try:
-                batch.solve_alone(problem, self.seconds_left, state.outcomes)
+                if ahead is None:
+                    batch.solve_alone(problem, self.seconds_left, state.outcomes)
+                else:
+                    ahead(state.outcomes)
                 state.has_evaluated = True
-                self._team.poll(int(state.outcomes.nfev[problem]))
+                if ahead is None:  # What workers have finished is kept, even if time is up.
+                    self._team.poll(int(state.outcomes.nfev[problem]))
                 return
             except TraceError:
                 raise
@@ -136,6 +150,20 @@ class Engine:
                 elif not state.has_evaluated and _is_finite(batch, problem):
                     raise
         state.outcomes.mark_unsolved(problem, start, verdict)
+
+    def _solve_each(self, batch: ProblemSet, state: BatchState, which: Integers) -> None:
+        if self.map is not None and len(which) > 1:
+            is_posed = np.isfinite(batch.starts_of(which)).all(axis=1)
+            is_posed &= [_has_room(batch, problem) for problem in which.tolist()]
+            shared, which = which[is_posed], which[~is_posed]
+            solved = solve_ahead(self.map, batch, shared, self.seconds_left)
+            for problem, ahead in zip(shared.tolist(), solved):
+                self.solve_alone(batch, state, problem, ahead)
+                with suppress(OutOfTime):  # Workers stop by themselves. This shows the progress.
+                    self._team.poll(int(state.outcomes.nfev[problem]))
+            self._team.poll(0)
+        for problem in which.tolist():
+            self.solve_alone(batch, state, problem)
 
     def _search_by_shape(self, batch: ProblemSet, state: BatchState) -> None:
         for which, part in batch.by_shape():
@@ -200,6 +228,10 @@ def _trace(batch: ProblemSet) -> Path:
         return checked_near(path, x)
     assert refusal is not None
     raise refusal
+
+
+def _has_room(batch: ProblemSet, problem: int) -> bool:
+    return batch.boxes is None or all(map(is_possible, *batch.boxes[problem]))
 
 
 def _is_finite(batch: ProblemSet, problem: int) -> bool:

@@ -32,6 +32,8 @@ class Executor:
         """Return an engine. A `thorough` one may examine inconclusive ends while it searches."""
         if self.client is None:
             return Engine(self.threads or THREADS, settings)
+        if settings.workers is not None:
+            raise ValueError("Give either workers or a client, not both.")
         from talweg.batch.distributed import Cluster
 
         return Cluster(self.client, self.threads or 1, settings, thorough)

@@ -7,6 +7,7 @@ cannot be is compared with the worker's, by `module_state` and by `probes`.
 
 import io
 import pickle
+import random
 import sys
 from abc import ABCMeta
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Modu
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
+import numpy as np
 
 from talweg.cluster import module_state
 from talweg.cluster.module_state import code_objects, is_installed
@@ -33,11 +35,14 @@ _REFLECTIVE = frozenset(["getattr", "attrgetter", "vars", "__dict__", "getmember
 class Serialised(Generic[T]):
     """Holds `contents`, which are pickled once and stay so as they pass from worker to worker.
 
-    Each process that unpickles them first calls `check`, which may raise.
+    Each process that unpickles them first calls `check`, which may raise. If it `reseeds`, each
+    gets random generators of its own, where copies would all repeat the same draws.
     """
 
-    def __init__(self, contents: T, check: Callable[[], None] | None = None) -> None:
-        self.contents, self._check = contents, check
+    def __init__(
+        self, contents: T, check: Callable[[], None] | None = None, reseeds: bool = False
+    ) -> None:
+        self.contents, self._check, self._reseeds = contents, check, reseeds
 
     @cached_property
     def contents(self) -> T:
@@ -60,9 +65,9 @@ class Serialised(Generic[T]):
     def _pickles(self) -> bytes:
         payload = self.contents, self._check
         with suppress(Exception):  # A module may hold a lock or a handle, and must then stay.
-            return _dumps(payload, by_value=True)
+            return _dumps(payload, by_value=True, reseeds=self._reseeds)
         try:
-            return _dumps(payload, by_value=False)
+            return _dumps(payload, by_value=False, reseeds=self._reseeds)
         except Exception as error:
             raise TypeError(
                 f"The function and its args cannot be sent to workers: {error}"
@@ -76,10 +81,10 @@ class Serialised(Generic[T]):
         return {"_pickles": self._pickles}
 
 
-def _dumps(payload: Any, by_value: bool) -> bytes:
+def _dumps(payload: Any, by_value: bool, reseeds: bool) -> bytes:
     """Return pickles of `payload`, of its modules' attributes, and of what is to be compared."""
     stream = io.BytesIO()
-    pickler = _Pickler(stream, by_value)
+    pickler = _Pickler(stream, by_value, reseeds)
     pickler.dump(payload)
     sent: set[tuple[ModuleType, str]] = set()
     while waiting := [place for place in pickler.attributes_in_use() if place not in sent]:
@@ -95,9 +100,9 @@ def _dumps(payload: Any, by_value: bool) -> bytes:
 class _Pickler(cloudpickle.Pickler):
     """Copies the user's code, without cloudpickle's registry, which the whole process shares."""
 
-    def __init__(self, stream: io.BytesIO, by_value: bool) -> None:
+    def __init__(self, stream: io.BytesIO, by_value: bool, reseeds: bool) -> None:
         super().__init__(stream)
-        self._by_value = by_value
+        self._by_value, self._reseeds = by_value, reseeds
         self._modules: list[ModuleType] = []
         self._copies: dict[FunctionType, FunctionType] = {}
         self._names: set[str] = set()  # All that the user's code mentions, be it in a string.
@@ -121,6 +126,8 @@ class _Pickler(cloudpickle.Pickler):
             reduced = self._module(item)
         elif isinstance(item, type):
             reduced = self._class(item)
+        elif self._reseeds and isinstance(item, _GENERATORS):
+            return type(item), ()
         else:
             if callable(item) and hasattr(item, "__wrapped__"):  # A cache goes by reference.
                 self.roots.append(item)
@@ -176,6 +183,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 _OF_FUNCTIONS = """__name__ __qualname__ __module__ __defaults__ __kwdefaults__ __dict__""".split()
+_GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random)
 _MADE_BY_PYTHON = (GetSetDescriptorType, MemberDescriptorType)
 
 

@@ -1,7 +1,8 @@
 """`least_squares`."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -9,12 +10,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from talweg.cluster.workers import opened
 from talweg.fitting.losses import LossLike, RobustLoss, read_loss
-from talweg.fitting.settings import UNBOUNDED, read_fit_settings, read_lower_upper, read_options
+from talweg.fitting.settings import (
+    UNBOUNDED,
+    FitSettings,
+    read_fit_settings,
+    read_lower_upper,
+    read_options,
+)
 from talweg.fitting.strategy import solve_squares
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
@@ -22,7 +31,7 @@ from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.inputs import read_function, read_jacobian
 from talweg.solve.result import Result
 from talweg.storage.schema import Data
-from talweg.types import Args, BoundsLike, Callback, JacobianLike, Options, PointLike
+from talweg.types import Args, BoundsLike, Callback, JacobianLike, Options, PointLike, WorkersLike
 from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -170,7 +179,7 @@ def least_squares(
     args: Args = (),
     kwargs: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
-    workers: Callable[..., Any] | int | None = None,
+    workers: WorkersLike | None = None,
     *,
     options: Options | None = None,
 ) -> LeastSquaresResult:
@@ -208,6 +217,9 @@ def least_squares(
         Their keyword arguments.
     callback : callable, optional
         Called after each iteration, as for `minimize`.
+    workers : int or callable, optional
+        A number of processes (-1 for all cores), or a function like `map`, by which finite
+        differences are taken side by side. The result does not depend on it.
     options : dict, optional
         `maxiter`, `maxtime`, `record`, `progress` and `trace`, as for `minimize`.
 
@@ -218,7 +230,7 @@ def least_squares(
 
     Other Parameters
     ----------------
-    method, x_scale, diff_step, tr_solver, tr_options, workers : object, optional
+    method, x_scale, diff_step, tr_solver, tr_options : object, optional
         Accepted for compatibility with SciPy. They have no effect.
 
     Examples
@@ -232,7 +244,7 @@ def least_squares(
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
     limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
-    settings = read_fit_settings(method, limits | read_options(options))
+    settings = read_fit_settings(method, limits | {"workers": workers} | read_options(options))
     robust, jac = read_loss(loss, f_scale), read_jacobian(jac)
     scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args)
     if kwargs:
@@ -255,7 +267,8 @@ def least_squares(
         residuals, trace = replace(residuals, jac=grouped), False
         evaluator = SquaresEvaluator(_with_loss(residuals, robust), x, trace)
     callback = callback and _with_residuals(callback, residuals)
-    found = solve_squares(evaluator, x, settings, callback, offers_hessian=True)
+    with nullcontext(settings) if grouped is None else _sharing(grouped.calls, settings) as own:
+        found = solve_squares(evaluator, x, own, callback, offers_hessian=True)
     if grouped is not None:
         found.derivatives, found.why_not_exact = Derivatives.DIFFERENCES, why
         found.nfev += grouped.calls.nfev
@@ -264,6 +277,17 @@ def least_squares(
     if verbose or settings.disp:
         print(result)
     return result
+
+
+@contextmanager
+def _sharing(calls: BlackBox, settings: FitSettings) -> Iterator[FitSettings]:
+    """Let the `calls` of a sparse Jacobian use any workers, and yield settings with the same."""
+    with opened(settings.common.workers) as workers:
+        calls.use(None if workers is None else Prefetcher(workers, lambda _: np.inf))
+        try:
+            yield settings._replace(common=replace(settings.common, workers=workers))
+        finally:
+            calls.use(None)
 
 
 def _with_loss(residuals: Function, loss: RobustLoss | None) -> Function:

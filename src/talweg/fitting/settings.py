@@ -18,9 +18,9 @@ UNBOUNDED = (-np.inf, np.inf)
 
 _METHODS = ("trf", "dogbox", "lm")
 _WITHOUT_EFFECT = """
-    diag diff_step epsfcn factor jac_sparsity tr_options tr_solver workers x_scale
+    diag diff_step epsfcn factor jac_sparsity tr_options tr_solver x_scale
 """.split()
-_OURS = ("maxiter", "maxfev", "maxtime", "record", "progress", "trace", "eps")
+_OURS = ("maxiter", "maxfev", "maxtime", "record", "progress", "trace", "eps", "workers")
 _KNOWN = (*_OURS, "disp", "max_nfev", "verbose", "ftol", "xtol", "gtol", *_WITHOUT_EFFECT)
 _SYNONYMS = {theirs: ours for theirs, ours in SYNONYMS.items() if ours in _OURS}
 

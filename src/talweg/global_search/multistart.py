@@ -32,6 +32,7 @@ from talweg.types import (
     Options,
     PointLike,
     SeedLike,
+    WorkersLike,
 )
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def multistart(
     options: Options | None = None,
     threads: int | None = None,
     client: "Client | None" = None,
+    workers: WorkersLike | None = None,
 ) -> GlobalResult:
     """Search a box for the global minimum of `fun(x, *args)`, and list the local minima found.
 
@@ -98,6 +100,9 @@ def multistart(
         How many threads to use. By default, one for each core.
     client : dask.distributed.Client, optional
         A cluster over which to distribute the local searches.
+    workers : int or callable, optional
+        A number of processes (-1 for all cores), or a function like `map`, among which to share
+        the local searches of a function that cannot be traced. The result does not depend on it.
 
     Returns
     -------
@@ -112,6 +117,7 @@ def multistart(
     (4, True)
     """
     executor, settings = Executor(threads, client), read_settings(method, tol, options)
+    settings = settings if workers is None else replace(settings, workers=workers)
     refuse_single_options(settings)
     starts = whole(1).check("starts", starts)
     hops = None if hops is None else whole(0).check("hops", hops)
@@ -139,6 +145,7 @@ def multistart(
     batch = Minimizations(function, len(points), *inputs, replace(settings, disp=False))
     batch.constraints = constraints
     with executor.engine(settings) as engine:
+        batch.settings = replace(batch.settings, workers=engine.map)
         search = GlobalSearch(engine, batch, box)
         try:
             search.run(hops, random)

@@ -145,6 +145,8 @@ class Evaluator(Dispatcher):
         derived = Evaluator(Function(fun, Layout(len(x), x.shape), (), 1.0, box, jac), x, False)
         derived.sources = [source for own in (self, *others) for source in own.sources]
         derived.budget = self.budget
+        if self.objective.prefetches and fun == self.value:
+            derived.blackbox.hint, derived.objective.prefetches = self.prefetch, 1
         return derived
 
     @property

@@ -32,6 +32,7 @@ class Request(IntEnum):
     # Of a sum of squares, with the residuals r and their Jacobian J. See `graph.squares.products`.
     SQUARES = 9  # return f(x), with [J r]'[J r] in out
     SQUARES_IN_BASIS = 10  # the same with J @ v for J, where v is an upper triangular matrix
+    PREFETCH = 11  # a hint that f(x) is about to be asked for
 
 
 class Objective(Structure):
@@ -50,6 +51,7 @@ class Objective(Structure):
         ("precision", c_double),  # the relative noise that adaptive solvers leave, if there are any
         ("lower", c_int64),  # the addresses of the bounds, or 0 if there are none
         ("upper", c_int64),
+        ("prefetches", c_int64),  # whether there are workers, to which hints are of use
     )
 
 
@@ -75,6 +77,12 @@ def ask(objective: Objective, request: int, x: Floats, v: Floats, out: Floats) -
 def value(objective: Objective, x: Floats) -> float:
     """Return f(x)."""
     return ask(objective, Request.VALUE.value, x, x, x)
+
+
+@helper
+def prefetch(objective: Objective, x: Floats) -> None:
+    """Hint to an objective that `prefetches` that x is among the very next points."""
+    call_python(objective.server, Request.PREFETCH.value, (x, x, x))
 
 
 @helper

@@ -6,7 +6,7 @@ objective's `credit`. When none is left they poll, so that the budget and Ctrl-C
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import addressof
 
@@ -15,16 +15,19 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem import matrices
 from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.budget import Budget
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
 from talweg.problem.traced.paths import Paths
+from talweg.types import MapLike
 
 VALUE, GRADIENT, POLL = int(Request.VALUE), int(Request.GRADIENT), int(Request.POLL)
 HESSIAN_TIMES, HESSIAN = int(Request.HESSIAN_TIMES), int(Request.HESSIAN)
 VALUES, JACOBIAN = int(Request.VALUES), int(Request.JACOBIAN)
 JACOBIAN_TIMES, TIMES_JACOBIAN = int(Request.JACOBIAN_TIMES), int(Request.TIMES_JACOBIAN)
 SQUARES, SQUARES_IN_BASIS = int(Request.SQUARES), int(Request.SQUARES_IN_BASIS)
+PREFETCH = int(Request.PREFETCH)
 
 NO_FRAMES = Objective().frames
 POLL_INTERVAL = 2e-3  # Seconds.
@@ -71,6 +74,9 @@ class Server:
             if self._paths:
                 return self.answer(VALUE, point, point, point)
             return self.blackbox.value(point)
+        if request == PREFETCH:
+            self.prefetch([point])
+            return 0.0
         return self.answer(request, point, np.frombuffer(v), np.frombuffer(out))
 
     def _answer_from_blackbox(self, request: int, x: Floats, v: Floats, out: Floats) -> float:
@@ -109,6 +115,22 @@ class Server:
         finally:
             for blackbox, before in zip(self.sources, kept):
                 blackbox.failures = before
+
+    # Workers
+
+    def prefetch(self, points: Iterable[Floats]) -> None:
+        """Hint at the points whose values come next. See `BlackBox.prefetch`."""
+        if not self._paths:
+            self.blackbox.prefetch(points)
+
+    def use_workers(self, workers: MapLike | None) -> None:
+        """Let a map make the calls that are hinted at, or with None stop doing so."""
+        self.blackbox.use(None if workers is None else Prefetcher(workers, self._charge))
+        self.objective.prefetches = workers is not None and not self._paths
+
+    def _charge(self, calls: int) -> float:
+        self.blackbox.nfev += calls
+        return math.inf if self.budget is None else self.budget.maxfev - self.counts()[0]
 
     # Requests from Python
 

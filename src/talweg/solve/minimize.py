@@ -91,6 +91,8 @@ def minimize(
         - `progress`: False hides the progress line of a long solve.
         - `trace`: True demands exact derivatives, and False treats `fun` as a black box.
         - `eps`: the first step of finite differences.
+        - `workers`: a number of processes (-1 for all cores) or a function like `map`, by which a
+          black box is called at several points at once. The result does not depend on it.
 
     Returns
     -------

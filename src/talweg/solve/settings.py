@@ -8,13 +8,35 @@ from typing import Any
 
 from talweg.errors import unknown_name
 from talweg.methods.method import Method
-from talweg.methods.options import FLAG, NOT_NEGATIVE, POSITIVE, check_options, numbers, option
+from talweg.methods.options import (
+    FLAG,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Allowed,
+    check_options,
+    numbers,
+    option,
+    whole,
+)
 from talweg.methods.registry import METHODS, WIDEST_STAND_IN, find_method
 from talweg.methods.run import Run, Tolerances
 from talweg.types import (
     MethodLike,
     Options,
+    WorkersLike,
 )
+
+
+def _read_workers(given: Any) -> WorkersLike | None:
+    if callable(given):
+        return given
+    count = whole(-1).read(given)
+    if count == 0:
+        raise ValueError
+    return None if count == 1 else count
+
+
+_WORKERS = Allowed("a number of processes, -1 for all cores, or a function like map", _read_workers)
 
 
 @dataclass(frozen=True)
@@ -36,6 +58,7 @@ class Settings:
     disp: bool = option(False, FLAG)
     trace: bool | None = option(None, FLAG)
     eps: float | None = option(None, POSITIVE)
+    workers: WorkersLike | None = option(None, _WORKERS)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -64,7 +87,7 @@ WITHOUT_EFFECT = """
     initial_barrier_parameter initial_barrier_tolerance initial_constr_penalty initial_simplex
     initial_tr_radius initial_trust_radius iprint max_trust_radius maxcgit maxcor maxls
     mesg_num minfev offset rescale rhobeg scale sparse_jacobian stepmx subproblem_maxiter
-    verbose workers xrtol
+    verbose xrtol
 """.split()
 """Options that tune SciPy's own methods. They are accepted even where ours has no use for them."""
 
@@ -79,7 +102,8 @@ def read_settings(
         options = {}
     elif type(options) is not dict and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict, not {options!r:.80}.")
-    if "seed" in options:  # A `Generator` gives a new one each time.
+    # A `Generator` gives a new seed each time, and the cache would keep a pool alive.
+    if "seed" in options or "workers" in options:
         return _read(method, tol, options)
     try:
         return _read_cached(method, tol, **options)  # type: ignore[arg-type]

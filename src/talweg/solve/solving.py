@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from talweg.cluster.workers import opened
 from talweg.errors import DomainError, attach_result
 from talweg.methods.history import Recorder
 from talweg.methods.method import Method
@@ -170,6 +171,14 @@ class Solve:
         offers_hessian: bool = True,
     ) -> Result:
         """Return the result of a strategy. On Ctrl-C, the exception has it as its `result`."""
+        if (workers := self.settings.workers) is not None:
+            self.settings = replace(self.settings, workers=None)  # A result keeps no pool.
+            with opened(workers) as side_by_side:
+                self.evaluator.use_workers(side_by_side)
+                try:
+                    return self.carry_out(strategy, x0, offers_hessian)
+                finally:
+                    self.evaluator.use_workers(None)
         self.budget.describe = self._describe
         try:
             result = self._result(*strategy(self, x0))

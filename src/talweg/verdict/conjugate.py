@@ -8,7 +8,7 @@ import math
 
 from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import add_scaled, dot, fill
-from talweg.verdict.local_model import LocalModel, rise_beyond, room, size_of
+from talweg.verdict.local_model import LocalModel, hint_beyond, rise_beyond, room, size_of
 from talweg.verdict.sections import ACTIVE, CONCAVE, CONVEX, FLAT, JUMP, KINK, Section, resolve
 from talweg.verdict.thresholds import CLEAR, FD_STEP, MISFIT
 
@@ -87,15 +87,14 @@ def _measure_couplings(model: LocalModel, k: int, v: Floats, level: float) -> fl
     both sides of x, with steps of just that curvature, so that higher powers do not enter.
     """
     sides = 0 if model.info.uses_gradient or not has_curved_before(model, k) else 1 + (level > 0)
+    _hint_couplings(model, k, v, level, sides * model.objective.prefetches)
     for side in range(sides):
         add_scaled(model.x, 1.0 - 2 * side, v, model.point)
         alone = rise_beyond(model, model.gradient, False)
         for j in range(k):
             earlier = int(model.order[j])
             if is_curved(model, earlier):
-                t = min(math.sqrt(level / abs(model.curvatures[earlier])), 1.0) if level else 1.0
-                add_scaled(model.x, 1.0 - 2 * side, v, model.point)
-                add_scaled(model.point, t, model.V[earlier], model.point)
+                t = _place_corner(model, 1.0 - 2 * side, v, earlier, level)
                 mixed = (rise_beyond(model, model.gradient, False) - alone) / t
                 if side:
                     model.couplings[j] = (model.couplings[j] - mixed) / 2
@@ -107,6 +106,26 @@ def _measure_couplings(model: LocalModel, k: int, v: Floats, level: float) -> fl
             coupling = model.couplings[j]
             explained += coupling / abs(model.curvatures[int(model.order[j])]) * coupling
     return explained
+
+
+@helper
+def _place_corner(model: LocalModel, sign: float, v: Floats, earlier: int, level: float) -> float:
+    """Set `point` to x ± v + t V[earlier], and return t."""
+    t = min(math.sqrt(level / abs(model.curvatures[earlier])), 1.0) if level else 1.0
+    add_scaled(model.x, sign, v, model.point)
+    add_scaled(model.point, t, model.V[earlier], model.point)
+    return t
+
+
+@helper
+def _hint_couplings(model: LocalModel, k: int, v: Floats, level: float, sides: int) -> None:
+    for side in range(sides):
+        add_scaled(model.x, 1.0 - 2 * side, v, model.point)
+        hint_beyond(model)
+        for j in range(k):
+            if is_curved(model, int(model.order[j])):
+                _place_corner(model, 1.0 - 2 * side, v, int(model.order[j]), level)
+                hint_beyond(model)
 
 
 @helper

@@ -90,6 +90,7 @@ def _test_means(problem: LocalProblem, examination: Examination, outcome: int) -
 
 
 def _mean(problem: LocalProblem, count: int, z: Floats) -> float:
+    problem.evaluator.prefetch([z] * count)
     return sum(problem.evaluator.value(z) for _ in range(count)) / count
 
 

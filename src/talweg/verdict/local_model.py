@@ -23,6 +23,7 @@ from talweg.problem.objective import (
     bounds,
     is_bounded,
     objective_at,
+    prefetch,
     project,
 )
 from talweg.verdict.thresholds import SIGNIFICANT, TINY
@@ -221,6 +222,34 @@ def rise_beyond(model: LocalModel, g: Floats, wants_gradient: bool) -> float:
     for i in range(len(z) * wants_gradient):
         g[i] += g[i] - model.edge_gradient[i]
     return 3 * (near - middle) + (evaluate(model, edge, model.edge_gradient, False) - f)
+
+
+@helper
+def hint_beyond(model: LocalModel) -> None:
+    """Hint at the points that `rise_beyond` will evaluate. Clobbers `point`."""
+    z, edge = model.point, model.edge
+    if not largest(z) < math.inf:
+        return
+    if is_inside(model, z):
+        prefetch(model.objective, z)
+        return
+    copy(z, edge)
+    project(model.objective, edge)
+    prefetch(model.objective, edge)
+    for i in range(len(z)):
+        z[i] = edge[i] - (z[i] - edge[i])
+        edge[i] = z[i] + (z[i] - edge[i])
+    if is_inside(model, edge):
+        prefetch(model.objective, z)
+        prefetch(model.objective, edge)
+
+
+@helper
+def hint_section(model: LocalModel, v: Floats, count: int) -> None:
+    """Hint at the first `count` of x + v, x - v, x + v/2 and x - v/2, if there are workers."""
+    for k in range(count * model.objective.prefetches):
+        add_scaled(model.x, (1.0 if k < 2 else 0.5) * (1 - 2 * (k % 2)), v, model.point)
+        hint_beyond(model)
 
 
 @helper

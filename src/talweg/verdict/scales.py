@@ -10,6 +10,7 @@ from talweg.native.pointers import floats_at, zeroed_space
 from talweg.native.random import nonzero
 from talweg.native.vectors import EPS, add_scaled, copy
 from talweg.problem.blackbox.noise import OFFSETS, describe, estimate, heading
+from talweg.problem.objective import prefetch, project
 from talweg.verdict.local_model import (
     LocalModel,
     Outcome,
@@ -101,15 +102,24 @@ def _has_own_scale(model: LocalModel, z: Floats, f: float, noise: float) -> bool
 def _sample(line: tuple[LocalModel, Floats, float], length: float, values: Floats) -> None:
     """Fill in the values along a line. Its length is relative to the sizes, or to `own` times x."""
     model, start, own = line
+    for k in range(_POINTS * model.objective.prefetches):
+        _place(model, start, own, OFFSETS[k] * length)
+        project(model.objective, model.point)
+        prefetch(model.objective, model.point)
     for k in range(_POINTS):
-        for i in range(len(start)):
-            below, above = room(model, i)
-            size = max(abs(start[i]), typical(model.x0[i]))
-            size = min(size, own * abs(start[i])) if own else size
-            offset = start[i] - model.x[i]
-            step = heading(i, size, below + offset, above - offset)
-            model.point[i] = start[i] + OFFSETS[k] * length * step
+        _place(model, start, own, OFFSETS[k] * length)
         values[k] = evaluate(model, model.point, model.gradient, False)
+
+
+@helper
+def _place(model: LocalModel, start: Floats, own: float, t: float) -> None:
+    """Set `point` to the one at t along that line."""
+    for i in range(len(start)):
+        below, above = room(model, i)
+        size = max(abs(start[i]), typical(model.x0[i]))
+        size = min(size, own * abs(start[i])) if own else size
+        offset = start[i] - model.x[i]
+        model.point[i] = start[i] + t * heading(i, size, below + offset, above - offset)
 
 
 @helper

@@ -14,6 +14,7 @@ from talweg.problem.objective import project
 from talweg.verdict.local_model import (
     LocalModel,
     evaluate,
+    hint_section,
     reach,
     remember,
     rescale,
@@ -99,6 +100,7 @@ def resolve(model: LocalModel, v: Floats, y: Floats) -> Section:
 def read(model: LocalModel, v: Floats, y: Floats) -> Section:
     """Return the section along v, from two gradients if a quick test has them, or four values."""
     info, has_product = model.info, model.info.uses_gradient != 0 and len(y) > 0
+    hint_section(model, v, 2 if has_product and not info.is_thorough else 4)
     ahead = _rise(model, 1.0, v, y if has_product else model.gradient, has_product)
     behind = _rise(model, -1.0, v, model.gradient, has_product)
     curvature, given, moving, error = ahead + behind, 0.0, 0, 0.0

@@ -14,7 +14,7 @@ from talweg.methods.search import FAR, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, Integers, helper, kernel
 from talweg.native.pointers import address_of, integers_at, record_at
 from talweg.native.vectors import EPS, copy, fill
-from talweg.problem.objective import bounds, is_bounded, project, value
+from talweg.problem.objective import bounds, is_bounded, prefetch, project, value
 
 MAX_VARIABLES = 5_000
 
@@ -74,6 +74,10 @@ def step(simplex: Simplex, search: Search) -> Stop:
             replace_worst(simplex, search)
         elif not restart(simplex, search, stop):
             return stop
+    if search.objective.prefetches:
+        for place in range(status.evaluated, status.m + 1):
+            project(search.objective, simplex.vertices[simplex.order[place]])
+            prefetch(search.objective, simplex.vertices[simplex.order[place]])
     while status.evaluated <= status.m:
         j = simplex.order[status.evaluated]
         simplex.values[j] = evaluate(search, simplex.vertices[j])

@@ -14,7 +14,7 @@ from talweg.methods.search import FAR, Search, Stop, matrix, open_search, vector
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of, record_at
 from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, matvec
-from talweg.problem.objective import bounds, is_bounded, value
+from talweg.problem.objective import bounds, is_bounded, prefetch, value
 from talweg.types import SeedLike
 
 MAX_VARIABLES = 1_000
@@ -97,6 +97,9 @@ def step(state: NESState, search: Search) -> Stop:
     size = population(state.options, n, status.restarts)
     z, values, utilities = state.z[:size], state.values[:size], state.utilities[:size]
     draw_normals(z, int(state.options[SEED]), progress.nit)
+    for k in range(size * search.objective.prefetches):
+        place(state, search, z[k], state.point)
+        prefetch(search.objective, state.point)
     width = 0.0
     for k in range(size):
         values[k] = sample(state, search, z[k], state.point)
@@ -154,7 +157,15 @@ def is_confirmed(state: NESState) -> bool:
 
 @helper
 def sample(state: NESState, search: Search, z: Floats, point: Floats) -> float:
-    """Set `unbounded` to `mean + A @ z` and `point` to its reflection into the bounds. Return f."""
+    """`place` the sample z and return its value, with infinity for NaN."""
+    place(state, search, z, point)
+    f = value(search.objective, point)
+    return math.inf if math.isnan(f) else f
+
+
+@helper
+def place(state: NESState, search: Search, z: Floats, point: Floats) -> None:
+    """Set `unbounded` to `mean + A @ z`, and `point` to its reflection into the bounds."""
     matvec(state.A, z, state.unbounded)
     add_scaled(state.unbounded, 1.0, state.mean, state.unbounded)
     copy(state.unbounded, point)
@@ -162,8 +173,6 @@ def sample(state: NESState, search: Search, z: Floats, point: Floats) -> float:
         lower, upper = bounds(search.objective, len(z))
         for i in range(len(z)):
             point[i] = reflect(point[i], lower[i], upper[i], 1e-6 * state.scales[i])
-    f = value(search.objective, point)
-    return math.inf if math.isnan(f) else f
 
 
 @helper

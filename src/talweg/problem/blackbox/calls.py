@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import stencils
 from talweg.problem.blackbox.differences import LONG_MOVE, Differences
+from talweg.problem.blackbox.prefetching import Hint, Prefetcher
 from talweg.problem.blackbox.step_selection import confirmed_product
 from talweg.problem.function import Function, as_number
 from talweg.problem.masks import is_masked
@@ -41,6 +42,9 @@ class BlackBox:
     """If this is a list, an error of the user's function means NaN, and is kept with its point."""
     size = -1
     """How many values a vector function returns, once that is known."""
+    hint: Hint | None = None
+    """Where hints go, if there are workers. Without them, callers need not build any points."""
+    _prefetcher: Prefetcher | None = None
     _precision = 0.0  # of the type that the function returns, if coarser than float64
 
     def __init__(self, function: Function, objective: Objective) -> None:
@@ -67,6 +71,20 @@ class BlackBox:
         self._hessian: tuple[bytes, Any] = (b"", None)
         if self._differences is not None:
             self._differences.forget_gradients()
+        if self._prefetcher is not None:
+            self._prefetcher.forget()
+
+    def use(self, prefetcher: Prefetcher | None) -> None:
+        """Make all calls of `fun` through this prefetcher, or through none."""
+        self._prefetcher, self.hint = prefetcher, None if prefetcher is None else prefetcher.hint
+
+    def prefetch(self, points: Iterable[Floats]) -> None:
+        """Hint that these very points are about to be evaluated, so that workers can share them.
+
+        Name each as often as it will be asked for. A point that is never asked for wastes a call.
+        """
+        if self.hint is not None:
+            self.hint(points)
 
     def value(self, x: Floats) -> float:
         """Return the value at x."""
@@ -188,11 +206,11 @@ class BlackBox:
         if self.allows_forward and before is not None:
             steps = stencils.FORWARD * np.maximum(np.abs(x), typical)
             if (np.abs(x - before) > 100 * LONG_MOVE * steps).any():
-                J = stencils.forward_jacobian(self._call_vector, x, values, steps, box)
+                J = stencils.forward_jacobian(self._call_vector, x, values, steps, box, self.hint)
                 if np.isfinite(J).all():
                     self.used_forward = True
                     return J
-        return stencils.jacobian(self._call_vector, x, values, typical, box)
+        return stencils.jacobian(self._call_vector, x, values, typical, box, self.hint)
 
     def _given_jacobian(self, x: Floats) -> Any:
         if self.size < 0:
@@ -227,6 +245,7 @@ class BlackBox:
         function = self.function
         scheme = function.jac if isinstance(function.jac, str) else None
         self._differences = Differences(self._call, x, function.box, scheme, self.first_step)
+        self._differences.hint = None if self.hint is None else self.prefetch
         if self._precision:
             self._differences.assume_precision(self._precision)
         return self._differences
@@ -291,6 +310,8 @@ class BlackBox:
         point = x if self.failures is None else x.copy()
         parameters = x if self._is_flat else function.layout.build(x)
         try:
+            if self._prefetcher is not None:
+                return self._prefetcher.call(function, x)
             return function.fun(parameters, *function.args)
         except Exception as error:
             if not (tolerates_domain_errors and _is_domain_error(error)):

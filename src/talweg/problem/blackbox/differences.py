@@ -15,12 +15,15 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.blackbox.noise import Noise, measure_noise
+from talweg.problem.blackbox.prefetching import Hint
 from talweg.problem.blackbox.stencils import (
     CENTRAL,
     Stencil,
     derivative_along,
+    stencil_points,
     three_points,
     typical_sizes,
+    with_entry,
 )
 from talweg.problem.blackbox.step_selection import ROUNDING_UNITS, StepSelection, select_step
 from talweg.problem.bounds import Box, clip
@@ -38,6 +41,9 @@ class Differences:
     only, "3-point" or "cs" for central ones only, or None to choose. `first_step` replaces the
     guess at the forward steps.
     """
+
+    hint: Hint | None = None
+    """Is told the points that come next, if workers can share them."""
 
     def __init__(
         self,
@@ -101,7 +107,9 @@ class Differences:
         return g
 
     def measure_noise(self, x: Floats, f: float) -> None:
-        self.noise = measure_noise(self.value, x, f, np.maximum(np.abs(x), self.typical), self.box)
+        self.noise = measure_noise(
+            self.value, x, f, np.maximum(np.abs(x), self.typical), self.box, self.hint
+        )
 
     def hessian(self, x: Floats, f: float) -> Floats:
         """Return the Hessian at x from n(n + 1) values, beside those that select the steps."""
@@ -110,12 +118,14 @@ class Differences:
     def _second_differences(self, x: Floats, f: float, steps: Floats) -> Floats:
         H = np.zeros((len(x), len(x)))
         stencils: dict[int, Stencil] = {}
+        self._hint_stencils(x, steps)
         for i in self.free:
             along_i = three_points(self.value, x, f, i, steps.item(i), self.box)
             if along_i is None:
                 H[i, i] = math.nan
                 continue
             H[i, i] = along_i.curvature
+            self._hint_corners(x, i, along_i, stencils)
             for j, along_j in stencils.items():
                 # At the two corners the errors are opposite, if the stencils are central.
                 corners = [self._mixed(x, f, i, j, along_i, along_j, side) for side in (0, 1)]
@@ -150,6 +160,7 @@ class Differences:
         steps = self._confirmed_steps(x, f)[0] if confirm else self._hessian_steps(x, f)
 
         def gradient(point: Floats) -> Floats:
+            self._hint_stencils(point, steps)
             centre, g = self.value(point.copy()), np.zeros(len(x))
             for i in self.free:
                 stencil = three_points(self.value, point, centre, i, steps.item(i), self.box)
@@ -184,6 +195,7 @@ class Differences:
 
     def _forward(self, x: Floats, f: float, point: list[float], steps: list[float]) -> list[float]:
         g, value, first = [0.0] * len(point), self.value, not self._point
+        self._hint_forward(x, steps)
         for i in self.free:
             (low, high), centre, h = self.limits[i], point[i], steps[i]
             place = centre + h
@@ -202,6 +214,7 @@ class Differences:
 
     def _central(self, x: Floats, f: float) -> list[float]:
         g = [0.0] * len(x)
+        self._hint_central(x)
         for i in self.free:
             g[i] = self._central_partial(x, f, i)
         return g
@@ -288,3 +301,37 @@ class Differences:
         corner[j] += along_j[side]
         change = self.value(clip(corner, self.box)) - f
         return (change - along_i[2 + side] - along_j[2 + side]) / along_i[side] / along_j[side]
+
+    # Hints. Each must name the very points that its caller goes on to evaluate.
+
+    def _hint_forward(self, x: Floats, steps: list[float]) -> None:
+        if self.hint is None:
+            return
+        for i in self.free:
+            (low, high), centre, h = self.limits[i], x.item(i), steps[i]
+            place = centre + h
+            if place > high:
+                place = high if high - centre > centre - low else max(centre - h, low)
+            self.hint([with_entry(x, i, place)])
+
+    def _hint_central(self, x: Floats) -> None:
+        """Hint at the first attempt of each `_central_partial`."""
+        if self.hint is None:
+            return
+        sizes, fitted = np.maximum(np.abs(x), self.typical), np.array(self.central_steps)
+        shortest = np.maximum(np.maximum(1e-11 * np.abs(x), 1e-22 * sizes), 1e-300)
+        self._hint_stencils(x, np.maximum(np.where(fitted, fitted, CENTRAL * sizes), shortest))
+
+    def _hint_stencils(self, x: Floats, steps: Floats) -> None:
+        if self.hint is not None:
+            self.hint(stencil_points(x, ((i, steps.item(i)) for i in self.free), self.box))
+
+    def _hint_corners(
+        self, x: Floats, i: int, along_i: Stencil, others: dict[int, Stencil]
+    ) -> None:
+        if self.hint is None:
+            return
+        for side in (0, 1):
+            moved = with_entry(x, i, x[i] + along_i[side])
+            corners = (with_entry(moved, j, x[j] + along[side]) for j, along in others.items())
+            self.hint(clip(corner, self.box) for corner in corners)

@@ -13,6 +13,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.vectors import EPS
+from talweg.problem.blackbox.prefetching import Hint
 from talweg.problem.bounds import Box, clip
 
 OFFSETS = np.array([0.23, 0.37, 0.46, 0.62, 0.71, 0.89, 1.0])
@@ -41,7 +42,12 @@ class Noise(NamedTuple):
 
 
 def measure_noise(
-    value: Callable[[Floats], float], x: Floats, f: float, sizes: Floats, box: Box | None
+    value: Callable[[Floats], float],
+    x: Floats,
+    f: float,
+    sizes: Floats,
+    box: Box | None,
+    hint: Hint | None = None,
 ) -> Noise:
     """Return the noise near x, where the value is f and the variables have these `sizes`."""
     infinite = np.full(len(x), math.inf)
@@ -51,6 +57,8 @@ def measure_noise(
 
     def sample(_: None, length: float, values: list[float]) -> None:
         points = x + OFFSETS[:, None] * (length * direction)
+        if hint is not None:
+            hint(clip(points, box))
         values[:] = [value(point) for point in clip(points, box)]
 
     with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """A sparse Jacobian by finite differences over groups of columns (see `sparse.patterns`)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,13 @@ class SparseDifferences:
         x = calls.function.layout.flatten(parameters, "x")
         steps = stencils.CENTRAL * np.maximum(np.abs(x), self._typical)
 
-        def times(v: Floats) -> Floats:
-            change = stencils.derivative_along(calls.values, x, v, steps, box)
-            return change if change.any() else np.zeros(calls.size)
+        def measure(values: Callable[[Floats], Floats]) -> Any:
+            def times(v: Floats) -> Floats:
+                change = stencils.derivative_along(values, x, v, steps, box)
+                return change if change.any() else np.zeros(calls.size)
 
-        return self._pattern.measure(times, steps)
+            return self._pattern.measure(times, steps)
+
+        if calls.hint is not None:
+            calls.prefetch(stencils.points_of(measure, np.zeros(calls.size)))
+        return measure(calls.values)

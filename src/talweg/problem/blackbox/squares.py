@@ -9,6 +9,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.blackbox.stencils import three_points
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
@@ -59,6 +60,10 @@ class SquaresBlackBox(BlackBox):
     @cached_property
     def vector(self) -> ResidualBlackBox:
         return ResidualBlackBox(self._residuals, Objective())
+
+    def use(self, prefetcher: Prefetcher | None) -> None:
+        self.vector.use(prefetcher)
+        self.hint = self.vector.hint
 
     def values(self, x: Floats) -> Floats:
         if x.tobytes() != self._latest[0]:

@@ -1,13 +1,15 @@
 """Finite-difference stencils that stay within the bounds and the function's domain."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.vectors import EPS
+from talweg.problem.blackbox.prefetching import Hint
 from talweg.problem.bounds import Box
 
 FORWARD, CENTRAL = EPS ** (1 / 2), EPS ** (1 / 3)
@@ -77,6 +79,32 @@ def three_points(
     return None
 
 
+def points_of(evaluate: Callable[[Callable[[Floats], Any]], object], f: Any = 0.0) -> list[Floats]:
+    """Return the points that `evaluate(function)` asks for, if the value is f at all of them."""
+    points: list[Floats] = []
+
+    def note(point: Floats) -> Any:
+        points.append(point)
+        return f
+
+    evaluate(note)
+    return points
+
+
+def stencil_points(
+    x: Floats, steps: Iterable[tuple[int, float]], box: Box | None
+) -> Iterator[Floats]:
+    """Yield the first points of `three_points`, for each variable i with its step h."""
+    for i, h in steps:
+        yield from points_of(partial(three_points, x=x, f=0.0, i=i, h=h, box=box))
+
+
+def with_entry(x: Floats, i: int, place: float) -> Floats:
+    point = x.copy()
+    point[i] = place
+    return point
+
+
 def derivative_along(
     function: Callable[[Floats], Floats], x: Floats, v: Floats, steps: Floats, box: Box | None
 ) -> Floats:
@@ -103,7 +131,12 @@ def derivative_along(
 
 
 def jacobian(
-    function: Callable[[Floats], Floats], x: Floats, f: Floats, typical: Floats, box: Box | None
+    function: Callable[[Floats], Floats],
+    x: Floats,
+    f: Floats,
+    typical: Floats,
+    box: Box | None,
+    hint: Hint | None = None,
 ) -> Floats:
     """Return the Jacobian of `function`, whose value at x is f, by central differences.
 
@@ -111,6 +144,8 @@ def jacobian(
     entry that proves wrong by orders of magnitude is corrected in place.
     """
     J, slopes = np.zeros((len(f), len(x)), order="F"), np.empty(len(f))
+    if hint is not None:
+        hint(stencil_points(x, enumerate(CENTRAL * np.maximum(np.abs(x), typical)), box))
     for i, size in enumerate(np.maximum(np.abs(x), typical).tolist()):
         if box is not None and box.lower[i] == box.upper[i]:
             continue
@@ -155,17 +190,23 @@ def _assess_step(
 
 
 def forward_jacobian(
-    function: Callable[[Floats], Floats], x: Floats, f: Floats, steps: Floats, box: Box | None
+    function: Callable[[Floats], Floats],
+    x: Floats,
+    f: Floats,
+    steps: Floats,
+    box: Box | None,
+    hint: Hint | None = None,
 ) -> Floats:
     """Return the Jacobian of `function`, whose value at x is f, from one step in each variable."""
     places = x + steps
     if box is not None:
         places = np.where(places <= box.upper, places, np.maximum(x - steps, box.lower))
     J = np.zeros((len(f), len(x)), order="F")
-    for i in np.flatnonzero(places != x).tolist():
-        point = x.copy()
-        point[i] = places[i]
-        np.subtract(function(point), f, out=J[:, i])
+    moving = np.flatnonzero(places != x).tolist()
+    if hint is not None:
+        hint(with_entry(x, i, places[i]) for i in moving)
+    for i in moving:
+        np.subtract(function(with_entry(x, i, places[i])), f, out=J[:, i])
         J[:, i] /= places[i] - x[i]
     return J
 

@@ -1,0 +1,1 @@
+"""A search that the caller drives, by asking for points and telling their values."""

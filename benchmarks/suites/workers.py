@@ -47,7 +47,7 @@ def run() -> Iterator[Table]:
     yield Table(
         "Workers",
         f"A whole default solve with its verdict, of a black box of {VARIABLES} variables that "
-        f"waits {duration(WAIT)} in each call. Starting the processes is included. The target is 4x.",
+        f"waits {duration(WAIT)} in each call, with the start of the processes. The target is 4x.",
         (
             "Function",
             "Calls",

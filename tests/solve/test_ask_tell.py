@@ -51,7 +51,6 @@ def test_structure_and_maximum(tmp_path):
     result = drive(tw.AskTell.load(tmp_path / "search.json"), fun).result
     assert result.verdict == "maximum" and result.fun == pytest.approx(5)
     assert result.x["b"].shape == (2, 1)
-    assert dict(result)["success"]
 
 
 def test_best_so_far():

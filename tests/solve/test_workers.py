@@ -72,6 +72,26 @@ def test_eight_workers_take_a_quarter_of_the_rounds():
     assert counts.calls >= 4 * counts.rounds
 
 
+def test_many_variables():
+    counts = compare(lambda x: np.sum(np.cosh(x - 1)), np.zeros(150), bounds=(0, [0.5, 2] * 75))
+    assert counts.mapped > counts.calls / 2
+
+
+def test_random_function():
+    random = np.random.default_rng(0)
+    counts = Counted(lambda x: np.sum((x - 1) ** 2) + 1e-6 * random.normal())
+    result = tw.minimize(counts.fun, np.zeros(2), options=UNTRACED | {"workers": counts.map})
+    assert result.nfev == counts.calls
+
+
+def test_a_broken_map_is_no_failure_of_a_probe():
+    def broken(fun, points):
+        raise OSError("the queue is closed")
+
+    with pytest.raises(OSError, match="queue"):
+        tw.diagnose(rosenbrock, np.ones(3), options=UNTRACED | {"workers": broken})
+
+
 def test_value_with_gradient():
     compare(lambda x: (np.sum(np.cosh(x - 1)), np.sinh(x - 1)), np.zeros(3), jac=True)
 

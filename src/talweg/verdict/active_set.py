@@ -8,7 +8,8 @@ import math
 
 from talweg.native.kernel import helper
 from talweg.native.vectors import copy
-from talweg.verdict.local_model import LocalModel, evaluate, room, size_of
+from talweg.problem.objective import project
+from talweg.verdict.local_model import LocalModel, evaluate, hint_beyond, room, size_of
 from talweg.verdict.sections import ACTIVE, LONGEST, MOST_PROBES
 from talweg.verdict.thresholds import CLEAR, FD_STEP, GROWTH, MISFIT, SIGNIFICANT, VISIBLE
 
@@ -20,6 +21,8 @@ def find_active(model: LocalModel) -> bool:
     They are not where a kink runs into the corner. Each variable's inward step goes in `widths`.
     """
     count, predicted = 0, 0.0
+    for i in range(len(model.x) * model.objective.prefetches):
+        _hint_first_probe(model, i)
     for i in range(len(model.x)):
         model.widths[i], rise = probe_bound(model, i)
         if rise >= 0:
@@ -69,6 +72,18 @@ def probe_bound(model: LocalModel, i: int) -> tuple[float, float]:
             return fraction * step, nearer
         step, rise = fraction * step, nearer
     return 0.0, math.nan
+
+
+@helper
+def _hint_first_probe(model: LocalModel, i: int) -> None:
+    """Hint at the first point of `probe_bound`, if variable i is on one of its bounds."""
+    below, above = room(model, i)
+    if (below == 0) != (above == 0):
+        step = min(FD_STEP * size_of(model, i), max(below, above))
+        copy(model.x, model.point)
+        model.point[i] += step if below == 0 else -step
+        project(model.objective, model.point)
+        hint_beyond(model)
 
 
 @helper

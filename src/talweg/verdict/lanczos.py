@@ -20,6 +20,7 @@ from talweg.native.vectors import EPS, copy, fill
 from talweg.verdict.active_set import probe_bound
 from talweg.verdict.local_model import (
     LocalModel,
+    hint_beyond,
     open_model,
     reach,
     rescale,
@@ -228,6 +229,8 @@ def _hessian_times(model: LocalModel, krylov: Krylov, t: float) -> None:
         return
     there, scratch = axes[4], axes[5]
     copy(z, there)
+    if model.objective.prefetches:
+        _hint_corners(model, there, axes[0])
     rise = rise_beyond(model, scratch, False)
     for i in range(len(x)):
         out[i] = 0.0
@@ -236,6 +239,18 @@ def _hessian_times(model: LocalModel, krylov: Krylov, t: float) -> None:
             z[i] += axes[0, i]
             mixed = rise_beyond(model, scratch, False) - rise - axes[1, i]
             out[i] = mixed / axes[0, i] * _step(model, krylov, i) / t
+
+
+@helper
+def _hint_corners(model: LocalModel, there: Floats, widths: Floats) -> None:
+    """Hint at `there`, and a step from it along each axis. `point` is `there` before and after."""
+    hint_beyond(model)
+    for i in range(len(there)):
+        if widths[i]:
+            copy(there, model.point)
+            model.point[i] += widths[i]
+            hint_beyond(model)
+    copy(there, model.point)
 
 
 @helper

@@ -158,11 +158,13 @@ def _is_random(model: LocalModel) -> bool:
     if first == info.value or math.isnan(first):
         return False
     info.value, total, squares = first, 0.0, 0.0  # The run's is from another program or time.
-    for _ in range(1, REPEATS):
+    for k in range(1, REPEATS):
         change = _value_again(model) - first
         total, squares = total + change, squares + change * change
         if not squares > 0:
             return False
+        for _ in range((REPEATS - 2) * model.objective.prefetches if k == 1 else 0):
+            prefetch(model.objective, model.point)
     info.value += total / REPEATS
     scatter = math.sqrt((squares - total * total / REPEATS) / (REPEATS - 1))
     info.noise = max(scatter, EPS * abs(first))

@@ -309,9 +309,11 @@ class BlackBox:
         self.nfev += 1
         point = x if self.failures is None else x.copy()
         parameters = x if self._is_flat else function.layout.build(x)
+        ahead = self._prefetcher  # An error of the map itself is none of the function's.
+        is_ahead = ahead is not None and ahead.supplies(function, x)
         try:
-            if self._prefetcher is not None:
-                return self._prefetcher.call(function, x)
+            if ahead is not None and is_ahead:
+                return ahead.take(x)
             return function.fun(parameters, *function.args)
         except Exception as error:
             if not (tolerates_domain_errors and _is_domain_error(error)):

@@ -40,8 +40,8 @@ class Prefetcher:
         """Drop all that is kept, because the function may have changed."""
         self._hinted, self._outcomes = [], {}
 
-    def call(self, function: Function, x: Floats) -> Any:
-        """Return or raise what `function` does at x. The caller has counted this call."""
+    def supplies(self, function: Function, x: Floats) -> bool:
+        """Carry out the hints, and return whether to `take` the call at x, which is counted."""
         point, room = x.tobytes(), self._charge(0) - self._ahead + 1
         if room < 1 and point not in self._outcomes:
             # The calls made ahead have spent the budget, before their stencil could be completed.
@@ -51,8 +51,11 @@ class Prefetcher:
         if self._hinted:
             batch = self._missing(point)
             self._fetch(function, batch[: int(min(room, len(batch)))])
-        if point not in self._outcomes:
-            return function.fun(function.layout.build(x), *function.args)
+        return point in self._outcomes
+
+    def take(self, x: Floats) -> Any:
+        """Return or raise what the function did at x."""
+        point = x.tobytes()
         outcome = self._outcomes[point].popleft()
         self._ahead -= 1
         if not self._outcomes[point]:

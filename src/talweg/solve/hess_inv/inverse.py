@@ -22,8 +22,9 @@ _CHANGED = (
     "Read it before changing them, or solve again."
 )
 _PICKLED = (
-    "This result was pickled without its objective, so hess_inv is only what the method had "
-    "estimated, which is not fit for standard errors. Read hess_inv before pickling."
+    "This result was pickled without its objective, or comes from AskTell, so hess_inv is only "
+    "what the method had estimated, which is not fit for standard errors. Read hess_inv before "
+    "pickling."
 )
 
 

@@ -28,7 +28,9 @@ class Budget:
 
     __slots__ = ("_bar", "_next_display", "average", "describe", "maxfev", "maxtime", "started")
 
-    def __init__(self, maxfev: float, maxtime: float, progress: bool, average: int | None = None) -> None:
+    def __init__(
+        self, maxfev: float, maxtime: float, progress: bool, average: int | None = None
+    ) -> None:
         self.maxfev, self.maxtime = maxfev, maxtime
         self.average = average
         """How many calls of a random function the user wants averaged, if they have said."""

@@ -94,6 +94,8 @@ def minimize(
           one for each variable. One above 1.5e-8 is kept, even if `fun` could be traced.
         - `f_target`: a value at which to stop, as soon as a feasible iterate reaches it.
         - `average`: how many calls of a random function to average, once at its noise floor.
+        - `workers`: a number of processes (-1 for all cores) or a function like `map`, by which a
+          black box is called at several points at once. The result does not depend on it.
 
     Returns
     -------

@@ -102,6 +102,7 @@ def _seconds_of_a_call(problem: LocalProblem) -> float:
 
 
 def _mean(problem: LocalProblem, count: int, z: Floats) -> float:
+    problem.evaluator.prefetch([z] * count)
     return sum(problem.evaluator.value(z) for _ in range(count)) / count
 
 

@@ -1,7 +1,7 @@
 """Values and derivatives from calls of the user's functions, with finite differences if needed."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox import stencils
 from talweg.problem.blackbox.differences import LONG_MOVE, Differences
 from talweg.problem.blackbox.domain_errors import is_domain_error
+from talweg.problem.blackbox.prefetching import Hint, Prefetcher
 from talweg.problem.blackbox.step_selection import confirmed_product
 from talweg.problem.function import Function, as_number
 from talweg.problem.masks import is_masked
@@ -39,6 +40,9 @@ class BlackBox:
     """If this is a list, an error of the user's function means NaN, and is kept with its point."""
     size = -1
     """How many values a vector function returns, once that is known."""
+    hint: Hint | None = None
+    """Where hints go, if there are workers. Without them, callers need not build any points."""
+    _prefetcher: Prefetcher | None = None
     _precision = 0.0  # of the type that the function returns, if coarser than float64
     _may_be_single = True  # Whether float32 holds every value and given gradient so far.
 
@@ -68,6 +72,20 @@ class BlackBox:
         self._hessian: tuple[bytes, Any] = (b"", None)
         if self._differences is not None:
             self._differences.forget_gradients()
+        if self._prefetcher is not None:
+            self._prefetcher.forget()
+
+    def use(self, prefetcher: Prefetcher | None) -> None:
+        """Make all calls of `fun` through this prefetcher, or through none."""
+        self._prefetcher, self.hint = prefetcher, None if prefetcher is None else prefetcher.hint
+
+    def prefetch(self, points: Iterable[Floats]) -> None:
+        """Hint that these very points are about to be evaluated, so that workers can share them.
+
+        Name each as often as it will be asked for. A point that is never asked for wastes a call.
+        """
+        if self.hint is not None:
+            self.hint(points)
 
     def value(self, x: Floats) -> float:
         """Return the value at x."""
@@ -202,11 +220,11 @@ class BlackBox:
         if self.allows_forward and before is not None:
             steps = stencils.FORWARD * np.maximum(np.abs(x), typical)
             if (np.abs(x - before) > 100 * LONG_MOVE * steps).any():
-                J = stencils.forward_jacobian(self._call_vector, x, values, steps, box)
+                J = stencils.forward_jacobian(self._call_vector, x, values, steps, box, self.hint)
                 if np.isfinite(J).all():
                     self.used_forward = True
                     return J
-        return stencils.jacobian(self._call_vector, x, values, typical, box)
+        return stencils.jacobian(self._call_vector, x, values, typical, box, self.hint)
 
     def _given_jacobian(self, x: Floats) -> Any:
         if self.size < 0:
@@ -254,6 +272,7 @@ class BlackBox:
         first_step = function.steps and float(function.steps.at(x, stencils.typical_sizes(x)).max())
         self._differences = Differences(self._call, x, function.box, scheme, first_step or None)
         self._differences.raises = self.raises
+        self._differences.hint = None if self.hint is None else self.prefetch
         self._trust_around(self._differences.typical)
         if self._precision:
             self._differences.assume_precision(self._precision)
@@ -322,7 +341,11 @@ class BlackBox:
         self.nfev += 1
         point = x if self.failures is None else x.copy()
         parameters = x if self._is_flat else function.layout.build(x)
+        ahead = self._prefetcher  # An error of the map itself is none of the function's.
+        is_ahead = ahead is not None and ahead.supplies(function, x)
         try:
+            if ahead is not None and is_ahead:
+                return ahead.take(x)
             return function.fun(parameters, *function.args)
         except Exception as error:
             if not (tolerates_domain_errors and is_domain_error(error)):

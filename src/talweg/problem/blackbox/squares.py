@@ -8,8 +8,9 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
-from talweg.problem.blackbox.vectors import VectorBlackBox
+from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.blackbox.stencils import PROVISIONAL
+from talweg.problem.blackbox.vectors import VectorBlackBox
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
 
@@ -57,6 +58,10 @@ class SquaresBlackBox(BlackBox):
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
         self._model = None
         return super().value_and_gradient(x, out)
+
+    def use(self, prefetcher: Prefetcher | None) -> None:
+        self.vector.use(prefetcher)
+        self.hint = self.vector.hint
 
     def values(self, x: Floats) -> Floats:
         if x.tobytes() != self._latest[0]:

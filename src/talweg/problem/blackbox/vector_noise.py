@@ -91,7 +91,9 @@ class Line:
 
     def measure_again(self, earlier: VectorNoise) -> VectorNoise | None:
         """Return the noise here, given that there was some elsewhere."""
-        if earlier.length and self._levels_off(C := self._coefficients(earlier.length), earlier.length):
+        if earlier.length and self._levels_off(
+            C := self._coefficients(earlier.length), earlier.length
+        ):
             noise = VectorNoise(C[4:], earlier.length)
             if noise.norm < _ROUGHLY * earlier.norm:
                 return noise

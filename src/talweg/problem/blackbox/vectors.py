@@ -11,9 +11,9 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
-from talweg.problem.blackbox.vector_noise import ROUNDING, Line, VectorNoise
 from talweg.problem.blackbox.noise import OFFSETS
 from talweg.problem.blackbox.stencils import CENTRAL, forward_jacobian, three_points
+from talweg.problem.blackbox.vector_noise import ROUNDING, Line, VectorNoise
 
 _SHARPEST = 100.0
 """Few models change their slope within less than the inverse of this, relative to a variable.

@@ -13,7 +13,7 @@ _LOOSEST_RTOL = 1e-3
 
 
 def is_exact(squares: float, data: Observations) -> bool:
-    """Whether a sum of `squares` is as small as a simulator's own error, beside the data's spread."""
+    """Whether a sum of `squares` is as small as a simulator's error, beside the data's spread."""
     spread = data.weigh(data.y - data.y.mean())
     return squares <= _LOOSEST_RTOL**2 * float(np.sum(spread**2))
 

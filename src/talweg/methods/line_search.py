@@ -102,9 +102,8 @@ def wolfe_search(
             if f < -FAR * max(abs(f0), 1.0) or t * largest(d) > FAR * max(largest(x0), 1.0):
                 return Stop.UNBOUNDED, f0, 0.0
             is_wary = trusted < math.inf and trial < _WARY_TRIALS
-            t = extrapolate(
-                previous, low, min(max(trusted / low.t, _EXPANSION), growth) if is_wary else growth
-            )
+            most = min(max(trusted / low.t, _EXPANSION), growth) if is_wary else growth
+            t = extrapolate(previous, low, most)
         elif low.t == 0:
             slopes_may_help = math.isfinite(high.slope + high.f)
             if -t * slope0 <= noise and t <= t_break and not slopes_may_help:

@@ -124,7 +124,7 @@ class Message:
             yield f"It curves {self.off} in every {free}direction ({self._condition()[1]})."
         if Test.REGRESSION in finding.tests:
             yield "The limit on evaluations cut the usual tests short. The evidence is a quadratic"
-            yield f"that fits the search's nearest points, and curves {self.off} in every direction."
+            yield f"that fits the nearest points, and curves {self.off} in every direction."
         if len(finding.flat):
             yield from self._flat()
         if len(finding.stepped):

@@ -149,7 +149,7 @@ class ConjugateSearch:
         return True
 
     def _update(self, s: Floats, y: Floats, error: float, decrease: float) -> None:
-        """Apply the BFGS update, scaled as in `quasi_newton`, unless the slopes' `error` makes y."""
+        """Apply the BFGS update, scaled as in `quasi_newton`, unless y is within its `error`."""
         Bs = self.B @ s
         sBs, sy = s @ Bs, s @ y
         along_s, doubt = np.outer(Bs, Bs / sBs), 2 * error * np.sqrt(sBs)

@@ -120,6 +120,9 @@ def _read_directions(value: Any) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, rows.tolist()))
 
 
+_DIRECTIONS = Allowed("a square matrix, a direction to a row", _read_directions)
+
+
 @dataclass(frozen=True, repr=False)
 class Powell(SciPyMethod):
     """Line searches along a set of directions that become conjugate (Powell, 1964)."""
@@ -130,7 +133,7 @@ class Powell(SciPyMethod):
     stopping: ClassVar[Mapping[str, float]] = {"xtol": 1e-4, "ftol": 1e-4}
     takes_constraints = is_trust_region = False
 
-    direc: Any = option(None, Allowed("a square matrix, a direction to a row", _read_directions))
+    direc: Any = option(None, _DIRECTIONS)  # noqa: RUF009
 
     def check_size(self, n: int) -> None:
         if self.direc is not None and len(self.direc) != n:

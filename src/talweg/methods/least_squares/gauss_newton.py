@@ -148,7 +148,7 @@ def try_step(state: GaussNewtonState, search: Search) -> Stop:
     has_converged = gn_reduction <= max(1e-25 * squares, rounding * rounding / 16)
     # Below the noise in the values, go on only while the predicted reductions decrease.
     has_converged |= 0 < 0.98 * status.last_reduction <= gn_reduction <= noise_floor(search, noise)
-    # A step that is lost in measured noise still gains accuracy, but a second is not worth its calls.
+    # A step that is lost in measured noise still gains accuracy. A second is not worth its calls.
     has_converged |= max(status.last_reduction, gn_reduction) <= objective.noise and (
         status.last_reduction > 0
     )

@@ -1,5 +1,6 @@
 """A black-box sum of squares, from calls of the function that returns its residuals."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any

@@ -91,10 +91,9 @@ class Line:
 
     def measure_again(self, earlier: VectorNoise) -> VectorNoise | None:
         """Return the noise here, given that there was some elsewhere."""
-        if earlier.length and self._levels_off(
-            C := self._coefficients(earlier.length), earlier.length
-        ):
-            noise = VectorNoise(C[4:], earlier.length)
+        length = earlier.length
+        if length and self._levels_off(C := self._coefficients(length), length):
+            noise = VectorNoise(C[4:], length)
             if noise.norm < _ROUGHLY * earlier.norm:
                 return noise
         return self.find_noise(earlier.norm)
@@ -116,7 +115,7 @@ class Line:
         )
 
     def _is_no_kink(self, noise: VectorNoise) -> bool:
-        """Whether the noise affects several values, or else persists on another part of the line."""
+        """Whether the noise affects several values, or persists on another part of the line."""
         if np.count_nonzero(_ROUGHLY * noise.each > noise.each.max()) * _WIDESPREAD >= 1:
             return True
         before = self._coefficients(noise.length * OFFSETS[0])

@@ -356,3 +356,14 @@ def test_what_cannot_be_copied_gives_no_mixed_answer(reader):
     y[:] = np.arange(100.0)
     result = tw.minimize(fun, [0.0, 0.0], callback=lambda x: np.add(np.arange(100), 100.0, out=y))
     np.testing.assert_allclose(result.x, NEW, rtol=1e-6)
+
+
+def test_a_rewritten_assert_is_no_way_into_the_test_runner():
+    def checked(x):
+        assert len(x) == 2
+        return x @ x
+
+    snapshot = Snapshot(checked, packages=None)
+    assert snapshot.is_whole and snapshot.copy(np.ones(2)) == 2
+    with pytest.raises(AssertionError):
+        snapshot.copy(np.ones(3))

@@ -144,7 +144,9 @@ class Reach:
             name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__")
         }
         if self.is_user_code(function):
-            found |= {("global", name): scope[name] for name in names_in(code) if name in scope}
+            # No source can spell the other names. They are a tool's, as in pytest's `assert`.
+            names = filter(str.isidentifier, names_in(code))
+            found |= {("global", name): scope[name] for name in names if name in scope}
             found |= {("import", name): sys.modules.get(name) for name in _imports(code)}
         for i, cell in enumerate(function.__closure__ or ()):
             try:

@@ -6,6 +6,7 @@ import math
 from abc import ABCMeta
 from collections import OrderedDict, defaultdict, deque
 from functools import partial
+from itertools import filterfalse
 from types import (
     CellType,
     FunctionType,
@@ -18,7 +19,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from talweg.trace.cpython import is_plain_class
+from talweg.trace.cpython import is_plain_class, names_in
 from talweg.trace.libraries import ATOMS, is_library, is_table_row
 from talweg.trace.reach import Members, Reach, holds_numbers, is_constant
 
@@ -100,12 +101,14 @@ class _Copier:
         return self._share(item) if holds_state and not callable(item) else item
 
     def _function(self, function: FunctionType) -> FunctionType:
-        scope, closure = function.__globals__, function.__closure__ or ()
+        code, scope, closure = function.__code__, function.__globals__, function.__closure__ or ()
         if self.reach.is_user_code(function):
-            own = {name: scope[name] for name in scope.keys() & set(_MODULE_ATTRIBUTES)}
-            scope = self._scopes.setdefault(id(scope), own)
+            names = (*_MODULE_ATTRIBUTES, *filterfalse(str.isidentifier, names_in(code)))
+            shared = {name: scope[name] for name in names if name in scope}
+            scope = self._scopes.setdefault(id(scope), {})
+            scope.update(shared)
         cells = [self._copies.setdefault(id(cell), CellType()) for cell in closure]
-        clone = FunctionType(function.__code__, scope, function.__name__, None, tuple(cells))
+        clone = FunctionType(code, scope, function.__name__, None, tuple(cells))
         for key, member in self._members(function, clone).items():
             match key:
                 case ("global", name):
@@ -134,7 +137,10 @@ class _Copier:
         namespace = {
             name: vars(kind)[name] for name in vars(kind).keys() & {"__slots__", "__orig_bases__"}
         }
-        clone = type(kind)(kind.__name__, bases, namespace)
+        try:
+            clone = type(kind)(kind.__name__, bases, namespace)
+        except TypeError:  # A library's base may demand arguments of its subclasses.
+            return self._share(kind)
         for name, member in (vars(kind) | self._members(kind, clone)).items():
             if name not in _GENERATED_ATTRIBUTES and type(member) is not MemberDescriptorType:
                 setattr(clone, name, member)

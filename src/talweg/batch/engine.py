@@ -154,7 +154,7 @@ class Engine:
     def _solve_each(self, batch: ProblemSet, state: BatchState, which: Integers) -> None:
         if self.map is not None and len(which) > 1:
             is_posed = np.isfinite(batch.starts_of(which)).all(axis=1)
-            is_posed &= [_has_room(batch, problem) for problem in which.tolist()]
+            is_posed &= np.array([_has_room(batch, problem) for problem in which.tolist()])
             shared, which = which[is_posed], which[~is_posed]
             solved = solve_ahead(self.map, batch, shared, self.seconds_left)
             for problem, ahead in zip(shared.tolist(), solved):

@@ -246,7 +246,7 @@ def least_squares(
     """
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
-    limits = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
+    limits: dict[str, Any] = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
     limits |= {"diff_step": diff_step, "workers": workers}
     settings = read_fit_settings(method, limits | read_options(options))
     robust, jac = read_loss(loss, f_scale), read_jacobian(jac)

@@ -152,6 +152,7 @@ def quick_minimum(
     if type(run.method) is GaussNewton and stop is Stop.ROUNDING:
         search = addressof(evaluator.objective), addressof(run.progress), run.memory
         noise = 0.0
+        is_minimum: bool | int
         if isinstance(evaluator, SquaresEvaluator) and (noise := evaluator.noise):
             is_minimum = noisy_squares.is_minimum(evaluator, run.x, x0, noise)
         else:  # A Jacobian of the user's may be wrong, and then so is the point that it leads to.

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from talweg.methods.line_search import REFINEMENTS, refined_step
 from talweg.methods.python_method import PythonMethod
@@ -65,7 +66,8 @@ class ConjugateSearch:
     ) -> None:
         self._function, self._typical, self.x, self.f = function, typical, x, f
         infinite = np.full(len(x), math.inf)
-        self._lower, self._upper = box or (-infinite, infinite)
+        box = box or Box(-infinite, infinite)
+        self._lower, self._upper = box.lower, box.upper
         self._is_central = self._is_scaled = False
         self._idle, self._least = 0, f
         self.B = np.diag(max(abs(f), function.noise(f)) / self._sizes**2)
@@ -151,14 +153,14 @@ class ConjugateSearch:
     def _update(self, s: Floats, y: Floats, error: float, decrease: float) -> None:
         """Apply the BFGS update, scaled as in `quasi_newton`, unless y is within its `error`."""
         Bs = self.B @ s
-        sBs, sy = s @ Bs, s @ y
+        sBs, sy = float(s @ Bs), float(s @ y)
         along_s, doubt = np.outer(Bs, Bs / sBs), 2 * error * np.sqrt(sBs)
         if not sy > doubt:
             if sBs - sy > 2 * doubt:  # The curvature is unknown, but less than was thought.
                 self._adopt(self.B - 0.75 * along_s)
             return
         if sy > 100 * self._function.noise(self.f + decrease):
-            factor = min(max(6 * (decrease + self.g @ s) / sy - 2, 0.5), 2.0)
+            factor = min(max(6 * (decrease + float(self.g @ s)) / sy - 2, 0.5), 2.0)
             y, sy = factor * y, factor * sy
         scale = 1.0 if self._is_central else min(max(sy / sBs, 1 / _RESCALING), 1.0)
         self._adopt(scale * (self.B - along_s) + np.outer(y, y / sy))
@@ -199,7 +201,7 @@ class ConjugateSearch:
                 return rise
         return 0.0
 
-    def _probes(self, level: float) -> tuple[Floats, Floats]:
+    def _probes(self, level: float) -> tuple[Floats, NDArray[np.bool_]]:
         """Return steps of about this second difference, as rows, and which have only one side.
 
         A variable that a conjugate direction could take over a bound has its axis instead.

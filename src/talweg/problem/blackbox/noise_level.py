@@ -30,6 +30,7 @@ class NoiseLevel:
         return self._evaluator.value(x)
 
     def values(self, points: Floats) -> Floats:
+        self._evaluator.prefetch(points)
         return np.array([self.value(point) for point in points])
 
     def noise(self, f: float) -> float:

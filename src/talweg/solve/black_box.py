@@ -6,55 +6,66 @@ more accurate than further steps by central differences, and has to be paid for 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox.differences import ShortMove
-from talweg.problem.blackbox.noise import NoiseFound
+from talweg.problem.blackbox.differences import Interruption, Sign
+from talweg.problem.blackbox.noise_level import NoiseLevel, find_noise
 from talweg.solve import sizes
 from talweg.solve.assessment import conclude, fill_gradient, quick_minimum
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
 
+_FALSE_ALARMS = 3
+"""Kinks look like noise again and again, and each look takes some tens of calls."""
+
 
 def minimize_by_differences(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
     """Return the last run and the verdict on its end."""
-    raises, n = solve.evaluator.blackbox.raises, len(x0)
-    raises.update([NoiseFound] * (n <= sizes.MAX_NOISY) + [ShortMove] * (n <= sizes.ALWAYS_DENSE))
-    try:
-        run, ending = _search(solve, x0)
-    except NoiseFound as found:
-        ending = found
-    finally:
-        raises.clear()
-    if isinstance(ending, NoiseFound):
-        from talweg.solve.noisy import minimize_with_noise
-
-        return minimize_with_noise(solve, ending, x0)
-    return (run, ending) if ending else conclude(solve, run, x0)
-
-
-def _search(solve: Solve, x0: Floats) -> tuple[Run, Finding | NoiseFound | None]:
     method, steps = sizes.general_attempt(len(x0), is_traced=False)
-    try:
-        return solve.try_for(steps, method, x0), None
-    except ShortMove as move:
-        x, f = move.x, move.f
-    run, evaluator = solve.run, solve.evaluator
-    assert run is not None
-    evaluator.blackbox.raises.discard(ShortMove)
-    end = Run(method, x0, run.tolerances)  # The run itself must be able to go on.
+    awaited = set(Sign) if len(x0) <= sizes.MAX_NOISY else set()
+    advance = partial(solve.try_for, steps, method, x0)
+    for alarm in range(_FALSE_ALARMS + 1):
+        try:
+            with solve.evaluator.blackbox.interrupting(awaited if alarm < _FALSE_ALARMS else set()):
+                run = advance()
+            break
+        except Interruption as interruption:
+            sign, x, f = interruption.sign, interruption.x, interruption.f
+        assert solve.run is not None
+        if sign is Sign.SHORT_MOVE:
+            awaited.remove(sign)
+            if finding := _test_early(solve, solve.run, x0, x, f):
+                return solve.run, finding
+        if level := find_noise(solve.evaluator, sign, x, f, x0):
+            return _minimize_with_noise(solve, level, x, f, x0)
+        advance = partial(solve.follow, solve.run)
+    return conclude(solve, run, x0)
+
+
+def _minimize_with_noise(
+    solve: Solve, level: NoiseLevel, x: Floats, f: float, x0: Floats
+) -> tuple[Run, Finding]:
+    from talweg.solve.noisy import NoisySolve
+
+    return NoisySolve(solve, level, x, f, x0).carry_out()
+
+
+def _test_early(solve: Solve, run: Run, x0: Floats, x: Floats, f: float) -> Finding | None:
+    """End `run` if the quick test finds a minimum from x. If not, it must be able to go on."""
+    evaluator, end = solve.evaluator, Run(run.method, x0, run.tolerances)
     end.move(x, f)
     finding = evaluator.confirm(x, f) and quick_minimum(evaluator, end, x0, Stop.ROUNDING, True)
     if not finding:
-        return solve.follow(run), None
+        return None
     # The point is the minimum of the test's model, which has no slope but against a bound.
     solve.jump(run, end.x, end.value, math.nan if len(finding.held) else np.zeros(len(x)))
     if run.lacks_gradient:
         fill_gradient(evaluator, run)
     run.finish(Stop.ROUNDING)
     finding.run = run
-    return run, finding
+    return finding

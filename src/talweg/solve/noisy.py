@@ -6,51 +6,98 @@ from talweg.methods.derivative_free.conjugate_bfgs import ConjugateSearch, Noisy
 from talweg.methods.run import Run
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox.noise import NoiseFound
 from talweg.problem.blackbox.noise_level import NoiseLevel
-from talweg.problem.blackbox.stencils import typical_sizes
 from talweg.problem.bounds import clip
 from talweg.solve import sizes
 from talweg.solve.assessment import conclude
 from talweg.solve.solving import Solve
 from talweg.solve.tolerance import is_out_of_range
 from talweg.verdict.finding import Finding
+from talweg.verdict.judge import is_cheap_to_average, sample_sizes
+from talweg.verdict.local_model import Outcome
+from talweg.verdict.response_surface import ResponseSurface
+from talweg.verdict.verdict import Verdict
 
 
-def minimize_with_noise(solve: Solve, found: NoiseFound, x0: Floats) -> tuple[Run, Finding]:
-    """Search from where the noise was found down to its floor, and judge the end."""
-    evaluator, typical = solve.evaluator, typical_sizes(x0)
-    level = NoiseLevel(evaluator, found, typical)
-    search = ConjugateSearch(level, found.x, found.f, typical, evaluator.function.box)
-    run = Run(NoisyBFGS(), x0, solve.settings.tolerances)
-    run.move(found.x, found.f)
-    solve.return_to(run)
+class NoisySolve:
+    """A search from x, where the noise was found at the value f, down to the noise floor."""
 
-    def go_on(solve: Solve, run: Run, root: Floats | None) -> Run:
-        is_whole = root is not None and len(root) == run.n
-        search.resume(run.x.copy(), run.value, np.linalg.pinv(root.T @ root) if is_whole else None)  # type: ignore[union-attr]
-        run.finish(_descend(solve, search, run))
+    def __init__(self, solve: Solve, level: NoiseLevel, x: Floats, f: float, x0: Floats) -> None:
+        self._solve, self._level, self._x0 = solve, level, x0
+        self._search = ConjugateSearch(level, x, f, level.typical, solve.evaluator.function.box)
+        self._run = Run(NoisyBFGS(), x0, solve.settings.tolerances)
+        self._run.move(x, f)
+        solve.return_to(self._run)
+
+    def carry_out(self) -> tuple[Run, Finding]:
+        """Search and test in turn, by ever larger means while those are called for."""
+        run, level, finding = self._run, self._level, self._search_and_test()
+        asked = self._solve.settings.average
+        for count in sample_sizes(asked) if level.is_random else ():
+            if finding is None or not (asked or self._should_average(finding, count)):
+                break
+            level.average(count)
+            finding = self._search_and_test()
+        if finding is not None and finding.verdict is not Verdict.UNVERIFIED:
+            return run, finding
+        if finding is None or finding.is_kinked or not level.is_random:
+            return conclude(self._solve, run, self._x0, go_on=self._go_on)  # It knows more shapes.
+        finding.cause = (
+            f"the values' noise of {finding.noise:.1g} hides the shape of the function here. "
+            "The option `average` lowers it, by so many calls for each value"
+        )
+        return run, finding
+
+    def _should_average(self, finding: Finding, count: int) -> bool:
+        is_open = finding.verdict is not Verdict.MINIMUM and not finding.is_kinked
+        return is_open and is_cheap_to_average(self._solve.evaluator, self._run.x, count)
+
+    def _search_and_test(self) -> Finding | None:
+        """Return the verdict at the noise floor, or None if the search has ended otherwise."""
+        solve, run, search = self._solve, self._run, self._search
+        for _ in range(sizes.MAX_ROUNDS):
+            run.finish(self._descend())
+            if run.stop is not Stop.ROUNDING:
+                return None
+            assumed = search.noise
+            run.progress.value = search.f = self._level.settle(search.x, search.f)
+            if search.noise < assumed / 4:  # Two estimates of one noise seldom differ by more.
+                continue
+            is_dense = run.n <= sizes.ALWAYS_DENSE or run.n**2 <= solve.evaluator.counts()[0]
+            with solve.evaluator.probing() as failures, np.errstate(all="ignore"):
+                finding = ResponseSurface(search, is_dense).judge()
+            finding.run, lower, finding.lower = run, finding.lower, None
+            if lower is not None:
+                solve.jump(run, *lower, search.g)
+                search.resume(lower.x, lower.value, None)
+            if finding.outcome != Outcome.SLOPE:
+                return None if failures else finding
+        return None
+
+    def _go_on(self, _: Solve, run: Run, root: Floats | None) -> Run:
+        B = None if root is None or len(root) < run.n else np.linalg.pinv(root.T @ root)
+        self._search.resume(run.x.copy(), run.value, B)
+        run.finish(self._descend())
         return run
 
-    run.finish(_descend(solve, search, run))
-    return conclude(solve, run, x0, go_on=go_on)
-
-
-def _descend(solve: Solve, search: ConjugateSearch, run: Run) -> Stop:
-    """Let `run` follow the search, and return why that has ended."""
-    given, box = run.tolerances, solve.evaluator.function.box
-    for _ in range(sizes.general_attempt(run.n, is_traced=False).steps):
-        with np.errstate(all="ignore"):
-            if not search.step():
-                return Stop.ROUNDING
-        length, change = np.linalg.norm(search.x - run.x), abs(search.f - run.value)
-        run.progress.slope = np.linalg.norm(clip(search.x - search.g, box) - search.x, given.norm)
-        solve.jump(run, search.x, search.f, search.g)
-        run.progress.step_length = length
-        if is_out_of_range(run.value, np.abs(run.x).max(), np.abs(run.x0).max()):
-            return Stop.UNBOUNDED
-        if run.progress.slope < given.gtol:
-            return Stop.GRADIENT
-        if length < given.xtol or change < given.ftol * max(abs(run.value), 1.0):
-            return Stop.STEP if length < given.xtol else Stop.VALUE
-    return Stop.ITERATIONS
+    def _descend(self) -> Stop:
+        """Let the run follow the search, and return why that has ended."""
+        solve, run, search = self._solve, self._run, self._search
+        given = run.tolerances
+        search.resume(search.x, search.f, None)
+        for _ in range(sizes.general_attempt(run.n, is_traced=False).steps):
+            with np.errstate(all="ignore"):
+                if not search.step():
+                    return Stop.ROUNDING
+            length, change = np.linalg.norm(search.x - run.x), abs(search.f - run.value)
+            projected = clip(search.x - search.g, search.box) - search.x
+            run.progress.slope = np.linalg.norm(projected, given.norm)
+            solve.jump(run, search.x, search.f, search.g)
+            run.progress.step_length = length
+            if is_out_of_range(run.value, np.abs(run.x).max(), np.abs(run.x0).max()):
+                return Stop.UNBOUNDED
+            if run.progress.slope < given.gtol:
+                return Stop.GRADIENT
+            if length < given.xtol or change < given.ftol * max(abs(run.value), 1.0):
+                return Stop.STEP if length < given.xtol else Stop.VALUE
+        return Stop.ITERATIONS

@@ -13,9 +13,8 @@ from talweg.verdict.continuation import ProfileState, profile_length
 from talweg.verdict.finding import VERDICTS, Finding, Point
 from talweg.verdict.lanczos import LanczosStage, Termination
 from talweg.verdict.local_model import ModelInfo, Outcome, begin, view_model, work_length
-from talweg.verdict.local_problem import LocalProblem, unit
+from talweg.verdict.local_problem import LocalProblem, involved, unit
 from talweg.verdict.sections import FLAT, JUMP, LEVEL
-from talweg.verdict.thresholds import FAR, MISFIT
 from talweg.verdict.verdict import Test
 
 _PASSED = (Outcome.STRICT, Outcome.DEGENERATE)
@@ -76,9 +75,10 @@ class Examination:
             finding.lower = Point(model.lowest, info.lowest)
         elif outcome == Outcome.UNATTAINED:
             finding.is_fading, finding.direction = True, unit(model.lowest)
-            finding.undetermined = self._involved([finding.direction])
+            finding.undetermined = involved([finding.direction], problem.x, problem.sizes)
         if outcome in _PASSED:
-            finding.flat, finding.undetermined = self.flat, self._involved(self.flat)
+            finding.flat = self.flat
+            finding.undetermined = involved(self.flat, problem.x, problem.sizes) if self.flat else []
         return finding
 
     def _test_directions(self, is_suspect: bool) -> int:
@@ -136,15 +136,3 @@ class Examination:
                 if found not in _PASSED or info.is_kinked:
                     break
         return outcome
-
-    def _involved(self, directions: list[Floats]) -> list[int]:
-        """Return the variables that move by a fair fraction of their size along any direction."""
-        if not directions:
-            return []
-        moves, x = np.abs(directions), np.abs(self.problem.x)
-        most = (moves / self.problem.sizes).max(axis=1, keepdims=True)
-        least = FAR * MISFIT * most
-        # A variable that has shrunk towards zero is measured against |x|, unless that is rounding.
-        is_moved = (least * x < moves) & (FAR * moves < most * x)
-        is_moved |= moves > least * self.problem.sizes
-        return np.flatnonzero(is_moved.any(axis=0)).tolist()

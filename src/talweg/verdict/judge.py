@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from talweg.native.kernel import Floats
+from talweg.problem.evaluator import Evaluator
 from talweg.verdict.discontinuities import Discontinuities
 from talweg.verdict.examination import WITH_LOWER, Examination
 from talweg.verdict.finding import Finding, Point
@@ -85,20 +86,26 @@ def _test_means(problem: LocalProblem, examination: Examination, outcome: int) -
     """
     budget = problem.evaluator.budget
     asked = None if budget is None else budget.average
-    counts = AVERAGED if asked is None else [*(k for k in AVERAGED if k < asked), asked]
-    for count in counts if asked != 1 else ():
+    for count in sample_sizes(asked):
         if outcome in WITH_LOWER or (outcome == Outcome.STRICT and asked is None):
             break
-        if asked is None and count * _seconds_of_a_call(problem) > _CHEAP_MEAN:
+        if asked is None and not is_cheap_to_average(problem.evaluator, problem.x, count):
             break
         examination, outcome = _examine(problem.by_values(partial(_mean, problem, count)))
     return examination.finding(outcome)
 
 
-def _seconds_of_a_call(problem: LocalProblem) -> float:
+def sample_sizes(asked: int | None) -> list[int]:
+    """Return the sizes of the means to try in turn, up to any that the user has `asked` for."""
+    counts = AVERAGED if asked is None else [*(k for k in AVERAGED if k < asked), asked]
+    return [count for count in counts if count > 1]
+
+
+def is_cheap_to_average(evaluator: Evaluator, x: Floats, count: int) -> bool:
+    """Whether so many calls for each value would cost no time that matters. It times one."""
     started = time.perf_counter()
-    problem.evaluator.value(problem.x)
-    return time.perf_counter() - started
+    evaluator.value(x)
+    return count * (time.perf_counter() - started) <= _CHEAP_MEAN
 
 
 def _mean(problem: LocalProblem, count: int, z: Floats) -> float:

@@ -186,6 +186,13 @@ def evaluate(model: LocalModel, z: Floats, g: Floats, wants_gradient: bool) -> f
 
     An infinite value counts as undefined, since it may be no more than an overflow.
     """
+    f = raw_value(model, z, g, wants_gradient)
+    return f if abs(f) < math.inf else math.nan
+
+
+@helper
+def raw_value(model: LocalModel, z: Floats, g: Floats, wants_gradient: bool) -> float:
+    """Do as `evaluate` does, but let an infinite value stand."""
     objective, info = model.objective, model.info
     if not largest(z) < math.inf:
         return math.nan
@@ -195,7 +202,7 @@ def evaluate(model: LocalModel, z: Floats, g: Floats, wants_gradient: bool) -> f
     if info.penalty:
         call_kernel(info.penalty, (info.multipliers, z, g, int(wants_gradient)))
         f += floats_at(info.multipliers, 1)[0]
-    return f if abs(f) < math.inf else math.nan
+    return f
 
 
 @helper

@@ -13,6 +13,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, clip
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.finding import Point
+from talweg.verdict.thresholds import FAR, MISFIT
 
 
 class Effort(NamedTuple):
@@ -96,6 +97,19 @@ def sizes_of(x: Floats, x0: Floats) -> Floats:
     sizes = np.minimum(np.abs(x0), 1.0)
     sizes[x0 == 0] = 1.0
     return np.maximum(sizes, np.abs(x), out=sizes)
+
+
+def involved(directions: list[Floats], x: Floats, sizes: Floats) -> list[int]:
+    """Return the variables that move by a fair fraction of their size along any direction."""
+    if not directions:
+        return []
+    moves, magnitudes = np.abs(directions), np.abs(x)
+    most = (moves / sizes).max(axis=1, keepdims=True)
+    least = FAR * MISFIT * most
+    # A variable that has shrunk towards zero is measured against |x|, unless that is rounding.
+    is_moved = (least * magnitudes < moves) & (FAR * moves < most * magnitudes)
+    is_moved |= moves > least * sizes
+    return np.flatnonzero(is_moved.any(axis=0)).tolist()
 
 
 def unit(v: Floats, out: Floats | None = None) -> Floats:

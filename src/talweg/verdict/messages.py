@@ -122,6 +122,9 @@ class Message:
         elif math.isfinite(self._condition()[0]):
             free = "free " if len(finding.held) else ""
             yield f"It curves {self.off} in every {free}direction ({self._condition()[1]})."
+        if Test.DIRECTIONS in finding.tests:
+            yield f"It curves {self.off} along the conjugate directions of the search;"
+            yield f"the whole Hessian of {self.run.n:,} variables was not checked."
         if Test.REGRESSION in finding.tests:
             yield "The limit on evaluations cut the usual tests short. The evidence is a quadratic"
             yield f"that fits the nearest points, and curves {self.off} in every direction."

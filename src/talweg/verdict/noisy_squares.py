@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox.vector_noise import ROUNDING
+from talweg.problem.blackbox.noise import ROUNDING
 from talweg.problem.bounds import clip
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.verdict.local_problem import sizes_of
@@ -44,7 +44,7 @@ def is_minimum(evaluator: SquaresEvaluator, x: Floats, x0: Floats, noise: float)
 def _rises(
     evaluator: SquaresEvaluator, x: Floats, r: Floats, J: Floats, v: Floats, noise: float
 ) -> bool:
-    """Whether the residuals at x ± v bear out the model, and their squares are higher."""
+    """Whether the residuals at x ± v agree with the model, and their squares are higher."""
     ahead, behind = (clip(x + side * v, evaluator.function.box) for side in (1, -1))
     front, back = evaluator.blackbox.values(ahead), evaluator.blackbox.values(behind)
     change, squares = J @ (ahead - behind), r @ r

@@ -17,11 +17,13 @@ from talweg.verdict.local_model import (
     descent,
     evaluate,
     open_model,
+    raw_value,
     reach,
     room,
     size_of,
     typical,
 )
+from talweg.verdict.sections import zero_tiny
 from talweg.verdict.thresholds import (
     CLEAR,
     FAR,
@@ -69,6 +71,8 @@ def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats, is_smoot
         info.is_noisy = noise > max(info.rounding, CLEAR * EPS * abs(f))
     info.noise = max(noise, info.least_noise, model.objective.precision * abs(f))
     is_pole = _is_rounded_pole(model, nearby) or _is_log_singularity(model, nearby)
+    if zero_tiny(model, x, model.point):  # No probe is short enough to show a pole at zero.
+        is_pole |= raw_value(model, model.point, model.gradient, False) == -math.inf
     return (Outcome.POLE if is_pole else Outcome.OPEN).value
 
 

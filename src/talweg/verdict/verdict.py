@@ -72,6 +72,7 @@ class Test(StrEnum):
     KKT = "KKT"
     HESSIAN = "reduced Hessian"
     LANCZOS = "Lanczos"
+    DIRECTIONS = "conjugate directions"
     GAUSS_NEWTON = "Gauss-Newton model"
     REGRESSION = "regression model"
     NOISE = "noise"

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from talweg.methods.derivative_free.conjugate_directions import LEAST_CURVATURE, newton_step, probes
 from talweg.methods.line_search import REFINEMENTS, refined_step
 from talweg.methods.python_method import PythonMethod
 from talweg.native.kernel import Floats
+from talweg.native.vectors import EPS
 from talweg.problem.bounds import Box
 
 _FORWARD, _CENTRAL = 4.0, 60.0
@@ -32,8 +33,6 @@ _RESCALING = 16.0
 _BACKTRACKS = 6
 _PATIENCE = 4
 """Steps in a row that may fail to beat the noise."""
-_LEAST_CURVATURE = 1e-13
-"""Of the equilibrated B, which rounding would otherwise make indefinite."""
 
 
 class NoisyValues(Protocol):
@@ -64,18 +63,33 @@ class ConjugateSearch:
     def __init__(
         self, function: NoisyValues, x: Floats, f: float, typical: Floats, box: Box | None
     ) -> None:
-        self._function, self._typical, self.x, self.f = function, typical, x, f
+        self.function, self._typical, self.x, self.f = function, typical, x, f
         infinite = np.full(len(x), math.inf)
-        box = box or Box(-infinite, infinite)
-        self._lower, self._upper = box.lower, box.upper
+        self.box = box or Box(-infinite, infinite)
+        self._lower, self._upper = self.box
         self._is_central = self._is_scaled = False
         self._idle, self._least = 0, f
-        self.B = np.diag(max(abs(f), function.noise(f)) / self._sizes**2)
+        self.B = np.diag(max(abs(f), function.noise(f)) / self.sizes**2)
         self.g = np.full(len(x), math.nan)
 
     @property
-    def _sizes(self) -> Floats:
+    def sizes(self) -> Floats:
         return np.maximum(np.abs(self.x), self._typical)
+
+    @property
+    def room(self) -> tuple[Floats, Floats]:
+        """The distances to the lower and the upper bounds."""
+        return self.x - self._lower, self._upper - self.x
+
+    @property
+    def noise(self) -> float:
+        """The error in the values near x.
+
+        Relative noise vanishes with the value, so it is taken to be at least the change over the
+        √ε of its size to which values can locate the least determined variable.
+        """
+        least = EPS * float(np.min(self.B.diagonal() * self.sizes**2)) * self._is_scaled
+        return max(self.function.noise(self.f), least)
 
     def resume(self, x: Floats, f: float, B: Floats | None) -> None:
         """Go on from a lower point, with the Hessian there if it is known."""
@@ -89,7 +103,7 @@ class ConjugateSearch:
         if np.isnan(self.g[0]):
             self._differentiate()
         while self._idle < _PATIENCE:
-            d, noise = self._newton_step(), self._function.noise(self.f)
+            d, noise = newton_step(self.B, self.g, *self.room), self.noise
             reduction = -float(self.g @ d) / 2
             is_accurate = self._is_central or reduction > _ACCURATE * len(d) * noise
             if self._is_central and reduction < noise / 2:
@@ -97,33 +111,15 @@ class ConjugateSearch:
             if (is_accurate or not self._is_scaled) and self._search(d):
                 return True
             self._idle += self._is_central
-            self.f = self._function.review(self.x, self.f, True)
+            self.f = self.function.review(self.x, self.f, True)
             self._is_central = True
             self._differentiate()
         return False
 
-    def _newton_step(self) -> Floats:
-        """Return the minimum of the model within the bounds, by fixing the variables that hit."""
-        below, above = self._lower - self.x, self._upper - self.x
-        is_free = ~(((below == 0) & (self.g >= 0)) | ((above == 0) & (self.g <= 0)))
-        d = np.zeros(len(self.x))
-        while is_free.any():
-            S = _conjugate_directions(self.B[np.ix_(is_free, is_free)])
-            move = np.zeros(len(d))
-            move[is_free] = -(S @ (self.g + self.B @ d)[is_free]) @ S
-            with np.errstate(all="ignore"):
-                room = np.where(move == 0, math.inf, (np.where(move > 0, above, below) - d) / move)
-            if (share := room.min()) >= 1:
-                return d + move
-            is_hit = room == share
-            d = np.where(is_hit, np.where(move > 0, above, below), d + share * move)
-            is_free &= ~is_hit
-        return d
-
     def _search(self, d: Floats) -> bool:
         """Search along d. If a step is found, take it, and update g and B."""
-        x, f, slope, noise = self.x, self.f, float(self.g @ d), self._function.noise(self.f)
-        value = self._function.value
+        x, f, slope, noise = self.x, self.f, float(self.g @ d), self.noise
+        value = self.function.value
         if not -math.inf < slope < 0:
             return False
 
@@ -131,12 +127,12 @@ class ConjugateSearch:
             z = np.where(t * d <= self._lower - x, self._lower, x + t * d)
             return np.where(t * d >= self._upper - x, self._upper, z)
 
-        first = 1 / np.max(np.abs(d) / self._sizes, initial=1.0)  # No further than it is trusted.
+        first = 1 / np.max(np.abs(d) / self.sizes, initial=1.0)  # No further than it is trusted.
         found = _line_search(lambda t: value(point(t)) - f, first, slope, noise, len(x))
         if found is None:
             return False
         before, self.x = self.g, point(found[0])
-        self.f = self._function.review(self.x, f + found[1], False)
+        self.f = self.function.review(self.x, f + found[1], False)
         if not self._is_scaled:  # The first B was a guess, but a line search has measured it.
             s = self.x - x
             self._adopt(self.B * (-(before @ s) / (s @ self.B @ s) / 2))
@@ -159,7 +155,7 @@ class ConjugateSearch:
             if sBs - sy > 2 * doubt:  # The curvature is unknown, but less than was thought.
                 self._adopt(self.B - 0.75 * along_s)
             return
-        if sy > 100 * self._function.noise(self.f + decrease):
+        if sy > 100 * self.function.noise(self.f + decrease):
             factor = min(max(6 * (decrease + float(self.g @ s)) / sy - 2, 0.5), 2.0)
             y, sy = factor * y, factor * sy
         scale = 1.0 if self._is_central else min(max(sy / sBs, 1 / _RESCALING), 1.0)
@@ -168,13 +164,13 @@ class ConjugateSearch:
     def _adopt(self, B: Floats) -> None:
         """Set B, unless overflow or rounding has ruined it. It is kept clear of being singular."""
         if np.isfinite(B).all() and (B.diagonal() > 0).all():
-            self.B = B + np.diag(_LEAST_CURVATURE * B.diagonal())
+            self.B = B + np.diag(LEAST_CURVATURE * B.diagonal())
 
     def _differentiate(self) -> float:
         """Set g, and return its error along a direction of unit curvature."""
-        noise, sizes = self._function.noise(self.f), self._sizes
+        noise, sizes = self.noise, self.sizes
         level = (_CENTRAL if self._is_central else _FORWARD) * noise
-        D, is_one_sided = self._probes(level)
+        D, is_one_sided = probes(self.B, level, _LONGEST_PROBE * sizes, *self.room)
         rises = self._rises(D)
         for k in np.flatnonzero(~np.isfinite(rises)):
             rises[k], is_one_sided[k] = self._step_back(D[k], is_one_sided[k]), True
@@ -191,7 +187,7 @@ class ConjugateSearch:
         return noise / math.sqrt(level) * (1 if self._is_central else 3)
 
     def _rises(self, D: Floats) -> Floats:
-        return self._function.values(np.clip(self.x + D, self._lower, self._upper)) - self.f
+        return self.function.values(np.clip(self.x + D, self._lower, self._upper)) - self.f
 
     def _step_back(self, probe: Floats, is_one_sided: bool) -> float:
         """Turn or shorten a probe until the function is defined there, and return its rise."""
@@ -200,34 +196,6 @@ class ConjugateSearch:
             if math.isfinite(rise := self._rises(probe[None])[0]):
                 return rise
         return 0.0
-
-    def _probes(self, level: float) -> tuple[Floats, NDArray[np.bool_]]:
-        """Return steps of about this second difference, as rows, and which have only one side.
-
-        A variable that a conjugate direction could take over a bound has its axis instead.
-        """
-        below, above, sizes = self.x - self._lower, self._upper - self.x, self._sizes
-        is_free = np.minimum(below, above) > 0
-        while True:
-            D = np.diag(np.sqrt(1 / self.B.diagonal()))
-            D[np.ix_(is_free, is_free)] = _conjugate_directions(self.B[np.ix_(is_free, is_free)])
-            reach = np.max(np.abs(D) / sizes, axis=1)
-            D *= np.minimum(math.sqrt(level), _LONGEST_PROBE / reach)[:, None]
-            is_near = is_free & (np.abs(D).max(axis=0) > np.minimum(below, above))
-            if not is_near.any():
-                break
-            is_free &= ~is_near
-        is_inward = ~is_free & (D.diagonal() > np.minimum(below, above))
-        inward = np.minimum(D.diagonal(), np.maximum(below, above)) * np.where(above > below, 1, -1)
-        D[is_inward, is_inward] = inward[is_inward]
-        return D[below + above > 0], is_inward[below + above > 0]
-
-
-def _conjugate_directions(B: Floats) -> Floats:
-    """Return the rows S for which S B S' is the identity: B's eigenvectors, once equilibrated."""
-    scales = 1 / np.sqrt(B.diagonal())
-    curvatures, V = np.linalg.eigh(B * scales * scales[:, None])
-    return (V / np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE))).T * scales
 
 
 def _rescaled(B: Floats, D: Floats, ratios: Floats) -> Floats:

@@ -1,14 +1,16 @@
 """Values and derivatives from calls of the user's functions, with finite differences if needed."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox import stencils
-from talweg.problem.blackbox.differences import LONG_MOVE, Differences
+from talweg.problem.blackbox.differences import LONG_MOVE, Differences, Interruption, Sign
 from talweg.problem.blackbox.domain_errors import is_domain_error
 from talweg.problem.blackbox.prefetching import Hint, Prefetcher
 from talweg.problem.blackbox.step_selection import confirmed_product
@@ -50,8 +52,7 @@ class BlackBox:
         self.function, self.objective = function, objective
         self._is_flat = function.layout.container is None and len(function.layout.shape) == 1
         self.nfev = self.njev = self.nhev = 0
-        self.raises = set[type[BaseException]]()
-        """See `Differences.raises`."""
+        self._awaited = set[Sign]()
         self.forget()
 
     def forget(self) -> None:
@@ -74,6 +75,15 @@ class BlackBox:
             self._differences.forget_gradients()
         if self._prefetcher is not None:
             self._prefetcher.forget()
+
+    @contextmanager
+    def interrupting(self, signs: set[Sign]) -> Iterator[None]:
+        """Let the differences raise an `Interruption` at any of these signs."""
+        self._awaited.update(signs)
+        try:
+            yield
+        finally:
+            self._awaited.clear()
 
     def use(self, prefetcher: Prefetcher | None) -> None:
         """Make all calls of `fun` through this prefetcher, or through none."""
@@ -224,7 +234,7 @@ class BlackBox:
                 if np.isfinite(J).all():
                     self.used_forward = True
                     return J
-        return stencils.jacobian(self._call_vector, x, values, typical, box, self.hint)
+        return stencils.jacobian(self._call_vector, x, values, typical, box, self.hint and self.prefetch)
 
     def _given_jacobian(self, x: Floats) -> Any:
         if self.size < 0:
@@ -271,7 +281,7 @@ class BlackBox:
         scheme = function.jac if isinstance(function.jac, str) else None
         first_step = function.steps and float(function.steps.at(x, stencils.typical_sizes(x)).max())
         self._differences = Differences(self._call, x, function.box, scheme, first_step or None)
-        self._differences.raises = self.raises
+        self._differences.interrupt = partial(_interrupt, self._awaited)
         self._differences.hint = None if self.hint is None else self.prefetch
         self._trust_around(self._differences.typical)
         if self._precision:
@@ -414,6 +424,11 @@ def _as_vector(returned: Any) -> Floats:
 def is_sparse_or_operator(matrix: Any) -> bool:
     """Whether this is a sparse matrix or a linear operator."""
     return hasattr(matrix, "toarray") or hasattr(matrix, "matvec")
+
+
+def _interrupt(awaited: set[Sign], sign: Sign, x: Floats, f: float) -> None:
+    if sign in awaited:
+        raise Interruption(sign, x, f)
 
 
 def dense(matrix: Any) -> Any:

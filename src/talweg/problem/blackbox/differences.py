@@ -3,11 +3,12 @@
 Forward differences with default steps serve while a run takes long steps. Once its steps are
 short, or it asks twice at one point, the noise is estimated, each difference step is chosen to
 balance noise against truncation error, and the differences become central. A first difference that
-is suspiciously large costs one more call, to see whether the function is random.
+is suspiciously large costs one more call, to see whether noise has made it.
 """
 
 import math
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import partial
 from operator import mul
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.problem.blackbox.noise import Noise, NoiseFound, measure_noise
+from talweg.problem.blackbox.noise import Noise, measure_noise
 from talweg.problem.blackbox.prefetching import Hint
 from talweg.problem.blackbox.stencils import (
     CENTRAL,
@@ -36,15 +37,25 @@ LONG_MOVE = 300
 """A move of this many forward steps leaves their error small beside the change in gradient."""
 _STEEP = 20 * FORWARD
 """A relative change over a first forward step that is likelier to be noise than slope."""
+_LINEAR = 1e-3
+"""Over a forward step, few functions depart further from a line, and noise almost always does."""
 _NOISY = 1e-12
 """The share of the first value up to which noise may be the rounding of terms that cancel."""
 
 
-class ShortMove(BaseException):
-    """Unwinds a kernel at x, where the value is f, since forward differences can go no further."""
+class Sign(Enum):
+    """What the differences may notice, for a strategy to act on."""
 
-    def __init__(self, x: Floats, f: float) -> None:
-        self.x, self.f = x.copy(), f
+    SHORT_MOVE = auto()  # Forward differences can go no further.
+    RAGGED = auto()  # The values are not linear even over a forward step.
+    SCATTER = auto()  # They scatter about a cubic by more than rounding.
+
+
+class Interruption(BaseException):
+    """Unwinds a kernel at x, where the value is f. Its run can go on afterwards."""
+
+    def __init__(self, sign: Sign, x: Floats, f: float) -> None:
+        self.sign, self.x, self.f = sign, x.copy(), f
 
 
 class Differences:
@@ -57,8 +68,9 @@ class Differences:
 
     hint: Hint | None = None
     """Is told the points that come next, if workers can share them."""
-    raises: set[type[BaseException]] = set()  # noqa: RUF012 - it is replaced, and never changed
-    """Which of `NoiseFound` and `ShortMove` the strategy will catch."""
+    interrupt: Callable[[Sign, Floats, float], None] | None = None
+    """Is told of each sign, and may raise an `Interruption`."""
+    _may_be_ragged = True
     _first_value = math.nan
 
     def __init__(
@@ -115,8 +127,7 @@ class Differences:
         return g
 
     def _more_accurately(self, x: Floats, f: float) -> list[float]:
-        if ShortMove in self.raises:
-            raise ShortMove(x, f)
+        self._notice(Sign.SHORT_MOVE, x, f)
         return self.central_gradient(x, f)
 
     def central_gradient(self, x: Floats, f: float) -> list[float]:
@@ -132,19 +143,20 @@ class Differences:
     def measure_noise(self, x: Floats, f: float) -> None:
         sizes = np.maximum(np.abs(x), self.typical)
         self.noise = measure_noise(self.value, x, f, sizes, self.box, self.hint)
-        is_noisy = self.noise.absolute > _NOISY * max(abs(f), abs(self._first_value))
-        if is_noisy and NoiseFound in self.raises:
-            is_random = self.value(x.copy()) != f
-            raise NoiseFound(x, f, [self.noise.absolute] * 3, is_random)
+        if self.noise.absolute > _NOISY * max(abs(f), abs(self._first_value)):
+            self._notice(Sign.SCATTER, x, f)
 
-    def _is_random(self, x: Floats, f: float, change: float) -> bool:
-        """Whether the `change` over a forward step is no more than that between two calls at x."""
-        again = self.value(x.copy())
-        is_random = 1e-3 * abs(change) < abs(again - f) < math.inf
-        if is_random and NoiseFound in self.raises:
-            errors = [abs(gap) / math.sqrt(2) for gap in (change, again - f, again - f - change)]
-            raise NoiseFound(x, (f + again) / 2, errors, True)
-        return is_random
+    def _notice(self, sign: Sign, x: Floats, f: float) -> None:
+        if self.interrupt is not None:
+            self.interrupt(sign, x, f)
+
+    def _is_ragged(self, x: Floats, f: float, halfway: Floats, change: float) -> bool:
+        """Whether half of a forward step makes far more or less than half of its `change`."""
+        self._may_be_ragged = False
+        if not _LINEAR * abs(change) < abs(2 * (self.value(halfway) - f) - change) < math.inf:
+            return False
+        self._notice(Sign.RAGGED, x, f)
+        return True
 
     def hessian(self, x: Floats, f: float) -> Floats:
         """Return the Hessian at x from n(n + 1) values, beside those that select the steps."""
@@ -240,10 +252,9 @@ class Differences:
             moved = x.copy()
             moved[i] = place
             change, h = value(moved) - f, place - centre
-            if may_test and _STEEP * abs(f) < abs(change) < math.inf:
-                if self._is_random(x, f, change):
+            if may_test and self._may_be_ragged and _STEEP * abs(f) < abs(change) < math.inf:
+                if self._is_ragged(x, f, with_entry(x, i, centre + h / 2), change):
                     return self.central_gradient(x, f)
-                may_test = False
             g[i] = change / h - self.curvatures[i] * h / 2
             # A start at zero says nothing of a variable's units.
             is_unscaled = first and centre == 0

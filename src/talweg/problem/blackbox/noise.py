@@ -18,6 +18,8 @@ from talweg.problem.bounds import Box, clip
 
 OFFSETS = np.array([0.23, 0.37, 0.46, 0.62, 0.71, 0.89, 1.0])
 """Uneven, so that periodic noise does not alias, and one-sided, to stay clear of a kink."""
+ROUNDING = 1e3 * EPS
+"""The relative error up to which it is put down to the rounding of a long calculation."""
 
 _RESIDUALS = np.linalg.qr(np.vander(OFFSETS, 4), mode="complete").Q[:, 4:].T.copy()
 """Maps the values at the offsets to the residual of a cubic fit, in an orthonormal basis."""
@@ -41,16 +43,6 @@ class Noise(NamedTuple):
         return abs(value - self.reference) <= 0.9 * abs(self.reference) + 30 * self.absolute
 
 
-class NoiseFound(BaseException):
-    """Unwinds a kernel at x, where the value is f, for a method that suits such `errors` better.
-
-    If the noise `is_random`, two calls at one point differ.
-    """
-
-    def __init__(self, x: Floats, f: float, errors: list[float], is_random: bool) -> None:
-        self.x, self.f, self.errors, self.is_random = x.copy(), f, errors, is_random
-
-
 def measure_noise(
     value: Callable[[Floats], float],
     x: Floats,
@@ -60,10 +52,7 @@ def measure_noise(
     hint: Hint | None = None,
 ) -> Noise:
     """Return the noise near x, where the value is f and the variables have these `sizes`."""
-    infinite = np.full(len(x), math.inf)
-    below, above = (infinite, infinite) if box is None else (x - box.lower, box.upper - x)
-    rooms = zip(range(len(x)), sizes.tolist(), below.tolist(), above.tolist())
-    direction = np.array([heading(*room) for room in rooms])
+    direction = line_direction(x, sizes, box)
 
     def sample(_: None, length: float, values: list[float]) -> None:
         points = x + OFFSETS[:, None] * (length * direction)
@@ -74,6 +63,14 @@ def measure_noise(
     with np.errstate(all="ignore"):
         absolute, relative, _ = estimate.py_func(sample, None, [])  # type: ignore[attr-defined]
     return Noise(float(absolute), float(relative), f)
+
+
+def line_direction(x: Floats, sizes: Floats, box: Box | None) -> Floats:
+    """Return the direction of a line from x, as long as the variables' `sizes`."""
+    infinite = np.full(len(x), math.inf)
+    below, above = (infinite, infinite) if box is None else (x - box.lower, box.upper - x)
+    rooms = zip(range(len(x)), sizes.tolist(), below.tolist(), above.tolist())
+    return np.array([heading(*room) for room in rooms])
 
 
 @helper

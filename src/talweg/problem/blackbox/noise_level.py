@@ -7,7 +7,9 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.problem.blackbox.noise import NoiseFound, measure_noise
+from talweg.problem.blackbox.differences import Sign
+from talweg.problem.blackbox.roughness import LENGTHS, ROUGHLY, Neighbourhood
+from talweg.problem.blackbox.stencils import typical_sizes
 from talweg.problem.evaluator import Evaluator
 
 _POWERS = np.array([0.0, 0.5, 1.0])
@@ -16,22 +18,60 @@ _REMEMBERED = 16
 """Samples, which give the noise to about a fifth."""
 _FALL = 10.0
 """The factor by which the value must change for the noise to be sampled again."""
+_REPEATS = 8
+"""Calls at the end of a search, whose mean is then known to a third of their scatter."""
+_LENGTHS_FOR = {Sign.SHORT_MOVE: LENGTHS[:1], Sign.SCATTER: LENGTHS, Sign.RAGGED: LENGTHS[::-1]}
+"""After a short move, the differences go on to look at short lines themselves."""
+
+
+def find_noise(
+    evaluator: Evaluator, sign: Sign, x: Floats, f: float, x0: Floats
+) -> "NoiseLevel | None":
+    """Return the noise at x, where the value is f, if further calls confirm this `sign` of it."""
+    level = NoiseLevel(evaluator, typical_sizes(x0))
+    if sign is not Sign.SHORT_MOVE and 0 < abs((again := level.value(x)) - f) < math.inf:
+        level.is_random = True
+        level.add(f, *_contrasts(np.array([f, again, level.value(x)])))
+        return level
+    with evaluator.probing():
+        roughness = level.around(x).roughness(_LENGTHS_FOR[sign])
+    if roughness is None:
+        return None
+    level.length = roughness.length
+    level.add(f, *roughness.errors)
+    return level
 
 
 class NoiseLevel:
     """Calls a noisy function, and keeps samples of its error at the values that it has met."""
 
-    def __init__(self, evaluator: Evaluator, found: NoiseFound, typical: Floats) -> None:
-        self._evaluator, self._typical, self.is_random = evaluator, typical, found.is_random
+    is_random = False
+    length = 0.0
+    """Of the lines on which the noise shows, unless it is random."""
+    _count, _factor, _power = 1, 0.0, 0.0
+
+    def __init__(self, evaluator: Evaluator, typical: Floats) -> None:
+        self._evaluator, self.typical = evaluator, typical
         self._samples = deque[tuple[float, float]](maxlen=_REMEMBERED)
-        self._add(found.f, *found.errors)
 
     def value(self, x: Floats) -> float:
-        return self._evaluator.value(x)
+        return self._evaluator.value(x) if self._count == 1 else self.values(x[None]).item()
 
     def values(self, points: Floats) -> Floats:
+        points = points.repeat(self._count, axis=0)
         self._evaluator.prefetch(points)
-        return np.array([self.value(point) for point in points])
+        values = np.array([self._evaluator.value(point) for point in points])
+        return values.reshape(-1, self._count).mean(axis=1)
+
+    def around(self, x: Floats) -> Neighbourhood:
+        sizes = np.maximum(np.abs(x), self.typical)
+        return Neighbourhood(self.values, x, sizes, self._evaluator.function.box)
+
+    def average(self, count: int) -> None:
+        """Make each value from now on the mean of so many calls."""
+        ratio, self._count = math.sqrt(self._count / count), count
+        self._samples = deque([(f, ratio * error) for f, error in self._samples], _REMEMBERED)
+        self._factor *= ratio
 
     def noise(self, f: float) -> float:
         """Return the standard deviation of the error in values of about f."""
@@ -43,15 +83,25 @@ class NoiseLevel:
         has_changed = not last / fall <= abs(f) + self.noise(f) <= last * fall
         if self.is_random and (has_changed or is_doubted):
             if math.isfinite(again := self.value(x)):
-                self._add(f, abs(again - f) / math.sqrt(2))
+                self.add(f, abs(again - f) / math.sqrt(2))
                 return (f + again) / 2
         elif has_changed:
-            sizes, box = np.maximum(np.abs(x), self._typical), self._evaluator.function.box
-            self._samples.clear()
-            self._add(f, measure_noise(self.value, x, f, sizes, box).at(f))
+            self._measure(x, f)
         return f
 
-    def _add(self, f: float, *errors: float) -> None:
+    def settle(self, x: Floats, f: float) -> float:
+        """Measure the noise at the end of a search. Return a value that no luck has selected."""
+        if not self.is_random:
+            if not 1 / 2 < self._samples[-1][0] / (abs(f) + self.noise(f)) < 2:
+                self._measure(x, f)
+            return f
+        values = self.values(np.tile(x, (_REPEATS, 1)))
+        if not np.isfinite(values).all():
+            return f
+        self.add(mean := float(values.mean()), *_contrasts(values))
+        return mean
+
+    def add(self, f: float, *errors: float) -> None:
         """Add samples, and fit `factor * |f|**power` to all by maximum likelihood."""
         self._samples.extend((abs(f) + error + 1e-300, error) for error in errors)
         levels, samples = np.array(self._samples).T
@@ -61,3 +111,24 @@ class NoiseLevel:
             best = np.argmin(np.log(factors) + np.log(scales).mean(axis=1) + _POWERS / 100)
         self._power = _POWERS[best]
         self._factor = factors[best] / levels[-1] ** self._power
+
+    def _measure(self, x: Floats, f: float) -> None:
+        """Replace the samples of a deterministic noise, which a line may overstate or miss."""
+        last = self._samples[-1][0]
+        around, found, earlier = self.around(x), None, self.noise(last)
+        if self.length < LENGTHS[0]:  # The slope has lessened, so the steps may have widened.
+            lengths = (length for length in LENGTHS[::-1] if length >= self.length)
+            found = next(filter(None, map(around.scatter, lengths)), None)
+        elif roughness := around.roughness(LENGTHS):
+            found, self.length = max(roughness.errors), roughness.length
+        is_plausible = found is not None and found < ROUGHLY * earlier * max(abs(f) / last, 1.0)
+        self._samples.clear()
+        self.add(f, found if found and is_plausible else earlier)
+
+
+def _contrasts(values: Floats) -> list[float]:
+    """Return independent samples of the error, one fewer than the values (Helmert's contrasts)."""
+    values = values[np.isfinite(values)]
+    k = np.arange(1, len(values))
+    means = np.cumsum(values - values[0])[:-1] / k
+    return (np.abs(values[1:] - values[0] - means) * np.sqrt(k / (k + 1))).tolist()

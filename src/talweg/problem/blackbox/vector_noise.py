@@ -14,17 +14,14 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.problem.blackbox.noise import OFFSETS, heading
+from talweg.problem.blackbox.noise import OFFSETS, ROUNDING, line_direction
+from talweg.problem.blackbox.roughness import ROUGHLY
 from talweg.problem.bounds import Box, clip
 
-ROUNDING = 1e3 * EPS
-"""The relative error up to which it is put down to the rounding of a long calculation."""
 _POLYNOMIALS = np.linalg.qr(np.vander(OFFSETS, increasing=True)).Q.T
 _LENGTHS = (1e-2, 1e-1, 1e-3, 1e-4, 1e-5, 1e-6)
 """Relative to the variables. The second finds coarse digits and rare jumps, and the rest find noise
 that the function's own shape hides on a long line."""
-_ROUGHLY = 8.0
-"""The factor within which estimates of one noise agree, if each has two or three samples."""
 _WIDESPREAD = 0.25
 """The share of the residuals that noise must affect. A model's kink or step affects just those
 whose data it passes, and a line passes a tenth of them at most."""
@@ -64,10 +61,7 @@ class Line:
         sizes: Floats,
         box: Box | None,
     ) -> None:
-        infinite = np.full(len(x), math.inf)
-        below, above = (infinite, infinite) if box is None else (x - box.lower, box.upper - x)
-        rooms = zip(range(len(x)), sizes.tolist(), below.tolist(), above.tolist())
-        self.direction = np.array([heading(*room) for room in rooms])
+        self.direction = line_direction(x, sizes, box)
         self.values, self.x, self.r, self.box = values, x, r, box
 
     def find_noise(self, anomaly: float) -> VectorNoise | None:
@@ -82,11 +76,11 @@ class Line:
             noise, c = VectorNoise(C[4:], length), np.linalg.norm(C, axis=1)
             if self._levels_off(C, length):
                 # A line too long for the function's shape levels off too, but from the first.
-                breaks_decay = math.hypot(c[5], c[6]) * c[1] > _ROUGHLY * c[3] ** 2
-                is_relevant = not is_resolved or noise.norm < _ROUGHLY**2 * anomaly
+                breaks_decay = math.hypot(c[5], c[6]) * c[1] > ROUGHLY * c[3] ** 2
+                is_relevant = not is_resolved or noise.norm < ROUGHLY**2 * anomaly
                 if breaks_decay and is_relevant and self._is_no_kink(noise):
                     return noise
-            is_resolved |= _ROUGHLY * c[6] <= anomaly or c[6] <= ROUNDING * c[1] / length
+            is_resolved |= ROUGHLY * c[6] <= anomaly or c[6] <= ROUNDING * c[1] / length
         return None
 
     def measure_again(self, earlier: VectorNoise) -> VectorNoise | None:
@@ -94,7 +88,7 @@ class Line:
         length = earlier.length
         if length and self._levels_off(C := self._coefficients(length), length):
             noise = VectorNoise(C[4:], length)
-            if noise.norm < _ROUGHLY * earlier.norm:
+            if noise.norm < ROUGHLY * earlier.norm:
                 return noise
         return self.find_noise(earlier.norm)
 
@@ -106,20 +100,20 @@ class Line:
     def _levels_off(self, C: Floats, length: float) -> bool:
         """Whether the last coefficients are alike and exceed rounding, in many of the residuals."""
         last, terms = np.hypot(C[5], C[6]), np.abs(self.r) + np.abs(C[1]) / length
-        is_rough = (_ROUGHLY * last > np.abs(C[4])) & (last > ROUNDING * terms)
+        is_rough = (ROUGHLY * last > np.abs(C[4])) & (last > ROUNDING * terms)
         total = np.linalg.norm(last)
         return bool(
             is_rough.sum() >= _WIDESPREAD * np.count_nonzero(C[1])
-            and _ROUGHLY / 2 * total > np.linalg.norm(C[4])
+            and ROUGHLY / 2 * total > np.linalg.norm(C[4])
             and total > ROUNDING * np.linalg.norm(terms)
         )
 
     def _is_no_kink(self, noise: VectorNoise) -> bool:
         """Whether the noise affects several values, or persists on another part of the line."""
-        if np.count_nonzero(_ROUGHLY * noise.each > noise.each.max()) * _WIDESPREAD >= 1:
+        if np.count_nonzero(ROUGHLY * noise.each > noise.each.max()) * _WIDESPREAD >= 1:
             return True
         before = self._coefficients(noise.length * OFFSETS[0])
-        return _ROUGHLY * VectorNoise(before[4:], 0.0).norm > noise.norm
+        return ROUGHLY * VectorNoise(before[4:], 0.0).norm > noise.norm
 
     def _random_noise(self) -> VectorNoise | None:
         """Return the scatter of four calls at x, unless the first two agree."""

@@ -5,15 +5,16 @@ or the error of the linear model at a rejected step, that curvature can hardly e
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
-from talweg.problem.blackbox.noise import OFFSETS
-from talweg.problem.blackbox.stencils import CENTRAL, forward_jacobian, three_points
-from talweg.problem.blackbox.vector_noise import ROUNDING, Line, VectorNoise
+from talweg.problem.blackbox.noise import OFFSETS, ROUNDING
+from talweg.problem.blackbox.stencils import CENTRAL, forward_jacobian, stencil_points, three_points
+from talweg.problem.blackbox.vector_noise import Line, VectorNoise
 
 _SHARPEST = 100.0
 """Few models change their slope within less than the inverse of this, relative to a variable.
@@ -121,7 +122,7 @@ class VectorBlackBox(BlackBox):
         self._linearized, self.used_forward = x.copy(), False
         if self.allows_forward and before is not None and steps is not None:
             if (np.abs(x - before) > _LONG_MOVE * steps).any():
-                J = forward_jacobian(self._call_vector, x, r, steps / 2, box)
+                J = forward_jacobian(self._call_vector, x, r, steps / 2, box, self.hint)
                 if np.isfinite(J).all():
                     self.used_forward = True
                     return J
@@ -133,6 +134,7 @@ class VectorBlackBox(BlackBox):
         if steps is None:  # As if the terms of the residuals were of their own size.
             steps = sizes * min(np.cbrt(noise / (np.linalg.norm(r) + noise)), _NEARBY) / 4
         J = np.zeros((len(r), len(x)), order="F")
+        self.prefetch(stencil_points(x, enumerate(steps.tolist()), box))
         for j in range(len(x)):
             if box is None or box.lower[j] < box.upper[j]:
                 J[:, j], steps[j] = self._noisy_column(x, r, j, steps.item(j), noise)
@@ -167,6 +169,9 @@ class VectorBlackBox(BlackBox):
     def _call_vector(self, x: Floats) -> Floats:
         known = self._ahead.pop(x.tobytes(), None) if self._ahead else None
         return super()._call_vector(x) if known is None else known
+
+    def prefetch(self, points: Iterable[Floats]) -> None:
+        super().prefetch(point for point in points if point.tobytes() not in self._ahead)
 
     def _sizes(self, x: Floats) -> Floats:
         return np.maximum(np.abs(x), self._typical_sizes(x))

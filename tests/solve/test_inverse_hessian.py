@@ -48,7 +48,7 @@ def test_it_is_the_true_inverse_whatever_the_method(method, start, options):
         {"jac": rosen_der, "hess": rosen_hess},
         {"jac": rosen_der, "hessp": rosen_hess_prod},
         {"options": {"maxiter": 3}},
-        {"options": {"maxfev": 20} | BLACK_BOX},
+        {"options": {"maxfev": 30} | BLACK_BOX},
         {"constraints": {"type": "eq", "fun": lambda x: x[0] + x[1] - 1}},
     ],
 )

@@ -27,7 +27,7 @@ def solve_squares(
     blackbox = evaluator.blackbox
     checks = 0 if evaluator.objective.traced else blackbox.nfev  # The solve reuses that of x0.
     solve = Solve(evaluator, settings.common, callback)
-    blackbox.nfev = checks
+    blackbox.nfev = solve.budget.untimed = checks
     if settings.common.differences_are_free:
         blackbox.before_difference = solve.budget.exempt_call
     return solve.carry_out(

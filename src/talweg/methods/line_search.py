@@ -131,11 +131,11 @@ def trusted_step(objective: Objective, x: Floats, d: Floats) -> float:
 
     Much further from where it has been, a simulator may never return.
     """
-    if objective.traced or not objective.typical:
+    if objective.traced or not objective.trusted:
         return math.inf
-    typical, reach = floats_at(objective.typical, len(x)), 0.0
+    trusted, reach = floats_at(objective.trusted, len(x)), 0.0
     for i in range(len(x)):
-        reach = max(reach, abs(d[i]) / max(abs(x[i]), typical[i]))
+        reach = max(reach, abs(d[i]) / max(abs(x[i]), trusted[i]))
     return 1 / reach
 
 

@@ -26,7 +26,7 @@ class StoppedByCallback(BaseException):
 class Budget:
     """Enforces `maxfev` and `maxtime` on one solve, and shows `describe()` as its progress."""
 
-    __slots__ = ("_bar", "_next_display", "average", "describe", "maxfev", "maxtime", "started")
+    __slots__ = ("_bar", "_next_display", "average", "describe", "maxfev", "maxtime", "started", "untimed")
 
     def __init__(
         self, maxfev: float, maxtime: float, progress: bool, average: int | None = None
@@ -34,6 +34,8 @@ class Budget:
         self.maxfev, self.maxtime = maxfev, maxtime
         self.average = average
         """How many calls of a random function the user wants averaged, if they have said."""
+        self.untimed = 0
+        """The calls before the solve's own first one, which is made however short the time is."""
         self.started = time.perf_counter()
         self.describe: Callable[[], str] = str
         self._next_display = display.DELAY if progress else math.inf
@@ -44,7 +46,7 @@ class Budget:
         if nfev >= self.maxfev:
             raise OutOfEvaluations
         elapsed = time.perf_counter() - self.started
-        if elapsed >= self.maxtime and nfev > 0:
+        if elapsed >= self.maxtime and nfev > self.untimed:
             raise OutOfTime
         if elapsed >= self._next_display:
             self._show(nfev)

@@ -51,7 +51,7 @@ class Objective(Structure):
         ("precision", c_double),  # the relative noise that adaptive solvers leave, if there are any
         ("lower", c_int64),  # the addresses of the bounds, or 0 if there are none
         ("upper", c_int64),
-        ("typical", c_int64),  # for a black box, the address of the variables' sizes near zero
+        ("trusted", c_int64),  # for a black box, the address of the longest moves to try at once
         ("prefetches", c_int64),  # whether there are workers, to which hints are of use
     )
 

@@ -11,7 +11,7 @@ from talweg.methods.search import Search, Stop, progress_at, search_in
 from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.pointers import address_of
-from talweg.native.vectors import EPS, copy, fill
+from talweg.native.vectors import EPS, add_scaled, copy, fill
 from talweg.problem.objective import objective_at, value_and_gradient
 from talweg.solve.tolerance import (
     allowed_slack,
@@ -26,9 +26,13 @@ from talweg.verdict.local_model import (
     begin,
     descent,
     evaluate,
+    hint_section,
     info_at,
     open_model,
+    rescale,
+    rise_beyond,
 )
+from talweg.verdict.sections import CONVEX
 
 OPEN, STRICT, DEGENERATE = Outcome.OPEN.value, Outcome.STRICT.value, Outcome.DEGENERATE.value
 NEWTON, SLOPE, _PLATEAU = Outcome.NEWTON.value, Outcome.SLOPE.value, Outcome.PLATEAU.value
@@ -147,10 +151,44 @@ def check_and_polish(
             polish(model, search)
         elif move != ACCEPT:
             break
-        if move != RESUME:
+        if move != RESUME or (not uses_gradient and _settles_by_chord_step(model, search)):
             return STRICT
         outcome = OPEN
     return outcome
+
+
+@helper
+def _settles_by_chord_step(model: LocalModel, search: Search) -> bool:
+    """Whether a Newton step within the probes is followed by a short one, which is then taken.
+
+    The Hessian still holds there, so this takes 2n values where a whole test takes n²/2.
+    """
+    info, step, reduction, least = model.info, model.lowest, 0.0, math.inf
+    if not (info.has_newton_point and info.newton_length <= 1):
+        return False
+    info.value = search.progress.value
+    for i in range(info.rank):
+        if model.shapes[i] == CONVEX:
+            rescale(model.V[i], 0.5)
+            model.curvatures[i] /= 4
+            hint_section(model, model.V[i], 2)
+    copy(search.x, step)
+    for i in range(info.rank):
+        if model.shapes[i] == CONVEX:
+            add_scaled(search.x, 1.0, model.V[i], model.point)
+            ahead = rise_beyond(model, model.gradient, False)
+            add_scaled(search.x, -1.0, model.V[i], model.point)
+            slope = (ahead - rise_beyond(model, model.gradient, False)) / 2
+            add_scaled(step, -slope / model.curvatures[i], model.V[i], step)
+            reduction += slope * slope / model.curvatures[i] / 2
+            least = min(least, 4 * model.curvatures[i])
+    if not math.sqrt(2 * reduction / least) <= _SHORT_STEP:
+        return False
+    if reduction > info.noise:
+        info.lowest = evaluate(model, step, model.gradient, False)
+        if info.lowest <= info.value:
+            polish(model, search)
+    return True
 
 
 @helper

@@ -33,9 +33,10 @@ _MISFIT_NOISE = 3 * SIGNIFICANT
 """A section's fourth difference strays by six times the noise, and hardly ever by four of those."""
 _CORNER = math.sqrt(0.5)
 _TWO_SIDED, _ONE_SIDED = np.array([1.0, -1.0, 0.5, -0.5]), np.array([1.0, 0.5, 0.75, 0.25])
-_PROFILE_RANGE = 2.0
-"""Relative to the variables' sizes. It is reached by doubling, so each step can be trusted."""
-_PROFILE_POINTS = 16
+_PROFILE_RANGE = 4.0
+"""Relative to the variables' sizes, or to 1 for those that may only have started small."""
+_CURVED_POINTS = 16
+"""On one side of a profile, each of which takes Newton steps."""
 
 
 class _End(Enum):
@@ -188,9 +189,6 @@ class ResponseSurface:
         U[1] = U[0] * opposite
         alone = U @ g + U**2 @ curvatures / 2
         mixed = self._rises(U.reshape(-1, m)).reshape(2, -1) - alone
-        # A valley that bends within probes of nearly the longest kind cannot be followed.
-        is_long = np.max(np.abs(self._D) / self._sizes, axis=1) > _CORNER * LONGEST
-        mixed[:, (is_long[i] | is_long[j]) & (np.ptp(mixed, axis=0) > VISIBLE)] = math.nan
         H[i, j] = H[j, i] = np.mean(mixed / (U[:, rows, i] * U[:, rows, j]), axis=0)
         return H
 
@@ -235,24 +233,25 @@ class ResponseSurface:
 
     def _follow(self, step: Floats, across: Floats) -> _End:
         """Continue a profile by secant predictions, which double in length while it is straight."""
-        base, has_risen = np.zeros(len(step)), False
-        for _ in range(_PROFILE_POINTS):
+        base, has_risen, points = np.zeros(len(step)), False, 0
+        furthest = _PROFILE_RANGE * np.maximum(self._sizes, 1.0)
+        while points < _CURVED_POINTS:
             z = self._x + (base + step) @ self._D
             u, rise, is_converged = self._correct(base + step, across)
             if not math.isfinite(rise):
                 return _End.CLOSED if base.any() else _End.LOST
             if has_risen or (is_converged and 2 * SIGNIFICANT < rise < VISIBLE):
                 return _End.RISES
+            is_straight = rise <= 2 * SIGNIFICANT and np.array_equal(u, base + step)
+            points += not is_straight
             if rise > 2 * SIGNIFICANT:  # The step is too long to correct, or may have leapt a dip.
                 has_risen, step = is_converged, step / 2
             elif (clip(z, self._search.box) != z).any():
                 return _End.CLOSED
-            elif self._reach(u) > _PROFILE_RANGE:
+            elif (np.abs(u @ self._D) > furthest).any():
                 return _End.LEVEL
             else:
-                is_straight = np.array_equal(u, base + step)
                 base, step = u, (u - base) * (2 if is_straight else 1)
-                step /= max(self._reach(step), 1.0)
         return _End.LEVEL if self._reach(base) > FAR else _End.LOST
 
     def _correct(self, u: Floats, across: Floats) -> tuple[Floats, float, bool]:

@@ -69,6 +69,7 @@ class ConjugateSearch:
         self._lower, self._upper = self.box
         self._is_central = self._is_scaled = False
         self._idle, self._least = 0, f
+        self._trusted = np.where(x, np.abs(x), typical)  # The longest moves to try at once.
         self.B = np.diag(max(abs(f), function.noise(f)) / self.sizes**2)
         self.g = np.full(len(x), math.nan)
 
@@ -127,7 +128,8 @@ class ConjugateSearch:
             z = np.where(t * d <= self._lower - x, self._lower, x + t * d)
             return np.where(t * d >= self._upper - x, self._upper, z)
 
-        first = 1 / np.max(np.abs(d) / self.sizes, initial=1.0)  # No further than it is trusted.
+        np.maximum(self._trusted, np.abs(x), out=self._trusted)
+        first = 1 / np.max(np.abs(d) / self._trusted, initial=1.0)
         found = _line_search(lambda t: value(point(t)) - f, first, slope, noise, len(x))
         if found is None:
             return False
@@ -172,6 +174,7 @@ class ConjugateSearch:
         level = (_CENTRAL if self._is_central else _FORWARD) * noise
         D, is_one_sided = probes(self.B, level, _LONGEST_PROBE * sizes, *self.room)
         rises = self._rises(D)
+        np.maximum(self._trusted, np.abs(D).max(axis=0) / _LONGEST_PROBE, out=self._trusted)
         for k in np.flatnonzero(~np.isfinite(rises)):
             rises[k], is_one_sided[k] = self._step_back(D[k], is_one_sided[k]), True
         curvatures = np.einsum("ij,ij->i", D @ self.B, D)

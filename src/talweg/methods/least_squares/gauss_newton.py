@@ -115,16 +115,18 @@ def start(state: GaussNewtonState, search: Search) -> None:
 def step(state: GaussNewtonState, search: Search) -> Stop:
     """Take a step, or return why not. Only an accurate Jacobian may end the run."""
     objective, status = search.objective, state.status
-    while True:
-        stop = try_step(state, search)
+    stop = try_step(state, search)
+    for _ in range(2):  # Central differences may be followed by those that allow for noise.
         if stop == Stop.NOT_YET or objective.differenced != PROVISIONAL:
-            return stop
+            break
         copy(search.x, state.trial)
         f = sum_products(objective, _SQUARES, state.trial, state.trial, state.trial_sums)
         if math.isnan(f):
-            return stop
+            break
         accept_trial(state, search, f)
         status.has_converged = status.radius = status.last_reduction = 0.0
+        stop = try_step(state, search)
+    return stop
 
 
 @helper
@@ -317,11 +319,17 @@ def untrusted_length(state: GaussNewtonState, search: Search) -> float:
     """Return the step p as a multiple of the distance over which a black box may be called.
 
     A simulator may never return from a wild point. So no variable moves by more than its own
-    size, or than twice the way that it has come.
+    size, or than twice the way that it has come. One that is small may keep up with the others,
+    in proportion to their starts, until it reaches 1.
     """
-    x, x0, most = search.x, state.x0, 0.0
-    for j in range(0 if search.objective.traced else len(x)):
-        trusted = max(abs(x[j]), abs(x0[j]) or 1.0, 2 * abs(x[j] - x0[j]))
+    x, x0, most, growth = search.x, state.x0, 0.0, 0.0
+    if search.objective.traced:
+        return 0.0
+    for j in range(len(x)):
+        growth = max(growth, abs(x[j] - x0[j]) / (abs(x0[j]) or 1.0))
+    for j in range(len(x)):
+        start = abs(x0[j]) or 1.0
+        trusted = max(abs(x[j]), start, 2 * abs(x[j] - x0[j]), min(growth * start, 1.0))
         most = max(most, abs(state.p[j]) / trusted)
     return most
 

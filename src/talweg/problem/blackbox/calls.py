@@ -61,7 +61,8 @@ class BlackBox:
         self._differences: Differences | None = None
         self._typical: Floats | None = None
         self._linearized: Floats | None = None  # Where the last Jacobian was taken.
-        self.objective.noise, self.objective.typical = 0.0, 0
+        self._lowest = math.inf
+        self.objective.noise, self.objective.trusted = 0.0, 0
         self.forget_values()
 
     def forget_values(self) -> None:
@@ -125,6 +126,8 @@ class BlackBox:
         function, objective = self.function, self.objective
         value = self._known_value(x)
         self.njev += 1
+        if value <= self._lowest:
+            self._trust(x, value)
         if not math.isfinite(value):
             out[:] = math.nan
         elif function.gives_gradient:
@@ -137,7 +140,6 @@ class BlackBox:
             objective.noise = self._precision * abs(value)
             if self._typical is None:
                 self._typical = stencils.typical_sizes(x)
-                self._trust_around(self._typical)
         elif (steps := self.long_steps(x)) is not None:
             out[:] = stencils.fixed_jacobian(self._call, x, value, steps, function.box)
             objective.differenced = 1
@@ -283,14 +285,18 @@ class BlackBox:
         self._differences = Differences(self._call, x, function.box, scheme, first_step or None)
         self._differences.interrupt = partial(_interrupt, self._awaited)
         self._differences.hint = None if self.hint is None else self.prefetch
-        self._trust_around(self._differences.typical)
         if self._precision:
             self._differences.assume_precision(self._precision)
         return self._differences
 
-    def _trust_around(self, typical: Floats) -> None:
-        """Let line searches keep their trials within the variables' sizes."""
-        self._trusted, self.objective.typical = typical, typical.ctypes.data
+    def _trust(self, x: Floats, value: float) -> None:
+        """Let line searches move each variable by as much as it has been from zero, up to x."""
+        if self.objective.trusted:
+            np.maximum(self._trusted, np.abs(x), out=self._trusted)
+        else:
+            self._trusted: Floats = np.where(x, np.abs(x), 1.0)
+            self.objective.trusted = self._trusted.ctypes.data
+        self._lowest = value
 
     def _typical_sizes(self, x: Floats) -> Floats:
         if self._typical is None:

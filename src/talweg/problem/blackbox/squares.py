@@ -35,7 +35,7 @@ class SquaresBlackBox(BlackBox):
     before_difference: Callable[[], None] | None = None
     """Called before each call that goes into a Jacobian."""
     _latest: tuple[bytes, Any] = (b"", None)
-    _lowest: tuple[bytes, Any, float] = (b"", None, math.inf)
+    _least: tuple[bytes, Any, float] = (b"", None, math.inf)
     _is_linearizing = False
     _model: tuple[Floats, Floats, Floats] | None = None  # x, r and J, while steps are taken by them
 
@@ -71,7 +71,7 @@ class SquaresBlackBox(BlackBox):
 
     def final_values(self, x: Floats) -> Floats:
         """Return the residuals at the end of a solve, which is usually its lowest point."""
-        return self._lowest[1] if x.tobytes() == self._lowest[0] else self.values(x)
+        return self._least[1] if x.tobytes() == self._least[0] else self.values(x)
 
     def linearize(self, x: Floats) -> Any:
         """Return the Jacobian, and tell the `objective` how good it and the values are."""
@@ -108,8 +108,8 @@ class SquaresBlackBox(BlackBox):
             raise ValueError("The function returned no residuals.")
         self._latest = x.tobytes(), r
         value = float(np.einsum("i,i", r, r))
-        if value <= self._lowest[2]:
-            self._lowest = *self._latest, value
+        if value <= self._least[2]:
+            self._least = *self._latest, value
         self._first = self._first or (self._latest[0], value)
         if self._model is not None and self.failures is None:
             before = self._model[1]

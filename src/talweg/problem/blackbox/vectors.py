@@ -5,6 +5,7 @@ or the error of the linear model at a rejected step, that curvature can hardly e
 """
 
 import math
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.differences import REMEMBERED
 from talweg.problem.blackbox.noise import OFFSETS, ROUNDING
 from talweg.problem.blackbox.stencils import CENTRAL, forward_jacobian, stencil_points, three_points
 from talweg.problem.blackbox.vector_noise import Line, VectorNoise
@@ -39,6 +41,7 @@ class VectorBlackBox(BlackBox):
         super().forget()
         self.measured = None
         self._examined: tuple[Floats, float] | None = None  # The point, and the length of r.
+        self._differenced = deque[bytes](maxlen=REMEMBERED if self.tracks_size else 0)
         self._noisy_steps: Floats | None = None
 
     def forget_values(self) -> None:
@@ -54,6 +57,9 @@ class VectorBlackBox(BlackBox):
 
     def _difference(self, x: Floats) -> Floats:
         r = self._last[1] if x.tobytes() == self._last[0] else self.values(x)
+        if x.tobytes() in self._differenced:  # A second request is for more accuracy.
+            self._linearized = x.copy()
+        self._differenced.append(x.tobytes())
         if np.isfinite(r).all() and self.long_steps(x) is None:
             with np.errstate(all="ignore"):
                 if self._linearized is None and self._examined is None:

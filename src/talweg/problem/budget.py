@@ -26,7 +26,16 @@ class StoppedByCallback(BaseException):
 class Budget:
     """Enforces `maxfev` and `maxtime` on one solve, and shows `describe()` as its progress."""
 
-    __slots__ = ("_bar", "_next_display", "average", "describe", "maxfev", "maxtime", "started", "untimed")
+    __slots__ = (
+        "_bar",
+        "_next_display",
+        "average",
+        "describe",
+        "maxfev",
+        "maxtime",
+        "started",
+        "untimed",
+    )
 
     def __init__(
         self, maxfev: float, maxtime: float, progress: bool, average: int | None = None

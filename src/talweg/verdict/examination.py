@@ -78,7 +78,9 @@ class Examination:
             finding.undetermined = involved([finding.direction], problem.x, problem.sizes)
         if outcome in _PASSED:
             finding.flat = self.flat
-            finding.undetermined = involved(self.flat, problem.x, problem.sizes) if self.flat else []
+            finding.undetermined = (
+                involved(self.flat, problem.x, problem.sizes) if self.flat else []
+            )
         return finding
 
     def _test_directions(self, is_suspect: bool) -> int:

@@ -236,7 +236,9 @@ class BlackBox:
                 if np.isfinite(J).all():
                     self.used_forward = True
                     return J
-        return stencils.jacobian(self._call_vector, x, values, typical, box, self.hint and self.prefetch)
+        return stencils.jacobian(
+            self._call_vector, x, values, typical, box, self.hint and self.prefetch
+        )
 
     def _given_jacobian(self, x: Floats) -> Any:
         if self.size < 0:

@@ -35,6 +35,8 @@ REMEMBERED = 128
 """More points than one line search tries, so that its origin is still known after it fails."""
 LONG_MOVE = 300
 """A move of this many forward steps leaves their error small beside the change in gradient."""
+_WITHIN_PROBES = 1 / math.sqrt(FORWARD)
+"""The length of the verdict's probes, in forward steps."""
 _STEEP = 20 * FORWARD
 """A relative change over a first forward step that is likelier to be noise than slope."""
 _LINEAR = 1e-3
@@ -71,6 +73,7 @@ class Differences:
     interrupt: Callable[[Sign, Floats, float], None] | None = None
     """Is told of each sign, and may raise an `Interruption`."""
     _may_be_ragged = True
+    _move = math.inf  # The last one, in forward steps.
     _first_value = math.nan
 
     def __init__(
@@ -112,9 +115,12 @@ class Differences:
         if not self._point:
             self._first_value = f
         steps = self._forward_steps(point, f)
-        is_long_move = not self._point or any(
-            abs(now - before) > LONG_MOVE * h for now, before, h in zip(point, self._point, steps)
-        )
+        moves = (abs(now - before) / h for now, before, h in zip(point, self._point, steps))
+        last, self._move = self._move, max(moves, default=math.inf)
+        is_long_move = self._move > LONG_MOVE
+        # At this rate of convergence, the move after this one would be short.
+        if self._move < min(_WITHIN_PROBES, math.sqrt(LONG_MOVE * last)) and last < math.inf:
+            self._notice(Sign.SHORT_MOVE, x, f)
         if self.scheme == "2-point":
             g = self._forward(x, f, point, steps)
         elif not is_long_move:

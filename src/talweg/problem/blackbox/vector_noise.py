@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.native.kernel import Floats
-from talweg.native.vectors import EPS
 from talweg.problem.blackbox.noise import OFFSETS, ROUNDING, line_direction
 from talweg.problem.blackbox.roughness import ROUGHLY
 from talweg.problem.bounds import Box, clip

@@ -38,6 +38,7 @@ class Replay:
         """The points at which it has stopped. There are none if the search has ended."""
         function = replace(function, fun=self._value)
         settings = replace(settings, workers=self._map, trace=False, progress=False, disp=False)
+        settings = replace(settings, average=settings.average or 1)  # No call is cheap here.
         self.result: Result = solve_function(
             function, np.frombuffer(start).copy(), (), settings, None
         )

@@ -48,7 +48,7 @@ class NoiseLevel:
     is_random = False
     length = 0.0
     """Of the lines on which the noise shows, unless it is random."""
-    _count, _factor, _power = 1, 0.0, 0.0
+    _count, _factor, _power, _least_level = 1, 0.0, 0.0, 0.0
 
     def __init__(self, evaluator: Evaluator, typical: Floats) -> None:
         self._evaluator, self.typical = evaluator, typical
@@ -71,16 +71,17 @@ class NoiseLevel:
         """Make each value from now on the mean of so many calls."""
         ratio, self._count = math.sqrt(self._count / count), count
         self._samples = deque([(f, ratio * error) for f, error in self._samples], _REMEMBERED)
-        self._factor *= ratio
+        self._factor, self._least_level = ratio * self._factor, ratio * self._least_level
 
     def noise(self, f: float) -> float:
         """Return the standard deviation of the error in values of about f."""
-        return max(self._factor * abs(f) ** self._power, EPS * abs(f), 1e-300)
+        level = max(abs(f), self._least_level)
+        return max(self._factor * level**self._power, EPS * abs(f), 1e-300)
 
     def review(self, x: Floats, f: float, is_doubted: bool) -> float:
         """Sample the noise at x if its value f is new in size. Return a better estimate of f."""
         last, fall = self._samples[-1][0], _FALL if self.is_random else _FALL**2
-        has_changed = not last / fall <= abs(f) + self.noise(f) <= last * fall
+        has_changed = not last / fall <= max(abs(f), self._least_level) <= last * fall
         if self.is_random and (has_changed or is_doubted):
             if math.isfinite(again := self.value(x)):
                 self.add(f, abs(again - f) / math.sqrt(2))
@@ -92,7 +93,7 @@ class NoiseLevel:
     def settle(self, x: Floats, f: float) -> float:
         """Measure the noise at the end of a search. Return a value that no luck has selected."""
         if not self.is_random:
-            if not 1 / 2 < self._samples[-1][0] / (abs(f) + self.noise(f)) < 2:
+            if not 1 / 2 < max(abs(f), self._least_level) / self._samples[-1][0] < 2:
                 self._measure(x, f)
             return f
         values = self.values(np.tile(x, (_REPEATS, 1)))
@@ -103,7 +104,10 @@ class NoiseLevel:
 
     def add(self, f: float, *errors: float) -> None:
         """Add samples, and fit `factor * |f|**power` to all by maximum likelihood."""
-        self._samples.extend((abs(f) + error + 1e-300, error) for error in errors)
+        # A value that is lost in its noise is zero only by chance, and the noise stays as it is.
+        level = max(abs(f), 2 * max(errors, default=0.0), self._least_level, 1e-300)
+        self._least_level = level if level > abs(f) else 0.0
+        self._samples.extend((level, error) for error in errors)
         levels, samples = np.array(self._samples).T
         scales = (levels / levels[-1]) ** _POWERS[:, None]
         with np.errstate(all="ignore"):
@@ -123,6 +127,7 @@ class NoiseLevel:
             found, self.length = max(roughness.errors), roughness.length
         is_plausible = found is not None and found < ROUGHLY * earlier * max(abs(f) / last, 1.0)
         self._samples.clear()
+        self._least_level = 0.0
         self.add(f, found if found and is_plausible else earlier)
 
 

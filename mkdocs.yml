@@ -13,6 +13,7 @@ nav:
       - running.md
       - verdicts.md
       - constraints.md
+      - costly.md
       - tracing.md
       - formulas.md
   - Fitting and learning:

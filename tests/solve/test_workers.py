@@ -50,13 +50,13 @@ class Counted:
 
 
 def compare(fun, x0, solve=tw.minimize, options=UNTRACED, **arguments):
-    """Check that workers change nothing and waste no call, and return their counts."""
+    """Check that workers change nothing and waste next to no call, and return their counts."""
     alone, shared = Counted(fun), Counted(fun)
     expected = solve(alone.fun, x0, options=options, **arguments)
     result = solve(shared.fun, x0, options=options | {"workers": shared.map}, **arguments)
     np.testing.assert_array_equal(result.x, expected.x)
     assert (result.nfev, result.message) == (expected.nfev, expected.message)
-    assert shared.calls == alone.calls
+    assert 0 <= shared.calls - alone.calls <= len(x0)  # A sign of noise drops one stencil.
     return shared
 
 

@@ -1,5 +1,7 @@
 """The default strategy for a black box whose values turn out to be noisy."""
 
+from typing import Any
+
 import numpy as np
 
 from talweg.methods.derivative_free.conjugate_bfgs import ConjugateSearch, NoisyBFGS
@@ -75,7 +77,7 @@ class NoisySolve:
         return None
 
     def _go_on(self, _: Solve, run: Run, root: Floats | None) -> Run:
-        B = None if root is None or len(root) < run.n else np.linalg.pinv(root.T @ root)
+        B: Any = None if root is None or len(root) < run.n else np.linalg.pinv(root.T @ root)
         self._search.resume(run.x.copy(), run.value, B)
         run.finish(self._descend())
         return run

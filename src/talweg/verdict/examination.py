@@ -78,9 +78,8 @@ class Examination:
             finding.undetermined = involved([finding.direction], problem.x, problem.sizes)
         if outcome in _PASSED:
             finding.flat = self.flat
-            finding.undetermined = (
-                involved(self.flat, problem.x, problem.sizes) if self.flat else []
-            )
+        if outcome in _PASSED and self.flat:
+            finding.undetermined = involved(self.flat, problem.x, problem.sizes)
         return finding
 
     def _test_directions(self, is_suspect: bool) -> int:

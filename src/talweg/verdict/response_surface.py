@@ -26,7 +26,7 @@ from talweg.verdict.verdict import Test
 
 _CURVED = VISIBLE / 4
 """The least eigenvalue that counts as curvature, in units of the noise. The error of each entry is
-about 2.5, and so that of an eigenvalue is below this for up to 25 variables, or by chance beyond."""
+about 2.5, and so that of an eigenvalue is below this for up to 25 variables."""
 _SUSPECT = SIGNIFICANT / 2
 """A decrease that calls for a second value. Noise makes it twice by a chance of 1e-8."""
 _MISFIT_NOISE = 3 * SIGNIFICANT
@@ -134,7 +134,7 @@ class ResponseSurface:
         rises, axes, due = np.empty((m, 4)), np.eye(m), np.arange(m)
         for attempt in range(PASSES):
             rises[due, :2] = self._along(axes[due], places[due, :2])
-            factors = np.array([self._rescaling(k, *rises[k, :2]) for k in due])
+            factors = np.array([self._rescaling(k, *rises[k, :2]) for k in due.tolist()])
             due, factors = due[factors != 1], factors[factors != 1]
             if not len(due) or attempt == PASSES - 1:
                 break

@@ -1,4 +1,5 @@
 # The public names. `__init__.py` reads this list too.
+from . import peaks as peaks
 from .batch.fitting.fit import fit_many as fit_many
 from .batch.fitting.result import FitBatch as FitBatch
 from .batch.minimize import minimize_many as minimize_many
@@ -6,10 +7,12 @@ from .batch.result import BatchResult as BatchResult
 from .batch.rows import Each as Each
 from .errors import DomainError as DomainError
 from .errors import TraceError as TraceError
+from .fitting.complex_fit import ComplexFit as ComplexFit
 from .fitting.curves import curve_fit as curve_fit
 from .fitting.curves import fit as fit
 from .fitting.least_squares import LeastSquaresResult as LeastSquaresResult
 from .fitting.least_squares import least_squares as least_squares
+from .fitting.orthogonal.result import OrthogonalFit as OrthogonalFit
 from .fitting.result import Fit as Fit
 from .fitting.sharded import ShardedFit as ShardedFit
 from .global_search.minima import GlobalResult as GlobalResult

@@ -297,7 +297,7 @@ def at(values, index, value):
         ({"xdata": T[:, None]}, r"returned the shape \(30, 1\)"),
         ({"xdata": T[:2], "ydata": Y[:2]}, "fewer points than parameters"),
         ({"xdata": [], "ydata": []}, "empty"),
-        ({"ydata": Y * 1j}, "complex"),
+        ({"ydata": Y * 1j}, "ydata is complex"),
         ({"p0": [1, 1]}, "takes 3 parameters"),
         ({"p0": [1, np.nan, 1]}, "finite"),
         ({"f": lambda t, *p: t, "p0": None}, "how many parameters"),

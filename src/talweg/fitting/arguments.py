@@ -1,11 +1,13 @@
 """Reads the arguments that `curve_fit`, `fit` and `fit_many` share."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.fitting.complex_data import in_parts, is_complex, jacobian_in_parts, read_complex_data, require_complex_model
 from talweg.fitting.formulas import Labels, bind_formula, bind_formula_to_batch
 from talweg.fitting.losses import read_loss
 from talweg.fitting.model import named_layout, probe_of
@@ -42,6 +44,13 @@ class BoundModel(NamedTuple):
     y: Any
     sigma: Any
     labels: Labels
+
+    def known_start(self) -> Floats:
+        """Return the start of one fit, within the bounds, with NaN for what is unknown."""
+        start, box, unknown = self.parameters
+        if box is not None:
+            start = np.clip(start, *box)
+        return np.where(unknown, np.nan, start) if any(unknown) else start
 
 
 class FitArguments:
@@ -126,11 +135,13 @@ class FitArguments:
 
     def single_problem(self, bound: BoundModel) -> tuple[FitProblem, Floats]:
         """Return the problem of one fit, and a start within the bounds that is NaN if unknown."""
-        start, box, unknown = bound.parameters
-        if box is not None:
-            start = np.clip(start, *box)
-        if any(unknown):
-            start = np.where(unknown, np.nan, start)
-        probe = probe_of(bound.model, start)
-        data = read_data(bound.x, bound.y, bound.sigma, self.nan_policy == "omit", probe)
-        return self.problem(bound, data, box), start
+        start, given = bound.known_start(), (bound.x, bound.y, bound.sigma, self.nan_policy == "omit")
+        if is_complex(bound.y):
+            model = partial(in_parts, bound.model)
+            data = read_complex_data(*given, probe_of(model, start))
+            require_complex_model(bound.model, data, start)
+            jac = bound.jac and partial(jacobian_in_parts, bound.jac, data.y[..., ::2].shape)
+            bound = bound._replace(model=model, jac=jac)
+        else:
+            data = read_data(*given, probe_of(bound.model, start))
+        return self.problem(bound, data, bound.parameters.box), start

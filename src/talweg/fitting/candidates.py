@@ -12,7 +12,10 @@ from talweg.native.kernel import Floats
 def predictors_of(data: Observations) -> list[Floats]:
     """Return the first few predictors that have a number for each point."""
     m = data.y.size
-    arrays = [part for part in numeric_parts(data.x).values() if part.size % m == 0]
+    parts = numeric_parts(data.x).values()
+    arrays = [part for part in parts if part.size % m == 0 and part.shape[-1:] != (m / 2,)]
+    # Two responses may lie end to end, as the parts of complex data do.
+    arrays += [np.tile(part, 2) for part in parts if part.shape[-1:] == (m / 2,)]
     if data.row_axis is not None:
         arrays = [np.moveaxis(data.x, data.row_axis, -1)]
     return [row for part in arrays for row in part.reshape(-1, m).astype(float)][:20]

@@ -1,7 +1,7 @@
 """Finds the columns of a table by name, tolerating differences of case, spaces and units."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from talweg.trace.formula.tokens import plain
 _UNIT = re.compile(r"(?<=\S)\s{0,9}(\(.*\)|\[.*\]|\s/.*)$")
 
 
-def stack_columns(table: Any, columns: Sequence[Any]) -> Floats:
+def stack_columns(table: Any, columns: Sequence[Any], read: Callable[[Any, str], Floats] = as_floats) -> Floats:
     """Return one column as it is, and several as the rows of an array."""
-    arrays = [as_floats(table[column], f"The column {column!r}") for column in columns]
+    arrays = [read(table[column], f"The column {column!r}") for column in columns]
     for column, array in zip(columns, arrays):
         if array.shape != arrays[0].shape:
             raise ValueError(

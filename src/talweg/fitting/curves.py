@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from talweg.cluster.lazy import holds_lazy
 from talweg.errors import DomainError
 from talweg.fitting.arguments import FitArguments
+from talweg.fitting.complex_data import is_complex
 from talweg.fitting.losses import LossLike
 from talweg.fitting.model import named_layout
 from talweg.fitting.predictors import Predictors
@@ -55,7 +56,7 @@ def curve_fit(
     xdata : array_like or object
         The predictors, in any form that the model takes.
     ydata : array_like
-        The responses.
+        The responses. If they are complex, each part is an observation.
     p0 : array_like, optional
         The start. By default it is all ones, and if that leads to no fit or to undetermined
         parameters, Talweg searches for a better one.
@@ -148,6 +149,7 @@ def fit(
     sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     *,
+    sigma_x: ArrayLike | Mapping[str, ArrayLike] | None = None,
     bounds: BoundsLike | None = None,
     fixed: Mapping[str, float] | Iterable[str] = (),
     loss: LossLike = "linear",
@@ -169,7 +171,8 @@ def fit(
     xdata : array_like, table or object
         The predictors, in any form that the model takes.
     ydata : array_like or str, optional
-        The responses. A formula can find them in a table.
+        The responses. A formula can find them in a table. If they are complex, each part is an
+        observation, and a complex `sigma` gives each part its own.
     p0 : array_like or dict, optional
         A start for each parameter, in order or by name. Talweg searches for those it lacks.
         An argument that has a default keeps it, unless `p0`, `bounds` or `fixed` include it.
@@ -179,6 +182,10 @@ def fit(
     absolute_sigma : bool, optional
         Whether `sigma` is absolute. If not, it gives only relative weights, and the covariance is
         scaled by the reduced chi-square.
+    sigma_x : array_like, str or dict, optional
+        The standard deviation of x, for orthogonal distance regression: a number, or one for each
+        point, each predictor or both. It is on the scale of `sigma`, which is 1 by default, and zero
+        means exact. With a formula it may name a column, or be a dict by predictor.
     bounds : dict, tuple or Bounds, optional
         `(low, high)` pairs by name, or `(lower, upper)` as for SciPy.
     fixed : dict or iterable of str, optional
@@ -210,18 +217,27 @@ def fit(
     """
     how = absolute_sigma, loss, f_scale, jac, nan_policy, options
     arguments = FitArguments(model, point_of(p0), bounds, fixed, *how)
-    if any(map(holds_lazy, (xdata, ydata, sigma))):
+    if any(map(holds_lazy, (xdata, ydata, sigma, sigma_x))):
         from talweg.fitting.sharded import fit_shards
 
+        if sigma_x is not None:
+            raise ValueError("sigma_x does not go with Dask arrays. Compute them first.")
         found = fit_shards(arguments, xdata, ydata, sigma, callback)
+    elif sigma_x is not None:
+        from talweg.fitting.orthogonal.result import fit_orthogonal
+
+        bound = arguments.bind(xdata, ydata, sigma)
+        found = fit_orthogonal(arguments, bound, xdata, sigma_x, callback)
     else:
+        from talweg.fitting.complex_fit import ComplexFit
         from talweg.fitting.result import Fit
         from talweg.fitting.starts import find_start
 
         bound = arguments.bind(xdata, ydata, sigma)
         problem, start = arguments.single_problem(bound)
         solution = problem.solve(find_start(problem, start), callback)
-        found = Fit(problem, solution, arguments.by_name, bound.labels)
+        kind = ComplexFit if is_complex(bound.y) else Fit
+        found = kind(problem, solution, arguments.by_name, bound.labels)
     if arguments.settings.disp:
         print(found)
     return found

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.fitting.columns import column_for, find_column, stack_columns
+from talweg.fitting.complex_data import as_numbers, is_complex
 from talweg.fitting.observations import as_floats
 from talweg.fitting.signature import Model
 from talweg.native.kernel import Floats
@@ -17,6 +18,8 @@ from talweg.trace.formula import Formula, FormulaError
 from talweg.trace.formula.tokens import TokenKind, plain, tokenize
 
 _SEPARATOR = re.compile(r"(?:[^~=`]|`[^`]*`)*+[~=]")
+_IMAGINARY_UNITS = {"i": 1j, "j": 1j}
+"""In a fit to complex data, unless a column or a declared parameter has that name."""
 
 
 class Labels(NamedTuple):
@@ -45,7 +48,7 @@ def bind_formula(
     `xdata` is a table, or else an array that the formula calls x. `ydata` and `sigma` may name
     columns.
     """
-    table = xdata if _is_table(xdata) else _table(xdata)
+    table = xdata if is_table(xdata) else _table(xdata)
     columns, used = list(table.keys()), []
     if isinstance(sigma, str):
         used.append(find_column(sigma, columns))
@@ -65,7 +68,8 @@ def bind_formula(
 
     others = [column for column in columns if column not in used[:1] or sigma is None]
     formula, data = _right_side(right, others, declared, used, is_case_exact)
-    names = tuple(name for name in formula.names if name not in data)
+    units = _IMAGINARY_UNITS.keys() - set(declared) if is_complex(ydata) else ()
+    names = tuple(name for name in formula.names if name not in data and name not in units)
     if not names:
         raise FormulaError("The formula has no parameters: every name in it is a column.")
     predictors = tuple(data.values())
@@ -83,13 +87,14 @@ def bind_formula_to_batch(
     text: str, xdata: Any, ydata: Any, sigma: Any, declared: Collection[str]
 ) -> BoundFormula:
     """Do as `bind_formula` does, but leave arrays as they are, with any leading axes."""
-    if _is_table(xdata):
+    if is_table(xdata):
         return bind_formula(text, xdata, ydata, sigma, declared)
     # Several predictors are x[0], x[1] and so on. Beside a plain x, those are parameters.
     indices = re.findall(r"\bx\b(?:\[(\d{1,4})\])?", _sides(text)[1])
     rows = max(map(int, indices)) + 1 if indices and all(indices) else 0
     example = np.ones((rows, 1) if rows else 1)
-    bound = bind_formula(text, example, None if ydata is None else np.ones(1), None, declared)
+    y = None if ydata is None else np.ones(1, complex if is_complex(ydata) else float)
+    bound = bind_formula(text, example, y, None, declared)
     if rows:
         used = [int(name[2:-1]) for name in bound.labels.predictors]
         bound = bound._replace(model=partial(_on_rows, bound.model, used))
@@ -105,7 +110,7 @@ def _on_rows(model: Model, rows: list[int], x: Any, *parameters: Any) -> Any:
     return model(x[rows[0]] if len(rows) == 1 else [x[i] for i in rows], *parameters)
 
 
-def _is_table(xdata: Any) -> bool:
+def is_table(xdata: Any) -> bool:
     return hasattr(xdata, "keys") and getattr(xdata, "ndim", 2) == 2
 
 
@@ -149,15 +154,16 @@ def _response(text: str, table: Any, columns: Sequence[Any]) -> tuple[Floats, li
     whole = next((c for c in columns if str(c).strip().casefold() == text.casefold()), None)
     if whole is not None:
         column = find_column(text, columns)
-        return stack_columns(table, [column]), [column]
+        return stack_columns(table, [column], as_numbers), [column]
     text = _quoted(text, columns)
     formula = Formula(text, [word for word in _variables(text) if column_for(word, columns)])
-    if not formula.names:
+    names = [n for n in formula.names if n not in _IMAGINARY_UNITS or column_for(n, columns)]
+    if not names:
         raise FormulaError(f"The left side of the formula, {text!r:.60}, names no column.")
-    read = [find_column(name, columns) for name in formula.names]
-    given = np.reshape(stack_columns(table, read), (len(read), -1))
+    read = [find_column(name, columns) for name in names]
+    given = np.reshape(stack_columns(table, read, as_numbers), (len(read), -1))
     values = np.asarray(given)
-    y = formula.of_dict()(dict(zip(formula.names, values)))
+    y = formula.of_dict()(_IMAGINARY_UNITS | dict(zip(names, values)))
     is_undefined = np.isfinite(values).all(axis=0) & ~np.isfinite(y)
     if is_undefined.any():
         where = ", ".join(f"{n} = {v:g}" for n, v in zip(read, values[:, is_undefined.argmax()]))
@@ -207,7 +213,7 @@ def _right_side(
 def _evaluate(
     function: Model, predictors: tuple[str, ...], names: tuple[str, ...], x: Any, *parameters: Any
 ) -> Any:
-    values = dict(zip(names, parameters))
+    values: dict[str, Any] = _IMAGINARY_UNITS | dict(zip(names, parameters))
     for i, name in enumerate(predictors):
         values[name] = x if len(predictors) == 1 else x[i]
     return function(values)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from talweg.cluster.workers import opened
+from talweg.fitting.complex_data import pattern_in_parts, residuals_in_parts
 from talweg.fitting.losses import LossLike, RobustLoss, read_loss
 from talweg.fitting.settings import (
     UNBOUNDED,
@@ -22,7 +23,7 @@ from talweg.fitting.settings import (
 from talweg.fitting.strategy import solve_squares
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.calls import BlackBox, ComplexValues
 from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
@@ -191,7 +192,8 @@ def least_squares(
     Parameters
     ----------
     fun : callable
-        Returns the residuals.
+        Returns the residuals. If they are complex at `x0`, they count as their real parts followed
+        by their imaginary parts, in the result too.
     x0 : array_like, dict or tuple
         The start: an array of any shape, or a dict or tuple of arrays and numbers.
     jac : callable or str, optional
@@ -259,7 +261,11 @@ def least_squares(
     residuals = residuals.with_steps(settings.common.steps)
 
     trace = settings.common.trace
-    evaluator = SquaresEvaluator(_with_loss(residuals, robust), x, trace)
+    try:
+        evaluator = SquaresEvaluator(_with_loss(residuals, robust), x, trace)
+    except ComplexValues:
+        residuals, jac_sparsity = residuals_in_parts(residuals), pattern_in_parts(jac_sparsity)
+        evaluator = SquaresEvaluator(_with_loss(residuals, robust), x, trace)
     grouped, why = None, evaluator.why_not_exact
     if (
         jac_sparsity is not None

@@ -117,6 +117,11 @@ def require_matching(model: Model, data: Observations, p: Floats) -> None:
     if values is None:
         raise TypeError("The model returned None. Is a `return` missing?") from None
     refuse_masked(values, "What the model returns")
+    if np.iscomplexobj(values):
+        raise TypeError(
+            "The model's values are complex, but ydata is real. Return the part or the modulus "
+            "that was measured."
+        ) from None
     if (shape := np.shape(values)) in (y.shape, ()):
         return
     if len(shape) == y.ndim == 1 and shape == np.shape(x)[-1:]:

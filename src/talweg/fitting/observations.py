@@ -116,9 +116,7 @@ def as_floats(values: Any, name: str) -> Floats:
             return np.require(np.atleast_1d(nan_filled(array)), requirements="A")
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be an array of numbers: {error}") from None
-    raise TypeError(
-        f"{name} is complex. Fit its real and imaginary parts, joined into one real array."
-    )
+    raise TypeError(f"{name} is complex, but must be real here.")
 
 
 def require_same_order(**given: Any) -> None:

@@ -140,7 +140,7 @@ class FitProblem:
         """Raise a clearer error than `error`, if the input is the cause of it."""
         names = self.layout.labels or parameter_names(self.model, len(p0))
         if not isinstance(error, DomainError):
-            symptoms = "broadcast", "shaped like", "NoneType", "masked"
+            symptoms = "broadcast", "shaped like", "NoneType", "masked", "real numbers"
             if any(symptom in str(error) for symptom in symptoms):
                 require_matching(self.model, self.data, p0)
             return

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from talweg.fitting.columns import find_column, stack_columns
+from talweg.fitting.complex_data import in_parts
 from talweg.fitting.formulas import Labels
 from talweg.fitting.model import try_misfits, try_model
 from talweg.fitting.observations import as_floats
@@ -34,6 +35,8 @@ from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from talweg.fitting.plot import Series
 
 _MAX_COPIED = 1_000_000
 """Points. Up to so many, a fit keeps a copy of its data, which the user is then free to change."""
@@ -160,8 +163,9 @@ class Fit(BaseResult):
     def title(self) -> str:
         """The formula, or the name of the function."""
         model: Any = self._problem.model
-        is_adapted = getattr(model, "func", None) is call_by_name
-        name = getattr(model.args[0] if is_adapted else model, "__name__", "")
+        while getattr(model, "func", None) in (call_by_name, in_parts):
+            model = model.args[0]
+        name = getattr(model, "__name__", "")
         return self.labels.formula or (name if name.isidentifier() else "the model")
 
     @property
@@ -295,15 +299,10 @@ class Fit(BaseResult):
         """
         from talweg.fitting.plot import plot_fit
 
-        data, labels = self._problem.data, self.labels
-        y, residuals = data.y.ravel(), self.residuals.ravel()
-        if hasattr(data.x, "__array__") and np.shape(data.x) == y.shape:  # One predictor.
-            x, along = np.asarray(data.x, dtype=float), str((*labels.predictors, "x")[0])
-            curve = self._curve(x, level)
-        else:
-            x, along, curve = y - residuals, f"fitted {labels.response}", None
+        series, labels = self._series(level), self.labels
+        along = str((*labels.predictors, "x")[0]) if series[0].curve else f"fitted {labels.response}"
         names = self.title if self.success else f"No fit: {self.title}", along, labels.response
-        return plot_fit(x, y, residuals, data.weights, curve, level, names)
+        return plot_fit(series, level, names)
 
     def report(self, level: float = 0.95) -> str:
         """Return the text that printing shows.
@@ -356,6 +355,17 @@ class Fit(BaseResult):
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(self.report())}</pre>'
 
+    def _series(self, level: float) -> "list[Series]":
+        from talweg.fitting.plot import Series
+
+        data = self._problem.data
+        y, residuals = data.y.ravel(), self.residuals.ravel()
+        is_one_predictor = hasattr(data.x, "__array__") and np.shape(data.x) == y.shape
+        if not is_one_predictor or np.iscomplexobj(data.x):
+            return [Series(y - residuals, y, residuals, data.weights, None)]
+        x = np.asarray(data.x, dtype=float)
+        return [Series(x, y, residuals, data.weights, self._curve(x, level))]
+
     def _curve(self, x: Floats, level: float) -> tuple[Floats, ...]:
         """Return a fine grid if the model takes one, or else x, with the values and the band."""
         fitted, order = self._problem.data.y - self.residuals, np.argsort(x)
@@ -366,7 +376,7 @@ class Fit(BaseResult):
         if values is not None and values.shape in (grid.shape, ()):
             values = np.resize(values, grid.shape)
             on_grid = values[np.searchsorted(grid, x[some])]
-            if np.allclose(on_grid, fitted[some], 1e-6, 1e-9 * np.ptp(fitted)):
+            if np.allclose(on_grid, fitted[some], 1e-6, 1e-9 * np.ptp(np.nan_to_num(fitted)), True):
                 return grid, values, *self.band(grid, level)
         low, high = self.band(level=level)
         return x[order], fitted[order], low[order], high[order]
@@ -394,6 +404,8 @@ class Fit(BaseResult):
             columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]
             return as_floats(stack_columns(x, columns), "x")
         own = self._problem.data.x
+        if isinstance(own, np.ndarray) and own.dtype.kind == "c":
+            return np.atleast_1d(x)
         is_array = isinstance(own, np.ndarray) and not own.dtype.names
         if is_array or np.isscalar(x) or type(x) is list:
             return as_floats(x, "x")

@@ -134,6 +134,8 @@ def fit_shards(
     if not (sample := shards.sample(_SAMPLE, reader.is_complete if reader.omits else None)):
         raise ValueError("Every point holds NaN: there is nothing to fit.")
     bound = arguments.bind(*reader.arguments(*sample))
+    if np.iscomplexobj(bound.y):
+        raise ValueError("Complex ydata does not go with Dask arrays. Compute them first.")
     # The proof is of the model alone: a Jacobian of the user's may assume all the points.
     problem, start = arguments.single_problem(bound._replace(jac=None))
     on_sample = replace(

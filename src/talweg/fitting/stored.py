@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from talweg.fitting.complex_data import in_parts
 from talweg.fitting.formulas import formula_model
 from talweg.fitting.observations import Observations
 from talweg.fitting.problem import FitProblem
@@ -19,16 +20,22 @@ def _store_model(model: Model) -> dict[str, Any]:
     if isinstance(model, partial) and model.args:
         inner, *rest = model.args
         if isinstance(inner, FormulaFunction):
-            return {"formula": inner.text, "predictors": rest[0], "parameters": rest[1]}
+            names = {"predictors": rest[0], "parameters": rest[1], "variables": inner.names}
+            return {"formula": inner.text} | names
+        if model.func is in_parts:
+            return {"complex": _store_model(inner)}
         if model.func is call_by_name:
             return {"function": inner, "keywords": rest[0]}
     return {"function": model, "keywords": ()}
 
 
 def _restore_model(data: dict[str, Any]) -> Model:
+    if "complex" in data:
+        return partial(in_parts, _restore_model(data["complex"]))
     if "formula" in data:
         predictors, names = data["predictors"], data["parameters"]
-        return formula_model(Formula(data["formula"], (*predictors, *names)), predictors, names)
+        formula = Formula(data["formula"], data.get("variables", (*predictors, *names)))
+        return formula_model(formula, predictors, names)
     function, keywords = data["function"], data["keywords"]
     return partial(call_by_name, function, keywords) if keywords else function
 

@@ -96,7 +96,8 @@ class _Walk:
 
     def _callable(self, item: Any) -> None:
         is_named = isinstance(item, _NAMED)
-        is_ours = isinstance(item, type) and item.__module__.startswith("talweg.")
+        home = item.__name__ if type(item) is ModuleType else getattr(item, "__module__", "")
+        is_ours = isinstance(item, type | ModuleType) and home.partition(".")[0] == "talweg"
         if is_ours or (is_named and is_library(item)) or _is_compiled(item):
             self.tokens.append(_Identity(item))
         elif type(item).__module__.startswith("talweg.") and hasattr(item, "constant_parts"):

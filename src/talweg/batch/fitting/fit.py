@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from talweg.batch.executor import Executor
 from talweg.batch.fitting import data_sets
+from talweg.batch.fitting.complex_sets import read_complex_sets
 from talweg.batch.fitting.data_sets import DataSets
 from talweg.batch.fitting.fits import FitProblems
 from talweg.batch.fitting.result import FitBatch
@@ -19,6 +21,7 @@ from talweg.batch.rows import Each, Shape
 from talweg.batch.state import BatchState
 from talweg.fitting.arguments import BoundModel, FitArguments
 from talweg.fitting.columns import find_column
+from talweg.fitting.complex_data import in_parts, is_complex, require_complex_model
 from talweg.fitting.losses import LossLike
 from talweg.fitting.model import require_matching, residual_function
 from talweg.fitting.observations import Observations, require_same_order
@@ -63,7 +66,7 @@ def fit_many(
         The predictors, as for one data set or with the leading axes of `ydata` as well.
     ydata : array_like or Each, optional
         An array with the points along its last axis and the data sets along the others, or a list
-        of arrays of any lengths. A formula can find it in a table.
+        of arrays of any lengths. A formula can find it in a table. It may be complex, as for `fit`.
     p0 : array_like or dict, optional
         The start, with or without leading axes. By name, each value is a number or one for each
         data set. A missing one is searched for, or warm-started from a similar data set.
@@ -115,12 +118,19 @@ def fit_many(
     elif hasattr(ydata, "columns"):
         tables = {"xdata": xdata, "ydata": ydata, "sigma": sigma, "p0": p0}
         require_same_order(**{name: t for name, t in tables.items() if hasattr(t, "columns")})
-    bound = arguments.bind(xdata, ydata, sigma)
+    bound = arguments.bind(xdata, _without_each(ydata, 0), sigma)
+    has_parts = is_complex(bound.y)
+    bound = bound._replace(y=ydata) if isinstance(ydata, Each) else bound
     if labels is not None and np.shape(bound.y) != (len(labels),):
         raise ValueError(
             f"by has {len(labels):,} labels, but ydata has the shape {np.shape(bound.y)}."
         )
-    sets, (start, box, unknown) = _read_sets(bound, groups), bound.parameters
+    if has_parts:
+        sets = read_complex_sets(bound, partial(_read_sets, groups=groups))
+        bound = bound._replace(model=partial(in_parts, complex_model := bound.model))
+    else:
+        sets = _read_sets(bound, groups)
+    start, box, unknown = bound.parameters
     if nan_policy == "raise":
         sets.require_no_nan()
     starts = Leading(start, start.ndim - 1)
@@ -138,6 +148,9 @@ def fit_many(
     batch.unknown, batch.omit = np.array(unknown), nan_policy == "omit"
     if batch.unknown.any():
         batch.staged_solver = solve_with_warm_starts
+    if batch.count and has_parts:
+        first, p = batch.problem(0)
+        require_complex_model(complex_model, Observations(*first.args[:2]), p)
     if batch.count and args[1].is_ragged:
         batch.pad_lengths()
     elif batch.count:

@@ -96,6 +96,8 @@ class FitProblems(ProblemSet):
             return
         function, p = self.problem(int(np.argmax(lengths)))
         x, y = function.args[:2]
+        if x.shape[-1] != len(y):  # Complex data have two values for each point.
+            return
         is_finite = np.isfinite(y) & np.isfinite(x).reshape(-1, len(y)).all(axis=0)
         example, p = Observations(x[..., is_finite], y[is_finite]), np.nan_to_num(p, nan=1.0)
         if is_finite.any() and can_pad(self.template.model, example, p):

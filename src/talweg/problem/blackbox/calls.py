@@ -21,6 +21,10 @@ _OFF_DOMAIN = object()
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
+class ComplexValues(TypeError):
+    """A vector function has returned complex numbers."""
+
+
 class BlackBox:
     """Calls the user's `fun`, `jac`, `hess` and `hessp`, and takes differences for the rest.
 
@@ -407,7 +411,8 @@ def _as_vector(returned: Any) -> Floats:
         return np.concatenate([_as_vector(part) for part in returned])
     if array.dtype.kind not in "fiub":
         hint = " Is a `return` missing?" if returned is None else ""
-        raise TypeError(f"The function must return real numbers, not {returned!r:.80}.{hint}")
+        kind = ComplexValues if array.dtype.kind == "c" else TypeError
+        raise kind(f"The function must return real numbers, not {returned!r:.80}.{hint}")
     return array.astype(np.float64, copy=False).ravel()
 
 

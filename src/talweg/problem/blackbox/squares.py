@@ -56,6 +56,10 @@ class SquaresBlackBox(BlackBox):
         super().forget()
         self._model = None
 
+    def forget_residuals(self) -> None:
+        """Drop the residuals that were kept, since the function has changed."""
+        self._latest, self._lowest, self._model = (b"", None), (b"", None, math.inf), None
+
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
         self._model = None
         return super().value_and_gradient(x, out)

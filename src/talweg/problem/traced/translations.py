@@ -69,6 +69,7 @@ class Translation:
         self.programs: dict[int, Program] = {}
         self._guarded_gradient: Program | None = None
         self._counters: dict[int, Program | None] = {}
+        self._partials: dict[tuple[Node, int, int], Program] = {}
         self._lock = threading.Lock()
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
         self.residual_count = 0 if self._squares is None else self._squares.size
@@ -116,6 +117,16 @@ class Translation:
             (tangent,) = push_forward([residuals], {x: unit_tangents([x])[0]})
             out = flat(residuals, or_zero(tangent, residuals, x.size))
             return self._program(x.graph.constant(0.0), out)
+
+    def with_partials(self, first: int, stop: int) -> Program:
+        """Return the program for a function's values, and their derivatives by some variables."""
+        y, x = self._y, self.replay.x
+        with self._lock, _without_collections():
+            if (key := (y, first, stop)) not in self._partials:
+                (tangent,) = push_forward([y], {x: x.graph.node(np.eye(x.size)[first:stop])})
+                out = flat(y, or_zero(tangent, y, stop - first))
+                self._partials[key] = self._program(x.graph.constant(0.0), out)
+            return self._partials[key]
 
     def _of(self, y: Node) -> "Translation":
         """Return the translation of another output y of the same graph."""

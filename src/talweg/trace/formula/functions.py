@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,10 @@ def _softplus(x: Any) -> Any:
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    return real + 1j * imag
 
 
 def log_to_base(x: Any, base: Any) -> Any:
@@ -100,15 +105,28 @@ _TABLE: list[tuple[str, int, Callable[..., Any] | str]] = [
 ]
 FUNCTIONS = {name: (arity, function) for names, arity, function in _TABLE for name in names.split()}
 
+UNRESERVED: dict[str, tuple[int, Callable[..., Any] | str]] = {
+    "gaussian": (4, "talweg.peaks.gaussian"),
+    "lorentzian": (4, "talweg.peaks.lorentzian"),
+    "voigt": (5, "talweg.peaks.voigt"),
+    "pseudo_voigt": (5, "talweg.peaks.pseudo_voigt"),
+    "pvoigt": (5, "talweg.peaks.pseudo_voigt"),
+    "complex": (2, _complex),
+    "real": (1, np.real),
+    "imag": (1, np.imag),
+    "conj": (1, np.conjugate),
+    "angle": (1, np.angle),
+}
+"""Functions whose names are also natural for variables, which they remain unless only called."""
+
 # These take two arguments or any greater number.
 ASSOCIATIVE = (np.minimum, np.maximum, np.hypot, np.logaddexp)
 
 
 def look_up(name: str) -> tuple[int, Callable[..., Any]]:
     """Return the number of arguments of the function called `name`, and the function."""
-    arity, function = FUNCTIONS[name]
+    arity, function = FUNCTIONS.get(name) or UNRESERVED[name]
     if isinstance(function, str):
-        from scipy import special
-
-        return arity, getattr(special, function)
+        module, _, attribute = function.rpartition(".")
+        return arity, getattr(import_module(module or "scipy.special"), attribute)
     return arity, function

@@ -200,6 +200,8 @@ class _Parser:
         arity, function = look_up(name.text)
         if name.text == "log" and count == 2:
             arity, function = 2, log_to_base
+        elif name.text == "voigt" and count == 4:
+            arity = 4
         repeats = count - 1 if function in ASSOCIATIVE and count > 1 else 1
         if count != arity and repeats == 1:
             takes = "1 argument" if arity == 1 else f"{arity} arguments"

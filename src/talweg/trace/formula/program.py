@@ -31,9 +31,11 @@ def append_operation(steps: list[Step], function: Callable[..., Any], arity: int
     arguments = steps[-arity:]
     if all(isinstance(argument, float) for argument in arguments):
         with np.errstate(all="ignore"):
-            steps[-arity:] = [float(function(*np.array(arguments)))]
-    else:
-        steps.append(_shared_apply(function, arity))
+            value = function(*np.array(arguments))
+        if not np.iscomplexobj(value):
+            steps[-arity:] = [float(value)]
+            return
+    steps.append(_shared_apply(function, arity))
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -87,5 +89,6 @@ def _fetch(value: Any, place: Place) -> Any:
     for key in place:
         value = value[key]
     if type(value) is not np.float64 and isinstance(value, _PLAIN_DATA):
-        return np.asarray(value, dtype=np.float64)[()]
+        is_complex = getattr(value, "dtype", None) == np.complex128
+        return np.asarray(value, dtype=np.complex128 if is_complex else np.float64)[()]
     return value

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from itertools import pairwise
 
-from talweg.trace.formula.functions import CONSTANTS, FUNCTIONS
+from talweg.trace.formula.functions import CONSTANTS, FUNCTIONS, UNRESERVED
 from talweg.trace.formula.tokens import Token, TokenKind, error_at
 
 _GREEK = re.compile(
@@ -46,7 +46,9 @@ def classify(text: str, tokens: list[Token], declared: Collection[str]) -> list[
             for part, following in pairwise([*parts, after]):
                 yield from meaning(part, following)
         elif called and word not in uncalled:
-            raise error_at(text, token.start, token.stop, _unknown_function(word))
+            if word not in UNRESERVED:
+                raise error_at(text, token.start, token.stop, _unknown_function(word))
+            yield token._replace(kind=TokenKind.FUNCTION)
         else:
             yield token._replace(kind=TokenKind.VARIABLE)
 
@@ -79,6 +81,6 @@ def _split(word: str, after: Token, factors: set[str]) -> list[str] | None:
 
 
 def _unknown_function(word: str) -> str:
-    nearest = get_close_matches(word.lower(), FUNCTIONS, n=1)
+    nearest = get_close_matches(word.lower(), [*FUNCTIONS, *UNRESERVED], n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"Unknown function {word!r:.40}.{hint} If it is a variable, write a '*' after it."

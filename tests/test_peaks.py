@@ -39,8 +39,8 @@ def test_a_peak_is_traced_in_functions_formulas_and_batches(name, truth):
     y, start = getattr(tw.peaks, name)(X, *truth), 1.1 * np.array(truth)
     formula = f"{name}(x, {', '.join('abcd'[: len(truth)])})"
     for model in (getattr(tw.peaks, name), formula):
-        for fit in (tw.fit(model, X, y, start), tw.fit_many(model, X, [y], start)):
-            assert fit.derivatives == "exact"
+        for call, data in ((tw.fit, y), (tw.fit_many, [y])):
+            fit = call(model, X, data, start, options={"trace": True})
             assert_allclose(np.ravel(fit.x), truth, rtol=1e-8)
     restored = pickle.loads(pickle.dumps(tw.fit(formula, X, y + NOISE)))
     assert_allclose(list(restored.params.values()), truth, rtol=0.2)

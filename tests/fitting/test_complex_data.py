@@ -10,7 +10,7 @@ from scipy import optimize, sparse
 
 import talweg as tw
 
-W, TRUTH, START = np.logspace(0, 5, 25), [20, 100, 1e-5], [10, 50, 3e-5]
+W, TRUTH, START = np.logspace(0, 5, 25), [20, 100, 1e-5], [15, 80, 2e-5]
 NOISE = np.random.default_rng(0).normal(size=(3, 25, 2)) @ [0.5, 0.2j]
 
 

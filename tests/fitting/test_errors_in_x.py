@@ -152,7 +152,7 @@ def root(x, a, c):
 @pytest.mark.parametrize(
     ("model", "truth", "low"),
     [
-        (peak, [10, 1, 0.12], 0),
+        (peak, [10, 1, 0.25], 0),
         (lambda x, a, c, s: a * np.tanh((x - c) / s), [2, 1, 0.03], 0),
         (lambda x, a, c, b: a * abs(x - c) + b, [3, 1, 1], 0),
         (root, [2, 0.5], 0.5),

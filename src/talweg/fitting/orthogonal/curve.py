@@ -1,5 +1,6 @@
 """A pointwise model at any x, with its derivatives by x and by the parameters."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,14 +22,17 @@ from talweg.problem.function import Function
 from talweg.problem.masks import nan_filled
 from talweg.problem.objective import Objective
 from talweg.problem.parameters import Layout, real_numbers
+from talweg.problem.server import VALUES
 from talweg.problem.traced.path import Path
 from talweg.problem.traced.paths import DISAGREES, checked_near, demanded_error
 from talweg.problem.traced.reused_tapes import reused_path
 from talweg.trace.tape import Untraceable
 
-_BLOCK = 1024  # Points, whose searches then stay in the second-level cache.
+_BLOCK = 4096  # The most points, whose arrays then stay in the second-level cache.
 _SOLVER_RTOL = 1e-6  # Of the range of the values. A solver of all points at once errs by less.
 _ROUNDING = 1e-12  # Of their magnitude. Vector instructions may round otherwise than scalar ones.
+_BENT = 1e-3  # Second difference over first. A central difference errs by about its square.
+_SIDES = np.array([[-1.0], [1.0]])
 
 
 class Curve:
@@ -44,8 +48,13 @@ class Curve:
     def __init__(self, problem: FitProblem, deviations: Floats, p: Floats) -> None:
         x, count = problem.data.x, len(problem.data.y)
         self.problem, self._form, self._rows = problem, form_of(x, count), rows_of(x, count)
-        self.x = self._sample(self._rows).copy()
-        k, width = self.x.shape
+        k, width = len(deviations), math.ceil(count / math.ceil(count / _BLOCK))
+        self.blocks = [*range(0, count - width, width), count - width]
+        """Where the blocks of the data start. The last overlaps the one before it."""
+        self.moving = [j for j in range(k) if deviations[j].any()]
+        """The predictors that are not exact."""
+        self.x = np.empty((k, width))
+        self._load_sample(self._rows)
         self._deviations, self._step_limits = deviations, np.empty(0)
         self._found, self._variables = np.empty((1 + k, width)), np.zeros(len(p) + k)
         trace = problem.settings.common.trace
@@ -64,29 +73,35 @@ class Curve:
         """Set the parameters."""
         self._p, self._variables[: len(p)], self._has_left_path = p, p, False
 
-    def values_and_slopes(self, stages: np.ndarray) -> Floats:
+    def values(self) -> Floats:
+        if self._path is None or not self._run(self._alone, self._found[0]):
+            self._found[0] = self._values(self.x, self._p)
+        return self._found[0]
+
+    def values_and_slopes(self, stages: np.ndarray | None = None) -> Floats:
         """Return a row of values and one of slopes for each predictor, where `stages` is not 0."""
         if self._path is None or not self._run(self._by_x, self._found):
-            is_used = stages != 0
+            is_used = slice(None) if stages is None else np.flatnonzero(stages)
             self._found[:, is_used] = self._differences_in_x(self.x[:, is_used])
         return self._found
 
-    def gradients(self, rows: Floats, is_wanted: np.ndarray) -> Floats:
-        """Return the derivatives by each parameter, as a row, at those points that are wanted."""
+    def gradients(self, rows: Floats, factors: Floats) -> Floats:
+        """Return a row of derivatives by each parameter, times `factors`. Some may be NaN."""
         n, count, width = len(self._p), rows.shape[1], self.x.shape[1]
         out = np.empty((n, count))
         if self._path is not None:
             found = np.empty((1 + n, width))
-            for first in (*range(0, count - width, width), count - width):
-                self.x[:] = rows[:, first : first + width]
+            for block in (slice(first, first + width) for first in self.blocks):
+                self.x[:] = rows[:, block]
                 if not self._run(self._by_p, found):
                     break
-                out[:, first : first + width] = found[1:]
+                np.multiply(found[1:], factors[block], out=out[:, block])
             else:
                 return out
-        if is_wanted.any():
+        factors = np.where(self._is_resolved(rows), factors, np.nan)
+        if (is_wanted := factors == factors).any():
             out[:, is_wanted] = self._untraced_jacobian(rows[:, is_wanted]).T
-        return out
+        return out * factors
 
     def differences(self, function: Callable[[Floats], Floats], values: Floats) -> Floats:
         """Return the Jacobian of a function of the parameters, which has these `values` now."""
@@ -100,14 +115,15 @@ class Curve:
         """Return whether the trace matches the model on a sample of `rows`. If not, drop it."""
         if self._path is None:
             return True
-        self.x[:], z = self._sample(rows), self._variables
+        self._load_sample(rows)
+        z = self._variables
         if (ours := self._path.compiled(z)) is None or self._path.agrees(z, ours):
             return True
         self._fall_back(Untraceable(DISAGREES))
         return False
 
     def require_pointwise(self, p: Floats) -> None:
-        """Raise unless each half of the points, taken backwards, has the values it has among all.
+        """Raise unless two samples of the points, taken backwards, keep the values they had.
 
         Unlike the proof of separability, that test serves a black box too.
         """
@@ -120,8 +136,9 @@ class Curve:
         low, high = finite.min(), finite.max()
         tolerance = _SOLVER_RTOL * (high - low) + _ROUNDING * max(-low, high)
         for last in (count - 1, count - 2):
-            is_defined = np.isfinite(whole[last::-2])
-            x, expected = rows[:, last::-2][:, is_defined], whole[last::-2][is_defined]
+            sample = np.arange(last, -1, -2 * len(self.blocks))
+            sample = sample[np.isfinite(whole[sample])]
+            x, expected = rows[:, sample], whole[sample]
             own = try_model(self.problem.model, in_form(x, self._form), p) if x.size else expected
             is_shaped = own is not None and own.shape in (expected.shape, ())
             if not (is_shaped and (abs(own - expected) <= tolerance).all()):  # type: ignore[operator]
@@ -132,9 +149,9 @@ class Curve:
                     "reads other data for each point, make them a predictor with a sigma_x of 0."
                 )
 
-    def _sample(self, rows: Floats) -> Floats:
-        count = rows.shape[1]
-        return rows if count <= _BLOCK else rows[:, np.arange(_BLOCK) * count // _BLOCK]
+    def _load_sample(self, rows: Floats) -> None:
+        count, width = rows.shape[1], self.x.shape[1]
+        self.x[:] = rows if count == width else rows[:, np.arange(width) * count // width]
 
     def _trace(self, p: Floats) -> None:
         """Trace the model as a function of p and of a shift that all points share."""
@@ -146,6 +163,7 @@ class Curve:
         function = Function(shifted, layout, (self.x,), box=box, vector=True, varying=(0,))
         path = reused_path(function, z, shifted) or checked_near(Path(function, z), z)
         try:
+            self._alone = path.binding(VALUES)
             self._by_p = path.bind(path.translation.with_partials(0, n))
             self._by_x = path.bind(path.translation.with_partials(n, len(z)))
         except Unsupported as error:
@@ -165,22 +183,10 @@ class Curve:
         return holds
 
     def _values(self, rows: Floats, p: Floats) -> Floats:
-        """Call the model. If it raises a domain error, find the points at fault by halving."""
-        count = rows.shape[1]
-        try:
-            with np.errstate(all="ignore"):
-                values = self.problem.model(in_form(rows.copy(), self._form), *p)
-        except Exception as error:
-            if not is_domain_error(error):
-                raise
-            if count == 1:
-                return np.full(1, np.nan)
-            return np.concatenate([self._values(half, p) for half in np.array_split(rows, 2, 1)])
-        values = nan_filled(values)
-        return values if values.shape == (count,) else np.broadcast_to(values, count)
+        return values_where_defined(self.problem.model, rows, self._form, p)
 
-    def _differences_in_x(self, rows: Floats) -> Floats:
-        """Return the values and central differences, or one-sided ones at the domain's edge.
+    def _stencils(self, rows: Floats) -> tuple[Floats, list[tuple[Floats, Floats]]]:
+        """Return the values, and for each moving predictor two neighbours with their values.
 
         A step is relative to x, but to no less than its least deviation nor more than its range.
         """
@@ -189,24 +195,33 @@ class Curve:
             least = np.where(self._deviations > 0, self._deviations, np.inf).min(axis=1)
             limits = np.column_stack([least, np.maximum(least, np.ptp(self._rows, axis=1))])
             self._step_limits = limits
-        moving = np.flatnonzero(limits[:, 0] < np.inf).tolist()
-        stencil = np.repeat(rows[:, None], 1 + 2 * len(moving), axis=1)
-        for i, j in enumerate(moving):
+        points = np.repeat(rows[:, None], 1 + 2 * len(self.moving), axis=1)
+        pairs = [(j, slice(1 + 2 * i, 3 + 2 * i)) for i, j in enumerate(self.moving)]
+        for j, pair in pairs:
             size = abs(rows[j])
             step = CENTRAL * np.minimum(np.maximum(size, limits[j, 0]), limits[j, 1])
-            step = np.maximum(step, np.spacing(size))
-            stencil[j, 1 + 2 * i] -= step
-            stencil[j, 2 + 2 * i] += step
-        f = self._values(stencil.reshape(k, -1), self._p).reshape(-1, count)
-        found = np.zeros((1 + k, count))
-        found[0] = f[0]
+            points[j, pair] += _SIDES * np.maximum(step, np.spacing(size))
+        f = self._values(points.reshape(k, -1), self._p).reshape(-1, count)
+        return f[0], [(points[j, pair], f[pair]) for j, pair in pairs]
+
+    def _differences_in_x(self, rows: Floats) -> Floats:
+        """Return the values and central differences, or one-sided ones at the domain's edge."""
+        found = np.zeros((1 + len(rows), rows.shape[1]))
+        found[0], stencils = self._stencils(rows)
         with np.errstate(all="ignore"):
-            for i, j in enumerate(moving):
-                x, sides = stencil[j, 1 + 2 * i : 3 + 2 * i], f[1 + 2 * i : 3 + 2 * i]
-                if not (is_defined := np.isfinite(sides)).all():
-                    x, sides = np.where(is_defined, x, rows[j]), np.where(is_defined, sides, f[0])
-                found[1 + j] = (sides[1] - sides[0]) / (x[1] - x[0])
+            for j, (x, f) in zip(self.moving, stencils):
+                if not (is_defined := np.isfinite(f)).all():
+                    x, f = np.where(is_defined, x, rows[j]), np.where(is_defined, f, found[0])
+                found[1 + j] = (f[1] - f[0]) / (x[1] - x[0])
         return found
+
+    def _is_resolved(self, rows: Floats) -> np.ndarray:
+        """Return where differences are accurate, as they are not beside a kink or an edge."""
+        centre, stencils = self._stencils(rows)
+        is_resolved, rounding = np.ones(len(centre), bool), _ROUNDING * abs(centre)
+        for _, (below, above) in stencils:
+            is_resolved &= abs(above - 2 * centre + below) <= _BENT * abs(above - below) + rounding
+        return is_resolved
 
     def _untraced_jacobian(self, rows: Floats) -> Floats:
         p, jac, count = self._p, self.problem.jac, rows.shape[1]
@@ -219,6 +234,23 @@ class Curve:
                 f"the {len(p)} parameters, but returned an array of shape {J.shape}."
             )
         return J.reshape(count, len(p))
+
+
+def values_where_defined(model: Model, rows: Floats, form: str, p: Floats) -> Floats:
+    """Call the model. If it raises a domain error, find the points at fault, and give them NaN."""
+    count = rows.shape[1]
+    try:
+        with np.errstate(all="ignore"):
+            values = model(in_form(rows.copy(), form), *p)
+    except Exception as error:
+        if not is_domain_error(error):
+            raise
+        if count == 1:
+            return np.full(1, np.nan)
+        halves = np.array_split(rows, 2, axis=1)
+        return np.concatenate([values_where_defined(model, half, form, p) for half in halves])
+    values = nan_filled(values)
+    return values if values.shape == (count,) else np.broadcast_to(values, count)
 
 
 def _shifted(model: Model, n: int, form: str) -> Model:

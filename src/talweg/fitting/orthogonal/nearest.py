@@ -36,18 +36,16 @@ _BEST, _SLOPE, _NEAR, _FAR = range(VECTORS)
 
 UNDEFINED = -1
 
-_EPS = float(np.finfo(np.float64).eps)
-_ROUNDING = 8 * _EPS  # Of a model's value, after a few operations.
-_SAME = 1e-8
+EPS = float(np.finfo(np.float64).eps)
+ROUNDING = 8 * EPS  # Of a model's value, after a few operations.
+SAME = 1e-8
 """Values of S that differ by less, relatively, are level. Slopes then decide, since they keep the
 half of the digits that S loses at a minimum."""
-_RADII = np.array([2.0**-k for k in range(10, 2, -1)] + [k / 8 for k in range(2, 8)] + [15 / 16])
+RADII = np.array([2.0**-k for k in range(10, 2, -1)] + [k / 8 for k in range(2, 8)] + [15 / 16])
 """Of a scan, as fractions of √S. They halve inwards, as a large misfit may need a small shift."""
 _REACH = 64.0  # Standard deviations within which to look for the domain, from an x outside it.
 _MOST_TRIALS = 2000  # Enough for a bisection to the last bit after every probe of a scan.
 _LONGEST = 100.0  # Multiples of the Gauss-Newton step. Where S is flatter, it takes several steps.
-_KINKED = 1e-3
-"""A step that the curvature shortens this much lies at a kink, which differences have rounded."""
 
 
 @kernel
@@ -114,11 +112,11 @@ def _visit(lane: Any, own: Floats, t: Floats, found: Floats, point: Floats, scan
     for j in range(k):
         if sigma[j] > 0:
             decrement += ((x[j] - sigma[j] * g[j] * misfit - t[j]) / sigma[j]) ** 2
-    floor = (_ROUNDING * size) ** 2
-    is_stationary = decrement <= _EPS * squares + floor < math.inf
+    floor = (ROUNDING * size) ** 2
+    is_stationary = decrement <= EPS * squares + floor < math.inf
 
     is_descending = stage == STEPPING or stage == BISECTING
-    slack = _SAME if is_descending else -_SAME if stage == PROBING else 0.0
+    slack = SAME if is_descending else -SAME if stage == PROBING else 0.0
     is_lower = squares < lane.squares * (1 + slack)  # False for NaN too.
     has_crossed, slope, curvature = e * lane.side < 0, us + e * gs, ss + gs * gs
     stretch = 1.0
@@ -152,7 +150,7 @@ def _visit(lane: Any, own: Floats, t: Floats, found: Floats, point: Floats, scan
         stage = STEPPING if is_lower else PROBING
 
     if is_lower:
-        if squares < lane.squares * (1 - _SAME):
+        if squares < lane.squares * (1 - SAME):
             lane.probe = 0
         _copy(t, own[_BEST])
         _copy(g, own[_SLOPE])
@@ -160,7 +158,7 @@ def _visit(lane: Any, own: Floats, t: Floats, found: Floats, point: Floats, scan
         if is_stationary and stage == STEPPING:
             secant = math.sqrt(1 + gg)
             lane.distance, stage = misfit * secant, PROBING
-            lane.cosine = 1 / secant if stretch > _KINKED else math.nan
+            lane.cosine = 1 / secant
             if squares <= floor:
                 return IDLE
         else:
@@ -185,7 +183,7 @@ def _bisect(near: Floats, far: Floats, sigma: Floats, squares: float, t: Floats)
 
     About zero the floats never run out. A width of eps² resolves even the edge of a square root.
     """
-    least, is_new = _EPS**2 * math.sqrt(squares), False
+    least, is_new = EPS**2 * math.sqrt(squares), False
     for j in range(len(t)):
         t[j] = near[j] + (far[j] - near[j]) / 2
         is_new |= near[j] != t[j] != far[j] and abs(far[j] - near[j]) > least * sigma[j]
@@ -196,13 +194,13 @@ def _bisect(near: Floats, far: Floats, sigma: Floats, squares: float, t: Floats)
 def _probe(lane: Any, x: Floats, sigma: Floats, t: Floats) -> bool:
     """Put the next probe of the scan in t, and return whether there is one."""
     k, reach = len(t), math.sqrt(lane.squares) if lane.squares < math.inf else _REACH
-    while lane.probe < 2 * k * len(_RADII):
+    while lane.probe < 2 * k * len(RADII):
         ring, ray = lane.probe // (2 * k), lane.probe % (2 * k)
         j = ray // 2
         lane.probe += 1
         if sigma[j] > 0:
             _copy(x, t)
-            t[j] += (2 * (ray % 2) - 1) * _RADII[ring] * reach * sigma[j]
+            t[j] += (2 * (ray % 2) - 1) * RADII[ring] * reach * sigma[j]
             return True
     return False
 

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, fields
 from math import nan
-from typing import Self
-
-import numpy as np
+from typing import Any, Self
 
 from talweg.errors import DomainError
 from talweg.fitting.losses import RobustLoss
 from talweg.fitting.model import residual_function
+from talweg.fitting.orthogonal.curve import values_where_defined
 from talweg.fitting.orthogonal.distances import Distances
+from talweg.fitting.orthogonal.nearest import SAME
+from talweg.fitting.orthogonal.points import form_of, rows_of
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.strategy import solve_squares
 from talweg.fitting.uncertainty import unscaled_covariance
@@ -28,7 +29,14 @@ class DistanceEvaluator(SquaresEvaluator):
         self.distances, problem = distances, distances.curve.problem
         how = problem.layout, (), 1.0, problem.box, distances.jacobian
         residuals = Function(distances.values, *how, vector=True)
+        self._is_plain = loss is None
         super().__init__(residuals if loss is None else loss.apply(residuals), p, False)
+
+    def linearize(self, x: Floats) -> tuple[Floats, Any]:
+        """Spare the Jacobian the checks and copies that one of the user's needs."""
+        if self._is_plain and (point := x.tobytes()) != self._stored[0]:
+            self._stored = point, (self.blackbox.values(x), self.distances.jacobian(x))
+        return super().linearize(x)
 
     def confirm(self, x: Floats, value: float = nan) -> bool:
         if self.distances.confirm(x):
@@ -64,22 +72,38 @@ class OrthogonalProblem(FitProblem):
     def evaluator(self, p: Floats, loss: RobustLoss | None = None) -> SquaresEvaluator:
         return DistanceEvaluator(self.distances(p), p, loss)
 
+    def misfits(self, p: Floats) -> Floats:
+        """Return the model less the data, with NaN where x was measured outside its domain."""
+        x, y = self.data.x, self.data.y
+        return values_where_defined(self.model, rows_of(x, len(y)), form_of(x, len(y)), p) - y
+
     def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
-        return self.solve_from_best([p0], callback)
+        return self.solve_from_near(p0, p0, callback)
 
-    def solve_from_best(self, starts: list[Floats], callback: Callback | None) -> Solution:
-        """Fit from the start at which the curve is nearest to the points.
+    def solve_from_near(self, near: Floats, p0: Floats, callback: Callback | None) -> Solution:
+        """Fit from a start `near` the answer, and from p0 too if that fails or the curve is hard.
 
-        The distances are local minima, until a scan at the end of a run finds a nearer point.
+        The distances are local minima until a scan at the end of a run finds a nearer point. By
+        then they may have led the run astray, so the second fit scans from the outset.
         """
-        dof, loss, p0 = self.check_size()[1], self.loss, starts[-1]
-        distances = self.distances(p0)
-        distances.curve.require_pointwise(p0)
+        distances = self.distances(near)
+        distances.curve.require_pointwise(near)
         distances.scans = False
+        first = self._solve(distances, near, callback)
+        is_easy = first.result.success and not distances.scans
+        if is_easy or first.result.verdict in ("budget", "interrupted"):
+            return first
+        distances.scan_always()
+        second = self._solve(distances, p0, callback)
+        second.result.nfev += first.result.nfev
+        first.result.nfev = second.result.nfev
+        gain = (first.result.fun - second.result.fun) / (first.result.fun or 1.0)
+        is_better = gain > SAME or (gain > -SAME and second.result.success)
+        return second if is_better or second.result.verdict == "interrupted" else first
+
+    def _solve(self, distances: Distances, p0: Floats, callback: Callback | None) -> Solution:
+        dof, loss = self.check_size()[1], self.loss
         evaluator = DistanceEvaluator(distances, p0, loss)
-        if len(starts) > 1:
-            values = [evaluator.value(start) for start in reversed(starts)]
-            p0 = starts[-1 - int(np.argmin(np.nan_to_num(values, nan=np.inf)))]
         try:
             result = solve_squares(evaluator, p0, self.settings, callback)
         except DomainError as error:

@@ -1,12 +1,12 @@
 """`OrthogonalFit`, and the course of `fit` with `sigma_x`."""
 
 import math
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from talweg.blame import is_from_user
 from talweg.errors import DomainError
 from talweg.fitting.arguments import BoundModel, FitArguments
 from talweg.fitting.formulas import Labels
@@ -17,6 +17,7 @@ from talweg.fitting.problem import Solution
 from talweg.fitting.result import Fit
 from talweg.fitting.starts import find_start
 from talweg.native.kernel import Floats
+from talweg.problem.blackbox.domain_errors import is_domain_error
 from talweg.storage.schema import Data
 from talweg.types import Callback
 
@@ -79,14 +80,17 @@ class OrthogonalFit(Fit):
 def fit_orthogonal(
     arguments: FitArguments, bound: BoundModel, xdata: Any, sigma_x: Any, callback: Callback | None
 ) -> OrthogonalFit:
-    """Do as `fit` does. The ordinary fit is cheap, and is the start unless the user's is better."""
+    """Do as `fit` does. The ordinary fit is cheap, and mostly ends near the answer."""
     require_same_order(xdata=xdata, ydata=bound.y, sigma_x=sigma_x)
     data, deviations, labels = read_points(bound, xdata, sigma_x, arguments.nan_policy == "omit")
     ordinary = arguments.problem(bound, data, bound.parameters.box)
-    starts = [find_start(ordinary, bound.known_start())]
-    with suppress(DomainError):  # A shift may yet bring each x into the domain.
-        if (result := ordinary.solve(starts[0]).result).success:
-            starts.append(result.run.x.copy())
+    start = near = find_start(ordinary, bound.known_start())
+    try:
+        if (result := ordinary.solve(start).result).success:
+            near = result.run.x.copy()
+    except (ValueError, ArithmeticError) as error:  # A shift may yet bring x into the domain.
+        if not isinstance(error, DomainError) and not (is_domain_error(error) and is_from_user(error)):
+            raise
     problem = OrthogonalProblem.of(ordinary, deviations)
-    solution = problem.solve_from_best(starts, callback)
+    solution = problem.solve_from_near(near, start, callback)
     return OrthogonalFit(problem, solution, arguments.by_name, labels)

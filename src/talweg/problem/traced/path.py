@@ -271,7 +271,7 @@ def real_value(function: Function, x: Floats) -> Any:
     try:
         if function.vector:
             return np.asarray(returned, dtype=float).ravel()
-        value = float(returned if isinstance(returned, float) else np.ravel(returned)[0])
+        value = float(returned if isinstance(returned, float) else np.ravel(returned).item(0))
     except (TypeError, ValueError, IndexError, OverflowError):  # It returned no numbers.
         return math.nan
     return function.sign * value

@@ -73,7 +73,10 @@ def run() -> Iterator[Table]:
     rows = []
     for count in SIZES:
         own, ratios = zip(*(compare(case, count) for case in CASES))
-        rows += [*own, [f"**Geometric mean, {count:,}**", *[""] * 5, speed_up(geometric_mean(ratios))]]
+        rows += [
+            *own,
+            [f"**Geometric mean, {count:,}**", *[""] * 5, speed_up(geometric_mean(ratios))],
+        ]
     rows.append(compare(CASES[2], LARGEST)[0])
     yield Table(
         "Errors in x",

@@ -40,7 +40,7 @@ def gaussian(x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike)
     array([0.3989, 0.242 ])
     """
     z = np.subtract(x, centre) / sigma
-    return area / (_ROOT_2PI * np.abs(sigma)) * np.exp(-0.5 * z**2)
+    return np.divide(area, _ROOT_2PI * np.abs(sigma)) * np.exp(-0.5 * z**2)
 
 
 def lorentzian(x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike) -> Any:
@@ -66,7 +66,7 @@ def lorentzian(x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLik
     array([0.3183, 0.1592])
     """
     z = np.subtract(x, centre) / sigma
-    return area / (math.pi * np.abs(sigma)) / (1 + z**2)
+    return np.divide(area, math.pi * np.abs(sigma)) / (1 + z**2)
 
 
 def voigt(

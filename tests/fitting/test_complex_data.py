@@ -29,7 +29,9 @@ def parts(z):
 
 def by_hand(w, z, sigma=None):
     how = {"jac": lambda w, *p: parts(jacobian(w, *p)), "ftol": 1e-14, "xtol": 1e-14}
-    return optimize.curve_fit(lambda w, *p: parts(impedance(w, *p)), w, parts(z), TRUTH, sigma, **how)
+    return optimize.curve_fit(
+        lambda w, *p: parts(impedance(w, *p)), w, parts(z), TRUTH, sigma, **how
+    )
 
 
 SPECTRA = impedance(W, *TRUTH) + NOISE
@@ -97,13 +99,16 @@ def test_a_point_is_omitted_whole():
     z, w = np.ma.array(Z, mask=W == 1, copy=True), W.copy()
     z[4], z[6], w[9] = np.nan, complex(1, np.nan), np.nan
     popt, pcov = tw.curve_fit(impedance, w, z, START, nan_policy="omit")
-    p, covariance = by_hand(*np.delete([W, Z], [0, 4, 6, 9], axis=1)[:1].real, np.delete(Z, [0, 4, 6, 9]))
+    p, covariance = by_hand(np.delete(W, [0, 4, 6, 9]), np.delete(Z, [0, 4, 6, 9]))
     assert_allclose([popt, *pcov], [p, *covariance], rtol=1e-6)
 
 
 def test_many_spectra():
     expected = [by_hand(W, z, np.repeat([0.5, 0.2], 25)) for z in SPECTRA]
-    for model, p0, y in [(impedance, None, SPECTRA), ("a + b/(1 + j*x*b*c)", START, tw.Each(SPECTRA))]:
+    for model, p0, y in [
+        (impedance, None, SPECTRA),
+        ("a + b/(1 + j*x*b*c)", START, tw.Each(SPECTRA)),
+    ]:
         fits = tw.fit_many(model, W, y, p0, 0.5 + 0.2j)
         assert (fits.dof == 47).all()
         assert_allclose(fits.x, [p for p, _ in expected], rtol=1e-6)

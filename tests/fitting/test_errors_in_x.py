@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, solve_ivp
+from scipy.interpolate import interp1d
 from scipy.optimize import least_squares
 
 import talweg as tw
@@ -161,7 +162,10 @@ def root(x, a, c):
     ids=["peak", "step", "kink", "edge", "power"],
 )
 def test_each_distance_is_the_least_on_a_hard_curve(model, truth, low, trace):
-    random, true_x = np.random.default_rng(1), low + 2 * np.linspace(0, 1, 60) ** (1 + (truth[0] == 2))
+    random, true_x = (
+        np.random.default_rng(1),
+        low + 2 * np.linspace(0, 1, 60) ** (1 + (truth[0] == 2)),
+    )
     x = true_x + 0.1 * random.normal(size=60)
     y = model(true_x, *truth) + 0.1 * random.normal(size=60)
     fit = tw.fit(model, x, y, truth, 0.1, sigma_x=0.1, options={"trace": trace})
@@ -179,6 +183,12 @@ def test_a_model_may_raise_outside_its_domain():
     fits = [tw.fit(f, x, y, [1, 0], 0.05, sigma_x=0.05, fixed="c") for f in (root, by_points)]
     assert fits[0].success and fits[1].success
     assert_allclose(fits[0].x, fits[1].x, rtol=1e-6)
+
+
+def test_the_shifts_stay_within_the_range_of_an_interpolator():
+    table = interp1d(grid := np.linspace(X.min(), X.max(), 500), np.exp(-0.7 * grid), "cubic")
+    fit = fit_decay(lambda x, a, c: a * table(x) + c, p0=[1, 1])
+    assert fit.success and X.min() <= (X + fit.x_shifts).min() + 1e-15
 
 
 def test_many_points_pass_through_in_blocks():
@@ -215,7 +225,9 @@ def test_a_robust_loss_resists_an_outlier():
     assert fit.success and (abs(fit.x - clean.x) < clean.stderr).all()
     assert_allclose(fit.stderr, clean.stderr, rtol=0.3)
     misfits = fit.predict(X + fit.x_shifts) - y
-    assert fit.chi_square == pytest.approx(np.sum((misfits / 0.03) ** 2 + (fit.x_shifts / 0.05) ** 2))
+    assert fit.chi_square == pytest.approx(
+        np.sum((misfits / 0.03) ** 2 + (fit.x_shifts / 0.05) ** 2)
+    )
 
 
 def test_the_plot_has_error_bars_in_x():

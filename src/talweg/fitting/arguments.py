@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.errors import unknown_name
-from talweg.fitting.complex_data import in_parts, is_complex, jacobian_in_parts, read_complex_data, require_complex_model
+from talweg.fitting.complex_data import (
+    complex_shape,
+    in_parts,
+    is_complex,
+    jacobian_in_parts,
+    read_complex_data,
+    require_complex_model,
+)
 from talweg.fitting.formulas import Labels, bind_formula, bind_formula_to_batch
 from talweg.fitting.losses import read_loss
 from talweg.fitting.model import named_layout, probe_of
@@ -135,12 +142,15 @@ class FitArguments:
 
     def single_problem(self, bound: BoundModel) -> tuple[FitProblem, Floats]:
         """Return the problem of one fit, and a start within the bounds that is NaN if unknown."""
-        start, given = bound.known_start(), (bound.x, bound.y, bound.sigma, self.nan_policy == "omit")
+        start, given = (
+            bound.known_start(),
+            (bound.x, bound.y, bound.sigma, self.nan_policy == "omit"),
+        )
         if is_complex(bound.y):
             model = partial(in_parts, bound.model)
             data = read_complex_data(*given, probe_of(model, start))
             require_complex_model(bound.model, data, start)
-            jac = bound.jac and partial(jacobian_in_parts, bound.jac, data.y[..., ::2].shape)
+            jac = bound.jac and partial(jacobian_in_parts, bound.jac, complex_shape(data))
             bound = bound._replace(model=model, jac=jac)
         else:
             data = read_data(*given, probe_of(bound.model, start))

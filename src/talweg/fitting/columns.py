@@ -15,7 +15,9 @@ from talweg.trace.formula.tokens import plain
 _UNIT = re.compile(r"(?<=\S)\s{0,9}(\(.*\)|\[.*\]|\s/.*)$")
 
 
-def stack_columns(table: Any, columns: Sequence[Any], read: Callable[[Any, str], Floats] = as_floats) -> Floats:
+def stack_columns(
+    table: Any, columns: Sequence[Any], read: Callable[[Any, str], Floats] = as_floats
+) -> Floats:
     """Return one column as it is, and several as the rows of an array."""
     arrays = [read(table[column], f"The column {column!r}") for column in columns]
     for column, array in zip(columns, arrays):

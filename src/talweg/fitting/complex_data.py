@@ -124,8 +124,13 @@ def read_complex_data(xdata: Any, ydata: Any, sigma: Any, omit: bool, probe: Pro
     if real.whitener is not None:
         raise ValueError("With complex ydata, sigma cannot be a covariance matrix.")
     y = np.concatenate([real.y, imag.y], axis=-1)
-    weights = None if sigma is None else np.concatenate([real.weights, imag.weights], axis=-1)  # type: ignore[arg-type,list-item]
+    weights = None if sigma is None else np.concatenate([real.weights, imag.weights], axis=-1)
     return real._replace(y=y, weights=weights, omitted=2 * real.omitted)
+
+
+def complex_shape(data: Observations) -> tuple[int, ...]:
+    """Return the shape that the responses had before they were put in parts."""
+    return *data.y.shape[:-1], data.y.shape[-1] // 2
 
 
 def require_complex_model(model: Model, data: Observations, p: Floats) -> None:
@@ -142,7 +147,7 @@ def require_complex_model(model: Model, data: Observations, p: Floats) -> None:
             "ydata is complex, but the model's values are real. In a formula, write the imaginary "
             "unit as a j or an i that stands alone. To fit one part, pass ydata.real or ydata.imag."
         )
-    if np.shape(values) not in (shape := np.split(data.y, 2, axis=-1)[0].shape, ()):
+    if np.shape(values) not in (shape := complex_shape(data), ()):
         raise ValueError(
             f"The model returned the shape {np.shape(values)}, but ydata has the shape {shape}."
         )

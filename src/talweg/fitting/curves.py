@@ -184,8 +184,8 @@ def fit(
         scaled by the reduced chi-square.
     sigma_x : array_like, str or dict, optional
         The standard deviation of x, for orthogonal distance regression: a number, or one for each
-        point, each predictor or both. It is on the scale of `sigma`, which is 1 by default, and zero
-        means exact. With a formula it may name a column, or be a dict by predictor.
+        point, each predictor or both. It is on the scale of `sigma`, which is 1 by default, and
+        zero means exact. With a formula it may name a column, or be a dict by predictor.
     bounds : dict, tuple or Bounds, optional
         `(low, high)` pairs by name, or `(lower, upper)` as for SciPy.
     fixed : dict or iterable of str, optional

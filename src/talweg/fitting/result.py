@@ -300,7 +300,9 @@ class Fit(BaseResult):
         from talweg.fitting.plot import plot_fit
 
         series, labels = self._series(level), self.labels
-        along = str((*labels.predictors, "x")[0]) if series[0].curve else f"fitted {labels.response}"
+        along = (
+            str((*labels.predictors, "x")[0]) if series[0].curve else f"fitted {labels.response}"
+        )
         names = self.title if self.success else f"No fit: {self.title}", along, labels.response
         return plot_fit(series, level, names)
 

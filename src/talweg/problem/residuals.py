@@ -185,7 +185,7 @@ class SquaresEvaluator(Evaluator):
                     J = np.where(box.lower == box.upper, 0.0, J)
                 J = J @ v.reshape(n, n)
             sums[:n, :n], sums[:n, n], sums[n] = np.triu(J.T @ J), r @ J, 0.0
-            sums[n, n] = value = float(r @ r)
+            sums[n, n] = value = float(np.einsum("i,i", r, r))  # No threads of BLAS.
         return value
 
 

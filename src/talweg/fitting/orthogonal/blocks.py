@@ -1,8 +1,8 @@
 """Kernels for the common case: all the points of a block take the same steps, without safeguards.
 
 They are several times quicker than the search in `nearest`, whose terms and arrays they share, and
-which gets the points that they leave. A block starts at the point `first`. The length of `axes` is
-the number of predictors: as a part of the type, it lets the compiler unroll their loops.
+which gets the points that they leave. A block starts at the point `first`. Each loop reads few
+rows, so that the compiler turns it into vector instructions.
 """
 
 import math
@@ -10,40 +10,56 @@ import math
 import numpy as np
 
 from talweg.fitting.orthogonal.nearest import EPS, ROUNDING, SAME
-from talweg.native.kernel import Floats, kernel
+from talweg.native.kernel import Floats, helper, kernel
 
-Axes = tuple[int, ...]
+SCRATCH_ROWS = 4
 
 
 @kernel
-def step(axes: Axes, trials: Floats, found: Floats, data: Floats, first: int, out: Floats) -> int:
+def step(trials: Floats, found: Floats, data: Floats, first: int, out: Floats, work: Floats) -> int:
     """Write the `trials` to `out`, and move them to the nearest points of their tangents.
 
-    Returns how many were not stationary. The last row of `out` is NaN for those.
+    Returns how many were not stationary. The last row of `out` is NaN for those. `found` and `work`
+    are overwritten.
     """
-    k, unsettled = len(axes), 0
-    for b in range(trials.shape[1]):
-        i = np.uint64(first + b)  # An unsigned index needs no test for wrapping around.
-        y, weight = data[2 * k, i], data[2 * k + 1, i]
-        e, uu, gu, gg = weight * (found[0, b] - y), 0.0, 0.0, 0.0
-        for j in range(k):
-            sigma = data[k + j, i]
-            g = weight * sigma * found[1 + j, b]
-            u = (trials[j, b] - data[j, i]) / sigma if sigma > 0 else 0.0
-            uu, gu, gg = uu + u * u, gu + g * u, gg + g * g
-        cosine = 1 / math.sqrt(1 + gg)
-        misfit = (e - gu) * cosine * cosine
-        for j in range(k):
-            out[j, i] = trials[j, b]
-            trials[j, b] = data[j, i] - data[k + j, i] ** 2 * weight * found[1 + j, b] * misfit
-        decrement = (misfit - e) ** 2
-        for j in range(k):
-            sigma = data[k + j, i]
-            decrement += ((trials[j, b] - out[j, i]) / sigma) ** 2 if sigma > 0 else 0.0
-        is_stationary = decrement <= EPS * (e * e + uu) + (ROUNDING * weight * y) ** 2 < math.inf
-        out[k, i], out[k + 1, i] = (e - gu) * cosine, cosine if is_stationary else math.nan
+    k, width = trials.shape
+    block = slice(first, first + width)
+    y, weight = data[2 * k, block], data[2 * k + 1, block]
+    e, uu, gu, gg, decrement = found[0], work[0], work[1], work[2], work[3]
+    for b in range(width):
+        e[b] = weight[b] * (e[b] - y[b])
+        uu[b] = gu[b] = gg[b] = 0.0
+    for j in range(k):
+        t, x, sigma, g = trials[j], data[j, block], data[k + j, block], found[1 + j]
+        for b in range(width):
+            g[b] *= weight[b] * sigma[b]
+            u = _ratio(t[b] - x[b], sigma[b])
+            uu[b], gu[b], gg[b] = uu[b] + u * u, gu[b] + g[b] * u, gg[b] + g[b] * g[b]
+    distance, cosine, misfit = out[k, block], out[k + 1, block], gu
+    for b in range(width):
+        cosine[b] = 1 / math.sqrt(1 + gg[b])
+        distance[b] = (e[b] - gu[b]) * cosine[b]
+        misfit[b] = distance[b] * cosine[b]
+        decrement[b] = (misfit[b] - e[b]) ** 2
+    for j in range(k):
+        t, x, sigma, g = trials[j], data[j, block], data[k + j, block], found[1 + j]
+        tried = out[j, block]
+        for b in range(width):
+            tried[b], t[b] = t[b], x[b] - sigma[b] * g[b] * misfit[b]
+            decrement[b] += _ratio(t[b] - tried[b], sigma[b]) ** 2
+    unsettled = 0
+    for b in range(width):
+        allowed = EPS * (e[b] * e[b] + uu[b]) + (ROUNDING * weight[b] * y[b]) ** 2
+        is_stationary = (decrement[b] <= allowed) & (allowed < math.inf)
+        cosine[b] = cosine[b] if is_stationary else math.nan
         unsettled += not is_stationary
     return unsettled
+
+
+@helper
+def _ratio(shift: float, sigma: float) -> float:
+    ratio = shift / sigma
+    return ratio if sigma > 0 else 0.0
 
 
 @kernel

@@ -36,12 +36,8 @@ _SIDES = np.array([[-1.0], [1.0]])
 
 
 class Curve:
-    """The model of a fit, for a block of points that the caller writes into `x`.
+    """The model of a fit, for a block of points that the caller writes into the rows of `x`."""
 
-    `x` has a row for each predictor. `refusal` says why the model is not traced, if it was tried.
-    """
-
-    refusal: Untraceable | None = None
     _path: Path | None = None
     _has_left_path = False
 
@@ -173,7 +169,7 @@ class Curve:
     def _fall_back(self, refusal: Untraceable) -> None:
         if self.problem.settings.common.trace:
             raise demanded_error(refusal) from None
-        self._path, self.refusal = None, Untraceable(refusal.reason, refusal.line)
+        self._path = None
 
     def _run(self, binding: Binding, out: Floats) -> bool:
         """Run a program, and return whether the model takes the branches that were traced."""
@@ -237,13 +233,14 @@ class Curve:
 
 
 def values_where_defined(model: Model, rows: Floats, form: str, p: Floats) -> Floats:
-    """Call the model. If it raises a domain error, find the points at fault, and give them NaN."""
+    """Call the model. If it rejects some x, find the points at fault, and give them NaN."""
     count = rows.shape[1]
     try:
         with np.errstate(all="ignore"):
             values = model(in_form(rows.copy(), form), *p)
     except Exception as error:
-        if not is_domain_error(error):
+        # A table or an interpolator may object to an x that the user never chose.
+        if not isinstance(error, ValueError | IndexError) and not is_domain_error(error):
             raise
         if count == 1:
             return np.full(1, np.nan)

@@ -19,7 +19,7 @@ from talweg.native.kernel import Floats
 
 _SAME = 1e-6  # Of the mean distance. A scan that gains less has found the same minimum again.
 _MOST_STEPS = 8  # Of a whole block. Gauss-Newton steps that gain a digit each have converged then.
-_FEW = 1 / 32  # Of a block. To search for so many points costs as much as a step of all.
+_FEW = 1 / 64  # Of a block. To search for so many points costs as much as a step of all.
 _COARSE_RADII = (1 / 4, 1 / 2, 3 / 4, 15 / 16)
 _FAR = 5.0
 """Mean distances, or four standard deviations. Nearer points have coarse probes that are no more
@@ -64,7 +64,7 @@ class Distances:
         if box is not None:
             columns[box.lower == box.upper] = 0.0
         if not np.isfinite(columns).all():
-            is_corner = ~np.isfinite(columns).all(axis=0)
+            is_corner = np.asarray(~np.isfinite(columns).all(axis=0))
             J = curve.differences(lambda q: self._search(q, is_corner)[-2], distances[is_corner])
             columns[:, is_corner] = J.T
         return columns.T
@@ -112,11 +112,12 @@ class Distances:
         """Return where Gauss-Newton steps lead, and whether all points are stationary there."""
         curve, data = self.curve, self._data
         (k, width), out = curve.x.shape, np.empty((len(curve.x) + 2, data.shape[1]))
-        starts, axes, is_settled = data[:k] if self.scans else self._warm, (0,) * k, True
+        starts, is_settled = data[:k] if self.scans else self._warm, True
+        work = np.empty((blocks.SCRATCH_ROWS, width))
         for first in curve.blocks:
             curve.x[:] = starts[:, first : first + width]
             for _ in range(_MOST_STEPS):
-                left = blocks.step(axes, curve.x, curve.values_and_slopes(), data, first, out)
+                left = blocks.step(curve.x, curve.values_and_slopes(), data, first, out, work)
                 if left <= _FEW * width:
                     break
             is_settled &= not left

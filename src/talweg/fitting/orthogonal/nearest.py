@@ -57,13 +57,19 @@ def start(lanes: Any) -> None:
 
 @kernel
 def advance(
-    lanes: Any, vectors: Floats, trials: Floats, found: Floats, data: Floats, out: Floats, scans: bool
+    lanes: Any,
+    vectors: Floats,
+    trials: Floats,
+    found: Floats,
+    data: Floats,
+    out: Floats,
+    scans: bool,
 ) -> int:
     """Take the model's values at the `trials`, and replace those with the next ones.
 
     With k predictors, the rows of `data` are k of x, k of their deviations, y and its weights.
     Those of `found` are the model's values and its k slopes, which are overwritten. `out` gets k
-    rows of the nearest x, the signed distance √S, and 1/√(1 + g·g), which is NaN unless S is smooth.
+    rows of the nearest x, the signed distance √S, and 1/√(1 + g·g), or NaN if S is not smooth.
 
     Returns how many lanes have a trial, or UNDEFINED if the model is nowhere finite near a point.
     """
@@ -115,7 +121,7 @@ def _visit(lane: Any, own: Floats, t: Floats, found: Floats, point: Floats, scan
     floor = (ROUNDING * size) ** 2
     is_stationary = decrement <= EPS * squares + floor < math.inf
 
-    is_descending = stage == STEPPING or stage == BISECTING
+    is_descending = stage in (STEPPING, BISECTING)
     slack = SAME if is_descending else -SAME if stage == PROBING else 0.0
     is_lower = squares < lane.squares * (1 + slack)  # False for NaN too.
     has_crossed, slope, curvature = e * lane.side < 0, us + e * gs, ss + gs * gs

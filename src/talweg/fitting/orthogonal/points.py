@@ -95,7 +95,9 @@ def _for_array(sigma_x: Any, shape: tuple[int, ...], form: str) -> Floats:
     if given.shape == (k,):
         rows = given[:, None]
     else:
-        is_turned = given.shape == (count, k) != shape or (form == "columns" and given.shape != shape)
+        is_turned = given.shape == (count, k) != shape or (
+            form == "columns" and given.shape != shape
+        )
         rows = given.T if is_turned else given
     try:
         return np.broadcast_to(rows, shape)
@@ -108,7 +110,7 @@ def _for_array(sigma_x: Any, shape: tuple[int, ...], form: str) -> Floats:
 
 
 def _for_table(sigma_x: Any, table: Any, labels: Labels, count: int) -> tuple[Floats, Labels]:
-    """Return a row of deviations for each predictor of a formula. One that is not named is exact."""
+    """Return a row of deviations for each predictor of a formula. Those not named are exact."""
     predictors, columns, read = labels.predictors, list(table.keys()), list(labels.columns)
     if not isinstance(sigma_x, Mapping):
         if len(predictors) > 1 and (isinstance(sigma_x, str) or np.iterable(sigma_x)):

@@ -89,7 +89,9 @@ def fit_orthogonal(
         if (result := ordinary.solve(start).result).success:
             near = result.run.x.copy()
     except (ValueError, ArithmeticError) as error:  # A shift may yet bring x into the domain.
-        if not isinstance(error, DomainError) and not (is_domain_error(error) and is_from_user(error)):
+        if not isinstance(error, DomainError) and not (
+            is_domain_error(error) and is_from_user(error)
+        ):
             raise
     problem = OrthogonalProblem.of(ordinary, deviations)
     solution = problem.solve_from_near(near, start, callback)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import talweg as tw
-from benchmarks.harness import Table, duration, geometric_mean, once, seconds, speed_up
+from benchmarks.harness import Table, duration, geometric_mean, seconds, speed_up
 
-SIZES = (30, 1000, 100_000)
+SIZES = (30, 1000, 10_000, 100_000)
 LARGEST = 1_000_000
 SIGMA, SIGMA_X = 0.03, 0.02
 
@@ -50,12 +50,11 @@ def compare(case: Case, count: int) -> tuple[list[str], float]:
     def ours() -> None:
         found["ours"] = tw.fit(case.model, x, y, start, SIGMA, sigma_x=SIGMA_X)
 
-    def theirs(**options: Any) -> None:
+    def theirs() -> None:
         weights = {"weight_x": SIGMA_X**-2, "weight_y": SIGMA**-2}
-        found["theirs"] = odr_fit(lambda x, p: case.model(x, *p), x, y, start, **weights, **options)
+        found["theirs"] = odr_fit(lambda x, p: case.model(x, *p), x, y, start, **weights)
 
-    clock = seconds if count <= 1000 else once
-    our_time, their_time = clock(ours), clock(theirs)
+    our_time, their_time = seconds(ours), seconds(theirs)
     fit, peer = found["ours"], found["theirs"]
     row = [
         f"{case.name}, {count:,}",

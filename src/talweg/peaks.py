@@ -5,10 +5,9 @@ amplitude. The sign of `sigma` is ignored, so that a negative area always means 
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import voigt_profile
 
 __all__ = ["gaussian", "lorentzian", "pseudo_voigt", "voigt"]
@@ -17,7 +16,9 @@ _ROOT_2PI = math.sqrt(2 * math.pi)
 _HALF_WIDTH = math.sqrt(2 * math.log(2))  # Of a Gaussian at half its height, in its sigmas.
 
 
-def gaussian(x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike) -> Any:
+def gaussian(
+    x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike
+) -> NDArray[np.float64]:
     """Return a Gaussian peak, `area / (sigma √(2π)) * exp(-(x - centre)² / (2 sigma²))`.
 
     Parameters
@@ -43,7 +44,9 @@ def gaussian(x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike)
     return np.divide(area, _ROOT_2PI * np.abs(sigma)) * np.exp(-0.5 * z**2)
 
 
-def lorentzian(x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike) -> Any:
+def lorentzian(
+    x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike
+) -> NDArray[np.float64]:
     """Return a Lorentzian peak, `area / π * sigma / ((x - centre)² + sigma²)`.
 
     Parameters
@@ -66,7 +69,7 @@ def lorentzian(x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLik
     array([0.3183, 0.1592])
     """
     z = np.subtract(x, centre) / sigma
-    return np.divide(area, math.pi * np.abs(sigma)) / (1 + z**2)
+    return np.divide(area, math.pi * np.abs(sigma) * (1 + z**2))
 
 
 def voigt(
@@ -75,7 +78,7 @@ def voigt(
     centre: ArrayLike,
     sigma: ArrayLike,
     gamma: ArrayLike | None = None,
-) -> Any:
+) -> NDArray[np.float64]:
     """Return a Voigt peak: the convolution of a Gaussian with a Lorentzian.
 
     Parameters
@@ -106,7 +109,7 @@ def voigt(
 
 def pseudo_voigt(
     x: ArrayLike, area: ArrayLike, centre: ArrayLike, sigma: ArrayLike, fraction: ArrayLike
-) -> Any:
+) -> NDArray[np.float64]:
     """Return a pseudo-Voigt peak: a mixture of a Gaussian and a Lorentzian of the same width.
 
     Parameters
@@ -131,4 +134,4 @@ def pseudo_voigt(
     array([0.394, 0.197])
     """
     narrow = gaussian(x, area, centre, np.divide(sigma, _HALF_WIDTH))
-    return narrow + fraction * (lorentzian(x, area, centre, sigma) - narrow)
+    return narrow + np.multiply(fraction, lorentzian(x, area, centre, sigma) - narrow)

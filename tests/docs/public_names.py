@@ -1,8 +1,13 @@
 """The dotted names of all that Talweg exports."""
 
+from inspect import ismodule
+
 import talweg
 import talweg.estimators
 
 PUBLIC_NAMES = [
-    f"{module.__name__}.{name}" for module in (talweg, talweg.estimators) for name in module.__all__
+    f"{module.__name__}.{name}"
+    for module in (talweg, talweg.estimators, talweg.peaks)
+    for name in module.__all__
+    if not ismodule(getattr(module, name))
 ]

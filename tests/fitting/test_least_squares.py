@@ -205,7 +205,6 @@ def test_limits_tolerances_and_callbacks():
     assert (stopped.status, stopped.cost) == (-2, costs[-1])
 
 
-@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
@@ -217,7 +216,7 @@ def test_limits_tolerances_and_callbacks():
         ({"bounds": (1, 0)}, "No value of"),
         ({"x0": [1, -1e3, 0]}, "at the starting point"),
         ({"fun": lambda p: []}, "no residuals"),
-        ({"fun": lambda p: p * 1j}, "real numbers"),
+        ({"fun": lambda p: ["one"]}, "real numbers"),
         ({"jac": lambda p: np.eye(3)}, "a row for each of the 40"),
     ],
 )

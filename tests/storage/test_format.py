@@ -47,6 +47,14 @@ ALL = CASES | {
     "robust fit": (lambda: tw.fit(cases.DECAY, T, Y, loss="cauchy"), cases.fitted),
     "fit by keywords": (lambda: tw.fit(keyword_decay, T, Y, {"a": 1, "k": 1}), cases.fitted),
     "fit of a partial": (lambda: tw.fit(partial(cases.decay, k=1), T, Y, [1]), cases.fitted),
+    "fit with errors in x": (
+        lambda: tw.fit(cases.DECAY, T, Y, sigma_x=0.1),
+        lambda f: [*cases.fitted(f), f.x_shifts],
+    ),
+    "complex fit": (
+        lambda: tw.fit("a*exp(-k*x) + j*b", T, Y + 1j, [1, 1, 1]),
+        lambda f: [f.params, f.r_squared, f.predict(T).view(float), f.residuals.view(float)],
+    ),
     "diagnosis": (lambda: tw.diagnose(cases.VALLEY, [1, 1], constraints="x <= 0"), cases.solved),
     "batch with errors": (
         lambda: tw.minimize_many(fails_beyond_one, [1], tw.Each([0.0, 2.0])),

@@ -16,7 +16,7 @@ from talweg.fitting.complex_data import (
     require_complex_model,
 )
 from talweg.fitting.formulas import Labels, bind_formula, bind_formula_to_batch
-from talweg.fitting.losses import read_loss
+from talweg.fitting.losses import RobustLoss, read_loss
 from talweg.fitting.model import named_layout, probe_of
 from talweg.fitting.observations import Observations, read_data, require_same_order
 from talweg.fitting.parameters import ParameterReader, Parameters, read_values
@@ -102,6 +102,11 @@ class FitArguments:
         """The names that are parameters, whatever the columns or the defaults of the model."""
         return [*names_in(self.p0, self.bounds), *self.fixed]
 
+    def require_normal_errors(self, feature: str) -> None:
+        """Raise unless the loss is the sum of squares or a robust version of it."""
+        if not isinstance(self.loss, RobustLoss | None):
+            raise ValueError(f"{feature} does not go with a loss for counts.")
+
     def bind(self, x: Any, y: Any, sigma: Any) -> BoundModel:
         """Return the model of `fit` and `fit_many`, by a formula's columns or by its signature."""
         model, jac, p0, labels = self.model, self.jac, self.p0, _UNLABELLED
@@ -147,6 +152,7 @@ class FitArguments:
             (bound.x, bound.y, bound.sigma, self.nan_policy == "omit"),
         )
         if is_complex(bound.y):
+            self.require_normal_errors("Complex ydata")
             model = partial(in_parts, bound.model)
             data = read_complex_data(*given, probe_of(model, start))
             require_complex_model(bound.model, data, start)

@@ -126,6 +126,7 @@ def fit_many(
             f"by has {len(labels):,} labels, but ydata has the shape {np.shape(bound.y)}."
         )
     if has_parts:
+        arguments.require_normal_errors("Complex ydata")
         sets = read_complex_sets(bound, partial(_read_sets, groups=groups))
         bound = bound._replace(model=partial(in_parts, complex_model := bound.model))
     else:

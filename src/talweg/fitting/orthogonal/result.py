@@ -81,6 +81,7 @@ def fit_orthogonal(
     arguments: FitArguments, bound: BoundModel, xdata: Any, sigma_x: Any, callback: Callback | None
 ) -> OrthogonalFit:
     """Do as `fit` does. The ordinary fit is cheap, and mostly ends near the answer."""
+    arguments.require_normal_errors("sigma_x")
     require_same_order(xdata=xdata, ydata=bound.y, sigma_x=sigma_x)
     data, deviations, labels = read_points(bound, xdata, sigma_x, arguments.nan_policy == "omit")
     ordinary = arguments.problem(bound, data, bound.parameters.box)

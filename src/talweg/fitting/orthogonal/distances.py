@@ -114,11 +114,13 @@ class Distances:
         (k, width), out = curve.x.shape, np.empty((len(curve.x) + 2, data.shape[1]))
         starts, is_settled = data[:k] if self.scans else self._warm, True
         work = np.empty((blocks.SCRATCH_ROWS, width))
+        # Even one point's search evaluates a whole block several times, which only many repay.
+        few = _FEW * width if len(curve.blocks) >= _MOST_STEPS else 0
         for first in curve.blocks:
             curve.x[:] = starts[:, first : first + width]
             for _ in range(_MOST_STEPS):
                 left = blocks.step(curve.x, curve.values_and_slopes(), data, first, out, work)
-                if left <= _FEW * width:
+                if left <= few:
                     break
             is_settled &= not left
         return out, is_settled

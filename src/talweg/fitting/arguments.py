@@ -1,13 +1,22 @@
 """Reads the arguments that `curve_fit`, `fit` and `fit_many` share."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.fitting.complex_data import (
+    complex_shape,
+    in_parts,
+    is_complex,
+    jacobian_in_parts,
+    read_complex_data,
+    require_complex_model,
+)
 from talweg.fitting.formulas import Labels, bind_formula, bind_formula_to_batch
-from talweg.fitting.losses import read_loss
+from talweg.fitting.losses import RobustLoss, read_loss
 from talweg.fitting.model import named_layout, probe_of
 from talweg.fitting.observations import Observations, read_data, require_same_order
 from talweg.fitting.parameters import ParameterReader, Parameters, read_values
@@ -42,6 +51,13 @@ class BoundModel(NamedTuple):
     y: Any
     sigma: Any
     labels: Labels
+
+    def known_start(self) -> Floats:
+        """Return the start of one fit, within the bounds, with NaN for what is unknown."""
+        start, box, unknown = self.parameters
+        if box is not None:
+            start = np.clip(start, *box)
+        return np.where(unknown, np.nan, start) if any(unknown) else start
 
 
 class FitArguments:
@@ -86,6 +102,11 @@ class FitArguments:
         """The names that are parameters, whatever the columns or the defaults of the model."""
         return [*names_in(self.p0, self.bounds), *self.fixed]
 
+    def require_normal_errors(self, feature: str) -> None:
+        """Raise unless the loss is the sum of squares or a robust version of it."""
+        if not isinstance(self.loss, RobustLoss | None):
+            raise ValueError(f"{feature} does not go with a loss for counts.")
+
     def bind(self, x: Any, y: Any, sigma: Any) -> BoundModel:
         """Return the model of `fit` and `fit_many`, by a formula's columns or by its signature."""
         model, jac, p0, labels = self.model, self.jac, self.p0, _UNLABELLED
@@ -126,11 +147,17 @@ class FitArguments:
 
     def single_problem(self, bound: BoundModel) -> tuple[FitProblem, Floats]:
         """Return the problem of one fit, and a start within the bounds that is NaN if unknown."""
-        start, box, unknown = bound.parameters
-        if box is not None:
-            start = np.clip(start, *box)
-        if any(unknown):
-            start = np.where(unknown, np.nan, start)
-        probe = probe_of(bound.model, start)
-        data = read_data(bound.x, bound.y, bound.sigma, self.nan_policy == "omit", probe)
-        return self.problem(bound, data, box), start
+        start, given = (
+            bound.known_start(),
+            (bound.x, bound.y, bound.sigma, self.nan_policy == "omit"),
+        )
+        if is_complex(bound.y):
+            self.require_normal_errors("Complex ydata")
+            model = partial(in_parts, bound.model)
+            data = read_complex_data(*given, probe_of(model, start))
+            require_complex_model(bound.model, data, start)
+            jac = bound.jac and partial(jacobian_in_parts, bound.jac, complex_shape(data))
+            bound = bound._replace(model=model, jac=jac)
+        else:
+            data = read_data(*given, probe_of(bound.model, start))
+        return self.problem(bound, data, bound.parameters.box), start

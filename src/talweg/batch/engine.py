@@ -44,6 +44,8 @@ class _Setup:
         self.workers: dict[int, Worker] = {}
         self.paths: list[Path] = []
         self.refusal = ""
+        self.follower: Engine | None = None
+        """Solves the second function of `ProblemSet.follow_up`."""
 
 
 class Engine:
@@ -86,7 +88,10 @@ class Engine:
                 if not setup.workers:
                     self._prepare(batch)
                 for block in outcomes.blocks():
-                    self._solve_natively(batch, outcomes, block)
+                    try:
+                        self._solve_natively(batch, outcomes, block)
+                    finally:  # What is solved when time runs out is completed too.
+                        batch.follow_up(outcomes, block, self._follow)
                     if check:
                         self._check(outcomes, block)
                 state.has_evaluated = True
@@ -150,6 +155,21 @@ class Engine:
                 elif not state.has_evaluated and _is_finite(batch, problem):
                     raise
         state.outcomes.mark_unsolved(problem, start, verdict)
+
+    def without_limit(self) -> "Engine":
+        """Return an engine for another function, on as many threads of this machine."""
+        return Engine(self._team.threads, Settings(progress=False))
+
+    def outcomes_of(self, batch: ProblemSet) -> Outcomes:
+        """Return the outcomes of an auxiliary batch, whose function is known to work."""
+        state = BatchState(batch)
+        state.has_evaluated = True
+        self.search(batch, state, check=False)
+        return state.outcomes
+
+    def _follow(self, batch: ProblemSet) -> Outcomes:
+        self._setup.follower = self._setup.follower or self.without_limit()
+        return self._setup.follower.outcomes_of(batch)
 
     def _solve_each(self, batch: ProblemSet, state: BatchState, which: Integers) -> None:
         if self.map is not None and len(which) > 1:

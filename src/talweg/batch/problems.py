@@ -87,6 +87,11 @@ class ProblemSet(ABC):
     def finish(self, which: Integers, data: Sequence[Any], outcomes: Outcomes) -> None:  # noqa: B027
         """Complete the outcomes that the kernel has left, given these problems' `data`."""
 
+    def follow_up(  # noqa: B027
+        self, outcomes: Outcomes, block: range, solve: "Callable[[ProblemSet], Outcomes]"
+    ) -> None:
+        """Complete a block that kernels have solved, by a batch of a second function if need be."""
+
     @abstractmethod
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
         """Solve one problem by the call for a single one, within a time, and record the outcome."""

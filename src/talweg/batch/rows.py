@@ -140,6 +140,13 @@ class BatchedArray:
             taken = np.where(self._mask.take(which), np.nan, taken)
         return np.require(taken, self.dtype, ["C", "A"])
 
+    def gather(self, which: Integers) -> np.ndarray:
+        """Do as `take` does, for problems in any order and with repeats."""
+        if self.is_shared or (which[1:] > which[:-1]).all():
+            return self.take(which)
+        distinct, places = np.unique(which, return_inverse=True)
+        return self.take(distinct)[places]
+
     def __getitem__(self, problem: int) -> Any:
         item = self.take(np.array([problem]))[0]
         return item.copy() if self.is_numeric else item

@@ -53,7 +53,7 @@ class BatchState:
         """Give this verdict to every problem that has none."""
         outcomes = self.outcomes
         for block in outcomes.blocks():
-            unsolved = outcomes.find(block, Pending.WAITING, Pending.OFF_PATH)
+            unsolved = outcomes.find(block, Pending.WAITING, Pending.OFF_PATH, Pending.UNLINKED)
             outcomes.mark_unsolved(unsolved, batch.starts_of(unsolved), verdict)
             outcomes.codes[outcomes.find(block, Pending.INCONCLUSIVE)] = CODES[verdict]
 

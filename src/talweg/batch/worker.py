@@ -66,9 +66,19 @@ class Worker:
 
     def solve(self, which: Integers, may_trace: bool = False) -> None:
         """Solve these problems, in ascending order. If `may_trace`, trace their new paths."""
-        job = self._slice
         blocks = [None if rows is None else rows.take(which) for rows in self.batch.inputs]
-        pointers = np.array([_pointer_and_stride(block) for block in blocks], np.int64)
+        pointers = np.array([pointer_and_stride(block) for block in blocks], np.int64)
+        try:
+            self._run(which, pointers, may_trace)
+        finally:  # Those before an interruption are kept.
+            unlinked = which[self.outcomes.codes[which] == Pending.UNLINKED]
+            self.batch.finish(which, blocks[loop.DATA :], self.outcomes)
+        if len(unlinked):
+            self._linker.link_more()
+            self.solve(unlinked, may_trace)
+
+    def _run(self, which: Integers, pointers: Integers, may_trace: bool) -> None:
+        job = self._slice
         job.done, job.abort_code = 0, Pending.WAITING
         while job.done < len(which):
             try:
@@ -84,11 +94,6 @@ class Worker:
                 job.abort_code = Pending.WAITING if is_added else Pending.OFF_PATH
             else:
                 self._poll(spent)
-        unlinked = which[self.outcomes.codes[which] == Pending.UNLINKED]
-        self.batch.finish(which, blocks[loop.DATA :], self.outcomes)
-        if len(unlinked):
-            self._linker.link_more()
-            self.solve(unlinked, may_trace)
 
     def agrees(self, problem: int) -> bool:
         """Whether a call of the user's function confirms the value found for a problem."""
@@ -165,7 +170,7 @@ class Worker:
         self._slice.poll_interval = math.ceil(_POLL_NANOSECONDS / cost)
 
 
-def _pointer_and_stride(block: np.ndarray | None) -> tuple[int, int]:
+def pointer_and_stride(block: np.ndarray | None) -> tuple[int, int]:
     if block is None:
         return 0, 0
     return block.ctypes.data, block[0].nbytes if len(block) > 1 else 0

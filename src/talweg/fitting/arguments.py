@@ -1,16 +1,17 @@
 """Reads the arguments that `curve_fit`, `fit` and `fit_many` share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.fitting.formulas import Labels, bind_formula, bind_formula_to_batch
-from talweg.fitting.losses import read_loss
+from talweg.fitting.losses import read_fit_loss
 from talweg.fitting.model import named_layout, probe_of
 from talweg.fitting.observations import Observations, read_data, require_same_order
 from talweg.fitting.parameters import ParameterReader, Parameters, read_values
+from talweg.fitting.poisson import PoissonLoss, require_counts
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.settings import UNBOUNDED, read_fit_settings
 from talweg.fitting.signature import (
@@ -51,6 +52,9 @@ class FitArguments:
     `bounds` and `fixed` may have leading axes.
     """
 
+    shared: Sequence[str] = ()
+    """The names of the parameters that the data sets of a batch share."""
+
     def __init__(
         self,
         model: Model | str,
@@ -78,13 +82,14 @@ class FitArguments:
         """Whether the result gives `x` as a dict."""
         self.bounds = None if bounds is UNBOUNDED else by_labels(bounds, model)
         self.fixed = [] if fixed is None else fixed_names(by_labels(fixed, model))
-        self.absolute_sigma, self.loss = absolute_sigma, read_loss(loss, f_scale)
+        self.loss = read_fit_loss(loss, f_scale)
+        self.absolute_sigma = absolute_sigma or isinstance(self.loss, PoissonLoss)
         self.nan_policy, self.settings = nan_policy, read_fit_settings(method, options)
 
     @property
     def declared(self) -> list[str]:
         """The names that are parameters, whatever the columns or the defaults of the model."""
-        return [*names_in(self.p0, self.bounds), *self.fixed]
+        return [*names_in(self.p0, self.bounds), *self.fixed, *self.shared]
 
     def bind(self, x: Any, y: Any, sigma: Any) -> BoundModel:
         """Return the model of `fit` and `fit_many`, by a formula's columns or by its signature."""
@@ -121,6 +126,12 @@ class FitArguments:
         return BoundModel(model, self.jac, layout, parameters, x, y, sigma, _UNLABELLED)
 
     def problem(self, bound: BoundModel, data: Observations, box: Box | None) -> FitProblem:
+        if isinstance(self.loss, PoissonLoss):
+            if bound.sigma is not None:
+                raise ValueError(
+                    "sigma does not go with loss='poisson': the variance of a count is its mean."
+                )
+            require_counts(data.y, bound.y)
         how = self.settings, self.absolute_sigma, self.loss, bound.jac
         return FitProblem(bound.model, data, bound.layout, box, *how)
 

@@ -10,6 +10,9 @@ from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import copy, fill
 from talweg.problem.objective import Objective, bounds, is_bounded
 
+RANK_BY_DIFFERENCES = 1e-8
+"""The relative pivot below which the errors of finite differences would hide a rank deficiency."""
+
 
 @kernel
 def covariance(objective: int, progress: int, memory: Floats, n: int, out: Floats) -> int:
@@ -20,16 +23,32 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
     those with 1 give a generalised inverse T T', and the others span the null space of J.
     """
     search = open_search(objective, progress, memory, n)
-    state, start = reserve_state(search, out), address_of(out)
-    C, T = floats_at(start, (n, n)), floats_at(start + 8 * n * n, (n, n))
-    lengths, is_in_range = state.model.lengths, floats_at(start + 16 * n * n, n)
-
-    U = state.other
+    state = reserve_state(search, out)
+    U, lengths, sizes = state.other, state.model.lengths, state.p
     copy(flat(state.model.R), flat(U))
     for j in range(n):
-        # The errors of finite differences would hide a rank deficiency.
-        if search.objective.differenced and U[j, j] < 1e-8 * lengths[j]:
+        if search.objective.differenced and U[j, j] < RANK_BY_DIFFERENCES * lengths[j]:
             fill(U[j], 0.0)
+        sizes[j] = max(abs(search.x[j]), abs(state.x0[j]))
+    invert_factor(U, lengths, search.x, sizes, state.sums[n, n], out)
+    for j in range(n):
+        if _is_fixed(search.objective, j, n):
+            mark_fixed(out, j, n)
+    return 0
+
+
+@helper
+def invert_factor(
+    U: Floats, lengths: Floats, x: Floats, sizes: Floats, squares: float, out: Floats
+) -> None:
+    """Fill `out` as `covariance` does, from the triangle in U and the `lengths` of J's columns.
+
+    `sizes` holds the magnitudes of the parameters, and is overwritten.
+    """
+    n, start = len(x), address_of(out)
+    C, T = floats_at(start, (n, n)), floats_at(start + 8 * n * n, (n, n))
+    is_in_range = floats_at(start + 16 * n * n, n)
+    for j in range(n):
         is_in_range[j] = U[j, j] != 0
     invert(U, T)
     for i in range(n):
@@ -40,12 +59,10 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
             C[i, j] = C[j, i] = total
 
     # A parameter is also undetermined if a change of its own magnitude has a negligible effect.
-    undetermined = state.p
-    negligible = max(
-        1e4 * residual_rounding(search.x, lengths, 0.0), 1e-9 * math.sqrt(state.sums[n, n])
-    )
+    undetermined = sizes
+    negligible = max(1e4 * residual_rounding(x, lengths, 0.0), 1e-9 * math.sqrt(squares))
     for j in range(n):
-        size = max(abs(search.x[j]), abs(state.x0[j]), 1.0)
+        size = max(sizes[j], 1.0)
         undetermined[j] = not (is_in_range[j] and negligible * math.sqrt(C[j, j]) < size)
         for k in range(j + 1, n):
             if not is_in_range[k] and abs(T[j, k]) * lengths[j] > 1e-6 * lengths[k]:
@@ -53,11 +70,13 @@ def covariance(objective: int, progress: int, memory: Floats, n: int, out: Float
     for j in range(n):
         if undetermined[j]:
             _fill_row_and_column(C, j, math.inf)
-    for j in range(n):
-        if _is_fixed(search.objective, j, n):
-            _fill_row_and_column(C, j, 0.0)
-            fill(T[j], 0.0)
-    return 0
+
+
+@helper
+def mark_fixed(out: Floats, j: int, n: int) -> None:
+    """Give parameter j no variance in the output of `invert_factor`."""
+    _fill_row_and_column(floats_at(address_of(out), (n, n)), j, 0.0)
+    fill(floats_at(address_of(out) + 8 * n * (n + j), n), 0.0)
 
 
 @helper
@@ -70,3 +89,22 @@ def _is_fixed(objective: Objective, j: int, n: int) -> bool:
 def _fill_row_and_column(C: Floats, j: int, entry: float) -> None:
     for i in range(len(C)):
         C[i, j] = C[j, i] = entry
+
+
+@kernel
+def invert_factors(
+    U: Floats,
+    lengths: Floats,
+    x: Floats,
+    sizes: Floats,
+    is_fixed: Floats,
+    squares: float,
+    out: Floats,
+) -> None:
+    """Apply `invert_factor` along the first axis of the arrays."""
+    n = x.shape[1]
+    for i in range(len(U)):
+        invert_factor(U[i], lengths[i], x[i], sizes[i], squares, out[i])
+        for j in range(n):
+            if is_fixed[i, j]:
+                mark_fixed(out[i], j, n)

@@ -14,6 +14,7 @@ from talweg.errors import DomainError
 from talweg.fitting.arguments import FitArguments
 from talweg.fitting.losses import LossLike
 from talweg.fitting.model import named_layout
+from talweg.fitting.poisson import PoissonLoss, deviance_residuals
 from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.settings import UNBOUNDED
@@ -77,7 +78,8 @@ def curve_fit(
     nan_policy : {"raise", "omit"}, optional
         "omit" leaves out NaN and masked points. By default they are an error.
     loss : str or callable, optional
-        A robust loss, as for `least_squares`.
+        A robust loss, as for `least_squares`, or "poisson" for counts. That maximises their
+        likelihood, takes no `sigma`, and gives errors from the Fisher information.
     f_scale : float, optional
         The size of residual beyond which a robust loss reduces the weight.
     callback : callable, optional
@@ -136,7 +138,10 @@ def curve_fit(
         _warn_of_infinite_errors(f, solution)
     if not full_output:
         return popt, pcov
-    info = {"nfev": result.nfev, "fvec": problem.data.weigh(problem.misfits(popt))}
+    fvec = problem.data.weigh(problem.misfits(popt))
+    if isinstance(problem.loss, PoissonLoss):
+        fvec = deviance_residuals(fvec + problem.data.y.ravel(), problem.data.y.ravel())
+    info = {"nfev": result.nfev, "fvec": fvec}
     return popt, pcov, info, result.message, 1
 
 
@@ -184,7 +189,8 @@ def fit(
     fixed : dict or iterable of str, optional
         Values by name, or the names of parameters that stay at their start.
     loss : str or callable, optional
-        A robust loss, as for `least_squares`.
+        A robust loss, as for `least_squares`, or "poisson" for counts. That maximises their
+        likelihood, takes no `sigma`, and gives errors from the Fisher information.
     f_scale : float, optional
         The size of residual beyond which a robust loss reduces the weight.
     jac : callable, optional

@@ -92,11 +92,11 @@ def bind_formula_to_batch(
     bound = bind_formula(text, example, None if ydata is None else np.ones(1), None, declared)
     if rows:
         used = [int(name[2:-1]) for name in bound.labels.predictors]
-        bound = bound._replace(model=partial(_on_rows, bound.model, used))
+        bound = bound._replace(model=partial(on_rows, bound.model, used))
     return bound._replace(x=xdata, y=ydata, sigma=sigma)
 
 
-def _on_rows(model: Model, rows: list[int], x: Any, *parameters: Any) -> Any:
+def on_rows(model: Model, rows: list[int], x: Any, *parameters: Any) -> Any:
     if x.ndim < 2 or x.shape[0] <= max(rows, default=0):
         raise ValueError(
             f"The formula reads x[{max(rows, default=0)}], so xdata needs a row for each "

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from talweg.cluster.workers import opened
-from talweg.fitting.losses import LossLike, RobustLoss, read_loss
+from talweg.fitting.factors import unscaled_from_jacobian
+from talweg.fitting.losses import LossLike, RobustLoss, effective_squares, read_loss
 from talweg.fitting.settings import (
     UNBOUNDED,
     FitSettings,
@@ -20,9 +21,10 @@ from talweg.fitting.settings import (
     read_options,
 )
 from talweg.fitting.strategy import solve_squares
+from talweg.fitting.uncertainty import mark_unattained, scale_covariance
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
-from talweg.problem.blackbox.calls import BlackBox
+from talweg.problem.blackbox.calls import BlackBox, dense
 from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
@@ -66,6 +68,11 @@ class LeastSquaresResult(Result):
         -1 for a variable on its lower bound, 1 on its upper bound, and otherwise 0.
     hess_inv : ndarray or LinearOperator
         As for `minimize`, of the sum of the squares, which is twice the `cost`.
+    covariance : ndarray
+        Of the variables in their flat order: the inverse of J'J times the residual variance, as for
+        `fit`. Zero for a fixed variable, infinite for an undetermined one, and NaN without success.
+    stderr : ndarray, dict or tuple
+        The standard errors, in the structure of `x0`. Both are computed when they are first read.
     status : int
         1 on success, 0 at a limit, -2 if it was interrupted, and otherwise -1.
 
@@ -81,6 +88,10 @@ class LeastSquaresResult(Result):
 
     _kind = "LeastSquaresResult"
     _transient = (*Result._transient, "_residuals", "_trace")
+    _schema = Result._schema.extended("is_fixed=_is_fixed moments=_moments")
+    _is_fixed: np.ndarray | None = None
+    _moments: Floats | None = None
+    """Those of a robust loss at the residuals."""
     _residuals: Function | None = None
     """The function, until `jac` has been computed."""
 
@@ -90,6 +101,7 @@ class LeastSquaresResult(Result):
         residuals: Function,
         trace: bool | None,
         known: tuple[Floats, Floats] | None,
+        loss: RobustLoss | None = None,
     ) -> None:
         """`known` are the residuals and their Jacobian, unless they are still to be computed."""
         vars(self).update(vars(result))
@@ -104,9 +116,12 @@ class LeastSquaresResult(Result):
         self.cost, self.grad = self.run.value / 2, self.run.gradient / 2
         self.active_mask = np.zeros(len(x), int)
         free = self.grad
+        if loss is not None:
+            self._moments = loss.moments(np.asarray(self.fun))
         if box is not None:
+            self._is_fixed = box.lower == box.upper
             self.active_mask = np.where(x <= box.lower, -1, 1 * (x >= box.upper))
-            free = np.where((self.active_mask * free < 0) | (box.lower == box.upper), 0.0, free)
+            free = np.where((self.active_mask * free < 0) | self._is_fixed, 0.0, free)
         self.optimality = float(np.abs(free).max())
         if np.size(self.fun) * len(x) <= _MAX_STORED:
             self.jac  # noqa: B018 - now, while the data are as they were
@@ -136,6 +151,27 @@ class LeastSquaresResult(Result):
 
         products = flat(evaluator.jacobian_times), flat(evaluator.times_jacobian)
         return LinearOperator((evaluator.size, len(x)), *products, dtype=float)
+
+    @cached_property
+    def covariance(self) -> Floats:
+        x, r, J = self.run.x, np.asarray(self.fun), self.jac
+        if len(x) > MAX_VARIABLES or J is None or hasattr(J, "matvec"):
+            raise ValueError(
+                f"A covariance needs a Jacobian that is a matrix, of at most {MAX_VARIABLES:,} "
+                f"variables. There are {len(x):,}. `hess_inv` gives products with an inverse."
+            )
+        is_fixed = np.zeros(len(x), bool) if self._is_fixed is None else self._is_fixed
+        free, squares = int(np.count_nonzero(~is_fixed)), float(np.einsum("i,i", r, r))
+        is_differenced = self.derivatives is Derivatives.DIFFERENCES
+        inverse = unscaled_from_jacobian(dense(J), x, squares, is_fixed, is_differenced)
+        mark_unattained(inverse, self.finding)
+        if self._moments is not None:
+            squares = effective_squares(self._moments, free)
+        return scale_covariance(inverse, squares, len(r) - free, False, self.success)[0]
+
+    @property
+    def stderr(self) -> PointLike:
+        return self.layout.build(np.sqrt(self.covariance.diagonal()))
 
     @property
     def status(self) -> int:
@@ -282,7 +318,7 @@ def least_squares(
     if is_called and (jac or evaluator.blackbox.vector.size * len(x) <= _MAX_STORED):
         known = evaluator.called_residuals(found.run.x)
         found.nfev += evaluator.counts()[0]
-    result = LeastSquaresResult(found, residuals, trace, known)
+    result = LeastSquaresResult(found, residuals, trace, known, robust)
     if verbose or settings.disp:
         print(result)
     return result

@@ -1,6 +1,5 @@
 """Robust losses (M-estimators), as transformed residuals whose sum of squares is the loss."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.fitting.poisson import POISSON, PoissonLoss
 from talweg.methods.options import POSITIVE
 from talweg.native.kernel import Floats
 from talweg.problem.function import Function
-from talweg.problem.residuals import call_with_jacobian
+from talweg.problem.residuals import call_with_jacobian, scale_rows, squares_of
 
 OfSquare = Callable[[Any], Any]
 LossLike = str | OfSquare
@@ -22,13 +22,14 @@ class RobustLoss(NamedTuple):
     """A residual r costs `scale² * rho(z)`, where z = (r / scale)².
 
     `ratio` is rho(z) / z, written so that it and its derivative are right at z = 0. `drho` and
-    `d2rho` are the derivatives of rho.
+    `d2rho` are the derivatives of rho. `given` is the name or the function that the user gave.
     """
 
     ratio: OfSquare
     drho: OfSquare
     d2rho: OfSquare
     scale: float = 1.0
+    given: LossLike = ""
 
     def apply(self, residuals: Function) -> Function:
         """Return the function whose squares add up to this loss of the `residuals`."""
@@ -42,34 +43,42 @@ class RobustLoss(NamedTuple):
             r, J = call_with_jacobian(residuals, parameters, args)
             with np.errstate(all="ignore"):
                 z = (r * inverse) ** 2
-                return _scale_rows(drho(z) / np.sqrt(ratio(z)), J)
+                return scale_rows(drho(z) / np.sqrt(ratio(z)), J)
 
         return replace(
             residuals, fun=transformed, jac=jacobian if callable(residuals.jac) else None
         )
 
-    def influence(self, r: Floats) -> Floats:
-        """Return half the derivative of the loss by each residual."""
-        return self.drho((r / self.scale) ** 2) * r
+    def moments(self, r: Floats, is_used: Any = True) -> Floats:
+        """Return the sums of 1, ψ', ψ'² and ψ² along the last axis, over the points that are used.
 
-    def effective_squares(self, r: Floats, free: int) -> float:
-        """Return what takes the place of chi-square in the covariance, by Huber's formula."""
-        z, m = (r / self.scale) ** 2, len(r)
-        curvatures = self.drho(z) + 2 * z * self.d2rho(z)
-        mean = float(np.mean(curvatures))
-        if not mean > 0:
-            return math.inf
-        correction = 1 + free / m * float(np.var(curvatures)) / mean**2
-        return (correction / mean) ** 2 * float(np.sum(self.influence(r) ** 2))
+        The influence function ψ is half the derivative of the loss by a residual.
+        """
+        with np.errstate(all="ignore"):
+            z = np.ravel((r / self.scale) ** 2)  # A user's function expects one axis.
+            drho = self.drho(z)
+            curvatures = (drho + 2 * z * self.d2rho(z)).reshape(r.shape)
+            terms = np.ones(r.shape), curvatures, curvatures**2, (drho.reshape(r.shape) * r) ** 2
+            return np.stack([term.sum(axis=-1, where=is_used) for term in terms], axis=-1)
 
 
-def _scale_rows(factors: Floats, J: Any) -> Any:
-    if isinstance(J, np.ndarray):
-        return factors[:, None] * J
-    from scipy.sparse import diags_array, issparse
-    from scipy.sparse.linalg import aslinearoperator
+Loss = RobustLoss | PoissonLoss
 
-    return (diags_array(factors) if issparse(J) else aslinearoperator(diags_array(factors))) @ J
+
+def effective_squares(moments: Floats, free: Any) -> Any:
+    """Return what takes the place of chi-square in the covariance, by Huber's formula."""
+    m, first, second, influence = np.moveaxis(moments, -1, 0)
+    with np.errstate(all="ignore"):
+        mean = first / m
+        correction = 1 + free / m * (second / m / mean**2 - 1)
+        return np.where(mean > 0, (correction / mean) ** 2 * influence, np.inf)[()]
+
+
+def total_loss(residuals: Function, loss: Loss | None) -> Function:
+    """Return the scalar function that a fit minimises, given its weighted misfits."""
+    if isinstance(loss, PoissonLoss):
+        return loss.total(residuals)
+    return squares_of(residuals if loss is None else loss.apply(residuals))
 
 
 def _huber_ratio(z: Any) -> Any:
@@ -105,12 +114,22 @@ def read_loss(loss: Any, f_scale: float) -> RobustLoss | None:
     """Return the loss that SciPy's arguments describe, or None for ordinary least squares."""
     if loss == "linear":
         return None
+    if loss == "poisson":
+        raise ValueError(
+            "A Poisson loss needs the model and the counts, not their difference. "
+            "Use fit or curve_fit."
+        )
     scale = POSITIVE.check("f_scale", f_scale)
     if callable(loss):
         return _user_loss(loss, scale)
     if loss not in LOSSES:
-        raise unknown_name("loss", loss, ["linear", *LOSSES])
-    return LOSSES[loss]._replace(scale=scale)
+        raise unknown_name("loss", loss, ["linear", "poisson", *LOSSES])
+    return LOSSES[loss]._replace(scale=scale, given=loss)
+
+
+def read_fit_loss(loss: Any, f_scale: float) -> Loss | None:
+    """Do as `read_loss` does for a model with data, which may be counts."""
+    return POISSON if loss == "poisson" else read_loss(loss, f_scale)
 
 
 def _user_loss(rho: OfSquare, scale: float) -> RobustLoss:
@@ -125,4 +144,4 @@ def _user_loss(rho: OfSquare, scale: float) -> RobustLoss:
         rows = rho(z)
         return np.where(z < 1e-8, rows[1] - z * rows[2] / 2, rows[0] / z)
 
-    return RobustLoss(ratio, lambda z: rho(z)[1], lambda z: rho(z)[2], scale)
+    return RobustLoss(ratio, lambda z: rho(z)[1], lambda z: rho(z)[2], scale, rho)

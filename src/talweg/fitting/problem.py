@@ -1,22 +1,26 @@
 """`FitProblem`: a model with its data, bounds and settings, which `curve_fit` and `fit` solve."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from talweg.errors import DomainError
-from talweg.fitting.losses import RobustLoss
+from talweg.fitting.losses import Loss, RobustLoss, effective_squares
 from talweg.fitting.model import (
     named_layout,
     require_matching,
     residual_function,
     row_axes,
+    try_model,
     without_labels,
 )
 from talweg.fitting.observations import Observations
 from talweg.fitting.padding import pad_if_lengths_vary
+from talweg.fitting.poisson import BARRIER_COUNTS, FISHER, PoissonLoss, is_at_edge, require_means
+from talweg.fitting.poisson_evaluator import PoissonEvaluator
 from talweg.fitting.settings import FitSettings
 from talweg.fitting.signature import Model, parameter_names
 from talweg.fitting.strategy import solve_squares
@@ -31,6 +35,10 @@ from talweg.problem.traced.reused_tapes import LARGE
 from talweg.solve.result import Result
 from talweg.trace.strategy import FAILED_INTEGRATION
 from talweg.types import Callback
+from talweg.verdict.verdict import Verdict
+
+STUCK = (Verdict.STALLED, Verdict.UNDEFINED, Verdict.UNVERIFIED)
+"""The verdicts of a fit that may have run into the edge of the domain of its loss."""
 
 
 class Solution(NamedTuple):
@@ -62,7 +70,7 @@ class FitProblem:
     box: Box | None
     settings: FitSettings
     absolute_sigma: bool = False
-    loss: RobustLoss | None = None
+    loss: Loss | None = None
     jac: Model | None = None
 
     @property
@@ -70,6 +78,13 @@ class FitProblem:
         """How many parameters are not fixed."""
         box = self.box
         return self.layout.size if box is None else int(np.count_nonzero(box.lower < box.upper))
+
+    @property
+    def information(self) -> Loss | None:
+        """The loss whose Gauss-Newton matrix gives the covariance."""
+        if isinstance(self.loss, PoissonLoss):
+            return FISHER
+        return self.loss if self.absolute_sigma else None
 
     def check_size(self) -> tuple[int, int]:
         """Return the numbers of points and of degrees of freedom, or raise if they do not suit."""
@@ -85,7 +100,7 @@ class FitProblem:
             )
         return points, points - free
 
-    def evaluator(self, p: Floats, loss: RobustLoss | None = None) -> SquaresEvaluator:
+    def evaluator(self, p: Floats, loss: Loss | None = None) -> SquaresEvaluator:
         data, model = self.data, None
         is_plain = type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.whitener is None
         if is_plain and data.y.size < LARGE:
@@ -94,14 +109,16 @@ class FitProblem:
                 data = pad_if_lengths_vary(self.model, data, p)
         residuals = residual_function(self.model, data, self.layout, self.box, self.jac)
         residuals = residuals.with_steps(self.settings.common.steps)
+        rows = row_axes(self.data)
+        if isinstance(loss, PoissonLoss):
+            return PoissonEvaluator(loss, residuals, p, self.settings.common.trace, rows, model)
         if loss is not None:
             residuals = loss.apply(residuals)
-        rows = row_axes(self.data)
         return SquaresEvaluator(residuals, p, self.settings.common.trace, rows, model)
 
     def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
         """Fit from p0, which lies within the bounds."""
-        (points, dof), loss = self.check_size(), self.loss
+        points, loss = self.check_size()[0], self.loss
         if points >= LARGE:
             self.data = without_labels(self.model, self.data, p0)
         try:
@@ -113,16 +130,48 @@ class FitProblem:
         except (ValueError, TypeError) as error:
             self._explain(error, p0)
             raise
-        if loss is None or self.absolute_sigma:
-            unscaled, squares = unscaled_covariance(evaluator, result), result.run.value
-        else:
-            p = result.run.x
-            unscaled = unscaled_covariance(self.evaluator(p), result, is_own=False)
-            r = self.data.weigh(self.misfits(p))
-            if points < len(r):
-                r = r[np.ravel(self.data.weights) != 0]  # type: ignore[arg-type]
-            squares = loss.effective_squares(r, self.free)
-        return self.solution(result, unscaled, squares, dof)
+        if isinstance(loss, PoissonLoss) and (result.finding.cliffs or result.verdict in STUCK):
+            with suppress(DomainError):
+                result = self._by_barrier(evaluator, result, p0)
+        return self.with_errors(evaluator, result)
+
+    def _by_barrier(self, evaluator: SquaresEvaluator, stuck: Result, p: Floats) -> Result:
+        """Solve a Poisson fit again from p, if it is stuck where a mean would turn negative."""
+        data, nit, nfev = self.data, stuck.nit, stuck.nfev
+        if not is_at_edge(try_model(self.model, data.x, stuck.run.x), data):
+            return stuck
+        for count in BARRIER_COUNTS:
+            inside = replace(self, data=data._replace(y=np.where(data.y, data.y, count)))
+            result = solve_squares(inside.evaluator(p, self.loss), p, self.settings)
+            p, nit, nfev = result.run.x.copy(), nit + result.nit, nfev + result.nfev
+        with evaluator.probing():
+            value = evaluator.value(p)
+        if not (result.success and value <= stuck.fun + 2 * count * data.points):
+            return stuck
+        result.run.progress.value, result.nit, result.nfev = value, nit, nfev
+        result.message += (
+            " The model is held at zero in an empty bin, since a mean cannot be negative. There, "
+            "as at a bound, a standard error is only a rough guide."
+        )
+        return result
+
+    def with_errors(self, evaluator: SquaresEvaluator, result: Result) -> Solution:
+        """Return the solution for the `result` of a solve of this problem's `evaluator`."""
+        p, squares, loss, data = result.run.x, result.run.value, self.loss, self.data
+        is_own = self.information is loss
+        evaluator = evaluator if is_own else self.evaluator(p, self.information)
+        unscaled = unscaled_covariance(evaluator, result, is_own)
+        if isinstance(loss, RobustLoss) and not is_own:
+            is_used = True if data.weights is None else data.weights.ravel() != 0
+            moments = loss.moments(data.weigh(self.misfits(p)), is_used)
+            squares = float(effective_squares(moments, self.free))
+        return self.solution(result, unscaled, squares, data.points - self.free)
+
+    def chi_square(self, result: Result) -> float:
+        """Return the weighted sum of squares without any robust loss, or the Poisson deviance."""
+        if isinstance(self.loss, RobustLoss):
+            return float(np.sum(self.data.weigh(self.misfits(result.run.x)) ** 2))
+        return result.fun
 
     def solution(self, result: Result, unscaled: Floats, squares: float, dof: int) -> Solution:
         """Return the solution of a fit whose sum of `squares` has `dof` degrees of freedom."""
@@ -146,6 +195,8 @@ class FitProblem:
             return
         start = ", ".join(f"{n} = {p:.6g}" for n, p in zip(named_layout(names).names(), p0))
         cause = str(error).partition("\n")[2]
+        if isinstance(self.loss, PoissonLoss) and FAILED_INTEGRATION not in cause:
+            require_means(self.model, self.data, names, p0, DomainError)
         # A failed integration returns too few values, or wrong ones.
         if FAILED_INTEGRATION not in cause and np.isfinite(self.misfits(p0)).all():
             fault, cause = "is so far from the data that its squares overflow", ""

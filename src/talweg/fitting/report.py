@@ -36,6 +36,7 @@ class FitReport(NamedTuple):
     columns: tuple[Any, ...]
     absolute_sigma: bool
     is_weighted: bool
+    is_poisson: bool
 
     def text(self) -> str:
         title = f"Fit of {self.title}"
@@ -58,9 +59,10 @@ class FitReport(NamedTuple):
 
 
 def _statistics(fit: FitReport) -> list[tuple[str, str]]:
+    name = "deviance" if fit.is_poisson else "chi-square"
     return [
-        ("chi-square", f"{fit.chi_square:.7g}"),
-        ("reduced chi-square", f"{fit.reduced_chi_square:.7g}"),
+        (name, f"{fit.chi_square:.7g}"),
+        (f"reduced {name}", f"{fit.reduced_chi_square:.7g}"),
         ("R²", f"{fit.r_squared:.8g}"),
     ]
 
@@ -104,7 +106,9 @@ def _notes(fit: FitReport) -> Iterator[str]:
         yield f"Poorly determined, with a standard error above the value: {', '.join(weak)}."
     if fit.at_bound:
         yield "At a bound, a standard error is only a rough guide."
-    if fit.absolute_sigma:
+    if fit.is_poisson:
+        yield "The errors are those of Poisson counts, from the Fisher information."
+    elif fit.absolute_sigma:
         yield "The errors take sigma as it was given."
     elif not fit.dof:
         yield "With as many parameters as points, no scatter is left to give errors."

@@ -16,6 +16,7 @@ from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.formulas import Labels
 from talweg.fitting.model import try_misfits, try_model
 from talweg.fitting.observations import as_floats
+from talweg.fitting.poisson import PoissonLoss, null_deviance
 from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.report import FitReport
@@ -59,7 +60,7 @@ class Fit(BaseResult):
     undetermined, fixed, at_bound : tuple of str
         The names of those parameters.
     chi_square, reduced_chi_square : float
-        The weighted sum of squares, and the same per degree of freedom.
+        The weighted sum of squares or the Poisson deviance, and the same per degree of freedom.
     dof : int
         The degrees of freedom.
     r_squared : float
@@ -129,12 +130,12 @@ class Fit(BaseResult):
             why = solution.why_infinite(self.names)
             self.message += f" {why[0].upper()}{why[1:]}."
 
-        is_plain = problem.loss is None
-        self.chi_square = result.fun if is_plain else self._squares(problem.misfits(self._p))
+        self.chi_square = problem.chi_square(result)
         self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
         if data.y.size > _MAX_COPIED:
             self.r_squared  # noqa: B018  (Now, while the data are as they were.)
-            self._check_squares = self.chi_square
+            is_plain = problem.loss is None
+            self._check_squares = result.fun if is_plain else self._squares(self._misfits())
         elif misfits is not None:
             self._check_squares = self._squares(misfits)
 
@@ -153,7 +154,8 @@ class Fit(BaseResult):
 
     @cached_property
     def r_squared(self) -> float:
-        variation = self._problem.data.variation()
+        data, is_poisson = self._problem.data, isinstance(self._problem.loss, PoissonLoss)
+        variation = null_deviance(data) if is_poisson else data.variation()
         return 1 - self.chi_square / variation if variation else math.nan
 
     @property
@@ -343,6 +345,7 @@ class Fit(BaseResult):
             intervals=self.intervals(level),
             columns=self.labels.columns,
             absolute_sigma=self._problem.absolute_sigma,
+            is_poisson=isinstance(self._problem.loss, PoissonLoss),
             is_weighted=data.weights is not None or data.whitener is not None,
             **self._pick(
                 """title success verdict message params errors correlation undetermined fixed

@@ -123,7 +123,7 @@ def fit_shards(
 ) -> Fit:
     """Do as `fit` does. A sample of the rows binds the model and gives the start."""
     if arguments.loss is not None:
-        raise ValueError("A robust loss does not go with Dask arrays. Give its sum to `minimize`.")
+        raise ValueError("Dask arrays take only the linear loss. Give another's sum to `minimize`.")
     model, declared = arguments.model, tuple(arguments.declared)
     formula = model if isinstance(model, str) else None
     shards, names, others = _make_shards(xdata, ydata, sigma)

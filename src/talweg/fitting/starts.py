@@ -17,8 +17,9 @@ import numpy as np
 
 from talweg.blame import is_from_user
 from talweg.fitting.candidates import candidate_values, predictors_of
-from talweg.fitting.model import require_matching, try_misfits
+from talweg.fitting.model import require_matching, try_misfits, try_model
 from talweg.fitting.observations import Observations
+from talweg.fitting.poisson import PoissonLoss, is_possible
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.scatter import is_exact, is_white
 from talweg.fitting.symmetry import (
@@ -58,6 +59,8 @@ def find_start(problem: FitProblem, known: Floats) -> Floats:
     if not is_unknown.any():
         return known
     problem.check_size()
+    if isinstance(problem.loss, PoissonLoss):
+        return _start_for_counts(problem, known)
     default = np.where(is_unknown, default_start(problem.box, n), known)
     problem = _subsampled(problem, default)
     require_matching(problem.model, problem.data, default)
@@ -71,6 +74,29 @@ def find_start(problem: FitProblem, known: Floats) -> Floats:
     for x in predictors_of(problem.data):
         best = search.without_aliases(best, x)
     return best
+
+
+def _start_for_counts(problem: FitProblem, known: Floats) -> Floats:
+    """Return a weighted least-squares fit, to counts that are raised until the model is positive.
+
+    The likelihood itself is undefined for most candidates, and has no linear parameters.
+    """
+    data = problem.data
+    weights = (1.0 if data.weights is None else data.weights) / np.sqrt(data.y + 1)
+
+    def raised(by: float) -> FitProblem:
+        return replace(problem, data=data._replace(y=data.y + by, weights=weights), loss=None)
+
+    first = p = find_start(raised(0.0), known)
+    for by in 2.0 ** np.arange(-1, np.log2(data.y.max() + 1) + 1):
+        if is_possible(try_model(problem.model, data.x, p), data):
+            return p
+        run = Run(_METHOD, first, _FULLY)
+        with _ignoring_model_errors():
+            (evaluator := raised(by).evaluator(first)).begin(Budget(math.inf, math.inf, False))
+            run.advance(evaluator)
+        p = run.x.copy()
+    return p
 
 
 def _search_widely(search: "_RandomSearch", problem: FitProblem, default: Floats) -> Ranked:

@@ -1,9 +1,11 @@
 """The stored form of a `FitProblem`: the plain data that an unpickled fit needs to predict."""
 
+import pickle
 from functools import partial
 from typing import Any
 
-from talweg.fitting.formulas import formula_model
+from talweg.fitting.formulas import formula_model, on_rows
+from talweg.fitting.losses import Loss, RobustLoss, read_fit_loss
 from talweg.fitting.observations import Observations
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.settings import read_fit_settings
@@ -20,6 +22,8 @@ def _store_model(model: Model) -> dict[str, Any]:
         inner, *rest = model.args
         if isinstance(inner, FormulaFunction):
             return {"formula": inner.text, "predictors": rest[0], "parameters": rest[1]}
+        if model.func is on_rows:
+            return _store_model(inner) | {"rows": rest[0]}
         if model.func is call_by_name:
             return {"function": inner, "keywords": rest[0]}
     return {"function": model, "keywords": ()}
@@ -28,19 +32,52 @@ def _store_model(model: Model) -> dict[str, Any]:
 def _restore_model(data: dict[str, Any]) -> Model:
     if "formula" in data:
         predictors, names = data["predictors"], data["parameters"]
-        return formula_model(Formula(data["formula"], (*predictors, *names)), predictors, names)
+        model = formula_model(Formula(data["formula"], (*predictors, *names)), predictors, names)
+        return partial(on_rows, model, data["rows"]) if "rows" in data else model
     function, keywords = data["function"], data["keywords"]
     return partial(call_by_name, function, keywords) if keywords else function
 
 
+def can_pickle(item: Any) -> bool:
+    try:
+        pickle.dumps(item)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
+
+
+def _store_loss(loss: Loss) -> dict[str, Any]:
+    """Return the arguments of `read_fit_loss`. A function that pickle cannot name is left out."""
+    if not isinstance(loss, RobustLoss):
+        return {"loss": "poisson", "f_scale": 1.0}
+    return {
+        "loss": loss.given if loss.given and can_pickle(loss.given) else None,
+        "f_scale": loss.scale,
+    }
+
+
+def _restore_loss(data: dict[str, Any]) -> Loss | None:
+    if data["loss"] is None:
+        return RobustLoss(_lost, _lost, _lost, data["f_scale"])
+    return read_fit_loss(**data)
+
+
+def _lost(z: Any) -> Any:
+    raise ValueError("The loss of this fit was a function that could not be pickled. Fit again.")
+
+
+MODEL = Codec(_store_model, _restore_model)
+LOSS = Codec(_store_loss, _restore_loss)
+SETTINGS = Codec(
+    lambda settings: {"trace": settings.common.trace}, partial(read_fit_settings, None)
+)
 FIT_PROBLEM = record(
     FitProblem,
-    "model data layout box options=settings absolute_sigma",
-    model=Codec(_store_model, _restore_model),
+    "model data layout box options=settings absolute_sigma loss",
+    model=MODEL,
+    loss=LOSS,
     data=record(Observations, "x y weights whitener omitted"),
     layout=LAYOUT,
     box=record(Box, "lower upper"),
-    options=Codec(
-        lambda settings: {"trace": settings.common.trace}, partial(read_fit_settings, None)
-    ),
+    options=SETTINGS,
 )

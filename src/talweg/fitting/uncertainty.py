@@ -15,6 +15,7 @@ from talweg.problem.budget import Budget
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.result import Result
 from talweg.solve.sizes import FACTORISE_ONLY
+from talweg.verdict.finding import Finding
 
 _TOLERANCES = Tolerances()
 
@@ -34,20 +35,32 @@ def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: boo
     """
     run, n = result.run, result.run.n
     if not (is_own and type(run.method) is GaussNewton and run.stop is Stop.ROUNDING):
-        evaluator.begin(Budget(np.inf, np.inf, progress=False))
-        if result.finding.is_noisy:
-            evaluator.expect_noise(run.x)
-        run = Run(FACTORISE_ONLY, run.x.copy(), _TOLERANCES)
-        run.advance(evaluator)
+        run = factorised_at(evaluator, run.x, result.finding.is_noisy)
         if not run.progress.started:
             return np.concatenate([np.full(n * n, np.inf), np.eye(n).ravel(), np.zeros(n)])
     out = np.empty(n * (2 * n + 1))
     covariance(addressof(evaluator.objective), addressof(run.progress), run.memory, n, out)
-    if result.finding.is_fading:  # Towards an unattained infimum, J may still have full rank.
-        inverse, undetermined = unpack_covariance(out, n).inverse, result.finding.undetermined
+    if result.finding.is_fading:
+        mark_unattained(unpack_covariance(out, n).inverse, result.finding)
+    return out
+
+
+def mark_unattained(inverse: Floats, finding: Finding) -> None:
+    """Set infinities for the variables that approach an infimum, where J may have full rank."""
+    if finding.is_fading:
+        undetermined = finding.undetermined
         is_free = inverse.diagonal() != 0
         inverse[np.ix_(undetermined, is_free)] = inverse[np.ix_(is_free, undetermined)] = np.inf
-    return out
+
+
+def factorised_at(evaluator: SquaresEvaluator, x: Floats, is_noisy: bool = False) -> Run:
+    """Return a run that has factorised J at x. It has not `started` if J is not finite."""
+    evaluator.begin(Budget(np.inf, np.inf, progress=False))
+    if is_noisy:
+        evaluator.expect_noise(x)
+    run = Run(FACTORISE_ONLY, x.copy(), _TOLERANCES)
+    run.advance(evaluator)
+    return run
 
 
 def unpack_covariance(unscaled: Floats, n: int) -> CovarianceFactors:

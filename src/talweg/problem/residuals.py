@@ -46,16 +46,24 @@ class SquaresEvaluator(Evaluator):
         model: Any = None,
     ) -> None:
         self.residuals, self._rows, self._model = residuals, rows, model
-        super().__init__(squares_of(residuals), x0, trace)
+        super().__init__(self._total(), x0, trace)
         if not self.residual_count:
             self.blackbox.values(x0)  # This raises if the residuals are invalid.
+
+    def _total(self) -> Function:
+        """Return the scalar function that is minimised."""
+        return squares_of(self.residuals)
+
+    def _vector(self) -> Function:
+        """Return the vector function whose Jacobian is taken, where the sums are not fused."""
+        return self.residuals
 
     def _open(self) -> None:
         super()._open()
         self._traced_rows, self._stored = None, (b"", None)
 
     def _new_blackbox(self) -> SquaresBlackBox:
-        return SquaresBlackBox(self.function, self.objective, self.residuals)
+        return SquaresBlackBox(self.function, self.objective, self._vector())
 
     def _path_at(self, x: Floats) -> Path:
         path, function = None, self.function
@@ -121,7 +129,7 @@ class SquaresEvaluator(Evaluator):
             return True
         if (point := self._stored[0]) and np.allclose(np.frombuffer(point), x, rtol=1e-6, atol=0):
             x = np.frombuffer(point)  # The last step was too short to need a Jacobian of its own.
-        J = dense(self.linearize(x)[1])
+        J = dense(self._linearize_vector(x)[1])
         sizes = np.maximum(np.abs(x), np.abs(x0)) + ((x == 0) & (x0 == 0))
         with self.probing():
             v = np.cos(np.arange(len(x))) + 2  # Not constant, or opposite errors would cancel.
@@ -158,14 +166,21 @@ class SquaresEvaluator(Evaluator):
         return self._sum_stored(request, x, v, out)
 
     def linearize(self, x: Floats) -> tuple[Floats, Any]:
-        """Return the residuals and their Jacobian, which is sparse if `jac` gives it so.
+        """Return the residuals and their Jacobian, which is sparse if `jac` gives it so."""
+        return self._linearize_vector(x)
 
-        They are cached, since `SQUARES_IN_BASIS` may follow at the same point.
-        """
+    def probe(self, x: Floats, z: Floats) -> tuple[Floats, float]:
+        """Return a black box's change from x to z, in the residuals and in the value."""
+        before, blackbox = self._linearize_vector(x)[0], self.blackbox
+        after = blackbox.values(z)
+        return after - before, blackbox.total(after) - blackbox.total(before)
+
+    def _linearize_vector(self, x: Floats) -> tuple[Floats, Any]:
+        """The result is cached, since `SQUARES_IN_BASIS` may follow at the same point."""
         if (point := x.tobytes()) != self._stored[0]:
             self._stored = (b"", None)
             if self._paths and not self.residual_count:
-                rows = self._traced_rows = self._traced_rows or Evaluator(self.residuals, x, None)
+                rows = self._traced_rows = self._traced_rows or Evaluator(self._vector(), x, None)
                 self._stored = point, (rows.values(x), tall_jacobian(rows, x))
             else:
                 self._stored = point, (self.blackbox.values(x), self.blackbox.linearize(x))
@@ -185,7 +200,7 @@ class SquaresEvaluator(Evaluator):
                     J = np.where(box.lower == box.upper, 0.0, J)
                 J = J @ v.reshape(n, n)
             sums[:n, :n], sums[:n, n], sums[n] = np.triu(J.T @ J), r @ J, 0.0
-            sums[n, n] = value = float(r @ r)
+            sums[n, n] = value = self.blackbox.total(self._linearize_vector(x)[0])
         return value
 
 
@@ -224,3 +239,13 @@ def call_with_jacobian(residuals: Function, parameters: Any, args: Any) -> tuple
     x = residuals.layout.flatten(parameters, "x")
     plain = BlackBox(replace(residuals, args=args), Objective())
     return plain.values(x), plain.linearize(x)
+
+
+def scale_rows(factors: Floats, J: Any) -> Any:
+    """Return diag(factors) @ J, for a dense or sparse J or a linear operator."""
+    if isinstance(J, np.ndarray):
+        return factors[:, None] * J
+    from scipy.sparse import diags_array, issparse
+    from scipy.sparse.linalg import aslinearoperator
+
+    return (diags_array(factors) if issparse(J) else aslinearoperator(diags_array(factors))) @ J

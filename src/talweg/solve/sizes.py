@@ -4,6 +4,7 @@ Sizes are numbers of variables unless they say otherwise. They decide what runs 
 cost, never what counts as a minimum.
 """
 
+import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -51,11 +52,11 @@ MAX_ROUNDS = 100  # Restarts from a lower point.
 
 UNLIMITED = 2**52
 SQUARES = GaussNewton()
-FACTORISE_ONLY = GaussNewton(fall=2.0)
+FACTORISE_ONLY = GaussNewton(fall=sys.float_info.max)
 """Gives the factorised Jacobian at a point, for a covariance matrix, without leaving that point.
 
-Gauss-Newton stops once the predicted relative reduction is below `fall`. No reduction exceeds 1, so
-this one stops at once, after its first factorisation."""
+Gauss-Newton stops once the predicted relative reduction is below `fall`. So this one stops at once,
+after its first factorisation."""
 _BFGS, _LBFGS = BFGS(), LBFGS()
 
 

@@ -38,17 +38,14 @@ def is_minimum(evaluator: SquaresEvaluator, x: Floats, x0: Floats, noise: float)
     # Longer probes would leave the trusted distance, and the data hardly determine their variables.
     V /= np.maximum(np.max(np.abs(V) / sizes_of(x, x0), axis=1, keepdims=True), 1.0)
     with evaluator.probing():
-        return bool(is_stationary and all(_rises(evaluator, x, r, J, v, noise) for v in V))
+        return bool(is_stationary and all(_rises(evaluator, x, J, v, noise) for v in V))
 
 
-def _rises(
-    evaluator: SquaresEvaluator, x: Floats, r: Floats, J: Floats, v: Floats, noise: float
-) -> bool:
+def _rises(evaluator: SquaresEvaluator, x: Floats, J: Floats, v: Floats, noise: float) -> bool:
     """Whether the residuals at x ± v bear out the model, and their squares are higher."""
     ahead, behind = (clip(x + side * v, evaluator.function.box) for side in (1, -1))
-    front, back = evaluator.blackbox.values(ahead), evaluator.blackbox.values(behind)
-    change, squares = J @ (ahead - behind), r @ r
-    rises = front @ front - squares, back @ back - squares
+    (front, back), rises = zip(evaluator.probe(x, ahead), evaluator.probe(x, behind))
+    change = J @ (ahead - behind)
     # Along a direction that only the noise in J has given a slope, all of the change is missing.
     is_linear = np.linalg.norm(front - back - change) <= np.linalg.norm(change) / 2
     margin = SIGNIFICANT * noise

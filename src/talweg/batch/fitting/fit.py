@@ -1,6 +1,5 @@
 """`fit_many`."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -12,19 +11,21 @@ from talweg.batch.executor import Executor
 from talweg.batch.fitting import data_sets
 from talweg.batch.fitting.data_sets import DataSets
 from talweg.batch.fitting.fits import FitProblems
+from talweg.batch.fitting.global_fit import GlobalFit
+from talweg.batch.fitting.inputs import FitInputs
 from talweg.batch.fitting.result import FitBatch
 from talweg.batch.fitting.warm_starts import solve_with_warm_starts
 from talweg.batch.inputs import Leading, read_boxes, refuse_single_options
 from talweg.batch.rows import Each, Shape
 from talweg.batch.state import BatchState
+from talweg.errors import unknown_name
 from talweg.fitting.arguments import BoundModel, FitArguments
 from talweg.fitting.columns import find_column
 from talweg.fitting.losses import LossLike
-from talweg.fitting.model import require_matching, residual_function
+from talweg.fitting.model import require_matching
 from talweg.fitting.observations import Observations, require_same_order
 from talweg.fitting.predictors import Predictors
 from talweg.problem.broadcasting import common_shape
-from talweg.problem.residuals import squares_of
 from talweg.solve.inputs import point_of
 from talweg.types import BoundsLike, FunctionLike, Options, PointLike
 
@@ -41,6 +42,7 @@ def fit_many(
     absolute_sigma: bool = False,
     *,
     by: str | ArrayLike | None = None,
+    shared: Iterable[str] = (),
     bounds: BoundsLike | Each | None = None,
     fixed: Mapping[str, ArrayLike | Each] | Iterable[str] = (),
     loss: LossLike = "linear",
@@ -53,7 +55,8 @@ def fit_many(
 ) -> FitBatch:
     """Fit one model to many data sets, each with its own verdict and standard errors.
 
-    Each is fitted as `fit` would fit it, and succeeds or fails independently.
+    Each is fitted as `fit` would fit it, and succeeds or fails independently. With `shared`,
+    they are fitted together, at a cost that is linear in their number.
 
     Parameters
     ----------
@@ -73,16 +76,19 @@ def fit_many(
         Whether `sigma` is absolute, or gives only relative weights.
     by : str or array_like, optional
         Splits one long data set into groups: a column of the table, or a label for each point.
+    shared : iterable of str, optional
+        The parameters that have one value for all data sets, which makes this a global fit.
     bounds, fixed : dict or sequence, optional
         As for `fit`, with leading axes as for `p0`.
     loss : str or callable, optional
-        A robust loss, as for `least_squares`. With one, the data sets are fitted one by one.
+        A robust loss or "poisson", as for `fit`.
     f_scale : float, optional
         The size of residual beyond which a robust loss reduces the weight.
     nan_policy : {"propagate", "omit", "raise"}, optional
         By default a NaN or masked point makes its fit "undefined". "omit" leaves it out.
     options : dict, optional
-        As for `fit`. `maxtime` limits the whole call, and other limits each fit.
+        As for `fit`. `maxtime` limits the whole call, and other limits each fit, or the steps in
+        the `shared` parameters.
     threads, examine : int, optional
         As for `minimize_many`.
     client : dask.distributed.Client, optional
@@ -115,7 +121,12 @@ def fit_many(
     elif hasattr(ydata, "columns"):
         tables = {"xdata": xdata, "ydata": ydata, "sigma": sigma, "p0": p0}
         require_same_order(**{name: t for name, t in tables.items() if hasattr(t, "columns")})
+    arguments.shared = _read_shared(shared)
     bound = arguments.bind(xdata, ydata, sigma)
+    for name in arguments.shared:
+        if name not in bound.layout.labels:
+            raise unknown_name("parameter", name, bound.layout.labels)
+    is_shared = np.array([name in arguments.shared for name in bound.layout.labels])
     if labels is not None and np.shape(bound.y) != (len(labels),):
         raise ValueError(
             f"by has {len(labels):,} labels, but ydata has the shape {np.shape(bound.y)}."
@@ -129,26 +140,37 @@ def fit_many(
     if groups is not None and shape != (len(groups),):
         raise ValueError(f"There are {len(groups):,} groups, but parameters for {shape}.")
 
-    layout, args = bound.layout, sets.arguments(shape, nan_policy == "omit")
-    example = Observations(None, np.empty((1,) * max(len(args[1].item_shape), 1)))
-    function = replace(squares_of(residual_function(bound.model, example, layout)), args=args)
-    inputs = starts.rows(shape, float), boxes and boxes.rows(shape, float)
-    batch = FitProblems(function, math.prod(shape), *inputs, settings)
-    batch.template = arguments.problem(bound, example, None)
-    batch.unknown, batch.omit = np.array(unknown), nan_policy == "omit"
+    template = arguments.problem(bound, Observations(None, np.empty(0)), None)
+    inputs = FitInputs(template, sets, shape, boxes, nan_policy == "omit", bound.labels)
+    batch = inputs.problems(starts, settings)
+    batch.unknown = np.array(unknown)
     if batch.unknown.any():
         batch.staged_solver = solve_with_warm_starts
-    if batch.count and args[1].is_ragged:
+    if batch.count and batch.function.args[1].is_ragged:
         batch.pad_lengths()
     elif batch.count:
-        _check_sizes(batch)
+        _check_sizes(batch, is_shared)
+    whole = None
+    if is_shared.any() and batch.count:
+        if client is not None:
+            raise ValueError("A global fit runs on this machine: give shared or client, not both.")
+        whole = GlobalFit(batch, is_shared, examine)
+        batch = whole.batch
 
     def present(state: BatchState) -> FitBatch:
-        fits = FitBatch(state, shape, layout, arguments.by_name)
-        fits.groups, fits.columns = None if groups is None else list(groups), bound.labels.columns
+        fits = FitBatch(state, inputs, arguments.by_name, whole)
+        fits.groups = None if groups is None else list(groups)
         return fits
 
     return executor.solve(batch, present)
+
+
+def _read_shared(shared: Any) -> list[str]:
+    is_list = np.iterable(shared) and not isinstance(shared, str | Mapping)
+    given = list(shared) if is_list else [] if shared is None else [shared]
+    if not all(isinstance(name, str) for name in given):
+        raise TypeError(f"shared must be a list of the names of parameters, not {shared!r:.80}.")
+    return given
 
 
 def _as_sides(bounds: Any) -> Any:
@@ -197,11 +219,12 @@ def _read_sets(bound: BoundModel, groups: dict[Any, Any] | None) -> DataSets:
     return data_sets.from_arrays(x, y, sigma, accepts)
 
 
-def _check_sizes(batch: FitProblems) -> None:
+def _check_sizes(batch: FitProblems, is_shared: np.ndarray) -> None:
     """Raise the errors that every fit would."""
     function, start = batch.problem(0)
     data = Observations(*function.args[:2])
     box = function.box if batch.boxes and batch.boxes.is_shared else None
-    replace(batch.template, data=data, box=box).check_size()
+    if not is_shared.any():  # Other data sets may make up for too few points.
+        replace(batch.template, data=data, box=box).check_size()
     if np.isfinite(start).all():
         require_matching(batch.template.model, data, start)

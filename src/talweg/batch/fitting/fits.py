@@ -1,63 +1,47 @@
 """Many fits of one model, as a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from talweg.batch.fitting.assessment import assess
+from talweg.batch.fitting.base import ModelProblems
+from talweg.batch.fitting.linearizations import Linearizations, LinearModels
 from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.rows import BatchedArray, as_slice
-from talweg.errors import DomainError
 from talweg.fitting.covariance import covariance
-from talweg.fitting.model import probe_of
-from talweg.fitting.observations import Observations, read_data
+from talweg.fitting.losses import RobustLoss, effective_squares
+from talweg.fitting.observations import Observations
 from talweg.fitting.padding import MAX_UNPADDED_LENGTHS, can_pad, pad
-from talweg.fitting.predictors import has_points
-from talweg.fitting.problem import FitProblem
+from talweg.fitting.poisson import PoissonLoss, require_counts, require_means
+from talweg.fitting.problem import STUCK
 from talweg.fitting.starts import find_start
 from talweg.fitting.uncertainty import scale_covariance
 from talweg.native.kernel import Floats, Integers
-from talweg.problem.bounds import Box
 from talweg.problem.traced.path import Path
-from talweg.problem.traced.reused_tapes import SquaresPath
 from talweg.solve.sizes import squares_attempts
-from talweg.trace.tape import Untraceable
 from talweg.verdict.verdict import Verdict
 
 DOF, CHI_SQUARE = -2, -1
 """Where these lie in a fit's `extra` outcome, after its covariance."""
 
 _UNDEFINED = CODES[Verdict.UNDEFINED]
+_FOLLOWED_BYTES = 1 << 24
 
 
-class FitProblems(ProblemSet):
-    """Problems for `fit`. The function is the sum of squares, and its args x, y and any weights.
+class FitProblems(ModelProblems):
+    """Problems for `fit`. `unknown` marks the parameters that have no start."""
 
-    `template` has all that the fits share. `unknown` marks the parameters that have no start.
-    """
-
-    template: FitProblem
     unknown: np.ndarray
-    omit: bool
-    is_padded = False
+    needs_errors = True
+    """If not, compiled code leaves the covariance and the sum of squares of the steps."""
 
     @property
     def extra(self) -> int:  # type: ignore[override]
         return self.function.layout.size**2 + 2
-
-    def require_native(self) -> None:
-        super().require_native()
-        if self.template.loss is not None:
-            raise Untraceable("has a robust loss")
-
-    def trace(self, problem: int, x: Floats) -> Path:
-        path = SquaresPath(self.problem(problem)[0], x)
-        if path.translation.residual_count != np.size(path.function.args[1]):
-            raise Untraceable("has too many parameters, or not one value for each point")
-        return path
 
     def strategy(self, path: Path) -> NativeStrategy:
         n, attempts = self.function.layout.size, squares_attempts(self.template.settings.method)
@@ -77,13 +61,38 @@ class FitProblems(ProblemSet):
         dof = np.broadcast_to(dof, codes.shape)
         if self.omit:  # What is not finite may be at a point that is to be left out.
             codes[codes == _UNDEFINED] = Pending.INCONCLUSIVE
+        for verdict in STUCK if self._is_poisson else ():  # A single fit goes on, or says why not.
+            codes[codes == CODES[verdict]] = Pending.INCONCLUSIVE
         codes[dof < 0] = _UNDEFINED
         inverses = extra[:, :DOF].reshape(-1, n, n)
         scaled = scale_covariance(inverses, squares, dof, self.template.absolute_sigma)[0]
-        extra[:, :DOF] = scaled.reshape(-1, n * n)
+        extra[:, :DOF] = np.nan if self._has_second_pass else scaled.reshape(-1, n * n)
         extra[:, DOF], extra[:, CHI_SQUARE] = dof, squares
         if rows is which:
             outcomes.extra[rows], outcomes.codes[rows] = extra, codes
+
+    def follow_up(
+        self, outcomes: Outcomes, block: range, solve: Callable[[ProblemSet], Outcomes]
+    ) -> None:
+        """Give the fits under a loss their errors and sums of squares, as a single fit has them."""
+        if self.loss is None or not self.needs_errors:
+            return
+        solved = outcomes.find(block, *CODES.values(), Pending.INCONCLUSIVE)
+        solved, most = solved[np.isfinite(outcomes.fun[solved])], self.count_within(_FOLLOWED_BYTES)
+        for first in range(0, len(solved), most):
+            which = solved[first : first + most]
+            rows, squares = as_slice(which), 1.0
+            x, dof = outcomes.x[rows], outcomes.extra[rows, DOF]
+            if isinstance(self.loss, RobustLoss):
+                outcomes.extra[rows, CHI_SQUARE], moments = self.robust_sums(self.loss, which, x)
+                squares = effective_squares(moments, moments[:, 0] - dof)
+            if self._has_second_pass:
+                part, template = self.with_inputs(len(which), self.inputs_of(which)), self.template
+                inverses = LinearModels.of(
+                    solve(Linearizations(part, template.information, x))
+                ).inverses
+                scaled = scale_covariance(inverses, squares, dof, template.absolute_sigma)[0]
+                outcomes.extra[rows, :DOF] = scaled.reshape(len(which), -1)
 
     def by_priority(self, inconclusive: Integers, outcomes: Outcomes) -> Integers:
         """Put the worst fits first, which are the likeliest to have missed a signal."""
@@ -111,38 +120,27 @@ class FitProblems(ProblemSet):
         started.unknown, started.staged_solver = np.zeros_like(self.unknown), None
         return started
 
-    def fit_problem(self, problem: int) -> FitProblem:
-        args = (
-            arg[problem] if isinstance(arg, BatchedArray) else arg for arg in self.function.args
-        )
-        box = None if self.boxes is None else Box(*self.boxes[problem])
-        return replace(self.template, data=self._data(*args), box=box)
-
-    def values_at(self, problem: int, x: Floats) -> Any:
-        return self.template.model(self.fit_problem(problem).data.x, *x)
-
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        single, start = self.fit_problem(problem), self.starts_of(np.array([problem]))[0].copy()
+        start, is_poisson = self.starts_of(np.array([problem]))[0].copy(), self._is_poisson
+        if is_poisson:
+            require_counts(self.observations(problem).y)
+        single = self.fit_problem(problem)
         settings = replace(self.settings, maxtime=seconds, progress=False, disp=False)
         single.settings = single.settings._replace(common=settings)
         if self.unknown.any():
             start = find_start(single, np.where(self.unknown, np.nan, start))
+        if is_poisson:  # A DomainError would not be kept.
+            require_means(single.model, single.data, single.layout.labels, start, ValueError)
         solution = single.solve(start)
         outcomes.record(problem, solution.result)
-        extra, squares = outcomes.extra[problem], solution.result.fun
-        if single.loss is not None:
-            squares = np.sum(single.data.weigh(single.misfits(solution.result.run.x)) ** 2)
+        extra = outcomes.extra[problem]
         extra[:DOF] = solution.covariance.ravel()
-        extra[DOF], extra[CHI_SQUARE] = solution.dof, squares
+        extra[DOF], extra[CHI_SQUARE] = solution.dof, single.chi_square(solution.result)
 
-    def _data(self, x: Any, y: Floats, weights: Floats | None = None) -> Observations:
-        if not np.isfinite(y).all() or (weights is not None and np.isnan(weights).any()):
-            raise DomainError
-        if self.is_padded and weights is not None and weights.any():
-            m = len(weights) - np.argmax(weights[::-1] != 0)
-            x, y, weights = x[..., :m], y[:m], weights[:m]
-        if self.omit and weights is not None and y.ndim == 1 and has_points(x, len(y)):
-            probe = probe_of(self.template.model, np.ones(self.function.layout.size))
-            with np.errstate(divide="ignore"):
-                return read_data(x, np.where(weights, y, np.nan), 1 / weights, True, probe)
-        return Observations(x, y, weights)
+    @property
+    def _is_poisson(self) -> bool:
+        return isinstance(self.loss, PoissonLoss)
+
+    @property
+    def _has_second_pass(self) -> bool:
+        return self.needs_errors and self.template.information is not self.loss

@@ -11,6 +11,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.blackbox.stencils import PROVISIONAL
+from talweg.problem.blackbox.vector_noise import VectorNoise
 from talweg.problem.blackbox.vectors import VectorBlackBox
 from talweg.problem.function import Function
 from talweg.problem.objective import Objective
@@ -51,6 +52,17 @@ class SquaresBlackBox(BlackBox):
     def is_provisional(self) -> bool:
         """Whether the last Jacobian was a forward difference, or came before noise was found."""
         return bool(self.objective.differenced == PROVISIONAL)
+
+    def total(self, r: Floats) -> float:
+        """Return the value where the vector is r."""
+        return float(np.einsum("i,i", r, r))
+
+    def slopes(self, r: Floats) -> Floats:
+        """Return half the derivative of the `total` by each element of r."""
+        return r
+
+    def noise_in_total(self, noise: VectorNoise, r: Floats) -> float:
+        return noise.in_squares(r)
 
     def forget(self) -> None:
         super().forget()
@@ -94,26 +106,26 @@ class SquaresBlackBox(BlackBox):
 
     def _publish(self, r: Floats, is_provisional: bool) -> None:
         noise, is_given = self.vector.measured, self.function.gives_gradient
-        self.objective.noise = 0.0 if noise is None else noise.in_squares(r)
+        self.objective.noise = 0.0 if noise is None else self.noise_in_total(noise, r)
         self.objective.differenced = 0 if is_given else PROVISIONAL if is_provisional else 1
 
     def _ask(self, derivative: Any, x: Floats, *more: Any) -> Any:
         """Return the gradient from the user's Jacobian, with any call of the residuals counted."""
         r, J = self.values(x), self._counted(self.vector.linearize, x)
-        return self.function.layout.build(2 * (J.T @ r))
+        return self.function.layout.build(2 * (J.T @ self.slopes(r)))
 
     def _call(self, x: Floats) -> float:
         r = self._counted(self.vector.values, x)
         if not len(r):
             raise ValueError("The function returned no residuals.")
         self._latest = x.tobytes(), r
-        value = float(np.einsum("i,i", r, r))
+        value = self.total(r)
         if value <= self._lowest[2]:
             self._lowest = *self._latest, value
         self._first = self._first or (self._latest[0], value)
         if self._model is not None and self.failures is None:
             before = self._model[1]
-            is_rejected = not value < np.einsum("i,i", before, before)
+            is_rejected = not value < self.total(before)
             if is_rejected and self._counted(self.vector.check_step, *self._model, x, r):
                 self._publish(before, True)
         return value

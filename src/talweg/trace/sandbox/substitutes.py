@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Polynomial
 
+from talweg.graph.squares import loss_term
 from talweg.trace.libraries import ATOMS, PACKAGES, name_of
 from talweg.trace.nested.loops.loop import collect
 from talweg.trace.nested.loops.sequences import combined
@@ -270,6 +271,7 @@ SUBSTITUTES: dict[Any, Any] = {real: real for real in TRANSPARENT} | {
         complex: functools.partial(calls.call, complex),
         sum: _sum,
         math.fsum: _sum,
+        loss_term: functools.partial(calls.elementwise, loss_term, loss_term),
         max: functools.partial(_extreme, max, operator.gt),
         min: functools.partial(_extreme, min, operator.lt),
         any: functools.partial(_truth, any, np.any),

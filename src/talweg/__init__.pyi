@@ -12,12 +12,15 @@ from .fitting.curves import curve_fit as curve_fit
 from .fitting.curves import fit as fit
 from .fitting.least_squares import LeastSquaresResult as LeastSquaresResult
 from .fitting.least_squares import least_squares as least_squares
+from .fitting.likelihood import LikelihoodFit as LikelihoodFit
+from .fitting.likelihood import fit_likelihood as fit_likelihood
 from .fitting.orthogonal.result import OrthogonalFit as OrthogonalFit
 from .fitting.result import Fit as Fit
 from .fitting.sharded import ShardedFit as ShardedFit
 from .global_search.minima import GlobalResult as GlobalResult
 from .global_search.minima import Minimum as Minimum
 from .global_search.multistart import multistart as multistart
+from .inference.estimate import Estimate as Estimate
 from .lab.studies.basins import Basins as Basins
 from .lab.studies.basins import basins as basins
 from .lab.studies.compare import compare as compare

@@ -19,7 +19,13 @@ from talweg.fitting.formulas import Labels, bind_formula, bind_formula_to_batch
 from talweg.fitting.losses import RobustLoss, read_fit_loss
 from talweg.fitting.model import named_layout, probe_of
 from talweg.fitting.observations import Observations, read_data, require_same_order
-from talweg.fitting.parameters import ParameterReader, Parameters, read_values
+from talweg.fitting.parameters import (
+    ParameterReader,
+    Parameters,
+    has_arrays,
+    parametrisation_of,
+    read_values,
+)
 from talweg.fitting.poisson import PoissonLoss, require_counts
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.settings import UNBOUNDED, read_fit_settings
@@ -31,7 +37,9 @@ from talweg.fitting.signature import (
     fixed_names,
     names_in,
     parameter_names,
+    takes,
 )
+from talweg.inference.parametrisation import ExpressionLike, Parametrisation
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.parameters import Layout, array_layout
@@ -52,6 +60,7 @@ class BoundModel(NamedTuple):
     y: Any
     sigma: Any
     labels: Labels
+    parametrisation: Parametrisation | None = None
 
     def known_start(self) -> Floats:
         """Return the start of one fit, within the bounds, with NaN for what is unknown."""
@@ -70,6 +79,7 @@ class FitArguments:
 
     shared: Sequence[str] = ()
     """The names of the parameters that the data sets of a batch share."""
+    tied: Mapping[str, ExpressionLike] | None = None
 
     def __init__(
         self,
@@ -105,7 +115,9 @@ class FitArguments:
     @property
     def declared(self) -> list[str]:
         """The names that are parameters, whatever the columns or the defaults of the model."""
-        return [*names_in(self.p0, self.bounds), *self.fixed, *self.shared]
+        if self.tied is not None and not isinstance(self.tied, Mapping):
+            raise TypeError(f"tied must be a dict of formulas or functions, not {self.tied!r:.80}.")
+        return [*names_in(self.p0, self.bounds, self.tied), *self.fixed, *self.shared]
 
     def require_normal_errors(self, feature: str) -> None:
         """Raise unless the loss is the sum of squares or a robust version of it."""
@@ -124,15 +136,28 @@ class FitArguments:
             raise TypeError("ydata is missing. Only a formula can find it in a table.")
         else:
             if isinstance(p0, dict):
-                call = call_with_names(model, list(p0), self.declared)
+                started = [name for name in p0 if not self.tied or takes(model, name)]
+                call = call_with_names(model, started, self.declared)
                 kept = {name: call.defaults[name] for name in self.fixed if name in call.defaults}
                 p0 = kept | p0
             else:
                 call = call_in_order(model, p0.shape[-1])
             model, jac, names = call.adapt(model), jac and call.adapt(jac), call.names
-        layout = named_layout(names)
-        parameters = ParameterReader(layout, self.batched).read(p0, self.bounds, self.fixed)
-        return BoundModel(model, jac, layout, parameters, x, y, sigma, labels)
+        given = p0, self.bounds, self.fixed
+        if not (self.tied or (not self.batched and has_arrays(p0, self.fixed))):
+            parameters = ParameterReader(layout := named_layout(names), self.batched).read(*given)
+            return BoundModel(model, jac, layout, parameters, x, y, sigma, labels)
+        if self.tied and jac:
+            raise ValueError(
+                "jac does not go with tied parameters. Talweg differentiates without it."
+            )
+        whole = parametrisation_of(names, p0, self.fixed, self.tied, self.batched)
+        parameters = whole.read_with(
+            ParameterReader(named_layout(whole.labels), self.batched), *given
+        )
+        model, jac = whole.model_of(model, names), jac and whole.model_of(jac, names)
+        layout = named_layout(whole.own_labels)
+        return BoundModel(model, jac, layout, parameters, x, y, sigma, labels, whole)
 
     def bind_by_position(self, x: Any, y: Any, sigma: Any) -> BoundModel:
         """Return the model of `curve_fit`, which without a start fits every positional argument."""
@@ -153,7 +178,7 @@ class FitArguments:
                     "sigma does not go with loss='poisson': the variance of a count is its mean."
                 )
             require_counts(data.y, bound.y)
-        how = self.settings, self.absolute_sigma, self.loss, bound.jac
+        how = self.settings, self.absolute_sigma, self.loss, bound.jac, bound.parametrisation
         return FitProblem(bound.model, data, bound.layout, box, *how)
 
     def single_problem(self, bound: BoundModel) -> tuple[FitProblem, Floats]:

@@ -20,6 +20,7 @@ from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.settings import UNBOUNDED
 from talweg.fitting.signature import Model, parameter_names
+from talweg.inference.parametrisation import ExpressionLike
 from talweg.solve.inputs import point_of
 from talweg.types import BoundsLike, Callback, FunctionLike, JacobianLike, Options, PointLike
 
@@ -156,7 +157,8 @@ def fit(
     *,
     sigma_x: ArrayLike | Mapping[str, ArrayLike] | None = None,
     bounds: BoundsLike | None = None,
-    fixed: Mapping[str, float] | Iterable[str] = (),
+    fixed: Mapping[str, ArrayLike] | Iterable[str] = (),
+    tied: Mapping[str, ExpressionLike] | None = None,
     loss: LossLike = "linear",
     f_scale: float = 1.0,
     jac: Model | None = None,
@@ -180,6 +182,7 @@ def fit(
         observation, and a complex `sigma` gives each part its own.
     p0 : array_like or dict, optional
         A start for each parameter, in order or by name. Talweg searches for those it lacks.
+        By name, it may be an array, which the model then gets.
         An argument that has a default keeps it, unless `p0`, `bounds` or `fixed` include it.
     sigma : array_like or str, optional
         The standard deviation of the responses, or of each, or their covariance matrix. With a
@@ -195,6 +198,10 @@ def fit(
         `(low, high)` pairs by name, or `(lower, upper)` as for SciPy.
     fixed : dict or iterable of str, optional
         Values by name, or the names of parameters that stay at their start.
+    tied : dict, optional
+        For some parameters, the formula or the function of others that gives them, as in
+        `{"w2": "w1", "a2": lambda a1: a1 / 2}`. A tie may read a tied parameter, or a further one
+        that `p0` or `fixed` names.
     loss : str or callable, optional
         A robust loss, as for `least_squares`, or "poisson" for counts. That maximises their
         likelihood, takes no `sigma`, and gives errors from the Fisher information.
@@ -223,6 +230,7 @@ def fit(
     """
     how = absolute_sigma, loss, f_scale, jac, nan_policy, options
     arguments = FitArguments(model, point_of(p0), bounds, fixed, *how)
+    arguments.tied = tied
     if any(map(holds_lazy, (xdata, ydata, sigma, sigma_x))):
         from talweg.fitting.sharded import fit_shards
 

@@ -1,6 +1,6 @@
 """The start and the bounds of a fit's parameters. A single fit is the case without leading axes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,11 +9,12 @@ import numpy as np
 from talweg.errors import unknown_name
 from talweg.fitting.settings import split_sides
 from talweg.fitting.signature import by_labels, is_named, names_in
+from talweg.inference.parametrisation import Parametrisation
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, checked_box, read_side
 from talweg.problem.broadcasting import common_shape, real_array
 from talweg.problem.masks import refuse_masked
-from talweg.problem.parameters import Layout, require_finite
+from talweg.problem.parameters import Layout, array_layout, require_finite
 
 
 class Parameters(NamedTuple):
@@ -137,6 +138,32 @@ class ParameterReader:
             f"{what} has {array.shape[-1]} numbers{' along its last axis' * (array.ndim > 1)}, "
             f"but the model has {self.layout.size} parameters: {', '.join(self.layout.names())}."
         )
+
+
+def has_arrays(p0: Any, fixed: Any) -> bool:
+    """Whether the start, or a fixed value, makes some parameter of a single fit an array."""
+    named = [given.values() for given in (p0, fixed) if isinstance(given, Mapping)]
+    return any(_shape_of(value) for values in named for value in values)
+
+
+def parametrisation_of(
+    names: Sequence[str], p0: Any, fixed: Any, tied: Any, batched: bool
+) -> Parametrisation:
+    """Return that of a model with these `names`. Ties may read further ones that have values."""
+    values = {k: v for given in (fixed, p0) if isinstance(given, Mapping) for k, v in given.items()}
+    extras = [name for name in values if name not in names and name.partition("[")[0] not in names]
+    keys = (*names, *extras)
+    parts = tuple(array_layout(() if batched else _shape_of(values.get(key, 0.0))) for key in keys)
+    whole = Parametrisation(Layout(sum(p.size for p in parts), (), dict, keys, parts), tied)
+    for name in extras:
+        if not whole.is_read_by_a_tie(name):
+            raise unknown_name("parameter", name, names)
+    return whole
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    """An array of one element stands for a number."""
+    return () if isinstance(value, float | int) or np.size(value) == 1 else np.shape(value)
 
 
 def read_values(p0: Any, model: Any, batched: bool) -> dict[str, Any] | np.ndarray:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import INK, MUTED
-from talweg.plotting.style import SMALL, name_axes, new_axes, new_figure
+from talweg.plotting.style import SMALL, figure_of, name_axes, new_axes, new_figure
 
 MAX_POINTS = 20_000
 """Of a larger data set, a random sample of this size is drawn."""
@@ -33,26 +33,29 @@ class Series(NamedTuple):
     name: str = ""
 
 
-def plot_fit(series: Sequence[Series], level: float, names: tuple[str, str, str]) -> Figure:
-    """Draw each series above its residuals. `names` are the title, and those of x and y."""
-    figure = new_figure()
-    top, bottom = map(new_axes, figure.subplots(2, sharex=True, height_ratios=(3, 1)))
+def plot_fit(
+    series: Sequence[Series], level: float, names: tuple[str, str, str], ax: Axes | None
+) -> Figure:
+    """Draw each series above its residuals, or alone in `ax`. `names` are the title, x and y."""
+    panels = [ax] if ax is not None else new_figure().subplots(2, sharex=True, height_ratios=(3, 1))
+    top, *below = panels = list(map(new_axes, panels))
     if len(series) > 1 and series[0].curve and 0 < _WIDE * series[0].x.min() < series[0].x.max():
         top.set_xscale("log")
     for own, colour in zip(series, _COLOURS):
-        _draw_points(top, bottom, own, colour if own.name else MUTED)
-    bottom.axhline(0, color=_COLOURS[0], linewidth=1)
+        _draw_points(panels, own, colour if own.name else MUTED)
     for own, colour in zip(series, _COLOURS):
         _draw_curve(top, own, level, colour, is_labelled=own is series[0])
     top.legend(frameon=False, fontsize=SMALL, labelcolor=INK)
 
     title, along, response = names
-    name_axes(top, title, "", response)
-    name_axes(bottom, "", along, "residual")
-    return figure
+    name_axes(top, title, "" if below else along, response)
+    for bottom in below:
+        bottom.axhline(0, color=_COLOURS[0], linewidth=1)
+        name_axes(bottom, "", along, "residual")
+    return figure_of(top)
 
 
-def _draw_points(top: Axes, bottom: Axes, series: Series, colour: str) -> None:
+def _draw_points(panels: Sequence[Axes], series: Series, colour: str) -> None:
     count, name = len(series.y), series.name or "data"
     shown: slice | np.ndarray = slice(None)
     if count > MAX_POINTS:
@@ -62,7 +65,7 @@ def _draw_points(top: Axes, bottom: Axes, series: Series, colour: str) -> None:
     if series.weights is not None and not is_crowded:
         with np.errstate(divide="ignore"):
             sigma = np.nan_to_num(1 / series.weights.ravel(), posinf=0)
-    for ax, y in ((top, series.y), (bottom, series.residuals)):
+    for ax, y in zip(panels, (series.y, series.residuals)):
         ax.errorbar(
             series.x[shown], y[shown], sigma, None if is_crowded else series.sigma_x, fmt="o",
             color=colour, elinewidth=0.8, label=name, markersize=1.5 if is_crowded else 3.5,

@@ -137,6 +137,13 @@ def null_deviance(data: Observations) -> float:
         return float(deviances(y.mean(), y).sum())
 
 
+def saturated_log_likelihood(data: Observations) -> float:
+    """Return the log-likelihood of means that equal the counts, from which deviance is measured."""
+    from scipy.special import gammaln, xlogy
+
+    return float(np.sum(xlogy(data.y, data.y) - data.y - gammaln(data.y + 1)))
+
+
 def require_counts(y: Floats, given: Any = None) -> None:
     """Raise an error that names the first count that is negative or not finite.
 

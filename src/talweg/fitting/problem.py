@@ -25,6 +25,7 @@ from talweg.fitting.settings import FitSettings
 from talweg.fitting.signature import Model, parameter_names
 from talweg.fitting.strategy import solve_squares
 from talweg.fitting.uncertainty import scale_covariance, unscaled_covariance
+from talweg.inference.parametrisation import Parametrisation
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
@@ -72,6 +73,8 @@ class FitProblem:
     absolute_sigma: bool = False
     loss: Loss | None = None
     jac: Model | None = None
+    parametrisation: Parametrisation | None = None
+    """All the parameters, if there are ties or arrays. The model takes the `own` ones."""
 
     @property
     def free(self) -> int:
@@ -162,15 +165,22 @@ class FitProblem:
         evaluator = evaluator if is_own else self.evaluator(p, self.information)
         unscaled = unscaled_covariance(evaluator, result, is_own)
         if isinstance(loss, RobustLoss) and not is_own:
-            is_used = True if data.weights is None else data.weights.ravel() != 0
-            moments = loss.moments(data.weigh(self.misfits(p)), is_used)
-            squares = float(effective_squares(moments, self.free))
+            squares = float(effective_squares(self.moments(p), self.free))
         return self.solution(result, unscaled, squares, data.points - self.free)
+
+    def moments(self, p: Floats) -> Floats:
+        """Return those of a robust loss, over the weighted misfits at p."""
+        assert isinstance(self.loss, RobustLoss)
+        is_used = True if self.data.weights is None else self.data.weights.ravel() != 0
+        return self.loss.moments(self._weighted_misfits(p), is_used)
+
+    def _weighted_misfits(self, p: Floats) -> Floats:
+        return self.data.weigh(self.misfits(p))
 
     def chi_square(self, result: Result) -> float:
         """Return the weighted sum of squares without any robust loss, or the Poisson deviance."""
         if isinstance(self.loss, RobustLoss):
-            return float(np.sum(self.data.weigh(self.misfits(result.run.x)) ** 2))
+            return float(np.sum(self._weighted_misfits(result.run.x) ** 2))
         return result.fun
 
     def solution(self, result: Result, unscaled: Floats, squares: float, dof: int) -> Solution:

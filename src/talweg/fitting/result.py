@@ -4,9 +4,7 @@ import math
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
-from html import escape
-from statistics import NormalDist
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,26 +13,34 @@ from numpy.typing import ArrayLike
 from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.complex_data import in_parts
 from talweg.fitting.formulas import Labels
+from talweg.fitting.losses import RobustLoss
 from talweg.fitting.model import try_misfits, try_model
 from talweg.fitting.observations import as_floats
-from talweg.fitting.poisson import PoissonLoss, null_deviance
+from talweg.fitting.poisson import PoissonLoss, null_deviance, saturated_log_likelihood
 from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
-from talweg.fitting.report import FitReport
 from talweg.fitting.signature import call_by_name
 from talweg.fitting.stored import FIT_PROBLEM
-from talweg.fitting.uncertainty import CovarianceFactors, unpack_covariance
-from talweg.methods.stored import HISTORY
+from talweg.fitting.strategy import solve_squares
+from talweg.fitting.uncertainty import unpack_covariance
+from talweg.inference.deviance import Deviance, Refitter, writable_box
+from talweg.inference.estimate import Estimate
+from talweg.inference.parametrisation import (
+    Parametrisation,
+    call_parametrised,
+    plain_parametrisation,
+)
+from talweg.inference.propagation import linearised
+from talweg.inference.report import Facts
 from talweg.native.kernel import Floats
-from talweg.problem.evaluator import Evaluator
-from talweg.problem.function import Function
+from talweg.problem.bounds import Box
 from talweg.problem.masks import nan_filled
-from talweg.results import BaseResult, as_json
+from talweg.solve.sizes import SQUARES
 from talweg.storage.schema import Data, record
 from talweg.trace.snapshot import Snapshot
-from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from talweg.fitting.plot import Series
@@ -47,21 +53,13 @@ _SAME_RTOL = 1e-6  # A model in float32 rounds to a tenth of this.
 _CURVE_POINTS = 1000
 
 
-class Fit(BaseResult):
-    """A fitted model with its uncertainties. Print it for a report.
+class Fit(Estimate):
+    """A fitted model: an `Estimate` that also predicts. Print it for a report.
 
     Attributes
     ----------
-    params, errors : dict
-        Each parameter's value and standard error, by name.
     x, stderr : dict or ndarray
-        The same in the form of `p0`: dicts if that had names, and otherwise arrays.
-    names : tuple of str
-        The parameters in the order of `covariance` and `correlation`.
-    covariance : ndarray
-        Zero for a fixed parameter, infinite for an undetermined one, and NaN if the fit failed.
-    undetermined, fixed, at_bound : tuple of str
-        The names of those parameters.
+        The values and the standard errors: dicts if `p0` had names, and otherwise arrays.
     chi_square, reduced_chi_square : float
         The weighted sum of squares or the Poisson deviance, and the same per degree of freedom.
     dof : int
@@ -70,8 +68,6 @@ class Fit(BaseResult):
         The fraction of the weighted variation about the mean that the model explains.
     points, omitted : int
         How many points were used, and how many were left out as NaN or masked.
-    success, verdict, message, derivatives, nit, nfev, history
-        As for `minimize`.
 
     Examples
     --------
@@ -81,20 +77,12 @@ class Fit(BaseResult):
     (('a', 'b'), 2, array([20.66]))
     """
 
-    success: bool
-    verdict: Verdict
-    nit: int
-    nfev: int
-
     _kind = "Fit"
     _transient = ("_problem", "_given_model")
-    _schema = BaseResult._schema.extended(
-        """names parameters=_p by_name=_by_name labels covariance variance=_variance
-        spread=_factors fixed at_bound undetermined chi_square reduced_chi_square r_squared dof
-        points omitted history witness=_check_squares""",
+    _schema = Estimate._schema.extended(
+        """by_name=_is_named labels chi_square reduced_chi_square r_squared dof omitted
+        witness=_check_squares""",
         labels=record(Labels, "predictors response formula columns"),
-        spread=record(CovarianceFactors, "inverse directions counted=is_in_range"),
-        history=HISTORY,
     )
 
     _check_squares: float | None = None
@@ -114,24 +102,16 @@ class Fit(BaseResult):
         copied: Any = None if is_isolated else try_misfits(model.copy, data, result.run.x)
         if misfits is None or np.array_equal(misfits, copied):
             problem = replace(problem, model=model.copy)
-        self._problem, self.labels, self._by_name = problem, labels, by_name
-        self._p, self._variance = result.run.x.copy(), solution.variance
-        self._factors = unpack_covariance(solution.unscaled, n)
-        self.success, self.verdict = result.success, result.verdict
-        self.derivatives = result.derivatives
-        self.nit, self.nfev, self.history = result.nit, result.nfev, result.history
+        self._problem, self.labels, self._is_named = problem, labels, by_name
         self.names = problem.layout.labels
         self.points, self.omitted, self.dof = data.points, data.omitted, solution.dof
-
-        self.covariance = solution.covariance
-        lower, upper = problem.box or (-np.inf, np.inf)
-        self.fixed = self._named(lower == upper) if problem.box else ()
-        self.at_bound = self._named((self._p == lower) != (self._p == upper))
-        self.undetermined = self._named(np.isinf(self._factors.inverse.diagonal()))
-        self.message = result.message
+        factors = unpack_covariance(solution.unscaled, n)
+        self._set(result, factors, solution.covariance, solution.variance)
         if self.undetermined:
             why = solution.why_infinite(self.names)
             self.message += f" {why[0].upper()}{why[1:]}."
+        if problem.parametrisation is not None and problem.parametrisation.tied:
+            self._add_ties()
 
         self.chi_square = problem.chi_square(result)
         self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
@@ -164,35 +144,41 @@ class Fit(BaseResult):
     @property
     def title(self) -> str:
         """The formula, or the name of the function."""
-        model: Any = self._problem.model
-        while getattr(model, "func", None) in (call_by_name, in_parts):
+        model: Any = self._given_model
+        while getattr(model, "func", None) in (call_by_name, call_parametrised, in_parts):
             model = model.args[0]
         name = getattr(model, "__name__", "")
         return self.labels.formula or (name if name.isidentifier() else "the model")
 
     @property
-    def params(self) -> dict[str, float]:
-        return dict(zip(self.names, self._p.tolist()))
+    def x(self) -> dict[str, Any] | Floats:
+        return self.params if self._is_named else self._values.copy()
 
     @property
-    def errors(self) -> dict[str, float]:
-        return dict(zip(self.names, np.sqrt(self.covariance.diagonal()).tolist()))
-
-    @property
-    def x(self) -> dict[str, float] | Floats:
-        return self.params if self._by_name else self._p.copy()
-
-    @property
-    def stderr(self) -> dict[str, float] | Floats:
-        return self.errors if self._by_name else np.sqrt(self.covariance.diagonal())
+    def stderr(self) -> dict[str, Any] | Floats:
+        return self.errors if self._is_named else self._errors
 
     @cached_property
-    def correlation(self) -> Floats:
-        """The correlations, which are NaN for a parameter that is fixed or undetermined."""
-        inverse = self._factors.inverse if self.success else self.covariance
-        sizes = np.sqrt(inverse.diagonal())
-        with np.errstate(all="ignore"):
-            return np.clip(inverse / sizes / sizes[:, None], -1.0, 1.0)
+    def log_likelihood(self) -> float:
+        """That of normal errors or of counts. A robust loss has none, and gives NaN."""
+        problem, m = self._problem, self.points
+        if isinstance(problem.loss, PoissonLoss):
+            return saturated_log_likelihood(problem.data) - self.chi_square / 2
+        if problem.loss is not None:
+            return math.nan
+        constant = self._log_determinant() - m / 2 * math.log(2 * math.pi)
+        if problem.absolute_sigma:
+            return constant - self.chi_square / 2
+        return (
+            constant - m / 2 * (1 + math.log(self.chi_square / m)) if self.chi_square else math.inf
+        )
+
+    def _log_determinant(self) -> float:
+        """Return that of the matrix that weighs the misfits."""
+        _, _, weights, whitener, _ = self._problem.data
+        if whitener is not None:
+            return float(np.linalg.slogdet(whitener).logabsdet)
+        return 0.0 if weights is None else float(np.log(weights[weights > 0]).sum())
 
     @cached_property
     def residuals(self) -> Floats:
@@ -216,25 +202,6 @@ class Fit(BaseResult):
                 "its data, and its pickle holds only the model's name. Restore them, or fit again."
             )
         return misfits
-
-    def intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Return a Wald confidence interval for each parameter, cut off at its bounds.
-
-        Parameters
-        ----------
-        level : float, optional
-            The confidence level, between 0 and 1.
-
-        Returns
-        -------
-        dict
-            A `(low, high)` pair for each name.
-        """
-        half_width = self._quantile(level) * np.sqrt(self.covariance.diagonal())
-        ends = np.array([self._p - half_width, self._p + half_width])
-        if self._problem.box is not None:
-            ends = np.clip(ends, *self._problem.box)
-        return {name: (low, high) for name, (low, high) in zip(self.names, ends.T.tolist())}
 
     def predict(self, x: Predictors | None = None) -> Floats:
         """Evaluate the fitted model.
@@ -271,29 +238,24 @@ class Fit(BaseResult):
         lower, upper : ndarray
             The edges of the band.
         """
-        x, problem, (_, directions, is_in_range) = self._predictors(x), self._problem, self._factors
-        centre, model = self._predict(x), problem.model
-        values = Function(
-            lambda p, x: model(x, *p), problem.layout, (x,), box=problem.box, vector=True
-        )
+        x, model = self._predictors(x), self._problem.model
+        centre = self._predict(x)
+        J = linearised(lambda p, x: model(x, *p), self._p, self._box, self._trace, x)
         with np.errstate(all="ignore"):
-            J = Evaluator(values, self._p, problem.settings.common.trace).jacobian(self._p)
-            J[:, ~directions.any(axis=1)] = 0.0  # Those that are fixed.
-            along, is_null = J @ directions, is_in_range == 0
-            is_undetermined = abs(along[:, is_null]) > 1e-6 * abs(J) @ abs(directions[:, is_null])
-            leverage = np.resize(np.sum(along[:, ~is_null] ** 2, axis=1), centre.shape)
-            variance = (leverage + np.square(0.0 if sigma is None else sigma)) * self._variance
-            variance[np.resize(is_undetermined.any(axis=1), centre.shape)] = np.inf
-        half_width = self._quantile(level) * np.sqrt(variance if self.success else np.nan)
+            variance = np.resize(self._variances(J), centre.shape)
+            variance = variance + np.square(0.0 if sigma is None else sigma) * self._variance
+            half_width = self._half_width(level) * np.sqrt(variance)
         return centre - half_width, centre + half_width
 
-    def plot(self, level: float = 0.95) -> "Figure":
+    def plot(self, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":
         """Draw the data, the fit with its confidence band, and the residuals.
 
         Parameters
         ----------
         level : float, optional
             The confidence level of the band.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw the data and the fit, without the residuals.
 
         Returns
         -------
@@ -306,59 +268,70 @@ class Fit(BaseResult):
             str((*labels.predictors, "x")[0]) if series[0].curve else f"fitted {labels.response}"
         )
         names = self.title if self.success else f"No fit: {self.title}", along, labels.response
-        return plot_fit(series, level, names)
+        return plot_fit(series, level, names, ax)
 
-    def report(self, level: float = 0.95) -> str:
-        """Return the text that printing shows.
+    def _json_fields(self, level: float = 0.95, profile: bool = False) -> dict[str, Any]:
+        fields = super()._json_fields(level, profile)
+        return fields | self._pick("chi_square reduced_chi_square r_squared dof omitted")
 
-        Parameters
-        ----------
-        level : float, optional
-            The confidence level of the intervals.
-        """
-        return self._report(level).text()
+    def _facts(self) -> Facts:
+        problem, is_poisson = self._problem, isinstance(self._problem.loss, PoissonLoss)
+        left_out = f", {self.omitted:,} left out for missing values" if self.omitted else ""
+        heading = [f"{self.points:,} points{left_out}; {self.dof:,} degrees of freedom"]
+        if self.labels.columns:
+            heading.append(f"Columns: {', '.join(map(str, self.labels.columns))}")
+        name, notes = "deviance" if is_poisson else "chi-square", []
+        statistics = [
+            (name, f"{self.chi_square:.7g}"),
+            (f"reduced {name}", f"{self.reduced_chi_square:.7g}"),
+            ("R²", f"{self.r_squared:.8g}"),
+        ]
+        if is_poisson:
+            notes = ["The errors are those of Poisson counts, from the Fisher information."]
+        elif problem.absolute_sigma:
+            notes = ["The errors take sigma as it was given."]
+        elif not self.dof:
+            notes = ["With as many parameters as points, no scatter is left to give errors."]
+        elif problem.data.weights is not None or problem.data.whitener is not None:
+            notes = ["The errors take sigma as relative weights, and their size from the scatter."]
+        return Facts(heading, statistics, notes)
 
-    def to_json(self, level: float = 0.95) -> dict[str, Any]:
-        """Return the fit as plain data for `json.dumps`, with None for NaN and infinity.
+    @property
+    def _parametrisation(self) -> Parametrisation:
+        return self._problem.parametrisation or plain_parametrisation(self.names)
 
-        Parameters
-        ----------
-        level : float, optional
-            The confidence level of the intervals.
-        """
-        return as_json(self._json_fields(level))
+    @property
+    def _box(self) -> Box | None:
+        return self._problem.box
 
-    def summary(self) -> list[tuple[str, str]]:
-        return self._report(0.95).summary()
+    @property
+    def _trace(self) -> bool | None:
+        return False if self._problem.settings.common.trace is False else None
 
-    def _json_fields(self, level: float = 0.95) -> dict[str, Any]:
-        fields: dict[str, Any] = {"x": self.params, "stderr": self.errors}
-        fields |= {"level": level, "intervals": self.intervals(level)}
-        return fields | self._pick(
-            """success verdict message covariance correlation undetermined fixed at_bound chi_square
-            reduced_chi_square r_squared dof points omitted derivatives nit nfev"""
-        )
+    @property
+    def _variance_dof(self) -> float:
+        return math.inf if self._problem.absolute_sigma else max(self.dof, 1)
 
-    def _report(self, level: float) -> FitReport:
-        data = self._problem.data
-        return FitReport(
-            level=level,
-            intervals=self.intervals(level),
-            columns=self.labels.columns,
-            absolute_sigma=self._problem.absolute_sigma,
-            is_poisson=isinstance(self._problem.loss, PoissonLoss),
-            is_weighted=data.weights is not None or data.whitener is not None,
-            **self._pick(
-                """title success verdict message params errors correlation undetermined fixed
-                at_bound chi_square reduced_chi_square r_squared dof points omitted"""
-            ),
-        )
+    def _deviance(self) -> Deviance:
+        """A robust loss is scaled so that its curvature gives Huber's covariance."""
+        self._predictors(None)  # It raises if anything has changed.
+        given, scale = self._problem, self._variance
+        common = replace(given.settings.common, progress=False, record=False)
+        settings = given.settings._replace(common=common)
+        problem = replace(given, box=writable_box(given.box, len(self._p)), settings=settings)
+        if isinstance(problem.loss, RobustLoss) and not problem.absolute_sigma:
+            count, curvatures = problem.moments(self._p)[:2]
+            scale *= curvatures / count
+        evaluator = problem.evaluator(self._p, problem.loss)
+        solve = partial(solve_squares, evaluator, settings=settings)
+        return self._deviance_of(Refitter(evaluator, solve, SQUARES, common), scale)
 
-    def __repr__(self) -> str:
-        return self.report()
-
-    def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(self.report())}</pre>'
+    def _refit(self, p: Floats) -> bool:
+        solution, given = self._problem.solve(p), self._given_model
+        if solution.result.success:
+            type(self).__init__(self, self._problem, solution, self._is_named, self.labels)
+            self._given_model = given
+        return solution.result.success
 
     def _series(self, level: float) -> "list[Series]":
         from talweg.fitting.plot import Series
@@ -388,17 +361,6 @@ class Fit(BaseResult):
 
     def _squares(self, misfits: Floats) -> float:
         return float(np.sum(self._problem.data.weigh(misfits) ** 2))
-
-    def _named(self, chosen: Any) -> tuple[str, ...]:
-        return tuple(name for name, is_chosen in zip(self.names, chosen.tolist()) if is_chosen)
-
-    def _quantile(self, level: float) -> float:
-        """Return an interval's half-width in standard errors: a t or a normal quantile."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-        return _student_quantile(
-            math.inf if self._problem.absolute_sigma else max(self.dof, 1), (1 + level) / 2
-        )
 
     def _predictors(self, x: Any) -> Any:
         if self._check_squares is not None:
@@ -433,20 +395,3 @@ def _own_copy(x: Any) -> Any:
         return deepcopy(x)
     except TypeError:  # It holds something that cannot be copied, such as an open file.
         return {key: _own_copy(part) for key, part in x.items()} if isinstance(x, Mapping) else x
-
-
-def _student_quantile(dof: float, probability: float) -> float:
-    """Return a quantile of Student's t. Importing SciPy's takes longer than a large fit does."""
-    if dof < 10_000 or probability == 1:
-        from scipy.special import stdtrit
-
-        return float(stdtrit(dof, probability))
-    z = NormalDist().inv_cdf(
-        probability
-    )  # Fisher's expansion in 1/dof is now exact but for rounding.
-    terms = (
-        (z**2 + 1) / 4,
-        (5 * z**4 + 16 * z**2 + 3) / 96,
-        (3 * z**6 + 19 * z**4 + 17 * z**2 - 15) / 384,
-    )
-    return z * (1 + sum(term / dof**power for power, term in enumerate(terms, 1)))

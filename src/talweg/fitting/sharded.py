@@ -22,6 +22,7 @@ from talweg.fitting.settings import read_fit_settings
 from talweg.fitting.starts import find_start
 from talweg.fitting.strategy import solve_squares
 from talweg.fitting.uncertainty import unscaled_covariance
+from talweg.inference.deviance import Deviance
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
@@ -31,6 +32,7 @@ from talweg.trace.tape import Untraceable
 from talweg.types import Callback
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _SAMPLE = 2000
@@ -64,10 +66,16 @@ class ShardedFit(Fit):
     def residuals(self) -> Floats:
         raise ValueError("The data are in Dask arrays: compute the residuals there, from `params`.")
 
-    def plot(self, level: float = 0.95) -> "Figure":
+    def plot(self, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":
         on_sample: Fit = copy(self)
         on_sample.__class__ = Fit
-        return on_sample.plot(level)
+        return on_sample.plot(level, ax)
+
+    def _log_determinant(self) -> float:
+        return 0.0 if self._problem.data.weights is None else math.nan
+
+    def _deviance(self) -> Deviance:
+        raise ValueError("The data are in Dask arrays: compute them first, for profiles.")
 
     def _predictors(self, x: Any) -> Any:
         if x is None:

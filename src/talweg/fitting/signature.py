@@ -103,6 +103,13 @@ def call_with_names(
     )
 
 
+def takes(model: Model, name: str) -> bool:
+    """Whether the model has an argument of this name, or takes any."""
+    return any(
+        a.name == name or a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in _arguments(model)
+    )
+
+
 def names_in(*given: Any) -> list[Any]:
     """Return the keys of those that are dicts or tables."""
     return [key for item in given if is_named(item) for key in getattr(item, "columns", item)]

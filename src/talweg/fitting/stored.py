@@ -11,13 +11,14 @@ from talweg.fitting.observations import Observations
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.settings import read_fit_settings
 from talweg.fitting.signature import Model, call_by_name
+from talweg.inference.parametrisation import PARAMETRISATION, Parametrisation, call_parametrised
 from talweg.problem.bounds import Box
 from talweg.problem.parameters import LAYOUT
 from talweg.storage.schema import Codec, record
 from talweg.trace.formula import Formula, FormulaFunction
 
 
-def _store_model(model: Model) -> dict[str, Any]:
+def store_model(model: Model) -> dict[str, Any]:
     """Return the text of a formula, or the user's function and what it takes by keyword."""
     if isinstance(model, partial) and model.args:
         inner, *rest = model.args
@@ -25,17 +26,21 @@ def _store_model(model: Model) -> dict[str, Any]:
             names = {"predictors": rest[0], "parameters": rest[1], "variables": inner.names}
             return {"formula": inner.text} | names
         if model.func is in_parts:
-            return {"complex": _store_model(inner)}
+            return {"complex": store_model(inner)}
+        if model.func is call_parametrised:
+            return store_model(inner) | {"places": rest[1]}
         if model.func is on_rows:
-            return _store_model(inner) | {"rows": rest[0]}
+            return store_model(inner) | {"rows": rest[0]}
         if model.func is call_by_name:
             return {"function": inner, "keywords": rest[0]}
     return {"function": model, "keywords": ()}
 
 
-def _restore_model(data: dict[str, Any]) -> Model:
+def restore_model(data: dict[str, Any], whole: Parametrisation | None) -> Model:
     if "complex" in data:
-        return partial(in_parts, _restore_model(data["complex"]))
+        return partial(in_parts, restore_model(data["complex"], whole))
+    if whole is not None:
+        return partial(call_parametrised, restore_model(data, None), whole.expand, data["places"])
     if "formula" in data:
         predictors, names = data["predictors"], data["parameters"]
         formula = Formula(data["formula"], data.get("variables", (*predictors, *names)))
@@ -69,22 +74,27 @@ def _restore_loss(data: dict[str, Any]) -> Loss | None:
     return read_fit_loss(**data)
 
 
+def _problem(model: dict[str, Any], **fields: Any) -> FitProblem:
+    return FitProblem(restore_model(model, fields.get("parametrisation")), **fields)
+
+
 def _lost(z: Any) -> Any:
     raise ValueError("The loss of this fit was a function that could not be pickled. Fit again.")
 
 
-MODEL = Codec(_store_model, _restore_model)
+BOX = record(Box, "lower upper")
 LOSS = Codec(_store_loss, _restore_loss)
 SETTINGS = Codec(
     lambda settings: {"trace": settings.common.trace}, partial(read_fit_settings, None)
 )
 FIT_PROBLEM = record(
-    FitProblem,
-    "model data layout box options=settings absolute_sigma loss",
-    model=MODEL,
+    _problem,
+    "model data layout box options=settings absolute_sigma loss parametrisation",
+    model=Codec(store_model, dict),
+    parametrisation=PARAMETRISATION,
     loss=LOSS,
     data=record(Observations, "x y weights whitener omitted"),
     layout=LAYOUT,
-    box=record(Box, "lower upper"),
+    box=BOX,
     options=SETTINGS,
 )

@@ -2,11 +2,12 @@
 
 import math
 from ctypes import addressof
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from talweg.fitting.covariance import covariance
+from talweg.inference.propagation import CovarianceFactors
 from talweg.methods.least_squares.gauss_newton import GaussNewton
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
@@ -18,14 +19,6 @@ from talweg.solve.sizes import FACTORISE_ONLY
 from talweg.verdict.finding import Finding
 
 _TOLERANCES = Tolerances()
-
-
-class CovarianceFactors(NamedTuple):
-    """The inverse of J'J and its parts, as `covariance.covariance` describes them."""
-
-    inverse: Floats
-    directions: Floats
-    is_in_range: Floats
 
 
 def unscaled_covariance(evaluator: SquaresEvaluator, result: Result, is_own: bool = True) -> Floats:

@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.inference.deviance import Deviance
-from talweg.inference.profiles import Ending, Limit, Profile
+from talweg.inference.profiles import Ending, Profile
 from talweg.native.kernel import Floats
 
-_SHOWN = 10.0
-"""How far an open side is followed, in half-widths of the region's ellipse."""
 _MISSED = 0.05
 """The share of the region's extent that may lie between slices. More shows a missed branch."""
 
@@ -32,20 +30,14 @@ def contour(deviance: Deviance, i: int, j: int, target: float, points: int) -> C
     limits = {k: [profiles[k].limit(side, target) for side in (-1, 1)] for k in (i, j)}
     if any(end.ending is Ending.UNKNOWN for ends in limits.values() for end in ends):
         raise ValueError("The region's edge could not be found. Lift any limits in `options`.")
-    ranges = {k: _shown_range(profiles[k], limits[k], target) for k in (i, j)}
+    ends = {k: np.array([end.value for end in limits[k]]) for k in (i, j)}
+    ranges = {k: profiles[k].shown_range(ends[k], target) for k in (i, j)}
     curve = _by_slices(deviance, profiles[i], i, j, ranges, target, points)
     if np.ptp(curve[:, 1]) < (1 - _MISSED) * np.ptp(ranges[j]):
         across = _by_slices(deviance, profiles[j], j, i, ranges, target, points)[::-1, ::-1]
         curve = max(curve, across, key=lambda found: np.ptp(found, axis=0).prod())
     sides = [(k, side) for k in (i, j) for side in (-1, 1)]
     return Contour(curve, [(k, s) for k, s in sides if limits[k][s > 0].ending is Ending.OPEN])
-
-
-def _shown_range(profile: Profile, limits: list[Limit], target: float) -> Floats:
-    ends = np.array([limit.value for limit in limits])
-    reaches = np.abs(ends - profile.centre)
-    reach = _SHOWN * max(target * profile.error, reaches[reaches < math.inf].max(initial=0.0))
-    return np.where(np.isinf(ends), profile.centre + np.sign(ends) * reach, ends)
 
 
 def _by_slices(

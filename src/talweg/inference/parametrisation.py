@@ -6,8 +6,8 @@ What a traced model calls is plain functions of tuples, by which the trace cache
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -39,6 +39,9 @@ class Parametrisation:
     The others are the fit's `own`. `labels` name each number, such as `k` or `weights[2]`.
     """
 
+    limits: Box | None = None
+    """The bounds of all the parameters."""
+
     def __init__(self, layout: Layout, tied: Mapping[str, ExpressionLike] | None = None) -> None:
         self.layout, self.tied, self.labels = layout, dict(tied or {}), tuple(layout.names())
         self._arrays = dict(_arrays_in(layout))
@@ -46,6 +49,7 @@ class Parametrisation:
         self._ties = self._read_ties()
         targets = {target for target, _ in self._ties}
         self.own = tuple(i for i in range(layout.size) if i not in targets)
+        self.own_labels = tuple(self.labels[i] for i in self.own)
         if not self.own:
             raise ValueError("Every parameter is tied, so there is nothing to fit.")
         self.expand: Callable[[Any], list[Any]] = partial(_expand, self.own, self._ties)
@@ -67,6 +71,9 @@ class Parametrisation:
                 raise unknown_name(f"parameter in {what}", name, known)
         arguments = tuple((name, self.places[known[name]]) for name in names)
         return Expression(function, by_keyword, arguments)
+
+    def of_label(self, i: int) -> Expression:
+        return Expression(_itself, True, (("value", (i, ())),))
 
     def function_of(self, expression: Expression) -> Callable[[Any], Any]:
         """Return an expression as a function of the own parameters."""
@@ -117,19 +124,26 @@ class Parametrisation:
                 named[self.labels[i]], i = values.item(i), i + 1
         return named
 
-    def require_untied(self, fixed: Collection[str]) -> None:
-        for name in fixed:
-            if name in self.tied:
-                raise ValueError(f"{name} cannot be both fixed and tied.")
+    def read_with(self, reader: Any, p0: Any, bounds: Any, fixed: Any) -> Any:
+        """Return the start, box and unknowns of the own parameters, by a `reader` of all labels."""
+        fixed = self.by_label(fixed, "fixed")
+        for name in set(fixed) & set(self.tied):
+            raise ValueError(f"{name} cannot be both fixed and tied.")
+        p0 = self.by_label(p0, "p0") if isinstance(p0, Mapping) else p0
+        bounds = self.by_label(bounds, "bounds", True) if isinstance(bounds, Mapping) else bounds
+        start, self.limits, unknown = given = reader.read(p0, bounds, fixed)
+        own = np.ascontiguousarray(start[..., self.own])
+        return given._make((own, self.own_box(), tuple(unknown[i] for i in self.own)))
 
-    def own_box(self, box: Box | None) -> Box | None:
-        return box and Box(*(np.ascontiguousarray(side[..., self.own]) for side in box))
+    def own_box(self) -> Box | None:
+        return self.limits and Box(*(np.ascontiguousarray(s[..., self.own]) for s in self.limits))
 
-    def require_within(self, values: Floats, box: Box | None) -> None:
+    def require_within(self, values: Floats) -> None:
         """Raise an error if a tied parameter has ended outside its bounds, which no step obeys."""
-        for i, _ in self._ties if box is not None else ():
-            assert box is not None
-            if np.any((values[..., i] < box.lower[..., i]) | (values[..., i] > box.upper[..., i])):
+        lower, upper = self.limits or (-math.inf, math.inf)
+        is_outside = ((values < lower) | (values > upper)).reshape(-1, len(self.labels)).any(axis=0)
+        for i, _ in self._ties:
+            if is_outside[i]:
                 raise ValueError(
                     f"The tied {self.labels[i]} has left its bounds, which a fit cannot enforce. "
                     "Bound the parameters that it follows from, or tie one of those to it."
@@ -172,11 +186,18 @@ class Parametrisation:
                 is_array = bool(argument[1][1])
                 needs[target] += [i for i in _indices_in([argument]) if i != target or not is_array]
         try:
-            order = list(TopologicalSorter({target: needs[target] for target in ties}).static_order())
+            order = list(
+                TopologicalSorter({target: needs[target] for target in ties}).static_order()
+            )
         except CycleError as error:
             cycle = " -> ".join(self.labels[i] for i in reversed(error.args[1]))
             raise ValueError(f"The ties form a cycle: {cycle}.") from None
         return tuple((target, tuple(ties[target])) for target in order if target in ties)
+
+
+@lru_cache(maxsize=256)
+def plain_parametrisation(names: tuple[str, ...]) -> Parametrisation:
+    return Parametrisation(Layout(len(names), (len(names),), labels=names))
 
 
 PARAMETRISATION = record(Parametrisation, "layout tied", layout=LAYOUT)
@@ -226,6 +247,10 @@ def _gather(values: list[Any], start: int, shape: tuple[int, ...]) -> Any:
     if not shape:
         return values[start]
     return np.array(values[start : start + math.prod(shape)]).reshape(shape)
+
+
+def _itself(value: Any) -> Any:
+    return value
 
 
 def _of_own(expand: Callable[[Any], list[Any]], expression: tuple[Any, ...], p: Any) -> Any:

@@ -1,7 +1,7 @@
 """Confidence limits from the profile likelihood, by continuation from the fit.
 
-The root of the deviance is nearly linear in a parameter, so the secant method finds a limit in about
-three searches (Bates and Watts, "Nonlinear regression analysis", 1988, chapter 6).
+The root of the deviance is nearly linear in a parameter, so the secant method finds a limit in
+about three searches (Bates and Watts, "Nonlinear regression analysis", 1988, chapter 6).
 """
 
 import math
@@ -19,11 +19,15 @@ _ACCURACY = 1e-3
 """Of the last root, relative to its target. The secant step from there gains as much again."""
 _GROWTH = 4.0
 """The most by which the distance grows at first, so that each search starts near its answer."""
+_SURPRISE = 0.25
+"""The share of the target by which a root may differ from its prediction along a smooth profile."""
 _FURTHEST = 1e12
 """In first steps. A profile that stays below its target so far is open."""
 _NARROWEST = 1e-9
 """The relative width of a bracket that holds a jump, or the edge of the function's domain."""
 _MOST_SLICES = 200
+_SHOWN = 10.0
+"""How far a picture follows an open side, in half-widths of the interval."""
 
 
 class Ending(StrEnum):
@@ -36,11 +40,15 @@ class Ending(StrEnum):
 
 
 class Limit(NamedTuple):
-    """One end of an interval, with the last slice that was found near it."""
+    """One end of an interval."""
 
     value: float
     ending: Ending
-    near: Slice
+
+
+class _Step(NamedTuple):
+    t: float
+    slice: Slice
 
 
 class Profile:
@@ -74,12 +82,24 @@ class Profile:
             is_sound = self._deviance.confirm(self._held)
             return found if is_sound else self._search(side, target, True)
         except Unfinished:
-            return Limit(math.nan, Ending.UNKNOWN, self.origin)
+            return Limit(math.nan, Ending.UNKNOWN)
 
     def slices(self, values: Floats) -> list[Slice]:
         """Return the slice at each of the sorted values, by going outwards from the origin."""
         below, above = values[values < self.centre][::-1], values[values >= self.centre]
         return [*reversed(list(self._march(below))), *self._march(above)]
+
+    def shown_range(self, limits: Floats, target: float) -> Floats:
+        """Return the limits, with a finite stand-in for a side that is open."""
+        reaches = np.abs(limits - self.centre)
+        reach = _SHOWN * max(target * self.error, reaches[reaches < math.inf].max(initial=0.0))
+        return np.where(np.isfinite(limits), limits, self.centre + np.array([-reach, reach]))
+
+    def plotted_values(self, limits: Floats, target: float, count: int) -> Floats:
+        """Return a grid that reaches beyond the limits, to about twice their deviance."""
+        ends = self.centre + math.sqrt(2) * (self.shown_range(limits, target) - self.centre)
+        sides = (np.linspace(self.centre, end, count // 2) for end in np.clip(ends, *self._bounds))
+        return np.union1d(*sides)
 
     def wald_slice(self, side: int, target: float) -> float:
         """Return the root at the end of the symmetric interval. A black box gets no search."""
@@ -105,43 +125,54 @@ class Profile:
     def _search(self, side: int, target: float, is_careful: bool) -> Limit:
         """Extrapolate until the target is bracketed, and then close in. t is the distance."""
         room = abs(self._bounds[side > 0] - self.centre)
+        if not room:
+            return Limit(self.centre, Ending.BOUND)
         first = self.error * math.sqrt(max(target**2 - self.origin.root**2, EPS))
-        inner, outer, tangent = (0.0, self.origin), None, side * self._tangent
-        t, last = min(first, room), inner
-        for _ in range(_MOST_SLICES if room else 0):
+        inner = last = _Step(0.0, self.origin)
+        tangent, slope = side * self._tangent, (target - self.origin.root) / first
+        t, outer = min(first, room), None
+        for _ in range(_MOST_SLICES):
             value = self._bounds[side > 0] if t == room else self.centre + side * t
-            starts = [inner[1].p + (t - inner[0]) * tangent, inner[1].p]
-            found = self._slice_at(value, starts, is_careful)
-            guess = _secant(last, (t, found), target)
-            if abs(found.root - target) <= _ACCURACY * target + self._deviance.noise / target:
+            starts = [inner.slice.p + (t - inner.t) * tangent, inner.slice.p]
+            step = _Step(t, self._slice_at(value, starts, is_careful))
+            root, guess = step.slice.root, _secant(last, step, target)
+            is_expected = abs(root - inner.slice.root - slope * (t - inner.t)) < target * _SURPRISE
+            if root < target and not is_expected and t > (safe := self._safe(side, inner.t, first)):
+                t = safe  # The step may have leapt a ridge.
+                continue
+            if abs(root - target) <= _ACCURACY * target + self._deviance.noise / target:
                 t = guess if abs(guess - t) < t / 10 else t
-                return Limit(self.centre + side * min(t, room), Ending.LEVEL, found)
-            if found.root < target:
-                if t == room:
-                    return Limit(value, Ending.BOUND, found)
-                if t > _FURTHEST * first:
-                    return Limit(side * math.inf, Ending.OPEN, found)
-                if outer is not None and t == outer[0]:  # Its first search had lost the profile.
-                    outer = None
-                inner, tangent = (t, found), (found.p - inner[1].p) / (t - inner[0])
-            elif outer is not None and t == outer[0]:
-                ending = Ending.LEVEL if found.root < math.inf else Ending.BOUND
-                return Limit(self.centre + side * inner[0], ending, inner[1])
+                return Limit(self.centre + side * min(t, room), Ending.LEVEL)
+            is_repeated = outer is not None and t == outer.t
+            if root < target:
+                if t == room or t > _FURTHEST * first:
+                    return Limit(value, Ending.BOUND) if t == room else _open(side)
+                tangent = (step.slice.p - inner.slice.p) / (t - inner.t)
+                inner, slope = step, (root - inner.slice.root) / (t - inner.t)
+                outer = None if is_repeated else outer  # Its first search had lost the profile.
+            elif is_repeated:  # The deviance jumps here, or the function's domain ends.
+                ending = Ending.LEVEL if root < math.inf else Ending.BOUND
+                return Limit(self.centre + side * inner.t, ending)
             else:
-                outer = t, found
-            is_slow = not abs(found.root - target) < abs(last[1].root - target) / 2
-            last = t, found
+                outer = step
+            is_slow, last = not abs(root - target) < abs(last.slice.root - target) / 2, step
             if outer is None:
                 most = t * max(_GROWTH, math.sqrt(t / first))
                 t = min(guess if t < guess < most else most, room)
-            elif outer[0] - inner[0] <= _NARROWEST * max(outer[0], first):
-                t = outer[0]
+            elif outer.t - inner.t <= _NARROWEST * max(outer.t, first):
+                t = outer.t
             else:
-                is_inside = inner[0] < guess < outer[0] and not is_slow
-                t = guess if is_inside else (inner[0] + outer[0]) / 2
-        if room:
-            return Limit(math.nan, Ending.UNKNOWN, inner[1])
-        return Limit(self.centre, Ending.BOUND, self.origin)
+                t = guess if inner.t < guess < outer.t and not is_slow else (inner.t + outer.t) / 2
+        return Limit(math.nan, Ending.UNKNOWN)
+
+    def _safe(self, side: int, t: float, first: float) -> float:
+        """Return how far a step from t may go, whatever it finds.
+
+        It at most doubles the distance, and nears zero by stages, since many models break there.
+        """
+        to_zero = -side * self.centre - t
+        step = max(t, first * _SURPRISE)
+        return t + (min(step, to_zero / 2) if to_zero > _ACCURACY * abs(self.centre) else step)
 
     def _slice_at(self, value: float, starts: list[Floats], is_careful: bool) -> Slice:
         """Return the slice from the first of the starts at which the function is defined."""
@@ -168,12 +199,18 @@ class DerivedProfile(Profile):
             covariances = deviance.covariance @ gradient
             variance = float(gradient @ covariances)
         self._set_course(float(function(self.origin.p)), variance, covariances)
+        if not gradient[deviance.limits.lower < deviance.limits.upper].any():
+            self._bounds = self.centre, self.centre  # It follows from fixed parameters.
 
     def _search_from(self, value: float, p: Floats, is_careful: bool) -> Slice:
         return self._deviance.constrained(self._function, value, p)
 
 
-def _secant(one: tuple[float, Slice], other: tuple[float, Slice], target: float) -> float:
+def _open(side: int) -> Limit:
+    return Limit(side * math.inf, Ending.OPEN)
+
+
+def _secant(one: _Step, other: _Step, target: float) -> float:
     """Return the distance at which the line through two slices reaches the target, or NaN."""
-    (s, (_, at_s)), (t, (_, at_t)) = one, other
-    return t + (target - at_t) * (t - s) / (at_t - at_s) if at_t != at_s else math.nan
+    rise = other.slice.root - one.slice.root
+    return other.t + (target - other.slice.root) * (other.t - one.t) / rise if rise else math.nan

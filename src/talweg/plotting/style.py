@@ -124,3 +124,10 @@ def save_figure(figure: Figure, path: FilePath) -> None:
     """Write `figure` in the format that the name ends with, whole or not at all."""
     with replacing(path) as file:
         render(figure, file, Path(path).suffix[1:].lower())
+
+
+def figure_of(ax: Axes) -> Figure:
+    """Return the whole figure, even if the axes are in a part of it."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    return figure

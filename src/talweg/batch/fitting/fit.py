@@ -28,6 +28,7 @@ from talweg.fitting.losses import LossLike
 from talweg.fitting.model import require_matching
 from talweg.fitting.observations import Observations, require_same_order
 from talweg.fitting.predictors import Predictors
+from talweg.inference.parametrisation import ExpressionLike
 from talweg.problem.broadcasting import common_shape
 from talweg.solve.inputs import point_of
 from talweg.types import BoundsLike, FunctionLike, Options, PointLike
@@ -45,6 +46,7 @@ def fit_many(
     absolute_sigma: bool = False,
     *,
     by: str | ArrayLike | None = None,
+    tied: Mapping[str, ExpressionLike] | None = None,
     shared: Iterable[str] = (),
     bounds: BoundsLike | Each | None = None,
     fixed: Mapping[str, ArrayLike | Each] | Iterable[str] = (),
@@ -79,6 +81,8 @@ def fit_many(
         Whether `sigma` is absolute, or gives only relative weights.
     by : str or array_like, optional
         Splits one long data set into groups: a column of the table, or a label for each point.
+    tied : dict, optional
+        For some parameters, the formula or the function of others that gives them, as for `fit`.
     shared : iterable of str, optional
         The parameters that have one value for all data sets, which makes this a global fit.
     bounds, fixed : dict or sequence, optional
@@ -124,11 +128,13 @@ def fit_many(
     elif hasattr(ydata, "columns"):
         tables = {"xdata": xdata, "ydata": ydata, "sigma": sigma, "p0": p0}
         require_same_order(**{name: t for name, t in tables.items() if hasattr(t, "columns")})
-    arguments.shared = _read_shared(shared)
+    arguments.shared, arguments.tied = _read_shared(shared), tied
     bound = arguments.bind(xdata, _without_each(ydata, 0), sigma)
     has_parts = is_complex(bound.y)
     bound = bound._replace(y=ydata) if isinstance(ydata, Each) else bound
     for name in arguments.shared:
+        if tied and name in tied:
+            raise ValueError(f"{name} is tied. Share the parameters that it follows from.")
         if name not in bound.layout.labels:
             raise unknown_name("parameter", name, bound.layout.labels)
     is_shared = np.array([name in arguments.shared for name in bound.layout.labels])

@@ -20,7 +20,9 @@ from talweg.fitting.observations import as_floats
 from talweg.fitting.poisson import PoissonLoss, deviance_residuals
 from talweg.fitting.problem import FitProblem
 from talweg.fitting.signature import Model
+from talweg.inference.propagation import extended_covariance
 from talweg.native.kernel import Floats, Integers
+from talweg.problem.blackbox.stencils import CENTRAL
 from talweg.problem.function import Function
 from talweg.solve.settings import Settings
 from talweg.trace.snapshot import Snapshot
@@ -98,6 +100,34 @@ class FitInputs:
                 f"keeps no copy of more than {_MAX_COPIED:,} points, and its pickle holds only the "
                 "model's name. Restore them, or fit again."
             )
+
+    def with_ties(self, points: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        """Return the values and the covariance of all parameters, from those of the untied."""
+        ties, layout, n = self.template.parametrisation, self.template.layout, points.shape[1]
+        assert ties is not None
+        function, which = (
+            Function(ties.function_of_all(), layout, vector=True),
+            np.arange(len(points)),
+        )
+
+        def expand(p: Floats) -> Floats:
+            return np.reshape(values_at(function, which, p, None), (len(p), len(ties.labels)))
+
+        C, values = covariance.reshape(-1, n, n), expand(points)
+        errors = np.sqrt(C.diagonal(axis1=1, axis2=2))
+        steps = CENTRAL * (np.abs(points) + np.where(errors < math.inf, errors, 1.0))
+        J = np.empty((len(points), len(ties.labels), n))
+        with np.errstate(all="ignore"):
+            for j, unit in enumerate(np.eye(n)):
+                change = expand(points + steps * unit) - expand(points - steps * unit)
+                J[:, :, j] = np.where(
+                    errors[:, j, None] == 0, 0.0, change / (2 * steps[:, j, None])
+                )
+        J[:, ties.own], values[:, ties.own] = np.eye(n), points
+        ties.require_within(
+            np.where(np.isnan(errors).any(axis=1)[:, None], np.nan, values).reshape(*self.shape, -1)
+        )
+        return values, extended_covariance(C, J).reshape(*self.shape, *J.shape[1:2] * 2)
 
     def fitted(self, places: Integers, points: Floats) -> Floats | list[Floats]:
         """Return the model of these data sets at their own predictors."""

@@ -15,6 +15,7 @@ from talweg.batch.outcomes import VERDICTS
 from talweg.batch.result import BatchResult
 from talweg.batch.rows import Each
 from talweg.batch.state import BatchState
+from talweg.fitting.model import named_layout
 from talweg.fitting.predictors import Predictors
 from talweg.native.kernel import Floats, Integers
 from talweg.storage.schema import Data
@@ -84,12 +85,15 @@ class FitBatch(BatchResult):
     def __init__(
         self, state: BatchState, inputs: FitInputs, by_name: bool, whole: GlobalFit | None
     ) -> None:
-        shape, layout = inputs.shape, inputs.template.layout
+        shape, own, ties = inputs.shape, inputs.template.layout, inputs.template.parametrisation
+        layout = own if ties is None else named_layout(ties.labels)
         super().__init__(state, shape, layout)
-        extra, n = state.outcomes.extra, layout.size
+        extra, n = state.outcomes.extra, own.size
         self.names, self._by_name = layout.labels, by_name
         extra[~self.success.ravel(), :DOF] = np.nan
         self.covariance = extra[:, :DOF].reshape(*shape, n, n)
+        if ties is not None:
+            self._x, self.covariance = inputs.with_ties(self._x, self.covariance)
         self.dof = extra[:, DOF].reshape(shape)
         self.chi_square = extra[:, CHI_SQUARE].reshape(shape)
         self._inputs, self.columns = inputs.kept(), inputs.labels.columns
@@ -182,7 +186,10 @@ class FitBatch(BatchResult):
 
         cause = "".join(f" {error}" for error in self.exceptions.values())
         numbers = float(self.fun), int(self.nit), int(self.nfev), int(np.nan_to_num(self.dof))
-        row = Row(self._x[0], self.covariance, VERDICTS[self._codes], *numbers, cause)
+        own = self._own
+        row = Row(
+            self._x[0, own], self.covariance[own][:, own], VERDICTS[self._codes], *numbers, cause
+        )
         return single_fit(self._checked_inputs(), int(self._places[0]), row, self._by_name)
 
     @cached_property
@@ -209,14 +216,20 @@ class FitBatch(BatchResult):
         part._alone = part._unexamined = 0  # Which data sets they count is not known.
         return part
 
+    @property
+    def _own(self) -> list[int] | slice:
+        """The places of the parameters that are not tied."""
+        ties = self._inputs.template.parametrisation
+        return slice(None) if ties is None else list(ties.own)
+
     def _points(self) -> Floats:
         """Return the parameters, or NaN where they are only the start of a fit without a value."""
-        return np.where(np.isfinite(self.fun).reshape(-1, 1), self._x, np.nan)
+        return np.where(np.isfinite(self.fun).reshape(-1, 1), self._x[:, self._own], np.nan)
 
     def _checked_inputs(self) -> FitInputs:
         inputs, squares = self._inputs, self.chi_square.ravel()
         for i in np.flatnonzero(np.isfinite(squares))[:1].tolist():
-            inputs.require_unchanged(int(self._places[i]), self._x[i], squares[i])
+            inputs.require_unchanged(int(self._places[i]), self._x[i, self._own], squares[i])
         return inputs
 
     def _shaped(self, values: Floats | list[Floats]) -> Floats | list[Floats]:

@@ -11,9 +11,11 @@ from talweg.batch.fitting.data_sets import DataSets
 from talweg.batch.fitting.inputs import FitInputs
 from talweg.batch.inputs import Leading
 from talweg.fitting.formulas import Labels
+from talweg.fitting.model import named_layout
 from talweg.fitting.observations import Observations
 from talweg.fitting.problem import FitProblem
-from talweg.fitting.stored import LOSS, MODEL, SETTINGS, can_pickle
+from talweg.fitting.stored import LOSS, SETTINGS, can_pickle, restore_model, store_model
+from talweg.inference.parametrisation import PARAMETRISATION
 from talweg.problem.parameters import Layout
 from talweg.storage.schema import Data
 
@@ -21,8 +23,11 @@ from talweg.storage.schema import Data
 def store_inputs(inputs: FitInputs) -> Data | None:
     """Return plain data, or None for large data, and for a model or an x that has no pickle."""
     template, (x, y, sigma) = inputs.template, inputs.sets
-    model = MODEL.store(inputs.given_model or template.model)
-    if not (inputs.is_small and can_pickle(model) and (type(x) is Leading or can_pickle(x))):
+    model = store_model(inputs.given_model or template.model)
+    ties = template.parametrisation and PARAMETRISATION.store(template.parametrisation)
+    if not (
+        inputs.is_small and can_pickle((model, ties)) and (type(x) is Leading or can_pickle(x))
+    ):
         return None
     if type(function := model.get("function")) is FunctionType:
         model |= {"function": None, "name": (function.__module__, function.__qualname__)}
@@ -31,6 +36,7 @@ def store_inputs(inputs: FitInputs) -> Data | None:
     )
     return {
         "model": model,
+        "ties": ties,
         "arrays": {key: (np.asanyarray(a.array).copy(), a.axes) for key, a in arrays.items() if a},
         "x": None if type(x) is Leading else x,
         "shape": inputs.shape,
@@ -53,7 +59,9 @@ def restore_inputs(data: Data | None, layout: Layout) -> FitInputs:
         model = model | {"function": _find(*model["name"])}
     how = SETTINGS.restore(data["options"]), data["absolute_sigma"]
     loss, empty = data["loss"] and LOSS.restore(data["loss"]), Observations(None, np.empty(0))
-    template = FitProblem(MODEL.restore(model), empty, layout, None, *how, loss)
+    whole = data["ties"] and PARAMETRISATION.restore(data["ties"])
+    layout = named_layout(whole.own_labels) if whole else layout
+    template = FitProblem(restore_model(model, whole), empty, layout, None, *how, loss, None, whole)
     sets = DataSets(arrays.get("x", data["x"]), arrays["y"], arrays.get("sigma"))
     labels = Labels(**data["labels"])
     return FitInputs(template, sets, data["shape"], arrays.get("boxes"), data["omit"], labels)

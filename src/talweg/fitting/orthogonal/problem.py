@@ -5,7 +5,7 @@ from math import nan
 from typing import Any, Self
 
 from talweg.errors import DomainError
-from talweg.fitting.losses import RobustLoss
+from talweg.fitting.losses import Loss, effective_squares
 from talweg.fitting.model import residual_function
 from talweg.fitting.orthogonal.curve import values_where_defined
 from talweg.fitting.orthogonal.distances import Distances
@@ -25,7 +25,7 @@ from talweg.types import Callback, MapLike
 class DistanceEvaluator(SquaresEvaluator):
     """The sum of the squared distances, or of their robust loss."""
 
-    def __init__(self, distances: Distances, p: Floats, loss: RobustLoss | None) -> None:
+    def __init__(self, distances: Distances, p: Floats, loss: Loss | None) -> None:
         self.distances, problem = distances, distances.curve.problem
         how = problem.layout, (), 1.0, problem.box, distances.jacobian
         residuals = Function(distances.values, *how, vector=True)
@@ -69,13 +69,16 @@ class OrthogonalProblem(FitProblem):
     def distances(self, p: Floats) -> Distances:
         return Distances(self, self.sigma_x, p)
 
-    def evaluator(self, p: Floats, loss: RobustLoss | None = None) -> SquaresEvaluator:
+    def evaluator(self, p: Floats, loss: Loss | None = None) -> SquaresEvaluator:
         return DistanceEvaluator(self.distances(p), p, loss)
 
     def misfits(self, p: Floats) -> Floats:
         """Return the model less the data, with NaN where x was measured outside its domain."""
         x, y = self.data.x, self.data.y
         return values_where_defined(self.model, rows_of(x, len(y)), form_of(x, len(y)), p) - y
+
+    def _weighted_misfits(self, p: Floats) -> Floats:
+        return self.distances(p).values(p)
 
     def solve(self, p0: Floats, callback: Callback | None = None) -> Solution:
         return self.solve_from_near(p0, p0, callback)
@@ -114,8 +117,7 @@ class OrthogonalProblem(FitProblem):
             unscaled = unscaled_covariance(evaluator, result)
         else:
             unscaled = unscaled_covariance(DistanceEvaluator(distances, p, None), result, False)
-            counts = slice(None) if self.data.weights is None else self.data.weights != 0
-            squares = loss.effective_squares(distances.values(p)[counts], self.free)
+            squares = float(effective_squares(self.moments(p), self.free))
         if curve.is_exact:
             result.derivatives = Derivatives.EXACT
         elif self.jac is None:

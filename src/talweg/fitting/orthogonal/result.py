@@ -1,10 +1,7 @@
 """`OrthogonalFit`, and the course of `fit` with `sigma_x`."""
 
-import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from talweg.blame import is_from_user
 from talweg.errors import DomainError
@@ -54,10 +51,6 @@ class OrthogonalFit(Fit):
         super().__init__(problem, solution, by_name, labels)
         if self._check_squares is not None:
             self._check_squares = self._squares(problem.misfits(self._p))
-        if problem.loss is not None:
-            self.chi_square = float(np.sum(problem.distances(self._p).values(self._p) ** 2))
-            self.reduced_chi_square = self.chi_square / self.dof if self.dof else math.nan
-            vars(self).pop("r_squared", None)
 
     def _store(self) -> Data:
         return super()._store() | {"sigma_x": self._problem.sigma_x}

@@ -1,0 +1,118 @@
+"""A likelihood with its named, fixed, bounded and tied parameters, from the user's arguments."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from talweg.fitting.model import named_layout
+from talweg.fitting.parameters import ParameterReader
+from talweg.fitting.signature import fixed_names
+from talweg.fitting.stored import BOX, can_pickle
+from talweg.inference.parametrisation import PARAMETRISATION, Parametrisation
+from talweg.native.kernel import Floats
+from talweg.problem.bounds import Box, clip, read_bounds
+from talweg.problem.evaluator import Evaluator
+from talweg.problem.function import Function
+from talweg.problem.parameters import Layout
+from talweg.solve.inputs import point_of, read_function
+from talweg.solve.settings import Settings
+from talweg.storage.schema import Codec, Data
+from talweg.trace.formula import FormulaFunction, objective_function
+
+
+@dataclass(slots=True)
+class LikelihoodProblem:
+    """`nll` takes all the parameters, in their structure. The `box` bounds the untied ones."""
+
+    nll: Callable[..., Any]
+    args: tuple[Any, ...]
+    jac: Any
+    parametrisation: Parametrisation
+    box: Box | None
+    settings: Settings
+    title: str
+
+    def evaluator(self, p: Floats) -> Evaluator:
+        parametrisation, nll = self.parametrisation, self.nll
+        layout = parametrisation.layout
+        if parametrisation.tied:
+            nll = partial(_with_ties, nll, layout, parametrisation.function_of_all())
+            layout = named_layout(parametrisation.own_labels)
+        function = Function(nll, layout, self.args, 1.0, self.box, self.jac)
+        return Evaluator(function.with_steps(self.settings.steps), p, self.settings.trace)
+
+
+def read_problem(
+    nll: Any, p0: Any, args: Any, bounds: Any, fixed: Any, tied: Any, jac: Any, settings: Settings
+) -> tuple[LikelihoodProblem, Floats]:
+    """Return the problem and a start within its bounds, or say what is wrong."""
+    p0, fixed = point_of(p0), [] if fixed is None else fixed_names(fixed)
+    if tied is not None and not isinstance(tied, Mapping):
+        raise TypeError(f"tied must be a dict of formulas or functions, not {tied!r:.80}.")
+    if tied and jac:
+        raise ValueError("jac does not go with tied parameters. Talweg differentiates without it.")
+    if isinstance(p0, Mapping):  # These need no start.
+        values = fixed if isinstance(fixed, Mapping) else {}
+        added = {name: values[name] for name in values if "[" not in name}
+        added |= {name: 1.0 for name in tied or () if "[" not in name}
+        p0 = dict(p0) | {name: value for name, value in added.items() if name not in p0}
+    function, start = read_function(nll, p0, args, jac=jac)
+    parametrisation, box = Parametrisation(function.layout, tied), None
+    if isinstance(bounds, Mapping) or fixed:
+        if bounds is not None and not isinstance(bounds, Mapping):
+            sides = _in_order(bounds, function.layout)
+            bounds = sides and dict(zip(parametrisation.labels, zip(*sides)))
+        reader = ParameterReader(named_layout(parametrisation.labels), False)
+        start, box, _ = parametrisation.read_with(reader, start, bounds, fixed)
+    elif bounds is not None:
+        parametrisation.limits = _in_order(bounds, function.layout)
+        start, box = start[list(parametrisation.own)], parametrisation.own_box()
+    elif tied:
+        start = start[list(parametrisation.own)]
+    name = getattr(nll, "__name__", "")
+    title = nll if isinstance(nll, str) else name if name.isidentifier() else "the likelihood"
+    given = function.fun, function.args, function.jac
+    return LikelihoodProblem(*given, parametrisation, box, settings, title), clip(start, box)
+
+
+def _in_order(bounds: Any, layout: Layout) -> Any:
+    return read_bounds(bounds, layout, layout.labels)
+
+
+def _with_ties(
+    nll: Callable[..., Any], layout: Layout, expand: Callable[[Any], Any], p: Any, *args: Any
+) -> Any:
+    return nll(layout.build(expand(p)), *args)
+
+
+def _store(problem: LikelihoodProblem) -> Data:
+    """A function that pickle cannot name is left out, with its data."""
+    is_formula = isinstance(problem.nll, FormulaFunction)
+    given = (problem.title if is_formula else problem.nll), problem.args, problem.jac
+    return {
+        "function": given if can_pickle(given) else None,
+        "parametrisation": PARAMETRISATION.store(problem.parametrisation),
+        "box": problem.box and BOX.store(problem.box),
+        "trace": problem.settings.trace,
+        "title": problem.title,
+    }
+
+
+def _restore(data: Data) -> LikelihoodProblem:
+    nll, args, jac = data["function"] or (_lost, (), None)
+    parametrisation = PARAMETRISATION.restore(data["parametrisation"])
+    if isinstance(nll, str):
+        layout = parametrisation.layout
+        nll = objective_function(nll, layout.build(np.ones(layout.size)))
+    box, settings = data["box"] and BOX.restore(data["box"]), Settings(trace=data["trace"])
+    return LikelihoodProblem(nll, args, jac, parametrisation, box, settings, data["title"])
+
+
+def _lost(p: Any) -> float:
+    raise ValueError("This fit was pickled without its likelihood, which has no name. Fit again.")
+
+
+LIKELIHOOD_PROBLEM = Codec(_store, _restore)

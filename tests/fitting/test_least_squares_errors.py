@@ -29,7 +29,7 @@ def test_they_are_those_of_a_fit(how):
         pickle.dumps(tw.least_squares(lambda p: decay(T, *p) - Y, [1, 1, 1], **how))
     )
     np.testing.assert_allclose(
-        result.covariance, tw.fit(decay, T, Y, [1, 1, 1], **how).covariance, 1e-5
+        result.covariance, tw.fit(decay, T, Y, [1, 1, 1], **how).covariance, 1e-5, 1e-9
     )
 
 

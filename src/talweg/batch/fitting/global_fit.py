@@ -58,8 +58,10 @@ class GlobalFit:
         box = self._shared_box(own.boxes)
         origins, shared = self._start(own, box)
         first = own.solve(shared, origins, check=True)
-        kept = np.flatnonzero(np.isfinite(first.outcomes.fun))
+        is_kept = np.isfinite(first.outcomes.fun) & (first.outcomes.extra[:, DOF] >= 0)
+        kept = np.flatnonzero(is_kept)
         state.merge(everyone, first)
+        state.outcomes.fun[~is_kept] = state.outcomes.extra[~is_kept] = np.nan
         state.alone, state.outcomes.codes[kept] = 0, Pending.INCONCLUSIVE
         if not len(kept):
             return

@@ -210,12 +210,16 @@ class FitBatch(BatchResult):
         return part
 
     def _points(self) -> Floats:
-        """Return the parameters, or NaN where they are only the start of a fit without a value."""
-        return np.where(np.isfinite(self.fun).reshape(-1, 1), self._x, np.nan)
+        """Return the parameters, or NaN where they are only the start of a fit that never was."""
+        return np.where(self._has_fit[:, None], self._x, np.nan)
+
+    @property
+    def _has_fit(self) -> np.ndarray:
+        return np.ravel(np.isfinite(self.fun) & (self.dof >= 0))
 
     def _checked_inputs(self) -> FitInputs:
         inputs, squares = self._inputs, self.chi_square.ravel()
-        for i in np.flatnonzero(np.isfinite(squares))[:1].tolist():
+        for i in np.flatnonzero(self._has_fit)[:1].tolist():
             inputs.require_unchanged(int(self._places[i]), self._x[i], squares[i])
         return inputs
 
@@ -225,7 +229,7 @@ class FitBatch(BatchResult):
         return values.reshape(self.shape + values.shape[1:])
 
     def summary(self) -> list[tuple[str, str]]:
-        rows, fitted = super().summary(), np.flatnonzero(np.isfinite(self.fun))
+        rows, fitted = super().summary(), np.flatnonzero(self._has_fit)
         if self.shared and len(fitted):
             i = fitted[np.argmax(np.ravel(self.success)[fitted])]
             params, errors, dof = self.params, self.errors, self.dof.flat[i]

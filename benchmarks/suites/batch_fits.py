@@ -99,7 +99,9 @@ def global_fit(count: int) -> Iterator[list[str]]:
     for name in START:
         theirs = [found[0][f"{name}{i}" if name in OWN else name] for i in range(count)]
         shifts = abs([p.value for p in theirs] - fits.params[name]) / fits.errors[name]
-        if shifts.max() > 0.01 or not np.allclose([p.stderr for p in theirs], fits.errors[name], 1e-3):
+        if shifts.max() > 0.01 or not np.allclose(
+            [p.stderr for p in theirs], fits.errors[name], 1e-3
+        ):
             raise AssertionError("lmfit did not reach the same answers.")
     yield race(f"A global fit of {count} spectra of 200 points", seconds(solve), "lmfit", taken, 20)
 

@@ -99,6 +99,15 @@ def test_all_may_be_shared_or_fixed():
     assert fits.success.all() and not fits.errors["k"].any() and fits.dof[0] == y.size - 2 * SETS
 
 
+def test_counts_may_hold_the_model_at_zero():
+    x, y = np.arange(1.0, 9.0), np.array([[0, 0, 0, 1, 3, 2, 6, 7], [0, 0, 0, 0, 2, 4, 5, 6]])
+    slope = y.sum() / 2 / (x - 1).sum()
+    for shared in (["b"], ["a", "b"]):
+        fits = tw.fit_many("a + b*x", x, y, [1, 1], shared=shared, loss="poisson")
+        assert fits.success.all() and "held at zero" in fits.message
+        np.testing.assert_allclose(fits.x, [[-slope, slope]] * 2, 1e-5)
+
+
 def test_undetermined_parameters_are_named():
     def model(t, a, gain, k, c):
         return decay(t, a * gain, k, c)

@@ -31,7 +31,7 @@ def values_at(
     data = [arg for arg in function.args if isinstance(arg, BatchedArray)]
     if any(rows.is_ragged for rows in data):
         return [_call(function, i, x) for i, x in zip(which.tolist(), points)]
-    is_left = np.isfinite(points).all(axis=1)
+    is_left = np.asarray(np.isfinite(points).all(axis=1))
     if not len(which):
         return np.empty((0, 0))
     first = int(is_left.argmax())
@@ -62,7 +62,7 @@ def _sweep_paths(
         if path.translation.size != out[0].size:
             return
         binding = path.binding(Request.VALUES)
-        binding.program.compile_if_hot(count)
+        binding.program.compile_if_hot(int(count))
         rows = np.ascontiguousarray(points), out.reshape(len(out), -1)
         sweep(binding.program.entry, binding.address, pointers, *rows, is_left)
 

@@ -69,6 +69,9 @@ class Outcomes(NamedTuple):
         self.nit[problem], self.nfev[problem] = result.nit, result.nfev
         self.codes[problem] = CODES[result.finding.verdict]
 
+    def duplicate(self) -> "Outcomes":
+        return Outcomes._make([np.array(column) for column in self])
+
     def copy(self, source: int, target: int) -> None:
         column: Any
         for column in self:

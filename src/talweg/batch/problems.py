@@ -117,13 +117,15 @@ class ProblemSet(ABC):
             starts = np.clip(starts, boxes[:, 0], boxes[:, 1])
         return np.broadcast_to(starts, (len(which), starts.shape[1]))
 
+    def box_of(self, problem: int) -> Box | None:
+        return None if self.boxes is None else Box(*self.boxes[problem])
+
     def problem(self, i: int) -> tuple[Function, Floats]:
         """Return the function and the start of one problem."""
         function, data = self.function, self.data
         args = tuple(data[j][i] if j in data else arg for j, arg in enumerate(function.args))
-        box = None if self.boxes is None else Box(*self.boxes[i])
         start = self.starts_of(np.array([i]))[0].copy()
-        return replace(function, args=args, box=box, varying=tuple(data)), start
+        return replace(function, args=args, box=self.box_of(i), varying=tuple(data)), start
 
     @property
     def inputs(self) -> list[BatchedArray | None]:

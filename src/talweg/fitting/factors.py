@@ -37,11 +37,10 @@ def inverses(U: Floats, lengths: Floats, x: Floats, squares: float, is_fixed: np
     """Return the inverse of U'U for each triangle in a stack, as `covariance` gives it."""
     n = x.shape[1]
     out = np.empty((len(U), n * (2 * n + 1)))
-    arrays = (
-        np.array(np.broadcast_to(a, x.shape), float, order="C")
-        for a in (lengths, x, abs(x), is_fixed)
+    lengths, x, flags = (
+        np.array(np.broadcast_to(a, x.shape), float, order="C") for a in (lengths, x, is_fixed)
     )
-    invert_factors(np.ascontiguousarray(U), *arrays, squares, out)
+    invert_factors(np.ascontiguousarray(U), lengths, x, abs(x), flags, squares, out)
     return out[:, : n * n].reshape(-1, n, n)
 
 
@@ -52,7 +51,7 @@ def unscaled_from_jacobian(
     n, J = len(x), np.where(is_fixed, 0.0, J)
     if not np.isfinite(J).all():
         return np.full((n, n), np.inf)
-    U = np.linalg.qr(J, mode="r")
+    U = np.asarray(np.linalg.qr(J, mode="r"))
     lengths = np.linalg.norm(U, axis=0)
     negligible = negligible_pivots(lengths, is_differenced)
     if len(U) < n or (abs(U.diagonal()) <= negligible).any():

@@ -27,6 +27,11 @@ class Labels(NamedTuple):
     formula: str = ""
     columns: tuple[Any, ...] = ()
 
+    def predictors_in(self, table: Any) -> Floats:
+        """Return the x that the formula's model takes, from another table."""
+        columns = [find_column(str(name), list(table.keys())) for name in self.predictors]
+        return as_floats(stack_columns(table, columns), "x")
+
 
 class BoundFormula(NamedTuple):
     model: Model

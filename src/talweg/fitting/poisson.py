@@ -17,8 +17,12 @@ from talweg.fitting.signature import Model
 from talweg.graph.squares import loss_term
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
+from talweg.problem.bounds import Box, clip
 from talweg.problem.function import Function
 from talweg.problem.residuals import call_with_jacobian, scale_rows
+
+Curvature = Callable[[Any, Any, Any, Any], Any]
+"""A function of μ, y, 1/μ (or 1 in an empty bin) and the deviance, so that none is traced twice."""
 
 _FAR_OFF = 25.0
 """The deviance of a point five standard deviations from the model, which no good fit has."""
@@ -26,6 +30,11 @@ _LARGEST_FACTOR = 1e150  # The product of two does not overflow.
 BARRIER_COUNTS = 10.0 ** -np.arange(1, 7)
 """A small count in each empty bin is a logarithmic barrier that keeps its mean positive. With the
 last of these, the deviance is within about 2e-6 of its least for each bin whose mean is zero."""
+_NEAR_EDGE = 100 * BARRIER_COUNTS[-1]  # Beyond where the last barrier leaves a mean.
+HELD_AT_ZERO = (
+    " The model is held at zero in an empty bin, since a mean cannot be negative. There, as at a "
+    "bound, a standard error is only a rough guide."
+)
 _SERIES = EPS**0.2
 """Below this relative misfit, five terms of a series give a deviance residual to rounding."""
 
@@ -38,9 +47,10 @@ def deviances(mu: Any, y: Any) -> Any:
     return np.where(np.minimum(mu, y) >= 0, 2 * halves, np.nan)
 
 
-def slopes(mu: Any, y: Any) -> Any:
-    """Return half the derivative of the deviance by each mean."""
-    return 1 - y * _inverse(mu, y)
+def loss_terms(mu: Any, y: Any, curvature: Curvature) -> tuple[Any, Any, Any]:
+    """Return the slope, the curvature and the value of each point, as `loss_term` takes them."""
+    inverse, values = 1 / np.where(y > 0, mu, 1.0), deviances(mu, y)
+    return 1 - y * inverse, curvature(mu, y, inverse, values), values
 
 
 def deviance_residuals(mu: Any, y: Any) -> Any:
@@ -52,35 +62,29 @@ def deviance_residuals(mu: Any, y: Any) -> Any:
         return np.where((y > 0) & (np.abs(t) < _SERIES), t * np.sqrt(y * series), far)
 
 
-def _inverse(mu: Any, y: Any) -> Any:
-    """Return 1/μ where it is to be multiplied by a count, and a finite number elsewhere."""
-    return 1 / np.where(y > 0, mu, 1.0)
-
-
-def _blended(mu: Any, y: Any) -> Any:
+def _blended(mu: Any, y: Any, inverse: Any, deviance: Any) -> Any:
     """Return the observed information y/μ² below a mean of one count, and the expected 1/μ above.
 
     The expected one is unbounded in empty bins, where it would hold a background at zero. The
     observed one is zero there, and makes poor steps at high counts. Where a count lies far above
     the model, it would raise log μ by only 1 in a step, so it is reduced.
     """
-    inverse = np.minimum(_inverse(mu, y), _LARGEST_FACTOR)
-    excess = np.maximum(deviances(mu, y), _FAR_OFF)
+    inverse, excess = np.minimum(inverse, _LARGEST_FACTOR), np.maximum(deviance, _FAR_OFF)
     return (excess + _FAR_OFF * y * inverse * inverse) / (excess * (1 + mu))
 
 
-def _expected(mu: Any, y: Any) -> Any:
+def _expected(mu: Any, y: Any, inverse: Any, deviance: Any) -> Any:
     """Return the Fisher information. A mean that is lost in the rounding of one count is EPS."""
     return 1 / np.maximum(mu, EPS)
 
 
 class PoissonLoss(NamedTuple):
-    """The deviance, with the `curvature(μ, y)` that stands for half its second derivative.
+    """The deviance, with the `curvature` that stands for half its second derivative.
 
     The methods take the output of `residual_function`, whose weights may only be 0 or 1.
     """
 
-    curvature: Callable[[Any, Any], Any]
+    curvature: Curvature
 
     def total(self, misfits: Function) -> Function:
         """Return the deviance."""
@@ -89,11 +93,11 @@ class PoissonLoss(NamedTuple):
 
         def deviance(p: Any, *data: Any) -> Any:
             mu, y = fun(p, *data), counts_in(*data)
-            return loss_term(mu, slopes(mu, y), curvature(mu, y), deviances(mu, y)).sum()
+            return loss_term(mu, *loss_terms(mu, y, curvature)).sum()
 
         def gradient(p: Any, *data: Any) -> Floats:
             mu, J = call_with_jacobian(means, p, data)
-            return 2 * (J.T @ slopes(mu, counts_in(*data).ravel()))
+            return 2 * (J.T @ loss_terms(mu, counts_in(*data).ravel(), curvature)[0])
 
         jac = gradient if callable(means.jac) else None
         return replace(means, fun=deviance, jac=jac, vector=False, inner=fun)
@@ -157,12 +161,24 @@ def is_possible(means: Floats | None, data: Observations) -> bool:
     return means is not None and not _is_impossible(means, data).any()
 
 
-def is_at_edge(means: Floats | None, data: Observations) -> bool:
-    """Whether the mean of an empty bin is all but zero, below which there is no likelihood."""
-    if means is None:
+def is_at_edge(model: Model, data: Observations, box: Box | None, p: Floats) -> bool:
+    """Whether a slight change of a parameter within its bounds would make a small mean negative.
+
+    There is no likelihood beyond that edge. A tail that underflows is no such edge.
+    """
+    if (means := try_model(model, data.x, p)) is None:
         return False
-    is_empty = data.y == 0 if data.weights is None else (data.y == 0) & (data.weights != 0)
-    return bool((is_empty & (means < BARRIER_COUNTS[-1])).any())
+    is_small = (data.y == 0) & (means < _NEAR_EDGE)
+    is_small &= True if data.weights is None else data.weights != 0
+    steps = np.diag(_NEAR_EDGE * np.maximum(abs(p), 1.0))
+    nearby = (clip(p + step, box) for step in ([*steps, *-steps] if is_small.any() else ()))
+    values = (try_model(model, data.x, z) for z in nearby)
+    return any(moved is not None and (is_small & (moved < 0)).any() for moved in values)
+
+
+def with_barrier(y: Floats, count: float) -> Floats:
+    """Return the counts with one of the `BARRIER_COUNTS` in each empty bin."""
+    return np.where(y == 0, count, y)
 
 
 def require_means(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.fitting.poisson import PoissonLoss, counts_in, deviances, means_of, slopes
+from talweg.fitting.poisson import PoissonLoss, counts_in, deviances, loss_terms, means_of
 from talweg.native.kernel import Floats
 from talweg.problem.blackbox.squares import SquaresBlackBox
 from talweg.problem.blackbox.vector_noise import VectorNoise
@@ -36,12 +36,12 @@ class _PoissonBlackBox(SquaresBlackBox):
 
     def slopes(self, r: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            return slopes(r, self._counts)
+            return loss_terms(r, self._counts, self._curvature)[0]
 
     def weights(self, means: Floats) -> Floats:
         """Return the factors that turn changes of the means into those of working residuals."""
         with np.errstate(all="ignore"):
-            return np.sqrt(self._curvature(means, self._counts))
+            return np.sqrt(loss_terms(means, self._counts, self._curvature)[1])
 
     def noise_in_total(self, noise: VectorNoise, r: Floats) -> float:
         weights = self.weights(r)

@@ -14,12 +14,19 @@ from talweg.fitting.model import (
     require_matching,
     residual_function,
     row_axes,
-    try_model,
     without_labels,
 )
 from talweg.fitting.observations import Observations
 from talweg.fitting.padding import pad_if_lengths_vary
-from talweg.fitting.poisson import BARRIER_COUNTS, FISHER, PoissonLoss, is_at_edge, require_means
+from talweg.fitting.poisson import (
+    BARRIER_COUNTS,
+    FISHER,
+    HELD_AT_ZERO,
+    PoissonLoss,
+    is_at_edge,
+    require_means,
+    with_barrier,
+)
 from talweg.fitting.poisson_evaluator import PoissonEvaluator
 from talweg.fitting.settings import FitSettings
 from talweg.fitting.signature import Model, parameter_names
@@ -138,10 +145,10 @@ class FitProblem:
     def _by_barrier(self, evaluator: SquaresEvaluator, stuck: Result, p: Floats) -> Result:
         """Solve a Poisson fit again from p, if it is stuck where a mean would turn negative."""
         data, nit, nfev = self.data, stuck.nit, stuck.nfev
-        if not is_at_edge(try_model(self.model, data.x, stuck.run.x), data):
+        if not is_at_edge(self.model, data, self.box, stuck.run.x):
             return stuck
         for count in BARRIER_COUNTS:
-            inside = replace(self, data=data._replace(y=np.where(data.y, data.y, count)))
+            inside = replace(self, data=data._replace(y=with_barrier(data.y, count)))
             result = solve_squares(inside.evaluator(p, self.loss), p, self.settings)
             p, nit, nfev = result.run.x.copy(), nit + result.nit, nfev + result.nfev
         with evaluator.probing():
@@ -149,10 +156,7 @@ class FitProblem:
         if not (result.success and value <= stuck.fun + 2 * count * data.points):
             return stuck
         result.run.progress.value, result.nit, result.nfev = value, nit, nfev
-        result.message += (
-            " The model is held at zero in an empty bin, since a mean cannot be negative. There, "
-            "as at a bound, a standard error is only a rough guide."
-        )
+        result.message += HELD_AT_ZERO
         return result
 
     def with_errors(self, evaluator: SquaresEvaluator, result: Result) -> Solution:

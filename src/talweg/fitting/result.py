@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.formulas import Labels
 from talweg.fitting.model import try_misfits, try_model
 from talweg.fitting.observations import as_floats
@@ -394,8 +393,7 @@ class Fit(BaseResult):
         if x is None:
             return self._problem.data.x
         if self.labels.formula and (isinstance(x, Mapping) or hasattr(x, "columns")):
-            columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]
-            return as_floats(stack_columns(x, columns), "x")
+            return self.labels.predictors_in(x)
         own = self._problem.data.x
         is_array = isinstance(own, np.ndarray) and not own.dtype.names
         if is_array or np.isscalar(x) or type(x) is list:

@@ -44,8 +44,8 @@ def is_minimum(evaluator: SquaresEvaluator, x: Floats, x0: Floats, noise: float)
 def _rises(evaluator: SquaresEvaluator, x: Floats, J: Floats, v: Floats, noise: float) -> bool:
     """Whether the residuals at x ± v bear out the model, and their squares are higher."""
     ahead, behind = (clip(x + side * v, evaluator.function.box) for side in (1, -1))
-    (front, back), rises = zip(evaluator.probe(x, ahead), evaluator.probe(x, behind))
-    change = J @ (ahead - behind)
+    (front, up), (back, down) = evaluator.probe(x, ahead), evaluator.probe(x, behind)
+    change, rises = J @ (ahead - behind), (up, down)
     # Along a direction that only the noise in J has given a slope, all of the change is missing.
     is_linear = np.linalg.norm(front - back - change) <= np.linalg.norm(change) / 2
     margin = SIGNIFICANT * noise

@@ -15,7 +15,6 @@ from talweg.fitting.observations import Observations, read_data
 from talweg.fitting.predictors import has_points
 from talweg.fitting.problem import FitProblem
 from talweg.native.kernel import Floats, Integers
-from talweg.problem.bounds import Box
 from talweg.problem.function import Function
 from talweg.problem.traced.path import Path
 from talweg.problem.traced.reused_tapes import SquaresPath
@@ -56,8 +55,8 @@ class ModelProblems(ProblemSet):
         return Observations(*(a[problem] if isinstance(a, BatchedArray) else a for a in args))
 
     def fit_problem(self, problem: int) -> FitProblem:
-        box = None if self.boxes is None else Box(*self.boxes[problem])
-        return replace(self.template, data=self._cleaned(self.observations(problem)), box=box)
+        data = self._cleaned(self.observations(problem))
+        return replace(self.template, data=data, box=self.box_of(problem))
 
     def values_at(self, problem: int, x: Floats) -> Any:
         return self.template.model(self.fit_problem(problem).data.x, *x)

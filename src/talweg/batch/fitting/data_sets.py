@@ -40,8 +40,8 @@ class DataSets(NamedTuple):
         y, sigma = _floats(self.y, shape), self.sigma and _floats(self.sigma, shape)
         if omit:
             sources = [y] if sigma is None else [y, sigma]
-            return x, _derive(_without_nan, y), _derive(_weights_without_nan, *sources)
-        return (x, y) if sigma is None else (x, y, _derive(_weights, sigma))
+            return x, derive(_without_nan, y), derive(_weights_without_nan, *sources)
+        return (x, y) if sigma is None else (x, y, derive(_weights, sigma))
 
 
 def from_arrays(x: Any, y: Any, sigma: Any, accepts: Callable[[Any, Shape], bool]) -> DataSets:
@@ -170,7 +170,8 @@ def _floats(values: Leading, shape: Shape) -> BatchedArray:
     return values.rows(shape, None if values.array.dtype == object else float)
 
 
-def _derive(rule: Callable[..., Floats], *sources: BatchedArray) -> BatchedArray:
+def derive(rule: Callable[..., Floats], *sources: BatchedArray) -> BatchedArray:
+    """Return the rows of an elementwise function of the `sources`."""
     if not sources[0].is_ragged:
         return Derived(rule, *sources)
     return BatchedArray.of_items(map(rule, *(rows.items() for rows in sources)))

@@ -6,18 +6,22 @@ each data set has a minimum in its own parameters, is a minimum of the whole.
 
 from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from talweg.batch.engine import Engine
 from talweg.batch.fitting.arrow import factorise
+from talweg.batch.fitting.data_sets import derive
 from talweg.batch.fitting.fits import CHI_SQUARE, DOF, FitProblems
 from talweg.batch.fitting.linearizations import Linearizations, LinearModels
-from talweg.batch.fitting.reduced import OwnFits, ReducedEvaluator
+from talweg.batch.fitting.reduced import AtEdge, OwnFits, ReducedEvaluator
 from talweg.batch.fitting.warm_starts import solve_with_warm_starts
 from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.state import BatchState
 from talweg.fitting.losses import RobustLoss, effective_squares
+from talweg.fitting.poisson import BARRIER_COUNTS, HELD_AT_ZERO, PoissonLoss, with_barrier
+from talweg.fitting.problem import STUCK
 from talweg.fitting.uncertainty import scale_covariance
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
@@ -53,10 +57,38 @@ class GlobalFit:
         self.batch.staged_solver = self._solve
 
     def _solve(self, engine: Engine, _: FitProblems, state: BatchState) -> None:
-        fits, everyone = self._fits, np.arange(self._fits.count)
-        own = OwnFits(engine, fits, self._is_shared, self._examine)
-        box = self._shared_box(own.boxes)
-        origins, shared = self._start(own, box)
+        own = OwnFits(engine, self._fits, self._is_shared, self._examine)
+        origins, shared = self._start(own, self._shared_box(own.boxes))
+        try:
+            is_poisson = isinstance(self._given.loss, PoissonLoss)
+            self._fit(own._replace(stops_at_edge=is_poisson), origins, shared, state)
+        except AtEdge:
+            self._fit_by_barrier(own, origins, shared, state)
+
+    def _fit_by_barrier(
+        self, own: OwnFits, starts: Floats, shared: Floats, state: BatchState
+    ) -> None:
+        """Follow the central path of a barrier that keeps the Poisson means positive."""
+        fits, outcomes = own.fits, state.outcomes
+        x, y, *weights = fits.function.args
+        for count in BARRIER_COUNTS:
+            inside, args = copy(fits), (x, derive(partial(with_barrier, count=count), y), *weights)
+            inside.function, outcomes.codes[:] = replace(fits.function, args=args), Pending.WAITING
+            self._fit(own._replace(fits=inside), starts, shared, state)
+            if not len(kept := np.flatnonzero(np.isfinite(outcomes.fun))):
+                return
+            starts[kept], shared = outcomes.x[kept], outcomes.x[kept[0], self._is_shared]
+        plain = Linearizations(
+            fits.with_inputs(len(kept), fits.inputs_of(kept)), fits.loss, starts[kept]
+        )
+        deviances = own.engine.without_limit().outcomes_of(plain).fun
+        outcomes.fun[kept] = outcomes.extra[kept, CHI_SQUARE] = deviances
+        if own.any_at_edge(outcomes, True):
+            self.message += HELD_AT_ZERO
+
+    def _fit(self, own: OwnFits, origins: Floats, shared: Floats, state: BatchState) -> None:
+        """Fit the data sets that are defined at the start, and put all outcomes in `state`."""
+        fits, everyone, box = own.fits, np.arange(own.fits.count), self._shared_box(own.boxes)
         first = own.solve(shared, origins, check=True)
         is_kept = np.isfinite(first.outcomes.fun) & (first.outcomes.extra[:, DOF] >= 0)
         kept = np.flatnonzero(is_kept)
@@ -74,8 +106,9 @@ class GlobalFit:
         reduced = ReducedEvaluator(own, box, origins[kept], first.part(kept).outcomes)
         found = None
         try:
-            result = self._minimise(reduced, origins[kept], engine)
+            result = self._minimise(reduced, origins[kept], own.engine)
             self.message = result.message
+            own.require_inside(reduced.best, bool(result.finding.cliffs) or result.verdict in STUCK)
             end = reduced.outcomes_at(result.run.x) if result.success else reduced.best
             found = self._concluded(own, end, result, dof)
         finally:  # Even an interrupted fit gives its best point.
@@ -116,7 +149,7 @@ class GlobalFit:
             values = np.clip(x[i, is_shared], *box)
             origins = np.where(is_fitted[:, None] | ~self._unknown, x, x[i])
             fun = own.solve(values, origins).outcomes.fun
-            return np.count_nonzero(~np.isfinite(fun)), fun[np.isfinite(fun)].sum(), origins, values
+            return int(np.sum(~np.isfinite(fun))), fun[np.isfinite(fun)].sum(), origins, values
 
         some = (
             fitted[:: len(fitted) // _CANDIDATES + 1]
@@ -149,7 +182,7 @@ class GlobalFit:
 
     def _concluded(self, own: OwnFits, found: Outcomes, result: Result, dof: int) -> Outcomes:
         """Return the outcomes with the verdicts and the errors of the whole fit."""
-        found, given, fits = Outcomes._make(map(np.copy, found)), self._given, own.fits
+        found, given, fits = found.duplicate(), self._given, own.fits
         codes, extra, n = found.codes, found.extra, len(self._is_shared)
         found.nit[:], squares = result.nit, found.fun.sum()
         if not result.success:

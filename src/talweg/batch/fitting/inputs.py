@@ -14,7 +14,6 @@ from talweg.batch.fitting.data_sets import DataSets, is_ragged
 from talweg.batch.fitting.fits import FitProblems
 from talweg.batch.inputs import Leading
 from talweg.batch.rows import BatchedArray, Each, Shape
-from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.formulas import Labels
 from talweg.fitting.observations import as_floats
 from talweg.fitting.poisson import PoissonLoss, deviance_residuals
@@ -45,6 +44,9 @@ class FitInputs:
     """The user's own function, if the template holds a copy."""
     is_isolated: bool = False
     """Whether nothing that the user changes can affect the model or the data."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FitInputs":
+        return self  # Nothing changes them, and the user's data may be vast, or hold a lock.
 
     def problems(self, starts: Leading, settings: Settings) -> FitProblems:
         shape, template = self.shape, self.template
@@ -132,10 +134,9 @@ class FitInputs:
 
     def _predictors(self, x: Any, shape: Shape) -> Any:
         """Return new predictors as the model takes them, or a `BatchedArray` of those."""
-        own = self.fits.observations(0).x if self.fits.count else None
-        if self.labels.columns and (isinstance(x, Mapping) or hasattr(x, "columns")):
-            columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]
-            return as_floats(stack_columns(x, columns), "x")
+        own: Any = self.fits.observations(0).x if self.fits.count else None
+        if self.labels.formula and (isinstance(x, Mapping) or hasattr(x, "columns")):
+            return self.labels.predictors_in(x)
         if isinstance(x, Each) or is_ragged(x):
             array, axes = (x if isinstance(x, Each) else Each(x)).as_array(len(shape))
             if array.shape[:axes] != shape:

@@ -14,10 +14,11 @@ from talweg.batch.engine import Engine
 from talweg.batch.fitting.arrow import factorise
 from talweg.batch.fitting.fits import DOF, FitProblems
 from talweg.batch.fitting.linearizations import Linearizations, LinearModels
-from talweg.batch.outcomes import CODES, Outcomes
+from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.rows import BatchedArray
 from talweg.batch.state import BatchState
 from talweg.fitting.model import named_layout
+from talweg.fitting.poisson import is_at_edge
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.bounds import Box
@@ -27,6 +28,10 @@ from talweg.problem.server import SQUARES, SQUARES_IN_BASIS
 from talweg.verdict.verdict import Verdict
 
 
+class AtEdge(BaseException):
+    """Ends a Poisson fit in which a mean is held at zero, where the reduced gradient is wrong."""
+
+
 class OwnFits(NamedTuple):
     """Solves `fits` for their own parameters. `examine` limits the fits that Python examines."""
 
@@ -34,6 +39,7 @@ class OwnFits(NamedTuple):
     fits: FitProblems
     is_shared: np.ndarray
     examine: int | None
+    stops_at_edge: bool = False
 
     @property
     def boxes(self) -> Floats:
@@ -56,8 +62,22 @@ class OwnFits(NamedTuple):
         state = BatchState(fits := self.holding(self.is_shared, starts))
         state.has_evaluated = not check
         self.engine.search(fits, state, check)
+        is_suspect = (state.outcomes.codes == Pending.INCONCLUSIVE) | bool(state.fallback_reason)
+        self.require_inside(state.outcomes, is_suspect)
         self.engine.examine(fits, state, self.examine)
         return state
+
+    def require_inside(self, outcomes: Outcomes, is_suspect: np.ndarray | bool) -> None:
+        if self.stops_at_edge and self.any_at_edge(outcomes, is_suspect):
+            raise AtEdge
+
+    def any_at_edge(self, outcomes: Outcomes, is_suspect: np.ndarray | bool) -> bool:
+        is_fitted = np.isfinite(outcomes.fun) & (outcomes.extra[:, DOF] >= 0)
+        for i in np.flatnonzero(is_suspect & is_fitted).tolist():
+            data, box = self.fits.observations(i), self.fits.box_of(i)
+            if is_at_edge(self.fits.template.model, data, box, outcomes.x[i]):
+                return True
+        return False
 
 
 class ReducedEvaluator(Evaluator):
@@ -100,7 +120,7 @@ class ReducedEvaluator(Evaluator):
         noise = self._linearized(shared)[1]
         is_lower = other.fun < now.fun * (1 - math.sqrt(EPS)) - noise
         if is_lower.any():
-            self.best = self._latest = merged = Outcomes._make(map(np.copy, now))
+            self.best = self._latest = merged = now.duplicate()
             for ours, theirs in zip(merged, other):
                 ours[is_lower] = theirs[is_lower]  # type: ignore[index]
             self.blackbox.forget_values()

@@ -130,7 +130,7 @@ class FitBatch(BatchResult):
     @property
     def undetermined(self) -> tuple[str, ...]:
         is_infinite = np.isinf(self._stderr) & (self.dof > 0)[..., None]
-        in_any = is_infinite.reshape(-1, len(self.names)).any(axis=0)
+        in_any = np.ravel(is_infinite.reshape(-1, len(self.names)).any(axis=0))
         return tuple(name for name, is_so in zip(self.names, in_any) if is_so)
 
     @cached_property

@@ -18,6 +18,7 @@ nav:
       - formulas.md
   - Fitting and learning:
       - fitting.md
+      - inference.md
       - odes.md
       - training.md
       - estimators.md

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from talweg.fitting.columns import find_column, stack_columns
 from talweg.fitting.complex_data import in_parts
 from talweg.fitting.formulas import Labels
 from talweg.fitting.losses import RobustLoss
@@ -368,8 +367,7 @@ class Fit(Estimate):
         if x is None:
             return self._problem.data.x
         if self.labels.formula and (isinstance(x, Mapping) or hasattr(x, "columns")):
-            columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]
-            return as_floats(stack_columns(x, columns), "x")
+            return self.labels.predictors_in(x)
         own = self._problem.data.x
         if isinstance(own, np.ndarray) and own.dtype.kind == "c":
             return np.atleast_1d(x)

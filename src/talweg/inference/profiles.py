@@ -98,8 +98,9 @@ class Profile:
     def plotted_values(self, limits: Floats, target: float, count: int) -> Floats:
         """Return a grid that reaches beyond the limits, to about twice their deviance."""
         ends = self.centre + math.sqrt(2) * (self.shown_range(limits, target) - self.centre)
-        sides = (np.linspace(self.centre, end, count // 2) for end in np.clip(ends, *self._bounds))
-        return np.union1d(*sides)
+        fractions = np.linspace(0, 1, count // 2) ** 1.5  # Closer where the profile turns.
+        sides = (self.centre + (end - self.centre) * fractions for end in ends)
+        return np.unique(np.clip(list(sides), *self._bounds))
 
     def wald_slice(self, side: int, target: float) -> float:
         """Return the root at the end of the symmetric interval. A black box gets no search."""

@@ -14,7 +14,7 @@ from talweg.batch.fitting.data_sets import DataSets, is_ragged
 from talweg.batch.fitting.fits import FitProblems
 from talweg.batch.inputs import Leading
 from talweg.batch.rows import BatchedArray, Each, Shape
-from talweg.fitting.columns import find_column, stack_columns
+from talweg.fitting.complex_data import in_parts
 from talweg.fitting.formulas import Labels
 from talweg.fitting.observations import as_floats
 from talweg.fitting.poisson import PoissonLoss, deviance_residuals
@@ -48,6 +48,9 @@ class FitInputs:
     is_isolated: bool = False
     """Whether nothing that the user changes can affect the model or the data."""
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FitInputs":
+        return self  # Nothing changes them, and the user's data may be vast, or hold a lock.
+
     def problems(self, starts: Leading, settings: Settings) -> FitProblems:
         shape, template = self.shape, self.template
         rows = starts.rows(shape, float), self.boxes and self.boxes.rows(shape, float)
@@ -65,6 +68,10 @@ class FitInputs:
     def is_small(self) -> bool:
         y = self.sets.y.array
         return (sum(map(np.size, y)) if y.dtype == object else y.size) <= _MAX_COPIED
+
+    @property
+    def is_complex(self) -> bool:
+        return getattr(self.given_model or self.template.model, "func", None) is in_parts
 
     def kept(self) -> "FitInputs":
         """Return the inputs with copies of the model, and of the data if those are small."""
@@ -162,10 +169,9 @@ class FitInputs:
 
     def _predictors(self, x: Any, shape: Shape) -> Any:
         """Return new predictors as the model takes them, or a `BatchedArray` of those."""
-        own = self.fits.observations(0).x if self.fits.count else None
-        if self.labels.columns and (isinstance(x, Mapping) or hasattr(x, "columns")):
-            columns = [find_column(str(name), list(x.keys())) for name in self.labels.predictors]
-            return as_floats(stack_columns(x, columns), "x")
+        own: Any = self.fits.observations(0).x if self.fits.count else None
+        if self.labels.formula and (isinstance(x, Mapping) or hasattr(x, "columns")):
+            return self.labels.predictors_in(x)
         if isinstance(x, Each) or is_ragged(x):
             array, axes = (x if isinstance(x, Each) else Each(x)).as_array(len(shape))
             if array.shape[:axes] != shape:

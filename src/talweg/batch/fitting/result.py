@@ -15,6 +15,7 @@ from talweg.batch.outcomes import VERDICTS
 from talweg.batch.result import BatchResult
 from talweg.batch.rows import Each
 from talweg.batch.state import BatchState
+from talweg.fitting.complex_data import joined
 from talweg.fitting.model import named_layout
 from talweg.fitting.predictors import Predictors
 from talweg.native.kernel import Floats, Integers
@@ -134,7 +135,7 @@ class FitBatch(BatchResult):
     @property
     def undetermined(self) -> tuple[str, ...]:
         is_infinite = np.isinf(self._stderr) & (self.dof > 0)[..., None]
-        in_any = is_infinite.reshape(-1, len(self.names)).any(axis=0)
+        in_any = np.ravel(is_infinite.reshape(-1, len(self.names)).any(axis=0))
         return tuple(name for name, is_so in zip(self.names, in_any) if is_so)
 
     @cached_property
@@ -223,22 +224,28 @@ class FitBatch(BatchResult):
         return slice(None) if ties is None else list(ties.own)
 
     def _points(self) -> Floats:
-        """Return the parameters, or NaN where they are only the start of a fit without a value."""
-        return np.where(np.isfinite(self.fun).reshape(-1, 1), self._x[:, self._own], np.nan)
+        """Return the parameters, or NaN where they are only the start of a fit that never was."""
+        return np.where(self._has_fit[:, None], self._x[:, self._own], np.nan)
+
+    @property
+    def _has_fit(self) -> np.ndarray:
+        return np.ravel(np.isfinite(self.fun) & (self.dof >= 0))
 
     def _checked_inputs(self) -> FitInputs:
         inputs, squares = self._inputs, self.chi_square.ravel()
-        for i in np.flatnonzero(np.isfinite(squares))[:1].tolist():
+        for i in np.flatnonzero(self._has_fit)[:1].tolist():
             inputs.require_unchanged(int(self._places[i]), self._x[i, self._own], squares[i])
         return inputs
 
     def _shaped(self, values: Floats | list[Floats]) -> Floats | list[Floats]:
+        if self._inputs.is_complex:
+            values = list(map(joined, values)) if isinstance(values, list) else joined(values)
         if isinstance(values, list):
             return values if self.shape else values[0]
         return values.reshape(self.shape + values.shape[1:])
 
     def summary(self) -> list[tuple[str, str]]:
-        rows, fitted = super().summary(), np.flatnonzero(np.isfinite(self.fun))
+        rows, fitted = super().summary(), np.flatnonzero(self._has_fit)
         if self.shared and len(fitted):
             i = fitted[np.argmax(np.ravel(self.success)[fitted])]
             params, errors, dof = self.params, self.errors, self.dof.flat[i]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.batch.fitting.inputs import FitInputs
+from talweg.fitting.complex_fit import ComplexFit
 from talweg.fitting.problem import Solution
 from talweg.fitting.result import Fit
 from talweg.methods.run import Run, Tolerances
@@ -57,6 +58,6 @@ def single_fit(inputs: FitInputs, place: int, row: Row, by_name: bool) -> Fit:
         solution = Solution(
             result, np.full(n * (2 * n + 1), np.nan), row.covariance, math.nan, row.dof
         )
-    fit = Fit(problem, solution, by_name, inputs.labels)
+    fit = (ComplexFit if inputs.is_complex else Fit)(problem, solution, by_name, inputs.labels)
     fit._given_model = inputs.given_model or problem.model  # Only that can be pickled.
     return fit

@@ -238,7 +238,7 @@ def test_bad_input_is_named(fit, content, arguments, message):
 def test_ties_errors_in_x_and_profiles(fit):
     table = {"t": T, "y": Y}
     options = "--tie", "c=a/20", "--sigma-x", "0.001", "--profile", "--json"
-    found = json.loads(fit(CLEAN, *options)[1])
+    found = fit(CLEAN, *options)[1]
     expected = tw.fit(FORMULA, table, tied={"c": "a/20"}, sigma_x=0.001)
     assert found["tied"] == ["c"]
     assert found["intervals"]["b"] == pytest.approx(expected.intervals(profile=True)["b"])
@@ -247,8 +247,8 @@ def test_ties_errors_in_x_and_profiles(fit):
 def test_groups_share_parameters_or_get_profiles(fit):
     rows = (f"{g},{t},{round(k * y)}\n" for g, k in (("A", 1), ("B", 2)) for t, y in zip(T, Y))
     content, counts = "g,t,y\n" + "".join(rows), ("--by", "g", "--loss", "poisson")
-    first, second = json.loads(fit(content, *counts, "--shared", "b", "--json")[1])["fits"]
+    first, second = fit(content, *counts, "--shared", "b", "--json")[1]["fits"]
     assert first["x"]["b"] == second["x"]["b"] and first["x"]["a"] < second["x"]["a"]
     text = fit(content, *counts, "--profile")[1]
     assert text.count("95% profile interval") == 2 and "deviance" in text
-    assert "needs --by" in fit(content, "--shared", "b")[2]
+    assert "needs --by" in fit(content, "--shared", "b")[1]

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from talweg.errors import DomainError
 from talweg.fitting.likelihood_problem import LIKELIHOOD_PROBLEM, LikelihoodProblem, read_problem
-from talweg.inference.deviance import Deviance, Refitter, writable_box
+from talweg.inference.deviance import Deviance, Refitter, quiet, writable_box
 from talweg.inference.estimate import Estimate
 from talweg.inference.hessian import covariance_factors
 from talweg.inference.parametrisation import ExpressionLike, Parametrisation
@@ -21,9 +21,10 @@ from talweg.problem.evaluator import Evaluator
 from talweg.solve import sizes
 from talweg.solve.policy import find_minimum
 from talweg.solve.result import Result
-from talweg.solve.settings import read_settings
+from talweg.solve.settings import Settings, read_settings
 from talweg.solve.solving import Solve
 from talweg.storage.schema import Data
+from talweg.trace.reach import is_constant
 from talweg.trace.snapshot import Snapshot
 from talweg.types import Args, BoundsLike, Callback, FunctionLike, JacobianLike, Options, PointLike
 from talweg.verdict.thresholds import VISIBLE
@@ -103,7 +104,14 @@ def fit_likelihood(
     """
     settings = read_settings(None, None, options)
     problem, start = read_problem(
-        nll, p0, args, bounds, fixed, tied, jac, replace(settings, disp=False)
+        nll,
+        p0,
+        args,
+        bounds,
+        fixed,
+        tied,
+        jac,
+        replace(settings, disp=False) if settings.disp else settings,
     )
     count = None if points is None else whole(1).check("points", points)
     try:
@@ -137,7 +145,7 @@ class LikelihoodFit(Estimate):
     fun: float
 
     _kind = "LikelihoodFit"
-    _transient = ("_problem", "_copy")
+    _transient = ("_problem", "_copy", "_result")
     _schema = Estimate._schema.extended("noise=_noise")
     _copy: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
 
@@ -153,9 +161,7 @@ class LikelihoodFit(Estimate):
         self._take(
             evaluator, Solve(evaluator, problem.settings, callback).carry_out(find_minimum, start)
         )
-        snapshot = Snapshot((problem.nll, problem.args), _MAX_COPIED)
-        if snapshot.is_whole and snapshot.is_complete:
-            self._copy = snapshot.copy
+        self._copy = _copy_of(problem.nll, problem.args)
 
     def _take(self, evaluator: Evaluator, result: Result) -> None:
         parametrisation, finding = self._parametrisation, result.finding
@@ -163,13 +169,19 @@ class LikelihoodFit(Estimate):
         self._noise = finding.noise if finding.is_noisy else 0.0
         factors = covariance_factors(evaluator, result)
         self._set(result, factors, factors.inverse.copy(), 1.0)
-        if self.undetermined:
-            self.message += f" The data do not determine {', '.join(self.undetermined)}."
+        result.hessian_source, self._result = None, result  # It would keep the data alive.
         if parametrisation.tied:
             self._add_ties()
 
+    @cached_property
+    def message(self) -> str:  # type: ignore[override]
+        """It is put into words only when it is read, which takes as long as a small fit."""
+        names = ", ".join(self.undetermined)
+        return self._result.message + f" The data do not determine {names}." * bool(names)
+
     def _store(self) -> Data:
-        return super()._store() | {"task": LIKELIHOOD_PROBLEM.store(self._current())}
+        task = LIKELIHOOD_PROBLEM.store(self._current())
+        return super()._store() | {"task": task, "message": self.message}
 
     def _restore(self, data: Data) -> None:
         super()._restore(data)
@@ -224,11 +236,9 @@ class LikelihoodFit(Estimate):
         return self._problem if self._copy is None else replace(self._problem, args=self._copy[1])
 
     def _refitter(self, box: Box | None) -> Refitter:
-        problem = self._problem
-        if self._copy is not None:
-            problem = replace(problem, nll=self._copy[0], args=self._copy[1])
-        settings = replace(problem.settings, progress=False, record=False)
-        evaluator = replace(problem, box=box).evaluator(self._p)
+        problem, settings = self._problem, quiet(self._problem.settings)
+        nll, args = self._copy or (problem.nll, problem.args)
+        evaluator = replace(problem, nll=nll, args=args, box=box).evaluator(self._p)
         solve = partial(_solve, evaluator, settings)
         return Refitter(evaluator, solve, sizes.default_method(len(self._p)), settings)
 
@@ -264,5 +274,14 @@ class LikelihoodFit(Estimate):
         return super()._json_fields(level, profile) | {"fun": self.fun}
 
 
-def _solve(evaluator: Evaluator, settings: Any, p: Floats) -> Result:
+def _copy_of(nll: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Return copies of both that later changes do not reach, or None if there can be none."""
+    are_plain = all(type(item) is np.ndarray and not item.dtype.hasobject for item in args)
+    if are_plain and is_constant(nll) and sum(item.nbytes for item in args) <= _MAX_COPIED:
+        return nll, tuple(item.copy("K") for item in args)  # In a fifth of a snapshot's time.
+    snapshot = Snapshot((nll, args), _MAX_COPIED)
+    return snapshot.copy if snapshot.is_whole and snapshot.is_complete else None
+
+
+def _solve(evaluator: Evaluator, settings: Settings, p: Floats) -> Result:
     return Solve(evaluator, settings, None).carry_out(find_minimum, p)

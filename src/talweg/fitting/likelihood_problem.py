@@ -11,7 +11,7 @@ from talweg.fitting.model import named_layout
 from talweg.fitting.parameters import ParameterReader
 from talweg.fitting.signature import fixed_names
 from talweg.fitting.stored import BOX, can_pickle
-from talweg.inference.parametrisation import PARAMETRISATION, Parametrisation
+from talweg.inference.parametrisation import PARAMETRISATION, Parametrisation, untied
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, clip, read_bounds
 from talweg.problem.evaluator import Evaluator
@@ -59,27 +59,22 @@ def read_problem(
         added = {name: values[name] for name in values if "[" not in name}
         added |= {name: 1.0 for name in tied or () if "[" not in name}
         p0 = dict(p0) | {name: value for name, value in added.items() if name not in p0}
-    function, start = read_function(nll, p0, args, jac=jac)
-    parametrisation, box = Parametrisation(function.layout, tied), None
-    if isinstance(bounds, Mapping) or fixed:
+    names_elements = isinstance(bounds, Mapping) and any("[" in str(name) for name in bounds)
+    is_plain = not (fixed or tied or names_elements)
+    function, start = read_function(nll, p0, args, jac=jac, bounds=bounds if is_plain else None)
+    parametrisation = Parametrisation(function.layout, tied) if tied else untied(function.layout)
+    box = function.box
+    if not is_plain:
         if bounds is not None and not isinstance(bounds, Mapping):
-            sides = _in_order(bounds, function.layout)
+            sides = read_bounds(bounds, function.layout, function.layout.labels)
             bounds = sides and dict(zip(parametrisation.labels, zip(*sides)))
         reader = ParameterReader(named_layout(parametrisation.labels), False)
         start, box, _ = parametrisation.read_with(reader, start, bounds, fixed)
-    elif bounds is not None:
-        parametrisation.limits = _in_order(bounds, function.layout)
-        start, box = start[list(parametrisation.own)], parametrisation.own_box()
-    elif tied:
-        start = start[list(parametrisation.own)]
+        start = clip(start, box)
     name = getattr(nll, "__name__", "")
     title = nll if isinstance(nll, str) else name if name.isidentifier() else "the likelihood"
     given = function.fun, function.args, function.jac
-    return LikelihoodProblem(*given, parametrisation, box, settings, title), clip(start, box)
-
-
-def _in_order(bounds: Any, layout: Layout) -> Any:
-    return read_bounds(bounds, layout, layout.labels)
+    return LikelihoodProblem(*given, parametrisation, box, settings, title), start
 
 
 def _with_ties(

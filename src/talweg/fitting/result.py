@@ -22,12 +22,12 @@ from talweg.fitting.signature import call_by_name
 from talweg.fitting.stored import FIT_PROBLEM
 from talweg.fitting.strategy import solve_squares
 from talweg.fitting.uncertainty import unpack_covariance
-from talweg.inference.deviance import Deviance, Refitter, writable_box
+from talweg.inference.deviance import Deviance, Refitter, quiet, writable_box
 from talweg.inference.estimate import Estimate
 from talweg.inference.parametrisation import (
     Parametrisation,
     call_parametrised,
-    plain_parametrisation,
+    untied,
 )
 from talweg.inference.propagation import linearised
 from talweg.inference.report import Facts
@@ -106,6 +106,7 @@ class Fit(Estimate):
         self.points, self.omitted, self.dof = data.points, data.omitted, solution.dof
         factors = unpack_covariance(solution.unscaled, n)
         self._set(result, factors, solution.covariance, solution.variance)
+        self.message = result.message
         if self.undetermined:
             why = solution.why_infinite(self.names)
             self.message += f" {why[0].upper()}{why[1:]}."
@@ -297,7 +298,7 @@ class Fit(Estimate):
 
     @property
     def _parametrisation(self) -> Parametrisation:
-        return self._problem.parametrisation or plain_parametrisation(self.names)
+        return self._problem.parametrisation or untied(self._problem.layout)
 
     @property
     def _box(self) -> Box | None:
@@ -315,7 +316,7 @@ class Fit(Estimate):
         """A robust loss is scaled so that its curvature gives Huber's covariance."""
         self._predictors(None)  # It raises if anything has changed.
         given, scale = self._problem, self._variance
-        common = replace(given.settings.common, progress=False, record=False)
+        common = quiet(given.settings.common)
         settings = given.settings._replace(common=common)
         problem = replace(given, box=writable_box(given.box, len(self._p)), settings=settings)
         if isinstance(problem.loss, RobustLoss) and not problem.absolute_sigma:

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from ctypes import addressof
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.errors import DomainError
+from talweg.inference.quick_limits import ROWS, quick_limits
 from talweg.methods.method import Method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
@@ -18,13 +21,14 @@ from talweg.solve import sizes
 from talweg.solve.assessment import quick_minimum
 from talweg.solve.minimize import solve_function
 from talweg.solve.result import Result
-from talweg.solve.settings import Settings
+from talweg.solve.settings import Settings, read_settings
 from talweg.verdict.finding import UNJUDGED
 from talweg.verdict.thresholds import SIGNIFICANT
 from talweg.verdict.verdict import Verdict
 
 _LOWER = 1e-3
 """A deviance below minus this shows a better fit. Less would move no limit by 0.02%."""
+_DEFAULT, _QUIET = read_settings(None, None, None), Settings(progress=False)
 _QUICKLY = Tolerances(maxiter=sizes.PROFILE_STEPS)
 
 
@@ -58,6 +62,13 @@ class Unfinished(Exception):
     """A limit of the user's has ended a search, whose value therefore says nothing."""
 
 
+def quiet(settings: Settings) -> Settings:
+    """Return the settings for the searches of a profile, which keep a fit's limits."""
+    if settings is _DEFAULT:
+        return _QUIET
+    return replace(settings, progress=False, record=False, f_target=None)
+
+
 def writable_box(box: Box | None, n: int) -> Box:
     return Box(*map(np.copy, box)) if box else Box(np.full(n, -math.inf), np.full(n, math.inf))
 
@@ -79,7 +90,9 @@ class Deviance:
         self._may_be_quick = self.is_traced and not self._evaluator.has_kinks
         self._inverses: dict[tuple[int, ...], Floats | None] = {}
         self._unconfirmed: Run | None = None
-        self._is_fixed = self.limits.lower == self.limits.upper
+        # Gauss-Newton steps on a traced model are as quick, and need no further program.
+        has_squares = self.is_traced and not hasattr(refitter.method, "prime")
+        self._suits_quasi_newton = not has_squares and math.isfinite(covariance.sum())
 
     def at(self, p: Floats) -> float:
         """Return the deviance at a point, without any search."""
@@ -88,6 +101,16 @@ class Deviance:
 
     def inside(self, p: Floats) -> Floats:
         return np.minimum(np.maximum(p, self.limits.lower), self.limits.upper)
+
+    def quick_limits(self, j: int, target: float) -> list[float]:
+        """Return where the root of the deviance is `target`, or NaN for a side that needs care."""
+        p, C = self.best.p, self.covariance
+        if not (self._suits_quasi_newton and C.item(j, j) > 0) or self.noise:
+            return [math.nan, math.nan]
+        given = np.array([self.least, self._scale * target**2, 0.0, 0.0])
+        work, objective = np.empty(len(p) * (len(p) + ROWS)), self._evaluator.objective
+        quick_limits(addressof(objective), p, C.ravel() / (2 * self._scale), given, work, j)
+        return given.tolist()[2:]
 
     def holding(self, held: tuple[int, ...], p: Floats, is_careful: bool) -> Slice:
         """Return the slice at which these parameters stay as they are in the start p."""
@@ -140,14 +163,15 @@ class Deviance:
     def _inverse_hessian(self, held: tuple[int, ...]) -> Floats | None:
         """Return that among the other parameters, which is their conditional covariance."""
         if held not in self._inverses:
-            C = self.covariance * (self._scale / 2)
+            C = self.covariance / (2 * self._scale)
             is_usable = len(C) <= sizes.MAX_BFGS and np.isfinite(C).all()
             for j in held if is_usable else ():
                 variance = C[j, j] or 1.0
                 C = C - np.outer(C[j], C[j] / variance)
                 C[j] = C[:, j] = 0.0
                 C[j, j] = variance
-            C[self._is_fixed, self._is_fixed] = 1.0
+            is_fixed = self.limits.lower == self.limits.upper
+            C[is_fixed, is_fixed] = 1.0
             self._inverses[held] = C if is_usable and (C.diagonal() > 0).all() else None
         return self._inverses[held]
 

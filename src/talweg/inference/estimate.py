@@ -94,7 +94,7 @@ class Estimate(BaseResult):
     ) -> None:
         """Take the end of a solve, where the covariance is `variance` times that of `factors`."""
         self._p, self._factors, self._variance = result.run.x.copy(), factors, variance
-        self.success, self.verdict, self.message = result.success, result.verdict, result.message
+        self.success, self.verdict = result.success, result.verdict
         self.nit, self.nfev, self.history = result.nit, result.nfev, result.history
         self.derivatives, self.covariance, box = result.derivatives, covariance, self._box
         lower, upper = box or (-np.inf, np.inf)
@@ -236,12 +236,13 @@ class Estimate(BaseResult):
         RuntimeWarning
             If a profile meets a better fit. This result then moves to that.
         """
+        names = None if names is None else [names] if isinstance(names, str) else list(names)
         chosen = None if names is None else self._indices(names)
-        lows, highs = map(self._by_name, self._ends(level, profile, chosen))
+        ends = self._ends(level, profile, chosen)
+        lows, highs = map(self._by_name, ends)
         if names is None:
             return {name: (low, highs[name]) for name, low in lows.items()}
-        flat = dict(zip(self.names, self._ends(level, profile, chosen).T.tolist()))
-        names = [names] if isinstance(names, str) else names
+        flat = dict(zip(self.names, ends.T.tolist()))
         return {n: (lows[n], highs[n]) if n in lows else (flat[n][0], flat[n][1]) for n in names}
 
     def contour(self, first: str, second: str, level: float = 0.95, points: int = 48) -> Floats:
@@ -485,13 +486,10 @@ class Estimate(BaseResult):
         chosen = range(len(self.names)) if chosen is None else chosen
 
         def find(deviance: Deviance) -> bool:
-            for i in chosen:
-                if (level, i) not in self._known_limits:
-                    profile = self._profile(deviance, i)
-                    self._known_limits[level, i] = (
-                        profile.limit(-1, target),
-                        profile.limit(1, target),
-                    )
+            with np.errstate(all="ignore"):
+                for i in chosen:
+                    if (level, i) not in self._known_limits:
+                        self._known_limits[level, i] = self._find_limits(deviance, i, target)
             return True
 
         if any((level, i) not in self._known_limits for i in chosen) and not self._profiling(find):
@@ -500,6 +498,17 @@ class Estimate(BaseResult):
             ends = {i: Limit(values.item(i), Ending.UNKNOWN) for i in chosen}
             return {i: self._known_limits.get((level, i), (end, end)) for i, end in ends.items()}
         return {i: self._known_limits[level, i] for i in chosen}
+
+    def _find_limits(self, deviance: Deviance, i: int, target: float) -> Limits:
+        own = self._parametrisation.own
+        quick = deviance.quick_limits(own.index(i), target) if i in own else [math.nan] * 2
+        low, high = (
+            self._profile(deviance, i).limit(side, target)
+            if math.isnan(end)
+            else Limit(end, Ending.LEVEL)
+            for side, end in zip((-1, 1), quick)
+        )
+        return low, high
 
     def _profile(self, deviance: Deviance, i: int) -> Profile:
         parametrisation = self._parametrisation
@@ -570,7 +579,7 @@ class Estimate(BaseResult):
         return tuple(name for name, is_chosen in zip(self.names, chosen.tolist()) if is_chosen)
 
     def _indices(self, names: Iterable[str]) -> list[int]:
-        labels = self._parametrisation.by_label([names] if isinstance(names, str) else names, "")
+        labels = self._parametrisation.by_label(names, "")
         for label in labels:
             if label not in self.names:
                 raise unknown_name("parameter", label, self.names)

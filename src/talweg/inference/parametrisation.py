@@ -40,7 +40,7 @@ class Parametrisation:
     """
 
     limits: Box | None = None
-    """The bounds of all the parameters."""
+    """The bounds of all the parameters, if some are tied."""
 
     def __init__(self, layout: Layout, tied: Mapping[str, ExpressionLike] | None = None) -> None:
         self.layout, self.tied, self.labels = layout, dict(tied or {}), tuple(layout.names())
@@ -112,6 +112,8 @@ class Parametrisation:
 
     def by_name(self, values: Floats) -> dict[str, Any]:
         """Return a float for each parameter, or an array if that is what it is."""
+        if not self._arrays:
+            return dict(zip(self.labels, values.tolist()))
         named: dict[str, Any] = {}
         arrays = {start: name for name, (start, _) in self._arrays.items()}
         i = 0
@@ -131,12 +133,13 @@ class Parametrisation:
             raise ValueError(f"{name} cannot be both fixed and tied.")
         p0 = self.by_label(p0, "p0") if isinstance(p0, Mapping) else p0
         bounds = self.by_label(bounds, "bounds", True) if isinstance(bounds, Mapping) else bounds
-        start, self.limits, unknown = given = reader.read(p0, bounds, fixed)
+        given = reader.read(p0, bounds, fixed)
+        if not self.tied:
+            return given
+        start, self.limits, unknown = given
         own = np.ascontiguousarray(start[..., self.own])
-        return given._make((own, self.own_box(), tuple(unknown[i] for i in self.own)))
-
-    def own_box(self) -> Box | None:
-        return self.limits and Box(*(np.ascontiguousarray(s[..., self.own]) for s in self.limits))
+        box = self.limits and Box(*(np.ascontiguousarray(s[..., self.own]) for s in self.limits))
+        return given._make((own, box, tuple(unknown[i] for i in self.own)))
 
     def require_within(self, values: Floats) -> None:
         """Raise an error if a tied parameter has ended outside its bounds, which no step obeys."""
@@ -196,8 +199,8 @@ class Parametrisation:
 
 
 @lru_cache(maxsize=256)
-def plain_parametrisation(names: tuple[str, ...]) -> Parametrisation:
-    return Parametrisation(Layout(len(names), (len(names),), labels=names))
+def untied(layout: Layout) -> Parametrisation:
+    return Parametrisation(layout)
 
 
 PARAMETRISATION = record(Parametrisation, "layout tied", layout=LAYOUT)

@@ -1,9 +1,11 @@
 """How far a confidence region reaches, in standard errors or in the root of the deviance."""
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
 
 
+@lru_cache(maxsize=64)
 def half_width(level: float, dof: float) -> float:
     """Return that of an interval: Student's t, or the normal quantile if `dof` is infinite."""
     probability = (1 + _checked(level)) / 2

@@ -115,8 +115,8 @@ def against_peers() -> Table:
         "Each row is over the ten models of `likelihoods.py`, two of the curves with ties. iminuit "
         "runs MIGRAD, HESSE and MINOS on the same NumPy function, and lmfit `leastsq` and "
         "`conf_interval`, at two standard deviations. Differences are the largest, those of "
-        "limits as a share of the interval. Times and speed-ups are geometric means, and the target is "
-        f"{TARGET}x.",
+        "limits as a share of the interval. Times and speed-ups are geometric means, and the "
+        f"target is {TARGET}x.",
         ("Work and peer", "Errors differ", "Limits differ", "Talweg", "First call", "Later call"),
         rows,
     )

@@ -55,6 +55,11 @@ ALL = CASES | {
         lambda: tw.fit("a*exp(-k*x) + j*b", T, Y + 1j, [1, 1, 1]),
         lambda f: [f.params, f.r_squared, f.predict(T).view(float), f.residuals.view(float)],
     ),
+    "likelihood": (
+        lambda: tw.fit_likelihood("a - 9*log(a) + (b - 1)^2", {"a": 5, "b": 0}, tied={"c": "a*b"}),
+        lambda f: [f.params, f.errors, f.message, f.intervals(profile=True)],
+    ),
+    "fit with ties": (lambda: tw.fit(cases.DECAY, T, Y, tied={"k": "a/4"}), cases.fitted),
     "diagnosis": (lambda: tw.diagnose(cases.VALLEY, [1, 1], constraints="x <= 0"), cases.solved),
     "batch with errors": (
         lambda: tw.minimize_many(fails_beyond_one, [1], tw.Each([0.0, 2.0])),

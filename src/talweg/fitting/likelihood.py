@@ -20,6 +20,7 @@ from talweg.problem.bounds import Box
 from talweg.problem.evaluator import Evaluator
 from talweg.solve import sizes
 from talweg.solve.policy import find_minimum
+from talweg.solve.problem import Structured
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
 from talweg.solve.solving import Solve
@@ -196,11 +197,11 @@ class LikelihoodFit(Estimate):
         return -self.fun
 
     @property
-    def x(self) -> Any:
+    def x(self) -> Structured:
         return self._parametrisation.layout.build(self._values.copy())
 
     @property
-    def stderr(self) -> Any:
+    def stderr(self) -> Structured:
         return self._parametrisation.layout.build(self._errors)
 
     def plot(self, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":

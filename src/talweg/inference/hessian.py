@@ -30,7 +30,7 @@ def covariance_factors(evaluator: Evaluator, result: Result) -> CovarianceFactor
     is_free = np.ones(n, bool) if box is None else box.lower < box.upper
     given = result.hess_inv if result.success else None
     if given is None:
-        inverse = np.where(np.outer(is_free, is_free), math.nan, 0.0)
+        inverse: Floats = np.where(np.outer(is_free, is_free), math.nan, 0.0)
         if finding.is_fading:
             inverse[finding.undetermined, finding.undetermined] = math.inf
         return CovarianceFactors(inverse, inverse, np.ones(n))

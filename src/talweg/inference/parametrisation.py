@@ -57,6 +57,7 @@ class Parametrisation:
 
     def read(self, expression: ExpressionLike, what: str) -> Expression:
         """Return a function of the parameters, which is called `what` in an error."""
+        function: Callable[..., Any]
         if isinstance(expression, str | int | float):
             formula = Formula(str(expression), [name for name in self.places if "[" not in name])
             known = {plain(label): label for label in self.labels}
@@ -100,7 +101,9 @@ class Parametrisation:
             if name not in self._arrays:
                 flat[name] = value
                 continue
-            sides = (None, None) if are_pairs and value is None else value if are_pairs else [value]
+            sides: Any = (
+                (None, None) if are_pairs and value is None else value if are_pairs else [value]
+            )
             try:
                 columns = [np.broadcast_to(side, self._arrays[name][1]).flat for side in sides]
             except (TypeError, ValueError):
@@ -144,7 +147,9 @@ class Parametrisation:
     def require_within(self, values: Floats) -> None:
         """Raise an error if a tied parameter has ended outside its bounds, which no step obeys."""
         lower, upper = self.limits or (-math.inf, math.inf)
-        is_outside = ((values < lower) | (values > upper)).reshape(-1, len(self.labels)).any(axis=0)
+        is_outside: Any = (
+            ((values < lower) | (values > upper)).reshape(-1, len(self.labels)).any(axis=0)
+        )
         for i, _ in self._ties:
             if is_outside[i]:
                 raise ValueError(

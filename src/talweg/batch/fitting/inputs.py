@@ -132,7 +132,9 @@ class FitInputs:
                 )
         J[:, ties.own], values[:, ties.own] = np.eye(n), points
         ties.require_within(
-            np.where(np.isnan(errors).any(axis=1)[:, None], np.nan, values).reshape(*self.shape, -1)
+            np.where(np.isnan(errors).any(axis=1, keepdims=True), np.nan, values).reshape(
+                *self.shape, -1
+            )
         )
         return values, extended_covariance(C, J).reshape(*self.shape, *J.shape[1:2] * 2)
 

@@ -70,7 +70,7 @@ class SquaresBlackBox(BlackBox):
 
     def forget_residuals(self) -> None:
         """Drop the residuals that were kept, since the function has changed."""
-        self._latest, self._lowest, self._model = (b"", None), (b"", None, math.inf), None
+        self._latest, self._least, self._model = (b"", None), (b"", None, math.inf), None
 
     def value_and_gradient(self, x: Floats, out: Floats) -> float:
         self._model = None

@@ -160,3 +160,49 @@ def test_noise_in_the_objective_and_a_constraint():
     row = {"type": "eq", "fun": with_noise(lambda x: x.sum() - 1, 1e-7, 1)}
     result = tw.minimize(with_noise(lambda x: x @ x, 1e-7), [1.0, 0.5, 0.0], constraints=row)
     assert result.success and np.abs(result.x - 1 / 3).max() < 1e-2 and result.nfev < 3000
+
+
+def tilted(x):
+    return (x[0] - 1) ** 2 + 3 * (x[1] - 2) ** 2 + x[0] * x[1] / 2 + (x[2] + 1) ** 2 + 4
+
+
+TILTED_START, TILTED_LEAST = [0.3, 0.4, 0.5], 223 / 47
+
+
+@pytest.mark.parametrize("method", [None, "Nelder-Mead"])
+@pytest.mark.parametrize("form", [".5g", ".3f"])
+def test_a_few_printed_digits_are_noise(form, method):
+    result = tw.minimize(
+        lambda x: float(format(tilted(x), form)), TILTED_START, method=method, options=UNTRACED
+    )
+    assert result.success and tilted(result.x) < TILTED_LEAST + 3e-3
+    assert result.nfev < (250 if method is None else 700)
+
+
+def test_an_error_rate_is_not_taken_for_printed_digits():
+    scores = np.random.default_rng(0).normal(size=(2, 500)) + np.array([[0.0], [2.0]])
+
+    def error_rate(x):
+        return (np.sum(scores[0] > x[0]) + np.sum(scores[1] < x[0])) / 1000
+
+    assert tw.minimize(error_rate, [2.0], options=UNTRACED).verdict == "plateau"
+
+
+def test_noisy_probes_keep_small_rates_positive():
+    best, seen = np.array([2e-4, 5e-5]), []
+    noisy = with_noise(lambda k: 1 + np.sum((k / best - 1) ** 2), 1e-3)
+    result = tw.minimize(lambda k: seen.append(k) or noisy(k), [1.7e-4, 6e-5], options=UNTRACED)
+    assert result.success and np.min(seen / best) > -1e-12 and np.max(seen / best) < 3
+
+
+def test_a_variable_that_only_starts_small_is_still_moved_under_noise():
+    result = tw.minimize(with_noise(tilted, 1e-4), [1e-3, 1e-3, 1e-3], options=UNTRACED)
+    assert result.success and tilted(result.x) < TILTED_LEAST + 1e-3
+
+
+def test_a_random_gradient_is_not_called_wrong():
+    jac = with_noise(lambda x: 2 * (x - 1), 1e-4)
+    result = tw.minimize(
+        lambda x: 4 + np.sum((x - 1) ** 2), TILTED_START, jac=jac, options=UNTRACED
+    )
+    assert result.success and np.allclose(result.x, 1, atol=1e-4)

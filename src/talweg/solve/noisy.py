@@ -18,6 +18,7 @@ from talweg.verdict.finding import Finding
 from talweg.verdict.judge import is_cheap_to_average, sample_sizes
 from talweg.verdict.local_model import Outcome
 from talweg.verdict.response_surface import ResponseSurface
+from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
 
 
@@ -26,6 +27,7 @@ class NoisySolve:
 
     def __init__(self, solve: Solve, level: NoiseLevel, x: Floats, f: float, x0: Floats) -> None:
         self._solve, self._level, self._x0 = solve, level, x0
+        level.fit_sizes(x, f, x0)
         self._search = ConjugateSearch(level, x, f, level.typical, solve.evaluator.function.box)
         self._run = Run(NoisyBFGS(), x0, solve.settings.tolerances)
         self._run.move(x, f)
@@ -33,13 +35,15 @@ class NoisySolve:
 
     def carry_out(self) -> tuple[Run, Finding]:
         """Search and test in turn, by ever larger means while those are called for."""
-        run, level, finding = self._run, self._level, self._search_and_test()
+        run, level, finding = self._run, self._level, self.search_and_test()
         asked = self._solve.settings.average
         for count in sample_sizes(asked) if level.is_random else ():
             if finding is None or not (asked or self._should_average(finding, count)):
                 break
             level.average(count)
-            finding = self._search_and_test()
+            finding = self.search_and_test()
+        if finding is not None and self._may_be_steps(finding):
+            return conclude(self._solve, run, self._x0)
         if finding is not None and finding.verdict is not Verdict.UNVERIFIED:
             return run, finding
         if finding is None or finding.is_kinked or not level.is_random:
@@ -50,11 +54,18 @@ class NoisySolve:
         )
         return run, finding
 
+    def _may_be_steps(self, finding: Finding) -> bool:
+        """Whether what passed for noise further up may be the pieces of a count or a `floor`."""
+        level, f = self._level, self._run.value
+        if level.is_random or level.digits is not None or abs(f) > CLEAR * finding.noise:
+            return False
+        return level.is_stale or float(f).is_integer()
+
     def _should_average(self, finding: Finding, count: int) -> bool:
         is_open = finding.verdict is not Verdict.MINIMUM and not finding.is_kinked
         return is_open and is_cheap_to_average(self._solve.evaluator, self._run.x, count)
 
-    def _search_and_test(self) -> Finding | None:
+    def search_and_test(self) -> Finding | None:
         """Return the verdict at the noise floor, or None if the search has ended otherwise."""
         solve, run, search = self._solve, self._run, self._search
         for _ in range(sizes.MAX_ROUNDS):

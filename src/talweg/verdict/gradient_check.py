@@ -13,6 +13,15 @@ from talweg.verdict.thresholds import FD_STEP, MISFIT, SIGNIFICANT
 MOST_NAMED = 100
 
 
+def is_gradient_random(problem: LocalProblem) -> bool:
+    """Whether the user's gradient differs between two calls at x by more than rounding."""
+    if problem.g is None or problem.evaluator.derivatives is not Derivatives.GIVEN:
+        return False
+    again = np.empty_like(problem.g)
+    problem.evaluator.value_and_gradient(problem.x, again)
+    return bool(np.abs(again - problem.g).max() > MISFIT * np.abs(problem.g).max())
+
+
 def wrong_slopes(problem: LocalProblem, noise: float) -> list[WrongSlope]:
     """Compare the user's gradient with central differences, a little way from x.
 

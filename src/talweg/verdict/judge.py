@@ -11,11 +11,12 @@ from functools import partial
 import numpy as np
 
 from talweg.native.kernel import Floats
+from talweg.problem.blackbox.printed_digits import find_digits
 from talweg.problem.evaluator import Evaluator
 from talweg.verdict.discontinuities import Discontinuities
 from talweg.verdict.examination import WITH_LOWER, Examination
 from talweg.verdict.finding import Finding, Point
-from talweg.verdict.gradient_check import wrong_slopes
+from talweg.verdict.gradient_check import is_gradient_random, wrong_slopes
 from talweg.verdict.gradient_sampling import is_stationary
 from talweg.verdict.local_model import Outcome
 from talweg.verdict.local_problem import LocalProblem, unit
@@ -57,8 +58,9 @@ def _test_thoroughly(problem: LocalProblem, may_adapt: bool = True) -> Finding:
     examination, outcome = _examine(problem)
     info, finding = examination.info, examination.finding(outcome)
     if info.is_gradient_wrong:
-        wrong = wrong_slopes(problem, info.noise)
-        is_useless = wrong or info.is_noisy  # If not, the gradient jumps at a slight kink.
+        is_random = is_gradient_random(problem)
+        wrong = [] if is_random else wrong_slopes(problem, info.noise)
+        is_useless = wrong or is_random or info.is_noisy  # If not, it jumps at a slight kink.
         other = problem.by_values() if is_useless else problem._replace(trusts_gradient=True)
         finding = _test_thoroughly(other, may_adapt)
         finding.wrong_slopes = wrong
@@ -117,6 +119,9 @@ def _test_around_jumps(
     problem: LocalProblem, examination: Examination, finding: Finding
 ) -> Finding:
     """Return the verdict where the values are piecewise constant, discontinuous or noisy."""
+    values = partial(np.apply_along_axis, problem.value, 1)
+    if digits := find_digits(values, problem.x, problem.f, problem.sizes, problem.box):
+        return _test_thoroughly(problem.by_values()._replace(step=digits.unit(problem.f)), False)
     piecewise = PiecewiseConstant(problem)
     if piecewise.coarse:
         return _test_constant_piece(problem, piecewise)

@@ -16,8 +16,9 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.problem.blackbox.noise import Noise, measure_noise
+from talweg.problem.blackbox.noise import Noise, line_direction, measure_noise
 from talweg.problem.blackbox.prefetching import Hint
+from talweg.problem.blackbox.printed_digits import is_short
 from talweg.problem.blackbox.stencils import (
     CENTRAL,
     FORWARD,
@@ -51,6 +52,7 @@ class Sign(Enum):
     SHORT_MOVE = auto()  # Forward differences can go no further.
     RAGGED = auto()  # The values are not linear even over a forward step.
     SCATTER = auto()  # They scatter about a cubic by more than rounding.
+    LEVEL = auto()  # They have few digits, and a forward step changes none.
 
 
 class Interruption(BaseException):
@@ -72,7 +74,7 @@ class Differences:
     """Is told the points that come next, if workers can share them."""
     interrupt: Callable[[Sign, Floats, float], None] | None = None
     """Is told of each sign, and may raise an `Interruption`."""
-    _may_be_ragged = True
+    _may_be_ragged = _may_be_printed = True
     _move = math.inf  # The last one, in forward steps.
     _first_value = math.nan
 
@@ -163,6 +165,14 @@ class Differences:
             return False
         self._notice(Sign.RAGGED, x, f)
         return True
+
+    def _test_digits(self, x: Floats, f: float) -> None:
+        """A round start often has a round value, but only printing makes another one short."""
+        self._may_be_printed = False
+        if self.interrupt is not None:
+            step = CENTRAL * line_direction(x, np.maximum(np.abs(x), self.typical), self.box)
+            if is_short(self.value(clip(x + step, self.box))):
+                self._notice(Sign.LEVEL, x, f)
 
     def hessian(self, x: Floats, f: float) -> Floats:
         """Return the Hessian at x from n(n + 1) values, beside those that select the steps."""
@@ -261,6 +271,8 @@ class Differences:
             if may_test and self._may_be_ragged and _STEEP * abs(f) < abs(change) < math.inf:
                 if self._is_ragged(x, f, with_entry(x, i, centre + h / 2), change):
                     return self.central_gradient(x, f)
+            if may_test and self._may_be_printed and not change and is_short(f):
+                self._test_digits(x, f)
             g[i] = change / h - self.curvatures[i] * h / 2
             # A start at zero says nothing of a variable's units.
             is_unscaled = first and centre == 0

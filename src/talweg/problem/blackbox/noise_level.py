@@ -8,8 +8,10 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.blackbox.differences import Sign
+from talweg.problem.blackbox.printed_digits import PrintedDigits, find_digits
 from talweg.problem.blackbox.roughness import LENGTHS, ROUGHLY, Neighbourhood
-from talweg.problem.blackbox.stencils import typical_sizes
+from talweg.problem.blackbox.stencils import typical_sizes, with_entry
+from talweg.problem.bounds import clip
 from talweg.problem.evaluator import Evaluator
 
 _POWERS = np.array([0.0, 0.5, 1.0])
@@ -20,6 +22,8 @@ _FALL = 10.0
 """The factor by which the value must change for the noise to be sampled again."""
 _REPEATS = 8
 """Calls at the end of a search, whose mean is then known to a third of their scatter."""
+_VISIBLE = 100.0
+"""A change of which the noise spoils only a few percent."""
 _LENGTHS_FOR = {Sign.SHORT_MOVE: LENGTHS[:1], Sign.SCATTER: LENGTHS, Sign.RAGGED: LENGTHS[::-1]}
 """After a short move, the differences go on to look at short lines themselves."""
 
@@ -29,6 +33,14 @@ def find_noise(
 ) -> "NoiseLevel | None":
     """Return the noise at x, where the value is f, if further calls confirm this `sign` of it."""
     level = NoiseLevel(evaluator, typical_sizes(x0))
+    if sign is Sign.LEVEL:
+        sizes = np.maximum(np.abs(x), level.typical)
+        with evaluator.probing():
+            level.digits = find_digits(level.values, x, f, sizes, evaluator.function.box)
+        if level.digits is None:
+            return None
+        level.add(f, level.digits.noise(f))
+        return level
     if sign is not Sign.SHORT_MOVE and 0 < abs((again := level.value(x)) - f) < math.inf:
         level.is_random = True
         level.add(f, *_contrasts(np.array([f, again, level.value(x)])))
@@ -46,8 +58,11 @@ class NoiseLevel:
     """Calls a noisy function, and keeps samples of its error at the values that it has met."""
 
     is_random = False
+    digits: PrintedDigits | None = None
     length = 0.0
     """Of the lines on which the noise shows, unless it is random."""
+    is_stale = False
+    """Whether the noise was found only at values of another size, and is merely assumed here."""
     _count, _factor, _power, _least_level = 1, 0.0, 0.0, 0.0
 
     def __init__(self, evaluator: Evaluator, typical: Floats) -> None:
@@ -61,11 +76,31 @@ class NoiseLevel:
         points = points.repeat(self._count, axis=0)
         self._evaluator.prefetch(points)
         values = np.array([self._evaluator.value(point) for point in points])
+        if self.digits is not None:
+            self.digits.note(*values)
         return values.reshape(-1, self._count).mean(axis=1)
 
     def around(self, x: Floats) -> Neighbourhood:
         sizes = np.maximum(np.abs(x), self.typical)
         return Neighbourhood(self.values, x, sizes, self._evaluator.function.box)
+
+    def fit_sizes(self, x: Floats, f: float, x0: Floats) -> None:
+        """Lower the typical size of each small variable to the least on which the value depends.
+
+        A rate constant must be probed within its own size, but another variable may only have
+        started small. For that one the probe grows, until its effect stands clear of the noise.
+        """
+        own, box = np.maximum(np.abs(x), np.abs(x0)), self._evaluator.function.box
+        # The first probes assume that the value doubles over a typical size. Short ones are safe.
+        probes = self.typical * math.sqrt(min(_VISIBLE * self.noise(f) / (abs(f) or 1e-300), 1.0))
+        for i in np.flatnonzero((own > 0) & (own < probes)).tolist():
+            size = own[i]
+            while size < self.typical[i]:
+                ahead, behind = (with_entry(x, i, x[i] + t * size) for t in (0.5, -0.5))
+                z = ahead if (clip(ahead, box) == ahead).all() else clip(behind, box)
+                if not abs(self.value(z) - f) < _VISIBLE * self.noise(f):
+                    self.typical[i] = size
+                size *= math.sqrt(_VISIBLE)
 
     def average(self, count: int) -> None:
         """Make each value from now on the mean of so many calls."""
@@ -120,12 +155,17 @@ class NoiseLevel:
         """Replace the samples of a deterministic noise, which a line may overstate or miss."""
         last = self._samples[-1][0]
         around, found, earlier = self.around(x), None, self.noise(last)
-        if self.length < LENGTHS[0]:  # The slope has lessened, so the steps may have widened.
+        if self.digits is not None:  # The shortest line that crosses levels shows any jitter too.
+            found = next(filter(None, map(around.scatter, LENGTHS[::-1])), None)
+            earlier = self.digits.noise(f)
+            found = max(found or 0.0, earlier)
+        elif self.length < LENGTHS[0]:  # The slope has lessened, so the steps may have widened.
             lengths = (length for length in LENGTHS[::-1] if length >= self.length)
             found = next(filter(None, map(around.scatter, lengths)), None)
         elif roughness := around.roughness(LENGTHS):
             found, self.length = max(roughness.errors), roughness.length
         is_plausible = found is not None and found < ROUGHLY * earlier * max(abs(f) / last, 1.0)
+        self.is_stale = not (found and is_plausible) and (self.is_stale or _FALL * abs(f) < last)
         self._samples.clear()
         self._least_level = 0.0
         self.add(f, found if found and is_plausible else earlier)

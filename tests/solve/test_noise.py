@@ -200,6 +200,24 @@ def test_a_variable_that_only_starts_small_is_still_moved_under_noise():
     assert result.success and tilted(result.x) < TILTED_LEAST + 1e-3
 
 
+@pytest.mark.parametrize("sigma", [1e-4, 5e-3])
+@pytest.mark.parametrize("kind", ["eq", "ineq"])
+def test_a_noisy_objective_under_an_exact_curved_constraint(kind, sigma):
+    disc = {"type": kind, "fun": lambda x: 2 - x[0] ** 2 - x[1] ** 2}
+    exact = tw.minimize(tilted, TILTED_START, constraints=disc, options=UNTRACED)
+    options = UNTRACED | {"maxfev": 500}
+    result = tw.minimize(with_noise(tilted, sigma), TILTED_START, constraints=disc, options=options)
+    assert result.success and tilted(result.x) < exact.fun + 8 * sigma
+    assert abs(disc["fun"](result.x)) < 1e-9
+
+
+def test_a_noisy_mixture_at_a_degenerate_vertex():
+    whole, options = {"type": "eq", "fun": lambda x: x.sum() - 1}, UNTRACED | {"maxfev": 150}
+    noisy, bounds = with_noise(tilted, 1e-4), [(0, 1)] * 3
+    result = tw.minimize(noisy, TILTED_START, bounds=bounds, constraints=whole, options=options)
+    assert result.success and np.allclose(result.x, [0, 1, 0])
+
+
 def test_a_random_gradient_is_not_called_wrong():
     jac = with_noise(lambda x: 2 * (x - 1), 1e-4)
     result = tw.minimize(

@@ -16,6 +16,7 @@ from talweg.solve.sizes import default_method
 from talweg.solve.solving import Solve
 from talweg.verdict.iterate import SHRINKAGE, Iterate
 from talweg.verdict.local_problem import sizes_of
+from talweg.verdict.thresholds import FAR
 
 _NO_STEP = Tolerances(maxiter=0)
 
@@ -55,6 +56,32 @@ class Iterates:
         self.solve.jump(run, x, value, gradient)
         self._note(run, values, multipliers, self.latest.scales)
         return self.latest
+
+    def project(self) -> None:
+        """Move the latest iterate onto its binding and violated constraints, by Newton steps.
+
+        Under a noisy objective the steps of SQP never become short, so each leaves a curved
+        constraint again. These steps take no calls of the objective until they have ended.
+        """
+        start, constraints, box = self.latest, self.constraints, self.evaluator.function.box
+        x, values, limits = start.run.x, start.values, constraints.limits
+        targets = np.where(np.abs(values - limits[0]) <= np.abs(values - limits[1]), *limits)
+        rows = (start.multipliers != 0) | (constraints.excess(values) != 0)
+        gaps, spans = (values - targets)[rows], start.spans[rows]
+        if not (np.abs(gaps) > start.tolerances[rows]).any():
+            return
+        scales = start.sizes * (True if box is None else (box.lower < x) & (x < box.upper))
+        while np.isfinite(J := constraints.jacobian(x)[rows] * scales / spans[:, None]).all():
+            step = np.linalg.lstsq(J, -gaps / spans)[0]
+            if not np.abs(step).max() < FAR:
+                break
+            z = start.inside(x + step * scales)
+            left = (constraints.values(z) - targets)[rows]
+            if not np.linalg.norm(left / spans) < np.linalg.norm(gaps / spans) / 2:
+                break  # Rounding, or the constraints' own noise, is all that remains.
+            x, gaps = z, left
+        if x is not start.run.x:
+            self.move(x, start.multipliers)
 
     def perturbed(self, x: Floats, radius: float, seed: int = 0) -> Floats:
         """Return a point within the bounds that differs from x by about `radius` of its sizes."""

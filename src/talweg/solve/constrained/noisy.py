@@ -13,8 +13,12 @@ from numpy.typing import NDArray
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.problem.blackbox.differences import Sign
+from talweg.problem.blackbox.noise_level import find_noise
 from talweg.problem.bounds import Box
+from talweg.problem.evaluator import Evaluator
 from talweg.solve.assessment import assess
+from talweg.solve.noisy import NoisySolve
 from talweg.solve.sizes import default_method
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding, Point
@@ -48,7 +52,7 @@ def judge_on_tangent(iterate: Iterate) -> Finding | None:
             break
         is_held[rises.argmin()] = False
     _, singular, basis = np.linalg.svd(normals[is_held])
-    if len(singular) < is_held.sum() or singular.min(initial=1.0) < MISFIT:
+    if singular.min(initial=1.0) < MISFIT:
         return None  # Noisy normals that are nearly dependent do not determine the tangent space.
     tangents = basis[len(singular) :] * sizes
     tangents[:, is_held[m:]] = 0.0
@@ -97,9 +101,7 @@ def _judge_lagrangian(
     origin = np.zeros(len(tangents))
     trusted = Box(origin - 1, origin + 1)  # Further out, the tangents are far from feasible.
     inner = evaluator.derived(lagrangian, origin, None, constraints.evaluators, trusted)
-    run = Run(default_method(len(origin)), origin, Tolerances())
-    run.move(origin, inner.value(origin))
-    found = assess(Solve.around(inner), run, origin, Stop.NOT_YET, False, 0.0, noise)
+    found = _judge_origin(inner, origin, noise)
     finding.tests, finding.noise = found.tests, found.noise
     if found.lower is not None:
         z = iterate.inside(x + found.lower.x @ tangents)
@@ -107,3 +109,18 @@ def _judge_lagrangian(
         finding.lower, finding.direction = Point(z, found.lower.value), unit(z - x)
         return finding
     return finding if found.verdict is Verdict.MINIMUM and not len(found.flat) else None
+
+
+def _judge_origin(evaluator: Evaluator, origin: Floats, noise: float) -> Finding:
+    """Test by a response surface, or else by the costlier tests that know more shapes."""
+    f = evaluator.value(origin)
+    if level := find_noise(evaluator, Sign.SCATTER, origin, f, origin):
+        f = level.settle(origin, f)
+        hidden = NoisySolve(Solve.around(evaluator), level, origin, f, origin)
+        if (found := hidden.search_and_test()) and found.verdict is Verdict.MINIMUM:
+            if (decrease := f - found.run.value) > SIGNIFICANT * max(noise, found.noise):
+                found.lower, found.remaining = Point(found.run.x, found.run.value), decrease
+            return found
+    run = Run(default_method(len(origin)), origin, Tolerances())
+    run.move(origin, f)
+    return assess(Solve.around(evaluator), run, origin, Stop.NOT_YET, False, 0.0, noise)

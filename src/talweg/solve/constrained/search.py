@@ -28,6 +28,7 @@ NEGLIGIBLE = 1e-8
 """A violation below this fraction of a constraint's span is no evidence of infeasibility."""
 
 _EXACTLY, _STATIONARY = Tolerances(), (Verdict.MINIMUM, Verdict.PLATEAU)
+_AT_THE_FLOOR = (Stop.ROUNDING, Stop.STALLED)
 _SQP, _INNER = SQP(), Tolerances(maxiter=20_000)
 
 
@@ -83,6 +84,8 @@ class ConstrainedSearch(Iterates):
         self._note(run, values, multipliers, scales)
         if run.stop is Stop.ITERATIONS and self.solve.is_spent:
             raise OutOfSteps
+        if run.stop in _AT_THE_FLOOR and self.evaluator.objective.noise and self.latest.is_noisy:
+            self.project()
 
     def run_lagrangian(self, is_robust: bool, by_values: bool = False) -> None:
         """Run the augmented Lagrangian method (method of multipliers) from the latest point.

@@ -224,3 +224,9 @@ def test_a_random_gradient_is_not_called_wrong():
         lambda x: 4 + np.sum((x - 1) ** 2), TILTED_START, jac=jac, options=UNTRACED
     )
     assert result.success and np.allclose(result.x, 1, atol=1e-4)
+
+
+def test_multistart_counts_a_noisy_minimum_once():
+    noisy = with_noise(lambda x: (x[0] ** 2 - 1) ** 2 + x[1] ** 2, 1e-4)
+    result = tw.multistart(noisy, [(-2, 2)] * 2, starts=20, options=UNTRACED)
+    assert len(result.minima) == 2 and not result.hops

@@ -15,9 +15,12 @@ from talweg.global_search.differential_evolution import Population
 from talweg.global_search.grouping import group
 from talweg.global_search.minima import DistinctMinima, GlobalResult
 from talweg.native.kernel import Floats, Integers
+from talweg.native.vectors import EPS
+from talweg.problem.blackbox.noise import measure_noise
 from talweg.problem.bounds import Box
 from talweg.problem.evaluator import Evaluator
 from talweg.solve.result import Result
+from talweg.verdict.thresholds import CLEAR, SIGNIFICANT
 from talweg.verdict.verdict import Verdict
 
 MAX_TRIALS = 200_000
@@ -110,23 +113,59 @@ class GlobalSearch:
         """Merge nearby clusters with no barrier between, left by flat minima or a loose `tol`."""
         bests = _representatives(labels, ends.fun)
         bests = bests[np.isin(ends.codes[bests], (_MINIMUM, _INCONCLUSIVE))]
+        if len(bests) > 1 and self._noise_at(ends, bests[0]):
+            return self._merged_within_noise(labels, ends, bests)
         near = _NEAR * self._widths
         bests = bests[np.argsort(group(ends.x[bests], near), kind="stable")]
         are_near = (np.abs(np.diff(ends.x[bests], axis=0)) <= near).all(axis=1)
         pairs = np.flatnonzero(are_near)[:_MOST_PAIRS]
         if not len(pairs):
             return labels
-        if self._evaluator is None:
-            function, trace = self.batch.problem(0)[0], self.batch.settings.trace
-            self._evaluator = Evaluator(function, ends.x[bests[0]], trace)
-        evaluator = self._evaluator
         names = np.append(np.arange(labels.max() + 1), -1)
         for a, b in zip(bests[pairs], bests[pairs + 1]):
-            top, x, way = max(ends.fun[a], ends.fun[b]), ends.x[a], ends.x[b] - ends.x[a]
-            with evaluator.probing():
-                if all(evaluator.value(x + t * way) <= top + 1e-13 * abs(top) for t in _BETWEEN):
-                    names[labels[b]] = names[labels[a]]
+            if self._are_joined(ends, a, b, 0.0):
+                names[labels[b]] = names[labels[a]]
         return names[labels]
+
+    def _merged_within_noise(self, labels: Integers, ends: Outcomes, bests: Integers) -> Integers:
+        """Merge each cluster with the nearest lower one from which only noise sets it apart."""
+        names = np.append(np.arange(labels.max() + 1), -1)
+        kept, margins = bests[:0], np.empty(0)
+        for b in bests:
+            alike = np.flatnonzero(ends.fun[b] - ends.fun[kept] <= margins)
+            if len(alike):
+                offsets = (ends.x[kept[alike]] - ends.x[b]) / np.where(
+                    self._widths, self._widths, 1
+                )
+                k = alike[np.linalg.norm(offsets, axis=1).argmin()]
+                if self._are_joined(ends, kept[k], b, margins[k]):
+                    names[labels[b]] = labels[kept[k]]
+                    continue
+            # Each of two ends may lie a significant decrease above the minimum, or be lucky.
+            margins = np.append(margins, 2 * SIGNIFICANT * self._noise_at(ends, b))
+            kept = np.append(kept, b)
+        return names[labels]
+
+    def _are_joined(self, ends: Outcomes, a: int, b: int, margin: float) -> bool:
+        """Whether no barrier of more than `margin`, or than rounding, parts two ends."""
+        top, x, way = max(ends.fun[a], ends.fun[b]), ends.x[a], ends.x[b] - ends.x[a]
+        evaluator, highest = self._evaluator_at(x), top + max(margin, 1e-13 * abs(top))
+        with evaluator.probing():
+            return all(evaluator.value(x + t * way) <= highest for t in _BETWEEN)
+
+    def _noise_at(self, ends: Outcomes, end: int) -> float:
+        """Return the noise of a black box at this end, if it exceeds rounding."""
+        x, f = ends.x[end], ends.fun[end]
+        if (evaluator := self._evaluator_at(x)).objective.traced:
+            return 0.0
+        with evaluator.probing():
+            noise = measure_noise(evaluator.value, x, f, self._widths, self.box).absolute
+        return noise if noise > CLEAR * EPS * abs(f) else 0.0
+
+    def _evaluator_at(self, x: Floats) -> Evaluator:
+        if self._evaluator is None:
+            self._evaluator = Evaluator(self.batch.problem(0)[0], x, self.batch.settings.trace)
+        return self._evaluator
 
     def _examine(self, ends: Outcomes, labels: Integers, deadline: float) -> Result:
         """Repeat in Python the best search and the main inconclusive ones. Return the best."""
@@ -142,7 +181,9 @@ class GlobalSearch:
             seconds = max(deadline - time.perf_counter(), 0.0)
             if results and not seconds:
                 break
-            start = starts[end] if seconds or labels[end] < 0 else ends.x[end]
+            # Under noise, a search from the same start may end in another basin.
+            is_repeated = labels[end] < 0 or (seconds and not self._noise_at(ends, end))
+            start = starts[end] if is_repeated else ends.x[end]
             try:
                 results.append(result := self._batch_from(start[None]).result_of(0, seconds))
             except DomainError as error:

@@ -205,3 +205,14 @@ def test_redundant_parameters_that_grow_large_have_not_run_off(noise, trace):
         lambda t, a, k, c, d: decay(t, a, k, c + d), T, y, [1] * 4, options={"trace": trace}
     )
     assert fit.success and fit.undetermined == ("c", "d")
+
+
+def test_a_redundant_black_box_is_probed_only_nearby():
+    seen = []
+
+    def redundant(x):
+        seen.append(x)
+        return 2 + (x[0] + x[1] - 1) ** 2 + (x[2] - 1) ** 2
+
+    result = tw.minimize(redundant, np.zeros(3), options={"trace": False})
+    assert result.success and result.finding.undetermined and np.abs(seen).max() < 5

@@ -27,6 +27,8 @@ from talweg.verdict.thresholds import CLEAR, FAR, GROWTH, MISFIT, SIGNIFICANT, V
 RANGE = -math.log(EPS)
 """How far a profile is followed: until the variable's initial size is lost in its rounding."""
 DOUBLING = math.log(2)
+TRUSTED_RANGE = DOUBLING
+"""That for a black box, which may never return from afar: a variable moves by its own size."""
 
 
 class ProfileEnd(IntEnum):
@@ -134,7 +136,8 @@ def follow(model: LocalModel, profile: Profile, level: float, is_persistent: boo
     inward = max(-state.side * here, state.side * (start - here), 0.0)
     looks_far = _has_grown(model, i) or model.info.is_kinked
     search_limit = inward + 2 * DOUBLING if looks_far else FAR
-    while state.distance < inward + RANGE:
+    is_free = model.objective.traced != 0 or _has_grown(model, i) or _moves_alone(profile)
+    while state.distance < inward + (RANGE if is_free else TRUSTED_RANGE):
         may_search = state.distance < search_limit or not state.is_curved or is_persistent
         rise = evaluate_profile(model, profile, state.further, may_search)
         if not may_search and rise > VISIBLE * state.noise:
@@ -239,6 +242,15 @@ def _fix_variables(model: LocalModel, profile: Profile, i: int, fixes_flat: bool
 def _has_grown(model: LocalModel, i: int) -> bool:
     """Whether variable i may be diverging. Even exp(-x) is above rounding until x is 36."""
     return abs(model.x[i]) > GROWTH * typical(model.x0[i])
+
+
+@helper
+def _moves_alone(profile: Profile) -> bool:
+    """Whether one variable has no effect by itself. Its effect may then lie at any distance."""
+    moved = 0
+    for slope in profile.tangent:
+        moved += slope != 0
+    return moved == 1
 
 
 @helper

@@ -19,6 +19,7 @@ from talweg.solve import sizes
 from talweg.solve.assessment import conclude, fill_gradient, quick_minimum
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
+from talweg.verdict.thresholds import MISFIT
 
 _FALSE_ALARMS = 3
 """Kinks look like noise again and again, and each look takes some tens of calls."""
@@ -60,6 +61,10 @@ def _test_early(solve: Solve, run: Run, x0: Floats, x: Floats, f: float) -> Find
     evaluator, end = solve.evaluator, Run(run.method, x0, run.tolerances)
     end.move(x, f)
     finding = evaluator.confirm(x, f) and quick_minimum(evaluator, end, x0, Stop.ROUNDING, True)
+    # A variable that is small, but not zero, may have been corrected in its leading digits.
+    moves, own = np.abs(end.x - x), np.abs(end.x)
+    if finding and ((MISFIT**2 * own < moves) & (moves < own)).any():
+        finding = quick_minimum(evaluator, end, x0, Stop.ROUNDING, True)
     if not finding:
         return None
     # The point is the minimum of the test's model, which has no slope but against a bound.

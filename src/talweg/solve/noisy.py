@@ -42,7 +42,7 @@ class NoisySolve:
                 break
             level.average(count)
             finding = self.search_and_test()
-        if finding is not None and self._may_be_steps(finding):
+        if level.has_ceased or (finding is not None and self._may_be_steps(finding)):
             return conclude(self._solve, run, self._x0)
         if finding is not None and finding.verdict is not Verdict.UNVERIFIED:
             return run, finding
@@ -74,6 +74,8 @@ class NoisySolve:
                 return None
             assumed = search.noise
             run.progress.value = search.f = self._level.settle(search.x, search.f)
+            if self._level.has_ceased:
+                return None
             if search.noise < assumed / 4:  # Two estimates of one noise seldom differ by more.
                 continue
             is_dense = run.n <= sizes.ALWAYS_DENSE or run.n**2 <= solve.evaluator.counts()[0]

@@ -61,6 +61,8 @@ class NoiseLevel:
     digits: PrintedDigits | None = None
     length = 0.0
     """Of the lines on which the noise shows, unless it is random."""
+    has_ceased = False
+    """Whether values that seemed random now repeat exactly, as when a drift has ended."""
     is_stale = False
     """Whether the noise was found only at values of another size, and is merely assumed here."""
     _count, _factor, _power, _least_level = 1, 0.0, 0.0, 0.0
@@ -134,6 +136,7 @@ class NoiseLevel:
         values = self.values(np.tile(x, (_REPEATS, 1)))
         if not np.isfinite(values).all():
             return f
+        self.has_ceased = bool((values == values[0]).all())
         self.add(mean := float(values.mean()), *_contrasts(values))
         return mean
 

@@ -84,7 +84,7 @@ def _simpler_square(x: Node) -> Node | None:
         return np.square(x.operands[0])
     if x.op.name == "hypot":
         return np.square(x.operands[0]) + np.square(x.operands[1])
-    if x.op.name == "sqrt" and _is_sum_of_squares(x.operands[0]):
+    if x.op.name == "sqrt" and is_sum_of_squares(x.operands[0]):
         return x.operands[0]
     if x.op is VIEW and x.size >= x.operands[0].size:
         inner = _simpler_square(x.operands[0])
@@ -92,7 +92,7 @@ def _simpler_square(x: Node) -> Node | None:
     return None
 
 
-def _is_sum_of_squares(x: Node) -> bool:
+def is_sum_of_squares(x: Node) -> bool:
     """Whether x is one, or a mean of them, and so is never negative."""
     worklist, seen = [x], set[Node]()
     while worklist:

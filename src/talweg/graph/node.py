@@ -132,6 +132,8 @@ class Graph:
         """Whether a bisection of the user's is finished as a root, and so more precisely."""
         self.extensions: dict[Node, list[tuple[Node, list[Node]]]] = {}
         """For such a node: others that compute its results and more, each with those results."""
+        self.running_sums: dict[Node, tuple[Node, int]] = {}
+        """For a node that is a cumulative sum, the terms and the axis."""
         self.memo: dict[Any, Any] = {}
         """For transforms whose results hash-consing would not recognise as equal."""
 

@@ -47,7 +47,8 @@ def propagate(weights: Node, seeds: Node, edges: Edges) -> Node:
     return seeds.graph.make(PROPAGATE, (weights, seeds), seeds.shape, edges)
 
 
-def _unrolled_rule(registers: Node, cotangent: Node) -> Node:
+def local_partials(registers: Node) -> tuple[Node, np.ndarray] | None:
+    """Return the partial derivatives in a listing, and for each its result and operand register."""
     listing, first = registers.detail, registers.operands[0].size
     graph, partials, links, count = registers.graph, [], [], 0
     for kind, op in enumerate(listing.ops):
@@ -63,11 +64,16 @@ def _unrolled_rule(registers: Node, cotangent: Node) -> Node:
             )
             links.append(np.column_stack([places[-1], places[position]]))
             count += len(rows)
-    if links:
-        edges = np.column_stack([np.arange(count), np.concatenate(links)])
+    return (interleave(0, partials), np.concatenate(links)) if links else None
+
+
+def _unrolled_rule(registers: Node, cotangent: Node) -> Node:
+    if (local := local_partials(registers)) is not None:
+        partials, links = local
+        edges = np.column_stack([np.arange(len(links)), links])
         last_first = np.argsort(-edges[:, 1], kind="stable")
-        cotangent = propagate(interleave(0, partials), cotangent, Edges(edges[last_first]))
-    return sliced(cotangent, 0, 0, first)
+        cotangent = propagate(partials, cotangent, Edges(edges[last_first]))
+    return sliced(cotangent, 0, 0, registers.operands[0].size)
 
 
 def _seeds_rule(node: Node, cotangent: Node) -> Node:

@@ -16,7 +16,7 @@ class Interface(NamedTuple):
     """How many `numbers` a program reads, and the `dtypes` of its arrays of data.
 
     The inputs of a graph are named "x" and "v", which are of `dtype`, `("numbers", first)` and
-    `("data", i)`. The placeholders of a subgraph are given `places` instead.
+    `("data", i)`. `("x", first)` is a later part of a longer x. The placeholders of a subgraph are given `places` instead.
     """
 
     numbers: int
@@ -33,6 +33,8 @@ class Interface(NamedTuple):
         kind, i = node.detail
         if kind == "numbers":
             return Buffer(node.size, Frame.WORK, Slot.NUMBERS + i)
+        if kind == "x":
+            return Buffer(node.size, Frame.X, i, self.dtype)
         if kind != "data":
             raise Unsupported("a value from within a loop or a callback is used outside it")
         return Buffer(node.size, Frame.DATA + i, 0, self.dtypes[i])

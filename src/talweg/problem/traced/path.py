@@ -93,6 +93,11 @@ class Path:
             path.binding(_GRADIENT)
         return path
 
+    @property
+    def numbers(self) -> list[float]:
+        """The numbers that the function has read, which are inputs of its graph."""
+        return self._numbers
+
     def data_sizes(self) -> list[int]:
         """Return how many bytes each data array spans."""
         return self.translation.replay.spans
@@ -235,9 +240,9 @@ class Path:
         return np.max(sizes or [0], 0)
 
 
-def record(function: Function, x: Floats) -> Tape:
+def record(function: Function, x: Floats, strategy: Strategy | None = None) -> Tape:
     """Return the tape of one call at x, or raise Untraceable."""
-    tape = trace(_call(function, x))
+    tape = trace(_call(function, x), strategy=strategy)
     result = tape.result
     if type(result) is not np.float64 and not function.vector and np.size(result) != 1:
         raise Untraceable("does not return one number")

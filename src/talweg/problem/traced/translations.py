@@ -70,6 +70,8 @@ class Translation:
         self._guarded_gradient: Program | None = None
         self._counters: dict[int, Program | None] = {}
         self._partials: dict[tuple[Node, int, int], Program] = {}
+        self.derived: dict[str, Any] = {}
+        """What others have built on this graph, and keep for as long as it lives."""
         self._lock = threading.Lock()
         self._squares = None if is_vector or is_single else _fusable_squares(self._y, replay.x)
         self.residual_count = 0 if self._squares is None else self._squares.size
@@ -103,7 +105,7 @@ class Translation:
     @cached_property
     def rowwise(self) -> "list[Translation] | None":
         """The functions that give the two `rowwise_factors` of the Jacobian, if there are any."""
-        with self._lock, _without_collections():
+        with self.building():
             factors = rowwise_factors(self._y, self.replay.x)
             return None if factors is None else [self._of(factor) for factor in factors]
 
@@ -112,7 +114,7 @@ class Translation:
         """The program for what a nested function squares and sums, and for its Jacobian."""
         if (residuals := self.replay.squared) is None:
             return None
-        with self._lock, _without_collections():
+        with self.building():
             x = self.replay.x
             (tangent,) = push_forward([residuals], {x: unit_tangents([x])[0]})
             out = flat(residuals, or_zero(tangent, residuals, x.size))
@@ -121,12 +123,33 @@ class Translation:
     def with_partials(self, first: int, stop: int) -> Program:
         """Return the program for a function's values, and their derivatives by some variables."""
         y, x = self._y, self.replay.x
-        with self._lock, _without_collections():
+        with self.building():
             if (key := (y, first, stop)) not in self._partials:
                 (tangent,) = push_forward([y], {x: x.graph.node(np.eye(x.size)[first:stop])})
                 out = flat(y, or_zero(tangent, y, stop - first))
                 self._partials[key] = self._program(x.graph.constant(0.0), out)
             return self._partials[key]
+
+    @property
+    def y(self) -> Node:
+        """The function, with its sign."""
+        return self._y
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Let one thread add to the graph."""
+        with self._lock, _without_collections():
+            yield
+
+    def guarded(self, value: Node, out: Node) -> Program:
+        """Return a program for other outputs of the graph, with the function's guards."""
+        return self._program(value, out)
+
+    def unguarded(self, out: Node) -> Program:
+        """Return such a program without guards, for points at which they are known to hold."""
+        zero = out.graph.constant(0.0)
+        self._weigh()
+        return Program(zero, zero, out, self._interface)
 
     def _of(self, y: Node) -> "Translation":
         """Return the translation of another output y of the same graph."""
@@ -137,7 +160,7 @@ class Translation:
         return other
 
     def program(self, request: int) -> Program:
-        with self._lock, _without_collections():
+        with self.building():
             if request not in self.programs:
                 is_adaptive = request == Request.VALUE and self.replay.graph.precision
                 make = self._value_with_steps_of_derivatives if is_adaptive else self._program
@@ -147,7 +170,7 @@ class Translation:
     def singularity_counter(self, order: int) -> Program | None:
         """Return the program for `count_singularities`, unless there can be none."""
         if order not in self._counters:
-            with self._lock, _without_collections():
+            with self.building():
                 count = count_singularities(self._y, self.replay.x, order)
                 self._counters[order] = None if count.op is CONSTANT else self._program(count)
         return self._counters[order]
@@ -155,7 +178,7 @@ class Translation:
     def regular_gradient(self) -> Program:
         """Return a program for the gradient, with a further guard that fails at any singularity."""
         if self._guarded_gradient is None:
-            with self._lock, _without_collections():
+            with self.building():
                 count = count_singularities(self._y, self.replay.x, 1)
                 self._guarded_gradient = self._program(*self._outputs(Request.GRADIENT), count)
         return self._guarded_gradient

@@ -180,9 +180,11 @@ def scan(combine: Any, a: Node, axis: Axis = None) -> Node:
     odd = scan(combine, pairs, axis)
     even = combine(sliced(odd, axis, 0, (length - 1) // 2), sliced(a, axis, 2, None, 2))
     first = sliced(a, axis, 0, 1)
-    return interleave(
-        axis, [(slice(1), first), (slice(1, None, 2), odd), (slice(2, None, 2), even)]
-    )
+    pieces = [(slice(1), first), (slice(1, None, 2), odd), (slice(2, None, 2), even)]
+    running = interleave(axis, pieces)
+    if combine is np.add:
+        a.graph.running_sums[running] = a, axis
+    return running
 
 
 @computes(np.cumsum, takes_complex=True)

@@ -1,0 +1,231 @@
+"""The state of the interior-point method, and the evaluation of its scaled barrier problem.
+
+The unknowns u are the n variables x and a slack s for each of the m rows, all within their bounds.
+The restoration phase adds the elastic variables p, q >= 0. The only constraints are then
+
+    c(x) - s - p + q = 0,
+
+with the multipliers y. Each bound has a `GAP` from u and a multiplier z. Where there is no bound,
+or u is fixed, the gap is infinite and z is zero.
+"""
+
+import math
+from ctypes import Structure, c_double, c_int64
+
+import numpy as np
+
+from talweg.native.internals.numba_calls import call_kernel
+from talweg.native.kernel import Floats, helper, inlined
+from talweg.native.pointers import floats_at, integers_at, record_at
+from talweg.native.vectors import EPS, fill
+from talweg.problem.nlp.program import HESSIAN, JACOBIAN, VALUES
+
+U, GAP, Z, Y, C, POINT_ROWS = 0, 1, 3, 5, 6, 7
+"""The rows of a point or a step. GAP and Z have two each, for the lower and the upper bounds.
+C has the objective, then the constraints, and last the user's own value of the objective."""
+
+BOUND, SCALE, ROW_SCALE, GRADIENT, DUAL, DUAL_TERMS, RESIDUAL, ROW_TERMS = 0, 2, 3, 4, 5, 6, 7, 8
+SIGMA, INVERSE, RIGHT, SOLUTION, CORRECTED, REFERENCE, UNSCALED, WEIGHTS, VECTOR_ROWS = range(9, 18)
+"""The rows of the other vectors. The TERMS are the sums of the magnitudes behind a residual."""
+
+RHO = 1000.0
+"""The weight ρ of the elastic variables."""
+DAMPING = 1e-5
+"""κd: keeps the barrier from pushing a variable away from its only bound without end."""
+ROUNDING = 10 * EPS
+FILTER_LENGTH = 256
+
+
+class Interior(Structure):
+    """The scalars of the method, and the addresses of its arrays."""
+
+    _fields_ = (
+        *((name, c_int64) for name in "n m width".split()),
+        ("count", c_int64),  # of the unknowns: n + m, or n + 3m in the restoration phase
+        # The entries are those of the gradient, the Jacobian, the Hessian and the KKT diagonal.
+        *((name, c_int64) for name in "jacobian_start hessian_start diagonal_start".split()),
+        *((name, c_int64) for name in "entries pattern entry_scales vectors filters".split()),
+        *((name, c_int64) for name in "point trial step correction watched best".split()),
+        *((name, c_int64) for name in "evaluate calls factors is_lifted is_warm".split()),
+        *((name, c_int64) for name in "is_restoring seeks_feasibility is_infeasible".split()),
+        ("filter_sizes", c_int64 * 2),  # of the regular phase and of the restoration phase
+        *((name, c_int64) for name in "watchdog shortened idle singular_run restorations".split()),
+        *((name, c_double) for name in "mu regular_mu least_mu accuracy".split()),
+        *((name, c_double) for name in "delta_w last_delta_w delta_c".split()),
+        *((name, c_double) for name in "theta phi slope theta_min theta_max".split()),
+        *((name, c_double) for name in "watched_theta watched_phi watched_slope".split()),
+        *((name, c_double) for name in "theta_noise phi_noise restored_theta".split()),
+        *((name, c_double) for name in "primal_error dual_error best_error".split()),
+        *((name, c_double) for name in "length earlier_length".split()),  # of the Newton steps
+    )
+
+
+interior_at = record_at(Interior)
+
+
+@inlined
+def point_at(ip: Interior, address: int) -> Floats:
+    return floats_at(address, (POINT_ROWS, ip.width))
+
+
+@inlined
+def vectors_of(ip: Interior) -> Floats:
+    return floats_at(ip.vectors, (VECTOR_ROWS, ip.width))
+
+
+@helper
+def copy_point(ip: Interior, source: int, target: int) -> None:
+    a, b = point_at(ip, source), point_at(ip, target)
+    for row in range(POINT_ROWS):
+        for i in range(ip.count + 2):
+            b[row, i] = a[row, i]
+
+
+@helper
+def _ask(ip: Interior, address: int, request: int, out: int, length: int) -> None:
+    P, V = point_at(ip, address), vectors_of(ip)
+    for i in range(ip.n):
+        V[UNSCALED, i] = P[U, i] * V[SCALE, i]
+    x, weights = V[UNSCALED, : ip.n + 1], V[WEIGHTS, : ip.m + 1]
+    call_kernel(ip.evaluate, (ip.calls, request, x, weights, floats_at(out, length + 1)))
+
+
+@helper
+def evaluate_rows(ip: Interior, address: int) -> None:
+    """Set the objective and the constraints of a point."""
+    P, V = point_at(ip, address), vectors_of(ip)
+    _ask(ip, address, VALUES, address + 8 * C * ip.width, ip.m + 1)
+    if not ip.is_lifted:
+        P[C, ip.m + 1] = P[C, 0]
+    for j in range(ip.m + 1):
+        P[C, j] *= V[ROW_SCALE, j]
+
+
+@helper
+def differentiate(ip: Interior, order: int) -> bool:
+    """Evaluate the first derivatives, or the Lagrangian's Hessian. Return whether they are finite."""
+    P, V = point_at(ip, ip.point), vectors_of(ip)
+    V[WEIGHTS, 0] = 0.0 if ip.is_restoring else V[ROW_SCALE, 0]
+    for j in range(ip.m):
+        V[WEIGHTS, j + 1] = P[Y, j] * V[ROW_SCALE, j + 1]
+    first, end = (0, ip.hessian_start) if order == 1 else (ip.hessian_start, ip.diagonal_start)
+    _ask(ip, ip.point, JACOBIAN if order == 1 else HESSIAN, ip.entries + 8 * first, end - first)
+    entries = floats_at(ip.entries + 8 * first, end - first)
+    scales, faults = floats_at(ip.entry_scales + 8 * first, end - first), 0
+    for e in range(len(entries)):
+        entries[e] = entries[e] * scales[e] if scales[e] != 0 else 0.0  # Zero if it is fixed.
+        faults += not abs(entries[e]) < math.inf
+    return faults == 0
+
+
+@helper
+def coefficient(ip: Interior, i: int) -> tuple[int, float]:
+    """Return the row in which an unknown beyond x stands, and its coefficient there."""
+    j = i - ip.n
+    return (j, -1.0) if j < ip.m else (j - ip.m, -1.0) if j < 2 * ip.m else (j - 2 * ip.m, 1.0)
+
+
+@helper
+def violation(ip: Interior, address: int, is_elastic: bool) -> float:
+    """Set the RESIDUAL of the constraints at a point, and return its 1-norm θ."""
+    P, V, n, m, theta = point_at(ip, address), vectors_of(ip), ip.n, ip.m, 0.0
+    for j in range(m):
+        elastic = P[U, n + 2 * m + j] - P[U, n + m + j] if is_elastic else 0.0
+        V[RESIDUAL, j] = P[C, j + 1] - P[U, n + j] + elastic
+        theta += abs(V[RESIDUAL, j])
+    return theta
+
+
+@helper
+def proximal_weight(ip: Interior, reference: float) -> float:
+    """Return the weight ζ/x_R² that keeps the restoration phase near its first point."""
+    return math.sqrt(ip.mu) / max(1.0, reference * reference)
+
+
+@helper
+def barrier_value(ip: Interior, address: int, is_elastic: bool, mu: float) -> float:
+    """Return the barrier objective φ at a point: (3a), or (30) for the restoration phase."""
+    P, V, n, m = point_at(ip, address), vectors_of(ip), ip.n, ip.m
+    value, barrier, product = 0.0 if is_elastic else P[C, 0], 0.0, 1.0
+    for i in range(ip.count if is_elastic else n + m):
+        a, b = P[GAP, i], P[GAP + 1, i]
+        if a < math.inf and b < math.inf:
+            product *= a * b
+        elif a < math.inf or b < math.inf:
+            product *= min(a, b)
+            barrier += DAMPING * min(a, b)
+        if not 1e-100 < product < 1e100:  # One logarithm serves many gaps.
+            barrier, product = barrier - math.log(product), 1.0
+        if is_elastic and i < n:
+            value += proximal_weight(ip, V[REFERENCE, i]) * (P[U, i] - V[REFERENCE, i]) ** 2 / 2
+        elif i >= n + m:
+            value += RHO * P[U, i]
+    return value + mu * (barrier - math.log(product))
+
+
+@helper
+def barrier_slope(lower_gap: float, upper_gap: float) -> float:
+    """Return the derivative of one unknown's barrier terms, for μ = 1."""
+    return 1 / upper_gap - 1 / lower_gap + DAMPING * ((lower_gap < math.inf) - (upper_gap < math.inf))
+
+
+@helper
+def measure(ip: Interior) -> None:
+    """Set the GRADIENT of the objective, the DUAL one of the Lagrangian without z, and the errors.
+
+    These are the scaled errors (5). What rounding explains does not count.
+    """
+    P, V, n, m = point_at(ip, ip.point), vectors_of(ip), ip.n, ip.m
+    entries = floats_at(ip.entries, ip.diagonal_start)
+    pattern = integers_at(ip.pattern, (2, ip.diagonal_start))
+    fill(V[GRADIENT, : n + m], 0.0)
+    fill(V[GRADIENT, n + m : ip.count], RHO)
+    if ip.is_restoring:
+        for i in range(n):
+            V[GRADIENT, i] = proximal_weight(ip, V[REFERENCE, i]) * (P[U, i] - V[REFERENCE, i])
+    else:
+        for e in range(ip.jacobian_start):
+            V[GRADIENT, pattern[1, e]] = entries[e]
+    leverage = 0.0
+    for i in range(ip.count):
+        j, sign = coefficient(ip, i)
+        term = sign * P[Y, j] if i >= n else 0.0
+        V[DUAL, i], V[DUAL_TERMS, i] = V[GRADIENT, i] + term, abs(V[GRADIENT, i]) + abs(term)
+        leverage += abs(V[GRADIENT, i] * P[U, i])
+    for j in range(m):
+        V[ROW_TERMS, j] = abs(P[C, j + 1])
+    for e in range(ip.jacobian_start, ip.hessian_start):
+        j, i = np.uint64(pattern[0, e] - n), np.uint64(pattern[1, e])
+        V[DUAL, i] += entries[e] * P[Y, j]
+        V[DUAL_TERMS, i] += abs(entries[e] * P[Y, j])
+        V[ROW_TERMS, j] += abs(entries[e] * P[U, i])
+    for e in range(ip.hessian_start, ip.diagonal_start):
+        a, b = np.uint64(pattern[0, e]), np.uint64(pattern[1, e])
+        V[DUAL_TERMS, a] += abs(entries[e] * P[U, b])
+        V[DUAL_TERMS, b] += abs(entries[e] * P[U, a])
+
+    ip.theta = violation(ip, ip.point, ip.is_restoring != 0)
+    primal = dual = multipliers = terms = 0.0
+    for j in range(m):
+        primal = max(primal, abs(V[RESIDUAL, j]) - 10 * ROUNDING * V[ROW_TERMS, j])
+        terms, multipliers = terms + V[ROW_TERMS, j], multipliers + abs(P[Y, j])
+    for i in range(ip.count):
+        if V[BOUND, i] < V[BOUND + 1, i]:
+            left = abs(V[DUAL, i] - P[Z, i] + P[Z + 1, i])
+            dual = max(dual, left - max(10 * ROUNDING, ip.accuracy) * V[DUAL_TERMS, i])
+            multipliers += P[Z, i] + P[Z + 1, i]
+    ip.primal_error, ip.dual_error = primal, dual / max(1.0, multipliers / (100 * ip.count))
+    ip.theta_noise, ip.phi_noise = ROUNDING * terms, ROUNDING * (abs(P[C, 0]) + leverage)
+
+
+@helper
+def kkt_error(ip: Interior, mu: float, floor: float) -> float:
+    """Return the error E_μ of the barrier problem. Residuals below the `floor` do not count."""
+    P, worst, total = point_at(ip, ip.point), 0.0, 0.0
+    for side in range(2):
+        for i in range(ip.count):
+            if P[GAP + side, i] < math.inf:
+                worst = max(worst, abs(P[GAP + side, i] * P[Z + side, i] - mu))
+                total += P[Z + side, i]
+    complementarity = worst / max(1.0, total / (100 * ip.count))
+    return max(complementarity, ip.primal_error - floor, ip.dual_error - floor)

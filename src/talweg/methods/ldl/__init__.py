@@ -1,0 +1,1 @@
+"""Sparse symmetric indefinite systems, by a multifrontal LDL' factorisation with its inertia."""

@@ -1,0 +1,1 @@
+"""A problem as one nonlinear program with sparse first and second derivatives."""

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import talweg as tw
 from talweg.plotting.style import off_screen
@@ -194,3 +194,62 @@ def test_plots():
         curve = fit.plot_profile("s").axes[0].lines[0].get_xydata()
         assert curve[:, 1].min() == pytest.approx(0, abs=1e-9) and curve[0, 1] > Z**2
         assert len(tw.fit(saturation, X, RATES, [9, 9]).plot(ax=Figure().add_subplot()).axes) == 1
+
+
+def test_a_profile_of_counts_goes_along_the_edge_where_a_mean_is_zero():
+    x, counts = np.arange(12.0), np.array([0, 0, 0, 1, 0, 2, 3, 2, 6, 5, 9, 8.0])
+    fit = tw.fit("a + b*x + c*x^2", x, counts, {"a": 1, "b": 1, "c": 0}, loss="poisson")
+    for b in fit.intervals(profile=True, names=["b"])["b"]:
+        powers = np.column_stack([x**0, x**2])
+        best = optimize.minimize(
+            lambda q, b=b, A=powers: np.sum(
+                (mu := A @ q + b * x) - special.xlogy(counts, np.maximum(mu, 1e-9))
+            ),
+            [1, 0.1],
+            method="SLSQP",
+            constraints=optimize.LinearConstraint(powers, -b * x),
+            tol=1e-12,
+        )
+        least = np.sum(fit.predict() - special.xlogy(counts, fit.predict()))
+        assert 2 * (best.fun - least) == pytest.approx(Z**2, rel=5e-3)
+
+
+def test_a_profile_goes_along_an_edge_that_runs_across_the_parameters():
+    def shifted_exponential(p):
+        z = (SAMPLE - p["mean"]) / p["tau"] + 1
+        return np.sum(z + np.log(p["tau"])) if z.min() >= 0 else np.inf
+
+    fit = tw.fit_likelihood(shifted_exponential, {"mean": 3, "tau": 9})
+    for mean in fit.intervals(profile=True, names=["mean"])["mean"]:
+        value = shifted_exponential({"mean": mean, "tau": mean - SAMPLE.min() + 1e-12})
+        assert 2 * (value - fit.fun) == pytest.approx(Z**2, rel=5e-3)
+
+
+def test_a_profile_does_not_leap_the_poles_beyond_zero():
+    x = np.linspace(0.1, 2, 8)
+    y = 10 * x / (8 + x) + np.random.default_rng(3).normal(0, 0.12, 8)
+    fit = tw.fit(saturation, x, y, {"v": 5, "k": 3})
+    for level in (0.98, 0.985, 0.99):
+        assert 0 < fit.intervals(level, profile=True)["k"][0] < 2
+    with pytest.warns(RuntimeWarning, match="towards larger v and larger k"):
+        assert fit.contour("v", "k").min() > 0
+
+
+def test_a_parameter_without_curvature_is_not_called_undetermined():
+    def laplace(p):  # With an even number of points, it is level between the middle two.
+        return np.sum(abs(SAMPLE - p["m"]) / p["s"] + np.log(p["s"]))
+
+    def uniform(p):
+        return 12 * np.log(p["m"]) if p["m"] >= SAMPLE.max() else np.inf
+
+    for fit in tw.fit_likelihood(laplace, {"m": 1, "s": 1}), tw.fit_likelihood(uniform, {"m": 9}):
+        assert fit.success and not fit.undetermined and np.isnan(fit.errors["m"])
+
+
+def test_a_profile_without_a_standard_error_resolves_a_narrow_interval():
+    def times(p):
+        return np.sum(abs(1e9 + 1e-3 * SAMPLE[:11] - p["t"])) / 1e-3
+
+    low, high = tw.fit_likelihood(times, {"t": 1e9}).intervals(profile=True)["t"]
+    least = times({"t": 1e9 + 1e-3 * np.median(SAMPLE[:11])})
+    assert [times({"t": t}) - least for t in (low, high)] == pytest.approx([Z**2 / 2] * 2, 0.01)

@@ -1,7 +1,6 @@
 """`FitProblem`: a model with its data, bounds and settings, which `curve_fit` and `fit` solve."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -34,6 +33,7 @@ from talweg.fitting.strategy import solve_squares
 from talweg.fitting.uncertainty import scale_covariance, unscaled_covariance
 from talweg.inference.parametrisation import Parametrisation
 from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
+from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.masks import nan_filled
@@ -41,6 +41,7 @@ from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.problem.traced.reused_tapes import LARGE
 from talweg.solve.result import Result
+from talweg.solve.sizes import PROFILE_STEPS, SQUARES
 from talweg.trace.strategy import FAILED_INTEGRATION
 from talweg.types import Callback
 from talweg.verdict.verdict import Verdict
@@ -141,23 +142,36 @@ class FitProblem:
             self._explain(error, p0)
             raise
         if isinstance(loss, PoissonLoss) and (result.finding.cliffs or result.verdict in STUCK):
-            with suppress(DomainError):
-                result = self._by_barrier(evaluator, result, p0)
+            if (inside := self._by_barrier(evaluator, result.run, p0)) is not None:
+                inside.nit, inside.nfev = inside.nit + result.nit, inside.nfev + result.nfev
+                result = inside
         return self.with_errors(evaluator, result)
 
-    def _by_barrier(self, evaluator: SquaresEvaluator, stuck: Result, p: Floats) -> Result:
+    def solve_again(self, evaluator: SquaresEvaluator, p: Floats) -> Result:
+        """Fit from p for a profile, whose `evaluator` has this problem's box. Give no errors."""
+        if isinstance(self.loss, PoissonLoss) and not self.data.y.all():
+            run = Run(SQUARES, p, Tolerances(maxiter=PROFILE_STEPS))
+            run.advance(evaluator)  # It shows an edge far sooner than the tests of a solve do.
+            if (inside := self._by_barrier(evaluator, run, p)) is not None:
+                return inside
+        return solve_squares(evaluator, p, self.settings)
+
+    def _by_barrier(self, evaluator: SquaresEvaluator, stuck: Run, p: Floats) -> Result | None:
         """Solve a Poisson fit again from p, if it is stuck where a mean would turn negative."""
-        data, nit, nfev = self.data, stuck.nit, stuck.nfev
-        if not is_at_edge(self.model, data, self.box, stuck.run.x):
-            return stuck
+        data, nit, nfev = self.data, 0, 0
+        if not is_at_edge(self.model, data, self.box, stuck.x):
+            return None
         for count in BARRIER_COUNTS:
             inside = replace(self, data=data._replace(y=with_barrier(data.y, count)))
-            result = solve_squares(inside.evaluator(p, self.loss), p, self.settings)
+            try:
+                result = solve_squares(inside.evaluator(p, self.loss), p, self.settings)
+            except DomainError:
+                return None
             p, nit, nfev = result.run.x.copy(), nit + result.nit, nfev + result.nfev
         with evaluator.probing():
             value = evaluator.value(p)
-        if not (result.success and value <= stuck.fun + 2 * count * data.points):
-            return stuck
+        if not (result.success and value <= stuck.value + 2 * count * data.points):
+            return None
         result.run.progress.value, result.nit, result.nfev = value, nit, nfev
         result.message += HELD_AT_ZERO
         return result

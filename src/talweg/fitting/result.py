@@ -20,7 +20,6 @@ from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.signature import call_by_name
 from talweg.fitting.stored import FIT_PROBLEM
-from talweg.fitting.strategy import solve_squares
 from talweg.fitting.uncertainty import unpack_covariance
 from talweg.inference.deviance import Deviance, Refitter, quiet, writable_box
 from talweg.inference.estimate import Estimate
@@ -323,7 +322,7 @@ class Fit(Estimate):
             count, curvatures = problem.moments(self._p)[:2]
             scale *= curvatures / count
         evaluator = problem.evaluator(self._p, problem.loss)
-        solve = partial(solve_squares, evaluator, settings=settings)
+        solve = partial(problem.solve_again, evaluator)
         return self._deviance_of(Refitter(evaluator, solve, SQUARES, common), scale)
 
     def _refit(self, p: Floats) -> bool:

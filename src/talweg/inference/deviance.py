@@ -102,6 +102,22 @@ class Deviance:
     def inside(self, p: Floats) -> Floats:
         return np.minimum(np.maximum(p, self.limits.lower), self.limits.upper)
 
+    def defined_near(self, p: Floats, held: tuple[int, ...]) -> Floats | None:
+        """Return p with one other parameter moved into the function's domain, if p is outside.
+
+        The edge of the domain may run across the parameters, and a profile then goes along it.
+        """
+        if self.at(p) < math.inf:
+            return None
+        for j, variance in enumerate(self.covariance.diagonal().tolist()):
+            size = math.sqrt(variance) if variance < math.inf else abs(p.item(j)) or 1.0
+            for step in (size, -size) if size and j not in held else ():
+                moved = p.copy()
+                moved[j] += step
+                if self.at(moved := self.inside(moved)) < math.inf:
+                    return moved
+        return None
+
     def quick_limits(self, j: int, target: float) -> list[float]:
         """Return where the root of the deviance is `target`, or NaN for a side that needs care."""
         p, C = self.best.p, self.covariance

@@ -9,6 +9,7 @@ from talweg.inference.propagation import CovarianceFactors
 from talweg.native.kernel import Floats, kernel
 from talweg.native.vectors import EPS, add_scaled, dot, matvec
 from talweg.problem import pointwise
+from talweg.problem.bounds import clip
 from talweg.problem.budget import Budget
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.traced.limits import is_on_bound
@@ -42,9 +43,20 @@ def covariance_factors(evaluator: Evaluator, result: Result) -> CovarianceFactor
     evaluator.begin(Budget(math.inf, math.inf, progress=False))
     with evaluator.probing():
         H = pointwise.hessian(evaluator, p)
-    # Against a bound, the likelihood need not curve up. The others' errors take that one as given.
+        level = [j for j in finding.undetermined if not H[j].any()]
+        confined = [j for j in level if _rises_on_both_sides(evaluator, p, j, result.fun)]
+    # Against a bound or an edge, or between two kinks, the likelihood need not curve up. The
+    # others' errors take that parameter as given.
     is_held = np.zeros(n, bool) if box is None else is_free & ((p == box.lower) | (p == box.upper))
-    return _from_hessian(H, is_free & ~is_held, is_held, len(finding.flat))
+    is_held[[*confined, *finding.cliffs]] = True
+    return _from_hessian(H, is_free & ~is_held, is_held, max(len(finding.flat) - len(confined), 0))
+
+
+def _rises_on_both_sides(evaluator: Evaluator, p: Floats, j: int, least: float) -> bool:
+    """Whether the data rule out large changes of a parameter, as they do for a median."""
+    step = np.where(np.arange(len(p)) == j, max(abs(p[j]), 1.0), 0.0)
+    ends = (clip(p + side * step, evaluator.function.box) for side in (-1, 1))
+    return all(evaluator.value(end) > least + 0.5 for end in ends)  # That of one standard error.
 
 
 def _of_clear_minimum(evaluator: Evaluator, p: Floats) -> CovarianceFactors | None:
@@ -85,8 +97,9 @@ def _from_hessian(
     """Invert H among the free variables, where at least so many directions are `flat`."""
     n, free = len(H), np.ix_(is_free, is_free)
     inverse, T, is_in_range = np.zeros((n, n)), np.zeros((n, n)), np.ones(n)
-    if np.isfinite(H[free]).all():
-        spectrum = Spectrum.of(H[free])
+    spectrum = Spectrum.of(H[free]) if np.isfinite(H[free]).all() else None
+    # Without a flat direction, a Hessian that curves down is wrong, and not merely singular.
+    if spectrum and (flat or (spectrum.is_flat(_SINGULAR) | (spectrum.curvatures > 0)).all()):
         curvatures = spectrum.curvatures
         curvatures[:flat] = 0.0
         is_null = curvatures <= _SINGULAR * curvatures.max(initial=0.0)

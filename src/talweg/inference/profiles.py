@@ -69,10 +69,11 @@ class Profile:
     def _set_course(self, centre: float, variance: float, covariances: Floats) -> None:
         """Set the standard error, or a guess at it, and how the others move with this one."""
         self.centre = centre
-        if 0 < variance < math.inf and math.isfinite(covariances.sum()):
-            self.error, self._tangent = math.sqrt(variance), covariances / variance
-        else:
+        self._is_guessed = not (0 < variance < math.inf and math.isfinite(covariances.sum()))
+        if self._is_guessed:
             self.error, self._tangent = 0.01 * (abs(centre) or 1.0), np.zeros(len(covariances))
+        else:
+            self.error, self._tangent = math.sqrt(variance), covariances / variance
 
     def limit(self, side: int, target: float) -> Limit:
         """Return where the root of the deviance first reaches `target`, on the side 1 or -1."""
@@ -131,14 +132,19 @@ class Profile:
         first = self.error * math.sqrt(max(target**2 - self.origin.root**2, EPS))
         inner = last = _Step(0.0, self.origin)
         tangent, slope = side * self._tangent, (target - self.origin.root) / first
-        t, outer = min(first, room), None
+        t, outer, is_regular = min(first, room), None, True
+        # Without a standard error, the first step is a guess, and may be far too long.
+        narrowest = 2 * EPS * abs(self.centre) if self._is_guessed else 0.0
+        narrowest = narrowest or _NARROWEST * first
         for _ in range(_MOST_SLICES):
             value = self._bounds[side > 0] if t == room else self.centre + side * t
             starts = [inner.slice.p + (t - inner.t) * tangent, inner.slice.p]
             step = _Step(t, self._slice_at(value, starts, is_careful))
             root, guess = step.slice.root, _secant(last, step, target)
             is_expected = abs(root - inner.slice.root - slope * (t - inner.t)) < target * _SURPRISE
-            if root < target and not is_expected and t > (safe := self._safe(side, inner.t, first)):
+            is_regular &= is_expected  # If not, a like value beyond zero may be another branch's.
+            is_trusted = is_expected and (is_regular or not inner.t < -side * self.centre < t)
+            if root < target and not is_trusted and t > (safe := self._safe(side, inner.t, first)):
                 t = safe  # The step may have leapt a ridge.
                 continue
             if abs(root - target) <= _ACCURACY * target + self._deviance.noise / target:
@@ -160,7 +166,7 @@ class Profile:
             if outer is None:
                 most = t * max(_GROWTH, math.sqrt(t / first))
                 t = min(guess if t < guess < most else most, room)
-            elif outer.t - inner.t <= _NARROWEST * max(outer.t, first):
+            elif outer.t - inner.t <= max(_NARROWEST * outer.t, narrowest):
                 t = outer.t
             else:
                 t = guess if inner.t < guess < outer.t and not is_slow else (inner.t + outer.t) / 2
@@ -178,10 +184,11 @@ class Profile:
     def _slice_at(self, value: float, starts: list[Floats], is_careful: bool) -> Slice:
         """Return the slice from the first of the starts at which the function is defined."""
         for start in starts:
-            found = self._search_from(value, self._deviance.inside(start), is_careful)
+            found = self._search_from(value, p := self._deviance.inside(start), is_careful)
             if found.root < math.inf:
-                break
-        return found
+                return found
+        moved = self._deviance.defined_near(p, self._held)
+        return found if moved is None else self._search_from(value, moved, is_careful)
 
     def _search_from(self, value: float, p: Floats, is_careful: bool) -> Slice:
         p[self._j] = value

@@ -138,3 +138,44 @@ def test_a_complex_batch_predicts_complex_values():
     fits = tw.fit_many(lambda x, a, b: a + 1j * b * x, X, z, [1, 1])
     np.testing.assert_allclose(fits.predict() + fits.residuals, z)
     np.testing.assert_allclose(fits[1].predict([1.0]), fits.predict([1.0])[1])
+
+
+def test_a_tie_may_give_a_further_parameter():
+    tied = {"a2": "part", "part": "a1/2", "k2": "k1/5", "life": "1/k1"}
+    fit, plain = tw.fit(decays, X, Y, BY_HAND | {"life": 1}, tied=tied), by_hand()
+    low, high = plain.intervals(profile=True)["k1"]
+    assert fit.dof == plain.dof
+    assert fit.intervals(profile=True, names="life")["life"] == pytest.approx((1 / high, 1 / low))
+    with pytest.raises(ValueError, match=r"Unknown tied parameter 'life'.* give it any start"):
+        tw.fit(decays, X, Y, BY_HAND, tied=tied)
+
+
+def test_a_pickle_keeps_the_numbers_of_a_tie_without_a_name():
+    fit = tw.fit(decays, X, Y, BY_HAND, tied={"a2": lambda a1: a1 / 2, "k2": "k1/5"})
+    kept = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(fit))))
+    assert kept.errors == fit.errors and "a2" in str(kept)
+    with pytest.raises(ValueError, match="without a tie"):
+        kept.predict()
+
+
+def normal(p):
+    return np.sum(np.log(p["sigma"]) + 0.5 * ((Y - p["mu"]) / p["sigma"]) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("nll", "fixed", "message"),
+    [
+        (normal, {"Sigma": 2}, "Unknown parameter in fixed 'Sigma'. Did you mean 'sigma'"),
+        (lambda mu, sigma: mu + sigma, None, r"lambda p: nll\(\*\*p\)"),
+        (lambda p: (Y - p["mu"]) ** 2, None, "return their sum"),
+    ],
+)
+def test_a_likelihood_that_does_not_suit_its_call_is_named(nll, fixed, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tw.fit_likelihood(nll, {"mu": 0, "sigma": 1}, fixed=fixed)
+
+
+@pytest.mark.parametrize("nll", [normal, lambda p: normal({**p}), lambda p: normal(p.copy())])
+def test_a_fixed_parameter_of_a_likelihood_needs_no_start(nll):
+    fit = tw.fit_likelihood(nll, {"mu": 0}, fixed={"sigma": 2})
+    assert fit.errors["mu"] == pytest.approx(2 / np.sqrt(len(Y)), rel=1e-4)

@@ -1,6 +1,8 @@
 """`fit_likelihood`, and its result."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -120,6 +122,14 @@ def fit_likelihood(
     except DomainError as error:
         text = str(error).replace("The objective", "The negative log-likelihood", 1)
         raise DomainError(text) from None
+    except TypeError:
+        _require_signature(problem)
+        raise
+    except ValueError as error:
+        fault, remedy, _ = str(error).partition("If those are residuals")
+        if remedy:
+            raise ValueError(f"{fault}If those are the points' terms, return their sum.") from None
+        raise
     if settings.disp:
         print(found)
     return found
@@ -273,6 +283,18 @@ class LikelihoodFit(Estimate):
 
     def _json_fields(self, level: float = 0.95, profile: bool = False) -> dict[str, Any]:
         return super()._json_fields(level, profile) | {"fun": self.fun}
+
+
+def _require_signature(problem: LikelihoodProblem) -> None:
+    """Raise an error if the likelihood takes its parameters one by one, as iminuit's do."""
+    with suppress(ValueError):  # It has no signature.
+        try:
+            inspect.signature(problem.nll).bind(None, *problem.args)
+        except TypeError as error:
+            raise TypeError(
+                f"The likelihood is called as nll(p, *args), with all parameters in p: {error}. "
+                "If it takes them one by one, pass `lambda p: nll(**p)`."
+            ) from None
 
 
 def _copy_of(nll: Callable[..., Any], args: tuple[Any, ...]) -> Any:

@@ -1,16 +1,19 @@
 """A likelihood with its named, fixed, bounded and tied parameters, from the user's arguments."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from talweg.errors import unknown_name
 from talweg.fitting.model import named_layout
 from talweg.fitting.parameters import ParameterReader
 from talweg.fitting.signature import fixed_names
-from talweg.fitting.stored import BOX, can_pickle
+from talweg.fitting.stored import BOX
 from talweg.inference.parametrisation import PARAMETRISATION, Parametrisation, untied
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, clip, read_bounds
@@ -19,7 +22,7 @@ from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
 from talweg.solve.inputs import point_of, read_function
 from talweg.solve.settings import Settings
-from talweg.storage.schema import Codec, Data
+from talweg.storage.schema import Codec, Data, can_pickle
 from talweg.trace.formula import FormulaFunction, objective_function
 
 
@@ -54,9 +57,11 @@ def read_problem(
         raise TypeError(f"tied must be a dict of formulas or functions, not {tied!r:.80}.")
     if tied and jac:
         raise ValueError("jac does not go with tied parameters. Talweg differentiates without it.")
+    unstarted = []
     if isinstance(p0, Mapping):  # These need no start.
         values = fixed if isinstance(fixed, Mapping) else {}
         added = {name: values[name] for name in values if "[" not in name}
+        unstarted = [name for name in added if name not in p0]
         added |= {name: 1.0 for name in tied or () if "[" not in name}
         p0 = dict(p0) | {name: value for name, value in added.items() if name not in p0}
     names_elements = isinstance(bounds, Mapping) and any("[" in str(name) for name in bounds)
@@ -71,10 +76,40 @@ def read_problem(
         reader = ParameterReader(named_layout(parametrisation.labels), False)
         start, box, _ = parametrisation.read_with(reader, start, bounds, fixed)
         start = clip(start, box)
+    if unstarted := [name for name in unstarted if not parametrisation.is_read_by_a_tie(name)]:
+        _require_read(function, parametrisation.function_of_all()(start), unstarted)
     name = getattr(nll, "__name__", "")
     title = nll if isinstance(nll, str) else name if name.isidentifier() else "the likelihood"
     given = function.fun, function.args, function.jac
     return LikelihoodProblem(*given, parametrisation, box, settings, title), start
+
+
+class _Watched(Mapping[str, Any]):
+    """Notes which parameters are looked up."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values, self.read = values, set[str]()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+def _require_read(function: Function, values: Floats, names: Iterable[str]) -> None:
+    """Raise if a fixed name is never read. It is misspelt, and would leave a parameter free."""
+    p, has_finished = _Watched(function.layout.build(values)), False
+    with suppress(Exception), np.errstate(all="ignore"):  # It may need a true dict.
+        has_finished = math.isfinite(function.fun(p, *function.args))
+    for name in names if has_finished else ():
+        if name not in p.read:
+            error = unknown_name("parameter in fixed", name, set(p) - {name})
+            raise ValueError(f"{error} If the likelihood does read it, put it in p0 too.")
 
 
 def _with_ties(

@@ -149,15 +149,21 @@ def has_arrays(p0: Any, fixed: Any) -> bool:
 def parametrisation_of(
     names: Sequence[str], p0: Any, fixed: Any, tied: Any, batched: bool
 ) -> Parametrisation:
-    """Return that of a model with these `names`. Ties may read further ones that have values."""
+    """Return that of a model with these `names`. Ties may read or give further ones."""
     values = {k: v for given in (fixed, p0) if isinstance(given, Mapping) for k, v in given.items()}
+    tied = tied or {}
     extras = [name for name in values if name not in names and name.partition("[")[0] not in names]
+    extras += [name for name in tied if name not in (*names, *extras) and "[" not in name]
     keys = (*names, *extras)
     parts = tuple(array_layout(() if batched else _shape_of(values.get(key, 0.0))) for key in keys)
     whole = Parametrisation(Layout(sum(p.size for p in parts), (), dict, keys, parts), tied)
     for name in extras:
-        if not whole.is_read_by_a_tie(name):
-            raise unknown_name("parameter", name, names)
+        if whole.is_read_by_a_tie(name) or (name in tied and name in values):
+            continue
+        if name in tied:  # It may be misspelt, which would leave the intended one free.
+            hint = "To add it as a derived quantity, give it any start."
+            raise ValueError(f"{unknown_name('tied parameter', name, names)} {hint}")
+        raise unknown_name("parameter", name, names)
     return whole
 
 

@@ -1,6 +1,5 @@
 """The stored form of a `FitProblem`: the plain data that an unpickled fit needs to predict."""
 
-import pickle
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from talweg.fitting.signature import Model, call_by_name
 from talweg.inference.parametrisation import PARAMETRISATION, Parametrisation, call_parametrised
 from talweg.problem.bounds import Box
 from talweg.problem.parameters import LAYOUT
-from talweg.storage.schema import Codec, record
+from talweg.storage.schema import Codec, can_pickle, record
 from talweg.trace.formula import Formula, FormulaFunction
 
 
@@ -48,14 +47,6 @@ def restore_model(data: dict[str, Any], whole: Parametrisation | None) -> Model:
         return partial(on_rows, model, data["rows"]) if "rows" in data else model
     function, keywords = data["function"], data["keywords"]
     return partial(call_by_name, function, keywords) if keywords else function
-
-
-def can_pickle(item: Any) -> bool:
-    try:
-        pickle.dumps(item)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return False
-    return True
 
 
 def _store_loss(loss: Loss) -> dict[str, Any]:

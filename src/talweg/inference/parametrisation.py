@@ -17,7 +17,7 @@ from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.parameters import LAYOUT, Layout
-from talweg.storage.schema import record
+from talweg.storage.schema import Codec, can_pickle, record
 from talweg.trace.formula import Formula
 from talweg.trace.formula.tokens import plain
 
@@ -55,8 +55,8 @@ class Parametrisation:
         self.expand: Callable[[Any], list[Any]] = partial(_expand, self.own, self._ties)
         """Takes the values of the own parameters, and returns a list of those of all."""
 
-    def read(self, expression: ExpressionLike, what: str) -> Expression:
-        """Return a function of the parameters, which is called `what` in an error."""
+    def read(self, expression: ExpressionLike, what: str, hint: str = "") -> Expression:
+        """Return a function of the parameters. An error calls it `what`, and adds the `hint`."""
         function: Callable[..., Any]
         if isinstance(expression, str | int | float):
             formula = Formula(str(expression), [name for name in self.places if "[" not in name])
@@ -69,7 +69,8 @@ class Parametrisation:
             raise TypeError(f"{what} must be a formula or a function, not {expression!r:.80}.")
         for name in names:
             if name not in known:
-                raise unknown_name(f"parameter in {what}", name, known)
+                error = unknown_name(f"parameter in {what}", name, known)
+                raise ValueError(f"{error} {hint}".strip())
         arguments = tuple((name, self.places[known[name]]) for name in names)
         return Expression(function, by_keyword, arguments)
 
@@ -168,6 +169,10 @@ class Parametrisation:
         declared = inspect.signature(function).parameters.values()
         single = [a for a in declared if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
         names = [a.name for a in single if a.default is a.empty or a.name in self.places]
+        if not single and any(a.kind is a.VAR_KEYWORD for a in declared):
+            raise TypeError(
+                "A function of the parameters takes them by name or in one dict, not as **."
+            )
         if len(names) != 1 or names[0] in self.places:
             return True, names
         recorder = _Recorder(self.places)
@@ -189,7 +194,8 @@ class Parametrisation:
             if name not in self.places:
                 raise unknown_name("tied parameter", name, self.labels)
             target = self.places[name][0]
-            ties[target] = expression = self.read(tie, f"the tie of {name}")
+            hint = "A further parameter needs a start or a fixed value."
+            ties[target] = expression = self.read(tie, f"the tie of {name}", hint)
             for argument in expression.arguments:  # An element may follow from its own array.
                 is_array = bool(argument[1][1])
                 needs[target] += [i for i in _indices_in([argument]) if i != target or not is_array]
@@ -208,7 +214,24 @@ def untied(layout: Layout) -> Parametrisation:
     return Parametrisation(layout)
 
 
-PARAMETRISATION = record(Parametrisation, "layout tied", layout=LAYOUT)
+def _lost() -> float:
+    raise ValueError("This fit was pickled without a tie that has no name. Fit again.")
+
+
+def _store_ties(tied: Mapping[str, ExpressionLike]) -> dict[str, ExpressionLike | None]:
+    """A function that pickle cannot name, such as a lambda, is left out."""
+    return {
+        name: tie if tie is not _lost and can_pickle(tie) else None for name, tie in tied.items()
+    }
+
+
+def _restore_ties(data: Mapping[str, ExpressionLike | None]) -> dict[str, ExpressionLike]:
+    return {name: _lost if tie is None else tie for name, tie in data.items()}
+
+
+PARAMETRISATION = record(
+    Parametrisation, "layout tied", layout=LAYOUT, tied=Codec(_store_ties, _restore_ties)
+)
 
 
 class _Recorder(dict[str, Any]):

@@ -1,5 +1,6 @@
 """Schemas that map attributes to stored keys. The keys are fixed; attributes may be renamed."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
@@ -55,6 +56,14 @@ def record(make: Callable[..., Any], fields: str, **codecs: Codec) -> Codec:
         lambda item: schema.store({name: getattr(item, name) for name in schema.attributes}),
         lambda data: make(**schema.restore(data)),
     )
+
+
+def can_pickle(item: Any) -> bool:
+    try:
+        pickle.dumps(item)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
 
 
 def each(codec: Codec) -> Codec:

@@ -14,10 +14,10 @@ from talweg.fitting.formulas import Labels
 from talweg.fitting.model import named_layout
 from talweg.fitting.observations import Observations
 from talweg.fitting.problem import FitProblem
-from talweg.fitting.stored import LOSS, SETTINGS, can_pickle, restore_model, store_model
+from talweg.fitting.stored import LOSS, SETTINGS, restore_model, store_model
 from talweg.inference.parametrisation import PARAMETRISATION
 from talweg.problem.parameters import Layout
-from talweg.storage.schema import Data
+from talweg.storage.schema import Data, can_pickle
 
 
 def store_inputs(inputs: FitInputs) -> Data | None:

@@ -212,6 +212,9 @@ def test_a_profile_of_counts_goes_along_the_edge_where_a_mean_is_zero():
         )
         least = np.sum(fit.predict() - special.xlogy(counts, fit.predict()))
         assert 2 * (best.fun - least) == pytest.approx(Z**2, rel=5e-3)
+    tied = tw.fit(fit.title, x, counts, fit.params | {"B": 1}, tied={"B": "2*b"}, loss="poisson")
+    limits = tied.intervals(profile=True, names=["b", "B"])
+    assert limits["B"] == pytest.approx(2 * np.array(limits["b"]), rel=1e-3)
 
 
 def test_a_profile_goes_along_an_edge_that_runs_across_the_parameters():
@@ -253,3 +256,12 @@ def test_a_profile_without_a_standard_error_resolves_a_narrow_interval():
     low, high = tw.fit_likelihood(times, {"t": 1e9}).intervals(profile=True)["t"]
     least = times({"t": 1e9 + 1e-3 * np.median(SAMPLE[:11])})
     assert [times({"t": t}) - least for t in (low, high)] == pytest.approx([Z**2 / 2] * 2, 0.01)
+
+
+@BOTH_WAYS
+def test_rounding_far_along_an_open_side_is_no_better_fit(trace):
+    x = np.linspace(1, 4, 10)
+    y = 2 * np.sqrt(x) + 1 + np.random.default_rng(11).normal(0, 0.08, 10)
+    fit = tw.fit("a*x^b + c", x, y, {"a": 2, "b": 0.5, "c": 1}, options={"trace": trace})
+    before, limits = fit.params, fit.intervals(profile=True)
+    assert fit.params == before and limits["a"][1] == -limits["c"][0] == np.inf

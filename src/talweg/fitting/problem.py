@@ -36,6 +36,7 @@ from talweg.methods.least_squares.gauss_newton import MAX_VARIABLES
 from talweg.methods.run import Run, Tolerances
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
+from talweg.problem.function import Function
 from talweg.problem.masks import nan_filled
 from talweg.problem.parameters import Layout
 from talweg.problem.residuals import SquaresEvaluator
@@ -156,15 +157,24 @@ class FitProblem:
                 return inside
         return solve_squares(evaluator, p, self.settings)
 
+    def barriers(self, p: Floats) -> list[Function]:
+        """Return the deviance under each barrier, if a Poisson fit has a mean of zero at p."""
+        if isinstance(self.loss, PoissonLoss) and is_at_edge(self.model, self.data, self.box, p):
+            return [self._with_barrier(count, p).function for count in BARRIER_COUNTS]
+        return []
+
+    def _with_barrier(self, count: float, p: Floats) -> SquaresEvaluator:
+        data = self.data._replace(y=with_barrier(self.data.y, count))
+        return replace(self, data=data).evaluator(p, self.loss)
+
     def _by_barrier(self, evaluator: SquaresEvaluator, stuck: Run, p: Floats) -> Result | None:
         """Solve a Poisson fit again from p, if it is stuck where a mean would turn negative."""
         data, nit, nfev = self.data, 0, 0
         if not is_at_edge(self.model, data, self.box, stuck.x):
             return None
         for count in BARRIER_COUNTS:
-            inside = replace(self, data=data._replace(y=with_barrier(data.y, count)))
             try:
-                result = solve_squares(inside.evaluator(p, self.loss), p, self.settings)
+                result = solve_squares(self._with_barrier(count, p), p, self.settings)
             except DomainError:
                 return None
             p, nit, nfev = result.run.x.copy(), nit + result.nit, nfev + result.nfev

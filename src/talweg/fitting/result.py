@@ -323,7 +323,8 @@ class Fit(Estimate):
             scale *= curvatures / count
         evaluator = problem.evaluator(self._p, problem.loss)
         solve = partial(problem.solve_again, evaluator)
-        return self._deviance_of(Refitter(evaluator, solve, SQUARES, common), scale)
+        barriers = problem.barriers(self._p) if self.tied else []  # For the profiles of those.
+        return self._deviance_of(Refitter(evaluator, solve, SQUARES, common, barriers), scale)
 
     def _refit(self, p: Floats) -> bool:
         solution, given = self._problem.solve(p), self._given_model

@@ -1,7 +1,7 @@
 """The profile deviance: how much worse the best fit gets while some parameters are held."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import addressof
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.budget import Budget
 from talweg.problem.evaluator import Evaluator
+from talweg.problem.function import Function
 from talweg.solve import sizes
 from talweg.solve.assessment import quick_minimum
 from talweg.solve.minimize import solve_function
@@ -35,13 +36,15 @@ _QUICKLY = Tolerances(maxiter=sizes.PROFILE_STEPS)
 class Refitter(NamedTuple):
     """The function that a fit has minimised, with a box that may be written to.
 
-    `solve` is the fit's whole strategy, and `method` the one that usually suffices.
+    `solve` is the fit's whole strategy, and `method` the one that usually suffices. If the fit lies
+    on the edge of the function's domain, `barriers` are functions whose minima approach its own.
     """
 
     evaluator: Evaluator
     solve: Callable[[Floats], Result]
     method: Method
     settings: Settings
+    barriers: Sequence[Function] = ()
 
 
 class Slice(NamedTuple):
@@ -118,6 +121,18 @@ class Deviance:
                     return moved
         return None
 
+    def is_lost_in_rounding(self, p: Floats) -> bool:
+        """Whether the last bit of a parameter matters at p, though it does not at the fit.
+
+        That happens far along a valley in which huge terms cancel, as in `a*x^b + c` for small b.
+        """
+        return not self.noise and self._rounding(p) > _LOWER >= self._rounding(self.best.p)
+
+    def _rounding(self, p: Floats) -> float:
+        nudged = (self.inside(p + step) for step in np.diag(np.spacing(p)))
+        changes = np.abs(np.array([self.at(q) for q in nudged]) - self.at(p))
+        return float(changes.max(initial=0.0, where=changes < math.inf))
+
     def quick_limits(self, j: int, target: float) -> list[float]:
         """Return where the root of the deviance is `target`, or NaN for a side that needs care."""
         p, C = self.best.p, self.covariance
@@ -147,8 +162,18 @@ class Deviance:
         """Return the slice at which a function of the parameters has this value."""
         row = {"type": "eq", "fun": lambda q: function(q) - value}
         objective, settings = self._evaluator.function, self._refitter.settings
+
+        def solve() -> Result:
+            start = p
+            for each in self._refitter.barriers or [objective]:
+                result = solve_function(each, start, row, settings, None)
+                start = result.run.x.copy()
+            if self._refitter.barriers:
+                result.run.progress.value = self.least + self._scale * self.at(start)
+            return result
+
         self._unconfirmed = None
-        return self._solved(lambda: solve_function(objective, p, row, settings, None))
+        return self._solved(solve)
 
     def forget(self) -> None:
         """Leave no slice to confirm."""
@@ -210,6 +235,7 @@ class Deviance:
     def _slice(self, p: Floats, value: float) -> Slice:
         deviance = (value - self.least) / self._scale
         rounding = 1e-12 * abs(self.least) / self._scale
-        if deviance < -(_LOWER + rounding + SIGNIFICANT * self.noise):
+        is_lower = deviance < -(_LOWER + rounding + SIGNIFICANT * self.noise)
+        if is_lower and not self.is_lost_in_rounding(p):
             raise BetterFit(p.copy())
         return Slice(p, math.sqrt(max(deviance, 0.0)) if deviance == deviance else math.nan)

@@ -154,6 +154,9 @@ class Profile:
             if root < target:
                 if t == room or t > _FURTHEST * first:
                     return Limit(value, Ending.BOUND) if t == room else _open(side)
+                if t > _GROWTH * first and self._deviance.is_lost_in_rounding(step.slice.p):
+                    end = self._bounds[side > 0]
+                    return Limit(end, Ending.BOUND) if room < math.inf else _open(side)
                 tangent = (step.slice.p - inner.slice.p) / (t - inner.t)
                 inner, slope = step, (root - inner.slice.root) / (t - inner.t)
                 outer = None if is_repeated else outer  # Its first search had lost the profile.

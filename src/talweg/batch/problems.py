@@ -87,6 +87,11 @@ class ProblemSet(ABC):
     def finish(self, which: Integers, data: Sequence[Any], outcomes: Outcomes) -> None:  # noqa: B027
         """Complete the outcomes that the kernel has left, given these problems' `data`."""
 
+    def follow_up(  # noqa: B027
+        self, outcomes: Outcomes, block: range, solve: "Callable[[ProblemSet], Outcomes]"
+    ) -> None:
+        """Complete a block that kernels have solved, by a batch of a second function if need be."""
+
     @abstractmethod
     def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
         """Solve one problem by the call for a single one, within a time, and record the outcome."""
@@ -112,13 +117,15 @@ class ProblemSet(ABC):
             starts = np.clip(starts, boxes[:, 0], boxes[:, 1])
         return np.broadcast_to(starts, (len(which), starts.shape[1]))
 
+    def box_of(self, problem: int) -> Box | None:
+        return None if self.boxes is None else Box(*self.boxes[problem])
+
     def problem(self, i: int) -> tuple[Function, Floats]:
         """Return the function and the start of one problem."""
         function, data = self.function, self.data
         args = tuple(data[j][i] if j in data else arg for j, arg in enumerate(function.args))
-        box = None if self.boxes is None else Box(*self.boxes[i])
         start = self.starts_of(np.array([i]))[0].copy()
-        return replace(function, args=args, box=box, varying=tuple(data)), start
+        return replace(function, args=args, box=self.box_of(i), varying=tuple(data)), start
 
     @property
     def inputs(self) -> list[BatchedArray | None]:

@@ -56,6 +56,21 @@ def read_bounds(
     return [_interval(item, option) for item in items]
 
 
+def read_named(texts: Iterable[str], option: str) -> dict[str, str]:
+    """Read `name=text,...`.
+
+    >>> read_named(["w2=w1, a2=max(a1, 2)"], "--tie")
+    {'w2': 'w1', 'a2': 'max(a1, 2)'}
+    """
+    return _named([item for text in texts for item in _items(text)], option)
+
+
+def read_names(texts: Iterable[str]) -> list[str]:
+    from talweg.trace.formula.tokens import plain
+
+    return [plain(item) for text in texts for item in _items(text)]
+
+
 def read_method(text: str) -> tuple[str, dict[str, Any]]:
     """Read a method's name and its options.
 

@@ -22,6 +22,7 @@ from talweg.fitting.settings import read_fit_settings
 from talweg.fitting.starts import find_start
 from talweg.fitting.strategy import solve_squares
 from talweg.fitting.uncertainty import unscaled_covariance
+from talweg.inference.deviance import Deviance
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
@@ -31,6 +32,7 @@ from talweg.trace.tape import Untraceable
 from talweg.types import Callback
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _SAMPLE = 2000
@@ -64,10 +66,16 @@ class ShardedFit(Fit):
     def residuals(self) -> Floats:
         raise ValueError("The data are in Dask arrays: compute the residuals there, from `params`.")
 
-    def plot(self, level: float = 0.95) -> "Figure":
+    def plot(self, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":
         on_sample: Fit = copy(self)
         on_sample.__class__ = Fit
-        return on_sample.plot(level)
+        return on_sample.plot(level, ax)
+
+    def _log_determinant(self) -> float:
+        return 0.0 if self._problem.data.weights is None else math.nan
+
+    def _deviance(self) -> Deviance:
+        raise ValueError("The data are in Dask arrays: compute them first, for profiles.")
 
     def _predictors(self, x: Any) -> Any:
         if x is None:
@@ -123,7 +131,7 @@ def fit_shards(
 ) -> Fit:
     """Do as `fit` does. A sample of the rows binds the model and gives the start."""
     if arguments.loss is not None:
-        raise ValueError("A robust loss does not go with Dask arrays. Give its sum to `minimize`.")
+        raise ValueError("Dask arrays take only the linear loss. Give another's sum to `minimize`.")
     model, declared = arguments.model, tuple(arguments.declared)
     formula = model if isinstance(model, str) else None
     shards, names, others = _make_shards(xdata, ydata, sigma)
@@ -134,6 +142,8 @@ def fit_shards(
     if not (sample := shards.sample(_SAMPLE, reader.is_complete if reader.omits else None)):
         raise ValueError("Every point holds NaN: there is nothing to fit.")
     bound = arguments.bind(*reader.arguments(*sample))
+    if np.iscomplexobj(bound.y):
+        raise ValueError("Complex ydata does not go with Dask arrays. Compute them first.")
     # The proof is of the model alone: a Jacobian of the user's may assume all the points.
     problem, start = arguments.single_problem(bound._replace(jac=None))
     on_sample = replace(

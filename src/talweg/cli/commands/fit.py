@@ -1,8 +1,10 @@
 """`talweg fit`."""
 
 import math
+import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -10,11 +12,15 @@ from talweg.cli.command import Command, exit_with
 from talweg.cli.destinations import check_outputs
 from talweg.cli.options import FILE_HELP, JSON, TABLE, flag, option
 from talweg.cli.output import show, show_json, show_table
-from talweg.cli.parsing import read_bounds, read_point
+from talweg.cli.parsing import read_bounds, read_named, read_names, read_point
+from talweg.plotting.formatting import one_line
 
 if TYPE_CHECKING:
     from talweg.batch.fitting.result import FitBatch
     from talweg.cli.tables import DataTable
+
+_PROFILED = ("x", "stderr", "chi_square", "level", "intervals", "endings")
+"""What the JSON of a group takes from its profiles, which may have moved it."""
 
 
 @click.command(cls=Command, epilog=FILE_HELP)
@@ -22,13 +28,19 @@ if TYPE_CHECKING:
 @click.argument("formula")
 @option("--start", "VALUES", "Initial values, as a=1,b=0.5. The others are searched for.")
 @option("--sigma", "COLUMN", "The standard deviation of each response.")
+@option("--sigma-x", "COLUMN", "That of the predictor: a column or a number, or as t=dt for each.")
 @flag("--absolute-sigma", "Treat sigma as absolute, not as relative weights.")
 @option("--bounds", "RANGES", "Bounds, as a=0:10,b=0: or 0: for all.", multiple=True)
 @option("--fix", "VALUES", "Fixed parameters, as c=0.")
+@option("--tie", "FORMULAS", "Tied parameters, as w2=w1,a2=a1/2.", multiple=True)
 @option("--by", "COLUMN", "Fit each group of rows separately.")
-@option("--loss", "NAME", "A robust loss: soft_l1, huber, cauchy, arctan.", default="linear")
+@option("--shared", "NAMES", "With --by, parameters that all groups share.", multiple=True)
+@option(
+    "--loss", "NAME", "poisson for counts, or soft_l1, huber, cauchy, arctan.", default="linear"
+)
 @option("--f-scale", "X", "The residual at which a robust loss sets in.", default=1.0)
 @option("--level", "P", "The confidence level of the intervals and band.", default=0.95)
+@flag("--profile", "Find the intervals from the profile likelihood.")
 @TABLE
 @option("--plot", "FILE", "Draw the data, fit and residuals: .png, .svg or .pdf.")
 @JSON
@@ -37,10 +49,14 @@ def fit(
     formula: str,
     start: str | None,
     sigma: str | None,
+    sigma_x: str | None,
     bounds: Sequence[str],
     fix: str | None,
+    tie: Sequence[str],
     by: str | None,
+    shared: Sequence[str],
     level: float,
+    profile: bool,
     table_options: dict[str, Any],
     plot: str | None,
     as_json: bool,
@@ -56,17 +72,38 @@ def fit(
     """
     from talweg.cli.tables import ReadOptions, read_table
 
-    if plot is not None and by is not None:
-        raise ValueError("--plot draws one fit, so it does not go with --by.")
+    if by is not None and (plot or sigma_x):
+        raise ValueError(f"{'--plot' if plot else '--sigma-x'} is for one fit, and not for --by.")
+    if shared and (by is None or profile):
+        raise ValueError("--shared needs --by, and does not go with --profile.")
     check_outputs({"--plot": plot}, [file])
     keywords["p0"] = None if start is None else read_point(start, "--start")
     keywords |= {"bounds": _read_fit_bounds(bounds), "fixed": _read_fixed(fix)}
-    keywords["nan_policy"] = "omit"
-    table = read_table(file, ReadOptions(f"{formula} {sigma or ''} {by or ''}", **table_options))
+    keywords |= {"tied": read_named(tie, "--tie"), "nan_policy": "omit"}
+    mentioned = " ".join(filter(None, (formula, sigma, sigma_x, by)))
+    table = read_table(file, ReadOptions(mentioned, **table_options))
     keywords["sigma"] = sigma and _checked_sigma(table, sigma)
+    shown = _Shown(level, profile, as_json)
     if by is None:
-        exit_with(_fit_all(formula, table, keywords, level, plot, as_json))
-    exit_with(_fit_groups(formula, table, keywords, table.find(by), as_json))
+        keywords["sigma_x"] = sigma_x and _read_sigma_x(sigma_x)
+        exit_with(_fit_all(formula, table, keywords, shown, plot))
+    keywords["shared"] = read_names(shared)
+    exit_with(_fit_groups(formula, table, keywords, table.find(by), shown))
+
+
+class _Shown(NamedTuple):
+    level: float
+    profile: bool
+    as_json: bool
+
+
+def _read_sigma_x(text: str) -> Any:
+    """Return a number or a column's name, or a dict of those by predictor."""
+    if "=" in text:
+        return {name: _read_sigma_x(own) for name, own in read_named([text], "--sigma-x").items()}
+    with suppress(ValueError):
+        return float(text)
+    return text
 
 
 def _read_fit_bounds(texts: Sequence[str]) -> Any:
@@ -94,21 +131,19 @@ def _checked_sigma(table: "DataTable", name: str) -> str:
 
 
 def _fit_all(
-    formula: str,
-    table: "DataTable",
-    keywords: dict[str, Any],
-    level: float,
-    plot: str | None,
-    as_json: bool,
+    formula: str, table: "DataTable", keywords: dict[str, Any], shown: _Shown, plot: str | None
 ) -> bool:
     import talweg
 
     result = talweg.fit(formula, table, **keywords)
     rows_report = table.report_rows(table.has_gap(result.labels.columns))
-    if as_json:
-        show_json(result.to_json(level) | rows_report)
+    level, profile, as_json = shown
+    with warnings.catch_warnings(action="ignore"):  # The message tells of a better fit.
+        view = (result.to_json if as_json else result.report)(level, profile=profile)
+    if isinstance(view, dict):
+        show_json(view | rows_report)
     else:
-        show(result.report(level))
+        show(view)
     if plot is not None:
         from talweg.plotting.style import off_screen, save_figure
 
@@ -118,7 +153,7 @@ def _fit_all(
 
 
 def _fit_groups(
-    formula: str, table: "DataTable", keywords: dict[str, Any], by: str, as_json: bool
+    formula: str, table: "DataTable", keywords: dict[str, Any], by: str, shown: _Shown
 ) -> bool:
     import numpy as np
 
@@ -129,20 +164,34 @@ def _fit_groups(
         raise ValueError(f"{table.source}: the column {by!r} is empty.")
     fits = talweg.fit_many(formula, table, by=np.where(labels == "", None, labels), **keywords)
     rows_report = table.report_rows(table.has_gap(fits.columns) | (labels == ""))
-    if as_json:
-        show_json(fits.to_json() | {"by": by} | rows_report)
+    profiles = _group_profiles(fits, shown.level) if shown.profile else []
+    if shown.as_json:
+        data = fits.to_json()
+        for group, own in zip(data["fits"], profiles):
+            group |= {key: own.to_json(shown.level, profile=True)[key] for key in _PROFILED}
+        show_json(data | {"by": by} | rows_report)
     else:
-        _show_groups(fits, by)
+        _show_groups(fits, by, "deviance" if keywords["loss"] == "poisson" else "chi-square")
+        for label, own in zip(fits.groups or (), profiles):
+            show(f"\n{by} {one_line(label)}\n{own.report(shown.level, profile=True)}")
     return bool(fits.success.all())
 
 
-def _show_groups(fits: "FitBatch", by: str) -> None:
+def _group_profiles(fits: "FitBatch", level: float) -> list[Any]:
+    """Return the fit of each group, with its profile intervals found."""
+    singles: list[Any] = list(fits)
+    with warnings.catch_warnings(action="ignore"):  # Its message tells of a better fit.
+        for single in singles:
+            single.intervals(level, profile=True)
+    return singles
+
+
+def _show_groups(fits: "FitBatch", by: str, statistic: str) -> None:
     """Print each group's parameters with their standard errors, and what went wrong with any."""
     from talweg.lab.views.table import Column, Table
-    from talweg.plotting.formatting import one_line
 
     groups, rows = fits.groups or [], []
-    headings = [by, *fits.names, "chi-square", "dof", "verdict"]
+    headings = [by, *fits.names, statistic, "dof", "verdict"]
     columns = [Column(str(i), heading) for i, heading in enumerate(headings)]
     estimates = [zip(fits.params[name].tolist(), fits.errors[name].tolist()) for name in fits.names]
     for i, (label, *parameters) in enumerate(zip(groups, *estimates)):
@@ -155,6 +204,8 @@ def _show_groups(fits: "FitBatch", by: str) -> None:
     show_table(Table(columns, rows).to_text())
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in fits.counts.items())
     show(f"\nGroups: {counts}. After ± comes the standard error.")
+    if fits.shared:
+        show(f"All groups share {', '.join(fits.shared)}. {fits.message}")
     for i, error in fits.exceptions.items():
         show(f"{one_line(groups[i])}: {error}")
 

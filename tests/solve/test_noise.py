@@ -78,17 +78,43 @@ def test_lost_digits_are_noise(rounded, step):
     assert result.success and bowl(result.x) < 8 * step and result.nfev < 1000
 
 
-def test_the_jitter_of_an_integrator_is_noise():
+@pytest.mark.parametrize("rtol", [1e-4, 1e-3])  # At the default, it is a tenth of the least value.
+def test_the_jitter_of_an_integrator_is_noise(rtol):
     truth = np.array([1.5, 1.0, 3.0, 1.0])
     counts, tried = with_noise(populations, 0.1)(truth), []
 
     def misfit(p):
         tried.append(p)
-        return np.sum((populations(p, rtol=1e-4) - counts) ** 2)
+        return np.sum((populations(p, rtol=rtol) - counts) ** 2)
 
     result = tw.minimize(misfit, [1.4, 0.9, 2.8, 1.1], options=UNTRACED)
     assert result.success and result.nfev < 1000 and np.max(tried / truth) < 3
     np.testing.assert_allclose(result.x, truth, rtol=0.1)
+
+
+def jumps(x, spacing):
+    """Return a number of mean 1 and a long tail, which is constant within each cell of a grid."""
+    return np.random.default_rng(np.floor(np.abs(x) / spacing).astype(int)).lognormal(-1, 2**0.5)
+
+
+@pytest.mark.parametrize("start", [0.3, 0.5, 0.7, 1.6])
+def test_spikes_are_no_kinks_and_a_smooth_piece_is_no_minimum(start):
+    def fun(x):
+        return tilted(x) + 1e-3 * jumps(x, 1e-3) + 1e-9 * jumps(x, 1e-12)
+
+    result = tw.minimize(fun, np.full(3, start), options=UNTRACED | {"maxfev": 1000})
+    assert result.success and result.fun == fun(result.x) < TILTED_LEAST + 1e-2
+
+
+def ring(x):
+    return 100 * (np.hypot(x[0], x[1]) - 1) ** 2 + 2 * (x[0] + 1) + 10 * (x[2] - x[0] * x[1]) ** 2
+
+
+@pytest.mark.parametrize(("fun", "start"), [(rosen, [0.0] * 5), (ring, [1, 0.5, 0])])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bend_of_a_noisy_valley_is_no_minimum(fun, start, seed):
+    result = tw.minimize(with_noise(fun, 0.1, seed), start, options=UNTRACED | {"average": 1})
+    assert fun(result.x) < 1 and result.verdict in ("minimum", "unverified")
 
 
 def test_small_variables_are_not_thrown_far():

@@ -1,7 +1,5 @@
 """The default strategy for a black box whose values turn out to be noisy."""
 
-from typing import Any
-
 import numpy as np
 
 from talweg.methods.derivative_free.conjugate_bfgs import ConjugateSearch, NoisyBFGS
@@ -21,17 +19,27 @@ from talweg.verdict.response_surface import ResponseSurface
 from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
 
+_DOUBLINGS = 3
+"""Of the jitter that a test allows for. In a sum of squares it grows with the root of the value,
+and so is up to seven times larger at the probes than where it was measured."""
+
 
 class NoisySolve:
     """A search from x, where the noise was found at the value f, down to the noise floor."""
 
+    _understated = 0.0  # By the last test.
+
     def __init__(self, solve: Solve, level: NoiseLevel, x: Floats, f: float, x0: Floats) -> None:
         self._solve, self._level, self._x0 = solve, level, x0
         level.fit_sizes(x, f, x0)
-        self._search = ConjugateSearch(level, x, f, level.typical, solve.evaluator.function.box)
+        self._start_search(x, f)
         self._run = Run(NoisyBFGS(), x0, solve.settings.tolerances)
         self._run.move(x, f)
         solve.return_to(self._run)
+
+    def _start_search(self, x: Floats, f: float) -> None:
+        box = self._solve.evaluator.function.box
+        self._search = ConjugateSearch(self._level, x, f, self._level.typical, box)
 
     def carry_out(self) -> tuple[Run, Finding]:
         """Search and test in turn, by ever larger means while those are called for."""
@@ -42,6 +50,9 @@ class NoisySolve:
                 break
             level.average(count)
             finding = self.search_and_test()
+        if finding and finding.verdict is Verdict.UNVERIFIED and level.is_jitter(run.x, run.value):
+            if (finding := self._test_through_jitter(finding)) is not None:
+                return run, finding
         if level.has_ceased or (finding is not None and self._may_be_steps(finding)):
             return conclude(self._solve, run, self._x0)
         if finding is not None and finding.verdict is not Verdict.UNVERIFIED:
@@ -53,6 +64,31 @@ class NoisySolve:
             "The option `average` lowers it, by so many calls for each value"
         )
         return run, finding
+
+    def _test_through_jitter(self, finding: Finding) -> Finding | None:
+        """Test again with ever more allowance for jitter, which may have spoilt this `finding`.
+
+        Finer tests would only find the rim of one smooth piece. But they are needed for a kink,
+        which unlike a spike shows at every length: then the result is None.
+        """
+        is_kink, noise = finding.is_kinked and not self._understated, finding.noise
+        for _ in range(_DOUBLINGS):
+            self._level.margin *= max(self._understated, 2.0)
+            if (again := self.search_and_test()) is None:
+                break
+            if again.verdict is Verdict.MINIMUM:
+                return again
+            is_kink &= again.is_kinked and not self._understated
+        else:
+            if not is_kink:
+                finding.is_kinked = False
+                finding.cause = (
+                    f"the values jump by {noise:.1g} or more, which hides the function's shape "
+                    "here. If it calls an adaptive solver, tighten that solver's tolerances"
+                )
+                return finding
+        self._level.margin = 1.0
+        return None
 
     def _may_be_steps(self, finding: Finding) -> bool:
         """Whether what passed for noise further up may be the pieces of a count or a `floor`."""
@@ -67,30 +103,44 @@ class NoisySolve:
 
     def search_and_test(self) -> Finding | None:
         """Return the verdict at the noise floor, or None if the search has ended otherwise."""
-        solve, run, search = self._solve, self._run, self._search
+        solve, run = self._solve, self._run
         for _ in range(sizes.MAX_ROUNDS):
             run.finish(self._descend())
             if run.stop is not Stop.ROUNDING:
                 return None
+            self._go_to_lowest()
+            search = self._search
             assumed = search.noise
             run.progress.value = search.f = self._level.settle(search.x, search.f)
             if self._level.has_ceased:
                 return None
+            if self._level.finds_coarser(search.x, search.f):
+                self._start_search(search.x, search.f)  # It has learnt the shape of one piece only.
+                continue
             if search.noise < assumed / 4:  # Two estimates of one noise seldom differ by more.
                 continue
             is_dense = run.n <= sizes.ALWAYS_DENSE or run.n**2 <= solve.evaluator.counts()[0]
             with solve.evaluator.probing() as failures, np.errstate(all="ignore"):
-                finding = ResponseSurface(search, is_dense).judge()
+                finding = (surface := ResponseSurface(search, is_dense)).judge()
+            self._understated = surface.understated
             finding.run, lower, finding.lower = run, finding.lower, None
             if lower is not None:
                 solve.jump(run, *lower, search.g)
                 search.resume(lower.x, lower.value, None)
             if finding.outcome != Outcome.SLOPE:
+                if not len(finding.flat):  # Along a valley, the lowest point may be anywhere.
+                    self._go_to_lowest()
                 return None if failures else finding
         return None
 
+    def _go_to_lowest(self) -> None:
+        """Undo any rise that the relaxed line search has accepted, if the values repeat exactly."""
+        if (lowest := self._level.lowest) is not None and lowest[1] < self._search.f:
+            self._solve.jump(self._run, *lowest, self._search.g)
+            self._search.resume(*lowest, None)
+
     def _go_on(self, _: Solve, run: Run, root: Floats | None) -> Run:
-        B: Any = None if root is None or len(root) < run.n else np.linalg.pinv(root.T @ root)
+        B = None if root is None or len(root) < run.n else np.linalg.pinv(root.T @ root)
         self._search.resume(run.x.copy(), run.value, B)
         run.finish(self._descend())
         return run

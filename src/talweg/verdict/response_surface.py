@@ -2,7 +2,8 @@
 
 The design lies along the conjugate directions that the search has learnt, so the Hessian is near
 the identity there, and every entry stands equally clear of the noise. A direction that shows no
-clear parabola gets a profile, which follows a curved valley by Newton steps across it.
+clear parabola gets a profile, which follows a curved valley by Newton steps across it. So does the
+longest one wherever cubic terms show, since a quadratic is then no evidence.
 """
 
 import math
@@ -10,6 +11,7 @@ from enum import Enum, auto
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from talweg.methods.derivative_free.conjugate_bfgs import ConjugateSearch
 from talweg.methods.derivative_free.conjugate_directions import newton_step, probes
@@ -21,7 +23,7 @@ from talweg.verdict.local_model import Outcome
 from talweg.verdict.local_problem import involved, unit
 from talweg.verdict.profile import MOST_PROFILES
 from talweg.verdict.sections import LONGEST
-from talweg.verdict.thresholds import FAR, SIGNIFICANT, VISIBLE
+from talweg.verdict.thresholds import FAR, MISFIT, SIGNIFICANT, VISIBLE
 from talweg.verdict.verdict import Test
 
 _CURVED = VISIBLE / 4
@@ -29,12 +31,19 @@ _CURVED = VISIBLE / 4
 about 2.5, and so that of an eigenvalue is below this for up to 25 variables."""
 _SUSPECT = SIGNIFICANT / 2
 """A decrease that calls for a second value. Noise makes it twice by a chance of 1e-8."""
-_MISFIT_NOISE = 3 * SIGNIFICANT
-"""A section's fourth difference strays by six times the noise, and hardly ever by four of those."""
+_MISFIT_ERROR = 6.0
+"""By which a section's fourth difference strays."""
+_MISFIT_NOISE = 4 * _MISFIT_ERROR
+"""Which noise hardly ever reaches."""
 _CORNER = math.sqrt(0.5)
 _TWO_SIDED, _ONE_SIDED = np.array([1.0, -1.0, 0.5, -0.5]), np.array([1.0, 0.5, 0.75, 0.25])
 _PROFILE_RANGE = 4.0
 """Relative to the variables' sizes, or to 1 for those that may only have started small."""
+_FAINT = _CURVED / 4
+"""The least curvature that a step across a profile assumes. The noise alone may make as much."""
+_SHARP_TURN = 0.25
+"""A correction, relative to its step, at which a circular valley has turned by 30 degrees. At 90 it
+would no longer cross the plane of the correction."""
 _CURVED_POINTS = 16
 """On one side of a profile, each of which takes Newton steps."""
 
@@ -59,6 +68,8 @@ class ResponseSurface:
     m(m - 1) calls, and are measured only if it `is_dense`.
     """
 
+    understated = 0.0
+    """The factor by which the noise must be larger, to explain sections that are not convex."""
     _is_kinked = False
 
     def __init__(self, search: ConjugateSearch, is_dense: bool) -> None:
@@ -93,18 +104,25 @@ class ResponseSurface:
         if not len(g):
             return Outcome.STRICT
         allowed = np.maximum(np.abs(curvatures) / 4 + SIGNIFICANT, _MISFIT_NOISE)
+        concavities = -misfits - np.abs(curvatures)
+        if (concavities > _MISFIT_NOISE).any():
+            self.understated = max(float(np.median(concavities)), _MISFIT_NOISE) / _MISFIT_ERROR
         # A kink's misfit is minus its curvature. Across it, Newton steps say nothing.
         if (misfits < -np.maximum(np.abs(curvatures) / 2, _MISFIT_NOISE) - SIGNIFICANT).any():
             self._is_kinked = True
             return Outcome.INCONCLUSIVE
-        H = np.diag(curvatures) + self._couplings(g, curvatures)
+        self._tests.append(Test.HESSIAN if self._is_dense else Test.DIRECTIONS)
+        axes = np.eye(len(g))
+        H, cubic = self._hessian(np.zeros(len(g)), 0.0, axes, g, curvatures, self._is_one_sided)
         if not np.isfinite(H).all():
             return Outcome.INCONCLUSIVE
         eigenvalues, V = np.linalg.eigh(H)
         polished = self._newton_point(g, (V * np.maximum(eigenvalues, _CURVED)) @ V.T)
         soft = [*V.T[eigenvalues < _CURVED]]
-        for axis in np.eye(len(g))[np.abs(misfits) > allowed]:
+        for axis in axes[np.abs(misfits) > allowed]:
             soft += [axis] * all(abs(axis @ v) < _CORNER for v in soft)
+        if not soft and cubic > SIGNIFICANT:  # The probes may be chords of a curved valley.
+            soft.append(self._longest_axis(V / np.sqrt(eigenvalues)))
         outcome = self._follow_profiles(H, soft) if soft else Outcome.STRICT
         if outcome is Outcome.STRICT and self._is_dense and eigenvalues[0] >= _CURVED:
             self._root = (V / np.sqrt(eigenvalues * self._noise)).T @ self._D
@@ -175,22 +193,35 @@ class ResponseSurface:
         factor = min(math.sqrt(VISIBLE / max(change, 1.0)), most)
         return factor if factor > math.sqrt(2) else 1.0
 
-    def _couplings(self, g: Floats, curvatures: Floats) -> Floats:
-        """Return the Hessian's other entries, from opposite corners so that cubic terms cancel."""
-        m = len(g)
-        H = np.zeros((m, m))
-        self._tests.append(Test.HESSIAN if self._is_dense else Test.DIRECTIONS)
+    def _hessian(
+        self,
+        centre: Floats,
+        rise: float,
+        axes: Floats,
+        g: Floats,
+        curvatures: Floats,
+        is_one_sided: NDArray[np.bool_],
+    ) -> tuple[Floats, float]:
+        """Return the Hessian along these `axes`, and the largest cubic term at its corners.
+
+        The couplings come from opposite corners, so that cubic terms cancel in them.
+        """
+        m, H = len(g), np.diag(curvatures)
         if m < 2 or not self._is_dense:
-            return H
+            return H, 0.0
         i, j = np.array(list(combinations(range(m), 2))).T
         rows, U = np.arange(len(i)), np.zeros((2, len(i), m))
-        opposite = np.where(self._is_one_sided, 1.0, -1.0)
         U[0, rows, i] = U[0, rows, j] = _CORNER
-        U[1] = U[0] * opposite
+        U[1] = U[0] * np.where(is_one_sided, 1.0, -1.0)
         alone = U @ g + U**2 @ curvatures / 2
-        mixed = self._rises(U.reshape(-1, m)).reshape(2, -1) - alone
-        H[i, j] = H[j, i] = np.mean(mixed / (U[:, rows, i] * U[:, rows, j]), axis=0)
-        return H
+        mixed = self._rises(centre + U.reshape(-1, m) @ axes).reshape(2, -1) - rise - alone
+        couplings = mixed / (U[:, rows, i] * U[:, rows, j])
+        H[i, j] = H[j, i] = couplings.mean(axis=0)
+        return H, float(np.ptp(couplings, axis=0).max()) * _CORNER**2 / 2
+
+    def _longest_axis(self, axes: Floats) -> Floats:
+        """Return the longest direction, in the variables' sizes, of an ellipsoid with such axes."""
+        return unit(axes @ np.linalg.svd(axes.T @ self._D / self._sizes, False).U[:, 0])
 
     def _newton_point(self, g: Floats, H: Floats) -> Point | None:
         """Return the model's minimum or x, whichever is lower. None means that the model fails."""
@@ -207,6 +238,15 @@ class ResponseSurface:
         z = clip(self._x + u @ self._D, self._search.box)
         return Point(z, self._f + rise * self._noise) if rise < 0 else self._lowest
 
+    def _conjugated(self, axes: Floats, H: Floats) -> Floats:
+        """Return conjugate probes of curvature `_CURVED`, given the Hessian along these `axes`.
+
+        Longer ones would only add cubic terms to their slopes.
+        """
+        eigenvalues, V = np.linalg.eigh(H)
+        rows = (V * np.sqrt(_CURVED / np.maximum(eigenvalues, _FAINT))).T @ axes
+        return rows / np.reshape([max(self._reach(u) / LONGEST, 1.0) for u in rows], (-1, 1))
+
     def _reach(self, u: Floats) -> float:
         return float(np.max(np.abs(u @ self._D) / self._sizes))
 
@@ -216,10 +256,8 @@ class ResponseSurface:
         for v in soft[:MOST_PROFILES]:
             scaled = self._D / self._sizes  # The others are at right angles to v in these units.
             others = np.linalg.svd((scaled @ (v @ scaled))[None])[2][1:]
-            eigenvalues, V = np.linalg.eigh(others @ H @ others.T)
-            is_curved = eigenvalues >= _CURVED
-            across = (V[:, is_curved] * np.sqrt(VISIBLE / eigenvalues[is_curved])).T @ others
-            ends = {self._follow(side * v, across) for side in (1, -1)}
+            across = self._conjugated(others, others @ H @ others.T)
+            ends = {self._follow(side * v, across.copy()) for side in (1, -1)}
             # A profile that rises on one side only may fall on the other, by less than the noise.
             is_conclusive &= _End.LOST not in ends and ends != {_End.RISES, _End.LEVEL}
             if _End.RISES not in ends:
@@ -232,47 +270,66 @@ class ResponseSurface:
         return Outcome.DEGENERATE if self._flat else Outcome.STRICT
 
     def _follow(self, step: Floats, across: Floats) -> _End:
-        """Continue a profile by secant predictions, which double in length while it is straight."""
-        base, has_risen, points = np.zeros(len(step)), False, 0
-        furthest = _PROFILE_RANGE * np.maximum(self._sizes, 1.0)
+        """Follow a profile by pseudo-arclength continuation, with steps that suit its turns.
+
+        Each correction is at right angles to its step. It misses a valley that turns sharply, and
+        finds only the wall. So a rise counts only if this step and the last were well aimed.
+        """
+        base, has_risen, was_aimed, points = np.zeros(len(step)), False, True, 0
+        furthest, scaled = _PROFILE_RANGE * np.maximum(self._sizes, 1.0), self._D / self._sizes
         while points < _CURVED_POINTS:
-            z = self._x + (base + step) @ self._D
-            u, rise, is_converged = self._correct(base + step, across)
+            z, secant = self._x + (base + step) @ self._D, step @ scaled
+            across -= np.outer(across @ scaled @ secant, step) / (secant @ secant)
+            predicted = self._rises((base + step)[None]).item()
+            u, rise, is_converged = self._correct(base + step, predicted, across)
             if not math.isfinite(rise):
                 return _End.CLOSED if base.any() else _End.LOST
-            if has_risen or (is_converged and 2 * SIGNIFICANT < rise < VISIBLE):
+            turn = np.linalg.norm((u - base - step) @ scaled) / np.linalg.norm(secant)
+            is_aimed = turn < _SHARP_TURN or predicted - rise < max(rise, SIGNIFICANT)
+            is_sure = is_converged and is_aimed and was_aimed
+            if is_sure and rise > 2 * SIGNIFICANT and (has_risen or rise < VISIBLE):
                 return _End.RISES
-            is_straight = rise <= 2 * SIGNIFICANT and np.array_equal(u, base + step)
+            is_straight = rise <= 2 * SIGNIFICANT and not turn > MISFIT
             points += not is_straight
             if rise > 2 * SIGNIFICANT:  # The step is too long to correct, or may have leapt a dip.
-                has_risen, step = is_converged, step / 2
+                has_risen, step = is_sure, step / 2
             elif (clip(z, self._search.box) != z).any():
                 return _End.CLOSED
             elif (np.abs(u @ self._D) > furthest).any():
                 return _End.LEVEL
             else:
-                base, step = u, (u - base) * (2 if is_straight else 1)
+                growth = 2 if is_straight else 1 if is_aimed else 1 / 2
+                base, step, was_aimed = u, growth * (u - base), is_aimed
         return _End.LEVEL if self._reach(base) > FAR else _End.LOST
 
-    def _correct(self, u: Floats, across: Floats) -> tuple[Floats, float, bool]:
-        """Minimise along the rows of `across`. Return the point, its rise, and if that is final."""
-        rise = self._rises(u[None]).item()
-        for _ in range(PASSES if len(across) else 0):
-            if not SIGNIFICANT / 2 < rise < math.inf:
+    def _correct(self, u: Floats, rise: float, across: Floats) -> tuple[Floats, float, bool]:
+        """Minimise along the rows of `across`. Return the point, its rise, and if that is final.
+
+        The rows are rescaled, and made conjugate again, by the curvatures that are measured.
+        """
+        if not (len(across) and math.isfinite(rise)):
+            return u, rise, True
+        for _ in range(2 * PASSES):
+            ahead, behind = self._rises(np.r_[u + across, u - across]).reshape(2, -1) - rise
+            g, curvatures = (ahead - behind) / 2, ahead + behind
+            H, least = np.diag(curvatures), max(rise / SIGNIFICANT, 1.0)
+            # A rise counts only with the couplings, which grow as the valley turns.
+            if rise > 2 * SIGNIFICANT and g**2 @ (1 / np.maximum(curvatures, _FAINT)) < rise:
+                H, _ = self._hessian(u, rise, across, g, curvatures, np.zeros(len(g), bool))
+            if not np.isfinite(H).all():
                 break
-            ahead, behind = self._rises(np.r_[u + across, u - across]).reshape(2, -1)
-            slopes, curvatures = (ahead - behind) / 2, ahead + behind - 2 * rise
-            t = -slopes / np.maximum(curvatures, _CURVED)
-            if not -(t @ slopes) / 2 > max(rise / SIGNIFICANT, 1.0):
-                # That shows a minimum only if these directions still curve as they did at x.
-                return u, rise, bool(np.all((curvatures > _CURVED) & (curvatures < 8 * VISIBLE)))
-            step = t @ across / max(self._reach(t @ across), 1.0)
+            eigenvalues, V = np.linalg.eigh(H)
+            t = -V @ (g @ V / np.maximum(eigenvalues, _FAINT))
+            step, across[:] = t @ across, self._conjugated(across, H)
+            if -(t @ g) / 2 <= least:
+                if eigenvalues[-1] < 4 * _CURVED:
+                    return u, rise, bool(eigenvalues[0] > -_FAINT)
+                continue  # The probes were too long for their slopes to be trusted.
+            step /= max(self._reach(step), 1.0)
             for trial in (u + step, u + step / 3):
                 if (lower := self._rises(trial[None]).item()) < rise:
                     break
             else:
-                return u, rise, False
+                break
             u, rise = trial, lower
-        else:
-            return u, rise, not len(across)
-        return u, rise, True
+        return u, rise, False

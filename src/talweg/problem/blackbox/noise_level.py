@@ -42,7 +42,7 @@ def find_noise(
         level.add(f, level.digits.noise(f))
         return level
     if sign is not Sign.SHORT_MOVE and 0 < abs((again := level.value(x)) - f) < math.inf:
-        level.is_random = True
+        level.is_random, level.lowest = True, None
         level.add(f, *_contrasts(np.array([f, again, level.value(x)])))
         return level
     with evaluator.probing():
@@ -59,8 +59,12 @@ class NoiseLevel:
 
     is_random = False
     digits: PrintedDigits | None = None
+    lowest: tuple[Floats, float] | None = None
+    """The lowest point so far with its value, unless that is random and so only lucky."""
     length = 0.0
     """Of the lines on which the noise shows, unless it is random."""
+    margin = 1.0
+    """The factor by which the noise is taken to exceed its samples."""
     has_ceased = False
     """Whether values that seemed random now repeat exactly, as when a drift has ended."""
     is_stale = False
@@ -72,15 +76,21 @@ class NoiseLevel:
         self._samples = deque[tuple[float, float]](maxlen=_REMEMBERED)
 
     def value(self, x: Floats) -> float:
-        return self._evaluator.value(x) if self._count == 1 else self.values(x[None]).item()
+        return self._call(x) if self._count == 1 else self.values(x[None]).item()
 
     def values(self, points: Floats) -> Floats:
         points = points.repeat(self._count, axis=0)
         self._evaluator.prefetch(points)
-        values = np.array([self._evaluator.value(point) for point in points])
+        values = np.array([self._call(point) for point in points])
         if self.digits is not None:
             self.digits.note(*values)
         return values.reshape(-1, self._count).mean(axis=1)
+
+    def _call(self, x: Floats) -> float:
+        f = self._evaluator.value(x)
+        if not self.is_random and -math.inf < f < (self.lowest[1] if self.lowest else math.inf):
+            self.lowest = x.copy(), f
+        return f
 
     def around(self, x: Floats) -> Neighbourhood:
         sizes = np.maximum(np.abs(x), self.typical)
@@ -113,7 +123,7 @@ class NoiseLevel:
     def noise(self, f: float) -> float:
         """Return the standard deviation of the error in values of about f."""
         level = max(abs(f), self._least_level)
-        return max(self._factor * level**self._power, EPS * abs(f), 1e-300)
+        return max(self.margin * self._factor * level**self._power, EPS * abs(f), 1e-300)
 
     def review(self, x: Floats, f: float, is_doubted: bool) -> float:
         """Sample the noise at x if its value f is new in size. Return a better estimate of f."""
@@ -130,7 +140,9 @@ class NoiseLevel:
     def settle(self, x: Floats, f: float) -> float:
         """Measure the noise at the end of a search. Return a value that no luck has selected."""
         if not self.is_random:
-            if not 1 / 2 < max(abs(f), self._least_level) / self._samples[-1][0] < 2:
+            # Noise beyond the value itself may have come from a spike, so it is measured again.
+            level = abs(f) if self.digits is None else max(abs(f), self._least_level)
+            if not 1 / 2 < level / self._samples[-1][0] < 2:
                 self._measure(x, f)
             return f
         values = self.values(np.tile(x, (_REPEATS, 1)))
@@ -154,10 +166,37 @@ class NoiseLevel:
         self._power = _POWERS[best]
         self._factor = factors[best] / levels[-1] ** self._power
 
+    def finds_coarser(self, x: Floats, f: float) -> bool:
+        """Whether longer lines show far more noise at x, which then replaces what was known.
+
+        An adaptive integrator has a little noise everywhere, and much more from jump to jump.
+        """
+        if self.is_random or self.digits is not None:
+            return False
+        longer = tuple(length for length in LENGTHS if length > self.length)
+        with self._evaluator.probing():
+            roughness = self.around(x).roughness(longer, ROUGHLY * self.noise(f))
+        if roughness is not None:
+            self.length, self.is_stale, self.margin = roughness.length, False, 1.0
+            self._replace(f, *roughness.errors)
+        return roughness is not None
+
+    def is_jitter(self, x: Floats, f: float) -> bool:
+        """Whether the noise at x comes from jumps between smooth pieces that are not level."""
+        if self.is_random or self.is_stale or self.digits is not None:
+            return False
+        return 0 < ROUGHLY * self.around(x).scatter(LENGTHS[-1]) < self.noise(f)
+
+    def _replace(self, f: float, *errors: float) -> None:
+        """Forget all samples but these."""
+        self._samples.clear()
+        self._least_level = 0.0
+        self.add(f, *errors)
+
     def _measure(self, x: Floats, f: float) -> None:
         """Replace the samples of a deterministic noise, which a line may overstate or miss."""
         last = self._samples[-1][0]
-        around, found, earlier = self.around(x), None, self.noise(last)
+        around, found, earlier = self.around(x), None, self.noise(last) / self.margin
         if self.digits is not None:  # The shortest line that crosses levels shows any jitter too.
             found = next(filter(None, map(around.scatter, LENGTHS[::-1])), None)
             earlier = self.digits.noise(f)
@@ -169,9 +208,7 @@ class NoiseLevel:
             found, self.length = max(roughness.errors), roughness.length
         is_plausible = found is not None and found < ROUGHLY * earlier * max(abs(f) / last, 1.0)
         self.is_stale = not (found and is_plausible) and (self.is_stale or _FALL * abs(f) < last)
-        self._samples.clear()
-        self._least_level = 0.0
-        self.add(f, found if found and is_plausible else earlier)
+        self._replace(f, found if found and is_plausible else earlier)
 
 
 def _contrasts(values: Floats) -> list[float]:

@@ -7,6 +7,7 @@ on one side only.
 
 import math
 from collections.abc import Callable
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,13 @@ LENGTHS = (1e-2, 1e-4, 1e-7)
 """Of the lines, relative to the variables. An integrator's jumps lie 1e-4 to 1e-2 apart, float32
 steps by 1e-7, and on a long line the function's own shape may hide either."""
 _BISECTIONS = 7
+_INTERVALS = 3
+"""That are searched for a jump. A spike makes the two steepest."""
+_STRETCH = 4.0
+"""Of the lines, if only one of the four has a jump. Each then spans as many pieces as all did."""
+_SPIKE = 2.0
+"""An integrator's rare spikes are hundreds of times its usual jitter, so a line counts for at most
+this multiple of a calmer one. That lowers an estimate of normal noise by only a tenth."""
 ROUGHLY = 8.0
 """The factor within which two estimates of one noise agree. The bisections shrink the change of a
 continuous function sixteen times more than this."""
@@ -38,49 +46,70 @@ class Neighbourhood:
         self, values: Callable[[Floats], Floats], x: Floats, sizes: Floats, box: Box | None
     ) -> None:
         self._values, self._x, self._box = values, x, box
-        self._direction = line_direction(x, sizes, box)
-        # The other line goes the opposite way, in the variables that have room for that.
-        is_blocked = clip(x - self._direction / 10, box) != x - self._direction / 10
-        self._opposite = np.where(is_blocked, self._direction / 3, -self._direction)
+        ahead = line_direction(x, sizes, box)
+        # The second line goes the opposite way, in the variables that have room for that.
+        is_blocked = clip(x - ahead / 10, box) != x - ahead / 10
+        behind = np.where(is_blocked, ahead / 3, -ahead)
+        is_even = np.arange(len(x)) % 2 == 0
+        across = np.where(is_even, ahead, behind) / 2, np.where(is_even, behind, ahead) / 2
+        self._directions = ahead, behind, *across
 
-    def roughness(self, lengths: tuple[float, ...]) -> Roughness | None:
-        """Return the noise on the first of these lengths at which both sides have jumps."""
+    def roughness(self, lengths: tuple[float, ...], least: float = 0.0) -> Roughness | None:
+        """Return any noise above `least`, from the first length at which two lines have jumps."""
         for length in lengths:
-            if first := self._jumps(length * self._direction, length):
-                second = self._jumps(length * self._opposite, length)
-                if second and max(first, second) < ROUGHLY**2 * min(first, second):
-                    return Roughness([first, second], length)
+            found = list[float]()
+            for stretch, direction in product((1, _STRETCH), self._directions):
+                if stretch > 1 and not found:
+                    break
+                scatter, has_jump = self._examine(stretch * length * direction, length, least)
+                if not (scatter or found):
+                    break
+                found += [scatter] * has_jump
+                for low, high in pairwise(sorted(found)):
+                    if high < ROUGHLY**2 * low:
+                        return Roughness([low, min(high, _SPIKE * low)], length)
         return None
 
     def scatter(self, length: float) -> float:
         """Return the scatter about a cubic along one line."""
-        return describe(self._along(length * self._direction, OFFSETS))[0]
+        return describe(self._along(length * self._directions[0], OFFSETS))[0]
 
     def _along(self, line: Floats, places: Floats) -> Floats:
         return self._values(clip(self._x + places[:, None] * line, self._box))
 
-    def _jumps(self, line: Floats, length: float) -> float:
-        """Return the scatter along a line if jumps make it, and else zero."""
+    def _examine(self, line: Floats, length: float, least: float) -> tuple[float, bool]:
+        """Return the scatter along a line, or zero if that is smooth, and whether it has a jump."""
         values = self._along(line, OFFSETS)
         scatter, spread, size = describe(values)
-        if not scatter > ROUNDING * (size + spread / length):
-            return 0.0
+        if not scatter > max(ROUNDING * (size + spread / length), least):
+            return 0.0, False
         if ROUGHLY * scatter > spread:  # No continuous trend is so ragged.
-            return scatter
+            return scatter, True
         cubic, quintic = (np.polyfit(OFFSETS, values - values[0], degree) for degree in (3, 5))
         if ROUGHLY**2 * np.linalg.norm(values - values[0] - np.polyval(quintic, OFFSETS)) < scatter:
-            return 0.0  # The scatter is the next term of a smooth function.
+            return 0.0, False  # The scatter is the next term of a smooth function.
         residuals = values - values[0] - np.polyval(cubic, OFFSETS)
-        k = int(np.argmax(np.abs(np.diff(residuals))))
-        (a, b), (at_a, at_b) = OFFSETS[k : k + 2], residuals[k : k + 2]
-        least = abs(at_b - at_a) / ROUGHLY
-        for _ in range(_BISECTIONS):
-            t = (a + b) / 2
-            at_t = self._along(line, np.array([t])).item() - values[0] - np.polyval(cubic, t)
-            if abs(at_t - at_a) > abs(at_b - at_t):
-                b, at_b = t, at_t
-            else:
-                a, at_a = t, at_t
-            if not least < abs(at_b - at_a) < math.inf:
-                return 0.0
-        return scatter
+
+        def residual(t: float) -> float:
+            return float(self._along(line, np.array([t])).item() - values[0] - np.polyval(cubic, t))
+
+        # The largest change may be the steep but continuous flank of a spike.
+        steepest = np.argsort(-np.abs(np.diff(residuals)))[:_INTERVALS]
+        ends = ((*OFFSETS[k : k + 2], *residuals[k : k + 2]) for k in steepest)
+        return scatter, any(_has_jump(residual, *interval) for interval in ends)
+
+
+def _has_jump(
+    value: Callable[[float], float], a: float, b: float, at_a: float, at_b: float
+) -> bool:
+    """Whether much of the change from a to b is left after bisecting towards it."""
+    least = abs(at_b - at_a) / ROUGHLY
+    for _ in range(_BISECTIONS):
+        at_t = value(t := (a + b) / 2)
+        if abs(at_t - at_a) > abs(at_b - at_t):
+            b, at_b = t, at_t
+        else:
+            a, at_a = t, at_t
+        if not least < abs(at_b - at_a) < math.inf:
+            return False
+    return True

@@ -156,11 +156,25 @@ def test_a_wide_result_says_what_was_not_checked():
     assert result.success and "was not checked" in result.message
 
 
+def decay(t, a, k, c):
+    return a * np.exp(-k * t) + c
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_as_noisy_as_its_data_is_averaged(seed):
+    y = with_noise(decay, 0.05, 9)(TIMES, 3, 0.7, 1)
+    clean, options = tw.fit(decay, TIMES, y, [1, 1, 0]), UNTRACED | {"average": 64}
+    model, calls = with_noise(decay, 0.05, seed), []
+    noisy = tw.fit(
+        lambda t, *p: calls.append(p) or model(t, *p), TIMES, y, [1, 1, 0], options=options
+    )
+    assert noisy.success and len(calls) - 10 < noisy.nfev < 1000
+    assert (np.abs(noisy.x - clean.x) < 1.5 * clean.stderr).all()
+    np.testing.assert_allclose(noisy.stderr, clean.stderr, rtol=0.3)
+
+
 @pytest.mark.parametrize("spoil", [with_noise(lambda y: y, 1e-5), np.float32, lambda y: y.round(5)])
 def test_a_noisy_model_gets_the_errors_of_the_clean_one(spoil):
-    def decay(t, a, k, c):
-        return a * np.exp(-k * t) + c
-
     y = with_noise(decay, 0.05)(TIMES, 3, 0.7, 1)
     clean = tw.fit(decay, TIMES, y, [1, 1, 0])
     noisy = tw.fit(lambda t, *p: spoil(decay(t, *p)), TIMES, y, [1, 1, 0], options=UNTRACED)

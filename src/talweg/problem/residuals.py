@@ -123,6 +123,18 @@ class SquaresEvaluator(Evaluator):
         """The noise in the sum of squares at the last Jacobian, or 0 if none has been found."""
         return 0.0 if self._paths or self.blackbox.vector.measured is None else self.objective.noise
 
+    @property
+    def is_random(self) -> bool:
+        """Whether the residuals have been found to differ from call to call."""
+        measured = None if self._paths else self.blackbox.vector.measured
+        return measured is not None and not measured.length
+
+    def average(self, count: int) -> None:
+        """Make a black box's residuals, for the rest of the solve, the mean of so many calls."""
+        self._stored = (b"", None)
+        self.blackbox.forget_residuals()
+        self.blackbox.vector.average(count)
+
     def is_jacobian_right(self, x: Floats, x0: Floats) -> bool:
         """Check a given `jac` by a central difference, with all columns weighted equally."""
         if self.function.jac is None:

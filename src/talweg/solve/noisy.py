@@ -1,5 +1,7 @@
 """The default strategy for a black box whose values turn out to be noisy."""
 
+from typing import Any
+
 import numpy as np
 
 from talweg.methods.derivative_free.conjugate_bfgs import ConjugateSearch, NoisyBFGS
@@ -44,7 +46,7 @@ class NoisySolve:
     def carry_out(self) -> tuple[Run, Finding]:
         """Search and test in turn, by ever larger means while those are called for."""
         run, level, finding = self._run, self._level, self.search_and_test()
-        asked = self._solve.settings.average
+        asked, jitter = self._solve.settings.average, 0.0
         for count in sample_sizes(asked) if level.is_random else ():
             if finding is None or not (asked or self._should_average(finding, count)):
                 break
@@ -53,12 +55,13 @@ class NoisySolve:
         if finding and finding.verdict is Verdict.UNVERIFIED and level.is_jitter(run.x, run.value):
             if (finding := self._test_through_jitter(finding)) is not None:
                 return run, finding
+            jitter = level.noise(run.value)
         if level.has_ceased or (finding is not None and self._may_be_steps(finding)):
             return conclude(self._solve, run, self._x0)
         if finding is not None and finding.verdict is not Verdict.UNVERIFIED:
             return run, finding
         if finding is None or finding.is_kinked or not level.is_random:
-            return conclude(self._solve, run, self._x0, go_on=self._go_on)  # It knows more shapes.
+            return conclude(self._solve, run, self._x0, jitter, self._go_on)  # Knows more shapes.
         finding.cause = (
             f"the values' noise of {finding.noise:.1g} hides the shape of the function here. "
             "The option `average` lowers it, by so many calls for each value"
@@ -140,7 +143,7 @@ class NoisySolve:
             self._search.resume(*lowest, None)
 
     def _go_on(self, _: Solve, run: Run, root: Floats | None) -> Run:
-        B = None if root is None or len(root) < run.n else np.linalg.pinv(root.T @ root)
+        B: Any = None if root is None or len(root) < run.n else np.linalg.pinv(root.T @ root)
         self._search.resume(run.x.copy(), run.value, B)
         run.finish(self._descend())
         return run

@@ -14,6 +14,7 @@ from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import perturb
 from talweg.problem.evaluator import Derivatives, Evaluator
+from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve import moves, sizes
 from talweg.solve.assessment import assess, conclude, quick_minimum, restart
 from talweg.solve.black_box import minimize_by_differences
@@ -22,6 +23,7 @@ from talweg.solve.sizes import Attempt
 from talweg.solve.solving import CUT_SHORT, Solve
 from talweg.solve.tolerance import DIGITS
 from talweg.verdict.finding import Finding
+from talweg.verdict.judge import is_cheap_to_average, sample_sizes
 
 # Plain names, as each look-up in an enum costs a tenth of a quick test.
 _STALLED, _DIFFERENCES = Stop.STALLED, Derivatives.DIFFERENCES
@@ -68,14 +70,36 @@ def try_in_turn(
                 best = run if best is None or run.value < best.value else best
             if solve.is_spent:
                 break
+        assert best is not None
+        if found := _fit_means(solve, plan[0], best.x, x0):
+            return found
     except CUT_SHORT:
         if best is not None and solve.run is not None and not solve.run.value < best.value:
             solve.return_to(best)
         raise
-    assert best is not None
     solve.return_to(best)
     is_unfinished = best.stop in (Stop.STALLED, Stop.ITERATIONS) and not solve.is_spent
     return conclude(solve, restart(solve, best) if is_unfinished else best, x0)
+
+
+def _fit_means(solve: Solve, attempt: Attempt, x: Floats, x0: Floats) -> tuple[Run, Finding] | None:
+    """Go on from x with ever larger means of random residuals, and return any minimum.
+
+    Means of the sum of squares would lose its Jacobian, and take many times the calls.
+    """
+    evaluator, asked = solve.evaluator, solve.settings.average
+    if not (isinstance(evaluator, SquaresEvaluator) and evaluator.is_random):
+        return None
+    for count in sample_sizes(asked):
+        if solve.is_spent or not (asked or is_cheap_to_average(evaluator, x, count)):
+            break
+        evaluator.average(count)
+        run = solve.try_for(attempt.steps, attempt.method, x)
+        if finding := quick_minimum(evaluator, run, x0, run.stop, True):
+            return run, finding
+        evaluator.average(1)
+        x = run.x
+    return None
 
 
 def _perturbed_start(evaluator: Evaluator, x: Floats) -> Floats:

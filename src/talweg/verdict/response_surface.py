@@ -284,7 +284,7 @@ class ResponseSurface:
             u, rise, is_converged = self._correct(base + step, predicted, across)
             if not math.isfinite(rise):
                 return _End.CLOSED if base.any() else _End.LOST
-            turn = np.linalg.norm((u - base - step) @ scaled) / np.linalg.norm(secant)
+            turn = float(np.linalg.norm((u - base - step) @ scaled) / np.linalg.norm(secant))
             is_aimed = turn < _SHARP_TURN or predicted - rise < max(rise, SIGNIFICANT)
             is_sure = is_converged and is_aimed and was_aimed
             if is_sure and rise > 2 * SIGNIFICANT and (has_risen or rise < VISIBLE):

@@ -39,7 +39,7 @@ class VectorBlackBox(BlackBox):
 
     def forget(self) -> None:
         super().forget()
-        self.measured = None
+        self.measured, self._count = None, 1
         self._examined: tuple[Floats, float] | None = None  # The point, and the length of r.
         self._differenced = deque[bytes](maxlen=REMEMBERED if self.tracks_size else 0)
         self._noisy_steps: Floats | None = None
@@ -47,6 +47,11 @@ class VectorBlackBox(BlackBox):
     def forget_values(self) -> None:
         super().forget_values()
         self._ahead: dict[bytes, Floats] = {}  # Values that the next Jacobian will ask for.
+
+    def average(self, count: int) -> None:
+        """Make each vector from now on the mean of so many calls, and measure its noise afresh."""
+        self._count, self._examined = count, None
+        self.forget_values()
 
     def linearize_at(self, x: Floats, r: Floats) -> Any:
         """Return the Jacobian at x, where the residuals are r."""
@@ -174,10 +179,16 @@ class VectorBlackBox(BlackBox):
 
     def _call_vector(self, x: Floats) -> Floats:
         known = self._ahead.pop(x.tobytes(), None) if self._ahead else None
-        return super()._call_vector(x) if known is None else known
+        if known is not None:
+            return known
+        call = super()._call_vector
+        if self._count == 1:
+            return call(x)
+        return np.mean([call(x.copy()) for _ in range(self._count)], axis=0)
 
     def prefetch(self, points: Iterable[Floats]) -> None:
-        super().prefetch(point for point in points if point.tobytes() not in self._ahead)
+        unknown = (point for point in points if point.tobytes() not in self._ahead)
+        super().prefetch(point for point in unknown for _ in range(self._count))
 
     def _sizes(self, x: Floats) -> Floats:
         return np.maximum(np.abs(x), self._typical_sizes(x))

@@ -143,7 +143,8 @@ class AskTell(Stored):
         points : sequence
             The points, with all their digits.
         values : array_like
-            A value for each. NaN stands for a run that has failed.
+            A value for each. NaN says that the function has none there. Leave out a run that
+            failed by chance, and `ask` will repeat its point.
 
         Raises
         ------

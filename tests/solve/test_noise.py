@@ -160,17 +160,14 @@ def decay(t, a, k, c):
     return a * np.exp(-k * t) + c
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_model_as_noisy_as_its_data_is_averaged(seed):
+@pytest.mark.parametrize(("sigma", "seed"), [(0.05, 0), (0.05, 1), (0.005, 2)])
+def test_a_random_model_is_averaged(sigma, seed):
     y = with_noise(decay, 0.05, 9)(TIMES, 3, 0.7, 1)
     clean, options = tw.fit(decay, TIMES, y, [1, 1, 0]), UNTRACED | {"average": 64}
-    model, calls = with_noise(decay, 0.05, seed), []
-    noisy = tw.fit(
-        lambda t, *p: calls.append(p) or model(t, *p), TIMES, y, [1, 1, 0], options=options
-    )
-    assert noisy.success and len(calls) - 10 < noisy.nfev < 1000
-    assert (np.abs(noisy.x - clean.x) < 1.5 * clean.stderr).all()
-    np.testing.assert_allclose(noisy.stderr, clean.stderr, rtol=0.3)
+    noisy = tw.fit(with_noise(decay, sigma, seed), TIMES, y, [1, 1, 0], options=options)
+    assert noisy.success and 64 * 7 < noisy.nfev < 4000
+    assert (np.abs(noisy.x - clean.x) < 15 * sigma * clean.stderr).all()
+    np.testing.assert_allclose(noisy.stderr, clean.stderr, rtol=4 * sigma)
 
 
 @pytest.mark.parametrize("spoil", [with_noise(lambda y: y, 1e-5), np.float32, lambda y: y.round(5)])

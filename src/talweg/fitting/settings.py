@@ -22,7 +22,7 @@ _METHODS = ("trf", "dogbox", "lm")
 _WITHOUT_EFFECT = """
     diag factor jac_sparsity tr_options tr_solver x_scale
 """.split()
-_OURS = ("maxiter", "maxfev", "maxtime", "record", "progress", "trace", "eps", "workers")
+_OURS = ("maxiter", "maxfev", "maxtime", "record", "progress", "trace", "eps", "workers", "average")
 _THEIRS = ("max_nfev", "diff_step", "epsfcn", "verbose", "ftol", "xtol", "gtol")
 _KNOWN = (*_OURS, "disp", *_THEIRS, *_WITHOUT_EFFECT)
 _SYNONYMS = {theirs: ours for theirs, ours in SYNONYMS.items() if ours in _OURS}

@@ -96,7 +96,11 @@ class NoisySolve:
     def _may_be_steps(self, finding: Finding) -> bool:
         """Whether what passed for noise further up may be the pieces of a count or a `floor`."""
         level, f = self._level, self._run.value
-        if level.is_random or level.digits is not None or abs(f) > CLEAR * finding.noise:
+        if level.is_random or level.digits is not None:
+            return False
+        if finding.verdict is Verdict.PLATEAU and not level.is_jitter(self._run.x, f):
+            return True
+        if abs(f) > CLEAR * finding.noise and finding.noise < 1:  # A count may have a large offset.
             return False
         return level.is_stale or float(f).is_integer()
 

@@ -66,12 +66,15 @@ def try_in_turn(
                 return conclude(solve, run, x0)
             if best is None or moves.is_no_worse(run.value, best.value):
                 if finding := quick_minimum(solve.evaluator, run, x0, run.stop, True):
-                    return run, finding
+                    if solve.settings.average is None:
+                        return run, finding
+                    best = run
+                    return _fit_means(solve, plan[0], run, x0) or (run, finding)
                 best = run if best is None or run.value < best.value else best
             if solve.is_spent:
                 break
         assert best is not None
-        if found := _fit_means(solve, plan[0], best.x, x0):
+        if found := _fit_means(solve, plan[0], best, x0):
             return found
     except CUT_SHORT:
         if best is not None and solve.run is not None and not solve.run.value < best.value:
@@ -82,23 +85,26 @@ def try_in_turn(
     return conclude(solve, restart(solve, best) if is_unfinished else best, x0)
 
 
-def _fit_means(solve: Solve, attempt: Attempt, x: Floats, x0: Floats) -> tuple[Run, Finding] | None:
-    """Go on from x with ever larger means of random residuals, and return any minimum.
+def _fit_means(solve: Solve, attempt: Attempt, run: Run, x0: Floats) -> tuple[Run, Finding] | None:
+    """Go on from `run` with ever larger means of random residuals, and return any minimum.
 
     Means of the sum of squares would lose its Jacobian, and take many times the calls.
     """
-    evaluator, asked = solve.evaluator, solve.settings.average
+    evaluator, asked, x = solve.evaluator, solve.settings.average, run.x
     if not (isinstance(evaluator, SquaresEvaluator) and evaluator.is_random):
         return None
     for count in sample_sizes(asked):
         if solve.is_spent or not (asked or is_cheap_to_average(evaluator, x, count)):
             break
         evaluator.average(count)
-        run = solve.try_for(attempt.steps, attempt.method, x)
-        if finding := quick_minimum(evaluator, run, x0, run.stop, True):
-            return run, finding
+        end = solve.try_for(attempt.steps, attempt.method, x)
+        if asked in (None, count) and (
+            finding := quick_minimum(evaluator, end, x0, end.stop, True)
+        ):
+            return end, finding
         evaluator.average(1)
-        x = run.x
+        x = end.x
+    solve.return_to(run)
     return None
 
 

@@ -6,6 +6,7 @@ passes. So no outcome depends on the number of threads.
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
@@ -46,6 +47,9 @@ class _Setup:
         self.refusal = ""
         self.follower: Engine | None = None
         """Solves the second function of `ProblemSet.follow_up`."""
+
+    def new_worker(self, batch: ProblemSet, poll: Callable[[int], None]) -> Worker:
+        return (self.strategy.worker or Worker)(batch, self.strategy, self.paths, poll)
 
 
 class Engine:
@@ -201,7 +205,7 @@ class Engine:
         batch.require_native()
         setup.paths = [_trace(batch)]
         setup.strategy = batch.strategy(setup.paths[0])
-        setup.workers[0] = Worker(batch, setup.strategy, setup.paths, self._team.poll)
+        setup.workers[0] = setup.new_worker(batch, self._team.poll)
         self.budget.started += time.perf_counter() - before  # `maxtime` excludes compiling.
 
     def _solve_natively(self, batch: ProblemSet, outcomes: Outcomes, block: range) -> None:
@@ -209,7 +213,7 @@ class Engine:
 
         def worker(thread: int) -> Worker:
             if thread not in setup.workers:
-                setup.workers[thread] = Worker(batch, setup.strategy, setup.paths, self._team.poll)
+                setup.workers[thread] = setup.new_worker(batch, self._team.poll)
             found = setup.workers[thread]
             found.batch, found.outcomes = batch, outcomes
             return found

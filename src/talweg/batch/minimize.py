@@ -4,9 +4,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from talweg.batch import policy
+from talweg.batch.constrained.problems import ConstrainedMinimizations, each_in
 from talweg.batch.executor import Executor
 from talweg.batch.inputs import (
     Leading,
@@ -15,26 +13,16 @@ from talweg.batch.inputs import (
     refuse_single_options,
     shared_box,
 )
-from talweg.batch.outcomes import Outcomes
-from talweg.batch.problems import NativeStrategy, ProblemSet
+from talweg.batch.minimizations import Minimizations
 from talweg.batch.result import BatchResult
 from talweg.batch.rows import Each, Shape
 from talweg.fitting.signature import is_named
-from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.method import Method
-from talweg.native.kernel import Floats
 from talweg.problem.broadcasting import common_shape, real_array
-from talweg.problem.constraints.forms import read_blocks
-from talweg.problem.evaluator import Evaluator
-from talweg.problem.traced.path import Path
-from talweg.solve import sizes
+from talweg.problem.constraints.forms import listed
 from talweg.solve.inputs import point_of, read_function
-from talweg.solve.minimize import solve_function
 from talweg.solve.problem import Problem
-from talweg.solve.result import Result
 from talweg.solve.settings import Settings, read_settings
-from talweg.solve.sizes import Attempt
-from talweg.trace.tape import Untraceable
 from talweg.types import (
     Args,
     BoundsLike,
@@ -88,7 +76,7 @@ def minimize_many(
     bounds : sequence, dict, Bounds or Each, optional
         As for `minimize`, or inside `Each` an array with the (low, high) pairs of each problem.
     constraints : str, dict, constraint object or list, optional
-        As for `minimize`. With constraints, the problems are solved one by one.
+        As for `minimize`. Among the `"args"` of a dict, one that differs goes inside `Each`.
     tol : float, optional
         A tolerance at which to stop early.
     options : dict, optional
@@ -115,7 +103,7 @@ def minimize_many(
     """
     executor, settings = Executor(threads, client, examine), read_settings(method, tol, options)
     batch, shape = read_batch(fun, starts, args, jac, hess, hessp, bounds, constraints, settings)
-    return executor.solve(batch, lambda state: BatchResult(state, shape, batch.function.layout))
+    return executor.solve(batch, lambda state: batch.result(state, shape))
 
 
 def read_batch(
@@ -138,13 +126,17 @@ def read_batch(
         axes = max(starts.ndim - 1, 0)
     own = {i: Leading(*arg.as_array(axes)) for i, arg in enumerate(args) if isinstance(arg, Each)}
     shapes = {f"args[{i}]": arg.shape for i, arg in own.items()}
-    example, flat = read_starts(starts, common_shape(shapes) if own else None, "starts")
+    constraints = constraints or (fun.constraints if isinstance(fun, Problem) else ())
+    constraints = listed(constraints) if constraints else []
+    theirs = {name: Leading(*arg.as_array(axes)) for name, arg in each_in(constraints).items()}
+    shapes |= {name: arg.shape for name, arg in theirs.items()}
+    example, flat = read_starts(starts, common_shape(shapes) if shapes else None, "starts")
 
     shared = None if isinstance(bounds, Each) else bounds
     if isinstance(fun, Problem):
         if args or any(given is not None for given in (jac, hess, hessp, bounds)):
             raise TypeError("A Problem has its own args, derivatives and bounds: give none here.")
-        function, constraints = fun.function, constraints or fun.constraints
+        function = fun.function
         function.layout.flatten(example, "Each start")
         if function.layout.container is dict and is_named(starts):
             ordered = {key: starts[key] for key in function.layout.keys}
@@ -167,47 +159,8 @@ def read_batch(
         function = replace(function, args=tuple(rows))
     lined_up = flat.rows(shape, float), boxes and boxes.rows(shape, float)
     batch = Minimizations(function, math.prod(shape), *lined_up, settings)
-    batch.constraints = constraints
+    if constraints:
+        data = [arg.rows(shape) for arg in theirs.values()]
+        batch = ConstrainedMinimizations(batch, constraints, data)
+        batch.keep_multipliers()
     return batch, shape
-
-
-class Minimizations(ProblemSet):
-    """Problems for `minimize`."""
-
-    constraints: Any = ()
-
-    def require_native(self) -> None:
-        super().require_native()
-        if self.constraints:
-            raise Untraceable("has constraints")
-        if isinstance(method := self.settings.method, SciPyMethod):
-            raise Untraceable(f"is to be solved by SciPy's {method.name}")
-        if self.settings.f_target is not None:
-            raise Untraceable("is given an f_target")
-        if self.function.layout.size > sizes.MAX_NATIVE:
-            raise Untraceable(f"has more than {sizes.MAX_NATIVE} variables")
-
-    def strategy(self, path: Path) -> NativeStrategy:
-        settings, n = self.settings, self.function.layout.size
-        residuals, named = path.translation.residual_count, settings.method
-        attempts = sizes.attempts(n, residuals, True)
-        if named is not None:
-            attempts = (Attempt(named, sizes.UNLIMITED),)
-        is_default, is_squares = named is None, residuals > 2 * n
-        return NativeStrategy(attempts, settings.tolerances, is_default, is_squares, policy.run)
-
-    def values_at(self, problem: int, x: Floats) -> Floats:
-        function = self.problem(problem)[0]
-        value = function.fun(function.layout.build(x.copy()), *function.args)
-        blocks = read_blocks(self.constraints or [], function, x, False)
-        rows = [block.source.values(x) for block in blocks if isinstance(block.source, Evaluator)]
-        return np.hstack([value[0] if function.jac is True else value, *rows])
-
-    def result_of(self, problem: int, seconds: float) -> Result:
-        function, x = self.problem(problem)
-        function.varying = ()
-        settings = replace(self.settings, maxtime=seconds, progress=False, disp=False)
-        return solve_function(function, x, self.constraints, settings, None)
-
-    def solve_alone(self, problem: int, seconds: float, outcomes: Outcomes) -> None:
-        outcomes.record(problem, self.result_of(problem, seconds))

@@ -39,6 +39,7 @@ class NativeStrategy(NamedTuple):
     assess: Callable[..., int]
     covariance: Callable[..., int] | None = None  # the kernel, for fits
     extra_length: int = 0
+    worker: Callable[..., Any] | None = None  # what makes a thread's `Worker`, if not that class
 
     @property
     def first_request(self) -> int:

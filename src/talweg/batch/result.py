@@ -62,6 +62,11 @@ class BatchResult(BaseResult):
         What kind of point each is. Compare it with a word: `verdict == "saddle"`.
     nit, nfev : ndarray of int
         The counts of iterations and evaluations.
+    violation : ndarray or None
+        With constraints, the largest violation in each problem.
+    multipliers : ndarray or None
+        With constraints, their Lagrange multipliers along the last axis. It is None if their
+        number may differ between the problems, as the shapes of their `args` do.
     shape : tuple of int
         The leading shape.
     exceptions : dict
@@ -75,13 +80,16 @@ class BatchResult(BaseResult):
     ((2, 1), array([ True,  True]), array([1.]))
     """
 
+    violation: Floats | None = None
+    multipliers: Floats | None = None
     fun: Floats
     nit: Integers
     nfev: Integers
 
     _kind = "BatchResult"
     _schema = Schema(
-        """shape layout x=_x fun verdicts=_codes nit nfev exceptions alone=_alone
+        """violation multipliers
+        shape layout x=_x fun verdicts=_codes nit nfev exceptions alone=_alone
         unexamined=_unexamined why_slow=_fallback_reason""",
         layout=LAYOUT,
         verdicts=_CODES,
@@ -131,7 +139,10 @@ class BatchResult(BaseResult):
         return pandas.MultiIndex.from_product(lengths) if len(lengths) > 1 else None
 
     def _columns(self) -> list[tuple[str, Any]]:
-        return [*zip(self.layout.names(), self._x.T), ("fun", self.fun.ravel())]
+        columns = [*zip(self.layout.names(), self._x.T), ("fun", self.fun.ravel())]
+        if self.violation is not None:
+            columns.append(("violation", self.violation.ravel()))
+        return columns
 
     def _build(self, flat: Floats) -> Any:
         """Return a row of numbers for each problem in the structure of the starts."""
@@ -139,7 +150,8 @@ class BatchResult(BaseResult):
 
     def _json_fields(self) -> dict[str, Any]:
         errors = {problem: str(error) for problem, error in self.exceptions.items()}
-        return self._pick("shape x fun success verdict nit nfev") | {"exceptions": errors}
+        own = "" if self.violation is None else "violation multipliers"
+        return self._pick(f"shape x fun success verdict nit nfev {own}") | {"exceptions": errors}
 
     def summary(self) -> list[tuple[str, str]]:
         count = self._codes.size

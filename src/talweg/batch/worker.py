@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_int64
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.native.kernel import Floats, Integers
 from talweg.native.tables import Frame
 from talweg.problem.budget import OutOfEvaluations
+from talweg.problem.function import Function
 from talweg.problem.objective import Objective, Request
 from talweg.problem.traced.path import Path
 from talweg.problem.traced.paths import Paths, checked_at
@@ -50,7 +52,7 @@ class Worker:
         self._objective = Objective(server=id(self), traced=1)
         n, settings = batch.function.layout.size, batch.settings
         self._x0, self._extra = np.zeros(n), np.empty(strategy.extra_length)
-        self._linker = linker = Linker(strategy, self._objective, n)
+        self._linker = linker = self._new_linker(n)
         self._slice = loop.Slice(
             linker.first.address,
             address_of_kernel(strategy.assess, 0, self._x0, 0, self._extra),
@@ -63,6 +65,9 @@ class Worker:
             program.compile_if_hot(_RUNS_EACH * batch.count)
         self.outcomes = Outcomes.blank(0, n, batch.extra)
         self._enter(np.arange(0), np.empty((0, 2), np.int64))  # Compiles the kernel.
+
+    def _new_linker(self, n: int) -> Any:
+        return Linker(self.strategy, self._objective, n)
 
     def solve(self, which: Integers, may_trace: bool = False) -> None:
         """Solve these problems, in ascending order. If `may_trace`, trace their new paths."""
@@ -102,6 +107,9 @@ class Worker:
         for frame in self._frames.tolist():
             words = (c_int64 * len(items)).from_address(frame + 8 * Frame.DATA)
             words[:] = [item.ctypes.data for item in items]
+        return self._agrees_at(function, x)
+
+    def _agrees_at(self, function: Function, x: Floats) -> bool:
         for path in self.paths:
             path.function = function
         return self.paths.agree(x)

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from talweg.batch.engine import Engine
-from talweg.batch.minimize import Minimizations
+from talweg.batch.minimizations import Minimizations
 from talweg.batch.outcomes import CODES, Outcomes, Pending
 from talweg.batch.rows import BatchedArray
 from talweg.batch.state import BatchState

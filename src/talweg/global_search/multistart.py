@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from talweg.batch.constrained.problems import ConstrainedMinimizations, each_in
 from talweg.batch.executor import Executor
 from talweg.batch.inputs import refuse_single_options
-from talweg.batch.minimize import Minimizations
+from talweg.batch.minimizations import Minimizations
 from talweg.batch.rows import BatchedArray, Each
 from talweg.errors import attach_result
 from talweg.global_search.exploration import GlobalSearch
@@ -19,6 +20,7 @@ from talweg.methods.options import FLAG, whole
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box, as_pairs
 from talweg.problem.budget import OutOfTime
+from talweg.problem.constraints.forms import listed
 from talweg.problem.function import Function
 from talweg.solve.inputs import read_function, read_seed
 from talweg.solve.settings import read_settings
@@ -134,7 +136,8 @@ def multistart(
         if x0 is None and "start" in str(error):
             error.add_note("Without x0, the start has a variable for each pair in bounds.")
         raise
-    if any(isinstance(arg, Each) for arg in function.args):
+    constraints = listed(constraints) if constraints else []
+    if any(isinstance(arg, Each) for arg in function.args) or each_in(constraints):
         raise TypeError("A global search is for one function: its args take no Each.")
     box, random = _finite_box(function), read_seed(seed)
     points = _space_filling(box, starts, random)
@@ -143,7 +146,8 @@ def multistart(
 
     inputs = BatchedArray(points, 1, (len(points),)), BatchedArray(np.array(box), 0, ())
     batch = Minimizations(function, len(points), *inputs, replace(settings, disp=False))
-    batch.constraints = constraints
+    if constraints:
+        batch = ConstrainedMinimizations(batch, constraints)
     with executor.engine(settings) as engine:
         batch.settings = replace(batch.settings, workers=engine.map)
         search = GlobalSearch(engine, batch, box)

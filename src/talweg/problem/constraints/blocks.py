@@ -1,9 +1,11 @@
 """All constraints of a problem, stacked as `lower <= c(x) <= upper`.
 
-A row is one component of c, and one row of its Jacobian. A block is one constraint of the user's.
+A row is one component of c, and one row of its Jacobian. A block is one constraint of the user's,
+or a stack of many small ones.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from copy import copy
 from ctypes import addressof
@@ -18,7 +20,8 @@ from talweg.problem.blackbox import stencils
 from talweg.problem.blackbox.calls import dense
 from talweg.problem.blackbox.vectors import VectorBlackBox
 from talweg.problem.budget import Budget
-from talweg.problem.constraints.forms import Block, read_blocks
+from talweg.problem.constraints.forms import Block, joined_limits
+from talweg.problem.constraints.stacking import read_blocks
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
 
@@ -37,11 +40,7 @@ class Constraints:
         self.size = sum([block.size for block in self.blocks])
         self.evaluators = [b.source for b in self.blocks if type(b.source) is Evaluator]
         self._dense: dict[int, Floats] = {}
-        self._limits: tuple[list[float], list[float]] = ([], [])
-        for block in self.blocks:
-            self._limits[0].extend(block.lower)
-            self._limits[1].extend(block.upper)
-        self.limits = np.array(self._limits)
+        self.limits = joined_limits([block.limits for block in self.blocks], self.size)
 
     def clone(self) -> "Constraints":
         """Return the same constraints for another thread."""
@@ -126,7 +125,7 @@ class Constraints:
             entries += [address, first, size]
             first += size
         header = [next(_TOKENS), self.size, len(self.blocks), accuracy]
-        return np.array([*header, *entries, *self._limits[0], *self._limits[1]])
+        return np.concatenate((header + entries, self.limits.ravel()))
 
     def values(self, x: Floats) -> Floats:
         parts = [
@@ -178,12 +177,13 @@ class Constraints:
 
     def names(self, rows: list[int]) -> tuple[str, ...]:
         """Return the user's names for some rows, which are given in ascending order."""
-        names, blocks, first, end = [], iter(self.blocks), 0, 0
-        for row in rows:
-            while row >= end:
-                block = next(blocks)
-                first, end = end, end + block.size
-            names.append(block.name if block.size == 1 else f"{block.name}[{row - first}]")
+        names: list[str] = []
+        first = 0
+        for block in self.blocks:
+            for name, size in block.parts:
+                own = rows[len(names) : bisect_left(rows, first + size, len(names))]
+                names += [name] * len(own) if size == 1 else [f"{name}[{j - first}]" for j in own]
+                first += size
         return tuple(names)
 
     def explain_undefined(self, x: Floats, row: int) -> str:

@@ -51,7 +51,7 @@ class Formula:
 
     def __init__(self, text: str, declared: Iterable[str] = ()) -> None:
         self.text = text
-        self._parsed = parse(text, tuple(map(plain, declared)))
+        self._parsed = parse(text, frozenset(map(plain, declared)))
         self.names = self._parsed.heading or _in_order(self._parsed.variables)
 
     def of_dict(self) -> FormulaFunction:
@@ -72,6 +72,8 @@ class Relation(NamedTuple):
     text: str
     function: FormulaFunction
     is_equality: bool
+    origin: int
+    """The index of the text that holds it."""
 
 
 def objective_function(text: str, x0: Any, constraints: Any = ()) -> FormulaFunction:
@@ -127,10 +129,10 @@ def _shape(part: Any) -> Shape:
 
 @lru_cache(maxsize=128)
 def _objective_function(text: str, start: _Layout, texts: tuple[str, ...]) -> FormulaFunction:
-    objective = parse(text, start.names)
+    objective = parse(text, frozenset(start.names))
     if not objective.variables and not texts:
         raise FormulaError(f"The formula {text!r:.80} has no variables.")
-    declared = start.names or objective.heading
+    declared = frozenset(start.names or objective.heading)
     constraints = [parse(constraint, declared, is_constraint=True) for constraint in texts]
     return _objective(objective, _places([objective, *constraints], start, objective.heading))
 
@@ -139,24 +141,25 @@ def _objective_function(text: str, start: _Layout, texts: tuple[str, ...]) -> Fo
 def _constraint_functions(
     texts: tuple[str, ...], start: _Layout, names: tuple[str, ...]
 ) -> tuple[Relation, ...]:
-    constraints = [parse(text, start.names or names, is_constraint=True) for text in texts]
+    declared = frozenset(start.names or names)
+    constraints = [parse(text, declared, is_constraint=True) for text in texts]
     places = _places(constraints, start, names) if constraints else {}
-    relations = []
-    for parsed in constraints:
+    relations, names = [], tuple(places)
+    for origin, parsed in enumerate(constraints):
         _require_places(parsed, places)
         for left, relation, right in zip(parsed.sides, parsed.relations, parsed.sides[1:]):
             text = parsed.text[left.start : right.stop]
             greater, lesser = (right, left) if relation.text == "<=" else (left, right)
             steps = [*greater.steps, *lesser.steps]
             append_operation(steps, operator.sub, 2)
-            function = FormulaFunction.of(text, steps, places)
-            relations.append(Relation(text, function, relation.text == "="))
+            function = FormulaFunction.of(text, names, steps, places)
+            relations.append(Relation(text, function, relation.text == "=", origin))
     return tuple(relations)
 
 
 def _objective(parsed: Parsed, places: dict[str, Place]) -> FormulaFunction:
     _require_places(parsed, places)
-    return FormulaFunction.of(parsed.text, parsed.sides[0].steps, places)
+    return FormulaFunction.of(parsed.text, tuple(places), parsed.sides[0].steps, places)
 
 
 def _places(formulas: list[Parsed], start: _Layout, order: tuple[str, ...]) -> dict[str, Place]:

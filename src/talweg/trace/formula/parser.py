@@ -47,11 +47,11 @@ class Parsed(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def parse(text: str, declared: tuple[str, ...] = (), *, is_constraint: bool = False) -> Parsed:
+def parse(text: str, declared: frozenset[str], *, is_constraint: bool = False) -> Parsed:
     """Read `text`, in which the `declared` names are known to be variables."""
     tokens = tokenize(text)
     heading, tokens = ((), tokens) if is_constraint else _take_heading(tokens)
-    tokens = classify(text, tokens, {*declared, *heading})
+    tokens = classify(text, tokens, declared.union(heading) if heading else declared)
     variables = {t.text: t for t in reversed(tokens) if t.kind is TokenKind.VARIABLE}
     parser = _Parser(text, tokens)
     sides, relations = [parser.side()], []

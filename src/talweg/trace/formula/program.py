@@ -54,13 +54,15 @@ class FormulaFunction:
     places: dict[str, Place]
 
     @classmethod
-    def of(cls, text: str, steps: Sequence[Step], places: dict[str, Place]) -> Self:
+    def of(
+        cls, text: str, names: tuple[str, ...], steps: Sequence[Step], places: dict[str, Place]
+    ) -> Self:
         """Return the function of the variables at `places` that `steps` compute."""
         applied = dict.fromkeys(step for step in steps if isinstance(step, Apply))
         keys: dict[Any, Any] = {step: b"%d" % i for i, step in enumerate(applied)}
         used = {step: places[step] for step in steps if isinstance(step, str)}
         operations = {key: tuple(step) for step, key in keys.items()}
-        return cls(text, tuple(places), tuple(keys.get(s, s) for s in steps), operations, used)
+        return cls(text, names, tuple(keys.get(s, s) for s in steps), operations, used)
 
     @property
     def constant_parts(self) -> tuple[Any, ...]:

@@ -18,10 +18,10 @@ _NUMBERED_LETTERS = re.compile(r"([^\W\d_])_?[0-9]+(?:\1_?[0-9]+)+")  # x1x2
 _LONGEST_PRODUCT = 24  # in characters
 
 
-def classify(text: str, tokens: list[Token], declared: Collection[str]) -> list[Token]:
+def classify(text: str, tokens: list[Token], declared: frozenset[str]) -> list[Token]:
     """Return `tokens` with no `WORD` left. A `declared` name is a variable, whatever it spells."""
     letters = {t.text for t in tokens if t.kind is TokenKind.WORD and _LETTER.fullmatch(t.text)}
-    factors = set(declared) or (letters - CONSTANTS.keys()) | set("xyz")
+    factors = declared or (letters - CONSTANTS.keys()) | set("xyz")
     uncalled = {t.text for t, after in pairwise(tokens) if after.text != "("}
 
     def meaning(token: Token, after: Token) -> Iterator[Token]:
@@ -58,7 +58,7 @@ def classify(text: str, tokens: list[Token], declared: Collection[str]) -> list[
     return [*classified, tokens[-1]]
 
 
-def _split(word: str, after: Token, factors: set[str]) -> list[str] | None:
+def _split(word: str, after: Token, factors: Collection[str]) -> list[str] | None:
     """Return the factors of a word such as `xy`, `x1x2`, `sinx` or the `xe` of `xe^x`."""
     if len(word) > _LONGEST_PRODUCT:
         return None

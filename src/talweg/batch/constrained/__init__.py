@@ -1,0 +1,1 @@
+"""Batches of small problems with constraints, solved by SQP in compiled code."""

@@ -102,6 +102,34 @@ def many_fits() -> Iterator[list[str]]:
     yield race(f"{work}, two threads", two, "one thread", single, 1.8)
 
 
+def many_constrained() -> Iterator[list[str]]:
+    random, count = np.random.default_rng(0), 10_000
+
+    def in_disc(radius: Any) -> dict[str, Any]:
+        disc = {"type": "ineq", "fun": lambda x, r: r**2 - x @ x, "args": (radius,)}
+        return {"constraints": disc}
+
+    def hs71(x: Any) -> Any:
+        return x[0] * x[3] * (x[0] + x[1] + x[2]) + x[2]
+
+    def on_sphere(square: Any) -> dict[str, Any]:
+        product = {"type": "ineq", "fun": lambda x: np.prod(x) - 25}
+        sphere = {"type": "eq", "fun": lambda x, a: x @ x - a, "args": (square,)}
+        return {"bounds": [(1, 5)] * 4, "constraints": [product, sphere]}
+
+    def row(work: str, fun: Any, x0: Any, limits: Any, values: np.ndarray) -> list[str]:
+        solve = partial(tw.minimize_many, fun, x0, **limits(tw.Each(values)))
+        batch, ours = solve(), seconds(solve, 1.0)
+        assert batch.success.all()
+        slsqp = partial(scipy.optimize.minimize, fun, x0, method="SLSQP", tol=1e-9)
+        each = by_loop(lambda value: slsqp(**limits(value)).x, values[:200], batch.x)
+        return race(f"{count:,} {work}", ours, "SLSQP loop", each * count, None)
+
+    radii, squares = random.uniform(0.5, 1.3, count), random.uniform(35, 45, count)
+    yield row("discs around Rosenbrock", rosenbrock, [0.0, 0.0], in_disc, radii)
+    yield row("spheres in Hock-Schittkowski 71", hs71, [1.0, 5.0, 5.0, 1.0], on_sphere, squares)
+
+
 def growth() -> Iterator[list[str]]:
     for count in (10_000, 100_000, 1_000_000):
         solve = partial(tw.fit_many, peak, X, np.tile(peaks(10_000), (count // 10_000, 1)), P0)
@@ -170,6 +198,13 @@ def run() -> Iterator[Table]:
         "SciPy's for the starts are scaled up from a part of the batch.",
         RACE,
         [*many_starts(), *many_fits()],
+    )
+    yield Table(
+        "Batches with constraints",
+        "Whole calls, in which the radius of a constraint differs between the problems. SLSQP "
+        "takes differences and stops at 1e-9, and its time is scaled up from 200 problems.",
+        RACE,
+        list(many_constrained()),
     )
     yield Table(
         "Growth of a batch of fits",

@@ -96,6 +96,12 @@ def test_an_odd_one_leaves_the_others_stacked_and_exact(odd):
     np.testing.assert_allclose(constraints.jacobian(X0), STEPS, atol=1e-6)
 
 
+def test_costly_functions_stay_apart():
+    data = np.linspace(0, 1, 50_000)
+    given = [ineq(lambda x, i=i: np.mean(np.exp(x[i] * data))) for i in range(10)]
+    assert len(prepared(given).blocks) == 10
+
+
 def test_the_one_at_fault_is_named():
     def solve(fun, **options):
         given = rising()

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from copy import copy
 from ctypes import addressof
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -181,8 +182,10 @@ class Constraints:
         first = 0
         for block in self.blocks:
             for name, size in block.parts:
-                own = rows[len(names) : bisect_left(rows, first + size, len(names))]
-                names += [name] * len(own) if size == 1 else [f"{name}[{j - first}]" for j in own]
+                done = len(names)
+                if (stop := bisect_left(rows, first + size, done)) > done:
+                    own = _row_names(name, size)
+                    names += [own[row - first] for row in rows[done:stop]]
                 first += size
         return tuple(names)
 
@@ -203,6 +206,12 @@ class Constraints:
         if key not in self._dense:
             self._dense[key] = np.ascontiguousarray(matrix.toarray())
         return self._dense[key]
+
+
+@lru_cache(maxsize=32)
+def _row_names(name: str, size: int) -> tuple[str, ...]:
+    """Return the name of each row of a constraint, once for all the solves that report on it."""
+    return (name,) if size == 1 else tuple([f"{name}[{row}]" for row in range(size)])
 
 
 def _blackbox_of(block: Block) -> VectorBlackBox | None:

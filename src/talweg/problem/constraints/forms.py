@@ -58,7 +58,8 @@ def listed(given: Any) -> list[Any]:
 
 def read_forms(given: Any, objective: Function, x0: Floats) -> list[Form]:
     """Return the constraints that are `given`, or say what is wrong with one."""
-    items, forms, formulas = listed(given), list[Form](), None
+    items, formulas = listed(given), None
+    forms: list[Form] = []
     for index, item in enumerate(items):
         name = f"constraints[{index}]"
         if isinstance(item, dict):
@@ -98,10 +99,11 @@ def block_of(form: Form, objective: Function, x0: Floats, trace: bool | None) ->
 
 def evaluator_of(form: Form, objective: Function, x0: Floats, trace: bool | None) -> Evaluator:
     """Return the evaluator of a constraint's function, over the variables of the `objective`."""
-    layout, box = objective.layout, objective.box
-    function = Function(form.fun, layout, form.args, 1.0, box, form.jac, vector=True)
-    function.varying = form.varying
-    steps = read_steps("finite_diff_rel_step", form.step, is_relative=True) or objective.steps
+    layout, box, steps = objective.layout, objective.box, objective.steps
+    function = Function(form.fun, layout, form.args, 1.0, box, form.jac)
+    function.vector, function.varying = True, form.varying
+    if form.step is not None:
+        steps = read_steps("finite_diff_rel_step", form.step, is_relative=True) or steps
     is_differenced = trace is None and steps is not None and steps.are_long
     try:
         evaluator = Evaluator(function.with_steps(steps), x0, False if is_differenced else trace)
@@ -114,8 +116,9 @@ def evaluator_of(form: Form, objective: Function, x0: Floats, trace: bool | None
 
 def read_limits(form: Form, size: int) -> Limits:
     """Return the limits of a constraint that has so many rows, or say what is wrong with them."""
-    name, lower, upper = form[:3]
-    if type(lower) is type(upper) is float and size <= _SHORT and _has_room(lower, upper):
+    name, lower, upper = form.name, form.lower, form.upper
+    is_margin = type(lower) is type(upper) is float and lower == 0 <= upper  # As a dict's is.
+    if is_margin and size <= _SHORT:
         return [lower] * size, [upper] * size
     refuse_masked((lower, upper), f"A limit of {name}")
     lower, upper = np.asarray(lower, float).ravel(), np.asarray(upper, float).ravel()
@@ -144,7 +147,7 @@ def joined_limits(parts: Sequence[Limits], size: int) -> Floats:
     for low, high in parts:
         lower.extend(low)
         upper.extend(high)
-    return np.array((lower, upper))
+    return np.array(lower + upper).reshape(2, size)
 
 
 def _has_room(lower: Any, upper: Any) -> Any:

@@ -2,7 +2,7 @@
 
 A block of its own costs a constraint a program, and O(n) work at each gradient. So consecutive
 functions are traced together as one vector function, and consecutive matrices become one. A stack
-that cannot be traced, or branches, is bisected until those at fault have blocks of their own.
+that cannot be traced, branches or is costly is bisected, until those at fault stand alone.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,9 +30,9 @@ from talweg.trace.tape import GUARD, Untraceable
 
 HANDFUL = 8
 """So many stay apart. Stacking takes one more call of each, which few do not repay."""
-_SMALL_WORK = 1e4
-"""The most operations of an average member. A dense Jacobian runs the whole stack for each row, so
-costlier functions would soon lose more than the fraction of a millisecond that each has saved."""
+_SAVED_WORK = 5e3
+"""The nanoseconds that a member may add to a Jacobian. Over the 30 Jacobians of a usual solve, that
+is the 0.15 ms which an evaluator of its own would take to prepare."""
 
 
 class _Member(NamedTuple):
@@ -112,7 +112,7 @@ class _Stacker:
         form = members[0].form._replace(fun=_all_values, args=(calls,))
         try:
             source = evaluator_of(form, self._objective, self._x0, self._trace)
-            if not source.objective.traced or source.work > _SMALL_WORK * len(members):
+            if not source.objective.traced or not _is_cheap(source, len(members)):
                 return None
             entries = () if source.is_branchless else record(source.function, self._x0).entries
         except (Exception, Untraceable):  # Alone, the member at fault raises it under its own name.
@@ -122,6 +122,15 @@ class _Stacker:
 
     def _alone(self, form: Form) -> Block:
         return block_of(form, self._objective, self._x0, self._trace)
+
+
+def _is_cheap(stack: Evaluator, count: int) -> bool:
+    """Whether the members of a stack do little more work than they would waste alone, on O(n).
+
+    Costlier ones are better apart, since a dense Jacobian takes many sweeps of the whole stack.
+    """
+    n = stack.function.layout.size
+    return stack.work / count <= n + _SAVED_WORK / min(stack.size, n)
 
 
 def _as_member(form: Form, parameters: Any) -> _Member | None:

@@ -58,7 +58,7 @@ class ConstrainedWorker(Worker):
     def _link(self) -> None:
         super()._link()
         n, m = len(self._x0), self._constraints.size
-        step_cost = n * n * (n + m)  # That of the quadratic subproblem.
+        step_cost: float = n * n * (n + m)  # That of the quadratic subproblem.
         for evaluator in self._constraints.evaluators:
             bindings = evaluator.path.bindings.values()
             self._programs += [binding.program for binding in bindings]

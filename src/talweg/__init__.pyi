@@ -37,6 +37,7 @@ from .learn.completion.result import Completion as Completion
 from .learn.result import Curve as Curve
 from .learn.result import Training as Training
 from .learn.train import train as train
+from .methods.constrained.interior.method import InteriorPoint as InteriorPoint
 from .methods.constrained.sqp import SQP as SQP
 from .methods.derivative_free.nelder_mead import NelderMead as NelderMead
 from .methods.derivative_free.nes import NES as NES

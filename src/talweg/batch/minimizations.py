@@ -12,7 +12,7 @@ from talweg.batch.problems import NativeStrategy, ProblemSet
 from talweg.batch.result import BatchResult
 from talweg.batch.rows import Shape
 from talweg.batch.state import BatchState
-from talweg.methods.derivative_free.scipy_methods import SciPyMethod
+from talweg.methods.registry import SOLO
 from talweg.native.kernel import Floats
 from talweg.problem.function import Function
 from talweg.problem.traced.path import Path
@@ -30,8 +30,8 @@ class Minimizations(ProblemSet):
 
     def require_native(self) -> None:
         super().require_native()
-        if isinstance(method := self.settings.method, SciPyMethod):
-            raise Untraceable(f"is to be solved by SciPy's {method.name}")
+        if (method := self.settings.method) is not None and method.name in SOLO:
+            raise Untraceable(f"is to be solved by {method.name}, which takes one at a time")
         if self.settings.f_target is not None:
             raise Untraceable("is given an f_target")
         if self.function.layout.size > sizes.MAX_NATIVE:

@@ -8,6 +8,7 @@ from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
+from talweg.problem.bounds import generic_point
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.assessment import conclude
@@ -63,7 +64,7 @@ def _is_unfinished(solve: Solve, run: Run) -> bool:
 
 def _sparse_linearization(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
     """Return a function for the residuals and their exact Jacobian, if that is sparse near x."""
-    from talweg.problem.sparse.derivatives import generic_point, sparse_jacobian
+    from talweg.problem.sparse.derivatives import sparse_jacobian
 
     vector, sizes = Evaluator(evaluator.residuals, x, None), sizes_of(x, x0)
     with vector.probing():

@@ -33,7 +33,7 @@ from talweg.graph.node import CONSTANT, LITERAL, Node, Shape, Unsupported, depen
 from talweg.graph.reverse import differentiated, term_for, unsummed
 from talweg.graph.unrolled import PROPAGATE, UNROLLED, local_partials
 
-MAX_EDGES = 100_000_000
+MAX_EDGES = 30_000_000
 """An edge takes 48 bytes while the graph is built."""
 NONE = -1
 """The vertex of an element that depends on no variable."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.learn.data.dataset import Dataset, even_batch_size
-from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.first_order.gradient_descent import GradientDescent
 from talweg.methods.method import Method
@@ -22,7 +21,7 @@ from talweg.methods.options import (
     option,
     whole,
 )
-from talweg.methods.registry import METHODS
+from talweg.methods.registry import METHODS, SOLO
 from talweg.solve.settings import SYNONYMS, Settings, read_settings
 from talweg.types import SeedLike
 
@@ -85,7 +84,7 @@ def read_method(requested: Any, options: Mapping[str, Any]) -> tuple[Method, Set
     """Return the method with its options, and with the defaults that suit training."""
     method = read_settings(requested or "adam", None, None).method
     assert method is not None
-    if isinstance(method, SciPyMethod):
+    if method.name in SOLO:
         raise ValueError(f"The method {method.name} cannot train a model. Use it with minimize.")
     known = [*method.defaults(), *_COMMON_OPTIONS, *_FULL_BATCH_OPTIONS]
     for name in options:

@@ -25,8 +25,13 @@ _CLASSES = {
     "sqp": "constrained.sqp.SQP",
 }
 
-_SCIPYS = {"cobyqa": "COBYQA", "cobyla": "COBYLA", "powell": "Powell"}
-"""The methods whose iterations are SciPy's own, which no kernel can run."""
+SOLO = {
+    "interior-point": "constrained.interior.method.InteriorPoint",
+    "cobyqa": "derivative_free.scipy_methods.COBYQA",
+    "cobyla": "derivative_free.scipy_methods.COBYLA",
+    "powell": "derivative_free.scipy_methods.Powell",
+}
+"""The methods that only a single solve can run, as they need more than the objective, or SciPy."""
 
 NEAREST = {
     "tnc": "l-bfgs",
@@ -43,12 +48,16 @@ WIDEST_STAND_IN = {"trust-constr": 400}
 """The most variables for which the substitute runs. For more, the default method does."""
 
 
+def _load(place: str) -> type[Method]:
+    module, _, method = place.rpartition(".")
+    return getattr(import_module(f"talweg.methods.{module}"), method)
+
+
 class _Registry(Mapping[str, type[Method]]):
     """Imports a method when it is first asked for."""
 
     def __getitem__(self, name: str) -> type[Method]:
-        module, _, method = _CLASSES[name].rpartition(".")
-        return getattr(import_module(f"talweg.methods.{module}"), method)
+        return _load(_CLASSES[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(_CLASSES)
@@ -66,9 +75,9 @@ def find_method(name: str) -> type[Method]:
     key = NEAREST.get(key, key)
     if key in METHODS:
         return METHODS[key]
-    if key in _SCIPYS:
-        return getattr(import_module("talweg.methods.derivative_free.scipy_methods"), _SCIPYS[key])
+    if key in SOLO:
+        return _load(SOLO[key])
     by_alias = {alias: method for method in METHODS.values() for alias in method.aliases}
     if key not in by_alias:
-        raise unknown_name("method", name, [*METHODS, *by_alias, *_SCIPYS, *NEAREST])
+        raise unknown_name("method", name, [*METHODS, *by_alias, *SOLO, *NEAREST])
     return by_alias[key]

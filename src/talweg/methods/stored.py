@@ -4,7 +4,7 @@ from typing import Any
 
 from talweg.methods.history import History
 from talweg.methods.method import Method
-from talweg.methods.registry import METHODS
+from talweg.methods.registry import METHODS, SOLO, find_method
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Progress, Stop, iterate_length
 from talweg.storage.schema import Codec, Data, record
@@ -12,13 +12,12 @@ from talweg.storage.schema import Codec, Data, record
 
 def _unlisted() -> dict[str, type[Method]]:
     """Return the methods that a run may have, beside those of the registry."""
-    from talweg.methods.derivative_free.scipy_methods import COBYLA, COBYQA, Powell
     from talweg.methods.first_order.user_rule import UpdateRule
     from talweg.methods.least_squares.gauss_newton import GaussNewton
     from talweg.methods.nonsmooth.shor import Shor
 
     ours = {"update-rule": UpdateRule, "gauss-newton": GaussNewton, "shor": Shor}
-    return {**ours, "cobyqa": COBYQA, "cobyla": COBYLA, "powell": Powell}
+    return ours | {name: find_method(name) for name in SOLO}
 
 
 def _store_method(method: Any) -> Any:

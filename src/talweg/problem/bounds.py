@@ -40,6 +40,13 @@ def push_inside(x: Floats, box: Box | None, depths: Floats) -> Floats:
     return np.clip(x, box.lower + depths, box.upper - depths)
 
 
+def generic_point(x: Floats, sizes: Floats, box: Box | None) -> Floats:
+    """Return a point near x, and off the bounds, at which no derivative vanishes by chance."""
+    relative, depths = 1 + np.random.default_rng(0).random((2, len(x)))
+    moved = x * (1 + relative / 100) + (x == 0) * relative * sizes / 100
+    return push_inside(moved, box, depths * sizes / 100)
+
+
 def read_bounds(bounds: Any, layout: Layout, names: Sequence[str] = ()) -> Box | None:
     """Return the box that `bounds` describes, or None if it bounds nothing.
 

@@ -133,6 +133,15 @@ class Evaluator(Dispatcher):
         """Whether the trace shows terms such as `abs` and `maximum`, which can be smoothed."""
         return bool(self._paths and self._paths[0].translation.kinks)
 
+    @property
+    def may_be_unrolled(self) -> bool:
+        """Whether a trace without subgraphs may succeed: none has failed, or has met a solver."""
+        if not self._paths:
+            return self._refusal is None
+        graph = self._paths[0].translation.replay.graph
+        nested = (node.op.name for node in graph.nodes.values() if node.op.push)
+        return not graph.is_nested or set(nested) == {"scan"}
+
     def derived(
         self,
         fun: Callable[[Floats], Any],

@@ -8,6 +8,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
 from talweg.solve.policy import find_minimum
+from talweg.solve.settings import Settings
 from talweg.trace.changes import Monitor
 
 if TYPE_CHECKING:
@@ -38,6 +39,13 @@ class Evaluators:
         from talweg.problem.constraints.blocks import Constraints
 
         return cls(objective, Constraints(constraints, function, x, trace))
+
+    def strategy_for(self, settings: Settings, x: Floats) -> Any:
+        if self.rows is None and settings.names_interior_point:
+            from talweg.problem.constraints.blocks import Constraints
+
+            return Evaluators(self.objective, Constraints((), self.objective.function, x, None)).strategy
+        return self.strategy
 
     def __iter__(self) -> Iterator[Evaluator]:
         return iter([self.objective, *(self.rows.evaluators if self.rows else ())])

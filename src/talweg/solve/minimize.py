@@ -246,9 +246,9 @@ def solve_function(
 
         open_evaluator = sharded_evaluator
     solve = Solve(open_evaluator(function, x, settings.trace), settings, callback)
-    if not constraints:
+    if not (constraints or settings.names_interior_point):
         return solve.carry_out(find_minimum, x)
     from talweg.solve.constrained.strategy import Constraints, find_constrained_minimum
 
-    rows = Constraints(constraints, function, x, settings.trace)
+    rows = Constraints(constraints or (), function, x, settings.trace)
     return solve.carry_out(partial(find_constrained_minimum, rows), x)

@@ -72,6 +72,11 @@ class Settings:
         if self.trace is None and self.steps is not None and self.steps.are_long:
             object.__setattr__(self, "trace", False)
 
+    @property
+    def names_interior_point(self) -> bool:
+        """Whether the strategy for constraints runs, even if there are none."""
+        return self.method is not None and self.method.name == "interior-point"
+
 
 _DEFAULT = Settings()
 _TOLERANCES = [declared.name for declared in fields(Tolerances)]

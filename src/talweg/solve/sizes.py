@@ -21,9 +21,9 @@ MAX_NOISY = 500  # Beyond, the O(n³) of each step of the noisy BFGS outweighs i
 MANY_RESIDUALS = 1000  # From so many, Gauss-Newton steps pay for their program at once.
 MAX_PLAIN_KINKS = 30  # Beyond, traced kinks are smoothed, as Shor's method takes O(n³) in all.
 MAX_PLAIN_SQUARES = 200  # Beyond, sparse steps or L-BFGS are tried before dense Gauss-Newton steps.
-EASY_SQP = 400  # Up to this, SQP is preferred to the augmented Lagrangian.
+EASY_SQP = 400  # Up to this, SQP is the first choice for few constraints.
 MAX_SQP = 2000  # Beyond, its O(n³) steps cost too much, and it runs only if it is named.
-MANY_CONSTRAINTS = 50  # Constraints, from which the interior-point method is the first choice.
+MANY_CONSTRAINTS = 15  # From so many, on twice as many variables, interior-point steps beat SQP.
 MAX_RESTORED = 200  # Up to this, feasibility restoration tries several starts.
 MAX_NATIVE = 400  # For a batch in machine code, where each thread holds a dense Hessian.
 
@@ -94,6 +94,16 @@ def squares_attempts(method: GaussNewton) -> tuple[Attempt, ...]:
         {"radius": 0.01, "patience": 100},  # With a small trust region, and projection only late.
     ]
     return tuple(Attempt(GaussNewton(**method.options | o), SQUARES_STEPS) for o in others)
+
+
+def suits_interior_point(n: int, m: int) -> bool:
+    """Whether it is the better method for n variables and m constraints, given exact derivatives."""
+    return n > EASY_SQP or (m >= MANY_CONSTRAINTS and n >= 2 * MANY_CONSTRAINTS)
+
+
+def patience_with_sqp(n: int) -> int:
+    """Return the steps after which SQP gives way to it: about twice what BFGS takes to learn B."""
+    return 100 + 2 * n
 
 
 def is_always_dense(n: int, work: float) -> bool:

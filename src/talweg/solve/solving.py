@@ -140,8 +140,11 @@ class Solve:
         given = self.settings.tolerances
         return self.search(method, x, given if steps >= given.maxiter else at_most(given, steps))
 
-    def follow(self, run: Run) -> Run:
-        """Do as `search` does, with a run that is prepared already or has stopped before."""
+    def follow(self, run: Run, is_confirmed: bool = False) -> Run:
+        """Do as `search` does, with a run that is prepared already or has stopped before.
+
+        A run that `is_confirmed` by its caller is not checked against the user's function.
+        """
         first, evaluator = self.run is None, self.evaluator
         if first:
             self.run = run
@@ -149,8 +152,9 @@ class Solve:
                 run.take_over(self.settings.earlier, evaluator)
         self._advance(run, 0 if first else self.nit, run.tolerances.maxiter)
         stop = run.stop
-        while (run.stop is Stop.UNDEFINED and evaluator.switch_to_limits(run.x)) or not (
-            evaluator.confirm(run.x, run.progress.value)
+        while not is_confirmed and (
+            (run.stop is Stop.UNDEFINED and evaluator.switch_to_limits(run.x))
+            or not evaluator.confirm(run.x, run.progress.value)
         ):
             done = self.nit
             run.restart()

@@ -21,7 +21,7 @@ class ConstrainedFinding(Finding):
         if inner is not None:
             self.tests = inner.tests
         elif verdict is Verdict.MINIMUM:
-            self.tests = (Test.KKT, Test.HESSIAN)
+            self.tests, self.flat = (Test.KKT, Test.HESSIAN), iterate.flat
         multipliers = iterate.multipliers.copy()
         violated: list[int] = []
         is_quick = inner is None and verdict is Verdict.MINIMUM and type(run.method) is SQP
@@ -39,7 +39,7 @@ class ConstrainedFinding(Finding):
                 violated, indices = iterate.violated, np.flatnonzero(iterate.is_active).tolist()
                 multipliers[~iterate.is_active] = 0.0  # Complementarity.
         if verdict is Verdict.INFEASIBLE:
-            multipliers[:] = math.nan
+            multipliers[:], violated = math.nan, sorted({*violated, *iterate.at_fault})
             if (box := iterate.evaluator.function.box) is not None:
                 self.held = np.flatnonzero((run.x == box.lower) | (run.x == box.upper)).tolist()
         active = constraints.names(indices)

@@ -1,40 +1,36 @@
-"""Central-difference checks of the derivatives of a constrained problem."""
+"""Central-difference checks of the derivatives that the user gave with a constrained problem."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
+from talweg.problem.blackbox import stencils
+from talweg.problem.evaluator import Derivatives
 from talweg.verdict.iterate import Iterate
 
-PROBE = 1e-6
-"""The step of the differences, relative to the sizes of the variables."""
+MISMATCH = 1e-4
+"""The relative error that a central difference cannot explain."""
 
 
-def derivatives_match(iterate: Iterate, J: Any) -> bool:
-    """Whether a central difference confirms the gradient, the Hessian and the sparse Jacobian J.
-
-    It does not at a ridge or a jump, or if a derivative that the user gave is wrong.
-    """
-    evaluator, constraints, run = iterate.evaluator, iterate.constraints, iterate.run
-    x, offsets = run.x, np.random.default_rng(0).random(run.n) - 0.5
-    v = PROBE * iterate.sizes * (offsets + np.copysign(0.5, offsets))
-    if (box := evaluator.function.box) is not None:
-        v[np.minimum(x - box.lower, box.upper - x) < 1000 * np.abs(v)] = 0.0
-    g, ahead, behind = np.where(v, run.gradient, 0.0), np.empty_like(x), np.empty_like(x)
-    rise = evaluator.value_and_gradient(x + v, ahead) - evaluator.value_and_gradient(x - v, behind)
-    if not abs(rise - 2 * np.sum(g * v)) <= 1e3 * EPS * (abs(run.value) + iterate.leverage):
-        return False
-    change = constraints.values(x + v) - constraints.values(x - v)
-    allowed = 1e-6 * (abs(J) @ np.abs(v)) + 1e3 * EPS * iterate.terms
-    if not (np.abs(change - 2 * (J @ v)) <= allowed).all():
-        return False
-    curvature = np.where(v, evaluator.hessian_times(x, v) * v, 0.0)
-    misfit = np.where(v, (ahead - behind) / 2 * v, 0.0) - curvature
-    allowance = 1e3 * EPS * np.abs(g * v).max() + 1e-3 * np.abs(curvature).mean()
-    return bool((misfit >= -0.01 * np.abs(curvature) - allowance).all())
+def given_derivatives_match(iterate: Iterate) -> bool:
+    """Whether each derivative that the user gave agrees with the values along one direction."""
+    x, box = iterate.run.x, iterate.evaluator.function.box
+    step = stencils.CENTRAL * iterate.sizes * (1.5 + np.cos(np.arange(len(x))))
+    if box is not None:
+        step[np.minimum(x - box.lower, box.upper - x) < 1e3 * step] = 0.0
+    for each in (iterate.evaluator, *iterate.constraints.evaluators):
+        if each.derivatives is Derivatives.GIVEN:
+            value = each.values if each.function.vector else each.value
+            J = each.blackbox.linearize(x) if each.function.vector else iterate.run.gradient
+            ahead, behind, here = (np.asarray(value(z)) for z in (x + step, x - step, x))
+            given = J @ step
+            size = abs(J) @ step if hasattr(J, "__abs__") else np.abs(given) + np.abs(given).mean()
+            noise = np.abs(ahead + behind - 2 * here) + 1e3 * EPS * np.abs(here)
+            if not (np.abs(ahead - behind - 2 * given) <= MISMATCH * size + noise).all():
+                return False
+    return True
 
 
 def wrong_derivative(iterate: Iterate) -> str:
@@ -54,7 +50,7 @@ def wrong_derivative(iterate: Iterate) -> str:
         scales = np.maximum(np.abs(given), np.abs(measured)) @ sizes
         errors = np.nan_to_num(np.abs(given - measured) * sizes / scales[:, None])
         row, i = np.unravel_index(errors.argmax(), errors.shape)
-        if errors[row, i] > 1e-4:
+        if errors[row, i] > MISMATCH:
             where = name if len(given) == 1 else f"{name}[{row}]"
             return (
                 f"The jac of {where} is wrong: for {list(function.layout.names())[i]} it gives "

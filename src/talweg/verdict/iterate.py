@@ -1,6 +1,7 @@
 """An iterate of a constrained problem, with scale-invariant tests of feasibility and activity."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -31,7 +32,11 @@ class Iterate:
     """
 
     is_strict_minimum = False
-    """Whether the method itself has verified the second-order sufficient conditions."""
+    """Whether the method itself has verified the KKT and second-order conditions."""
+    at_fault: Sequence[int] = ()
+    """The components that contradict each other, if a certificate of infeasibility shows them."""
+    flat: Sequence[Floats] = ()
+    """The unit directions in which it has then found the minimum not to be unique."""
 
     def __init__(
         self,

@@ -58,6 +58,7 @@ def _under_constraints(
         exactly = within if has_met_tolerance(finding) else "as nearly as rounding allows"
         yield f"Found a local {best}, {exactly}:"
         yield "the optimality (KKT) conditions hold, and no feasible direction improves it."
+        yield "It is not unique: other points nearby are as good." if len(finding.flat) else ""
     elif violated and finding.verdict is Verdict.STALLED:
         yield f"This is not a {best}, because it is not feasible."
     else:

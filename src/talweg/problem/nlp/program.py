@@ -7,7 +7,7 @@ lower triangle of the second derivatives of `v @ rows`.
 
 from collections.abc import Sequence
 from ctypes import Structure, addressof, c_int64
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,10 @@ class Pattern(NamedTuple):
     columns: Integers
 
 
+class PatternGrew(Exception):
+    """A derivative had an entry outside its pattern, which now includes it."""
+
+
 class NonlinearProgram:
     """A program in the user's n variables and in any further ones that follow them.
 
@@ -57,7 +61,11 @@ class NonlinearProgram:
     """If so, VALUES returns the user's objective, from which row 0 may differ."""
     parts: Sequence[slice] = ()
     """The arrays of further variables, each of which has its own units."""
+    has_penalty = False
+    """Whether the `penalty` multiplies the looseness of lifted kinks in the objective."""
     penalty = 0.0
+    shared: dict[str, Any]
+    """For what a method derives from the patterns, as long as they hold."""
     accuracy = 0.0
     """The relative error of the derivatives, if it exceeds rounding."""
 
@@ -69,6 +77,13 @@ class NonlinearProgram:
     def start_from(self, x: Floats) -> Floats:
         """Return all variables, given the user's."""
         return x.copy()
+
+    def report_counts(self) -> None:
+        """Add to the objective's counts any evaluations that have bypassed it."""
+
+    def agrees(self, x: Floats, value: float, values: Floats) -> bool:
+        """Whether the program is still that of the functions, which have these values at x."""
+        return True
 
     def values(self, z: Floats) -> Floats:
         return self._ask(VALUES, z, z, self.limits.shape[1] + 1)

@@ -119,7 +119,7 @@ class TracedProgram(NonlinearProgram):
         x: Floats,
     ) -> None:
         self.path, self.formulation, self.evaluator = path, formulation, evaluator
-        values = path.bindings[VALUES]
+        values, self.has_penalty = path.bindings[VALUES], formulation.has_penalty
         if (lifted := formulation.lifted) is not None:
             is_signed = np.repeat(lifted.is_signed, [a.size for a in lifted.variables])
             more = np.array([np.where(is_signed, 0.0, -np.inf), np.full(len(is_signed), np.inf)])
@@ -143,7 +143,6 @@ class TracedProgram(NonlinearProgram):
             addresses.append(addressof(derivative))
         self.jacobian_pattern, self.hessian_pattern = patterns
         self.calls.jacobian, self.calls.hessian = addresses
-        self.work = sum(sweeps.work for sweeps, _, _ in derivatives.parts)
         self.objective.entry = values.program.entry
         for request, binding in self._bindings.items():
             self.objective.frames[request] = binding.address
@@ -158,7 +157,6 @@ class TracedProgram(NonlinearProgram):
         return z
 
     def report_counts(self) -> None:
-        """Add the evaluations so far to those of the objective."""
         answered, counts = self.objective.answered, self.evaluator.objective.answered
         # A gradient counts as a value too, and is taken where one has been.
         gradients = min(answered[JACOBIAN], answered[VALUES])
@@ -166,6 +164,10 @@ class TracedProgram(NonlinearProgram):
         counts[Request.GRADIENT] += gradients
         counts[Request.HESSIAN_TIMES] += answered[HESSIAN]
         answered[VALUES] = answered[JACOBIAN] = answered[HESSIAN] = self.objective.credit = 0
+
+    def agrees(self, x: Floats, value: float, values: Floats) -> bool:
+        ours = self.path.compiled(x)
+        return ours is not None and self.path.agrees(x, ours, np.append(value, values))
 
     def __call__(self, request: int, x: memoryview, v: memoryview, out: memoryview) -> float:
         """Serve a kernel that polls, or that has met a guard which fails."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.graph import derivatives
+from talweg.graph import derivatives, lifting
 from talweg.graph.forward import or_zero, push_forward, unit_tangents
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, with_smoothed_kinks
 from talweg.graph.movement import flat, reshape
@@ -87,6 +87,12 @@ class Translation:
         """The kinks among the terms of a function that takes no branch."""
         with self._lock:
             return [] if self.branches else find_kinks(self._y, self.replay.x)
+
+    @cached_property
+    def is_piecewise(self) -> bool:
+        """Whether it has any kink that `graph.lifting` knows."""
+        with self._lock:
+            return bool(lifting.find_kinks(self._y, self.replay.x))
 
     def smoothed(self) -> "tuple[Translation, Translation, list[int]]":
         """Return the smoothed function, the gaps and weights of its `kinks`, and their lengths.

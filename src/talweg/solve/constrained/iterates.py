@@ -1,6 +1,7 @@
 """The sequence of iterates of a constrained solve, which all its runs extend."""
 
 import math
+from enum import Enum, auto
 
 import numpy as np
 
@@ -19,6 +20,17 @@ from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.thresholds import FAR
 
 _NO_STEP = Tolerances(maxiter=0)
+
+
+class Ending(Enum):
+    """How a search by the interior-point method has ended."""
+
+    MINIMUM = auto()
+    CONVERGED = auto()  # But its own tests leave a doubt.
+    INFEASIBLE = auto()
+    UNBOUNDED = auto()
+    FAILED = auto()
+    UNSUITED = auto()  # No run has been made.
 
 
 class Iterates:
@@ -48,6 +60,10 @@ class Iterates:
             self._note(run, values, np.zeros(len(values)), initial_scales(x))
         else:
             self._note(run, values, self.latest.multipliers, self.latest.scales)
+
+    def note_run(self, run: Run, multipliers: Floats) -> None:
+        """Make the end of a run the latest iterate."""
+        self._note(run, self.constraints.values(run.x), multipliers, self.latest.scales)
 
     def move(self, x: Floats, multipliers: Floats) -> Iterate:
         """Take the latest run to x, as one more step, and return the new iterate."""

@@ -13,11 +13,10 @@ from talweg.native.kernel import Floats
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.constraints.lagrangian import Lagrangian
-from talweg.problem.evaluator import Derivatives
-from talweg.solve.constrained.iterates import Iterates
+from talweg.solve.constrained.iterates import Ending, Iterates
 from talweg.solve.policy import find_minimum
 from talweg.solve.settings import Settings
-from talweg.solve.sizes import EASY_SQP, MANY_CONSTRAINTS, MAX_RESTORED, MAX_SQP
+from talweg.solve.sizes import EASY_SQP, MAX_RESTORED, MAX_SQP, suits_interior_point
 from talweg.solve.solving import Solve, at_most
 from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.verdict import Verdict
@@ -45,20 +44,47 @@ class ConstrainedSearch(Iterates):
         may_use_sqp = named is not LBFGS and n <= MAX_SQP and n * m <= 5e7
         prefers_sqp = n <= EASY_SQP or np.count_nonzero(np.equal(*constraints.limits)) >= n / 4
         self.uses_sqp = named is SQP or (may_use_sqp and prefers_sqp)
-        is_smooth = not (self.evaluator.has_kinks or constraints.are_differenced)
-        has_gradient = self.evaluator.derivatives is not Derivatives.DIFFERENCES
-        is_suited = n > EASY_SQP and is_smooth and has_gradient
-        self._may_use_interior = is_suited and named not in (SQP, LBFGS)
+        self.suits_interior = named is not LBFGS and suits_interior_point(n, m)
+        self.uses_interior = solve.settings.names_interior_point or (
+            self.suits_interior and named is not SQP and (n > EASY_SQP or self._is_plainly_traced)
+        )
         # The inner iterations that take as long as a short run of SQP, which then takes over.
         budget = max(n * n * (n + 9 * min(m, n)) / 3e5, 5000)
         self._inner_budget = budget if may_use_sqp else math.inf
 
+    @property
+    def _is_plainly_traced(self) -> bool:
+        everyone = self.evaluator, *self.constraints.evaluators
+        return all(each.objective.traced and each.may_be_unrolled for each in everyone)
+
+    @property
+    def may_have_kinks(self) -> bool:
+        """Whether the traces have operations that the interior-point method might lift."""
+        everyone = self.evaluator, *self.constraints.evaluators
+        is_allowed = type(self.solve.settings.method) is not LBFGS
+        return is_allowed and any(e.objective.traced and e.path.translation.is_piecewise for e in everyone)
+
+    def search_interior(self, x: Floats, only_kinks: bool = False, is_near: bool = False) -> Ending:
+        """Search by the interior-point method. If that fails, the latest iterate stays as it is."""
+        from talweg.solve.constrained.interior_search import InteriorSearch
+
+        if self.solve.run is None:
+            self.start_at(x)
+        before, multipliers = self.latest, self.latest.multipliers
+        with np.errstate(all="ignore"):
+            ending = InteriorSearch(self).search(x, only_kinks, is_near)
+        if ending in (Ending.FAILED, Ending.UNSUITED):
+            self.latest, before.multipliers, self.uses_interior = before, multipliers, False
+            self.solve.return_to(before.run)
+        return ending
+
     def search(self, x: Floats, tolerances: Tolerances = _EXACTLY) -> None:
         """Search from x by the method that suits the problem."""
         is_near = self.solve.run is not None or tolerances.maxiter == 1
-        is_worth_it = self.constraints.size >= MANY_CONSTRAINTS or self.solve.run is not None
-        if self._may_use_interior and is_worth_it and self._try_interior_point(x, is_near):
-            return
+        if self.uses_interior and not (is_near and self.uses_sqp and len(x) <= EASY_SQP):
+            self.search_interior(x, is_near=is_near)
+            if self.uses_interior:
+                return
         if not self.uses_sqp:
             self.start_at(x)
             self.run_lagrangian(is_robust=False)
@@ -149,18 +175,6 @@ class ConstrainedSearch(Iterates):
         # Large runs are less exact.
         slight = NEGLIGIBLE if len(x) <= EASY_SQP else 100 * NEGLIGIBLE
         return x, is_settled and least > slight**2
-
-    def _try_interior_point(self, x: Floats, is_near: bool) -> bool:
-        """Search by the interior-point method, and return whether it applies and gets there."""
-        from talweg.solve.constrained.interior_search import run_interior_point  # Imports SciPy.
-
-        self.start_at(x)
-        start = self.latest
-        with np.errstate(all="ignore"):
-            self._may_use_interior = run_interior_point(self, is_near)
-        if not self._may_use_interior:
-            self.latest = start
-        return self._may_use_interior
 
     def _minimize(
         self, lagrangian: Lagrangian, x: Floats, method: Method | None, by_values: bool = False

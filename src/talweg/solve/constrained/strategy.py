@@ -1,8 +1,9 @@
 """The strategy for a problem with constraints.
 
-SQP does the work, or on a large problem the interior-point method or the augmented Lagrangian.
-Where that ends short of a confirmed minimum, the solve restarts from a lower point that the tests
-found, or after feasibility restoration, or switches to the augmented Lagrangian.
+SQP solves a small problem, and the interior-point method a larger one or one with kinks. The
+augmented Lagrangian is for what is too dense or too rough for either. Where a run ends short of a
+confirmed minimum, the solve restarts from a lower point that the tests found, or after feasibility
+restoration, or with the next of these methods.
 """
 
 import math
@@ -19,7 +20,9 @@ from talweg.native.vectors import EPS
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
 from talweg.solve.constrained.feasible import is_strict_minimum, judge_feasible
+from talweg.solve.constrained.iterates import Ending
 from talweg.solve.constrained.search import ConstrainedSearch
+from talweg.solve.sizes import MAX_RESTORED, patience_with_sqp
 from talweg.solve.solving import CUT_SHORT, Solve, at_most, cut_short
 from talweg.solve.tolerance import DIGITS, SOLVERS_ROUNDING, is_early
 from talweg.verdict.constrained import ConstrainedFinding
@@ -29,6 +32,8 @@ from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
 
 MAX_ROUNDS = 12
+
+_NO_ANSWER = (Ending.FAILED, Ending.UNSUITED)
 
 
 def find_constrained_minimum(
@@ -49,11 +54,50 @@ def find_constrained_minimum(
 
 
 def _search_from(search: ConstrainedSearch, x: Floats) -> tuple[Run, ConstrainedFinding]:
-    search.search(x, search.solve.settings.tolerances)
-    if is_strict_minimum(search.latest):
+    tolerances, ending = search.solve.settings.tolerances, Ending.UNSUITED
+    is_interior = search.uses_interior
+    if is_interior:
+        ending = search.search_interior(x)
+    if ending in _NO_ANSWER:
+        may_switch = not is_interior and search.uses_sqp
+        is_hasty = may_switch and (search.suits_interior or search.may_have_kinks)
+        search.search(x, at_most(tolerances, patience_with_sqp(len(x))) if is_hasty else tolerances)
+        if is_strict_minimum(search.latest):
+            return _conclude(search, Verdict.MINIMUM)
+        if is_hasty:
+            ending = _switch_to_interior(search, x)
+    if ending is Ending.MINIMUM:
         return _conclude(search, Verdict.MINIMUM)
+    if ending is Ending.UNBOUNDED:
+        return _conclude(search, Verdict.UNBOUNDED)
     with np.errstate(all="ignore"):
+        if ending is Ending.INFEASIBLE and not _finds_feasible_point(search):
+            return _conclude(search, Verdict.INFEASIBLE)
         return _Recovery(search).carry_out()
+
+
+def _switch_to_interior(search: ConstrainedSearch, x0: Floats) -> Ending:
+    """Take over from a run of SQP that has ended in doubt, or else let that run finish."""
+    run = search.latest.run
+    with np.errstate(all="ignore"):
+        is_sound = run.stop not in (Stop.UNBOUNDED, Stop.DIVERGED) and not search.latest.violated
+    has_converged = is_sound and run.stop not in (Stop.STALLED, Stop.ITERATIONS)
+    ending, only_kinks = Ending.UNSUITED, has_converged or not search.suits_interior
+    if search.may_have_kinks or not only_kinks:
+        ending = search.search_interior(run.x.copy() if is_sound else x0, only_kinks)
+    if ending in _NO_ANSWER and run.stop is Stop.ITERATIONS:
+        search.search(run.x.copy(), search.solve.settings.tolerances)
+    return ending
+
+
+def _finds_feasible_point(search: ConstrainedSearch) -> bool:
+    """Whether other starts disprove a local infeasibility. If so, search from the point found."""
+    if len(search.x0) > MAX_RESTORED:
+        return False
+    x, is_infeasible = search.restore_feasibility(search.latest.run.x.copy())
+    if not is_infeasible:
+        search.search(x)
+    return not is_infeasible
 
 
 def _search_by_scipy(search: ConstrainedSearch, method: SciPyMethod) -> tuple[Run, Finding]:
@@ -243,9 +287,12 @@ def _conclude(
     search: ConstrainedSearch, verdict: Verdict, inner: Finding | None = None
 ) -> tuple[Run, ConstrainedFinding]:
     named, remarks = search.solve.settings.method, []
-    has_run = type(named) in (SQP, LBFGS) or search.latest.run.method is named
-    if named is not None and not has_run:
-        remarks.append(f"The method {named.name} takes no constraints, so another ran.")
+    ran = search.latest.run.method
+    if named is not None and named.name != ran.name:
+        if type(named) is SQP or search.solve.settings.names_interior_point:
+            remarks.append(f"The method {named.name} did not get there, so {ran.name} took over.")
+        elif type(named) is not LBFGS:
+            remarks.append(f"The method {named.name} takes no constraints, so another ran.")
     if search.used_lagrangian:
         remarks.append("The search used an augmented Lagrangian.")
     remarks.append(search.constraints.why_not_exact)

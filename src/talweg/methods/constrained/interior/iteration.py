@@ -27,10 +27,12 @@ from talweg.methods.constrained.interior.state import (
     copy_point,
     differentiate,
     evaluate_rows,
+    inside,
     interior_at,
     kkt_error,
     measure,
     point_at,
+    set_mu,
     vectors_of,
     violation,
 )
@@ -57,10 +59,12 @@ DIVERGED = 1e15
 
 @helper
 def start(ip: Interior, search: Search) -> None:
+    set_mu(ip, ip.mu)
     evaluate_rows(ip, ip.point)
     differentiate(ip, 1)
     measure(ip)
-    ip.theta_min, ip.theta_max = 1e-4 * max(1.0, ip.theta), 1e4 * max(1.0, ip.theta)
+    ip.theta_min = 1e-4 * max(1.0, ip.theta)
+    ip.theta_max = ip.leeway * max(1.0, ip.theta)
     if ip.seeks_feasibility:
         begin_restoration(ip)
     elif ip.m and not ip.is_warm:
@@ -124,11 +128,10 @@ def _review(ip: Interior) -> Stop:
     while is_tiny or kkt_error(ip, ip.mu, floor) <= KAPPA_EPSILON * ip.mu:
         least = LAST_RESTORING_MU if ip.is_restoring else ip.least_mu
         if ip.mu > least:
-            ip.mu, is_tiny = max(min(KAPPA_MU * ip.mu, ip.mu**THETA_MU), least), False
+            set_mu(ip, max(min(KAPPA_MU * ip.mu, ip.mu**THETA_MU), least))
             ip.filter_sizes[ip.is_restoring] = ip.watchdog = 0
-            ip.length = math.inf
-            if ip.is_restoring:  # Its objective depends on μ.
-                measure(ip)
+            ip.length, is_tiny = math.inf, False
+            measure(ip)
         elif ip.is_restoring:
             return _conclude_restoration(ip)
         else:
@@ -169,7 +172,7 @@ def _publish(ip: Interior, search: Search) -> None:
     """Show the driver the user's variables, in the user's units."""
     P, V, squares = point_at(ip, ip.point), vectors_of(ip), 0.0
     for i in range(len(search.x)):
-        x = P[U, i] * V[SCALE, i]
+        x = inside(ip, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
         squares, search.x[i] = squares + (x - search.x[i]) ** 2, x
         search.g[i] = math.nan if ip.is_restoring else V[GRADIENT, i] / V[SCALE, i] / V[ROW_SCALE, 0]
     search.progress.value, search.progress.step_length = P[C, ip.m + 1], math.sqrt(squares)

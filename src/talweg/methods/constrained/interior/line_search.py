@@ -122,12 +122,12 @@ def _try(ip: Interior, step: int, alpha: float) -> tuple[float, float]:
     for i in range(ip.count):
         u, lower, upper = P[U, i] + alpha * D[U, i], V[BOUND, i], V[BOUND + 1, i]
         a, b = P[GAP, i] + alpha * D[U, i], P[GAP + 1, i] - alpha * D[U, i]
-        if a < min(b, abs(u)):
-            u = lower + a
-        elif b < min(a, abs(u)):
-            u = upper - b
+        if a < min(b, abs(u) + 2 * ip.shift):
+            u = lower + (a - ip.shift)
+        elif b < min(a, abs(u) + 2 * ip.shift):
+            u = upper - (b - ip.shift)
         elif lower < upper:
-            a, b = u - lower, upper - u
+            a, b = u - lower + ip.shift, upper - u + ip.shift
         T[U, i], T[GAP, i], T[GAP + 1, i] = u, a, b
     evaluate_rows(ip, ip.trial)
     theta = violation(ip, ip.trial, ip.is_restoring != 0)

@@ -6,6 +6,7 @@ import numpy as np
 
 from talweg.methods.constrained.interior.iteration import run
 from talweg.methods.method import Method
+from talweg.methods.search import iterate_length
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,25 +35,24 @@ class InteriorPoint(Method):
     """
 
     name = "interior-point"
-    aliases = ("ipopt",)
     rule = "a Newton step on the KKT conditions of a barrier problem"
     cost = "one sparse Jacobian, Hessian and factorisation"
     run = staticmethod(run)
 
-    def numbers(self) -> list[float]:
-        return [0.0]
+    def check_size(self, n: int) -> None:
+        # A run asks this of any method that is not bound by `on`.
+        raise ValueError("The method interior-point is for minimize, maximize and Problem.")
 
-    def on(self, state: int) -> "InteriorPoint":
+    def on(self, state: int, n: int) -> "InteriorPoint":
         """Return a copy of this method that is bound to the state of one run.
 
         Parameters
         ----------
         state : int
             The address of the record that a `Workspace` has prepared.
+        n : int
+            The number of the user's variables.
         """
         method = object.__new__(InteriorPoint)
-        vars(method).update(packed=np.array([float(state)]), memory_sizes=_UNBOUND.memory_sizes)
+        vars(method).update(packed=np.array([float(state)]), memory_sizes={n: iterate_length(n)})
         return method
-
-
-_UNBOUND = InteriorPoint()

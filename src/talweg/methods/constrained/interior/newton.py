@@ -19,6 +19,7 @@ from talweg.methods.constrained.interior.state import (
     REFERENCE,
     RESIDUAL,
     RIGHT,
+    ROW_TERMS,
     SIGMA,
     SOLUTION,
     Interior,
@@ -37,7 +38,7 @@ from talweg.methods.ldl.multifrontal import MAX_THRESHOLD, factors_at, pivoting_
 from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import helper
 from talweg.native.pointers import floats_at
-from talweg.native.vectors import fill
+from talweg.native.vectors import EPS, fill
 
 FIRST_DELTA_W, MIN_DELTA_W, MAX_DELTA_W = 1e-4, 1e-20, 1e20
 DELTA_C = 1e-8
@@ -72,7 +73,8 @@ def solve(ip: Interior, residual_row: int, step: int) -> bool:
     """Set a step from the factors, for these residuals. Return whether it is accurate."""
     P, V, D, n, m = point_at(ip, ip.point), vectors_of(ip), point_at(ip, step), ip.n, ip.m
     for j in range(m):
-        V[RIGHT, n + j] = -V[residual_row, j]
+        is_rounding = abs(V[residual_row, j]) <= EPS * V[ROW_TERMS, j]  # No step can remove it.
+        V[RIGHT, n + j] = 0.0 if is_rounding else -V[residual_row, j]
     for i in range(ip.count):
         is_free = V[BOUND, i] < V[BOUND + 1, i]
         D[U, i] = V[DUAL, i] + ip.mu * barrier_slope(P[GAP, i], P[GAP + 1, i]) if is_free else 0.0

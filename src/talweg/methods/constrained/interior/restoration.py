@@ -18,6 +18,7 @@ from talweg.methods.constrained.interior.state import (
     Z,
     barrier_value,
     point_at,
+    set_mu,
     vectors_of,
     violation,
 )
@@ -35,7 +36,8 @@ def begin_restoration(ip: Interior) -> None:
     theta = violation(ip, ip.point, False)
     if not ip.is_restoring:
         add_to_filter(ip, theta, barrier_value(ip, ip.point, False, ip.mu))
-        ip.regular_mu, ip.mu = ip.mu, max(ip.mu, largest(V[RESIDUAL, :m]))
+        ip.regular_mu = ip.mu
+        set_mu(ip, max(ip.mu, largest(V[RESIDUAL, :m])))
         ip.is_restoring, ip.restored_theta, ip.count = 1, theta, n + 3 * m
         copy(P[U, :n], V[REFERENCE])
         for i in range(n + m):
@@ -45,7 +47,8 @@ def begin_restoration(ip: Interior) -> None:
         c, share = V[RESIDUAL, j], ip.mu / RHO
         lesser = (share + share * share / (math.hypot(c, share) + abs(c))) / 2  # (33), stably.
         for i, own in ((n + m + j, lesser + max(c, 0.0)), (n + 2 * m + j, lesser + max(-c, 0.0))):
-            P[U, i], P[GAP, i], P[GAP + 1, i], P[Z, i], P[Z + 1, i] = own, own, math.inf, ip.mu / own, 0.0
+            P[U, i], P[GAP, i], P[GAP + 1, i] = own - ip.shift, own, math.inf
+            P[Z, i], P[Z + 1, i] = ip.mu / own, 0.0
     ip.filter_sizes[1] = ip.watchdog = ip.shortened = 0
 
 
@@ -62,7 +65,8 @@ def is_restored(ip: Interior) -> bool:
 def end_restoration(ip: Interior) -> None:
     """Return to the regular phase. The multipliers of the other problem mean nothing there."""
     P = point_at(ip, ip.point)
-    ip.is_restoring, ip.mu, ip.count = 0, ip.regular_mu, ip.n + ip.m
+    ip.is_restoring, ip.count = 0, ip.n + ip.m
+    set_mu(ip, ip.regular_mu)
     fill(P[Y, : ip.m], 0.0)
     for side in range(2):
         for i in range(ip.count):

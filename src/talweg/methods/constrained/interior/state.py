@@ -7,6 +7,10 @@ The restoration phase adds the elastic variables p, q >= 0. The only constraints
 
 with the multipliers y. Each bound has a `GAP` from u and a multiplier z. Where there is no bound,
 or u is fixed, the gap is infinite and z is zero.
+
+Unlike the paper's, the barrier is shifted (Polyak, 1992): its pole lies μ/Z beyond each bound. So
+it has a minimum even if the constraints force a variable onto its bound, as an initial state does,
+and z then stays at Z. A multiplier below Z keeps u inside, and no function is evaluated outside.
 """
 
 import math
@@ -17,7 +21,7 @@ import numpy as np
 from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import Floats, helper, inlined
 from talweg.native.pointers import floats_at, integers_at, record_at
-from talweg.native.vectors import EPS, fill
+from talweg.native.vectors import EPS, fill, largest
 from talweg.problem.nlp.program import HESSIAN, JACOBIAN, VALUES
 
 U, GAP, Z, Y, C, POINT_ROWS = 0, 1, 3, 5, 6, 7
@@ -32,6 +36,8 @@ RHO = 1000.0
 """The weight ρ of the elastic variables."""
 DAMPING = 1e-5
 """κd: keeps the barrier from pushing a variable away from its only bound without end."""
+MAX_MULTIPLIER = 1e4
+"""Z, a hundred times the largest gradient of the scaled objective."""
 ROUNDING = 10 * EPS
 FILTER_LENGTH = 256
 
@@ -50,12 +56,12 @@ class Interior(Structure):
         *((name, c_int64) for name in "is_restoring seeks_feasibility is_infeasible".split()),
         ("filter_sizes", c_int64 * 2),  # of the regular phase and of the restoration phase
         *((name, c_int64) for name in "watchdog shortened idle singular_run restorations".split()),
-        *((name, c_double) for name in "mu regular_mu least_mu accuracy".split()),
+        *((name, c_double) for name in "mu shift regular_mu least_mu accuracy".split()),
         *((name, c_double) for name in "delta_w last_delta_w delta_c".split()),
-        *((name, c_double) for name in "theta phi slope theta_min theta_max".split()),
+        *((name, c_double) for name in "theta phi slope theta_min theta_max leeway".split()),
         *((name, c_double) for name in "watched_theta watched_phi watched_slope".split()),
         *((name, c_double) for name in "theta_noise phi_noise restored_theta".split()),
-        *((name, c_double) for name in "primal_error dual_error best_error".split()),
+        *((name, c_double) for name in "primal_error dual_error dual_scale best_error".split()),
         *((name, c_double) for name in "length earlier_length".split()),  # of the Newton steps
     )
 
@@ -82,23 +88,48 @@ def copy_point(ip: Interior, source: int, target: int) -> None:
 
 
 @helper
+def inside(ip: Interior, u: float, lower: float, upper: float) -> float:
+    """Return u, or if it is in the barrier's shift a point just within the bounds."""
+    depth = min(ip.shift / MAX_MULTIPLIER, (upper - lower) / 2)
+    return min(max(u, lower + depth), upper - depth)
+
+
+@helper
+def set_mu(ip: Interior, mu: float) -> None:
+    """Change the barrier parameter, and the shift with it."""
+    P, V, shift = point_at(ip, ip.point), vectors_of(ip), min(mu, 1.0) / MAX_MULTIPLIER
+    for i in range(ip.count):
+        P[U, i] = min(max(P[U, i], V[BOUND, i]), V[BOUND + 1, i])
+        P[GAP, i] = max(P[GAP, i] - ip.shift, 0.0) + shift
+        P[GAP + 1, i] = max(P[GAP + 1, i] - ip.shift, 0.0) + shift
+    ip.mu, ip.shift = mu, shift
+
+
+@helper
 def _ask(ip: Interior, address: int, request: int, out: int, length: int) -> None:
     P, V = point_at(ip, address), vectors_of(ip)
     for i in range(ip.n):
-        V[UNSCALED, i] = P[U, i] * V[SCALE, i]
+        V[UNSCALED, i] = inside(ip, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
     x, weights = V[UNSCALED, : ip.n + 1], V[WEIGHTS, : ip.m + 1]
     call_kernel(ip.evaluate, (ip.calls, request, x, weights, floats_at(out, length + 1)))
 
 
 @helper
 def evaluate_rows(ip: Interior, address: int) -> None:
-    """Set the objective and the constraints of a point."""
+    """Set the objective and the constraints of a point. Beyond the bounds they go on linearly."""
     P, V = point_at(ip, address), vectors_of(ip)
     _ask(ip, address, VALUES, address + 8 * C * ip.width, ip.m + 1)
     if not ip.is_lifted:
         P[C, ip.m + 1] = P[C, 0]
     for j in range(ip.m + 1):
         P[C, j] *= V[ROW_SCALE, j]
+    for i in range(ip.n):
+        V[UNSCALED, i] = P[U, i] - V[UNSCALED, i] / V[SCALE, i]
+    if largest(V[UNSCALED, : ip.n]):
+        entries = floats_at(ip.entries, ip.hessian_start)
+        pattern = integers_at(ip.pattern, (2, ip.diagonal_start))
+        for e in range(len(entries)):
+            P[C, pattern[0, e] - ip.n + 1] += entries[e] * V[UNSCALED, pattern[1, e]]
 
 
 @helper
@@ -173,7 +204,7 @@ def barrier_slope(lower_gap: float, upper_gap: float) -> float:
 def measure(ip: Interior) -> None:
     """Set the GRADIENT of the objective, the DUAL one of the Lagrangian without z, and the errors.
 
-    These are the scaled errors (5). What rounding explains does not count.
+    What rounding explains does not count as an error.
     """
     P, V, n, m = point_at(ip, ip.point), vectors_of(ip), ip.n, ip.m
     entries = floats_at(ip.entries, ip.diagonal_start)
@@ -214,18 +245,20 @@ def measure(ip: Interior) -> None:
             left = abs(V[DUAL, i] - P[Z, i] + P[Z + 1, i])
             dual = max(dual, left - max(10 * ROUNDING, ip.accuracy) * V[DUAL_TERMS, i])
             multipliers += P[Z, i] + P[Z + 1, i]
-    ip.primal_error, ip.dual_error = primal, dual / max(1.0, multipliers / (100 * ip.count))
+    ip.primal_error, ip.dual_error = primal, dual
+    ip.dual_scale = min(max(1.0, multipliers / (100 * ip.count)), 100.0)
     ip.theta_noise, ip.phi_noise = ROUNDING * terms, ROUNDING * (abs(P[C, 0]) + leverage)
 
 
 @helper
 def kkt_error(ip: Interior, mu: float, floor: float) -> float:
-    """Return the error E_μ of the barrier problem. Residuals below the `floor` do not count."""
-    P, worst, total = point_at(ip, ip.point), 0.0, 0.0
+    """Return the error E_μ (5). Residuals below the `floor` do not count.
+
+    Large multipliers excuse errors in a barrier problem, up to a point, but none for μ = 0.
+    """
+    P, worst, scale = point_at(ip, ip.point), 0.0, ip.dual_scale if mu else 1.0
     for side in range(2):
         for i in range(ip.count):
             if P[GAP + side, i] < math.inf:
                 worst = max(worst, abs(P[GAP + side, i] * P[Z + side, i] - mu))
-                total += P[Z + side, i]
-    complementarity = worst / max(1.0, total / (100 * ip.count))
-    return max(complementarity, ip.primal_error - floor, ip.dual_error - floor)
+    return max(worst / scale, ip.primal_error - floor, ip.dual_error / scale - floor)

@@ -15,6 +15,8 @@ from talweg.problem.nlp.program import NonlinearProgram, address_of_evaluate
 
 FIRST_MU, PUSH = 0.1, 0.01
 """μ₀, and κ₁ = κ₂: how far the start is moved within its bounds."""
+LEEWAY = 1e4
+"""θmax: by how much the violation may grow beyond that of the start."""
 LAST_MU = 1e-14
 """A bound's gap ends at μ/z, and one with no multiplier at √μ."""
 WARM_MU = 1e-9
@@ -41,13 +43,6 @@ def kkt_pattern(nlp: NonlinearProgram) -> KKTPattern | None:
     return analysis and KKTPattern(places, count, analysis)
 
 
-class Duals(NamedTuple):
-    """The multipliers y of all rows, and the lower and upper z of all variables, unscaled."""
-
-    rows: Floats
-    bounds: Floats | None = None
-
-
 class Workspace:
     """Owns the arrays behind the record `ip`. All that they hold is scaled, by powers of two."""
 
@@ -69,7 +64,7 @@ class Workspace:
             *(n, m, self._width, n + m, *starts),
             *(array.ctypes.data for array in (*arrays, *self._points)),
             *(address_of_evaluate(), addressof(nlp.calls), self.factorisation.address, nlp.is_lifted),
-            mu=FIRST_MU,
+            leeway=LEEWAY,
             least_mu=max(LAST_MU, nlp.accuracy**2),
             accuracy=nlp.accuracy,
             best_error=math.inf,
@@ -92,19 +87,43 @@ class Workspace:
 
     @property
     def variables(self) -> Floats:
-        return self.point[U, : self.n] * self.scales
+        return np.clip(self.point[U, : self.n] * self.scales, *self.nlp.bounds)
 
     @property
-    def duals(self) -> Duals:
-        P, weight = self.point, self.row_scales[0]
-        rows = P[Y, : self.m] * self.row_scales[1:] / weight
-        return Duals(rows, P[Z : Z + 2, : self.n] / self.scales / weight)
+    def duals(self) -> Floats:
+        """The multipliers y, unscaled."""
+        return self.point[Y, : self.m] * self.row_scales[1:] / self.row_scales[0]
 
-    def prepare(self, z: Floats, duals: Duals | None = None) -> bool:
-        """Scale the program at z and make a first point near it. Return whether that is defined."""
+    @property
+    def objective(self) -> float:
+        return float(self.point[state.C, 0] / self.row_scales[0])
+
+    @property
+    def row_terms(self) -> Floats:
+        return self.vectors[state.ROW_TERMS, : self.m] / self.row_scales[1:]
+
+    @property
+    def unit_curvature(self) -> float:
+        """A second derivative of the objective that is of its own order over the variables' sizes."""
+        size = max(np.abs(self.variables).mean(), LEAST * self.scales.mean())
+        return float(self._height / self.row_scales[0] / min(size, MOST * self.scales.mean()) / self.scales.mean())
+
+    def has_outgrown_scales(self) -> bool:
+        """Whether x or the objective's slopes have moved so far that the tolerances mean little."""
+        n, ip, (rows, columns) = self.n, self.ip, self.nlp.hessian_pattern
+        sizes, slopes = np.abs(self.point[U, :n]), np.abs(self.vectors[state.GRADIENT, :n])
+        curvatures = np.abs(self.entries[ip.hessian_start : ip.diagonal_start][rows == columns])
+        height = slopes.sum() + curvatures.sum()
+        return bool(sizes.max() > MOST**3 or 0 < height < min(LEAST**2, self._height * LEAST))
+
+    def prepare(self, z: Floats, duals: Floats | None = None, mu: float = FIRST_MU) -> bool:
+        """Scale the program at z and make a first point near it. Return whether that is defined.
+
+        With `duals` it is a warm start, whose barrier parameter is at most `mu`.
+        """
         n, m, V, nlp = self.n, self.m, self.vectors, self.nlp
         self.ip, self.factorisation.pivoting.threshold = self._blank_record(), THRESHOLD
-        self.entries[:], V[state.UNSCALED, n] = 0.0, nlp.penalty
+        self.entries[:], V[state.UNSCALED, n], self.ip.mu = 0.0, nlp.penalty, mu
         values, jacobian = nlp.values(z), _finite(nlp.jacobian(z))
         self._scale(z, _finite(values), jacobian)
         bounds, P = V[BOUND : BOUND + 2, : n + m], self.point
@@ -131,23 +150,24 @@ class Workspace:
         curvatures = np.bincount(a, (a == b) * np.abs(_finite(nlp.hessian(z, weights))), self.n)
         self.scales[:] = _excess(_typical_sizes(nlp, z, values, jacobian, curvatures))
         sizes = np.where(nlp.bounds[0] < nlp.bounds[1], self.scales, 0.0)
-        slopes = np.zeros(self.m + 1)
-        np.maximum.at(slopes, rows, np.abs(jacobian) * sizes[columns])
-        # A slope may vanish at the start by chance, so a row is scaled up only if all of it is small.
-        extents = np.append((curvatures * sizes**2).max(), _violations(nlp, values))
+        slopes, changes = np.zeros(self.m + 1), np.abs(jacobian) * sizes[columns]
+        np.maximum.at(slopes, rows, changes)
+        # A slope may be small by chance, or as one of many. So all of a row must be, to be raised.
+        extents = np.append(curvatures @ sizes**2, _violations(nlp, values))
+        extents += np.bincount(rows, changes, self.m + 1)
         self.row_scales[:] = 1 / _excess(np.maximum(slopes, np.minimum(extents, LEAST)))
-        count = len(rows)
+        count, self._height = len(rows), max(slopes[0], min(extents[0], LEAST)) * self.row_scales[0] or 1.0
         self.entry_scales[:count] = self.row_scales[rows] * sizes[columns]
         self.entry_scales[count:] = sizes[places[0, count:]] * sizes[places[1, count:]]
 
-    def _warm_start(self, u: Floats, bounds: Floats, jacobian: Floats, duals: Duals) -> Floats:
+    def _warm_start(self, u: Floats, bounds: Floats, jacobian: Floats, duals: Floats) -> Floats:
         """Set y, and a μ that suits the errors at u. Return the gaps at which z is then μ/gap."""
         n, m, (rows, columns) = self.n, self.m, self.nlp.jacobian_pattern
-        y = self.point[Y, :m] = duals.rows * self.row_scales[0] / self.row_scales[1:]
+        y = self.point[Y, :m] = duals * self.row_scales[0] / self.row_scales[1:]
         terms = jacobian * self.entry_scales[: len(rows)] * np.append(1.0, y)[rows]
         slopes = np.append(np.bincount(columns, terms, n), -y)
         error = np.abs(u - np.clip(u - slopes, *bounds)).max()
-        self.ip.is_warm, self.ip.mu = 1, min(max(error * error, WARM_MU), FIRST_MU)
+        self.ip.is_warm, self.ip.mu = 1, min(max(error * error, WARM_MU), self.ip.mu)
         root = math.sqrt(self.ip.mu)
         return np.minimum(self.ip.mu / np.maximum([slopes, -slopes], root), PUSH)
 

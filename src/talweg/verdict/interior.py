@@ -1,0 +1,192 @@
+"""The KKT and second-order conditions where the interior-point method has ended.
+
+They are tested with the method's own sparse matrices, in its scaled units, and in all directions:
+
+1. The KKT error is small, and central differences confirm the Jacobian.
+2. The inertia shows no negative curvature in the null space of the strongly active constraints.
+3. Along the flattest such direction, where the Hessian decides nothing, the Lagrangian does not
+   fall at feasible points. It would at an inflection, or on the way to an unattained infimum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.methods.constrained.interior.state import BOUND, GAP, ROUNDING, U, Y, Z
+from talweg.methods.constrained.interior.workspace import Workspace
+from talweg.methods.ldl.multifrontal import factorise, solve
+from talweg.native.kernel import Floats
+from talweg.verdict.iterate import FEASIBLE
+from talweg.verdict.thresholds import CLEAR, SIGNIFICANT, VISIBLE
+
+KKT_TOLERANCE = 1e-8
+"""Of the scaled problem, as in Ipopt. Runs usually end near rounding."""
+FLAT = 1e-8
+"""A scaled curvature below this is left to the probes, whatever its sign."""
+STRONG = 100.0
+"""A bound is strongly active if its multiplier exceeds its gap by this factor."""
+DIFFERENCE_STEP = 1e-7
+PROBES = 1e-3, 0.1
+"""Relative lengths. At the first, a cubic term stands clear of rounding; the second is for flats."""
+_PROJECTIONS = 4
+_HELD = 1e30  # The curvature that stands for an active bound.
+_DELTA_C = 1e-12  # For active constraints that are dependent.
+
+
+class Examination(NamedTuple):
+    """What the tests found. Points and directions are of all variables, unscaled."""
+
+    is_minimum: bool
+    lower: Floats | None = None
+    """A lower point that is feasible to first order."""
+    flat: Floats | None = None
+    """A direction in which the minimum is not unique."""
+
+
+class Examiner:
+    """Tests the point of a workspace whose run has converged. That overwrites its factors."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.nlp, self.ip = workspace, workspace.nlp, workspace.ip
+        self.n, self.m = n, m = workspace.n, workspace.m
+        P, self.bounds = workspace.point, workspace.vectors[BOUND : BOUND + 2, : n + m]
+        self.x, self.y = np.clip(P[U, :n], *self.bounds[:, :n]), P[Y, :m]
+        self.gaps, self.z = P[GAP : GAP + 2, : n + m], P[Z : Z + 2, : n + m]
+        self.is_fixed = self.bounds[0] == self.bounds[1]
+        self.is_at = self.z > STRONG * self.gaps
+        self.is_active = self.is_at.any(axis=0) | self.is_fixed
+        self.rows, self.columns = self.nlp.jacobian_pattern
+        self.jacobian = workspace.entries[: len(self.rows)]
+        self.sizes = np.maximum(np.abs(self.x), np.clip(np.abs(self.x).max(), FLAT, 1.0))
+        self.values = self._values(self.x)
+        self.terms = self._reaches(np.abs(self.x)) + np.abs(self.values)
+        self.spans = self._reaches(self.sizes)
+
+    def _values(self, x: Floats) -> Floats:
+        return self.nlp.values(x * self.workspace.scales) * self.workspace.row_scales
+
+    def _reaches(self, sizes: Floats) -> Floats:
+        return np.bincount(self.rows, np.abs(self.jacobian) * sizes[self.columns], self.m + 1)
+
+    def tolerances(self) -> Floats:
+        """Return the violation that each constraint is allowed, scaled. Its terms may all vanish."""
+        return (FEASIBLE * self.terms + 1e3 * ROUNDING * self.spans)[1:]
+
+    def _is_feasible(self, values: Floats, tolerances: Floats) -> bool:
+        limits = self.bounds[:, self.n :]
+        return bool((np.maximum(limits[0] - values[1:], values[1:] - limits[1]) <= tolerances).all())
+
+    @property
+    def noise(self) -> float:
+        """The error in the Lagrangian: its rounding, and the duality gap that is left."""
+        gap = np.sum(np.where(self.z > 0, self.gaps, 0.0) * self.z)
+        return float(VISIBLE * ROUNDING * np.linalg.norm(np.append(1.0, self.y) * self.terms) + 2 * gap)
+
+    def examine(self) -> Examination:
+        """Apply the tests. At a minimum, `x` is moved onto its active bounds if that is feasible."""
+        ip, noise = self.ip, self.noise
+        is_stationary = max(ip.primal_error, ip.dual_error) <= KKT_TOLERANCE and ip.mu <= KKT_TOLERANCE
+        if not (is_stationary and self._is_smooth()):
+            return Examination(False)
+        # The barrier's own curvature keeps the probes within the bounds.
+        self._factorise((self.z / self.gaps).sum(axis=0), ip.delta_w)
+        flat, direction = None, self._flattest_direction()
+        for length in PROBES if direction is not None else ():
+            ends = [self._probe(sign * length * direction) for sign in (1, -1)]
+            rises = np.array([rise for _, rise in ends])
+            if (rises < -noise).any():
+                return Examination(False, ends[np.nanargmin(rises)][0] * self.workspace.scales)
+            if not (rises <= noise).any():
+                flat = None
+                break
+            if (rises > CLEAR * noise).any():  # Level to one side only, as at an asymptote.
+                return Examination(False)
+            flat = direction * self.workspace.scales
+        if flat is not None and len(self.rows) and self.rows[0] == 0 and not self.spans[0]:
+            return Examination(False)  # A plateau, such as one of underflow, is as level.
+        if not self._factorise(np.where(self.is_active, _HELD, 0.0), FLAT):
+            return Examination(False)
+        self._snap(noise)
+        return Examination(self._is_feasible(self.values, self.tolerances()), flat=flat)
+
+    def multipliers(self) -> Floats:
+        """Return the rate at which the minimum rises with each constraint's limit, unscaled.
+
+        An equation that holds one variable on its bound shares a multiplier with it, and gets both.
+        """
+        n, counts = self.n, np.bincount(self.rows, self.jacobian != 0, self.m + 1)
+        is_single = np.append(False, self.is_fixed[n:]) & (counts == 1)
+        is_own = is_single[self.rows] & (self.jacobian != 0)
+        columns, y = self.columns[is_own], self.y.copy()
+        shares = np.bincount(columns, minlength=n)[columns] * self.jacobian[is_own]
+        y[self.rows[is_own] - 1] -= (self.z[0] - self.z[1])[columns] / shares
+        scales = self.workspace.row_scales
+        return np.where(self.z[:, n:].max(axis=0) > self.gaps[:, n:].min(axis=0), -y, -y * self.is_fixed[n:]) * scales[1:] / scales[0]
+
+    def _is_smooth(self) -> bool:
+        """Whether differences confirm the Jacobian. At a kink, a jump or a wrong `jac` they do not."""
+        offsets = np.random.default_rng(0).random(self.n) - 0.5
+        v = DIFFERENCE_STEP * self.sizes * (offsets + np.copysign(0.5, offsets))
+        v[self.is_fixed[: self.n] | (self.gaps[:, : self.n].min(axis=0) < 1e4 * np.abs(v))] = 0.0
+        change = np.bincount(self.rows, self.jacobian * v[self.columns], self.m + 1)
+        reach = np.maximum(self._reaches(np.abs(v)), DIFFERENCE_STEP * self.sizes.min())
+        allowed = 1e-3 * reach + VISIBLE * ROUNDING * self.terms
+        ahead, behind = (self._values(self.x + sign * v) - self.values for sign in (1, -1))
+        matters = np.append(True, self.is_active[self.n :])
+        # A function that bends the Lagrangian upwards, however sharply, hides no descent.
+        bend = (ahead + behind) * np.sign(np.append(1.0, self.y))
+        is_right = (np.abs(ahead - behind - 2 * change) <= allowed + np.maximum(bend, 0.0) / 1e3) & (bend >= -allowed)
+        return bool(is_right[matters].all())
+
+    def _factorise(self, sigma: Floats, delta_w: float) -> bool:
+        """Factorise the KKT matrix for these curvatures, and return whether its inertia is right."""
+        n, ip, workspace = self.n, self.ip, self.workspace
+        curvatures = np.where(self.is_fixed, _HELD, np.maximum(sigma + delta_w, ip.mu * FLAT))
+        diagonal = workspace.entries[ip.diagonal_start :]
+        diagonal[:n], diagonal[n:] = curvatures[:n], -1 / curvatures[n:] - _DELTA_C
+        factorise(workspace.factorisation.address, workspace.entries[ip.jacobian_start :])
+        pivoting = workspace.factorisation.pivoting
+        return pivoting.negatives == self.m and not pivoting.zeros
+
+    def _solve(self, forces: Floats | float, gaps: Floats | float) -> Floats:
+        right, solution = np.empty((2, self.n + self.m))
+        right[: self.n], right[self.n :] = forces, gaps
+        solve(self.workspace.factorisation.address, right, solution)
+        return np.where(self.is_fixed[: self.n], 0.0, solution[: self.n])
+
+    def _flattest_direction(self) -> Floats | None:
+        """Return it by inverse iteration, at the size of the variables, unless all are steep."""
+        v = np.random.default_rng(1).standard_normal(self.n)
+        for _ in range(2):
+            v = self._solve(v / np.abs(v).max(), 0.0)
+            if not (growth := np.abs(v).max()) > 0:
+                return None
+        is_steep = SIGNIFICANT * PROBES[0] * growth < 1  # Its quadratic term then outweighs a cubic one.
+        return None if is_steep else v / np.abs(v / self.sizes).max()
+
+    def _project(self, x: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        """Return a point near x whose active rows have these values, and all its values."""
+        is_active = self.is_active[self.n :]
+        for left in range(_PROJECTIONS, -1, -1):
+            values = self._values(x := np.clip(x, *self.bounds[:, : self.n]))
+            gaps = np.where(is_active, targets - values[1:], 0.0)
+            if not (left and (np.abs(gaps) > ROUNDING * self.terms[1:]).any() and np.isfinite(gaps).all()):
+                break
+            x = x + np.where(self.is_active[: self.n], 0.0, self._solve(0.0, gaps))
+        return x, values
+
+    def _probe(self, step: Floats) -> tuple[Floats, float]:
+        """Return a feasible point near x + step with the rise of the Lagrangian, or else NaN."""
+        x, values = self._project(self.x + step, self.values[1:])
+        rise = values[0] - self.values[0] + self.y @ (values - self.values)[1:]
+        has_moved = np.abs(x - self.x).max() > np.abs(step).max() / 2
+        # What is left of a violation changes the Lagrangian only in the second order.
+        tolerances = self.tolerances() + np.abs(step).max() ** 3 * self.spans[1:]
+        return x, rise if has_moved and self._is_feasible(values, tolerances) else np.nan
+
+    def _snap(self, noise: float) -> None:
+        edges = np.where(self.is_at[1], self.bounds[1], self.bounds[0])
+        n, start = self.n, np.where(self.is_active[: self.n], edges[: self.n], self.x)
+        x, values = self._project(start, np.where(self.is_active[n:], edges[n:], 0.0))
+        if values[0] <= self.values[0] + noise and self._is_feasible(values, self.tolerances()):
+            self.x, self.values = x, values

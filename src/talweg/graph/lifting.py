@@ -1,11 +1,12 @@
 """Reformulations that make a nonlinear program smooth and sparse, by further variables and rows.
 
 - A kink at u = 0 is split: u = p - n with p, n >= 0, so that |u| = p + n and max(u, 0) = p.
-- A maximum over an axis or a Euclidean norm becomes its epigraph, a variable t above it.
+- A maximum over an axis becomes its epigraph, a variable t above all its elements.
+- A Euclidean norm |u| is the least value of (|u|²/t + t)/2 over a radius t > 0, which is convex.
 - A long sum that would fill the derivatives becomes a variable, defined by an equation.
 
-The first two relax the problem. That is exact where the objective or a constraint pushes p + n or
-t down, as it does a convex kink. `pressures` measures this.
+The first three relax the problem. That is exact where the objective or a constraint pushes the
+result down, as it does a convex kink. `pressures` measures this.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -41,8 +42,8 @@ class Lifted(NamedTuple):
     """The rows y after lifting, with the further rows at the end: first equations, then margins.
 
     The further `variables` are inputs that follow x in memory. `start` gives their tight values at
-    x, and `is_signed` says for each whether it must not be negative. `looseness` is
-    the sum of all p n, which is zero where every split is tight.
+    x, and `is_signed` says for each whether it must not be negative. `splits` has each
+    pair of p and n.
     """
 
     y: Node
@@ -50,7 +51,8 @@ class Lifted(NamedTuple):
     variables: list[Node]
     is_signed: list[bool]
     start: Node
-    looseness: Node
+    splits: list[tuple[Node, Node]]
+    radii: list[Node]
 
 
 class Switch(NamedTuple):
@@ -77,7 +79,11 @@ def with_equal_numbers(y: Node, numbers: Sequence[float]) -> tuple[Node, tuple[i
         for a in inputs
     }
     merged = {a: first for a, first in same.items() if first is not a}
-    return substitute([y], merged)[0], tuple(first.index for first in same.values())
+    sums = list(y.graph.running_sums.items())
+    y, *new = substitute([y, *(a for total, (terms, _) in sums for a in (total, terms))], merged)
+    for total, terms, (_, (_, axis)) in zip(new[::2], new[1::2], sums):
+        y.graph.running_sums[total] = terms, axis
+    return y, tuple(first.index for first in same.values())
 
 
 def find_kinks(y: Node, x: Node) -> list[Node]:
@@ -117,14 +123,14 @@ def lift(y: Node, x: Node, chosen: Collection[Node]) -> Lifted:
     starts: dict[Node, Node] = {}
     for variable, start in lifter.starts.items():
         starts[variable] = substitute([start], starts)[0]
-    pairs = (sum_to(p * n, ()) for p, n in lifter.splits.values())
     return Lifted(
         rows,
         sum(margin.size for margin in lifter.margins),
         list(starts),
         [variable not in lifter.free for variable in starts],
         flat(*starts.values()),
-        sum(pairs, y.graph.constant(0.0)),
+        list(lifter.splits.values()),
+        lifter.radii,
     )
 
 
@@ -143,7 +149,9 @@ def pressures(y: Node, x: Node, kinks: Sequence[Node], weights: Node) -> tuple[N
     for kink in kinks:
         jump = y.graph.constant(0.0)
         if (switch := _as_switch(kink, active)) is not None:
-            ends = [switch.branch(a, _spread(switch.threshold, switch.argument)) for a in switch[2:]]
+            ends = [
+                switch.branch(a, _spread(switch.threshold, switch.argument)) for a in switch[2:]
+            ]
             jump = sum_to(abs(ends[0] - ends[1]), ())
         jumps.append(jump)
         sizes.append(sum_to(abs(kink), ()))
@@ -153,7 +161,7 @@ def pressures(y: Node, x: Node, kinks: Sequence[Node], weights: Node) -> tuple[N
 
 
 def is_split(kink: Node) -> bool:
-    """Whether a kink is lifted as a pair p, n, whose looseness a penalty can remove."""
+    """Whether a kink is lifted as a pair p, n, which can be held to one side."""
     return kink.op is not LARGEST and kink.op.name not in ("sqrt", "hypot")
 
 
@@ -189,7 +197,9 @@ def _as_switch(node: Node, active: set[Node]) -> Switch | None:
     if len(sides) != 2 or (sides[0] in active) == (sides[1] in active) or _as_extreme(node):
         return None
     branches = node.operands[1:]
-    switch = Switch(*sides, *branches[::-1]) if sides[0] in active else Switch(*sides[::-1], *branches)
+    switch = (
+        Switch(*sides, *branches[::-1]) if sides[0] in active else Switch(*sides[::-1], *branches)
+    )
     worklist, seen = list(branches), {switch.argument}
     while worklist:
         if (inner := worklist.pop()) in active and inner not in seen:
@@ -215,7 +225,9 @@ def _operands(node: Node, active: set[Node], sums: Collection[Node]) -> Sequence
         return (switch.argument,) if (switch := _as_switch(node, active)) else ()
     is_plain = node.op.elementwise or node.op in (VIEW, ASSEMBLE, TAKE, SCATTER, LARGEST)
     has_own_value = node.op.has_value_operand
-    return differentiated(node) if (is_plain or node.op.name == "matmul") and not has_own_value else ()
+    return (
+        differentiated(node) if (is_plain or node.op.name == "matmul") and not has_own_value else ()
+    )
 
 
 def _reached(y: Node, x: Node, sums: Collection[Node]) -> list[Node]:
@@ -236,6 +248,7 @@ class _Lifter:
         self.splits: dict[Node, tuple[Node, Node]] = {}
         self.equations: list[Node] = []
         self.margins: list[Node] = []
+        self.radii: list[Node] = []
 
     def rewrite(self, y: Node, chosen: Collection[Node]) -> Node:
         active, new = set(dependents([y], [self.x])), dict[Node, Node]()
@@ -302,9 +315,9 @@ class _Lifter:
         t, (a, *others) = self.variable(tight, is_free=kink.op is LARGEST), tight.operands
         if kink.op is LARGEST:
             self.margins.append(view(t, a.shape, kink.detail[0]) - a)
-        else:  # With t > 0 this is concave, and its barrier is that of the second-order cone.
-            self.margins.append(t - (a * a + others[0] * others[0] if others else a) / t)
-        return t
+            return t
+        self.radii.append(t)
+        return ((a * a + others[0] * others[0] if others else a) / t + t) / 2
 
 
 class _Loosener(_Lifter):

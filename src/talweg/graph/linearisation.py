@@ -78,9 +78,7 @@ def structural_data(outputs: Iterable[Node], variables: Sequence[Node]) -> list[
     return list(found)
 
 
-def linearise(
-    y: Node, variables: Sequence[Node], data: Mapping[Node, np.ndarray]
-) -> Linearisation:
+def linearise(y: Node, variables: Sequence[Node], data: Mapping[Node, np.ndarray]) -> Linearisation:
     """Linearise the vector y, given the values of its `structural_data`, or raise Unsupported."""
     builder = _Builder(y, data)
     tangents = {x: _Tangent(builder.new_vertices(x.shape), builder.one) for x in variables}

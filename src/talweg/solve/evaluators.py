@@ -44,7 +44,9 @@ class Evaluators:
         if self.rows is None and settings.names_interior_point:
             from talweg.problem.constraints.blocks import Constraints
 
-            return Evaluators(self.objective, Constraints((), self.objective.function, x, None)).strategy
+            return Evaluators(
+                self.objective, Constraints((), self.objective.function, x, None)
+            ).strategy
         return self.strategy
 
     def __iter__(self) -> Iterator[Evaluator]:

@@ -154,12 +154,16 @@ class Problem:
         trace = self._trace if settings.trace is None else settings.trace
         if trace != self._trace or (settings.steps is not None and trace is False):
             own = Evaluators.of(self._given.with_steps(settings.steps), self.constraints, x, trace)
-            return Solve(own.objective, settings, callback).carry_out(own.strategy_for(settings, x), x)
+            return Solve(own.objective, settings, callback).carry_out(
+                own.strategy_for(settings, x), x
+            )
         evaluators = self._take()
         try:
             # What a callback changes holds for that solve alone.
             own = evaluators if callback is None else evaluators.clone()
-            return Solve(own.objective, settings, callback).carry_out(own.strategy_for(settings, x), x)
+            return Solve(own.objective, settings, callback).carry_out(
+                own.strategy_for(settings, x), x
+            )
         finally:
             self._idle.append(evaluators)
 

@@ -24,6 +24,7 @@ MAX_PLAIN_SQUARES = 200  # Beyond, sparse steps or L-BFGS are tried before dense
 EASY_SQP = 400  # Up to this, SQP is the first choice for few constraints.
 MAX_SQP = 2000  # Beyond, its O(n³) steps cost too much, and it runs only if it is named.
 MANY_CONSTRAINTS = 15  # From so many, on twice as many variables, interior-point steps beat SQP.
+FEW_KINKED = 30  # Up to this, SQP is tried first in case no kink lies at the minimum.
 MAX_RESTORED = 200  # Up to this, feasibility restoration tries several starts.
 MAX_NATIVE = 400  # For a batch in machine code, where each thread holds a dense Hessian.
 
@@ -101,9 +102,9 @@ def suits_interior_point(n: int, m: int) -> bool:
     return n > EASY_SQP or (m >= MANY_CONSTRAINTS and n >= 2 * MANY_CONSTRAINTS)
 
 
-def patience_with_sqp(n: int) -> int:
-    """Return the steps after which SQP gives way to it: about twice what BFGS takes to learn B."""
-    return 100 + 2 * n
+def patience_with_sqp(n: int, has_kinks: bool) -> int:
+    """Return the steps after which SQP gives way to it. At a kink, SQP would never converge."""
+    return 40 if has_kinks else 100 + 2 * n  # About twice what BFGS takes to learn a Hessian.
 
 
 def is_always_dense(n: int, work: float) -> bool:

@@ -8,16 +8,15 @@ They are tested with the method's own sparse matrices, in its scaled units, and 
    fall at feasible points. It would at an inflection, or on the way to an unattained infimum.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
+from talweg.methods.constrained.interior.scaling import finite
 from talweg.methods.constrained.interior.state import BOUND, GAP, ROUNDING, U, Y, Z
 from talweg.methods.constrained.interior.workspace import Workspace
 from talweg.methods.ldl.multifrontal import factorise, solve
 from talweg.native.kernel import Floats
 from talweg.verdict.iterate import FEASIBLE
-from talweg.verdict.thresholds import CLEAR, SIGNIFICANT, VISIBLE
+from talweg.verdict.thresholds import SIGNIFICANT, VISIBLE
 
 KKT_TOLERANCE = 1e-8
 """Of the scaled problem, as in Ipopt. Runs usually end near rounding."""
@@ -26,25 +25,20 @@ FLAT = 1e-8
 STRONG = 100.0
 """A bound is strongly active if its multiplier exceeds its gap by this factor."""
 DIFFERENCE_STEP = 1e-7
-PROBES = 1e-3, 0.1
-"""Relative lengths. At the first, a cubic term stands clear of rounding; the second is for flats."""
+PROBES = 1e-3, 0.03, 0.9
+"""Relative lengths, at which a cubic term, a higher one and an asymptote stand clear of rounding."""
 _PROJECTIONS = 4
 _HELD = 1e30  # The curvature that stands for an active bound.
 _DELTA_C = 1e-12  # For active constraints that are dependent.
 
 
-class Examination(NamedTuple):
-    """What the tests found. Points and directions are of all variables, unscaled."""
-
-    is_minimum: bool
-    lower: Floats | None = None
-    """A lower point that is feasible to first order."""
-    flat: Floats | None = None
-    """A direction in which the minimum is not unique."""
-
-
 class Examiner:
     """Tests the point of a workspace whose run has converged. That overwrites its factors."""
+
+    lower: Floats | None = None
+    """A lower point that the tests have found, unscaled."""
+    flat: Floats | None = None
+    """A direction in which the minimum is not unique, unscaled."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.nlp, self.ip = workspace, workspace.nlp, workspace.ip
@@ -53,11 +47,13 @@ class Examiner:
         self.x, self.y = np.clip(P[U, :n], *self.bounds[:, :n]), P[Y, :m]
         self.gaps, self.z = P[GAP : GAP + 2, : n + m], P[Z : Z + 2, : n + m]
         self.is_fixed = self.bounds[0] == self.bounds[1]
-        self.is_at = self.z > STRONG * self.gaps
+        self.is_at = self.z > STRONG * self.ip.unit * self.gaps
         self.is_active = self.is_at.any(axis=0) | self.is_fixed
         self.rows, self.columns = self.nlp.jacobian_pattern
         self.jacobian = workspace.entries[: len(self.rows)]
-        self.sizes = np.maximum(np.abs(self.x), np.clip(np.abs(self.x).max(), FLAT, 1.0))
+        self.sizes = np.maximum(
+            np.abs(self.x), np.where(self.is_fixed[:n], 1.0, workspace.typical_sizes)
+        )
         self.values = self._values(self.x)
         self.terms = self._reaches(np.abs(self.x)) + np.abs(self.values)
         self.spans = self._reaches(self.sizes)
@@ -74,40 +70,65 @@ class Examiner:
 
     def _is_feasible(self, values: Floats, tolerances: Floats) -> bool:
         limits = self.bounds[:, self.n :]
-        return bool((np.maximum(limits[0] - values[1:], values[1:] - limits[1]) <= tolerances).all())
+        return bool(
+            (np.maximum(limits[0] - values[1:], values[1:] - limits[1]) <= tolerances).all()
+        )
 
     @property
     def noise(self) -> float:
         """The error in the Lagrangian: its rounding, and the duality gap that is left."""
         gap = np.sum(np.where(self.z > 0, self.gaps, 0.0) * self.z)
-        return float(VISIBLE * ROUNDING * np.linalg.norm(np.append(1.0, self.y) * self.terms) + 2 * gap)
+        return float(
+            VISIBLE * ROUNDING * np.linalg.norm(np.append(1.0, self.y) * self.terms) + 2 * gap
+        )
 
-    def examine(self) -> Examination:
+    @property
+    def variables(self) -> Floats:
+        return self.x * self.workspace.scales
+
+    def is_minimum(self) -> bool:
         """Apply the tests. At a minimum, `x` is moved onto its active bounds if that is feasible."""
-        ip, noise = self.ip, self.noise
-        is_stationary = max(ip.primal_error, ip.dual_error) <= KKT_TOLERANCE and ip.mu <= KKT_TOLERANCE
-        if not (is_stationary and self._is_smooth()):
-            return Examination(False)
+        ip, workspace = self.ip, self.workspace
+        error = max(ip.primal_error, max(ip.dual_error, ip.mu) / ip.unit)
+        if not (error <= KKT_TOLERANCE and self._is_smooth()):
+            return False
+        hessian = self.nlp.hessian(self.variables, np.append(1.0, self.y) * workspace.row_scales)
+        hessian = finite(hessian * workspace.entry_scales[ip.hessian_start :])
+        workspace.entries[ip.hessian_start : ip.diagonal_start] = hessian
         # The barrier's own curvature keeps the probes within the bounds.
         self._factorise((self.z / self.gaps).sum(axis=0), ip.delta_w)
-        flat, direction = None, self._flattest_direction()
-        for length in PROBES if direction is not None else ():
+        if (direction := self._flattest_direction()) is not None and not self._rises_along(
+            direction
+        ):
+            return False
+        if not self._factorise(np.where(self.is_active, _HELD, 0.0), FLAT * ip.unit):
+            return False
+        self._snap()
+        return self._is_feasible(self.values, self.tolerances())
+
+    def _rises_along(self, direction: Floats) -> bool:
+        """Whether the Lagrangian rises to both sides, or is level to both."""
+        noise = self.noise
+        for length in PROBES:
             ends = [self._probe(sign * length * direction) for sign in (1, -1)]
             rises = np.array([rise for _, rise in ends])
             if (rises < -noise).any():
-                return Examination(False, ends[np.nanargmin(rises)][0] * self.workspace.scales)
+                self.lower = ends[np.nanargmin(rises)][0] * self.workspace.scales
+                return False
             if not (rises <= noise).any():
-                flat = None
-                break
-            if (rises > CLEAR * noise).any():  # Level to one side only, as at an asymptote.
-                return Examination(False)
-            flat = direction * self.workspace.scales
-        if flat is not None and len(self.rows) and self.rows[0] == 0 and not self.spans[0]:
-            return Examination(False)  # A plateau, such as one of underflow, is as level.
-        if not self._factorise(np.where(self.is_active, _HELD, 0.0), FLAT):
-            return Examination(False)
-        self._snap(noise)
-        return Examination(self._is_feasible(self.values, self.tolerances()), flat=flat)
+                return True
+            if length == PROBES[1] and not (rises > noise).any():
+                self.flat = direction * self.workspace.scales
+        is_asymptote = (rises > SIGNIFICANT * noise).any()
+        is_plateau = self.ip.jacobian_start > 0 and not self.spans[0]  # As where all underflows.
+        return not (is_asymptote or is_plateau)
+
+    def is_pulled_up(self) -> Floats:
+        """Return for each variable, even a fixed one, whether the Lagrangian falls as it rises."""
+        weights = np.append(1.0, self.y) * self.workspace.row_scales
+        terms = self.nlp.jacobian(self.variables) * weights[self.rows]
+        slopes, sizes = (np.bincount(self.columns, a, self.n) for a in (terms, np.abs(terms)))
+        return slopes < -KKT_TOLERANCE * (sizes + self.ip.unit / self.workspace.scales)
 
     def multipliers(self) -> Floats:
         """Return the rate at which the minimum rises with each constraint's limit, unscaled.
@@ -121,7 +142,8 @@ class Examiner:
         shares = np.bincount(columns, minlength=n)[columns] * self.jacobian[is_own]
         y[self.rows[is_own] - 1] -= (self.z[0] - self.z[1])[columns] / shares
         scales = self.workspace.row_scales
-        return np.where(self.z[:, n:].max(axis=0) > self.gaps[:, n:].min(axis=0), -y, -y * self.is_fixed[n:]) * scales[1:] / scales[0]
+        is_binding = self.is_fixed[n:] | (self.z > self.ip.unit * self.gaps)[:, n:].any(axis=0)
+        return -y * is_binding * scales[1:] / scales[0]
 
     def _is_smooth(self) -> bool:
         """Whether differences confirm the Jacobian. At a kink, a jump or a wrong `jac` they do not."""
@@ -135,7 +157,9 @@ class Examiner:
         matters = np.append(True, self.is_active[self.n :])
         # A function that bends the Lagrangian upwards, however sharply, hides no descent.
         bend = (ahead + behind) * np.sign(np.append(1.0, self.y))
-        is_right = (np.abs(ahead - behind - 2 * change) <= allowed + np.maximum(bend, 0.0) / 1e3) & (bend >= -allowed)
+        is_right = (
+            np.abs(ahead - behind - 2 * change) <= allowed + np.maximum(bend, 0.0) / 1e3
+        ) & (bend >= -allowed)
         return bool(is_right[matters].all())
 
     def _factorise(self, sigma: Floats, delta_w: float) -> bool:
@@ -161,7 +185,9 @@ class Examiner:
             v = self._solve(v / np.abs(v).max(), 0.0)
             if not (growth := np.abs(v).max()) > 0:
                 return None
-        is_steep = SIGNIFICANT * PROBES[0] * growth < 1  # Its quadratic term then outweighs a cubic one.
+        is_steep = (
+            SIGNIFICANT * PROBES[0] * growth * self.ip.unit < 1
+        )  # Its quadratic term then outweighs a cubic one.
         return None if is_steep else v / np.abs(v / self.sizes).max()
 
     def _project(self, x: Floats, targets: Floats) -> tuple[Floats, Floats]:
@@ -170,7 +196,11 @@ class Examiner:
         for left in range(_PROJECTIONS, -1, -1):
             values = self._values(x := np.clip(x, *self.bounds[:, : self.n]))
             gaps = np.where(is_active, targets - values[1:], 0.0)
-            if not (left and (np.abs(gaps) > ROUNDING * self.terms[1:]).any() and np.isfinite(gaps).all()):
+            if not (
+                left
+                and (np.abs(gaps) > ROUNDING * self.terms[1:]).any()
+                and np.isfinite(gaps).all()
+            ):
                 break
             x = x + np.where(self.is_active[: self.n], 0.0, self._solve(0.0, gaps))
         return x, values
@@ -181,12 +211,15 @@ class Examiner:
         rise = values[0] - self.values[0] + self.y @ (values - self.values)[1:]
         has_moved = np.abs(x - self.x).max() > np.abs(step).max() / 2
         # What is left of a violation changes the Lagrangian only in the second order.
-        tolerances = self.tolerances() + np.abs(step).max() ** 3 * self.spans[1:]
+        tolerances = self.tolerances() + PROBES[0] ** 3 * self.spans[1:]
         return x, rise if has_moved and self._is_feasible(values, tolerances) else np.nan
 
-    def _snap(self, noise: float) -> None:
+    def _snap(self) -> None:
         edges = np.where(self.is_at[1], self.bounds[1], self.bounds[0])
+        edges[self.nlp.radii] = self.x[self.nlp.radii]
         n, start = self.n, np.where(self.is_active[: self.n], edges[: self.n], self.x)
         x, values = self._project(start, np.where(self.is_active[n:], edges[n:], 0.0))
-        if values[0] <= self.values[0] + noise and self._is_feasible(values, self.tolerances()):
+        if values[0] <= self.values[0] + self.noise and self._is_feasible(
+            values, self.tolerances()
+        ):
             self.x, self.values = x, values

@@ -138,7 +138,12 @@ def _subtract_panel(
     """Apply the pivots from `first` to k to the part of column c that begins at `start`."""
     p = first
     while p + 4 <= k:  # Four at a time, so that the target is read and written less often.
-        w0, w1, w2, w3 = W[p - first, c], W[p - first + 1, c], W[p - first + 2, c], W[p - first + 3, c]
+        w0, w1, w2, w3 = (
+            W[p - first, c],
+            W[p - first + 1, c],
+            W[p - first + 2, c],
+            W[p - first + 3, c],
+        )
         if w0 != 0 or w1 != 0 or w2 != 0 or w3 != 0:
             l0, l1 = tail(F, p, start), tail(F, p + 1, start)
             l2, l3 = tail(F, p + 2, start), tail(F, p + 3, start)

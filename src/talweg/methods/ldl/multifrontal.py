@@ -56,13 +56,12 @@ class Factorisation:
         self._fronts = np.zeros((len(fronts), _FIELDS), int)
         self._fronts[:, : fronts.shape[1]] = fronts
         self._arrays = np.empty(entries.shape[1]), np.empty((5, size)), np.empty((size, 2))
-        self._positions, floats = np.zeros((2, size), int), np.empty(0)
+        self._positions = np.zeros((2, size), int)
         arrays = order, entries, self._fronts, *self._arrays, self._positions
         self.record = Factors(
             *(addressof(self.pivoting), 0.0, size, entries.shape[1], len(fronts)),
             *(array.ctypes.data for array in arrays),
-            factorise=address_of_kernel(factorise, 0, floats),
-            solve=address_of_kernel(solve, 0, floats, floats),
+            *(0, 0, 0, 0, *addresses_of_kernels()),
         )
         self.address = addressof(self.record)
         self._reserve(2 * space + (PANEL + 2) * min(size, 1000), 5 * size)
@@ -85,6 +84,12 @@ class Factorisation:
         return 0.0
 
 
+def addresses_of_kernels() -> tuple[int, int]:
+    """Return those of `factorise` and `solve`."""
+    floats = np.empty(0)
+    return address_of_kernel(factorise, 0, floats), address_of_kernel(solve, 0, floats, floats)
+
+
 @kernel
 def factorise(address: int, values: Floats) -> int:
     """Factorise the matrix with these entries, of which duplicates add up. Return 0."""
@@ -100,7 +105,10 @@ def _equilibrate(factors: Factors, values: Floats) -> None:
     """Scale each row's largest entry towards 1, by the iteration of Ruiz (2001)."""
     entries = integers_at(factors.entries, (3, factors.entry_count))
     rows, columns, places = entries[0], entries[1], entries[2]
-    scaled, vectors = floats_at(factors.scaled, len(rows)), floats_at(factors.vectors, (5, factors.size))
+    scaled, vectors = (
+        floats_at(factors.scaled, len(rows)),
+        floats_at(factors.vectors, (5, factors.size)),
+    )
     scales, tops, changes = vectors[0], vectors[1], vectors[2]
     fill(scales, 1.0)
     fill(tops, 0.0)
@@ -122,7 +130,10 @@ def _factorise_fronts(factors: Factors) -> bool:
     pivoting = pivoting_at(factors.pivoting)
     fronts = integers_at(factors.fronts, (factors.front_count, _FIELDS))
     entries = integers_at(factors.entries, (3, factors.entry_count))
-    scaled, lists = floats_at(factors.scaled, factors.entry_count), integers_at(factors.lists, factors.list_count)
+    scaled, lists = (
+        floats_at(factors.scaled, factors.entry_count),
+        integers_at(factors.lists, factors.list_count),
+    )
     positions = integers_at(factors.positions, factors.size)
     waiting = integers_at(factors.positions + 8 * factors.size, factors.size)
     pivoting.negatives = pivoting.zeros = 0
@@ -154,8 +165,13 @@ def _factorise_fronts(factors: Factors) -> bool:
             i, j = positions[entries[0, e]], positions[entries[1, e]]
             F[np.uint64(min(i, j)), np.uint64(max(i, j))] += scaled[e]
         for c in children[::-1]:
-            first, count = fronts[c, _LISTED_AT] + fronts[c, _DONE], fronts[c, _SIZE] - fronts[c, _DONE]
-            stack += _extend_add(factors, F, factors.lists + 8 * first, count, factors.reals + 8 * stack)
+            first, count = (
+                fronts[c, _LISTED_AT] + fronts[c, _DONE],
+                fronts[c, _SIZE] - fronts[c, _DONE],
+            )
+            stack += _extend_add(
+                factors, F, factors.lists + 8 * first, count, factors.reals + 8 * stack
+            )
         W = floats_at(address_of(F) + 8 * size * size, (PANEL + 2, size))
         inverse = floats_at(factors.inverse + 16 * eliminated, (summed, 2))
         done = eliminate(pivoting, F, W, unknowns, summed, inverse)
@@ -186,7 +202,10 @@ def _include(unknowns: Integers, positions: Integers, size: int, j: int) -> int:
 @helper
 def _extend_add(factors: Factors, F: Floats, listed_at: int, count: int, block_at: int) -> int:
     """Add a child's packed contribution block to F, and return the block's length."""
-    unknowns, positions = integers_at(listed_at, count), integers_at(factors.positions, factors.size)
+    unknowns, positions = (
+        integers_at(listed_at, count),
+        integers_at(factors.positions, factors.size),
+    )
     places = integers_at(factors.vectors + 8 * factors.size, count)
     for i in range(count):
         places[i] = positions[unknowns[i]]
@@ -203,7 +222,10 @@ def _extend_add(factors: Factors, F: Floats, listed_at: int, count: int, block_a
 def solve(address: int, b: Floats, x: Floats) -> int:
     """Solve A x = b with iterative refinement, and return whether the solution is accurate."""
     factors = factors_at(address)
-    order, vectors = integers_at(factors.order, factors.size), floats_at(factors.vectors, (5, factors.size))
+    order, vectors = (
+        integers_at(factors.order, factors.size),
+        floats_at(factors.vectors, (5, factors.size)),
+    )
     entries = integers_at(factors.entries, (3, factors.entry_count))
     rows, columns, scaled = entries[0], entries[1], floats_at(factors.scaled, factors.entry_count)
     scales, right, solution, residual = vectors[0], vectors[1], vectors[2], vectors[3]
@@ -250,7 +272,10 @@ def _substitute(factors: Factors, x: Floats, local: Floats) -> None:
             for p in range(done):
                 own, coupling = local[p], inverse[k + p, 1]
                 from_right = coupling * local[p + 1] if coupling != 0 else 0.0
-                local[p], from_left = inverse[k + p, 0] * own + from_left + from_right, coupling * own
+                local[p], from_left = (
+                    inverse[k + p, 0] * own + from_left + from_right,
+                    coupling * own,
+                )
             k += done
         else:
             for p in range(done - 1, -1, -1):

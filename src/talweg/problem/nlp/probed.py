@@ -57,8 +57,12 @@ class ProbedProgram(NonlinearProgram):
         self._jacobians = [self._jacobian_of(block.source, near) for block in constraints.blocks]
         weights = 1 + np.random.default_rng(0).random(constraints.size + 1)
         self._is_curved = True
-        self._is_curved = self._constraint_curvature(near, weights, sizes * np.cos(np.arange(self.n))).any()
-        is_probed = self.n > _FEW and not self.accuracy  # Differences of differences are never zero.
+        self._is_curved = self._constraint_curvature(
+            near, weights, sizes * np.cos(np.arange(self.n))
+        ).any()
+        is_probed = (
+            self.n > _FEW and not self.accuracy
+        )  # Differences of differences are never zero.
         pattern = find_pattern(self._product(near, weights), self.n, sizes) if is_probed else None
         self._measure = pattern and SparseMeasure(pattern, sizes)
         if pattern is None and self.n > MAX_DENSE:
@@ -71,7 +75,9 @@ class ProbedProgram(NonlinearProgram):
         is_small = type(source) is Evaluator and min(self.n, source.size) <= _FEW
         if not is_small and (jacobian := sparse_jacobian(source, near, self._sizes)) is not None:
             return jacobian
-        if self.n > MAX_DENSE and (source.size > _FEW or source.derivatives is Derivatives.DIFFERENCES):
+        if self.n > MAX_DENSE and (
+            source.size > _FEW or source.derivatives is Derivatives.DIFFERENCES
+        ):
             raise _TooDense
         return lambda x: csr_array(source.jacobian(x))
 
@@ -106,7 +112,9 @@ class ProbedProgram(NonlinearProgram):
     def _widen(self, order: int, matrix: Any) -> None:
         self.shared = {}
         self._keys[order] = np.union1d(self._keys[order], self._key_of(matrix))
-        self.jacobian_pattern, self.hessian_pattern = (Pattern(*divmod(k, self.n)) for k in self._keys)
+        self.jacobian_pattern, self.hessian_pattern = (
+            Pattern(*divmod(k, self.n)) for k in self._keys
+        )
 
     def __call__(self, request: int, x: memoryview, v: memoryview, out: memoryview) -> float:
         """Serve a kernel."""

@@ -24,7 +24,8 @@ class Derivative(Structure):
     """A derivative whose program gives the weights for sweeps. All but the counts are addresses."""
 
     _fields_ = tuple(
-        (name, c_int64) for name in "schedule weight_count weights adjoints entries is_known".split()
+        (name, c_int64)
+        for name in "schedule weight_count weights adjoints entries is_known".split()
     )
 
 
@@ -52,7 +53,6 @@ class NonlinearProgram:
     """A program in the user's n variables and in any further ones that follow them.
 
     `bounds` and `limits` have the lower and the upper ones of all variables and all constraints.
-    A point has one more element than there are variables, which is the `penalty`.
     """
 
     jacobian_pattern: Pattern
@@ -61,9 +61,10 @@ class NonlinearProgram:
     """If so, VALUES returns the user's objective, from which row 0 may differ."""
     parts: Sequence[slice] = ()
     """The arrays of further variables, each of which has its own units."""
-    has_penalty = False
-    """Whether the `penalty` multiplies the looseness of lifted kinks in the objective."""
-    penalty = 0.0
+    splits: Integers = np.empty((2, 0), int)
+    """For each lifted kink, which variables are its positive and its negative part."""
+    radii: Integers = np.empty(0, int)
+    """The variables that stand for norms. The rows are undefined where one is zero."""
     shared: dict[str, Any]
     """For what a method derives from the patterns, as long as they hold."""
     accuracy = 0.0
@@ -96,7 +97,7 @@ class NonlinearProgram:
 
     def _ask(self, request: int, z: Floats, v: Floats, length: int) -> Floats:
         out = np.empty(length + 1)
-        evaluate(addressof(self.calls), request, np.append(z, self.penalty), v, out)
+        evaluate(addressof(self.calls), request, z, v, out)
         return out[:length]
 
 

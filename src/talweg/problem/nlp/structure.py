@@ -20,6 +20,7 @@ from talweg.problem.traced.path import Path
 T = TypeVar("T")
 
 _MOST_KEPT = 8  # Of each kind, for one graph. Data that change a pattern make another each time.
+_MOST_DATA_KINKS = 2000  # More that are not convex mostly guard data, as `clip` before `log` does.
 _CONTINUOUS = 1e-12  # The jump of a `where`, relative to its values, that rounding may explain.
 
 
@@ -53,17 +54,14 @@ class Derivatives:
 
 
 class Formulation:
-    """The rows y, with the `chosen` nodes lifted. A penalty on loose splits follows all variables."""
+    """The rows y, with the `chosen` nodes lifted."""
 
-    def __init__(self, y: Node, chosen: Sequence[Node], has_penalty: bool, path: Path) -> None:
+    def __init__(self, y: Node, chosen: Sequence[Node], path: Path) -> None:
         graph, x, translation = y.graph, path.translation.replay.x, path.translation
-        self.y, self.variables, self.has_penalty = y, [x], has_penalty
+        self.y, self.variables = y, [x]
         self.lifted = lifted = lifting.lift(y, x, set(chosen)) if chosen else None
         if lifted is not None:
             self.y, self.variables = lifted.y, [x, *lifted.variables]
-            if has_penalty:
-                penalty = graph.input(("x", x.size + lifted.start.size), ()) * lifted.looseness
-                self.y = flat(sliced(self.y, 0, 0, 1) + penalty, sliced(self.y, 0, 1, None))
             self.values = translation.guarded(reshape(sliced(y, 0, 0, 1), ()), self.y)
             self.start = translation.unguarded(lifted.start)
         slopes = pull_back([(self.y, graph.input("v", self.y.shape))], self.variables)
@@ -113,9 +111,8 @@ class Structure:
         y, key = lifting.with_equal_numbers(self.y, path.numbers)
         return _kept(self._variants, key, lambda: Structure(y, path))
 
-    def formulation(self, path: Path, chosen: Sequence[Node], has_penalty: bool) -> Formulation:
-        key = (*chosen, has_penalty)
-        return _kept(self._formulations, key, lambda: Formulation(self.y, chosen, has_penalty, path))
+    def formulation(self, path: Path, chosen: Sequence[Node]) -> Formulation:
+        return _kept(self._formulations, tuple(chosen), lambda: Formulation(self.y, chosen, path))
 
     def choose(self, path: Path, x: Floats, limits: Floats) -> tuple[list[Node], list[Node]]:
         """Return the kinks that are only pushed down at x, and the splits that are pushed both ways.
@@ -132,16 +129,20 @@ class Structure:
         point, shares = np.append(x, np.zeros(length)), 1.5 + np.cos(np.arange(self.y.size))
         # The objective, the rows with an upper limit, and those with a lower one, press apart.
         sides = np.zeros((3, self.y.size))
-        sides[0, 0], sides[1, 1:], sides[2, 1:] = 1.0, limits[1] < np.inf, -1.0 * (limits[0] > -np.inf)
+        sides[0, 0], sides[1, 1:], sides[2, 1:] = (
+            1.0,
+            limits[1] < np.inf,
+            -1.0 * (limits[0] > -np.inf),
+        )
         found = np.array([_run(path, program, point, shares * side, length) for side in sides])
         jumps, sizes = found[0, -2 * len(ranges) :].reshape(2, -1)
-        convex, mixed = [], []
+        convex, mixed, most = [], [], len(x) + self.y.size + _MOST_DATA_KINKS
         for kink, places, jump, size in zip(self.kinks, ranges, jumps, sizes):
             own = found[:, places.start : places.stop]
             if not jump <= _CONTINUOUS * size:
                 continue
             if not (own < 0).any():
                 convex.append(kink)
-            elif (own > 0).any() and lifting.is_split(kink) and kink.size <= len(x) + self.y.size:
-                mixed.append(kink)  # A larger one is mostly a guard of data, as `clip` before `log`.
+            elif (own > 0).any() and lifting.is_split(kink) and kink.size <= most:
+                mixed.append(kink)
         return convex, mixed

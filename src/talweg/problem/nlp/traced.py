@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from talweg.graph import lifting
-from talweg.graph.node import Node, Unsupported
+from talweg.graph.node import Unsupported
 from talweg.native.kernel import Floats
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.evaluator import Evaluator
@@ -61,7 +61,9 @@ def trace_together(objective: Evaluator, constraints: Constraints, x: Floats) ->
         else:
             functions.append((source, None, (), 1.0, False))
     box, inner = objective.function.box, objective.function.fun
-    function = Function(_stacked, array_layout(x.shape), (functions,), box=box, vector=True, inner=inner)
+    function = Function(
+        _stacked, array_layout(x.shape), (functions,), box=box, vector=True, inner=inner
+    )
     if (path := trace_cache.cached_path(function, x, Path)) is not None:
         return path
     unrolled = Untraceable("is to be differentiated sparsely")
@@ -91,16 +93,16 @@ def traced_programs(
             sums = lifting.find_sums(structure.y, structure.x, convex + mixed)
     except Unsupported:
         return
-    choices: list[tuple[list[Node], bool]] = [(convex + mixed + sums, bool(mixed))]
-    choices += [(convex + mixed, bool(mixed))] * bool(sums)
-    for chosen, has_penalty in choices:
+    kinks = convex + mixed
+    splits = [kink for kink in kinks if lifting.is_split(kink)]
+    for chosen in dict.fromkeys(map(tuple, (kinks + sums, kinks, splits))):
         try:
             with translation.building():
-                formulation = structure.formulation(path, chosen, has_penalty)
+                formulation = structure.formulation(path, chosen)
                 program = TracedProgram(path, formulation, objective, bounds, limits, near)
         except Unsupported:
             continue
-        program.has_kinks = bool(convex or mixed)
+        program.has_kinks = not set(chosen).isdisjoint(kinks)
         yield program
 
 
@@ -118,8 +120,8 @@ class TracedProgram(NonlinearProgram):
         limits: Floats,
         x: Floats,
     ) -> None:
-        self.path, self.formulation, self.evaluator = path, formulation, evaluator
-        values, self.has_penalty = path.bindings[VALUES], formulation.has_penalty
+        self.path, self.formulation, self.evaluator, self._near = path, formulation, evaluator, x
+        values = path.bindings[VALUES]
         if (lifted := formulation.lifted) is not None:
             is_signed = np.repeat(lifted.is_signed, [a.size for a in lifted.variables])
             more = np.array([np.where(is_signed, 0.0, -np.inf), np.full(len(is_signed), np.inf)])
@@ -127,6 +129,13 @@ class TracedProgram(NonlinearProgram):
             rows[1, rows.shape[1] - lifted.margins :] = np.inf
             bounds, limits = np.hstack([bounds, more]), np.hstack([limits, rows])
             self.parts = [slice(a.detail[1], a.detail[1] + a.size) for a in lifted.variables]
+            pairs = [
+                np.add.outer([p.detail[1], n.detail[1]], range(p.size)) for p, n in lifted.splits
+            ]
+            self.splits = np.hstack([self.splits, *pairs])
+            self.radii = np.hstack(
+                [self.radii, *(a.detail[1] + np.arange(a.size) for a in lifted.radii)]
+            )
             values, self.is_lifted = path.bind(formulation.values), True
         super().__init__(len(x), bounds, limits)
         derivatives = formulation.derivatives(path, x)
@@ -150,10 +159,16 @@ class TracedProgram(NonlinearProgram):
         self._credit = 1 + int(POLL_INTERVAL / (_ENTRY_COST * entries + 1e-9 * values.program.cost))
 
     def start_from(self, x: Floats) -> Floats:
-        if (lifted := self.formulation.lifted) is None:
-            return x.copy()
-        z = np.append(x, np.empty(lifted.start.size))
-        self.path.bind(self.formulation.start)(x, x, z[len(x) :])
+        z = self._tight(x)
+        if len(zeros := self.radii[z[self.radii] == 0]):
+            beside = self._tight(self._near)[zeros]
+            z[zeros] = np.where(beside > 0, beside, 1.0)
+        return z
+
+    def _tight(self, x: Floats) -> Floats:
+        z = np.append(x, np.empty(self.bounds.shape[1] - len(x)))
+        if self.is_lifted:
+            self.path.bind(self.formulation.start)(x, x, z[len(x) :])
         return z
 
     def report_counts(self) -> None:

@@ -41,6 +41,7 @@ class Iterates:
     def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
         self.solve, self.evaluator = solve, solve.evaluator
         self.constraints, self.x0 = constraints, x0
+        self.remarks: list[str] = []
         constraints.begin(solve.budget.maxtime)
         solve.is_feasible = constraints.hold_at
         solve.follow_changes(constraints.evaluators)

@@ -62,17 +62,19 @@ class ConstrainedSearch(Iterates):
         """Whether the traces have operations that the interior-point method might lift."""
         everyone = self.evaluator, *self.constraints.evaluators
         is_allowed = type(self.solve.settings.method) is not LBFGS
-        return is_allowed and any(e.objective.traced and e.path.translation.is_piecewise for e in everyone)
+        return is_allowed and any(
+            e.objective.traced and e.path.translation.is_piecewise for e in everyone
+        )
 
     def search_interior(self, x: Floats, only_kinks: bool = False, is_near: bool = False) -> Ending:
         """Search by the interior-point method. If that fails, the latest iterate stays as it is."""
-        from talweg.solve.constrained.interior_search import InteriorSearch
+        from talweg.solve.constrained.interior_search import search_interior
 
         if self.solve.run is None:
             self.start_at(x)
         before, multipliers = self.latest, self.latest.multipliers
         with np.errstate(all="ignore"):
-            ending = InteriorSearch(self).search(x, only_kinks, is_near)
+            ending = search_interior(self, x, only_kinks, is_near)
         if ending in (Ending.FAILED, Ending.UNSUITED):
             self.latest, before.multipliers, self.uses_interior = before, multipliers, False
             self.solve.return_to(before.run)

@@ -22,7 +22,7 @@ from talweg.problem.constraints.blocks import Constraints
 from talweg.solve.constrained.feasible import is_strict_minimum, judge_feasible
 from talweg.solve.constrained.iterates import Ending
 from talweg.solve.constrained.search import ConstrainedSearch
-from talweg.solve.sizes import MAX_RESTORED, patience_with_sqp
+from talweg.solve.sizes import FEW_KINKED, MAX_RESTORED, patience_with_sqp
 from talweg.solve.solving import CUT_SHORT, Solve, at_most, cut_short
 from talweg.solve.tolerance import DIGITS, SOLVERS_ROUNDING, is_early
 from talweg.verdict.constrained import ConstrainedFinding
@@ -58,10 +58,18 @@ def _search_from(search: ConstrainedSearch, x: Floats) -> tuple[Run, Constrained
     is_interior = search.uses_interior
     if is_interior:
         ending = search.search_interior(x)
+    elif len(x) > FEW_KINKED and search.may_have_kinks and search.solve.settings.method is None:
+        ending = search.search_interior(x, only_kinks=True)
+        is_interior = ending is Ending.FAILED
     if ending in _NO_ANSWER:
         may_switch = not is_interior and search.uses_sqp
         is_hasty = may_switch and (search.suits_interior or search.may_have_kinks)
-        search.search(x, at_most(tolerances, patience_with_sqp(len(x))) if is_hasty else tolerances)
+        search.search(
+            x,
+            at_most(tolerances, patience_with_sqp(len(x), search.may_have_kinks))
+            if is_hasty
+            else tolerances,
+        )
         if is_strict_minimum(search.latest):
             return _conclude(search, Verdict.MINIMUM)
         if is_hasty:
@@ -84,7 +92,7 @@ def _switch_to_interior(search: ConstrainedSearch, x0: Floats) -> Ending:
     has_converged = is_sound and run.stop not in (Stop.STALLED, Stop.ITERATIONS)
     ending, only_kinks = Ending.UNSUITED, has_converged or not search.suits_interior
     if search.may_have_kinks or not only_kinks:
-        ending = search.search_interior(run.x.copy() if is_sound else x0, only_kinks)
+        ending = search.search_interior(x0, only_kinks)
     if ending in _NO_ANSWER and run.stop is Stop.ITERATIONS:
         search.search(run.x.copy(), search.solve.settings.tolerances)
     return ending
@@ -286,7 +294,7 @@ class _Recovery:
 def _conclude(
     search: ConstrainedSearch, verdict: Verdict, inner: Finding | None = None
 ) -> tuple[Run, ConstrainedFinding]:
-    named, remarks = search.solve.settings.method, []
+    named, remarks = search.solve.settings.method, search.remarks
     ran = search.latest.run.method
     if named is not None and named.name != ran.name:
         if type(named) is SQP or search.solve.settings.names_interior_point:

@@ -13,6 +13,7 @@ from talweg.methods.constrained.interior.state import (
     BOUND,
     DUAL,
     GRADIENT,
+    HEADROOM,
     RESIDUAL,
     RIGHT,
     ROW_SCALE,
@@ -119,8 +120,16 @@ def _review(ip: Interior) -> Stop:
     if largest(P[U, : ip.n]) > DIVERGED:
         return Stop.DIVERGED if ip.is_restoring else Stop.UNBOUNDED
     if not ip.is_restoring:
+        needed = HEADROOM * largest(vectors_of(ip)[GRADIENT, : ip.n])
+        if needed > 2 * ip.max_multiplier:
+            ip.max_multiplier = HEADROOM * needed  # As when a square root nears its bound at zero.
+            set_mu(ip, ip.mu)
+            measure(ip)
+        ip.was_feasible |= ip.primal_error <= SOLVED
         error = kkt_error(ip, 0.0, ip.accuracy)
-        ip.idle = ip.idle + 1 if ACCEPTABLE >= ip.best_error and not error < ip.best_error / 2 else 0
+        ip.idle = (
+            ip.idle + 1 if ip.best_error <= ACCEPTABLE and not error < ip.best_error / 2 else 0
+        )
         if error <= ACCEPTABLE and not ip.idle:
             ip.best_error = error
             copy_point(ip, ip.point, ip.best)
@@ -136,7 +145,10 @@ def _review(ip: Interior) -> Stop:
             return _conclude_restoration(ip)
         else:
             has_converged = ip.length <= math.sqrt(max(EPS, ip.accuracy))
-            is_idle = ip.length > 0.9 * ip.earlier_length and abs(ip.slope) <= 10 * ip.phi_noise
+            is_idle = (
+                math.inf > ip.length > 0.9 * ip.earlier_length
+                and abs(ip.slope) <= 10 * ip.phi_noise
+            )
             return Stop.ROUNDING if has_converged or is_idle else Stop.NOT_YET
     return Stop.NOT_YET
 
@@ -174,7 +186,9 @@ def _publish(ip: Interior, search: Search) -> None:
     for i in range(len(search.x)):
         x = inside(ip, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
         squares, search.x[i] = squares + (x - search.x[i]) ** 2, x
-        search.g[i] = math.nan if ip.is_restoring else V[GRADIENT, i] / V[SCALE, i] / V[ROW_SCALE, 0]
+        search.g[i] = (
+            math.nan if ip.is_restoring else V[GRADIENT, i] / V[SCALE, i] / V[ROW_SCALE, 0]
+        )
     search.progress.value, search.progress.step_length = P[C, ip.m + 1], math.sqrt(squares)
     search.progress.slope = ip.dual_error / V[ROW_SCALE, 0]
 

@@ -151,7 +151,9 @@ def _meets_armijo(ip: Interior, alpha: float, phi: float) -> bool:
 def _is_acceptable(ip: Interior, alpha: float, theta: float, phi: float) -> bool:
     if not theta <= ip.theta_max or phi - ip.watched_phi > MAX_RISE * max(abs(ip.watched_phi), 10):
         return False
-    if ip.length < math.sqrt(EPS):  # The linear model is then exact to rounding, and θ and φ are not.
+    if ip.length < math.sqrt(
+        EPS
+    ):  # The linear model is then exact to rounding, and θ and φ are not.
         return True
     if ip.watched_theta <= ip.theta_min and _is_switching(ip, alpha):
         is_better = _meets_armijo(ip, alpha, phi)

@@ -63,7 +63,9 @@ def factorise(ip: Interior, delta_w: float, delta_c: float) -> int:
             V[INVERSE, i] = 1 / max(V[SIGMA, i] + delta_w, LEAST_SIGMA) if is_free else 0.0
             diagonal[n + coefficient(ip, i)[0]] -= V[INVERSE, i]
     count = ip.diagonal_start - ip.jacobian_start + n + m
-    call_kernel(factors.factorise, (ip.factors, floats_at(ip.entries + 8 * ip.jacobian_start, count)))
+    call_kernel(
+        factors.factorise, (ip.factors, floats_at(ip.entries + 8 * ip.jacobian_start, count))
+    )
     pivoting = pivoting_at(factors.pivoting)
     return -1 if pivoting.zeros else pivoting.negatives - m
 
@@ -100,7 +102,9 @@ def newton_step(ip: Interior) -> bool:
     """Set the step, its length and φ's slope along it, by algorithm IC. Return False on failure."""
     P, V, D = point_at(ip, ip.point), vectors_of(ip), point_at(ip, ip.step)
     if not differentiate(ip, 2):  # As for x^1.5 at zero. The inertia correction takes over.
-        fill(floats_at(ip.entries + 8 * ip.hessian_start, ip.diagonal_start - ip.hessian_start), 0.0)
+        fill(
+            floats_at(ip.entries + 8 * ip.hessian_start, ip.diagonal_start - ip.hessian_start), 0.0
+        )
     for i in range(ip.count):
         V[SIGMA, i] = P[Z, i] / P[GAP, i] + P[Z + 1, i] / P[GAP + 1, i]
         if ip.is_restoring and i < ip.n:

@@ -36,8 +36,8 @@ RHO = 1000.0
 """The weight ρ of the elastic variables."""
 DAMPING = 1e-5
 """κd: keeps the barrier from pushing a variable away from its only bound without end."""
-MAX_MULTIPLIER = 1e4
-"""Z, a hundred times the largest gradient of the scaled objective."""
+FIRST_MAX_MULTIPLIER, HEADROOM = 1e4, 100.0
+"""Z at first, and by what factor it stays above the gradient of the scaled objective."""
 ROUNDING = 10 * EPS
 FILTER_LENGTH = 256
 
@@ -53,10 +53,16 @@ class Interior(Structure):
         *((name, c_int64) for name in "entries pattern entry_scales vectors filters".split()),
         *((name, c_int64) for name in "point trial step correction watched best".split()),
         *((name, c_int64) for name in "evaluate calls factors is_lifted is_warm".split()),
-        *((name, c_int64) for name in "is_restoring seeks_feasibility is_infeasible".split()),
+        *(
+            (name, c_int64)
+            for name in "is_restoring seeks_feasibility was_feasible is_infeasible".split()
+        ),
         ("filter_sizes", c_int64 * 2),  # of the regular phase and of the restoration phase
         *((name, c_int64) for name in "watchdog shortened idle singular_run restorations".split()),
-        *((name, c_double) for name in "mu shift regular_mu least_mu accuracy".split()),
+        *(
+            (name, c_double)
+            for name in "mu shift max_multiplier unit regular_mu least_mu accuracy".split()
+        ),
         *((name, c_double) for name in "delta_w last_delta_w delta_c".split()),
         *((name, c_double) for name in "theta phi slope theta_min theta_max leeway".split()),
         *((name, c_double) for name in "watched_theta watched_phi watched_slope".split()),
@@ -90,14 +96,14 @@ def copy_point(ip: Interior, source: int, target: int) -> None:
 @helper
 def inside(ip: Interior, u: float, lower: float, upper: float) -> float:
     """Return u, or if it is in the barrier's shift a point just within the bounds."""
-    depth = min(ip.shift / MAX_MULTIPLIER, (upper - lower) / 2)
+    depth = min(ip.shift / FIRST_MAX_MULTIPLIER, (upper - lower) / 2)
     return min(max(u, lower + depth), upper - depth)
 
 
 @helper
 def set_mu(ip: Interior, mu: float) -> None:
     """Change the barrier parameter, and the shift with it."""
-    P, V, shift = point_at(ip, ip.point), vectors_of(ip), min(mu, 1.0) / MAX_MULTIPLIER
+    P, V, shift = point_at(ip, ip.point), vectors_of(ip), min(mu, 1.0) / ip.max_multiplier
     for i in range(ip.count):
         P[U, i] = min(max(P[U, i], V[BOUND, i]), V[BOUND + 1, i])
         P[GAP, i] = max(P[GAP, i] - ip.shift, 0.0) + shift
@@ -110,7 +116,7 @@ def _ask(ip: Interior, address: int, request: int, out: int, length: int) -> Non
     P, V = point_at(ip, address), vectors_of(ip)
     for i in range(ip.n):
         V[UNSCALED, i] = inside(ip, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
-    x, weights = V[UNSCALED, : ip.n + 1], V[WEIGHTS, : ip.m + 1]
+    x, weights = V[UNSCALED, : ip.n], V[WEIGHTS, : ip.m + 1]
     call_kernel(ip.evaluate, (ip.calls, request, x, weights, floats_at(out, length + 1)))
 
 
@@ -197,7 +203,9 @@ def barrier_value(ip: Interior, address: int, is_elastic: bool, mu: float) -> fl
 @helper
 def barrier_slope(lower_gap: float, upper_gap: float) -> float:
     """Return the derivative of one unknown's barrier terms, for μ = 1."""
-    return 1 / upper_gap - 1 / lower_gap + DAMPING * ((lower_gap < math.inf) - (upper_gap < math.inf))
+    return (
+        1 / upper_gap - 1 / lower_gap + DAMPING * ((lower_gap < math.inf) - (upper_gap < math.inf))
+    )
 
 
 @helper
@@ -254,9 +262,10 @@ def measure(ip: Interior) -> None:
 def kkt_error(ip: Interior, mu: float, floor: float) -> float:
     """Return the error E_μ (5). Residuals below the `floor` do not count.
 
-    Large multipliers excuse errors in a barrier problem, up to a point, but none for μ = 0.
+    Large multipliers excuse errors in a barrier problem, up to a point, but for μ = 0 the
+    dual errors are relative to the objective's `unit` of slope.
     """
-    P, worst, scale = point_at(ip, ip.point), 0.0, ip.dual_scale if mu else 1.0
+    P, worst, scale = point_at(ip, ip.point), 0.0, ip.dual_scale if mu else ip.unit
     for side in range(2):
         for i in range(ip.count):
             if P[GAP + side, i] < math.inf:

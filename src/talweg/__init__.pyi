@@ -5,6 +5,7 @@ from .batch.fitting.result import FitBatch as FitBatch
 from .batch.minimize import minimize_many as minimize_many
 from .batch.result import BatchResult as BatchResult
 from .batch.rows import Each as Each
+from .errors import DeviceError as DeviceError
 from .errors import DomainError as DomainError
 from .errors import TraceError as TraceError
 from .fitting.complex_fit import ComplexFit as ComplexFit

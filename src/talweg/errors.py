@@ -27,6 +27,14 @@ class TraceError(ValueError):
     """
 
 
+class DeviceError(RuntimeError):
+    """A batch cannot be solved on the `device` that was asked for.
+
+    The message says why: the extra, the driver or a GPU is missing, there is too little memory,
+    the GPU cannot run the function, or its results differ from the CPU's.
+    """
+
+
 def attach_result(interrupt: KeyboardInterrupt, result: object) -> None:
     """Attach the result so far to Ctrl-C. That of an outer call replaces that of an inner."""
     if not hasattr(interrupt, "result"):

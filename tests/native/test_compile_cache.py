@@ -192,7 +192,7 @@ def test_a_change_in_an_imported_module_changes_the_stamp(tmp_path, monkeypatch,
     stamps = set()
     for source in ("name = 1", "name = 2"):
         (part / "b.py").write_text(source)
-        stamps.add(kernels._stamp.__wrapped__("talweg.user"))
+        stamps.add(kernels.stamp.__wrapped__("talweg.user"))
     assert len(stamps) == 2
 
 

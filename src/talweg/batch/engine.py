@@ -54,6 +54,8 @@ class Engine:
     Its methods raise OutOfTime when that is spent.
     """
 
+    _blocks_at_once = 1
+
     def __init__(self, threads: int, settings: Settings) -> None:
         self.budget = Budget(math.inf, settings.maxtime, settings.progress)
         self._team = ThreadTeam(threads, self.budget)
@@ -81,22 +83,22 @@ class Engine:
         outcomes, setup = state.outcomes, self._setup
         if batch.staged_solver is not None:
             return batch.staged_solver(self, batch, state)
-        if any(rows.is_ragged for rows in batch.data.values()):
+        if batch.is_ragged:
             return self._search_by_shape(batch, state)
         try:
             if batch.count and not setup.refusal:
                 if not setup.workers:
                     self._prepare(batch)
-                for block in outcomes.blocks():
+                for block in outcomes.blocks(self._blocks_at_once):
                     try:
-                        self._solve_natively(batch, outcomes, block)
+                        self._solve_block(batch, state, block)
                     finally:  # What is solved when time runs out is completed too.
                         batch.follow_up(outcomes, block, self._follow)
                     if check:
                         self._check(outcomes, block)
                 state.has_evaluated = True
         except Untraceable as refusal:
-            outcomes.codes[:], setup.refusal = Pending.WAITING, str(refusal)
+            self._fall_back(outcomes, refusal)
         state.fallback_reason = setup.refusal
         for block in outcomes.blocks():
             self._solve_each(batch, state, outcomes.find(block, Pending.WAITING, Pending.OFF_PATH))
@@ -132,7 +134,7 @@ class Engine:
         start, verdict = batch.starts_of(np.array([problem]))[0], Verdict.UNDEFINED
         if ahead is None:
             self._team.poll(0)
-        state.alone += 1
+        state.alone, state.on_device[problem] = state.alone + 1, False
         if not _has_room(batch, problem):
             verdict = Verdict.INFEASIBLE
         elif np.isfinite(start).all():
@@ -204,7 +206,15 @@ class Engine:
         setup.workers[0] = Worker(batch, setup.strategy, setup.paths, self._team.poll)
         self.budget.started += time.perf_counter() - before  # `maxtime` excludes compiling.
 
-    def _solve_natively(self, batch: ProblemSet, outcomes: Outcomes, block: range) -> None:
+    def _fall_back(self, outcomes: Outcomes, refusal: Untraceable) -> None:
+        outcomes.codes[:], self._setup.refusal = Pending.WAITING, str(refusal)
+
+    def _solve_block(self, batch: ProblemSet, state: BatchState, block: range) -> None:
+        self._solve_natively(batch, state.outcomes, block, np.arange(block.start, block.stop))
+
+    def _solve_natively(
+        self, batch: ProblemSet, outcomes: Outcomes, block: range, which: Integers
+    ) -> None:
         setup = self._setup
 
         def worker(thread: int) -> Worker:
@@ -214,13 +224,13 @@ class Engine:
             found.batch, found.outcomes = batch, outcomes
             return found
 
-        which, first = np.arange(block.start, block.stop), worker(0)
+        first = worker(0)
         most = min(batch.count_within(_SLICE_BYTES), _SLICE_PROBLEMS)
         for _ in range(_TRACING_ROUNDS):
             self._team.distribute(which, lambda thread: worker(thread).solve, most)
             if not len(which := outcomes.find(block, Pending.OFF_PATH)):
                 return
-            for i in _low_discrepancy(len(which), _TRACED_PER_ROUND):
+            for i in low_discrepancy(len(which), _TRACED_PER_ROUND):
                 first.solve(which[i : i + 1], may_trace=True)
             if len(first.paths) == len(setup.paths):
                 return
@@ -228,14 +238,14 @@ class Engine:
 
     def _check(self, outcomes: Outcomes, block: range) -> None:
         finite = np.flatnonzero(np.isfinite(outcomes.fun[block.start : block.stop]))
-        sample = block.start + finite[_low_discrepancy(len(finite), _CHECKED_PER_BLOCK)]
+        sample = block.start + finite[low_discrepancy(len(finite), _CHECKED_PER_BLOCK)]
         if not all(map(self._setup.workers[0].agrees, sample.tolist())):
             raise Untraceable(DISAGREES)
 
 
 def _trace(batch: ProblemSet) -> Path:
     """Trace the function, on a problem whose numbers are finite if one is soon found."""
-    finite = (i for i in _low_discrepancy(batch.count, 256) if _is_finite(batch, i))
+    finite = (i for i in low_discrepancy(batch.count, 256) if _is_finite(batch, i))
     refusal = None
     for _ in range(_TRACE_ATTEMPTS):
         problem = next(finite, 0)
@@ -259,7 +269,7 @@ def _is_finite(batch: ProblemSet, problem: int) -> bool:
     return all(np.isfinite(rows[problem]).all() for rows in inputs if rows.is_numeric)
 
 
-def _low_discrepancy(count: int, most: int) -> list[int]:
+def low_discrepancy(count: int, most: int) -> list[int]:
     """Return at `most` so many indices below `count`, spread out by the golden-ratio sequence."""
     if count <= most:
         return list(range(count))

@@ -9,7 +9,7 @@ import numpy as np
 from talweg.batch.rows import BatchedArray, Each, Shape
 from talweg.fitting.signature import is_named
 from talweg.problem.bounds import Box
-from talweg.problem.broadcasting import common_shape, real_array
+from talweg.problem.broadcasting import RemoteArray, common_shape, real_array
 from talweg.problem.masks import nan_filled, refuse_masked
 from talweg.solve.settings import Settings
 
@@ -25,6 +25,8 @@ class Leading(NamedTuple):
         return self.array.shape[: self.axes]
 
     def rows(self, shape: Shape, dtype: Any = None) -> BatchedArray:
+        if isinstance(self.array, RemoteArray):
+            return self.array.rows(self.axes, shape, dtype)
         return BatchedArray(self.array, self.axes, shape, dtype)
 
 

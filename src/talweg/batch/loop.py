@@ -126,7 +126,7 @@ def is_possible(lower: float, upper: float) -> bool:
     return lower <= upper and lower < math.inf and upper > -math.inf
 
 
-def _dispatch_path(table: int, x: int, v: int, out: int) -> int:
+def dispatch_path(table: int, x: int, v: int, out: int) -> int:
     """Run the program of the control-flow path whose guards hold at x. At most one does.
 
     The table holds the programs' entry point, the number of frames, the index of the last frame
@@ -143,4 +143,4 @@ def _dispatch_path(table: int, x: int, v: int, out: int) -> int:
 
 
 def address_of_path_dispatcher() -> int:
-    return address_of_function(_dispatch_path, types.int64(*[types.int64] * 4))
+    return address_of_function(dispatch_path, types.int64(*[types.int64] * 4))

@@ -66,6 +66,7 @@ def minimize_many(
     threads: int | None = None,
     client: "Client | None" = None,
     examine: int | None = None,
+    device: str | None = None,
 ) -> BatchResult:
     """Minimise `fun(x, *args)` from many starts, or for many values of its arguments.
 
@@ -100,6 +101,9 @@ def minimize_many(
     examine : int, optional
         The most problems to solve again in Python, at milliseconds each, because they are noisy,
         piecewise constant or discontinuous where they end. Any others are "unverified".
+    device : {"cpu", "cuda", "cuda:1", ...}, optional
+        An NVIDIA GPU on which to solve the problems, with the extra `talweg[cuda]`. If that cannot
+        be done, a `DeviceError` says why.
 
     Returns
     -------
@@ -113,7 +117,13 @@ def minimize_many(
     >>> batch.x.ravel().round(6), batch.success
     (array([-1.,  1.,  1.]), array([ True,  True,  True]))
     """
-    executor, settings = Executor(threads, client, examine), read_settings(method, tol, options)
+    settings = read_settings(method, tol, options)
+    executor = Executor(threads, client, examine, device)
+    starts, bounds = executor.on_host(starts, bounds)
+    args = tuple(
+        executor.in_place(arg) if isinstance(arg, Each) else executor.on_host(arg)[0]
+        for arg in (args if isinstance(args, tuple) else (args,))
+    )
     batch, shape = read_batch(fun, starts, args, jac, hess, hessp, bounds, constraints, settings)
     return executor.solve(batch, lambda state: BatchResult(state, shape, batch.function.layout))
 

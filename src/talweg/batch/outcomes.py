@@ -54,9 +54,9 @@ class Outcomes(NamedTuple):
             np.empty((count, extra)),
         )
 
-    def blocks(self) -> Iterator[range]:
-        count = len(self.codes)
-        return (range(first, min(first + BLOCK, count)) for first in range(0, count, BLOCK))
+    def blocks(self, times: int = 1) -> Iterator[range]:
+        count, size = len(self.codes), times * BLOCK
+        return (range(first, min(first + size, count)) for first in range(0, count, size))
 
     def find(self, block: range, *codes: int) -> Integers:
         """Return the problems in `block` that have one of these codes."""

@@ -109,6 +109,11 @@ class ProblemSet(ABC):
         """The arguments that differ between problems, by position."""
         return {i: arg for i, arg in enumerate(self.function.args) if isinstance(arg, BatchedArray)}
 
+    @property
+    def is_ragged(self) -> bool:
+        """Whether the data differ in shape between the problems."""
+        return any(rows.is_ragged for rows in self.data.values())
+
     def starts_of(self, which: Integers) -> Floats:
         """Return the starts of these problems, moved within their bounds."""
         starts = self.starts.take(which)

@@ -66,6 +66,8 @@ class BatchResult(BaseResult):
         The leading shape.
     exceptions : dict
         The first 100 exceptions that the function raised, by the flat index of the problem.
+    on_device : int or None
+        With a `device`, how many problems it solved. The CPU solved the others.
 
     Examples
     --------
@@ -78,11 +80,12 @@ class BatchResult(BaseResult):
     fun: Floats
     nit: Integers
     nfev: Integers
+    on_device: int | None = None
 
     _kind = "BatchResult"
     _schema = Schema(
         """shape layout x=_x fun verdicts=_codes nit nfev exceptions alone=_alone
-        unexamined=_unexamined why_slow=_fallback_reason""",
+        unexamined=_unexamined why_slow=_fallback_reason on_device""",
         layout=LAYOUT,
         verdicts=_CODES,
         exceptions=_EXCEPTIONS,
@@ -96,6 +99,8 @@ class BatchResult(BaseResult):
         self._x, self._codes = outcomes.x, outcomes.codes.reshape(shape)
         self._alone, self._fallback_reason = state.alone, state.fallback_reason
         self._unexamined = state.unexamined
+        if state.has_device:
+            self.on_device = int(np.count_nonzero(state.on_device))
 
     @cached_property
     def x(self) -> Floats | dict[str, Floats]:
@@ -146,6 +151,8 @@ class BatchResult(BaseResult):
         shape = f" in the shape {self.shape}" if len(self.shape) > 1 else ""
         verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in self.counts.items())
         lines = [f"{counted(count, 'problem')}{shape}: {verdicts or 'nothing to solve'}."]
+        if self.on_device is not None and self.on_device < count:
+            lines.append(f"The GPU solved {self.on_device:,} of them, and the CPU the others.")
         if self._fallback_reason:
             lines.append(f"They were solved one by one, because {self._fallback_reason}.")
         elif 0 < self._alone < count:

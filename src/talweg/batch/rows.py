@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from talweg.native.kernel import Integers
+from talweg.problem.broadcasting import RemoteArray
 from talweg.problem.masks import is_masked, nan_filled, with_masks
 from talweg.storage import reduce_to_arguments
 
@@ -50,10 +51,10 @@ class Each:
     def as_array(self, default_axes: int) -> tuple[np.ndarray, int]:
         """Return the items as an array, and how many of its axes run over the problems."""
         axes = self.axes or default_axes or 1
+        items: Any = self.items
         try:
-            array = with_masks(self.items)
+            array: Any = items if isinstance(items, RemoteArray) else with_masks(items)
         except ValueError:  # The items differ in shape.
-            items: Any = self.items
             array = np.fromiter((nan_filled(a) if is_masked(a) else a for a in items), object)
         if not array.ndim or isinstance(self.items, Mapping):
             raise TypeError(f"Each needs one item for each problem, not {self.items!r:.80}.")
@@ -74,7 +75,7 @@ class BatchedArray:
     def __init__(self, array: np.ndarray, axes: int, shape: Shape, dtype: Any = None) -> None:
         self.item_shape = array.shape[axes:]
         self.is_shared = math.prod(array.shape[:axes]) == 1
-        self.dtype = np.dtype(dtype or _readable(array.dtype))
+        self.dtype = np.dtype(dtype or readable(array.dtype))
         self._mask = None
         if np.ma.is_masked(array):
             self._mask, self.dtype = (
@@ -176,7 +177,7 @@ def as_slice(which: Integers) -> slice | Integers:
     return slice(which[0], which[-1] + 1) if is_run else which
 
 
-def _readable(dtype: np.dtype) -> np.dtype:
+def readable(dtype: np.dtype) -> np.dtype:
     """Return the nearest type that compiled code reads, if there is one that loses nothing."""
     native = dtype.newbyteorder("=")
     if native in _NATIVE_DTYPES or native.kind not in "fiu":

@@ -21,6 +21,9 @@ class BatchState:
         self.outcomes = Outcomes.blank(batch.count, batch.function.layout.size, batch.extra)
         self.alone = 0
         """How many problems were solved one by one, in Python."""
+        self.on_device = np.zeros(batch.count, bool)
+        """Which problems a device has solved."""
+        self.has_device = False
         self.unexamined = 0
         self.fallback_reason = ""
         self.errors: dict[int, Exception] = {}
@@ -39,6 +42,7 @@ class BatchState:
         for problem, error in list(part.errors.items())[: MAX_ERRORS - len(self.errors)]:
             self.errors[int(which[problem])] = error
         self.alone += part.alone
+        self.on_device[which] = part.on_device
         self.fallback_reason = self.fallback_reason or part.fallback_reason
         self.has_evaluated |= part.has_evaluated
 
@@ -46,6 +50,7 @@ class BatchState:
         """Return the state of some of the problems, without their errors."""
         part = copy(self)
         part.outcomes, part.errors = Outcomes._make(column[which] for column in self.outcomes), {}
+        part.on_device = self.on_device[which]
         part.alone = min(self.alone, len(part.outcomes.codes))
         return part
 

@@ -23,7 +23,7 @@ from talweg.verdict.verdict import Verdict
 MAX_PATHS = 24
 """Control-flow paths that are traced. A problem that takes a further one is solved in Python."""
 
-_POLL_NANOSECONDS = 5e6
+POLL_NANOSECONDS = 5e6
 _RUNS_EACH = 10  # The fewest evaluations that a problem is likely to take.
 
 
@@ -167,7 +167,7 @@ class Worker:
         objective.cost = self._programs[0].cost
         objective.precision = self.paths[0].translation.replay.graph.precision
         cost = max(program.cost for program in self._programs) + len(self._x0) ** 2 + 20
-        self._slice.poll_interval = math.ceil(_POLL_NANOSECONDS / cost)
+        self._slice.poll_interval = math.ceil(POLL_NANOSECONDS / cost)
 
 
 def pointer_and_stride(block: np.ndarray | None) -> tuple[int, int]:

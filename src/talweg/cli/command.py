@@ -9,6 +9,8 @@ import click
 from talweg.cli.output import show_error
 from talweg.cli.user_code import describe_user_error
 
+from talweg.errors import DeviceError
+
 
 class Status(IntEnum):
     """The exit status."""
@@ -21,6 +23,9 @@ class Status(IntEnum):
 
 def exit_with(success: bool) -> NoReturn:
     sys.exit(Status.SUCCESS if success else Status.NO_SUCCESS)
+
+
+_BAD_INPUT = ValueError, TypeError, OSError, DeviceError
 
 
 class Command(click.Command):
@@ -48,7 +53,7 @@ class Command(click.Command):
             raise
         except (Exception, SystemExit) as error:
             message = describe_user_error(error)
-            if not message and not isinstance(error, ValueError | TypeError | OSError):
+            if not message and not isinstance(error, _BAD_INPUT):
                 raise
             show_error(message or str(error))
             sys.exit(Status.BAD_INPUT)

@@ -81,4 +81,5 @@ TABLE = combine(
     _table_choice("--quotes", "csv|text", 'Whether " is the quote character or ordinary text.'),
     _table_choice("--hidden-rows", "skip|keep", "Whether to use the hidden rows of an xlsx sheet."),
 )
+DEVICE = option("--device", "NAME", "cuda or cuda:1, to solve the batch on an NVIDIA GPU.")
 JSON = flag("--json as_json", "Print JSON, and nothing else.")

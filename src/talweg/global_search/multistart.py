@@ -60,6 +60,7 @@ def multistart(
     threads: int | None = None,
     client: "Client | None" = None,
     workers: WorkersLike | None = None,
+    device: str | None = None,
 ) -> GlobalResult:
     """Search a box for the global minimum of `fun(x, *args)`, and list the local minima found.
 
@@ -103,6 +104,9 @@ def multistart(
     workers : int or callable, optional
         A number of processes (-1 for all cores), or a function like `map`, among which to share
         the local searches of a function that cannot be traced. The result does not depend on it.
+    device : {"cpu", "cuda", "cuda:1", ...}, optional
+        An NVIDIA GPU on which to run the local searches, with the extra `talweg[cuda]`. If that
+        cannot be done, a `DeviceError` says why.
 
     Returns
     -------
@@ -116,7 +120,8 @@ def multistart(
     >>> len(result.minima), result.success
     (4, True)
     """
-    executor, settings = Executor(threads, client), read_settings(method, tol, options)
+    settings, executor = read_settings(method, tol, options), Executor(threads, client, None, device)
+    bounds, args, x0 = executor.on_host(bounds, args, x0)
     settings = settings if workers is None else replace(settings, workers=workers)
     refuse_single_options(settings)
     starts = whole(1).check("starts", starts)

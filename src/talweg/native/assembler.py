@@ -55,10 +55,10 @@ class Assembly:
     """The `stages` of a plan, with the memory that they point into.
 
     `codes` lists each distinct block or loop with the steps that run it. `cost` estimates the
-    nanoseconds of a whole run.
+    nanoseconds of a whole run. Unless it `may_tile`, all steps are in the `only_stage`.
     """
 
-    def __init__(self, plan: FusionPlan) -> None:
+    def __init__(self, plan: FusionPlan, may_tile: bool = True) -> None:
         self._plan = plan
         self._kept: list[Any] = [plan.kept]
         self._stages: list[tuple[LoopGroup, list[tuple[Step, Code | None]]]] = []
@@ -68,7 +68,8 @@ class Assembly:
         self.savings: dict[Code, float] = defaultdict(float)
         """The nanoseconds of a run that compiling each code would save."""
         self.cost = 0.0
-        for group in form_groups(plan.statements):
+        statements = plan.statements
+        for group in form_groups(statements) if may_tile else [LoopGroup(statements=statements)]:
             self._add_group(group)
 
         self.stages = (Stage * len(self._stages))()

@@ -26,10 +26,10 @@ def _pieces(digits: str, count: int) -> list[float]:
 
 _LN2 = _pieces("0.693147180559945309417232121458176568075500134360", 2)
 _HALF_PI = _pieces("1.570796326794896619231321691639751442098584699687552910487472", 4)
-_LARGEST_REDUCED_ANGLE = 1e6
+LARGEST_REDUCED_ANGLE = 1e6
 
 
-def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     """Horner's rule on even and odd powers apart, which halves the dependency chain."""
     square = x * x
     halves = []
@@ -62,7 +62,7 @@ def _power_of_two(k: Lanes) -> Lanes:
 def _reduced_expm1(x: Lanes) -> tuple[Lanes, Lanes]:
     """Return k and p for which exp(x) = 2**k * (1 + p)."""
     k, r = _reduce(x, _LN2)
-    series = _polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
+    series = polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
     return k, (r * r).fma(series, r)
 
 
@@ -93,7 +93,7 @@ def log(x: Lanes) -> Lanes:
     k = exponent.convert("trunc", HALF_WORD).convert("sitofp", DOUBLE) - subnormal.select(54.0, 0.0)
     # log(1 + f) = 2 atanh(s) = f - s * (f - series), in which the large term f is exact.
     s = f / (f + 2.0)
-    series = s * s * _polynomial(s * s, [2 / n for n in range(3, 23, 2)])
+    series = s * s * polynomial(s * s, [2 / n for n in range(3, 23, 2)])
     result = k.fma(_LN2[0], f + s.fma(series - f, k * _LN2[1]))
     edge = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
     return ((x > 0.0) & (x < math.inf)).select(result, edge)
@@ -119,12 +119,12 @@ def _shifted_sine(x: Lanes, name: str, quarter_turns: int) -> Lanes:
     k, r = _reduce(x, _HALF_PI)
     k, z = k + quarter_turns, r * r
     taylor = [(-1) ** (n // 2) / math.factorial(n) for n in range(19)]
-    sine = (r * z).fma(_polynomial(z, taylor[3::2]), r)
-    cosine = z.fma(z.fma(_polynomial(z, taylor[4::2]), -0.5), 1.0)
+    sine = (r * z).fma(polynomial(z, taylor[3::2]), r)
+    cosine = z.fma(z.fma(polynomial(z, taylor[4::2]), -0.5), 1.0)
     unsigned = (k & 1).equals(0).select(sine, cosine)
     quick = (unsigned.bits() ^ ((k & 2) << 62)).as_float()
 
-    builder, huge = x.builder, abs(x) > _LARGEST_REDUCED_ANGLE
+    builder, huge = x.builder, abs(x) > LARGEST_REDUCED_ANGLE
     usual = builder.block
     with builder.if_then(huge.any(), likely=False):
         careful, rare = huge.select(x.intrinsic(name), quick), builder.block

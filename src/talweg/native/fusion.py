@@ -75,7 +75,8 @@ class FusionPlan:
         self._open: dict[tuple[int, Shape], Loop] = {}
         self._blocks: dict[int, Scalars] = {}
         self._scalars: set[Node] = set()  # Results that their own block can use at once.
-        self._ufuncs: dict[Op, int] = {}
+        self.ufuncs: dict[Op, int] = {}
+        """The word of the frame that holds each one's loop."""
         self._same: dict[Node, Node] = {}
 
         nodes = ancestors(node for node, _ in outputs)
@@ -232,10 +233,10 @@ class FusionPlan:
         if op.name in ARITHMETIC:
             return op.name, 0
         signature, addresses = ufunc_loop(op)
-        if op not in self._ufuncs:
-            self._ufuncs[op] = self._first_word + len(self.words)
+        if op not in self.ufuncs:
+            self.ufuncs[op] = self._first_word + len(self.words)
             self.words += addresses
-        return ("ufunc", signature), self._ufuncs[op]
+        return ("ufunc", signature), self.ufuncs[op]
 
     # Memory
 

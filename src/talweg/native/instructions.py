@@ -226,10 +226,10 @@ def _pick(m: Machine, d: Any, base: Any, offset: Any, index: Any, *_: Any) -> No
 
 
 def _put(dtype: np.dtype, mode: str, m: Machine, a: Any, base: Any, offset: Any, *_: Any) -> None:
-    _update(dtype, mode, m.base(base) + offset * dtype.itemsize, m.get(a))
+    update(dtype, mode, m.base(base) + offset * dtype.itemsize, m.get(a))
 
 
-def _update(dtype: np.dtype, mode: str, address: Lanes, value: Lanes) -> None:
+def update(dtype: np.dtype, mode: str, address: Lanes, value: Lanes) -> None:
     element, conversion = ELEMENTS[dtype]
     old = address.load(element).convert(conversion, DOUBLE)
     address.store(_narrowed(COMBINE[mode](old, value), element))
@@ -271,12 +271,12 @@ def _store(
     dtype: np.dtype, mode: str, pattern: AccessPattern, m: Machine, a: Any, access: Any, *_: Any
 ) -> None:
     """Store register a. A store of stride 0 takes the first lane, where `_fold` left the sum."""
-    value, start, update = m.get(a), m.row_start(access), partial(_update, dtype, mode)
+    value, start, write = m.get(a), m.row_start(access), partial(update, dtype, mode)
     if pattern is AccessPattern.STRIDED:
         stride = m.stride(access, 0)
-        m.each_lane(lambda lane: update(start + (m.column + lane) * stride, value.lane(lane)))
+        m.each_lane(lambda lane: write(start + (m.column + lane) * stride, value.lane(lane)))
     elif pattern is AccessPattern.BROADCAST:
-        update(start, value.lane(0))
+        write(start, value.lane(0))
     else:
         (element, conversion), address = ELEMENTS[dtype], start + m.column * dtype.itemsize
         if mode != "set":
@@ -320,7 +320,7 @@ def _gather(m: Machine, d: Any, access: Any, index: Any, *_: Any) -> None:
 def _scatter(m: Machine, a: Any, access: Any, index: Any, *_: Any) -> None:
     values, indices = m.get(a), m.get(index)
     m.each_lane(
-        lambda lane: _update(FLOAT, "add", _element(m, access, indices, lane), values.lane(lane))
+        lambda lane: update(FLOAT, "add", _element(m, access, indices, lane), values.lane(lane))
     )
 
 

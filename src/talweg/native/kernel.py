@@ -86,6 +86,11 @@ def inlined(function: F) -> F:
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 
+def linkable(function: F) -> F:
+    """Like `kernel`, for LLVM code that is only linked into other code, and never run as it is."""
+    return numba.njit(no_cpython_wrapper=True, **FOR_HELPERS, **_OPTIONS)(function)
+
+
 @cache
 def address_of_function(function: Callable[..., Any], signature: Any) -> int:
     """Compile `function` with the C calling convention, and return its address."""
@@ -103,12 +108,13 @@ def _stamped(function: F) -> F:
     Numba's cache watches only a function's own file, and would keep stale code when a helper
     in another file changes.
     """
-    function.__qualname__ += "_" + _stamp(function.__module__) + "_checked" * CHECKS_BOUNDS
+    function.__qualname__ += "_" + stamp(function.__module__) + "_checked" * CHECKS_BOUNDS
     return function
 
 
 @cache
-def _stamp(module: str) -> str:
+def stamp(module: str) -> str:
+    """Return a hash of the source of one of our modules, and of all that it imports."""
     # Indented imports count in the kernel's own module, whose locals a closure sees, and in this.
     reached, waiting = set(), [module, *_read(module).indented, *_read(__name__).indented]
     while waiting:

@@ -2,7 +2,7 @@
 
 import threading
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import addressof
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from talweg.graph.nested.bodies import without_repeats
-from talweg.graph.node import Node, Unsupported
+from talweg.graph.node import Node, Op, Unsupported
 from talweg.native import compiler, pool, routines, runtime
 from talweg.native.assembler import Assembly
 from talweg.native.fusion import FusionPlan
@@ -36,6 +36,24 @@ _compiled = WeakValueDictionary[compiler.Code, compiler.MachineCode]()
 """Compiled steps, shared by all living programs. They serve arrays of any length."""
 
 
+def plan_program(
+    value: Node,
+    off_path: Node,
+    out: Node | None,
+    interface: Interface,
+    rules: Mapping[Op, Callable[..., None]],
+) -> FusionPlan:
+    """Return the statements of a `Program`, with these `rules` for what cannot be fused."""
+    dtype, arrays = interface.dtype, len(interface.dtypes)
+    outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]
+    if out is not None:
+        outputs.append((out, Buffer(out.size, Frame.OUT, 0, dtype)))
+    nodes, buffers = zip(*outputs, *interface.more_outputs)
+    outputs = list(zip(without_repeats(nodes), buffers))
+    first_free, first_word = Slot.NUMBERS + interface.numbers, Frame.DATA + arrays
+    return FusionPlan(outputs, interface.buffer_of, first_free, first_word, dtype, rules)
+
+
 class Program:
     """Computes a `value` and an array `out`. Its guard fails where `off_path` is not zero.
 
@@ -44,14 +62,7 @@ class Program:
     """
 
     def __init__(self, value: Node, off_path: Node, out: Node | None, interface: Interface) -> None:
-        dtype, arrays = interface.dtype, len(interface.dtypes)
-        outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]
-        if out is not None:
-            outputs.append((out, Buffer(out.size, Frame.OUT, 0, dtype)))
-        nodes, buffers = zip(*outputs, *interface.more_outputs)
-        outputs = list(zip(without_repeats(nodes), buffers))
-        first_free, first_word = Slot.NUMBERS + interface.numbers, Frame.DATA + arrays
-        plan = FusionPlan(outputs, interface.buffer_of, first_free, first_word, dtype, _RULES)
+        plan = plan_program(value, off_path, out, interface, _RULES)
         self._subprograms: list[Program] = plan.subprograms
         self._assembly = assembly = Assembly(plan)
         if plan.work_size > MAX_WORKSPACE:
@@ -68,7 +79,7 @@ class Program:
         self._header = Header(addressof(stages), len(stages), addressof(pool.POOL))
         if assembly.is_tiled:
             self._header.run_chunk = runtime.address_of_run_chunk()
-        self.frame = array("q", [0] * first_word + plan.words)
+        self.frame = array("q", [0] * (Frame.DATA + len(interface.dtypes)) + plan.words)
         self.frame[Frame.PROGRAM] = addressof(self._header)
         self.entry = runtime.address_of_execute()
 

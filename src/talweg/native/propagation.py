@@ -6,7 +6,7 @@ from talweg.native.kernel import address_of_function
 from talweg.native.pointers import floats_at, integers_at
 
 
-def _propagate(sizes: int, at_edges: int, at_weights: int, at_out: int) -> int:
+def propagate(sizes: int, at_edges: int, at_weights: int, at_out: int) -> int:
     edge_count, weight_count, length = integers_at(sizes, 3)
     edges = integers_at(at_edges, (edge_count, 3))
     weights, out = floats_at(at_weights, weight_count), floats_at(at_out, length)
@@ -18,4 +18,4 @@ def _propagate(sizes: int, at_edges: int, at_weights: int, at_out: int) -> int:
 
 
 def address_of_propagate() -> int:
-    return address_of_function(_propagate, types.int64(*[types.int64] * 4))
+    return address_of_function(propagate, types.int64(*[types.int64] * 4))

@@ -1,11 +1,20 @@
 """Broadcasting of the inputs of a batch, whose leading axes index its problems."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from talweg.problem.masks import nan_filled, with_masks
+
+
+class RemoteArray(ABC):
+    """An array of real numbers in another memory, such as a GPU's. `np.asarray` copies it here."""
+
+    @abstractmethod
+    def rows(self, axes: int, shape: tuple[int, ...], dtype: Any) -> Any:
+        """Return it as the `BatchedArray` of a batch of this shape."""
 
 
 def common_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
@@ -19,6 +28,8 @@ def common_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
 
 def real_array(items: Any, what: str) -> np.ndarray:
     """Return `items` as an array of real numbers, without copying one."""
+    if isinstance(items, RemoteArray):
+        return cast(np.ndarray, items)
     try:
         array = with_masks(items)
         if array.dtype.kind == "O":

@@ -57,6 +57,7 @@ def fit_many(
     threads: int | None = None,
     client: "Client | None" = None,
     examine: int | None = None,
+    device: str | None = None,
 ) -> FitBatch:
     """Fit one model to many data sets, each with its own verdict and standard errors.
 
@@ -100,6 +101,9 @@ def fit_many(
         As for `minimize_many`.
     client : dask.distributed.Client, optional
         A cluster over which to distribute the fits.
+    device : {"cpu", "cuda", "cuda:1", ...}, optional
+        An NVIDIA GPU on which to solve the fits, with the extra `talweg[cuda]`. If that cannot
+        be done, a `DeviceError` says why.
 
     Returns
     -------
@@ -115,7 +119,12 @@ def fit_many(
     array([[3. , 0.5],
            [3. , 0.7]])
     """
-    executor = Executor(threads, client, examine)
+    executor = Executor(threads, client, examine, device)
+    p0, sigma, by, bounds, fixed = executor.on_host(p0, sigma, by, bounds, fixed)
+    is_read_here = by is not None or nan_policy == "raise"
+    ydata = executor.on_host(ydata)[0] if is_read_here else executor.in_place(ydata)
+    is_read_here |= not isinstance(xdata, Each)
+    xdata = executor.on_host(xdata)[0] if is_read_here else executor.in_place(xdata)
     p0, bounds, fixed = map(_without_each, (point_of(p0), _as_sides(bounds), fixed))
     how = absolute_sigma, loss, f_scale, None, nan_policy, options
     arguments = FitArguments(model, p0, bounds, fixed, *how, batched=True)

@@ -215,6 +215,7 @@ class FitBatch(BatchResult):
         part.exceptions = {i: self.exceptions[flat[i]] for i in failed}
         part.groups = self.groups and [self.groups[i] for i in flat]
         part._alone = part._unexamined = 0  # Which data sets they count is not known.
+        vars(part).pop("on_device", None)
         return part
 
     @property

@@ -7,7 +7,7 @@ import click
 
 from talweg.cli import study
 from talweg.cli.command import Command
-from talweg.cli.options import BOUNDS, JSON, OBJECTIVE_HELP, option
+from talweg.cli.options import BOUNDS, DEVICE, JSON, OBJECTIVE_HELP, option
 from talweg.cli.output import redirect_prints
 from talweg.cli.parsing import read_method
 from talweg.cli.problem import ProblemArguments, read_problem
@@ -21,6 +21,7 @@ from talweg.cli.problem import ProblemArguments, read_problem
 @option("--start", "POINT", "With --slice: the other variables' initial values.")
 @BOUNDS
 @study.STUDY_OPTIONS
+@DEVICE
 @JSON
 def basins(
     objective: str,
@@ -29,6 +30,7 @@ def basins(
     size: int | None,
     start: str | None,
     bounds: Sequence[str],
+    device: str | None,
     as_json: bool,
     **study_options: Any,
 ) -> None:
@@ -48,6 +50,7 @@ def basins(
             **problem._asdict(),
             method=chosen,
             size=size,
+            device=device,
             **study.read_study_options(**study_options),
         )
     study.finish(result, as_json, out)

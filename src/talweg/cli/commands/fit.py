@@ -10,7 +10,7 @@ import click
 
 from talweg.cli.command import Command, exit_with
 from talweg.cli.destinations import check_outputs
-from talweg.cli.options import FILE_HELP, JSON, TABLE, flag, option
+from talweg.cli.options import DEVICE, FILE_HELP, JSON, TABLE, flag, option
 from talweg.cli.output import show, show_json, show_table
 from talweg.cli.parsing import read_bounds, read_named, read_names, read_point
 from talweg.plotting.formatting import one_line
@@ -41,6 +41,7 @@ _PROFILED = ("x", "stderr", "chi_square", "level", "intervals", "endings")
 @option("--f-scale", "X", "The residual at which a robust loss sets in.", default=1.0)
 @option("--level", "P", "The confidence level of the intervals and band.", default=0.95)
 @flag("--profile", "Find the intervals from the profile likelihood.")
+@DEVICE
 @TABLE
 @option("--plot", "FILE", "Draw the data, fit and residuals: .png, .svg or .pdf.")
 @JSON
@@ -57,6 +58,7 @@ def fit(
     shared: Sequence[str],
     level: float,
     profile: bool,
+    device: str | None,
     table_options: dict[str, Any],
     plot: str | None,
     as_json: bool,
@@ -76,6 +78,8 @@ def fit(
         raise ValueError(f"{'--plot' if plot else '--sigma-x'} is for one fit, and not for --by.")
     if shared and (by is None or profile):
         raise ValueError("--shared needs --by, and does not go with --profile.")
+    if device is not None and by is None:
+        raise ValueError("--device is for a batch of fits, and needs --by.")
     check_outputs({"--plot": plot}, [file])
     keywords["p0"] = None if start is None else read_point(start, "--start")
     keywords |= {"bounds": _read_fit_bounds(bounds), "fixed": _read_fixed(fix)}
@@ -87,7 +91,7 @@ def fit(
     if by is None:
         keywords["sigma_x"] = sigma_x and _read_sigma_x(sigma_x)
         exit_with(_fit_all(formula, table, keywords, shown, plot))
-    keywords["shared"] = read_names(shared)
+    keywords |= {"shared": read_names(shared), "device": device}
     exit_with(_fit_groups(formula, table, keywords, table.find(by), shown))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from talweg.cli.command import Command
-from talweg.cli.options import BOUNDS, CONSTRAINTS, JSON, OBJECTIVE_HELP, START, flag, option
+from talweg.cli.options import BOUNDS, CONSTRAINTS, DEVICE, JSON, OBJECTIVE_HELP, START, flag, option
 from talweg.cli.parsing import read_method, read_settings
 from talweg.cli.problem import read_global_problem, read_problem
 from talweg.cli.solving import finish, solving
@@ -22,6 +22,7 @@ from talweg.cli.solving import finish, solving
 @flag("--global is_global", "Search all of --bounds, and list the minima found.")
 @option("--starts", "N", "With --global: the number of starts, 200 by default.", type=int)
 @option("--seed", "N", "With --global: the random seed.", type=int)
+@DEVICE
 @option("--tol", "X", "Stop early, at this overall tolerance.", type=float)
 @option("--gtol", "X", "The tolerance on the gradient norm.", type=float)
 @option("--xtol", "X", "The tolerance on the step size.", type=float)
@@ -41,6 +42,7 @@ def minimize(
     is_global: bool,
     starts: int | None,
     seed: int | None,
+    device: str | None,
     tol: float | None,
     others: Sequence[str],
     as_json: bool,
@@ -57,7 +59,7 @@ def minimize(
     name, options = (None, {}) if method is None else read_method(method)
     options |= read_settings(others, **limits)
     keywords: dict[str, Any] = {"method": name, "tol": tol, "options": options}
-    sampling = read_settings((), starts=starts, seed=seed)
+    sampling = read_settings((), starts=starts, seed=seed) | ({"device": device} if device else {})
     if sampling and not is_global:
         raise ValueError(f"--{next(iter(sampling))} goes with --global.")
     with solving(as_json):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from talweg.batch.executor import Executor
 from talweg.batch.minimize import minimize_many
 from talweg.global_search.grouping import group
 from talweg.lab.plane import Plane, Variables, slice_plane
@@ -60,6 +61,7 @@ def basins(
     variables: Variables | None = None,
     options: Options | None = None,
     progress: bool | None = None,
+    device: str | None = None,
     **keywords: Any,
 ) -> "Basins":
     """Start a method from every point of a grid, and map where it ends.
@@ -87,6 +89,8 @@ def basins(
         Options for all runs, such as `tol`, `maxiter` and `maxtime`.
     progress : bool, optional
         Whether to say what is running once that takes long. By default, at a terminal.
+    device : str, optional
+        A GPU on which to run the searches, as for `minimize_many`.
     **keywords
         As for `compare`.
 
@@ -101,7 +105,7 @@ def basins(
     >>> tw.basins("himmelblau", method="newton", size=32).minima.round(2).tolist()
     [[-3.78, -3.28], [-2.81, 3.13], [3.0, 2.0], [3.58, -1.85]]
     """
-    display = ProgressLog(progress)
+    display, device = ProgressLog(progress), Executor(device=device).device
     if box is None and keywords.get("bounds") is None and as_test_function(fun) is None:
         box = _DEFAULT_BOX
     if x0 is None and as_test_function(fun) is None:
@@ -131,7 +135,7 @@ def basins(
         trials = defined if len(defined) else benchmark.start[None]
         solver = tuned_for_starts(solver, benchmark, trials)
     display.say(f"running {solver.label} from {side * side:,} starts")
-    return Basins(benchmark, solver, plane, window, starts, progress is not False)
+    return Basins(benchmark, solver, plane, window, starts, progress is not False, device)
 
 
 def _default_size(benchmark: Benchmark) -> int:
@@ -173,6 +177,7 @@ class Basins(Study):
         window: Floats,
         starts: Floats,
         progress: bool,
+        device: str | None = None,
     ) -> None:
         self.benchmark, self.plane, self.window = benchmark, plane, window
         self.title = f"Basins of {solver.title} on {benchmark.title}"
@@ -184,6 +189,7 @@ class Basins(Study):
             method=solver.method,
             constraints=benchmark.constraints,
             examine=_EXAMINED,
+            device=device,
             options={"progress": progress, **solver.options},
         )
         self.iterations, self._batch = batch.nit, batch

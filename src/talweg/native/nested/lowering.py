@@ -5,6 +5,7 @@ The drivers are imported when first needed, since each is compiled or loaded on 
 
 from collections.abc import Callable, Sequence
 from ctypes import Structure, addressof
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from math import prod
@@ -35,6 +36,15 @@ _LONG_LOOP = 20_000  # Turns, from which a solve regains the time to build the l
 
 _subprograms = WeakKeyDictionary[Any, dict[Any, Any]]()
 """By a node's detail, so that the programs for different requests share their machine code."""
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class DriverCall(Routine):
+    """A call of a `driver`, with its `record`, and that of each subprogram."""
+
+    driver: Callable[[int], int]
+    record: Structure
+    callees: list[tuple[records.Callee, Any]]
 
 
 class _Call:
@@ -75,7 +85,8 @@ class _Call:
 
     def callee(self, status: Node, outputs: Sequence[tuple[Node, Buffer]], layout: Any = ()) -> int:
         """Add a subprogram, and return the address of its record. It may depend on a `layout`."""
-        known, key = _subprograms.setdefault(self._node.detail, {}), (len(self._callees), layout)
+        known = _subprograms.setdefault(self._node.detail, {})
+        key = self._new_program, len(self._callees), layout
         if key not in known:
             dtypes = [FLOAT] * len(self._arrays)
             interface = Interface(self._numbers, dtypes, FLOAT, self.places, outputs)
@@ -105,9 +116,8 @@ class _Call:
         *starts, size = accumulate(map(prod, packed), initial=0)
         outputs = Buffer(size)
         cost = int(20 * (calls or _CALLS[self._node.op]) * (self._callees[0][1].cost + 5))
-        routine = Routine(
-            self.level, address=address_of_driver(driver), cost=cost, kind=Kind.DRIVER
-        )
+        routine = DriverCall(self.level, driver=driver, record=record, callees=self._callees)
+        routine.address, routine.cost, routine.kind = address_of_driver(driver), cost, Kind.DRIVER
         own = Use(Region(plan.literal(_words(record))))
         working = Use(Region(Buffer(_padded(scratch))), "set")
         for use in (own, working, *self._packed, Use(Region(outputs), "set"), *self._arrays):

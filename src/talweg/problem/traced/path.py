@@ -97,12 +97,14 @@ class Path:
         """Return how many bytes each data array spans."""
         return self.translation.replay.spans
 
+    @property
+    def inputs(self) -> tuple[list[float], list[tuple[int, int]]]:
+        """The numbers that its programs read, and the address and the size of each data array."""
+        return self._numbers, list(zip(self._addresses, self.data_sizes()))
+
     def with_copied_data(self) -> "Path":
         """Return a stub for `attached`, with copies of the data and no reference to the user's."""
-        copies = [
-            np.frombuffer(string_at(*span), np.uint8)
-            for span in zip(self._addresses, self.data_sizes())
-        ]
+        copies = [np.frombuffer(string_at(*span), np.uint8) for span in self.inputs[1]]
         return self._stub(copies, [array.ctypes.data for array in copies])
 
     def attached(

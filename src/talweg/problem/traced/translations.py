@@ -4,11 +4,11 @@ import gc
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from talweg.problem.function import Function
 from talweg.problem.objective import Request
 from talweg.trace.replay.translate import Replay, Untranslatable
 from talweg.trace.tape import Tape
+
+P = TypeVar("P")
 
 MAX_STRUCTURES = 256
 MAX_WEIGHT = 1_000_000
@@ -139,10 +141,23 @@ class Translation:
     def program(self, request: int) -> Program:
         with self._lock, _without_collections():
             if request not in self.programs:
-                is_adaptive = request == Request.VALUE and self.replay.graph.precision
-                make = self._value_with_steps_of_derivatives if is_adaptive else self._program
-                self.programs[request] = make(*self._outputs(request))
+                self.programs[request] = self._lowered(request, Program)
             return self.programs[request]
+
+    def lowered(self, request: int, new_program: Callable[..., P]) -> P:
+        """Return another kind of program for a request, made from the arguments of a `Program`."""
+        with self._lock, _without_collections():
+            return self._lowered(request, new_program)
+
+    def _lowered(self, request: int, new_program: Callable[..., P]) -> P:
+        value, out = self._outputs(request)
+        if request == Request.VALUE and self.replay.graph.precision:
+            outputs = self._value_with_steps_of_derivatives(value)
+        else:
+            outputs = self.replay.guarded(value, out, 0.0)
+        program = new_program(*outputs, self._interface)
+        self._weigh()
+        return program
 
     def singularity_counter(self, order: int) -> Program | None:
         """Return the program for `count_singularities`, unless there can be none."""
@@ -160,12 +175,12 @@ class Translation:
                 self._guarded_gradient = self._program(*self._outputs(Request.GRADIENT), count)
         return self._guarded_gradient
 
-    def _value_with_steps_of_derivatives(self, value: Node, out: Node | None) -> Program:
+    def _value_with_steps_of_derivatives(self, value: Node) -> tuple[Node, Node, Node | None]:
         """A solve without sensitivities would take other steps, and disagree by its tolerance."""
         request = Request.SQUARES if Request.SQUARES in self.programs else Request.GRADIENT
         outputs: Any = self.replay.guarded(value, self._outputs(request)[1], 0.0)
         value, off_path, _ = without_repeats(outputs)
-        return Program(value, off_path, None, self._interface)
+        return value, off_path, None
 
     @property
     def _interface(self) -> Interface:

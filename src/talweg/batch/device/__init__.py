@@ -1,0 +1,1 @@
+"""Streams a batch through a device, such as a GPU, that runs a linked module."""

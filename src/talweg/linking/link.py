@@ -1,7 +1,6 @@
 """Links a function with all that it calls, optimises the whole, and emits it for a target."""
 
 import re
-from contextlib import ExitStack
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,7 +11,7 @@ from talweg.linking import cache
 from talweg.linking.functions import Function
 from talweg.linking.mathematics import C_NAMES, FUNCTIONS
 from talweg.linking.portable import Kernel, portable_ir
-from talweg.linking.targets import ENTRY, Target
+from talweg.linking.targets import Target
 from talweg.native.internals.numba_core import compiler_lock
 from talweg.native.kernel import stamp
 from talweg.native.lanes import DOUBLE, Lanes
@@ -39,41 +38,67 @@ def link(root: Function, target: Target) -> bytes:
             f"{target.most_stack >> 10:,} KiB"
         )
     if (code := cache.read(key := key_of(root, target))) is None:
-        texts = _texts(root)
-        with compiler_lock:
-            code = _compile(texts, root, target)
+        functions = list({function.name: function for function in root.reachable()}.values())
+        kernels = portable_ir(f.source for f in functions if isinstance(f.source, Kernel))
+        texts = {f: kernels[f.source] if isinstance(f.source, Kernel) else f.source for f in functions}
+        # A context of its own, or its constants would never be freed.
+        with compiler_lock, llvm.create_context() as context:
+            code = _Linker(target, context).link(root, texts)
         cache.write(key, code)
     return code
 
 
-def _texts(root: Function) -> list[str]:
-    functions = {function.name: function for function in root.reachable()}.values()
-    kernels = portable_ir(f.source for f in functions if isinstance(f.source, Kernel))
-    return [f.bound(kernels[f.source] if isinstance(f.source, Kernel) else f.source) for f in functions]
+class _Linker:
+    def __init__(self, target: Target, context: Any) -> None:
+        self._target, self._context, self._machine = target, context, target.machine()
 
+    def link(self, root: Function, texts: dict[Function, str]) -> bytes:
+        """Simplify each function, and then optimise the whole, in which sizes are constants.
 
-def _compile(texts: list[str], root: Function, target: Target) -> bytes:
-    with ExitStack() as resources:  # A context of its own, or its constants would never be freed.
-        context, machine = resources.enter_context(llvm.create_context()), target.machine()
+        What to inline within a kernel is left to LLVM. To inline all makes thrice the code, which
+        takes ten times as long to optimise, and four times as long for a GPU's driver to compile.
+        """
+        with self._parse(self._target.entry(root.name)) as module:
+            for function, text in texts.items():
+                module.link_in(self._part(function, text))
+            for function in texts:
+                (own := module.get_function(function.name)).linkage = "internal"
+                own.add_function_attribute("noinline" if function.is_apart else "alwaysinline")
+            module.verify()
+            self._optimise(module, is_final=True)
+            for declared in module.functions:
+                if declared.is_declaration and not declared.name.startswith("llvm."):
+                    raise Unsupported(f"its code calls {declared.name}, from a library")
+            return self._target.emit(self._machine, module)
 
-        def parse(text: str) -> Any:
-            part = llvm.parse_assembly(_adapted(text, target), context)
-            part.triple, part.data_layout = target.triple, str(machine.target_data)
-            return part
+    def _part(self, function: Function, text: str) -> Any:
+        """Return the module of one function, in which only its callees are still undefined."""
+        part = self._parse(function.bound(text))
+        try:
+            for declared in [f for f in part.functions if f.is_declaration]:
+                if definition := _definition(declared):
+                    name = declared.name
+                    part.link_in(self._parse(definition))
+                    part.get_function(name).linkage = "internal"
+            self._optimise(part, is_final=False)
+        except BaseException:
+            part.close()  # It must not outlive its context.
+            raise
+        return part
 
-        module = resources.enter_context(parse(target.entry(root.name)))
-        for text in texts:
-            module.link_in(parse(text))
-        for function in [f for f in module.functions if f.is_declaration]:
-            if definition := _definition(function):
-                module.link_in(parse(definition))
-        _internalise(module, {f.name for f in root.reachable() if f.is_apart})
-        module.verify()
-        _optimise(module, machine)
-        for function in module.functions:
-            if function.is_declaration and not function.name.startswith("llvm."):
-                raise Unsupported(f"its code calls {function.name}, from a library")
-        return target.emit(machine, module)
+    def _parse(self, text: str) -> Any:
+        module = llvm.parse_assembly(_adapted(text, self._target), self._context)
+        module.triple, module.data_layout = self._target.triple, str(self._machine.target_data)
+        return module
+
+    def _optimise(self, module: Any, is_final: bool) -> None:
+        """Nothing is vectorised, so that the host takes its sums in the order of other targets."""
+        options = llvm.create_pipeline_tuning_options(speed_level=3 if is_final else 2)
+        options.loop_unrolling = is_final
+        options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
+        with llvm.create_pass_builder(self._machine, options) as builder:
+            with builder.getModulePassManager() as passes:
+                passes.run(module, builder)
 
 
 def _adapted(text: str, target: Target) -> str:
@@ -99,17 +124,3 @@ def _definition(declared: Any) -> str | None:
     builder.ret(function(*(Lanes(builder, argument) for argument in defined.args)).value)
     # The sine of a huge angle is the C library's. See `BEYOND_RANGE`.
     return _UNREDUCED_ANGLE.sub("fdiv double 0.0, 0.0", str(module))
-
-
-def _internalise(module: Any, apart: set[str]) -> None:
-    """Hide all but the entry, and have kernels inlined, which makes their sizes constants."""
-    for function in module.functions:
-        if not function.is_declaration and function.name != ENTRY:
-            function.linkage = "internal"
-            function.add_function_attribute("noinline" if function.name in apart else "alwaysinline")
-
-
-def _optimise(module: Any, machine: Any) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)

@@ -65,7 +65,8 @@ class LinkedProgram:
     is_nested = False
 
     def __init__(self, value: Node, off_path: Node, out: Node | None, interface: Interface) -> None:
-        plan = plan_program(value, off_path, out, interface, _RULES)
+        # Between two loops, each thread would keep whole arrays on its stack.
+        plan = plan_program(value, off_path, out, interface, _RULES, first_loop=1)
         for op in plan.ufuncs:
             if op.name not in FUNCTIONS:
                 name = op.name.partition(".")[0].lstrip("_")

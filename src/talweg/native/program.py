@@ -42,8 +42,9 @@ def plan_program(
     out: Node | None,
     interface: Interface,
     rules: Mapping[Op, Callable[..., None]],
+    first_loop: int = 0,
 ) -> FusionPlan:
-    """Return the statements of a `Program`, with these `rules` for what cannot be fused."""
+    """Return the statements of a `Program`, lowered by these `rules`. See `FusionPlan`."""
     dtype, arrays = interface.dtype, len(interface.dtypes)
     outputs = [(value, Buffer(1, start=Slot.VALUE)), (off_path, Buffer(1, start=Slot.OFF_PATH))]
     if out is not None:
@@ -51,7 +52,7 @@ def plan_program(
     nodes, buffers = zip(*outputs, *interface.more_outputs)
     outputs = list(zip(without_repeats(nodes), buffers))
     first_free, first_word = Slot.NUMBERS + interface.numbers, Frame.DATA + arrays
-    return FusionPlan(outputs, interface.buffer_of, first_free, first_word, dtype, rules)
+    return FusionPlan(outputs, interface.buffer_of, first_free, first_word, dtype, rules, first_loop)
 
 
 class Program:

@@ -8,7 +8,6 @@ import click
 
 from talweg.cli.output import show_error
 from talweg.cli.user_code import describe_user_error
-
 from talweg.errors import DeviceError
 
 

@@ -120,7 +120,10 @@ def multistart(
     >>> len(result.minima), result.success
     (4, True)
     """
-    settings, executor = read_settings(method, tol, options), Executor(threads, client, None, device)
+    settings, executor = (
+        read_settings(method, tol, options),
+        Executor(threads, client, None, device),
+    )
     bounds, args, x0 = executor.on_host(bounds, args, x0)
     settings = settings if workers is None else replace(settings, workers=workers)
     refuse_single_options(settings)

@@ -40,7 +40,9 @@ def link(root: Function, target: Target) -> bytes:
     if (code := cache.read(key := key_of(root, target))) is None:
         functions = list({function.name: function for function in root.reachable()}.values())
         kernels = portable_ir(f.source for f in functions if isinstance(f.source, Kernel))
-        texts = {f: kernels[f.source] if isinstance(f.source, Kernel) else f.source for f in functions}
+        texts = {
+            f: kernels[f.source] if isinstance(f.source, Kernel) else f.source for f in functions
+        }
         # A context of its own, or its constants would never be freed.
         with compiler_lock, llvm.create_context() as context:
             code = _Linker(target, context).link(root, texts)

@@ -34,7 +34,10 @@ class LinkedPaths:
             (numbers, spans), varying = path.inputs, len(path.function.varying)
             for span in set(spans[varying:]) - arrays.keys():
                 arrays[span] = Block(string_at(*span))
-            data, numbered = [arrays[span] for span in spans[varying:]], Block(np.array(numbers, float))
+            data, numbered = (
+                [arrays[span] for span in spans[varying:]],
+                Block(np.array(numbers, float)),
+            )
             for request, frames in self.frames.items():
                 programs.append(program := _program(path, request))
                 head: list[int | Block] = [0] * (Frame.DATA + varying)

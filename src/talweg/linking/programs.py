@@ -257,7 +257,9 @@ class _Machine:
                     name, operands = self._ufuncs[e], [*map(self.get, (a, b, c)[: len(signature)])]
                     self._check_range(name, a)
                     values = [operand.value for operand in operands]
-                    self.set(d, operands[0].wrap(call_intrinsic(self.builder, name, DOUBLE, *values)))
+                    self.set(
+                        d, operands[0].wrap(call_intrinsic(self.builder, name, DOUBLE, *values))
+                    )
                 case _:
                     self._check_range(key, a)
                     SCALAR_INSTRUCTIONS[key](self, d, a, b, c, e)
@@ -277,4 +279,6 @@ class _Machine:
             self.results.store(holds.select(value, DECLINED))
             return self._emitter.finish(address, is_apart=True)
         self.results.store(value)
-        return self._emitter.finish((holds & self.get(Slot.OFF_PATH).equals(0.0)).select(address, 0))
+        return self._emitter.finish(
+            (holds & self.get(Slot.OFF_PATH).equals(0.0)).select(address, 0)
+        )

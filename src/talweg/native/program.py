@@ -52,7 +52,9 @@ def plan_program(
     nodes, buffers = zip(*outputs, *interface.more_outputs)
     outputs = list(zip(without_repeats(nodes), buffers))
     first_free, first_word = Slot.NUMBERS + interface.numbers, Frame.DATA + arrays
-    return FusionPlan(outputs, interface.buffer_of, first_free, first_word, dtype, rules, first_loop)
+    return FusionPlan(
+        outputs, interface.buffer_of, first_free, first_word, dtype, rules, first_loop
+    )
 
 
 class Program:

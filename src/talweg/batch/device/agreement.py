@@ -75,7 +75,11 @@ def _difference(found: Outcomes, expected: Outcomes, start: Floats) -> str | Non
         columns = {
             "its point": (found.x, expected.x, _OF_POINT * max(x.max(), np.abs(start).max())),
             "its value": (found.fun, expected.fun, _OF_VALUE * max(fun, 1.0)),
-            "its covariance": (found.extra, expected.extra, _OF_EXTRA * extra + _OF_VALUE * largest),
+            "its covariance": (
+                found.extra,
+                expected.extra,
+                _OF_EXTRA * extra + _OF_VALUE * largest,
+            ),
         }
         for name, (ours, theirs, tolerance) in columns.items():
             is_steady = _are_same(theirs, theirs[0]).all(axis=0)

@@ -15,5 +15,7 @@ def open_device(given: Any) -> Device | None:
     if name == "cpu":
         return None
     if not (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", name)):
-        raise ValueError(f"device must be 'cpu', 'cuda' or the likes of 'cuda:1', not {given!r:.80}.")
+        raise ValueError(
+            f"device must be 'cpu', 'cuda' or the likes of 'cuda:1', not {given!r:.80}."
+        )
     return open_gpu(int(match[1] or 0))

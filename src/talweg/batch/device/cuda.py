@@ -53,7 +53,9 @@ class Gpu(Device):
         try:
             started = driver.cuInit(0)
         except RuntimeError as error:  # The first call loads the driver's library.
-            raise DeviceError(f"NVIDIA's driver is not installed, or cannot be loaded: {error}") from error
+            raise DeviceError(
+                f"NVIDIA's driver is not installed, or cannot be loaded: {error}"
+            ) from error
         _checked("cuInit", started)
         if ordinal >= (count := self._ask("cuDeviceGetCount")):
             raise DeviceError(f"There is no cuda:{ordinal}: the driver finds {count} in all.")

@@ -74,7 +74,9 @@ class BatchModule:
         search, solver = linked_solver(method, n, at_most(strategy.tolerances, steps), entry)
         assess, self._workspace = self._assessment(strategy, entry, objective, solver)
         job = loop.Slice(assess=assess.address, abort_code=Pending.WAITING)
-        self._job = Block.of_record(job, method=solver, workspace=self._workspace, objective=objective)
+        self._job = Block.of_record(
+            job, method=solver, workspace=self._workspace, objective=objective
+        )
         frames = [frame for own in linked.frames.values() for frame in own]
         self._frames = Block.of_words(frames, is_private=True)
         self.image, self.cost = Image(self._job, self._frames), linked.cost
@@ -113,7 +115,9 @@ class BatchModule:
 
         addresses = self.image.emit(emitter, argument(Argument.SHARED))
         job = addresses[self._job]
-        (addresses[self._workspace] + policy.Workspace.maxiter.offset).store(argument(Argument.MAXITER))
+        (addresses[self._workspace] + policy.Workspace.maxiter.offset).store(
+            argument(Argument.MAXITER)
+        )
         for field in (loop.Slice.maxfev, loop.Slice.poll_interval):
             (job + field.offset).store(argument(Argument.MAXFEV))
 

@@ -6,7 +6,16 @@ from typing import Any
 import click
 
 from talweg.cli.command import Command
-from talweg.cli.options import BOUNDS, CONSTRAINTS, DEVICE, JSON, OBJECTIVE_HELP, START, flag, option
+from talweg.cli.options import (
+    BOUNDS,
+    CONSTRAINTS,
+    DEVICE,
+    JSON,
+    OBJECTIVE_HELP,
+    START,
+    flag,
+    option,
+)
 from talweg.cli.parsing import read_method, read_settings
 from talweg.cli.problem import read_global_problem, read_problem
 from talweg.cli.solving import finish, solving

@@ -1,0 +1,1 @@
+from tests.support.devices import driver, linked_modules  # noqa: F401

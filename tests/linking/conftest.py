@@ -1,0 +1,1 @@
+from tests.support.devices import linked_modules  # noqa: F401

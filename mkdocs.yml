@@ -25,6 +25,7 @@ nav:
       - completion.md
   - Scaling up:
       - many.md
+      - gpu.md
       - dask.md
   - Comparing methods:
       - lab.md

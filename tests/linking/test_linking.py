@@ -1,4 +1,4 @@
-"""The mathematical functions of a linked module, its programs, and the cache. No kernel is linked."""
+"""The mathematical functions of a linked module, its programs, and the cache."""
 
 import numpy as np
 import pytest

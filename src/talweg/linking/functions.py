@@ -17,6 +17,7 @@ from numba import types
 
 from talweg.linking.cache import digest
 from talweg.linking.portable import SYMBOL, Kernel, portable_ir
+from talweg.methods.method import Method
 from talweg.native.lanes import HALF_WORD, POINTER, WORD, Lanes, call_intrinsic, word
 
 _INDIRECT_CALL = re.compile(r"(?m)\bcall (i32|i64) (%[^ (]+)\((.*)\)(?: #\d+)?$")
@@ -105,16 +106,15 @@ def _users_kernel(kernel: Kernel) -> str:
 
 
 def kernel(source: Any, arguments: Sequence[Any], calls: Sequence[Function] = ()) -> Function:
-    """Return a kernel, or the `run` of a class of method, for `arguments` of these Numba types.
+    """Return a kernel, or the `run` of a method, for `arguments` of these Numba types.
 
     Where it would call Python, or an address that is not among its `calls`, it fails as if by an
     exception.
     """
-    if isinstance(source, type):
-        owner, name = source, "run"
-    else:
+    owner, name = source, "run"
+    if not isinstance(source, Method):
         function = getattr(source, "py_func", source)
-        owner, name = sys.modules[function.__module__], function.__name__  # type: ignore[assignment]
+        owner, name = sys.modules[function.__module__], function.__name__
     parameters = ["ptr", "ptr"]  # Numba's convention: the places of the result and the exception.
     for kind in arguments:
         is_array = isinstance(kind, types.Array)

@@ -18,7 +18,14 @@ from talweg.native.lanes import DOUBLE, Lanes
 
 _PYTHON = ("Py", "_Py", "numba_gil_", "lapack_")
 """What `call_python` needs. Each returns zero here, so the call fails as if by an exception."""
-_UNALIGNED = re.compile(r"(?m)\b((?:load|store) (?:<\d+ x )?(double|i64|float|i32)\b.*, align) 1$")
+_BYTES = {"double": 8, "i64": 8, "float": 4, "i32": 4, "i16": 2}
+_UNALIGNED = re.compile(
+    r"(?m)\b((?:load|store) (?:<\d+ x )?(double|i64|float|i32|i16)\b.*, align) 1$"
+)
+_FROM_LIBRARY = re.compile(
+    r"(?!llvm\.)|llvm\.(exp\d*|log\d*|powi?|a?(sin|cos|tan)\w*|(ld|fr)exp)\."
+)
+"""All but those intrinsics that become instructions. On one of these, LLVM would abort."""
 _UNREDUCED_ANGLE = re.compile(r'call double @"llvm\.(sin|cos)\.f64"\(.*\)')
 
 
@@ -69,7 +76,7 @@ class _Linker:
             module.verify()
             self._optimise(module, is_final=True)
             for declared in module.functions:
-                if declared.is_declaration and not declared.name.startswith("llvm."):
+                if declared.is_declaration and _FROM_LIBRARY.match(declared.name):
                     raise Unsupported(f"its code calls {declared.name}, from a library")
             return self._target.emit(self._machine, module)
 
@@ -98,14 +105,14 @@ class _Linker:
         options = llvm.create_pipeline_tuning_options(speed_level=3 if is_final else 2)
         options.loop_unrolling = is_final
         options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
-        with llvm.create_pass_builder(self._machine, options) as builder:
-            with builder.getModulePassManager() as passes:
-                passes.run(module, builder)
+        builder = llvm.create_pass_builder(self._machine, options)
+        with builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
 
 
 def _adapted(text: str, target: Target) -> str:
     """Choose the target's fma, and say that numbers are aligned, or a GPU reads them by bytes."""
-    text = _UNALIGNED.sub(lambda m: f"{m[1]} {8 if m[2] in ('double', 'i64') else 4}", text)
+    text = _UNALIGNED.sub(lambda m: f"{m[1]} {_BYTES[m[2]]}", text)
     return text.replace("llvm.fma.", f"{target.fma}.")
 
 

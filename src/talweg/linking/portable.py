@@ -26,20 +26,26 @@ SYMBOL = "talweg.kernel"
 
 
 class Kernel(NamedTuple):
-    """The attribute `name` of a class or a module, for arguments of these Numba `types`."""
+    """The attribute `name` of a method or a module, for arguments of these Numba `types`."""
 
     owner: Any
     name: str
     types: tuple[Any, ...]
 
     @property
+    def function(self) -> Any:
+        found = getattr(self.owner, self.name)
+        return getattr(found, "py_func", found)
+
+    @property
     def key(self) -> str | None:
         """What it is cached under. Of a user's own kernel we cannot tell when it is stale."""
-        module = getattr(self.owner, "__module__", self.owner.__name__)
+        module, cells = self.function.__module__, self.function.__closure__ or ()
         if not module.startswith("talweg."):
             return None
-        origin = module, self.owner.__name__, self.name, stamp(module), stamp(__name__)
-        return cache.digest(*origin, *map(str, self.types))
+        # The kernel of a first-order method is a closure over its rule.
+        names = [f.__name__ for f in (self.function, *(cell.cell_contents for cell in cells))]
+        return cache.digest(module, names, stamp(module), stamp(__name__), *map(str, self.types))
 
 
 def portable_ir(kernels: Iterable[Kernel]) -> dict[Kernel, str]:
@@ -76,8 +82,7 @@ def _lower_in_child(kernels: list[Kernel]) -> list[str]:
 
 
 def _lower(kernel: Kernel) -> str:
-    function = getattr(kernel.owner, kernel.name)
-    compiled: Any = linkable(getattr(function, "py_func", function))
+    compiled = linkable(kernel.function)
     compiled.compile(kernel.types)
     module = llvm.parse_assembly(compiled.inspect_llvm(kernel.types))
     with relying_on("Numba"):

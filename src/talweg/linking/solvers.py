@@ -27,7 +27,7 @@ def linked_solver(
     """
     if isinstance(method, UpdateRule):
         raise Unsupported("an UpdateRule runs in Python")
-    function = kernel(type(method), (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), [entry])
+    function = kernel(method, (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), [entry])
     run = Run(method, np.zeros(n), tolerances)
     return function, Block.of_record(
         CompiledSolver(function.address, option_count=len(method.packed), length=len(run.memory)),

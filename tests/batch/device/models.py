@@ -143,11 +143,11 @@ def test_results_are_those_of_the_cpu(name, where):
 
 
 def test_searches_that_part_ways_by_rounding_are_no_disagreement():
-    for starts in RANDOM.uniform(-500, 500, (100, 8, 10)):
-        assert tw.minimize_many(rastrigin, starts, device=HOST).on_device
-
-
-HOST = HostDevice()
+    device, parted = HostDevice(), 0
+    for starts in np.random.default_rng(2).uniform(-500, 500, (30, 8, 10)):
+        found = tw.minimize_many(rastrigin, starts, device=device)
+        parted += np.count_nonzero(abs(found.fun - tw.minimize_many(rastrigin, starts).fun) > 0.1)
+    assert parted
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the PATH.")

@@ -109,7 +109,7 @@ def test_arrays_that_the_gpu_cannot_read(driver):
     driver.ordinals[y.memory.ctypes.data] = 1
     with pytest.raises(ValueError, match="lies on cuda:1, but device is cuda:0"):
         fits(y)
-    with pytest.raises(ValueError, match="ydata holds|NaN"):
+    with pytest.raises(ValueError, match="NaN"):
         fits(driver.array(Y * np.nan), nan_policy="raise")
 
 

@@ -14,6 +14,7 @@ from talweg.batch.rows import BatchedArray
 from talweg.batch.state import BatchState
 from talweg.errors import DeviceError
 from talweg.native.kernel import Floats
+from talweg.solve.settings import Settings
 from talweg.verdict.verdict import Verdict
 
 CHECKED = 8
@@ -27,14 +28,18 @@ digits. They are far from rounding, since a false alarm would cost the user the 
 _HAS_END = CODES[Verdict.MINIMUM], CODES[Verdict.BUDGET]  # Others may have run off anywhere.
 
 
-def require_agreement(cpu: Engine, batch: ProblemSet, state: BatchState) -> None:
-    """Raise a DeviceError if the `cpu` finds another answer to a problem that the device solved."""
-    solved = np.flatnonzero(state.on_device)
+def require_agreement(batch: ProblemSet, state: BatchState, is_complete: bool) -> None:
+    """Raise a DeviceError if the CPU finds another answer to a problem that the device solved.
+
+    Unless the search `is_complete`, the second pass that gives some fits their errors may be cut.
+    """
+    cpu, solved = Engine(1, Settings(progress=False)), np.flatnonzero(state.on_device)
     if not len(sample := np.unique(solved[low_discrepancy(len(solved), CHECKED)])):
         return
     expected = cpu.outcomes_of(batch.with_inputs(len(sample), batch.inputs_of(sample)))
     for i, problem in enumerate(sample.tolist()):
         found = _row(state.outcomes, problem)
+        found = found if is_complete else found._replace(extra=expected.extra[i : i + 1])
         start = batch.starts_of(np.array([problem]))[0]
         if _difference(found, _row(expected, i), start) is None:
             continue

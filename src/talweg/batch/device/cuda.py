@@ -113,8 +113,9 @@ class _GpuBuffer(Buffer):
             owned.callback(call, "cuMemFree", self.address)
             self._stream = call("cuStreamCreate", gpu.driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
             owned.callback(call, "cuStreamDestroy", self._stream)
-            weakref.finalize(self, _release, owned.pop_all()).atexit = False
-        self.host = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(self._pinned))
+            pinned = (ctypes.c_uint8 * size).from_address(self._pinned)  # Every view keeps it.
+            weakref.finalize(pinned, _release, owned.pop_all()).atexit = False
+        self.host = np.ctypeslib.as_array(pinned)
 
     def send(self, size: int) -> None:
         self._call("cuMemcpyHtoDAsync", self.address, self._pinned, size, self._stream)

@@ -53,16 +53,14 @@ class DeviceEngine(Engine):
         try:
             super().search(batch, state, check)
         except (OutOfTime, KeyboardInterrupt):  # What is solved so far is a result too.
-            self._compare(batch, state, is_checked)
+            if is_checked:
+                require_agreement(batch, state, is_complete=False)
             raise
-        self._compare(batch, state, is_checked)
+        if is_checked:
+            require_agreement(batch, state, is_complete=True)
 
     def without_limit(self) -> Engine:
         return DeviceEngine(self._device, self._team.threads, Settings(progress=False))
-
-    def _compare(self, batch: ProblemSet, state: BatchState, is_checked: bool) -> None:
-        if is_checked:
-            require_agreement(Engine(1, Settings(progress=False)), batch, state)
 
     def _fall_back(self, outcomes: Outcomes, refusal: Untraceable) -> NoReturn:
         raise _refused(refusal) from None
@@ -97,7 +95,7 @@ class DeviceEngine(Engine):
             self.budget.started += time.perf_counter() - before  # `maxtime` excludes compiling.
 
 
-def _refused(reason: Exception) -> DeviceError:
+def _refused(reason: BaseException) -> DeviceError:
     return DeviceError(
         f"The GPU cannot run this batch, because {reason}. Leave out device to solve it on the CPU."
     )

@@ -130,6 +130,7 @@ class BatchModule:
             (pointers + 16 * k + 8).store(emitter.word(0))
 
         rows = []
+        column: Any
         for k, column in enumerate(columns):
             item, size = column.shape[1:], column.itemsize
             address = argument(Argument.COLUMNS + k) + i * (size * math.prod(item))

@@ -54,7 +54,8 @@ class Stream:
         evaluations: float,
     ) -> None:
         n = batch.function.layout.size
-        self._device, self._columns = device, Outcomes.blank(1, n, batch.extra)
+        self._device = device
+        self._columns: Any = Outcomes.blank(1, n, batch.extra)
         module = BatchModule(strategy, paths, inputs_of(batch), self._columns)
         self._kernel = device.kernel(module.root)
         self._shared = shared = device.allocate(module.image.size)

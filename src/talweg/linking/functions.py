@@ -105,7 +105,9 @@ def _users_kernel(kernel: Kernel) -> str:
     return portable_ir([kernel])[kernel]
 
 
-def kernel(source: Any, arguments: Sequence[Any], calls: Sequence[Function] = ()) -> Function:
+def kernel(
+    source: Any, arguments: Sequence[Any], calls: Sequence[Function] = (), is_apart: bool = False
+) -> Function:
     """Return a kernel, or the `run` of a method, for `arguments` of these Numba types.
 
     Where it would call Python, or an address that is not among its `calls`, it fails as if by an
@@ -120,7 +122,7 @@ def kernel(source: Any, arguments: Sequence[Any], calls: Sequence[Function] = ()
         is_array = isinstance(kind, types.Array)
         parameters += _flattened(kind.ndim) if is_array else ["i64"]
     source = Kernel(owner, name, tuple(arguments))
-    return Function(source, Signature("i32", tuple(parameters)), calls)
+    return Function(source, Signature("i32", tuple(parameters)), calls, is_apart)
 
 
 def _flattened(axes: int) -> list[str]:

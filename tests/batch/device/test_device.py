@@ -9,10 +9,12 @@ import pytest
 from scipy import special
 
 import talweg as tw
+from talweg import progress
 from talweg.batch.device import cuda, stream
 from talweg.batch.device.host import HostDevice
 from talweg.cli import main
 from talweg.linking import link
+from talweg.problem.budget import Budget
 from tests.support.cuda_driver import CUresult, DLPackArray, GpuArray
 from tests.support.devices import assert_same, real_gpu
 
@@ -125,6 +127,14 @@ def test_ctrl_c_keeps_the_chunks_that_are_done(driver, small_chunks):
     assert found.counts == {"interrupted": len(Y) - done, "minimum": done}
     assert_same(found[:done], fits(Y[:done], device=None))
     assert not any(driver.streams.values()) and fits().success.all()
+
+
+def test_progress_is_shown_between_chunks(driver, small_chunks, monkeypatch):
+    shown = set()
+    monkeypatch.setattr(progress, "DELAY", 0.0)
+    monkeypatch.setattr(Budget, "_show", lambda budget, nfev: shown.add(budget.describe()))
+    fits(threads=1, options={"progress": True})
+    assert f"{sum(driver.launches[:3])} of 600 problems" in shown
 
 
 def test_a_problem_that_takes_too_many_evaluations_is_left_to_the_cpu(driver):

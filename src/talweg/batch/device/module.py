@@ -93,7 +93,8 @@ class BatchModule:
         else:
             test = kernel(quadratic.run, (INTEGER, *[FLOATS] * 4), [entry])
             arguments = *[INTEGER] * 2, *[FLOATS] * 3, *[INTEGER] * 4
-            calls = [kernel(moves.check_and_polish, arguments, [test, entry])]
+            # It is the longest of the kernels, and is called from several places.
+            calls = [kernel(moves.check_and_polish, arguments, [test, entry], is_apart=True)]
             record.check_and_polish, record.quadratic = calls[0].address, test.address
             record.first_squares, record.work_length = 1, work_length(self._n, self._n)
             links["work"] = Block.scratch(record.work_length)

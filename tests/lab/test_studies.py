@@ -216,7 +216,7 @@ def test_threads_may_compare_and_save_at_once(tmp_path):
 def test_no_plotting_library_is_loaded_until_something_is_drawn():
     code = (
         "import sys, talweg; talweg.compare, talweg.sweep, talweg.basins;"
-        "assert not {'matplotlib', 'plotly', 'PIL'} & set(sys.modules)"
+        "assert not {'matplotlib', 'PIL'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

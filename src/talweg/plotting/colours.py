@@ -31,6 +31,15 @@ _OF_METHOD = {
     "sqp": "#cc3311",
 }
 PALETTE = tuple(_OF_METHOD.values())
+ON_DARK = dict(
+    zip(
+        PALETTE,
+        """#4da6e8 #ff7f33 #1fc99a #ee9cc8 #ffc23d #f0f0f0 #a5dcff #9d8cff
+        #e0609c #c9c94f #a3a3a3 #8ae0d0 #d27be0 #5cbb4f #c99559 #ff5d5d""".split(),
+        strict=True,
+    )
+)
+"""What takes the place of each colour on a dark page."""
 MARKERS = ("o", "s", "^", "D", "v", "p")
 
 

@@ -317,6 +317,9 @@ def _out_of_steps(evaluator: Evaluator, run: Run, x0: Floats) -> Finding:
             if outcome == STRICT and not work.item(_REDUCTION):
                 finding.verdict, finding.tests = _MINIMUM, _QUICK
         if finding.verdict is Verdict.BUDGET:
+            from talweg.methods.first_order.oscillation import oscillation_of
+
             finding.descent = evaluator.value(x0) - run.value
+            finding.is_cycle, finding.safe_rate = oscillation_of(run)
     finding.stop = Stop.ITERATIONS
     return finding

@@ -120,7 +120,9 @@ class Finding(Stored):
     cause = ""
     """What made the value undefined, or kept a test from being made."""
     safe_rate: tuple[float, float] | None = None
-    """After a divergence, the largest stable learning rate and the curvature that sets it."""
+    """After unstable steps, the largest stable learning rate and the curvature that sets it."""
+    is_cycle = False
+    """Whether the iterates have come to alternate between two points."""
     extras: Mapping[str, Any] = {}
     """Fields for the result."""
     work: Floats | None = None
@@ -139,7 +141,7 @@ class Finding(Stored):
         """verdict run stop tests lower nearest remaining newton_length noise descent
         direction flat undetermined cliffs stepped held root wrong_slopes is_kinked is_noisy
         is_fading is_pole is_approximate checked cause safe_rate extras evidence inner is_asked
-        indefinite_condition=_indefinite_condition""",
+        is_cycle indefinite_condition=_indefinite_condition""",
         verdict=Codec(str, Verdict),
         run=RUN,
         stop=STOP,

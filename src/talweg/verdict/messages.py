@@ -263,6 +263,15 @@ class Message:
         slope = self.run.progress.slope
         evidence = f", with the gradient norm at {slope:.2g}" if math.isfinite(slope) else ""
         yield f"The limit on {what} was reached before a {self.best} was confirmed{evidence}."
+        if self.finding.is_cycle:
+            yield "It oscillates for ever between two points, so more iterations would not help."
+            yield "Lower lr, or give it a schedule."
+            return
+        if self.finding.safe_rate is not None:
+            rate, curvature = self.finding.safe_rate
+            yield f"The steps overshoot: along the last, the curvature is {curvature:.3g},"
+            yield f"at which no rate above {rate:.3g} is stable. Lower lr."
+            return
         if self.finding.descent < -abs(self.run.value + self.finding.descent):
             yield "The value is far worse than at the start, so the steps are too long."
             return

@@ -1,4 +1,4 @@
-"""The data of a report as JSON, which `revive` in `page/report.js` reads back unchanged."""
+"""A report's data as JSON, which `revive` in `page/script/base/data.js` reads back unchanged."""
 
 import json
 import math

@@ -59,6 +59,9 @@ class Benchmark:
     ) -> None:
         for name in keywords.keys() - _KEYWORDS:
             raise unknown_name("argument", name, _KEYWORDS)
+        self.given = fun
+        self.keywords = keywords | {"minima": minima, "box": box, "variables": variables}
+        """With the function as it was `given`, what repeats this problem."""
         self.test_function = test_function = as_test_function(fun)
         if test_function is not None:
             test_function, x0 = _resized(test_function, point_of(x0))

@@ -21,8 +21,8 @@ Work = Literal["iterations", "evaluations", "time"]
 WORK: dict[Work, str] = {"iterations": "nit", "evaluations": "nfev", "time": "seconds"}
 """What a curve can run against, and where a history keeps it."""
 
-_SPREAD_FOR_LOG = 30
-_MARGIN = 0.03  # Of an axis, at each end: room for a whole marker.
+SPREAD_FOR_LOG = 30
+MARGIN = 0.03  # Of an axis, at each end: room for a whole marker.
 _THEORY_ABOVE = 4.0  # So that the line of a theory that holds is not hidden by the run's own.
 
 
@@ -36,6 +36,8 @@ class ConvergenceCurve:
     y: Floats
     is_theory: bool = False
     marker: str = ""
+    run_label: str = ""
+    """The label of the run that it belongs to."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,10 @@ class Axis:
     def around(cls, name: str, low: float, high: float, is_log: bool, has_zero: bool) -> "Axis":
         """Return an axis with margins. If it `is_log`, `low` is the least positive number."""
         if not is_log:
-            margin = _MARGIN * (high - low) or abs(high) or 1.0
+            margin = MARGIN * (high - low) or abs(high) or 1.0
             margin = max(margin, math.ulp(low), math.ulp(high))
             return cls(name, (low - margin, high + margin), False)
-        margin = max(math.exp(_MARGIN * (math.log(high) - math.log(low))), 1.2)
+        margin = max(math.exp(MARGIN * (math.log(high) - math.log(low))), 1.2)
         zero = low / max(margin**2, 2) if has_zero else None
         return cls(name, ((zero or low) / margin, high * margin), True, zero=zero)
 
@@ -110,10 +112,10 @@ def convergence(
     curves = []
     for run, work, level, marker in zip(runs, works, levels, cycle(MARKERS)):
         label = run.label if run.result.success else f"{run.label}: {run.result.verdict}"
-        curves.append(ConvergenceCurve(label, run.colour, work, level, marker=marker))
+        curves.append(ConvergenceCurve(label, run.colour, work, level, False, marker, run.label))
         if theory and against == "iterations" and (gaps or quantity == "gradient"):
             if (line := _theory(benchmark, run, level, 2 if gaps else 1)) is not None:
-                curves.append(line)
+                curves.append(replace(line, run_label=run.label))
     curves = [_thinned(curve, across, up, most) for curve in curves]
     return Chart(benchmark.title, across, up, [curve for curve in curves if len(curve.x)])
 
@@ -127,7 +129,7 @@ def _work_axis(runs: list[TimedRun], against: Work, log: bool | None) -> tuple[A
         name, works = f"time ({unit})", [work / size for work in works]
     totals = [work[-1] or 1.0 for work in works]
     if log is None:  # A method that never converges must not squeeze the others into a corner.
-        log = max(totals) > _SPREAD_FOR_LOG * min(totals)
+        log = max(totals) > SPREAD_FOR_LOG * min(totals)
     first = min(work[work > 0].min(initial=max(totals)) for work in works) if log else 0.0
     axis = Axis.around(name, first, max(totals), log, any(work[0] == 0 for work in works))
     return replace(axis, is_count=is_count), works

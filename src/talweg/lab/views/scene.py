@@ -58,8 +58,8 @@ class Scene:
 
     Attributes
     ----------
-    note
-        Which plane this is, if the function has more than two variables.
+    plane
+        The plane through the space of the variables that it shows.
     window
         The (low, high) of both axes of the picture.
     x, y, values
@@ -75,7 +75,7 @@ class Scene:
     """
 
     title: str
-    note: str
+    plane: Plane
     names: tuple[str, ...]
     window: Floats
     x: Floats
@@ -212,7 +212,7 @@ def build_scene(
     title = f"{benchmark.title}, {plane.note}" if plane.note else benchmark.title
     names = (*plane.names, "value")[:2]
     background = (window, x, y, values, HeightScale.of(values), violation, equalities, minima)
-    return Scene(title, plane.note, names, *background, polylines, frames)
+    return Scene(title, plane, names, *background, polylines, frames)
 
 
 def _centre(best: TimedRun) -> Floats:

@@ -93,12 +93,17 @@ class Table(Stored):
     def to_html(self, colours: Sequence[str] = ()) -> str:
         """Return a `table`, with a dot before each row if there are `colours`."""
         lines = []
+        # A narrow page has no row of headings, and shows each beside its cell.
+        attributes = [
+            f'style="text-align:{"right" if column.format else "left"}" '
+            f'data-heading="{escape(one_line(column.heading))}"'
+            for column in self.columns
+        ]
         for i, line in enumerate(self.cells()):
             cells, tag = list(map(escape, line)), "td" if i else "th"
             if i and colours:
                 cells[0] = f'<span style="color:{colours[i - 1]}">●</span>&nbsp;{cells[0]}'
-            sides = ("right" if column.format else "left" for column in self.columns)
-            row = (f'<{tag} style="text-align:{s}">{cell}</{tag}>' for s, cell in zip(sides, cells))
+            row = (f"<{tag} {own}>{cell}</{tag}>" for own, cell in zip(attributes, cells))
             lines.append(f"<tr>{''.join(row)}</tr>")
         return f"<table><thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody></table>"
 

@@ -1,0 +1,87 @@
+// What all plots are drawn on: a canvas for a raster, and SVG over it. Both scale for print.
+
+import { button, fill, html, svg } from "base/dom.js";
+import { clamp } from "base/numbers.js";
+import { update } from "base/state.js";
+
+export const CHARACTER = 6.8; // The width of a digit in a plot, and about that of a letter.
+const LINE = 15;
+const LONGEST_TAG = 44;
+
+export class Stage {
+  /** `tools` has the name, the sign and the action of each button. */
+  constructor(host, tools) {
+    this.host = host;
+    this.canvas = html("canvas");
+    this.svg = svg("svg", { "aria-hidden": "true" });
+    const buttons = tools.map(([name, sign, act]) => button(name, act, sign));
+    const keep = (event) => event.stopPropagation();
+    const bar = html("div", { class: "tools", pointerdown: keep, dblclick: keep }, buttons);
+    host.append(this.canvas, this.svg, bar);
+    this.measure();
+    new ResizeObserver(() => this.measure()).observe(host);
+  }
+
+  measure() {
+    const { clientWidth: width, clientHeight: height } = this.host;
+    if (!width || !height || (width === this.width && height === this.height)) return;
+    Object.assign(this, { width, height });
+    this.svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    this.host.style.setProperty("--aspect", `${width} / ${height}`);
+    update();
+  }
+
+  show(...children) {
+    fill(this.svg, children);
+  }
+
+  /** Lay a node over a box. */
+  position(node, { left, top, right, bottom }) {
+    const [across, up] = [this.width, this.height].map((size) => (x) => `${(100 * x) / size}%`);
+    const sizes = { width: across(right - left), height: up(bottom - top) };
+    Object.assign(node.style, { left: across(left), top: up(top), ...sizes });
+  }
+
+  /** Have `paint(image)` fill the canvas over a box, unless nothing that it shows has changed. */
+  raster(box, inputs, paint) {
+    const density = Math.min(devicePixelRatio, 2); // Beyond, it costs time and shows no more.
+    const sides = [box.right - box.left, box.bottom - box.top];
+    const [width, height] = sides.map((side) => Math.max(Math.round(side * density), 1));
+    const shown = [width, height, ...inputs];
+    this.position(this.canvas, box);
+    if (this.shown?.every((input, i) => input === shown[i])) return;
+    this.shown = shown;
+    const image = new ImageData(width, height);
+    paint(image);
+    Object.assign(this.canvas, { width, height });
+    this.canvas.getContext("2d").putImageData(image, 0, 0);
+  }
+}
+
+export function text(x, y, words, attributes = {}) {
+  return svg("text", { x: x.toFixed(1), y: y.toFixed(1), ...attributes }, words);
+}
+
+/** Return a text of at most so many characters, without its middle if need be. */
+export function shortened(words, most) {
+  const [chars, half] = [[...words], Math.floor((most - 1) / 2)];
+  return chars.length <= most ? words : [...chars.slice(0, half), "…", ...chars.slice(-half)].join("");
+}
+
+/** Return a function that puts a tag beside a point, within a box and clear of earlier tags. */
+export function tagger(box) {
+  const taken = [];
+  return ([x, y], name, words) => {
+    const room = Math.min((box.right - box.left) / CHARACTER, LONGEST_TAG);
+    const tag = `${shortened(name, Math.max(room - words.length - 3, 5))}: ${words}`;
+    const width = CHARACTER * tag.length;
+    const left = Math.max(x + 9 + width < box.right ? x + 9 : x - 9 - width, box.left + 3);
+    const overlaps = (at) => (other) =>
+      Math.abs(other.y - at) < LINE && other.left < left + width && left < other.right;
+    const away = y < (box.top + box.bottom) / 2 ? LINE : -LINE;
+    let level = clamp(y + 4 + 0.7 * away, box.top + LINE, box.bottom - 5);
+    while (taken.some(overlaps(level))) level += away;
+    taken.push({ left, right: left + width, y: level });
+    return text(left, level, tag, { class: "tag" });
+  };
+}

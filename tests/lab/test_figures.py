@@ -278,7 +278,7 @@ def test_awkward_problems_are_drawn_without_a_warning(fun, x0, tmp_path):
     assert scene.contains(scene.polylines[1].points[0])
     for name in ("paths", "value"):
         comparison.save(tmp_path / "a.png", name)
-    assert 'id="map"' in comparison.to_html()
+    assert 'id="map"' in comparison.to_html(live=False)
 
 
 def test_markup_in_labels_stays_text(tmp_path):

@@ -45,6 +45,26 @@ def test_a_divergence_names_the_largest_safe_rate(trace):
     assert "largest safe rate is 0.2:" in result.message
 
 
+@pytest.mark.parametrize(
+    ("fun", "method", "words"),
+    [
+        (bowl, tw.GradientDescent(lr=0.2), "oscillates for ever"),
+        (bowl, tw.Momentum(lr=0.3, momentum=0.5), "oscillates for ever"),
+        (bowl, tw.GradientDescent(lr=1 / 6, weight_decay=2), "oscillates for ever"),
+        (bowl, tw.RMSprop(lr=0.1, alpha=0.5), "oscillates for ever"),
+        ("sqrt(1 + x^2) + sqrt(1 + y^2)", tw.GradientDescent(lr=3), "oscillates for ever"),
+        (bowl, tw.GradientDescent(lr=0.20001), "no rate above 0.2 is stable"),
+        (bowl, tw.GradientDescent(lr=0.19999), "Raise maxiter"),
+        (bowl, tw.GradientDescent(lr=1e-4), "Raise maxiter"),
+    ],
+)
+def test_more_iterations_are_advised_only_where_they_help(fun, method, words):
+    result = descend(fun, [5, 5], method, maxiter=2000)
+    assert result.verdict == "budget" and words in result.message
+    assert ("maxiter" in result.message) == ("maxiter" in words)
+    assert pickle.loads(pickle.dumps(result)).message == result.message
+
+
 @BOTH_WAYS
 @pytest.mark.parametrize("method", ["gd", "momentum", "adam", "bfgs", "l-bfgs"])
 def test_no_gradient_method_succeeds_on_the_rim_of_the_well(method, trace):

@@ -1,6 +1,6 @@
 """What `compare`, `sweep` and `basins` share: their options, their files and their output."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from talweg.cli.options import combine, option
@@ -50,8 +50,11 @@ def check_files(kind: "type[Study]", paths: Sequence[str], figure: str | None = 
         raise ValueError(f"--figure needs a file to draw in, as in --out {figure}.png.")
 
 
-def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) -> None:
-    """Show `study` and save it. Those of the `drawing` options that are set go to the pictures."""
+def finish(study: "Study", as_json: bool, paths: Sequence[str], report: Mapping[str, Any] = {}, **drawing: Any) -> None:
+    """Show `study` and save it.
+
+    The `report` options go to HTML files, and those of `drawing` that are set to the pictures.
+    """
     from talweg.lab.studies.study import is_picture
 
     if as_json:
@@ -61,7 +64,8 @@ def finish(study: "Study", as_json: bool, paths: Sequence[str], **drawing: Any) 
     drawing = {key: setting for key, setting in drawing.items() if setting is not None}
     for path in paths:
         with redirect_prints(as_json):
-            study.save(path, **drawing if is_picture(path) else {})
+            is_report = path.lower().endswith(".html")
+            study.save(path, **drawing if is_picture(path) else report if is_report else {})
         show_note(f"Wrote {path}")
 
 

@@ -7,7 +7,7 @@ import click
 
 from talweg.cli import study
 from talweg.cli.command import Command
-from talweg.cli.options import BOUNDS, CONSTRAINTS, JSON, OBJECTIVE_HELP, option
+from talweg.cli.options import BOUNDS, CONSTRAINTS, JSON, OBJECTIVE_HELP, flag, option
 from talweg.cli.output import redirect_prints
 from talweg.cli.parsing import read_method, read_point
 from talweg.cli.problem import read_problem
@@ -30,6 +30,7 @@ from talweg.errors import unknown_name
     "What a picture shows: paths, surface, zoom, value or gradient. A .gif replays the paths.",
 )
 @option("--against", "WORK", "The x axis of convergence curves: iterations, evaluations or time.")
+@flag("--no-live", "Write a report that is a recording, without the function or its data.")
 @option("--starts", "N", "The number of random starts in the box.", type=int)
 @option("--minimum minima", "POINT", "A known minimum, to measure distances to.", multiple=True)
 @BOUNDS
@@ -43,6 +44,7 @@ def compare(
     out: Sequence[str],
     figure: str | None,
     against: str | None,
+    no_live: bool,
     starts: int | None,
     minima: Sequence[str],
     bounds: Sequence[str],
@@ -80,7 +82,8 @@ def compare(
             minima=[read_point(text, "--minimum") for text in minima] or None,
             **study.read_study_options(**study_options),
         )
-    study.finish(comparison, as_json, out, figure=figure, against=against)
+    report = {"live": False} if no_live and not is_several else {}
+    study.finish(comparison, as_json, out, report, figure=figure, against=against)
 
 
 def _check_against(against: str, is_curve: bool) -> None:

@@ -155,7 +155,8 @@ def _command(benchmark: Benchmark, options: Options) -> Iterable[str]:
         raise _Unwritable
     listed = _lister(benchmark)
     start = listed([_SLOT] * benchmark.size)
-    yield f"talweg compare {shlex.quote(_function_in_command(benchmark))} --start {start}"
+    yield f"talweg compare {shlex.quote(_function_in_command(benchmark))}"
+    yield f"--start {start}"
     if benchmark.bounds is not None:
         yield f"--bounds {listed(_ranges(np.transpose(benchmark.bounds)))}"
     yield from (f"--subject-to {shlex.quote(constraint)}" for constraint in constraints)

@@ -45,7 +45,7 @@ def page(summary: Summary, body: str, script: str = "theme.js", data: Any = None
     )
 
 
-def comparison_page(summary: Summary, benchmark: Benchmark, runs: list[TimedRun]) -> str:
+def comparison_page(summary: Summary, benchmark: Benchmark, runs: list[TimedRun], live: bool) -> str:
     """Return the report of `runs`, which have their histories."""
     data = recording(benchmark, runs)
     shared = shared_options([run.solver for run in runs])

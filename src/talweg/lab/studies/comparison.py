@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from talweg.errors import unknown_name
-from talweg.files import FilePath
+from talweg.files import FilePath, write_text
 from talweg.lab.plane import Variables
 from talweg.lab.report.pages import Summary, comparison_page
 from talweg.lab.runs.benchmark import Benchmark
@@ -20,6 +20,7 @@ from talweg.lab.views.convergence import Work, convergence
 from talweg.lab.views.run_table import columns_for, run_row
 from talweg.lab.views.scene import ZOOM, build_scene
 from talweg.lab.views.table import Table
+from talweg.methods.options import FLAG
 from talweg.native.kernel import Floats
 from talweg.plotting.colours import assign_colours
 from talweg.plotting.formatting import format_point
@@ -154,13 +155,25 @@ class Comparison(Study):
             row |= {"x": plain_data(run.result.run.x), "message": run.result.message}
         return data
 
-    def to_html(self) -> str:
+    def to_html(self, live: bool = True) -> str:
+        """Return a whole page, which needs no network.
+
+        If it is `live`, it holds the methods and the function, with the data that this reads, so
+        that the start and the settings can be changed there. Otherwise it is a recording.
+        """
         summary = Summary(self.title, self.overview, self.colours, self.rules)
-        return comparison_page(summary, self.benchmark, self.recorded)
+        return comparison_page(summary, self.benchmark, self.recorded, FLAG.check("live", live))
 
     def save(self, path: FilePath, figure: str | None = None, **options: Any) -> None:
-        """Write a file of the kind that `path` ends with: as `Study.save` does, or a .gif."""
-        if self.check_save(path, figure) != ".gif":
+        """Write a file of the kind that `path` ends with: as `Study.save` does, or a .gif.
+
+        A report takes the option `live`, as `to_html` does.
+        """
+        suffix = self.check_save(path, figure)
+        if suffix == ".html" and figure is None and options.keys() == {"live"}:
+            write_text(path, self.to_html(**options))
+            return
+        if suffix != ".gif":
             super().save(path, figure, **options)
             return
         if figure not in (None, "paths", "zoom"):

@@ -4,21 +4,17 @@ import "theme.js";
 import { data } from "base/data.js";
 import { element } from "base/dom.js";
 import { followChoice, update } from "base/state.js";
-import { lookOf, openLegends } from "plots/looks.js";
+import { LiveLab } from "live/lab.js";
+import { openLegends } from "plots/looks.js";
 import { openCall } from "race/call.js";
 import { openCharts } from "race/convergence.js";
 import { MapPlot } from "race/map.js";
 import { openReplay } from "race/replay.js";
 import { openResults } from "race/results.js";
+import { recordedState } from "race/runs.js";
 import { Surface } from "race/surface.js";
-import { LiveLab } from "live/lab.js";
 
-const entries = data.entries.map(({ label, colour, method, run }, i) => ({
-  ...{ label, method, run, look: lookOf(colour, i), isHidden: false },
-  settings: Object.fromEntries(method.sliders.map(({ name, value }) => [name, value])),
-}));
-update({ entries, start: Array.from(data.start) });
-
+update(recordedState());
 document.body.classList.add("drawn");
 if (!data.surface) element("relief").remove();
 if (!data.hasGradients) element("gradient").remove();

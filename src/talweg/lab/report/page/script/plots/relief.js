@@ -7,7 +7,7 @@ const LIGHT = [-0.25, -0.43, 0.87]; // From the left of the opening view, 60° u
 export function projection({ azimuth, elevation }, width, height) {
   const [cos, sin, up, level] = [Math.cos(azimuth), Math.sin(azimuth), Math.sin(elevation), Math.cos(elevation)];
   // Whatever the azimuth, the diagonal fits, with room for the labels.
-  const size = Math.min(width / (Math.SQRT2 + 0.35), height / (Math.SQRT2 * up + RELIEF * level + 0.1));
+  const size = Math.min(width / (Math.SQRT2 + 0.42), height / (Math.SQRT2 * up + RELIEF * level + 0.1));
   return (u, v, h) => {
     const right = (v - 0.5) * cos - (u - 0.5) * sin;
     const towards = (u - 0.5) * cos + (v - 0.5) * sin;

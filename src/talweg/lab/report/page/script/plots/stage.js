@@ -1,12 +1,12 @@
 // What all plots are drawn on: a canvas for a raster, and SVG over it. Both scale for print.
 
 import { button, fill, html, svg } from "base/dom.js";
-import { clamp } from "base/numbers.js";
 import { update } from "base/state.js";
 
 export const CHARACTER = 6.8; // The width of a digit in a plot, and about that of a letter.
+const BOLD_CHARACTER = 7.6;
 const LINE = 15;
-const LONGEST_TAG = 44;
+const LONGEST_TAG = 48;
 
 export class Stage {
   /** `tools` has the name, the sign and the action of each button. */
@@ -68,20 +68,23 @@ export function shortened(words, most) {
   return chars.length <= most ? words : [...chars.slice(0, half), "…", ...chars.slice(-half)].join("");
 }
 
-/** Return a function that puts a tag beside a point, within a box and clear of earlier tags. */
+/**
+ * Return a function that tags a point with a name and some words, clear of earlier tags. A tag
+ * stands at the nearer of the box's top and bottom, where it hides least, with a line to its point.
+ */
 export function tagger(box) {
   const taken = [];
   return ([x, y], name, words) => {
-    const room = Math.min((box.right - box.left) / CHARACTER, LONGEST_TAG);
-    const tag = `${shortened(name, Math.max(room - words.length - 3, 5))}: ${words}`;
-    const width = CHARACTER * tag.length;
-    const left = Math.max(x + 9 + width < box.right ? x + 9 : x - 9 - width, box.left + 3);
-    const overlaps = (at) => (other) =>
-      Math.abs(other.y - at) < LINE && other.left < left + width && left < other.right;
-    const away = y < (box.top + box.bottom) / 2 ? LINE : -LINE;
-    let level = clamp(y + 4 + 0.7 * away, box.top + LINE, box.bottom - 5);
-    while (taken.some(overlaps(level))) level += away;
-    taken.push({ left, right: left + width, y: level });
-    return text(left, level, tag, { class: "tag" });
+    const room = Math.min((box.right - box.left) / BOLD_CHARACTER, LONGEST_TAG);
+    const tag = `${shortened(name, Math.max(room - words.length - 2, 5))}: ${words}`;
+    const half = (BOLD_CHARACTER * tag.length) / 2;
+    const middle = Math.max(Math.min(x, box.right - half), box.left + half);
+    const overlaps = (at) => (other) => other.level === at && Math.abs(other.middle - middle) < other.half + half;
+    const inwards = y < (box.top + box.bottom) / 2 ? LINE : -LINE;
+    let level = (inwards > 0 ? box.top : box.bottom) + 0.7 * inwards;
+    while (taken.some(overlaps(level))) level += inwards;
+    taken.push({ middle, half, level });
+    const leader = svg("path", { class: "leader", d: `M${x} ${y}V${level}` });
+    return [leader, text(middle, level + 4, tag, { class: "tag" })];
   };
 }

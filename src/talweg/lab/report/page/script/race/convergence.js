@@ -6,7 +6,7 @@ import { clamp, unitOfTime } from "base/numbers.js";
 import { onFrame, state } from "base/state.js";
 import { drawChart } from "plots/chart.js";
 import { Plot } from "plots/plot.js";
-import { allRuns, bestRun, drawnEntries, floorOf, isOver, outcomeOf, outline, reached } from "race/runs.js";
+import { allRuns, bestRun, drawnEntries, floorOf, hasFailed, isOver, outline, reached } from "race/runs.js";
 
 const WORK = { iterations: "step", evaluations: "evaluations", time: "seconds" };
 
@@ -35,7 +35,7 @@ function chartOf(quantity) {
     const { run } = entry;
     const hasTheory = state.against === "iterations" && name !== "value" && isOver(run);
     const points = isOver(run) ? whole[i] : pointsOf(run, reached(run));
-    return { entry, points, theory: hasTheory && run.theory[quantity], tag: isOver(run) && outcomeOf(run) };
+    return { entry, points, theory: hasTheory && run.theory[quantity], tag: isOver(run) && hasFailed(run) && run.verdict };
   });
   const levels = whole.map((points) => points.map(([, level]) => level));
   return { x: axis, y: levelAxis(name, runs, levels), curves };
@@ -63,7 +63,7 @@ function gaps() {
 function workAxis(runs) {
   const works = runs.map((run) => run.trace[WORK[state.against]]);
   const isCount = state.against !== "time";
-  const [symbol, unit] = isCount ? ["", 1] : unitOfTime(Math.max(0, ...works.map((w) => w.at(-1))));
+  const [symbol, unit] = isCount ? ["", 1] : unitOfTime(Math.max(0, ...works.map((work) => work.at(-1))));
   const totals = works.length ? works.map((work) => work.at(-1) / unit || 1) : [1];
   const most = Math.max(...totals);
   const isLog = most > data.chart.spreadForLog * Math.min(...totals);

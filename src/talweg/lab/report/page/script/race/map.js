@@ -28,14 +28,14 @@ export class MapPlot extends Plot {
 
   draw() {
     const home = this.scenery.home();
+    const scene = this.scenery.at(this.view === state.view ? this.zoom : null, home);
     const [width, height] = home.window.map(([low, high]) => high - low);
     const axes = this.layOut(state.view, [0, 1].map((i) => ({ name: data.names[i], limits: home.window[i] })), {
       aspect: data.isToScale ? width / height : null,
-      aside: isCurve ? 0 : 14 + CHARACTER * Math.max(4, ...data.scenes[state.view].ticks[1].map((t) => t.length)),
+      aside: isCurve ? 0 : 14 + CHARACTER * Math.max(4, ...scene.ticks[1].map((t) => t.length)),
       hasGrid: isCurve,
     });
     const window = this.zoom ?? home.window;
-    const scene = this.scenery.at(this.zoom, home);
     const minima = data.minima.map(([u, v]) => this.place(u, v)).filter((at) => isInside(at, this.box));
     const tag = tagger(this.box);
     this.show(

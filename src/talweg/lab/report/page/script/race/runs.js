@@ -7,6 +7,19 @@ import { data } from "base/data.js";
 import { countUpTo, difference, digits, largest } from "base/numbers.js";
 import { shownEntries, state } from "base/state.js";
 import { envelope } from "plots/lines.js";
+import { lookOf } from "plots/looks.js";
+
+/** Return the entry of a method, as pages.py describes it. `recorded` is Python's run, if any. */
+export function entryOf({ label, hasOwnLabel, method, kernel, run }, look) {
+  const settings = Object.fromEntries(method.sliders.map(({ name, value }) => [name, value]));
+  return { label, hasOwnLabel, method, kernel, settings, look, run, recorded: run, isHidden: false };
+}
+
+/** Return the part of the state with which the page opens. */
+export function recordedState() {
+  const entries = data.entries.map((given, i) => entryOf(given, lookOf(given.colour, i)));
+  return { entries, start: Array.from(data.start), step: Infinity };
+}
 
 export const hasSucceeded = (run) => run.verdict === "minimum";
 export const hasFailed = (run) => !hasSucceeded(run) && !run.isRunning;
@@ -15,7 +28,7 @@ export const floorOf = (run) => run.value - run.remaining;
 
 /** Return the entries that have something to draw. Those that diverge come last, to lie on top. */
 export function drawnEntries() {
-  const entries = shownEntries().filter((entry) => entry.run);
+  const entries = shownEntries().filter((entry) => entry.run?.trace.step.length);
   return entries.sort((a, b) => a.run.hasDiverged - b.run.hasDiverged || b.run.nit - a.run.nit);
 }
 

@@ -98,7 +98,7 @@ export class Surface extends Stage {
     const [leftmost] = corners.sort((a, b) => this.project(...a, 0)[0] - this.project(...b, 0)[0]);
     const upright = (along, gap) => {
       const [x, y] = this.project(...leftmost, along);
-      return [x - 300 * gap, y];
+      return [x - Math.min(300, this.width / 2.2) * gap, y];
     };
     const [heights, labels] = data.surface.ticks;
     const isSeenFromAbove = elevation > 70 * DEGREE; // The upright is then too short for its ticks.

@@ -1,0 +1,83 @@
+"""The WebAssembly modules of a page: one for each method's kernel, and one for the verdict.
+
+They import the function's program, and take all sizes at run time. So they are the same for every
+function, and are linked once per installation.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from talweg.batch import policy
+from talweg.lab.live import session
+from talweg.linking.functions import Emitter, Function, kernel, routine
+from talweg.linking.link import link_all
+from talweg.linking.solvers import FLOATS, INTEGER, method_kernel
+from talweg.linking.webassembly import WebAssembly, imported
+from talweg.methods import history
+from talweg.methods.method import Method
+from talweg.methods.nonsmooth.shor import Shor
+from talweg.methods.quasi_newton.bfgs import BFGS
+from talweg.solve import moves
+from talweg.verdict import profile, quadratic, scales
+
+EVALUATE = imported(4)
+"""What kernels call as `Objective.entry`."""
+
+_OF_TEST = INTEGER, *[FLOATS] * 4  # The objective, x, g, x0 and the work space.
+
+
+class VerdictKernels(NamedTuple):
+    """The kernels that a `policy.Workspace` names, for a method that the user has chosen."""
+
+    assess: Function
+    continue_solve: Function
+    check_and_polish: Function
+    quadratic: Function
+    scales: Function
+    profile: Function
+    bfgs: Function
+    shor: Function
+
+
+@cache
+def recorder() -> Function:
+    return routine(history.note, 3)
+
+
+@cache
+def verdict_kernels() -> VerdictKernels:
+    def apart(source: Any, arguments: Sequence[Any], *calls: Function) -> Function:
+        return _apart(kernel(source, arguments, [EVALUATE, *calls]))
+
+    searches = [_apart(method_kernel(method, [EVALUATE])) for method in (BFGS(), Shor())]
+    test, scaling = apart(quadratic.run, _OF_TEST), apart(scales.run, (*_OF_TEST, INTEGER))
+    profiles = apart(profile.run, (*_OF_TEST, FLOATS, INTEGER), *searches)
+    quick = apart(moves.check_and_polish, (*[INTEGER] * 2, *[FLOATS] * 3, *[INTEGER] * 4), test)
+    tests = quick, test, scaling, profiles
+    thorough = apart(policy.continue_solve, (INTEGER, FLOATS, INTEGER), *tests, searches[0])
+    assess = apart(policy.run, (INTEGER, FLOATS, INTEGER, FLOATS), quick, thorough)
+    return VerdictKernels(assess, thorough, *tests, *searches)
+
+
+def search_kernel(method: Method) -> Function:
+    return method_kernel(method, [EVALUATE, recorder()])
+
+
+def linked_modules(searches: Iterable[Function]) -> dict[str, bytes]:
+    """Return the code of the "verdict", and that of each search under its name."""
+    roots = {search.name: _root(session.take_steps, [search]) for search in searches}
+    roots["verdict"] = _root(session.judge, [verdict_kernels().assess, EVALUATE, recorder()])
+    return dict(zip(roots, link_all(list(roots.values()), WebAssembly(may_have_constants=False))))
+
+
+def _root(function: Any, calls: Sequence[Function]) -> Function:
+    emitter = Emitter(2)
+    called = kernel(function, (INTEGER, INTEGER), calls)
+    has_failed, result = emitter.call_kernel(called, *emitter.arguments)
+    return emitter.finish(has_failed.select(emitter.word(session.FAILED), result))
+
+
+def _apart(function: Function) -> Function:
+    """Return a function that is not inlined, since a page should be small."""
+    return Function(function.source, function.signature, function.calls, is_apart=True)

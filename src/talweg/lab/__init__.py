@@ -5,7 +5,9 @@ Each part imports only from those below it.
 studies
     The public calls and their results.
 figures, report
-    Renderers: Matplotlib for pictures, and Plotly for HTML. Neither is loaded until it draws.
+    Renderers: Matplotlib for pictures, which is not loaded until it draws, and an HTML page.
+live
+    The methods and a traced function as WebAssembly, which a page runs.
 views
     What a picture or a table shows, as plain data: a `Scene` of paths, a `Chart`, a `Table`.
 runs

@@ -1,6 +1,7 @@
 """Links a function with all that it calls, optimises the whole, and emits it for a target."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -50,6 +51,14 @@ def link(root: Function, target: Target) -> bytes:
     return code
 
 
+def link_all(roots: Sequence[Function], target: Target) -> list[bytes]:
+    """Link several modules, whose kernels are first lowered together, since they share helpers."""
+    missing = [root for root in roots if cache.read(key_of(root, target)) is None]
+    functions = (function for root in missing for function in root.reachable())
+    portable_ir(f.source for f in functions if isinstance(f.source, Kernel))
+    return [link(root, target) for root in roots]
+
+
 class _Linker:
     def __init__(self, target: Target, context: Any) -> None:
         self._target, self._context, self._machine = target, context, target.machine()
@@ -69,7 +78,8 @@ class _Linker:
             module.verify()
             self._optimise(module, is_final=True)
             for declared in module.functions:
-                if declared.is_declaration and not declared.name.startswith("llvm."):
+                is_supplied = declared.name.startswith(("llvm.", *self._target.imports))
+                if declared.is_declaration and not is_supplied:
                     raise Unsupported(f"its code calls {declared.name}, from a library")
             return self._target.emit(self._machine, module)
 
@@ -95,8 +105,9 @@ class _Linker:
 
     def _optimise(self, module: Any, is_final: bool) -> None:
         """Nothing is vectorised, so that the host takes its sums in the order of other targets."""
-        options = llvm.create_pipeline_tuning_options(speed_level=3 if is_final else 2)
-        options.loop_unrolling = is_final
+        unrolls = is_final and self._target.unrolls
+        options = llvm.create_pipeline_tuning_options(speed_level=3 if unrolls else 2)
+        options.loop_unrolling = unrolls
         options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
         with llvm.create_pass_builder(self._machine, options) as builder:
             with builder.getModulePassManager() as passes:
@@ -106,6 +117,7 @@ class _Linker:
 def _adapted(text: str, target: Target) -> str:
     """Choose the target's fma, and say that numbers are aligned, or a GPU reads them by bytes."""
     text = _UNALIGNED.sub(lambda m: f"{m[1]} {8 if m[2] in ('double', 'i64') else 4}", text)
+    text = target.adapted(text)
     return text.replace("llvm.fma.", f"{target.fma}.")
 
 

@@ -49,27 +49,34 @@ class Block:
 
 
 class Image:
-    """The blocks that can be reached from some `roots`, with the shared ones laid end to end."""
+    """The blocks that can be reached from some `roots`, with the shared ones laid end to end.
 
-    def __init__(self, *roots: Block) -> None:
+    If it `has_one_thread`, the private blocks lie among those, and no code need set them up.
+    """
+
+    def __init__(self, *roots: Block, has_one_thread: bool = False) -> None:
         blocks, waiting = dict[Block, None](), list(roots)
         while waiting:
             if (block := waiting.pop()) not in blocks:
                 blocks[block] = None
                 waiting += block.links.values()
-        self._private = [block for block in blocks if block.is_private]
+        self._private = [block for block in blocks if block.is_private and not has_one_thread]
         self._starts: dict[Block, int] = {}
         self.size = 0
         """The bytes of the shared blocks."""
         for block in blocks:
-            if not block.is_private:
+            if has_one_thread or not block.is_private:
                 self._starts[block], self.size = self.size, self.size + 8 * max(block.size, 1)
+
+    def address(self, block: Block, base: int) -> int:
+        """Return the address of a shared block, if they lie at `base`."""
+        return base + self._starts[block]
 
     def content(self, base: int) -> Integers:
         """Return the shared blocks as they must be if they lie at the address `base`."""
         words = np.zeros(self.size // 8, np.int64)
         for block, start in self._starts.items():
-            words[start // 8 :][: block.size] = block.words
+            words[start // 8 :][: len(block.words)] = block.words
             for i, linked in block.links.items():
                 words[start // 8 + i] = base + self._starts[linked]
         return words

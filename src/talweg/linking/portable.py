@@ -77,6 +77,8 @@ def _lower_in_child(kernels: list[Kernel]) -> list[str]:
 
 def _lower(kernel: Kernel) -> str:
     function = getattr(kernel.owner, kernel.name)
+    if isinstance(function, property):  # The kernel that is made for an update rule.
+        function = getattr(kernel.owner(), kernel.name)
     compiled: Any = linkable(getattr(function, "py_func", function))
     compiled.compile(kernel.types)
     module = llvm.parse_assembly(compiled.inspect_llvm(kernel.types))

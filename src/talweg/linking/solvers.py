@@ -1,6 +1,9 @@
 """A method's kernel and its `CompiledSolver`, for a linked module."""
 
+import sys
+from collections.abc import Sequence
 from ctypes import sizeof
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -25,12 +28,29 @@ def linked_solver(
 
     The options and the tolerances are data, so other values need no other code.
     """
+    function = method_kernel(method, [entry])
+    return function, solver_record(function, method, n, tolerances)
+
+
+def method_kernel(method: Method, calls: Sequence[Function]) -> Function:
+    """Return the kernel that a method runs with its options."""
     if isinstance(method, UpdateRule):
         raise Unsupported("an UpdateRule runs in Python")
-    function = kernel(type(method), (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), [entry])
+    source: Any = method.run
+    if getattr(sys.modules[source.__module__], source.__name__, None) is not source:
+        # No module names it, so it goes by the class that has its update rule, or else the kernel.
+        classes = type(method).__mro__
+        source = next(own for own in classes if vars(own).keys() & {"update", "run"})
+    return kernel(source, (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), calls)
+
+
+def solver_record(function: Function, method: Method, n: int, tolerances: Tolerances) -> Block:
+    """Return the `CompiledSolver` of a method whose kernel is this function."""
     run = Run(method, np.zeros(n), tolerances)
-    return function, Block.of_record(
-        CompiledSolver(function.address, option_count=len(method.packed), length=len(run.memory)),
+    record = CompiledSolver(function.address, takes_widths=method.name == "shor")
+    record.option_count, record.length = len(method.packed), len(run.memory)
+    return Block.of_record(
+        record,
         options=Block(method.packed),
         memory=Block.scratch(len(run.memory)),
         progress=Block.scratch(sizeof(Progress) // 8),

@@ -23,6 +23,10 @@ class Target(ABC):
     """The bytes that one call may keep on its stack. This is CUDA's limit for a thread."""
     fma: str = "llvm.fma"
     """The intrinsic for a fused multiply-add. Without such an instruction, it is `llvm.fmuladd`."""
+    imports: tuple[str, ...] = ()
+    """The functions that whatever loads a module will supply."""
+    unrolls: bool = True
+    """Whether to unroll loops, which pays where their lengths are constants."""
 
     @abstractmethod
     def entry(self, root: str) -> str:
@@ -37,6 +41,10 @@ class Target(ABC):
 
     def _options(self) -> dict[str, Any]:
         return {}
+
+    def adapted(self, text: str) -> str:
+        """Return IR without the instructions for which this machine would call a library."""
+        return text
 
     def emit(self, machine: Any, module: Any) -> bytes:
         """Return the optimised module in the form that the target loads."""

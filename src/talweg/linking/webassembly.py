@@ -1,12 +1,14 @@
 """WebAssembly as a target: modules that a browser runs as LLVM has emitted them.
 
-An object file needs no linker if it is alone in its table and at the bottom of its memory, since its
-relocations then hold as they are. Several can share a memory if at most one has constants there.
-So kernels that call an `imported` function serve every program, and are compiled only once.
+An object file needs no linker, since its relocations hold as they are if its constants lie at the
+bottom of the memory. To share a memory, each module begins its constants with so many zeros that
+they lie above those of the next, and they are instantiated from the top down. So kernels that call
+an `imported` function serve every program, and are compiled only once.
 
 A module imports `__linear_memory`, `__stack_pointer` and `__indirect_function_table` from `env`.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
@@ -23,6 +25,16 @@ IMPORTED = "talweg_import"
 _HEADER = 8  # The bytes of the magic number and the version.
 _CUSTOM, _IMPORTS, _DATA = 0, 2, 11  # The numbers of sections.
 _FUNCTION, _TABLE, _MEMORY, _GLOBAL = range(4)  # The kinds of import.
+_REMAINDER = re.compile(r"= frem double (\S+), (\S+)")
+_DEFINITION = """
+define internal double @remainder.of(double %x, double %y) {
+  %quotient = fdiv double %x, %y
+  %whole = call double @llvm.trunc.f64(double %quotient)
+  %multiple = fmul double %whole, %y
+  %rest = fsub double %x, %multiple
+  ret double %rest
+}"""
+"""C's fmod, to within an ulp of x. It is exact for a quotient below 3."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +47,24 @@ class WebAssembly(Target):
     most_stack: int = 1 << 26
     fma: str = "llvm.fmuladd"
     imports: tuple[str, ...] = (IMPORTED,)
+    unrolls: bool = False
     words: int = 2
-    may_have_constants: bool = True
+    constants: range = range(16, 1 << 31)
+    """The addresses at which its constants may lie."""
 
     def entry(self, root: str) -> str:
         words = ", ".join(f"i64 %word{i}" for i in range(self.words))
         return f"""
+            @padding = constant [{self.constants.start} x i8] zeroinitializer
             declare i64 @{root}({words})
             define i64 @{ENTRY}({words}) "wasm-export-name"="{ENTRY}" {{
               %result = call i64 @{root}({words})
               ret i64 %result
             }}"""
+
+    def adapted(self, text: str) -> str:
+        text, count = _REMAINDER.subn(r"= call double @remainder.of(double \1, double \2)", text)
+        return text + _DEFINITION * (count > 0)
 
     def emit(self, machine: Any, module: Any) -> bytes:
         """Return the object file without the sections that only a linker reads."""
@@ -56,8 +75,11 @@ class WebAssembly(Target):
             for name in _imported_functions(content) if kind == _IMPORTS else ():
                 if name not in self.imports:
                     raise Unsupported(f"its code calls {name}, from a library")
-            if kind == _DATA and not self.may_have_constants:
-                raise Unsupported("its kernels have constants, which would overwrite the program's")
+            if kind == _DATA:
+                padding, *segments = _segments(content)
+                is_within = all(own.stop <= self.constants.stop for own in segments)
+                if padding != range(self.constants.start) or not is_within:
+                    raise Unsupported("the constants of its modules would overlap")
             if kind != _CUSTOM:
                 kept.append(whole)
         return b"".join(kept)
@@ -94,6 +116,16 @@ def _imported_functions(section: bytes) -> Iterator[str]:
         else:  # Its least size, and its greatest if it has one.
             for _ in range(1 + _number(stream)):
                 _number(stream)
+
+
+def _segments(section: bytes) -> Iterator[range]:
+    """Yield the addresses of each segment of data."""
+    stream = BytesIO(section)
+    for _ in range(_number(stream)):
+        # Its mode, and then an expression: `i32.const`, an address that is not negative, `end`.
+        _, _, start, _, size = (_number(stream) for _ in range(5))
+        stream.read(size)
+        yield range(start, start + size)
 
 
 def _number(stream: BytesIO) -> int:

@@ -24,6 +24,8 @@ MAX_FLOATS = 2**23
 MIN_ROWS = 4
 
 _NIT, _VALUE, _GRADIENT_NORM, _NFEV, _SECONDS, _X = range(6)  # The columns of the table.
+COLUMNS = {"nit": _NIT, "value": _VALUE, "gradient_norm": _GRADIENT_NORM, "nfev": _NFEV, "x": _X}
+"""Where another reader of the table finds them."""
 
 
 def most_rows(n: int) -> int:

@@ -70,7 +70,8 @@ class BatchModule:
         self._n = n = columns.x.shape[1]
         method, steps = strategy.attempts[0]
         linked = LinkedPaths(paths, _requests(strategy, paths[0]))
-        entry, objective = _objective(linked)
+        entry, frames_of = dispatched(linked)
+        objective = linked.objective(entry, frames_of)
         search, solver = linked_solver(method, n, at_most(strategy.tolerances, steps), entry)
         assess, self._workspace = self._assessment(strategy, entry, objective, solver)
         job = loop.Slice(assess=assess.address, abort_code=Pending.WAITING)
@@ -160,8 +161,8 @@ def _requests(strategy: NativeStrategy, path: Path) -> set[int]:
     return {strategy.first_request} | (of_some_methods & path.bindings.keys())
 
 
-def _objective(linked: LinkedPaths) -> tuple[Function, Block]:
-    """Return the entry and the record of an objective that tries each of the paths."""
+def dispatched(linked: LinkedPaths) -> tuple[Function, dict[int, Block]]:
+    """Return the entry of an objective that tries each of the paths, and each request's frame."""
     entry, frames = linked.entry, {}
     for request, own in linked.frames.items():
         if len(own) == 1:
@@ -169,7 +170,7 @@ def _objective(linked: LinkedPaths) -> tuple[Function, Block]:
         else:
             frames[request] = Block.of_words([linked.entry.address, len(own), 0, *own], True)
             entry = routine(loop.dispatch_path, 4, [linked.entry])
-    return entry, linked.objective(entry, frames)
+    return entry, frames
 
 
 def _converted(emitter: Emitter, item: Lanes, given: Input) -> Lanes:

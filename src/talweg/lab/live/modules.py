@@ -5,7 +5,9 @@ function, and are linked once per installation.
 """
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from talweg.batch import policy
@@ -18,12 +20,18 @@ from talweg.methods import history
 from talweg.methods.method import Method
 from talweg.methods.nonsmooth.shor import Shor
 from talweg.methods.quasi_newton.bfgs import BFGS
+from talweg.progress import DELAY, ProgressLog
 from talweg.solve import moves
 from talweg.verdict import profile, quadratic, scales
 
 EVALUATE = imported(4)
 """What kernels call as `Objective.entry`."""
 
+_SECONDS_A_LINE = 15
+# The kernels' constants are a few small tables. The page instantiates these three in reverse.
+_FOR_SEARCH = WebAssembly(constants=range(16, 4096))
+_FOR_VERDICT = WebAssembly(constants=range(4096, 8192))
+FOR_PROGRAM = WebAssembly(constants=range(8192, 1 << 31), words=4)
 _OF_TEST = INTEGER, *[FLOATS] * 4  # The objective, x, g, x0 and the work space.
 
 
@@ -64,11 +72,19 @@ def search_kernel(method: Method) -> Function:
     return method_kernel(method, [EVALUATE, recorder()])
 
 
-def linked_modules(searches: Iterable[Function]) -> dict[str, bytes]:
+def linked_modules(searches: Iterable[Function], progress: ProgressLog) -> dict[str, bytes]:
     """Return the code of the "verdict", and that of each search under its name."""
     roots = {search.name: _root(session.take_steps, [search]) for search in searches}
-    roots["verdict"] = _root(session.judge, [verdict_kernels().assess, EVALUATE, recorder()])
-    return dict(zip(roots, link_all(list(roots.values()), WebAssembly(may_have_constants=False))))
+    verdict = _root(session.judge, [verdict_kernels().assess, EVALUATE, recorder()])
+    # The two halves take about as long, and most of that in child processes.
+    with ThreadPoolExecutor(2) as pool:
+        halves = ([verdict], _FOR_VERDICT), ([*roots.values()], _FOR_SEARCH)
+        jobs = [pool.submit(link_all, *half) for half in halves]
+        for pause in chain([DELAY], repeat(_SECONDS_A_LINE)):
+            if not wait(jobs, pause).not_done:
+                break
+            progress.say("compiling the methods for the browser, once per installation")
+    return dict(zip(["verdict", *roots], chain(*(job.result() for job in jobs))))
 
 
 def _root(function: Any, calls: Sequence[Function]) -> Function:

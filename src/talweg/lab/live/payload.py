@@ -5,20 +5,20 @@ from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
-from talweg.batch.device.module import objective_entry
+from talweg.batch.device.module import dispatched
 from talweg.batch.outcomes import VERDICTS, Pending
 from talweg.lab.live import session
-from talweg.lab.live.modules import linked_modules, search_kernel
-from talweg.lab.live.program import linked_function
+from talweg.lab.live.modules import FOR_PROGRAM, linked_modules, search_kernel
 from talweg.lab.live.records import Records
 from talweg.lab.runs.benchmark import Benchmark
 from talweg.lab.runs.solvers import Solver
 from talweg.lab.runs.timed_runs import DIVERGENCE_RATIO, DIVERGENT
 from talweg.linking.link import link
-from talweg.linking.webassembly import IMPORTED, WebAssembly
+from talweg.linking.objectives import LinkedPaths
+from talweg.linking.webassembly import IMPORTED
 from talweg.methods.history import COLUMNS, most_rows
-from talweg.native.kernel import Floats
 from talweg.plotting.formatting import format_tuple, one_line
+from talweg.progress import ProgressLog
 
 _SLICE_WORK = 5e5  # Nominal nanoseconds of steps between two looks at the clock.
 _STEP_WORK = 30  # For the driver and the recorder.
@@ -26,17 +26,14 @@ _GRID_WORK = 3e7  # For the values of a zoomed map, which should take no more th
 _SIDES = 15, 141  # The fewest and the most points along a side of that map.
 
 
-def payload(benchmark: Benchmark, solvers: Sequence[Solver], points: Floats) -> dict[str, Any]:
-    """Return the code and the memory that run the solvers, on the branches taken at the points.
-
-    Raises Unsupported if the function cannot go into a page.
-    """
-    n, linked = benchmark.size, linked_function(benchmark, points)
-    entry, frames = objective_entry(linked)
-    program = link(entry, WebAssembly(words=4))
+def payload(benchmark: Benchmark, linked: LinkedPaths, solvers: Sequence[Solver], progress: ProgressLog) -> dict[str, Any]:
+    """Return the code and the memory that run the solvers on a function, or raise Unsupported."""
+    n = benchmark.size
+    entry, frames = dispatched(linked)
+    program = link(entry, FOR_PROGRAM)
     searches = [search_kernel(solver.method) for solver in solvers if solver.method]
-    modules = linked_modules(searches) | {"program": program}
-    # The constants that a module puts into memory are no longer than the module.
+    modules = linked_modules(searches, progress) | {"program": program}
+    # A module is longer than its constants with their padding.
     layout = Records(linked, frames, n, benchmark.bounds).layout(len(program), entry.stack)
     side = min(max(int((_GRID_WORK / (linked.cost + 100 * n)) ** 0.5), _SIDES[0]), _SIDES[1])
     return layout | {

@@ -1,6 +1,6 @@
 """The memory in which a page runs a method: its records, and where the page finds their fields.
 
-From the bottom, it holds the program's constants, these records with the function's data, and the
+From the bottom, it holds the modules' constants, these records with the function's data, and the
 stack. The page adds the method's own memory and the history.
 """
 
@@ -12,11 +12,10 @@ import numpy as np
 from talweg.batch.policy import Workspace
 from talweg.lab.live.modules import EVALUATE, verdict_kernels
 from talweg.lab.live.session import Session
-from talweg.linking.functions import Function
 from talweg.linking.memory import Block, Image
 from talweg.linking.objectives import LinkedPaths
+from talweg.linking.solvers import solver_record
 from talweg.methods.history import RecorderState, most_rows
-from talweg.methods.method import Method
 from talweg.methods.nonsmooth.shor import Shor
 from talweg.methods.quasi_newton.bfgs import BFGS
 from talweg.methods.run import Tolerances
@@ -25,7 +24,6 @@ from talweg.methods.search import Progress
 from talweg.problem.bounds import Box
 from talweg.problem.objective import Objective, Request
 from talweg.solve import sizes
-from talweg.solve.solving import at_most
 from talweg.verdict.continuation import profile_length
 from talweg.verdict.local_model import work_length
 
@@ -33,11 +31,11 @@ _KERNELS_STACK = 1 << 20  # As much as Windows gives a thread, in which the same
 
 
 class Records:
-    """The records of a session on n variables. `helpers` are the verdict's own solvers."""
+    """The records of a session on n variables."""
 
-    def __init__(self, linked: LinkedPaths, frames: dict[int, Block], n: int, box: Box | None):
+    def __init__(self, linked: LinkedPaths, frames: dict[int, Block], n: int, box: Box | None) -> None:
         self._named: dict[str, tuple[Block, type[Structure]]] = {}
-        self._value_frame, self.helpers = frames[Request.VALUE], list[str]()
+        self._value_frame = frames[Request.VALUE]
         objective = linked.objective(EVALUATE, frames)
         if box is not None:
             for field, bound in ((Objective.lower, box.lower), (Objective.upper, box.upper)):
@@ -73,22 +71,22 @@ class Records:
             profile_length=profile_length(n),
         )
         searches = {
-            "lookahead": (kernels.bfgs, *sizes.general_attempt(n, True)),
+            "lookahead": (kernels.bfgs, BFGS(), Tolerances().maxiter),
             "profile_solver": (kernels.bfgs, BFGS(), sizes.PROFILE_STEPS),
             "shor": (kernels.shor, Shor(), sizes.kink_steps(n, cost)),
         }
         return Block.of_record(
             record,
-            **{name: self._helper(name, *search) for name, search in searches.items()},
+            **{
+                name: solver_record(kernel, method, n, Tolerances(maxiter=steps))
+                for name, (kernel, method, steps) in searches.items()
+            },
             objective=objective,
             attempts=solver,
             work=Block.scratch(record.work_length),
             profile_memory=Block.scratch(record.profile_length),
             start_copy=Block.scratch(n),
         )
-
-    def _helper(self, name: str, kernel: Function, method: Method, steps: int) -> Block:
-        return linked_record(kernel, method, self._n, at_most(Tolerances(), steps))
 
     def layout(self, constants: int, stack: int) -> dict[str, Any]:
         """Return the image and its addresses, if the program needs so many bytes for these two."""

@@ -3,12 +3,15 @@
 Python prepares the data, and the modules in `page/script` draw them.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from string import Template
 from typing import Any, NamedTuple
 
+from talweg.graph.node import Unsupported
 from talweg.lab.report.calls import call_templates, method_parts, shared_options
+from talweg.lab.report.liveness import make_live
 from talweg.lab.report.recording import recording
 from talweg.lab.report.scripts import read_part, scripts
 from talweg.lab.report.serialising import serialise
@@ -18,6 +21,7 @@ from talweg.lab.views.convergence import Axis, Chart
 from talweg.lab.views.table import Table
 from talweg.plotting.colours import ON_DARK
 from talweg.plotting.formatting import one_line
+from talweg.progress import ProgressLog
 from talweg.version import __version__
 
 
@@ -45,16 +49,26 @@ def page(summary: Summary, body: str, script: str = "theme.js", data: Any = None
     )
 
 
-def comparison_page(summary: Summary, benchmark: Benchmark, runs: list[TimedRun], live: bool) -> str:
-    """Return the report of `runs`, which have their histories."""
+def comparison_page(summary: Summary, benchmark: Benchmark, runs: list[TimedRun], live: bool, progress: ProgressLog) -> str:
+    """Return the report of `runs`, which have their histories. It is `live` if it can be."""
     data = recording(benchmark, runs)
     shared = shared_options([run.solver for run in runs])
     data["entries"] = [
-        _entry(run.label, run.colour) | {"method": method_parts(run.solver, shared), "run": own}
+        _entry(run.label, run.colour)
+        | {
+            "hasOwnLabel": not re.fullmatch(rf"{re.escape(run.solver.name)}( \(.*=.*\))?( #\d+)?", run.label),
+            "method": method_parts(run.solver, shared),
+            "run": own,
+        }
         for run, own in zip(runs, data.pop("runs"))
     ]
     data["call"] = call_templates(benchmark, shared)
-    data["live"], mode = None, "This page is a recording."
+    mode = "This page is a recording."
+    try:
+        if live:
+            make_live(data, benchmark, runs, shared, progress)
+    except Unsupported as reason:
+        mode = f"This page is a recording. The function cannot run in it, because {reason}."
     projection = ""
     if note := data["plane"]["note"]:
         projection = (

@@ -140,7 +140,7 @@ class Benchmark:
         """Return the value at each row, moved within the bounds, and NaN where there is none."""
         inside = self.inside(points)
         out, done = np.full(len(inside), math.nan), np.zeros(1, np.int64)
-        evaluator = self._evaluator.clone()
+        evaluator = self.evaluator.clone()
         evaluator.begin(Budget(math.inf, math.inf, progress=False))
         while done[0] < len(out):
             try:
@@ -170,7 +170,7 @@ class Benchmark:
 
     def grid_side(self, side: int) -> int:
         """Return `side`, or less if a square grid of that many values would keep a user waiting."""
-        if not self._evaluator.objective.traced:
+        if not self.evaluator.objective.traced:
             return min(side, _UNTRACED_GRID)
         return max(_COARSEST_GRID, min(side, math.isqrt(int(_WORK_PER_GRID / self._own_cost))))
 
@@ -180,17 +180,18 @@ class Benchmark:
 
         The lab sizes its budgets by this and not by the clock, so that its results repeat.
         """
-        if not self._evaluator.objective.traced:
+        if not self.evaluator.objective.traced:
             return _PYTHON_COST
         return self._own_cost + _PYTHON_COST * bool(self.constraints)
 
     @property
     def _own_cost(self) -> float:
         """The estimate for the traced program, and for a pass over its variables."""
-        return self._evaluator.work + self.size
+        return self.evaluator.work + self.size
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
+    def evaluator(self) -> Evaluator:
+        """The function, for values outside any run. Work on a clone of it."""
         evaluator = Evaluator(self.problem.function, self.start, self._trace)
         evaluator.compile()
         return evaluator

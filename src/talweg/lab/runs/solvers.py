@@ -60,12 +60,17 @@ class Solver:
             f"{self.label} (lr={format_setting(self.rate)}, tuned)" if self.is_tuned else self.label
         )
 
-    def solve(self, benchmark: Benchmark, start: Floats, **options: Any) -> Result:
+    def options_for(self, benchmark: Benchmark, **options: Any) -> Options:
+        """Return the options of a run, with these in addition, and with a limit on evaluations."""
         options = {"progress": False, **self.options, **options}
         if not any(SYNONYMS.get(name, name) == "maxfev" for name in options):
             options["maxfev"] = max(_WORK_PER_RUN / benchmark.cost, _FEWEST_EVALUATIONS)
+        return options
+
+    def solve(self, benchmark: Benchmark, start: Floats, **options: Any) -> Result:
+        given = self.options_for(benchmark, **options)
         with np.errstate(all="ignore"):  # Overflow is to be expected of a method that diverges.
-            return benchmark.problem.minimize(start, self.method, options=options)
+            return benchmark.problem.minimize(start, self.method, options=given)
 
     def timed(self, benchmark: Benchmark, start: Floats, record: bool) -> tuple[Result, float]:
         """Return a result, and the least seconds that it takes once compiled."""

@@ -12,7 +12,7 @@ from talweg.wording import counted
 
 DIVERGENT = (Verdict.DIVERGED, Verdict.UNBOUNDED)
 
-_DIVERGENCE_RATIO = 1e8  # Times the size of the start.
+DIVERGENCE_RATIO = 1e8  # Times the size of the start.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TimedRun:
     def has_diverged(self) -> bool:
         """Whether it ended far away, if only because its budget ran out before it overflowed."""
         result = self.result
-        is_far = np.abs(result.run.x).max() > _DIVERGENCE_RATIO * max(np.abs(self.start).max(), 1.0)
+        is_far = np.abs(result.run.x).max() > DIVERGENCE_RATIO * max(np.abs(self.start).max(), 1.0)
         return result.verdict in DIVERGENT or bool(is_far and not result.success)
 
     @property

@@ -40,9 +40,9 @@ def tuned(solver: Solver, benchmark: Benchmark, start: Floats) -> Solver:
     if not solver.needs_tuning:
         return solver
     limit = read_settings(solver.method, None, solver.options).tolerances.maxiter
-    first = _with_rate(solver, _UNTUNED).solve(benchmark, start, maxiter=min(1, limit))
+    first = with_rate(solver, _UNTUNED).solve(benchmark, start, maxiter=min(1, limit))
     if first.run.stop is Stop.GRADIENT and not first.nit:
-        return replace(_with_rate(solver, _UNTUNED), is_tuned=False)
+        return replace(with_rate(solver, _UNTUNED), is_tuned=False)
     ranks, budget = _plausible_ranks(solver, benchmark, start), min(_FIRST_BUDGET, limit)
     unbounded: list[int] = []
     while True:
@@ -58,13 +58,13 @@ def tuned(solver: Solver, benchmark: Benchmark, start: Floats) -> Solver:
             ranks = ranks[: (len(ranks) + 1) // 2]
         budget = min(budget * _GROWTH, limit)
     if outcome != _CONVERGED and unbounded:
-        return _with_rate(solver, _rate(min(unbounded)))
+        return with_rate(solver, _rate(min(unbounded)))
     near = sorted(range(1 - _COARSE, _COARSE), key=abs)
     scores, _ = _trials(solver, benchmark, start, [ranks[0] + shift for shift in near], budget)
     best = min(sorted(scores), key=scores.__getitem__)
     if scores[best][0] == _UNFINISHED and _most_evaluations(solver, benchmark) < limit:
         best = _stable_rank(solver, benchmark, start, best)
-    return _with_rate(solver, _rate(best))
+    return with_rate(solver, _rate(best))
 
 
 def _stable_rank(solver: Solver, benchmark: Benchmark, start: Floats, rank: int) -> int:
@@ -74,7 +74,7 @@ def _stable_rank(solver: Solver, benchmark: Benchmark, start: Floats, rank: int)
     """
     scores = {}
     for candidate in (rank, rank - 1):
-        scores[candidate] = _score(_with_rate(solver, _rate(candidate)).solve(benchmark, start))
+        scores[candidate] = _score(with_rate(solver, _rate(candidate)).solve(benchmark, start))
         if scores[candidate][0] == _CONVERGED:
             break
     return min(scores, key=scores.__getitem__)
@@ -106,7 +106,7 @@ def _trials(
     """Return the score of each rate, and the work that all took."""
     scores, work = {}, 0.0
     for rank in ranks:
-        result = _trial(_with_rate(solver, _rate(rank)), benchmark, start, maxiter=budget)
+        result = _trial(with_rate(solver, _rate(rank)), benchmark, start, maxiter=budget)
         scores[rank] = _score(result)
         work += result.nfev * benchmark.cost
         if result.success:
@@ -134,7 +134,7 @@ def _plausible_ranks(solver: Solver, benchmark: Benchmark, start: Floats) -> lis
     assert isinstance(method, FirstOrder)
     size = float(np.abs(start).max()) or 1.0
     guesses = [1.0] if isinstance(method, AdaDelta) else [size, 1.0]
-    if _with_rate(solver, 1.0).method.largest_safe_rate(1.0):  # type: ignore[union-attr]
+    if with_rate(solver, 1.0).method.largest_safe_rate(1.0):  # type: ignore[union-attr]
         with np.errstate(all="ignore"):
             g = flatten(problem.gradient(start), "The gradient")
             slope = np.linalg.norm(g)
@@ -152,7 +152,7 @@ def _rate(rank: int) -> float:
     return float(f"{_DIGITS[rank % 10]}e{rank // 10}")
 
 
-def _with_rate(solver: Solver, rate: float) -> Solver:
+def with_rate(solver: Solver, rate: float) -> Solver:
     """Return `solver` with a rate that was found for it."""
     method = solver.method
     assert isinstance(method, FirstOrder)

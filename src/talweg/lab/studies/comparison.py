@@ -69,7 +69,7 @@ class Comparison(Study):
         progress: ProgressLog,
         record: bool = True,
     ) -> None:
-        self.benchmark, self.start = benchmark, start
+        self.benchmark, self.start, self._progress = benchmark, start, progress
         self.title = f"{benchmark.title} from {format_point(start)}"
         self.runs: list[TimedRun] = []
         colours = assign_colours(solver.name for solver in solvers)
@@ -162,7 +162,8 @@ class Comparison(Study):
         that the start and the settings can be changed there. Otherwise it is a recording.
         """
         summary = Summary(self.title, self.overview, self.colours, self.rules)
-        return comparison_page(summary, self.benchmark, self.recorded, FLAG.check("live", live))
+        live = FLAG.check("live", live)
+        return comparison_page(summary, self.benchmark, self.recorded, live, self._progress)
 
     def save(self, path: FilePath, figure: str | None = None, **options: Any) -> None:
         """Write a file of the kind that `path` ends with: as `Study.save` does, or a .gif.

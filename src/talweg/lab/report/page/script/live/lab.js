@@ -33,7 +33,7 @@ export class LiveLab {
     }
     this.isOpen = true;
     write(element("mode"), element("mode").dataset.live);
-    element("controls").hidden = false;
+    element("controls").hidden = element("timing").hidden = false;
     element("restore").addEventListener("click", () => update(recordedState()));
     openStart(map);
     openControls();
@@ -57,7 +57,6 @@ export class LiveLab {
       running = running.filter((runner) => runner.isRunning);
     } while (running.length && performance.now() < deadline);
     for (const entry of changed) entry.run = this.jobs.get(entry).runner.run();
-    element("timing").hidden = !state.entries.some(({ run }) => run?.isLive);
     if (running.length) update();
   }
 

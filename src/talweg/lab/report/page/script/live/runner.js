@@ -13,7 +13,8 @@ export class Runner {
   constructor(kernel) {
     const { session, n, rows, columns } = data.live;
     const machine = new Machine();
-    const [step, judge] = [kernel.module, "verdict"].map((name) => machine.entryOf(name));
+    // In this order, each leaves the constants of those before it alone.
+    const [judge, step] = ["verdict", kernel.module].map((name) => machine.entryOf(name));
     const calling = (entry) => (number) => Number(entry(BigInt(session), BigInt(number)));
     Object.assign(this, { kernel, machine, step: calling(step), judge: calling(judge) });
 

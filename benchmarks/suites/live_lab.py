@@ -1,4 +1,4 @@
-"""The live report in Chromium: its size, how soon it follows a drag, and its agreement with Python."""
+"""The live report in Chromium: its size, its speed, and its agreement with Python."""
 
 import tempfile
 from collections.abc import Iterator
@@ -68,7 +68,12 @@ def drags(tab: Any, path: Path) -> Iterator[list[str]]:
         writing = once(lambda comparison=comparison: comparison.save(path))  # type: ignore[misc]
         times = np.array(_opened(tab, path).settled().evaluate(_DRAG, 60))
         spans = [f"{a:.0f} ms, {b:.0f} ms" for a, b in np.quantile(times, [0.5, 0.9], axis=0).T]
-        yield [comparison.benchmark.title, f"{path.stat().st_size / 1e6:.2f} MB", duration(writing), *spans]
+        yield [
+            comparison.benchmark.title,
+            f"{path.stat().st_size / 1e6:.2f} MB",
+            duration(writing),
+            *spans,
+        ]
 
 
 def agreement(tab: Any, path: Path) -> Iterator[list[str]]:
@@ -81,8 +86,14 @@ def agreement(tab: Any, path: Path) -> Iterator[list[str]]:
             report.enter("#start", ", ".join(map(str, start)))
             for shown, own in zip(report.runs(), recorded.runs):
                 result = own.solver.solve(recorded.benchmark, start, record=True)
-                drawn, x = np.column_stack([shown["trace"][name] for name in "uv"]), result.history.x
-                paths += drawn.shape == x.shape and np.abs(drawn - x).max() <= _SAME_PATH * np.abs(x).max()
+                drawn, x = (
+                    np.column_stack([shown["trace"][name] for name in "uv"]),
+                    result.history.x,
+                )
+                paths += (
+                    drawn.shape == x.shape
+                    and np.abs(drawn - x).max() <= _SAME_PATH * np.abs(x).max()
+                )
                 if shown["verdict"] != result.verdict:
                     others.append(f"{own.label}: {shown['verdict']} for {result.verdict}")
         count = STARTS * len(NAMES)

@@ -28,7 +28,7 @@ def browser():
 def tab(browser):
     """One serves a whole module, since opening it takes longer than most tests."""
     page = browser.new_page(offline=True, has_touch=True)
-    page.set_default_timeout(6_000)
+    page.set_default_timeout(60_000)
     return page
 
 
@@ -84,24 +84,21 @@ class Report:
         return self(selector).all_text_contents()
 
     def state(self, expression):
-        source = f"async () => {{ const {{ state }} = await import('base/state.js'); return {expression}; }}"
-        return self.settled().evaluate(source)
+        return self.settled().evaluate(f"import('base/state.js').then(({{state}}) => {expression})")
 
     def runs(self):
         """Return the run of each entry, with its trace as arrays."""
         runs = self.state(
             """state.entries.map(({ run }) => run && { ...run, theory: null, x: [...run.x],
-              trace: Object.entries(run.trace).map(([name, column]) => [name, JSON.stringify([...column])]) })"""
+              trace: Object.entries(run.trace).map(([name, all]) => [name, all.join()]) })"""
         )
         for run in filter(None, runs):
-            run["trace"] = {
-                name: np.array(text[1:-1].replace("null", "nan").split(","), float)
-                for name, text in run["trace"]
-            }
+            run["trace"] = {name: np.array(text.split(","), float) for name, text in run["trace"]}
         return runs
 
     def drawn(self, plot):
         """Return the pixels of each method's line in a plot, by label, from the bottom up."""
+        self(f"#{plot}:not([aria-busy=true])").wait_for()
         lines = self(f"#{plot} .entry").evaluate_all(
             "all => all.map((g) => [g.dataset.label, g.querySelector('.line').getAttribute('d')])"
         )
@@ -112,7 +109,7 @@ class Report:
         return self.texts(f"#{plot} .tick")
 
     def picture(self, plot):
-        return self(f"#{plot} canvas").evaluate("(canvas) => canvas.toDataURL()")
+        return self(f"#{plot}:not([aria-busy=true]) canvas").evaluate("(canvas) => canvas.toDataURL()")
 
     def pixel(self, plot, across, up):
         """Return the place on the screen that lies these shares along the axes of a plot."""

@@ -50,7 +50,13 @@ def check_files(kind: "type[Study]", paths: Sequence[str], figure: str | None = 
         raise ValueError(f"--figure needs a file to draw in, as in --out {figure}.png.")
 
 
-def finish(study: "Study", as_json: bool, paths: Sequence[str], report: Mapping[str, Any] = {}, **drawing: Any) -> None:
+def finish(
+    study: "Study",
+    as_json: bool,
+    paths: Sequence[str],
+    report: Mapping[str, Any] = {},
+    **drawing: Any,
+) -> None:
     """Show `study` and save it.
 
     The `report` options go to HTML files, and those of `drawing` that are set to the pictures.

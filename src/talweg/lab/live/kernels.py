@@ -66,7 +66,11 @@ def kernel_data(solver: Solver, benchmark: Benchmark) -> dict[str, Any]:
     blank.gradient_free, blank.recorder = not method.uses_gradient, recorder().address
     limits = _reciprocal_limits(method)
     fields = {
-        **{f"blank.{name}": getattr(blank, name) for name, *_ in blank._fields_ if name != "logbook"},
+        **{
+            f"blank.{name}": getattr(blank, name)
+            for name, *_ in blank._fields_
+            if name != "logbook"
+        },
         "solver.kernel": function.address,
         "solver.option_count": len(method.packed),
         "session.maxfev": min(settings.maxfev, 2**52),
@@ -102,5 +106,7 @@ def _reciprocal_limits(method: Method) -> Any:
     if not isinstance(method, FirstOrder) or method.largest_safe_rate(1.0) is None:
         return None
     has_momentum = "momentum" in method.options
-    variants = [with_slider(method, "momentum", at) for at in _MOMENTA] if has_momentum else [method]
+    variants = (
+        [with_slider(method, "momentum", at) for at in _MOMENTA] if has_momentum else [method]
+    )
     return 1 / np.array([variant.largest_safe_rate(1.0) for variant in variants])

@@ -1,4 +1,4 @@
-"""All that a live page holds beyond its recording, as the plain data that `page/script/live` reads."""
+"""All that a live page holds beyond its recording, as data for `page/script/live`."""
 
 import zlib
 from base64 import b64encode
@@ -17,7 +17,7 @@ from talweg.linking.link import link
 from talweg.linking.objectives import LinkedPaths
 from talweg.linking.webassembly import IMPORTED
 from talweg.methods.history import COLUMNS, most_rows
-from talweg.plotting.formatting import format_tuple, one_line
+from talweg.plotting.formatting import one_line, shortened
 from talweg.progress import ProgressLog
 
 _SLICE_WORK = 5e5  # Nominal nanoseconds of steps between two looks at the clock.
@@ -26,7 +26,9 @@ _GRID_WORK = 3e7  # For the values of a zoomed map, which should take no more th
 _SIDES = 15, 141  # The fewest and the most points along a side of that map.
 
 
-def payload(benchmark: Benchmark, linked: LinkedPaths, solvers: Sequence[Solver], progress: ProgressLog) -> dict[str, Any]:
+def payload(
+    benchmark: Benchmark, linked: LinkedPaths, solvers: Sequence[Solver], progress: ProgressLog
+) -> dict[str, Any]:
     """Return the code and the memory that run the solvers on a function, or raise Unsupported."""
     n = benchmark.size
     entry, frames = dispatched(linked)
@@ -50,7 +52,7 @@ def payload(benchmark: Benchmark, linked: LinkedPaths, solvers: Sequence[Solver]
         "offPath": Pending.OFF_PATH.value,
         "divergence": {"ratio": DIVERGENCE_RATIO, "verdicts": list(map(str, DIVERGENT))},
         "title": one_line(benchmark.title),
-        "variables": one_line(format_tuple(benchmark.names)),
+        "variables": shortened(", ".join(benchmark.names), 80),
         "bounds": None if benchmark.bounds is None else list(benchmark.bounds),
         "minima": benchmark.minima,
     }

@@ -33,7 +33,9 @@ _KERNELS_STACK = 1 << 20  # As much as Windows gives a thread, in which the same
 class Records:
     """The records of a session on n variables."""
 
-    def __init__(self, linked: LinkedPaths, frames: dict[int, Block], n: int, box: Box | None) -> None:
+    def __init__(
+        self, linked: LinkedPaths, frames: dict[int, Block], n: int, box: Box | None
+    ) -> None:
         self._named: dict[str, tuple[Block, type[Structure]]] = {}
         self._value_frame = frames[Request.VALUE]
         objective = linked.objective(EVALUATE, frames)
@@ -41,7 +43,9 @@ class Records:
             for field, bound in ((Objective.lower, box.lower), (Objective.upper, box.upper)):
                 objective.links[field.offset // 8] = Block(np.array(bound))
         progress = self._add("progress", Progress())
-        solver = self._add("solver", CompiledSolver(), progress=progress, blank=self._add("blank", Progress()))
+        solver = self._add(
+            "solver", CompiledSolver(), progress=progress, blank=self._add("blank", Progress())
+        )
         logbook = self._add("logbook", RecorderState(n=n), objective=objective, progress=progress)
         self._session = self._add(
             "session",
@@ -92,7 +96,10 @@ class Records:
         """Return the image and its addresses, if the program needs so many bytes for these two."""
         base = _aligned(constants)
         fields = {
-            f"{name}.{field}": (self._image.address(block, base) + getattr(kind, field).offset, of is c_double)
+            f"{name}.{field}": (
+                self._image.address(block, base) + getattr(kind, field).offset,
+                of is c_double,
+            )
             for name, (block, kind) in self._named.items()
             for field, of, *_ in kind._fields_
             if of in (c_double, c_int64)

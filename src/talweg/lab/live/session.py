@@ -24,7 +24,9 @@ from talweg.verdict.local_model import info_at
 from talweg.verdict.verdict import Verdict
 
 _REQUESTS = len(Request)
-_MINIMUM, _BUDGET, _DIVERGED = (CODES[v] for v in (Verdict.MINIMUM, Verdict.BUDGET, Verdict.DIVERGED))
+_MINIMUM, _BUDGET, _DIVERGED = (
+    CODES[v] for v in (Verdict.MINIMUM, Verdict.BUDGET, Verdict.DIVERGED)
+)
 
 FAILED = -1
 """What the page is given in place of a `Stop` or a verdict if a kernel would have called Python."""
@@ -108,7 +110,11 @@ def _assess(session: Session, search: Search, stop: int) -> int:
     workspace.maxiter, ahead.started = search.progress.maxiter, 0
     code = call_kernel(session.assess, (session.workspace, x0, stop, x0))
     if code == _MINIMUM:
-        left = search.progress.value - ahead.value if ahead.started else info_at(workspace.work).reduction
+        left = (
+            search.progress.value - ahead.value
+            if ahead.started
+            else info_at(workspace.work).reduction
+        )
         session.remaining = left if 0 < left < math.inf else 0.0
     elif code == _DIVERGED and session.has_limit:
         _measure_curvatures(session, search, x0, floats_at(workspace.work, (2, session.n)))
@@ -125,4 +131,6 @@ def _measure_curvatures(session: Session, search: Search, x0: Floats, work: Floa
     session.curvature = largest_curvature(objective, x0, work[0], work[1]) + session.decay
     if status_at(address_of(search.memory) + 8 * 5 * n).has_last_stable:
         stable = search.memory[4 * n : 5 * n]
-        session.later_curvature = largest_curvature(objective, stable, work[0], work[1]) + session.decay
+        session.later_curvature = (
+            largest_curvature(objective, stable, work[0], work[1]) + session.decay
+        )

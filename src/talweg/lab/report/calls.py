@@ -36,7 +36,7 @@ def shared_options(solvers: Sequence[Solver]) -> Options:
     return {
         name: first[name]
         for name in first
-        if first[name] != STOPPING_RULE.get(name)
+        if not _is_usual(name, first[name])
         and all(solver.options.get(name) is first[name] for solver in solvers)
     }
 
@@ -55,7 +55,7 @@ def method_parts(solver: Solver, shared: Options) -> dict[str, Any]:
     options = {
         name: setting
         for name, setting in solver.options.items()
-        if name not in shared and setting != STOPPING_RULE.get(name)
+        if name not in shared and not _is_usual(name, setting)
     }
     is_ours = method is None or _has_name(method)
     if method is not None and is_ours:
@@ -75,6 +75,10 @@ def method_parts(solver: Solver, shared: Options) -> dict[str, Any]:
     }
 
 
+def _is_usual(name: str, setting: Any) -> bool:
+    return name in STOPPING_RULE and setting == STOPPING_RULE[name]
+
+
 def _has_name(method: Any) -> bool:
     try:
         return find_method(method.name) is type(method)
@@ -91,8 +95,14 @@ def _python(benchmark: Benchmark, options: Options) -> tuple[list[str], str]:
     if benchmark.size <= MOST_VARIABLES:
         start = _literal_or("x0", benchmark.layout.build(np.full(benchmark.size, ..., object)))
     given = {**benchmark.keywords, "options": options or None}
-    keywords = [f"    {name}={_literal_or(name, at)},\n" for name, at in given.items() if _is_set(at)]
-    opening = f"import talweg as tw\n{imports}\ncomparison = tw.compare(\n    {fun},\n    {start},\n    [\n"
+    keywords = [
+        # The function's own arguments are data, and it would not take a list for an array.
+        f"    {name}={name if name == 'args' else _literal_or(name, at)},\n"
+        for name, at in given.items()
+        if _is_set(at)
+    ]
+    opening = f"import talweg as tw\n{imports}\ncomparison = tw.compare(\n"
+    opening += f"    {fun},\n    {start},\n    [\n"
     return opening.split(_SLOT), f"    ],\n{''.join(keywords)})"
 
 
@@ -148,7 +158,7 @@ def _literal(value: Any) -> str:
 
 def _command(benchmark: Benchmark, options: Options) -> Iterable[str]:
     given = {name: at for name, at in benchmark.keywords.items() if _is_set(at)}
-    constraints = given.get("constraints", ())
+    constraints: Any = given.get("constraints", ())
     constraints = constraints if isinstance(constraints, list | tuple) else [constraints]
     has_option = given.keys() <= {"bounds", "constraints", "minima", "box", "variables"}
     if not (has_option and all(isinstance(constraint, str) for constraint in constraints)):

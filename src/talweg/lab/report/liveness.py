@@ -20,7 +20,11 @@ _SAMPLES = 21  # Along a side of the map and along each path, at which branches 
 
 
 def make_live(
-    data: dict[str, Any], benchmark: Benchmark, runs: Sequence[TimedRun], shared: Options, progress: ProgressLog
+    data: dict[str, Any],
+    benchmark: Benchmark,
+    runs: Sequence[TimedRun],
+    shared: Options,
+    progress: ProgressLog,
 ) -> None:
     """Add the code to `data`, and each method's kernel to its entry, or raise Unsupported."""
     if benchmark.size > MOST_VARIABLES:
@@ -48,10 +52,12 @@ def make_live(
     data["live"] = live
 
 
-def _points_in_sight(data: dict[str, Any], benchmark: Benchmark, runs: Sequence[TimedRun]) -> Floats:
+def _points_in_sight(
+    data: dict[str, Any], benchmark: Benchmark, runs: Sequence[TimedRun]
+) -> Floats:
     """Return points at which a run in the page is likely to ask for the function."""
     plane = Plane(data["plane"]["origin"], data["plane"]["axes"], ())
-    sides = [np.linspace(*side, _SAMPLES) for side in data["scenes"]["whole"]["window"]]
+    sides = [np.linspace(low, high, _SAMPLES) for low, high in data["scenes"]["whole"]["window"]]
     grid = np.stack(np.meshgrid(*sides[: len(plane.axes)]), axis=-1).reshape(-1, len(plane.axes))
     paths = [run.result.history.x for run in runs]
     samples = [path[np.geomspace(len(path), 1, _SAMPLES).astype(int) - 1] for path in paths]

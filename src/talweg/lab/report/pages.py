@@ -3,7 +3,6 @@
 Python prepares the data, and the modules in `page/script` draw them.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from string import Template
@@ -49,17 +48,16 @@ def page(summary: Summary, body: str, script: str = "theme.js", data: Any = None
     )
 
 
-def comparison_page(summary: Summary, benchmark: Benchmark, runs: list[TimedRun], live: bool, progress: ProgressLog) -> str:
+def comparison_page(
+    summary: Summary, benchmark: Benchmark, runs: list[TimedRun], live: bool, progress: ProgressLog
+) -> str:
     """Return the report of `runs`, which have their histories. It is `live` if it can be."""
     data = recording(benchmark, runs)
     shared = shared_options([run.solver for run in runs])
     data["entries"] = [
         _entry(run.label, run.colour)
-        | {
-            "hasOwnLabel": not re.fullmatch(rf"{re.escape(run.solver.name)}( \(.*=.*\))?( #\d+)?", run.label),
-            "method": method_parts(run.solver, shared),
-            "run": own,
-        }
+        | {"hasOwnLabel": run.solver.has_own_label, "run": own}
+        | {"method": method_parts(run.solver, shared)}
         for run, own in zip(runs, data.pop("runs"))
     ]
     data["call"] = call_templates(benchmark, shared)

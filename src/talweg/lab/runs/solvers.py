@@ -38,6 +38,8 @@ class Solver:
     needs_tuning: bool
     """Whether the method takes a rate, and the user has left it open."""
     is_tuned: bool = False
+    has_own_label: bool = False
+    """Whether the user has given the label."""
 
     @property
     def name(self) -> str:
@@ -157,7 +159,7 @@ def read_solvers(
     solvers = []
     seen: Counter[str] = Counter()
     for label, spec in list_methods(_default_methods(benchmark) if methods is None else methods):
-        solver = read_solver(spec, shared)
+        solver = replace(read_solver(spec, shared), has_own_label=label is not None)
         check_supports(solver, benchmark)
         label = solver.label if label is None else label
         seen[label] += 1

@@ -9,9 +9,21 @@ import { lookOf, openLegends } from "plots/looks.js";
 import { Plot } from "plots/plot.js";
 
 /** Return the corners of a curve that keeps each level until the next. */
-const staircase = ({ x, y }) => Array.from(x).flatMap((at, i) => (i ? [[at, y[i - 1]], [at, y[i]]] : [[at, y[i]]]));
+const staircase = ({ x, y }) =>
+  Array.from(x).flatMap((at, i) =>
+    i
+      ? [
+          [at, y[i - 1]],
+          [at, y[i]],
+        ]
+      : [[at, y[i]]],
+  );
 
-const entries = data.entries.map(({ label, colour }, i) => ({ label, look: lookOf(colour, i), isHidden: false }));
+const entries = data.entries.map(({ label, colour }, i) => ({
+  label,
+  look: lookOf(colour, i),
+  isHidden: false,
+}));
 update({ entries });
 
 document.body.classList.add("drawn");
@@ -21,7 +33,10 @@ openLegends();
 const plot = new Plot(element("profile"));
 onFrame(() => {
   const { x, y, curves } = data.profiles[state.against];
-  const shown = shownEntries().map((entry) => ({ entry, points: staircase(curves[entries.indexOf(entry)]) }));
+  const shown = shownEntries().map((entry) => ({
+    entry,
+    points: staircase(curves[entries.indexOf(entry)]),
+  }));
   drawChart(plot, state.against, { x, y, curves: shown });
 });
 requestAnimationFrame(() => (document.body.dataset.ready = "true"));

@@ -27,6 +27,31 @@ export function fill(node, ...children) {
   return filled(node, {}, children);
 }
 
+/** Like `fill`, for content without listeners. What is unchanged stays, and keeps its layout. */
+export function refresh(node, ...children) {
+  adopt(node, [...filled(document.createDocumentFragment(), {}, children).childNodes]);
+}
+
+function adopt(node, children) {
+  const before = [...node.childNodes];
+  const hasSameAttributes = (a, b) =>
+    a.attributes.length === b.attributes.length &&
+    [...a.attributes].every(({ name, value }) => b.getAttribute(name) === value);
+  children.forEach((child, i) => {
+    const old = before[i];
+    if (!old) node.append(child);
+    else if (old.isEqualNode(child)) return;
+    else if (
+      child.hasChildNodes() &&
+      old.nodeName === child.nodeName &&
+      hasSameAttributes(old, child)
+    ) {
+      adopt(old, [...child.childNodes]);
+    } else old.replaceWith(child);
+  });
+  for (const extra of before.slice(children.length)) extra.remove();
+}
+
 export function button(name, click, content = name) {
   const label = content === name ? null : name;
   return html("button", { type: "button", "aria-label": label, title: label, click }, content);

@@ -19,7 +19,8 @@ export function onDrag(node, { drag, drop, click, cancel }, frame = node) {
     if (!from) return;
     const to = pointIn(frame, event);
     const [across, up] = [0, 1].map((i) => Math.abs(to[i] - from[i]));
-    const mayScroll = event.pointerType === "touch" && getComputedStyle(node).touchAction !== "none";
+    const mayScroll =
+      event.pointerType === "touch" && getComputedStyle(node).touchAction !== "none";
     isDragging ||= mayScroll ? across > Math.max(up, SLOP) : Math.hypot(across, up) > SLOP;
     if (isDragging) drag(from, to, event);
   });

@@ -26,7 +26,11 @@ export function within(number, [low, high]) {
 
 /** Return the name of the unit that suits a time, and its size in seconds. */
 export function unitOfTime(seconds) {
-  const units = [["s", 1], ["ms", 1e-3], ["µs", 1e-6]];
+  const units = [
+    ["s", 1],
+    ["ms", 1e-3],
+    ["µs", 1e-6],
+  ];
   return units.find(([, size]) => seconds >= 0.9995 * size) ?? units.at(-1);
 }
 

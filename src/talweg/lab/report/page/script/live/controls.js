@@ -13,7 +13,8 @@ const MOST_METHODS = 30; // So many looks differ without their colours.
 const DECADES = 3; // Of a rate's slider, to each side of where it begins.
 
 const RATE = {
-  stops: (rate) => range(80 * DECADES + 1).map((i) => +(rate * 10 ** (i / 40 - DECADES)).toPrecision(2)),
+  stops: (rate) =>
+    range(80 * DECADES + 1).map((i) => +(rate * 10 ** (i / 40 - DECADES)).toPrecision(2)),
   holds: (rate) => rate > 0,
   words: "a number above 0",
 };
@@ -25,7 +26,10 @@ const DECAY = {
 
 export function openControls() {
   const { addable } = data.live;
-  fill(element("addable"), addable.map(({ method }) => html("option", {}, method.name)));
+  fill(
+    element("addable"),
+    addable.map(({ method }) => html("option", {}, method.name)),
+  );
   element("add").addEventListener("click", () => {
     const added = addable[element("addable").selectedIndex];
     const entry = entryOf(added, spareLook(added.colour, state.entries));
@@ -37,7 +41,10 @@ export function openControls() {
   onFrame(() => {
     if (listed !== state.entries) {
       [listed, panels] = [state.entries, state.entries.map(panelOf)];
-      fill(element("methods"), panels.map((panel) => panel.node));
+      fill(
+        element("methods"),
+        panels.map((panel) => panel.node),
+      );
       element("add").disabled = listed.length >= MOST_METHODS;
     }
     for (const panel of panels) panel.show();
@@ -62,7 +69,13 @@ function panelOf(entry) {
   const note = !entry.kernel && html("div", { class: "note" }, "It runs only in Python.");
   const head = html("div", {}, swatch(entry.look), name, cross);
   return {
-    node: html("div", { class: "method" }, head, note, sliders.map((slider) => slider.node)),
+    node: html(
+      "div",
+      { class: "method" },
+      head,
+      note,
+      sliders.map((slider) => slider.node),
+    ),
     show() {
       // Its options are below it, and a longer name would push them from under the pointer.
       write(name, entry.hasOwnLabel || !sliders.length ? entry.label : entry.method.name);
@@ -74,19 +87,33 @@ function panelOf(entry) {
 
 function sliderOf(entry, { name, value }) {
   const kind = name === "lr" ? RATE : DECAY;
-  const stops = [...new Set([value, ...kind.stops(value)])].filter((stop) => kind.holds(stop) && stop < Infinity).sort((a, b) => a - b);
+  const stops = [...new Set([value, ...kind.stops(value)])]
+    .filter((stop) => kind.holds(stop) && stop < Infinity)
+    .sort((a, b) => a - b);
   const set = (number) => {
     entry.settings[name] = number;
     relabel(entry);
     update();
   };
-  const slider = html("input", { type: "range", max: stops.length - 1, input: () => set(stops[slider.value]) });
+  const slider = html("input", {
+    type: "range",
+    max: stops.length - 1,
+    input: () => set(stops[slider.value]),
+  });
   const field = html("input", { type: "text", inputmode: "decimal", autocomplete: "off" });
   const showNumber = followField(field, (numbers) =>
-    numbers.length === 1 && kind.holds(numbers[0]) ? set(numbers[0]) : `${name} must be ${kind.words}.`,
+    numbers.length === 1 && kind.holds(numbers[0])
+      ? set(numbers[0])
+      : `${name} must be ${kind.words}.`,
   );
   return {
-    node: html("div", { class: "slider", "data-name": name }, html("span", {}, name), slider, field),
+    node: html(
+      "div",
+      { class: "slider", "data-name": name },
+      html("span", {}, name),
+      slider,
+      field,
+    ),
     show() {
       const number = entry.settings[name];
       slider.value = Math.max(countUpTo(stops, number) - 1, 0);

@@ -17,7 +17,10 @@ export function followField(field, take) {
   };
   field.addEventListener("input", () => (typed = field.value));
   field.addEventListener("change", () => {
-    const words = field.value.replaceAll("−", "-").trim().split(/\s*,\s*|\s+/);
+    const words = field.value
+      .replaceAll("−", "-")
+      .trim()
+      .split(/\s*,\s*|\s+/);
     const wrong = words.find((word) => !NUMBER.test(word) || !Number.isFinite(+word));
     const fault = wrong === undefined ? take(words.map(Number)) : `“${wrong}” is not a number.`;
     complain(fault);

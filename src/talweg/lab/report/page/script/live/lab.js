@@ -26,9 +26,13 @@ export class LiveLab {
       await loadModules();
       map.scenery = new Scenery();
       // A first run has the browser compile, which would otherwise hold up the first drag.
-      for (const entry of state.entries.filter(({ kernel }) => kernel)) this.begin(entry, null).advance();
+      for (const entry of state.entries.filter(({ kernel }) => kernel))
+        this.begin(entry, null).advance();
     } catch (error) {
-      write(element("mode"), `This page is a recording, because this browser cannot run its WebAssembly (${error}).`);
+      write(
+        element("mode"),
+        `This page is a recording, because this browser cannot run its WebAssembly (${error}).`,
+      );
       return;
     }
     this.isOpen = true;
@@ -78,5 +82,8 @@ export class LiveLab {
 
 function showTitle() {
   const shown = state.start.slice(0, 4).map((x) => digits(x, 4));
-  write(document.querySelector("h1"), `${data.live.title} from (${shown.join(", ")}${state.start.length > 4 ? ", ..." : ""})`);
+  write(
+    document.querySelector("h1"),
+    `${data.live.title} from (${shown.join(", ")}${state.start.length > 4 ? ", ..." : ""})`,
+  );
 }

@@ -14,7 +14,8 @@ function inflated(base64) {
 /** Compile all modules. It throws if the browser cannot run them. */
 export async function loadModules() {
   image = new Uint8Array(await inflated(data.live.image));
-  const compile = async ([name, code]) => modules.set(name, await WebAssembly.compile(await inflated(code)));
+  const compile = async ([name, code]) =>
+    modules.set(name, await WebAssembly.compile(await inflated(code)));
   await Promise.all(Object.entries(data.live.modules).map(compile));
 }
 

@@ -5,8 +5,10 @@ import { count, digits } from "base/numbers.js";
 
 const PLAIN = {
   minimum: "Found a local minimum, within the tolerance.",
-  saddle: "This is a saddle point, not a minimum: the gradient vanishes, but a direction leads down.",
-  maximum: "This is a local maximum, not a minimum: the gradient vanishes, but all directions lead down.",
+  saddle:
+    "This is a saddle point, not a minimum: the gradient vanishes, but a direction leads down.",
+  maximum:
+    "This is a local maximum, not a minimum: the gradient vanishes, but all directions lead down.",
   plateau: "This is a plateau, not a minimum: the function is level here, or levels off for ever.",
   stalled: "This is not a minimum: the search has stalled, and there is a lower point nearby.",
   unbounded: "The function falls without end. Check its sign, or add bounds.",
@@ -43,7 +45,9 @@ function limitAt(curvature, { kernel: { reciprocalLimits: table }, settings }) {
 }
 
 function adviceOnRate({ rate }, runner) {
-  const curvatures = ["session.curvature", "session.later_curvature"].map((name) => runner.machine.get(name));
+  const curvatures = ["session.curvature", "session.later_curvature"].map((name) =>
+    runner.machine.get(name),
+  );
   const curvature = curvatures.find((own) => limitAt(own, runner) < (rate ?? Infinity));
   if (curvature === undefined) return "Take smaller steps.";
   const limit = digits(limitAt(curvature, runner), 3);
@@ -58,5 +62,7 @@ function budgetMessage({ nit, rate }, runner) {
     return `${opening} It oscillates for ever between two points, so more iterations would not help. Lower lr.`;
   }
   const limit = limitAt(get("session.curvature"), runner);
-  return limit < rate ? `${opening} The steps overshoot: no rate above ${digits(limit, 3)} is stable along the last.` : opening;
+  return limit < rate
+    ? `${opening} The steps overshoot: no rate above ${digits(limit, 3)} is stable along the last.`
+    : opening;
 }

@@ -1,7 +1,7 @@
 // Runs one method's kernel a slice at a time, so that a long run never holds up the page.
 
 import { data } from "base/data.js";
-import { difference, largest } from "base/numbers.js";
+import { difference, largest, range } from "base/numbers.js";
 import { Machine } from "live/machine.js";
 import { messageOf } from "live/messages.js";
 import { isCurve } from "race/plane.js";
@@ -19,7 +19,11 @@ export class Runner {
     Object.assign(this, { kernel, machine, step: calling(step), judge: calling(judge) });
 
     this.options = machine.allocate(kernel.options.length);
-    machine.set({ ...kernel.fields, "solver.options": this.options, "solver.memory": machine.allocate(n) });
+    machine.set({
+      ...kernel.fields,
+      "solver.options": this.options,
+      "solver.memory": machine.allocate(n),
+    });
     // Given no memory, a kernel says how much it needs.
     this.begin(data.start, {});
     this.step(0);
@@ -36,11 +40,12 @@ export class Runner {
     const options = machine.floats(this.options, kernel.options.length);
     options.set(kernel.options);
     for (const [name, value] of Object.entries(settings)) {
-      for (const [i, intercept, slope] of kernel.sliders[name]) options[i] = intercept + slope * value;
+      for (const [i, intercept, slope] of kernel.sliders[name])
+        options[i] = intercept + slope * value;
     }
     machine.floats(machine.get("session.start"), start.length).set(start);
     machine.set({ "session.is_fresh": 1 });
-    Object.assign(this, { start, settings, code: null, milliseconds: 0, repeats: 1 });
+    Object.assign(this, { start, settings, code: null, milliseconds: 0, repeats: 1, read: {} });
   }
 
   get isRunning() {
@@ -71,8 +76,12 @@ export class Runner {
     const memory = machine.get("solver.memory") + 8 * machine.get("progress.offset");
     const x = machine.floats(memory, start.length).slice();
     const verdict = this.isRunning ? "running" : (verdicts[this.code] ?? "unverified");
-    const isFar = verdict !== "minimum" && largest(x) > divergence.ratio * Math.max(largest(start), 1);
-    const [nfev, seconds] = [machine.get("session.evaluations"), this.milliseconds / this.repeats / 1000];
+    const isFar =
+      verdict !== "minimum" && largest(x) > divergence.ratio * Math.max(largest(start), 1);
+    const [nfev, seconds] = [
+      machine.get("session.evaluations"),
+      this.milliseconds / this.repeats / 1000,
+    ];
     const run = {
       ...{ verdict, x, nfev, seconds, isLive: true, isRunning: this.isRunning, theory: {} },
       hasDiverged: isFar || divergence.verdicts.includes(verdict),
@@ -81,7 +90,9 @@ export class Runner {
       nit: machine.get("progress.nit"),
       value: machine.get("progress.value"),
       remaining: machine.get("session.remaining"),
-      distance: minima.length ? Math.min(...minima.map((at) => Math.hypot(...difference(x, at)))) : NaN,
+      distance: minima.length
+        ? Math.min(...minima.map((at) => Math.hypot(...difference(x, at))))
+        : NaN,
       trace: this.trace(seconds / Math.max(nfev, 1)),
     };
     return { ...run, message: messageOf(run, this) };
@@ -90,24 +101,36 @@ export class Runner {
   /** Return the history by columns, with the points projected, and the time shared by evaluations. */
   trace(secondsEach) {
     const { n, columns: at } = data.live;
-    const { origin, axes } = data.plane;
-    const [across, up = across] = axes;
-    const [rows, width] = [this.machine.get("logbook.rows"), at.x + n];
-    const table = this.machine.floats(this.table, rows * width);
+    const [rows, stride] = ["logbook.rows", "logbook.stride"].map((name) => this.machine.get(name));
+    const table = this.machine.floats(this.table, rows * (at.x + n));
+    // Rows that have been read stay, unless the table has been thinned. The last may be rewritten.
+    const first = stride === this.read.stride ? Math.max(this.read.rows - 1, 0) : 0;
+    this.read = { rows, stride };
     const { step, u, v, value, gradient, evaluations, seconds } = this.columns;
-    for (let row = 0, first = 0; row < rows; row++, first += width) {
-      step[row] = table[first + at.nit];
-      value[row] = table[first + at.value];
-      gradient[row] = table[first + at.gradient_norm];
-      evaluations[row] = table[first + at.nfev];
-      seconds[row] = secondsEach * evaluations[row];
-      u[row] = v[row] = 0;
-      for (let i = 0; i < n; i++) {
-        u[row] += across[i] * (table[first + at.x + i] - origin[i]);
-        v[row] += up[i] * (table[first + at.x + i] - origin[i]);
-      }
-      if (isCurve) v[row] = value[row];
-    }
-    return Object.fromEntries(Object.entries(this.columns).map(([name, all]) => [name, all.subarray(0, rows)]));
+    const gather = (out, places) => combine(out, table, at.x + n, first, rows, places);
+    const along = (axis) =>
+      range(n)
+        .filter((i) => axis[i])
+        .map((i) => [at.x + i, axis[i], data.plane.origin[i]]);
+    const plain = (place) => [[place, 1, 0]];
+    gather(step, plain(at.nit));
+    gather(value, plain(at.value));
+    gather(gradient, plain(at.gradient_norm));
+    gather(evaluations, plain(at.nfev));
+    gather(u, along(data.plane.axes[0]));
+    gather(v, isCurve ? plain(at.value) : along(data.plane.axes[1]));
+    combine(seconds, evaluations, 1, 0, rows, [[0, secondsEach, 0]]);
+    return Object.fromEntries(
+      Object.entries(this.columns).map(([name, all]) => [name, all.subarray(0, rows)]),
+    );
+  }
+}
+
+/** Set some rows of `out` to a sum of terms `weight * (table[row, place] - origin)`. */
+function combine(out, table, width, first, stop, terms) {
+  out.fill(0, first, stop);
+  for (const [place, weight, origin] of terms) {
+    for (let row = first; row < stop; row++)
+      out[row] += weight * (table[row * width + place] - origin);
   }
 }

@@ -16,10 +16,15 @@ export function openStart(map) {
   const moveTo = (pixel) => {
     const scales = [map.x, map.y].slice(0, data.plane.axes.length);
     const from = project(state.start);
-    const step = scales.map((scale, i) => scale.atShare(clamp(scale.shareOf(pixel[i]), 0, 1)) - from[i]);
+    const step = scales.map(
+      (scale, i) => scale.atShare(clamp(scale.shareOf(pixel[i]), 0, 1)) - from[i],
+    );
     const sizes = scales.map((scale) => Math.abs(scale.numberAt(1) - scale.numberAt(0)));
     const start = moved(state.start, step).map((x, i) => {
-      const leeway = data.plane.axes.reduce((sum, axis, k) => sum + Math.abs(axis[i]) * sizes[k], 0);
+      const leeway = data.plane.axes.reduce(
+        (sum, axis, k) => sum + Math.abs(axis[i]) * sizes[k],
+        0,
+      );
       return Math.abs(x - state.start[i]) > leeway / 2 ? rounded(x, leeway) : state.start[i];
     });
     update({ start: withinBounds(start) });
@@ -39,12 +44,26 @@ export function openStart(map) {
   });
 
   const { handle } = map;
-  Object.assign(handle, { tabIndex: 0, role: "button", ariaLabel: "The start. The arrow keys move it." });
-  onDrag(handle, { drag: (_, to) => moveTo(to), click: () => (beforeClicks = [...beforeClicks.slice(-1), state.start]) }, map.host);
-  onKeys(handle, arrows((right, up, { shiftKey }) => {
-    const [[x, y], pixels] = [map.place(...project(state.start)), KEY_STEP * (shiftKey ? 10 : 1)];
-    moveTo([x + right * pixels, y - up * pixels]);
-  }));
+  Object.assign(handle, {
+    tabIndex: 0,
+    role: "button",
+    ariaLabel: "The start. The arrow keys move it.",
+  });
+  onDrag(
+    handle,
+    {
+      drag: (_, to) => moveTo(to),
+      click: () => (beforeClicks = [...beforeClicks.slice(-1), state.start]),
+    },
+    map.host,
+  );
+  onKeys(
+    handle,
+    arrows((right, up, { shiftKey }) => {
+      const [[x, y], pixels] = [map.place(...project(state.start)), KEY_STEP * (shiftKey ? 10 : 1)];
+      moveTo([x + right * pixels, y - up * pixels]);
+    }),
+  );
 
   followChoice("tool");
   const showStart = followField(element("start"), readStart);
@@ -57,6 +76,7 @@ export function openStart(map) {
 function readStart(numbers) {
   const { n, variables } = data.live;
   if (numbers.length !== n) return `The start needs a number for each of: ${variables}.`;
-  if (withinBounds(numbers).some((x, i) => x !== numbers[i])) return "The start must lie within the bounds.";
+  if (withinBounds(numbers).some((x, i) => x !== numbers[i]))
+    return "The start must lie within the bounds.";
   update({ start: numbers });
 }

@@ -13,7 +13,10 @@ import { tagger } from "plots/stage.js";
 export function drawChart(plot, view, { x, y, curves }) {
   const axes = plot.layOut(view, [x, y]);
   const tag = tagger(plot.box);
-  plot.show(axes, curves.map((curve) => drawCurve(plot, curve, tag)));
+  plot.show(
+    axes,
+    curves.map((curve) => drawCurve(plot, curve, tag)),
+  );
 }
 
 function drawCurve(plot, { entry, points, theory, tag: words }, tag) {

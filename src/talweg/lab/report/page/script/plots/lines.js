@@ -1,19 +1,24 @@
 // Turns a history of any length into a line that is quick to draw.
 
-const EXACT_ROWS = 150; // A bucket grows by a row for each so many before it...
-const BUCKETS = 400; // ...up to this share of all: about a pixel on a linear axis.
+const EXACT_ROWS = 80; // A bucket grows by a row for each so many before it...
+const BUCKETS = 200; // ...up to this share of all: about two pixels on a linear axis.
 const FAR = 1e9; // In pixels. Nearer points are placed exactly, and farther ones by direction.
 
 /**
  * Return the rows before `stop` that keep the outline of some columns: the ends, and the least and
  * greatest of each column in each bucket. So no spike is lost, and an oscillation keeps its width.
+ * There are `detail` times more buckets than a whole plot needs.
  */
-export function envelope(columns, first, stop) {
+export function envelope(columns, first, stop, detail) {
   const rows = [];
-  const widest = Math.ceil((stop - first) / BUCKETS);
-  for (let from = first; from < stop; ) {
-    const to = Math.min(from + Math.min(Math.ceil((from - first + 1) / EXACT_ROWS), widest), stop);
-    const kept = columns.flatMap((column) => extremes(column, from, to));
+  const widest = Math.ceil((stop - first) / (detail * BUCKETS));
+  for (let from = first; from < stop;) {
+    const to = Math.min(
+      from + Math.min(Math.ceil((from - first + 1) / (detail * EXACT_ROWS)), widest),
+      stop,
+    );
+    const kept =
+      to === from + 1 ? [from] : [].concat(...columns.map((column) => extremes(column, from, to)));
     if (to === stop) kept.push(stop - 1);
     for (const row of kept.sort((a, b) => a - b)) if (row !== rows.at(-1)) rows.push(row);
     from = to;
@@ -66,7 +71,10 @@ function nearer(point) {
 function clipped(from, to, box) {
   if (isInside(from, box) && isInside(to, box)) return [from, to];
   let [enter, leave] = [0, 1];
-  for (const [i, low, high] of [[0, box.left, box.right], [1, box.top, box.bottom]]) {
+  for (const [i, low, high] of [
+    [0, box.left, box.right],
+    [1, box.top, box.bottom],
+  ]) {
     const change = to[i] - from[i];
     if (!change && (from[i] < low || from[i] > high)) return null;
     if (!change) continue;

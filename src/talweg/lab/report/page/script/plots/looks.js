@@ -36,7 +36,10 @@ export function spareLook(own, entries) {
   const colours = [own, ...Object.keys(data.onDark)];
   const colour = colours.find((free) => looks.every((look) => look.colour !== free)) ?? own;
   const numbers = range(looks.length + 1);
-  return lookOf(colour, numbers.find((free) => looks.every((look) => look.number !== free)));
+  return lookOf(
+    colour,
+    numbers.find((free) => looks.every((look) => look.number !== free)),
+  );
 }
 
 /** Return one element with a marker of this `shape` at each of the points. */

@@ -55,19 +55,27 @@ export class Plot extends Stage {
    */
   layOut(view, axes, { aspect = null, aside = 0, hasGrid = true } = {}) {
     if (view !== this.view) Object.assign(this, { view, zoom: null });
-    const [across, up] = axes.map((axis, i) => ({ ...axis, limits: this.zoom?.[i] ?? axis.limits }));
+    const [across, up] = axes.map((axis, i) => ({
+      ...axis,
+      limits: this.zoom?.[i] ?? axis.limits,
+    }));
     let height = this.height - MARGIN.top - MARGIN.bottom;
     const yTicks = ticksOf(up, Math.max(Math.min(height, this.width) / 50, 3));
     const longest = Math.max(5, ...yTicks.map(([, words]) => words.length));
     const left = Math.round(26 + CHARACTER * longest);
     let width = Math.max(this.width - left - MARGIN.right - aside, 1);
-    if (aspect) [width, height] = [Math.min(width, height * aspect), Math.min(height, width / aspect)];
+    if (aspect)
+      [width, height] = [Math.min(width, height * aspect), Math.min(height, width / aspect)];
     this.box = { left, right: left + width, top: MARGIN.top, bottom: MARGIN.top + height };
     this.x = new Scale(across, left, this.box.right);
     this.y = new Scale(up, this.box.bottom, this.box.top);
     Object.assign(this, { aspect, probes: [] });
     const widest = Math.max(...ticksOf(across, 5).map(([, words]) => words.length), 5);
-    return this.axes(ticksOf(across, Math.max(width / (CHARACTER * widest + 36), 2)), yTicks, hasGrid);
+    return this.axes(
+      ticksOf(across, Math.max(width / (CHARACTER * widest + 36), 2)),
+      yTicks,
+      hasGrid,
+    );
   }
 
   axes(xTicks, yTicks, hasGrid) {
@@ -78,19 +86,35 @@ export class Plot extends Stage {
     };
     const title = ({ name }, length) => shortened(name, length / CHARACTER);
     const middle = (top + bottom) / 2;
-    return [
+    return svg(
+      "g",
+      {},
       xTicks.map(([tick, words]) => {
         const x = this.x.place(tick);
-        return [rule(tick, this.x.axis, `M${x} ${top}V${bottom}`), text(x, bottom + 16, words, { class: "tick x" })];
+        return [
+          rule(tick, this.x.axis, `M${x} ${top}V${bottom}`),
+          text(x, bottom + 16, words, { class: "tick x" }),
+        ];
       }),
       yTicks.map(([tick, words]) => {
         const y = this.y.place(tick);
-        return [rule(tick, this.y.axis, `M${left} ${y}H${right}`), text(left - 6, y + 4, words, { class: "tick y" })];
+        return [
+          rule(tick, this.y.axis, `M${left} ${y}H${right}`),
+          text(left - 6, y + 4, words, { class: "tick y" }),
+        ];
       }),
       svg("path", { class: "frame", d: `M${left} ${top}H${right}V${bottom}H${left}Z` }),
       text((left + right) / 2, bottom + 35, title(this.x.axis, this.width), { class: "title x" }),
-      text(-middle, 12, title(this.y.axis, this.height), { class: "title y", transform: "rotate(-90)" }),
-    ];
+      text(-middle, 12, title(this.y.axis, this.height), {
+        class: "title y",
+        transform: "rotate(-90)",
+      }),
+    );
+  }
+
+  /** How many times more points than usual a line should keep. */
+  get detail() {
+    return this.zoom ? 20 : 1;
   }
 
   place(x, y) {
@@ -99,7 +123,9 @@ export class Plot extends Stage {
 
   /** Show the part of each axis between two shares of its length. */
   zoomTo(shares) {
-    const limits = [this.x, this.y].map((scale, i) => shares[i].map((share) => scale.atShare(share)));
+    const limits = [this.x, this.y].map((scale, i) =>
+      shares[i].map((share) => scale.atShare(share)),
+    );
     const isSound = ([low, high], i) =>
       Number.isFinite(high - low) &&
       high - low > Math.max(FINEST * Math.max(-low, high), 1e-300) &&
@@ -139,7 +165,8 @@ export class Plot extends Stage {
   /** Return the ranges of pixels that two corners span within the box. */
   between(...corners) {
     const { left, right, top, bottom } = this.box;
-    const span = (i, low, high) => corners.map((at) => clamp(at[i], low, high)).sort((a, b) => a - b);
+    const span = (i, low, high) =>
+      corners.map((at) => clamp(at[i], low, high)).sort((a, b) => a - b);
     return [span(0, left, right), span(1, top, bottom)];
   }
 

@@ -5,14 +5,26 @@ const LIGHT = [-0.25, -0.43, 0.87]; // From the left of the opening view, 60° u
 
 /** Return what maps a point of the unit cube to its pixel in a box, and to its nearness. */
 export function projection({ azimuth, elevation }, width, height) {
-  const [cos, sin, up, level] = [Math.cos(azimuth), Math.sin(azimuth), Math.sin(elevation), Math.cos(elevation)];
+  const [cos, sin, up, level] = [
+    Math.cos(azimuth),
+    Math.sin(azimuth),
+    Math.sin(elevation),
+    Math.cos(elevation),
+  ];
   // Whatever the azimuth, the diagonal fits, with room for the labels.
-  const size = Math.min(width / (Math.SQRT2 + 0.42), height / (Math.SQRT2 * up + RELIEF * level + 0.1));
+  const size = Math.min(
+    width / (Math.SQRT2 + 0.42),
+    height / (Math.SQRT2 * up + RELIEF * level + 0.1),
+  );
   return (u, v, h) => {
     const right = (v - 0.5) * cos - (u - 0.5) * sin;
     const towards = (u - 0.5) * cos + (v - 0.5) * sin;
     const z = RELIEF * (h - 0.5);
-    return [width / 2 + size * right, height / 2 + size * (towards * up - z * level), towards * level + z * up];
+    return [
+      width / 2 + size * right,
+      height / 2 + size * (towards * up - z * level),
+      towards * level + z * up,
+    ];
   };
 }
 
@@ -21,7 +33,14 @@ export function rasterise(heights, camera, { width, height }) {
   const side = Math.sqrt(heights.length);
   const project = projection(camera, width, height);
   const blank = (value) => new Float32Array(width * height).fill(value);
-  const target = { width, height, nearness: blank(-Infinity), u: blank(NaN), v: blank(NaN), shade: blank(0) };
+  const target = {
+    width,
+    height,
+    nearness: blank(-Infinity),
+    u: blank(NaN),
+    v: blank(NaN),
+    shade: blank(0),
+  };
   const vertices = Array.from(heights, (h, at) => {
     const u = (at % side) / (side - 1);
     const v = Math.floor(at / side) / (side - 1);
@@ -39,7 +58,10 @@ export function rasterise(heights, camera, { width, height }) {
 function shadeAt(heights, at, side) {
   const slope = (step, position) => {
     const [before, after] = [position > 0, position < side - 1];
-    return (RELIEF * (side - 1) * (heights[at + step * after] - heights[at - step * before])) / (before + after);
+    return (
+      (RELIEF * (side - 1) * (heights[at + step * after] - heights[at - step * before])) /
+      (before + after)
+    );
   };
   const [across, up] = [slope(1, at % side), slope(side, Math.floor(at / side))];
   const lit = (LIGHT[2] - across * LIGHT[0] - up * LIGHT[1]) / Math.hypot(across, up, 1);

@@ -47,7 +47,10 @@ export function ticksOf({ limits: [low, high], isLog, isCount, zero }, most) {
 function evenTicks(low, high, most, leastGap) {
   const decade = 10 ** Math.floor(Math.log10((high - low) / most));
   const gaps = [1, 2, 5, 10].map((digit) => digit * decade);
-  const gap = Math.max(gaps.find((step) => (high - low) / step <= most + 1), leastGap);
+  const gap = Math.max(
+    gaps.find((step) => (high - low) / step <= most + 1),
+    leastGap,
+  );
   const first = Math.ceil(low / gap);
   return range(Math.floor(high / gap) - first + 1).map((i) => (first + i) * gap);
 }

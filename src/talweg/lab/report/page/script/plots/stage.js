@@ -1,6 +1,6 @@
 // What all plots are drawn on: a canvas for a raster, and SVG over it. Both scale for print.
 
-import { button, fill, html, svg } from "base/dom.js";
+import { button, html, refresh, svg } from "base/dom.js";
 import { update } from "base/state.js";
 
 export const CHARACTER = 6.8; // The width of a digit in a plot, and about that of a letter.
@@ -32,7 +32,7 @@ export class Stage {
   }
 
   show(...children) {
-    fill(this.svg, children);
+    refresh(this.svg, children);
   }
 
   /** Lay a node over a box. */
@@ -65,7 +65,9 @@ export function text(x, y, words, attributes = {}) {
 /** Return a text of at most so many characters, without its middle if need be. */
 export function shortened(words, most) {
   const [chars, half] = [[...words], Math.floor((most - 1) / 2)];
-  return chars.length <= most ? words : [...chars.slice(0, half), "…", ...chars.slice(-half)].join("");
+  return chars.length <= most
+    ? words
+    : [...chars.slice(0, half), "…", ...chars.slice(-half)].join("");
 }
 
 /**
@@ -79,7 +81,8 @@ export function tagger(box) {
     const tag = `${shortened(name, Math.max(room - words.length - 2, 5))}: ${words}`;
     const half = (BOLD_CHARACTER * tag.length) / 2;
     const middle = Math.max(Math.min(x, box.right - half), box.left + half);
-    const overlaps = (at) => (other) => other.level === at && Math.abs(other.middle - middle) < other.half + half;
+    const overlaps = (at) => (other) =>
+      other.level === at && Math.abs(other.middle - middle) < other.half + half;
     const inwards = y < (box.top + box.bottom) / 2 ? LINE : -LINE;
     let level = (inwards > 0 ? box.top : box.bottom) + 0.7 * inwards;
     while (taken.some(overlaps(level))) level += inwards;

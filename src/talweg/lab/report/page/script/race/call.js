@@ -12,7 +12,10 @@ function optionsOf({ method, settings }) {
     .map(([option, sliders]) => [option, sliders.map(({ name }) => settings[name])]);
 }
 
-const asWords = (entry) => [...optionsOf(entry).map(([name, at]) => `${name}=${at}`), ...entry.method.words];
+const asWords = (entry) => [
+  ...optionsOf(entry).map(([name, at]) => `${name}=${at}`),
+  ...entry.method.words,
+];
 
 export function labelOf(entry) {
   const words = asWords(entry);
@@ -26,12 +29,16 @@ function inCommand(entry) {
 
 function inPython(entry) {
   const literal = (at) => (at.length > 1 ? `(${at.join(", ")})` : at[0]);
-  const items = [...optionsOf(entry).map(([name, at]) => `"${name}": ${literal(at)}`), ...entry.method.items];
+  const items = [
+    ...optionsOf(entry).map(([name, at]) => `"${name}": ${literal(at)}`),
+    ...entry.method.items,
+  ];
   return items.length ? `(${entry.method.source}, {${items.join(", ")}})` : entry.method.source;
 }
 
 /** Return a template with the start's numbers, one between each two of its parts. */
-const withStart = (parts) => parts.map((part, i) => (i ? `${state.start[i - 1]}${part}` : part)).join("");
+const withStart = (parts) =>
+  parts.map((part, i) => (i ? `${state.start[i - 1]}${part}` : part)).join("");
 
 function commandOf(entries) {
   const { command } = data.call;
@@ -55,7 +62,10 @@ export function openCall() {
   onFrame(() => {
     const entries = shownEntries();
     const none = !entries.length && "# No method is shown.";
-    write(element("command"), none || (commandOf(entries) ?? "# The command line cannot state this comparison."));
+    write(
+      element("command"),
+      none || (commandOf(entries) ?? "# The command line cannot state this comparison."),
+    );
     write(element("python"), none || pythonOf(entries));
   });
 }

@@ -6,7 +6,16 @@ import { clamp, unitOfTime } from "base/numbers.js";
 import { onFrame, state } from "base/state.js";
 import { drawChart } from "plots/chart.js";
 import { Plot } from "plots/plot.js";
-import { allRuns, bestRun, drawnEntries, floorOf, hasFailed, isOver, outline, reached } from "race/runs.js";
+import {
+  allRuns,
+  bestRun,
+  drawnEntries,
+  floorOf,
+  hasFailed,
+  isOver,
+  outline,
+  reached,
+} from "race/runs.js";
 
 const WORK = { iterations: "step", evaluations: "evaluations", time: "seconds" };
 
@@ -15,19 +24,20 @@ export function openCharts() {
     if (!element(quantity)) continue;
     const plot = new Plot(element(quantity));
     onFrame(() => {
-      const chart = chartOf(quantity);
+      const chart = chartOf(quantity, plot.detail);
       drawChart(plot, `${chart.x.name} ${chart.x.isLog} ${chart.y.name} ${chart.y.isLog}`, chart);
     });
   }
 }
 
-function chartOf(quantity) {
+function chartOf(quantity, detail) {
   const entries = drawnEntries().filter(({ run }) => quantity === "value" || run.usesGradient);
   const runs = entries.map((entry) => entry.run);
-  const { name, levelOf } = quantity === "value" ? gaps() : { name: "gradient norm", levelOf: (g) => g };
+  const { name, levelOf } =
+    quantity === "value" ? gaps() : { name: "gradient norm", levelOf: (g) => g };
   const { axis, unit } = workAxis(runs);
   const pointsOf = ({ trace }, stop = trace.step.length) =>
-    outline(trace, [quantity], 0, stop)
+    outline(trace, [quantity], 0, stop, detail)
       .map((row) => [trace[WORK[state.against]][row] / unit, levelOf(trace[quantity][row])])
       .filter(([, level]) => Number.isFinite(level));
   const whole = runs.map((run) => pointsOf(run));
@@ -35,7 +45,12 @@ function chartOf(quantity) {
     const { run } = entry;
     const hasTheory = state.against === "iterations" && name !== "value" && isOver(run);
     const points = isOver(run) ? whole[i] : pointsOf(run, reached(run));
-    return { entry, points, theory: hasTheory && run.theory[quantity], tag: isOver(run) && hasFailed(run) && run.verdict };
+    return {
+      entry,
+      points,
+      theory: hasTheory && run.theory[quantity],
+      tag: isOver(run) && hasFailed(run) && run.verdict,
+    };
   });
   const levels = whole.map((points) => points.map(([, level]) => level));
   return { x: axis, y: levelAxis(name, runs, levels), curves };
@@ -63,7 +78,9 @@ function gaps() {
 function workAxis(runs) {
   const works = runs.map((run) => run.trace[WORK[state.against]]);
   const isCount = state.against !== "time";
-  const [symbol, unit] = isCount ? ["", 1] : unitOfTime(Math.max(0, ...works.map((work) => work.at(-1))));
+  const [symbol, unit] = isCount
+    ? ["", 1]
+    : unitOfTime(Math.max(0, ...works.map((work) => work.at(-1))));
   const totals = works.length ? works.map((work) => work.at(-1) / unit || 1) : [1];
   const most = Math.max(...totals);
   const isLog = most > data.chart.spreadForLog * Math.min(...totals);
@@ -76,7 +93,7 @@ function workAxis(runs) {
 /** Return an axis that holds all but what diverges or spikes, which is seen to leave. */
 function levelAxis(name, runs, levels) {
   const { largest } = data.chart;
-  const all = levels.flat();
+  const all = [].concat(...levels);
   const isLog = all.every((level) => level >= 0) && all.some(Boolean);
   const seen = levels
     .flatMap((own, i) => (runs[i].hasDiverged ? own.slice(0, 2) : own))
@@ -85,7 +102,9 @@ function levelAxis(name, runs, levels) {
   if (!seen.length) seen.push(+isLog);
   const low = seen.reduce((a, b) => Math.min(a, b));
   let high = seen.reduce((a, b) => Math.max(a, b));
-  const ends = levels.flatMap((own, i) => (own.length ? [own[0], own.at(runs[i].hasDiverged - 1)] : []));
+  const ends = levels.flatMap((own, i) =>
+    own.length ? [own[0], own.at(runs[i].hasDiverged - 1)] : [],
+  );
   const top = Math.max(low, ...ends);
   if (top > low) high = Math.min(high, isLog ? 1e4 * top : top + 2 * (top - low));
   if (isLog && runs.some((run) => run.hasDiverged)) high *= 30;

@@ -30,13 +30,19 @@ export class MapPlot extends Plot {
     const home = this.scenery.home();
     const scene = this.scenery.at(this.view === state.view ? this.zoom : null, home);
     const [width, height] = home.window.map(([low, high]) => high - low);
-    const axes = this.layOut(state.view, [0, 1].map((i) => ({ name: data.names[i], limits: home.window[i] })), {
-      aspect: data.isToScale ? width / height : null,
-      aside: isCurve ? 0 : 14 + CHARACTER * Math.max(4, ...scene.ticks[1].map((t) => t.length)),
-      hasGrid: isCurve,
-    });
+    const axes = this.layOut(
+      state.view,
+      [0, 1].map((i) => ({ name: data.names[i], limits: home.window[i] })),
+      {
+        aspect: data.isToScale ? width / height : null,
+        aside: isCurve ? 0 : 14 + CHARACTER * Math.max(4, ...scene.ticks[1].map((t) => t.length)),
+        hasGrid: isCurve,
+      },
+    );
     const window = this.zoom ?? home.window;
-    const minima = data.minima.map(([u, v]) => this.place(u, v)).filter((at) => isInside(at, this.box));
+    const minima = data.minima
+      .map(([u, v]) => this.place(u, v))
+      .filter((at) => isInside(at, this.box));
     const tag = tagger(this.box);
     this.show(
       isCurve ? this.curve(scene) : this.contours(scene, window),
@@ -49,7 +55,10 @@ export class MapPlot extends Plot {
 
   path(entry, window, tag) {
     const { step, u, v } = entry.run.trace;
-    const path = pathOf(entry.run, window, (...at) => this.place(...at), this.box, state.view === "end");
+    const path = pathOf(entry.run, window, (...at) => this.place(...at), this.box, {
+      isMagnified: state.view === "end",
+      detail: this.detail,
+    });
     const tell = (i, row = path.rows[i]) =>
       `${entry.label}\nstep ${count(step[row])}: ${this.pointText(u[row], v[row])}`;
     this.probes.push({ points: path.points, tell });
@@ -64,10 +73,16 @@ export class MapPlot extends Plot {
     this.raster(this.box, [scene, ...across, ...up], (image) => {
       const { width, height } = image;
       const [u, v] = [0, 1].map(() => new Float32Array(width * height));
-      const row = range(width).map((i) => shareOf(this.x.atShare((i + 0.5) / width), scene.window[0]));
+      const row = range(width).map((i) =>
+        shareOf(this.x.atShare((i + 0.5) / width), scene.window[0]),
+      );
       for (const j of range(height)) {
         u.set(row, j * width);
-        v.fill(shareOf(this.y.atShare(1 - (j + 0.5) / height), scene.window[1]), j * width, (j + 1) * width);
+        v.fill(
+          shareOf(this.y.atShare(1 - (j + 0.5) / height), scene.window[1]),
+          j * width,
+          (j + 1) * width,
+        );
       }
       paintContours(image, scene, { u, v });
     });
@@ -84,7 +99,9 @@ export class MapPlot extends Plot {
     const point = window.map(([from, to], i) => from + (node[i] / last) * (to - from));
     const height = heights[node[1] * (last + 1) + node[0]];
     const value = low + Math.sign(height) * knee * Math.expm1(Math.abs(height) * span);
-    const told = Number.isNaN(value) ? "undefined" : within(value, [low, low + knee * Math.expm1(span)]);
+    const told = Number.isNaN(value)
+      ? "undefined"
+      : within(value, [low, low + knee * Math.expm1(span)]);
     return `${this.pointText(...point)}: ${told}`;
   }
 
@@ -105,12 +122,19 @@ export class MapPlot extends Plot {
     const { top, bottom } = this.box;
     const along = (i) => low + (i / (values.length - 1)) * (high - low);
     const pieces = [[]]; // It is broken where the function is undefined.
-    values.forEach((value, i) => (Number.isNaN(value) ? pieces.push([]) : pieces.at(-1).push(this.place(along(i), value))));
+    values.forEach((value, i) =>
+      Number.isNaN(value) ? pieces.push([]) : pieces.at(-1).push(this.place(along(i), value)),
+    );
     const strokes = pieces.flatMap((points) => strokesThrough(points, this.box));
     const barred = range(values.length - 1).filter((i) => violation?.[i] > 0);
-    const strips = barred.map((i) => this.between(...[i, i + 1].map((k) => this.place(along(k), 0)))[0]);
+    const strips = barred.map(
+      (i) => this.between(...[i, i + 1].map((k) => this.place(along(k), 0)))[0],
+    );
     return [
-      svg("path", { class: "veil", d: strips.map(([a, b]) => `M${a} ${top}H${b}V${bottom}H${a}Z`).join("") }),
+      svg("path", {
+        class: "veil",
+        d: strips.map(([a, b]) => `M${a} ${top}H${b}V${bottom}H${a}Z`).join(""),
+      }),
       svg("path", { class: "ground", d: outlineOf(strokes) }),
     ];
   }

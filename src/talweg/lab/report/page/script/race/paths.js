@@ -12,10 +12,10 @@ const MOST_DOTTED = 150; // With more steps in sight, their markers would merge.
  * Return a run's path so far in a window, which `place(u, v)` maps to a box: its `rows` and their
  * `points`, the `strokes` and the `dots` to draw, and its `head` if that is in sight.
  */
-export function pathOf(run, window, place, box, isMagnified) {
+export function pathOf(run, window, place, box, { isMagnified, detail } = {}) {
   const { trace } = run;
   const [first, stop] = spanOf(run, window, isMagnified);
-  const rows = outline(trace, ["u", "v"], first, Math.min(stop, reached(run)));
+  const rows = outline(trace, ["u", "v"], first, Math.min(stop, reached(run)), detail);
   const points = rows.map((row) => place(trace.u[row], trace.v[row]));
   const inside = points.filter((point) => isInside(point, box));
   const isWhole = trace.step[rows.at(-1)] - trace.step[rows[0]] === rows.length - 1;
@@ -29,14 +29,23 @@ function spanOf({ trace: { u, v }, hasDiverged }, [[left, right], [top, bottom]]
   const isSeen = (_, row) => isInside([u[row], v[row]], { left, right, top, bottom });
   if (hasDiverged) return [0, Math.min(Math.max(u.findLastIndex(isSeen), 0) + 2, u.length)];
   const hasArrived = isMagnified && isSeen(null, u.length - 1);
-  return [hasArrived ? Math.max(u.findLastIndex((_, row) => !isSeen(_, row)), 0) : 0, u.length];
+  return [
+    hasArrived
+      ? Math.max(
+          u.findLastIndex((_, row) => !isSeen(_, row)),
+          0,
+        )
+      : 0,
+    u.length,
+  ];
 }
 
 /** Return the drawing of a path in pixels. `tag` places the words that mark its end. */
 export function drawPath(entry, { strokes, dots, head }, tag) {
   const { run, look } = entry;
   const isAloft = isOver(run) && head && isOffPlane(run.x);
-  const words = isOver(run) && [outcomeOf(run), isAloft && "off the plane"].filter(Boolean).join(", ");
+  const words =
+    isOver(run) && [outcomeOf(run), isAloft && "off the plane"].filter(Boolean).join(", ");
   const [d, lastSeen] = [outlineOf(strokes), head ?? strokes.at(-1)?.at(-1)];
   return groupOf(
     entry,

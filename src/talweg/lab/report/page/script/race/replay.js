@@ -25,7 +25,11 @@ function scaleOf(last, stops) {
     if (middle * Math.expm1(stops / middle) > last) low = middle;
     else high = middle;
   }
-  return { stops, stepAt: (stop) => low * Math.expm1(stop / low), stopOf: (step) => low * Math.log1p(step / low) };
+  return {
+    stops,
+    stepAt: (stop) => low * Math.expm1(stop / low),
+    stopOf: (step) => low * Math.log1p(step / low),
+  };
 }
 
 function goTo(step) {
@@ -46,7 +50,10 @@ export function openReplay() {
   };
 
   slider.addEventListener("input", () => seek(scaleOf(lastStep(), STOPS).stepAt(+slider.value)));
-  onKeys(slider, arrows((right, up) => seek(shownStep() + right + up)));
+  onKeys(
+    slider,
+    arrows((right, up) => seek(shownStep() + right + up)),
+  );
   field.addEventListener("input", () => field.value && seek(+field.value));
   field.addEventListener("blur", () => update());
   button.addEventListener("click", () => {

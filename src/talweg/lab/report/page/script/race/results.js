@@ -1,6 +1,6 @@
 // The table of the runs, with the reason for each failure in its row, and all verdicts in words.
 
-import { element, fill, html } from "base/dom.js";
+import { element, html, refresh } from "base/dom.js";
 import { count, digits, duration, formatValue } from "base/numbers.js";
 import { onFrame, state } from "base/state.js";
 import { swatch } from "plots/looks.js";
@@ -27,8 +27,8 @@ export function openResults() {
     const now = state.entries.flatMap(({ run, label, isHidden }) => [run, label, isHidden]);
     if (now.length === shown.length && now.every((item, i) => item === shown[i])) return;
     shown = now;
-    steadily(() => fill(host, table()));
-    fill(element("verdicts"), state.entries.map(verdictOf));
+    steadily(() => refresh(host, table()));
+    refresh(element("verdicts"), state.entries.map(verdictOf));
   });
 }
 
@@ -39,15 +39,29 @@ function table() {
   return html(
     "table",
     {},
-    html("thead", {}, html("tr", {}, heading("method"), heading("verdict"), headings.map((h) => heading(h, "number")))),
+    html(
+      "thead",
+      {},
+      html(
+        "tr",
+        {},
+        heading("method"),
+        heading("verdict"),
+        headings.map((h) => heading(h, "number")),
+      ),
+    ),
     state.entries.map((entry) => rowsOf(entry, headings)),
   );
 }
 
 function rowsOf({ run, label, look, isHidden }, headings) {
   const reason = run ? reasonOf(run) : LEFT_BEHIND;
-  const kinds = [run && hasFailed(run) ? "failed" : run && reason && "higher", (isHidden || !run) && "faint"];
-  const cell = (heading) => html("td", { class: "number", "data-heading": heading }, run && COLUMNS[heading](run));
+  const kinds = [
+    run && hasFailed(run) ? "failed" : run && reason && "higher",
+    (isHidden || !run) && "faint",
+  ];
+  const cell = (heading) =>
+    html("td", { class: "number", "data-heading": heading }, run && COLUMNS[heading](run));
   return html(
     "tbody",
     { class: kinds.filter(Boolean).join(" ") },

@@ -12,7 +12,17 @@ import { lookOf } from "plots/looks.js";
 /** Return the entry of a method, as pages.py describes it. `recorded` is Python's run, if any. */
 export function entryOf({ label, hasOwnLabel, method, kernel, run }, look) {
   const settings = Object.fromEntries(method.sliders.map(({ name, value }) => [name, value]));
-  return { label, hasOwnLabel, method, kernel, settings, look, run, recorded: run, isHidden: false };
+  return {
+    label,
+    hasOwnLabel,
+    method,
+    kernel,
+    settings,
+    look,
+    run,
+    recorded: run,
+    isHidden: false,
+  };
 }
 
 /** Return the part of the state with which the page opens. */
@@ -36,7 +46,9 @@ export const allRuns = () => state.entries.map((entry) => entry.run).filter(Bool
 
 /** Return the run that has found the lowest minimum, if any has found one. */
 export function bestRun() {
-  return allRuns().filter(hasSucceeded).sort((a, b) => a.value - b.value)[0];
+  return allRuns()
+    .filter(hasSucceeded)
+    .sort((a, b) => a.value - b.value)[0];
 }
 
 /** Return how far a run's minimum lies above the best, or 0 if it is the same or as good. */
@@ -72,12 +84,21 @@ export const isOver = (run) => state.step >= run.nit;
 const outlines = new WeakMap();
 
 /** Return the rows from `first` to `stop` that keep the outline of these columns of a trace. */
-export function outline(trace, names, first, stop) {
+export function outline(trace, names, first, stop, detail = 1) {
   if (!outlines.has(trace)) outlines.set(trace, {});
   const known = outlines.get(trace);
-  const key = `${names} ${stop === trace.step.length}`; // The whole is needed during a replay too.
+  const key = `${names} ${detail} ${stop === trace.step.length}`; // The whole is needed during a replay too.
   if (known[key]?.first !== first || known[key].stop !== stop) {
-    known[key] = { first, stop, rows: envelope(names.map((name) => trace[name]), first, stop) };
+    known[key] = {
+      first,
+      stop,
+      rows: envelope(
+        names.map((name) => trace[name]),
+        first,
+        stop,
+        detail,
+      ),
+    };
   }
   return known[key].rows;
 }

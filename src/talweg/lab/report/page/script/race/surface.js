@@ -47,9 +47,11 @@ export class Surface extends Stage {
     let timer = null;
     onFrame(() => {
       clearTimeout(timer);
+      this.host.ariaBusy = "true";
       if (this.isInSight || !this.shown) this.draw();
       else timer = setTimeout(() => this.draw(), 200);
     });
+    addEventListener("beforeprint", () => this.draw());
   }
 
   /** Turn the near side of the surface right and up, by so many degrees. */
@@ -64,24 +66,38 @@ export class Surface extends Stage {
   }
 
   draw() {
+    this.host.ariaBusy = "false";
     const box = { left: 0, top: 0, right: this.width, bottom: this.height };
     this.project = projection(this.camera, this.width, this.height);
     this.raster(box, [this.camera], (image) =>
       paintContours(image, data.scenes.whole, rasterise(data.surface.heights, this.camera, image)),
     );
     const tag = tagger(box);
-    this.show(this.axes(), drawnEntries().map((entry) => drawPath(entry, this.lifted(entry.run), tag)));
+    this.show(
+      this.axes(),
+      drawnEntries().map((entry) => drawPath(entry, this.lifted(entry.run), tag)),
+    );
   }
 
   lifted(run) {
     const { window } = data.scenes.whole;
-    const place = (...at) => at.map((x, i) => (SIDE * (x - window[i][0])) / (window[i][1] - window[i][0]));
-    const { strokes, dots, head } = pathOf(run, window, place, { left: 0, top: 0, right: SIDE, bottom: SIDE });
+    const place = (...at) =>
+      at.map((x, i) => (SIDE * (x - window[i][0])) / (window[i][1] - window[i][0]));
+    const { strokes, dots, head } = pathOf(run, window, place, {
+      left: 0,
+      top: 0,
+      right: SIDE,
+      bottom: SIDE,
+    });
     const lift = (point) => {
       const [u, v] = point.map((x) => clamp(x / SIDE, 0, 1));
       return this.project(u, v, this.heightAt(u, v) || 0).slice(0, 2);
     };
-    return { strokes: subdivided(strokes).map((stroke) => stroke.map(lift)), dots: dots.map(lift), head: head && lift(head) };
+    return {
+      strokes: subdivided(strokes).map((stroke) => stroke.map(lift)),
+      dots: dots.map(lift),
+      head: head && lift(head),
+    };
   }
 
   /** Return the two edges of the floor that face the camera, and the upright at its left. */
@@ -90,11 +106,19 @@ export class Surface extends Stage {
     const [u, v] = [Math.cos(azimuth) > 0, Math.sin(azimuth) > 0].map(Number);
     const beyond = (edge, gap) => edge + (edge ? gap : -gap);
     const floor = data.scenes.whole.window.map(([low, high], i) => {
-      const ticks = ticksOf({ limits: [low, high] }, 4).map(([at, words]) => [(at - low) / (high - low), words]);
+      const ticks = ticksOf({ limits: [low, high] }, 4).map(([at, words]) => [
+        (at - low) / (high - low),
+        words,
+      ]);
       const point = (along, gap) => (i ? [beyond(u, gap), along, 0] : [along, beyond(v, gap), 0]);
       return this.axis(data.names[i], ticks, (along, gap) => this.project(...point(along, gap)));
     });
-    const corners = [[0, 0], [0, 1], [1, 0], [1, 1]];
+    const corners = [
+      [0, 0],
+      [0, 1],
+      [1, 0],
+      [1, 1],
+    ];
     const [leftmost] = corners.sort((a, b) => this.project(...a, 0)[0] - this.project(...b, 0)[0]);
     const upright = (along, gap) => {
       const [x, y] = this.project(...leftmost, along);
@@ -102,7 +126,15 @@ export class Surface extends Stage {
     };
     const [heights, labels] = data.surface.ticks;
     const isSeenFromAbove = elevation > 70 * DEGREE; // The upright is then too short for its ticks.
-    return [floor, !isSeenFromAbove && this.axis("value", heights.map((h, i) => [h, labels[i]]), upright)];
+    return [
+      floor,
+      !isSeenFromAbove &&
+        this.axis(
+          "value",
+          heights.map((h, i) => [h, labels[i]]),
+          upright,
+        ),
+    ];
   }
 
   /** Return an axis, whose `pixelAt(along, gap)` lies that share along it and that far outside. */
@@ -110,25 +142,32 @@ export class Surface extends Stage {
     const [from, to] = [pixelAt(0, 0), pixelAt(1, 0)];
     const [x, y] = pixelAt(0.5, 0.17);
     const angle = Math.atan((to[1] - from[1]) / (to[0] - from[0])) / DEGREE;
-    const label = ([along, words], [x, y] = pixelAt(along, 0.07)) => text(x, y + 4, words, { class: "tick x" });
+    const label = ([along, words], [x, y] = pixelAt(along, 0.07)) =>
+      text(x, y + 4, words, { class: "tick x" });
     return [
       svg("path", { class: "frame", d: outlineOf([[from, to]]) }),
       ticks.map((tick) => label(tick)),
-      text(x, y + 4, shortened(name, 36), { class: "title", transform: `rotate(${angle} ${x} ${y})` }),
+      text(x, y + 4, shortened(name, 36), {
+        class: "title",
+        transform: `rotate(${angle} ${x} ${y})`,
+      }),
     ];
   }
 }
 
 /** Return strokes with more points along their long steps. */
 function subdivided(strokes) {
-  const lengthTo = (to, i, stroke) => (i ? Math.hypot(to[0] - stroke[i - 1][0], to[1] - stroke[i - 1][1]) : 0);
+  const lengthTo = (to, i, stroke) =>
+    i ? Math.hypot(to[0] - stroke[i - 1][0], to[1] - stroke[i - 1][1]) : 0;
   const total = strokes.flatMap((stroke) => stroke.map(lengthTo)).reduce((a, b) => a + b, 0);
   const gap = Math.max(SIDE / 100, total / MOST_ADDED);
   return strokes.map((stroke) =>
     stroke.flatMap((to, i) => {
       const pieces = Math.ceil(lengthTo(to, i, stroke) / gap);
       if (pieces <= 1) return [to];
-      return range(pieces).map((k) => stroke[i - 1].map((x, j) => x + ((k + 1) / pieces) * (to[j] - x)));
+      return range(pieces).map((k) =>
+        stroke[i - 1].map((x, j) => x + ((k + 1) / pieces) * (to[j] - x)),
+      );
     }),
   );
 }

@@ -11,6 +11,7 @@ from talweg.lab.functions import rosenbrock
 from talweg.lab.live import kernels
 from tests.cli.test_commands import talweg  # noqa: F401
 from tests.support.browser import browser, tab, visit  # noqa: F401
+from tests.support.devices import linked_modules  # noqa: F401
 
 # ruff: noqa: F811
 

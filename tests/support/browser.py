@@ -109,7 +109,9 @@ class Report:
         return self.texts(f"#{plot} .tick")
 
     def picture(self, plot):
-        return self(f"#{plot}:not([aria-busy=true]) canvas").evaluate("(canvas) => canvas.toDataURL()")
+        return self(f"#{plot}:not([aria-busy=true]) canvas").evaluate(
+            "(canvas) => canvas.toDataURL()"
+        )
 
     def pixel(self, plot, across, up):
         """Return the place on the screen that lies these shares along the axes of a plot."""

@@ -1,9 +1,7 @@
 """A method's kernel and its `CompiledSolver`, for a linked module."""
 
-import sys
 from collections.abc import Sequence
 from ctypes import sizeof
-from typing import Any
 
 import numpy as np
 from numba import types
@@ -32,16 +30,11 @@ def linked_solver(
     return function, solver_record(function, method, n, tolerances)
 
 
-def method_kernel(method: Method, calls: Sequence[Function]) -> Function:
+def method_kernel(method: Method, calls: Sequence[Function], is_apart: bool = False) -> Function:
     """Return the kernel that a method runs with its options."""
     if isinstance(method, UpdateRule):
         raise Unsupported("an UpdateRule runs in Python")
-    source: Any = method.run
-    if getattr(sys.modules[source.__module__], source.__name__, None) is not source:
-        # No module names it, so it goes by the class that has its update rule, or else the kernel.
-        classes = type(method).__mro__
-        source = next(own for own in classes if vars(own).keys() & {"update", "run"})
-    return kernel(source, (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), calls)
+    return kernel(method, (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), calls, is_apart)
 
 
 def solver_record(function: Function, method: Method, n: int, tolerances: Tolerances) -> Block:

@@ -94,7 +94,8 @@ class BatchModule:
         else:
             test = kernel(quadratic.run, (INTEGER, *[FLOATS] * 4), [entry])
             arguments = *[INTEGER] * 2, *[FLOATS] * 3, *[INTEGER] * 4
-            calls = [kernel(moves.check_and_polish, arguments, [test, entry])]
+            # It is the longest of the kernels, and is called from several places.
+            calls = [kernel(moves.check_and_polish, arguments, [test, entry], is_apart=True)]
             record.check_and_polish, record.quadratic = calls[0].address, test.address
             record.first_squares, record.work_length = 1, work_length(self._n, self._n)
             links["work"] = Block.scratch(record.work_length)
@@ -131,6 +132,7 @@ class BatchModule:
             (pointers + 16 * k + 8).store(emitter.word(0))
 
         rows = []
+        column: Any
         for k, column in enumerate(columns):
             item, size = column.shape[1:], column.itemsize
             address = argument(Argument.COLUMNS + k) + i * (size * math.prod(item))

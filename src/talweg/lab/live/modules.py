@@ -56,9 +56,9 @@ def recorder() -> Function:
 @cache
 def verdict_kernels() -> VerdictKernels:
     def apart(source: Any, arguments: Sequence[Any], *calls: Function) -> Function:
-        return _apart(kernel(source, arguments, [EVALUATE, *calls]))
+        return kernel(source, arguments, [EVALUATE, *calls], is_apart=True)  # A page must be small.
 
-    searches = [_apart(method_kernel(method, [EVALUATE])) for method in (BFGS(), Shor())]
+    searches = [method_kernel(method, [EVALUATE], is_apart=True) for method in (BFGS(), Shor())]
     test, scaling = apart(quadratic.run, _OF_TEST), apart(scales.run, (*_OF_TEST, INTEGER))
     profiles = apart(profile.run, (*_OF_TEST, FLOATS, INTEGER), *searches)
     quick = apart(moves.check_and_polish, (*[INTEGER] * 2, *[FLOATS] * 3, *[INTEGER] * 4), test)
@@ -92,8 +92,3 @@ def _root(function: Any, calls: Sequence[Function]) -> Function:
     called = kernel(function, (INTEGER, INTEGER), calls)
     has_failed, result = emitter.call_kernel(called, *emitter.arguments)
     return emitter.finish(has_failed.select(emitter.word(session.FAILED), result))
-
-
-def _apart(function: Function) -> Function:
-    """Return a function that is not inlined, since a page should be small."""
-    return Function(function.source, function.signature, function.calls, is_apart=True)

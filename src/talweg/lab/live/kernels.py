@@ -15,6 +15,7 @@ from talweg.methods.first_order.oscillation import may_oscillate
 from talweg.methods.method import Method
 from talweg.methods.registry import METHODS
 from talweg.methods.search import Progress
+from talweg.native.kernel import Floats
 from talweg.solve.settings import read_settings
 from talweg.types import Options
 
@@ -32,15 +33,15 @@ def runs_in_page(solver: Solver) -> bool:
     return settings.trace is not False and settings.f_target is None
 
 
-def addable_solvers(benchmark: Benchmark, options: Options) -> list[Solver]:
+def addable_solvers(benchmark: Benchmark, options: Options, points: Floats) -> list[Solver]:
     """Return each method with those shared `options` that it takes, and with a rate to start from.
 
-    That is 1/L for a method with a stability limit, and otherwise its default. To tune it would
-    mean compiling every method for this machine too.
+    That is 1/L, by the curvature at these points, for a method with a stability limit. Others have
+    their defaults. To tune them would mean compiling every method for this machine too.
     """
     with np.errstate(all="ignore"):
-        hessian = np.nan_to_num(benchmark.problem.hessian(benchmark.start), posinf=0, neginf=0)
-        curvature = np.linalg.norm(hessian, 2)
+        hessians = np.nan_to_num([*map(benchmark.problem.hessian, points)], posinf=0, neginf=0)
+        curvature = np.linalg.norm(hessians, 2, axis=(1, 2)).max()
     solvers = []
     for name in NAMES:
         try:

@@ -34,7 +34,8 @@ def make_live(
     from talweg.lab.live.program import linked_function
 
     linked = linked_function(benchmark, _points_in_sight(data, benchmark, runs))
-    addable = addable_solvers(benchmark, shared)
+    minima = [run.result.run.x for run in runs if run.result.success]
+    addable = addable_solvers(benchmark, shared, np.array([runs[0].start, *minima]))
     compared = [run.solver for run in runs if runs_in_page(run.solver)]
     if not addable + compared:
         raise Unsupported("its options need Python")

@@ -63,6 +63,7 @@ def _opened(tab: Any, path: Path) -> Report:
 
 
 def drags(tab: Any, path: Path) -> Iterator[list[str]]:
+    tw.compare("booth").save(path)  # The first one may compile the kernels.
     for fun in ("bowl", "himmelblau", "rosenbrock", rosenbrock.using(n=10)):
         comparison = tw.compare(fun)
         writing = once(lambda comparison=comparison: comparison.save(path))  # type: ignore[misc]

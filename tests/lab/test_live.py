@@ -132,6 +132,8 @@ def test_the_command_on_screen_repeats_what_the_controls_have_set(talweg, visit,
     report("[value=whole]").check()
     report("#restore").click()
     assert (report.texts("#results td"), report.ticks("map")) == opening
+    report.enter("#start", ", ".join(map(str, repeated["start"])))  # The runners serve again.
+    assert report.runs()[0]["x"] == pytest.approx([-2.805118, 3.131313])
 
 
 def test_a_zoom_and_its_double_click_leave_the_start_alone(visit):

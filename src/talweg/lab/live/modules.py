@@ -28,9 +28,9 @@ EVALUATE = imported(4)
 """What kernels call as `Objective.entry`."""
 
 _SECONDS_A_LINE = 15
-# The kernels' constants are a few small tables. The page instantiates these three in reverse.
-_FOR_SEARCH = WebAssembly(constants=range(16, 4096))
-_FOR_VERDICT = WebAssembly(constants=range(4096, 8192))
+# The methods have no constants, and the verdict has a few small tables.
+_FOR_SEARCH = WebAssembly(constants=range(16, 16))
+_FOR_VERDICT = WebAssembly(constants=range(16, 8192))
 FOR_PROGRAM = WebAssembly(constants=range(8192, 1 << 31), words=4)
 _OF_TEST = INTEGER, *[FLOATS] * 4  # The objective, x, g, x0 and the work space.
 

@@ -1,7 +1,7 @@
 """The memory in which a page runs a method: its records, and where the page finds their fields.
 
 From the bottom, it holds the modules' constants, these records with the function's data, and the
-stack. The page adds the method's own memory and the history.
+stack. The page adds each method's own memory and history, and swaps the `records` of their runs.
 """
 
 from ctypes import Structure, c_double, c_int64
@@ -54,9 +54,10 @@ class Records:
             solver=solver,
             logbook=logbook,
             workspace=self._workspace(objective, solver, n, linked.cost),
-            start=Block.scratch(n),
+            start=(start := Block.scratch(n)),
         )
         self._named["blank"][0].links[Progress.logbook.offset // 8] = logbook
+        self._of_one_run = [objective, start, *(block for block, _ in self._named.values())]
         self._image = Image(self._session, has_one_thread=True)
 
     def _add(self, name: str, record: Structure, **links: Block) -> Block:
@@ -111,6 +112,7 @@ class Records:
             "session": self._image.address(self._session, base),
             "valueFrame": self._image.address(self._value_frame, base),
             "fields": fields,
+            "records": [(self._image.address(own, base), 8 * own.size) for own in self._of_one_run],
         }
 
 

@@ -5,7 +5,7 @@ import { element, write } from "base/dom.js";
 import { digits } from "base/numbers.js";
 import { onFrame, state, update } from "base/state.js";
 import { openControls } from "live/controls.js";
-import { loadModules } from "live/machine.js";
+import { Machine } from "live/machine.js";
 import { Runner } from "live/runner.js";
 import { Scenery } from "live/scenery.js";
 import { openStart } from "live/start.js";
@@ -15,7 +15,7 @@ const BUDGET = 12; // Milliseconds of a frame for the methods. What is left goes
 
 export class LiveLab {
   /** For each entry: its `runner`, and the `key` of what that was last asked to run. */
-  jobs = new WeakMap();
+  jobs = new Map();
 
   constructor() {
     onFrame(() => this.isOpen && this.run());
@@ -23,8 +23,8 @@ export class LiveLab {
 
   async open(map) {
     try {
-      await loadModules();
-      map.scenery = new Scenery();
+      this.machine = await Machine.load();
+      map.scenery = new Scenery(this.machine);
       // A first run has the browser compile, which would otherwise hold up the first drag.
       for (const entry of state.entries.filter(({ kernel }) => kernel))
         this.begin(entry, null).advance();
@@ -46,10 +46,20 @@ export class LiveLab {
   }
 
   begin(entry, key) {
-    const runner = this.jobs.get(entry)?.runner ?? new Runner(entry.kernel);
+    const runner = this.jobs.get(entry)?.runner ?? this.runnerFor(entry.kernel);
     this.jobs.set(entry, { runner, key });
     runner.begin(state.start, { ...entry.settings });
     return runner;
+  }
+
+  /** Return a runner. Memory is never given back, so that of a removed entry serves again. */
+  runnerFor(kernel) {
+    for (const [entry, { runner }] of this.jobs) {
+      if (entry.kernel !== kernel || state.entries.includes(entry)) continue;
+      this.jobs.delete(entry);
+      return runner;
+    }
+    return new Runner(this.machine, kernel);
   }
 
   run() {

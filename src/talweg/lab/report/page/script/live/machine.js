@@ -3,41 +3,65 @@
 import { bytesOf, data } from "base/data.js";
 
 const PAGE = 65536;
-const modules = new Map();
-let image = null;
 
 function inflated(base64) {
   const stream = new Blob([bytesOf(base64)]).stream();
   return new Response(stream.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
 }
 
-/** Compile all modules. It throws if the browser cannot run them. */
-export async function loadModules() {
-  image = new Uint8Array(await inflated(data.live.image));
-  const compile = async ([name, code]) =>
-    modules.set(name, await WebAssembly.compile(await inflated(code)));
-  await Promise.all(Object.entries(data.live.modules).map(compile));
-}
-
-/** A memory with the records of one run, and the function's program. All addresses are in bytes. */
+/**
+ * The modules in their memory. All addresses are in bytes.
+ *
+ * A browser has room for only about a hundred memories, so all runs share this one. They take
+ * turns in the same records, as processes do in a processor's registers.
+ */
 export class Machine {
-  constructor() {
-    const { base, stackTop } = data.live;
-    this.memory = new WebAssembly.Memory({ initial: Math.ceil(stackTop / PAGE) });
-    this.free = stackTop;
-    this.imports = {
-      __linear_memory: this.memory,
+  /** The one function of each module, which takes and returns BigInts. */
+  entries = {};
+  context = null;
+
+  /** Return a machine, or throw if the browser cannot run the modules. */
+  static async load() {
+    const { base, stackTop, modules, imported, image } = data.live;
+    const memory = new WebAssembly.Memory({ initial: Math.ceil(stackTop / PAGE) });
+    const machine = Object.assign(new Machine(), { memory, free: stackTop });
+    const env = {
+      __linear_memory: memory,
       __stack_pointer: new WebAssembly.Global({ value: "i32", mutable: true }, stackTop),
       __indirect_function_table: new WebAssembly.Table({ initial: 1, element: "anyfunc" }),
     };
-    this.evaluate = this.imports[data.live.imported] = this.entryOf("program");
-    new Uint8Array(this.memory.buffer).set(image, base);
+    const compile = async (name) => [
+      name,
+      await WebAssembly.compile(await inflated(modules[name])),
+    ];
+    // In this order, each leaves the constants of those before it alone.
+    const names = new Set(["program", "verdict", ...Object.keys(modules)]);
+    for (const [name, module] of await Promise.all([...names].map(compile))) {
+      const { exports } = new WebAssembly.Instance(module, { env });
+      [machine.entries[name]] = Object.values(exports);
+      env[imported] ??= machine.entries.program;
+    }
+    new Uint8Array(memory.buffer).set(new Uint8Array(await inflated(image)), base);
+    machine.unused = machine.records().map((record) => record.slice());
+    return machine;
   }
 
-  /** Return the one function of a module, which takes and returns BigInts. */
-  entryOf(name) {
-    const { exports } = new WebAssembly.Instance(modules.get(name), { env: this.imports });
-    return Object.values(exports)[0];
+  records() {
+    return data.live.records.map((span) => new Uint8Array(this.memory.buffer, ...span));
+  }
+
+  /** Return the records of a run that has not been set up, for `switchTo`. */
+  newContext() {
+    return this.unused.map((record) => record.slice());
+  }
+
+  switchTo(context) {
+    if (context === this.context) return;
+    this.records().forEach((record, i) => {
+      this.context?.[i].set(record);
+      record.set(context[i]);
+    });
+    this.context = context;
   }
 
   /** Return the address of so many new words. Earlier views of the memory are then void. */

@@ -2,7 +2,6 @@
 
 import { data } from "base/data.js";
 import { difference, largest, range } from "base/numbers.js";
-import { Machine } from "live/machine.js";
 import { messageOf } from "live/messages.js";
 import { isCurve } from "race/plane.js";
 
@@ -10,14 +9,13 @@ const TIMED = 0.3; // Milliseconds. Browsers blur their clocks, so a quicker run
 
 export class Runner {
   /** `kernel` is what `kernel_data` in lab/live/methods.py says of the method. */
-  constructor(kernel) {
+  constructor(machine, kernel) {
     const { session, n, rows, columns } = data.live;
-    const machine = new Machine();
-    // In this order, each leaves the constants of those before it alone.
-    const [judge, step] = ["verdict", kernel.module].map((name) => machine.entryOf(name));
+    const [step, judge] = [kernel.module, "verdict"].map((name) => machine.entries[name]);
     const calling = (entry) => (number) => Number(entry(BigInt(session), BigInt(number)));
     Object.assign(this, { kernel, machine, step: calling(step), judge: calling(judge) });
 
+    machine.switchTo((this.context = machine.newContext()));
     this.options = machine.allocate(kernel.options.length);
     machine.set({
       ...kernel.fields,
@@ -37,6 +35,7 @@ export class Runner {
 
   begin(start, settings) {
     const { machine, kernel } = this;
+    machine.switchTo(this.context);
     const options = machine.floats(this.options, kernel.options.length);
     options.set(kernel.options);
     for (const [name, value] of Object.entries(settings)) {
@@ -54,6 +53,7 @@ export class Runner {
 
   /** Take about a millisecond's steps and, after the last, have the end judged. */
   advance() {
+    this.machine.switchTo(this.context);
     const began = performance.now();
     const slice = () => {
       const stop = this.step(data.live.slice);
@@ -71,6 +71,7 @@ export class Runner {
 
   /** Return the run so far, in the form of a recorded one. It holds until the next `begin`. */
   run() {
+    this.machine.switchTo(this.context);
     const { machine, start, kernel } = this;
     const { verdicts, minima, divergence } = data.live;
     const memory = machine.get("solver.memory") + 8 * machine.get("progress.offset");

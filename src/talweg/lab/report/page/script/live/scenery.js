@@ -3,7 +3,6 @@
 import { data } from "base/data.js";
 import { clamp, difference, digits, largest, range, rounded } from "base/numbers.js";
 import { state } from "base/state.js";
-import { Machine } from "live/machine.js";
 import { embed, isCurve, project } from "race/plane.js";
 import { bestRun } from "race/runs.js";
 
@@ -14,19 +13,22 @@ export function withinBounds(x) {
 }
 
 export class Scenery {
-  constructor() {
-    this.machine = new Machine();
-    this.point = this.machine.allocate(data.live.n);
-    this.words = [data.live.valueFrame, this.point, this.point, this.point].map(BigInt);
-    this.x = this.machine.floats(this.point, data.live.n);
-    this.all = this.machine.floats(0);
+  constructor(machine) {
+    this.machine = machine;
+    this.point = machine.allocate(data.live.n);
     this.end = data.scenes.end;
   }
 
-  valueAt(x) {
-    this.x.set(x);
-    const answer = Number(this.machine.evaluate(...this.words));
-    return answer && Number.isFinite(this.all[answer / 8]) ? this.all[answer / 8] : NaN;
+  /** Return the function, with NaN where it has no value. It holds until the memory grows. */
+  evaluator() {
+    const { machine, point } = this;
+    const words = [data.live.valueFrame, point, point, point].map(BigInt);
+    const all = machine.floats(0);
+    return (x) => {
+      all.set(x, point / 8);
+      const answer = Number(machine.entries.program(...words));
+      return answer && Number.isFinite(all[answer / 8]) ? all[answer / 8] : NaN;
+    };
   }
 
   /** Return the scene of the present view. That of the end follows the best minimum. */
@@ -68,7 +70,8 @@ export class Scenery {
     const violation = data.live.bounds && Float32Array.from(points, excessOver);
     // Two cells of the values on the bounds let the contours reach the edge.
     const rim = 2 * largest(difference(points[0], points[isCurve ? 1 : length + 1]));
-    const valueOf = (x, i) => (violation?.[i] > rim ? NaN : this.valueAt(withinBounds(x)));
+    const valueAt = this.evaluator();
+    const valueOf = (x, i) => (violation?.[i] > rim ? NaN : valueAt(withinBounds(x)));
     const values = Float64Array.from(points, valueOf);
     if (isCurve) return { window, violation, values };
     const scale = scaleOf(values);

@@ -30,7 +30,7 @@ def command() -> Rows:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.html")
         words = [sys.executable, "-m", "talweg", "compare", "rosenbrock", "--out", str(report)]
-        caches = {"NUMBA_CACHE_DIR": folder}
+        caches = {"NUMBA_CACHE_DIR": folder, "TALWEG_CACHE_DIR": folder}
         said: list[str] = []
 
         def call() -> None:

@@ -1,5 +1,6 @@
 """A method's kernel and its `CompiledSolver`, for a linked module."""
 
+from collections.abc import Sequence
 from ctypes import sizeof
 
 import numpy as np
@@ -25,12 +26,24 @@ def linked_solver(
 
     The options and the tolerances are data, so other values need no other code.
     """
+    function = method_kernel(method, [entry])
+    return function, solver_record(function, method, n, tolerances)
+
+
+def method_kernel(method: Method, calls: Sequence[Function], is_apart: bool = False) -> Function:
+    """Return the kernel that a method runs with its options."""
     if isinstance(method, UpdateRule):
         raise Unsupported("an UpdateRule runs in Python")
-    function = kernel(method, (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), [entry])
+    return kernel(method, (INTEGER, INTEGER, FLOATS, INTEGER, FLOATS), calls, is_apart)
+
+
+def solver_record(function: Function, method: Method, n: int, tolerances: Tolerances) -> Block:
+    """Return the `CompiledSolver` of a method whose kernel is this function."""
     run = Run(method, np.zeros(n), tolerances)
-    return function, Block.of_record(
-        CompiledSolver(function.address, option_count=len(method.packed), length=len(run.memory)),
+    record = CompiledSolver(function.address, takes_widths=method.name == "shor")
+    record.option_count, record.length = len(method.packed), len(run.memory)
+    return Block.of_record(
+        record,
         options=Block(method.packed),
         memory=Block.scratch(len(run.memory)),
         progress=Block.scratch(sizeof(Progress) // 8),

@@ -38,6 +38,8 @@ class Solver:
     needs_tuning: bool
     """Whether the method takes a rate, and the user has left it open."""
     is_tuned: bool = False
+    has_own_label: bool = False
+    """Whether the user has given the label."""
 
     @property
     def name(self) -> str:
@@ -60,12 +62,17 @@ class Solver:
             f"{self.label} (lr={format_setting(self.rate)}, tuned)" if self.is_tuned else self.label
         )
 
-    def solve(self, benchmark: Benchmark, start: Floats, **options: Any) -> Result:
+    def options_for(self, benchmark: Benchmark, **options: Any) -> Options:
+        """Return the options of a run, with these in addition, and with a limit on evaluations."""
         options = {"progress": False, **self.options, **options}
         if not any(SYNONYMS.get(name, name) == "maxfev" for name in options):
             options["maxfev"] = max(_WORK_PER_RUN / benchmark.cost, _FEWEST_EVALUATIONS)
+        return options
+
+    def solve(self, benchmark: Benchmark, start: Floats, **options: Any) -> Result:
+        given = self.options_for(benchmark, **options)
         with np.errstate(all="ignore"):  # Overflow is to be expected of a method that diverges.
-            return benchmark.problem.minimize(start, self.method, options=options)
+            return benchmark.problem.minimize(start, self.method, options=given)
 
     def timed(self, benchmark: Benchmark, start: Floats, record: bool) -> tuple[Result, float]:
         """Return a result, and the least seconds that it takes once compiled."""
@@ -152,7 +159,7 @@ def read_solvers(
     solvers = []
     seen: Counter[str] = Counter()
     for label, spec in list_methods(_default_methods(benchmark) if methods is None else methods):
-        solver = read_solver(spec, shared)
+        solver = replace(read_solver(spec, shared), has_own_label=label is not None)
         check_supports(solver, benchmark)
         label = solver.label if label is None else label
         seen[label] += 1

@@ -16,6 +16,8 @@ from .fitting.likelihood import LikelihoodFit as LikelihoodFit
 from .fitting.likelihood import fit_likelihood as fit_likelihood
 from .fitting.orthogonal.result import OrthogonalFit as OrthogonalFit
 from .fitting.result import Fit as Fit
+from .fitting.roots.result import RootResult as RootResult
+from .fitting.roots.root import root as root
 from .fitting.sharded import ShardedFit as ShardedFit
 from .global_search.minima import GlobalResult as GlobalResult
 from .global_search.minima import Minimum as Minimum
@@ -64,6 +66,12 @@ from .solve.minimize import maximize as maximize
 from .solve.minimize import minimize as minimize
 from .solve.problem import Problem as Problem
 from .solve.result import Result as Result
+from .solve.scalar import minimize_scalar as minimize_scalar
+from .solve.scipy_classes import Bounds as Bounds
+from .solve.scipy_classes import LinearConstraint as LinearConstraint
+from .solve.scipy_classes import NonlinearConstraint as NonlinearConstraint
+from .solve.scipy_classes import OptimizeResult as OptimizeResult
+from .solve.scipy_classes import OptimizeWarning as OptimizeWarning
 from .verdict.finding import Finding as Finding
 from .verdict.verdict import Verdict as Verdict
 

@@ -2,10 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from html import escape
 from textwrap import fill
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,20 @@ from talweg.storage.schema import Codec, Schema
 from talweg.verdict.verdict import Verdict
 
 JSON_VERSION = 1
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as derived
+else:
+
+    class derived:
+        """A property that can be overwritten, as SciPy's callers overwrite a result's fields."""
+
+        def __init__(self, func: Callable[[Any], Any]) -> None:
+            self.func, self.__doc__ = func, func.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            return self if instance is None else self.func(instance)
 
 
 class BaseResult(Stored, ABC):

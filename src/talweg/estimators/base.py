@@ -8,7 +8,12 @@ from numpy.typing import ArrayLike
 from scipy.sparse import sparray, spmatrix
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import assert_all_finite, check_random_state
+from sklearn.utils import (
+    assert_all_finite,
+    check_array,
+    check_consistent_length,
+    check_random_state,
+)
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from talweg.errors import DomainError
@@ -22,6 +27,7 @@ from talweg.methods.method import Method
 from talweg.methods.options import NOT_NEGATIVE, whole
 from talweg.methods.registry import find_method
 from talweg.methods.stored import METHOD
+from talweg.native.kernel import Floats
 from talweg.problem.masks import refuse_masked
 from talweg.storage import VERSION, restore
 from talweg.storage.schema import Data
@@ -35,6 +41,27 @@ _DEFAULT_BATCH = 200
 _DIVERGENCE_FACTOR = 1e3  # A loss that ends this many times above its first epoch's is an error.
 _BLOCK = 1 << 19  # Activations in a block of a full batch, which tracing computes in NumPy.
 _FEWEST_ROWS = 2000  # In a block, since each block costs a full-sized gradient.
+
+
+def read_weights(given: Any, rows: int) -> Floats:
+    """Return a weight for each row."""
+    refuse_masked(given, "sample_weight")
+    if np.isscalar(given):
+        given = np.full(rows, given)
+    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    check_consistent_length(weights, np.empty(rows))
+    if weights.ndim != 1 or weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must be flat, with none negative and not all zero.")
+    return weights
+
+
+def weighted_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Floats | None]:
+    """Return the rows that have any weight, and their weights if there are any."""
+    if sample_weight is None:
+        return X, y, None
+    weights = read_weights(sample_weight, X.shape[0])
+    kept = np.flatnonzero(weights)
+    return (X, y, weights) if len(kept) == len(weights) else (X[kept], y[kept], weights[kept])
 
 
 class Regressor(RegressorMixin):

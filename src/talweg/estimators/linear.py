@@ -6,11 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import assert_all_finite, check_array, check_consistent_length
+from sklearn.utils import assert_all_finite
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from talweg.estimators.base import Classifier, Estimator, MatrixLike, RandomStateLike, Regressor
+from talweg.estimators.base import (
+    Classifier,
+    Estimator,
+    MatrixLike,
+    RandomStateLike,
+    Regressor,
+    read_weights,
+    weighted_rows,
+)
 from talweg.estimators.blas import one_blas_thread
 from talweg.estimators.whitening import whiten
 from talweg.learn.config import is_stochastic
@@ -28,7 +36,6 @@ from talweg.methods.method import Method
 from talweg.methods.options import FLAG, numbers
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.native.kernel import Floats
-from talweg.problem.masks import refuse_masked
 from talweg.trace.libraries import is_sparse
 
 _MOST_DENSE = 1 << 24  # Entries of a sparse matrix that is still made dense, to be whitened.
@@ -138,7 +145,8 @@ class LinearRegression(Regressor, _Linear):
         X, y = self._read(X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         has_intercept = FLAG.check("fit_intercept", self.fit_intercept)
         Y = np.asarray(y, float).reshape(len(y), -1)
-        weights = None if sample_weight is None else _read_weights(sample_weight, len(y))
+        weights = None if sample_weight is None else read_weights(sample_weight, len(y))
+        weights = None if weights is None else weights / weights.mean()
         if is_sparse(X) and X.shape[0] * X.shape[1] > _MOST_DENSE:
             y_mean = np.average(Y, axis=0, weights=weights) * has_intercept
             W, intercept = self._regress(X, Y - y_mean, weights, has_intercept)
@@ -245,8 +253,7 @@ class LogisticRegression(Classifier, _Linear):
         self.random_state = random_state
 
     @one_blas_thread()
-    def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
-        # A NaN in X shows in the loss, which saves a pass over the data.
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
 
         Parameters
@@ -255,13 +262,16 @@ class LogisticRegression(Classifier, _Linear):
             The samples.
         y : array_like
             The labels, of at least two classes.
+        sample_weight : array_like of shape (n_samples,), optional
+            A non-negative weight for each sample, which counts as so many copies of it.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        X, y = self._read(X, y, ensure_all_finite=False)
+        # A NaN in X shows in the loss, which saves a pass over the data.
+        X, y, weights = weighted_rows(*self._read(X, y, ensure_all_finite=False), sample_weight)
         if y.dtype.kind not in "iub":
             check_classification_targets(y)
         # With counts, NumPy sorts, which is quicker than the hashing of a plain `unique`.
@@ -271,7 +281,12 @@ class LogisticRegression(Classifier, _Linear):
         labels, is_binary = np.searchsorted(self.classes_, y), len(self.classes_) == 2
         data, rows = [X, labels[:, None].astype(float) if is_binary else labels], float(len(y))
         if self.class_weight is not None:
-            weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y)[labels]
+            of_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            if weights is not None and self.class_weight == "balanced":
+                totals = np.bincount(labels, weights)
+                of_class = totals.mean() / totals
+            weights = of_class[labels] * (1.0 if weights is None else weights)
+        if weights is not None:
             data, rows = [*data, weights / weights.mean()], weights.sum()
         network = Network(
             "identity",
@@ -383,8 +398,8 @@ def _preconditioned(network: Network, sample: tuple[Any, ...], layers: Layers) -
     """Precondition `network` by the inverse square root of a subsample's Hessian at `layers`."""
     X, _, *weights = sample
     p = probabilities(outputs(layers, X, "identity"))
-    variance = np.mean(p * (1 - p), axis=1) * (weights[0] if weights else 1.0)
-    variance = (variance + 0.05 * variance.mean()) / len(X)
+    variance, weight = np.mean(p * (1 - p), axis=1), weights[0] if weights else 1.0
+    variance = (variance + 0.05 * np.mean(variance * weight)) * weight / len(X)
     A = np.column_stack([X, np.full(len(X), float(network.has_biases))])
     A *= np.sqrt(variance)[:, None]
     H = A.T @ A + np.diag([network.alpha / network.rows] * X.shape[1] + [0])
@@ -393,15 +408,3 @@ def _preconditioned(network: Network, sample: tuple[Any, ...], layers: Layers) -
     # A direction without curvature in the subsample may have some in the other rows.
     eigenvalues = np.where(eigenvalues > 1e-12, eigenvalues, 1.0)
     return replace(network, basis=(vectors / np.sqrt(eigenvalues)) @ vectors.T / units[:, None])
-
-
-def _read_weights(given: Any, rows: int) -> Floats:
-    """Return a weight for each row, with a mean of 1."""
-    refuse_masked(given, "sample_weight")
-    if np.isscalar(given):
-        given = np.full(rows, given)
-    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
-    check_consistent_length(weights, np.empty(rows))
-    if weights.ndim != 1 or weights.min() < 0 or not weights.any():
-        raise ValueError("sample_weight must be flat, with none negative and not all zero.")
-    return weights / weights.mean()

@@ -10,7 +10,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
 from sklearn.utils.validation import column_or_1d
 
-from talweg.estimators.base import Classifier, Estimator, MatrixLike, RandomStateLike, Regressor
+from talweg.estimators.base import (
+    Classifier,
+    Estimator,
+    MatrixLike,
+    RandomStateLike,
+    Regressor,
+    weighted_rows,
+)
 from talweg.learn.config import is_stochastic
 from talweg.learn.network import (
     ACTIVATIONS,
@@ -103,7 +110,13 @@ class _Perceptron(Estimator):
         return not (hasattr(self, "coefs_") and (is_partial or self.warm_start))
 
     def _learn(
-        self, X: Any, y: Any, error: Callable[..., Any], units: int, is_partial: bool
+        self,
+        X: Any,
+        y: Any,
+        weights: Floats | None,
+        error: Callable[..., Any],
+        units: int,
+        is_partial: bool,
     ) -> Self:
         """Train on targets as `error` takes them, for one epoch if it `is_partial`."""
         activation = one_of(*ACTIVATIONS).check("activation", self.activation)
@@ -122,12 +135,16 @@ class _Perceptron(Estimator):
             start = replace(self.training_, x=start) if is_partial else start
         # As in scikit-learn, a stochastic solver applies the whole penalty to each minibatch.
         rows = 0 if is_stochastic(method) else len(y)
-        network = Network(activation, error, NOT_NEGATIVE.check("alpha", self.alpha), rows)
+        alpha, data = NOT_NEGATIVE.check("alpha", self.alpha), [X, y]
+        if weights is not None:  # The penalty is divided by the total weight, in place of the rows.
+            alpha /= float(weights.mean())
+            data.append((weights / weights.mean()).astype(X.dtype))
+        network = Network(activation, error, alpha, rows)
         left, done = 1 if is_partial else self.max_iter, len(self.loss_curve_)
         while True:
             options = self._options(method, len(y), is_partial) | {"seed": seed}
             options["epochs"] = whole(1).check("max_iter", left)
-            start = self._train(network, start, (X, y), method, **options)
+            start = self._train(network, start, tuple(data), method, **options)
             self.loss_curve_ += start.history.loss.tolist()
             left -= start.epochs
             rate = method.rate if isinstance(method, FirstOrder) and is_stochastic(method) else 0.0
@@ -242,7 +259,7 @@ class MLPClassifier(Classifier, _Perceptron):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train the network.
 
         Parameters
@@ -251,16 +268,24 @@ class MLPClassifier(Classifier, _Perceptron):
             The samples.
         y : array_like
             The labels, or a binary matrix with a column for each label.
+        sample_weight : array_like of shape (n_samples,), optional
+            A non-negative weight for each sample, which counts as so many copies of it.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        return self._fit(X, y, None, is_partial=False)
+        return self._fit(X, y, sample_weight, None, is_partial=False)
 
     @available_if(_Perceptron._is_stochastic)
-    def partial_fit(self, X: MatrixLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Train for one more epoch, keeping the optimiser state.
 
         Parameters
@@ -271,6 +296,8 @@ class MLPClassifier(Classifier, _Perceptron):
             The labels, or a binary matrix with a column for each label.
         classes : array_like, optional
             All labels that will occur. The first call needs them.
+        sample_weight : array_like of shape (n_samples,), optional
+            A non-negative weight for each sample, which counts as so many copies of it.
 
         Returns
         -------
@@ -279,9 +306,9 @@ class MLPClassifier(Classifier, _Perceptron):
         """
         if classes is None and self._is_fresh(is_partial=True):
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        return self._fit(X, y, classes, is_partial=True)
+        return self._fit(X, y, sample_weight, classes, is_partial=True)
 
-    def _fit(self, X: Any, y: Any, classes: Any, is_partial: bool) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any, is_partial: bool) -> Self:
         is_fresh = self._is_fresh(is_partial)
         X, y = self._read(X, y, multi_output=True, reset=is_fresh)
         check_classification_targets(y)
@@ -289,7 +316,8 @@ class MLPClassifier(Classifier, _Perceptron):
         if self._is_multilabel:
             y = y.toarray() if is_sparse(y) else y
             self.classes_, self._label_type = np.arange(y.shape[1]), y.dtype
-            return self._learn(X, y.astype(X.dtype), binary_cross_entropy, y.shape[1], is_partial)
+            data = weighted_rows(X, y.astype(X.dtype), sample_weight)
+            return self._learn(*data, binary_cross_entropy, y.shape[1], is_partial)
         y = column_or_1d(y, warn=True)
         if is_fresh:
             self.classes_ = unique_labels(y if classes is None else classes)
@@ -297,11 +325,11 @@ class MLPClassifier(Classifier, _Perceptron):
             raise ValueError(f"classes is {classes}, but was {self.classes_} before.")
         if len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y holds {unknown}, which is not among the classes {self.classes_}.")
-        labels = np.searchsorted(self.classes_, y)
+        X, labels, weights = weighted_rows(X, np.searchsorted(self.classes_, y), sample_weight)
         if len(self.classes_) == 2:
             column = labels[:, None].astype(X.dtype)
-            return self._learn(X, column, binary_cross_entropy, 1, is_partial)
-        return self._learn(X, labels, cross_entropy, len(self.classes_), is_partial)
+            return self._learn(X, column, weights, binary_cross_entropy, 1, is_partial)
+        return self._learn(X, labels, weights, cross_entropy, len(self.classes_), is_partial)
 
     def predict_proba(self, X: MatrixLike) -> Floats:
         """Return the probabilities of the classes.
@@ -431,7 +459,7 @@ class MLPRegressor(Regressor, _Perceptron):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train the network.
 
         Parameters
@@ -440,16 +468,20 @@ class MLPRegressor(Regressor, _Perceptron):
             The samples.
         y : array_like
             The targets, with a column for each output if there are several.
+        sample_weight : array_like of shape (n_samples,), optional
+            A non-negative weight for each sample, which counts as so many copies of it.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        return self._fit(X, y, is_partial=False)
+        return self._fit(X, y, sample_weight, is_partial=False)
 
     @available_if(_Perceptron._is_stochastic)
-    def partial_fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Train for one more epoch, keeping the optimiser state.
 
         Parameters
@@ -458,18 +490,22 @@ class MLPRegressor(Regressor, _Perceptron):
             The samples.
         y : array_like
             The targets, with a column for each output if there are several.
+        sample_weight : array_like of shape (n_samples,), optional
+            A non-negative weight for each sample, which counts as so many copies of it.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        return self._fit(X, y, is_partial=True)
+        return self._fit(X, y, sample_weight, is_partial=True)
 
-    def _fit(self, X: Any, y: Any, is_partial: bool) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, is_partial: bool) -> Self:
         X, y = self._read(X, y, multi_output=True, y_numeric=True, reset=self._is_fresh(is_partial))
         Y = y.reshape(len(y), -1).astype(X.dtype)
-        return self._learn(X, Y, squared_error, Y.shape[1], is_partial)
+        return self._learn(
+            *weighted_rows(X, Y, sample_weight), squared_error, Y.shape[1], is_partial
+        )
 
     def predict(self, X: MatrixLike) -> Floats:
         """Predict the targets.

@@ -80,6 +80,8 @@ class FitArguments:
     shared: Sequence[str] = ()
     """The names of the parameters that the data sets of a batch share."""
     tied: Mapping[str, ExpressionLike] | None = None
+    checks_x = True
+    """Whether the predictors must be finite."""
 
     def __init__(
         self,
@@ -195,5 +197,5 @@ class FitArguments:
             jac = bound.jac and partial(jacobian_in_parts, bound.jac, complex_shape(data))
             bound = bound._replace(model=model, jac=jac)
         else:
-            data = read_data(*given, probe_of(bound.model, start))
+            data = read_data(*given, probe_of(bound.model, start), self.checks_x)
         return self.problem(bound, data, bound.parameters.box), start

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from talweg.errors import DomainError
 from talweg.fitting.arguments import FitArguments
 from talweg.fitting.complex_data import is_complex
 from talweg.fitting.losses import LossLike
-from talweg.fitting.model import named_layout
+from talweg.fitting.minpack import pivoted_factors, transposed
+from talweg.fitting.model import named_layout, residual_function
 from talweg.fitting.poisson import PoissonLoss, deviance_residuals
 from talweg.fitting.predictors import Predictors
 from talweg.fitting.problem import FitProblem, Solution
 from talweg.fitting.settings import UNBOUNDED
 from talweg.fitting.signature import Model, parameter_names
 from talweg.inference.parametrisation import ExpressionLike
+from talweg.problem.evaluator import Evaluator
 from talweg.solve.inputs import point_of
 from talweg.types import BoundsLike, Callback, FunctionLike, JacobianLike, Options, PointLike
 
@@ -67,7 +70,7 @@ def curve_fit(
     absolute_sigma : bool, optional
         Whether `sigma` is absolute. If not, the covariance is scaled by the reduced chi-square.
     check_finite : bool, optional
-        Has no effect: the data are always checked.
+        If False, `xdata` may hold NaN or infinity for the model to deal with. `ydata` never may.
     bounds : tuple, dict or Bounds, optional
         `(lower, upper)`, or `(low, high)` pairs by name. Equal bounds fix a parameter.
     method : {"trf", "dogbox", "lm"}, optional
@@ -87,7 +90,8 @@ def curve_fit(
     callback : callable, optional
         Called after each iteration, as for `minimize`.
     **options
-        Limits and tolerances, such as `maxfev`, `maxtime` and `ftol`.
+        Limits and tolerances, such as `maxfev`, `maxtime` and `ftol`. With `col_deriv`, `jac`
+        returns a row for each parameter.
 
     Returns
     -------
@@ -97,6 +101,7 @@ def curve_fit(
         Their covariance. It is infinite for an undetermined parameter, which a warning names.
     infodict, mesg, ier : dict, str, int
         With `full_output`: `nfev` and the weighted residuals `fvec`, the message, and 1.
+        Where SciPy would use MINPACK, also its QR factorisation: `fjac`, `ipvt` and `qtf`.
 
     Raises
     ------
@@ -124,8 +129,11 @@ def curve_fit(
         p0 = p0.to_numpy()  # SciPy takes a Series by position.
     if method is None and "maxfev" in options and bounds is not UNBOUNDED:
         method = "trf"  # As in SciPy, where that changes what `maxfev` counts.
+    if options.pop("col_deriv", False) and callable(jac):
+        jac = partial(transposed, jac)
     how = absolute_sigma, loss, f_scale, jac, nan_policy, options or None, method
     arguments = FitArguments(f, p0, bounds, None, *how)
+    arguments.checks_x = check_finite is None or bool(check_finite)
     problem, start = arguments.single_problem(arguments.bind_by_position(xdata, ydata, sigma))
     solution = _solve_from_ones(problem, callback) if p0 is None else problem.solve(start, callback)
 
@@ -144,6 +152,14 @@ def curve_fit(
     if isinstance(problem.loss, PoissonLoss):
         fvec = deviance_residuals(fvec + problem.data.y.ravel(), problem.data.y.ravel())
     info = {"nfev": result.nfev, "fvec": fvec}
+    if problem.box is None and problem.loss is None and str(method).lower() in ("none", "lm"):
+        residuals = residual_function(
+            problem.model, problem.data, problem.layout, None, problem.jac
+        )
+        common = arguments.settings.common
+        evaluator = Evaluator(residuals.with_steps(common.steps), popt, common.trace)
+        info |= pivoted_factors(evaluator.jacobian(popt), fvec)
+        info["nfev"] += evaluator.blackbox.nfev
     return popt, pcov, info, result.message, 1
 
 

@@ -44,7 +44,7 @@ def solve_large_scale(
     # L-BFGS gets the time of one dense step. If that is not enough, little is lost.
     steps = int((n * evaluator.work + n**3 / 4) / (evaluator.work + 30 * n))
     run = solve.try_for(min(steps, FIRST_STEPS), LBFGS(), x0)
-    if _is_unfinished(solve, run) and (linearize := _sparse_linearization(evaluator, run.x, x0)):
+    if _is_unfinished(solve, run) and (linearize := sparse_linearization(evaluator, run.x, x0)):
         return _solve_sparse(solve, linearize, method, run.x.copy(), x0)
     if _is_unfinished(solve, run) and n > MAX_VARIABLES:
         run.tolerances = settings.tolerances
@@ -61,7 +61,7 @@ def _is_unfinished(solve: Solve, run: Run) -> bool:
     return run.stop in (Stop.STALLED, Stop.ITERATIONS) and not solve.is_spent
 
 
-def _sparse_linearization(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
+def sparse_linearization(evaluator: SquaresEvaluator, x: Floats, x0: Floats) -> "Linearize | None":
     """Return a function for the residuals and their exact Jacobian, if that is sparse near x."""
     from talweg.problem.sparse.derivatives import generic_point, sparse_jacobian
 

@@ -28,9 +28,10 @@ from talweg.native.kernel import Floats
 from talweg.problem.blackbox.calls import BlackBox, ComplexValues, dense
 from talweg.problem.blackbox.prefetching import Prefetcher
 from talweg.problem.evaluator import Derivatives, Evaluator
-from talweg.problem.function import Function
+from talweg.problem.function import Function, unpacked_args
 from talweg.problem.objective import Objective
 from talweg.problem.residuals import SquaresEvaluator
+from talweg.results import derived
 from talweg.solve.inputs import read_function, read_jacobian
 from talweg.solve.result import Result
 from talweg.storage.schema import Data
@@ -86,6 +87,7 @@ class LeastSquaresResult(Result):
     """
 
     extras = ("cost", "grad", "optimality", "active_mask")
+    fun: Floats  # type: ignore[assignment]
 
     _kind = "LeastSquaresResult"
     _transient = (*Result._transient, "_residuals", "_trace")
@@ -106,6 +108,7 @@ class LeastSquaresResult(Result):
     ) -> None:
         """`known` are the residuals and their Jacobian, unless they are still to be computed."""
         vars(self).update(vars(result))
+        vars(self).pop("jac", None)  # That is the gradient.
         x, box = self.run.x, residuals.box
         self._residuals = residuals
         self._trace = trace
@@ -174,14 +177,17 @@ class LeastSquaresResult(Result):
     def stderr(self) -> PointLike:
         return self.layout.build(np.sqrt(self.covariance.diagonal()))
 
-    @property
+    @derived
     def status(self) -> int:
         return _STATUS.get(self.verdict, -1)
 
+    def _value_row(self) -> tuple[str, str]:
+        return "cost", f"{self.cost:.12g}"
+
     def summary(self) -> list[tuple[str, str]]:
-        scalar = object.__new__(Result)
-        vars(scalar).update(vars(self), fun=self.cost)
-        return [("cost" if label == "fun" else label, text) for label, text in scalar.summary()]
+        own = LeastSquaresResult.extras
+        rows = super().summary()
+        return rows[:3] + [row for row in rows[3:] if row[0] not in own]
 
     def _json_fields(self) -> dict[str, Any]:
         fields = super()._json_fields()
@@ -252,7 +258,7 @@ def least_squares(
         The most evaluations, apart from those that make a Jacobian by differences. `nfev` has all.
     verbose : int, optional
         If not 0, the result is printed.
-    args : tuple or list, optional
+    args : tuple, list or array, optional
         Further arguments of `fun` and `jac`.
     kwargs : dict, optional
         Their keyword arguments.
@@ -285,10 +291,10 @@ def least_squares(
     if not callable(fun):
         raise TypeError(f"fun must be a function that returns the residuals, not {fun!r:.80}.")
     limits: dict[str, Any] = {"ftol": ftol, "xtol": xtol, "gtol": gtol, "max_nfev": max_nfev}
-    limits |= {"diff_step": diff_step, "workers": workers}
+    limits |= {"diff_step": diff_step, "workers": workers, "tr_solver": tr_solver}
     settings = read_fit_settings(method, limits | read_options(options))
     robust, jac = read_loss(loss, f_scale), read_jacobian(jac)
-    scalar, x = read_function(fun, x0, tuple(args) if type(args) is list else args)
+    scalar, x = read_function(fun, x0, unpacked_args(fun, args, kwargs))
     if kwargs:
         fun, jac = partial(fun, **kwargs), jac and partial(jac, **kwargs)
     box = read_lower_upper(bounds, scalar.layout)

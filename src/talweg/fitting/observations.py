@@ -68,14 +68,22 @@ class Observations(NamedTuple):
 
 
 def read_data(
-    xdata: Any, ydata: Any, sigma: Any, omit: bool = False, probe: Probe | None = None
+    xdata: Any,
+    ydata: Any,
+    sigma: Any,
+    omit: bool = False,
+    probe: Probe | None = None,
+    checks_x: bool = True,
 ) -> Observations:
     """Return the validated data.
 
     `probe` tells which columns of a table the model reads. The others may have missing values.
+    It also gives the shape for a single number as y, as when a model returns residuals.
     """
     y = as_floats(ydata, "ydata")
-    x = _predictors(xdata)
+    x = _predictors(xdata, probe)
+    if y.size == 1 and not np.ndim(ydata) and probe and (values := probe(x)) is not None:
+        y = np.full(values.shape or 1, y[0])
     if not y.size:
         raise ValueError("ydata is empty: there is nothing to fit.")
     deviations = None if sigma is None else _read_sigma(sigma, y)
@@ -90,9 +98,9 @@ def read_data(
         if sigma is not None and type(sigma) is not np.ndarray:
             _require_unmasked(sigma, "sigma")
     _require_finite(y, "ydata")
-    if type(x) is np.ndarray and x.dtype.kind == "f":
+    if checks_x and type(x) is np.ndarray and x.dtype.kind == "f":
         _require_finite(x, "xdata")
-    else:
+    elif checks_x:
         for name, part in nonfinite_arrays(x, probe).items():
             _require_unmasked(part, name)
             _require_finite(numbers_of(part), name)
@@ -131,19 +139,24 @@ def require_same_order(**given: Any) -> None:
                 )
 
 
-def _predictors(xdata: Any) -> Any:
-    """Return an array for what SciPy makes one of. Anything else reaches the model as it is."""
+def _predictors(xdata: Any, probe: Probe | None = None) -> Any:
+    """Return an array for what SciPy makes one of. Anything else reaches the model as it is.
+
+    So does a named tuple, if the model fails on the array.
+    """
     if type(xdata) is np.ndarray and xdata.dtype == np.float64:
         return as_floats(xdata, "xdata")
     is_record = isinstance(xdata, np.ndarray) and xdata.dtype.names
     if is_record or not isinstance(xdata, np.ndarray | list | tuple | range):
         return xdata
     try:
-        return as_floats(xdata, "xdata")
+        array = as_floats(xdata, "xdata")
     except (TypeError, ValueError):  # Parts of different lengths, or complex frequencies.
         if np.iterable(xdata) and any(isinstance(part, str | None) for part in xdata):
             raise
         return xdata
+    needs_names = hasattr(xdata, "_make") and probe is not None and probe(array) is None
+    return xdata._make(array) if needs_names else array  # type: ignore[union-attr]
 
 
 def _as_array_if_same(x: Any, probe: Probe | None) -> Any:

@@ -19,6 +19,7 @@ from talweg.solve.sizes import SQUARES
 UNBOUNDED = (-np.inf, np.inf)
 
 _METHODS = ("trf", "dogbox", "lm")
+_TR_SOLVERS = ("exact", "lsmr")
 _WITHOUT_EFFECT = """
     diag factor jac_sparsity tr_options tr_solver x_scale
 """.split()
@@ -52,6 +53,8 @@ def read_fit_settings(method: str | None, options: Mapping[str, Any] | None) -> 
     given = {name: value for name, value in given.items() if value is not None}
     if not given:
         return _DEFAULT
+    if given.get("tr_solver", "exact") not in _TR_SOLVERS:
+        raise unknown_name("tr_solver", given["tr_solver"], _TR_SOLVERS)
     ours = {name: given[name] for name in _OURS if name in given}
     if "max_nfev" in given:
         ours["maxfev"] = given["max_nfev"]

@@ -24,18 +24,24 @@ def solve_squares(
     offers_hessian: bool = False,
 ) -> Result:
     """Minimise the sum of squares from x0."""
+    strategy = partial(levenberg_marquardt, evaluator, settings.method)
+    return open_solve(evaluator, settings, callback).carry_out(strategy, x0, offers_hessian)
+
+
+def open_solve(
+    evaluator: SquaresEvaluator, settings: FitSettings, callback: Callback | None
+) -> Solve:
+    """Return a solve that counts the calls which the evaluator has made already."""
     blackbox = evaluator.blackbox
     checks = 0 if evaluator.objective.traced else blackbox.nfev  # The solve reuses that of x0.
     solve = Solve(evaluator, settings.common, callback)
     blackbox.nfev = solve.budget.untimed = checks
     if settings.common.differences_are_free:
         blackbox.before_difference = solve.budget.exempt_call
-    return solve.carry_out(
-        partial(_levenberg_marquardt, evaluator, settings.method), x0, offers_hessian
-    )
+    return solve
 
 
-def _levenberg_marquardt(
+def levenberg_marquardt(
     evaluator: SquaresEvaluator, method: GaussNewton, solve: Solve, x0: Floats
 ) -> tuple[Run, Finding]:
     if len(x0) > MAX_PLAIN_SQUARES and (found := solve_large_scale(solve, evaluator, method, x0)):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy
-from scipy import special as sp
 
+from talweg.graph import scipy_ufuncs as sp
 from talweg.graph.elementwise import chain, composed, logistic, plus_zero, primitive, where
 from talweg.graph.node import Node
 

@@ -83,6 +83,8 @@ def reason_to_stop(search: Search) -> Stop:
                 return Stop.UNDEFINED
             if g_norm < progress.gtol or g_norm == 0:
                 return Stop.GRADIENT
+        if progress.xrtol > 0:  # As in SciPy's BFGS.
+            progress.xtol = progress.xrtol * (progress.xrtol + norm(search.x))
         if progress.nit > 0 and progress.step_length < progress.xtol:
             return Stop.STEP
         scale = max(abs(progress.value), 1.0)
@@ -100,7 +102,7 @@ def prefix_exceeds_gtol(search: Search) -> bool:
     Every 16th iteration still takes the full norm, to detect NaN and for the progress display.
     """
     may_skip = len(search.g) >= WIDE and search.progress.nit % 16 != 0
-    if not may_skip or is_bounded(search.objective):
+    if not may_skip or is_bounded(search.objective) or search.progress.norm < 0:
         return False
     return search.progress.gtol < largest(search.g[:64]) < math.inf
 
@@ -115,20 +117,31 @@ def starts_on_plateau(search: Search) -> bool:
 
 @helper
 def gradient_norm(objective: Objective, x: Floats, g: Floats, order: float) -> float:
-    """Return the 2-norm or the infinity norm of the projected gradient, without overflow."""
-    if not is_bounded(objective):
+    """Return a norm of the projected gradient, without overflow. The order -inf is the least."""
+    is_usual, has_bounds = order == 2 or order == math.inf, is_bounded(objective)
+    if is_usual and not has_bounds:
         return norm(g) if order == 2 else largest(g)
     lower, upper = bounds(objective, len(x))
-    top = square = 0.0
+    top, total, least, p = 0.0, 0.0, math.inf, order if math.isfinite(order) else 2.0
     for i in range(len(x)):
-        size = 0.0 if is_bound_active(x[i], g[i], lower[i], upper[i]) else abs(g[i])
+        if has_bounds and is_bound_active(x[i], g[i], lower[i], upper[i]):
+            continue
+        size = abs(g[i])
+        least = min(least, size)
         if size > top:
-            top, square = size, 1 + square * (top / size) ** 2
+            top, total = size, 1 + total * _power(top / size, p)
         elif size != 0:
-            square += (size / top) ** 2
-    if math.isnan(square):
+            total += _power(size / top, p)
+    if math.isnan(total):
         return math.nan
-    return top * math.sqrt(square) if order == 2 else top
+    if math.isinf(order):
+        return top if order > 0 else min(least, top)
+    return top * (math.sqrt(total) if order == 2 else total ** (1 / order))
+
+
+@helper
+def _power(base: float, p: float) -> float:
+    return base * base if p == 2 else base**p  # A call of `pow` takes ten times as long.
 
 
 @helper

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 import talweg
+from talweg.errors import DomainError
 from talweg.methods.options import check_options
 from talweg.native.kernel import Floats
 from talweg.storage import reduce_to_arguments
@@ -165,13 +166,33 @@ class Method:
         Returns
         -------
         scipy.optimize.OptimizeResult
-            The fields of the `Result` that are not None.
+            The fields of the `Result` that are not None. A start at which `fun` is not finite
+            gives a failure, not an error, since a global search must go on from there.
         """
         from scipy.optimize import OptimizeResult
 
         arguments = {name: keywords.pop(name) for name in _SCIPY_ARGUMENTS if name in keywords}
-        result = talweg.minimize(fun, x0, args, self, options=keywords, **arguments)
+        try:
+            result = talweg.minimize(fun, x0, args, self, options=keywords, **arguments)
+        except DomainError as error:
+            if not callable(fun):
+                raise
+            x = np.array(x0, float)
+            value = np.asarray(fun(x.copy(), *(args if isinstance(args, tuple) else (args,))))
+            outcome = {"success": False, "status": 3, "verdict": "undefined", "message": str(error)}
+            counts = {"nit": 0, "nfev": 2, "njev": 0, "nhev": 0}
+            return OptimizeResult(x=x, fun=value.item(), jac=x * np.nan, **outcome, **counts)
         return OptimizeResult({name: item for name, item in result.items() if item is not None})
+
+    def lower(self) -> str:
+        """Return SciPy's name for any callable method. `shgo` asks, as if this were a string.
+
+        Returns
+        -------
+        str
+            "_custom", for which `shgo` passes on its bounds, constraints and derivatives.
+        """
+        return "_custom"
 
     __reduce_ex__ = reduce_to_arguments
 

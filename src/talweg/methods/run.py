@@ -26,13 +26,18 @@ class Tolerances:
     """When to stop. A tolerance of zero leaves it to the method."""
 
     gtol: float = option(0.0, NOT_NEGATIVE)
-    norm: float = option(math.inf, numbers("2 or inf", lambda order: order in (2, math.inf)))
+    norm: float = option(
+        math.inf, numbers("1 or more, or -inf", lambda p: p >= 1 or p == -math.inf)
+    )
     xtol: float = option(0.0, NOT_NEGATIVE)
     ftol: float = option(0.0, NOT_NEGATIVE)
     maxiter: int = option(100_000, whole(0))
+    xrtol: float = option(0.0, NOT_NEGATIVE)
 
     def __post_init__(self) -> None:
         check_options(self)
+        if self.xrtol and self.xtol:
+            raise ValueError("The options xtol and xrtol both limit the step. Give only one.")
 
     @cached_property
     def progress(self) -> Progress:

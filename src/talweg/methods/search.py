@@ -54,8 +54,9 @@ class Progress(Structure):
         ("pause", c_int64),  # the iteration at which to return to Python
         # A tolerance of zero is switched off.
         ("gtol", c_double),
-        ("norm", c_double),  # 2 or infinity
+        ("norm", c_double),  # the order of the norm for gtol
         ("xtol", c_double),
+        ("xrtol", c_double),  # if set, xtol follows the length of x
         ("ftol", c_double),
         ("maxiter", c_int64),
     )

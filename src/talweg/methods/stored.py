@@ -43,7 +43,7 @@ def _restore_method(data: Any) -> Any:
 
 METHOD = Codec(_store_method, _restore_method)
 STOP = Codec(lambda stop: stop.name.lower(), lambda word: Stop[word.upper()])
-TOLERANCES = record(Tolerances, "gtol norm xtol ftol maxiter")
+TOLERANCES = record(Tolerances, "gtol norm xtol ftol maxiter xrtol")
 HISTORY = record(History, "x fun gradient_norm nit nfev seconds stride")
 
 _PROGRESS = record(

@@ -22,7 +22,13 @@ from numpy.typing import NDArray
 
 from talweg.native.internals import InternalsError
 from talweg.native.internals.numba_core import CHECKS_BOUNDS, WITHOUT_RUNTIME
-from talweg.progress import at_terminal
+from talweg.progress import is_watched
+
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "Talweg's kernels work on raw addresses and cannot run as plain Python. "
+        "Unset NUMBA_DISABLE_JIT. To debug your own function, pass options={'trace': False}."
+    )
 
 try:
     from talweg.native.internals.numba_pipeline import FOR_HELPERS, FOR_KERNELS
@@ -154,13 +160,13 @@ def _is_package(module: str) -> bool:
 
 
 class _CompileNotice(event.Listener):
-    """Tells a person at a terminal why the first solve after installing takes seconds."""
+    """Tells a person who is waiting why the first solve after installing takes seconds."""
 
     shown = False
 
     def on_start(self, compilation: event.Event) -> None:
         ours = str(compilation.data["dispatcher"].py_func.__module__).startswith("talweg.")
-        if ours and not self.shown and at_terminal():
+        if ours and not self.shown and is_watched():
             self.shown = True
             print("Talweg is compiling for this machine, once per method...", file=sys.stderr)
 

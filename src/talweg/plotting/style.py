@@ -4,9 +4,11 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
@@ -15,6 +17,7 @@ from matplotlib.transforms import ScaledTranslation
 from talweg.files import FilePath, replacing
 from talweg.plotting.colours import INK, MUTED, RULE
 from talweg.plotting.formatting import shortened
+from talweg.progress import in_notebook
 
 DPI = 150
 SIZE = (8.6, 5.6)
@@ -43,7 +46,23 @@ def new_figure(size: tuple[float, float] = SIZE) -> Figure:
         return Figure(size, layout="compressed")
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=size, layout="compressed")
+    return _shown_once(pyplot.figure(figsize=size, layout="compressed"))
+
+
+def _shown_once(figure: Figure) -> Figure:
+    """Keep a notebook from drawing a figure both as the value of a cell and at the cell's end.
+
+    IPython calls this hook when it shows the figure, and the inline backend draws only open ones.
+    """
+    if in_notebook() and "inline" in matplotlib.get_backend():
+        figure._repr_mimebundle_ = partial(_close, figure)
+    return figure
+
+
+def _close(figure: Figure, **_: Any) -> None:
+    from matplotlib import pyplot
+
+    pyplot.close(figure)
 
 
 def new_axes(ax: Axes | None = None, size: tuple[float, float] = SIZE, grid: bool = True) -> Axes:
@@ -130,4 +149,4 @@ def figure_of(ax: Axes) -> Figure:
     """Return the whole figure, even if the axes are in a part of it."""
     figure = ax.get_figure(root=True)
     assert figure is not None
-    return figure
+    return _shown_once(figure)

@@ -22,6 +22,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.bounds import Box
 from talweg.problem.budget import Budget
 from talweg.problem.dispatch import MOST_PATHS, Dispatcher
+from talweg.problem.frameworks import gradient_advice
 from talweg.problem.function import Function
 from talweg.problem.parameters import Layout
 from talweg.problem.server import (
@@ -57,6 +58,9 @@ class Derivatives(StrEnum):
     """Finite differences of the function's values."""
 
     __reduce_ex__ = reduce_to_arguments  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 _EXACT = Derivatives.EXACT  # Looking it up would cost a hundredth of a small solve.
@@ -167,7 +171,8 @@ class Evaluator(Dispatcher):
         if not has_failed or self.derivatives is not Derivatives.DIFFERENCES:
             return ""
         cause = self._refusal or "the function keeps taking new branches"
-        return f"The derivatives are finite differences, because {cause}."
+        advice = gradient_advice(self.given)
+        return f"The derivatives are finite differences, because {cause}. {advice}".rstrip()
 
     @property
     def ode_tolerances(self) -> tuple[float, float]:

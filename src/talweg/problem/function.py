@@ -1,5 +1,6 @@
 """The user's function, with its arguments, bounds and any derivatives that they supplied."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,6 +52,22 @@ class Function:
         return self.jac is True or callable(self.jac)
 
 
+def unpacked_args(fun: Any, args: Any, keywords: Any = None) -> tuple[Any, ...]:
+    """Return `args` where SciPy unpacks any sequence, as for residuals and constraints.
+
+    An array or the like is a single argument if `fun` cannot take its items one by one.
+    """
+    if isinstance(args, tuple | list):
+        return tuple(args)
+    if isinstance(args, range) or (isinstance(args, np.ndarray) and args.ndim):
+        try:
+            inspect.signature(fun).bind(None, *range(len(args)), **keywords or {})
+        except (TypeError, ValueError):
+            return (args,)
+        return tuple(args)
+    return (args,)
+
+
 def as_number(returned: Any) -> float:
     """Return what an objective returned as a float, or say why it is not one number."""
     if isinstance(returned, float):
@@ -64,7 +81,8 @@ def as_number(returned: Any) -> float:
         )
     if is_masked(returned):
         raise ValueError("The objective returned a masked value. Are all its terms masked?")
-    array = np.asarray(returned)
+    # NumPy cannot read a tensor of PyTorch's that is part of a graph.
+    array = np.asarray(returned.detach() if hasattr(returned, "grad_fn") else returned)
     if array.size != 1:
         raise ValueError(
             f"The objective must return a scalar, but returned an array of shape {array.shape}. "

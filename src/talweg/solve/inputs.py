@@ -1,5 +1,6 @@
 """The arguments that describe a problem, checked and put together."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from talweg.errors import unknown_name
+from talweg.methods.method import Method
 from talweg.methods.options import whole
 from talweg.native.kernel import Floats
 from talweg.problem.bounds import read_bounds
@@ -68,6 +70,17 @@ def point_of(x0: Any) -> Any:
         return x0
     is_scipys = isinstance(x0, dict) and "success" in x0
     return x0.x if is_scipys or isinstance(x0, BaseResult) else x0
+
+
+def is_custom(method: Any) -> bool:
+    """Whether this is a minimiser of the user's, which takes what SciPy would pass it."""
+    if not callable(method) or isinstance(method, Method | type):
+        return False
+    try:
+        inspect.signature(method).bind_partial(None, args=(), bounds=None)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def read_seed(seed: SeedLike) -> np.random.Generator:

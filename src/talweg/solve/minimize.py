@@ -7,7 +7,7 @@ from talweg.cluster.lazy import any_lazy
 from talweg.native.kernel import Floats
 from talweg.problem.evaluator import Evaluator
 from talweg.problem.function import Function
-from talweg.solve.inputs import read_function
+from talweg.solve.inputs import is_custom, point_of, read_function
 from talweg.solve.policy import find_minimum
 from talweg.solve.result import Result
 from talweg.solve.settings import Settings
@@ -58,7 +58,8 @@ def minimize(
         Further arguments of `fun`, `jac`, `hess` and `hessp`.
     method : str or Method, optional
         A name such as `"bfgs"`, `"l-bfgs"`, `"newton"`, `"nelder-mead"` or `"sqp"`, any of SciPy's
-        names, or an object such as `Adam(lr=0.1)`. By default Talweg chooses; see Notes.
+        names, or an object such as `Adam(lr=0.1)`. By default Talweg chooses; see Notes. A custom
+        minimiser in SciPy's form is called as SciPy calls it, and its own result is returned.
     jac : callable, bool or str, optional
         The gradient, `jac(x, *args)`; or True if `fun` returns `(value, gradient)`; or one of
         SciPy's finite-difference schemes, `"2-point"`, `"3-point"` or `"cs"`. It is best left out.
@@ -85,7 +86,9 @@ def minimize(
 
         - `maxiter`, `maxfev`, `maxtime`: limits on iterations, evaluations and seconds.
         - `gtol`, `xtol`, `ftol`: tolerances on the gradient, the step and the change in value.
-        - `norm`: the norm for `gtol`, 2 or `inf`.
+        - `norm`: the order of the norm for `gtol`.
+        - `xrtol`: in place of `xtol`, a tolerance on the step relative to the length of `x`.
+        - `hess_inv0`: the inverse Hessian with which BFGS begins.
         - `record`: True keeps the iterates in `result.history`.
         - `disp`: True prints the result.
         - `progress`: False hides the progress line of a long solve.
@@ -151,6 +154,11 @@ def minimize(
     >>> result.x.round(6), result.multipliers.round(6)
     (array([1., 1.]), array([2.]))
     """
+    if method is not None and is_custom(method):
+        from scipy.optimize._minimize import minimize as call_custom  # See `scipy_search`.
+
+        rest = bounds, constraints, tol, callback, options and dict(options)
+        return call_custom(fun, point_of(x0), args, method, jac, hess, hessp, *rest)
     x0, settings = read_call(x0, method, tol, options)
     function, x = read_function(fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints)
     return solve_function(function, x, constraints, settings, callback)

@@ -1,18 +1,20 @@
 """What a solve found. Text, HTML and JSON are all views of this one object."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+import sys
+from collections.abc import Iterator, Mapping, MutableMapping
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from talweg.methods.history import History
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run
 from talweg.methods.stored import HISTORY, METHOD, RUN, TOLERANCES
 from talweg.native.kernel import Floats
-from talweg.problem.evaluator import Evaluator
+from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.parameters import LAYOUT
-from talweg.results import BaseResult
+from talweg.results import BaseResult, derived
 from talweg.solve.hess_inv.inverse import LazyInverseHessian
 from talweg.solve.hess_inv.sources import HessianSource
 from talweg.solve.settings import Settings
@@ -69,11 +71,17 @@ class _DeferredKey(str):
 _KEYS = tuple(_DeferredKey(name) if name == "hess_inv" else name for name in _FIELDS)
 
 
-class Result(BaseResult, Mapping[str, Any]):
+@cache
+def _with_base(cls: type, base: type) -> type:
+    return type(cls.__name__, (cls, base), {"__module__": cls.__module__})
+
+
+class Result(BaseResult, MutableMapping[str, Any]):
     """The outcome of `minimize`, `maximize` or `diagnose`.
 
-    Each field is an attribute and a key, as in SciPy's `OptimizeResult`. Print it for a summary,
-    or pass it as `x0` to continue the run. It can be pickled.
+    Each field is an attribute and a key, and can be overwritten. `isinstance` takes it for SciPy's
+    `OptimizeResult`. Print it for a summary, or pass it as `x0` to continue the run. It can be
+    pickled.
 
     Attributes
     ----------
@@ -82,7 +90,7 @@ class Result(BaseResult, Mapping[str, Any]):
     fun : float
         The value of the objective at `x`.
     jac : ndarray, dict or tuple
-        The gradient at `x`, in the same structure.
+        The gradient at `x`, in the same structure. By differences, it is NaN for a fixed variable.
     success : bool
         Whether `x` passed the tests for a local minimum, or for a maximum in `maximize`.
     verdict : Verdict
@@ -111,6 +119,8 @@ class Result(BaseResult, Mapping[str, Any]):
         Only with constraints: the largest violation.
     finding : Finding
         The evidence as numbers, such as `finding.condition`. It is an attribute but not a key.
+    allvecs, maxcv, constr_violation, niter
+        SciPy's names for the list of the recorded iterates, for `violation`, and for `nit`.
 
     See Also
     --------
@@ -143,6 +153,11 @@ class Result(BaseResult, Mapping[str, Any]):
     extras: tuple[str, ...] = ()
     """The names of further fields, which are added as `result[name] = value`."""
 
+    _aliases: ClassVar[tuple[str, ...]] = ("allvecs", "maxcv", "constr_violation", "niter")
+    """Fields that only some of SciPy's methods have. They are keys, but are not listed."""
+    _removed: tuple[str, ...] = ()
+    """The fields that are no longer keys, after `del result[name]`."""
+
     hessian_source: HessianSource | None = None
     """What `hess_inv` is to be measured from."""
     ode_tolerances = (0.0, 0.0)
@@ -150,6 +165,9 @@ class Result(BaseResult, Mapping[str, Any]):
 
     nit: int
     nfev: int
+    multipliers: Floats
+    active: tuple[str, ...]
+    violation: float
 
     _kind = "Result"
     _transient: ClassVar[tuple[str, ...]] = ("run", "hessian_source", "_inverse_hessian")
@@ -163,7 +181,7 @@ class Result(BaseResult, Mapping[str, Any]):
     )
 
     def __init__(
-        self, evaluator: Evaluator, run: Run, finding: Finding, history: Any = None
+        self, evaluator: Evaluator, run: Run, finding: Finding, history: History | None = None
     ) -> None:
         function = evaluator.function
         self.run, self.finding, self.history = run, finding, history
@@ -174,6 +192,9 @@ class Result(BaseResult, Mapping[str, Any]):
         self.derivatives = evaluator.derivatives
         self.why_not_exact = evaluator.why_not_exact
         self.ode_tolerances = evaluator.ode_tolerances
+        if (box := function.box) is not None and self.derivatives is Derivatives.DIFFERENCES:
+            if (is_fixed := box.lower == box.upper).any():  # No difference stays within them.
+                self.jac = self.layout.build(np.where(is_fixed, np.nan, self.sign * run.gradient))
         if finding.extras:
             for name, value in finding.extras.items():
                 self[name] = value
@@ -206,15 +227,15 @@ class Result(BaseResult, Mapping[str, Any]):
     def method(self) -> str:
         return self.run.method.name
 
-    @property
+    @derived
     def success(self) -> bool:  # type: ignore[override]
         return self.finding.verdict is Verdict.MINIMUM
 
-    @property
+    @derived
     def verdict(self) -> Verdict:  # type: ignore[override]
         return self.finding.verdict if self.sign > 0 else self.finding.verdict.mirrored
 
-    @property
+    @derived
     def status(self) -> int:
         return _STATUS[self.finding.verdict]
 
@@ -226,8 +247,37 @@ class Result(BaseResult, Mapping[str, Any]):
             text += f" The ODE was solved with rtol={used:g} in place of {asked:.2g}."
         return text
 
+    @derived
+    def allvecs(self) -> list[PointLike]:
+        if self.history is None:
+            raise AttributeError("allvecs needs the option return_all, or record.")
+        return [self.layout.build(x) for x in self.history.x]
+
+    @derived
+    def maxcv(self) -> float:
+        return getattr(self, "violation", 0.0)
+
+    constr_violation = maxcv
+
+    @derived
+    def niter(self) -> int:
+        return self.nit
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        """Pass for an `OptimizeResult`, as `brute` and `differential_evolution` demand.
+
+        To inherit from it would add the import of `scipy.optimize` to every first solve, and C code
+        that reads a dict directly would miss the fields that are computed on demand.
+        """
+        base = getattr(sys.modules.get("scipy.optimize"), "OptimizeResult", None)
+        return type(self) if base is None else _with_base(type(self), base)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*dir(type(self)), *vars(self)})
+
     def __getitem__(self, name: str) -> Any:
-        if name not in _FIELDS and name not in self.extras:
+        if name not in self:
             raise KeyError(name)
         if isinstance(name, _DeferredKey) and name not in vars(self):
             inverse = self._read_inverse(may_be_slow=False)
@@ -237,18 +287,32 @@ class Result(BaseResult, Mapping[str, Any]):
         return getattr(self, name)
 
     def __contains__(self, name: object) -> bool:
-        return name in _FIELDS or name in self.extras
+        if name in self._removed:
+            return False
+        is_alias = name in self._aliases and hasattr(self, str(name))
+        return name in _FIELDS or name in self.extras or is_alias
 
     def __setitem__(self, name: str, value: Any) -> None:
         setattr(self, name, value)
         if name not in _FIELDS and name not in self.extras:
             self.extras += (name,)
+        if name in self._removed:
+            self._removed = tuple(other for other in self._removed if other != name)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        self._removed += (str(name),)
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*_KEYS, *self.extras))
+        return (name for name in (*_KEYS, *self.extras) if name not in self._removed)
 
     def __len__(self) -> int:
-        return len(_FIELDS) + len(self.extras)
+        return sum(1 for _ in self)
+
+    def copy(self) -> dict[str, Any]:
+        """Return the fields as a dict, as `OptimizeResult.copy` does."""
+        return dict(self)
 
     def _store(self) -> Data:
         inverse = _INVERSE.store(self._inverse().__getstate__())
@@ -275,15 +339,18 @@ class Result(BaseResult, Mapping[str, Any]):
     def _json_fields(self) -> dict[str, Any]:
         return {name: self[name] for name in self if name not in ("hess_inv", "history")}
 
+    def _value_row(self) -> tuple[str, str]:
+        return "fun", f"{self.fun:.12g}"
+
     def summary(self) -> list[tuple[str, str]]:
         """Return the labelled lines that printing the result shows."""
         outcome = "success" if self.success else "no success"
         work = f"{counted(self.nit, 'step')}, {counted(self.nfev, 'evaluation')}"
         return [
             ("verdict", f"{self.verdict} ({outcome})"),
-            ("fun", f"{self.fun:.12g}"),
+            self._value_row(),
             ("x", _brief(self.x)),
-            *((name, _brief(self[name])) for name in self.extras),
+            *((name, _brief(self[name])) for name in self.extras if name in self),
             ("method", f"{self.method}: {work}"),
             ("derivatives", str(self.derivatives)),
             ("message", self.message),

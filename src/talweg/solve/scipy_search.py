@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.optimize
 
+# From its own module, since a user may have put ours in the place of `scipy.optimize.minimize`.
+from scipy.optimize._minimize import minimize
+
 from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import FAR, Stop
@@ -107,7 +110,7 @@ class SciPySearch:
         options = method.scipy_options(free, tolerances.xtol, tolerances.ftol, maxiter, int(maxfev))
         bounds = self.box and scipy.optimize.Bounds(self.box.lower[free], self.box.upper[free])
         with np.errstate(all="ignore"):
-            found = scipy.optimize.minimize(
+            found = minimize(
                 self._value,
                 self.run.x[free],
                 method=method.name,

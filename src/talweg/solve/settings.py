@@ -1,10 +1,15 @@
 """The `method`, `tol` and `options` of a call, checked and sorted out."""
 
 import math
+import sys
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from talweg.errors import unknown_name
 from talweg.methods.derivative_free.scipy_methods import SciPyMethod
@@ -40,13 +45,26 @@ def _read_workers(given: Any) -> WorkersLike | None:
 _WORKERS = Allowed("a number of processes, -1 for all cores, or a function like map", _read_workers)
 
 
+def _read_inverse_hessian(given: Any) -> tuple[tuple[float, ...], ...]:
+    H = np.array(given.todense() if hasattr(given, "todense") else given, float, ndmin=2)
+    if H.shape != (len(H), len(H)) or not np.isfinite(H).all():
+        raise ValueError
+    H = (H + H.T) / 2
+    np.linalg.cholesky(H)  # Its error is a ValueError.
+    return tuple(map(tuple, H.tolist()))
+
+
+_DEFINITE = Allowed("a positive definite matrix", _read_inverse_hessian)
+
+
 @dataclass(frozen=True)
 class Settings:
     """How to solve. Without a `method`, Talweg chooses.
 
     `steps` are those of finite differences, whose calls count towards `maxfev` unless
     `differences_are_free`. `earlier` is a run to be continued. `if_wide` has a number of variables,
-    and the settings that apply to larger problems.
+    and the settings that apply to larger problems. With `passes_state`, callbacks are called as by
+    SciPy's trust-constr.
     """
 
     method: Method | None = None
@@ -55,6 +73,7 @@ class Settings:
     if_wide: "tuple[int, Settings] | None" = None
     steps: DifferenceSteps | None = None
     differences_are_free: bool = False
+    passes_state: bool = False
     maxfev: float = option(math.inf, numbers("a number, 1 or more", lambda count: count >= 1))
     maxtime: float = option(math.inf, numbers("a number of seconds", lambda time: time >= 0))
     record: bool = option(False, FLAG)
@@ -64,6 +83,7 @@ class Settings:
     f_target: float | None = option(None, numbers("a number", lambda value: not math.isnan(value)))
     average: int | None = option(None, whole(1))
     workers: WorkersLike | None = option(None, _WORKERS)  # noqa: RUF009
+    hess_inv0: Any = option(None, _DEFINITE)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -92,13 +112,16 @@ SYNONYMS = {
 
 WITHOUT_EFFECT = """
     accuracy adaptive barrier_tol c1 c2 catol direc eta factorization_method
-    feasibility_tol hess_inv0 inexact
+    feasibility_tol inexact
     initial_barrier_parameter initial_barrier_tolerance initial_constr_penalty initial_simplex
     initial_tr_radius initial_trust_radius iprint max_trust_radius maxcgit maxcor maxls
     mesg_num minfev offset rescale rhobeg scale sparse_jacobian stepmx subproblem_maxiter
-    verbose xrtol
+    verbose
 """.split()
 """Options that tune SciPy's own methods. They are accepted even where ours has no use for them."""
+
+_STEP_LIMITS = ("max_trust_radius", "stepmx")
+"""Those of them by which a user may mean to keep the search away from somewhere."""
 
 
 def read_settings(
@@ -111,6 +134,10 @@ def read_settings(
         options = {}
     elif type(options) is not dict and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict, not {options!r:.80}.")
+    for name in _STEP_LIMITS:
+        if name in options and isinstance(options[name], Real) and 0 < options[name] < math.inf:
+            advice = "To keep the search within a region, give bounds."
+            warnings.warn(f"Talweg's steps are not limited by {name}. {advice}", stacklevel=4)
     # A `Generator` gives a new seed each time, and the cache would keep a pool alive.
     if "seed" in options or "workers" in options:
         return _read(method, tol, options)
@@ -148,12 +175,14 @@ def settings_to_continue(
 def _read(
     asked: Any, tol: float | None, options: Mapping[str, Any], kept: Mapping[str, float] = {}
 ) -> Settings:
-    method = _read_method(asked)
+    given = {str(name).lower(): value for name, value in options.items()}
+    if asked is None and given.get("hess_inv0") is not None:
+        asked = "bfgs"  # SciPy's default, and the only method that takes it.
+    method, scipys = _read_method(asked), asked.strip().lower() if isinstance(asked, str) else ""
     own = {} if method is None else {name.lower(): name for name in method.defaults()}
     for_method: dict[str, Any] = {}
-    general: dict[str, Any] = {}
+    general: dict[str, Any] = {"passes_state": scipys == "trust-constr"}
     tolerances: dict[str, Any] = {**({} if method is None else method.stopping), **kept}
-    given = {str(name).lower(): value for name, value in options.items()}
     tol = given.pop("tol", tol)
     if tol is not None:
         by_gradient = method is None or method.uses_gradient
@@ -165,6 +194,7 @@ def _read(
             owner, name = for_method, own[name]
         elif name in _TOLERANCES or name in _GENERAL:
             owner = tolerances if name in _TOLERANCES else general
+            value = _in_our_terms(name, value, method, scipys)
         elif name in _STEPS:
             owner, name, value = general, "steps", read_steps(name, value, name != "eps")
         elif spelling in WITHOUT_EFFECT:
@@ -173,8 +203,6 @@ def _read(
             raise _unknown_option(spelling, method)
         if value is not None:  # As in SciPy, None asks for the default.
             owner[name] = value
-    if tolerances.get("maxiter") == math.inf:
-        tolerances["maxiter"] = 2**52
     if isinstance(method, SciPyMethod) and method.maxiter_counts_calls and "maxiter" in tolerances:
         calls = max(Tolerances(maxiter=tolerances.pop("maxiter")).maxiter, 1)
         general["maxfev"] = min(calls, Settings(maxfev=general.get("maxfev", calls)).maxfev)
@@ -182,11 +210,26 @@ def _read(
         general.pop("steps", None)
     if method is not None and for_method:
         method = replace(method, **for_method)
-    widest = WIDEST_STAND_IN.get(asked.strip().lower()) if isinstance(asked, str) else None
+    widest = WIDEST_STAND_IN.get(scipys)
     if widest and not for_method:
         limits = {name: tolerances[name] for name in tolerances.keys() & {"maxiter"}}
         general["if_wide"] = widest, Settings(None, Tolerances(**limits), **general)
     return Settings(method, Tolerances(**tolerances), **general)
+
+
+def _in_our_terms(name: str, value: Any, method: Method | None, scipys: str) -> Any:
+    """Translate the values to which SciPy's method of that name gives a meaning of its own."""
+    if not isinstance(value, Real) or isinstance(value, bool):
+        return value
+    number = float(value)
+    if name == "maxiter" and number > 0:  # SciPy iterates while the count is below it.
+        return math.ceil(min(number, 2**52))
+    if name in ("gtol", "xtol", "ftol"):
+        if number < 0 and scipys == "tnc":
+            return None
+        if number == math.inf:  # Always met. A simplex must meet both, so that leaves the other.
+            return 0.0 if method is not None and not method.uses_gradient else sys.float_info.max
+    return value
 
 
 def _read_method(method: Any) -> Method | None:

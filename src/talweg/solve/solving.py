@@ -8,10 +8,13 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from talweg.cluster.workers import opened
 from talweg.errors import DomainError, attach_result
 from talweg.methods.history import Recorder
 from talweg.methods.method import Method
+from talweg.methods.quasi_newton.bfgs import BFGS
 from talweg.methods.run import Run, Tolerances
 from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
@@ -63,6 +66,14 @@ def at_most(tolerances: Tolerances, steps: int) -> Tolerances:
     return replace(tolerances, maxiter=min(tolerances.maxiter, steps))
 
 
+def _prime(run: Run, H: Floats) -> None:
+    """Begin BFGS with this inverse Hessian. As in SciPy, no other method has a use for it."""
+    if len(H) != run.n:
+        raise ValueError(f"hess_inv0 has {len(H)} rows, for {run.n} variables.")
+    if isinstance(run.method, BFGS):
+        run.method.prime(run.state, run.n, H)
+
+
 class Solve:
     """A solve in progress. A strategy calls `search` once or more, and the counts add up.
 
@@ -71,25 +82,29 @@ class Solve:
 
     __slots__ = (
         *("_earlier_steps", "_notify", "_recorder"),
-        *("budget", "evaluator", "is_feasible", "run", "settings"),
+        *("budget", "evaluator", "hess_inv0", "is_feasible", "run", "settings"),
     )
 
     _notify: Observer | None
     is_feasible: Callable[[Floats], bool] | None
     """The test of any constraints, which a point must pass to meet `f_target`."""
+    hess_inv0: Any
+    """The inverse Hessian with which the next run is to begin, if one is known."""
 
     def __init__(self, evaluator: Evaluator, settings: Settings, callback: Callback | None) -> None:
         if settings.if_wide is not None and evaluator.function.layout.size > settings.if_wide[0]:
             settings = settings.if_wide[1]
         self.evaluator, self.settings = evaluator, settings
-        self._notify = None if callback is None else Observer(callback, evaluator)
+        self._notify = (
+            None if callback is None else Observer(callback, evaluator, settings.passes_state)
+        )
         self._recorder: Recorder | None = None
         if settings.record:
             self._recorder = Recorder(evaluator, evaluator.function.layout.size)
         self.run: Run | None = None
         self._earlier_steps = 0
         self.budget = Budget(settings.maxfev, settings.maxtime, settings.progress, settings.average)
-        self.is_feasible = None
+        self.is_feasible, self.hess_inv0 = None, settings.hess_inv0
         evaluator.begin(self.budget)
 
     @classmethod
@@ -99,6 +114,7 @@ class Solve:
         solve.evaluator, solve.settings, solve.is_feasible = evaluator, settings, None
         solve.budget = evaluator.budget or Budget(math.inf, math.inf, progress=False)
         solve.run, solve._earlier_steps, solve._notify, solve._recorder = None, 0, None, None
+        solve.hess_inv0 = None
         return solve
 
     @property
@@ -147,6 +163,9 @@ class Solve:
             self.run = run
             if self.settings.earlier is not None:
                 run.take_over(self.settings.earlier, evaluator)
+        if self.hess_inv0 is not None:
+            _prime(run, np.array(self.hess_inv0))
+            self.hess_inv0 = None
         self._advance(run, 0 if first else self.nit, run.tolerances.maxiter)
         stop = run.stop
         while (run.stop is Stop.UNDEFINED and evaluator.switch_to_limits(run.x)) or not (

@@ -57,6 +57,9 @@ class Verdict(StrEnum):
 
     __reduce_ex__ = reduce_to_arguments  # type: ignore[assignment]
 
+    def __repr__(self) -> str:
+        return repr(self.value)  # So that counts and arrays of verdicts print as words.
+
     @property
     def mirrored(self) -> "Verdict":
         """The verdict on the same point of the negated function."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from talweg.graph import scipy_ufuncs
 from talweg.graph.node import Op, Unsupported
 from talweg.native.internals import mismatch
 
@@ -35,9 +36,7 @@ def ufunc_loop(op: Op) -> tuple[str, tuple[int, int]]:
     """
     name, _, part = op.name.partition(".")
     if part:
-        from scipy import special
-
-        ufunc: Any = getattr(special, name)
+        ufunc: Any = getattr(scipy_ufuncs, name)
     else:
         ufunc = op.compute
     assert isinstance(ufunc, np.ufunc), f"{op} has neither an instruction nor a loop"

@@ -14,6 +14,7 @@ from talweg.problem.blackbox.differences import LONG_MOVE, Differences, Interrup
 from talweg.problem.blackbox.domain_errors import is_domain_error
 from talweg.problem.blackbox.prefetching import Hint, Prefetcher
 from talweg.problem.blackbox.step_selection import confirmed_product
+from talweg.problem.frameworks import explain_failure
 from talweg.problem.function import Function, as_number
 from talweg.problem.masks import is_masked
 from talweg.problem.objective import Objective
@@ -372,6 +373,8 @@ class BlackBox:
         except Exception as error:
             if not (tolerates_domain_errors and is_domain_error(error)):
                 if self.failures is None:
+                    if self.nfev == 1:
+                        explain_failure(error, function)
                     raise
                 self.failures.append((point, error))
             return _OFF_DOMAIN

@@ -11,7 +11,7 @@ from talweg.errors import unknown_name
 from talweg.native.kernel import Floats
 from talweg.problem.difference_steps import read_steps
 from talweg.problem.evaluator import Evaluator
-from talweg.problem.function import Function
+from talweg.problem.function import Function, unpacked_args
 from talweg.problem.masks import refuse_masked
 
 _KEYS = frozenset(("type", "fun", "jac", "args"))
@@ -111,7 +111,7 @@ def _read_dict(name: str, item: Mapping[str, Any]) -> tuple[float, tuple[Any, ..
     upper, args = _UPPER.get(str(item["type"]).lower()), item.get("args", ())
     if upper is None:
         raise unknown_name(f"type of {name}:", item["type"], _UPPER)
-    return upper, tuple(args) if isinstance(args, (tuple, list)) else (args,)
+    return upper, unpacked_args(item["fun"], args)
 
 
 def _read_matrix(name: str, A: Any, n: int) -> Any:

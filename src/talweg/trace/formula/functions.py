@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from talweg.graph import scipy_ufuncs
+
 CONSTANTS = {"pi": math.pi, "Pi": math.pi, "PI": math.pi, "π": math.pi, "e": math.e}
 
 
@@ -128,5 +130,5 @@ def look_up(name: str) -> tuple[int, Callable[..., Any]]:
     arity, function = FUNCTIONS.get(name) or UNRESERVED[name]
     if isinstance(function, str):
         module, _, attribute = function.rpartition(".")
-        return arity, getattr(import_module(module or "scipy.special"), attribute)
+        return arity, getattr(import_module(module) if module else scipy_ufuncs, attribute)
     return arity, function

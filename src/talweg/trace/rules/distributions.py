@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special as sp
 from scipy import stats
 
 from talweg.graph import linalg
+from talweg.graph import scipy_ufuncs as sp
 from talweg.graph.elementwise import chain, where
 from talweg.graph.movement import fall_back_where, reshape
 from talweg.graph.node import Node, Unsupported

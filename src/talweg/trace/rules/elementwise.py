@@ -4,7 +4,6 @@ They need no rule each: all that is decided here is which row of `graph.elementw
 """
 
 import cmath
-import importlib
 import math
 import operator
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from talweg.graph import scipy_ufuncs
 from talweg.graph.elementwise import plus_zero, where
 from talweg.graph.movement import fall_back_where
 from talweg.graph.node import UFUNCS, Graph, Node, Unsupported
@@ -108,7 +108,7 @@ def apply_elementwise(graph: Graph, what: Any, operands: list[Any]) -> Any:
 
 def ufunc_for(what: Any) -> Any:
     if what in _MATH_IN_SCIPY:
-        what = getattr(importlib.import_module("scipy.special"), _MATH_IN_SCIPY[what])
+        what = getattr(scipy_ufuncs, _MATH_IN_SCIPY[what])
     ufunc = _MATH.get(what) or _OPERATORS.get(what) or _CMATH.get(what) or what
     if ufunc not in UFUNCS and ufunc not in _OTHERS:
         table.load()

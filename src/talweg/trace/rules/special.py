@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import special as sp
 
+from talweg.graph import scipy_ufuncs as sp
 from talweg.graph.node import Node
 from talweg.graph.special import hurwitz_zeta
 from talweg.trace.rules.reductions import Axis, exponent_shift, log_sum_exp, total

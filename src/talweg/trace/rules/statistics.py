@@ -1,8 +1,9 @@
 """The summary statistics of `scipy.stats`."""
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
+from talweg.graph import scipy_ufuncs as special
 from talweg.graph.elementwise import where
 from talweg.graph.node import Node, Unsupported
 from talweg.trace.rules.least_squares import EPS

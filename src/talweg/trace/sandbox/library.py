@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from talweg.graph import scipy_ufuncs
 from talweg.trace.libraries import is_distribution, name_of
 from talweg.trace.nested.solvers import registry as solvers
 from talweg.trace.record import calls, interpolants, live_columns, tracers
@@ -179,6 +180,7 @@ def proxy_for(real: Any) -> Any:
     """Return the proxy for an object that belongs to one of the `PACKAGES`."""
     if isinstance(real, ModuleType):
         return Module(real)
+    real = scipy_ufuncs.unwrapped(real)
     if isinstance(real, np.ufunc):
         if real.signature or real.nout > 1:
             return LibraryFunction(real)

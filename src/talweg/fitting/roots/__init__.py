@@ -1,0 +1,1 @@
+"""`root`: systems of equations, by least squares, Newton's method and restarts."""

@@ -37,7 +37,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_methods_that_run_for_those_of_scipy():
-    section = (ROOT / "docs" / "from-scipy.md").read_text("utf-8").split("## ")[3]
+    section = (ROOT / "docs" / "from-scipy.md").read_text("utf-8").split("\n## Methods")[1]
+    section = section.split("## ")[0]
     rows = [re.findall(r"`(.*?)`", line) for line in section.splitlines() if line[:3] == "| `"]
     said = {theirs: row[-1] for row in rows for theirs in row[:-1]}
     assert len(said) == 15 and said == {name: find_method(name).name for name in said}

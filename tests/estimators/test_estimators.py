@@ -35,6 +35,16 @@ def test_check_estimator(estimator):
     check_estimator(estimator, on_skip=None)
 
 
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_sample_weights_are_those_of_scikit_learn(class_weight):
+    (X, y), weights = IRIS, np.arange(150) % 7 * np.linspace(0.1, 2, 150)
+    ours = LogisticRegression(tol=1e-9, class_weight=class_weight).fit(X, y, weights)
+    totals = np.bincount(y, weights)
+    weights = weights * ((totals.mean() / totals)[y] if class_weight else 1)
+    theirs = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10).fit(X, y, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+
+
 def test_digits_are_read_as_well_as_by_scikit_learn():
     X, y = datasets.load_digits(return_X_y=True)
     X, X_test, y, y_test = train_test_split(X / 16, y, random_state=0, stratify=y)

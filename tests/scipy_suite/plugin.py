@@ -3,7 +3,9 @@
 import inspect
 import re
 from collections import defaultdict
+from linecache import getline
 from pathlib import Path
+from traceback import extract_tb
 
 import pytest
 import scipy.optimize
@@ -50,17 +52,20 @@ class Swap:
         items[:] = filter(_calls_talweg, items)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item, call):
-        report, name = (yield), item.originalname
-        if call.when == "call" and not report.skipped:
-            self.ran.add(name)
-            if report.failed and call.excinfo:
-                own = [entry for entry in call.excinfo.traceback if entry.path == item.path]
-                failure = f"{own[-1].statement if own else ''} {call.excinfo.exconly()}"
-                if any(text in failure for text in self.excuses.get(name, ())):
-                    report.outcome, report.wasxfail = "skipped", "a deliberate difference"
-                    self.excused.add(name)
-        return report
+    def pytest_runtest_call(self, item):
+        name = item.originalname
+        self.ran.add(name)
+        try:
+            return (yield)
+        except (Exception, pytest.fail.Exception) as error:
+            own = [f for f in extract_tb(error.__traceback__) if f.filename == str(item.path)]
+            lines = range(own[-1].lineno, own[-1].end_lineno + 1) if own else ()
+            failure = "".join(getline(str(item.path), line) for line in lines)
+            failure += f"{type(error).__name__}: {error}"
+            if not any(text in failure for text in self.excuses.get(name, ())):
+                raise
+        self.excused.add(name)
+        pytest.xfail("a deliberate difference")
 
     def pytest_terminal_summary(self, terminalreporter):
         if stale := sorted(self.excuses.keys() & self.ran - self.excused):

@@ -61,6 +61,8 @@ ALL = CASES | {
     ),
     "fit with ties": (lambda: tw.fit(cases.DECAY, T, Y, tied={"k": "a/4"}), cases.fitted),
     "diagnosis": (lambda: tw.diagnose(cases.VALLEY, [1, 1], constraints="x <= 0"), cases.solved),
+    "root": (lambda: tw.root(lambda x: x**2 - 2, [1]), lambda r: [*cases.solved(r), r.qtf]),
+    "scalar": (lambda: tw.minimize_scalar("(x-1)^2"), cases.solved),
     "batch with errors": (
         lambda: tw.minimize_many(fails_beyond_one, [1], tw.Each([0.0, 2.0])),
         lambda b: [b.verdict, repr(b.exceptions)],
@@ -123,6 +125,7 @@ def test_every_result_is_exported_and_has_a_case():
 
     exported = {getattr(tw, name) for name in tw.__all__}
     ours = {cls for cls in family(tw.BaseResult) if cls.__module__.startswith("talweg.")}
+    ours = {cls for cls in ours if not issubclass(cls, dict)}  # What `__class__` makes up.
     assert ours <= exported
     assert {cls for cls in ours if hasattr(cls, "_kind")} <= {type(made(name)) for name in ALL}
 

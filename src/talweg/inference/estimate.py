@@ -25,6 +25,7 @@ from talweg.problem.parameters import real_numbers
 from talweg.results import BaseResult, as_json
 from talweg.solve.result import Result
 from talweg.storage.schema import record
+from talweg.types import PointLike
 from talweg.verdict.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -88,6 +89,11 @@ class Estimate(BaseResult):
     )
     _all: Floats | None = None
     """The values of all the parameters, if some are tied. `_p` has the others."""
+
+    @property
+    @abstractmethod
+    def stderr(self) -> PointLike:
+        """The standard errors, in the form of `p0`."""
 
     def _set(
         self, result: Result, factors: CovarianceFactors, covariance: Floats, variance: float

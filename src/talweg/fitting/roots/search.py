@@ -62,7 +62,7 @@ class RootSearch:
                     point = self._polished(run, point)
                     if self._is_root(point):
                         return self._finish(run, Verdict.MINIMUM, point)
-                if best is None or run.value <= best[0].value:
+                if verdict and (best is None or run.value < (1 - DIGITS) * best[0].value):
                     best = run, verdict
                 if solve.is_spent:
                     raise OutOfSteps
@@ -87,14 +87,17 @@ class RootSearch:
         self.end = point
         return run, Finding(verdict, run)
 
-    def _attempts(self, x0: Floats) -> Iterator[tuple[Run, Verdict, Linearization]]:
-        """Yield the end of each attempt, with the verdict on it as a minimum of the squares."""
+    def _attempts(self, x0: Floats) -> Iterator[tuple[Run, Verdict | None, Linearization]]:
+        """Yield the end of each attempt, with the verdict on it as a minimum of the squares.
+
+        None means that the attempt goes on, if this is no root.
+        """
         solve, n = self.solve, len(x0)
         if n > MAX_VARIABLES:  # Sparse or Krylov steps do not square the condition number.
             yield self._by_newton(x0)
         if n <= sizes.MAX_PLAIN_SQUARES:  # At a root, the tests for a minimum are not needed.
             run = solve.try_for(sizes.SQUARES_STEPS, sizes.SQUARES, x0)
-            yield run, Verdict.STALLED, self._at(run.x.copy())
+            yield run, None, self._at(run.x.copy())
             run, finding = conclude(solve, run, x0)
         else:
             run, finding = levenberg_marquardt(self.equations.squares, sizes.SQUARES, solve, x0)
@@ -109,10 +112,8 @@ class RootSearch:
             if self._at(start).is_finite:
                 self.starts += 1
                 run = solve.try_for(sizes.PROFILE_STEPS, sizes.SQUARES, start)
-                if run.value < np.inf:  # Of equal minima, the first has the verdict that counts.
-                    is_same = run.value >= (1 - DIGITS) * finding.run.value
-                    verdict = finding.verdict if is_same else Verdict.STALLED
-                    yield run, verdict, self._at(run.x.copy())
+                if run.value < np.inf:
+                    yield run, Verdict.STALLED, self._at(run.x.copy())
 
     def _at(self, x: Floats) -> Linearization:
         with np.errstate(all="ignore"):

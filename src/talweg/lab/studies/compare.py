@@ -66,7 +66,8 @@ def compare(
     options : dict, optional
         Options for all methods, such as `tol`, `maxiter` and `maxtime`.
     progress : bool, optional
-        Whether to say what is running once that takes long. By default, at a terminal.
+        Whether to say what is running once that takes long. By default, at a terminal or in a
+        notebook.
     seed : int or numpy.random.Generator, optional
         The seed of the random starts.
     **keywords

@@ -57,7 +57,8 @@ def compare_training(
     title : str, optional
         The title of the table and the figures.
     progress : bool, optional
-        Whether to say what is running once that takes long. By default, at a terminal.
+        Whether to say what is running once that takes long. By default, at a terminal or in a
+        notebook.
     **options
         Those of `train` that hold for all methods.
 

@@ -73,7 +73,8 @@ def sweep(
     options : dict, optional
         Options for all runs, such as `tol`, `maxiter` and `maxtime`.
     progress : bool, optional
-        Whether to say what is running once that takes long. By default, at a terminal.
+        Whether to say what is running once that takes long. By default, at a terminal or in a
+        notebook.
     **keywords
         As for `compare`.
 

@@ -36,7 +36,7 @@ def _gauss_kronrod(n: int) -> tuple[Floats, Floats, Floats]:
     P = legendre.legvander(x, n + 1)
     products = P[:, : n + 1].T @ (P * (w * P[:, n])[:, None])
     stieltjes = np.append(np.linalg.solve(products[:, :-1], -products[:, -1]), 1.0)
-    added = legendre.legroots(stieltjes)
+    added = legendre.legroots(stieltjes).real  # From NumPy 2.5 on, their type is complex.
     added -= legendre.legval(added, stieltjes) / legendre.legval(added, legendre.legder(stieltjes))
     gauss, gauss_weights = legendre.leggauss(n)
     nodes = np.concatenate([gauss, added])

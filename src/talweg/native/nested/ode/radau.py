@@ -51,7 +51,7 @@ def _basis(theta: Any) -> Floats:
     return np.cumprod([1 - theta if k % 2 else theta for k in range(S)], axis=0).T
 
 
-_C = (np.sort(legendre.legroots([0] * (S - 1) + [-1, 1])) + 1) / 2
+_C = (np.sort(legendre.legroots([0] * (S - 1) + [-1, 1]).real) + 1) / 2
 _C[-1] = 1.0
 _POWERS = np.arange(1, S + 1)
 _MONOMIALS = np.linalg.inv(_C[:, None] ** _POWERS)  # From Z to the coefficients of θ, θ²...

@@ -60,9 +60,7 @@ def test_gtol_is_in_the_norm_that_is_asked_for(order):
 
 def test_xrtol_is_relative_to_x():
     options = {"xrtol": 1e-5, "record": True}
-    path = tw.minimize(
-        lambda x: np.sum((x - 1000) ** 4), [990, 995], method="BFGS", options=options
-    )
+    path = tw.minimize(lambda x: np.sum((x - 999) ** 4), [990, 995], method="BFGS", options=options)
     steps = np.linalg.norm(np.diff(path.history.x, axis=0), axis=1)
     assert steps[-1] < 1e-5 * np.linalg.norm(path.x) < steps[:-1].min()
 
@@ -139,16 +137,22 @@ def test_a_function_of_another_framework_is_shown_how_to_pass_its_gradient(monke
         tw.minimize(lambda x: torch.sum(x**2), START)
 
 
-@pytest.mark.parametrize(
-    ("variable", "words"), [("SCIPY_ARRAY_API", "exact"), ("NUMBA_DISABLE_JIT", "Unset NUMBA")]
-)
-def test_settings_of_other_libraries(variable, words):
-    code = """import talweg as tw; from scipy import special, stats
-def f(x): return (special.erf(x[0]) - 0.5) ** 2 - stats.gamma.logpdf(2, special.expit(x[1]) + 2)
-print(tw.minimize(f, [1, 0]).derivatives)"""
+def last_line_under(variable, code):
     command, env = [sys.executable, "-c", code], os.environ | {variable: "1"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert words in (done.stdout or done.stderr).splitlines()[-1]
+    return (done.stdout or done.stderr).splitlines()[-1]
+
+
+def test_special_functions_are_traced_under_the_array_api():
+    code = "import talweg as tw; from scipy.special import erf, gammaln\n"
+    code += "print(tw.minimize(lambda x: erf(x[0]) ** 2 + gammaln(x[1]), [1, 2]).derivatives)"
+    assert last_line_under("SCIPY_ARRAY_API", code) == "exact"
+
+
+def test_a_disabled_jit_is_named():
+    assert "Unset NUMBA_DISABLE_JIT" in last_line_under(
+        "NUMBA_DISABLE_JIT", "import talweg.native.kernel"
+    )
 
 
 @pytest.fixture

@@ -70,6 +70,16 @@ def test_without_restarts_the_search_is_local():
     assert result.verdict == "infeasible" and abs(result.fun) == pytest.approx(4.949, abs=1e-3)
 
 
+@pytest.mark.parametrize("trace", [None, False])
+def test_a_function_may_refuse_the_other_starts(trace):
+    def tabulated(x):
+        if abs(x[0]) > 5:
+            raise ValueError("outside the table")
+        return x**3 - 2 * x + 2
+
+    assert tw.root(tabulated, [0.0], options={"trace": trace}).success
+
+
 def test_noise_is_allowed_for():
     def single(x):
         return np.float32(x[0]) ** 2 - np.float32(2)
@@ -90,6 +100,11 @@ def test_scipys_forms_of_the_jacobian(keywords):
     result = tw.root(**{"fun": circle_and_line, "x0": [3, 0.5]} | keywords)
     assert result.derivatives == "given" and result.x == pytest.approx([1, 1])
     np.testing.assert_allclose(result.jac, its_jacobian(result.x))
+
+
+def test_a_wrong_jacobian_is_done_without():
+    result = tw.root(circle_and_line, [3, 0.5], jac=lambda x: [[0, 0], [1, -1]])
+    assert result.success and "check it" in result.message
 
 
 def test_limits_and_the_callback():

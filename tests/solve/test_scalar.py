@@ -40,8 +40,15 @@ def test_the_verdict_is_that_of_minimize():
     assert tw.minimize_scalar(quartic, options={"maxiter": 1}).verdict == "budget"
 
 
+def test_the_answer_has_the_shape_of_the_values():
+    result = tw.minimize_scalar(lambda x: np.array([quartic(x)]))
+    assert result.x.shape == result.fun.shape == (1,) and "-9.91" in str(result)
+
+
 def test_edges_of_the_domain_and_of_the_bounds():
-    assert tw.minimize_scalar(lambda x: math.log(1 - x) ** 2 + x).success
+    assert tw.minimize_scalar(lambda x: x * x - math.log(1 - x)).x == pytest.approx(
+        (1 - 3**0.5) / 2
+    )
     result = pickle.loads(pickle.dumps(tw.minimize_scalar("t^2", bounds=(1, 3))))
     assert (result.x, result.fun, result.jac) == (1, 1, 2)
 

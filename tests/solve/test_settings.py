@@ -69,10 +69,10 @@ def test_a_methods_own_option_comes_first_and_overrides_its_object():
         ("nes", {"restarts": 50}, "restarts must be a whole number, 0 to 40"),
         ("nelder-mead", {"initial_simplex": [[1, 2]]}, "initial_simplex must be"),
         ("nelder-mead", {"initial_simplex": [[1], [2]]}, r"must have the shape \(3, 2\)"),
-        (None, {"maxiter": 2.5}, "maxiter must be a whole number"),
+        (None, {"maxiter": -2.5}, "maxiter must be a whole number"),
         (None, {"maxfev": 0}, "maxfev must be"),
         (None, {"gtol": -1}, "gtol must be"),
-        (None, {"norm": 3}, "norm must be 2 or inf"),
+        (None, {"norm": 0}, "norm must be 1 or more"),
         (None, {"record": "yes"}, "record must be True or False"),
     ],
 )

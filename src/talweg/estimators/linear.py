@@ -271,7 +271,8 @@ class LogisticRegression(Classifier, _Linear):
             The fitted estimator.
         """
         # A NaN in X shows in the loss, which saves a pass over the data.
-        X, y, weights = weighted_rows(*self._read(X, y, ensure_all_finite=False), sample_weight)
+        X, y = self._read(X, y, ensure_all_finite=False)
+        X, y, weights = weighted_rows(X, y, sample_weight)
         if y.dtype.kind not in "iub":
             check_classification_targets(y)
         # With counts, NumPy sorts, which is quicker than the hashing of a plain `unique`.

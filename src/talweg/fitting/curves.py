@@ -151,7 +151,7 @@ def curve_fit(
     fvec = problem.data.weigh(problem.misfits(popt))
     if isinstance(problem.loss, PoissonLoss):
         fvec = deviance_residuals(fvec + problem.data.y.ravel(), problem.data.y.ravel())
-    info = {"nfev": result.nfev, "fvec": fvec}
+    info: dict[str, Any] = {"nfev": result.nfev, "fvec": fvec}
     if problem.box is None and problem.loss is None and str(method).lower() in ("none", "lm"):
         residuals = residual_function(
             problem.model, problem.data, problem.layout, None, problem.jac

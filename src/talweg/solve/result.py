@@ -165,6 +165,7 @@ class Result(BaseResult, MutableMapping[str, Any]):
 
     nit: int
     nfev: int
+    history: History | Any  # None unless it was recorded, which those who read it have seen to.
     multipliers: Floats
     active: tuple[str, ...]
     violation: float
@@ -264,7 +265,7 @@ class Result(BaseResult, MutableMapping[str, Any]):
         return self.nit
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """Pass for an `OptimizeResult`, as `brute` and `differential_evolution` demand.
 
         To inherit from it would add the import of `scipy.optimize` to every first solve, and C code
@@ -340,7 +341,7 @@ class Result(BaseResult, MutableMapping[str, Any]):
         return {name: self[name] for name in self if name not in ("hess_inv", "history")}
 
     def _value_row(self) -> tuple[str, str]:
-        return "fun", f"{self.fun:.12g}"
+        return "fun", f"{np.asarray(self.fun).item():.12g}"
 
     def summary(self) -> list[tuple[str, str]]:
         """Return the labelled lines that printing the result shows."""

@@ -126,14 +126,23 @@ def minimize_scalar(
         function = replace(function, fun=partial(_of_number, function.fun))
     layout = Layout(1, labels=function.layout.labels or ("x",))
     function = replace(function, layout=layout).with_steps(settings.steps)
-    plain = BlackBox(function, Objective())
+    shapes, called = [()], function.fun
+
+    def noting_shape(*arguments: Any) -> Any:
+        shapes.append(getattr(value := called(*arguments), "shape", ()))
+        return value
+
+    plain = BlackBox(replace(function, fun=noting_shape), Objective())
     x = _first_defined(plain.value, interval.starts)
     evaluator = Evaluator(function, x, settings.trace)
     solve = Solve(evaluator, settings, None)
     if not evaluator.objective.traced:
         evaluator.blackbox.nfev = solve.budget.untimed = plain.nfev
         solve.budget.maxfev = max(solve.budget.maxfev, plain.nfev + 1)  # A run needs its start.
-    return solve.carry_out(partial(_find_scalar_minimum, name, interval), x)
+    result = solve.carry_out(partial(_find_scalar_minimum, name, interval), x)
+    # As in SciPy, both have the shape of what the function returns.
+    result.update({field: np.reshape(result[field], shapes[-1])[()] for field in ("x", "fun")})
+    return result
 
 
 def _of_number(formula: Callable[[Any], Any], x: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from talweg.fitting.roots.equations import Linearization
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
-from talweg.solve.tolerance import CLOSE, DIGITS
+from talweg.solve.tolerance import CLOSE
 
 _ROUNDING = 8 * EPS
 """The error of a residual relative to its terms: a unit in the last place from a few operations."""
@@ -24,12 +24,12 @@ def is_root(point: Linearization, tolerance: float) -> bool:
     """Whether a root lies within this `tolerance` of the point, relative to the variables."""
     if not point.is_finite:
         return False
-    r, probe = np.abs(point.r), math.sqrt(DIGITS)
+    r, probe = np.abs(point.r), math.sqrt(min(tolerance, CLOSE))
     least, most = _variation(point, probe)
     if not r.any():
         return not _underflows(point, most == 0)
     # On one side of an asymptote or a jump, and on both of a cusp, they vary by no more than r.
-    if not (r <= CLOSE * least * (tolerance / DIGITS)).all():
+    if not (r <= max(CLOSE, probe) * least).all():
         return False
     # At a multiple root the terms cancel in the Jacobian too, and show only in the curvature. A
     # minimum just above zero looks the same, so this one test has a limit in the user's units.

@@ -42,10 +42,13 @@ class Equations:
         return np.maximum(np.abs(x), self._least_sizes)
 
     def values(self, x: Floats) -> Floats:
-        if not self.squares.objective.traced:
-            return self.squares.blackbox.values(x)
-        self.squares.value(x)  # This counts the evaluation, and applies the limits.
-        return self._traced.values(x)
+        """Return the residuals, or NaN if the function refuses a point that we have chosen."""
+        with self.squares.probing():
+            if not self.squares.objective.traced:
+                return self.squares.blackbox.values(x)
+            self.squares.value(x)  # This counts the evaluation, and applies the limits.
+            with self._traced.probing():
+                return self._traced.values(x)
 
     def jacobian(self, x: Floats, r: Floats) -> Any:
         """Return a matrix, or for a large square system a sparse one or an operator."""
@@ -57,7 +60,8 @@ class Equations:
                 from scipy.sparse.linalg import LinearOperator
 
                 return LinearOperator((n, n), lambda v: self._times(x, r, v.ravel()), dtype=float)
-        J = self._traced.jacobian(x) if is_traced else self.squares.linearize(x)[1]
+        with (self._traced if is_traced else self.squares).probing():
+            J = self._traced.jacobian(x) if is_traced else self.squares.linearize(x)[1]
         return dense(J) if n <= MAX_VARIABLES else J
 
     def _times(self, x: Floats, r: Floats, v: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """`root`."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve.inputs import read_function, read_jac
 from talweg.solve.sizes import MAX_PLAIN_SQUARES
 from talweg.types import Args, Callback, JacobianLike, Options, PointLike
+from talweg.verdict.finding import UNJUDGED
 
 _MINPACK = ("hybr", "lm")
 _METHODS = (
@@ -69,7 +71,7 @@ def root(
         Any of SciPy's names. All run the same search, and it says what the options mean.
     jac : callable or bool, optional
         A function for the Jacobian, dense or sparse, or True if `fun` returns it too. By default
-        Talweg derives it.
+        Talweg derives it, as it does for a second search if the one with yours fails.
     tol : float, optional
         The option `xtol`, or for "df-sane" `ftol`.
     callback : callable, optional
@@ -126,13 +128,41 @@ def root(
     residuals = residuals.with_steps(settings.common.steps)
     restarts = given.get("restarts", _RESTARTS if len(x) <= MAX_PLAIN_SQUARES else 0)
 
+    restarts, began = whole(0).check("restarts", restarts), time.perf_counter()
+    solve = partial(_solve, x0=x, goal=goal, restarts=restarts, callback=callback, method=name)
+
     evaluator = SquaresEvaluator(residuals, x, settings.common.trace)
-    search = RootSearch(Equations(evaluator, x), goal, whole(0).check("restarts", restarts))
-    plain = BlackBox(residuals, Objective())
+    result = solve(evaluator, settings)
+    # SciPy's methods get by with a rough `jac`, since they update it by Broyden's formula.
+    has_failed = not result.success and result.verdict not in UNJUDGED
+    if has_failed and residuals.jac and len(x) <= MAX_PLAIN_SQUARES:
+        if rest := _remainder(settings, result, time.perf_counter() - began):
+            first, bare = result, replace(residuals, jac=None)
+            second = solve(SquaresEvaluator(bare, x, settings.common.trace), rest)
+            if second.success:
+                result = second
+                result.message += " The search with the given jac had failed, so check it."
+            result.nit, result.nfev = first.nit + second.nit, first.nfev + second.nfev
+    if settings.disp:
+        print(result)
+    return result
+
+
+def _solve(
+    evaluator: SquaresEvaluator,
+    settings: FitSettings,
+    x0: Floats,
+    goal: Goal,
+    restarts: int,
+    callback: Callback | None,
+    method: str,
+) -> RootResult:
+    search = RootSearch(Equations(evaluator, x0), goal, restarts)
+    plain = BlackBox(evaluator.residuals, Objective())
     solve = open_solve(evaluator, settings, callback and _with_residuals(callback, plain))
     solve.budget.maxfev = max(solve.budget.maxfev - 1, 1)  # One is for the residuals at a limit.
     try:
-        found = solve.carry_out(search, x, offers_hessian=False)
+        found = solve.carry_out(search, x0, offers_hessian=False)
     except DomainError as error:
         cause = str(error).partition("\n")[2]
         problem = "The residuals or their squares are not finite at the starting point."
@@ -141,10 +171,19 @@ def root(
         r = plain.values(found.run.x) if search.end is None else search.end.r
     found.nfev, found.method = found.nfev + plain.nfev, search.method_of(found.run)
     J = None if search.end is None else vars(search.end).get("J")
-    result = RootResult(found, r, J, search.starts, is_pivoted=name == "lm")
-    if settings.disp:
-        print(result)
-    return result
+    return RootResult(found, r, J, search.starts, is_pivoted=method == "lm")
+
+
+def _remainder(settings: FitSettings, spent: RootResult, seconds: float) -> FitSettings | None:
+    """Return the settings with what a search has left of the limits, if that is anything."""
+    common = settings.common
+    maxfev, maxtime = common.maxfev - spent.nfev, common.maxtime - seconds
+    maxiter = common.tolerances.maxiter - spent.nit
+    if maxfev < 2 or maxtime <= 0 or maxiter <= 0:
+        return None
+    tolerances = replace(common.tolerances, maxiter=maxiter)
+    left = replace(common, maxfev=maxfev, maxtime=maxtime, tolerances=tolerances)
+    return settings._replace(common=left)
 
 
 def _read_limits(method: str, given: dict[str, Any]) -> FitSettings:

@@ -111,7 +111,8 @@ class RootSearch:
             start = x0 + radius * scale * random.standard_normal(n)
             if self._at(start).is_finite:
                 self.starts += 1
-                run = solve.try_for(sizes.PROFILE_STEPS, sizes.SQUARES, start)
+                with solve.evaluator.probing():
+                    run = solve.try_for(sizes.PROFILE_STEPS, sizes.SQUARES, start)
                 if run.value < np.inf:
                     yield run, Verdict.STALLED, self._at(run.x.copy())
 

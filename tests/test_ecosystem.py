@@ -186,5 +186,10 @@ def test_a_figure_that_a_cell_has_shown_is_not_drawn_again(cell, monkeypatch):
     assert figure._repr_mimebundle_() is None and not pyplot.fignum_exists(figure.number)
 
 
+def test_the_fields_that_only_some_results_have_are_declared_for_editors():
+    result = tw.minimize("x^2", [2], constraints="x >= 1")
+    assert set(result.extras) <= tw.Result.__annotations__.keys()
+
+
 def test_counts_print_as_words():
     assert str(tw.minimize_many("x^2", [[1.0], [2.0]]).counts) == "{'minimum': 2}"

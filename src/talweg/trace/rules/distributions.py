@@ -73,6 +73,11 @@ def _gamma(z: Node, a: Node) -> Node:
     return sp.xlogy(a - 1, z) - z - sp.gammaln(a)
 
 
+def _exponentially_modified_normal(z: Node, k: Node) -> Node:
+    fall_back_where(np.equal(z, -np.inf))  # SciPy gives NaN up to 1.17, and the limit from 1.18.
+    return (0.5 / k - z) / k + sp.log_ndtr(z - 1 / k) - np.log(k)
+
+
 def _log_ratio(z: Node, c: Node) -> Node:
     """Return log(1 + c z) / c, with the correct limit and derivative at c = 0."""
     u = c * z
@@ -193,7 +198,7 @@ _ROWS = {
             - sp.betaln(m / 2, n / 2)
         )
     ),
-    "exponnorm": _Family(lambda z, k: (0.5 / k - z) / k + sp.log_ndtr(z - 1 / k) - np.log(k)),
+    "exponnorm": _Family(_exponentially_modified_normal),
     "uniform": _Family(lambda z: 0 * z, lambda: (0.0, 1.0), cdf=lambda z: z, sf=lambda z: 1 - z),
     "beta": _Family(
         lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),

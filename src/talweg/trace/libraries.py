@@ -1,6 +1,7 @@
 """Recognises and names the objects of libraries, without importing any that the user has not."""
 
 import inspect
+import re
 import sys
 from types import FunctionType, ModuleType
 from typing import Any
@@ -87,5 +88,5 @@ def name_of(item: Any) -> str:
         family = getattr(owner, "name", type(owner).__name__.removesuffix("_gen"))
         return f"scipy.stats.{family}.{item.__name__}"
     module = getattr(item, "__module__", None) or type(owner).__module__
-    public = module.split("._")[0].replace("numpy", "np").removesuffix(".mtrand")
+    public = re.sub("^numpy", "np", module.split("._")[0]).removesuffix(".mtrand")
     return item.__name__ if public in ("builtins", "__main__") else f"{public}.{item.__name__}"

@@ -83,6 +83,8 @@ class DeviceEngine(Engine):
 
     def _open_stream(self, batch: ProblemSet) -> Stream:
         which, setup = np.unique(low_discrepancy(batch.count, _PILOTS)), self._setup
+        if setup.strategy.worker:
+            raise _refused(Untraceable("has constraints"))
         pilots = batch.with_inputs(len(which), batch.inputs_of(which))
         outcomes = BatchState(pilots).outcomes
         self._solve_natively(pilots, outcomes, range(len(which)), np.arange(len(which)))

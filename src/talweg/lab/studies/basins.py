@@ -88,7 +88,8 @@ def basins(
     options : dict, optional
         Options for all runs, such as `tol`, `maxiter` and `maxtime`.
     progress : bool, optional
-        Whether to say what is running once that takes long. By default, at a terminal.
+        Whether to say what is running once that takes long. By default, at a terminal or in a
+        notebook.
     device : str, optional
         A GPU on which to run the searches, as for `minimize_many`.
     **keywords

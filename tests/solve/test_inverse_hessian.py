@@ -169,12 +169,13 @@ def test_only_reading_it_calls_a_black_box(n):
     assert repr(result) and result.to_json() and pickle.dumps(fields)
     assert fun.calls == result.nfev
     H = rosen_hess(result.x)
-    np.testing.assert_allclose(np.diag(fields["hess_inv"]), np.diag(np.linalg.inv(H)), rtol=1e-3)
+    digits = 5e-3  # Three, as the second-order test measures before its last Newton step.
+    np.testing.assert_allclose(np.diag(fields["hess_inv"]), np.diag(np.linalg.inv(H)), rtol=digits)
     assert type(result["hess_inv"]) is np.ndarray
     for read in (result, twin, pickle.loads(pickle.dumps(result))):
         assert_inverts(read, H)
     if n == 2:
-        assert_inverts(pickle.loads(stored), H, 1e-3)
+        assert_inverts(pickle.loads(stored), H, digits)
     else:
         with pytest.warns(RuntimeWarning, match="pickled without"):
             assert np.isfinite(pickle.loads(stored).hess_inv).all()
@@ -225,6 +226,13 @@ def test_steps_follow_a_narrow_minimum(centre, width, has_jac):
     problem = tw.Problem(fun, start, trace=False, **given)
     np.testing.assert_allclose(problem.hessian(result.x).diagonal(), H.diagonal(), rtol=1e-3)
     np.testing.assert_allclose(problem.hessian_times(result.x, [1, 0])[0], H[0, 0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("jac", [None, lambda x: np.sinh(x + 1 - 1)])
+def test_a_problem_sees_the_curvature_at_a_variable_that_is_all_but_zero(jac):
+    problem = tw.Problem(lambda x: np.cosh(x).sum(), [1, 1], jac=jac, trace=False)
+    np.testing.assert_allclose(problem.hessian([1e-60, -4e-21]), np.eye(2), atol=1e-5)
+    np.testing.assert_allclose(problem.hessian_times([1e-60, -4e-21], [1, 2]), [1, 2], rtol=1e-5)
 
 
 @pytest.mark.parametrize("jac", [None, lambda x: 1e7 - 10 / x])

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import optimize
 
@@ -208,6 +208,9 @@ def test_machine_code_gives_noisy_fits_the_verdict_of_fit(name):
 @BOTH_WAYS
 @settings(seeded, max_examples=8)
 @given(seed=SEEDS, count=st.sampled_from([25, 200, 500]))
+@example(seed=246, count=200)  # A kink lies just within the probe, on its falling side.
+@example(seed=104, count=500)  # It lies so far within that the slope has the wrong sign.
+@example(seed=11, count=200)  # The last kink lies just beyond the first sample of the noise.
 def test_least_absolute_deviations_against_years_match_a_linear_program(trace, seed, count):
     rng = np.random.default_rng(seed)
     A = np.c_[np.ones(count), rng.uniform(2000, 2024, count)]

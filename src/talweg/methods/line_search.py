@@ -127,15 +127,17 @@ def wolfe_search(
 
 @helper
 def trusted_step(objective: Objective, x: Floats, d: Floats) -> float:
-    """Return the t at which a variable of a black box has moved by its own size.
+    """Return the t at which a variable of a black box has moved by the largest size it has had.
 
-    Much further from where it has been, a simulator may never return.
+    Much further from where it has been, a simulator may never return. Only iterates widen
+    `objective.trusted`, and trials do not, so that a search that was cut off is repeated exactly.
     """
     if objective.traced or not objective.trusted:
         return math.inf
     trusted, reach = floats_at(objective.trusted, len(x)), 0.0
     for i in range(len(x)):
-        reach = max(reach, abs(d[i]) / max(abs(x[i]), trusted[i]))
+        trusted[i] = max(trusted[i], abs(x[i]))
+        reach = max(reach, abs(d[i]) / trusted[i])
     return 1 / reach
 
 

@@ -49,10 +49,11 @@ class Run:
     """The state of one run of a method. It is plain data: the objective is not part of it.
 
     `x0` is the starting point, which is neither copied nor changed. `stop` is the method's own
-    reason for stopping, and nothing else writes to it.
+    reason for stopping, and nothing else writes to it. `trusted` holds the longest moves that its
+    line searches would try next on a black box.
     """
 
-    __slots__ = ("memory", "method", "n", "progress", "stop", "tolerances", "x0")
+    __slots__ = ("memory", "method", "n", "progress", "stop", "tolerances", "trusted", "x0")
 
     def __init__(self, method: Method, x0: Floats, tolerances: Tolerances) -> None:
         n = self.n = len(x0)
@@ -64,6 +65,7 @@ class Run:
         self.memory = np.zeros(size) if size < 4096 else aligned_zeros((size,), float)
         self.memory[:n] = x0
         self.stop = Stop.NOT_YET
+        self.trusted: Floats | None = None
 
     @property
     def x(self) -> Floats:
@@ -118,6 +120,9 @@ class Run:
             self.stop = Stop.EVALUATIONS
         except OutOfTime:
             self.stop = Stop.TIME
+        finally:
+            if evaluator.objective.trusted:
+                self.trusted = evaluator.blackbox.trusted.copy()
 
     def move(self, x: Floats, value: float, gradient: Floats | float = math.nan) -> None:
         """Set the iterate to a point that was found by other means, and clear `stop`."""
@@ -158,6 +163,8 @@ class Run:
             for name in ("nit", "started", "offset", "step_length", "change"):
                 setattr(self.progress, name, getattr(earlier.progress, name))
             self.progress.value, self.gradient[:] = value, gradient
+            if earlier.trusted is not None and evaluator.objective.trusted:
+                evaluator.blackbox.trust(earlier.trusted)
 
 
 def memory_needed(method: Method, n: int) -> int:

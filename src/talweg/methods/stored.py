@@ -52,6 +52,7 @@ _PROGRESS = record(
 
 def _blank_run(**attributes: Any) -> Run:
     run = object.__new__(Run)  # To size a new one's memory would load the method's kernel.
+    run.trusted = None  # Older pickles have none.
     for name, value in attributes.items():
         setattr(run, name, value)
     return run
@@ -59,7 +60,7 @@ def _blank_run(**attributes: Any) -> Run:
 
 _RUN = record(
     _blank_run,
-    "method tolerances n x0 progress stop memory",
+    "method tolerances n x0 progress stop memory trusted",
     method=METHOD,
     tolerances=TOLERANCES,
     progress=_PROGRESS,

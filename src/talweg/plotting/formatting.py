@@ -1,9 +1,10 @@
 """Numbers, points, times and users' text, as tables and figures show them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
+if TYPE_CHECKING:  # The command line imports this module before it needs NumPy.
+    from numpy.typing import NDArray
 
 LARGEST = 1e200
 """An axis holds nothing larger, so that its margins and ticks stay in the range of floats."""
@@ -32,12 +33,12 @@ def format_value(value: float) -> str:
     return digits(2 if abs(value) < 1e-9 else 7)(value)
 
 
-def format_tuple(items: Sequence[str] | NDArray[Any], format: Callable[..., str] = str) -> str:
+def format_tuple(items: "Sequence[str] | NDArray[Any]", format: Callable[..., str] = str) -> str:
     """Return the first few `items` in brackets."""
     return f"({', '.join(map(format, items[:4]))}{', ...' * (len(items) > 4)})"
 
 
-def format_point(x: NDArray[Any]) -> str:
+def format_point(x: "NDArray[Any]") -> str:
     return format_tuple(x, digits(4))
 
 

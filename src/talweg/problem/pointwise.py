@@ -10,6 +10,7 @@ from math import inf, isfinite
 import numpy as np
 
 from talweg.native.kernel import Floats
+from talweg.problem.blackbox.calls import BlackBox
 from talweg.problem.blackbox.differences import Differences
 from talweg.problem.bounds import Box
 from talweg.problem.evaluator import Derivatives, Evaluator
@@ -32,18 +33,30 @@ def value_and_gradient(evaluator: Evaluator, x: Floats) -> tuple[float, Floats]:
     return _value_or_real(evaluator, x, ours), _without_nan(gradient, evaluator, x)
 
 
-def hessian(evaluator: Evaluator, x: Floats) -> Floats:
+def hessian(evaluator: Evaluator, x: Floats, x0: Floats | None = None) -> Floats:
     if not evaluator.objective.traced:
-        return evaluator.blackbox.hessian(x, confirm=True)
+        return _black_box(evaluator, x0).hessian(x, confirm=True)
     limit = evaluator.with_limits(x, 2, evaluator.hessian(x), evaluator.hessian)
     return _without_nan(limit, evaluator, x)
 
 
-def hessian_times(evaluator: Evaluator, x: Floats, v: Floats) -> Floats:
+def hessian_times(evaluator: Evaluator, x: Floats, v: Floats, x0: Floats) -> Floats:
     if not evaluator.objective.traced:
-        return evaluator.blackbox.hessian_times(x, v, confirm=True)
+        return _black_box(evaluator, x0).hessian_times(x, v, confirm=True)
     times = partial(evaluator.hessian_times, v=v)
     return evaluator.with_limits(x, 2, times(x), times)
+
+
+def _black_box(evaluator: Evaluator, x0: Floats | None) -> BlackBox:
+    """Return the black box, with the variables' sizes from the start x0 if that is given.
+
+    A variable that has converged to zero says nothing of its size, and steps as small as it is
+    would show no curvature.
+    """
+    function = evaluator.function
+    if x0 is not None and function.hess is None and function.hessp is None:
+        evaluator.blackbox.size_steps(x0, None)
+    return evaluator.blackbox
 
 
 def _value_or_real(evaluator: Evaluator, x: Floats, value: float) -> float:

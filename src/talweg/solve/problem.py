@@ -228,7 +228,7 @@ class Problem:
         ndarray of shape (n, n)
             The Hessian at `x`, over the variables in their flat order.
         """
-        return self._evaluate(pointwise.hessian, self._flat(x))
+        return self._evaluate(pointwise.hessian, self._flat(x), self.start)
 
     def hessian_times(self, x: PointLike, v: PointLike) -> Structured:
         """Evaluate a Hessian-vector product, without forming the Hessian.
@@ -245,7 +245,8 @@ class Problem:
         ndarray, dict or tuple
             The Hessian at `x` times `v`, in the structure of `x0`.
         """
-        product = self._evaluate(pointwise.hessian_times, self._flat(x), self._flat(v, "v"))
+        point, vector = self._flat(x), self._flat(v, "v")
+        product = self._evaluate(pointwise.hessian_times, point, vector, self.start)
         return self.function.layout.build(product)
 
     def _flat(self, point: PointLike, name: str = "x") -> Floats:

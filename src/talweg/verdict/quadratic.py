@@ -175,13 +175,16 @@ def _is_stationary(model: LocalModel, i: int, section: Section) -> bool:
 
 @helper
 def _descend_section(model: LocalModel, v: Floats, section: Section) -> None:
-    """Search along a section that decreases. A bound may block its lower side."""
+    """Search along a section that decreases.
+
+    A bound may block its lower side, and a kink within the probe may make the falling side higher.
+    """
     noise = model.info.noise
     side = 1.0 if section.ahead < section.behind or math.isnan(section.behind) else -1.0
     decreases = section.ahead < -noise or section.behind < -noise
     if decreases or abs(section.slope) > SIGNIFICANT * noise:
         descend(model, side, v)
-        if decreases and not has_decreased(model):
+        if (decreases or section.shape == FLAT) and not has_decreased(model):
             descend(model, -side, v)
 
 

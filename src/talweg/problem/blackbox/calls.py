@@ -66,7 +66,6 @@ class BlackBox:
         self._differences: Differences | None = None
         self._typical: Floats | None = None
         self._linearized: Floats | None = None  # Where the last Jacobian was taken.
-        self._lowest = math.inf
         self.objective.noise, self.objective.trusted = 0.0, 0
         self.forget_values()
 
@@ -131,8 +130,8 @@ class BlackBox:
         function, objective = self.function, self.objective
         value = self._known_value(x)
         self.njev += 1
-        if value <= self._lowest:
-            self._trust(x, value)
+        if not objective.trusted and math.isfinite(value):
+            self.trust(np.where(x, np.abs(x), 1.0))
         if not math.isfinite(value):
             out[:] = math.nan
         elif function.gives_gradient:
@@ -153,6 +152,11 @@ class BlackBox:
             out[:] = differences.gradient(x, value)
             objective.differenced, objective.noise = 1, differences.noise.at(value)
         return value
+
+    def trust(self, moves: Floats) -> None:
+        """Let line searches move each variable so far at once. They widen a copy as they go."""
+        self.trusted = moves.copy()
+        self.objective.trusted = self.trusted.ctypes.data
 
     def long_steps(self, x: Floats) -> Floats | None:
         """Return the user's steps at x, if they are longer than the default and so must be kept."""
@@ -295,15 +299,6 @@ class BlackBox:
         if self._precision:
             self._differences.assume_precision(self._precision)
         return self._differences
-
-    def _trust(self, x: Floats, value: float) -> None:
-        """Let line searches move each variable by as much as it has been from zero, up to x."""
-        if self.objective.trusted:
-            np.maximum(self._trusted, np.abs(x), out=self._trusted)
-        else:
-            self._trusted: Floats = np.where(x, np.abs(x), 1.0)
-            self.objective.trusted = self._trusted.ctypes.data
-        self._lowest = value
 
     def _typical_sizes(self, x: Floats) -> Floats:
         if self._typical is None:

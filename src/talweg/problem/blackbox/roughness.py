@@ -20,6 +20,8 @@ LENGTHS = (1e-2, 1e-4, 1e-7)
 """Of the lines, relative to the variables. An integrator's jumps lie 1e-4 to 1e-2 apart, float32
 steps by 1e-7, and on a long line the function's own shape may hide either."""
 _BISECTIONS = 7
+_INNER_BISECTIONS = 5
+"""One may only reach the flank of a kink, and four shrink its change by twice `ROUGHLY`."""
 _INTERVALS = 3
 """That are searched for a jump. A spike makes the two steepest."""
 _STRETCH = 4.0
@@ -102,14 +104,20 @@ class Neighbourhood:
 def _has_jump(
     value: Callable[[float], float], a: float, b: float, at_a: float, at_b: float
 ) -> bool:
-    """Whether much of the change from a to b is left after bisecting towards it."""
-    least = abs(at_b - at_a) / ROUGHLY
-    for _ in range(_BISECTIONS):
-        at_t = value(t := (a + b) / 2)
+    """Whether much of the change from a to b is left after bisecting towards it.
+
+    A kink close to an end makes a steep flank from that end, which looks like a jump until the
+    bisections have moved both ends.
+    """
+    largest, ends, left = abs(at_b - at_a), (a, b), _BISECTIONS
+    while left and a < (t := (a + b) / 2) < b:
+        at_t = value(t)
         if abs(at_t - at_a) > abs(at_b - at_t):
             b, at_b = t, at_t
         else:
             a, at_a = t, at_t
-        if not least < abs(at_b - at_a) < math.inf:
+        if not largest / ROUGHLY < abs(at_b - at_a) < math.inf:
             return False
+        largest = max(largest, abs(at_b - at_a))
+        left = max(left - 1, _INNER_BISECTIONS if a in ends or b in ends else 0)
     return True

@@ -77,7 +77,22 @@ def test_scipys_special_values_and_limits_on_steps():
     assert tw.minimize(rosen, START, options={"maxiter": 2.5}).nit == 3
     assert tw.minimize(rosen, START, method="TNC", options={"ftol": -1, "maxiter": 2**63}).success
     with pytest.warns(UserWarning, match="not limited by stepmx"):
-        tw.minimize(rosen, START, method="TNC", options={"stepmx": 0.1})
+        tw.minimize(rosen, START, method="Nelder-Mead", options={"stepmx": 0.1})
+    with pytest.raises((TypeError, ValueError), match="stepmx"):
+        tw.minimize(rosen, START, method="TNC", options={"stepmx": "short"})
+
+
+@pytest.mark.parametrize("trace", [True, False])
+@pytest.mark.parametrize(
+    ("method", "option"),
+    [("TNC", "stepmx"), ("trust-ncg", "max_trust_radius"), ("dogleg", "max_trust_radius")],
+)
+def test_no_step_is_longer_than_its_limit(method, option, trace):
+    options = {"trace": trace, "record": True}
+    first = tw.minimize(rosen, START, method=method, options=options | {option: 0.05, "maxiter": 9})
+    rest = tw.minimize(rosen, first, options=options)
+    lengths = np.linalg.norm(np.diff(np.r_[first.history.x, rest.history.x], axis=0), axis=1)
+    assert rest.success and 0.025 < lengths.max() <= 0.05 * (1 + 1e-12)
 
 
 def test_trust_constr_passes_its_state():

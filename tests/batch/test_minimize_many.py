@@ -256,6 +256,21 @@ def test_constraints_and_given_gradients_are_honoured():
     assert not wrong.success.any()
 
 
+def test_a_problem_keeps_the_data_of_its_constraints_too():
+    centre, radius, row = np.array([3.0, 4.0]), np.array([1.0]), np.array([[1.0, 0.0]])
+    disc = {"type": "ineq", "fun": lambda x: radius[0] ** 2 - x @ x}
+    constraints = iter([disc, tw.LinearConstraint(row, ub=0.28)])
+    problem = tw.Problem(lambda x: np.sum((x - centre) ** 2), [0, 0], constraints=constraints)
+    centre *= -1
+    radius *= 2
+    row *= 5
+    batch = tw.minimize_many(problem, [[0, 0], [0.1, 0.5]])
+    np.testing.assert_allclose(batch.x, [[0.28, 0.96]] * 2, atol=1e-7)
+    np.testing.assert_allclose(batch.multipliers[0], problem.minimize().multipliers, atol=1e-6)
+    with pytest.raises(TypeError, match="own constraints"):
+        tw.minimize_many(problem, [[0, 0]], constraints=disc)
+
+
 def test_the_limit_of_evaluations_holds_for_each_problem():
     starts, options = starts_in(rosenbrock, 40), {"maxfev": 30}
     batch = tw.minimize_many(rosenbrock, starts, options=options)

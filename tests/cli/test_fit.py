@@ -244,6 +244,13 @@ def test_ties_errors_in_x_and_profiles(fit):
     assert found["intervals"]["b"] == pytest.approx(expected.intervals(profile=True)["b"])
 
 
+@pytest.mark.parametrize("grouping", [(), ("--by", "g")])
+def test_a_negative_count_is_named_by_its_row(fit, grouping):
+    content = "g,t,y\nA,0,9\nA,1,\nA,2,4\nB,0,8\nB,1,-3\nB,2,2\n"
+    code, text = fit(content, "--loss", "poisson", *grouping, formula="y ~ a*exp(-b*t)")
+    assert code == 2 and "row 6, column 'y'" in text and "-3" in text
+
+
 def test_groups_share_parameters_or_get_profiles(fit):
     rows = (f"{g},{t},{round(k * y)}\n" for g, k in (("A", 1), ("B", 2)) for t, y in zip(T, Y))
     content, counts = "g,t,y\n" + "".join(rows), ("--by", "g", "--loss", "poisson")

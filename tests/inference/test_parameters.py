@@ -179,3 +179,22 @@ def test_a_likelihood_that_does_not_suit_its_call_is_named(nll, fixed, message):
 def test_a_fixed_parameter_of_a_likelihood_needs_no_start(nll):
     fit = tw.fit_likelihood(nll, {"mu": 0}, fixed={"sigma": 2})
     assert fit.errors["mu"] == pytest.approx(2 / np.sqrt(len(Y)), rel=1e-4)
+
+
+@pytest.mark.parametrize("nll", [normal, lambda p: normal({**p}), lambda p: normal(p.copy())])
+def test_a_likelihood_tells_a_misspelt_tie_from_a_derived_quantity(nll):
+    start = {"mu": 1, "sigma": 1}
+    with pytest.raises(ValueError, match=r"in tied 'sgima'. Did you mean 'sigma'.* any start"):
+        tw.fit_likelihood(nll, start, tied={"sgima": "mu/2"})
+    assert tw.fit_likelihood(nll, {"mu": 1}, tied={"sigma": "mu/2"}).success
+    fit = tw.fit_likelihood(nll, start | {"ratio": 0}, tied={"ratio": "sigma/mu"})
+    assert fit.params["ratio"] == pytest.approx(Y.std() / Y.mean())
+
+
+def test_profiles_are_plotted_for_a_list_of_names():
+    fit = by_hand()
+    assert [ax.get_xlabel() for ax in fit.plot_profile(["a1", "k1"]).axes] == ["a1", "k1"]
+    with pytest.raises(TypeError, match=r"by its name.* not 0.68"):
+        fit.plot_profile("a1", 0.68)
+    with pytest.raises(TypeError, match="by its name"):
+        fit.contour(["a1", "k1"], 0.68)

@@ -169,3 +169,10 @@ def test_slopes_that_are_tiny_by_chance_do_not_set_the_scales_of_a_wide_problem(
         lambda x: np.sum(np.log(np.cosh(x - centre))), np.zeros(len(centre)), bounds=(-0.5, 0.5)
     )
     assert result.success and result.nit < 60
+
+
+@pytest.mark.parametrize("method", [tw.BFGS(), tw.CG(), tw.Newton(matrix_free=True)], ids=repr)
+@pytest.mark.parametrize("start", [0.1, 0.5, 1.0])
+def test_an_expanding_search_turns_back_to_a_minimum_that_it_has_passed(method, start):
+    result = tw.minimize(lambda x: np.cos(x[0]), [start], method=method)
+    assert result.success and result.x == pytest.approx([np.pi])

@@ -136,7 +136,10 @@ def read_batch(
         axes = max(starts.ndim - 1, 0)
     own = {i: Leading(*arg.as_array(axes)) for i, arg in enumerate(args) if isinstance(arg, Each)}
     shapes = {f"args[{i}]": arg.shape for i, arg in own.items()}
-    constraints = constraints or (fun.constraints if isinstance(fun, Problem) else ())
+    if isinstance(fun, Problem) and fun.constraints:
+        if constraints:
+            raise TypeError("This Problem has its own constraints: give none here.")
+        constraints = fun.constraints
     constraints = listed(constraints) if constraints else []
     theirs = {name: Leading(*arg.as_array(axes)) for name, arg in each_in(constraints).items()}
     shapes |= {name: arg.shape for name, arg in theirs.items()}

@@ -106,6 +106,12 @@ def bind_formula_to_batch(
     return bound._replace(x=xdata, y=ydata, sigma=sigma)
 
 
+def response_in(text: str, table: Any) -> tuple[Floats, list[Any]] | None:
+    """Return the values of a formula's left side and their columns, or None if it has no such."""
+    left = _sides(text)[0]
+    return _response(left, table, list(table.keys())) if left else None
+
+
 def on_rows(model: Model, rows: list[int], x: Any, *parameters: Any) -> Any:
     if x.ndim < 2 or x.shape[0] <= max(rows, default=0):
         raise ValueError(

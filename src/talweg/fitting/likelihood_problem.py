@@ -1,7 +1,7 @@
 """A likelihood with its named, fixed, bounded and tied parameters, from the user's arguments."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +24,11 @@ from talweg.solve.inputs import point_of, read_function
 from talweg.solve.settings import Settings
 from talweg.storage.schema import Codec, Data, can_pickle
 from talweg.trace.formula import FormulaFunction, objective_function
+
+_REMEDIES = {
+    "fixed": "If the likelihood does read it, put it in p0 too.",
+    "tied": "The likelihood does not read it. If it is a derived quantity, give it any start in p0.",
+}
 
 
 @dataclass(slots=True)
@@ -57,12 +62,12 @@ def read_problem(
         raise TypeError(f"tied must be a dict of formulas or functions, not {tied!r:.80}.")
     if tied and jac:
         raise ValueError("jac does not go with tied parameters. Talweg differentiates without it.")
-    unstarted = []
+    unstarted: dict[str, str] = {}  # Each with the argument that names it.
     if isinstance(p0, Mapping):  # These need no start.
         values = fixed if isinstance(fixed, Mapping) else {}
         added = {name: values[name] for name in values if "[" not in name}
-        unstarted = [name for name in added if name not in p0]
         added |= {name: 1.0 for name in tied or () if "[" not in name}
+        unstarted = {n: "fixed" if n in values else "tied" for n in added if n not in p0}
         p0 = dict(p0) | {name: value for name, value in added.items() if name not in p0}
     names_elements = isinstance(bounds, Mapping) and any("[" in str(name) for name in bounds)
     is_plain = not (fixed or tied or names_elements)
@@ -76,8 +81,9 @@ def read_problem(
         reader = ParameterReader(named_layout(parametrisation.labels), False)
         start, box, _ = parametrisation.read_with(reader, start, bounds, fixed)
         start = clip(start, box)
-    if unstarted := [name for name in unstarted if not parametrisation.is_read_by_a_tie(name)]:
-        _require_read(function, parametrisation.function_of_all()(start), unstarted)
+    if unused := {n: by for n, by in unstarted.items() if not parametrisation.is_read_by_a_tie(n)}:
+        with np.errstate(all="ignore"):
+            _require_read(function, parametrisation.function_of_all()(start), unused)
     name = getattr(nll, "__name__", "")
     title = nll if isinstance(nll, str) else name if name.isidentifier() else "the likelihood"
     given = function.fun, function.args, function.jac
@@ -85,7 +91,9 @@ def read_problem(
 
 
 class _Watched(Mapping[str, Any]):
-    """Notes which parameters are looked up."""
+    """Notes which parameters are looked up, and whether all are listed."""
+
+    is_listed = False
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values, self.read = values, set[str]()
@@ -95,21 +103,35 @@ class _Watched(Mapping[str, Any]):
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
+        self.is_listed = True
         return iter(self._values)
 
     def __len__(self) -> int:
         return len(self._values)
 
 
-def _require_read(function: Function, values: Floats, names: Iterable[str]) -> None:
-    """Raise if a fixed name is never read. It is misspelt, and would leave a parameter free."""
-    p, has_finished = _Watched(function.layout.build(values)), False
-    with suppress(Exception), np.errstate(all="ignore"):  # It may need a true dict.
-        has_finished = math.isfinite(function.fun(p, *function.args))
-    for name in names if has_finished else ():
-        if name not in p.read:
-            error = unknown_name("parameter in fixed", name, set(p) - {name})
-            raise ValueError(f"{error} If the likelihood does read it, put it in p0 too.")
+def _require_read(function: Function, values: Floats, names: Mapping[str, str]) -> None:
+    """Raise if a fixed or tied name is never read. It is misspelt, and leaves a parameter free.
+
+    A function that copies its dict hides what it reads, so then a change of the value must show it.
+    """
+
+    def value(p: Mapping[str, Any]) -> float:
+        with suppress(Exception):  # It may need a true dict.
+            return float(function.fun(p, *function.args))
+        return math.nan
+
+    def is_ignored(name: str) -> bool:
+        p, other = function.layout.build(values.copy()), function.layout.build(values.copy())
+        other[name] = 2 * abs(p[name]) + 1
+        return value(p) == value(other) < math.inf
+
+    watched = _Watched(function.layout.build(values.copy()))
+    shows_reads = math.isfinite(value(watched)) and not watched.is_listed
+    for name, argument in names.items():
+        if name not in watched.read if shows_reads else is_ignored(name):
+            error = unknown_name(f"parameter in {argument}", name, set(watched) - {name})
+            raise ValueError(f"{error} {_REMEDIES[argument]}")
 
 
 def _with_ties(

@@ -336,12 +336,14 @@ class Estimate(BaseResult):
 
         return pd.DataFrame(self._rows(level, profile)).set_index("name").rename_axis("parameter")
 
-    def plot_profile(self, *names: str, level: float = 0.95, ax: "Axes | None" = None) -> "Figure":
+    def plot_profile(
+        self, *names: str | Iterable[str], level: float = 0.95, ax: "Axes | None" = None
+    ) -> "Figure":
         """Draw the profiles of parameters, beside the parabolas that their standard errors assume.
 
         Parameters
         ----------
-        *names : str
+        *names : str or list of str
             The parameters. By default, all that are neither fixed nor tied.
         level : float, optional
             The confidence level to mark.
@@ -355,7 +357,8 @@ class Estimate(BaseResult):
         from talweg.inference.plot import ProfileCurve, plot_profiles
 
         free = [name for name in self.names if name not in (*self.fixed, *self.tied)]
-        chosen = self._indices(names or free)
+        groups: Any = ([n] if isinstance(n, str) or not np.iterable(n) else n for n in names)
+        chosen = self._indices([name for group in groups for name in group] or free)
         target, ends = self._half_width(level), self._ends(level, True, chosen)
 
         def curve(deviance: Deviance, i: int) -> ProfileCurve:
@@ -584,7 +587,11 @@ class Estimate(BaseResult):
     def _named(self, chosen: Any) -> tuple[str, ...]:
         return tuple(name for name, is_chosen in zip(self.names, chosen.tolist()) if is_chosen)
 
-    def _indices(self, names: Iterable[str]) -> list[int]:
+    def _indices(self, names: Sequence[str]) -> list[int]:
+        for name in names:
+            if not isinstance(name, str):
+                example = self.names[0]
+                raise TypeError(f"Give a parameter by its name, as {example!r}, not {name!r:.80}.")
         labels = self._parametrisation.by_label(names, "")
         for label in labels:
             if label not in self.names:

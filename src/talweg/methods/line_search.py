@@ -9,7 +9,7 @@ With φ(t) = f(x + t d), it looks for a step t that satisfies
 It brackets and zooms as in Nocedal and Wright, "Numerical Optimization", section 3.5. Once rounding
 hides the change in value it uses φ' alone, as Hager and Zhang's approximate Wolfe conditions do.
 With bounds it searches along the projected path P(x + t d), which has a breakpoint wherever a
-variable reaches a bound.
+variable reaches a bound. No step is longer than a `max_step` that the run may have.
 """
 
 import math
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from talweg.methods.search import FAR, Search, Stop
 from talweg.native.kernel import Floats, helper
 from talweg.native.pointers import floats_at
-from talweg.native.vectors import EPS, dot, largest
+from talweg.native.vectors import EPS, dot, largest, norm
 from talweg.problem.objective import (
     Objective,
     bounds,
@@ -67,7 +67,8 @@ def wolfe_search(
     is_last_trial = False  # Whether the bracket has collapsed, so that `low` is accepted as it is.
     high = Trial(math.inf, math.inf, math.nan)
     trusted = trusted_step(objective, x0, d)
-    t, growth, width, earlier_width = min(1.0, trusted), 8.0, math.inf, math.inf
+    t_max = search.progress.max_step / norm(d) if search.progress.max_step else math.inf
+    t, growth, width, earlier_width = min(1.0, trusted, t_max), 8.0, math.inf, math.inf
 
     for trial in range(MAX_TRIALS):
         if not projected_step(objective, x0, t, d, x) and t < t_break:
@@ -81,14 +82,17 @@ def wolfe_search(
         acceptable = f > -math.inf and (meets_armijo or is_level or reaches_bound or is_last_trial)
         if acceptable and not has_gradient:
             if objective.differenced and trial < 3 and low.t == 0 and t < t_break:
-                t, f = refine_by_values(search, d, slope0, t, f, min(high.t, t_break), x)
+                t, f = refine_by_values(search, d, slope0, t, f, min(high.t, t_break, t_max), x)
             value_and_gradient(objective, x, g)
         knows_gradient = acceptable or has_gradient
         slope = directional_derivative(objective, x, g, d) if knows_gradient else math.nan
+        if high.t == math.inf and low.t > 0 and passes_minimum(low, Trial(t, f, slope), tolerance):
+            acceptable = False
 
         if acceptable and math.isfinite(slope):
             max_slope = math.inf if meets_armijo and c2 >= WEAK_WOLFE else -c2 * slope0
-            if c2 * slope0 <= slope <= max_slope or is_last_trial or (t == t_break and slope < 0):
+            is_limited = (t == t_break or t == t_max) and slope < 0
+            if c2 * slope0 <= slope <= max_slope or is_last_trial or is_limited:
                 return Stop.NOT_YET, f, t
         if acceptable and -math.inf < slope < 0:
             previous, low = low, Trial(t, f, slope)
@@ -103,7 +107,7 @@ def wolfe_search(
                 return Stop.UNBOUNDED, f0, 0.0
             is_wary = trusted < math.inf and trial < _WARY_TRIALS
             most = min(max(trusted / low.t, _EXPANSION), growth) if is_wary else growth
-            t = extrapolate(previous, low, most)
+            t = min(extrapolate(previous, low, most), t_max)
         elif low.t == 0:
             slopes_may_help = math.isfinite(high.slope + high.f)
             if -t * slope0 <= noise and t <= t_break and not slopes_may_help:
@@ -139,6 +143,17 @@ def trusted_step(objective: Objective, x: Floats, d: Floats) -> float:
         trusted[i] = max(trusted[i], abs(x[i]))
         reach = max(reach, abs(d[i]) / trusted[i])
     return 1 / reach
+
+
+@helper
+def passes_minimum(low: Trial, trial: Trial, tolerance: float) -> bool:
+    """Whether φ falls so little between two descending points that a minimum seems to lie between.
+
+    If both slopes are over three times the mean slope, the cubic through them is not monotonic
+    (Fritsch and Carlson, 1980). No convex or concave function is like that.
+    """
+    least_fall = -max(low.slope, trial.slope) * (trial.t - low.t)
+    return least_fall > 3 * (abs(low.f - trial.f) + tolerance) and trial.slope < 0
 
 
 @helper

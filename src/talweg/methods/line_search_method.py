@@ -38,6 +38,8 @@ class WolfeMethod(Method):
     c1: float = option(1e-4, FRACTION)
     c2: float = option(0.9, FRACTION)
 
+    limits_steps = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.c1 >= self.c2:

@@ -53,6 +53,8 @@ class Method:
     """The evaluations and arithmetic of one step."""
     uses_gradient: ClassVar[bool] = True
     """If not, no gradient is asked for, and the method itself applies `xtol` and `ftol`."""
+    limits_steps: ClassVar[bool] = False
+    """Whether it can keep each step within SciPy's `max_trust_radius` or `stepmx`."""
     stopping: ClassVar[Mapping[str, float]] = {}
     """The tolerances that hold when a user chooses the method and does not give them."""
     memory_version: ClassVar[int] = 1

@@ -33,6 +33,7 @@ class Tolerances:
     ftol: float = option(0.0, NOT_NEGATIVE)
     maxiter: int = option(100_000, whole(0))
     xrtol: float = option(0.0, NOT_NEGATIVE)
+    max_step: float = option(0.0, NOT_NEGATIVE)
 
     def __post_init__(self) -> None:
         check_options(self)

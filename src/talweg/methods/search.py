@@ -59,6 +59,7 @@ class Progress(Structure):
         ("xrtol", c_double),  # if set, xtol follows the length of x
         ("ftol", c_double),
         ("maxiter", c_int64),
+        ("max_step", c_double),  # the greatest length of a step, for a method that `limits_steps`
     )
 
 

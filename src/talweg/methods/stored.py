@@ -42,7 +42,7 @@ def _restore_method(data: Any) -> Any:
 
 METHOD = Codec(_store_method, _restore_method)
 STOP = Codec(lambda stop: stop.name.lower(), lambda word: Stop[word.upper()])
-TOLERANCES = record(Tolerances, "gtol norm xtol ftol maxiter xrtol")
+TOLERANCES = record(Tolerances, "gtol norm xtol ftol maxiter xrtol max_step")
 HISTORY = record(History, "x fun gradient_norm nit nfev seconds stride")
 
 _PROGRESS = record(

@@ -9,6 +9,7 @@ import numpy as np
 from talweg.native.kernel import Floats
 from talweg.problem import pointwise
 from talweg.problem.budget import Budget
+from talweg.problem.constraints.forms import listed
 from talweg.problem.evaluator import Derivatives
 from talweg.problem.parameters import require_finite
 from talweg.solve.evaluators import Evaluators
@@ -95,17 +96,21 @@ class Problem:
         constraints: ConstraintsLike = (),
         trace: bool | None = None,
     ) -> None:
+        constraints = listed(constraints) if constraints else ()  # It is read more than once.
         self.function, self.start = read_function(
             fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints
         )
-        self._trace, self.constraints = trace, constraints
+        self._trace, self._given_constraints = trace, constraints
         self._first = first = Evaluators.of(self.function, constraints, self.start, trace)
         self._has_snapshot = first.freeze()
         for evaluator in first:
             evaluator.compile()
         self._given, self.function = self.function, first.objective.function
+        self.constraints: Any = constraints  # With `function`, what a batch solves.
         if not self._has_snapshot:
             first.watch()
+        elif first.rows is not None:
+            self.constraints = first.rows.traced_forms()
         # Evaluators serve one call at a time. A list's pop and append are atomic.
         self._idle = [first]
 
@@ -153,7 +158,8 @@ class Problem:
                 x = np.clip(x, *function.box)
         trace = self._trace if settings.trace is None else settings.trace
         if trace != self._trace or (settings.steps is not None and trace is False):
-            own = Evaluators.of(self._given.with_steps(settings.steps), self.constraints, x, trace)
+            given = self._given.with_steps(settings.steps)
+            own = Evaluators.of(given, self._given_constraints, x, trace)
             return Solve(own.objective, settings, callback).carry_out(
                 own.strategy_for(settings, x), x
             )
@@ -258,7 +264,9 @@ class Problem:
         except IndexError:
             if self._has_snapshot:
                 return self._first.clone()
-            evaluators = Evaluators.of(self._given, self.constraints, self.start, self._trace)
+            evaluators = Evaluators.of(
+                self._given, self._given_constraints, self.start, self._trace
+            )
             evaluators.watch()
         if not self._has_snapshot:
             evaluators.catch_up(self.start)

@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -54,6 +54,7 @@ def _read_inverse_hessian(given: Any) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, H.tolist()))
 
 
+_LENGTH = numbers("a number", lambda length: not math.isnan(length))
 _DEFINITE = Allowed("a positive definite matrix", _read_inverse_hessian)
 
 
@@ -99,7 +100,7 @@ class Settings:
 
 
 _DEFAULT = Settings()
-_TOLERANCES = [declared.name for declared in fields(Tolerances)]
+_TOLERANCES = [declared.name for declared in fields(Tolerances) if declared.name != "max_step"]
 _GENERAL = [declared.name for declared in fields(Settings) if declared.metadata]
 _STEPS = ("eps", "finite_diff_rel_step")
 
@@ -126,7 +127,7 @@ WITHOUT_EFFECT = """
 """Options that tune SciPy's own methods. They are accepted even where ours has no use for them."""
 
 _STEP_LIMITS = ("max_trust_radius", "stepmx")
-"""Those of them by which a user may mean to keep the search away from somewhere."""
+"""Those of them that cap the length of a step, which a method that `limits_steps` obeys."""
 
 
 def read_settings(
@@ -139,10 +140,8 @@ def read_settings(
         options = {}
     elif type(options) is not dict and not isinstance(options, Mapping):
         raise TypeError(f"options must be a dict, not {options!r:.80}.")
-    for name in _STEP_LIMITS:
-        if name in options and isinstance(options[name], Real) and 0 < options[name] < math.inf:
-            advice = "To keep the search within a region, give bounds."
-            warnings.warn(f"Talweg's steps are not limited by {name}. {advice}", stacklevel=4)
+    if not options.keys().isdisjoint(_STEP_LIMITS):
+        return _with_step_limit(_read(method, tol, options), options)
     # A `Generator` gives a new seed each time, and the cache would keep a pool alive.
     if "seed" in options or "workers" in options:
         return _read(method, tol, options)
@@ -173,8 +172,25 @@ def settings_to_continue(
         method = before.method
     kept = {}
     if type(method) is type(before.method):
-        kept = {name: getattr(before.tolerances, name) for name in _TOLERANCES if name != "maxiter"}
-    return replace(_read(method, tol, options or {}, kept), earlier=earlier)
+        kept = {
+            name: value for name, value in asdict(before.tolerances).items() if name != "maxiter"
+        }
+    settings = _with_step_limit(_read(method, tol, options or {}, kept), options or {})
+    return replace(settings, earlier=earlier)
+
+
+def _with_step_limit(settings: Settings, options: Mapping[str, Any]) -> Settings:
+    """Return the settings with any cap on the steps. As in SciPy, a method without one warns."""
+    for name in _STEP_LIMITS:
+        given = options.get(name)
+        if given is None or not 0 < (length := _LENGTH.check(name, given)) < math.inf:
+            continue  # SciPy's default for stepmx is 0.
+        if settings.method is not None and settings.method.limits_steps:
+            settings = replace(settings, tolerances=replace(settings.tolerances, max_step=length))
+        else:
+            advice = "Choose bfgs, l-bfgs, cg, newton or lm, or give bounds."
+            warnings.warn(f"This method's steps are not limited by {name}. {advice}", stacklevel=5)
+    return settings
 
 
 def _read(

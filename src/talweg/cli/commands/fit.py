@@ -87,6 +87,8 @@ def fit(
     mentioned = " ".join(filter(None, (formula, sigma, sigma_x, by)))
     table = read_table(file, ReadOptions(mentioned, **table_options))
     keywords["sigma"] = sigma and _checked_sigma(table, sigma)
+    if keywords["loss"] == "poisson":
+        _check_counts(table, formula)
     shown = _Shown(level, profile, as_json)
     if by is None:
         keywords["sigma_x"] = sigma_x and _read_sigma_x(sigma_x)
@@ -132,6 +134,18 @@ def _checked_sigma(table: "DataTable", name: str) -> str:
             table.rows[i], column, f"sigma must be positive, but is {table[column][i]:g}."
         )
     return column
+
+
+def _check_counts(table: "DataTable", formula: str) -> None:
+    """Say in which row the response is negative, if it is in any."""
+    from talweg.fitting.formulas import response_in
+
+    if response := response_in(formula, table):
+        counts, columns = response
+        if (is_wrong := counts.real < 0).any():
+            i = int(is_wrong.argmax())
+            problem = f"with --loss poisson, a count cannot be negative, but is {counts[i]:g}."
+            raise table.error_at(table.rows[i], columns[0], problem)
 
 
 def _fit_all(

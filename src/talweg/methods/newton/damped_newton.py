@@ -71,8 +71,9 @@ def damped_step(state: DampedNewtonState, search: Search, mu: float, H_max: floa
     _, _, H, L, g, d, s, y, _ = state
     objective, f0 = search.objective, search.progress.value
     noise, growth, is_first = value_noise(objective, f0), 2.0, True
+    max_step = search.progress.max_step
     while 0 < mu < math.inf:
-        if solve_shifted(H, mu, g, L, d, objective):
+        if solve_shifted(H, mu, g, L, d, objective) and not (max_step and norm(d) > max_step):
             moves = projected_step(objective, search.x, 1.0, d, s)
             is_below_noise = not moves or -dot(g, d) <= 16 * noise
             if is_below_noise and is_first and mu > EPS * EPS * H_max > 0:
@@ -144,6 +145,7 @@ class LevenbergMarquardt(Method):
     aliases = ("levenberg-marquardt", "damped-newton")
     rule = "solve (H + mu*I) d = -g; x += d"
     cost = "1 Hessian, O(n³)"
+    limits_steps = True
     run = staticmethod(run)
 
     def check_size(self, n: int) -> None:

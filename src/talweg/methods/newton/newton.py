@@ -212,6 +212,10 @@ class Newton(Method):
     def run(self) -> Callable[..., int]:  # type: ignore[override]
         return run_pure if self.pure else run_line_search
 
+    @property
+    def limits_steps(self) -> bool:  # type: ignore[override]
+        return not self.pure
+
     def numbers(self) -> list[float]:
         return [{None: DENSE, False: math.inf, True: 0}[self.matrix_free]]
 

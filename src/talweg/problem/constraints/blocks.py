@@ -21,7 +21,7 @@ from talweg.problem.blackbox import stencils
 from talweg.problem.blackbox.calls import dense
 from talweg.problem.blackbox.vectors import VectorBlackBox
 from talweg.problem.budget import Budget
-from talweg.problem.constraints.forms import Block, joined_limits
+from talweg.problem.constraints.forms import Block, Form, joined_limits
 from talweg.problem.constraints.stacking import read_blocks
 from talweg.problem.evaluator import Derivatives, Evaluator
 from talweg.problem.function import Function
@@ -54,6 +54,17 @@ class Constraints:
         ]
         clone.evaluators = [b.source for b in clone.blocks if type(b.source) is Evaluator]
         return clone
+
+    def traced_forms(self) -> list[Form]:
+        """Return constraints that `are_traced` as forms, which read any snapshots that they do."""
+        forms = []
+        for (name, source, *_), rows in self._spans():
+            lower, upper = self.limits[:, rows]
+            if type(source) is Evaluator:
+                forms.append(Form(name, lower, upper, source.function.fun, source.function.args))
+            else:
+                forms.append(Form(name, lower, upper, matrix=source))
+        return forms
 
     def begin(self, maxtime: float) -> None:
         """Start a solve. `maxfev` limits the objective alone, so only the time is limited here."""

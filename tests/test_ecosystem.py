@@ -1,5 +1,6 @@
 """Talweg under SciPy's callers and conventions, beside other frameworks, and in notebooks."""
 
+import dataclasses
 import os
 import pickle
 import subprocess
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 from matplotlib import pyplot
@@ -41,6 +43,20 @@ def test_a_result_can_be_edited_as_scipys_can():
     twin = pickle.loads(pickle.dumps(result))
     assert (twin.success, twin["status"], twin["note"]) == (False, 3, "mine")
     assert "hess_inv" not in twin.copy()
+
+
+@pytest.mark.parametrize("has_scipy", [True, False])
+def test_libraries_treat_a_result_as_a_dict(has_scipy, monkeypatch):
+    result = tw.minimize(rosen, START)
+    if not has_scipy:
+        monkeypatch.delitem(sys.modules, "scipy.optimize")
+    assert pd.DataFrame({"a": result})["a"]["nit"] == result.nit
+    assert pd.DataFrame([result, result])["nit"].tolist() == [result.nit] * 2
+    assert np.array([result, result]).tolist() == [result, result]
+    assert (result | {"nit": -1})["nit"] == -1 and ({"nit": -1} | result)["nit"] == result.nit
+    assert list(reversed(result)) == list(result)[::-1]
+    holder = dataclasses.make_dataclass("Holder", ["result"])(result)
+    assert dataclasses.asdict(holder)["result"]["nit"] == result.nit
 
 
 def test_a_custom_minimiser_is_called_as_scipy_calls_it():

@@ -41,6 +41,8 @@ NO_ROOTS = {
     "minimum far away": lambda x: (x - 1e9) ** 2 + 1,
     "asymptote": lambda x: 1 / x,
     "underflow": lambda x: np.exp(-x * x),
+    "cancellation": lambda x: np.tanh(x) - 1,
+    "slow cancellation": lambda x: np.arctan(x) - np.pi / 2,
     "cusp": lambda x: np.sqrt(abs(x)) + 1,
     "jump": lambda x: np.where(x > 0.5, 1, -1) + x - 0.5,
     "inconsistent": lambda x: [x[0] - 1e9, x[0] - 1e9 - 1],
@@ -151,3 +153,9 @@ def test_the_result_pickles_and_has_minpacks_factors():
 def test_bad_input_names_its_cause(keywords, words):
     with pytest.raises(ValueError, match=words):
         tw.root(**{"fun": circle_and_line, "x0": [3, 0.5]} | keywords)
+
+
+@pytest.mark.parametrize("power", [1, 3])
+def test_a_region_of_roots_is_no_asymptote(power):
+    result = tw.root(lambda x: np.maximum(np.exp(-x) - 0.1, 0) ** power, [-3.0])
+    assert result.success and result.x[0] > np.log(10) - 1e-4

@@ -27,7 +27,7 @@ from talweg.trace.formula import FormulaFunction, objective_function
 
 _REMEDIES = {
     "fixed": "If the likelihood does read it, put it in p0 too.",
-    "tied": "The likelihood does not read it. If it is a derived quantity, give it any start in p0.",
+    "tied": "The likelihood never reads it. If it is a derived quantity, give it any start in p0.",
 }
 
 

@@ -91,7 +91,7 @@ def wolfe_search(
 
         if acceptable and math.isfinite(slope):
             max_slope = math.inf if meets_armijo and c2 >= WEAK_WOLFE else -c2 * slope0
-            is_limited = (t == t_break or t == t_max) and slope < 0
+            is_limited = (t == t_break or t >= t_max) and slope < 0
             if c2 * slope0 <= slope <= max_slope or is_last_trial or is_limited:
                 return Stop.NOT_YET, f, t
         if acceptable and -math.inf < slope < 0:

@@ -181,6 +181,16 @@ class Result(BaseResult, MutableMapping[str, Any]):
         settings=record(Settings, "method tolerances", method=METHOD, tolerances=TOLERANCES),
     )
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        """Give a dict for `type(result)(items)`, by which `dataclasses.asdict` copies any dict."""
+        if (
+            len(arguments) == 1
+            and isinstance(arguments[0], (Iterator, list, dict))
+            and not keywords
+        ):
+            return dict(arguments[0])
+        return object.__new__(cls)
+
     def __init__(
         self, evaluator: Evaluator, run: Run, finding: Finding, history: History | None = None
     ) -> None:
@@ -269,10 +279,11 @@ class Result(BaseResult, MutableMapping[str, Any]):
         """Pass for an `OptimizeResult`, as `brute` and `differential_evolution` demand.
 
         To inherit from it would add the import of `scipy.optimize` to every first solve, and C code
-        that reads a dict directly would miss the fields that are computed on demand.
+        that reads a dict directly would miss the fields that are computed on demand. Before that
+        import it passes for a dict all the same, so that pandas treats it alike in every program.
         """
-        base = getattr(sys.modules.get("scipy.optimize"), "OptimizeResult", None)
-        return type(self) if base is None else _with_base(type(self), base)
+        base = getattr(sys.modules.get("scipy.optimize"), "OptimizeResult", dict)
+        return _with_base(type(self), base)
 
     def __dir__(self) -> list[str]:
         return sorted({*dir(type(self)), *vars(self)})
@@ -310,6 +321,25 @@ class Result(BaseResult, MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def __or__(self, other: Any) -> dict[str, Any]:
+        return {**self, **other} if isinstance(other, Mapping) else NotImplemented
+
+    def __ror__(self, other: Any) -> dict[str, Any]:
+        return {**other, **self} if isinstance(other, Mapping) else NotImplemented
+
+    @property
+    def __array_struct__(self) -> Any:
+        """Be one object to NumPy, as a dict is. It would take a mapping for a list of its keys.
+
+        The capsule owns the array. With `__array__` instead, pandas would unwrap it without end.
+        """
+        array = np.empty((), object)
+        array[()] = self
+        return array.__array_struct__
 
     def copy(self) -> dict[str, Any]:
         """Return the fields as a dict, as `OptimizeResult.copy` does."""

@@ -12,12 +12,12 @@ from talweg.fitting.roots.equations import Linearization
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.solve.tolerance import CLOSE
+from talweg.verdict.thresholds import VISIBLE
 
 _ROUNDING = 8 * EPS
 """The error of a residual relative to its terms: a unit in the last place from a few operations."""
 _STRETCHES = (1, 16, 256, 4096)
 """Multiples of the Newton step. Noise spoils a step of its own size, but not a much longer one."""
-_BISECTIONS = 52
 
 
 def is_root(point: Linearization, tolerance: float) -> bool:
@@ -27,7 +27,7 @@ def is_root(point: Linearization, tolerance: float) -> bool:
     r, probe = np.abs(point.r), math.sqrt(min(tolerance, CLOSE))
     least, most = _variation(point, probe)
     if not r.any():
-        return not _underflows(point, most == 0)
+        return not _is_asymptote(point, least == 0, probe)
     # On one side of an asymptote or a jump, and on both of a cusp, they vary by no more than r.
     if not (r <= max(CLOSE, probe) * least).all():
         return False
@@ -36,7 +36,7 @@ def is_root(point: Linearization, tolerance: float) -> bool:
     hidden = np.minimum(_ROUNDING * most / probe**2, math.sqrt(EPS))
     is_rounded = (r <= hidden).all() or (r <= hidden + _ROUNDING * point.terms(abs(point.x))).all()
     is_explained = is_rounded or (point.is_step_within(tolerance) and _newton_holds(point))
-    return is_explained and not _underflows(point, (most == 0) & (r == 0))
+    return is_explained and not _is_asymptote(point, (least == 0) & (r == 0), probe)
 
 
 def _variation(point: Linearization, probe: float) -> tuple[Floats, Floats]:
@@ -59,20 +59,30 @@ def _newton_holds(point: Linearization) -> bool:
     return any(error < point.norm(r) / 2 for error in errors)
 
 
-def _underflows(point: Linearization, is_flat: np.ndarray) -> bool:
-    """Whether a residual that is zero all around the point has only become too small for floats.
+def _is_asymptote(point: Linearization, is_flat: np.ndarray, probe: float) -> bool:
+    """Whether residuals that stay zero beside the point have only become too small to compute.
 
-    Bisection towards the start finds its last nonzero value.
+    They may underflow, as exp(-x) does, or cancel, as tanh(x) - 1 does. Bisection towards the start
+    finds their last nonzero value. At the edge of a true region of roots, they grow from there.
     """
-    values = point.equations.values
-    if not is_flat.any():
-        return False
-    inside, outside = point.x, point.equations.x0
-    last = np.abs(values(outside)[is_flat]).max()
-    for _ in range(_BISECTIONS if last else 0):
-        middle = (inside + outside) / 2
-        if size := np.abs(values(middle)[is_flat]).max():
-            outside, last = middle, size
+
+    def size(x: Floats) -> float:
+        return float(np.abs(point.equations.values(x)[is_flat]).max())
+
+    if not (is_flat.any() and np.isfinite(point.x).all()):
+        return bool(is_flat.any())  # A zero at infinity is one.
+    inside, outside, sizes = point.x, point.equations.x0, point.equations.sizes
+    first = last = size(outside)
+    while last and (np.abs(inside - outside) > 4 * np.spacing(sizes(outside))).any():
+        middle = inside / 2 + outside / 2
+        if found := size(middle):
+            outside, last = middle, found
         else:
             inside = middle
-    return bool(0 < last < np.finfo(float).tiny / EPS)
+    if 0 < last < np.finfo(float).tiny / EPS:
+        return True
+    if not 0 < last < math.sqrt(EPS) * first:  # So large a last value is a step, not rounding.
+        return False
+    path = point.x - point.equations.x0
+    before = outside - probe * path / np.abs(path / sizes(outside)).max()
+    return size(before) < VISIBLE * last and not size(point.x + path)

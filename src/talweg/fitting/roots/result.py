@@ -76,6 +76,8 @@ class RootResult(Result):
         words = [
             f"No root was found from {counted(starts, 'start')}. At the best point the {size}."
         ]
+        if not self.fun.any():
+            return f"{words[0]} That is only rounding or underflow, as along an asymptote."
         words.append(_NO_ROOT.get(self.verdict, "The search made no more progress there."))
         if len(self.fun) > self.run.n:
             words.append("There are more equations than variables: for a fit, use least_squares.")

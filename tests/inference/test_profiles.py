@@ -165,7 +165,7 @@ def test_a_contour_follows_a_bound_and_says_if_it_is_open():
 
 
 def test_the_profile_of_a_tied_parameter_holds_that_function():
-    fit = fit_normal(tied={"cv": "s/m"})
+    fit = tw.fit_likelihood(normal, {"m": 0.5, "s": 1, "cv": 1}, (SAMPLE,), tied={"cv": "s/m"})
     for end in fit.intervals(profile=True, names=["cv"])["cv"]:
         held = optimize.minimize_scalar(
             lambda m, cv=end: normal({"m": m, "s": cv * m}, SAMPLE), bounds=(0.1, 9)

@@ -152,8 +152,8 @@ def test_a_search_cut_off_in_any_evaluation_goes_on_unchanged(method, maxfev):
     start = np.array([-1.2, 1, 0.5])
     whole = tw.minimize(rosen, start, method=method, jac=rosen_der)
     part = tw.minimize(rosen, start, method=method, jac=rosen_der, options={"maxfev": maxfev})
-    rest = tw.minimize(rosen, part, jac=rosen_der)
-    np.testing.assert_array_equal(rest.x, whole.x)
+    for kept in (part, pickle.loads(pickle.dumps(part))):
+        np.testing.assert_array_equal(tw.minimize(rosen, kept, jac=rosen_der).x, whole.x)
 
 
 def test_bad_settings_are_refused():

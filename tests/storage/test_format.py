@@ -56,7 +56,9 @@ ALL = CASES | {
         lambda f: [f.params, f.r_squared, f.predict(T).view(float), f.residuals.view(float)],
     ),
     "likelihood": (
-        lambda: tw.fit_likelihood("a - 9*log(a) + (b - 1)^2", {"a": 5, "b": 0}, tied={"c": "a*b"}),
+        lambda: tw.fit_likelihood(
+            "a - 9*log(a) + (b - 1)^2", {"a": 5, "b": 0, "c": 0}, tied={"c": "a*b"}
+        ),
         lambda f: [f.params, f.errors, f.message, f.intervals(profile=True)],
     ),
     "fit with ties": (lambda: tw.fit(cases.DECAY, T, Y, tied={"k": "a/4"}), cases.fitted),

@@ -10,6 +10,7 @@ import numba
 import platformdirs
 
 from talweg.files import replacing
+from talweg.native import precompiled
 
 MAX_BYTES = 1 << 28
 """Room for several hundred modules. Beyond it, the least recently used are removed."""
@@ -26,7 +27,7 @@ def digest(*parts: object) -> str:
 
 
 def read(key: str) -> bytes | None:
-    """Return what was written under `key`, unless it is missing or damaged."""
+    """Return what was written under `key`, here or for the wheel, unless it is damaged."""
     with suppress(OSError):
         stored = (path := _folder() / f"{key}{_SUFFIX}").read_bytes()
         checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -34,7 +35,11 @@ def read(key: str) -> bytes | None:
             with suppress(OSError):
                 path.touch()
             return content
-    return None
+    return precompiled.read(precompiled.LINKED, key)
+
+
+def stored_keys() -> list[str]:
+    return [path.stem for path in _folder().glob(f"*{_SUFFIX}")]
 
 
 def write(key: str, content: bytes) -> None:

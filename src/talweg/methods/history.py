@@ -10,7 +10,7 @@ from numba import types
 from talweg.methods.driver import gradient_norm
 from talweg.methods.run import Run
 from talweg.methods.search import progress_at
-from talweg.native.internals.cpython import CLOCK_RETURNS, address_of_clock
+from talweg.native.internals.cpython import address_of_clock
 from talweg.native.kernel import Floats, Integers, address_of_function, helper
 from talweg.native.pointers import address_of, call, floats_at, integers_at, record_at
 from talweg.native.vectors import copy
@@ -107,9 +107,14 @@ recorder_state_at = record_at(RecorderState)
 
 @helper
 def now(clock: int, scratch: Floats) -> float:
-    """Return `time.perf_counter()`."""
+    """Return `time.perf_counter()`, by a clock that either writes its reading or returns it.
+
+    Which it does depends on the version of Python, and the same code must serve them all.
+    """
+    written = integers_at(address_of(scratch), 1)
+    written[0] = 0
     returned = call(clock, (address_of(scratch),))
-    return 1e-9 * (returned if CLOCK_RETURNS else integers_at(address_of(scratch), 1)[0])
+    return 1e-9 * (written[0] if written[0] else returned)
 
 
 def note(logbook: int, x_address: int, g_address: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from talweg.native.internals.numba_core import target
+from talweg.native.internals.numba_core import has_fma
 
 WIDTH = 8
 """Lanes in a vector, on every CPU, so that sums are always taken in the same order."""
@@ -93,8 +93,7 @@ class Lanes:
 
     def fma(self, factor: Any, term: Any) -> "Lanes":
         """Return `self * factor + term`, rounded once if the CPU can."""
-        triple, _, features = target()
-        if "+fma," in features + "," or triple.startswith(("aarch64", "arm64")):
+        if has_fma():
             return self.intrinsic("fma", factor, term)
         return self * factor + term
 

@@ -201,6 +201,10 @@ def _double_part(address: int, operands: int, third: int, part: int, thread: int
     return _part(_double_tile, address, operands, part)
 
 
+for _task in (_single_part, _double_part):  # A wheel has them in both widths, by name.
+    _task.__qualname__ += f"_{_VECTOR}"
+
+
 @intrinsic
 def _three_words(typing: Any) -> Any:
     return types.int64(), lambda _, builder, *__: stack(builder, 24).value

@@ -7,13 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from talweg.native.internals import relying_on, require
+from talweg.native import precompiled
+from talweg.native.internals import InternalsError, relying_on, require
 
 with relying_on("Numba"):
     from numba.core.caching import FunctionCache, IndexDataCacheFile
     from numba.core.ccallback import CFunc
 
     require(FunctionCache, "load_overload", "save_overload", "_load_overload", "_save_overload")
+    require(FunctionCache, "_index_key")
     require(IndexDataCacheFile, "load", "save", "_dump", "_open_for_write")
     require(IndexDataCacheFile, "_data_path", "_data_name")
     require(CFunc, "compile", "address")
@@ -23,10 +25,15 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 @relying_on("Numba")
 def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
-    """Give Numba's `compiled` form of `function` a cache, if there is a folder to write in."""
+    """Give Numba's `compiled` form of `function` a cache, and the code of a release wheel."""
     require(compiled, "_cache")
-    with suppress(RuntimeError, OSError):  # There is none: compile once per process instead.
+    with suppress(RuntimeError, OSError):  # There is no folder to write in.
         compiled._cache = _Cache(function)
+    if precompiled.FOLDER.is_dir():
+        with suppress(InternalsError):  # It only costs a compile.
+            from talweg.native.internals.numba_precompiled import WheelCache
+
+            compiled._cache = WheelCache(function, compiled._cache)
 
 
 def cached_cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
@@ -57,6 +64,11 @@ class _Cache(FunctionCache):
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError):
             self._save_overload(signature, code)
+
+    def save_entry(self, signature: Any, context: Any, entry: tuple[Any, ...]) -> None:
+        """Save code that is already in the form in which Numba pickles it."""
+        with suppress(OSError):
+            self._cache_file.save(self._index_key(signature, context.codegen()), entry)
 
 
 class _CheckedFiles(IndexDataCacheFile):

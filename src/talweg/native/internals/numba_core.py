@@ -29,6 +29,12 @@ def target() -> tuple[str, str, str]:
     return cpu_target.target_context.codegen().magic_tuple()
 
 
+def has_fma() -> bool:
+    """Whether the target has an instruction for the fused multiply-add."""
+    triple, _, features = target()
+    return "+fma," in features + "," or triple.startswith(("aarch64", "arm64"))
+
+
 def _hold_compilers() -> None:
     """Have a fork wait for any thread that compiles, which would never finish in the child."""
     compiler_lock.acquire()

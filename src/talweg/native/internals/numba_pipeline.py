@@ -43,13 +43,22 @@ class _HelperLibrary(JITCodeLibrary):
 
 
 class _KernelLibrary(JITCodeLibrary):
+    lowered: bytes
+    """The bitcode before it was optimised for this machine, which is what a wheel carries."""
+
     @relying_on("Numba")
     def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage == llvm.Linkage.linkonce_odr and "talweg" in function.name:
-                function.linkage = llvm.Linkage.internal
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        self.lowered = self._final_module.as_bitcode()
+        optimise(self._final_module, self._codegen)
+
+
+def optimise(module: Any, codegen: Any) -> None:
+    """Optimise a kernel with its helpers, for the target machine of Numba's `codegen`."""
+    for function in module.functions:
+        if function.linkage == llvm.Linkage.linkonce_odr and "talweg" in function.name:
+            function.linkage = llvm.Linkage.internal
+    passes, builder = codegen._module_pass_manager()
+    passes.run(module, builder)
 
 
 class _Pipeline(Compiler):

@@ -17,9 +17,9 @@ from talweg.methods.first_order.base import FirstOrder
 from talweg.methods.registry import METHODS, SOLO
 from talweg.methods.sparse_systems import SparseSystems
 from talweg.native import products, propagation, sorts
+from talweg.solve.tolerance import perturb_kernel
 
 EXAMPLES: list[Callable[[], None]] = []
-example = EXAMPLES.append
 
 _START = [-1.2, 1.0]
 _WIDE = 300_000  # Variables, enough for a step to be shared among threads.
@@ -30,6 +30,11 @@ _T = np.linspace(0, 5, 40)
 _Y = 3 * np.exp(-0.7 * _T) + 1 + 0.05 * _RANDOM.normal(size=(8, len(_T)))
 _SIGN_RULE = tw.UpdateRule(lambda g, state: np.sign(g), lr=0.1)
 _DISC = {"type": "ineq", "fun": lambda x: 1 - x @ x}
+
+
+def example(function: Callable[[], None]) -> Callable[[], None]:
+    EXAMPLES.append(function)
+    return function
 
 
 def rosenbrock(x: Any) -> Any:
@@ -64,7 +69,6 @@ def verdicts() -> None:
         tw.minimize(formula, [1, 0])
     tw.minimize("x * log(x) + sqrt(y)", [1, 1], bounds=(0, 2))
     tw.minimize(rosenbrock, _START, options={"trace": False})
-    tw.minimize(rosenbrock, _START, method="nelder-mead", options={"trace": False, "xtol": 0.01})
     tw.minimize(rosenbrock, _START, tol=0.01, options={"trace": False})
     tw.minimize(lambda x: rosenbrock(x) + 1e-6 * _RANDOM.normal(), _START)
     tw.minimize(rosenbrock, _START, method="nelder-mead", tol=0.01)
@@ -132,8 +136,9 @@ def batches() -> None:
 
 @example
 def batches_on_a_device() -> None:
-    tw.minimize_many(rosenbrock, _RANDOM.normal(size=(8, 2)), device=HostDevice())
-    tw.fit_many(decay, _T, _Y, [1, 1, 0], device=HostDevice())
+    device: Any = HostDevice()  # It links the same kernels as a GPU.
+    tw.minimize_many(rosenbrock, _RANDOM.normal(size=(8, 2)), device=device)
+    tw.fit_many(decay, _T, _Y, [1, 1, 0], device=device)
 
 
 @example
@@ -160,8 +165,10 @@ def nested_solvers() -> None:
 
 @example
 def routines() -> None:
+    """Those that only a large or an unusual problem would reach."""
     products.address_of_multiply()
     propagation.address_of_propagate()
+    perturb_kernel(_T, np.empty_like(_T))
     for wants_order in (False, True):
         sorts.address_of_sort(wants_order)
 

@@ -8,8 +8,6 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from talweg.files import replacing
-
 FOLDER = Path(__file__).parents[1] / "_precompiled"
 
 MODULES = "modules"
@@ -77,6 +75,8 @@ def read(subfolder: str, key: str) -> bytes | None:
 
 
 def write(subfolder: str, key: str, content: bytes) -> None:
+    from talweg.files import replacing  # At the top, it would count in every kernel's stamp.
+
     (FOLDER / subfolder).mkdir(parents=True, exist_ok=True)
     with replacing(FOLDER / subfolder / key) as file:
         file.write(zlib.compress(content, zlib.Z_BEST_COMPRESSION))

@@ -1,4 +1,4 @@
-"""Build the release wheel into dist/, with the kernels in it. This takes about ten minutes of CPU.
+"""Build the release wheel into dist/, with the kernels in it. This takes some minutes.
 
 Run it on Linux on x86-64, in an environment that has Talweg's requirements. The wheel serves every
 platform and Python, but its kernels only the versions of Numba and llvmlite that are installed now.

@@ -12,6 +12,7 @@ from benchmarks.harness import Table, duration, once
 from talweg.native import precompiled
 
 ROOT = Path(__file__).parents[2]
+PAGE = "wheel.md"
 LIMIT = 2.0
 
 _ROSENBROCK = "lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)"

@@ -53,10 +53,14 @@ def by_ipopt(program: Program) -> Outcome:
     def build() -> None:
         symbols = casadi.SX.sym("x", len(program.x0))
         x = np.array([Symbol(symbol) for symbol in casadi.vertsplit(symbols)], dtype=object)
-        equal, unequal = (fun(x) if fun else () for fun in (program.equalities, program.inequalities))
+        equal, unequal = (
+            fun(x) if fun else () for fun in (program.equalities, program.inequalities)
+        )
         rows = casadi.vertcat(*(getattr(row, "inner", row) for row in (*equal, *unequal)))
         nlp = {"x": symbols, "f": program.fun(x).inner, "g": rows}
-        made["solver"] = casadi.nlpsol("solver", "ipopt", nlp, {"print_time": False, "ipopt": _OPTIONS})
+        made["solver"] = casadi.nlpsol(
+            "solver", "ipopt", nlp, {"print_time": False, "ipopt": _OPTIONS}
+        )
         made["tops"] = np.repeat([0.0, math.inf], [len(equal), len(unequal)])
 
     def solve() -> None:

@@ -30,7 +30,9 @@ class Program:
     def solve(self) -> tw.Result:
         kinds = {"eq": self.equalities, "ineq": self.inequalities}
         rows = [{"type": kind, "fun": fun} for kind, fun in kinds.items() if fun]
-        return tw.minimize(self.fun, self.x0, bounds=Bounds(self.lower, self.upper), constraints=rows)
+        return tw.minimize(
+            self.fun, self.x0, bounds=Bounds(self.lower, self.upper), constraints=rows
+        )
 
 
 def defects(states: Any, rates: Any, step: Any) -> list[Any]:
@@ -231,7 +233,9 @@ def van_der_pol(n: int) -> Program:
         return x + 0.25 + 0.1 * y**2
 
     top = spread([INF, INF, 1], n)
-    return Program(lambda z: np.sum(z**2) * 10 / n, 0 * top.clip(0, 1), -top, top, equalities, inequalities)
+    return Program(
+        lambda z: np.sum(z**2) * 10 / n, 0 * top.clip(0, 1), -top, top, equalities, inequalities
+    )
 
 
 def beam(n: int) -> Program:
@@ -327,7 +331,9 @@ def brachistochrone(n: int) -> Program:
     def equalities(z: Any) -> Any:
         x, y, v, angle = z[:-1].reshape(4, -1)
         rates = v * np.sin(angle), v * np.cos(angle), 9.81 * np.cos(angle)
-        return np.concatenate([*defects((x, y, v), rates, z[-1] / n), [x[0], y[0], v[0], x[-1] - 1]])
+        return np.concatenate(
+            [*defects((x, y, v), rates, z[-1] / n), [x[0], y[0], v[0], x[-1] - 1]]
+        )
 
     def inequalities(z: Any) -> Any:
         x, y = z[:-1].reshape(4, -1)[:2]
@@ -341,7 +347,9 @@ def brachistochrone(n: int) -> Program:
 
 Factory = Callable[[int], Program]
 MESHES = (20, 200, 2000, 20_000)
-TEXTBOOK: dict[Factory, tuple[int, ...]] = dict.fromkeys((rocket, chain, steering, cart_pole), MESHES)
+TEXTBOOK: dict[Factory, tuple[int, ...]] = dict.fromkeys(
+    (rocket, chain, steering, cart_pole), MESHES
+)
 """The programs on which the method was developed."""
 LATER: dict[Factory, tuple[int, ...]] = {
     **dict.fromkeys((robot_arm, glider, catalyst, gas_oil, cam), (100, 400, 1600)),

@@ -31,13 +31,21 @@ def compare(heading: str, chosen: Mapping[programs.Factory, tuple[int, ...]]) ->
                 first.append((peer.building + peer.solving) / cold)
                 later.append(peer.solving / warm)
         ratios = [", ".join(map(speed_up, each)) for each in (first, later)]
-        rows.append([factory.__name__, ", ".join(f"{n:,}" for n in sizes), *map(str, counts), *ratios])
-        totals, firsts, laters = [a + b for a, b in zip(totals, counts)], firsts + first, laters + later
+        rows.append(
+            [factory.__name__, ", ".join(f"{n:,}" for n in sizes), *map(str, counts), *ratios]
+        )
+        totals, firsts, laters = (
+            [a + b for a, b in zip(totals, counts)],
+            firsts + first,
+            laters + later,
+        )
     means = [
         f"**{speed_up(mean)}** (target {target}x{'' if mean >= target else ', **missed**'})"
         for mean, target in ((geometric_mean(firsts), 3), (geometric_mean(laters), 2))
     ]
-    rows.append(["**All**, geometric mean", str(sum(map(len, chosen.values()))), *map(str, totals), *means])
+    rows.append(
+        ["**All**, geometric mean", str(sum(map(len, chosen.values()))), *map(str, totals), *means]
+    )
     return Table(
         heading,
         "Whole calls of `minimize` with the verdict. A first call is set against CasADi's building "
@@ -63,7 +71,13 @@ def growth() -> Table:
     return Table(
         "Growth of the interior-point method",
         "The cart and pole on finer meshes. Memory is the peak of a first call.",
-        ("Variables", "Steps", "Later call", "For each step and variable", "Memory for each variable"),
+        (
+            "Variables",
+            "Steps",
+            "Later call",
+            "For each step and variable",
+            "Memory for each variable",
+        ),
         rows,
     )
 

@@ -16,7 +16,8 @@ class Interface(NamedTuple):
     """How many `numbers` a program reads, and the `dtypes` of its arrays of data.
 
     The inputs of a graph are named "x" and "v", which are of `dtype`, `("numbers", first)` and
-    `("data", i)`. `("x", first)` is a later part of a longer x. The placeholders of a subgraph are given `places` instead.
+    `("data", i)`. `("x", first)` is a later part of a longer x.
+    The placeholders of a subgraph are given `places` instead.
     """
 
     numbers: int

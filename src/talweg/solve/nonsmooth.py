@@ -1,4 +1,7 @@
-"""Large nonsmooth sums, such as a lasso, by smoothing and the method of multipliers.
+"""Large nonsmooth sums, such as a lasso or a total variation.
+
+Sparse ones go to the interior-point method. Dense ones are solved without any matrix, by smoothing
+and the method of multipliers.
 
 Each kink is replaced by a smooth lower bound, whose multiplier is updated after each smooth
 minimisation, until the gap to the user's function closes at the smooth minimum. That is then a
@@ -21,7 +24,7 @@ from talweg.solve.assessment import assess
 from talweg.solve.settings import Settings
 from talweg.solve.solving import Solve
 from talweg.verdict.finding import Finding
-from talweg.verdict.verdict import Verdict
+from talweg.verdict.verdict import Test, Verdict
 
 FIRST_STEPS = 10
 """Steps of plain L-BFGS, which show how far the terms are from their kinks."""
@@ -32,6 +35,24 @@ GAP, MAX_GAP = 1e-13, 1e-8
 
 _LBFGS, _INNER = LBFGS(), Tolerances(maxiter=5000)
 _AT_ROUNDING, _FAILED = (Stop.ROUNDING, Stop.STALLED), (Stop.UNBOUNDED, Stop.UNDEFINED)
+
+
+def minimize_by_lifting(solve: Solve, x0: Floats) -> tuple[Run, Finding] | None:
+    """Return the minimum that the interior-point method finds with the kinks lifted, if any."""
+    from talweg.problem.constraints.blocks import Constraints
+    from talweg.solve.constrained.interior_search import search_interior
+    from talweg.solve.constrained.iterates import Ending, Iterates
+
+    iterates = Iterates(solve, Constraints((), solve.evaluator.function, x0, None), x0)
+    iterates.start_at(x0)
+    with np.errstate(all="ignore"):
+        if search_interior(iterates, x0, only_kinks=True) is not Ending.MINIMUM:
+            return None
+    run, box = iterates.latest.run, solve.evaluator.function.box
+    finding = Finding(Verdict.MINIMUM, run)
+    finding.tests, finding.is_kinked = (Test.KKT, Test.HESSIAN), iterates.latest.is_at_kink
+    finding.held = [] if box is None else np.flatnonzero((run.x == box).any(axis=0)).tolist()
+    return run, finding
 
 
 def minimize_by_smoothing(solve: Solve, x0: Floats) -> tuple[Run, Finding | None]:

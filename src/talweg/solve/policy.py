@@ -18,7 +18,7 @@ from talweg.problem.residuals import SquaresEvaluator
 from talweg.solve import moves, sizes
 from talweg.solve.assessment import assess, conclude, quick_minimum, restart
 from talweg.solve.black_box import minimize_by_differences
-from talweg.solve.nonsmooth import minimize_by_smoothing
+from talweg.solve.nonsmooth import minimize_by_lifting, minimize_by_smoothing
 from talweg.solve.sizes import Attempt
 from talweg.solve.solving import CUT_SHORT, Solve
 from talweg.solve.tolerance import DIGITS
@@ -41,6 +41,9 @@ def find_minimum(solve: Solve, x0: Floats) -> tuple[Run, Finding]:
         return run, assess(solve, run, x0, run.stop, may_move=False)
     plan = sizes.attempts(len(x0), evaluator.residual_count, evaluator.objective.traced)
     if len(plan) == 1 and len(x0) > sizes.MAX_PLAIN_KINKS and evaluator.has_kinks:
+        is_sparse = type(evaluator) is Evaluator and evaluator.work < sizes.SPARSE_WORK * len(x0)
+        if is_sparse and (found := minimize_by_lifting(solve, x0)):
+            return found
         run, finding = minimize_by_smoothing(solve, x0)
         has_failed = run.stop in (Stop.UNBOUNDED, Stop.UNDEFINED)
         if finding is None and not (solve.is_spent or has_failed):

@@ -195,7 +195,7 @@ def noisy(x):
         (lambda x: np.linalg.det(np.eye(9) + x[0] ** 2) + x[1] ** 2, {}, "LAPACK"),
         (noisy, {}, "the function|random"),
         (himmelblau, {"constraints": {"type": "eq", "fun": sum}}, "has constraints"),
-        (himmelblau, {"method": "powell"}, "SciPy's"),
+        (himmelblau, {"method": "powell"}, "one at a time"),
     ],
 )
 def test_what_the_gpu_cannot_run_is_named(driver, fun, keywords, words):

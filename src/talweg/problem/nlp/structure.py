@@ -12,6 +12,8 @@ from talweg.graph.linearisation import linearise, structural_data
 from talweg.graph.movement import SCATTER, TAKE, VIEW, flat, reshape, sliced
 from talweg.graph.node import Node, ancestors
 from talweg.graph.reverse import pull_back
+from talweg.graph.sorting import SORTED
+from talweg.graph.tails import with_tails_as_kinks
 from talweg.native.kernel import Floats
 from talweg.native.program import Program
 from talweg.problem.sparse.sweeps import Sweeps
@@ -83,7 +85,7 @@ class Formulation:
         return found
 
     def derivatives(self, path: Path, x: Floats) -> Derivatives:
-        """Return the derivatives for the data of a path, whose indices and zeros set the pattern."""
+        """Return the derivatives for a path's data, whose indices and zeros set the pattern."""
         data, digest, first = {}, hashlib.blake2b(), 0
         if self._reader is not None:
             values = _run(path, self._reader, x, x, sum(node.size for node in self._data))
@@ -95,27 +97,34 @@ class Formulation:
 
 
 class Structure:
-    """The formulations of one graph, whose `kinks` are chosen by how the problem presses on them."""
+    """The formulations of one graph. Its `kinks` are chosen by how the problem presses on them."""
 
     def __init__(self, y: Node, path: Path) -> None:
-        self.y, self.x = y, path.translation.replay.x
-        self.kinks = lifting.find_kinks(y, self.x)
+        self._given, self.x = y, path.translation.replay.x
+        self.y, self.tails = with_tails_as_kinks(y)
+        self.kinks = lifting.find_kinks(self.y, self.x)
+        self._is_sorted = any(node.op is SORTED for node in ancestors([y]))
+        self._sums: dict[Hashable, list[Node]] = {}
         self._variants: dict[Hashable, Structure] = {}
         self._formulations: dict[Hashable, Formulation] = {}
         self._pressures: tuple[Program, int, list[range]] | None = None
 
     def for_numbers(self, path: Path) -> "Structure":
         """Return the structure in which kinks that the path's numbers make equal are one."""
-        if len(self.kinks) < 2:
+        if len(self.kinks) < 2 and not self._is_sorted:
             return self
-        y, key = lifting.with_equal_numbers(self.y, path.numbers)
+        y, key = lifting.with_equal_numbers(self._given, path.numbers)
         return _kept(self._variants, key, lambda: Structure(y, path))
+
+    def sums(self, kinks: Sequence[Node]) -> list[Node]:
+        """Return the sums that are worth lifting beside these kinks."""
+        return _kept(self._sums, tuple(kinks), lambda: lifting.find_sums(self.y, self.x, kinks))
 
     def formulation(self, path: Path, chosen: Sequence[Node]) -> Formulation:
         return _kept(self._formulations, tuple(chosen), lambda: Formulation(self.y, chosen, path))
 
     def choose(self, path: Path, x: Floats, limits: Floats) -> tuple[list[Node], list[Node]]:
-        """Return the kinks that are only pushed down at x, and the splits that are pushed both ways.
+        """Return the kinks that are only pushed down at x, and the splits pushed both ways.
 
         One that is only pushed up is concave. No minimum lies on it, so it is left as it is.
         """

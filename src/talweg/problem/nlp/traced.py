@@ -90,10 +90,11 @@ def traced_programs(
                 translation.derived["structure"] = Structure(translation.y, path)
             structure = translation.derived["structure"].for_numbers(path)
             convex, mixed = structure.choose(path, near, limits)
-            sums = lifting.find_sums(structure.y, structure.x, convex + mixed)
+            sums = structure.sums(convex + mixed)
     except Unsupported:
         return
-    kinks = convex + mixed
+    levels = [tail.level for tail in structure.tails if tail.kink in convex]
+    kinks = convex + mixed + levels
     splits = [kink for kink in kinks if lifting.is_split(kink)]
     for chosen in dict.fromkeys(map(tuple, (kinks + sums, kinks, splits))):
         try:
@@ -102,6 +103,7 @@ def traced_programs(
                 program = TracedProgram(path, formulation, objective, bounds, limits, near)
         except Unsupported:
             continue
+        program.has_ties = bool(levels)
         program.has_kinks = not set(chosen).isdisjoint(kinks)
         yield program
 

@@ -17,9 +17,10 @@ from talweg.graph.forward import or_zero, push_forward, unit_tangents
 from talweg.graph.kinks import Kink, find_kinks, gaps_and_weights, with_smoothed_kinks
 from talweg.graph.movement import flat, reshape
 from talweg.graph.nested.bodies import without_repeats
-from talweg.graph.node import CONSTANT, Node, Operand, Unsupported
+from talweg.graph.node import CONSTANT, Node, Operand, Unsupported, ancestors
 from talweg.graph.rowwise import rowwise_factors
 from talweg.graph.singularities import count_singularities
+from talweg.graph.sorting import SORTED
 from talweg.graph.squares import Squares, find_squares, products
 from talweg.native.interface import Interface
 from talweg.native.program import Program
@@ -92,9 +93,10 @@ class Translation:
 
     @cached_property
     def is_piecewise(self) -> bool:
-        """Whether it has any kink that `graph.lifting` knows."""
+        """Whether it has any kink that `graph.lifting` knows, or sorts its values."""
         with self._lock:
-            return bool(lifting.find_kinks(self._y, self.replay.x))
+            is_sorted = any(node.op is SORTED for node in ancestors([self._y]))
+            return is_sorted or bool(lifting.find_kinks(self._y, self.replay.x))
 
     def smoothed(self) -> "tuple[Translation, Translation, list[int]]":
         """Return the smoothed function, the gaps and weights of its `kinks`, and their lengths.

@@ -27,6 +27,7 @@ MAX_RESCALINGS, MAX_ESCAPES = 2, 6
 MAX_COST = 3e9
 """The nanoseconds of one factorisation beyond which the default prefers first-order methods."""
 
+_WEAK_MU = 1e-4
 _METHOD = InteriorPoint()
 
 
@@ -65,17 +66,21 @@ class InteriorRuns:
         elif self.workspace.ip.is_infeasible:
             return self._conclude_infeasible()
         while isinstance(found := self._settle(stop), Examiner):
-            z = self.workspace.variables
+            z, start = self.workspace.variables, Start(self.workspace.duals, keeps_scales=True)
             if not self._is_tight(found):
-                if not branches.tighten(found, z := self.nlp.start_from(z[: self.n])):
+                z, start = self.nlp.start_from(z[: self.n]), Start(keeps_scales=True)
+                if not branches.tighten(found, z):
                     return Ending.FAILED
             elif not branches.try_others(found):
                 return self._accept(found) if branches.is_settled else Ending.CONVERGED
-            stop = self._run_on(z)
+            stop = self._run(z, FIRST_STEPS, start)
         return found
 
-    def _run_on(self, z: Floats) -> Stop:
-        return self._run(z, FIRST_STEPS, Start(self.workspace.duals))
+    def _run_on(self, z: Floats, keeps_scales: bool = True) -> Stop:
+        """Run from a point near the last end, with a barrier too weak to undo that run's work."""
+        return self._run(
+            z, FIRST_STEPS, Start(self.workspace.duals, _WEAK_MU, keeps_scales=keeps_scales)
+        )
 
     def _run(self, z: Floats, steps: int, start: Start) -> Stop:
         while True:
@@ -109,14 +114,14 @@ class InteriorRuns:
         self.iterates.latest.multipliers = -duals[: self.m]
 
     def _settle(self, stop: Stop) -> Examiner | Ending:
-        """Return the examiner of a minimum, after going on from any saddle or with better scales."""
+        """Return the examiner of a minimum, after going on from a saddle or with new scales."""
         for _ in range(MAX_RESCALINGS):
             if (
                 stop is Stop.ROUNDING
                 and not self.nlp.accuracy
                 and self.workspace.has_outgrown_scales()
             ):
-                stop = self._run_on(self.workspace.variables)
+                stop = self._run_on(self.workspace.variables, keeps_scales=False)
         for _ in range(MAX_ESCAPES):
             if stop is not Stop.ROUNDING:
                 return self._conclude_unbounded(None) if stop is Stop.UNBOUNDED else Ending.FAILED
@@ -182,6 +187,7 @@ class InteriorRuns:
         if not given_derivatives_match(end):
             iterates.remarks.append(wrong_derivative(end))
         end.is_strict_minimum = True
+        end.is_at_kink = bool(examiner.is_active[self.nlp.splits].all(axis=0).any())
         if examiner.flat is not None:
             length = np.linalg.norm(examiner.flat[:n])
             if VISIBLE * length > np.linalg.norm(

@@ -16,7 +16,13 @@ from talweg.problem.constraints.lagrangian import Lagrangian
 from talweg.solve.constrained.iterates import Ending, Iterates
 from talweg.solve.policy import find_minimum
 from talweg.solve.settings import Settings
-from talweg.solve.sizes import EASY_SQP, MAX_RESTORED, MAX_SQP, suits_interior_point
+from talweg.solve.sizes import (
+    EASY_SQP,
+    MAX_RESTORED,
+    MAX_SQP,
+    suits_interior_point,
+    suits_lagrangian,
+)
 from talweg.solve.solving import Solve, at_most
 from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.verdict import Verdict
@@ -45,8 +51,12 @@ class ConstrainedSearch(Iterates):
         prefers_sqp = n <= EASY_SQP or np.count_nonzero(np.equal(*constraints.limits)) >= n / 4
         self.uses_sqp = named is SQP or (may_use_sqp and prefers_sqp)
         self.suits_interior = named is not LBFGS and suits_interior_point(n, m)
+        self.is_dense = suits_lagrangian(n, m, self.evaluator.work)
         self.uses_interior = solve.settings.names_interior_point or (
-            self.suits_interior and named is not SQP and (n > EASY_SQP or self._is_plainly_traced)
+            self.suits_interior
+            and named is not SQP
+            and not self.is_dense
+            and (n > EASY_SQP or self._is_plainly_traced)
         )
         # The inner iterations that take as long as a short run of SQP, which then takes over.
         budget = max(n * n * (n + 9 * min(m, n)) / 3e5, 5000)

@@ -260,6 +260,9 @@ class _Recovery:
             search.search(inner.lower.x)
             is_short = np.abs(search.latest.run.x - x) < 0.01 * iterate.sizes
             self.short_descents += bool(is_short.all())
+        elif search.is_dense and search.suits_interior:
+            search.is_dense = False
+            search.search_interior(run.x.copy())
         elif not self.tried_lagrangian:
             self._run_lagrangian(by_values=(inner.is_noisy or is_slow) and run.n <= 50)
         else:

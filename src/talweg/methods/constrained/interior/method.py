@@ -29,7 +29,8 @@ class InteriorPoint(Method):
     Examples
     --------
     >>> import talweg as tw
-    >>> result = tw.minimize("x + y", [0, 0], method=tw.InteriorPoint(), constraints="x^2 + y^2 <= 2")
+    >>> disc = "x^2 + y^2 <= 2"
+    >>> result = tw.minimize("x + y", [0, 0], method=tw.InteriorPoint(), constraints=disc)
     >>> result.x.round(6), result.multipliers.round(6)
     (array([-1., -1.]), array([0.5]))
     """

@@ -36,6 +36,7 @@ class Start(NamedTuple):
     mu: float = FIRST_MU
     is_cautious: bool = False
     seeks_feasibility: bool = False
+    keeps_scales: bool = False
 
 
 class KKTPattern(NamedTuple):
@@ -59,6 +60,7 @@ class Workspace:
     """Owns the arrays behind the record `ip`. All that they hold is scaled, by powers of two."""
 
     typical_sizes: Floats
+    _height = 0.0
 
     def __init__(self, nlp: NonlinearProgram, pattern: KKTPattern) -> None:
         self.nlp, self.pattern, self.factorisation = nlp, pattern, Factorisation(pattern.analysis)
@@ -140,7 +142,11 @@ class Workspace:
         ip.mu, ip.seeks_feasibility, self.entries[:] = start.mu, start.seeks_feasibility, 0.0
         ip.leeway = CAUTIOUS_LEEWAY if start.is_cautious else LEEWAY
         values, jacobian = nlp.values(z), finite(nlp.jacobian(z))
-        height = self._scale(z, finite(values), jacobian)
+        if not (start.keeps_scales and self._height):
+            scaling = scaling_at(nlp, z, finite(values), jacobian)
+            self.scales[:], self.row_scales[:], self.typical_sizes, self._height = scaling
+        self._scale_entries()
+        height = self._height
         bounds = V[BOUND : BOUND + 2, : n + m]
         bounds[:, :n], bounds[:, n:] = nlp.bounds / self.scales, nlp.limits * self.row_scales[1:]
         V[BOUND + 1, n + m :] = math.inf
@@ -166,16 +172,12 @@ class Workspace:
         ip.least_mu = max(last_mu, nlp.accuracy**2)
         return bool(np.isfinite(values).all())
 
-    def _scale(self, z: Floats, values: Floats, jacobian: Floats) -> float:
-        """Set all scales, and return the scaled objective's change over the variables' sizes."""
-        nlp, (rows, columns), places = self.nlp, self.nlp.jacobian_pattern, self.pattern.places
-        self.scales[:], self.row_scales[:], self.typical_sizes, height = scaling_at(
-            nlp, z, values, jacobian
-        )
-        sizes, count = np.where(nlp.bounds[0] < nlp.bounds[1], self.scales, 0.0), len(rows)
+    def _scale_entries(self) -> None:
+        """Set the factor of each entry of the derivatives, which is zero for a fixed variable."""
+        (rows, columns), places = self.nlp.jacobian_pattern, self.pattern.places
+        sizes, count = np.where(np.less(*self.nlp.bounds), self.scales, 0.0), len(rows)
         self.entry_scales[:count] = self.row_scales[rows] * sizes[columns]
         self.entry_scales[count:] = sizes[places[0, count:]] * sizes[places[1, count:]]
-        return height
 
     def _warm_start(self, u: Floats, bounds: Floats, jacobian: Floats, duals: Floats) -> Floats:
         """Set y, and a μ that suits the errors at u. Return the gaps at which z is then μ/gap."""

@@ -1,4 +1,4 @@
-"""Factorisation of the sparse Newton matrices H + J'WJ + D, where W and D are diagonal."""
+"""Factorisation of the sparse normal matrices J'J + D, where D is diagonal."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _MAX_DENSE = 64
 
 
 class SparseSystems:
-    """The symbolic analysis for one sparsity pattern of J and H, both in CSR form.
+    """The symbolic analysis for one sparsity pattern of J, in CSR form.
 
     The reverse Cuthill-McKee ordering gives a band, for a banded Cholesky factorisation. With a few
     dense rows or columns, or too wide a band, SuperLU factorises the matrix instead.
@@ -28,16 +28,14 @@ class SparseSystems:
     cost = math.inf
     """Roughly the operations of a factorisation, or infinity if it is too expensive."""
 
-    def __init__(self, J: Any, H: Any = None) -> None:
-        self._patterns, n = _patterns_of(J, H), J.shape[1]
+    def __init__(self, J: Any) -> None:
+        self._patterns, n = _pattern_of(J), J.shape[1]
         lengths = np.diff(J.indptr)
         self._is_dense_row = _are_dense(lengths)
         if np.sum(lengths[~self._is_dense_row] ** 2.0) > _MAX_ENTRIES:
             return
         others = _ones_like(J[~self._is_dense_row] if self._is_dense_row.any() else J)
         adjacency = others.T.tocsr() @ others
-        if H is not None:
-            adjacency = adjacency + _ones_like(H) + _ones_like(H).T
         if (is_dense_column := _are_dense(np.diff(adjacency.indptr))).any():
             adjacency = adjacency[~is_dense_column][:, ~is_dense_column]
         self._order = reverse_cuthill_mckee(adjacency, symmetric_mode=True).astype(int)
@@ -51,38 +49,34 @@ class SparseSystems:
         elif width**2 <= 9 * n:  # As for a 2-D mesh, whose factors are far sparser than its band.
             self.cost = 100 * n**1.5
 
-    def suits(self, J: Any, H: Any = None) -> bool:
-        """Whether these matrices have the sparsity patterns that were analysed."""
-        return all(map(np.array_equal, self._patterns, _patterns_of(J, H)))
+    def suits(self, J: Any) -> bool:
+        """Whether this matrix has the sparsity pattern that was analysed."""
+        return all(map(np.array_equal, self._patterns, _pattern_of(J)))
 
-    def factor(self, J: Any, W: Floats, D: Floats, H: Any = None) -> Inverse | None:
+    def factor(self, J: Any, D: Floats) -> Inverse | None:
         """Return the product with the inverse, or None if the matrix is not positive definite."""
         if self.cost == math.inf:
             return None
         if not self._is_band:
-            return self._factor_augmented(J, W, D, H)
+            return self._factor_augmented(J, D)
         order, positions, band = self._order, self._positions, np.zeros((len(D), self._width))
         band[:, 0] = D[order]
-        _add_squares(J.indptr, J.indices, J.data, W, positions, band)
-        if H is not None:
-            _add_entries(H.indptr, H.indices, H.data, positions, band)
+        _add_squares(J.indptr, J.indices, J.data, positions, band)
         L, failed = lapack.dpbtrf(band.T, lower=1, overwrite_ab=1)
         if failed or not np.isfinite(L[0]).all():
             return None
         return lambda b: lapack.dpbtrs(L, b[order], lower=1, overwrite_b=1)[0][positions]
 
-    def _factor_augmented(self, J: Any, W: Floats, D: Floats, H: Any) -> Inverse | None:
+    def _factor_augmented(self, J: Any, D: Floats) -> Inverse | None:
         """Factorise the augmented system, in which each dense row of J has its own unknown.
 
-        H + J'WJ + D is positive definite if the inertia shows just one negative pivot for each.
+        J'J + D is positive definite if the inertia shows just one negative pivot for each.
         """
-        is_dense = self._is_dense_row & (W > 0)
+        is_dense = self._is_dense_row
         others, dense, count = J[~self._is_dense_row], J[is_dense], np.count_nonzero(is_dense)
-        A = others.T @ (sparse.diags_array(W[~self._is_dense_row]) @ others) + sparse.diags_array(D)
-        if H is not None:
-            A = A + (H + H.T) / 2
+        A = others.T @ others + sparse.diags_array(D)
         if count:
-            A = sparse.block_array([[A, dense.T], [dense, sparse.diags_array(-1 / W[is_dense])]])
+            A = sparse.block_array([[A, dense.T], [dense, -sparse.eye_array(count)]])
         try:
             factors = splu(A.tocsc(), diag_pivot_thresh=0.0, options={"SymmetricMode": True})
         except RuntimeError:  # It is singular.
@@ -99,8 +93,8 @@ def _are_dense(counts: Integers) -> Any:
     return is_dense & (np.count_nonzero(is_dense) <= _MAX_DENSE)
 
 
-def _patterns_of(*matrices: Any) -> list[Integers]:
-    return [part.copy() for A in matrices if A is not None for part in (A.indptr, A.indices)]
+def _pattern_of(J: Any) -> list[Integers]:
+    return [J.indptr.copy(), J.indices.copy()]
 
 
 def _ones_like(A: Any) -> Any:
@@ -109,24 +103,13 @@ def _ones_like(A: Any) -> Any:
 
 @kernel
 def _add_squares(
-    starts: Integers, columns: Integers, J: Floats, W: Floats, positions: Integers, band: Floats
+    starts: Integers, columns: Integers, J: Floats, positions: Integers, band: Floats
 ) -> None:
-    """Add J'WJ to a band, whose row j holds column j from the diagonal down."""
-    for row in range(len(W)):
+    """Add J'J to a band, whose row j holds column j from the diagonal down."""
+    for row in range(len(starts) - 1):
         for a in range(starts[row], starts[row + 1]):
-            j, weighted = positions[columns[a]], W[row] * J[a]
+            j = positions[columns[a]]
             for b in range(starts[row], starts[row + 1]):
                 distance = positions[columns[b]] - j
                 if distance >= 0:
-                    band[j, distance] += weighted * J[b]
-
-
-@kernel
-def _add_entries(
-    starts: Integers, columns: Integers, H: Floats, positions: Integers, band: Floats
-) -> None:
-    """Add the mean of H and its transpose to a band."""
-    for row in range(len(positions)):
-        for a in range(starts[row], starts[row + 1]):
-            i, j = positions[row], positions[columns[a]]
-            band[min(i, j), abs(i - j)] += H[a] if i == j else H[a] / 2
+                    band[j, distance] += J[a] * J[b]

@@ -352,8 +352,9 @@ TEXTBOOK: dict[Factory, tuple[int, ...]] = dict.fromkeys(
 )
 """The programs on which the method was developed."""
 LATER: dict[Factory, tuple[int, ...]] = {
-    **dict.fromkeys((robot_arm, glider, catalyst, gas_oil, cam), (100, 400, 1600)),
+    **dict.fromkeys((robot_arm, catalyst, gas_oil, cam), (100, 400, 1600)),
     **dict.fromkeys((van_der_pol, beam, power_flow, brachistochrone), (100, 400, 1600)),
+    glider: (100, 200, 400),  # Ipopt takes minutes to fail at 1,600.
     chained_rosenbrock: (100, 1000, 10_000),
     electrons: (25, 50, 100),
     polygon: (25, 50, 100),

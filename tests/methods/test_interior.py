@@ -165,7 +165,7 @@ def test_it_needs_no_constraints_and_says_where_it_cannot_run():
         assert result.success and result.method == "interior-point" and np.allclose(result.x, 1)
     assert tw.minimize_many(optimize.rosen, [[0, 0], [2, 2]], method="interior-point").success.all()
     with pytest.raises(ValueError, match="interior-point"):
-        tw.compare("rosenbrock", ["interior-point"])
+        tw.least_squares(np.sin, [1.0], method=tw.InteriorPoint())
 
 
 @pytest.mark.parametrize(

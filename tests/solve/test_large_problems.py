@@ -159,7 +159,7 @@ def test_thousands_of_inequalities_give_the_isotonic_regression(as_matrix):
     np.testing.assert_allclose(result.x, optimize.isotonic_regression(y).x, atol=1e-5)
 
 
-def test_sqp_takes_over_where_the_lagrangian_is_slow():
+def test_many_dense_equations_take_interior_point_steps():
     k = 220  # A state that starts at 1 and may fall only as fast as a control makes it.
     motion = np.hstack([np.eye(k) - np.eye(k, k=-1), -np.eye(k, k=-1) / k])
     start = np.eye(k)[0]
@@ -167,7 +167,7 @@ def test_sqp_takes_over_where_the_lagrangian_is_slow():
     motion = motion @ turn  # In these variables, it is dense.
     limits = optimize.LinearConstraint(motion, start)
     result = tw.minimize(lambda z: z @ z, np.zeros(2 * k), constraints=limits)
-    assert result.success and result.method == "sqp"
+    assert result.success and result.method == "interior-point"
     np.testing.assert_allclose(result.x, np.linalg.lstsq(motion, start)[0], atol=1e-6)
 
 

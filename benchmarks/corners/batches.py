@@ -22,16 +22,23 @@ SAMPLE = 100
 
 
 def looped(
-    work: str, k: int, ours: Callable[[], Any], one: Callable[[int], Any], error: Any, **peers: Any
+    work: str,
+    k: int,
+    ours: Callable[[], Any],
+    one: Callable[[int], Any],
+    error: Any,
+    name: str = "SciPy loop",
+    sample: int = SAMPLE,
+    **peers: Any,
 ) -> Case:
     """Return a case whose error is the median of `error(i, x)` over the first problems."""
-    few = min(k, SAMPLE)
+    few = min(k, sample)
 
     def typical(found: Any) -> float:
         return np.median([error(i, x) for i, x in enumerate(np.asarray(found)[:few])])
 
-    loop = {"SciPy loop": lambda: [one(i) for i in range(few)]}
-    return Case(work, f"{k:,}", ours, loop | peers, typical, 1e-5, {"SciPy loop": k / few})
+    loop = {name: lambda: [one(i) for i in range(few)]}
+    return Case(work, f"{k:,}", ours, loop | peers, typical, 1e-5, {name: k / few})
 
 
 def placement(x: Any, towns: Any, xp: Any = np) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas
 
 from benchmarks.corners.case import Case, Solver
+from benchmarks.corners.estimates import FORMULA, TRUTH, pulse
 from benchmarks.corners.rows import SIZES, ringing
 from benchmarks.corners.variables import Smoothing
 
@@ -31,6 +32,32 @@ table = pandas.read_csv(sys.argv[1])
 model = lambda t, a, k, w, c: a * np.exp(-k * t) * np.cos(w * t) + c
 p = curve_fit(model, table.t.to_numpy(), table.y.to_numpy(), [1.5, 0.4, 2.2, 0])[0]
 print(json.dumps({"x": dict(zip("akwc", p))}))
+"""
+ODR = """
+import sys, numpy as np, pandas
+from odrpack import odr_fit
+table = pandas.read_csv(sys.argv[1])
+model = lambda t, p: p[0] * t * np.exp(-p[1] * t) + p[2]
+p = odr_fit(model, table.t.to_numpy(), table.y.to_numpy(), [50.0, 1, 5], weight_x=100).beta
+print(p)
+"""
+COUNTS = """
+import sys, numpy as np, pandas
+from iminuit import Minuit
+table = pandas.read_csv(sys.argv[1])
+t, y = table.t.to_numpy(), table.y.to_numpy()
+def deviance(a, k, c):
+    means = a * t * np.exp(-k * t) + c
+    return 2 * np.sum(means - y * np.log(means))
+print(Minuit(deviance, 50, 1, 5).migrad().hesse().minos().values)
+"""
+SHARED = """
+import sys, numpy as np, pandas
+from scipy.optimize import least_squares
+t, y, g = pandas.read_csv(sys.argv[1]).to_numpy().T
+g = g.astype(int)
+misfits = lambda p: p[1::2][g] * t * np.exp(-p[0] * t) + p[2::2][g] - y
+print(least_squares(misfits, [1] + [50, 5] * (g.max() + 1)).x)
 """
 TRAIN = """
 import json, pickle, sys, pandas
@@ -97,12 +124,27 @@ def files(m: int, folder: Path) -> Iterator[Case]:
         yield Case("`predict`", size, talweg("predict", saved, data, "--out", out), peers)
 
 
+def counted(m: int, folder: Path) -> Iterator[Case]:
+    t, data = np.linspace(0, 8, m), folder / "counts.csv"
+    y = np.random.default_rng(m).poisson(pulse(t, *TRUTH))
+    pandas.DataFrame({"t": t, "y": y, "g": np.arange(m) % 10}).to_csv(data, index=False)
+    for options, name, script in (
+        ("--loss poisson --profile", "iminuit script", COUNTS),
+        ("--sigma-x 0.1", "odrpack script", ODR),
+        ("--by g --shared k", "SciPy script", SHARED),
+    ):
+        ours = talweg("fit", data, FORMULA, "--start", "a=50,k=1,c=5", "--json", *options.split())
+        yield Case(f"`fit {options}`", f"{m:,} rows", ours, {name: process("-c", script, data)})
+
+
 def cases() -> Iterator[Case]:
     for n in (1, 10, 1000):
         yield from formulas(n)
     with tempfile.TemporaryDirectory() as name:
         for m in SIZES:
             yield from files(m, Path(name))
+        for m in (100, 100_000):
+            yield from counted(m, Path(name))
         for command in (
             ("compare", "beale"),
             ("sweep", "beale", "--method", "adam", "--vary", "lr=0.01,0.1,1"),

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 
-from benchmarks.corners import batches, commands, rows, variables
+from benchmarks.corners import batches, commands, estimates, rows, solving, variables
 from benchmarks.corners.case import Case, Timing, measure
 from benchmarks.harness import Table, duration, speed_up
 
@@ -19,6 +19,17 @@ GROUPS = (
         batches,
         "Batches, global search and the lab",
         "A loop's time is scaled up from 100 problems.",
+    ),
+    (
+        solving,
+        "Equations, lines and solver models",
+        "Sizes are numbers of unknowns, of points or of problems. Models have 3 parameters, and "
+        "`fit_many` gives each data set 10 points. A loop's time is scaled up from a few problems.",
+    ),
+    (
+        estimates,
+        "Likelihoods, counts and errors in x",
+        "Models have 3 parameters. Fits come with standard errors, and profiles are of all three.",
     ),
     (commands, "Commands", "Each time is that of a whole process, so every call is a first one."),
 )

@@ -1,11 +1,29 @@
-"""The command line of the fuzzers: `SECONDS [FIRST_SEED]`."""
+"""What the fuzzers share, with their command line: `SECONDS [FIRST_SEED]`."""
 
 import faulthandler
+import linecache
+import re
 import sys
 import time
 from collections import Counter
 
+from talweg.problem.traced.paths import DISAGREES
+
 LONGEST_CASE = 120  # Seconds, after which a case counts as a hang and ends the run.
+
+
+def define(name, source, seed, scope):
+    """Return the function of this name in `source`, which the tracer can read as it would a file."""
+    file = f"<program {seed}>"
+    linecache.cache[file] = (0, None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), scope)
+    return scope[name]
+
+
+def why_untraced(error):
+    """Return the reason in a `TraceError`, or None if it tells of a wrong trace."""
+    reason = re.sub(r".*the function (.*?)( \(<.*)?\.$", r"black box: \1", str(error))
+    return None if DISAGREES in reason else reason
 
 
 def fuzz(check_case):

@@ -5,7 +5,6 @@ NumPy, and dropped if it raises or its result is unfit, so templates need not be
 """
 
 import copy
-import linecache
 import math
 import re
 import textwrap
@@ -17,8 +16,7 @@ import scipy.special as sp
 from scipy import integrate, signal, stats
 
 from talweg import TraceError
-from talweg.problem.traced.paths import DISAGREES
-from tests.support.fuzzing import fuzz
+from tests.support.fuzzing import define, fuzz, why_untraced
 from tests.support.program_templates import TEMPLATES, WORDS
 from tests.support.tracing import Inconclusive, assert_close, assert_gradient, check
 
@@ -130,9 +128,8 @@ class Program:
         ending = "sum(np.sum(np.sin(np.ravel(a) + np.arange(np.size(a)) % 7)) / (1 + np.size(a))"
         body = "\n".join([*self._statements, f"return {ending} for a in [{results}])"])
         self.source = "def objective(x):\n" + textwrap.indent(body, "    ")
-        file, self.scope = f"<program {seed}>", self._scope()
-        linecache.cache[file] = (0, None, self.source.splitlines(keepends=True), file)
-        exec(compile(self.source, file, "exec"), self.scope)
+        self.scope = self._scope()
+        define("objective", self.source, seed, self.scope)
 
     def _scope(self):
         return {"np": np, "sp": sp, "sl": sl, **LIBRARIES, **self.inputs}
@@ -211,8 +208,8 @@ def check_program(seed):
         except Inconclusive:
             return "too rough for differences"
         except Exception as error:
-            if isinstance(error, TraceError) and DISAGREES not in str(error):
-                return re.sub(r".*the function (.*?)( \(<.*)?\.$", r"black box: \1", str(error))
+            if isinstance(error, TraceError) and (reason := why_untraced(error)):
+                return reason
             error.add_note(program.source)
             raise
     return "agreed"

@@ -587,6 +587,51 @@ def test_a_start_that_has_converged_still_gives_the_derivative():
     assert_close(problem.gradient([1, 0]), [1, np.sin(1)], 1e-12)
 
 
+def by_substitution(p):
+    s, previous = p[0], np.inf
+    while abs(s - previous) > 1e-13:
+        s, previous = (np.sin(s) + p[1]) / 2, s
+    return s
+
+
+def by_substitution_until_a_break(p):
+    s = p[0]
+    for _ in range(200):
+        step = s - (np.sin(s) + p[1]) / 2
+        s -= step
+        if abs(step) < 1e-13:
+            break
+    return s
+
+
+@pytest.mark.parametrize("root", [by_substitution, by_substitution_until_a_break])
+def test_a_linear_iteration_that_starts_at_its_limit_goes_on_for_the_derivatives(root):
+    problem = tw.Problem(lambda p: np.exp(root(p)), [1.0, 0.5], trace=True)
+    assert_close(problem.gradient([0, 0]), [0, 1], 1e-9)
+    assert_close(problem.hessian([0, 0]), [[0, 0], [0, 1]], 1e-9)
+
+
+def test_a_loop_whose_turns_add_up_makes_none_that_it_should_not():
+    def cost(p):
+        left, total = p[0], 0.0
+        while left > 1e-9:
+            left, total = 0.99 * left, total + p[1]
+        return total + left
+
+    assert tw.Problem(cost, [1.0, 1.0], trace=True).value([0, 1]) == 0
+
+
+def test_a_bisection_does_not_follow_its_first_bracket():
+    def root(p):
+        low, high = -2.0, p[0]
+        for _ in range(60):
+            middle = (low + high) / 2
+            low, high = (low, middle) if middle + np.cos(middle) > 0 else (middle, high)
+        return middle * p[1]
+
+    assert_close(tw.Problem(root, [3.0, 1.0]).gradient([3, 1]), [0, -0.7390851332151607], 1e-12)
+
+
 def test_a_small_threshold_that_is_no_tolerance_is_obeyed():
     def distance(p):
         x, speed = 0.0, p[0]

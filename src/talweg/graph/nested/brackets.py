@@ -24,9 +24,13 @@ def smoothed(carries: Sequence[Carry], finals: Sequence[Node]) -> list[Node]:
     """Return the `finals` of a loop that reads no rows, with a root for the ends of a bracket."""
     final_of = {carry.placeholder: final for carry, final in zip(carries, finals)}
     blind = _steered_blindly(carries) if carries else []
-    for ends in combinations(blind, min(len(blind), 2)) if blind else ():
+    brackets = list(combinations(blind, min(len(blind), 2))) if blind else []
+    if not blind and any(carry.first.varies for carry in carries):
+        # The parameters may move only the first bracket, which the root does not follow.
+        brackets = list(combinations(_steered_blindly(carries, by_any_test=True), 2))
+    for ends in brackets:
         choices = {choice for end in ends for choice in _choices(end.next) - {end.placeholder}}
-        if len(choices) > 1:
+        if len(choices) != 1:
             continue
         (middle,), low = choices, ends[0].placeholder
         if ends[1:]:
@@ -60,14 +64,13 @@ def _is_end(carry: Carry, family: set[Node]) -> bool:
     return carry.placeholder in family or (bool(choices) and choices <= family)
 
 
-def _steered_blindly(carries: Sequence[Carry]) -> list[Carry]:
+def _steered_blindly(carries: Sequence[Carry], by_any_test: bool = False) -> list[Carry]:
     """Return the carries that feed tests of the parameters, and have no derivative by them."""
     placeholders = [carry.placeholder for carry in carries]
     inside = dependents([carry.next for carry in carries], placeholders)
     moved = moved_by_parameters(inside, carries)
-    tests = [
-        node for node in inside if node.op.name in _TESTS and not moved.isdisjoint(node.operands)
-    ]
+    tests = [node for node in inside if node.op.name in _TESTS]
+    tests = [test for test in tests if by_any_test or not moved.isdisjoint(test.operands)]
     tested = set(ancestors(tests, min(a.index for a in placeholders)))
     steered = set(dependents([carry.next for carry in carries], tests))
     return [

@@ -1,6 +1,6 @@
 """Loops with a carried state. Both modes of differentiation turn a scan into other scans."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -47,6 +47,8 @@ class Scan:
     turns: int
     backwards: bool = False
     exits: bool = False
+    settles: Callable[[Carry, Sequence[Carry]], Carry] | None = None
+    """Adapts the last carry to the tangents that join the loop. See `convergence`."""
 
     @property
     def shapes(self) -> list[Shape]:
@@ -64,9 +66,9 @@ def scan(
     items: Sequence[Item],
     emitted: Sequence[Node],
     bound: Bound = UNBOUND,
-    **kind: bool,
+    **kind: Any,
 ) -> Scanned:
-    """Return the results of a loop. `kind` holds the flags of `Scan`."""
+    """Return the results of a loop. `kind` holds the last fields of `Scan`."""
     results = [status, *(carry.next for carry in carries), *emitted]
     arguments = [a for a, *_ in (*carries, *items)] or [status.graph.placeholder()]
     body, captured = close(arguments, results, bound)
@@ -130,19 +132,23 @@ def _push(node: Node, tangents: Tangents) -> Tangents:
     ]
     of_rows = zip(items, tangents[len(carries) :])
     more_items = [Item(seeds[item.placeholder], _swapped(t)) for item, t in of_rows if t]
+    place = len(carries) - (loop.settles is not None)
+    last = [loop.settles(carries[-1], more_carries)] if loop.settles else []
     both = scan(
         loop.turns,
         status,
-        carries + more_carries,
+        carries[:place] + more_carries + last,
         items + more_items,
         emitted + [tangent for tangent in of_emitted if tangent],
         loop.body.captures(node.operands),
         backwards=loop.backwards,
         exits=loop.exits,
+        settles=loop.settles,
     )
     count, finals, stacks = len(emitted), both.finals, both.stacks
-    extend(node, both.status, [both.status, *finals[: len(carries)], *stacks[:count]])
-    more_finals, more_stacks = iter(finals[len(carries) :]), iter(stacks[count:])
+    own_finals = finals[:place] + finals[place + len(more_carries) :]
+    extend(node, both.status, [both.status, *own_finals, *stacks[:count]])
+    more_finals, more_stacks = iter(finals[place:]), iter(stacks[count:])
     return [
         None,
         *(next(more_finals) if carry.placeholder in active else None for carry in carries),

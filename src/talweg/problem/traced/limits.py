@@ -89,7 +89,7 @@ class Limits:
         sizes = np.maximum(np.abs(x), typical_sizes(self._start)) * factors
         alternating = np.resize([1.0, -1.0], len(x))
         # The domain is unknown, but the start lies in it.
-        for signs in (np.where(self._start < x, -1.0, 1.0), 1.0, -1.0, alternating):
+        for signs in (np.where(self._start < x, -1.0, 1.0), 1.0, -1.0, alternating, -alternating):
             direction = signs * sizes
             if self._box is not None:
                 for other in (-direction, 0.0):

@@ -7,7 +7,7 @@ import numpy as np
 from talweg.graph.elementwise import where
 from talweg.graph.movement import Place, flat, reshape, strides_of, view
 from talweg.graph.nested import brackets, convergence, integrals, ode, roots
-from talweg.graph.nested.bodies import BodyStatus, report
+from talweg.graph.nested.bodies import UNBOUND, BodyStatus, report
 from talweg.graph.nested.scan import Carry, Item, scan
 from talweg.graph.node import CONSTANT, Node, ancestors
 from talweg.trace.rules.table import Rule
@@ -44,15 +44,17 @@ def SCAN(
     index, *others = [Carry(*carry) for carry in carries]
     results = [status, *emitted, *(carry.next for carry in others), has_left or status]
     reads_index = index.placeholder in ancestors(results, index.placeholder.index)
-    kept = [index] * reads_index + others
+    kept, settles = [index] * reads_index + others, None
     if has_left and others and not (items or emitted):
         carried, status, has_left = convergence.with_one_turn(others, status, has_left)
         kept = [index] * reads_index + carried
+        settles = convergence.until_settled if len(carried) > len(others) else None
     can_fail = status.op is not CONSTANT or status.detail != 0
     if has_left:
         status = where(np.equal(status, 0), BodyStatus.FINISHED.value * has_left, status)
     rows = [Item(*item) for item in items]
-    status, finals, stacks = scan(turns, status, kept, rows, emitted, exits=bool(has_left))
+    kind = {"exits": bool(has_left), "settles": settles}
+    status, finals, stacks = scan(turns, status, kept, rows, emitted, UNBOUND, **kind)
     if can_fail:
         report(status)
     if must_leave:

@@ -1,4 +1,4 @@
-"""Likelihoods, profiles, counts, errors in x and global fits, beside the libraries made for them."""
+"""Likelihoods, profiles, counts, errors in x and global fits, beside libraries made for them."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -107,7 +107,9 @@ def interfaces(p: Smoothing) -> Iterator[Case]:
     scipy = p.scipy("L-BFGS-B")
     peers = scipy | p.nlopt() | p.optimistix(optx.BFGS if p.n <= 10 else optx.LBFGS)
     yield p.case("`minimize`", p.ours(), peers)
-    yield p.case("`maximize`", lambda: tw.maximize(lambda x: -p.value(x), p.x0).x, peers)
+    value = p.value
+    yield p.case("`maximize`", lambda: tw.maximize(lambda x: -value(x), p.x0).x, peers)
+    yield p.case("`minimize`, through an object", p.ours(lambda x: p.value(x)), peers)
     problem = tw.Problem(p.value, p.x0)
     yield p.case("`Problem.minimize`", lambda: problem.minimize().x, peers)
     yield p.case("`minimize` with `jac`", p.ours(jac=p.gradient), scipy | p.nlopt())

@@ -145,3 +145,21 @@ def test_errors_cover_the_truth():
     fits = tw.fit_many(peak, X, counts(peak(X, *truth), 4000), truth, loss="poisson")
     covered = (abs(fits.x - truth) < 1.96 * fits.stderr).mean(axis=0)
     assert fits.success.all() and abs(covered - 0.95).max() < 0.02
+
+
+@pytest.mark.parametrize("points", [30, 12_000])
+def test_a_second_fit_reuses_its_tapes_until_the_model_changes(points, monkeypatch):
+    t, offset = np.linspace(0, 4, points), [1.0]
+
+    def model(t, a, k):
+        return a * np.exp(-k * t) + offset[0]
+
+    def fitted(a):
+        return tw.curve_fit(model, t, model(t, a, 0.5), [10, 1], loss="poisson", trace=True)[0]
+
+    fitted(20)
+    with monkeypatch.context() as patch:
+        patch.setattr("talweg.trace.tracing.attempt", None)
+        np.testing.assert_allclose(fitted(30), [30, 0.5], rtol=1e-7)
+    offset[0] = 3.0
+    np.testing.assert_allclose(fitted(30), [30, 0.5], rtol=1e-7)

@@ -151,3 +151,13 @@ def test_the_result_pickles_and_has_minpacks_factors():
 def test_bad_input_names_its_cause(keywords, words):
     with pytest.raises(ValueError, match=words):
         tw.root(**{"fun": circle_and_line, "x0": [3, 0.5]} | keywords)
+
+
+def test_a_black_box_needs_few_jacobians():
+    def tridiagonal(x):
+        padded = np.pad(x, 1)
+        return (3 - 2 * x) * x - padded[:-2] - 2 * padded[2:] + 1
+
+    result = tw.root(tridiagonal, -np.ones(50), options={"trace": False})
+    assert result.success and result.method == "broyden" and result.nfev < 8 * 50
+    np.testing.assert_allclose(result.x, tw.root(tridiagonal, -np.ones(50)).x, rtol=1e-13)

@@ -152,6 +152,6 @@ def _float_value(fun, point):
 def _exact_value(exact, place):
     try:
         value = mpmath.mpmathify(exact(*map(mpmath.mpf, place)))
-    except (ArithmeticError, ValueError):
+    except (ArithmeticError, ValueError, TypeError):  # The last is from ordering complex numbers.
         return mpmath.nan
     return value.real if abs(value.imag) <= 1e-50 * (1 + abs(value.real)) else mpmath.nan

@@ -13,7 +13,7 @@ LONGEST_CASE = 120  # Seconds, after which a case counts as a hang and ends the 
 
 
 def define(name, source, seed, scope):
-    """Return the function of this name in `source`, which the tracer can read as it would a file."""
+    """Return the function of this name in `source`, which the tracer can read like a file."""
     file = f"<program {seed}>"
     linecache.cache[file] = (0, None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), scope)

@@ -58,6 +58,16 @@ for d in D:
     y[{0|1|-1|:2}] += $!(s r d)
 return y @ M[0]
 
+n = {1|2|6}
+A, y = 3 * np.eye(n)[::-1] + np.outer(D[:n], E[:n]) * $({u|}) / 30, np.ones(n)
+P = A @ A.T
+for d in D:
+    s = y[0]
+    y = {np.linalg.solve(A, y)|np.linalg.inv(A) @ y|y @ A / 9|sl.solve_triangular(P, y)}
+    y = {y|sl.cho_solve(sl.cho_factor(P), y)|y / np.linalg.det(A)|y / np.linalg.eigvalsh(P)}
+    y = {y|np.sort(y)|np.cumsum(y) / n} + $(s d)
+return y[-1]
+
 P, s = np.eye(3), 0.0
 for d, e in zip(D, E):
     P = M @ P @ M.T / 4 + np.eye(3) * (1.5 + $(u))
@@ -184,7 +194,9 @@ w = 1.5 + $(u)
 return integrate.quad(lambda t: $(t) * np.sqrt(w * w - t * t), {0|-w}, w, **TIGHT)[0]
 
 w = $(u)
-return integrate.quad(lambda t: {abs(t - w)|(t > w)|max(t, w)} * $(t), -2, 2, points=[w], **TIGHT)[0]
+def f(t):
+    return {abs(t - w)|(t > w)|max(t, w)} * $(t)
+return integrate.quad(f, -2, 2, points=[w], **TIGHT)[0]
 
 how = {"cos", 3 + $()|"sin", 5.0|"alg", (0.5, 1.5 + $())}
 return integrate.quad(lambda t, w: $(t w), 0, 2, (u,), weight=how[0], wvar=how[1], **TIGHT)[0]
@@ -223,6 +235,11 @@ def f(t, y):
     return [{1|w} - y[0] ** {w|2|1.5}, {np.sqrt(y[0])|y[0] ** w / (1 + y[0] ** w)} - y[1]]
 return integrate.solve_ivp(f, (0, 2), [{0|0.0|0.5}, 0], **IVP).y[{0|1}, -1]
 
+mass = 2 * np.eye(6)[::-1] + np.outer(D[:6], E[:6]) * $(u) / 30
+def f(t, y):
+    return np.linalg.solve(mass, $(t) - y[::-1])
+return integrate.solve_ivp(f, (0, 1), D[:6], **IVP).y[0, -1]
+
 def lands(t, y):
     return y[0] - {0|$(u) / 3|t / 9}
 lands.terminal, lands.direction = {True|False}, {-1|0}
@@ -236,9 +253,11 @@ found = integrate.solve_ivp(lambda t, y: M @ y * $(t u), (0, 2), M[0], dense_out
 return np.sum(found.sol({1.3|1 + $(u)|[0, 0.5, 2]|np.array([1.5, 0.2])}))
 
 y = np.array([0.0, u])
+def f(y, t):
+    return [-y[0] * (1.5 + $(t)), y[0] - y[1]]
 for k in range({2|4}):
     {y[0] += 1 + $()|y = y + [1, 0]}
-    y = integrate.odeint(lambda y, t: [-y[0] * (1.5 + $(t)), y[0] - y[1]], y, [k, k + 1], **ODEINT)[1]
+    y = integrate.odeint(f, y, [k, k + 1], **ODEINT)[1]
 return y[1]
 
 def f(t, y):

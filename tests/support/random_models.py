@@ -10,6 +10,7 @@ import textwrap
 from unittest.mock import patch
 
 import numpy as np
+import scipy.linalg as sl
 import scipy.special as sp
 from scipy import integrate, optimize
 
@@ -23,11 +24,19 @@ from tests.support.tracing import Inconclusive, assert_close, evaluator_of, slop
 PARAMETERS = ["a", "b", "c"]
 STEPS = 1e-3 * 0.3 ** np.arange(4)  # Long enough for an integrator's error of 1e-9 not to show.
 VALUE_ERROR, SLOPE_ERROR = 1e-6, 1e-4
+STEEPEST = 1 / STEPS[-1]  # A loop that is steeper is unstable, and any step leaves its course.
 TIGHT = {"epsabs": 1e-12, "epsrel": 1e-12, "limit": 2000}
 SPLIT = TIGHT.copy()
 """For an integrand that may jump. `quad` misses a jump that lies close to the end of a piece, so
 after a mismatch it is given other pieces."""
-LIBRARIES = {"np": np, "math": math, "sp": sp, "integrate": integrate, "optimize": optimize}
+LIBRARIES = {
+    "np": np,
+    "sl": sl,
+    "sp": sp,
+    "math": math,
+    "integrate": integrate,
+    "optimize": optimize,
+}
 
 
 class Model:
@@ -38,6 +47,8 @@ class Model:
         self.families = rng.choice(list(templates.FAMILIES), rng.integers(1, 3)).tolist()
         # Only a loop or a root may lie inside, as plain calls would take seconds otherwise.
         is_nested = self.families[0] in ("loop", "root") and rng.random() < 0.6
+        self.hides_kinks = is_nested and self.families[-1] in ("integral", "ODE")
+        """An integrator does not locate the kinks of an inner body, so curvatures lack a term."""
         lines, self._inner = ["a, b, c = x"], None
         for k, family in enumerate(self.families):
             lines += [f"def g{k}(u):", textwrap.indent(self._body(family), "    ")]
@@ -104,8 +115,8 @@ def _real(function, x):
         raise Inconclusive from error
 
 
-def _check_at(evaluator, objective, x, v):
-    """Check the value, and both derivatives along v."""
+def _check_at(evaluator, objective, x, v, second_order):
+    """Check the value, and the derivatives along v."""
     real = _real(objective, x)
     ours = _real(lambda x: pointwise.value(evaluator, x), x)
     if not math.isfinite(real):
@@ -120,9 +131,13 @@ def _check_at(evaluator, objective, x, v):
         return pointwise.value_and_gradient(evaluator, point)[1]
 
     g = gradient(x)
+    if STEEPEST < abs(g).max() < math.inf:
+        raise Inconclusive
     allowed = SLOPE_ERROR * (1 + np.nan_to_num(abs(g)).max())
     expected = slope(evaluator.value, x, v, allowed / 4, STEPS)
     np.testing.assert_allclose(g @ v, expected, 0, allowed, err_msg="slope")
+    if not second_order:
+        return
     product = pointwise.hessian_times(evaluator, x, v)
     allowed += SLOPE_ERROR * np.nan_to_num(abs(product), posinf=0).max()
     expected = slope(gradient, x, v, allowed / 4, STEPS)
@@ -154,7 +169,7 @@ def check_model(seed):
                 assert_close(weights @ J, g, VALUE_ERROR, floor=1)
             for x in points:
                 try:
-                    _check_at(evaluator, objective, x, rng.normal(size=3))
+                    _check_at(evaluator, objective, x, rng.normal(size=3), not model.hides_kinks)
                     settled += 1
                 except Inconclusive:
                     continue

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from tests.support.random_edges import check_edges
 from tests.support.random_formulas import check_formula
+from tests.support.random_models import check_model
 from tests.support.random_programs import check_program
 from tests.support.tracing import Inconclusive, slope
 
@@ -11,6 +13,14 @@ from tests.support.tracing import Inconclusive, slope
 def test_programs_agree_with_numpy_and_differences():
     outcomes = [check_program(seed) for seed in range(1, 40)]
     assert outcomes.count("agreed") > 0.7 * len(outcomes)
+
+
+def test_loops_and_solvers_agree_with_scipy_and_differences():
+    assert [check_model(seed) for seed in range(1, 7)].count("agreed") > 4
+
+
+def test_edges_of_domains_agree_with_numpy_and_mpmath():
+    assert [check_edges(seed) for seed in range(6)].count("agreed") > 4
 
 
 def test_formulas_agree_with_mpmath():

@@ -501,3 +501,16 @@ def test_a_mixture_fit_leaves_a_weight_of_zero(form, is_constrained):
     result = tw.minimize(loss, [1.0, 0.0, 0.0], bounds=[(0, 1)] * 3, constraints=on_simplex)
     assert result.success and result.derivatives == "exact"
     np.testing.assert_allclose(result.x, best, atol=1e-6)
+
+
+def test_a_limit_from_one_side_does_not_replace_a_right_derivative():
+    def beside_an_edge(p):
+        return np.where(p[0] > 0, np.log1p(p[0]), p[1] ** (2 + p[0]))
+
+    assert tw.Problem(beside_an_edge, [0.4, 0.7]).hessian([0, 0])[1, 1] == 2
+
+    def at_an_edge(p):
+        return (np.arccos(p[0]) + np.hypot(p[0], p[0])) * p[1] + np.arctan(2 * p[1] ** 2)
+
+    slope = tw.Problem(at_an_edge, [0.4, 0.7]).gradient([-1, 0.3])[1]
+    assert slope == pytest.approx(np.pi + 2**0.5 + 1.2 / 1.0324, rel=1e-12)

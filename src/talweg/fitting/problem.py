@@ -113,15 +113,15 @@ class FitProblem:
         return points, points - free
 
     def evaluator(self, p: Floats, loss: Loss | None = None) -> SquaresEvaluator:
-        data, model = self.data, None
+        data, model, rows = self.data, None, row_axes(self.data)
         is_plain = type(data.x) is np.ndarray and data.x.dtype.char == "d" and data.whitener is None
-        if is_plain and data.y.size < LARGE:
+        if is_plain and (rows or data.y.size < LARGE):
             model = self.model if loss is None else (self.model, *loss)
-            if loss is None and self.jac is None and self.settings.common.trace is not False:
+            is_traced = self.jac is None and self.settings.common.trace is not False
+            if loss is None and is_traced and not rows:
                 data = pad_if_lengths_vary(self.model, data, p)
         residuals = residual_function(self.model, data, self.layout, self.box, self.jac)
         residuals = residuals.with_steps(self.settings.common.steps)
-        rows = row_axes(self.data)
         if isinstance(loss, PoissonLoss):
             return PoissonEvaluator(loss, residuals, p, self.settings.common.trace, rows, model)
         if loss is not None:

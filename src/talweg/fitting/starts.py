@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -211,14 +212,15 @@ class _RandomSearch:
 
     def rank(self, starts: Iterable[Floats], tolerances: Tolerances) -> Ranked:
         """Return the value and the end of a local search from each start, the best first."""
-        ends = []
-        for start in starts:
-            run = Run(_METHOD, start, tolerances)
+        ends, left, run = [], iter(starts), Run(_METHOD, self.known, tolerances)
+        while True:  # A run and a context for each start would cost as much as its steps.
             with _ignoring_model_errors():
-                run.advance(self.evaluator)
-                if run.value < math.inf:
-                    ends.append((run.value, run.x.copy()))
-        return sorted(ends, key=lambda end: end[0])
+                for start in left:
+                    run.start_anew(start)
+                    run.advance(self.evaluator)
+                    if (value := run.progress.value) < math.inf:
+                        ends.append((value, run.x.copy()))
+                return sorted(ends, key=itemgetter(0))
 
     def canonical_form(self, ranked: Ranked) -> Floats:
         """Of the points that fit equally well, return one with small and positive parameters."""

@@ -59,6 +59,8 @@ def solve_lower(lower: Node, rows: Node, transposed: bool = False) -> Node:
 
 def solve(a: Node, rows: Node, transposed: bool = False) -> Node:
     """Solve `a @ x = row`, or `a.T @ x = row`, for each row."""
+    if a.shape == (1, 1):  # A body would capture its factor as a number, without the pivot.
+        return rows / reshape(a, ())
     return _by_lapack(SOLVE, (a, rows, _lu(a)), rows.shape, transposed)
 
 

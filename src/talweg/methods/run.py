@@ -135,6 +135,14 @@ class Run:
         self.memory[:] = 0.0
         self.x[:], self.gradient[:] = x, math.nan
 
+    def start_anew(self, x0: Floats) -> None:
+        """Become a run from x0 that has not begun, in the same memory."""
+        is_gradient_free = self.progress.gradient_free
+        self.x0, self.progress = x0, Progress.from_buffer_copy(self.tolerances.progress)
+        self.progress.gradient_free, self.stop = is_gradient_free, Stop.NOT_YET
+        self.memory.fill(0.0)
+        self.memory[: self.n] = x0
+
     def take_over(self, earlier: "Run", evaluator: Evaluator) -> None:
         """Warm-start from the state of an `earlier` run, if it has this kernel and ended at x."""
         is_compatible = (

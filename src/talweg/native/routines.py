@@ -56,10 +56,13 @@ def _call(
 
 
 def _report_in(factors: Buffer, plan: FusionPlan) -> Region:
-    """Return the report at the end of a buffer of factors."""
-    n = int(np.sqrt(factors.size))
-    start = 2 * (plan.pin(factors) + n * n)
-    return Region(Buffer(n + 1, 0, start, np.dtype(np.int32), writers=factors.writers), 0, (1,))
+    """Return the report at the end of a buffer of factors.
+
+    A body that has captured the factors reads them where they were made, with the report behind.
+    """
+    n, base = int(np.sqrt(factors.size)), factors.base
+    start = 2 * ((factors.start if base else plan.pin(factors)) + n * n)
+    return Region(Buffer(n + 1, base, start, np.dtype(np.int32), writers=factors.writers), 0, (1,))
 
 
 def _report(plan: FusionPlan, node: Node, factors: Node) -> None:

@@ -56,6 +56,8 @@ def read_bounds(bounds: Any, layout: Layout, names: Sequence[str] = ()) -> Box |
         return None
     if type(bounds) is list and len(bounds) == layout.size <= 32 and (box := _short_list(bounds)):
         return box
+    if type(bounds) is dict and (box := _short_dict(bounds, layout)):
+        return box
     if names and layout.container is None:
         layout = Layout(layout.size, (), dict, tuple(names), (Layout(1),) * layout.size)
     lower, upper = _read(bounds, layout, "bounds")
@@ -92,6 +94,14 @@ def _short_list(pairs: list[Any]) -> Box | None:
         lower.append(low)
         upper.append(high)
     return Box(np.array(lower, float), np.array(upper, float)) if is_bounded else None
+
+
+def _short_dict(bounds: dict[Any, Any], layout: Layout) -> Box | None:
+    """The same for pairs by name, if each name is that of one number."""
+    is_short = len(layout.keys) == layout.size <= 32
+    if not is_short or any(p.size != 1 for p in layout.parts) or bounds.keys() - layout.keys:
+        return None
+    return _short_list([bounds.get(key, (None, None)) for key in layout.keys])
 
 
 def _read(bounds: Any, layout: Layout, where: str) -> Floats:

@@ -99,6 +99,11 @@ def read_start(x0: Any) -> tuple[Layout, Floats]:
     if type(x0) is np.ndarray or not _is_container(x0):
         array = real_numbers(x0, "x0")
         layout, flat = array_layout(array.shape or (1,)), array.ravel()
+    elif type(x0) is dict and {float, int}.issuperset(
+        map(type, x0.values())
+    ):  # In a third of the time.
+        layout = Layout(len(x0), (), dict, tuple(x0), (array_layout(()),) * len(x0))
+        flat = real_numbers(list(x0.values()), "x0")
     else:
         layout = _layout(x0, "x0")
         flat = layout.flatten(x0, "x0") if layout.size else np.empty(0)

@@ -18,6 +18,9 @@ from talweg.problem.traced.path import real_value
 
 _MOST_DIFFERENCES = 1000
 """The most NaN entries to fill by finite differences. More would look like a hang."""
+_WIDE = 200  # Variables. Products with all unit vectors then cost more than a few from Python.
+_PLAIN_HESSIANS = 3  # So many cost about as much as the analysis of their pattern.
+_MOST_ANALYSED = 1e6  # Operations in a gradient, each of which may take 100 bytes in that analysis.
 
 
 def value(evaluator: Evaluator, x: Floats) -> float:
@@ -35,8 +38,26 @@ def value_and_gradient(evaluator: Evaluator, x: Floats) -> tuple[float, Floats]:
 def hessian(evaluator: Evaluator, x: Floats) -> Floats:
     if not evaluator.objective.traced:
         return evaluator.blackbox.hessian(x, confirm=True)
+    if (H := _compressed_hessian(evaluator, x)) is not None:
+        return evaluator.with_limits(x, 2, H, evaluator.hessian)
     limit = evaluator.with_limits(x, 2, evaluator.hessian(x), evaluator.hessian)
     return _without_nan(limit, evaluator, x)
+
+
+def _compressed_hessian(evaluator: Evaluator, x: Floats) -> Floats | None:
+    """Return a wide, sparse and finite Hessian, once enough have been asked for to find it so."""
+    if len(x) < _WIDE or not evaluator.is_branchless or evaluator.work > _MOST_ANALYSED:
+        return None
+    translation = evaluator.path.translation
+    known = translation.derived
+    if "hessian" not in known:
+        known["hessians"] = known.get("hessians", 0) + 1
+        if known["hessians"] <= _PLAIN_HESSIANS:
+            return None
+        from talweg.problem.sparse.hessians import CompressedHessian  # Imports SciPy.
+
+        known["hessian"] = CompressedHessian.of(translation, evaluator.hessian(x))
+    return known["hessian"] and known["hessian"].measure(partial(evaluator.hessian_times, x))
 
 
 def hessian_times(evaluator: Evaluator, x: Floats, v: Floats) -> Floats:

@@ -68,7 +68,7 @@ class SquaresEvaluator(Evaluator):
     def _path_at(self, x: Floats) -> Path:
         path, function = None, self.function
         if self._rows is not None:
-            path = sampled_path(function, x, self._rows)
+            path = sampled_path(function, x, self._rows, self._model)
         elif self._model is not None:
             path = reused_path(function, x, self._model)
         return path or SquaresPath(function, x)

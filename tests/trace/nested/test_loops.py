@@ -352,6 +352,17 @@ def fixed_point_of_an_array(p):
 
 
 @case
+def implicit_steps_with_one_matrix(p):
+    ends = []
+    for n in (1, 6):
+        A, y = np.roll(np.eye(n), 1, 0) * (1 + p[0]) + np.outer(U[:n], Y[:n]) * p[1] / 9, Y[:n]
+        for u in U:
+            y = np.linalg.solve(A, y + u * p[2])
+        ends.append(y[0])
+    return ends
+
+
+@case
 def bisection(p):
     low, high = 0.0, 5.0
     while high - low > 1e-13:

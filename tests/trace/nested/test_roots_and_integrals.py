@@ -10,6 +10,7 @@ from scipy import integrate, optimize, special, stats
 
 import talweg as tw
 from tests.support.nested import assert_close, cases, check
+from tests.support.tracing import evaluator_of
 
 CASES, case = cases()
 X0 = [0.3, 0.6, 1.2]
@@ -270,3 +271,24 @@ def test_a_callback_with_a_side_effect_is_a_black_box():
     result = tw.minimize(fun, [0.0])
     assert result.x[0] == pytest.approx(1)
     assert "changes something outside itself" in result.message
+
+
+def test_a_root_of_exactly_zero_passes_the_check_against_scipy():
+    def roots(p):
+        return [optimize.bisect(lambda z, c=c: p[0] * z + np.sin(z) - c, 2, -3) for c in (0, 1)]
+
+    evaluator, x = evaluator_of(roots, [2.0], vector=True)
+    assert abs(evaluator.values(x)[0]) < 1e-20 < abs(roots(x)[0])
+
+
+def test_a_linear_system_in_a_loop_finds_the_pivots_of_its_constant_jacobian():
+    def last(p):
+        def equations(y, s):
+            return [p[0] * y[1] - s, 4 * y[0] + p[1] * y[1] - p[2]]
+
+        s = 0.0
+        for u in np.arange(20):
+            s = np.sin(u) + optimize.fsolve(equations, [1, 1], s, xtol=1e-13)[0]
+        return s
+
+    check(last, [0.3, 0.6, 1.2])

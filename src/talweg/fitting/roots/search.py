@@ -1,10 +1,14 @@
-"""The strategy of `root`: Levenberg-Marquardt, then Newton's method, then restarts."""
+"""The strategy of `root`: Levenberg-Marquardt, then Newton's method, then restarts.
+
+Broyden's method comes before them all if Jacobians are finite differences.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from talweg.fitting.roots.broyden import broyden_steps
 from talweg.fitting.roots.criterion import is_root
 from talweg.fitting.roots.equations import Equations, Linearization
 from talweg.fitting.strategy import levenberg_marquardt
@@ -15,6 +19,7 @@ from talweg.methods.search import Stop
 from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.budget import OutOfSteps
+from talweg.problem.evaluator import Derivatives
 from talweg.solve import sizes
 from talweg.solve.assessment import conclude
 from talweg.solve.solving import CUT_SHORT, Solve
@@ -30,8 +35,8 @@ _HALVINGS = 30
 """Of a Newton step that leaves the domain, after which it is shorter than a finite difference."""
 _RADII = (0.5, 50.0)
 """The first and the last distance of a restart from the start, in sizes of the variables."""
-_BY_HAND = Powell()
-"""The method of a run whose steps are Newton's, made here. Its kernel only evaluates the start."""
+_BY_NEWTON, _BY_BROYDEN = Powell(), Powell()
+"""The methods of runs whose steps are made here. Their kernel only evaluates the start."""
 
 
 class Goal(NamedTuple):
@@ -79,7 +84,9 @@ class RootSearch:
 
     @staticmethod
     def method_of(run: Run) -> str:
-        return "newton" if run.method is _BY_HAND else run.method.name
+        if run.method is _BY_BROYDEN:
+            return "broyden"
+        return "newton" if run.method is _BY_NEWTON else run.method.name
 
     def _finish(self, run: Run, verdict: Verdict, point: Linearization) -> tuple[Run, Finding]:
         if len(point.x) <= MAX_VARIABLES:
@@ -96,6 +103,9 @@ class RootSearch:
         if n > MAX_VARIABLES:  # Sparse or Krylov steps do not square the condition number.
             yield self._by_newton(x0)
         if n <= sizes.MAX_PLAIN_SQUARES:  # At a root, the tests for a minimum are not needed.
+            if solve.evaluator.derivatives is Derivatives.DIFFERENCES:
+                run, point = self._by_broyden(x0)
+                yield run, None, point
             run = solve.try_for(sizes.SQUARES_STEPS, sizes.SQUARES, x0)
             yield run, None, self._at(run.x.copy())
             run, finding = conclude(solve, run, x0)
@@ -120,12 +130,19 @@ class RootSearch:
         with np.errstate(all="ignore"):
             return Linearization(self.equations, x)
 
+    def _by_broyden(self, x0: Floats) -> tuple[Run, Linearization]:
+        run, point = self.solve.try_for(0, _BY_BROYDEN, x0), self._at(x0)
+        with np.errstate(all="ignore"):
+            for following in broyden_steps(point) if len(point.r) == len(x0) else ():
+                self._move(run, point := following)
+        return run, point
+
     def _by_newton(self, x0: Floats) -> tuple[Run, Verdict, Linearization]:
         """Take full Newton steps, which can climb out of a local minimum of the squares.
 
         The run moves only to points that are lower than any before.
         """
-        run = self.solve.try_for(0, _BY_HAND, x0)
+        run = self.solve.try_for(0, _BY_NEWTON, x0)
         best = point = self._at(x0)
         reach = np.maximum(point.sizes, 1.0) / np.sqrt(EPS)  # Farther out, the start is rounding.
         for _ in range(_NEWTON_STEPS):
@@ -146,7 +163,8 @@ class RootSearch:
         for _ in range(_POLISHING_STEPS):
             if self.solve.is_spent or not (point.is_finite and point.r.any()):
                 return point
-            if not point.is_step_within(max(self.goal.distance, DIGITS)):
+            is_short = point.is_step_within(max(self.goal.distance, DIGITS))
+            if not is_short or point.is_step_within(EPS):
                 break
             trial = self._at(point.x + point.step)
             if not point.norm(trial.r) < point.norm(point.r) / 2:

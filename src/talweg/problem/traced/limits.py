@@ -23,6 +23,8 @@ _DISTANCES = (2.0**-26, 2.0**-19, 2.0**-12)
 near a singularity, so these are the square, cube and fourth roots of machine epsilon."""
 _AGREEMENT = 1e-5
 """Well above the error of an extrapolation from any of these distances, and far below a jump."""
+_SLOWEST = 1 / (2**0.5 - 1)
+"""The error of an extrapolation over its change, if a term goes as the root of the distance."""
 
 
 class Limits:
@@ -77,7 +79,7 @@ class Limits:
             for distances in (_DISTANCES[::-1], _DISTANCES)[order == 1 :]:
                 limits = np.array([_limit(derivative, x, d, distances) for d in directions])
                 limit, error = limits.mean(axis=0), _AGREEMENT * _size(limits)
-                limit = np.where(abs(limit - plain) <= error, plain, limit)
+                limit = np.where(abs(limit - plain) <= _SLOWEST * error, plain, limit)
                 found = np.where(np.isnan(found) & (np.ptp(limits, axis=0) <= error), limit, found)
                 if not np.isnan(found).any():
                     break

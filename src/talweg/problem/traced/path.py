@@ -227,6 +227,8 @@ class Path:
             gap, size = np.abs(real - ours), np.abs(ours)
             both_nan = np.isnan(real) & np.isnan(ours)
             alike = (gap <= tolerance * size) | (real == ours) | both_nan
+            if self.translation.replay.graph.is_nested:  # A solver misses a zero by its `xtol`.
+                alike |= (size <= gap) & (gap <= tolerance * np.max(size))
             # Near a zero, cancellation leaves rounding error. Perturbing x shows its size.
             for multiple in (1, -1, 100, -100):
                 if alike.all():

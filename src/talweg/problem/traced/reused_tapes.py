@@ -25,7 +25,7 @@ from talweg.problem.traced.separability import (
     sample_of,
     trace_rows,
 )
-from talweg.problem.traced.trace_cache import TraceCache
+from talweg.problem.traced.trace_cache import TraceCache, code_key
 from talweg.trace.fingerprint import fingerprint
 from talweg.trace.tape import DATA, GUARD, Tape, Untraceable
 
@@ -64,10 +64,10 @@ class _SampledPath(SquaresPath):
     __slots__ = ("rows", "sample")
 
     rows: RowAxes
-    sample: Path
+    sample: Path | None  # None if its tape is from the cache, and so has been validated.
 
     def agrees_near(self, x: Floats) -> bool:
-        return self.sample.agrees_near(x)
+        return self.sample is None or self.sample.agrees_near(x)
 
     def agrees(self, x: Floats, ours: Any, real: Any = None) -> bool:
         function, rows = self.function, self.rows
@@ -88,21 +88,29 @@ def reused_path(function: Function, x: Floats, model: Any) -> Path | None:
 
     `model` is all that the function reads beside its `args`, which must be float64 arrays.
     """
-    args, code = function.args, getattr(model, "__code__", None)
-    slot = (id(code), len(x), *[(array.shape, array.strides) for array in args])
+    tape = _cached_tape(function, x, model, None)
+    return None if tape is None else _ReusedPath(function, x, _with_data(tape, function.args))
+
+
+def _cached_tape(function: Function, x: Floats, model: Any, rows: RowAxes | None) -> Tape | None:
+    shapes = [(array.shape, array.strides) for array in function.args]
+    slot = (code_key(model), len(x), rows and rows[0], *shapes)
     if (found := _tapes.get(slot, model)) is None:
         if (digest := model_fingerprint(model)) is None:
             return None
-        _tapes.put(slot, digest, _MOST_BYTES, found := (_general_tape(function, x),))
-    (tape,) = found
-    return None if tape is None else _ReusedPath(function, x, _with_data(tape, args))
+        _tapes.put(slot, digest, _MOST_BYTES, found := (_general_tape(function, x, rows),))
+    return found[0]
 
 
-def _general_tape(function: Function, x: Floats) -> Tape | None:
-    """Return a validated tape in which all `args` are active, with no reference to user data."""
+def _general_tape(function: Function, x: Floats, rows: RowAxes | None) -> Tape | None:
+    """Return a validated tape in which all `args` are active, with no reference to user data.
+
+    Given the `rows` of a sample, it is also valid for any number of them.
+    """
     count = len(function.args)
     with suppress(Untraceable):
-        tape = record(replace(function, varying=tuple(range(count))), x)
+        active = replace(function, varying=tuple(range(count)))
+        tape = record(active, x) if rows is None else _separable_tape(active, x, rows)
         others = tape.data[count:]
         other_bytes = sum(array.nbytes for array in others)
         is_small = len(tape.entries) <= _LONGEST_KEPT and other_bytes < _MOST_BYTES
@@ -113,13 +121,22 @@ def _general_tape(function: Function, x: Floats) -> Tape | None:
     return None
 
 
-def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
-    """Return a path that was traced on a sample, or None if only a trace of all rows will do."""
+def _separable_tape(sample: Function, x: Floats, rows: RowAxes) -> Tape:
+    tape = trace_rows(sample, rows, x)
+    if tape.holds_length or not is_plain_sum(tape.outcome()):
+        raise Untraceable("is no plain sum over its rows")
+    return tape
+
+
+def sampled_path(function: Function, x: Floats, rows: RowAxes, model: Any = None) -> Path | None:
+    """Return a path that was traced on a sample, or None if only a trace of all rows will do.
+
+    Given the `model`, as for `reused_path`, the tape may be that of an earlier call.
+    """
     few = sample_of(function, rows)
     try:
-        tape = trace_rows(few, rows, x)
-        if tape.holds_length or not is_plain_sum(tape.outcome()):
-            return None
+        kept = None if model is None else _cached_tape(few, x, model, rows)
+        tape = _separable_tape(few, x, rows) if kept is None else _with_data(kept, few.args)
         arrays = [function.args[position] for position in rows]
         whole = _with_data(tape, arrays)
         whole.entries = tape.entries.copy()
@@ -127,7 +144,7 @@ def sampled_path(function: Function, x: Floats, rows: RowAxes) -> Path | None:
         for place, array in zip(places, arrays):  # The active data come first.
             whole.entries[place] = (DATA, array.dtype, array.shape, array.strides, True)
         path = _SampledPath(function, x, whole)
-        path.rows, path.sample = rows, SquaresPath(few, x, tape)
+        path.rows, path.sample = rows, SquaresPath(few, x, tape) if kept is None else None
     except Untraceable:
         return None
     return path

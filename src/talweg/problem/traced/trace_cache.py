@@ -6,6 +6,7 @@ solution is still checked against the user's function.
 
 import weakref
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from talweg.native.kernel import Floats
@@ -93,8 +94,18 @@ def drop_path(function: Function) -> None:
 
 
 def _slot(function: Function) -> Hashable:
-    fun = function.inner or function.fun
-    return id(getattr(fun, "__code__", type(fun))), function.layout.size, function.inner is None
+    return code_key(function.inner or function.fun), function.layout.size, function.inner is None
+
+
+def code_key(item: Any) -> Hashable:
+    """Return the part of a slot that tells functions apart, also inside tuples and partials."""
+    if (code := getattr(item, "__code__", None)) is not None:
+        return id(code)
+    if type(item) is partial:
+        return code_key((item.func, *item.args))
+    if isinstance(item, tuple):
+        return tuple(code_key(part) for part in item if callable(part))
+    return id(type(item))
 
 
 def _form(function: Function) -> tuple[Any, ...]:

@@ -26,7 +26,9 @@ def pulse(t: Any, a: Any, k: Any, c: Any) -> Any:
 
 def by_minuit(nll: Any, start: Any, bounds: Any = None, profile: bool = False) -> Minuit:
     minuit = Minuit(nll, start)
-    minuit.errordef, minuit.limits = Minuit.LIKELIHOOD, bounds
+    minuit.errordef = Minuit.LIKELIHOOD
+    if bounds:
+        minuit.limits = bounds
     minuit.migrad().hesse()
     return minuit.minos() if profile else minuit
 

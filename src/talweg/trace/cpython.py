@@ -49,6 +49,13 @@ def has_loop(code: CodeType) -> bool:
     return jumps_back or any(map(has_loop, nested_code(code)))
 
 
+@lru_cache(maxsize=1024)
+def is_in_loop(code: CodeType, offset: int) -> bool:
+    """Whether some jump leads back over the instruction at this offset."""
+    jumps = (step for step in dis.get_instructions(code) if "JUMP_BACKWARD" in step.opname)
+    return any(jump.argval <= offset <= jump.offset for jump in jumps)
+
+
 def is_plain_class(kind: type) -> bool:
     """Whether all the behaviour of this class is Python code, which can be copied."""
     if kind is SimpleNamespace:

@@ -615,9 +615,10 @@ def by_substitution_until_a_break(p):
     return s
 
 
+@pytest.mark.parametrize("start", [[0, 0], [1, 0.5]])
 @pytest.mark.parametrize("root", [by_substitution, by_substitution_until_a_break])
-def test_a_linear_iteration_that_starts_at_its_limit_goes_on_for_the_derivatives(root):
-    problem = tw.Problem(lambda p: np.exp(root(p)), [1.0, 0.5], trace=True)
+def test_a_linear_iteration_that_starts_at_its_limit_goes_on_for_the_derivatives(root, start):
+    problem = tw.Problem(lambda p: np.exp(root(p)), start, trace=True)
     assert_close(problem.gradient([0, 0]), [0, 1], 1e-9)
     assert_close(problem.hessian([0, 0]), [[0, 0], [0, 1]], 1e-9)
 
@@ -641,6 +642,25 @@ def test_a_bisection_does_not_follow_its_first_bracket():
         return middle * p[1]
 
     assert_close(tw.Problem(root, [3.0, 1.0]).gradient([3, 1]), [0, -0.7390851332151607], 1e-12)
+
+
+def test_a_bisection_is_recognised_where_its_branch_cannot_be_converted():
+    def root(p):
+        def gap(z):
+            terms = [z**3]
+            terms.append(-p[0])
+            return sum(terms)
+
+        low, high = 0.0, 5.0
+        for _ in range(60):
+            middle = (low + high) / 2
+            if gap(middle) > 0:
+                high = middle
+            else:
+                low = middle
+        return middle
+
+    assert tw.Problem(root, [8.0], trace=True).gradient([8.0]) == pytest.approx(1 / 12)
 
 
 def test_a_small_threshold_that_is_no_tolerance_is_obeyed():

@@ -27,7 +27,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from talweg.trace.cpython import has_loop, is_plain_class, nonlocal_write
+from talweg.trace.cpython import has_loop, is_in_loop, is_plain_class, nonlocal_write
 from talweg.trace.libraries import ATOMS, is_data, is_library, is_table_row, name_of
 from talweg.trace.nested.loops import runtime as loops
 from talweg.trace.record import predication, storage, tracers
@@ -185,11 +185,13 @@ class Sandbox:
         if count <= 2 and has_loop(code):
             lines = linecache.getlines(code.co_filename)[line - 1 : line + 3] or [""]
             if lines[0].lstrip().startswith("while") or (
-                count == 2 and _EXIT.search("".join(lines))
+                _EXIT.search("".join(lines)) and (count == 2 or is_in_loop(code, frame.f_lasti))
             ):
                 self._rewrite([frame], rewriting.want_loops)
-        if count == _GUARDS_BEFORE_CONVERSION and self._may_predicate:
-            self._rewrite([frame], lambda own: rewriting.want_branch(own, line))
+        if count == _GUARDS_BEFORE_CONVERSION:
+            if self._may_predicate:
+                self._rewrite([frame], lambda own: rewriting.want_branch(own, line))
+            self._rewrite([frame], rewriting.want_repetitions)  # It may yet be a bisection's.
 
     def note_solver(self) -> None:
         """Count a call of a solver. If it recurs, have the loops around it rewritten."""

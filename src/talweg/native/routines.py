@@ -61,7 +61,7 @@ def _report_in(factors: Buffer, plan: FusionPlan) -> Region:
     A body that has captured the factors reads them where they were made, with the report behind.
     """
     n, base = int(np.sqrt(factors.size)), factors.base
-    start = 2 * ((factors.start if base else plan.pin(factors)) + n * n)
+    start = 2 * (plan.pin(factors) + n * n)
     return Region(Buffer(n + 1, base, start, np.dtype(np.int32), writers=factors.writers), 0, (1,))
 
 

@@ -159,3 +159,13 @@ def test_bad_input_names_its_cause(keywords, words):
 def test_a_region_of_roots_is_no_asymptote(power):
     result = tw.root(lambda x: np.maximum(np.exp(-x) - 0.1, 0) ** power, [-3.0])
     assert result.success and result.x[0] > np.log(10) - 1e-4
+
+
+def test_a_black_box_needs_few_jacobians():
+    def tridiagonal(x):
+        padded = np.pad(x, 1)
+        return (3 - 2 * x) * x - padded[:-2] - 2 * padded[2:] + 1
+
+    result = tw.root(tridiagonal, -np.ones(50), options={"trace": False})
+    assert result.success and result.method == "broyden" and result.nfev < 8 * 50
+    np.testing.assert_allclose(result.x, tw.root(tridiagonal, -np.ones(50)).x, rtol=1e-13)

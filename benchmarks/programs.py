@@ -256,7 +256,7 @@ def beam(n: int) -> Program:
 
 
 def heated_plate(n: int) -> Program:
-    """The distributed control of a semilinear elliptic equation on n × n points, which is no band."""
+    """The control of a semilinear elliptic equation on n × n points, which make no band."""
     s, h = np.linspace(0, 1, n + 2)[1:-1], 1 / (n + 1)
     wanted = 1 + 2 * (s * (s - 1) + (s * (s - 1))[:, None])
 

@@ -14,8 +14,8 @@ from scipy import integrate, optimize, sparse
 import talweg as tw
 from talweg.batch.device.host import HostDevice
 from talweg.methods.first_order.base import FirstOrder
-from talweg.methods.registry import METHODS, SOLO
 from talweg.methods.least_squares.sparse_systems import SparseSystems
+from talweg.methods.registry import METHODS, SOLO
 from talweg.native import products, propagation, sorts
 from talweg.solve.tolerance import perturb_kernel
 
@@ -106,7 +106,7 @@ def sparse_fits() -> None:
     for kind in (np.int32, np.int64):  # SciPy chooses either for the indices.
         J = sparse.csr_array(pattern)
         J.indices, J.indptr = J.indices.astype(kind), J.indptr.astype(kind)
-        SparseSystems(J, J).factor(J, np.ones(n), np.ones(n), J)
+        SparseSystems(J).factor(J, np.ones(n))
     tw.least_squares(chain, np.full(n, 2.0))
     tw.least_squares(chain, np.full(n, 2.0), jac_sparsity=pattern, options={"trace": False})
 

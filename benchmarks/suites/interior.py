@@ -50,7 +50,7 @@ def compare(heading: str, chosen: Mapping[programs.Factory, tuple[int, ...]]) ->
         heading,
         "Whole calls of `minimize` with the verdict. A first call is set against CasADi's building "
         "plus Ipopt's solving, and a later one against Ipopt's solving alone, where both succeed. "
-        f"Lower and higher count the values that differ from Ipopt's by more than {AS_LOW:g} of it.",
+        f"Lower and higher count the values that differ from Ipopt's by over {AS_LOW:g} of it.",
         COLUMNS,
         rows,
     )

@@ -9,7 +9,7 @@ The first three relax the problem. That is exact where the objective or a constr
 result down, as it does a convex kink. `pressures` measures this.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +73,7 @@ def with_equal_numbers(y: Node, numbers: Sequence[float]) -> tuple[Node, tuple[i
     The result holds for all numbers with the same key, which is returned too.
     """
     inputs = [a for a in y.graph.nodes.values() if a.op is INPUT and a.detail[0] == "numbers"]
-    firsts = {((), (0.0,)): y.graph.constant(0.0)}
+    firsts: dict[Hashable, Node] = {((), (0.0,)): y.graph.constant(0.0)}
     same = {
         a: firsts.setdefault((a.shape, tuple(numbers[a.detail[1] : a.detail[1] + a.size])), a)
         for a in inputs
@@ -253,21 +253,20 @@ class _Lifter:
     def rewrite(self, y: Node, chosen: Collection[Node]) -> Node:
         active, new = set(dependents([y], [self.x])), dict[Node, Node]()
         for node in _reached(y, self.x, chosen):
-            inner = set(_operands(node, active, chosen))
-            lookup = lambda a, inner=inner: new.get(a, a) if a in inner else a  # noqa: E731
+            inner = {a: new.get(a, a) for a in _operands(node, active, chosen)}
             if node in chosen:
-                new[node] = _spread(self._lift(node, active, lookup), node)
+                new[node] = _spread(self._lift(node, active, inner), node)
             elif (switch := _as_switch(node, active)) is not None:
-                new[node] = switch.branch(node, lookup(switch.argument))
+                new[node] = switch.branch(node, inner[switch.argument])
             else:
-                new[node] = with_operands(node, [lookup(a) for a in node.operands])
+                new[node] = with_operands(node, [inner.get(a, a) for a in node.operands])
         return new.get(y, y)
 
-    def _lift(self, node: Node, active: set[Node], lookup: Callable[[Node], Node]) -> Node:
-        name, operands = node.op.name, [lookup(a) for a in node.operands]
+    def _lift(self, node: Node, active: set[Node], inner: Mapping[Node, Node]) -> Node:
+        name, operands = node.op.name, [inner.get(a, a) for a in node.operands]
         if (switch := _as_switch(node, active)) is not None:
             edge = _spread(switch.threshold, node)
-            p, n = self.split(node, lookup(switch.argument), switch.threshold)
+            p, n = self.split(node, inner[switch.argument], switch.threshold)
             below = switch.branch(switch.below, edge - n) - switch.branch(switch.below, edge)
             return switch.branch(switch.above, edge + p) + below
         if name == "where":
@@ -284,7 +283,7 @@ class _Lifter:
             terms, axis = node.graph.running_sums[node]
             total = self.variable(node, is_free=True)
             steps = join(axis, sliced(total, axis, 0, 1), differences(total, axis))
-            self.equations.append(steps - lookup(terms))
+            self.equations.append(steps - inner[terms])
             return total
         tight = with_operands(node, operands)
         if node.op is ASSEMBLE:

@@ -9,6 +9,7 @@ its operand, with a factor. The weights are thus few, and are array code in the 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -134,10 +135,10 @@ class _Builder:
         if op.elementwise:
             return self._elementwise(node, tangents)
         if op is VIEW and first:
-            factor = self._moved(first, node, lambda a: view(a, node.shape, node.detail))
+            factor = self._moved(first, lambda a: view(a, node.shape, node.detail))
             return _Tangent(_strided(first.vertices, node.shape, node.detail), factor)
         if op is TAKE and first:
-            return self._taken(first, node.operands[0], node.operands[1])
+            return self._taken(first, node.operands[1])
         vertices = self.new_vertices(node.shape)
         if op is ASSEMBLE:
             for operand, place, tangent in zip(node.operands, node.detail, tangents):
@@ -179,14 +180,14 @@ class _Builder:
             return self.joined(node.shape, terms)
         return _Tangent(np.broadcast_to(terms[0].vertices, node.shape), terms[0].factor)
 
-    def _moved(self, tangent: _Tangent, node: Node, move: Callable[[Node], Node]) -> Node:
+    def _moved(self, tangent: _Tangent, move: Callable[[Node], Node]) -> Node:
         """Return the factor of a node that moves the elements of its operand."""
         if tangent.factor.size == 1:
             return reshape(tangent.factor, ())
         return move(broadcast_to(tangent.factor, tangent.vertices.shape))
 
-    def _taken(self, tangent: _Tangent, node: Node, indices: Node) -> _Tangent:
-        factor = self._moved(tangent, node, lambda a: take(a, indices))
+    def _taken(self, tangent: _Tangent, indices: Node) -> _Tangent:
+        factor = self._moved(tangent, lambda a: take(a, indices))
         return _Tangent(tangent.vertices.ravel()[self._indices(indices)], factor)
 
     def _matrix_product(
@@ -196,7 +197,7 @@ class _Builder:
         for own, tangent in enumerate(tangents):
             if tangent:
                 other = reshape(node.operands[1 - own], shapes[1 - own])
-                factor = self._moved(tangent, node, lambda a, own=own: reshape(a, shapes[own]))
+                factor = self._moved(tangent, partial(reshape, shape=shapes[own]))
                 sources = self._cut(tangent.vertices.reshape(shapes[own]), other)
                 self.link(vertices[:, None], _Tangent(sources, chain(factor, other)))
 
@@ -210,7 +211,7 @@ class _Builder:
         if seeds:
             self.link(vertices, seeds)
         if weights:
-            moved, values = self._taken(weights, node, at), take(node, self.graph.node(sources))
+            moved, values = self._taken(weights, at), take(node, self.graph.node(sources))
             self.link(vertices[targets], _Tangent(moved.vertices, chain(moved.factor, values)))
 
     def _values(self, node: Node) -> np.ndarray | None:

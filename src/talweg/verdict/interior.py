@@ -62,7 +62,8 @@ class Examiner:
         return self.nlp.values(x * self.workspace.scales) * self.workspace.row_scales
 
     def _reaches(self, sizes: Floats) -> Floats:
-        return np.bincount(self.rows, np.abs(self.jacobian) * sizes[self.columns], self.m + 1)
+        terms = np.abs(self.jacobian) * sizes[self.columns]
+        return np.bincount(self.rows, terms, self.m + 1).astype(float)
 
     def tolerances(self) -> Floats:
         """Return the violation that each row is allowed, scaled. Its terms may all vanish."""
@@ -182,7 +183,7 @@ class Examiner:
 
     def _flattest_direction(self) -> Floats | None:
         """Return it by inverse iteration, at the size of the variables, unless all are steep."""
-        v = np.random.default_rng(1).standard_normal(self.n)
+        v: Floats = np.random.default_rng(1).standard_normal(self.n)
         for _ in range(2):
             v = self._solve(v / np.abs(v).max(), 0.0)
             if not (growth := np.abs(v).max()) > 0:

@@ -57,14 +57,13 @@ class ProbedProgram(NonlinearProgram):
         self._jacobians = [self._jacobian_of(block.source, near) for block in constraints.blocks]
         weights = 1 + np.random.default_rng(0).random(constraints.size + 1)
         self._is_curved = True
-        self._is_curved = self._constraint_curvature(
-            near, weights, sizes * np.cos(np.arange(self.n))
-        ).any()
+        probe = sizes * np.cos(np.arange(self.n))
+        self._is_curved = bool(self._constraint_curvature(near, weights, probe).any())
         is_probed = (
             self.n > _FEW and not self.accuracy
         )  # Differences of differences are never zero.
         pattern = find_pattern(self._product(near, weights), self.n, sizes) if is_probed else None
-        self._measure = pattern and SparseMeasure(pattern, sizes)
+        self._measure = None if pattern is None else SparseMeasure(pattern, sizes)
         if pattern is None and self.n > MAX_DENSE:
             raise _TooDense
         self._keys = [np.arange(self.n), np.empty(0, int)]

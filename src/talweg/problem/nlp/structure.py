@@ -92,7 +92,7 @@ class Formulation:
             for node in self._data:
                 own, first = values[first : first + node.size], first + node.size
                 data[node] = own.reshape(node.shape)
-                digest.update(own if node in self._indices else np.packbits(own == 0))
+                digest.update((own if node in self._indices else np.packbits(own == 0)).data)
         return _kept(self._derivatives, digest.digest(), lambda: Derivatives(self, data, path))
 
 

@@ -34,7 +34,7 @@ _METHOD = InteriorPoint()
 def open_runs(iterates: Iterates, nlp: NonlinearProgram) -> "InteriorRuns | None":
     """Return the runs on a program, unless its factorisation costs too much."""
     workspace = _workspace(iterates, nlp)
-    return workspace and InteriorRuns(iterates, workspace)
+    return None if workspace is None else InteriorRuns(iterates, workspace)
 
 
 def _workspace(iterates: Iterates, nlp: NonlinearProgram) -> Workspace | None:

@@ -32,7 +32,7 @@ def scaling_at(nlp: NonlinearProgram, z: Floats, values: Floats, jacobian: Float
     hessian = finite(nlp.hessian(z, np.eye(1, len(values))[0]))
     curvatures, jacobian = np.bincount(a, (a == b) * np.abs(hessian), len(z)), np.abs(jacobian)
     violations = np.abs(values[1:] - np.clip(values[1:], *nlp.limits))
-    typical = _typical_sizes(nlp, z, values, violations, jacobian, curvatures)
+    typical = _typical_sizes(nlp, z, values, violations, jacobian, curvatures.astype(float))
     scales = np.where((typical > 0) & ((typical < LEAST) | (typical > MOST)), typical, 1.0)
     scales = _power_of_two(scales)
 

@@ -234,10 +234,10 @@ def measure(ip: Interior) -> None:
     for j in range(m):
         V[ROW_TERMS, j] = abs(P[C, j + 1])
     for e in range(ip.jacobian_start, ip.hessian_start):
-        j, i = np.uint64(pattern[0, e] - n), np.uint64(pattern[1, e])
-        V[DUAL, i] += entries[e] * P[Y, j]
-        V[DUAL_TERMS, i] += abs(entries[e] * P[Y, j])
-        V[ROW_TERMS, j] += abs(entries[e] * P[U, i])
+        row, column = np.uint64(pattern[0, e] - n), np.uint64(pattern[1, e])
+        V[DUAL, column] += entries[e] * P[Y, row]
+        V[DUAL_TERMS, column] += abs(entries[e] * P[Y, row])
+        V[ROW_TERMS, row] += abs(entries[e] * P[U, column])
     for e in range(ip.hessian_start, ip.diagonal_start):
         a, b = np.uint64(pattern[0, e]), np.uint64(pattern[1, e])
         V[DUAL_TERMS, a] += abs(entries[e] * P[U, b])

@@ -168,7 +168,7 @@ class Workspace:
             ip.mu = max(ip.mu, height / n)
         multipliers[:] = gaps < math.inf if start.duals is None and not is_central else ip.mu / gaps
         ip.unit = min(height / n, 1.0)
-        last_mu = min(LAST_MU, LAST_GAP * height / max(np.count_nonzero(multipliers), 1))
+        last_mu = min(LAST_MU, LAST_GAP * height / (int(np.count_nonzero(multipliers)) or 1))
         ip.least_mu = max(last_mu, nlp.accuracy**2)
         return bool(np.isfinite(values).all())
 

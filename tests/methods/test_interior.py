@@ -7,6 +7,7 @@ from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 import talweg as tw
 from benchmarks import programs
+from talweg.methods.run import Run, Tolerances
 
 N, K = 600, 300
 ZEROS, NOISE = np.zeros(N), np.random.default_rng(0).standard_normal(N)
@@ -164,8 +165,8 @@ def test_it_needs_no_constraints_and_says_where_it_cannot_run():
     ):
         assert result.success and result.method == "interior-point" and np.allclose(result.x, 1)
     assert tw.minimize_many(optimize.rosen, [[0, 0], [2, 2]], method="interior-point").success.all()
-    with pytest.raises(ValueError, match="interior-point"):
-        tw.least_squares(np.sin, [1.0], method=tw.InteriorPoint())
+    with pytest.raises(ValueError, match="interior-point is for minimize"):
+        Run(tw.InteriorPoint(), ZEROS, Tolerances())
 
 
 @pytest.mark.parametrize(
@@ -259,3 +260,12 @@ def test_a_problem_is_solved_again_from_its_multipliers_after_an_update():
     np.testing.assert_allclose(warm.x, cold.x, atol=1e-8)
     problem.update(bounds=optimize.Bounds(-top / 2, top / 2))
     assert np.abs(problem.minimize(warm).x[80:]).max() == 0.15
+
+
+@pytest.mark.parametrize("large", [1, 300])
+def test_variables_in_very_different_units(large):
+    units = np.where(np.arange(N) < large, 1e9, 1.0)
+    rising = {"type": "ineq", "fun": lambda x: np.diff(x / units)}
+    result = tw.minimize(lambda x: misfit(x / units), units, constraints=rising)
+    assert result.success and result.method == "interior-point"
+    np.testing.assert_allclose(result.x / units, ISOTONIC, atol=1e-8)

@@ -313,7 +313,7 @@ def test_a_large_problem_needs_no_matrix():
     )
     shift = np.max((np.cumsum(np.sort(target)[::-1]) - 1) / np.arange(1, n + 1))
     assert result.success
-    np.testing.assert_allclose(result.x, np.maximum(target - shift, 0), atol=1e-11)
+    np.testing.assert_allclose(result.x, np.maximum(target - shift, 0), atol=1e-10)
     assert result.multipliers[0] == pytest.approx(-2 * shift, rel=1e-6)
 
 

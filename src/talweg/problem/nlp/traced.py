@@ -180,7 +180,8 @@ class TracedProgram(NonlinearProgram):
         counts[Request.VALUE] += answered[VALUES] - gradients
         counts[Request.GRADIENT] += gradients
         counts[Request.HESSIAN_TIMES] += answered[HESSIAN]
-        answered[VALUES] = answered[JACOBIAN] = answered[HESSIAN] = self.objective.credit = 0
+        answered[VALUES] = answered[JACOBIAN] = answered[HESSIAN] = 0
+        self.objective.credit = self.evaluator.objective.credit = 0  # Both draw on one budget.
 
     def agrees(self, x: Floats, value: float, values: Floats) -> bool:
         ours = self.path.compiled(x)

@@ -89,7 +89,12 @@ class InteriorRuns:
                 if not workspace.prepare(z, start):
                     return Stop.UNDEFINED
                 method = _METHOD.on(addressof(workspace.ip), self.n)
-                run = Run(method, z[: self.n], Tolerances(maxiter=steps))
+                run, last = (
+                    Run(method, self.iterates.x0, Tolerances(maxiter=steps)),
+                    self.iterates.latest.run,
+                )
+                run.move(last.x, last.value)  # Which is the result if a limit comes before a step.
+                self.nlp.report_counts()
                 try:
                     self.solve.follow(run, is_confirmed=True)
                 finally:
@@ -132,7 +137,9 @@ class InteriorRuns:
                 self.iterates.latest,
                 self.workspace.objective,
             )
-            if examiner.is_minimum():
+            is_minimum = examiner.is_minimum()
+            self.nlp.report_counts()
+            if is_minimum:
                 return examiner
             if examiner.lower is None and not self.workspace.ip.delta_w:
                 break

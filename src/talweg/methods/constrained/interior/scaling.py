@@ -23,8 +23,8 @@ class Scaling(NamedTuple):
     variables: Floats
     rows: Floats
     typical_sizes: Floats
-    height: float
-    """The change of the objective over the typical sizes, to second order."""
+    slope: float
+    """The objective's change over the size of a typical variable, to second order."""
 
 
 def scaling_at(nlp: NonlinearProgram, z: Floats, values: Floats, jacobian: Floats) -> Scaling:
@@ -43,8 +43,15 @@ def scaling_at(nlp: NonlinearProgram, z: Floats, values: Floats, jacobian: Float
     extents = np.append(curvatures @ typical**2, distances)
     extents += np.bincount(rows, jacobian * typical[columns], len(values))
     is_small = (extents > 0) & (np.maximum(extents, slopes) < LEAST)
-    row_scales = _power_of_two(np.where(is_small, 1 / extents, MOST / np.maximum(slopes, MOST)))
-    return Scaling(scales, row_scales, typical / scales, float(extents[0] * row_scales[0]) or 1.0)
+    row_scales = np.where(is_small, 1 / extents, MOST / np.maximum(slopes, MOST))
+    # One steep term, such as an outlier's, must not push all the others below the tolerances.
+    changes = np.bincount(columns, (rows == 0) * jacobian, len(z)) * typical
+    changes = (changes + curvatures * typical**2)[typical > 0]
+    median = float(np.median(changes[changes > 0])) if changes.any() else 1.0
+    row_scales[0] = max(row_scales[0], min(LEAST / median, 1.0))
+    row_scales = _power_of_two(row_scales)
+    slope = min(extents[0] / len(z), median) * row_scales[0] if extents[0] else 1.0
+    return Scaling(scales, row_scales, typical / scales, float(slope))
 
 
 def finite(values: Floats) -> Floats:
@@ -67,10 +74,10 @@ def _typical_sizes(
     (rows, columns), magnitudes = nlp.jacobian_pattern, np.abs(z)
     widths, reaches = nlp.bounds[1] - nlp.bounds[0], np.bincount(rows, jacobian, len(values))[1:]
     slopes = np.bincount(columns, (rows == 0) * jacobian, len(z))
-    usual = max(_median(magnitudes[: nlp.n]), _median(violations / reaches))
-    usual = usual or _median(slopes / curvatures)  # The length of a Newton step.
-    room = _median(np.abs(values[1:] - nlp.limits).min(axis=0) / reaches)
-    width = min(_median(widths), MOST * room or math.inf)  # Bounds may be far wider than needed.
+    usual = max(_usual(magnitudes[: nlp.n]), _usual(violations / reaches))
+    usual = usual or _usual(slopes / curvatures)  # The length of a Newton step.
+    room = _usual(np.abs(values[1:] - nlp.limits).min(axis=0) / reaches)
+    width = min(_usual(widths), MOST * room or math.inf)  # Bounds may be far wider than needed.
     sizes = np.maximum(magnitudes, usual or max(room, width) or 1.0)
     if nlp.parts:  # A lifted variable has the size of the terms that it stands beside in its rows.
         terms = np.bincount(rows, jacobian * sizes[columns] * (columns < nlp.n), len(values))
@@ -78,15 +85,20 @@ def _typical_sizes(
         beside = np.full(len(z), math.inf)
         np.minimum.at(beside, columns[is_own], terms[rows[is_own]] / jacobian[is_own])
         for part in nlp.parts:
-            own = max(magnitudes[part].mean(), _median(beside[part]) / 2)
+            own = max(_usual(magnitudes[part]), _usual(beside[part]) / 2)
             sizes[part] = np.maximum(
                 magnitudes[part], own if own > _LEFT_OVER * usual else sizes[part]
             )
     return np.minimum(sizes, widths)
 
 
-def _median(values: Floats) -> float:
-    """Return the median of those that are finite and not as good as zero, or else 0."""
-    kept = values[values < math.inf]
-    kept = kept[kept > _LEFT_OVER * kept.max(initial=0.0)]
-    return float(np.partition(kept, len(kept) // 2)[len(kept) // 2]) if len(kept) else 0.0
+def _usual(values: Floats) -> float:
+    """Return the size nearest to 1 that the positive values allow, or 0 if there are none.
+
+    It is large only if most are, and small only if all are. So neither an outlier nor what a solver
+    has left of a zero misleads it.
+    """
+    kept = values[(values > 0) & (values < math.inf)]
+    if not len(kept):
+        return 0.0
+    return float(min(max(np.partition(kept, len(kept) // 4)[len(kept) // 4], 1.0), kept.max()))

@@ -60,7 +60,7 @@ class Workspace:
     """Owns the arrays behind the record `ip`. All that they hold is scaled, by powers of two."""
 
     typical_sizes: Floats
-    _height = 0.0
+    _slope = 0.0
 
     def __init__(self, nlp: NonlinearProgram, pattern: KKTPattern) -> None:
         self.nlp, self.pattern, self.factorisation = nlp, pattern, Factorisation(pattern.analysis)
@@ -142,11 +142,10 @@ class Workspace:
         ip.mu, ip.seeks_feasibility, self.entries[:] = start.mu, start.seeks_feasibility, 0.0
         ip.leeway = CAUTIOUS_LEEWAY if start.is_cautious else LEEWAY
         values, jacobian = nlp.values(z), finite(nlp.jacobian(z))
-        if not (start.keeps_scales and self._height):
+        if not (start.keeps_scales and self._slope):
             scaling = scaling_at(nlp, z, finite(values), jacobian)
-            self.scales[:], self.row_scales[:], self.typical_sizes, self._height = scaling
+            self.scales[:], self.row_scales[:], self.typical_sizes, self._slope = scaling
         self._scale_entries()
-        height = self._height
         bounds = V[BOUND : BOUND + 2, : n + m]
         bounds[:, :n], bounds[:, n:] = nlp.bounds / self.scales, nlp.limits * self.row_scales[1:]
         V[BOUND + 1, n + m :] = math.inf
@@ -165,10 +164,12 @@ class Workspace:
         u[:] = _within(u, bounds, pushes)
         gaps[:] = np.where(bounds[0] < bounds[1], np.abs(u - bounds), math.inf)
         if start.duals is None and is_central:
-            ip.mu = max(ip.mu, height / n)
+            ip.mu = max(ip.mu, self._slope)
         multipliers[:] = gaps < math.inf if start.duals is None and not is_central else ip.mu / gaps
-        ip.unit = min(height / n, 1.0)
-        last_mu = min(LAST_MU, LAST_GAP * height / (int(np.count_nonzero(multipliers)) or 1))
+        ip.unit = min(self._slope, 1.0)
+        last_mu = min(
+            LAST_MU, LAST_GAP * self._slope * n / (int(np.count_nonzero(multipliers)) or 1)
+        )
         ip.least_mu = max(last_mu, nlp.accuracy**2)
         return bool(np.isfinite(values).all())
 

@@ -184,7 +184,7 @@ def _publish(ip: Interior, search: Search) -> None:
     """Show the driver the user's variables, in the user's units."""
     P, V, squares = point_at(ip, ip.point), vectors_of(ip), 0.0
     for i in range(len(search.x)):
-        x = inside(ip, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
+        x = inside(ip.shift, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
         squares, search.x[i] = squares + (x - search.x[i]) ** 2, x
         search.g[i] = (
             math.nan if ip.is_restoring else V[GRADIENT, i] / V[SCALE, i] / V[ROW_SCALE, 0]

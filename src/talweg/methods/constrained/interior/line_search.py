@@ -14,6 +14,7 @@ from talweg.methods.constrained.interior.state import (
     FILTER_LENGTH,
     GAP,
     RESIDUAL,
+    RIGHT,
     C,
     Interior,
     U,
@@ -28,7 +29,7 @@ from talweg.methods.constrained.interior.state import (
 )
 from talweg.native.kernel import helper
 from talweg.native.pointers import floats_at
-from talweg.native.vectors import EPS, copy
+from talweg.native.vectors import EPS, copy, largest
 
 GAMMA_THETA, GAMMA_PHI, GAMMA_ALPHA, ETA, S_THETA, S_PHI = 1e-5, 1e-8, 0.05, 1e-8, 1.1, 2.3
 MAX_CORRECTIONS, KAPPA_CORRECTION = 4, 0.99
@@ -95,10 +96,10 @@ def _boundary_fraction(ip: Interior) -> float:
 @helper
 def _longest_primal(ip: Interior, step: int) -> float:
     """Return the step size that the fraction-to-the-boundary rule (15) allows."""
-    P, D, pace = point_at(ip, ip.point), point_at(ip, step), 0.0
-    for i in range(ip.count):
-        pace = max(pace, -D[U, i] / P[GAP, i], D[U, i] / P[GAP + 1, i])
-    return min(1.0, _boundary_fraction(ip) / pace)
+    P, D, paces = point_at(ip, ip.point), point_at(ip, step), vectors_of(ip)[RIGHT, : ip.count]
+    for i in range(len(paces)):
+        paces[i] = D[U, i] / (P[GAP, i] if D[U, i] < 0 else P[GAP + 1, i])
+    return min(1.0, _boundary_fraction(ip) / largest(paces))
 
 
 @helper
@@ -119,15 +120,16 @@ def _try(ip: Interior, step: int, alpha: float) -> tuple[float, float]:
     A gap that is lost in the rounding of its bound is carried on by itself, and u follows it.
     """
     P, T, D, V = point_at(ip, ip.point), point_at(ip, ip.trial), point_at(ip, step), vectors_of(ip)
+    shift = ip.shift
     for i in range(ip.count):
         u, lower, upper = P[U, i] + alpha * D[U, i], V[BOUND, i], V[BOUND + 1, i]
         a, b = P[GAP, i] + alpha * D[U, i], P[GAP + 1, i] - alpha * D[U, i]
-        if a < min(b, abs(u) + 2 * ip.shift):
-            u = lower + (a - ip.shift)
-        elif b < min(a, abs(u) + 2 * ip.shift):
-            u = upper - (b - ip.shift)
+        if a < min(b, abs(u) + 2 * shift):
+            u = lower + (a - shift)
+        elif b < min(a, abs(u) + 2 * shift):
+            u = upper - (b - shift)
         elif lower < upper:
-            a, b = u - lower + ip.shift, upper - u + ip.shift
+            a, b = u - lower + shift, upper - u + shift
         T[U, i], T[GAP, i], T[GAP + 1, i] = u, a, b
     evaluate_rows(ip, ip.trial)
     theta = violation(ip, ip.trial, ip.is_restoring != 0)
@@ -212,15 +214,19 @@ def _correct(ip: Interior, alpha: float, theta: float) -> tuple[float, float]:
 def _accept(ip: Interior, step: int, alpha: float) -> None:
     """Make the trial point the current one, with the multipliers that the step gives."""
     P, T, D = point_at(ip, ip.point), point_at(ip, ip.trial), point_at(ip, step)
-    pace = 0.0
-    for side in range(Z, Z + 2):
-        for i in range(ip.count):
-            pace = max(pace, -D[side, i] / P[side, i] if P[side, i] else 0.0)
-    size = min(1.0, _boundary_fraction(ip) / pace)
+    paces, size, mu = vectors_of(ip)[RIGHT, : ip.count], 1.0, ip.mu
     for side in range(2):
-        for i in range(ip.count):
-            z, central = P[Z + side, i] + size * D[Z + side, i], ip.mu / T[GAP + side, i]
-            T[Z + side, i] = min(max(z, central / KAPPA_SIGMA), central * KAPPA_SIGMA)
+        z, dz = P[Z + side], D[Z + side]
+        for i in range(len(paces)):
+            paces[i] = dz[i] / z[i] if dz[i] < 0 else 0.0
+        size = min(size, _boundary_fraction(ip) / largest(paces))
+    for side in range(2):
+        z, dz, new, gaps = P[Z + side], D[Z + side], T[Z + side], T[GAP + side]
+        for i in range(len(paces)):
+            central = mu / gaps[i]
+            new[i] = min(
+                max(z[i] + size * dz[i], central * (1 / KAPPA_SIGMA)), central * KAPPA_SIGMA
+            )
     for j in range(ip.m):
         T[Y, j] = P[Y, j] + alpha * D[Y, j]
     ip.point, ip.trial = ip.trial, ip.point

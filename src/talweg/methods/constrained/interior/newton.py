@@ -21,14 +21,16 @@ from talweg.methods.constrained.interior.state import (
     RIGHT,
     ROW_TERMS,
     SIGMA,
+    SIGNS,
     SOLUTION,
     Interior,
     U,
     Y,
     Z,
     barrier_slope,
-    coefficient,
     differentiate,
+    kinds,
+    part,
     point_at,
     proximal_weight,
     vectors_of,
@@ -38,7 +40,7 @@ from talweg.methods.ldl.multifrontal import MAX_THRESHOLD, factors_at, pivoting_
 from talweg.native.internals.numba_calls import call_kernel
 from talweg.native.kernel import helper
 from talweg.native.pointers import floats_at
-from talweg.native.vectors import EPS, fill
+from talweg.native.vectors import EPS, copy, dot, fill, largest
 
 FIRST_DELTA_W, MIN_DELTA_W, MAX_DELTA_W = 1e-4, 1e-20, 1e20
 DELTA_C = 1e-8
@@ -54,14 +56,16 @@ def factorise(ip: Interior, delta_w: float, delta_c: float) -> int:
     """Factorise the KKT matrix. Return the excess of negative eigenvalues, or -1 if singular."""
     V, n, m, factors = vectors_of(ip), ip.n, ip.m, factors_at(ip.factors)
     diagonal = floats_at(ip.entries + 8 * ip.diagonal_start, n + m)
-    fill(diagonal[n:], -delta_c)
-    for i in range(ip.count):
-        is_free = V[BOUND, i] < V[BOUND + 1, i]
-        if i < n:
-            diagonal[i] = V[SIGMA, i] + delta_w if is_free else 1.0
-        else:
-            V[INVERSE, i] = 1 / max(V[SIGMA, i] + delta_w, LEAST_SIGMA) if is_free else 0.0
-            diagonal[n + coefficient(ip, i)[0]] -= V[INVERSE, i]
+    for i in range(n):
+        diagonal[i] = V[SIGMA, i] + delta_w if V[BOUND, i] < V[BOUND + 1, i] else 1.0
+    of_rows = diagonal[n:]
+    fill(of_rows, -delta_c)
+    for kind in range(kinds(ip)):
+        lower, upper = part(ip, V, BOUND, kind), part(ip, V, BOUND + 1, kind)
+        sigma, inverse = part(ip, V, SIGMA, kind), part(ip, V, INVERSE, kind)
+        for j in range(m):
+            inverse[j] = 1 / max(sigma[j] + delta_w, LEAST_SIGMA) if lower[j] < upper[j] else 0.0
+            of_rows[j] -= inverse[j]
     count = ip.diagonal_start - ip.jacobian_start + n + m
     call_kernel(
         factors.factorise, (ip.factors, floats_at(ip.entries + 8 * ip.jacobian_start, count))
@@ -74,26 +78,29 @@ def factorise(ip: Interior, delta_w: float, delta_c: float) -> int:
 def solve(ip: Interior, residual_row: int, step: int) -> bool:
     """Set a step from the factors, for these residuals. Return whether it is accurate."""
     P, V, D, n, m = point_at(ip, ip.point), vectors_of(ip), point_at(ip, step), ip.n, ip.m
-    for j in range(m):
-        is_rounding = abs(V[residual_row, j]) <= EPS * V[ROW_TERMS, j]  # No step can remove it.
-        V[RIGHT, n + j] = 0.0 if is_rounding else -V[residual_row, j]
-    for i in range(ip.count):
-        is_free = V[BOUND, i] < V[BOUND + 1, i]
-        D[U, i] = V[DUAL, i] + ip.mu * barrier_slope(P[GAP, i], P[GAP + 1, i]) if is_free else 0.0
-        if i < n:
-            V[RIGHT, i] = -D[U, i]
-        else:
-            j, sign = coefficient(ip, i)
-            V[RIGHT, n + j] += sign * V[INVERSE, i] * D[U, i]
-    factors = factors_at(ip.factors)
-    is_accurate = call_kernel(factors.solve, (ip.factors, V[RIGHT, : n + m], V[SOLUTION, : n + m]))
-    for j in range(m):
-        D[Y, j] = V[SOLUTION, n + j]
-    for i in range(ip.count):
-        j, sign = coefficient(ip, i)
-        D[U, i] = du = V[SOLUTION, i] if i < n else -(D[U, i] + sign * D[Y, j]) * V[INVERSE, i]
-        D[Z, i] = (ip.mu - P[Z, i] * du) / P[GAP, i] - P[Z, i]
-        D[Z + 1, i] = (ip.mu + P[Z + 1, i] * du) / P[GAP + 1, i] - P[Z + 1, i]
+    right, solution, mu = V[RIGHT, : n + m], V[SOLUTION, : n + m], ip.mu
+    for i in range(ip.count):  # The step holds the forces -∇φ - J'y for now.
+        force = -V[DUAL, i] - mu * barrier_slope(P[GAP, i], P[GAP + 1, i])
+        D[U, i] = force if V[BOUND, i] < V[BOUND + 1, i] else 0.0
+    copy(D[U, :n], right)
+    of_rows, residuals, dy = right[n:], V[residual_row], solution[n:]
+    for j in range(m):  # No step can remove a residual of rounding.
+        of_rows[j] = 0.0 if abs(residuals[j]) <= EPS * V[ROW_TERMS, j] else -residuals[j]
+    for kind in range(kinds(ip)):
+        forces, inverse, sign = part(ip, D, U, kind), part(ip, V, INVERSE, kind), SIGNS[kind]
+        for j in range(m):
+            of_rows[j] -= sign * inverse[j] * forces[j]
+    is_accurate = call_kernel(factors_at(ip.factors).solve, (ip.factors, right, solution))
+    copy(solution[:n], D[U])
+    copy(dy, D[Y])
+    for kind in range(kinds(ip)):
+        forces, inverse, sign = part(ip, D, U, kind), part(ip, V, INVERSE, kind), SIGNS[kind]
+        for j in range(m):
+            forces[j] = (forces[j] - sign * dy[j]) * inverse[j]
+    for side in range(2):
+        du, dz, z, gaps, sign = D[U], D[Z + side], P[Z + side], P[GAP + side], 1 - 2 * side
+        for i in range(ip.count):
+            dz[i] = (mu - sign * z[i] * du[i]) / gaps[i] - z[i]
     return is_accurate != 0
 
 
@@ -107,7 +114,8 @@ def newton_step(ip: Interior) -> bool:
         )
     for i in range(ip.count):
         V[SIGMA, i] = P[Z, i] / P[GAP, i] + P[Z + 1, i] / P[GAP + 1, i]
-        if ip.is_restoring and i < ip.n:
+    if ip.is_restoring:
+        for i in range(ip.n):
             V[SIGMA, i] += proximal_weight(ip, V[REFERENCE, i])
     violation(ip, ip.point, ip.is_restoring != 0)
     factors, regular = factors_at(ip.factors), DELTA_C * ip.mu**0.25
@@ -130,8 +138,9 @@ def newton_step(ip: Interior) -> bool:
     ip.delta_w, ip.last_delta_w = delta_w, delta_w or ip.last_delta_w
     # Zero is tried again now and then, since a Jacobian may be singular only at the start.
     ip.singular_run = (ip.singular_run + 1) % (4 * DEGENERATE) if delta_c else 0
-    ip.slope, ip.length, ip.earlier_length = 0.0, 0.0, ip.length
-    for i in range(ip.count):
-        ip.slope += (V[GRADIENT, i] + ip.mu * barrier_slope(P[GAP, i], P[GAP + 1, i])) * D[U, i]
-        ip.length = max(ip.length, abs(D[U, i]) / (1 + abs(P[U, i])))
+    slopes, lengths, mu = V[RIGHT, : ip.count], V[SOLUTION, : ip.count], ip.mu
+    for i in range(len(slopes)):
+        slopes[i] = V[GRADIENT, i] + mu * barrier_slope(P[GAP, i], P[GAP + 1, i])
+        lengths[i] = D[U, i] / (1 + abs(P[U, i]))
+    ip.slope, ip.length, ip.earlier_length = dot(slopes, D[U]), largest(lengths), ip.length
     return math.isfinite(ip.slope)

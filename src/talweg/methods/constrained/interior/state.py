@@ -19,9 +19,9 @@ from ctypes import Structure, c_double, c_int64
 import numpy as np
 
 from talweg.native.internals.numba_calls import call_kernel
-from talweg.native.kernel import Floats, helper, inlined
-from talweg.native.pointers import floats_at, integers_at, record_at
-from talweg.native.vectors import EPS, fill, largest
+from talweg.native.kernel import Floats, helper, inlined, summing
+from talweg.native.pointers import address_of, floats_at, integers_at, record_at
+from talweg.native.vectors import EPS, copy, fill, largest
 from talweg.problem.nlp.program import HESSIAN, JACOBIAN, VALUES
 
 U, GAP, Z, Y, C, POINT_ROWS = 0, 1, 3, 5, 6, 7
@@ -30,7 +30,8 @@ C has the objective, then the constraints, and last the user's own value of the 
 
 BOUND, SCALE, ROW_SCALE, GRADIENT, DUAL, DUAL_TERMS, RESIDUAL, ROW_TERMS = 0, 2, 3, 4, 5, 6, 7, 8
 SIGMA, INVERSE, RIGHT, SOLUTION, CORRECTED, REFERENCE, UNSCALED, WEIGHTS, VECTOR_ROWS = range(9, 18)
-"""The rows of the other vectors. The TERMS are the sums of the magnitudes behind a residual."""
+"""The rows of the other vectors. The TERMS are the sums of the magnitudes behind a residual.
+Between solves, RIGHT and SOLUTION are scratch space."""
 
 RHO = 1000.0
 """The weight ρ of the elastic variables."""
@@ -94,9 +95,9 @@ def copy_point(ip: Interior, source: int, target: int) -> None:
 
 
 @helper
-def inside(ip: Interior, u: float, lower: float, upper: float) -> float:
+def inside(shift: float, u: float, lower: float, upper: float) -> float:
     """Return u, or if it is in the barrier's shift a point just within the bounds."""
-    depth = min(ip.shift / FIRST_MAX_MULTIPLIER, (upper - lower) / 2)
+    depth = min(shift / FIRST_MAX_MULTIPLIER, (upper - lower) / 2)
     return min(max(u, lower + depth), upper - depth)
 
 
@@ -104,18 +105,19 @@ def inside(ip: Interior, u: float, lower: float, upper: float) -> float:
 def set_mu(ip: Interior, mu: float) -> None:
     """Change the barrier parameter, and the shift with it."""
     P, V, shift = point_at(ip, ip.point), vectors_of(ip), min(mu, 1.0) / ip.max_multiplier
+    earlier = ip.shift
     for i in range(ip.count):
         P[U, i] = min(max(P[U, i], V[BOUND, i]), V[BOUND + 1, i])
-        P[GAP, i] = max(P[GAP, i] - ip.shift, 0.0) + shift
-        P[GAP + 1, i] = max(P[GAP + 1, i] - ip.shift, 0.0) + shift
+        P[GAP, i] = max(P[GAP, i] - earlier, 0.0) + shift
+        P[GAP + 1, i] = max(P[GAP + 1, i] - earlier, 0.0) + shift
     ip.mu, ip.shift = mu, shift
 
 
 @helper
 def _ask(ip: Interior, address: int, request: int, out: int, length: int) -> None:
-    P, V = point_at(ip, address), vectors_of(ip)
+    P, V, shift = point_at(ip, address), vectors_of(ip), ip.shift
     for i in range(ip.n):
-        V[UNSCALED, i] = inside(ip, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
+        V[UNSCALED, i] = inside(shift, P[U, i], V[BOUND, i], V[BOUND + 1, i]) * V[SCALE, i]
     x, weights = V[UNSCALED, : ip.n], V[WEIGHTS, : ip.m + 1]
     call_kernel(ip.evaluate, (ip.calls, request, x, weights, floats_at(out, length + 1)))
 
@@ -155,14 +157,23 @@ def differentiate(ip: Interior, order: int) -> bool:
     return faults == 0
 
 
-@helper
-def coefficient(ip: Interior, i: int) -> tuple[int, float]:
-    """Return the row in which an unknown beyond x stands, and its coefficient there."""
-    j = i - ip.n
-    return (j, -1.0) if j < ip.m else (j - ip.m, -1.0) if j < 2 * ip.m else (j - 2 * ip.m, 1.0)
+SIGNS = -1.0, -1.0, 1.0
+"""The coefficients of s, p and q in their rows."""
+
+
+@inlined
+def part(ip: Interior, matrix: Floats, row: int, kind: int) -> Floats:
+    """Return the m elements of a row that belong to s, p or q, which are the kinds 0, 1 and 2."""
+    return floats_at(address_of(matrix) + 8 * (row * ip.width + ip.n + kind * ip.m), ip.m)
 
 
 @helper
+def kinds(ip: Interior) -> int:
+    """Return how many unknowns each row has beside x."""
+    return 3 if ip.is_restoring else 1
+
+
+@summing
 def violation(ip: Interior, address: int, is_elastic: bool) -> float:
     """Set the RESIDUAL of the constraints at a point, and return its 1-norm θ."""
     P, V, n, m, theta = point_at(ip, address), vectors_of(ip), ip.n, ip.m, 0.0
@@ -225,12 +236,13 @@ def measure(ip: Interior) -> None:
     else:
         for e in range(ip.jacobian_start):
             V[GRADIENT, pattern[1, e]] = entries[e]
-    leverage = 0.0
+    copy(V[GRADIENT, : ip.count], V[DUAL])
+    for kind in range(kinds(ip)):
+        slopes, y, sign = part(ip, V, DUAL, kind), P[Y], SIGNS[kind]
+        for j in range(m):
+            slopes[j] += sign * y[j]
     for i in range(ip.count):
-        j, sign = coefficient(ip, i)
-        term = sign * P[Y, j] if i >= n else 0.0
-        V[DUAL, i], V[DUAL_TERMS, i] = V[GRADIENT, i] + term, abs(V[GRADIENT, i]) + abs(term)
-        leverage += abs(V[GRADIENT, i] * P[U, i])
+        V[DUAL_TERMS, i] = abs(V[GRADIENT, i]) + abs(V[DUAL, i] - V[GRADIENT, i])
     for j in range(m):
         V[ROW_TERMS, j] = abs(P[C, j + 1])
     for e in range(ip.jacobian_start, ip.hessian_start):
@@ -244,18 +256,28 @@ def measure(ip: Interior) -> None:
         V[DUAL_TERMS, b] += abs(entries[e] * P[U, a])
 
     ip.theta = violation(ip, ip.point, ip.is_restoring != 0)
-    primal = dual = multipliers = terms = 0.0
+    excesses, count, rounding = V[RIGHT], ip.count, max(10 * ROUNDING, ip.accuracy)
     for j in range(m):
-        primal = max(primal, abs(V[RESIDUAL, j]) - 10 * ROUNDING * V[ROW_TERMS, j])
-        terms, multipliers = terms + V[ROW_TERMS, j], multipliers + abs(P[Y, j])
-    for i in range(ip.count):
-        if V[BOUND, i] < V[BOUND + 1, i]:
-            left = abs(V[DUAL, i] - P[Z, i] + P[Z + 1, i])
-            dual = max(dual, left - max(10 * ROUNDING, ip.accuracy) * V[DUAL_TERMS, i])
-            multipliers += P[Z, i] + P[Z + 1, i]
-    ip.primal_error, ip.dual_error = primal, dual
-    ip.dual_scale = min(max(1.0, multipliers / (100 * ip.count)), 100.0)
-    ip.theta_noise, ip.phi_noise = ROUNDING * terms, ROUNDING * (abs(P[C, 0]) + leverage)
+        excesses[j] = max(abs(V[RESIDUAL, j]) - 10 * ROUNDING * V[ROW_TERMS, j], 0.0)
+    ip.primal_error = largest(excesses[:m])
+    for i in range(count):
+        left = abs(V[DUAL, i] - P[Z, i] + P[Z + 1, i]) - rounding * V[DUAL_TERMS, i]
+        excesses[i] = max(left, 0.0) if V[BOUND, i] < V[BOUND + 1, i] else 0.0
+    ip.dual_error = largest(excesses[:count])
+    multipliers = _total(P[Y, :m]) + _total(P[Z, :count]) + _total(P[Z + 1, :count])
+    ip.dual_scale = min(max(1.0, multipliers / (100 * count)), 100.0)
+    for i in range(count):
+        excesses[i] = V[GRADIENT, i] * P[U, i]
+    ip.theta_noise = ROUNDING * _total(V[ROW_TERMS, :m])
+    ip.phi_noise = ROUNDING * (abs(P[C, 0]) + _total(excesses[:count]))
+
+
+@summing
+def _total(a: Floats) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += abs(a[i])
+    return total
 
 
 @helper
@@ -265,9 +287,15 @@ def kkt_error(ip: Interior, mu: float, floor: float) -> float:
     Large multipliers excuse errors in a barrier problem, up to a point, but for μ = 0 the
     dual errors are relative to the objective's `unit` of slope.
     """
-    P, worst, scale = point_at(ip, ip.point), 0.0, ip.dual_scale if mu else ip.unit
+    P, misses, scale = (
+        point_at(ip, ip.point),
+        vectors_of(ip)[RIGHT, : ip.count],
+        ip.dual_scale if mu else ip.unit,
+    )
+    worst = 0.0
     for side in range(2):
-        for i in range(ip.count):
-            if P[GAP + side, i] < math.inf:
-                worst = max(worst, abs(P[GAP + side, i] * P[Z + side, i] - mu))
+        gaps, z = P[GAP + side], P[Z + side]
+        for i in range(len(misses)):
+            misses[i] = gaps[i] * z[i] - mu if gaps[i] < math.inf else 0.0
+        worst = max(worst, largest(misses))
     return max(worst / scale, ip.primal_error - floor, ip.dual_error / scale - floor)

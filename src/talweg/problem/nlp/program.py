@@ -15,7 +15,7 @@ from talweg.native.internals.numba_calls import address_of_kernel
 from talweg.native.kernel import Floats, Integers, kernel
 from talweg.native.pointers import floats_at, record_at
 from talweg.problem.objective import Objective, Request, ask, objective_at
-from talweg.problem.sparse.sweeps import schedule_at, sweep
+from talweg.problem.sparse.sweeps import gather, schedule_at, sweep
 
 VALUES, JACOBIAN, HESSIAN = int(Request.VALUES), int(Request.JACOBIAN), int(Request.HESSIAN)
 
@@ -25,7 +25,7 @@ class Derivative(Structure):
 
     _fields_ = tuple(
         (name, c_int64)
-        for name in "schedule weight_count weights adjoints entries is_known".split()
+        for name in "schedule weight_count weights of_edges adjoints entries".split()
     )
 
 
@@ -119,16 +119,13 @@ def evaluate(address: int, request: int, x: Floats, v: Floats, out: Floats) -> i
         return 0
     derivative = _derivative_at(derivative_address)
     schedule = schedule_at(derivative.schedule)
-    weights = floats_at(derivative.weights, (2, derivative.weight_count))
-    new, known = weights[0], floats_at(derivative.entries, len(entries))
-    ask(objective, request, x, v, new)
-    changes = 0  # With the same weights, as in a linear or a quadratic program, no sweep is needed.
-    for i in range(len(new)):
-        changes += new[i] != weights[1, i]
-        weights[1, i] = new[i]
-    if changes or not derivative.is_known:
-        sweep(schedule, new, floats_at(derivative.adjoints, schedule.vertex_count), known)
-        derivative.is_known = 1
+    weights = floats_at(derivative.weights, derivative.weight_count)
+    of_edges = floats_at(derivative.of_edges, schedule.edge_count)
+    known = floats_at(derivative.entries, len(entries))
+    ask(objective, request, x, v, weights)
+    # With the same weights, as in a linear or a quadratic program, no sweep is needed.
+    if gather(schedule, weights, of_edges):
+        sweep(schedule, of_edges, floats_at(derivative.adjoints, schedule.vertex_count), known)
     for i in range(len(entries)):
         entries[i] = known[i]
     return 0

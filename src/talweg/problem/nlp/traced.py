@@ -146,7 +146,7 @@ class TracedProgram(NonlinearProgram):
         patterns, addresses = [], []
         for request, (sweeps, program, count) in zip((JACOBIAN, HESSIAN), derivatives.parts):
             self._bindings[request] = path.bind(program)
-            lengths = 2 * count, sweeps.record.vertex_count, len(sweeps.rows)
+            lengths = count, sweeps.record.edge_count, sweeps.record.vertex_count, len(sweeps.rows)
             arrays = [np.zeros(length) for length in lengths]
             derivative = Derivative(sweeps.address, count, *(a.ctypes.data for a in arrays))
             self._kept += [sweeps, arrays, derivative]

@@ -26,7 +26,7 @@ class Schedule(Structure):
 
     _fields_ = tuple(
         (name, c_int64)
-        for name in "vertex_count edge_count row_count is_lower starts edges ends visits".split()
+        for name in "vertex_count edge_count row_count is_lower starts sources places ends visits".split()
     )
 
 
@@ -53,10 +53,14 @@ class Sweeps:
             visits = np.concatenate([visits, np.empty_like(visits)])
         visits = visits[: ends[-1, 1]].copy()
         self.rows = np.repeat(np.arange(len(outputs)), ends[1:, 1] - ends[1:, 0])
-        self.columns, self.work = visits[visits < n], float(work[0])
-        self._arrays = starts, edges, ends, visits
+        self.columns = visits[visits < n]
+        numbers, local = np.full(count, -1), np.empty((2, len(edges)), int)
+        numbers[:n], local_starts = np.arange(n), np.zeros(count + 1, int)
+        count = _renumber(starts, edges, n, visits, numbers, local_starts, local)
+        sources, places = local[:, : local_starts[count]].copy()
+        self._arrays = local_starts[: count + 1].copy(), sources, places, ends, visits
         addresses = (array.ctypes.data for array in self._arrays)
-        self.record = Schedule(count, len(edges), len(outputs), is_lower, *addresses)
+        self.record = Schedule(count, len(sources), len(outputs), is_lower, *addresses)
         self.address = addressof(self.record)
 
 
@@ -115,6 +119,48 @@ def _plan(
     return len(outputs)
 
 
+@kernel
+def _renumber(
+    starts: Integers,
+    edges: Integers,
+    n: int,
+    visits: Integers,
+    numbers: Integers,
+    new_starts: Integers,
+    new_edges: Integers,
+) -> int:
+    """Number the visited vertices in the order of their first visits, and return their count.
+
+    Those of one row then lie together in memory, which is what a sweep waits for.
+    """
+    count = n
+    for vertex in visits:
+        if numbers[vertex] < 0:
+            numbers[vertex], count = count, count + 1
+    done, at = n, 0
+    for k in range(len(visits)):
+        vertex, visits[k] = visits[k], numbers[visits[k]]
+        if visits[k] == done:
+            for edge in range(starts[vertex], starts[vertex + 1]):
+                if numbers[edges[edge, 0]] >= 0:
+                    new_edges[0, at], new_edges[1, at] = numbers[edges[edge, 0]], edges[edge, 1]
+                    at += 1
+            done += 1
+            new_starts[done] = at
+    return count
+
+
+@helper
+def gather(schedule: Schedule, weights: Floats, of_edges: Floats) -> bool:
+    """Give each edge its weight, and return whether any has changed."""
+    places, changes = integers_at(schedule.places, schedule.edge_count), 0
+    for e in range(len(places)):
+        weight = weights[np.uint64(places[e])]
+        changes += weight != of_edges[e]
+        of_edges[e] = weight
+    return changes > 0
+
+
 @helper
 def sweep(schedule: Schedule, weights: Floats, adjoints: Floats, entries: Floats) -> None:
     """Set the `entries`, given the edges' `weights`. `adjoints` has one for each vertex.
@@ -122,7 +168,7 @@ def sweep(schedule: Schedule, weights: Floats, adjoints: Floats, entries: Floats
     As in the graph's chain rule, zero times anything is zero.
     """
     starts = integers_at(schedule.starts, schedule.vertex_count + 1)
-    edges = integers_at(schedule.edges, (schedule.edge_count, 2))
+    sources = integers_at(schedule.sources, schedule.edge_count)
     ends = integers_at(schedule.ends, (schedule.row_count + 1, 2))
     visits, at = integers_at(schedule.visits, ends[schedule.row_count, 1]), 0
     for row in range(schedule.row_count):
@@ -136,9 +182,8 @@ def sweep(schedule: Schedule, weights: Floats, adjoints: Floats, entries: Floats
             adjoint, adjoints[vertex] = adjoints[vertex], 0.0
             if adjoint != 0:
                 for e in range(starts[vertex], starts[vertex + np.uint64(1)]):
-                    edge = np.uint64(e)
-                    weight = weights[np.uint64(edges[edge, 1])]
-                    adjoints[np.uint64(edges[edge, 0])] += adjoint * weight if weight != 0 else 0.0
+                    weight, source = weights[np.uint64(e)], np.uint64(sources[np.uint64(e)])
+                    adjoints[source] += adjoint * weight if weight != 0 else 0.0
         for k in range(middle, end):
             column = np.uint64(visits[np.uint64(k)])
             entries[np.uint64(at)], adjoints[column], at = adjoints[column], 0.0, at + 1

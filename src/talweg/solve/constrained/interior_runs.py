@@ -114,6 +114,7 @@ class InteriorRuns:
     def _detach(self, run: Run) -> None:
         """Free a run of the workspace, and give it the multipliers for a later warm start."""
         self.nlp.report_counts()
+        self.iterates.has_been_feasible |= self.workspace.ip.was_feasible and not self.nlp.is_lifted
         duals = self.workspace.duals * (not self.workspace.ip.is_restoring)
         run.method, run.memory = _METHOD, np.concatenate([run.memory, duals])
         self.iterates.latest.multipliers = -duals[: self.m]

@@ -37,6 +37,8 @@ class Iterates:
     """The `latest` iterate of a solve that began at x0, and the ways to replace it."""
 
     latest: Iterate
+    has_been_feasible = False
+    """Whether some run has met all constraints, so that they cannot be infeasible."""
 
     def __init__(self, solve: Solve, constraints: Constraints, x0: Floats) -> None:
         self.solve, self.evaluator = solve, solve.evaluator

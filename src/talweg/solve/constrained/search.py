@@ -186,7 +186,7 @@ class ConstrainedSearch(Iterates):
                 is_settled |= end.value < 1.01 * least and verdict in _STATIONARY
         # Large runs are less exact.
         slight = NEGLIGIBLE if len(x) <= EASY_SQP else 100 * NEGLIGIBLE
-        return x, is_settled and least > slight**2
+        return x, is_settled and least > slight**2 and not self.has_been_feasible
 
     def _minimize(
         self, lagrangian: Lagrangian, x: Floats, method: Method | None, by_values: bool = False

@@ -40,6 +40,8 @@ DAMPING = 1e-5
 FIRST_MAX_MULTIPLIER, HEADROOM = 1e4, 100.0
 """Z at first, and by what factor it stays above the gradient of the scaled objective."""
 ROUNDING = 10 * EPS
+LEAST_SHIFT = 100 * ROUNDING
+"""Once a variable has been forced onto its bound, the shift is all its room, and must not round."""
 FILTER_LENGTH = 256
 
 
@@ -62,7 +64,7 @@ class Interior(Structure):
         *((name, c_int64) for name in "watchdog shortened idle singular_run restorations".split()),
         *(
             (name, c_double)
-            for name in "mu shift max_multiplier unit regular_mu least_mu accuracy".split()
+            for name in "mu shift least_shift max_multiplier unit regular_mu least_mu accuracy".split()
         ),
         *((name, c_double) for name in "delta_w last_delta_w delta_c".split()),
         *((name, c_double) for name in "theta phi slope theta_min theta_max leeway".split()),
@@ -104,8 +106,10 @@ def inside(shift: float, u: float, lower: float, upper: float) -> float:
 @helper
 def set_mu(ip: Interior, mu: float) -> None:
     """Change the barrier parameter, and the shift with it."""
-    P, V, shift = point_at(ip, ip.point), vectors_of(ip), min(mu, 1.0) / ip.max_multiplier
-    earlier = ip.shift
+    P, V, earlier = point_at(ip, ip.point), vectors_of(ip), ip.shift
+    if max(largest(P[Z, : ip.count]), largest(P[Z + 1, : ip.count])) > ip.max_multiplier / 2:
+        ip.least_shift = LEAST_SHIFT
+    shift = max(min(mu, 1.0) / ip.max_multiplier, ip.least_shift)
     for i in range(ip.count):
         P[U, i] = min(max(P[U, i], V[BOUND, i]), V[BOUND + 1, i])
         P[GAP, i] = max(P[GAP, i] - earlier, 0.0) + shift
@@ -284,8 +288,8 @@ def _total(a: Floats) -> float:
 def kkt_error(ip: Interior, mu: float, floor: float) -> float:
     """Return the error E_μ (5). Residuals below the `floor` do not count.
 
-    Large multipliers excuse errors in a barrier problem, up to a point, but for μ = 0 the
-    dual errors are relative to the objective's `unit` of slope.
+    Large multipliers excuse dual errors in a barrier problem, up to a point. For μ = 0,
+    errors are relative to the objective's `unit` of slope.
     """
     P, misses, scale = (
         point_at(ip, ip.point),
@@ -298,4 +302,6 @@ def kkt_error(ip: Interior, mu: float, floor: float) -> float:
         for i in range(len(misses)):
             misses[i] = gaps[i] * z[i] - mu if gaps[i] < math.inf else 0.0
         worst = max(worst, largest(misses))
-    return max(worst / scale, ip.primal_error - floor, ip.dual_error / scale - floor)
+    return max(
+        worst if mu else worst / scale, ip.primal_error - floor, ip.dual_error / scale - floor
+    )

@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from talweg import files
-from talweg.files import replacing, write_text
+from talweg.files import check_destination, replacing, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -34,6 +35,32 @@ def test_a_bad_destination_is_named(tmp_path):
         write_text(tmp_path / "missing" / "a.txt", "")
     with pytest.raises(IsADirectoryError, match="it is a folder"):
         write_text(tmp_path, "")
+
+
+def test_a_brief_reader_does_not_stop_a_write(tmp_path):
+    write_text(path := tmp_path / "checkpoint", "old")
+    with replacing(path) as file:
+        file.write(b"new")
+        threading.Timer(0.1, path.open().close).start()
+    assert path.read_text() == "new"
+
+
+@pytest.mark.skipif(os.name != "nt", reason="Elsewhere an open file can be replaced.")
+def test_a_file_that_stays_open_is_named_and_kept(tmp_path):
+    import _winapi
+
+    write_text(path := tmp_path / "table.csv", "old")
+    refused = pytest.raises(PermissionError, match=r"table\.csv: another program has it open")
+    with path.open(), refused:
+        write_text(path, "new")
+    others_only_read = 1  # FILE_SHARE_READ, as a spreadsheet opens it.
+    handle = _winapi.CreateFile(
+        str(path), _winapi.GENERIC_READ, others_only_read, 0, _winapi.OPEN_EXISTING, 0, 0
+    )
+    with refused:
+        check_destination(path)
+    _winapi.CloseHandle(handle)
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
 
 
 def writer(path):

@@ -1,13 +1,13 @@
 """Atomic file writes: to a locked temporary file, the draft, which is then renamed."""
 
 import os
-import platform
 import re
 import shutil
+import socket
 import sys
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -21,11 +21,14 @@ if sys.platform != "win32":
 PICTURES = (".png", ".svg", ".pdf")
 
 _DRAFT = re.compile(r"\.talweg-draft-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}\.tmp")
-_HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+# Not `platform.node`, which on Windows first asks WMI or a shell for the system's version.
+_HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
 _IDLE_ELSEWHERE = 24 * 3600
 """Seconds that another machine's draft must lie unwritten, since not all mounts share locks."""
 _IDLE_ON_WINDOWS = 60
 """The same on Windows, where a draft is unprotected between being closed and being renamed."""
+_PATIENCE, _PAUSE = 1.0, 0.01
+"""Seconds to wait for a file on Windows, as long as pip does, and between attempts."""
 
 
 def check_destination(path: FilePath) -> Path:
@@ -37,6 +40,8 @@ def check_destination(path: FilePath) -> Path:
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     if not os.access(target if target.exists() else target.parent, os.W_OK):
         raise PermissionError(f"Cannot write {path}: permission is denied.")
+    if sys.platform == "win32" and target.is_file():  # A spreadsheet lets no one else write.
+        _once_free(path, lambda: target.open("r+b").close())
     return target
 
 
@@ -57,13 +62,30 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
         if sys.platform == "win32":  # It renames no open file.
             file.close()
-        draft.replace(target)
+            _once_free(path, lambda: draft.replace(target))
+        else:
+            draft.replace(target)
 
 
 def write_text(path: FilePath, text: str) -> None:
     """Replace the file at `path` with `text`, in UTF-8."""
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def _once_free(path: FilePath, action: Callable[[], object]) -> None:
+    """Do what Windows refuses while a file is open, as it briefly is for a virus scanner."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            action()
+            return
+        except PermissionError as error:
+            if time.monotonic() >= deadline:
+                raise PermissionError(
+                    f"Cannot write {path}: another program has it open, or permission is denied."
+                ) from error
+            time.sleep(_PAUSE)
 
 
 @contextmanager

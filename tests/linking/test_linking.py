@@ -1,5 +1,7 @@
 """The mathematical functions of a linked module, its programs, and the cache."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import special
@@ -12,6 +14,7 @@ from talweg.linking.mathematics import BEYOND_RANGE, FUNCTIONS
 from talweg.linking.memory import Image
 from talweg.linking.objectives import LinkedPaths
 from talweg.linking.targets import Cuda, Host
+from talweg.linking.webassembly import WebAssembly
 from talweg.native.lanes import DOUBLE, WORD, call_intrinsic
 from talweg.problem.objective import Request
 from talweg.problem.traced.path import Path
@@ -84,6 +87,12 @@ def varied(x):
     total = np.sum((MATRIX @ x) ** 2) + np.max(CUBE * x[:, None]) + np.sum(x[PICKS] ** 3)
     total += np.sum(np.tanh(CUBE.T[::2] * x[:, None]).sum(axis=1) ** 2) + np.sin(x[2] ** 9)
     return total + np.sum(np.exp(SINGLES * x[1] / 9)) + np.interp(x[0], [0, 1, 2], [3, 1, 4])
+
+
+@pytest.mark.parametrize("target", [Cuda(), WebAssembly()], ids=lambda target: target.triple)
+def test_another_machine_keeps_its_triple_on_windows(target, monkeypatch):
+    monkeypatch.setattr("llvmlite.binding.targets.os", SimpleNamespace(name="nt"))
+    assert target.machine().triple == target.triple
 
 
 def test_a_linked_program_computes_what_the_ordinary_one_does():

@@ -40,7 +40,8 @@ class Target(ABC):
         )
 
     def _options(self) -> dict[str, Any]:
-        return {}
+        # With its default code model, llvmlite on Windows turns any triple into one for ELF.
+        return {"codemodel": "default"}
 
     def adapted(self, text: str) -> str:
         """Return IR without the instructions for which this machine would call a library."""

@@ -1,5 +1,6 @@
 """Talweg under SciPy's callers and conventions, beside other frameworks, and in notebooks."""
 
+import dataclasses
 import os
 import pickle
 import subprocess
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 from matplotlib import pyplot
@@ -41,6 +43,20 @@ def test_a_result_can_be_edited_as_scipys_can():
     twin = pickle.loads(pickle.dumps(result))
     assert (twin.success, twin["status"], twin["note"]) == (False, 3, "mine")
     assert "hess_inv" not in twin.copy()
+
+
+@pytest.mark.parametrize("has_scipy", [True, False])
+def test_libraries_treat_a_result_as_a_dict(has_scipy, monkeypatch):
+    result = tw.minimize(rosen, START)
+    if not has_scipy:
+        monkeypatch.delitem(sys.modules, "scipy.optimize")
+    assert pd.DataFrame({"a": result})["a"]["nit"] == result.nit
+    assert pd.DataFrame([result, result])["nit"].tolist() == [result.nit] * 2
+    assert np.array([result, result]).tolist() == [result, result]
+    assert (result | {"nit": -1})["nit"] == -1 and ({"nit": -1} | result)["nit"] == result.nit
+    assert list(reversed(result)) == list(result)[::-1]
+    holder = dataclasses.make_dataclass("Holder", ["result"])(result)
+    assert dataclasses.asdict(holder)["result"]["nit"] == result.nit
 
 
 def test_a_custom_minimiser_is_called_as_scipy_calls_it():
@@ -77,7 +93,22 @@ def test_scipys_special_values_and_limits_on_steps():
     assert tw.minimize(rosen, START, options={"maxiter": 2.5}).nit == 3
     assert tw.minimize(rosen, START, method="TNC", options={"ftol": -1, "maxiter": 2**63}).success
     with pytest.warns(UserWarning, match="not limited by stepmx"):
-        tw.minimize(rosen, START, method="TNC", options={"stepmx": 0.1})
+        tw.minimize(rosen, START, method="Nelder-Mead", options={"stepmx": 0.1})
+    with pytest.raises((TypeError, ValueError), match="stepmx"):
+        tw.minimize(rosen, START, method="TNC", options={"stepmx": "short"})
+
+
+@pytest.mark.parametrize("trace", [True, False])
+@pytest.mark.parametrize(
+    ("method", "option"),
+    [("TNC", "stepmx"), ("trust-ncg", "max_trust_radius"), ("dogleg", "max_trust_radius")],
+)
+def test_no_step_is_longer_than_its_limit(method, option, trace):
+    options = {"trace": trace, "record": True}
+    first = tw.minimize(rosen, START, method=method, options=options | {option: 0.05, "maxiter": 9})
+    rest = tw.minimize(rosen, first, options=options)
+    lengths = np.linalg.norm(np.diff(np.r_[first.history.x, rest.history.x], axis=0), axis=1)
+    assert rest.success and 0.025 < lengths.max() <= 0.05 * (1 + 1e-12)
 
 
 def test_trust_constr_passes_its_state():

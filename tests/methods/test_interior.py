@@ -6,8 +6,7 @@ from scipy import optimize, sparse
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 import talweg as tw
-from talweg.methods.sparse_systems import SparseSystems
-from talweg.problem.sparse.patterns import find_pattern
+from benchmarks import programs
 
 N, K = 600, 300
 ZEROS, NOISE = np.zeros(N), np.random.default_rng(0).standard_normal(N)
@@ -18,36 +17,6 @@ RISING, ISOTONIC = LinearConstraint(RISES, 0), optimize.isotonic_regression(Y).x
 
 def misfit(x):
     return np.sum((x - Y) ** 2)
-
-
-def scattered(shape, has_long_row):
-    A = sparse.random_array(shape, density=3 / shape[1], rng=0).tolil()
-    if has_long_row:
-        A[7] = np.arange(1, shape[1] + 1)
-    return A.tocsr()
-
-
-@pytest.mark.parametrize("has_long_row", [False, True])
-@pytest.mark.parametrize("shape", [(900, 700), (40, 5), (10, 2000)])
-def test_products_reveal_a_sparse_matrix(shape, has_long_row):
-    A, sizes = scattered(shape, has_long_row), np.linspace(1, 9, shape[1])
-    pattern = find_pattern(lambda v: A @ v, shape[0], sizes)
-    found = pattern.measure(lambda v: A @ v, sizes, lambda v: v @ A)
-    np.testing.assert_allclose(found.toarray(), A.toarray(), rtol=1e-14)
-
-
-def test_a_dense_matrix_has_no_pattern():
-    assert find_pattern(lambda v: np.full(N, v.sum()), N, np.ones(N)) is None
-
-
-@pytest.mark.parametrize("has_long_row", [False, True])
-def test_a_sparse_system_is_solved_only_if_it_is_definite(has_long_row):
-    J, H, W = scattered((200, K), has_long_row), scattered((K, K), False), 1 + Y[:200] ** 2
-    whole = (J.T @ sparse.diags_array(W) @ J + (H + H.T) / 2).toarray()
-    systems, least = SparseSystems(J, H), np.linalg.eigvalsh(whole)[0]
-    assert systems.factor(J, W, np.full(K, -0.01 - least), H) is None
-    x = systems.factor(J, W, np.full(K, 0.01 - least), H)(Y[:K])
-    np.testing.assert_allclose(whole @ x + (0.01 - least) * x, Y[:K], atol=1e-7)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e10])
@@ -171,3 +140,122 @@ def test_a_degenerate_linear_program_from_a_start_that_tells_no_scale(seed, unit
     best = optimize.milp(NOISE, constraints=(A, lower, upper), bounds=(0, 1))
     assert result.success and result.method == "interior-point"
     assert result.fun == pytest.approx(best.fun, rel=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"trace": False}], ids=["traced", "black box"])
+def test_it_can_be_named_at_any_size(options):
+    rows = [
+        {"type": "ineq", "fun": lambda x: np.prod(x) - 25},
+        {"type": "eq", "fun": lambda x: x @ x - 40},
+    ]
+    fun = lambda x: x[0] * x[3] * x[:3].sum() + x[2]  # noqa: E731 - Hock and Schittkowski's 71
+    setup = {"bounds": (1, 5), "constraints": rows, "options": options}
+    result = tw.minimize(fun, [1, 5, 5, 1], method="interior-point", **setup)
+    assert result.success and result.fun == pytest.approx(17.0140173, rel=1e-7)
+    np.testing.assert_allclose(result.multipliers, [0.55229366, -0.16146857], rtol=1e-4)
+    assert options or result.method == "interior-point"
+
+
+def test_it_needs_no_constraints_and_says_where_it_cannot_run():
+    problem = tw.Problem(optimize.rosen, [-1.2, 1])
+    for result in (
+        problem.minimize(method="interior-point"),
+        tw.minimize(optimize.rosen, [-1.2, 1], method=tw.InteriorPoint()),
+    ):
+        assert result.success and result.method == "interior-point" and np.allclose(result.x, 1)
+    assert tw.minimize_many(optimize.rosen, [[0, 0], [2, 2]], method="interior-point").success.all()
+    with pytest.raises(ValueError, match="interior-point"):
+        tw.least_squares(np.sin, [1.0], method=tw.InteriorPoint())
+
+
+@pytest.mark.parametrize(
+    ("factory", "size", "least"),
+    [  # The optima that COPS 3.0 lists.
+        (programs.rocket, 400, -1.01283),
+        (programs.chain, 200, 5.06891),
+        (programs.steering, 200, 0.554577),
+        (programs.robot_arm, 400, 9.14102),
+        (programs.cam, 800, -4.27427),
+        (programs.catalyst, 400, -0.0480565),
+        (programs.electrons, 50, 1055.18),
+    ],
+)
+def test_programs_from_cops(factory, size, least):
+    result = factory(size).solve()
+    assert result.success and result.method == "interior-point" and result.violation < 1e-9
+    assert result.fun == pytest.approx(least, rel=1e-5)
+
+
+def test_an_equation_that_holds_a_variable_on_its_bound_has_the_right_multiplier():
+    def solve(first):
+        rows = [{"type": "eq", "fun": lambda x: x[0] - first}, RISING]
+        return tw.minimize(lambda x: misfit(x - 1), ZEROS, bounds=(0, None), constraints=rows)
+
+    result = solve(0.0)
+    assert result.success and result.x[0] == 0
+    assert result.multipliers[0] == pytest.approx((solve(1e-6).fun - result.fun) / 1e-6, rel=1e-4)
+
+
+def test_the_rows_that_contradict_each_other_are_named():
+    rows = [RISING, {"type": "ineq", "fun": lambda x: x[100] - x[102] - 1}]
+    result = tw.minimize(misfit, ZEROS, constraints=rows)
+    assert "constraints[0][100], constraints[0][101] and constraints[1] cannot" in result.message
+
+
+def test_an_inflection_and_an_asymptote_are_no_minima():
+    loose = {"type": "ineq", "fun": lambda x: 5 - np.diff(x[1:])}
+    cubic = tw.minimize(
+        lambda x: x[0] ** 3 + x[1:] @ x[1:], np.ones(50), bounds=(-1, 2), constraints=loose
+    )
+    assert cubic.success and cubic.fun == pytest.approx(-1)
+    fading = tw.minimize(
+        lambda x: 1 + np.exp(-x[0]) + x[1:] @ x[1:], np.ones(50), constraints=loose
+    )
+    assert fading.verdict == "plateau"
+
+
+def test_a_branch_that_the_search_crosses_is_followed():
+    def fun(x):
+        return misfit(x) + 1 + (x[0] - 0.5) ** 3 if x[0] > 0.5 else misfit(x) + 1
+
+    result = tw.minimize(fun, ZEROS + 1, constraints=RISING)
+    assert result.success and np.allclose(result.x, ISOTONIC, atol=1e-7)
+
+
+def test_a_loop_over_the_mesh_is_as_good_as_slices():
+    def rises(x):
+        return np.array([x[k + 1] ** 3 - x[k] ** 3 + x[k + 1] - x[k] for k in range(N - 1)])
+
+    result = tw.minimize(misfit, ZEROS, constraints={"type": "ineq", "fun": rises})
+    assert result.success and result.method == "interior-point"
+    np.testing.assert_allclose(result.x, ISOTONIC, atol=1e-7)
+
+
+def test_a_total_in_the_objective_keeps_the_hessian_sparse():
+    y = np.random.default_rng(1).standard_normal(30_000) + 1
+    rows = {"type": "ineq", "fun": lambda x: 99 - np.diff(x)}
+    result = tw.minimize(lambda x: np.var(x) + np.mean((x - y) ** 2), 0 * y, constraints=rows)
+    assert result.success and result.method == "interior-point"
+    np.testing.assert_allclose(result.x, (y + y.mean()) / 2, atol=1e-8)
+
+
+def test_a_problem_is_solved_again_from_its_multipliers_after_an_update():
+    state = np.array([1.0, 0.0])
+
+    def motion(z):
+        x, v, u = z.reshape(3, -1)
+        moves = np.diff(x) - 0.1 * v[:-1], np.diff(v) - 0.1 * (u - np.sin(x))[:-1]
+        return np.concatenate([*moves, [x[0] - state[0], v[0] - state[1]]])
+
+    top = np.repeat([np.inf, np.inf, 0.3], 40)
+    setup = {"bounds": optimize.Bounds(-top, top), "constraints": {"type": "eq", "fun": motion}}
+    problem = tw.Problem(lambda z: z @ z, np.zeros(120), **setup)
+    last = problem.minimize()
+    state[:] = 0.99, -0.02
+    assert problem.minimize(last).fun == pytest.approx(last.fun, rel=1e-10)
+    problem.update()
+    warm, cold = problem.minimize(last), tw.minimize(lambda z: z @ z, np.zeros(120), **setup)
+    assert warm.success and warm.nit < cold.nit and warm.x[0] == pytest.approx(0.99)
+    np.testing.assert_allclose(warm.x, cold.x, atol=1e-8)
+    problem.update(bounds=optimize.Bounds(-top / 2, top / 2))
+    assert np.abs(problem.minimize(warm).x[80:]).max() == 0.15

@@ -152,8 +152,8 @@ def test_a_search_cut_off_in_any_evaluation_goes_on_unchanged(method, maxfev):
     start = np.array([-1.2, 1, 0.5])
     whole = tw.minimize(rosen, start, method=method, jac=rosen_der)
     part = tw.minimize(rosen, start, method=method, jac=rosen_der, options={"maxfev": maxfev})
-    rest = tw.minimize(rosen, part, jac=rosen_der)
-    np.testing.assert_array_equal(rest.x, whole.x)
+    for kept in (part, pickle.loads(pickle.dumps(part))):
+        np.testing.assert_array_equal(tw.minimize(rosen, kept, jac=rosen_der).x, whole.x)
 
 
 def test_bad_settings_are_refused():
@@ -169,3 +169,10 @@ def test_slopes_that_are_tiny_by_chance_do_not_set_the_scales_of_a_wide_problem(
         lambda x: np.sum(np.log(np.cosh(x - centre))), np.zeros(len(centre)), bounds=(-0.5, 0.5)
     )
     assert result.success and result.nit < 60
+
+
+@pytest.mark.parametrize("method", [tw.BFGS(), tw.CG(), tw.Newton(matrix_free=True)], ids=repr)
+@pytest.mark.parametrize("start", [0.1, 0.5, 1.0])
+def test_an_expanding_search_turns_back_to_a_minimum_that_it_has_passed(method, start):
+    result = tw.minimize(lambda x: np.cos(x[0]), [start], method=method)
+    assert result.success and result.x == pytest.approx([np.pi])

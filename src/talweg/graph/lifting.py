@@ -117,7 +117,7 @@ def find_sums(y: Node, x: Node, kinks: Collection[Node]) -> list[Node]:
 
 
 def lift(y: Node, x: Node, chosen: Collection[Node]) -> Lifted:
-    """Lift the `chosen` kinks and sums of the vector y."""
+    """Lift the `chosen` kinks, sums and levels of the vector y."""
     lifter = _Lifter(x)
     rows = flat(lifter.rewrite(y, chosen), *lifter.equations, *lifter.margins)
     starts: dict[Node, Node] = {}
@@ -278,6 +278,8 @@ class _Lifter:
             a, b = sorted(operands, key=lambda operand: not operand.varies)
             p, n = self.split(node, a, b)
             return b + p if name == "maximum" else b - n
+        if node.op is TAKE:  # The level of a tail (see `graph.tails`).
+            return self.variable(node, is_free=True)
         if node in node.graph.running_sums:
             terms, axis = node.graph.running_sums[node]
             total = self.variable(node, is_free=True)

@@ -33,6 +33,7 @@ class Tolerances:
     ftol: float = option(0.0, NOT_NEGATIVE)
     maxiter: int = option(100_000, whole(0))
     xrtol: float = option(0.0, NOT_NEGATIVE)
+    max_step: float = option(0.0, NOT_NEGATIVE)
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -49,10 +50,11 @@ class Run:
     """The state of one run of a method. It is plain data: the objective is not part of it.
 
     `x0` is the starting point, which is neither copied nor changed. `stop` is the method's own
-    reason for stopping, and nothing else writes to it.
+    reason for stopping, and nothing else writes to it. `trusted` holds the longest moves that its
+    line searches would try next on a black box.
     """
 
-    __slots__ = ("memory", "method", "n", "progress", "stop", "tolerances", "x0")
+    __slots__ = ("memory", "method", "n", "progress", "stop", "tolerances", "trusted", "x0")
 
     def __init__(self, method: Method, x0: Floats, tolerances: Tolerances) -> None:
         n = self.n = len(x0)
@@ -64,6 +66,7 @@ class Run:
         self.memory = np.zeros(size) if size < 4096 else aligned_zeros((size,), float)
         self.memory[:n] = x0
         self.stop = Stop.NOT_YET
+        self.trusted: Floats | None = None
 
     @property
     def x(self) -> Floats:
@@ -118,6 +121,9 @@ class Run:
             self.stop = Stop.EVALUATIONS
         except OutOfTime:
             self.stop = Stop.TIME
+        finally:
+            if evaluator.objective.trusted:
+                self.trusted = evaluator.blackbox.trusted.copy()
 
     def move(self, x: Floats, value: float, gradient: Floats | float = math.nan) -> None:
         """Set the iterate to a point that was found by other means, and clear `stop`."""
@@ -134,6 +140,14 @@ class Run:
         self.progress.offset = self.progress.started = self.progress.nit = 0
         self.memory[:] = 0.0
         self.x[:], self.gradient[:] = x, math.nan
+
+    def start_anew(self, x0: Floats) -> None:
+        """Become a run from x0 that has not begun, in the same memory."""
+        is_gradient_free = self.progress.gradient_free
+        self.x0, self.progress = x0, Progress.from_buffer_copy(self.tolerances.progress)
+        self.progress.gradient_free, self.stop = is_gradient_free, Stop.NOT_YET
+        self.memory.fill(0.0)
+        self.memory[: self.n] = x0
 
     def take_over(self, earlier: "Run", evaluator: Evaluator) -> None:
         """Warm-start from the state of an `earlier` run, if it has this kernel and ended at x."""
@@ -158,6 +172,8 @@ class Run:
             for name in ("nit", "started", "offset", "step_length", "change"):
                 setattr(self.progress, name, getattr(earlier.progress, name))
             self.progress.value, self.gradient[:] = value, gradient
+            if earlier.trusted is not None and evaluator.objective.trusted:
+                evaluator.blackbox.trust(earlier.trusted)
 
 
 def memory_needed(method: Method, n: int) -> int:

@@ -1,6 +1,7 @@
 """A function that is prepared once and then solved or evaluated many times."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 from typing import Any, TypeVar
 
@@ -8,8 +9,11 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem import pointwise
+from talweg.problem.bounds import clip, read_bounds
 from talweg.problem.budget import Budget
+from talweg.problem.constraints.forms import listed
 from talweg.problem.evaluator import Derivatives
+from talweg.problem.function import Function
 from talweg.problem.parameters import require_finite
 from talweg.solve.evaluators import Evaluators
 from talweg.solve.inputs import read_function
@@ -67,8 +71,8 @@ class Problem:
     Notes
     -----
     A problem keeps a copy of the data that the objective and the constraints read, so later changes
-    to them have no effect. Where no such copy can be made, as for a black box, all of them read the
-    data as they are at each call.
+    to them have no effect until `update`. Where no such copy can be made, as for a black box, all
+    of them read the data as they are at each call.
 
     Examples
     --------
@@ -95,19 +99,61 @@ class Problem:
         constraints: ConstraintsLike = (),
         trace: bool | None = None,
     ) -> None:
-        self.function, self.start = read_function(
+        constraints = listed(constraints) if constraints else ()  # It is read more than once.
+        self._given, self.start = read_function(
             fun, x0, args, 1.0, jac, hess, hessp, bounds, constraints
         )
-        self._trace, self.constraints = trace, constraints
-        self._first = first = Evaluators.of(self.function, constraints, self.start, trace)
-        self._has_snapshot = first.freeze()
+        self._trace, self._given_constraints = trace, constraints
+        self._prepare(self._given, self.start)
+
+    def _prepare(self, function: Function, start: Floats) -> None:
+        first = Evaluators.of(function, self._given_constraints, start, self._trace)
+        has_snapshot = first.freeze()
         for evaluator in first:
             evaluator.compile()
-        self._given, self.function = self.function, first.objective.function
-        if not self._has_snapshot:
+        self.constraints: Any = self._given_constraints  # With `function`, what a batch solves.
+        if not has_snapshot:
             first.watch()
+        elif first.rows is not None:
+            self.constraints = first.rows.traced_forms()
+        self._given, self.function, self.start = function, first.objective.function, start
         # Evaluators serve one call at a time. A list's pop and append are atomic.
-        self._idle = [first]
+        self._first, self._has_snapshot, self._idle = first, has_snapshot, [first]
+
+    def update(self, args: Args | None = None, *, bounds: BoundsLike | None = None) -> None:
+        """Read the data of the objective and the constraints again, as they are now.
+
+        The compiled code stays in use. Give the last result to `minimize` to start from its point
+        and its multipliers, as in model-predictive control. No solve may be running meanwhile.
+
+        Parameters
+        ----------
+        args : tuple, optional
+            New further arguments of the objective.
+        bounds : sequence, dict or scipy.optimize.Bounds, optional
+            New bounds.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import talweg as tw
+        >>> total = np.array([2.0])
+        >>> budget = {"type": "eq", "fun": lambda x: x.sum() - total}
+        >>> problem = tw.Problem(lambda x: x @ x, [0, 0], constraints=budget)
+        >>> last = problem.minimize()
+        >>> total[0] = 3
+        >>> problem.update()
+        >>> problem.minimize(last).x.round(6)
+        array([1.5, 1.5])
+        """
+        function = self._given
+        if args is not None:
+            function = replace(function, args=args if isinstance(args, tuple) else (args,))
+        if bounds is not None:
+            function = replace(
+                function, box=read_bounds(bounds, function.layout, function.layout.labels)
+            )
+        self._prepare(function, clip(self.start, function.box))
 
     @property
     def derivatives(self) -> Derivatives:
@@ -153,7 +199,8 @@ class Problem:
                 x = np.clip(x, *function.box)
         trace = self._trace if settings.trace is None else settings.trace
         if trace != self._trace or (settings.steps is not None and trace is False):
-            own = Evaluators.of(self._given.with_steps(settings.steps), self.constraints, x, trace)
+            given = self._given.with_steps(settings.steps)
+            own = Evaluators.of(given, self._given_constraints, x, trace)
             return Solve(own.objective, settings, callback).carry_out(
                 own.strategy_for(settings, x), x
             )
@@ -228,7 +275,7 @@ class Problem:
         ndarray of shape (n, n)
             The Hessian at `x`, over the variables in their flat order.
         """
-        return self._evaluate(pointwise.hessian, self._flat(x))
+        return self._evaluate(pointwise.hessian, self._flat(x), self.start)
 
     def hessian_times(self, x: PointLike, v: PointLike) -> Structured:
         """Evaluate a Hessian-vector product, without forming the Hessian.
@@ -245,7 +292,8 @@ class Problem:
         ndarray, dict or tuple
             The Hessian at `x` times `v`, in the structure of `x0`.
         """
-        product = self._evaluate(pointwise.hessian_times, self._flat(x), self._flat(v, "v"))
+        point, vector = self._flat(x), self._flat(v, "v")
+        product = self._evaluate(pointwise.hessian_times, point, vector, self.start)
         return self.function.layout.build(product)
 
     def _flat(self, point: PointLike, name: str = "x") -> Floats:
@@ -257,7 +305,9 @@ class Problem:
         except IndexError:
             if self._has_snapshot:
                 return self._first.clone()
-            evaluators = Evaluators.of(self._given, self.constraints, self.start, self._trace)
+            evaluators = Evaluators.of(
+                self._given, self._given_constraints, self.start, self._trace
+            )
             evaluators.watch()
         if not self._has_snapshot:
             evaluators.catch_up(self.start)

@@ -4,6 +4,7 @@ Sizes are numbers of variables unless they say otherwise. They decide what runs 
 cost, never what counts as a minimum.
 """
 
+import math
 import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ MAX_BFGS = 100  # Beyond, its matrix costs more than the steps that it saves.
 MAX_NOISY = 500  # Beyond, the O(n³) of each step of the noisy BFGS outweighs its n calls.
 MANY_RESIDUALS = 1000  # From so many, Gauss-Newton steps pay for their program at once.
 MAX_PLAIN_KINKS = 30  # Beyond, traced kinks are smoothed, as Shor's method takes O(n³) in all.
+SPARSE_WORK = 20  # Operations for each variable, below which a gradient holds no dense product.
 MAX_PLAIN_SQUARES = 200  # Beyond, sparse steps or L-BFGS are tried before dense Gauss-Newton steps.
 EASY_SQP = 400  # Up to this, SQP is the first choice for few constraints.
 MAX_SQP = 2000  # Beyond, its O(n³) steps cost too much, and it runs only if it is named.
@@ -98,8 +100,13 @@ def squares_attempts(method: GaussNewton) -> tuple[Attempt, ...]:
 
 
 def suits_interior_point(n: int, m: int) -> bool:
-    """Whether it is the better method for n variables and m constraints, given exact derivatives."""
+    """Whether it beats SQP on n variables and m constraints, given exact derivatives."""
     return n > EASY_SQP or (m >= MANY_CONSTRAINTS and n >= 2 * MANY_CONSTRAINTS)
+
+
+def suits_lagrangian(n: int, m: int, work: float) -> bool:
+    """Whether few constraints bind an objective of so much `work` that its Hessian is dense."""
+    return n > EASY_SQP and m < MANY_CONSTRAINTS and n * n / 10 < work < math.inf
 
 
 def patience_with_sqp(n: int, has_kinks: bool) -> int:

@@ -26,7 +26,7 @@ STRONG = 100.0
 """A bound is strongly active if its multiplier exceeds its gap by this factor."""
 DIFFERENCE_STEP = 1e-7
 PROBES = 1e-3, 0.03, 0.9
-"""Relative lengths, at which a cubic term, a higher one and an asymptote stand clear of rounding."""
+"""Relative lengths at which a cubic term, a higher one and an asymptote stand clear of rounding."""
 _PROJECTIONS = 4
 _HELD = 1e30  # The curvature that stands for an active bound.
 _DELTA_C = 1e-12  # For active constraints that are dependent.
@@ -65,7 +65,7 @@ class Examiner:
         return np.bincount(self.rows, np.abs(self.jacobian) * sizes[self.columns], self.m + 1)
 
     def tolerances(self) -> Floats:
-        """Return the violation that each constraint is allowed, scaled. Its terms may all vanish."""
+        """Return the violation that each row is allowed, scaled. Its terms may all vanish."""
         return (FEASIBLE * self.terms + 1e3 * ROUNDING * self.spans)[1:]
 
     def _is_feasible(self, values: Floats, tolerances: Floats) -> bool:
@@ -87,7 +87,7 @@ class Examiner:
         return self.x * self.workspace.scales
 
     def is_minimum(self) -> bool:
-        """Apply the tests. At a minimum, `x` is moved onto its active bounds if that is feasible."""
+        """Apply the tests. At a minimum, `x` moves onto its active bounds if that is feasible."""
         ip, workspace = self.ip, self.workspace
         error = max(ip.primal_error, max(ip.dual_error, ip.mu) / ip.unit)
         if not (error <= KKT_TOLERANCE and self._is_smooth()):
@@ -96,12 +96,14 @@ class Examiner:
         hessian = finite(hessian * workspace.entry_scales[ip.hessian_start :])
         workspace.entries[ip.hessian_start : ip.diagonal_start] = hessian
         # The barrier's own curvature keeps the probes within the bounds.
-        self._factorise((self.z / self.gaps).sum(axis=0), ip.delta_w)
+        sigma = (self.z / self.gaps).sum(axis=0)
+        self._factorise(sigma, ip.delta_w)
         if (direction := self._flattest_direction()) is not None and not self._rises_along(
             direction
         ):
             return False
-        if not self._factorise(np.where(self.is_active, _HELD, 0.0), FLAT * ip.unit):
+        # At a weakly active bound, the barrier's curvature is no larger than the function's own.
+        if not self._factorise(np.where(self.is_active, _HELD, sigma / STRONG), FLAT * ip.unit):
             return False
         self._snap()
         return self._is_feasible(self.values, self.tolerances())
@@ -146,7 +148,7 @@ class Examiner:
         return -y * is_binding * scales[1:] / scales[0]
 
     def _is_smooth(self) -> bool:
-        """Whether differences confirm the Jacobian. At a kink, a jump or a wrong `jac` they do not."""
+        """Whether differences confirm the Jacobian, as they do not at a ridge or a jump."""
         offsets = np.random.default_rng(0).random(self.n) - 0.5
         v = DIFFERENCE_STEP * self.sizes * (offsets + np.copysign(0.5, offsets))
         v[self.is_fixed[: self.n] | (self.gaps[:, : self.n].min(axis=0) < 1e4 * np.abs(v))] = 0.0
@@ -163,7 +165,7 @@ class Examiner:
         return bool(is_right[matters].all())
 
     def _factorise(self, sigma: Floats, delta_w: float) -> bool:
-        """Factorise the KKT matrix for these curvatures, and return whether its inertia is right."""
+        """Factorise the KKT matrix for these curvatures. Return whether its inertia is right."""
         n, ip, workspace = self.n, self.ip, self.workspace
         curvatures = np.where(self.is_fixed, _HELD, np.maximum(sigma + delta_w, ip.mu * FLAT))
         diagonal = workspace.entries[ip.diagonal_start :]
@@ -209,16 +211,23 @@ class Examiner:
         """Return a feasible point near x + step with the rise of the Lagrangian, or else NaN."""
         x, values = self._project(self.x + step, self.values[1:])
         rise = values[0] - self.values[0] + self.y @ (values - self.values)[1:]
-        has_moved = np.abs(x - self.x).max() > np.abs(step).max() / 2
         # What is left of a violation changes the Lagrangian only in the second order.
+        left = self.is_active[self.n :] @ np.abs(values - self.values)[1:]
+        rise -= np.clip(rise, *(VISIBLE * left * np.abs(step).max() * np.array([-1, 1])))
+        has_moved = np.abs(x - self.x).max() > np.abs(step).max() / 2
         tolerances = self.tolerances() + PROBES[0] ** 3 * self.spans[1:]
         return x, rise if has_moved and self._is_feasible(values, tolerances) else np.nan
 
     def _snap(self) -> None:
         edges = np.where(self.is_at[1], self.bounds[1], self.bounds[0])
-        edges[self.nlp.radii] = self.x[self.nlp.radii]
+        kept = np.append(self.nlp.radii, self.nlp.splits if self.nlp.has_ties else self.nlp.radii)
+        edges[kept] = self.x[kept]
         n, start = self.n, np.where(self.is_active[: self.n], edges[: self.n], self.x)
         x, values = self._project(start, np.where(self.is_active[n:], edges[n:], 0.0))
+        if self.nlp.is_lifted:  # A variable at a kink, as in a lasso, is to be exactly zero.
+            is_zero = np.abs(x) <= VISIBLE * ROUNDING * self.sizes
+            is_zero[self.nlp.n :] = False
+            values = self._values(x := np.clip(np.where(is_zero, 0.0, x), *self.bounds[:, :n]))
         if values[0] <= self.values[0] + self.noise and self._is_feasible(
             values, self.tolerances()
         ):

@@ -33,6 +33,8 @@ class Iterate:
 
     is_strict_minimum = False
     """Whether the method itself has verified the KKT and second-order conditions."""
+    is_at_kink = False
+    """Whether it has found both parts of a lifted kink to be zero there."""
     at_fault: Sequence[int] = ()
     """The components that contradict each other, if a certificate of infeasibility shows them."""
     flat: Sequence[Floats] = ()

@@ -352,6 +352,17 @@ def fixed_point_of_an_array(p):
 
 
 @case
+def implicit_steps_with_one_matrix(p):
+    ends = []
+    for n in (1, 6):
+        A, y = np.roll(np.eye(n), 1, 0) * (1 + p[0]) + np.outer(U[:n], Y[:n]) * p[1] / 9, Y[:n]
+        for u in U:
+            y = np.linalg.solve(A, y + u * p[2])
+        ends.append(y[0])
+    return ends
+
+
+@case
 def bisection(p):
     low, high = 0.0, 5.0
     while high - low > 1e-13:
@@ -585,6 +596,71 @@ def test_a_start_that_has_converged_still_gives_the_derivative():
     problem = tw.Problem(anomaly, [1.0, 0.0], trace=True)
     assert problem.value([1, 0]) == 1
     assert_close(problem.gradient([1, 0]), [1, np.sin(1)], 1e-12)
+
+
+def by_substitution(p):
+    s, previous = p[0], np.inf
+    while abs(s - previous) > 1e-13:
+        s, previous = (np.sin(s) + p[1]) / 2, s
+    return s
+
+
+def by_substitution_until_a_break(p):
+    s = p[0]
+    for _ in range(200):
+        step = s - (np.sin(s) + p[1]) / 2
+        s -= step
+        if abs(step) < 1e-13:
+            break
+    return s
+
+
+@pytest.mark.parametrize("start", [[0, 0], [1, 0.5]])
+@pytest.mark.parametrize("root", [by_substitution, by_substitution_until_a_break])
+def test_a_linear_iteration_that_starts_at_its_limit_goes_on_for_the_derivatives(root, start):
+    problem = tw.Problem(lambda p: np.exp(root(p)), start, trace=True)
+    assert_close(problem.gradient([0, 0]), [0, 1], 1e-9)
+    assert_close(problem.hessian([0, 0]), [[0, 0], [0, 1]], 1e-9)
+
+
+def test_a_loop_whose_turns_add_up_makes_none_that_it_should_not():
+    def cost(p):
+        left, total = p[0], 0.0
+        while left > 1e-9:
+            left, total = 0.99 * left, total + p[1]
+        return total + left
+
+    assert tw.Problem(cost, [1.0, 1.0], trace=True).value([0, 1]) == 0
+
+
+def test_a_bisection_does_not_follow_its_first_bracket():
+    def root(p):
+        low, high = -2.0, p[0]
+        for _ in range(60):
+            middle = (low + high) / 2
+            low, high = (low, middle) if middle + np.cos(middle) > 0 else (middle, high)
+        return middle * p[1]
+
+    assert_close(tw.Problem(root, [3.0, 1.0]).gradient([3, 1]), [0, -0.7390851332151607], 1e-12)
+
+
+def test_a_bisection_is_recognised_where_its_branch_cannot_be_converted():
+    def root(p):
+        def gap(z):
+            terms = [z**3]
+            terms.append(-p[0])
+            return sum(terms)
+
+        low, high = 0.0, 5.0
+        for _ in range(60):
+            middle = (low + high) / 2
+            if gap(middle) > 0:
+                high = middle
+            else:
+                low = middle
+        return middle
+
+    assert tw.Problem(root, [8.0], trace=True).gradient([8.0]) == pytest.approx(1 / 12)
 
 
 def test_a_small_threshold_that_is_no_tolerance_is_obeyed():

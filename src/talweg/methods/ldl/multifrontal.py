@@ -20,7 +20,7 @@ from talweg.native.vectors import copy, dot, fill, largest
 
 THRESHOLD, MAX_THRESHOLD = 1e-6, 0.1
 """The first pivot threshold, which is Ipopt's for MUMPS, and how far it may be raised."""
-ACCURATE, INACCURATE = 1e-13, 1e-9
+ACCURATE, INACCURATE = 1e-11, 1e-8
 """The backward errors at which iterative refinement ends, and above which it has failed."""
 _MAX_REFINEMENTS = 10
 _RUIZ_PASSES = 2

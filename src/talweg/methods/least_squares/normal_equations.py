@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from talweg.methods.sparse_systems import SparseSystems
+from talweg.methods.least_squares.sparse_systems import SparseSystems
 from talweg.native.kernel import Floats
 
 FORCING = 0.01
@@ -54,7 +54,7 @@ class NormalEquations:
                 return p
         assert systems is not None
         diagonal = np.where(is_free, damping * self.diagonal, 1e300)
-        inverse = systems.factor(self.J, np.ones(self.J.shape[0]), diagonal)
+        inverse = systems.factor(self.J, diagonal)
         return np.where(is_free, math.nan if inverse is None else inverse(-g), 0.0)
 
     def _solve_by_cg(

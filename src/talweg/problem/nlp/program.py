@@ -65,6 +65,8 @@ class NonlinearProgram:
     """For each lifted kink, which variables are its positive and its negative part."""
     radii: Integers = np.empty(0, int)
     """The variables that stand for norms. The rows are undefined where one is zero."""
+    has_ties = False
+    """Whether the user's function may jump where several kinks are met exactly, as a mask does."""
     shared: dict[str, Any]
     """For what a method derives from the patterns, as long as they hold."""
     accuracy = 0.0

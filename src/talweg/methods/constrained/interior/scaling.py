@@ -39,7 +39,8 @@ def scaling_at(nlp: NonlinearProgram, z: Floats, values: Floats, jacobian: Float
     slopes = np.zeros(len(values))
     np.maximum.at(slopes, rows, jacobian * (scales * (typical > 0))[columns])
     # A slope may be small by chance, or as one of many. So all of a row must be, to be raised.
-    extents = np.append(curvatures @ typical**2, violations)
+    distances = finite(np.abs(values[1:] - nlp.limits).min(axis=0))
+    extents = np.append(curvatures @ typical**2, distances)
     extents += np.bincount(rows, jacobian * typical[columns], len(values))
     is_small = (extents > 0) & (np.maximum(extents, slopes) < LEAST)
     row_scales = _power_of_two(np.where(is_small, 1 / extents, MOST / np.maximum(slopes, MOST)))
@@ -78,7 +79,9 @@ def _typical_sizes(
         np.minimum.at(beside, columns[is_own], terms[rows[is_own]] / jacobian[is_own])
         for part in nlp.parts:
             own = max(magnitudes[part].mean(), _median(beside[part]) / 2)
-            sizes[part] = np.maximum(magnitudes[part], own or sizes[part])
+            sizes[part] = np.maximum(
+                magnitudes[part], own if own > _LEFT_OVER * usual else sizes[part]
+            )
     return np.minimum(sizes, widths)
 
 

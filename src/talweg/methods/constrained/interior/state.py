@@ -140,7 +140,7 @@ def evaluate_rows(ip: Interior, address: int) -> None:
 
 @helper
 def differentiate(ip: Interior, order: int) -> bool:
-    """Evaluate the first derivatives, or the Lagrangian's Hessian. Return whether they are finite."""
+    """Evaluate the Jacobian or the Lagrangian's Hessian, and return whether it is finite."""
     P, V = point_at(ip, ip.point), vectors_of(ip)
     V[WEIGHTS, 0] = 0.0 if ip.is_restoring else V[ROW_SCALE, 0]
     for j in range(ip.m):

@@ -46,6 +46,7 @@ nav:
       - benchmarks.md
       - sizes.md
       - architecture.md
+      - platforms.md
       - wheel.md
 
 # With --strict, each of these fails the build.

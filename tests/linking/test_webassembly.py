@@ -9,8 +9,9 @@ from talweg.linking.portable import SYMBOL
 from talweg.linking.webassembly import WebAssembly
 
 
-def function(body):
+def function(body, declarations=""):
     text = f"""
+        {declarations}
         @table = internal constant [3 x i64] [i64 7, i64 1, i64 9]
         define i64 @{SYMBOL}(i64 %a, i64 %b) {{
           {body}
@@ -33,3 +34,12 @@ def test_a_call_that_the_code_generator_adds_is_refused():
         %result = bitcast double %y to i64"""
     with pytest.raises(Unsupported, match="calls round, from a library"):
         link(function(rounding), WebAssembly())
+
+
+@pytest.mark.parametrize("name", ["hypot", "_hypot"])
+def test_hypot_is_supplied_under_the_name_of_any_c_library(name):
+    length = f"""%x = bitcast i64 %a to double
+        %y = call double @{name}(double %x, double 1.0)
+        %result = bitcast double %y to i64"""
+    code = link(function(length, f"declare double @{name}(double, double)"), WebAssembly())
+    assert code.startswith(b"\0asm") and b"hypot" not in code

@@ -211,7 +211,13 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
 }
 """By the names of their ufuncs."""
 
-C_NAMES = {"pow": "power", "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh"}
+C_NAMES = {
+    "pow": "power",
+    "atan": "arctan",
+    "atan2": "arctan2",
+    "asinh": "arcsinh",
+    "_hypot": "hypot",  # On Windows.
+}
 """Those that kernels know by another name."""
 
 BEYOND_RANGE: dict[str, Callable[[Lanes], Lanes]] = {

@@ -259,3 +259,31 @@ def test_a_problem_is_solved_again_from_its_multipliers_after_an_update():
     np.testing.assert_allclose(warm.x, cold.x, atol=1e-8)
     problem.update(bounds=optimize.Bounds(-top / 2, top / 2))
     assert np.abs(problem.minimize(warm).x[80:]).max() == 0.15
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: x[0] ** 3 + np.sum(x[5:] ** 2),
+        lambda x: x[0] ** 3 + np.sum(x[1:9] ** 4) + np.sum(x[9:] ** 2),
+        lambda x: x[0] ** 5 + np.sum(x[1:] ** 4),
+    ],
+)
+def test_flatter_directions_do_not_hide_an_inflection(fun):
+    result = tw.minimize(fun, np.full(60, 0.5), constraints=LinearConstraint(np.eye(60), -1, 1))
+    assert result.success and result.fun == pytest.approx(-1)
+
+
+def test_a_curved_valley_of_minima_is_no_inflection():
+    rows = LinearConstraint(np.eye(60), -1, 1)
+    result = tw.minimize(lambda x: (x @ x - 1) ** 2, np.full(60, 0.5), constraints=rows)
+    assert result.success and result.method == "interior-point" and result.fun < 1e-20
+
+
+@pytest.mark.parametrize(
+    "fun", [lambda x: 1 + np.sum(1 / x), lambda x: 1 + 1 / x[0] + np.sum((x[1:] - 1) ** 2)]
+)
+def test_an_asymptote_followed_until_rounding_hides_it_is_no_minimum(fun):
+    rising = {"type": "ineq", "fun": lambda x: np.diff(x[1:])}
+    result = tw.minimize(fun, np.full(40, 2.0), bounds=(0.1, None), constraints=rising)
+    assert not result.success

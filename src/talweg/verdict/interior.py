@@ -6,11 +6,14 @@ They are tested with the method's own sparse matrices, in its scaled units, and 
 2. The inertia shows no negative curvature in the null space of the strongly active constraints.
 3. Along the flattest such direction, where the Hessian decides nothing, the Lagrangian does not
    fall at feasible points. It would at an inflection, or on the way to an unattained infimum.
+
+Where several directions are flat, the flattest may hide an inflection in another. That has negative
+curvature to one side, which `bent_neighbours` looks for.
 """
 
 import numpy as np
 
-from talweg.methods.constrained.interior.scaling import finite
+from talweg.methods.constrained.interior.scaling import MOST, finite
 from talweg.methods.constrained.interior.state import BOUND, GAP, ROUNDING, U, Y, Z
 from talweg.methods.constrained.interior.workspace import Workspace
 from talweg.methods.ldl.multifrontal import factorise, solve
@@ -32,15 +35,26 @@ _HELD = 1e30  # The curvature that stands for an active bound.
 _DELTA_C = 1e-12  # For active constraints that are dependent.
 
 
+def _random_steps(n: int) -> Floats:
+    """Return numbers of either sign, with magnitudes between a half and one."""
+    offsets = np.random.default_rng(0).random(n) - 0.5
+    return offsets + np.copysign(0.5, offsets)
+
+
 class Examiner:
-    """Tests the point of a workspace whose run has converged. That overwrites its factors."""
+    """Tests the point of a workspace whose run has converged. That overwrites its factors.
+
+    `first_sizes` are the typical sizes of the variables where the search began, unscaled.
+    """
 
     lower: Floats | None = None
     """A lower point that the tests have found, unscaled."""
     flat: Floats | None = None
     """A direction in which the minimum is not unique, unscaled."""
+    _is_singular = False
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, first_sizes: Floats) -> None:
+        self.first_sizes = first_sizes / workspace.scales
         self.workspace, self.nlp, self.ip = workspace, workspace.nlp, workspace.ip
         self.n, self.m = n, m = workspace.n, workspace.m
         P, self.bounds = workspace.point, workspace.vectors[BOUND : BOUND + 2, : n + m]
@@ -88,13 +102,11 @@ class Examiner:
 
     def is_minimum(self) -> bool:
         """Apply the tests. At a minimum, `x` moves onto its active bounds if that is feasible."""
-        ip, workspace = self.ip, self.workspace
+        ip = self.ip
         error = max(ip.primal_error, max(ip.dual_error, ip.mu) / ip.unit)
         if not (error <= KKT_TOLERANCE and self._is_smooth()):
             return False
-        hessian = self.nlp.hessian(self.variables, np.append(1.0, self.y) * workspace.row_scales)
-        hessian = finite(hessian * workspace.entry_scales[ip.hessian_start :])
-        workspace.entries[ip.hessian_start : ip.diagonal_start] = hessian
+        self._take_hessian(self.x)
         # The barrier's own curvature keeps the probes within the bounds.
         sigma = (self.z / self.gaps).sum(axis=0)
         self._factorise(sigma, ip.delta_w)
@@ -102,28 +114,60 @@ class Examiner:
             direction
         ):
             return False
-        # At a weakly active bound, the barrier's curvature is no larger than the function's own.
-        if not self._factorise(np.where(self.is_active, _HELD, sigma / STRONG), FLAT * ip.unit):
+        if not self._is_convex():
             return False
         self._snap()
         return self._is_feasible(self.values, self.tolerances())
 
+    def bent_neighbours(self) -> list[Floats]:
+        """Return points beside a degenerate minimum that have negative curvature, unscaled.
+
+        They prove nothing, since a curved valley has them too. A run from there decides.
+        """
+        # New scales hide that the curvature has vanished along with the slopes.
+        has_shrunk = (MOST * self.sizes < self.first_sizes)[: self.nlp.n].any()
+        if not (len(self.nlp.hessian_pattern.rows) and (self._is_singular or has_shrunk)):
+            return []
+        step = PROBES[1] * np.maximum(self.sizes, self.first_sizes) * _random_steps(self.n)
+        step = np.clip(step, *(self.gaps[:, : self.n].min(axis=0) * [[-0.5], [0.5]]))
+        step[self.is_active[: self.n]], bent = 0.0, []
+        for x in (self.x + step, self.x - step):
+            self._take_hessian(x)
+            if not self._is_convex():
+                bent.append(x * self.workspace.scales)
+        return bent
+
+    def _take_hessian(self, x: Floats) -> None:
+        ip, workspace = self.ip, self.workspace
+        weights = np.append(1.0, self.y) * workspace.row_scales
+        hessian = self.nlp.hessian(x * workspace.scales, weights)
+        hessian = finite(hessian * workspace.entry_scales[ip.hessian_start :])
+        workspace.entries[ip.hessian_start : ip.diagonal_start] = hessian
+
+    def _is_convex(self) -> bool:
+        """Whether the Hessian has no negative curvature along the strongly active constraints."""
+        # At a weakly active bound, the barrier's curvature is no larger than the function's own.
+        sigma = (self.z / self.gaps).sum(axis=0) / STRONG
+        return self._factorise(np.where(self.is_active, _HELD, sigma), FLAT * self.ip.unit)
+
     def _rises_along(self, direction: Floats) -> bool:
         """Whether the Lagrangian rises to both sides, or is level to both."""
         noise = self.noise
+        # Far beyond its first size, a variable that no longer matters has followed an asymptote.
+        has_run_off = (PROBES[1] * np.abs(direction) > MOST**2 * self.first_sizes).any()
         for length in PROBES:
             ends = [self._probe(sign * length * direction) for sign in (1, -1)]
             rises = np.array([rise for _, rise in ends])
             if (rises < -noise).any():
                 self.lower = ends[np.nanargmin(rises)][0] * self.workspace.scales
                 return False
-            if not (rises <= noise).any():
+            if (rises > noise).all() or not (has_run_off or (rises <= noise).any()):
                 return True
             if length == PROBES[1] and not (rises > noise).any():
                 self.flat = direction * self.workspace.scales
         is_asymptote = (rises > SIGNIFICANT * noise).any()
         is_plateau = self.ip.jacobian_start > 0 and not self.spans[0]  # As where all underflows.
-        return not (is_asymptote or is_plateau)
+        return not (is_asymptote or is_plateau or has_run_off)
 
     def is_pulled_up(self) -> Floats:
         """Return for each variable, even a fixed one, whether the Lagrangian falls as it rises."""
@@ -149,8 +193,7 @@ class Examiner:
 
     def _is_smooth(self) -> bool:
         """Whether differences confirm the Jacobian, as they do not at a ridge or a jump."""
-        offsets = np.random.default_rng(0).random(self.n) - 0.5
-        v = DIFFERENCE_STEP * self.sizes * (offsets + np.copysign(0.5, offsets))
+        v = DIFFERENCE_STEP * self.sizes * _random_steps(self.n)
         v[self.is_fixed[: self.n] | (self.gaps[:, : self.n].min(axis=0) < 1e4 * np.abs(v))] = 0.0
         change = np.bincount(self.rows, self.jacobian * v[self.columns], self.m + 1)
         reach = np.maximum(self._reaches(np.abs(v)), DIFFERENCE_STEP * self.sizes.min())
@@ -187,6 +230,7 @@ class Examiner:
             v = self._solve(v / np.abs(v).max(), 0.0)
             if not (growth := np.abs(v).max()) > 0:
                 return None
+        self._is_singular = bool(FLAT * growth * self.ip.unit > 1)
         is_steep = (
             SIGNIFICANT * PROBES[0] * growth * self.ip.unit < 1
         )  # Its quadratic term then outweighs a cubic one.

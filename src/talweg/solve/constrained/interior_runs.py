@@ -48,6 +48,8 @@ def _workspace(iterates: Iterates, nlp: NonlinearProgram) -> Workspace | None:
 class InteriorRuns:
     """Each run leaves its end as the latest of the `iterates`."""
 
+    _first_sizes = np.empty(0)
+
     def __init__(self, iterates: Iterates, workspace: Workspace) -> None:
         self.iterates, self.workspace, self.nlp = iterates, workspace, workspace.nlp
         self.solve, self.n, self.m = iterates.solve, self.nlp.n, iterates.constraints.size
@@ -88,6 +90,8 @@ class InteriorRuns:
             try:
                 if not workspace.prepare(z, start):
                     return Stop.UNDEFINED
+                if not len(self._first_sizes):
+                    self._first_sizes = workspace.typical_sizes * workspace.scales
                 method = _METHOD.on(addressof(workspace.ip), self.n)
                 run = Run(method, z[: self.n], Tolerances(maxiter=steps))
                 try:
@@ -122,18 +126,22 @@ class InteriorRuns:
                 and self.workspace.has_outgrown_scales()
             ):
                 stop = self._run_on(self.workspace.variables, keeps_scales=False)
+        is_surrounded = False  # Whether runs from beside the point have found nothing lower.
         for _ in range(MAX_ESCAPES):
             if stop is not Stop.ROUNDING:
                 return self._conclude_unbounded(None) if stop is Stop.UNBOUNDED else Ending.FAILED
             if self.nlp.accuracy:
                 break
             examiner, end, value = (
-                Examiner(self.workspace),
+                Examiner(self.workspace, self._first_sizes),
                 self.iterates.latest,
                 self.workspace.objective,
             )
             if examiner.is_minimum():
-                return examiner
+                if is_surrounded or not (starts := examiner.bent_neighbours()):
+                    return examiner
+                stop, is_surrounded = self._run_from_beside(examiner, starts)
+                continue
             if examiner.lower is None and not self.workspace.ip.delta_w:
                 break
             multipliers = end.multipliers
@@ -149,6 +157,19 @@ class InteriorRuns:
                 self.iterates.note_run(end.run, multipliers)
                 break
         return Ending.CONVERGED
+
+    def _run_from_beside(self, examiner: Examiner, starts: list[Floats]) -> tuple[Stop, bool]:
+        """Run from each start until one ends lower. Return also whether it had to come back."""
+        z, warm = examiner.variables, Start(self.workspace.duals, _WEAK_MU)
+        lower = self.workspace.objective - examiner.noise / self.workspace.row_scales[0]
+        for start in starts:
+            stop, iterates = self._run(start, FIRST_STEPS, warm), self.iterates
+            if stop is Stop.UNBOUNDED or (
+                self.workspace.objective < lower
+                and (stop is Stop.ROUNDING or iterates.constraints.hold_at(iterates.latest.run.x))
+            ):
+                return stop, False
+        return self._run(z, FIRST_STEPS, warm), True
 
     def _is_tight(self, examiner: Examiner) -> bool:
         """Whether the user's own functions are as good at the point as their relaxation is."""

@@ -281,7 +281,12 @@ def test_a_curved_valley_of_minima_is_no_inflection():
 
 
 @pytest.mark.parametrize(
-    "fun", [lambda x: 1 + np.sum(1 / x), lambda x: 1 + 1 / x[0] + np.sum((x[1:] - 1) ** 2)]
+    "fun",
+    [
+        lambda x: 1 + np.sum(1 / x),
+        lambda x: 1 + 1 / x[0] + np.sum((x[1:] - 1) ** 2),
+        lambda x: 1 + np.exp(-x[0]) + np.sum((x[5:] - 1) ** 2),
+    ],
 )
 def test_an_asymptote_followed_until_rounding_hides_it_is_no_minimum(fun):
     rising = {"type": "ineq", "fun": lambda x: np.diff(x[1:])}

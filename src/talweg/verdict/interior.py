@@ -8,7 +8,8 @@ They are tested with the method's own sparse matrices, in its scaled units, and 
    fall at feasible points. It would at an inflection, or on the way to an unattained infimum.
 
 Where several directions are flat, the flattest may hide an inflection in another. That has negative
-curvature to one side, which `bent_neighbours` looks for.
+curvature to one side, which `bent_neighbours` looks for. It may also hide an asymptote, to which
+the Newton step points.
 """
 
 import numpy as np
@@ -114,6 +115,10 @@ class Examiner:
             direction
         ):
             return False
+        if (flat := self.flat) is not None and (direction := self._newton_direction()) is not None:
+            if not self._rises_along(direction):
+                return False
+            self.flat = flat
         if not self._is_convex():
             return False
         self._snap()
@@ -235,6 +240,14 @@ class Examiner:
             SIGNIFICANT * PROBES[0] * growth * self.ip.unit < 1
         )  # Its quadratic term then outweighs a cubic one.
         return None if is_steep else v / np.abs(v / self.sizes).max()
+
+    def _newton_direction(self) -> Floats | None:
+        """Return it at the size of the variables, if the step is long, as along an asymptote."""
+        if not len(self.nlp.hessian_pattern.rows):
+            return None
+        step = self._solve(-np.bincount(self.columns, self.jacobian * (self.rows == 0), self.n), 0)
+        length = np.abs(step / self.sizes).max()
+        return step / length if length > PROBES[0] else None
 
     def _project(self, x: Floats, targets: Floats) -> tuple[Floats, Floats]:
         """Return a point near x whose active rows have these values, and all its values."""

@@ -102,3 +102,14 @@ def test_concave_kinks_and_jumps_stay_as_they_are():
         lambda x: np.sum((x + 0.5) ** 2 + np.where(x > 0, 3 + x, 0)), [-0.2], **setup
     )
     assert jump.success and jump.fun == pytest.approx(0, abs=1e-16)
+
+
+def test_a_kink_that_is_reached_without_a_slope_is_crossed():
+    y = np.linspace(-2, 2, 40)
+    result = tw.minimize(
+        lambda x: np.sum((np.maximum(x, 0) - y) ** 2 + 0.1 * x * x),
+        np.full(40, -0.5),
+        constraints={"type": "ineq", "fun": lambda x: 9 - x * x},
+    )
+    assert result.success
+    np.testing.assert_allclose(result.x, np.maximum(y, 0) / 1.1, atol=1e-5)

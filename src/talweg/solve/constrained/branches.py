@@ -9,7 +9,8 @@ import numpy as np
 
 from talweg.native.kernel import Floats
 from talweg.problem.nlp.program import NonlinearProgram
-from talweg.verdict.interior import Examiner
+from talweg.verdict.interior import PROBES, Examiner
+from talweg.verdict.thresholds import VISIBLE
 
 MAX_ROUNDS = 200
 MAX_ENUMERATED = 4
@@ -51,7 +52,10 @@ class Branches:
         if not is_fixed.any():
             return False
         is_pulled = (is_fixed & examiner.is_pulled_up()[self._pairs]).any(axis=0)
-        pulled = np.flatnonzero(is_pulled & examiner.is_active[self._pairs].all(axis=0))
+        # A part that nothing presses on zero ends only near it, held off by the barrier.
+        is_near = examiner.x <= PROBES[0] * examiner.sizes
+        is_at_kink = (examiner.is_active[: examiner.n] | is_near)[self._pairs].all(axis=0)
+        pulled = np.flatnonzero(is_pulled & is_at_kink)
         if not len(pulled):
             return False
         scale, self._rounds = examiner.workspace.row_scales[0], self._rounds + 1
@@ -62,7 +66,8 @@ class Branches:
             self._trials > 2 ** min(len(self._doubtful), MAX_ENUMERATED)
             or self._rounds > MAX_ROUNDS
         ):
-            self.is_settled = self._rounds <= MAX_ROUNDS
+            is_as_low = value <= self._lowest + VISIBLE * examiner.noise / scale
+            self.is_settled = is_as_low and self._rounds <= MAX_ROUNDS
             return False
         if self._trials > 1 and len(self._doubtful) <= MAX_ENUMERATED:  # A Gray code visits all.
             step = self._trials - 1

@@ -292,3 +292,11 @@ def test_an_asymptote_followed_until_rounding_hides_it_is_no_minimum(fun):
     rising = {"type": "ineq", "fun": lambda x: np.diff(x[1:])}
     result = tw.minimize(fun, np.full(40, 2.0), bounds=(0.1, None), constraints=rising)
     assert not result.success
+
+
+def test_linear_rows_that_conflict_need_no_other_starts(monkeypatch):
+    monkeypatch.delattr("talweg.solve.constrained.search.ConstrainedSearch.restore_feasibility")
+    rows = [{"type": "ineq", "fun": lambda x: x - 1}, LinearConstraint(np.eye(40)[3], ub=0.5)]
+    result = tw.minimize(lambda x: x @ x, np.zeros(40), constraints=rows)
+    assert result.verdict == "infeasible"
+    assert "constraints[0][3] and constraints[1] cannot" in result.message

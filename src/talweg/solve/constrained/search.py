@@ -76,6 +76,21 @@ class ConstrainedSearch(Iterates):
             e.objective.traced and e.path.translation.is_piecewise for e in everyone
         )
 
+    def has_linear_conflict(self) -> bool:
+        """Whether the rows at fault are linear, so that they contradict each other everywhere."""
+        constraints, rows, x = self.constraints, self.latest.at_fault, self.latest.run.x
+        is_smooth = all(
+            row.objective.traced and row.is_branchless and not row.path.translation.is_piecewise
+            for row in constraints.evaluators
+        )
+        if not (rows and is_smooth):
+            return False
+        here, *others = (
+            constraints.jacobian(z)[rows] for z in (x, self.x0, self.perturbed(self.x0, 1))
+        )
+        # A row without any slope may only have underflowed.
+        return bool(here.any(axis=1).all() and all((here == other).all() for other in others))
+
     def search_interior(self, x: Floats, only_kinks: bool = False, is_near: bool = False) -> Ending:
         """Search by the interior-point method. If that fails, the latest iterate stays as it is."""
         from talweg.solve.constrained.interior_search import search_interior

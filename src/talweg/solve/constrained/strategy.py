@@ -100,7 +100,7 @@ def _switch_to_interior(search: ConstrainedSearch, x0: Floats) -> Ending:
 
 def _finds_feasible_point(search: ConstrainedSearch) -> bool:
     """Whether other starts disprove a local infeasibility. If so, search from the point found."""
-    if len(search.x0) > MAX_RESTORED:
+    if len(search.x0) > MAX_RESTORED or search.has_linear_conflict():
         return False
     x, is_infeasible = search.restore_feasibility(search.latest.run.x.copy())
     if not is_infeasible:

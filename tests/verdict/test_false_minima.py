@@ -216,3 +216,12 @@ def test_a_redundant_black_box_is_probed_only_nearby():
 
     result = tw.minimize(redundant, np.zeros(3), options={"trace": False})
     assert result.success and result.finding.undetermined and np.abs(seen).max() < 5
+
+
+def test_jumps_on_every_side_of_the_start_are_not_taken_for_noise():
+    y = np.random.default_rng(1).standard_normal(40)
+
+    def fixed_costs(x):
+        return np.sum((x - y) ** 2) + np.where(x > 0, 1 + x, 0).sum()
+
+    assert not tw.diagnose(fixed_costs, np.zeros(40)).success

@@ -67,7 +67,10 @@ def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats, is_smoot
         if math.isnan(height + nearby):  # The domain may end on that side.
             opposite = _displace(model, x, -GROWTH * FD_STEP, model.lowest)
             nearby = noise_at(model, model.lowest, opposite)
-        noise = min(noise, max(GROWTH * nearby, _ulp_change(model, x, f)))
+        last_bits = _ulp_change(model, x, f)
+        if last_bits > GROWTH * nearby and _ulp_change(model, x, f, CLEAR) < 2 * last_bits:
+            last_bits = 0.0  # A change that does not grow with the step is a jump to every side.
+        noise = min(noise, max(GROWTH * nearby, last_bits))
         info.is_noisy = noise > max(info.rounding, CLEAR * EPS * abs(f))
     info.noise = max(noise, info.least_noise, model.objective.precision * abs(f))
     is_pole = _is_rounded_pole(model, nearby) or _is_log_singularity(model, nearby)
@@ -127,12 +130,12 @@ def _place(model: LocalModel, start: Floats, own: float, t: float) -> None:
 
 
 @helper
-def _ulp_change(model: LocalModel, z: Floats, f: float) -> float:
+def _ulp_change(model: LocalModel, z: Floats, f: float, ulps: float = 1.0) -> float:
     """Return how much the value changes when the variables change in their last bits."""
     change = 0.0
     for seed in range(2):
         least = math.inf  # Of the two sides, one may lie beyond a jump.
-        for side in (-2 * EPS, 2 * EPS):
+        for side in (-2 * EPS * ulps, 2 * EPS * ulps):
             for i in range(len(z)):
                 size = abs(z[i]) or FD_STEP * typical(model.x0[i])  # Zero gets the bits of a probe.
                 model.point[i] = z[i] + side * size * nonzero(i, seed)

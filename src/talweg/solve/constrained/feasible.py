@@ -31,7 +31,7 @@ from talweg.verdict.finding import Finding, Point
 from talweg.verdict.iterate import Iterate
 from talweg.verdict.local_model import Outcome, work_length
 from talweg.verdict.piecewise_constant import PiecewiseConstant
-from talweg.verdict.thresholds import SIGNIFICANT, TINY, VISIBLE
+from talweg.verdict.thresholds import CLEAR, SIGNIFICANT, TINY, VISIBLE
 from talweg.verdict.verdict import Test, Verdict
 
 SOFT, STIFF = 1e2, 1e5
@@ -155,6 +155,16 @@ def _judge_lagrangian(iterate: Iterate, stiffness: float, descent: float) -> Fin
         finding.nearest = Point(finding.nearest.x[:n], finding.nearest.value)
     if finding.direction is not None:
         finding.direction = finding.direction[:n]
+    if finding.is_pole and not _has_pole(iterate):  # The penalty of a constraint that jumps.
+        finding.verdict, finding.is_pole = Verdict.UNVERIFIED, False
     if finding.outcome == Outcome.CONSTANT and not finding.stepped and not run.gradient.any():
         finding.verdict = Verdict.MINIMUM  # A constant objective asks only for feasibility.
     return finding
+
+
+def _has_pole(iterate: Iterate) -> bool:
+    """Whether the last digits of the variables account for much of the objective's own value."""
+    run, evaluator = iterate.run, iterate.evaluator
+    with evaluator.probing():
+        values = [evaluator.value(iterate.inside(run.x * (1 + t * CLEAR * EPS))) for t in (1, -1)]
+    return not np.abs(np.subtract(values, run.value)).max() <= math.sqrt(EPS) * abs(run.value)

@@ -269,3 +269,44 @@ def test_variables_in_very_different_units(large):
     result = tw.minimize(lambda x: misfit(x / units), units, constraints=rising)
     assert result.success and result.method == "interior-point"
     np.testing.assert_allclose(result.x / units, ISOTONIC, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: x[0] ** 3 + np.sum(x[5:] ** 2),
+        lambda x: x[0] ** 3 + np.sum(x[1:9] ** 4) + np.sum(x[9:] ** 2),
+        lambda x: x[0] ** 5 + np.sum(x[1:] ** 4),
+    ],
+)
+def test_flatter_directions_do_not_hide_an_inflection(fun):
+    result = tw.minimize(fun, np.full(60, 0.5), constraints=LinearConstraint(np.eye(60), -1, 1))
+    assert result.success and result.fun == pytest.approx(-1)
+
+
+def test_a_curved_valley_of_minima_is_no_inflection():
+    rows = LinearConstraint(np.eye(60), -1, 1)
+    result = tw.minimize(lambda x: (x @ x - 1) ** 2, np.full(60, 0.5), constraints=rows)
+    assert result.success and result.method == "interior-point" and result.fun < 1e-20
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: 1 + np.sum(1 / x),
+        lambda x: 1 + 1 / x[0] + np.sum((x[1:] - 1) ** 2),
+        lambda x: 1 + np.exp(-x[0]) + np.sum((x[5:] - 1) ** 2),
+    ],
+)
+def test_an_asymptote_followed_until_rounding_hides_it_is_no_minimum(fun):
+    rising = {"type": "ineq", "fun": lambda x: np.diff(x[1:])}
+    result = tw.minimize(fun, np.full(40, 2.0), bounds=(0.1, None), constraints=rising)
+    assert not result.success
+
+
+def test_linear_rows_that_conflict_need_no_other_starts(monkeypatch):
+    monkeypatch.delattr("talweg.solve.constrained.search.ConstrainedSearch.restore_feasibility")
+    rows = [{"type": "ineq", "fun": lambda x: x - 1}, LinearConstraint(np.eye(40)[3], ub=0.5)]
+    result = tw.minimize(lambda x: x @ x, np.zeros(40), constraints=rows)
+    assert result.verdict == "infeasible"
+    assert "constraints[0][3] and constraints[1] cannot" in result.message

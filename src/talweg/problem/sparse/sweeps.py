@@ -24,9 +24,9 @@ _UNSEEN, _DEAD = -1, -2
 class Schedule(Structure):
     """What a kernel needs of `Sweeps`. All but the counts are addresses."""
 
-    _fields_ = tuple(
-        (name, c_int64)
-        for name in "vertex_count edge_count row_count is_lower starts sources places ends visits".split()
+    _fields_ = (
+        *((name, c_int64) for name in "vertex_count edge_count row_count is_lower".split()),
+        *((name, c_int64) for name in "starts sources places ends visits".split()),
     )
 
 

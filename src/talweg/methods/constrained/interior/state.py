@@ -62,10 +62,8 @@ class Interior(Structure):
         ),
         ("filter_sizes", c_int64 * 2),  # of the regular phase and of the restoration phase
         *((name, c_int64) for name in "watchdog shortened idle singular_run restorations".split()),
-        *(
-            (name, c_double)
-            for name in "mu shift least_shift max_multiplier unit regular_mu least_mu accuracy".split()
-        ),
+        *((name, c_double) for name in "mu regular_mu least_mu accuracy unit".split()),
+        *((name, c_double) for name in "shift least_shift max_multiplier".split()),
         *((name, c_double) for name in "delta_w last_delta_w delta_c".split()),
         *((name, c_double) for name in "theta phi slope theta_min theta_max leeway".split()),
         *((name, c_double) for name in "watched_theta watched_phi watched_slope".split()),

@@ -1,6 +1,5 @@
 """`minimize_many`, against `minimize` on each problem."""
 
-import _thread
 import math
 import pickle
 import threading
@@ -17,6 +16,7 @@ import talweg as tw
 from talweg.batch import outcomes
 from talweg.batch.rows import BatchedArray
 from talweg.lab.functions import FUNCTIONS, himmelblau, rosenbrock
+from tests.support.interrupts import ctrl_c_after
 
 METHODS = {
     "default": None,
@@ -295,11 +295,8 @@ def test_the_limit_of_time_holds_for_the_whole_batch():
 def test_ctrl_c_ends_every_thread_and_keeps_what_is_done(maxiter):
     starts, before = starts_in(rosenbrock, 10**6), threading.active_count()
     tw.minimize_many(rosenbrock, starts[:2], options=SHORT, **ENDLESS)
-    timer = threading.Timer(0.3, _thread.interrupt_main)
-    timer.start()
-    with pytest.raises(KeyboardInterrupt) as caught:
+    with ctrl_c_after(0.3) as caught:
         tw.minimize_many(rosenbrock, starts, options={"maxiter": maxiter}, **ENDLESS)
-    timer.join()
     assert threading.active_count() == before
     assert caught.value.result.verdict[-1] == "interrupted"
     assert ("budget" in caught.value.result.counts) == (maxiter == 10**4)

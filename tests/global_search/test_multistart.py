@@ -1,9 +1,7 @@
 """`multistart`, on functions whose minima are known."""
 
-import _thread
 import json
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -13,6 +11,7 @@ import talweg as tw
 from talweg.cli import main
 from talweg.global_search.grouping import group
 from talweg.lab.functions import ackley, himmelblau, rastrigin, well
+from tests.support.interrupts import ctrl_c_after
 
 SQUARE = [(-5, 5), (-5, 5)]
 
@@ -168,8 +167,7 @@ def test_groups_are_the_clusters_that_made_the_points():
 def test_ctrl_c_leaves_the_best_so_far():
     box = [(-4, 6)] * 6
     tw.multistart(rastrigin, box, hops=0)
-    threading.Timer(0.5, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt) as caught:
+    with ctrl_c_after(0.5) as caught:
         tw.multistart(rastrigin, box, hops=10**9)
     assert "cut short" in caught.value.result.message
     assert caught.value.result.fun <= caught.value.result.minima[0].fun + 1e-12

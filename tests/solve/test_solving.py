@@ -1,9 +1,7 @@
 """What surrounds any search: callbacks, history, limits and Ctrl-C."""
 
-import _thread
 import io
 import sys
-import threading
 import time
 
 import numpy as np
@@ -17,6 +15,7 @@ from talweg.solve.assessment import assess
 from talweg.solve.inputs import read_function
 from talweg.solve.settings import read_settings
 from talweg.solve.solving import Solve
+from tests.support.interrupts import ctrl_c_after
 
 ENDLESS = {"method": tw.RMSprop(lr=0.01), "options": {"gtol": 0, "maxiter": np.inf}}
 
@@ -114,8 +113,7 @@ def test_maxtime_ends_a_native_search():
 def test_ctrl_c_comes_out_with_the_result_so_far():
     problem = tw.Problem(bowl.fun, [5, 5])
     problem.minimize(method=ENDLESS["method"], options={"maxiter": 1})
-    threading.Timer(0.2, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt) as caught:
+    with ctrl_c_after(0.2) as caught:
         problem.minimize(**ENDLESS)
     result = caught.value.result
     assert result.verdict == "interrupted" and result.nit > 0

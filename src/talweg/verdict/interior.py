@@ -243,7 +243,7 @@ class Examiner:
 
     def _flattest_direction(self) -> Floats | None:
         """Return it by inverse iteration, at the size of the variables, unless all are steep."""
-        v: Floats = np.random.default_rng(1).standard_normal(self.n)
+        v = np.asarray(np.random.default_rng(1).standard_normal(self.n))
         for _ in range(2):
             v = self._solve(v / np.abs(v).max(), 0.0)
             if not (growth := np.abs(v).max()) > 0:
@@ -257,7 +257,8 @@ class Examiner:
         """Return it at the size of the variables, if the step is long, as along an asymptote."""
         if not len(self.nlp.hessian_pattern.rows):
             return None
-        step = self._solve(-np.bincount(self.columns, self.jacobian * (self.rows == 0), self.n), 0)
+        gradient = np.bincount(self.columns, self.jacobian * (self.rows == 0), self.n)
+        step = self._solve(-gradient.astype(float), 0.0)
         length = np.abs(step / self.sizes).max()
         return step / length if length > PROBES[0] else None
 

@@ -13,6 +13,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
 from talweg.problem.constraints.lagrangian import Lagrangian
+from talweg.problem.evaluator import Derivatives
 from talweg.solve.constrained.iterates import Ending, Iterates
 from talweg.solve.policy import find_minimum
 from talweg.solve.settings import Settings
@@ -50,7 +51,12 @@ class ConstrainedSearch(Iterates):
         may_use_sqp = named is not LBFGS and n <= MAX_SQP and n * m <= 5e7
         prefers_sqp = n <= EASY_SQP or np.count_nonzero(np.equal(*constraints.limits)) >= n / 4
         self.uses_sqp = named is SQP or (may_use_sqp and prefers_sqp)
-        self.suits_interior = named is not LBFGS and suits_interior_point(n, m)
+        self.suits_interior = (
+            suits_interior_point(n, m)
+            and named is not LBFGS
+            and not constraints.are_differenced
+            and self.evaluator.derivatives is not Derivatives.DIFFERENCES
+        )
         self.is_dense = suits_lagrangian(n, m, self.evaluator.work)
         self.uses_interior = solve.settings.names_interior_point or (
             self.suits_interior

@@ -26,7 +26,7 @@ from talweg.solve.sizes import FEW_KINKED, MAX_RESTORED, patience_with_sqp
 from talweg.solve.solving import CUT_SHORT, Solve, at_most, cut_short
 from talweg.solve.tolerance import DIGITS, SOLVERS_ROUNDING, is_early
 from talweg.verdict.constrained import ConstrainedFinding
-from talweg.verdict.finding import Finding
+from talweg.verdict.finding import UNJUDGED, Finding
 from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
@@ -54,6 +54,7 @@ def find_constrained_minimum(
 
 
 def _search_from(search: ConstrainedSearch, x: Floats) -> tuple[Run, ConstrainedFinding]:
+    """Run the first choice of method, then the second if there is one, and then recover."""
     tolerances, ending = search.solve.settings.tolerances, Ending.UNSUITED
     is_interior = search.uses_interior
     if is_interior:
@@ -64,12 +65,9 @@ def _search_from(search: ConstrainedSearch, x: Floats) -> tuple[Run, Constrained
     if ending in _NO_ANSWER:
         may_switch = not is_interior and search.uses_sqp
         is_hasty = may_switch and (search.suits_interior or search.may_have_kinks)
-        search.search(
-            x,
-            at_most(tolerances, patience_with_sqp(len(x), search.may_have_kinks))
-            if is_hasty
-            else tolerances,
-        )
+        if is_hasty:
+            tolerances = at_most(tolerances, patience_with_sqp(len(x), search.may_have_kinks))
+        search.search(x, tolerances)
         if is_strict_minimum(search.latest):
             return _conclude(search, Verdict.MINIMUM)
         if is_hasty:
@@ -299,7 +297,7 @@ def _conclude(
 ) -> tuple[Run, ConstrainedFinding]:
     named, remarks = search.solve.settings.method, search.remarks
     ran = search.latest.run.method
-    if named is not None and named.name != ran.name:
+    if named is not None and named.name != ran.name and verdict not in UNJUDGED:
         if type(named) is SQP or search.solve.settings.names_interior_point:
             remarks.append(f"The method {named.name} did not get there, so {ran.name} took over.")
         elif type(named) is not LBFGS:

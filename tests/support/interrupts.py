@@ -1,0 +1,30 @@
+"""Ctrl-C, as a user presses it."""
+
+import _thread
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+_AGAIN = 5.0  # Seconds. Python drops an interrupt that lands in a finaliser.
+
+
+@contextmanager
+def ctrl_c_after(seconds):
+    """Press Ctrl-C until the block ends by it, and yield what `pytest.raises` does."""
+    has_ended = threading.Event()
+
+    def press():
+        wait = seconds
+        while not has_ended.wait(wait):
+            _thread.interrupt_main()
+            wait = _AGAIN
+
+    thread = threading.Thread(target=press)
+    thread.start()
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            yield caught
+    finally:
+        has_ended.set()
+        thread.join()

@@ -138,7 +138,7 @@ def _check_at(evaluator, objective, x, v, second_order):
     np.testing.assert_allclose(g @ v, expected, 0, allowed, err_msg="slope")
     if not second_order:
         return
-    product = pointwise.hessian_times(evaluator, x, v)
+    product = pointwise.hessian_times(evaluator, x, v, x)
     allowed += SLOPE_ERROR * np.nan_to_num(abs(product), posinf=0).max()
     expected = slope(gradient, x, v, allowed / 4, STEPS)
     np.testing.assert_allclose(product, expected, 0, allowed, err_msg="curvature")

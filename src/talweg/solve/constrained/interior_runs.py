@@ -48,6 +48,8 @@ def _workspace(iterates: Iterates, nlp: NonlinearProgram) -> Workspace | None:
 class InteriorRuns:
     """Each run leaves its end as the latest of the `iterates`."""
 
+    _first_sizes = np.empty(0)
+
     def __init__(self, iterates: Iterates, workspace: Workspace) -> None:
         self.iterates, self.workspace, self.nlp = iterates, workspace, workspace.nlp
         self.solve, self.n, self.m = iterates.solve, self.nlp.n, iterates.constraints.size
@@ -88,11 +90,11 @@ class InteriorRuns:
             try:
                 if not workspace.prepare(z, start):
                     return Stop.UNDEFINED
+                if not len(self._first_sizes):
+                    self._first_sizes = workspace.typical_sizes * workspace.scales
                 method = _METHOD.on(addressof(workspace.ip), self.n)
-                run, last = (
-                    Run(method, self.iterates.x0, Tolerances(maxiter=steps)),
-                    self.iterates.latest.run,
-                )
+                run = Run(method, self.iterates.x0, Tolerances(maxiter=steps))
+                last = self.iterates.latest.run
                 run.move(last.x, last.value)  # Which is the result if a limit comes before a step.
                 self.nlp.report_counts()
                 try:
@@ -128,20 +130,21 @@ class InteriorRuns:
                 and self.workspace.has_outgrown_scales()
             ):
                 stop = self._run_on(self.workspace.variables, keeps_scales=False)
+        is_surrounded = False  # Whether runs from beside the point have found nothing lower.
         for _ in range(MAX_ESCAPES):
             if stop is not Stop.ROUNDING:
                 return self._conclude_unbounded(None) if stop is Stop.UNBOUNDED else Ending.FAILED
             if self.nlp.accuracy:
                 break
-            examiner, end, value = (
-                Examiner(self.workspace),
-                self.iterates.latest,
-                self.workspace.objective,
-            )
+            examiner = Examiner(self.workspace, self._first_sizes)
+            end, value = self.iterates.latest, self.workspace.objective
             is_minimum = examiner.is_minimum()
             self.nlp.report_counts()
             if is_minimum:
-                return examiner
+                if is_surrounded or not (starts := examiner.bent_neighbours()):
+                    return examiner
+                stop, is_surrounded = self._run_from_beside(examiner, starts)
+                continue
             if examiner.lower is None and not self.workspace.ip.delta_w:
                 break
             multipliers = end.multipliers
@@ -157,6 +160,19 @@ class InteriorRuns:
                 self.iterates.note_run(end.run, multipliers)
                 break
         return Ending.CONVERGED
+
+    def _run_from_beside(self, examiner: Examiner, starts: list[Floats]) -> tuple[Stop, bool]:
+        """Run from each start until one ends lower. Return also whether it had to come back."""
+        z, warm = examiner.variables, Start(self.workspace.duals, _WEAK_MU)
+        lower = self.workspace.objective - examiner.noise / self.workspace.row_scales[0]
+        for start in starts:
+            stop, iterates = self._run(start, FIRST_STEPS, warm), self.iterates
+            if stop is Stop.UNBOUNDED or (
+                self.workspace.objective < lower
+                and (stop is Stop.ROUNDING or iterates.constraints.hold_at(iterates.latest.run.x))
+            ):
+                return stop, False
+        return self._run(z, FIRST_STEPS, warm), True
 
     def _is_tight(self, examiner: Examiner) -> bool:
         """Whether the user's own functions are as good at the point as their relaxation is."""

@@ -68,8 +68,8 @@ def run(objective: int, x: Floats, g: Floats, x0: Floats, work: Floats, is_smoot
             opposite = _displace(model, x, -GROWTH * FD_STEP, model.lowest)
             nearby = noise_at(model, model.lowest, opposite)
         last_bits = _ulp_change(model, x, f)
-        if last_bits > GROWTH * nearby and _ulp_change(model, x, f, CLEAR) < 2 * last_bits:
-            last_bits = 0.0  # A change that does not grow with the step is a jump to every side.
+        if last_bits > GROWTH * nearby and _jumps_to_every_side(model, last_bits):
+            last_bits = 0.0
         noise = min(noise, max(GROWTH * nearby, last_bits))
         info.is_noisy = noise > max(info.rounding, CLEAR * EPS * abs(f))
     info.noise = max(noise, info.least_noise, model.objective.precision * abs(f))
@@ -142,6 +142,18 @@ def _ulp_change(model: LocalModel, z: Floats, f: float, ulps: float = 1.0) -> fl
             least = min(least, abs(evaluate(model, model.point, model.gradient, False) - f))
         change = max(change, least if least < math.inf else 0.0)
     return change
+
+
+@helper
+def _jumps_to_every_side(model: LocalModel, last_bits: float) -> bool:
+    """Whether the change in the last bits of x does not grow with the step, in a sloping function.
+
+    `model.lowest` is a point nearby. A piecewise constant function has tests of its own.
+    """
+    if not _ulp_change(model, model.x, model.info.value, CLEAR) < 2 * last_bits:
+        return False
+    beside = evaluate(model, model.lowest, model.gradient, False)
+    return _ulp_change(model, model.lowest, beside, 1 / math.sqrt(EPS)) > 0
 
 
 @helper

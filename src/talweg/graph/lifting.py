@@ -21,6 +21,7 @@ from talweg.graph.movement import (
     SCATTER,
     TAKE,
     VIEW,
+    broadcast_to,
     differences,
     flat,
     join,
@@ -150,7 +151,8 @@ def pressures(y: Node, x: Node, kinks: Sequence[Node], weights: Node) -> tuple[N
         jump = y.graph.constant(0.0)
         if (switch := _as_switch(kink, active)) is not None:
             ends = [
-                switch.branch(a, _spread(switch.threshold, switch.argument)) for a in switch[2:]
+                switch.branch(a, broadcast_to(switch.threshold, switch.argument.shape))
+                for a in switch[2:]
             ]
             jump = sum_to(abs(ends[0] - ends[1]), ())
         jumps.append(jump)
@@ -176,13 +178,18 @@ def _is_kink(node: Node, active: set[Node]) -> bool:
     return node.op is LARGEST or name in ("absolute", "maximum", "minimum")
 
 
+def bare_condition(mask: Node) -> Node:
+    """Return a condition without the tests `!= 0` that have turned it into a truth value."""
+    while mask.op.name == "not_equal" and mask.operands[1].detail == 0:
+        mask = mask.operands[0]
+    return mask
+
+
 def _compared(node: Node) -> tuple[Node, ...]:
     """Return the smaller and the larger side of the condition of a `where`, if it compares."""
     if node.op.name != "where":
         return ()
-    condition = node.operands[0]
-    while condition.op.name == "not_equal" and condition.operands[1].detail == 0:
-        condition = condition.operands[0]
+    condition = bare_condition(node.operands[0])
     return condition.operands if condition.op.name in ("less", "less_equal") else ()
 
 
@@ -208,10 +215,6 @@ def _as_switch(node: Node, active: set[Node]) -> Switch | None:
             seen.add(inner)
             worklist += inner.operands
     return switch if switch.argument.shape == node.shape else None
-
-
-def _spread(a: Node, like: Node) -> Node:
-    return a + a.graph.constant(0.0, like.shape)
 
 
 def _operands(node: Node, active: set[Node], sums: Collection[Node]) -> Sequence[Node]:
@@ -255,7 +258,7 @@ class _Lifter:
         for node in _reached(y, self.x, chosen):
             inner = {a: new.get(a, a) for a in _operands(node, active, chosen)}
             if node in chosen:
-                new[node] = _spread(self._lift(node, active, inner), node)
+                new[node] = broadcast_to(self._lift(node, active, inner), node.shape)
             elif (switch := _as_switch(node, active)) is not None:
                 new[node] = switch.branch(node, inner[switch.argument])
             else:
@@ -265,7 +268,7 @@ class _Lifter:
     def _lift(self, node: Node, active: set[Node], inner: Mapping[Node, Node]) -> Node:
         name, operands = node.op.name, [inner.get(a, a) for a in node.operands]
         if (switch := _as_switch(node, active)) is not None:
-            edge = _spread(switch.threshold, node)
+            edge = broadcast_to(switch.threshold, node.shape)
             p, n = self.split(node, inner[switch.argument], switch.threshold)
             below = switch.branch(switch.below, edge - n) - switch.branch(switch.below, edge)
             return switch.branch(switch.above, edge + p) + below

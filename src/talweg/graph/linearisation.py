@@ -58,6 +58,13 @@ class _Tangent(NamedTuple):
     factor: Node
 
 
+def base_of(node: Node) -> Node:
+    """Return the array that a node views, or the node itself if it is no view."""
+    while node.op is VIEW:
+        node = node.operands[0]
+    return node
+
+
 def structural_data(outputs: Iterable[Node], variables: Sequence[Node]) -> list[Node]:
     """Return the inactive arrays on which the pattern depends.
 
@@ -72,8 +79,7 @@ def structural_data(outputs: Iterable[Node], variables: Sequence[Node]) -> list[
         else:
             operands = node.operands[:1] if node.op.name == "where" and node.size > 1 else ()
         for operand in operands:
-            while operand.op is VIEW:
-                operand = operand.operands[0]
+            operand = base_of(operand)
             if not operand.varies and operand.op not in (CONSTANT, LITERAL):
                 found[operand] = None
     return list(found)
@@ -216,9 +222,7 @@ class _Builder:
 
     def _values(self, node: Node) -> np.ndarray | None:
         """Return the values of a node, if they are known to stay as they are."""
-        base = node
-        while base.op is VIEW:
-            base = base.operands[0]
+        base = base_of(node)
         if base.op.name == "index" and base.operands[0].op is LITERAL:
             values = self.graph.literals[base.operands[0].detail].clip(0, base.operands[1].detail)
         elif base.op in (CONSTANT, LITERAL):

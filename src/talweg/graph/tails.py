@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from talweg.graph.lifting import bare_condition
 from talweg.graph.movement import ASSEMBLE, TAKE, VIEW, Place, reshape, sum_to, take
 from talweg.graph.nested.bodies import substitute
 from talweg.graph.node import CONSTANT, Node, ancestors
@@ -39,7 +40,9 @@ def with_tails_as_kinks(y: Node) -> tuple[Node, list[Tail]]:
         new[total] = reshape(sign * tail_sum, total.shape)
         if terms.op.name == "where":  # A mean divides by the size of the mask.
             counts = [
-                other for other in totals if _bare(other.operands[0]) is _bare(terms.operands[0])
+                other
+                for other in totals
+                if bare_condition(other.operands[0]) is bare_condition(terms.operands[0])
             ]
             new |= {other: reshape(count, other.shape) for other in counts}
     return substitute([y], new)[0], tails
@@ -60,7 +63,7 @@ def _of_slice(terms: Node) -> tuple[Node, Node, float, float] | None:
 def _of_mask(terms: Node) -> tuple[Node, Node, float, float] | None:
     if terms.op.name != "where" or terms.ndim != 1:
         return None
-    mask, kept, rest = _bare(terms.operands[0]), *terms.operands[1:]
+    mask, kept, rest = bare_condition(terms.operands[0]), *terms.operands[1:]
     a, sign = (kept.operands[0], -1.0) if kept.op.name == "negative" else (kept, 1.0)
     is_zero = rest.op is CONSTANT and rest.detail == 0
     if not is_zero or mask.op.name not in ("less", "less_equal") or a not in mask.operands:
@@ -71,12 +74,6 @@ def _of_mask(terms: Node) -> tuple[Node, Node, float, float] | None:
     # Without ties the count is the same for every sample, so any distinct numbers give it.
     count = sum_to(substitute([mask], {a: a.graph.node(np.arange(a.size))})[0], ())
     return a, count, side, sign
-
-
-def _bare(mask: Node) -> Node:
-    while mask.op.name == "not_equal" and mask.operands[1].detail == 0:
-        mask = mask.operands[0]
-    return mask
 
 
 def _is_quantile(q: Node, a: Node) -> bool:

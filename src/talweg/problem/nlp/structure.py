@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from talweg.graph import lifting
-from talweg.graph.linearisation import linearise, structural_data
-from talweg.graph.movement import SCATTER, TAKE, VIEW, flat, reshape, sliced
+from talweg.graph.linearisation import base_of, linearise, structural_data
+from talweg.graph.movement import SCATTER, TAKE, flat, reshape, sliced
 from talweg.graph.node import Node, ancestors
 from talweg.graph.reverse import pull_back
 from talweg.graph.sorting import SORTED
@@ -75,14 +75,8 @@ class Formulation:
 
     @cached_property
     def _indices(self) -> set[Node]:
-        found = set()
-        for node in ancestors([self.y, self.gradient]):
-            if node.op in (TAKE, SCATTER):
-                node = node.operands[1]
-                while node.op is VIEW:
-                    node = node.operands[0]
-                found.add(node)
-        return found
+        nodes = ancestors([self.y, self.gradient])
+        return {base_of(node.operands[1]) for node in nodes if node.op in (TAKE, SCATTER)}
 
     def derivatives(self, path: Path, x: Floats) -> Derivatives:
         """Return the derivatives for a path's data, whose indices and zeros set the pattern."""

@@ -178,11 +178,8 @@ class InteriorRuns:
         """Whether the user's own functions are as good at the point as their relaxation is."""
         if not self.nlp.is_lifted:
             return True
-        x, scales, constraints = (
-            examiner.variables[: self.n],
-            self.workspace.row_scales,
-            self.iterates.constraints,
-        )
+        x, scales = examiner.variables[: self.n], self.workspace.row_scales
+        constraints = self.iterates.constraints
         violations = np.abs(constraints.excess(constraints.values(x))) * scales[1 : self.m + 1]
         rise = self.iterates.evaluator.value(x) * scales[0] - examiner.values[0]
         is_as_low = rise <= examiner.noise + FEASIBLE * examiner.terms[0]
@@ -191,20 +188,14 @@ class InteriorRuns:
     def _accept(self, examiner: Examiner) -> Ending:
         """Make the examined point the latest iterate, if the user's functions confirm it."""
         iterates, n, m = self.iterates, self.n, self.m
-        run, evaluator, x, gradient = (
-            iterates.latest.run,
-            iterates.evaluator,
-            examiner.variables[:n],
-            np.empty(n),
-        )
+        run, evaluator = iterates.latest.run, iterates.evaluator
+        x, gradient = examiner.variables[:n], np.empty(n)
         run.move(x, evaluator.value_and_gradient(x, gradient), gradient)
         run.finish(Stop.ROUNDING)
         iterates.note_run(run, examiner.multipliers()[:m])
         end, scales = iterates.latest, self.workspace.row_scales[1 : m + 1]
-        end.spans, end.tolerances = (
-            examiner.spans[1 : m + 1] / scales,
-            examiner.tolerances()[:m] / scales,
-        )
+        end.spans = examiner.spans[1 : m + 1] / scales
+        end.tolerances = examiner.tolerances()[:m] / scales
         is_confirmed = iterates.constraints.confirm(x) and evaluator.confirm(x, run.value)
         if not (is_confirmed and self.nlp.agrees(x, run.value, end.values)) or end.violated:
             return Ending.CONVERGED
@@ -214,9 +205,8 @@ class InteriorRuns:
         end.is_at_kink = bool(examiner.is_active[self.nlp.splits].all(axis=0).any())
         if examiner.flat is not None:
             length = np.linalg.norm(examiner.flat[:n])
-            if VISIBLE * length > np.linalg.norm(
-                examiner.flat
-            ):  # Or only the lifted variables move.
+            moves_x = VISIBLE * length > np.linalg.norm(examiner.flat)  # Not only what is lifted.
+            if moves_x:
                 end.flat = [examiner.flat[:n] / length]
         return Ending.MINIMUM
 

@@ -1,6 +1,7 @@
 """Ctrl-C, as a user presses it."""
 
 import _thread
+import signal
 import threading
 from contextlib import contextmanager
 
@@ -20,6 +21,8 @@ def ctrl_c_after(seconds):
             _thread.interrupt_main()
             wait = _AGAIN
 
+    # A job that a shell starts in the background ignores the signal, and would never end.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     thread = threading.Thread(target=press)
     thread.start()
     try:
@@ -28,3 +31,4 @@ def ctrl_c_after(seconds):
     finally:
         has_ended.set()
         thread.join()
+        signal.signal(signal.SIGINT, inherited)

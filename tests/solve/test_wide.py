@@ -105,3 +105,15 @@ def test_the_check_needs_only_a_few_vectors():
     tracemalloc.stop()
     assert result.success
     assert peak < 1.5 * 2 * tw.LBFGS().memory * 8 * n
+
+
+def test_variables_that_share_a_unit_are_not_scaled_by_their_values():
+    readings = 1 + np.sin(np.arange(50_000) / 7) + np.random.default_rng(0).normal(0, 0.3, 50_000)
+
+    def smoothing(x):
+        return np.sum(np.sqrt(1 + (x - readings) ** 2)) + 4 * np.sum(np.diff(x) ** 2)
+
+    result = tw.minimize(smoothing, np.full(len(readings), 0.5))
+    assert result.success and result.finding.checked is None and result.nfev < 3 * result.nit
+    judged = tw.diagnose(smoothing, result)
+    assert judged.success and judged.finding.tests == ["KKT", "Lanczos"]

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from talweg.native.kernel import Floats, helper, kernel, summing
 from talweg.native.pointers import address_of, singles_at
-from talweg.native.random import nonzero
-from talweg.native.vectors import EPS, copy, fill
+from talweg.native.random import nonzero, uniform
+from talweg.native.vectors import EPS, copy, fill, largest
 from talweg.verdict.active_set import probe_bound
 from talweg.verdict.local_model import (
     LocalModel,
@@ -26,6 +26,7 @@ from talweg.verdict.local_model import (
     rescale,
     rise_beyond,
     room,
+    size_from,
     size_of,
 )
 from talweg.verdict.sections import CONVEX, LONGEST, resolve
@@ -39,6 +40,9 @@ SINGULAR = math.sqrt(EPS) / MISFIT
 For differences of values it is FD_STEP."""
 MOST_RESCALINGS = 8
 """Each can change a variable's scale by a factor of VISIBLE."""
+TREND_SAMPLE = 1024
+"""Variables for a regression. One product shows each change only to within a factor of about 3,
+and so many give the trend to a few percent."""
 
 
 class LanczosStage(IntEnum):
@@ -163,26 +167,28 @@ def _equilibrate(model: LocalModel, krylov: Krylov) -> int:
     scales, p, v, n = krylov.scales, krylov.p, model.V[0], len(model.x)
     for i in range(n):
         scales[i] = 0.0 if _is_strongly_active(model, i) else _single_step(model) or FD_STEP
-    mean = 0.0
+    mean, may_grow = 0.0, True
     for attempt in range(MOST_RESCALINGS):
         for i in range(n):
             p[i] = nonzero(i, attempt)
         _hessian_times(model, krylov, 1.0)
-        total, free, outliers = 0.0, 0, 0.0
+        total, free, small = 0.0, 0, 0
         for i in range(n):
             v[i] = model.gradient[i]
             total, free = total + abs(v[i]), free + (scales[i] != 0)
         mean = total / free
+        if attempt == 0 and _remove_trend(model, scales, v, mean):
+            continue
         for i in range(n):
-            # Among many components, a few change little by chance, but none changes much.
-            is_small = 0 < scales[i] < LONGEST and 0 < VISIBLE * abs(v[i]) < mean
-            outliers += n if abs(v[i]) > VISIBLE * mean else is_small
-        if outliers <= MISFIT * free or attempt == MOST_RESCALINGS - 1:
+            small += 0 < scales[i] < LONGEST and 0 < VISIBLE * abs(v[i]) < mean
+        # Among many components, a few change little by chance, but none changes much. To enlarge
+        # those few would make them the outliers of the next attempt, and so on for ever.
+        may_grow &= small > MISFIT * free
+        if not (may_grow or largest(v) > VISIBLE * mean) or attempt == MOST_RESCALINGS - 1:
             break
         for i in range(n):
-            if v[i] and not mean / GROWTH < abs(v[i]) < mean * GROWTH:
-                factor = min(max(math.sqrt(mean / abs(v[i])), 1 / VISIBLE), VISIBLE)
-                scales[i] = min(scales[i] * factor, LONGEST)
+            if abs(v[i]) >= mean * GROWTH or (may_grow and 0 < abs(v[i]) <= mean / GROWTH):
+                scales[i] = _rescaled(scales[i], math.sqrt(mean / abs(v[i])))
     model.info.curvature = mean if 0 < mean < math.inf else CLEAR * model.info.noise
     _hessian_times(model, krylov, -0.5)
     is_linear = mean > 0
@@ -197,6 +203,39 @@ def _equilibrate(model: LocalModel, krylov: Krylov) -> int:
     for i in range(n):
         v[i] = (p[i] if is_linear or not 0 < mean < math.inf else v[i]) * _step(model, krylov, i)
     return (Termination.CONVERGED if is_linear else Termination.SINGULAR).value
+
+
+@helper
+def _rescaled(scale: float, factor: float) -> float:
+    return min(scale * min(max(factor, 1 / VISIBLE), VISIBLE), LONGEST)
+
+
+@helper
+def _remove_trend(model: LocalModel, scales: Singles, changes: Floats, mean: float) -> bool:
+    """Rescale if the `changes` of the gradient follow a power of the sizes, and return whether so.
+
+    The variables of a signal or a field share one unit, whatever their values. Their sizes would
+    then multiply the condition number by the square of their range.
+    """
+    n, count, su, sw, suu, suw, sww = len(scales), 0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for k in range(min(n, TREND_SAMPLE)):
+        i = k if n <= TREND_SAMPLE else int(abs(uniform(k, 0)) * (n - 1))
+        if 0 < abs(changes[i]) < math.inf:
+            u, w = math.log(size_of(model, i) / size_of(model, 0)), math.log(abs(changes[i]) / mean)
+            count, su, sw = count + 1, su + u, sw + w
+            suu, suw, sww = suu + u * u, suw + u * w, sww + w * w
+    if count < VISIBLE:  # So few variables are better scaled one by one.
+        return False
+    suu, suw, sww = suu - su * su / count, suw - su * sw / count, sww - sw * sw / count
+    power = suw / suu
+    explained = power * suw / count  # Of the variance of the logarithms.
+    is_significant = explained * count > SIGNIFICANT**2 * (sww / count - explained)
+    if not (is_significant and explained > FAR):
+        return False
+    pivot = size_of(model, 0) * math.exp((su - sw / power) / count)  # Its change is the mean.
+    for i in range(n):
+        scales[i] = _rescaled(scales[i], (pivot / size_of(model, i)) ** (power / 2))
+    return True
 
 
 @helper
@@ -229,14 +268,17 @@ def _is_strongly_active(model: LocalModel, i: int) -> bool:
 @helper
 def _hessian_times(model: LocalModel, krylov: Krylov, t: float) -> None:
     """Set `model.gradient` to the scaled Hessian times p, by a difference over the step t p."""
-    x, z, out, axes = model.x, model.point, model.gradient, krylov.axes
+    # Arrays of their own, since a loop that reads them from the model is not vectorised.
+    x, x0, g, z, out = model.x, model.x0, model.g, model.point, model.gradient
+    scales, p, axes = krylov.scales, krylov.p, krylov.axes
     for i in range(len(x)):
-        z[i] = x[i] + t * krylov.p[i] * _step(model, krylov, i)
+        z[i] = x[i] + t * p[i] * scales[i] * size_from(x[i], x0[i])
     if model.info.uses_gradient:
         rise_beyond(model, out, True)
+        per_step = 1 / t
         for i in range(len(x)):
-            change = out[i] - model.g[i]
-            out[i] = change * (_step(model, krylov, i) / t) if krylov.scales[i] else 0.0
+            change = (out[i] - g[i]) * (per_step * scales[i] * size_from(x[i], x0[i]))
+            out[i] = change if scales[i] else 0.0
         return
     there, scratch = axes[4], axes[5]
     copy(z, there)
@@ -302,8 +344,9 @@ def _conjugate_gradients(model: LocalModel, krylov: Krylov, is_random: bool, bud
         if square <= goal:
             termination = Termination.CONVERGED.value
             break
+        beta = square / before
         for i in range(n):
-            p[i] = r[i] + square / before * p[i]
+            p[i] = r[i] + beta * p[i]
     if is_random:
         has_converged = termination == Termination.CONVERGED.value
         model.info.inverse_norm = math.sqrt(_dot(d, d)) if has_converged else math.inf

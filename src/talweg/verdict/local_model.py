@@ -160,9 +160,14 @@ def typical(start: float) -> float:
 
 
 @helper
+def size_from(value: float, start: float) -> float:
+    """Return a first guess at the scale of a variable, from which probes adapt."""
+    return max(abs(value), typical(start))
+
+
+@helper
 def size_of(model: LocalModel, i: int) -> float:
-    """Return a first guess at the scale of variable i, from which probes adapt."""
-    return max(abs(model.x[i]), typical(model.x0[i]))
+    return size_from(model.x[i], model.x0[i])
 
 
 @helper

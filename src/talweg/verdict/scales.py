@@ -20,6 +20,7 @@ from talweg.verdict.local_model import (
     raw_value,
     reach,
     room,
+    size_from,
     size_of,
     typical,
 )
@@ -123,7 +124,7 @@ def _place(model: LocalModel, start: Floats, own: float, t: float) -> None:
     """Set `point` to the one at t along that line."""
     for i in range(len(start)):
         below, above = room(model, i)
-        size = max(abs(start[i]), typical(model.x0[i]))
+        size = size_from(start[i], model.x0[i])
         size = min(size, own * abs(start[i])) if own else size
         offset = start[i] - model.x[i]
         model.point[i] = start[i] + t * heading(i, size, below + offset, above - offset)

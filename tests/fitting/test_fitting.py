@@ -400,6 +400,32 @@ def test_a_start_is_found(formula, x, truth):
     assert fit.success and fit.x == pytest.approx(truth, rel=0.01)
 
 
+def test_a_model_with_one_minimum_gets_a_short_search():
+    t, calls = np.linspace(0, 5, 80), []
+    y = 30 * np.exp(-0.9 * t) - 4 + np.random.default_rng(0).normal(0, 0.3, 80)
+
+    def counted(t, a, k, c):
+        calls.append(k)
+        return a * np.exp(-k * t) + c
+
+    fit = tw.fit(counted, t, y)
+    expected = scipy.optimize.curve_fit(lambda t, a, k, c: a * np.exp(-k * t) + c, t, y, [30, 1, 0])
+    np.testing.assert_allclose(fit.x, expected[0], rtol=1e-5)
+    assert len(calls) < 4000  # The wide search takes over 20,000.
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_short_search_does_not_miss_a_term_that_few_points_show(seed):
+    def two_rates(t, a, k, b, m):
+        return a * np.exp(-k * t) + b * np.exp(-m * t)
+
+    random, t = np.random.default_rng(seed), np.linspace(0.01, 1, 45)
+    truth = 1, random.uniform(0.5, 3), random.choice([-0.1, 0.1]), random.uniform(30, 60)
+    noise = random.normal(0, 0.003, len(t))
+    y = two_rates(t, *truth) + noise
+    assert np.sum((two_rates(t, *tw.fit(two_rates, t, y).x) - y) ** 2) <= noise @ noise
+
+
 def test_a_robust_fit_does_not_start_on_an_outlier():
     x = np.linspace(0, 100, 200)
     y = at(peak(x, 5, 30, 4) + 0.05 * noise(200), 160, 60)

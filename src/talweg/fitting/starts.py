@@ -4,7 +4,8 @@ Candidates are drawn from the scales of the data. For each, variable projection 
 linear parameters. The best get a few Gauss-Newton steps, and the best of those are mutated by
 drawing a parameter or two anew. The same data always give the same start.
 
-A slow black box first gets a shorter search, which is enough if its fit leaves only noise.
+A short search comes first. It is enough if its fit leaves only noise and nearly all its starts lead
+there, or for a slow black box if two do.
 """
 
 import math
@@ -22,7 +23,13 @@ from talweg.fitting.model import require_matching, try_misfits, try_model
 from talweg.fitting.observations import Observations
 from talweg.fitting.poisson import PoissonLoss, is_possible
 from talweg.fitting.problem import FitProblem
-from talweg.fitting.scatter import is_exact, is_white
+from talweg.fitting.scatter import (
+    FEWEST_FOR_WHITENESS,
+    MAX_UNEXPLAINED,
+    has_outlier,
+    is_exact,
+    is_white,
+)
 from talweg.fitting.symmetry import (
     aliases,
     canonical_equivalent,
@@ -41,6 +48,13 @@ Ranked = list[tuple[float, Floats]]
 _SAMPLE_ROWS = 400
 _COSTLY = 1 / 8000
 """The seconds for a call from which the whole search, of about 8,000 calls, exceeds a second."""
+_SHORT_DRAWS, _VOTERS, _DISSENTERS = 16, 8, 1
+"""The candidates of the short search for each unknown, how many of them it follows, and how many of
+those may end higher. If half of all starts led elsewhere, that would pass once in thirty times."""
+_SAME_MINIMUM = 1e-9
+"""The relative difference of values within which two searches have converged to one minimum."""
+_SAME_POINT = 1e-3
+"""That of their parameters: the square root of the above, with a margin for a small parameter."""
 _METHOD = GaussNewton(patience=0)
 _LINEAR_ONLY, _BRIEFLY, _FULLY = (Tolerances(maxiter=steps) for steps in (1, 12, 200))
 
@@ -66,9 +80,7 @@ def find_start(problem: FitProblem, known: Floats) -> Floats:
     problem = _subsampled(problem, default)
     require_matching(problem.model, problem.data, default)
     search = _RandomSearch(problem, known, default)
-    is_costly = problem.loss is None and search.is_costly(default)
-    ranked = search.rank_until_explained(default, problem.data) if is_costly else []
-    ranked = ranked or _search_widely(search, problem, default)
+    ranked = _search_shortly(search, problem, default) or _search_widely(search, problem, default)
     if not ranked:
         return default
     best = search.canonical_form(ranked)
@@ -98,6 +110,17 @@ def _start_for_counts(problem: FitProblem, known: Floats) -> Floats:
             run.advance(evaluator)
         p = run.x.copy()
     return p
+
+
+def _search_shortly(search: "_RandomSearch", problem: FitProblem, default: Floats) -> Ranked:
+    """Return the ends of a few searches, or nothing if a wide search might do better."""
+    if problem.loss is not None:  # Outliers are expected, so the residuals show nothing.
+        return []
+    state = search.random.bit_generator.state
+    shortly = search.rank_until_explained if search.is_costly(default) else search.rank_if_agreed
+    ranked = shortly(default, problem)
+    search.random.bit_generator.state = state  # The wide search does not depend on this one.
+    return ranked
 
 
 def _search_widely(search: "_RandomSearch", problem: FitProblem, default: Floats) -> Ranked:
@@ -165,14 +188,42 @@ class _RandomSearch:
                 return False
         return True
 
-    def rank_until_explained(self, default: Floats, data: Observations) -> Ranked:
-        """Search from the candidates of lowest value, until two ends agree and leave only noise.
+    def rank_if_agreed(self, default: Floats, problem: FitProblem) -> Ranked:
+        """Return the ends from the best candidates, if they agree and leave only noise.
 
-        Return nothing if none do. The wide search then draws what it would have without this one.
+        A term that fits noise in place of a weak signal does so differently from each start.
         """
-        state = self.random.bit_generator.state
+        data, unknowns = problem.data, self.is_unknown.sum()
+        if data.points - unknowns < FEWEST_FOR_WHITENESS:
+            return []
+        drawn = self.rank(self.draw(_SHORT_DRAWS * unknowns), _LINEAR_ONLY)
+        is_linear = bool(drawn) and self._is_same(drawn[0][0], drawn[-1][0])
+        voters = (
+            [p for _, p in drawn[: _VOTERS - 1]] if is_linear else _distinct(drawn, _VOTERS - 1)
+        )
+        ends = self.rank([default, *voters], _BRIEFLY)
+        # A term that is idle leaves its parameters anywhere. Symmetries change order and signs.
+        lowest = [np.sort(abs(p)) for value, p in ends if self._is_same(ends[0][0], value)]
+        if len(lowest) < _VOTERS - _DISSENTERS or not np.allclose(
+            lowest, lowest[0], _SAME_POINT, 0
+        ):
+            return []
+        least, best = ends[0]
+        if least <= self.rounding:
+            return ends
+        misfits = try_misfits(problem.model, data, best)
+        if misfits is None or least > MAX_UNEXPLAINED * data.variation():
+            return []
+        residuals = data.weigh(misfits)
+        return ends if is_white(residuals, data) and not has_outlier(residuals) else []
+
+    def _is_same(self, least: float, value: float) -> bool:
+        return value <= least * (1 + _SAME_MINIMUM) + self.rounding
+
+    def rank_until_explained(self, default: Floats, problem: FitProblem) -> Ranked:
+        """Search from the candidates of lowest value, until two ends agree and leave only noise."""
+        data = problem.data
         values = [(self._value(p), p) for p in (default, *self.draw(self.budget))]
-        self.random.bit_generator.state = state
         starts = sorted((at for at in values if at[0] < math.inf), key=lambda at: at[0])
         ends: Ranked = []
         for start in _distinct(starts, self.budget // 10):
@@ -250,5 +301,7 @@ class _RandomSearch:
 def _distinct(ranked: Ranked, count: int) -> list[Floats]:
     """Return the best points, but no more than two with the same value."""
     values = [value for value, _ in ranked]
-    kept = [p for i, (value, p) in enumerate(ranked) if i < 2 or value > values[i - 2] * (1 + 1e-9)]
-    return kept[:count]
+    same = 1 + _SAME_MINIMUM
+    return [p for i, (value, p) in enumerate(ranked) if i < 2 or value > same * values[i - 2]][
+        :count
+    ]

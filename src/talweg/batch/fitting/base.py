@@ -61,10 +61,13 @@ class ModelProblems(ProblemSet):
     def values_at(self, problem: int, x: Floats) -> Any:
         return self.template.model(self.fit_problem(problem).data.x, *x)
 
+    def misfits_at(self, which: Integers, x: Floats) -> Floats | list[Floats]:
+        """Return the weighted misfits of these problems, as `evaluation.values_at` does."""
+        return values_at(self._misfits(self.function.args), which, x, self.settings.trace)
+
     def robust_sums(self, loss: RobustLoss, which: Integers, x: Floats) -> tuple[Floats, Floats]:
         """Return the plain sum of squares of these problems at x, and the moments of the loss."""
-        args = self.function.args
-        misfits = values_at(self._misfits(args), which, x, self.settings.trace)
+        args, misfits = self.function.args, self.misfits_at(which, x)
 
         def sums(r: Floats, weights: Any) -> tuple[Floats, Floats]:
             is_used = (weights != 0) & ~np.isnan(r)  # A predictor may be missing.

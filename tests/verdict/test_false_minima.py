@@ -225,3 +225,17 @@ def test_jumps_on_every_side_of_the_start_are_not_taken_for_noise():
         return np.sum((x - y) ** 2) + np.where(x > 0, 1 + x, 0).sum()
 
     assert not tw.diagnose(fixed_costs, np.zeros(40)).success
+
+
+@pytest.mark.parametrize("is_constrained", [False, True])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_point_where_jumps_meet_is_no_pole(seed, is_constrained):
+    rng = np.random.default_rng(seed)
+    edges, charges, weights, x0 = rng.uniform(0.5, 3, (4, 4))
+
+    def with_charges(x):
+        return np.sum(np.where(x > edges, charges, 0) + weights * (x - edges - 0.3) ** 2)
+
+    constraints = {"type": "ineq", "fun": lambda x: x.sum() - 2} if is_constrained else ()
+    assert tw.minimize(with_charges, x0, constraints=constraints).verdict != "unbounded"
+    assert tw.diagnose(with_charges, edges * (1 - 1e-13)).verdict != "unbounded"

@@ -203,10 +203,35 @@ def _is_rounded_pole(model: LocalModel, noise: float) -> bool:
     rise = _relative_rise(model, CLEAR * EPS) if descent(model) else 0.0
     if not (rise > least and _relative_rise(model, -CLEAR * EPS) > least):
         return False
+    if _has_low_side(model, least):
+        return False
     # Sides that go on rising may be those of a smooth minimum, if the run began very near it.
     add_scaled(model.x, -1.0, model.x0, model.point)
     has_moved = reach(model, model.point) > FAR
     return has_moved or not _relative_rise(model, VISIBLE * CLEAR * EPS) > SIGNIFICANT * rise
+
+
+@helper
+def _has_low_side(model: LocalModel, least: float) -> bool:
+    """Whether the value rises by less than `least` to some side, as it does where jumps meet.
+
+    Random directions find the side of a few jumps, and the axes that of many in single variables.
+    """
+    for seed in range(1, REPEATS):
+        if _relative_rise(model, CLEAR * EPS, seed) <= least:
+            return True
+    if model.info.rank < len(model.x):  # The axes are too many.
+        return False
+    for i in range(len(model.x)):
+        is_low = False
+        for side in (-CLEAR * EPS, CLEAR * EPS):
+            copy(model.x, model.point)
+            model.point[i] *= 1 + side
+            rise = evaluate(model, model.point, model.gradient, False) - model.info.value
+            is_low |= rise <= least
+        if not is_low:
+            return False
+    return True
 
 
 @helper
@@ -215,14 +240,17 @@ def _is_log_singularity(model: LocalModel, noise: float) -> bool:
     for fraction in (-VISIBLE * EPS, VISIBLE * EPS):
         near, middle = _relative_rise(model, fraction), _relative_rise(model, VISIBLE * fraction)
         if middle - near > VISIBLE * noise and near > 0:
-            gain = _relative_rise(model, CLEAR * fraction) - middle
+            far = _relative_rise(model, CLEAR * fraction)
+            gain = far - middle
             if VISIBLE * noise < gain < (1 + SIGNIFICANT * MISFIT) * (middle - near):
-                return True
+                # Beyond a jump, the gains grow in proportion to the distance.
+                if not _relative_rise(model, VISIBLE * CLEAR * fraction) - far > GROWTH * gain:
+                    return True
     return False
 
 
 @helper
-def _relative_rise(model: LocalModel, fraction: float) -> float:
+def _relative_rise(model: LocalModel, fraction: float, seed: int = 0) -> float:
     for i in range(len(model.x)):
-        model.point[i] = model.x[i] * (1 + fraction * nonzero(i, 0))
+        model.point[i] = model.x[i] * (1 + fraction * nonzero(i, seed))
     return evaluate(model, model.point, model.gradient, False) - model.info.value

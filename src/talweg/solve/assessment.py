@@ -126,7 +126,8 @@ def assess(
         outcome = moves.reported(finding.outcome, stop, finding.is_kinked)
         finding.verdict = VERDICTS[Outcome(outcome)]
         is_level = finding.verdict is Verdict.PLATEAU and not (may_move or finding.stepped)
-        if not finding.wrong_slopes and (move == LOOK_AHEAD or (is_level and move != RESUME)):
+        may_look = not (finding.wrong_slopes or solve.is_looking_ahead)
+        if may_look and (move == LOOK_AHEAD or (is_level and move != RESUME)):
             finding = _look_ahead(solve, finding, x0)
         if finding.lower is not None and finding.wrong_slopes:
             finding.verdict = Verdict.STALLED
@@ -239,6 +240,7 @@ def _look_ahead(solve: Solve, finding: Finding, x0: Floats) -> Finding:
     """
     run, hidden = finding.run, Solve.around(solve.evaluator)
     assert finding.lower is not None
+    hidden.is_looking_ahead = True
     end = Run(sizes.default_method(run.n), finding.lower.x, Tolerances())
     end.move(*finding.lower)
     hidden.return_to(end)

@@ -43,7 +43,7 @@ from two to all sixteen."""
 _SHORT_STEP = 1 / 32
 """The length of a Newton step, in probes, that needs no second test. It stays so far inside the
 region where the probes confirmed the quadratic model that its error is lost in the noise."""
-_LEVELLING_OFF = 1 / 1024
+LEVELLING_OFF = 1 / 1024
 """A last decrease below this fraction of the total reduction shows that the value has a limit."""
 _SAME_VALUE = math.sqrt(EPS) / 32
 """The relative difference within which two runs have the same value: a little over nine digits."""
@@ -107,7 +107,7 @@ def beyond_range(value: float, size: float, size0: float, decrease: float, desce
     """Return OPEN, or for a lower point that is out of range, UNATTAINED or UNBOUNDED."""
     if not is_out_of_range(value, size, size0):
         return OPEN
-    has_limit = decrease <= _LEVELLING_OFF * descent
+    has_limit = decrease <= LEVELLING_OFF * descent
     return Outcome.UNATTAINED.value if has_limit else Outcome.UNBOUNDED.value
 
 

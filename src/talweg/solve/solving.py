@@ -82,12 +82,14 @@ class Solve:
 
     __slots__ = (
         *("_earlier_steps", "_notify", "_recorder"),
-        *("budget", "evaluator", "hess_inv0", "is_feasible", "run", "settings"),
+        *("budget", "evaluator", "hess_inv0", "is_feasible", "is_looking_ahead", "run", "settings"),
     )
 
     _notify: Observer | None
     is_feasible: Callable[[Floats], bool] | None
     """The test of any constraints, which a point must pass to meet `f_target`."""
+    is_looking_ahead: bool
+    """Whether this solve only shows where another would lead. It then starts no such solve."""
     hess_inv0: Any
     """The inverse Hessian with which the next run is to begin, if one is known."""
 
@@ -102,7 +104,7 @@ class Solve:
         if settings.record:
             self._recorder = Recorder(evaluator, evaluator.function.layout.size)
         self.run: Run | None = None
-        self._earlier_steps = 0
+        self._earlier_steps, self.is_looking_ahead = 0, False
         self.budget = Budget(settings.maxfev, settings.maxtime, settings.progress, settings.average)
         self.is_feasible, self.hess_inv0 = None, settings.hess_inv0
         evaluator.begin(self.budget)
@@ -114,7 +116,7 @@ class Solve:
         solve.evaluator, solve.settings, solve.is_feasible = evaluator, settings, None
         solve.budget = evaluator.budget or Budget(math.inf, math.inf, progress=False)
         solve.run, solve._earlier_steps, solve._notify, solve._recorder = None, 0, None, None
-        solve.hess_inv0 = None
+        solve.hess_inv0, solve.is_looking_ahead = None, False
         return solve
 
     @property

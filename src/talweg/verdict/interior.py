@@ -184,9 +184,17 @@ class Examiner:
                 return True
             if length == PROBES[1] and not (rises > noise).any():
                 self.flat = direction * self.workspace.scales
-        is_asymptote = (rises > SIGNIFICANT * noise).any()
+        is_asymptote = (rises > SIGNIFICANT * noise).any() or self._rises_inward(direction)
         is_plateau = self.ip.jacobian_start > 0 and not self.spans[0]  # As where all underflows.
         return not (is_asymptote or is_plateau or has_run_off)
+
+    def _rises_inward(self, direction: Floats) -> bool:
+        """Whether a level direction rises where the variable that has grown most along it began."""
+        i = np.argmax(np.abs(direction) / self.first_sizes)
+        if not (1 - PROBES[-1]) * abs(self.x[i]) > self.first_sizes[i]:
+            return False
+        inward = np.copysign(self.first_sizes[i], self.x[i]) - self.x[i]
+        return self._probe(inward / direction[i] * direction)[1] > SIGNIFICANT * self.noise
 
     def is_pulled_up(self) -> Floats:
         """Return for each variable, even a fixed one, whether the Lagrangian falls as it rises."""
@@ -277,7 +285,9 @@ class Examiner:
     def _probe(self, step: Floats) -> tuple[Floats, float]:
         """Return a feasible point near x + step with the rise of the Lagrangian, or else NaN."""
         x, values = self._project(self.x + step, self.values[1:])
-        rise = values[0] - self.values[0] + self.y @ (values - self.values)[1:]
+        # The barrier's damping gives inactive rows multipliers that can cancel a slow descent.
+        multipliers = self.y * self.is_active[self.n :]
+        rise = values[0] - self.values[0] + multipliers @ (values - self.values)[1:]
         # What is left of a violation changes the Lagrangian only in the second order.
         left = self.is_active[self.n :] @ np.abs(values - self.values)[1:]
         rise -= np.clip(rise, *(VISIBLE * left * np.abs(step).max() * np.array([-1, 1])))

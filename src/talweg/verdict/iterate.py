@@ -39,6 +39,8 @@ class Iterate:
     """The components that contradict each other, if a certificate of infeasibility shows them."""
     flat: Sequence[Floats] = ()
     """The unit directions in which it has then found the minimum not to be unique."""
+    least_height = 0.0
+    """The least change in the objective by which the penalty parameters are scaled."""
 
     def __init__(
         self,
@@ -103,9 +105,15 @@ class Iterate:
     def tolerances(self) -> Floats:
         """The violation that each component is allowed. No absolute tolerance enters."""
         constraints, x = self.constraints, self.run.x
-        allowed = FEASIBLE * self.terms + 1e-14 * self._sensitivities[2]
-        allowed += SIGNIFICANT * constraints.noise
+        allowed = FEASIBLE * self.terms + SIGNIFICANT * constraints.noise
         violations = np.abs(constraints.excess(self.values))
+        # A variable that belongs at zero keeps the rounding error of its start.
+        inherited = 1e-14 * self._sensitivities[2]
+        if ((violations > allowed) & (violations <= allowed + inherited)).any():
+            # The Jacobian may have grown since, as that of x*y does while x shrinks.
+            first_spans = constraints.reaches(self.x0, sizes_of(self.x0, self.x0)[None])[0]
+            inherited = np.minimum(inherited, FEASIBLE * first_spans)
+        allowed += inherited
         doubtful = np.flatnonzero((violations > allowed) & (violations < 1e-4 * self.spans))
         if len(doubtful):  # All terms may vanish here, or hidden ones may cancel.
             at_start = np.abs(constraints.excess(constraints.values(self.x0)))
@@ -137,7 +145,9 @@ class Iterate:
         with self.evaluator.probing():
             rise = self.evaluator.value(z) - run.value
             curvature = math.fabs(rise - float(gradient @ (z - run.x)))
-        scale = self.leverage + (1e4 * curvature if curvature < math.inf else 0.0)
+        scale = (
+            self.least_height + self.leverage + (1e4 * curvature if curvature < math.inf else 0.0)
+        )
         return stiffness * (scale or math.fabs(run.value) or 1.0) / self.spans / self.spans
 
 

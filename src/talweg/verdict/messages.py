@@ -158,7 +158,7 @@ class Message:
         else:
             where = f"{len(flat)} directions"
         yield f"It is flat along {where}, where no probe found a {self.better} point:"
-        yield f"the problem determines {names} weakly or not at all."
+        yield f"the problem determines {names or 'the variables'} weakly or not at all."
 
     def _saddle(self) -> Iterator[str]:
         is_saddle = self.finding.verdict is Verdict.SADDLE

@@ -46,6 +46,8 @@ from talweg.problem.constraints.rows import (
 from talweg.problem.objective import bounds, is_bounded, try_point, value_and_gradient
 
 MAX_VARIABLES = 5_000
+MAX_GROWTH = 1e40
+"""Iterates that grow more have diverged. The BFGS update of a cubic overflows soon after."""
 MAX_RESTARTS = 6
 MAX_SETBACKS = 24
 PATIENCE = 3
@@ -122,7 +124,7 @@ def try_step(state: SQPState, search: Search) -> Stop:
     predicted, relative_step = fraction * penalty - dot(g, d), scaled_norm(state, x, d, 1.0)
     progress.slope = norm(Bd) if progress.norm == 2 else largest(Bd)
 
-    if largest(x) > 1e40 * max(status.first_size, 1.0) or progress.value < -1e200:
+    if largest(x) > MAX_GROWTH * max(status.first_size, 1.0) or progress.value < -1e200:
         return Stop.UNBOUNDED if fraction == 1 else Stop.DIVERGED
     stop = tolerance_met(search) if is_feasible else Stop.NOT_YET
     by_differences = search.objective.differenced != 0 or is_noisy

@@ -6,6 +6,7 @@ problem. Any other verdict may only mean that the penalty parameters are too sma
 """
 
 import math
+from copy import copy
 from ctypes import addressof
 from functools import cache
 
@@ -30,6 +31,7 @@ from talweg.verdict.constrained_derivatives import wrong_derivative
 from talweg.verdict.finding import Finding, Point
 from talweg.verdict.iterate import Iterate
 from talweg.verdict.local_model import Outcome, work_length
+from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.piecewise_constant import PiecewiseConstant
 from talweg.verdict.thresholds import CLEAR, SIGNIFICANT, TINY, VISIBLE
 from talweg.verdict.verdict import Test, Verdict
@@ -101,6 +103,17 @@ def judge_feasible(iterate: Iterate) -> Finding:
     return stiff
 
 
+def judge_at_scale(iterate: Iterate, height: float) -> Finding:
+    """Return the verdict in the units of the start, which for the objective is `height`."""
+    run, x0 = iterate.run, iterate.x0
+    coarse = copy(iterate)
+    coarse.sizes = sizes_of(run.x, x0)
+    coarse.spans = np.maximum(iterate.spans, iterate.constraints.reaches(x0, coarse.sizes[None])[0])
+    coarse.least_height = height
+    finding = _judge_lagrangian(coarse, SOFT, height, EPS * height)
+    return finding if finding.is_fading else _judge_lagrangian(coarse, STIFF, height, EPS * height)
+
+
 def _judge_with_next_multipliers(iterate: Iterate, z: Floats, descent: float) -> Finding | None:
     """Return a minimum, if the multipliers that the Lagrangian's lower point z implies show one.
 
@@ -129,7 +142,9 @@ def _lagrangian(iterate: Iterate, stiffness: float) -> Lagrangian:
     return Lagrangian(evaluator, constraints, np.where(is_strong, multipliers, 0.0), penalties)
 
 
-def _judge_lagrangian(iterate: Iterate, stiffness: float, descent: float) -> Finding:
+def _judge_lagrangian(
+    iterate: Iterate, stiffness: float, descent: float, least_noise: float = 0.0
+) -> Finding:
     run, constraints, n = iterate.run, iterate.constraints, iterate.run.n
     plain = _lagrangian(iterate, stiffness)
     rows = np.flatnonzero(iterate.is_active & np.less(*constraints.limits))
@@ -141,7 +156,8 @@ def _judge_lagrangian(iterate: Iterate, stiffness: float, descent: float) -> Fin
     inner_run = Run(LBFGS(memory=1), x, Tolerances())
     inner_run.move(x, inner.value(x))
     inner_run.progress.nit = run.nit
-    least_noise = TINY * (stiffness > SOFT)  # Stiff penalties could hide a kink from a quick test.
+    if stiffness > SOFT:  # Such penalties could hide a kink from the quick test.
+        least_noise = max(least_noise, TINY)
     finding = assess(Solve.around(inner), inner_run, x0, Stop.NOT_YET, False, descent, least_noise)
 
     # Leave out the slacks, and the curvature, which is mostly that of the penalties.

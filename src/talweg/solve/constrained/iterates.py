@@ -15,9 +15,9 @@ from talweg.problem.bounds import perturb
 from talweg.problem.constraints.blocks import Constraints
 from talweg.solve.sizes import default_method
 from talweg.solve.solving import Solve
-from talweg.verdict.iterate import SHRINKAGE, Iterate
+from talweg.verdict.iterate import FEASIBLE, SHRINKAGE, Iterate
 from talweg.verdict.local_problem import sizes_of
-from talweg.verdict.thresholds import FAR
+from talweg.verdict.thresholds import FAR, SIGNIFICANT
 
 _NO_STEP = Tolerances(maxiter=0)
 
@@ -76,20 +76,24 @@ class Iterates:
         self._note(run, values, multipliers, self.latest.scales)
         return self.latest
 
-    def project(self) -> None:
+    def project(self, keeps_bounds: bool = True) -> None:
         """Move the latest iterate onto its binding and violated constraints, by Newton steps.
 
-        Under a noisy objective the steps of SQP never become short, so each leaves a curved
-        constraint again. These steps take no calls of the objective until they have ended.
+        Under a noisy objective, or on the way to infinity, the steps of SQP never become short, so
+        each leaves a curved constraint again. These steps call the objective only at their end.
+        If it `keeps_bounds`, variables that are on a bound stay there.
         """
         start, constraints, box = self.latest, self.constraints, self.evaluator.function.box
         x, values, limits = start.run.x, start.values, constraints.limits
         targets = np.where(np.abs(values - limits[0]) <= np.abs(values - limits[1]), *limits)
         rows = (start.multipliers != 0) | (constraints.excess(values) != 0)
         gaps, spans = (values - targets)[rows], start.spans[rows]
-        if not (np.abs(gaps) > start.tolerances[rows]).any():
+        allowed = FEASIBLE * start.terms + SIGNIFICANT * constraints.noise
+        if not (np.abs(gaps) > allowed[rows]).any():
             return
-        scales = start.sizes * (True if box is None else (box.lower < x) & (x < box.upper))
+        scales = start.sizes
+        if box is not None and keeps_bounds:
+            scales = scales * ((box.lower < x) & (x < box.upper))
         while np.isfinite(J := constraints.jacobian(x)[rows] * scales / spans[:, None]).all():
             step = np.linalg.lstsq(J, -gaps / spans)[0]
             if not np.abs(step).max() < FAR:

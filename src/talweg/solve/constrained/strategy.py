@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from talweg.methods.constrained.sqp import SQP
+from talweg.methods.constrained.sqp import MAX_GROWTH, SQP
 from talweg.methods.derivative_free.scipy_methods import SciPyMethod
 from talweg.methods.quasi_newton.lbfgs import LBFGS
 from talweg.methods.run import Run, Tolerances
@@ -20,6 +20,7 @@ from talweg.native.vectors import EPS
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
 from talweg.solve.constrained.feasible import is_strict_minimum, judge_feasible
+from talweg.solve.constrained.infimum import judge_decayed_point, judge_far_point
 from talweg.solve.constrained.iterates import Ending
 from talweg.solve.constrained.search import ConstrainedSearch
 from talweg.solve.sizes import FEW_KINKED, MAX_RESTORED, patience_with_sqp
@@ -74,9 +75,9 @@ def _search_from(search: ConstrainedSearch, x: Floats) -> tuple[Run, Constrained
             ending = _switch_to_interior(search, x)
     if ending is Ending.MINIMUM:
         return _conclude(search, Verdict.MINIMUM)
-    if ending is Ending.UNBOUNDED:
-        return _conclude(search, Verdict.UNBOUNDED)
     with np.errstate(all="ignore"):
+        if ending is Ending.UNBOUNDED:
+            return _conclude_far(search)
         if ending is Ending.INFEASIBLE and not _finds_feasible_point(search):
             return _conclude(search, Verdict.INFEASIBLE)
         return _Recovery(search).carry_out()
@@ -166,6 +167,8 @@ class _Recovery:
             outcome = self._restart()
             if outcome is Verdict.STALLED:
                 break
+            if outcome is Verdict.UNBOUNDED:
+                return _conclude_far(search)
             if isinstance(outcome, Finding):
                 return _conclude(search, outcome.verdict, outcome)
             if outcome is not None:
@@ -183,10 +186,13 @@ class _Recovery:
 
     def _restart(self) -> Verdict | Finding | None:
         """Search once more and return None, or return how the solve ends."""
-        search, iterate = self.search, self.search.latest
-        run = iterate.run
-        if run.stop in (Stop.UNBOUNDED, Stop.DIVERGED):
+        search, run = self.search, self.search.latest.run
+        # Each run may have stayed within the range of its own start.
+        is_far = np.abs(run.x).max() > MAX_GROWTH * max(np.abs(search.x0).max(), 1.0)
+        is_lowest = self.best is None or run.value <= self.best[0]
+        if run.stop in (Stop.UNBOUNDED, Stop.DIVERGED) or (is_far and is_lowest):
             return self._handle_divergence()
+        iterate = search.latest
         if run.stop is Stop.UNDEFINED or not math.isfinite(run.value):
             if self.was_perturbed:
                 return Verdict.UNDEFINED if self.best is None else Verdict.STALLED
@@ -202,8 +208,11 @@ class _Recovery:
 
     def _handle_divergence(self) -> Verdict | None:
         """Far out, rounding hides any violation. So feasibility is settled nearer to the start."""
-        search, far = self.search, self.search.latest
-        is_unbounded = far.run.stop is Stop.UNBOUNDED and not far.violated
+        search, has_diverged = self.search, self.search.latest.run.stop is Stop.DIVERGED
+        if not has_diverged:
+            search.project(keeps_bounds=False)  # Steps this long leave a curved constraint.
+        far = search.latest
+        is_unbounded = not (has_diverged or far.violated)
         search.start_at(search.x0)
         search.latest.scales = sizes_of(search.x0, search.x0)
         if not is_unbounded or (self.best is None and search.restore_feasibility(search.x0)[1]):
@@ -234,6 +243,10 @@ class _Recovery:
         search, iterate = self.search, self.search.latest
         run, inner = iterate.run, judge_feasible(iterate)
         is_minimum = inner.verdict is Verdict.MINIMUM
+        is_strict = is_minimum and not len(inner.flat)
+        if not (is_strict or inner.cause or inner.is_fading):
+            if (plateau := judge_decayed_point(iterate)) is not None:
+                return plateau
         rounding = CLEAR * EPS * (abs(run.value) + iterate.leverage)
         is_rough = inner.nearest is not None and inner.remaining > rounding
         has_tried_all = self.best is not None and self.tried_lagrangian
@@ -290,6 +303,12 @@ class _Recovery:
     def _run_lagrangian(self, by_values: bool = False) -> None:
         self.tried_lagrangian = True
         self.search.run_lagrangian(is_robust=True, by_values=by_values)
+
+
+def _conclude_far(search: ConstrainedSearch) -> tuple[Run, ConstrainedFinding]:
+    """End a search that has left the range: without a limit, or towards an unattained infimum."""
+    plateau = judge_far_point(search.latest)
+    return _conclude(search, Verdict.UNBOUNDED if plateau is None else plateau.verdict, plateau)
 
 
 def _conclude(

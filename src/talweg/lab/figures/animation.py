@@ -51,7 +51,7 @@ def _frames(scene: Scene) -> list[Image.Image]:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
-    left, bottom, right, top = (_DPI * figure.get_tightbbox().padded(0.1).extents).astype(int)
+    left, bottom, right, top = map(int, _DPI * figure.get_tightbbox().padded(0.1).extents)
     width, height = canvas.get_width_height()
     crop = (max(left, 0), max(height - top, 0), min(right, width), min(height - bottom, height))
 

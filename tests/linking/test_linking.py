@@ -24,10 +24,12 @@ RANDOM = np.random.default_rng(0)
 EDGES = np.array([0, 0.5, 1, 2, 3, 20, 26, 710.2, 1e-310, 1e-200, 1e200, 1.7e308, np.inf, np.nan])
 EDGES = np.concatenate([EDGES, -EDGES])
 USUAL = np.concatenate([RANDOM.uniform(-r, r, 2000) for r in (1e-5, 1, 6, 25)])
+HUGE = RANDOM.uniform(-1, 1, 1000) * 2.0 ** np.arange(24, 1024)
 PAIRS = np.hstack(
     [
         np.reshape(np.meshgrid(EDGES, EDGES), (2, -1)),
         [USUAL, USUAL[::-1]],
+        [HUGE, USUAL[: len(HUGE)]],
         [USUAL, RANDOM.permutation(USUAL)],
     ]
 )
@@ -61,10 +63,12 @@ def test_the_functions_are_those_of_numpy_and_scipy(root):
         ufunc = getattr(np, name, None) or getattr(special, name)
         expected, holds = ufunc(*PAIRS[: ufunc.nin]), np.full(len(x), True)
         if name in BEYOND_RANGE:
-            holds = x > 1e-300 if name in ("gammaln", "psi") else ~(abs(x) > 1e6)
+            holds = x > 1e-300
         if name in ("erfc", "erfcx"):  # SciPy's own rounds x².
             holds = ~(abs(x) > 2) | ~(abs(x) < 30) | ((x > 0) == (name == "erfcx"))
         size = abs(expected) + {"gammaln": 5.0, "psi": 1.0}.get(name, 1e-300)
+        if name in ("sin", "cos", "tan"):  # A huge angle is reduced to an absolute accuracy.
+            size = np.where(abs(x) > 1e6, 1 + expected**2, size)
         is_near = abs(found - expected) <= allowed_ulps(name, x, y) * np.finfo(float).eps * size
         is_same = (found == expected) | (np.isnan(found) & np.isnan(expected))
         is_wrong = holds & ~(is_same | (is_near & np.isfinite(expected)))
@@ -111,8 +115,8 @@ def test_a_linked_program_computes_what_the_ordinary_one_does():
     rows[:, :3] = start, [1.5, -1, 0.2], [-1, 1, 1], [1, 1, 9]
     words = np.array([shared.ctypes.data, rows.ctypes.data])
     HostModule(link(emitter.finish(i), Host()))(len(rows), words.ctypes.data)
-    assert rows[:, 6].tolist() == [1, 1, 0, 0]  # Another branch, and an angle beyond the range.
-    for own in rows[:2]:
+    assert rows[:, 6].tolist() == [1, 1, 0, 1]  # The third takes another branch.
+    for own in rows[[0, 1, 3]]:
         path.binding(Request.GRADIENT)(own[:3], own[:3], gradient := np.empty(3))
         np.testing.assert_allclose(own[3:6], gradient, 1e-12)
 

@@ -27,7 +27,6 @@ _FROM_LIBRARY = re.compile(
     r"(?!llvm\.)|llvm\.(exp\d*|log\d*|powi?|a?(sin|cos|tan)\w*|(ld|fr)exp)\."
 )
 """All but those intrinsics that become instructions. On one of these, LLVM would abort."""
-_UNREDUCED_ANGLE = re.compile(r'call double @"llvm\.(sin|cos)\.f64"\(.*\)')
 
 
 def key_of(root: Function, target: Target) -> str:
@@ -142,5 +141,4 @@ def _definition(declared: Any) -> str | None:
     defined = ir.Function(module := ir.Module(), kind, declared.name)
     builder = ir.IRBuilder(defined.append_basic_block())
     builder.ret(function(*(Lanes(builder, argument) for argument in defined.args)).value)
-    # The sine of a huge angle is the C library's. See `BEYOND_RANGE`.
-    return _UNREDUCED_ANGLE.sub("fdiv double 0.0, 0.0", str(module))
+    return str(module)

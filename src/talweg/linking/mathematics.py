@@ -11,15 +11,15 @@ from functools import cache
 
 import numpy as np
 
+from talweg.linking.angles import reduced_angle
 from talweg.native.elementary import (
-    LARGEST_REDUCED_ANGLE,
-    cos,
     exp,
     expm1,
     log,
     log1p,
     polynomial,
-    sin,
+    reduced_cos,
+    reduced_sin,
     tanh,
 )
 from talweg.native.lanes import Lanes
@@ -38,6 +38,14 @@ def _root(x: Lanes) -> Lanes:
 
 def _signed(magnitude: Lanes, sign: Lanes) -> Lanes:
     return magnitude.intrinsic("copysign", sign)
+
+
+def sin(x: Lanes) -> Lanes:
+    return reduced_sin(reduced_angle(x))
+
+
+def cos(x: Lanes) -> Lanes:
+    return reduced_cos(reduced_angle(x))
 
 
 def power(x: Lanes, y: Lanes) -> Lanes:
@@ -220,8 +228,7 @@ C_NAMES = {
 }
 """Those that kernels know by another name."""
 
-BEYOND_RANGE: dict[str, Callable[[Lanes], Lanes]] = {
-    **dict.fromkeys(("sin", "cos", "tan"), lambda x: abs(x) > LARGEST_REDUCED_ANGLE),
-    **dict.fromkeys(("gammaln", "psi"), lambda x: x <= 0.0),
-}
+BEYOND_RANGE: dict[str, Callable[[Lanes], Lanes]] = dict.fromkeys(
+    ("gammaln", "psi"), lambda x: x <= 0.0
+)
 """Where a function does not hold. A program declines to answer there, as when a guard fails."""

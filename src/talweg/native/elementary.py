@@ -27,6 +27,7 @@ def _pieces(digits: str, count: int) -> list[float]:
 _LN2 = _pieces("0.693147180559945309417232121458176568075500134360", 2)
 _HALF_PI = _pieces("1.570796326794896619231321691639751442098584699687552910487472", 4)
 LARGEST_REDUCED_ANGLE = 1e6
+"""Up to here the count of quarter turns has 20 bits, so its products with the pieces are exact."""
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -107,28 +108,34 @@ def log1p(x: Lanes) -> Lanes:
 
 
 def sin(x: Lanes) -> Lanes:
-    return x.equals(0.0).select(x, _shifted_sine(x, "sin", 0))
+    return _unless_huge(reduced_sin(x), x, "sin")
 
 
 def cos(x: Lanes) -> Lanes:
-    return _shifted_sine(x, "cos", 1)
+    return _unless_huge(reduced_cos(x), x, "cos")
 
 
-def _shifted_sine(x: Lanes, name: str, quarter_turns: int) -> Lanes:
-    """Return sin(x + quarter_turns * pi / 2), which the C library calls `name`."""
+def reduced_sin(x: Lanes) -> Lanes:
+    """For angles up to `LARGEST_REDUCED_ANGLE`."""
+    return x.equals(0.0).select(x, _shifted_sine(x, 0))
+
+
+def reduced_cos(x: Lanes) -> Lanes:
+    """For angles up to `LARGEST_REDUCED_ANGLE`."""
+    return _shifted_sine(x, 1)
+
+
+def _unless_huge(result: Lanes, x: Lanes, name: str) -> Lanes:
+    """Return the `result`, or for a huge angle that of the C library's function `name`."""
+    return result.replaced_rarely(abs(x) > LARGEST_REDUCED_ANGLE, lambda _: x.intrinsic(name))
+
+
+def _shifted_sine(x: Lanes, quarter_turns: int) -> Lanes:
+    """Return sin(x + quarter_turns * pi / 2)."""
     k, r = _reduce(x, _HALF_PI)
     k, z = k + quarter_turns, r * r
     taylor = [(-1) ** (n // 2) / math.factorial(n) for n in range(19)]
     sine = (r * z).fma(polynomial(z, taylor[3::2]), r)
     cosine = z.fma(z.fma(polynomial(z, taylor[4::2]), -0.5), 1.0)
     unsigned = (k & 1).equals(0).select(sine, cosine)
-    quick = (unsigned.bits() ^ ((k & 2) << 62)).as_float()
-
-    builder, huge = x.builder, abs(x) > LARGEST_REDUCED_ANGLE
-    usual = builder.block
-    with builder.if_then(huge.any(), likely=False):
-        careful, rare = huge.select(x.intrinsic(name), quick), builder.block
-    result = builder.phi(x.value.type)
-    result.add_incoming(quick.value, usual)
-    result.add_incoming(careful.value, rare)
-    return x.wrap(result)
+    return (unsigned.bits() ^ ((k & 2) << 62)).as_float()

@@ -1,6 +1,6 @@
 """Operator overloading for scalar and SIMD values in LLVM IR, and helpers to emit loops."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -103,6 +103,16 @@ class Lanes:
         model = model or self.like(0.0, DOUBLE)
         options = model.like(if_set).value, model.like(otherwise).value
         return self.wrap(self.builder.select(self.value, *options))
+
+    def replaced_rarely(self, where: "Lanes", by: Callable[["Lanes"], "Lanes"]) -> "Lanes":
+        """Return these lanes, or `by` of them `where` bits are set. It runs only if any is."""
+        builder, usual = self.builder, self.builder.block
+        with builder.if_then(where.any(), likely=False):
+            replaced, rare = where.select(by(self), self), builder.block
+        result = builder.phi(self.value.type)
+        result.add_incoming(self.value, usual)
+        result.add_incoming(replaced.value, rare)
+        return self.wrap(result)
 
     def convert(self, instruction: str, element: Any) -> "Lanes":
         return self.wrap(getattr(self.builder, instruction)(self.value, self._type_with(element)))

@@ -71,8 +71,8 @@ export function shortened(words, most) {
 }
 
 /**
- * Return a function that tags a point with a name and some words, clear of earlier tags. A tag
- * stands at the nearer of the box's top and bottom, where it hides least, with a line to its point.
+ * Return a function that tags a point with a name and some words, clear of it and of earlier tags.
+ * A tag stands at the nearer of the box's top and bottom, where it hides least, with a leader line.
  */
 export function tagger(box) {
   const taken = [];
@@ -85,7 +85,7 @@ export function tagger(box) {
       other.level === at && Math.abs(other.middle - middle) < other.half + half;
     const inwards = y < (box.top + box.bottom) / 2 ? LINE : -LINE;
     let level = (inwards > 0 ? box.top : box.bottom) + 0.7 * inwards;
-    while (taken.some(overlaps(level))) level += inwards;
+    while (Math.abs(level - y) < LINE || taken.some(overlaps(level))) level += inwards;
     taken.push({ middle, half, level });
     const leader = svg("path", { class: "leader", d: `M${x} ${y}V${level}` });
     return [leader, text(middle, level + 4, tag, { class: "tag" })];

@@ -62,10 +62,9 @@ export function openCall() {
   onFrame(() => {
     const entries = shownEntries();
     const none = !entries.length && "# No method is shown.";
-    write(
-      element("command"),
-      none || (commandOf(entries) ?? "# The command line cannot state this comparison."),
-    );
+    const command = commandOf(entries);
+    element("copy-command").hidden = none || !command;
+    write(element("command"), none || (command ?? "# Only Python can state this comparison."));
     write(element("python"), none || pythonOf(entries));
   });
 }

@@ -108,10 +108,11 @@ export class MapPlot extends Plot {
   colourBar({ ticks: [heights, labels] }) {
     const { right, top, bottom } = this.box;
     const level = (height) => bottom + height * (top - bottom);
-    const size = { x: right + 8, width: 10, height: (bottom - top) / data.bands, fill: INK_COLOUR };
+    const size = { x: right + 8, width: 10, height: (bottom - top) / data.bands };
+    const ink = { ...size, class: "ink", fill: INK_COLOUR };
     return [
       range(data.bands).map((band) =>
-        svg("rect", { ...size, y: level((band + 1) / data.bands), opacity: opacityOf(band) }),
+        svg("rect", { ...ink, y: level((band + 1) / data.bands), opacity: opacityOf(band) }),
       ),
       svg("path", { class: "frame", d: `M${right + 8} ${top}h10V${bottom}h-10Z` }),
       heights.map((height, i) => text(right + 22, level(height) + 4, labels[i], { class: "tick" })),

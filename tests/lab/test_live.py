@@ -65,6 +65,7 @@ CASES = {
     "a saddle": (("x^2 + y^4 - y^2", [1, 1], [GD(lr=0.1), "bfgs"]), {}, [2, 0], "saddle saddle"),
     "a plateau": (("well", None, [GD(lr=0.05)]), {}, [2, 2], "plateau"),
     "no end": (("x^3 - 3x", [2], [GD(lr=0.1)]), {}, [-2], "unbounded"),
+    "huge angles": (("x^2 + y^2 + cos(x*y)", [2, 1], [GD(lr=3)]), {}, [2, 2], "diverged"),
     "a hole": (("x - ln(x)", [2], [GD(lr=5), "bfgs"]), {}, [3], "undefined minimum"),
     "bounds": (("booth", None, ["bfgs"]), {"bounds": [(-9, 0), (-9, 9)]}, [-2, 5], "minimum"),
     "data": ((decay_misfit, [1, 2], [tw.Momentum(lr=0.3)]), {}, [1.5, 0.5], "minimum"),

@@ -14,7 +14,7 @@ import scipy.special as sp
 import talweg as tw
 from talweg.graph import special  # noqa: F401 - adds its rows
 from talweg.graph.derivatives import gradient
-from talweg.graph.movement import sum_to
+from talweg.graph.movement import Part, Place, assemble, positions, sum_to
 from talweg.graph.node import UFUNCS, Graph
 from talweg.native import assembler
 from talweg.native.compiler import module_of_steps
@@ -202,6 +202,29 @@ def test_large_data(name):
     value, ours = tw.Problem(fun, x, args, trace=True).value_and_gradient(x)
     assert_close(value, fun(x, *args), 1e-12)
     assert_close(ours, exact(x, *args), 1e-11)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_overlapping_parts_are_added_up_whatever_was_in_the_result(seed):
+    random = np.random.default_rng(seed)
+    rows, width = int(random.integers(70_000, 200_000)), int(random.choice([1, 1, 3]))
+    stride = width + int(random.integers(2))
+    shifts = random.integers(0, random.choice([1, 4, 300, 30_000]), 3).tolist()
+    size = (rows - 1) * stride + width + max(shifts) + int(random.choice([0, 5, 100_000]))
+    x = random.normal(size=(rows, width)).astype(random.choice(["f8", "f8", "f4"]))
+    places = [Place(shift, (stride, int(width > 1))) for shift in shifts]
+
+    def terms(x):
+        return np.sin(x), np.exp(x), x * x
+
+    expected = np.zeros(size)
+    for term, place in zip(terms(x.astype(float)), places):
+        expected[positions(x.shape, place)] += term
+    graph, result = Graph(), np.full(size, np.nan, x.dtype)
+    out = assemble((size,), list(map(Part, terms(graph.input("x", x.shape)), places)))
+    program = Program(graph.constant(0), graph.constant(0), out, Interface(0, [], x.dtype))
+    program.bind([], [])(x.reshape(-1), x.reshape(-1), result)
+    assert_close(result, expected, 100 * np.finfo(x.dtype).eps)
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

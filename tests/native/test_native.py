@@ -244,6 +244,19 @@ for fun, _, n, args in t.LARGE.values():
     assert len(outputs) == 1 and len(outputs.pop().splitlines()) == len(LARGE)
 
 
+def test_the_normal_equations_of_a_fit_take_one_loop_and_no_intermediate_array(monkeypatch):
+    groups, form = [], assembler.form_groups
+    monkeypatch.setattr(assembler, "form_groups", lambda s: groups.extend(new := form(s)) or new)
+    t = np.linspace(0, 9, 54_321)
+
+    def model(t, a, k, w, c):
+        return a * np.exp(-t / k) * np.cos(w * t) + c
+
+    tw.curve_fit(model, t, model(t, 2, 3, 1, 0) + np.sin(1e3 * t) / 9, [2.1, 2.9, 1.0, 0.1])
+    tiled = [group for group in groups if group.rows == len(t)]
+    assert tiled and all(len(group.statements) == 1 and not group.local for group in tiled)
+
+
 def test_an_evaluation_allocates_nothing_and_data_are_not_copied():
     evaluator, x = evaluator_of(logistic, np.zeros(37), (X,))
     evaluator.compile()

@@ -66,7 +66,7 @@ class LinkedProgram:
 
     def __init__(self, value: Node, off_path: Node, out: Node | None, interface: Interface) -> None:
         # Between two loops, each thread would keep whole arrays on its stack.
-        plan = plan_program(value, off_path, out, interface, _RULES, first_loop=1)
+        plan = plan_program(value, off_path, out, interface, _RULES)
         for op in plan.ufuncs:
             if op.name not in FUNCTIONS:
                 name = op.name.partition(".")[0].lstrip("_")

@@ -40,7 +40,7 @@ from talweg.native.tiling import LoopGroup, form_groups
 _LARGE_FILL = 1 << 16
 _SHORT_ROW = 64
 _LIGHT, _LARGE_PRODUCT = 8, 1 << 18  # Instructions on each element, and elements.
-_HEAVY = 2e7  # Simple instructions on single elements, which pay for a longer compile.
+_HEAVY = 1e6  # Simple instructions on single elements. Fewer take less than a solve's Python does.
 
 
 @dataclass

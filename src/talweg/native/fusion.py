@@ -43,9 +43,6 @@ class FusionPlan:
     Both map nodes to buffers. `first_free` and `first_word` are the first float of the
     workspace and the first word of the frame that the plan may take for itself. An operation that
     cannot be fused is added by its lowering rule: `rules[op](plan, node, *operands)`.
-
-    No loop is below the level `first_loop`. With 1, loops wait for the scalars that need no loop,
-    and so are not split around them.
     """
 
     def __init__(
@@ -56,7 +53,6 @@ class FusionPlan:
         first_word: int,
         dtype: np.dtype,
         rules: Mapping[Op, Callable[..., None]],
-        first_loop: int = 0,
     ) -> None:
         self.subprograms: list[Any] = []
         """The programs of subgraphs, which its statements run."""
@@ -68,7 +64,7 @@ class FusionPlan:
         self.words: list[int] = []
         self.kept: list[np.ndarray] = []
         """Arrays whose addresses are among the `words`."""
-        self._first_word, self._first_loop = first_word, first_loop
+        self._first_word = first_word
         self._inputs, self._rules = inputs, rules
         self.dtype = dtype
         self._targets = _direct_targets(outputs)
@@ -210,7 +206,7 @@ class FusionPlan:
 
     def _loop_for(self, operands: Sequence[Node], shape: Shape, level: int = 0) -> Loop:
         """Return the earliest loop over `shape` that can have these operands and has room."""
-        level = max(level, self._first_loop)
+        level = max(level, 1)  # After the scalars that need no loop, so that they split none.
         for operand in operands:
             fuses = operand in self._producers and operand.shape == shape
             level = max(level, self._producers[operand].level if fuses else self._ready[operand])
@@ -368,9 +364,11 @@ class FusionPlan:
 def _would_stall(loop: Loop, region: Region) -> bool:
     """Whether a loop already adds to places just beside these, as a stencil's gradient does.
 
-    Store-to-load forwarding fails for a vector load that straddles a store still in flight.
+    Store-to-load forwarding fails for a vector load that straddles a store still in flight. A sum
+    of all elements is safe, since it stays in a register.
     """
-    return not region.buffer.written_once and any(
+    is_total = not any(region.strides or ())
+    return not (region.buffer.written_once or is_total) and any(
         other.buffer is region.buffer and 0 < abs(other.offset - region.offset) < 64
         for other, _ in loop.uses
     )

@@ -42,7 +42,6 @@ def plan_program(
     out: Node | None,
     interface: Interface,
     rules: Mapping[Op, Callable[..., None]],
-    first_loop: int = 0,
 ) -> FusionPlan:
     """Return the statements of a `Program`, lowered by these `rules`. See `FusionPlan`."""
     dtype, arrays = interface.dtype, len(interface.dtypes)
@@ -52,9 +51,7 @@ def plan_program(
     nodes, buffers = zip(*outputs, *interface.more_outputs)
     outputs = list(zip(without_repeats(nodes), buffers))
     first_free, first_word = Slot.NUMBERS + interface.numbers, Frame.DATA + arrays
-    return FusionPlan(
-        outputs, interface.buffer_of, first_free, first_word, dtype, rules, first_loop
-    )
+    return FusionPlan(outputs, interface.buffer_of, first_free, first_word, dtype, rules)
 
 
 class Program:

@@ -31,3 +31,10 @@ def test_every_length_with_ties_and_nans_of_either_sign(lengths):
     awkward = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, 1.0, -1.0]
     for length in lengths:
         assert_sorts(np.array([random.normal(size=length), random.choice(awkward, length)]))
+
+
+@pytest.mark.parametrize("length", [2, 7, 33, 64, 65, 5000])
+def test_numbers_that_differ_in_their_last_bits_and_ties_keep_their_order(length):
+    random = np.random.default_rng(length)
+    x = random.choice([-3.0, 1.0, 1e9], length) * (1 + 2.0**-52 * random.integers(0, 99, length))
+    np.testing.assert_array_equal(native(lambda x, v: order_of(x), x), np.argsort(x, kind="stable"))

@@ -48,7 +48,6 @@ _LIBRARY_CALLS = {
     linalg.LU: "a linear solve, an inverse or a determinant (LAPACK)",
     linalg.EIGENPAIRS: "an eigendecomposition (LAPACK)",
     linalg.SOLVE_LOWER: "a triangular solve (BLAS)",
-    sorting.SORTED: "a sort",
     sorting.ORDER: "a sort",
 }
 

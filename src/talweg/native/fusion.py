@@ -23,7 +23,7 @@ from talweg.graph.movement import (
     strides_of,
 )
 from talweg.graph.node import CONSTANT, INPUT, LITERAL, OUTPUT, Node, Op, Shape, ancestors
-from talweg.graph.sorting import ORDER
+from talweg.graph.sorting import ORDER, SORTED
 from talweg.graph.unrolled import UNROLLED
 from talweg.native.instructions import ARITHMETIC, FIELDS, FLOAT, NEUTRAL, OPCODES
 from talweg.native.internals.numpy_ufuncs import ufunc_loop
@@ -33,6 +33,7 @@ from talweg.native.tables import MAX_COMPILED, MAX_REGISTERS, Frame
 _COSTS = {"divide": 4, "sqrt": 6, "exp": 20, "expm1": 20, "log": 30, "log1p": 35, "tanh": 30}
 _COSTS |= {"sin": 35, "cos": 35, "gather": 10, "scatter": 15}
 _UFUNC_COST = 200
+_GATHERS = (TAKE, SORTED)
 _LONG_LOOP = MAX_REGISTERS // 2
 _LONG_ARRAY = 256
 
@@ -96,9 +97,9 @@ class FusionPlan:
             self._same[node] = operands[-1]
         elif op.elementwise and node.size == 1:
             self._add_scalar(node, operands)
-        elif op is TAKE and node.size == 1:
+        elif op in _GATHERS and node.size == 1:
             self._add_pick(node, *operands)
-        elif op.elementwise or op is TAKE:
+        elif op.elementwise or op in _GATHERS:
             self._add_to_loop(node, operands)
         elif op in (INPUT, CONSTANT, LITERAL):
             self._ready[node] = 0
@@ -190,7 +191,7 @@ class FusionPlan:
     # Loops
 
     def _add_to_loop(self, node: Node, operands: tuple[Node, ...]) -> None:
-        if node.op is TAKE:
+        if node.op in _GATHERS:
             table, level = self.contiguous(operands[0])
             loop = self._loop_for(operands[1:], node.shape, level)
             key, word = "gather", 0

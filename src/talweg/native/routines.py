@@ -122,12 +122,11 @@ def _eigenpairs(plan: FusionPlan, node: Node, a: Node) -> None:
 def _sorting(plan: FusionPlan, node: Node, a: Node) -> None:
     from talweg.native import sorts
 
-    length, is_order = a.shape[-1], node.op is sorting.ORDER
+    length = a.shape[-1]
     (record, padded), (values, level) = sorts.describe(a.size // length, length), plan.contiguous(a)
-    written = [Use(Region(Buffer(size)), "set") for size in [a.size] + [padded] * (1 + is_order)]
+    written = [Use(Region(Buffer(size)), "set") for size in (a.size, padded, padded)]
     arrays = Use(Region(plan.literal(record))), Use(values), *written
-    cost = (400 if is_order else 120) * a.size
-    _call(plan, node, sorts.address_of_sort(is_order), level, cost, *arrays)
+    _call(plan, node, sorts.address_of_order(), level, 140 * a.size, *arrays)
 
 
 def _propagate(plan: FusionPlan, node: Node, weights: Node, seeds: Node) -> None:
@@ -198,7 +197,6 @@ RULES: dict[Op, Callable[..., None]] = {
     linalg.REPORT: _report,
     linalg.EIGENPAIRS: _eigenpairs,
     PROPAGATE: _propagate,
-    sorting.SORTED: _sorting,
     sorting.ORDER: _sorting,
     linalg.SOLVE: _solve,
     linalg.SOLVE_LOWER: _solve_lower,

@@ -29,7 +29,10 @@ from talweg.verdict.verdict import Test, Verdict
 FIRST_STEPS = 10
 """Steps of plain L-BFGS, which show how far the terms are from their kinks."""
 MAX_ROUNDS = 120
+"""A safeguard, after which smoothing gives no verdict. Cutting the gap threefold in each round, as
+is expected, takes it from 1 to `GAP` in 28, which leaves room for all the retries."""
 RETRIES = 2
+"""With refitted smoothing widths, when the gap has closed but no minimum is confirmed."""
 GAP, MAX_GAP = 1e-13, 1e-8
 """The final gap between the two functions, relative to the nonsmooth terms: usual, and largest."""
 

@@ -11,6 +11,7 @@ from talweg.verdict.local_problem import LocalProblem
 from talweg.verdict.thresholds import FD_STEP, MISFIT, SIGNIFICANT
 
 MOST_NAMED = 100
+"""Wrong components after which the search ends, as each costs a bisection's evaluations."""
 
 
 def is_gradient_random(problem: LocalProblem) -> bool:

@@ -29,9 +29,11 @@ FLAT = 1e-8
 STRONG = 100.0
 """A bound is strongly active if its multiplier exceeds its gap by this factor."""
 DIFFERENCE_STEP = 1e-7
+"""Relative. Near √ε, so that both rounding and curvature are small beside the linear change."""
 PROBES = 1e-3, 0.03, 0.9
 """Relative lengths at which a cubic term, a higher one and an asymptote stand clear of rounding."""
 _PROJECTIONS = 4
+"""Newton corrections back onto the active constraints. Few, as all reuse one factorisation."""
 _HELD = 1e30  # The curvature that stands for an active bound.
 _DELTA_C = 1e-12  # For active constraints that are dependent.
 

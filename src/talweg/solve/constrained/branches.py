@@ -13,6 +13,7 @@ from talweg.verdict.interior import PROBES, Examiner
 from talweg.verdict.thresholds import VISIBLE
 
 MAX_ROUNDS = 200
+"""A safeguard against cycling among the sides. A search that reaches it certifies no minimum."""
 MAX_ENUMERATED = 4
 """For so many kinks that lower nothing by changing sides together, every combination is tried.
 For more, as many random ones are."""

@@ -24,10 +24,13 @@ from talweg.verdict.thresholds import VISIBLE
 FIRST_STEPS = 500
 """Few runs that converge at all take more. Another start is then the better use of the time."""
 MAX_RESCALINGS, MAX_ESCAPES = 2, 6
+"""Safeguards on the reruns with new scales, and on those from a saddle point or beside a minimum.
+When the latter run out, the point is left in doubt, as `Ending.CONVERGED`."""
 MAX_COST = 3e9
 """The nanoseconds of one factorisation beyond which the default prefers first-order methods."""
 
 _WEAK_MU = 1e-4
+"""The barrier parameter of a warm start. A large one would push the point off its active bounds."""
 _METHOD = InteriorPoint()
 
 

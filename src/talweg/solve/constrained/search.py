@@ -29,7 +29,10 @@ from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.verdict import Verdict
 
 MAX_OUTER_STEPS = 40
+"""A safeguard on the augmented Lagrangian's iterations. Each cuts the violation tenfold or raises
+a penalty. When they run out, the last iterate is judged like any other."""
 MAX_PENALTY_INCREASES = 10
+"""Each is tenfold, and so is the growth in the condition number of the subproblem."""
 NEGLIGIBLE = 1e-8
 """A violation below this fraction of a constraint's span is no evidence of infeasibility."""
 

@@ -33,6 +33,7 @@ from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
 
 MAX_ROUNDS = 12
+"""A safeguard against cycling among restarts. The best feasible point is then judged as it is."""
 
 _NO_ANSWER = (Ending.FAILED, Ending.UNSUITED)
 

@@ -29,7 +29,9 @@ from talweg.problem.objective import (
 )
 
 MAX_TRIALS = 100
+"""A safeguard, after which the search fails. Bisection exhausts a float's precision in 53."""
 REFINEMENTS = 4
+"""The most values that are spent on improving, by interpolation, a step that is acceptable."""
 _SLACK = 0.4
 """Over √n, the relative error in a step that costs as much progress as one more value would."""
 _EXPANSION = 3.0

@@ -22,6 +22,7 @@ from talweg.native.vectors import EPS, largest, norm
 from talweg.problem.objective import bounds, is_bounded
 
 MAX_RESTARTS = 12
+"""A safeguard against cycling: after so many, a failed line search ends the run."""
 FEW_VARIABLES = 30
 """With more variables, a run ends before H is accurate, and so converges only linearly."""
 CHEAP = 1e5

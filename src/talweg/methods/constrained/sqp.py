@@ -46,11 +46,15 @@ from talweg.problem.constraints.rows import (
 from talweg.problem.objective import bounds, is_bounded, try_point, value_and_gradient
 
 MAX_VARIABLES = 5_000
+"""The Hessian and the two factors of the QP then take 200 MB each."""
 MAX_GROWTH = 1e40
 """Iterates that grow more have diverged. The BFGS update of a cubic overflows soon after."""
 MAX_RESTARTS = 6
+"""A safeguard against cycling: after so many resets of the Hessian, a stall ends the run."""
 MAX_SETBACKS = 24
+"""A relaxed QP or a step cut short scores 3, and any other step -1: nine in a row are a stall."""
 PATIENCE = 3
+"""Successive steps that may neither lower the merit function nor halve the predicted reduction."""
 
 
 @helper

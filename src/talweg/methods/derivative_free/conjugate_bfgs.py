@@ -31,6 +31,7 @@ _ACCURATE = 4.0
 _RESCALING = 16.0
 """The most by which one measurement or one step lowers a curvature."""
 _BACKTRACKS = 6
+"""Trials before a probe or a line search is given up. Each shortens the step by up to ten times."""
 _PATIENCE = 4
 """Steps in a row that may fail to beat the noise."""
 

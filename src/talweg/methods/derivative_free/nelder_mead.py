@@ -16,7 +16,7 @@ from talweg.native.pointers import address_of, integers_at, record_at
 from talweg.native.vectors import EPS, copy, fill
 from talweg.problem.objective import bounds, is_bounded, prefetch, project, value
 
-MAX_VARIABLES = 5_000
+MAX_VARIABLES = 5_000  # The simplex then takes 200 MB.
 
 
 class SimplexStatus(Structure):

@@ -17,9 +17,9 @@ from talweg.native.vectors import EPS, add_scaled, copy, dot, fill, matvec
 from talweg.problem.objective import bounds, is_bounded, prefetch, value
 from talweg.types import SeedLike
 
-MAX_VARIABLES = 1_000
-MAX_POPULATION = 10_000
-MAX_RESTARTS = 40
+MAX_VARIABLES = 1_000  # A generation costs O(n³), which is then some 1e9 operations.
+MAX_POPULATION = 10_000  # With the most variables, its samples take 80 MB.
+MAX_RESTARTS = 40  # Each doubles the population, by a shift that must not overflow 64 bits.
 
 
 class PopulationStatus(Structure):

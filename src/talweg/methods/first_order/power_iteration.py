@@ -7,6 +7,7 @@ from talweg.native.vectors import norm
 from talweg.problem.objective import Objective, hessian_times
 
 MAX_PRODUCTS = 100
+"""Convergence is slow only if the largest eigenvalues are close, when the estimate is near both."""
 
 
 @helper

@@ -13,6 +13,7 @@ from talweg.native.pointers import address_of, floats_at
 from talweg.native.vectors import EPS, copy, fill, largest
 
 PANEL = 48
+"""Pivots whose updates are delayed and applied as one matrix product, to reuse the cache."""
 WIDE = 160
 """From so many remaining rows, BLAS makes the update that follows a panel."""
 ZERO = 4 * EPS

@@ -22,9 +22,9 @@ THRESHOLD, MAX_THRESHOLD = 1e-6, 0.1
 """The first pivot threshold, which is Ipopt's for MUMPS, and how far it may be raised."""
 ACCURATE, INACCURATE = 1e-11, 1e-8
 """The backward errors at which iterative refinement ends, and above which it has failed."""
-_MAX_REFINEMENTS = 10
-_RUIZ_PASSES = 2
-_BLAS_ROWS = 256
+_MAX_REFINEMENTS = 10  # As Ipopt's `max_refinement_steps`.
+_RUIZ_PASSES = 2  # Of equilibration. The pivot tests need the rows only roughly balanced.
+_BLAS_ROWS = 256  # Updated in one product. Strips skip most of the symmetric front's other half.
 
 # For each front: what `Analysis.fronts` holds, and then what the factorisation has made of it.
 _PIVOT_END, _ENTRY_END, _CHILDREN, _LISTED_AT, _STORED_AT, _SIZE, _SUMMED, _DONE, _FIELDS = range(9)

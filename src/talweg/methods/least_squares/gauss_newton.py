@@ -38,11 +38,12 @@ from talweg.native.vectors import EPS, copy, fill, largest, norm
 from talweg.problem.blackbox.stencils import PROVISIONAL
 from talweg.problem.objective import Request, value
 
-MAX_VARIABLES = 1000
+MAX_VARIABLES = 1000  # J'J is dense, and its O(n³) factorisation is repeated at every step.
 
 _SQUARES = Request.SQUARES.value
 _RADIUS, _PATIENCE, _FTOL, _XTOL = range(4)  # The places of the options.
 _MAX_REJECTIONS = 12
+"""Of steps that make a column of J vanish. Later ones may pass, as the minimum may lie there."""
 _PERTURBATION = 1e-4
 """The first step is shortened by up to this fraction, at random in each variable. That breaks any
 symmetry that would lead the iterates to a saddle point, and is too small to slow them."""

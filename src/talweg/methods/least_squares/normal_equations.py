@@ -14,6 +14,8 @@ from talweg.native.kernel import Floats
 FORCING = 0.01
 """The forcing term: the relative residual at which conjugate gradients stop."""
 _MIN_ITERATIONS, _MAX_ITERATIONS = 20, 5000
+"""Conjugate gradients are skipped if a factorisation costs less than the first. The second is a
+safeguard, after which the matrix is factorised or, if that is too costly, the step truncated."""
 
 
 class NormalEquations:

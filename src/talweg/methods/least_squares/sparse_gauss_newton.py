@@ -20,7 +20,7 @@ from talweg.native.vectors import EPS
 from talweg.problem.bounds import clip
 from talweg.problem.evaluator import Evaluator
 
-MAX_STEPS = 200
+MAX_STEPS = 200  # A safeguard against slow linear convergence. The run then ends as stalled.
 LEAST_DAMPING = 4 * EPS
 
 Linearize = Callable[[Floats], tuple[Floats, Any]]

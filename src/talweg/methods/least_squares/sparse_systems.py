@@ -16,6 +16,7 @@ Inverse: TypeAlias = Callable[[Floats], Floats]
 
 _MAX_ENTRIES, _MAX_OPERATIONS = 3e7, 3e9  # Of a band, and of its factorisation.
 _MAX_DENSE = 64
+"""The most rows or columns that are set apart as dense, since each adds O(n) to the factors."""
 
 
 class SparseSystems:

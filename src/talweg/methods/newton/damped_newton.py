@@ -23,6 +23,7 @@ from talweg.native.vectors import EPS, add_scaled, dot, fill, largest, norm
 from talweg.problem.objective import try_point, value_and_gradient
 
 PATIENCE = 200
+"""Successive negligible steps that end a run. At a singular minimum they may never cease."""
 
 
 class DampedNewtonState(NamedTuple):

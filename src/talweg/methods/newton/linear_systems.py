@@ -16,7 +16,7 @@ from talweg.native.kernel import Floats, helper
 from talweg.native.vectors import EPS, add_scaled, copy, fill, largest
 from talweg.problem.objective import Objective, bounds, hessian, is_bounded
 
-MAX_VARIABLES = 10_000
+MAX_VARIABLES = 10_000  # The Hessian and its factor then take 800 MB each.
 
 
 @helper

@@ -31,6 +31,8 @@ from talweg.problem.objective import hessian_times, value_and_gradient
 DENSE = 300
 """Up to this many variables, forming the Hessian is the default."""
 C1, C2, PATIENCE = 1e-4, 0.9, 3
+"""The usual Wolfe constants for Newton's method (Nocedal and Wright, 2006, section 3.1), and the
+successive steps that may neither lower the value nor halve the predicted reduction."""
 
 
 class NewtonState(NamedTuple):

@@ -31,6 +31,7 @@ DILATION = 3.0
 SHORTEN, LENGTHEN = 0.95, 1.1
 """The factors on h after a line search of one step, and during one of three or more."""
 MAX_LINE_STEPS = 200
+"""A safeguard against endless descent along one line. The run then ends as stalled."""
 PATIENCE = 4
 """The consecutive iterations that must predict a change below the noise, as one may by chance.
 Each two variables add one, as h may need that long to adapt along a kink."""

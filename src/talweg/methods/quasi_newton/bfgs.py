@@ -28,8 +28,9 @@ from talweg.native.kernel import Floats, helper, kernel
 from talweg.native.vectors import dot, fill
 from talweg.problem.objective import bounds, is_bounded
 
-MAX_VARIABLES = 20_000
+MAX_VARIABLES = 20_000  # The inverse Hessian then takes 3.2 GB.
 PATIENCE = 3
+"""Successive steps that may neither lower the value nor halve the predicted reduction."""
 
 
 class BFGSState(NamedTuple):

@@ -50,7 +50,9 @@ BLOCK = 1024
 CACHE_LINE = 8
 """Floats to a cache line. Rows that are aligned to one are read 1.5 times as fast."""
 PATIENCE = 8
+"""Successive steps that may pass without progress. More than in BFGS, as convergence is linear."""
 PARTS = 8
+"""Of the variables, for the thread pool. A fixed number keeps the order of summation fixed."""
 INNER_PRODUCTS, FIRST_LOOP, SECOND_LOOP = range(3)
 _spare_progress = zeroed_space(sizeof(Progress))
 

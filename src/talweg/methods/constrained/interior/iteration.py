@@ -51,7 +51,9 @@ SOLVED = 1e-10
 ACCEPTABLE, PATIENCE = 1e-7, 15
 """With a KKT error below this, so many steps without halving it end the run at the best point."""
 LAST_RESTORING_MU = 1e-11
+"""A tenth of `SOLVED`, so that the barrier's own share of the violation does not count as one."""
 MAX_RESTORATIONS = 50
+"""A safeguard against cycling between the two phases. The run then gives up."""
 MAX_FIRST_MULTIPLIER = 1e3
 """λmax: larger least-squares multipliers come from nearly dependent rows, and are dropped."""
 DIVERGED = 1e15

@@ -32,7 +32,10 @@ from talweg.native.pointers import floats_at
 from talweg.native.vectors import EPS, copy, largest
 
 GAMMA_THETA, GAMMA_PHI, GAMMA_ALPHA, ETA, S_THETA, S_PHI = 1e-5, 1e-8, 0.05, 1e-8, 1.1, 2.3
+"""Ipopt's defaults for the filter's margins (18), the least step size (23), the Armijo condition
+(20) and the switching condition (19)."""
 MAX_CORRECTIONS, KAPPA_CORRECTION = 4, 0.99
+"""Ipopt's `max_soc` and `kappa_soc`: each correction must cut θ by this factor to earn another."""
 KAPPA_SIGMA = 1e10
 """By how much a multiplier z may differ from μ/gap (16)."""
 WATCHDOG_TRIGGER, WATCHDOG_STEPS = 10, 3

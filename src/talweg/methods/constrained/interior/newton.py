@@ -43,6 +43,7 @@ from talweg.native.pointers import floats_at
 from talweg.native.vectors import EPS, copy, dot, fill, largest
 
 FIRST_DELTA_W, MIN_DELTA_W, MAX_DELTA_W = 1e-4, 1e-20, 1e20
+"""Ipopt's defaults for the Hessian's regularisation δw. Beyond the largest, the step has failed."""
 DELTA_C = 1e-8
 """The dual regularisation δc for dependent constraints is this times μ^¼."""
 LEAST_SIGMA = 1e-20

@@ -43,6 +43,8 @@ ROUNDING = 10 * EPS
 LEAST_SHIFT = 100 * ROUNDING
 """Once a variable has been forced onto its bound, the shift is all its room, and must not round."""
 FILTER_LENGTH = 256
+"""Pairs (θ, φ) in a filter, which is allocated once. Each new μ empties it, and when it is full
+the oldest pair is overwritten."""
 
 
 class Interior(Structure):

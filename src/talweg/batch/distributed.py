@@ -27,9 +27,9 @@ from talweg.problem.budget import OutOfTime
 from talweg.solve.settings import Settings
 from talweg.verdict.verdict import Verdict
 
-_PART_SECONDS = 0.5
+_PART_SECONDS = 0.5  # Long beside the scheduler's overhead for a task, yet short enough to balance.
 _PART_BYTES = 1 << 22  # Dask warns of larger tasks.
-_FIRST_PART = 32
+_FIRST_PART = 32  # Problems in a part until one has been timed.
 _PARTS_PER_THREAD = 3  # Queued, so that no thread waits for its next.
 _PROBED_STARTS = 3  # A problem may have NaN for data, or a start outside the function's domain.
 _PROBING_SECONDS, _PROBING_SHARE = 1.0, 0.1

@@ -30,10 +30,12 @@ from talweg.trace.tape import Untraceable
 from talweg.verdict.verdict import Verdict
 
 _SLICE_BYTES, _SLICE_PROBLEMS = 1 << 22, 1 << 13
-_TRACE_ATTEMPTS = 4
-_CHECKED_PER_BLOCK = 4
+_TRACE_ATTEMPTS = 4  # Problems to try, as a refusal may be due to the data of one.
+_CHECKED_PER_BLOCK = 4  # Results compared with the user's function. Few, as that runs in Python.
 _TRACING_ROUNDS, _TRACED_PER_ROUND = 4, 32
+"""Bounds on the search for new control-flow paths. Problems still off them are solved in Python."""
 _MAX_DIGESTS, _MOST_SETUPS = 1000, 32
+"""Bounds on the memory of two caches, which are cleared when full. A miss costs only time."""
 
 
 class _Setup:

@@ -8,6 +8,7 @@ from talweg.native.kernel import Integers
 from talweg.problem.budget import Budget
 
 _SLICE_SECONDS = 0.01
+"""Long beside a slice's overhead, yet short enough to heed Ctrl-C and maxtime."""
 _MIN_THREADED_SECONDS = 5e-4  # Of remaining work, below which no thread is started.
 
 Solver = Callable[[Integers], None]

@@ -25,7 +25,7 @@ from talweg.verdict.verdict import Verdict
 MAX_PATHS = 24
 """Control-flow paths that are traced. A problem that takes a further one is solved in Python."""
 
-POLL_NANOSECONDS = 5e6
+POLL_NANOSECONDS = 5e6  # Nominal work between returns to Python, which checks the time limit.
 _RUNS_EACH = 10  # The fewest evaluations that a problem is likely to take.
 
 

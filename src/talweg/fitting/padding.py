@@ -13,8 +13,8 @@ from talweg.problem.traced.reused_tapes import model_fingerprint
 MAX_UNPADDED_LENGTHS = 6
 """So many lengths get their own programs, which costs no more than `can_pad`."""
 
-_SHORTEST = 32
-_MAX_MODELS = 64
+_SHORTEST = 32  # Padded lengths are multiples of this, so that short data share few programs.
+_MAX_MODELS = 64  # Bounds the memory of the histories, which are cleared when it is reached.
 
 
 def pad(data: Observations) -> Observations:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_SAMPLE = 2000
+_SAMPLE = 2000  # Points that are brought to the client, to set up the fit without all the data.
 _NO_STEPS = read_fit_settings(None, {"maxiter": 0})
 
 

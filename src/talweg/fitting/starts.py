@@ -46,6 +46,7 @@ from talweg.problem.evaluator import Evaluator
 Ranked = list[tuple[float, Floats]]
 
 _SAMPLE_ROWS = 400
+"""Starts are sought on so many rows, or 20 for each parameter, so the cost does not grow with m."""
 _COSTLY = 1 / 8000
 """The seconds for a call from which the whole search, of about 8,000 calls, exceeds a second."""
 _SHORT_DRAWS, _VOTERS, _DISSENTERS = 16, 8, 1

@@ -16,10 +16,11 @@ from talweg.problem.traced.path import Path
 from talweg.problem.traced.paths import checked_at, demanded_error
 from talweg.trace.tape import Untraceable
 
-MOST_PATHS = 4
+MOST_PATHS = 4  # Control-flow paths that are kept. A further one evicts the least recently used.
 _FREE_ENTRIES = 4000  # The allowance of one solve.
 _LEAST_ENTRIES = 400  # What even the shortest trace is charged.
 _CALLS_PER_TRACE = 150
+"""Black-box calls that earn a trace beyond the allowance, which amortises the cost of tracing."""
 
 
 class Dispatcher(Server):

@@ -3,7 +3,7 @@
 from talweg.native.kernel import Floats, kernel
 from talweg.problem.objective import Request, objective_at, row_by_row
 
-_TILE = 16
+_TILE = 16  # Floats, which fill two cache lines.
 
 
 @kernel

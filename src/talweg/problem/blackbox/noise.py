@@ -26,6 +26,7 @@ _RESIDUALS = np.linalg.qr(np.vander(OFFSETS, 4), mode="complete").Q[:, 4:].T.cop
 _FIRST_LENGTH = 4e-6
 """Short enough for a cubic to fit to rounding, and long enough to cross many steps of float32."""
 _STRETCH = 30.0
+"""From one line to the next. A cubic's truncation error grows by 30⁴, and noise stays as it is."""
 
 
 class Noise(NamedTuple):

@@ -20,6 +20,7 @@ LENGTHS = (1e-2, 1e-4, 1e-7)
 """Of the lines, relative to the variables. An integrator's jumps lie 1e-4 to 1e-2 apart, float32
 steps by 1e-7, and on a long line the function's own shape may hide either."""
 _BISECTIONS = 7
+"""They shrink a smooth function's change by 2⁷, which is 16 times `ROUGHLY`, but not a jump."""
 _INNER_BISECTIONS = 5
 """One may only reach the flank of a kink, and four shrink its change by twice `ROUGHLY`."""
 _INTERVALS = 3

@@ -28,6 +28,8 @@ from talweg.problem.function import Function
 
 _TOKENS = count(1)
 _LARGE_JACOBIAN, _PROBES = 4_000_000, 16
+"""Beyond so many entries (32 MB), the norms of J's rows are estimated from so many random
+products. The relative error is about 1/√(2·16), or 18%, which suffices for a scale."""
 
 
 class Constraints:

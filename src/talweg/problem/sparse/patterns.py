@@ -15,9 +15,12 @@ from talweg.native.kernel import Floats, Integers, kernel
 Times: TypeAlias = Callable[[Floats], Floats]
 
 MOST_ENTRIES, MOST_GROUPS = 5_000_000, 200
+"""Beyond so many candidate entries or colours, a matrix counts as dense. They bound the memory of
+the search, and the products that one measurement takes."""
 LONGEST, MOST_LONG = 48, 16
 """A row with more entries is dense, and gets a transposed product. At most so many may be."""
 MOST_SEARCHES = 40
+"""A safeguard against a pattern that keeps growing. After it, new entries are no longer sought."""
 _SPLIT = 4
 
 

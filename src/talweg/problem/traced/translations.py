@@ -31,12 +31,13 @@ from talweg.trace.tape import Tape
 
 P = TypeVar("P")
 
-MAX_STRUCTURES = 256
+MAX_STRUCTURES = 256  # Bounds the cache where tapes are too short for their weight to do so.
 MAX_WEIGHT = 1_000_000
 """The cache's capacity in tape entries and nodes, which each take about half a kilobyte."""
 MAX_FUSED = 32
 """The most variables for which J'J is accumulated in one fused pass, without storing J."""
 _MAX_COLUMN_NODES = 40_000
+"""Fusing builds a derivative graph for each column of J. This bounds their size in all."""
 
 
 @contextmanager

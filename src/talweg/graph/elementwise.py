@@ -16,6 +16,7 @@ from talweg.graph.node import CONSTANT, UFUNCS, Node, Op, Operand
 
 Rule = Callable[..., Any] | None
 LARGEST_WHOLE_POWER = 16
+"""Computed by repeated squaring, whose rounding error grows in proportion to the exponent."""
 
 
 def primitive(

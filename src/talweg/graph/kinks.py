@@ -10,6 +10,7 @@ from talweg.graph.node import Node, dependents
 from talweg.graph.terms import terms_of
 
 _MAX_KINK_ARRAYS = 64
+"""Each array of kinks adds nodes to the smoothed graph. With more, none is smoothed."""
 
 
 class Kink(NamedTuple):

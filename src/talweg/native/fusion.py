@@ -32,10 +32,10 @@ from talweg.native.tables import MAX_COMPILED, MAX_REGISTERS, Frame
 
 _COSTS = {"divide": 4, "sqrt": 6, "exp": 20, "expm1": 20, "log": 30, "log1p": 35, "tanh": 30}
 _COSTS |= {"sin": 35, "cos": 35, "gather": 10, "scatter": 15}
-_UFUNC_COST = 200
+_UFUNC_COST = 200  # Nominal, in simple instructions, for an operation that NumPy's loop computes.
 _GATHERS = (TAKE, SORTED)
 _LONG_LOOP = MAX_REGISTERS // 2
-_LONG_ARRAY = 256
+_LONG_ARRAY = 256  # Beyond so many elements, a store that would stall gets its own loop.
 
 
 class FusionPlan:

@@ -21,7 +21,7 @@ from talweg.native.kernel import address_of_function, helper
 from talweg.native.lanes import WORD
 from talweg.native.pointers import call, record_at
 
-MAX_THREADS = 32
+MAX_THREADS = 32  # The length of the arrays in `Pool`, whose layout the kernels have compiled in.
 _SPINS = 2_000_000  # About 0.5 ms, after which an idle worker sleeps.
 
 

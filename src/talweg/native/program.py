@@ -26,6 +26,7 @@ MAX_WORKSPACE = 1 << 29
 """Floats of intermediate results (4 GiB)."""
 
 _MAX_WHOLE = 1000
+"""The longest code that is compiled as one function, which bounds the time that LLVM takes."""
 _SUBPROGRAM_SCALE = 4  # A subprogram runs thousands of times as often, and may compile longer.
 _SMALL_WORK = 256
 _COMPILE_COST = 2e6  # Nanoseconds, beside those for the code.

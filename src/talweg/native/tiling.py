@@ -15,10 +15,10 @@ from talweg.native.lanes import WIDTH
 from talweg.native.statements import Buffer, Loop, Region, Scalars, Statement
 
 _LARGE = 100_000  # Simple instructions on single elements, of which 25 take a nanosecond.
-_WORTH_THREADS = 800_000
+_WORTH_THREADS = 800_000  # About 30 µs, to repay the handing of work to the pool.
 _FEWEST_ROWS = 64
 _BLOCK_BYTES = 1 << 17
-_MOST_CHUNKS = 64
+_MOST_CHUNKS = 64  # Two for each thread of the largest pool.
 _LONG_RUN = 512
 """The fewest rows in a block of a matrix in Fortran order. Memory is slow in shorter runs."""
 

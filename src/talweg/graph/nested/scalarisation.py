@@ -22,7 +22,7 @@ from talweg.graph.movement import (
 )
 from talweg.graph.node import LITERAL, UFUNCS, Node, Shape, dependents
 
-_MAX_SIZE = 256
+_MAX_SIZE = 256  # A larger array stays whole, since splitting it makes a node for each element.
 _MAX_MEAN_SIZE = 24
 """Of the arrays in a body. At three vectors, a loop is as quick as scalar code."""
 _MAX_OPERATIONS = 1500

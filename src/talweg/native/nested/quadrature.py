@@ -20,10 +20,10 @@ _record_at = record_at(IntegralRecord)
 
 _TOLERANCE, _DERIVATIVE_TOLERANCE = 1e-11, 1e-9
 """Of each interval, as a share of the integral of the magnitude over all of them."""
-_MAX_INTERVALS = 20_000
+_MAX_INTERVALS = 20_000  # Bounds the time for one integral, which is then declined.
 _MAX_DEPTH = 600  # As deep as floats go near zero, in the variable s.
 _END_DEPTH = 8  # An end that has needed so many halvings is taken to be singular.
-_POINTS = 21
+_POINTS = 21  # The Gauss-Kronrod rule of QUADPACK's QAGS, which SciPy's `quad` calls.
 
 
 def _gauss_kronrod(n: int) -> tuple[Floats, Floats, Floats]:

@@ -19,7 +19,7 @@ from talweg.native.vectors import EPS, add_scaled, copy, fill, largest, norm
 _record_at = record_at(RootRecord)
 
 _MAX_ITERATIONS = 400  # Enough to bisect any bracket twice over.
-_MAX_HALVINGS = 40
+_MAX_HALVINGS = 40  # Of a Newton step, down to 1e-12 of it. Then the iteration ends.
 _CONVERGED = math.sqrt(EPS)
 """A relative Newton step after which the next would be lost in rounding."""
 _AT_ROOT = 1e-6

@@ -22,6 +22,7 @@ from talweg.trace.formula.tokens import FormulaError, Token, TokenKind, error_at
 from talweg.trace.formula.words import classify
 
 MAX_DEPTH = 100
+"""A level takes up to six frames, so this is within Python's default recursion limit, 1,000."""
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "|": "|"}
 _ROOTS = {"√": np.sqrt, "∛": np.cbrt}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-MAX_LENGTH = 100_000
+MAX_LENGTH = 100_000  # Characters. It bounds the time and memory that parsing can take.
 
 
 class FormulaError(ValueError):

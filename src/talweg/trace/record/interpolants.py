@@ -10,7 +10,7 @@ from talweg.trace.rules import table
 from talweg.trace.tape import refuse
 
 LINEAR_IN_VALUES = ("interp1d", "CubicSpline", "make_interp_spline", "BSpline")
-_MAX_VALUES = 256
+_MAX_VALUES = 256  # Each gets its own basis curve, so the cost grows with their square.
 
 
 class _ActiveInterpolant:

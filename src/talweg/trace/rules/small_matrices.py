@@ -12,7 +12,7 @@ from talweg.graph.elementwise import where
 from talweg.graph.movement import Part, Place, assemble, reshape, view
 from talweg.graph.node import Node
 
-LARGEST = 4
+LARGEST = 4  # Rows. Written out, a factorisation takes O(n³) nodes.
 
 
 def applies_to(a: Node) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from talweg.trace.cpython import has_loop, nested_code
 from talweg.trace.sandbox import if_conversion, loop_conversion, source
 
-_MOST_KEPT = 512
+_MOST_KEPT = 512  # Functions. It bounds the caches, which keep their code objects alive.
 _WANTED: dict[CodeType, bool] = {}
 """The functions whose branches are converted, and whether their loops are too."""
 

@@ -30,6 +30,8 @@ _record_at = record_at(OdeRecord)
 MAX_STEPS = 100_000
 """Beyond one for each time requested. It bounds the time that a wild trial point can take."""
 _SAFETY, _SHRINK, _GROW = 0.9, 0.1, 8.0
+"""The step-size controller's safety factor, and its limits on the ratio of successive steps, since
+the error estimate holds only near the present one."""
 _WORTH_FACTORISING = 1.2
 """The growth of a step that pays for new factors."""
 _STIFF = 3.0

@@ -41,6 +41,7 @@ _F, _PARTS, _PREVIOUS = S, MORE, MORE + 2 * SYSTEMS
 """Rows: after Z, the slopes; real and imaginary parts for each system; the last step's Z."""
 
 _MAX_ITERATIONS = 10
+"""Of the simplified Newton method. Then the Jacobian is renewed, or else the step is shortened."""
 _NEWTON_TOLERANCE = 0.01
 """Its errors add up over the steps, unlike those of the interpolant."""
 _SLOW_RATE = 0.03

@@ -27,6 +27,7 @@ _UNRESOLVED = 0.1
 _NOISE = 1e-6
 """The share of its peak below which a margin may be noise, as a decayed state is."""
 _MAX_ITERATIONS = 200
+"""A safeguard in locating a switch: about four times the 52 bisections that reach rounding."""
 
 
 @inlined

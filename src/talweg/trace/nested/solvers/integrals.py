@@ -14,7 +14,7 @@ from talweg.trace.record import calls, tracers
 from talweg.trace.tape import refuse
 
 _PACKAGE = "scipy.integrate"
-_DEFAULT_TOLERANCE = 1.5e-8
+_DEFAULT_TOLERANCE = 1.5e-8  # SciPy's 1.49e-8 for `quad`, rounded up.
 _INSIDE = 0.381966  # A share of the interval that is unlikely to be a special point.
 _WEIGHTS: dict[str, Callable[..., Any]] = {
     "cos": lambda x, a, b, w: calls.elementwise(np.cos, np.cos, w * x),

@@ -22,7 +22,7 @@ MAX_STATES = 2000
 """The stiff method keeps seven dense matrices of this order."""
 _PACKAGE = "scipy.integrate"
 _TIGHTEST = 100 * EPS  # As in SciPy.
-_ODEINT_TOLERANCE = 1.49012e-8
+_ODEINT_TOLERANCE = 1.49012e-8  # SciPy's default for both rtol and atol.
 _SUCCESS = "Integration successful."
 _METHODS = ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
 _CHECK_STEPS = 200

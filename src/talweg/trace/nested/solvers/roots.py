@@ -14,7 +14,7 @@ from talweg.trace.tape import refuse
 
 _PACKAGE = "scipy.optimize"
 _DEFAULT_TOLERANCE = 1.5e-8  # Of MINPACK and of `newton`.
-_MAX_UNKNOWNS = 1000
+_MAX_UNKNOWNS = 1000  # A dense Newton step then takes some 1e9 operations.
 _SECANT_STEP = 1e-4  # From the first start to the second, as in SciPy.
 _INSIDE = 0.381966  # A share of a bracket that is unlikely to be a special point.
 

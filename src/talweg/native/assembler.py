@@ -41,6 +41,9 @@ _LARGE_FILL = 1 << 16
 _SHORT_ROW = 64
 _LIGHT, _LARGE_PRODUCT = 8, 1 << 18  # Instructions on each element, and elements.
 _HEAVY = 1e6  # Simple instructions on single elements. Fewer take less than a solve's Python does.
+_MAX_INTERLEAVED = 128
+"""Instructions. A longer loop has independent chains of its own, and four copies of it could exceed
+what is compiled at all (`MAX_COMPILED`)."""
 
 
 @dataclass
@@ -289,7 +292,8 @@ def _is_latency_bound(loop: Loop, axes: list[_Axis]) -> bool:
     is_long = axes[0].blocked or axes[0].extent >= 32 * WIDTH
     is_heavy = loop.cost > 1.3 * len(loop.code) and loop.cost * math.prod(loop.shape) > _HEAVY
     calls = any(isinstance(key, tuple) for key, *_ in loop.code)
-    return is_long and is_heavy and not calls and "+avx512f" in target()[2]
+    fits = len(loop.code) <= _MAX_INTERLEAVED
+    return is_long and is_heavy and fits and not calls and "+avx512f" in target()[2]
 
 
 def _strip(loop: Loop, axes: list[_Axis]) -> int:

@@ -10,6 +10,9 @@ They are tested with the method's own sparse matrices, in its scaled units, and 
 Where several directions are flat, the flattest may hide an inflection in another. That has negative
 curvature to one side, which `bent_neighbours` looks for. It may also hide an asymptote, to which
 the Newton step points.
+
+Once a variable has run off, far beyond its first size, the tolerances are met on an asymptote too.
+Then only clear curvature shows a minimum, and anything else is left to the general tests.
 """
 
 import numpy as np
@@ -20,7 +23,7 @@ from talweg.methods.constrained.interior.workspace import Workspace
 from talweg.methods.ldl.multifrontal import factorise, solve
 from talweg.native.kernel import Floats
 from talweg.verdict.iterate import FEASIBLE
-from talweg.verdict.thresholds import SIGNIFICANT, VISIBLE
+from talweg.verdict.thresholds import GROWTH, SIGNIFICANT, VISIBLE
 
 KKT_TOLERANCE = 1e-8
 """Of the scaled problem, as in Ipopt. Runs usually end near rounding."""
@@ -32,6 +35,8 @@ DIFFERENCE_STEP = 1e-7
 """Relative. Near √ε, so that both rounding and curvature are small beside the linear change."""
 PROBES = 1e-3, 0.03, 0.9
 """Relative lengths at which a cubic term, a higher one and an asymptote stand clear of rounding."""
+_FAR_PROBES = GROWTH ** np.arange(1, 5)
+"""Relative lengths along a level direction, which show slopes far below `KKT_TOLERANCE`."""
 _PROJECTIONS = 4
 """Newton corrections back onto the active constraints. Few, as all reuse one factorisation."""
 _HELD = 1e30  # The curvature that stands for an active bound.
@@ -113,10 +118,15 @@ class Examiner:
         self._take_hessian(self.x)
         # The barrier's own curvature keeps the probes within the bounds.
         sigma = (self.z / self.gaps).sum(axis=0)
-        self._factorise(sigma, ip.delta_w)
-        # In a linear program the KKT conditions suffice, and the probes only show a level face.
+        # A linear program has no inflection or asymptote, and the probes only show a level face.
         is_linear = not len(self.nlp.hessian_pattern.rows)
-        if not (self._rises_along_flat_directions() or is_linear) or self._is_stepped():
+        is_far = np.abs(self.x) > MOST * self.first_sizes
+        has_run_off = not is_linear and (is_far & ~self.is_active[: self.n])[: self.nlp.n].any()
+        if has_run_off and not (self._factorise(sigma, 0.0) and self._is_held_by_curvature(is_far)):
+            return False
+        self._factorise(sigma, ip.delta_w)
+        rises = self._rises_along_flat_directions()
+        if not (rises or (is_linear and self.lower is None)) or self._is_stepped():
             return False
         if not (self._is_convex() or is_linear):
             return False
@@ -132,6 +142,22 @@ class Examiner:
                 return False
             self.flat = flat
         return True
+
+    def _is_held_by_curvature(self, is_far: Floats) -> bool:
+        """Whether the Lagrangian is a clear parabola where the `is_far` variables move most freely.
+
+        The Hessian must show it, since values also rise on leaving a curved valley. So must the
+        values, since regularisation and rounding lend the Hessian a curvature of their own.
+        """
+        forces = np.where(is_far, 1 / self.x, 0.0)
+        response = self._solve(forces, 0.0)
+        length = np.abs(response / self.sizes).max()
+        if length <= ROUNDING:  # The constraints fix them.
+            return True
+        step = response * (PROBES[0] / length)
+        predicted = (PROBES[0] / length) ** 2 * (forces @ response) / 2
+        rises = np.array([self._probe(sign * step)[1] for sign in (1, -1)])
+        return bool(predicted > self.noise and not (rises <= predicted / 2).any())
 
     def _is_stepped(self) -> bool:
         """Whether the objective has no derivative anywhere, and yet is not constant."""
@@ -174,21 +200,33 @@ class Examiner:
     def _rises_along(self, direction: Floats) -> bool:
         """Whether the Lagrangian rises to both sides, or is level to both."""
         noise = self.noise
-        # Far beyond its first size, a variable that no longer matters has followed an asymptote.
-        has_run_off = (PROBES[1] * np.abs(direction) > MOST**2 * self.first_sizes).any()
         for length in PROBES:
             ends = [self._probe(sign * length * direction) for sign in (1, -1)]
             rises = np.array([rise for _, rise in ends])
             if (rises < -noise).any():
                 self.lower = ends[np.nanargmin(rises)][0] * self.workspace.scales
                 return False
-            if (rises > noise).all() or not (has_run_off or (rises <= noise).any()):
+            if not (rises <= noise).any():
                 return True
             if length == PROBES[1] and not (rises > noise).any():
                 self.flat = direction * self.workspace.scales
+        if any(self._falls_far_out(sign * direction) for sign in np.array([1, -1])[rises <= noise]):
+            return False
         is_asymptote = (rises > SIGNIFICANT * noise).any() or self._rises_inward(direction)
         is_plateau = self.ip.jacobian_start > 0 and not self.spans[0]  # As where all underflows.
-        return not (is_asymptote or is_plateau or has_run_off)
+        return not (is_asymptote or is_plateau)
+
+    def _falls_far_out(self, direction: Floats) -> bool:
+        """Whether a direction that seems level has a slope below the tolerance. Sets `lower`."""
+        terms = np.append(1.0, self.y) * self._reaches(np.abs(direction))
+        for length in _FAR_PROBES:
+            x, rise = self._probe(length * direction)
+            noise = self.noise + length * VISIBLE * ROUNDING * np.linalg.norm(terms)
+            if rise < -noise:
+                self.lower = x * self.workspace.scales
+            if not abs(rise) <= noise:
+                break
+        return self.lower is not None
 
     def _rises_inward(self, direction: Floats) -> bool:
         """Whether a level direction rises where the variable that has grown most along it began."""
@@ -265,8 +303,6 @@ class Examiner:
 
     def _newton_direction(self) -> Floats | None:
         """Return it at the size of the variables, if the step is long, as along an asymptote."""
-        if not len(self.nlp.hessian_pattern.rows):
-            return None
         gradient = np.bincount(self.columns, self.jacobian * (self.rows == 0), self.n)
         step = self._solve(-gradient.astype(float), 0.0)
         length = np.abs(step / self.sizes).max()

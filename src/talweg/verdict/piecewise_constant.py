@@ -86,7 +86,8 @@ class PiecewiseConstant:
         step, whole = max(jump for _, jump in jumps), max(self._change(i, side) for side in (1, -1))
         single = np.float32(self.f)
         is_single = float(single) == self.f and 1 / 2 <= step / np.spacing(abs(single)) <= GROWTH
-        if is_single or (width < FAR and CLEAR * step <= whole):
+        # Where terms cancel on an asymptote, the last piece has no end, but its step is as fine.
+        if is_single or step <= whole * (1 / CLEAR if width < FAR else NARROWEST):
             self.rounding = max(self.rounding, step)
         else:
             self.coarse.append(i)

@@ -7,12 +7,14 @@ the range of the methods, or the objective has decayed to zero along with all of
 import numpy as np
 from numpy.typing import NDArray
 
+from talweg.methods.constrained.interior.iteration import ACCEPTABLE
 from talweg.native.vectors import EPS
 from talweg.solve.constrained.feasible import judge_at_scale
 from talweg.solve.moves import LEVELLING_OFF
 from talweg.verdict.finding import Finding
-from talweg.verdict.iterate import Iterate
+from talweg.verdict.iterate import FEASIBLE, Iterate
 from talweg.verdict.local_problem import sizes_of, unit
+from talweg.verdict.thresholds import SIGNIFICANT
 from talweg.verdict.verdict import Test, Verdict
 
 
@@ -23,6 +25,8 @@ def judge_far_point(iterate: Iterate) -> Finding | None:
     it is the decrease that is left for each further factor of e in them.
     """
     run, x, box = iterate.run, iterate.run.x, iterate.evaluator.function.box
+    if run.value == -np.inf:
+        return None
     with iterate.evaluator.probing():
         slopes = iterate.evaluator.gradient(x)
         slopes = slopes - iterate.constraints.weighted_gradient(x, iterate.multipliers)
@@ -37,8 +41,26 @@ def judge_far_point(iterate: Iterate) -> Finding | None:
     return finding
 
 
+def is_feasible_far_out(iterate: Iterate) -> bool:
+    """Whether the constraints hold at a point that has left the range.
+
+    The usual tolerances allow for an error in each variable. But in a product with a huge one, that
+    error hides any violation. So either the constraints hold to the size of their own terms, or
+    they do so once what is left of a variable that belongs at zero has been set to zero.
+    """
+    constraints, x, x0 = iterate.constraints, iterate.run.x, iterate.x0
+    sizes = sizes_of(x0, x0)
+    rounded = iterate.inside(np.where(np.abs(x) <= FEASIBLE * sizes, 0.0, x))
+    for z, least in ((x, 0.0), (rounded, constraints.reaches(x0, sizes[None])[0])):
+        terms = constraints.reaches(z, np.abs(z)[None])[0] + least
+        allowed = ACCEPTABLE * np.nan_to_num(terms) + SIGNIFICANT * constraints.noise
+        if (np.abs(constraints.excess(constraints.values(z))) <= allowed).all():
+            return True
+    return False
+
+
 def judge_decayed_point(iterate: Iterate) -> Finding | None:
-    """Return a plateau if an objective that has decayed to zero did so along an asymptote.
+    """Return a plateau if an objective or its slopes have decayed to zero along an asymptote.
 
     Near zero the values keep all their digits down to underflow, so the profiles would end before
     they had shown their shape. They are followed in the units of the start instead.
@@ -47,7 +69,7 @@ def judge_decayed_point(iterate: Iterate) -> Finding | None:
         return None
     with iterate.evaluator.probing():
         height = _initial_height(iterate)
-    if not abs(iterate.run.value) <= EPS * height:
+    if not min(abs(iterate.run.value), iterate.leverage) <= EPS * height:
         return None
     finding = judge_at_scale(iterate, height)
     return finding if finding.is_fading else None

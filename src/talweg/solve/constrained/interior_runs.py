@@ -15,6 +15,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.nlp.program import NonlinearProgram, PatternGrew
 from talweg.solve.constrained.branches import Branches
+from talweg.solve.constrained.infimum import is_feasible_far_out
 from talweg.solve.constrained.iterates import Ending, Iterates
 from talweg.verdict.constrained_derivatives import given_derivatives_match, wrong_derivative
 from talweg.verdict.interior import Examiner
@@ -230,7 +231,7 @@ class InteriorRuns:
         far.spans = far.tolerances = ACCEPTABLE * self.workspace.row_terms[: self.m]
         near = iterates.evaluator.value(iterates.x0)
         least_fall = max((near - self.workspace.objective) / 2, abs(near) / ACCEPTABLE)
-        if far.violated or not near - far.run.value > least_fall:
+        if far.violated or not (near - far.run.value > least_fall and is_feasible_far_out(far)):
             return Ending.FAILED
         if start is not None and self.m:
             self._run(start, FIRST_STEPS, Start(seeks_feasibility=True))

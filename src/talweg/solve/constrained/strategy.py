@@ -20,7 +20,11 @@ from talweg.native.vectors import EPS
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
 from talweg.solve.constrained.feasible import is_strict_minimum, judge_feasible
-from talweg.solve.constrained.infimum import judge_decayed_point, judge_far_point
+from talweg.solve.constrained.infimum import (
+    is_feasible_far_out,
+    judge_decayed_point,
+    judge_far_point,
+)
 from talweg.solve.constrained.iterates import Ending
 from talweg.solve.constrained.search import ConstrainedSearch
 from talweg.solve.sizes import FEW_KINKED, MAX_RESTORED, patience_with_sqp
@@ -213,7 +217,7 @@ class _Recovery:
         if not has_diverged:
             search.project(keeps_bounds=False)  # Steps this long leave a curved constraint.
         far = search.latest
-        is_unbounded = not (has_diverged or far.violated)
+        is_unbounded = not (has_diverged or far.violated) and is_feasible_far_out(far)
         search.start_at(search.x0)
         search.latest.scales = sizes_of(search.x0, search.x0)
         if not is_unbounded or (self.best is None and search.restore_feasibility(search.x0)[1]):

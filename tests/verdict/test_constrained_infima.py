@@ -64,3 +64,78 @@ def test_a_descent_without_a_limit_is_unbounded(formula, constraint, is_positive
 def test_a_distant_degenerate_minimum_is_one(formula, constraint, least, method):
     for result in solve_from_each_start(formula, constraint, False, method):
         assert result.success and result.fun == pytest.approx(least, abs=1e-10)
+
+
+def among_many(fun, rows, kind, start):
+    """Solve for two variables beside enough others for the interior-point method to be chosen."""
+    floors = np.linspace(0, 2, 38)
+    constraints = [
+        {"type": kind, "fun": lambda v: np.hstack([rows(*v[:2])])},
+        {"type": "ineq", "fun": lambda v: v[2:] - floors},
+    ]
+    return tw.minimize(
+        lambda v: fun(*v[:2]) + np.sum((v[2:] - 1) ** 2),
+        np.append(start, np.full(38, 2.0)),
+        constraints=constraints,
+    )
+
+
+@pytest.mark.parametrize(
+    "formula, constraints",
+    [
+        ("1/x + 1/y", ["x = 2y", "x >= 0.1"]),
+        ("y - x", ["y^2 - x^2 = 1", "y >= 0"]),
+        ("x^2 + (x*y - 1)^2", ["y >= 0"]),
+        ("sqrt(x^2 + y^2) - x", ["y >= 1"]),
+    ],
+)
+def test_the_tolerances_of_the_interior_point_method_do_not_pass_an_asymptote(formula, constraints):
+    for result in solve_from_each_start(formula, constraints, False, "interior-point"):
+        assert result.verdict == "plateau" and "levels off" in result.message
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_an_asymptote_among_many_variables(start):
+    result = among_many(lambda x, y: 1 / x + 1 / y, lambda x, y: x - 2 * y, "eq", start)
+    assert result.verdict == "plateau"
+
+
+@pytest.mark.parametrize(
+    "fun, rows",
+    [
+        (lambda x, y: (x - y) ** 2, lambda x, y: x + y - 4000),
+        (lambda x, y: (x * y - 1) ** 2, lambda x, y: y - 300),
+        (lambda x, y: (x / 1e4 - 1) ** 4 + y * y, lambda x, y: [y - 1, x]),
+        (lambda x, y: 1 / x + 1e-8 * x + y, lambda x, y: [x - 0.1, y - 1]),
+    ],
+)
+def test_a_distant_minimum_among_many_variables(fun, rows):
+    result = among_many(fun, rows, "ineq", STARTS[0])
+    assert result.success and result.method == "interior-point"
+
+
+@pytest.mark.parametrize("slope", [1e-9, 1e-12])
+def test_a_slope_below_the_tolerance_is_no_minimum(slope):
+    results = solve_from_each_start(f"{slope}*x + y^2", "y >= 1", False, "interior-point")
+    results.append(among_many(lambda x, y: slope * x + y * y, lambda x, y: y - 1, "ineq", (1, 1)))
+    assert {result.verdict for result in results} == {"unbounded"}
+
+
+@each_method
+def test_a_huge_factor_does_not_hide_a_violation(method):
+    for result in solve_from_each_start("x + 0*y", ["x*y >= 1", "y >= 0"], False, method):
+        assert result.verdict not in ("unbounded", "minimum") and result.fun > -1e-6
+
+
+def test_a_point_that_is_named_as_lower_is_lower():
+    point = {"x": 6721.07, "y": np.hypot(1, 6721.07)}
+    result = tw.diagnose("y - x", point, constraints="y^2 - x^2 >= 1")
+    assert not result.success
+    lower = result.finding.inner.lower
+    assert lower is None or lower.x[1] - lower.x[0] < result.fun
+
+
+@pytest.mark.parametrize("tail", ["log(1 + exp(x)) - x", "sqrt(x^2 + 1) - x"])
+@pytest.mark.parametrize("start", range(8))
+def test_the_rounding_of_terms_that_cancel_is_no_staircase(tail, start):
+    assert tw.minimize(f"{tail} + (y - 1)^2", {"x": start, "y": 3}).verdict == "plateau"

@@ -237,7 +237,7 @@ class Evaluator(Dispatcher):
             if self._is_off_path:
                 self._link(self._paths[0])
         if self._paths:
-            self._polled = budget.started
+            self._polled, self._answers_at_poll = budget.started, 0
             self._credit_per_poll = credit = self._first_credit
             objective.credit = credit if credit < budget.maxfev else int(budget.maxfev)
         answered = self._answered

@@ -47,6 +47,7 @@ class Server:
     _paths: Paths  # Empty unless the function is traced.
     _credit_per_poll: int
     _polled: float  # When the last poll ended.
+    _answers_at_poll = 0
 
     def _open(self) -> None:
         """Create the state that one thread needs for itself."""
@@ -210,8 +211,9 @@ class Server:
             left = self.budget.maxfev - nfev
         if not self._paths:
             return
-        # Black-box calls and long factorisations poll early, and say nothing of the pace.
-        if not self.blackbox.nfev and self.objective.credit <= 0:
+        # Black-box calls, long factorisations and a revoked credit say nothing of the pace.
+        before, self._answers_at_poll = self._answers_at_poll, sum(self._answered)
+        if not self.blackbox.nfev and self._answers_at_poll - before >= self._credit_per_poll:
             pace = POLL_INTERVAL / max(now - self._polled, POLL_INTERVAL / 2)
             self._credit_per_poll = max(1, int(self._credit_per_poll * pace))
         for binding in self._paths[0].bindings.values():

@@ -12,7 +12,7 @@ curvature to one side, which `bent_neighbours` looks for. It may also hide an as
 the Newton step points.
 
 Once a variable has run off, far beyond its first size, the tolerances are met on an asymptote too.
-Then only clear curvature shows a minimum, and anything else is left to the general tests.
+Then a minimum needs clear curvature, or else the evidence of a profile.
 """
 
 import numpy as np
@@ -59,6 +59,8 @@ class Examiner:
     """A lower point that the tests have found, unscaled."""
     flat: Floats | None = None
     """A direction in which the minimum is not unique, unscaled."""
+    loose: int | None = None
+    """A variable that has run off, and that no clear curvature holds. It needs a profile."""
     _is_singular = False
 
     def __init__(self, workspace: Workspace, first_sizes: Floats) -> None:
@@ -120,10 +122,7 @@ class Examiner:
         sigma = (self.z / self.gaps).sum(axis=0)
         # A linear program has no inflection or asymptote, and the probes only show a level face.
         is_linear = not len(self.nlp.hessian_pattern.rows)
-        is_far = np.abs(self.x) > MOST * self.first_sizes
-        has_run_off = not is_linear and (is_far & ~self.is_active[: self.n])[: self.nlp.n].any()
-        if has_run_off and not (self._factorise(sigma, 0.0) and self._is_held_by_curvature(is_far)):
-            return False
+        self.loose = None if is_linear else self._loose_variable(sigma)
         self._factorise(sigma, ip.delta_w)
         rises = self._rises_along_flat_directions()
         if not (rises or (is_linear and self.lower is None)) or self._is_stepped():
@@ -143,7 +142,14 @@ class Examiner:
             self.flat = flat
         return True
 
-    def _is_held_by_curvature(self, is_far: Floats) -> bool:
+    def _loose_variable(self, sigma: Floats) -> int | None:
+        growth = np.abs(self.x) / self.first_sizes * ~self.is_active[: self.n]
+        growth[self.nlp.n :] = 0.0
+        is_far = growth > MOST
+        is_held = not is_far.any() or (self._factorise(sigma, 0.0) and self._is_curved(is_far))
+        return None if is_held else int(growth.argmax())
+
+    def _is_curved(self, is_far: Floats) -> bool:
         """Whether the Lagrangian is a clear parabola where the `is_far` variables move most freely.
 
         The Hessian must show it, since values also rise on leaving a curved valley. So must the

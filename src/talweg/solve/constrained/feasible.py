@@ -103,6 +103,19 @@ def judge_feasible(iterate: Iterate) -> Finding:
     return stiff
 
 
+def has_void_evidence(iterate: Iterate, finding: Finding) -> bool:
+    """Whether a finding's lower point is feasible and yet no lower, but for the Lagrangian.
+
+    That shows only that the multipliers are inexact, as they are far out on an asymptote.
+    """
+    if finding.lower is None:
+        return False
+    constraints, z = iterate.constraints, finding.lower.x
+    with iterate.evaluator.probing():
+        is_feasible = not constraints.excess(constraints.values(z)).any()
+        return is_feasible and iterate.evaluator.value(z) >= iterate.run.value
+
+
 def judge_at_scale(iterate: Iterate, height: float) -> Finding:
     """Return the verdict in the units of the start, which for the objective is `height`."""
     run, x0 = iterate.run, iterate.x0

@@ -36,8 +36,14 @@ def judge_far_point(iterate: Iterate) -> Finding | None:
     # Once the terms are this large, the slopes may only seem to cancel.
     if not decrease + EPS * iterate.leverage <= LEVELLING_OFF * height:
         return None
-    finding = Finding(Verdict.PLATEAU, run)
-    finding.is_fading, finding.tests, finding.direction = True, [Test.KKT], unit(x - iterate.x0)
+    return levelling_off(iterate, Test.KKT)
+
+
+def levelling_off(iterate: Iterate, test: Test) -> Finding:
+    """Return the finding that the objective has an asymptote in the direction of the search."""
+    finding = Finding(Verdict.PLATEAU, iterate.run)
+    finding.is_fading, finding.tests = True, [test]
+    finding.direction = unit(iterate.run.x - iterate.x0)
     return finding
 
 

@@ -15,12 +15,13 @@ from talweg.native.kernel import Floats
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.nlp.program import NonlinearProgram, PatternGrew
 from talweg.solve.constrained.branches import Branches
+from talweg.solve.constrained.far_profile import Height, judge_profile
 from talweg.solve.constrained.infimum import is_feasible_far_out
 from talweg.solve.constrained.iterates import Ending, Iterates
 from talweg.verdict.constrained_derivatives import given_derivatives_match, wrong_derivative
 from talweg.verdict.interior import Examiner
 from talweg.verdict.iterate import FEASIBLE
-from talweg.verdict.thresholds import VISIBLE
+from talweg.verdict.thresholds import GROWTH, VISIBLE
 
 FIRST_STEPS = 500
 """Few runs that converge at all take more. Another start is then the better use of the time."""
@@ -47,6 +48,10 @@ def _workspace(iterates: Iterates, nlp: NonlinearProgram) -> Workspace | None:
     pattern, is_named = nlp.shared["kkt"], iterates.solve.settings.names_interior_point
     is_affordable = pattern is not None and (is_named or pattern.analysis.cost <= MAX_COST)
     return Workspace(nlp, pattern) if is_affordable else None
+
+
+def _height(examiner: Examiner) -> Height:
+    return Height(examiner.workspace.objective, examiner.noise / examiner.workspace.row_scales[0])
 
 
 class InteriorRuns:
@@ -144,6 +149,10 @@ class InteriorRuns:
             end, value = self.iterates.latest, self.workspace.objective
             is_minimum = examiner.is_minimum()
             self.nlp.report_counts()
+            if examiner.loose is not None:
+                ending = self._follow_profile(examiner, examiner.loose)
+                if ending is Ending.UNATTAINED or (is_minimum and ending is not Ending.MINIMUM):
+                    return ending
             if is_minimum:
                 if is_surrounded or not (starts := examiner.bent_neighbours()):
                     return examiner
@@ -177,6 +186,28 @@ class InteriorRuns:
             ):
                 return stop, False
         return self._run(z, FIRST_STEPS, warm), True
+
+    def _follow_profile(self, examiner: Examiner, i: int) -> Ending:
+        """Return what the profile of variable i shows. This workspace stays as it is."""
+        z, end, bounds = examiner.variables, self.iterates.latest, self.nlp.bounds[:, i].copy()
+        runs = InteriorRuns(self.iterates, Workspace(self.nlp, self.workspace.pattern))
+        warm = Start(self.workspace.duals, _WEAK_MU)
+
+        def height_at(place: float) -> Height:
+            if not bounds[0] <= place <= bounds[1]:
+                return Height(math.inf)
+            self.nlp.bounds[:, i] = place
+            if runs._run(z, FIRST_STEPS, warm) is Stop.ROUNDING:
+                return _height(Examiner(runs.workspace, self._first_sizes))
+            return Height(math.inf if runs.workspace.ip.is_infeasible else math.nan)
+
+        try:
+            first = math.copysign(GROWTH * self._first_sizes[i], z[i])
+            return judge_profile(height_at, first, z[i], _height(examiner))
+        finally:
+            self.nlp.bounds[:, i] = bounds
+            self.solve.return_to(end.run)
+            self.iterates.latest = end
 
     def _is_tight(self, examiner: Examiner) -> bool:
         """Whether the user's own functions are as good at the point as their relaxation is."""

@@ -29,6 +29,7 @@ class Ending(Enum):
     CONVERGED = auto()  # But its own tests leave a doubt.
     INFEASIBLE = auto()
     UNBOUNDED = auto()
+    UNATTAINED = auto()  # The objective levels off along an asymptote.
     FAILED = auto()
     UNSUITED = auto()  # No run has been made.
 

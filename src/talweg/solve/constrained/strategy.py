@@ -19,11 +19,12 @@ from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
-from talweg.solve.constrained.feasible import is_strict_minimum, judge_feasible
+from talweg.solve.constrained.feasible import has_void_evidence, is_strict_minimum, judge_feasible
 from talweg.solve.constrained.infimum import (
     is_feasible_far_out,
     judge_decayed_point,
     judge_far_point,
+    levelling_off,
 )
 from talweg.solve.constrained.iterates import Ending
 from talweg.solve.constrained.search import ConstrainedSearch
@@ -34,12 +35,13 @@ from talweg.verdict.constrained import ConstrainedFinding
 from talweg.verdict.finding import UNJUDGED, Finding
 from talweg.verdict.local_problem import sizes_of
 from talweg.verdict.thresholds import CLEAR
-from talweg.verdict.verdict import Verdict
+from talweg.verdict.verdict import Test, Verdict
 
 MAX_ROUNDS = 12
 """A safeguard against cycling among restarts. The best feasible point is then judged as it is."""
 
 _NO_ANSWER = (Ending.FAILED, Ending.UNSUITED)
+_REFUTED = (Verdict.STALLED, Verdict.SADDLE)
 
 
 def find_constrained_minimum(
@@ -81,6 +83,8 @@ def _search_from(search: ConstrainedSearch, x: Floats) -> tuple[Run, Constrained
     if ending is Ending.MINIMUM:
         return _conclude(search, Verdict.MINIMUM)
     with np.errstate(all="ignore"):
+        if ending is Ending.UNATTAINED:
+            return _conclude(search, Verdict.PLATEAU, levelling_off(search.latest, Test.PROFILE))
         if ending is Ending.UNBOUNDED:
             return _conclude_far(search)
         if ending is Ending.INFEASIBLE and not _finds_feasible_point(search):
@@ -320,6 +324,9 @@ def _conclude(
     search: ConstrainedSearch, verdict: Verdict, inner: Finding | None = None
 ) -> tuple[Run, ConstrainedFinding]:
     named, remarks = search.solve.settings.method, search.remarks
+    if inner is not None and verdict in _REFUTED and has_void_evidence(search.latest, inner):
+        verdict = inner.verdict = Verdict.UNVERIFIED
+        inner.lower = inner.direction = None
     ran = search.latest.run.method
     if named is not None and named.name != ran.name and verdict not in UNJUDGED:
         if type(named) is SQP or search.solve.settings.names_interior_point:

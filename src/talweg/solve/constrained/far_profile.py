@@ -1,0 +1,60 @@
+"""The profile of a variable that has run off, by runs of the interior-point method.
+
+Far out on an asymptote the method's tolerances are met, and its probes lose a curved valley. So the
+variable is fixed at distances that grow geometrically from its first size, and all else is solved.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+from talweg.solve.constrained.iterates import Ending
+from talweg.verdict.thresholds import GROWTH
+
+_MOST_POINTS = 26
+"""They span a factor of 1e30, over which even an inverse square root decays to rounding."""
+_FADED = GROWTH**4
+"""The last clear decrement of a power law of up to this degree is so near to the noise."""
+
+
+class Height(NamedTuple):
+    """The least value with the variable fixed: infinite if that is infeasible, NaN if unknown."""
+
+    value: float
+    noise: float = 0.0
+
+    def excess_over(self, other: "Height") -> float:
+        """Return the difference, or zero if it is lost in the noise."""
+        difference = self.value - other.value
+        return 0.0 if abs(difference) <= self.noise + other.noise else difference
+
+
+def judge_profile(
+    height_at: Callable[[float], Height], first: float, end: float, at_end: Height
+) -> Ending:
+    """Follow a profile from `first` to beyond the `end` of a run, and return what it shows.
+
+    That is MINIMUM if nothing speaks against one, UNATTAINED, or else CONVERGED.
+    """
+    heights: list[Height] = []
+    for place in (first * GROWTH**k for k in range(_MOST_POINTS)):
+        height, is_beyond = height_at(place), place / end > GROWTH / 2
+        if math.isnan(height.value):
+            break
+        if heights or height.value < math.inf:  # The constraints may rule out the first places.
+            heights.append(height)
+        if is_beyond and (len(heights) < 2 or height.excess_over(heights[-2]) >= 0):
+            return _shape(heights, height, at_end)
+    return Ending.CONVERGED
+
+
+def _shape(heights: list[Height], last: Height, at_end: Height) -> Ending:
+    decrements = [a.excess_over(b) for a, b in pairwise(heights)]
+    clear = [decrement for decrement in decrements if decrement]
+    if last.excess_over(at_end) > 0 or not clear:
+        is_lowest = all(height.excess_over(at_end) >= 0 for height in heights)
+        return Ending.MINIMUM if is_lowest else Ending.CONVERGED
+    is_decaying = len(clear) > 1 and all(0 < b < a / 2 for a, b in pairwise(clear))
+    has_faded = not decrements[-1] and clear[-1] < _FADED * max(h.noise for h in heights)
+    return Ending.UNATTAINED if is_decaying and has_faded else Ending.CONVERGED

@@ -239,3 +239,17 @@ def test_a_point_where_jumps_meet_is_no_pole(seed, is_constrained):
     constraints = {"type": "ineq", "fun": lambda x: x.sum() - 2} if is_constrained else ()
     assert tw.minimize(with_charges, x0, constraints=constraints).verdict != "unbounded"
     assert tw.diagnose(with_charges, edges * (1 - 1e-13)).verdict != "unbounded"
+
+
+@pytest.mark.parametrize("offset", [1e2, 2e3, 1e4])
+@pytest.mark.parametrize("seed", [4, 16, 28])
+def test_waves_far_below_the_size_of_the_variables_are_not_noise(offset, seed):
+    random = np.random.default_rng(seed)
+    centre = offset * (1 + random.random(3))
+
+    def winding_valley(x):
+        z = x - centre
+        return z[0] ** 2 + 1e4 * (z[1] - np.sin(3 * z[0])) ** 2 + z[2] ** 2
+
+    result = tw.minimize(winding_valley, centre + random.normal(size=3), options={"trace": False})
+    assert result.success and result.fun < 1e-6

@@ -52,6 +52,8 @@ class NoisySolve:
                 break
             level.average(count)
             finding = self.search_and_test()
+        if finding and self._may_be_shape():
+            return conclude(self._solve, run, self._x0)
         if finding and finding.verdict is Verdict.UNVERIFIED and level.is_jitter(run.x, run.value):
             if (finding := self._test_through_jitter(finding)) is not None:
                 return run, finding
@@ -92,6 +94,14 @@ class NoisySolve:
                 return finding
         self._level.margin = 1.0
         return None
+
+    def _may_be_shape(self) -> bool:
+        """Whether the noise is a smooth oscillation, too large beside the descent to be ignored."""
+        level, x, f = self._level, self._run.x, self._run.value
+        if level.is_random or level.digits is not None:
+            return False
+        is_slight = CLEAR * level.noise(f) < self._solve.evaluator.value(self._x0) - f
+        return not is_slight and level.is_continuous(x, f)
 
     def _may_be_steps(self, finding: Finding) -> bool:
         """Whether what passed for noise further up may be the pieces of a count or a `floor`."""

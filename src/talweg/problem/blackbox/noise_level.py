@@ -187,6 +187,11 @@ class NoiseLevel:
             return False
         return 0 < ROUGHLY * self.around(x).scatter(LENGTHS[-1]) < self.noise(f)
 
+    def is_continuous(self, x: Floats, f: float) -> bool:
+        """Whether the noise at x is only shape, on a scale far below the variables' sizes."""
+        with self._evaluator.probing():
+            return self.around(x).is_continuous(self.length, self.noise(f))
+
     def _replace(self, f: float, *errors: float) -> None:
         """Forget all samples but these."""
         self._samples.clear()

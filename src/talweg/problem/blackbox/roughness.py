@@ -6,7 +6,7 @@ on one side only.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ _BISECTIONS = 7
 """They shrink a smooth function's change by 2⁷, which is 16 times `ROUGHLY`, but not a jump."""
 _INNER_BISECTIONS = 5
 """One may only reach the flank of a kink, and four shrink its change by twice `ROUGHLY`."""
+_STEADY = 5
+"""Successive bisections that leave a jump as it is. An aliased wave seldom does so twice."""
 _INTERVALS = 3
 """That are searched for a jump. A spike makes the two steepest."""
 _STRETCH = 4.0
@@ -40,6 +42,17 @@ class Roughness(NamedTuple):
 
     errors: list[float]
     length: float
+
+
+class _Interval(NamedTuple):
+    a: float
+    b: float
+    at_a: float
+    at_b: float
+
+    @property
+    def change(self) -> float:
+        return abs(self.at_b - self.at_a)
 
 
 class Neighbourhood:
@@ -77,6 +90,20 @@ class Neighbourhood:
         """Return the scatter about a cubic along one line."""
         return describe(self._along(length * self._directions[0], OFFSETS))[0]
 
+    def is_continuous(self, length: float, noise: float) -> bool:
+        """Whether what scatters on lines of this length is a smooth function that they alias."""
+        finest = ROUNDING / length
+        for line in (length * direction for direction in self._directions[:2]):
+            if not np.isfinite(values := self._along(line, OFFSETS)).all():
+                return False
+            residual, intervals = self._about_cubic(line, values)
+            shortest = abs(residual(intervals[0].a + finest) - intervals[0].at_a)
+            if not ROUGHLY**2 * shortest < min(intervals[0].change, noise):
+                return False  # It scatters at every scale.
+            if not all(_vanishes(residual, each, finest) for each in intervals[:_INTERVALS]):
+                return False
+        return True
+
     def _along(self, line: Floats, places: Floats) -> Floats:
         return self._values(clip(self._x + places[:, None] * line, self._box))
 
@@ -88,37 +115,66 @@ class Neighbourhood:
             return 0.0, False
         if ROUGHLY * scatter > spread:  # No continuous trend is so ragged.
             return scatter, True
-        cubic, quintic = (np.polyfit(OFFSETS, values - values[0], degree) for degree in (3, 5))
+        quintic = np.polyfit(OFFSETS, values - values[0], 5)
         if ROUGHLY**2 * np.linalg.norm(values - values[0] - np.polyval(quintic, OFFSETS)) < scatter:
             return 0.0, False  # The scatter is the next term of a smooth function.
+        # The largest change may be the steep but continuous flank of a spike.
+        residual, intervals = self._about_cubic(line, values)
+        return scatter, any(_has_jump(residual, interval) for interval in intervals[:_INTERVALS])
+
+    def _about_cubic(
+        self, line: Floats, values: Floats
+    ) -> tuple[Callable[[float], float], list[_Interval]]:
+        """Return the residual of a cubic fit along a line, and its intervals by steepness."""
+        cubic = np.polyfit(OFFSETS, values - values[0], 3)
         residuals = values - values[0] - np.polyval(cubic, OFFSETS)
 
         def residual(t: float) -> float:
             return float(self._along(line, np.array([t])).item() - values[0] - np.polyval(cubic, t))
 
-        # The largest change may be the steep but continuous flank of a spike.
-        steepest = np.argsort(-np.abs(np.diff(residuals)))[:_INTERVALS]
-        ends = ((*OFFSETS[k : k + 2], *residuals[k : k + 2]) for k in steepest)
-        return scatter, any(_has_jump(residual, *interval) for interval in ends)
+        steepest = np.argsort(-np.abs(np.diff(residuals)))
+        return residual, [_Interval(*OFFSETS[k : k + 2], *residuals[k : k + 2]) for k in steepest]
 
 
-def _has_jump(
-    value: Callable[[float], float], a: float, b: float, at_a: float, at_b: float
-) -> bool:
-    """Whether much of the change from a to b is left after bisecting towards it.
-
-    A kink close to an end makes a steep flank from that end, which looks like a jump until the
-    bisections have moved both ends.
-    """
-    largest, ends, left = abs(at_b - at_a), (a, b), _BISECTIONS
-    while left and a < (t := (a + b) / 2) < b:
+def _bisections(value: Callable[[float], float], interval: _Interval) -> Iterator[_Interval]:
+    """Yield the half with the larger change, and so on."""
+    a, b, at_a, at_b = interval
+    while a < (t := (a + b) / 2) < b:
         at_t = value(t)
         if abs(at_t - at_a) > abs(at_b - at_t):
             b, at_b = t, at_t
         else:
             a, at_a = t, at_t
-        if not largest / ROUGHLY < abs(at_b - at_a) < math.inf:
+        yield _Interval(a, b, at_a, at_b)
+
+
+def _vanishes(value: Callable[[float], float], interval: _Interval, finest: float) -> bool:
+    """Whether the change over an interval vanishes, however many bisections that takes."""
+    change, steady = interval.change, 0
+    for part in _bisections(value, interval):
+        if ROUGHLY**2 * part.change < interval.change:
+            return True
+        steady = steady + 1 if ROUGHLY * abs(part.change - change) < change else 0
+        if steady == _STEADY or part.b - part.a < finest:
+            break
+        change = part.change
+    return False
+
+
+def _has_jump(value: Callable[[float], float], interval: _Interval) -> bool:
+    """Whether much of the change over an interval is left after bisecting towards it.
+
+    A kink close to an end makes a steep flank from that end, which looks like a jump until the
+    bisections have moved both ends.
+    """
+    largest, left = interval.change, _BISECTIONS
+    for part in _bisections(value, interval):
+        if not largest / ROUGHLY < part.change < math.inf:
             return False
-        largest = max(largest, abs(at_b - at_a))
-        left = max(left - 1, _INNER_BISECTIONS if a in ends or b in ends else 0)
+        largest, keeps_an_end = (
+            max(largest, part.change),
+            part.a == interval.a or part.b == interval.b,
+        )
+        if not (left := max(left - 1, _INNER_BISECTIONS * keeps_an_end)):
+            break
     return True

@@ -169,8 +169,7 @@ def routines() -> None:
     products.address_of_multiply()
     propagation.address_of_propagate()
     perturb_kernel(_T, np.empty_like(_T))
-    for wants_order in (False, True):
-        sorts.address_of_sort(wants_order)
+    sorts.address_of_order()
 
 
 @example

@@ -179,7 +179,7 @@ def tall(rows: int = 200_000, columns: int = 100) -> Rows:
     theirs = seconds(lambda: jax.block_until_ready(compiled(*on_device)))
     work = f"Logistic loss and gradient, {rows:,} x {columns}"
     yield race(work, ours, "JAX, compiled", theirs, 2)
-    yield [f"{work}: peak memory", f"{memory:.1%} of the data's", "", "", "", "no copy"]
+    yield [f"{work}: peak memory", f"{memory:.1%} of the data's", "", "", "", "one copy"]
 
 
 def black_box(n: int) -> Rows:

@@ -117,3 +117,14 @@ def test_variables_that_share_a_unit_are_not_scaled_by_their_values():
     assert result.success and result.finding.checked is None and result.nfev < 3 * result.nit
     judged = tw.diagnose(smoothing, result)
     assert judged.success and judged.finding.tests == ["KKT", "Lanczos"]
+
+
+def test_sizes_that_differ_only_by_their_errors_leave_the_quick_test_alone():
+    weights = np.geomspace(1, 1000, 20_000)
+    result = tw.minimize(
+        lambda x: np.sum(weights * (x - 1) ** 2) + np.sum(np.diff(x) ** 4),
+        np.zeros(len(weights)),
+        method="l-bfgs",
+        options={"gtol": 1e-6},
+    )
+    assert result.success and "noise" not in result.finding.tests

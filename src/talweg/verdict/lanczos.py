@@ -43,6 +43,9 @@ MOST_RESCALINGS = 8
 TREND_SAMPLE = 1024
 """Variables for a regression. One product shows each change only to within a factor of about 3,
 and so many give the trend to a few percent."""
+STEEPEST_TREND = 4.0
+"""Twice the power with which a size enters the change. Steeper, the sizes are no cause: they may
+hardly differ, by errors that follow the curvature."""
 
 
 class LanczosStage(IntEnum):
@@ -230,7 +233,7 @@ def _remove_trend(model: LocalModel, scales: Singles, changes: Floats, mean: flo
     power = suw / suu
     explained = power * suw / count  # Of the variance of the logarithms.
     is_significant = explained * count > SIGNIFICANT**2 * (sww / count - explained)
-    if not (is_significant and explained > FAR):
+    if not (is_significant and explained > FAR and abs(power) < STEEPEST_TREND):
         return False
     pivot = size_of(model, 0) * math.exp((su - sw / power) / count)  # Its change is the mean.
     for i in range(n):

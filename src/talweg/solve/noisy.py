@@ -21,6 +21,8 @@ from talweg.verdict.response_surface import ResponseSurface
 from talweg.verdict.thresholds import CLEAR
 from talweg.verdict.verdict import Verdict
 
+_SLIGHT = 1e-6
+"""Of the descent. Ripples below this change none of the six digits that are usually quoted."""
 _DOUBLINGS = 3
 """Of the jitter that a test allows for. In a sum of squares it grows with the root of the value,
 and so is up to seven times larger at the probes than where it was measured."""
@@ -100,7 +102,7 @@ class NoisySolve:
         level, x, f = self._level, self._run.x, self._run.value
         if level.is_random or level.digits is not None:
             return False
-        is_slight = CLEAR * level.noise(f) < self._solve.evaluator.value(self._x0) - f
+        is_slight = level.noise(f) < _SLIGHT * (self._solve.evaluator.value(self._x0) - f)
         return not is_slight and level.is_continuous(x, f)
 
     def _may_be_steps(self, finding: Finding) -> bool:

@@ -310,3 +310,24 @@ def test_linear_rows_that_conflict_need_no_other_starts(monkeypatch):
     result = tw.minimize(lambda x: x @ x, np.zeros(40), constraints=rows)
     assert result.verdict == "infeasible"
     assert "constraints[0][3] and constraints[1] cannot" in result.message
+
+
+def least_sum_with_products(roots):
+    n = len(roots)
+    constraint = {"type": "ineq", "fun": lambda x: x[:n] * x[n:] - roots**2}
+    return tw.minimize(
+        np.sum, np.ones(2 * n), bounds=(0, None), constraints=constraint, method="interior-point"
+    )
+
+
+@pytest.mark.parametrize("n, size", [(1, 1e9), (20, 1e6), (500, 1e4)])
+def test_a_product_that_must_grow_does_not_inflate_the_scales(n, size):
+    result = least_sum_with_products(roots := size * np.linspace(1, 2, n))
+    assert result.success and result.method == "interior-point" and result.nit < 50
+    np.testing.assert_allclose(result.x, np.tile(roots, 2), rtol=1e-8)
+
+
+def test_a_slack_row_cannot_balance_the_gradient_under_bad_scales(monkeypatch):
+    monkeypatch.setattr("talweg.methods.constrained.interior.scaling._SHORTENINGS", 0)
+    result = least_sum_with_products(np.array([1e9]))
+    assert not result.success or result.fun == pytest.approx(2e9)

@@ -127,10 +127,16 @@ class Examiner:
         rises = self._rises_along_flat_directions()
         if not (rises or (is_linear and self.lower is None)) or self._is_stepped():
             return False
-        if not (self._is_convex() or is_linear):
+        if not (self._is_complementary() and (self._is_convex() or is_linear)):
             return False
         self._snap()
         return self._is_feasible(self.values, self.tolerances())
+
+    def _is_complementary(self) -> bool:
+        """Whether no slack row balances the gradient, as a steep one can with a tiny multiplier."""
+        slacks = np.where(self.is_active[self.n :], 0.0, finite(self.gaps[:, self.n :].min(axis=0)))
+        allowed = FEASIBLE * self.terms[0] + KKT_TOLERANCE * self.ip.unit
+        return bool((np.abs(self.y) * slacks <= allowed).all())
 
     def _rises_along_flat_directions(self) -> bool:
         direction = self._flattest_direction()

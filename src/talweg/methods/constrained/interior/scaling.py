@@ -14,6 +14,7 @@ from talweg.problem.nlp.program import NonlinearProgram
 
 LEAST, MOST = 1e-2, 1e2
 """The usual range. MOST is the paper's limit on gradients (section 3.8)."""
+_SHORTENINGS = 3  # Each takes an evaluation, and a step that was too long is not made longer again.
 _LEFT_OVER = 1e-7  # Relative to the largest, a size below this is what a solver leaves of a zero.
 
 
@@ -74,7 +75,10 @@ def _typical_sizes(
     (rows, columns), magnitudes = nlp.jacobian_pattern, np.abs(z)
     widths, reaches = nlp.bounds[1] - nlp.bounds[0], np.bincount(rows, jacobian, len(values))[1:]
     slopes = np.bincount(columns, (rows == 0) * jacobian, len(z))
-    usual = max(_usual(magnitudes[: nlp.n]), _usual(violations / reaches))
+    usual, needed = _usual(magnitudes[: nlp.n]), _usual(violations / reaches)
+    if needed > MOST * max(usual, 1.0):
+        needed = _without_overshoot(nlp, z, values, needed)
+    usual = max(usual, needed)
     usual = usual or _usual(slopes / curvatures)  # The length of a Newton step.
     room = _usual(np.abs(values[1:] - nlp.limits).min(axis=0) / reaches)
     width = min(_usual(widths), MOST * room or math.inf)  # Bounds may be far wider than needed.
@@ -90,6 +94,23 @@ def _typical_sizes(
                 magnitudes[part], own if own > _LEFT_OVER * usual else sizes[part]
             )
     return np.minimum(sizes, widths)
+
+
+def _without_overshoot(nlp: NonlinearProgram, z: Floats, values: Floats, length: float) -> float:
+    """Shorten the step that the linearised constraints ask for, if they grow far faster than that.
+
+    From ones, x*y = 1e8 seems to need variables of 1e8. Each pass is exact for such a quadratic.
+    """
+    (rows, columns), needs = nlp.jacobian_pattern, np.clip(values[1:], *nlp.limits) - values[1:]
+    pulls = finite(nlp.jacobian(z)) * np.append(0.0, np.sign(needs))[rows]
+    direction = np.sign(np.bincount(columns, pulls, len(z)))
+    for _ in range(_SHORTENINGS):
+        changes = nlp.values(np.clip(z + length * direction, *nlp.bounds))[1:] - values[1:]
+        overshoot = _usual(changes / needs)
+        if not overshoot > MOST:
+            break
+        length /= math.sqrt(overshoot)
+    return max(length, 1.0)
 
 
 def _usual(values: Floats) -> float:

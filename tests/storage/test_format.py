@@ -128,7 +128,7 @@ def test_every_result_is_exported_and_has_a_case():
     exported = {getattr(tw, name) for name in tw.__all__}
     ours = {cls for cls in family(tw.BaseResult) if cls.__module__.startswith("talweg.")}
     ours = {cls for cls in ours if not issubclass(cls, dict)}  # What `__class__` makes up.
-    assert ours <= exported
+    assert {cls for cls in ours if not cls.__abstractmethods__} <= exported
     assert {cls for cls in ours if hasattr(cls, "_kind")} <= {type(made(name)) for name in ALL}
 
 

@@ -15,6 +15,8 @@ from sklearn.base import clone
 import talweg as tw
 from talweg import storage
 from talweg.estimators import MLPRegressor
+from talweg.inference.fitted import FittedParameters
+from talweg.inference.regions import ConfidenceRegions
 from talweg.learn import result as training
 from talweg.methods.stored import STOP
 from talweg.storage import legacy
@@ -128,7 +130,7 @@ def test_every_result_is_exported_and_has_a_case():
     exported = {getattr(tw, name) for name in tw.__all__}
     ours = {cls for cls in family(tw.BaseResult) if cls.__module__.startswith("talweg.")}
     ours = {cls for cls in ours if not issubclass(cls, dict)}  # What `__class__` makes up.
-    assert {cls for cls in ours if not cls.__abstractmethods__} <= exported
+    assert ours - {FittedParameters, ConfidenceRegions} <= exported  # The layers of `Estimate`.
     assert {cls for cls in ours if hasattr(cls, "_kind")} <= {type(made(name)) for name in ALL}
 
 

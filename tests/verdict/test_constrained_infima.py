@@ -139,3 +139,11 @@ def test_a_point_that_is_named_as_lower_is_lower():
 @pytest.mark.parametrize("start", range(8))
 def test_the_rounding_of_terms_that_cancel_is_no_staircase(tail, start):
     assert tw.minimize(f"{tail} + (y - 1)^2", {"x": start, "y": 3}).verdict == "plateau"
+
+
+def test_a_pole_that_is_hit_exactly_does_not_level_off():
+    def fun(x):
+        return 0.01 * np.log(abs(x[0] - 0.3)) + (x[0] - 0.3) ** 2 + x[1] ** 2
+
+    with np.errstate(divide="ignore"):
+        assert tw.minimize(fun, [0.2, 0.9], method="interior-point").verdict == "unbounded"

@@ -59,7 +59,7 @@ class Examiner:
     """A lower point that the tests have found, unscaled."""
     flat: Floats | None = None
     """A direction in which the minimum is not unique, unscaled."""
-    loose: int | None = None
+    diverging: int | None = None
     """A variable that has run off, and that no clear curvature holds. It needs a profile."""
     _is_singular = False
 
@@ -122,7 +122,7 @@ class Examiner:
         sigma = (self.z / self.gaps).sum(axis=0)
         # A linear program has no inflection or asymptote, and the probes only show a level face.
         is_linear = not len(self.nlp.hessian_pattern.rows)
-        self.loose = None if is_linear else self._loose_variable(sigma)
+        self.diverging = None if is_linear else self._diverging_variable(sigma)
         self._factorise(sigma, ip.delta_w)
         rises = self._rises_along_flat_directions()
         if not (rises or (is_linear and self.lower is None)) or self._is_stepped():
@@ -148,7 +148,7 @@ class Examiner:
             self.flat = flat
         return True
 
-    def _loose_variable(self, sigma: Floats) -> int | None:
+    def _diverging_variable(self, sigma: Floats) -> int | None:
         growth = np.abs(self.x) / self.first_sizes * ~self.is_active[: self.n]
         growth[self.nlp.n :] = 0.0
         is_far = growth > MOST

@@ -171,10 +171,9 @@ def _has_jump(value: Callable[[float], float], interval: _Interval) -> bool:
     for part in _bisections(value, interval):
         if not largest / ROUGHLY < part.change < math.inf:
             return False
-        largest, keeps_an_end = (
-            max(largest, part.change),
-            part.a == interval.a or part.b == interval.b,
-        )
-        if not (left := max(left - 1, _INNER_BISECTIONS * keeps_an_end)):
+        largest = max(largest, part.change)
+        keeps_an_end = part.a == interval.a or part.b == interval.b
+        left = max(left - 1, _INNER_BISECTIONS if keeps_an_end else 0)
+        if not left:
             break
     return True

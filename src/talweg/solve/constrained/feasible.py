@@ -103,7 +103,7 @@ def judge_feasible(iterate: Iterate) -> Finding:
     return stiff
 
 
-def has_void_evidence(iterate: Iterate, finding: Finding) -> bool:
+def is_spurious_descent(iterate: Iterate, finding: Finding) -> bool:
     """Whether a finding's lower point is feasible and yet no lower, but for the Lagrangian.
 
     That shows only that the multipliers are inexact, as they are far out on an asymptote.

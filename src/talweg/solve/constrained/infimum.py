@@ -25,7 +25,7 @@ def judge_far_point(iterate: Iterate) -> Finding | None:
     it is the decrease that is left for each further factor of e in them.
     """
     run, x, box = iterate.run, iterate.run.x, iterate.evaluator.function.box
-    if run.value == -np.inf:
+    if run.value == -np.inf:  # Beside an infinite descent, any slope would seem to level off.
         return None
     with iterate.evaluator.probing():
         slopes = iterate.evaluator.gradient(x)

@@ -15,7 +15,7 @@ from talweg.native.kernel import Floats
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.nlp.program import NonlinearProgram, PatternGrew
 from talweg.solve.constrained.branches import Branches
-from talweg.solve.constrained.far_profile import Height, judge_profile
+from talweg.solve.constrained.far_profile import ProfilePoint, judge_profile
 from talweg.solve.constrained.infimum import is_feasible_far_out
 from talweg.solve.constrained.iterates import Ending, Iterates
 from talweg.verdict.constrained_derivatives import given_derivatives_match, wrong_derivative
@@ -50,8 +50,10 @@ def _workspace(iterates: Iterates, nlp: NonlinearProgram) -> Workspace | None:
     return Workspace(nlp, pattern) if is_affordable else None
 
 
-def _height(examiner: Examiner) -> Height:
-    return Height(examiner.workspace.objective, examiner.noise / examiner.workspace.row_scales[0])
+def _profile_point(examiner: Examiner) -> ProfilePoint:
+    return ProfilePoint(
+        examiner.workspace.objective, examiner.noise / examiner.workspace.row_scales[0]
+    )
 
 
 class InteriorRuns:
@@ -149,8 +151,8 @@ class InteriorRuns:
             end, value = self.iterates.latest, self.workspace.objective
             is_minimum = examiner.is_minimum()
             self.nlp.report_counts()
-            if examiner.loose is not None:
-                ending = self._follow_profile(examiner, examiner.loose)
+            if examiner.diverging is not None:
+                ending = self._follow_profile(examiner, examiner.diverging)
                 if ending is Ending.UNATTAINED or (is_minimum and ending is not Ending.MINIMUM):
                     return ending
             if is_minimum:
@@ -177,11 +179,11 @@ class InteriorRuns:
     def _run_from_beside(self, examiner: Examiner, starts: list[Floats]) -> tuple[Stop, bool]:
         """Run from each start until one ends lower. Return also whether it had to come back."""
         z, warm = examiner.variables, Start(self.workspace.duals, _WEAK_MU)
-        lower = self.workspace.objective - examiner.noise / self.workspace.row_scales[0]
+        value, noise = _profile_point(examiner)
         for start in starts:
             stop, iterates = self._run(start, FIRST_STEPS, warm), self.iterates
             if stop is Stop.UNBOUNDED or (
-                self.workspace.objective < lower
+                self.workspace.objective < value - noise
                 and (stop is Stop.ROUNDING or iterates.constraints.hold_at(iterates.latest.run.x))
             ):
                 return stop, False
@@ -193,17 +195,17 @@ class InteriorRuns:
         runs = InteriorRuns(self.iterates, Workspace(self.nlp, self.workspace.pattern))
         warm = Start(self.workspace.duals, _WEAK_MU)
 
-        def height_at(place: float) -> Height:
+        def point_at(place: float) -> ProfilePoint:
             if not bounds[0] <= place <= bounds[1]:
-                return Height(math.inf)
+                return ProfilePoint(math.inf)
             self.nlp.bounds[:, i] = place
             if runs._run(z, FIRST_STEPS, warm) is Stop.ROUNDING:
-                return _height(Examiner(runs.workspace, self._first_sizes))
-            return Height(math.inf if runs.workspace.ip.is_infeasible else math.nan)
+                return _profile_point(Examiner(runs.workspace, self._first_sizes))
+            return ProfilePoint(math.inf if runs.workspace.ip.is_infeasible else math.nan)
 
         try:
             first = math.copysign(GROWTH * self._first_sizes[i], z[i])
-            return judge_profile(height_at, first, z[i], _height(examiner))
+            return judge_profile(point_at, first, z[i], _profile_point(examiner))
         finally:
             self.nlp.bounds[:, i] = bounds
             self.solve.return_to(end.run)

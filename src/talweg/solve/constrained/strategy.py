@@ -19,7 +19,7 @@ from talweg.native.kernel import Floats
 from talweg.native.vectors import EPS
 from talweg.problem.budget import OutOfSteps
 from talweg.problem.constraints.blocks import Constraints
-from talweg.solve.constrained.feasible import has_void_evidence, is_strict_minimum, judge_feasible
+from talweg.solve.constrained.feasible import is_spurious_descent, is_strict_minimum, judge_feasible
 from talweg.solve.constrained.infimum import (
     is_feasible_far_out,
     judge_decayed_point,
@@ -324,7 +324,7 @@ def _conclude(
     search: ConstrainedSearch, verdict: Verdict, inner: Finding | None = None
 ) -> tuple[Run, ConstrainedFinding]:
     named, remarks = search.solve.settings.method, search.remarks
-    if inner is not None and verdict in _REFUTED and has_void_evidence(search.latest, inner):
+    if inner is not None and verdict in _REFUTED and is_spurious_descent(search.latest, inner):
         verdict = inner.verdict = Verdict.UNVERIFIED
         inner.lower = inner.direction = None
     ran = search.latest.run.method

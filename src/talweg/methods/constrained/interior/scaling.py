@@ -14,7 +14,7 @@ from talweg.problem.nlp.program import NonlinearProgram
 
 LEAST, MOST = 1e-2, 1e2
 """The usual range. MOST is the paper's limit on gradients (section 3.8)."""
-_SHORTENINGS = 3  # Each takes an evaluation, and a step that was too long is not made longer again.
+_SHORTENINGS = 3  # One suits a quadratic. The others are for rows that grow more slowly.
 _LEFT_OVER = 1e-7  # Relative to the largest, a size below this is what a solver leaves of a zero.
 
 
@@ -31,9 +31,9 @@ class Scaling(NamedTuple):
 def scaling_at(nlp: NonlinearProgram, z: Floats, values: Floats, jacobian: Floats) -> Scaling:
     (rows, columns), (a, b) = nlp.jacobian_pattern, nlp.hessian_pattern
     hessian = finite(nlp.hessian(z, np.eye(1, len(values))[0]))
-    curvatures, jacobian = np.bincount(a, (a == b) * np.abs(hessian), len(z)), np.abs(jacobian)
-    violations = np.abs(values[1:] - np.clip(values[1:], *nlp.limits))
-    typical = _typical_sizes(nlp, z, values, violations, jacobian, curvatures.astype(float))
+    curvatures = np.bincount(a, (a == b) * np.abs(hessian), len(z))
+    typical = _typical_sizes(nlp, z, values, jacobian, curvatures.astype(float))
+    jacobian = np.abs(jacobian)
     scales = np.where((typical > 0) & ((typical < LEAST) | (typical > MOST)), typical, 1.0)
     scales = _power_of_two(scales)
 
@@ -67,17 +67,19 @@ def _typical_sizes(
     nlp: NonlinearProgram,
     z: Floats,
     values: Floats,
-    violations: Floats,
-    jacobian: Floats,
+    signed_jacobian: Floats,
     curvatures: Floats,
 ) -> Floats:
     """Return a magnitude for each variable. One that is small by chance gets that of its kind."""
     (rows, columns), magnitudes = nlp.jacobian_pattern, np.abs(z)
+    jacobian, needs = np.abs(signed_jacobian), np.clip(values[1:], *nlp.limits) - values[1:]
     widths, reaches = nlp.bounds[1] - nlp.bounds[0], np.bincount(rows, jacobian, len(values))[1:]
     slopes = np.bincount(columns, (rows == 0) * jacobian, len(z))
-    usual, needed = _usual(magnitudes[: nlp.n]), _usual(violations / reaches)
+    usual, needed = _usual(magnitudes[: nlp.n]), _usual(np.abs(needs) / reaches)
     if needed > MOST * max(usual, 1.0):
-        needed = _without_overshoot(nlp, z, values, needed)
+        pulls = signed_jacobian * np.append(0.0, np.sign(needs))[rows]
+        direction = np.sign(np.bincount(columns, pulls, len(z)))
+        needed = _without_overshoot(nlp, z, values, needs, direction, needed)
     usual = max(usual, needed)
     usual = usual or _usual(slopes / curvatures)  # The length of a Newton step.
     room = _usual(np.abs(values[1:] - nlp.limits).min(axis=0) / reaches)
@@ -96,14 +98,18 @@ def _typical_sizes(
     return np.minimum(sizes, widths)
 
 
-def _without_overshoot(nlp: NonlinearProgram, z: Floats, values: Floats, length: float) -> float:
+def _without_overshoot(
+    nlp: NonlinearProgram,
+    z: Floats,
+    values: Floats,
+    needs: Floats,
+    direction: Floats,
+    length: float,
+) -> float:
     """Shorten the step that the linearised constraints ask for, if they grow far faster than that.
 
     From ones, x*y = 1e8 seems to need variables of 1e8. Each pass is exact for such a quadratic.
     """
-    (rows, columns), needs = nlp.jacobian_pattern, np.clip(values[1:], *nlp.limits) - values[1:]
-    pulls = finite(nlp.jacobian(z)) * np.append(0.0, np.sign(needs))[rows]
-    direction = np.sign(np.bincount(columns, pulls, len(z)))
     for _ in range(_SHORTENINGS):
         changes = nlp.values(np.clip(z + length * direction, *nlp.bounds))[1:] - values[1:]
         overshoot = _usual(changes / needs)
